@@ -1,0 +1,1 @@
+"""A saga coordinator on NATS JetStream, and a lab around it."""

@@ -1,0 +1,167 @@
+"""The decision core: a saga and a record in, the next saga and what to send out. No I/O.
+
+The coordinator, `drill`, the test fixture and the explorer all run this code.
+"""
+
+from collections.abc import Mapping, Sequence, Set
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from ..shared.envelope import Envelope, fingerprint
+from ..shared.messages import OPERATION_REJECTED
+from ..shared.values import check_id
+from .context import Command, Context
+from .definition import Definition, Handler
+from .instance import Instance, Standing, Verdict
+from .operator import SKIPPED_RECORD, Resolve
+from .saga import Saga
+
+
+class Decision(NamedTuple):
+    verdict: Verdict
+    instance: Instance | None
+    note: str = ""
+    commands: Sequence[Command] = ()
+    armed: Set[str] = frozenset()
+    facts: Mapping[str, str] = {}
+
+
+def associate(definition: Definition, message: Envelope) -> str:
+    """The id of the saga that a message is for."""
+    handler = definition.handlers.get(message.type)
+    if handler is None or handler.by is None:
+        return message.subject
+    return check_id(str(getattr(handler.model.model_validate(message.data), handler.by)))
+
+
+def start_fingerprint(event: BaseModel) -> str:
+    """Of the validated event, so that a default spelled out is no difference."""
+    return fingerprint(event.model_dump(mode="json", exclude_defaults=True))
+
+
+def decide(
+    saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope, time_us: int
+) -> Decision:
+    """Whatever a handler raises passes through, and `before` is untouched."""
+    handler = saga.definition.handlers.get(message.type)
+    if before and _acknowledges_skip(message):
+        return _acknowledge_skip(before, Resolve.model_validate(message.data))
+    if message.arming is not None:
+        return _meet_deadline(saga, saga_id, before, message, time_us)
+    if handler is None:
+        return Decision(Verdict.REJECTED, before, _why_unhandled(saga.definition, message))
+    event = handler.model.model_validate(message.data)
+    if before and (refusal := _refuse(before, handler, event)):
+        return refusal
+    if before and before.state is not None:
+        state = saga.restore(saga_id, before.state, before.version)
+    elif handler.starts:
+        state = saga.create(event)
+    else:
+        return Decision(Verdict.ORPHAN, before, "its saga has not started")
+
+    deadlines = dict(before.deadlines) if before else {}
+    context = Context(saga.definition, saga_id, message, time_us, deadlines)
+    verdict = getattr(state, handler.method)(event, context)
+    starts = before.starts if before else {}
+    if handler.starts and not handler.repeats:
+        starts = {**starts, message.type: start_fingerprint(event)}
+    return _conclude(state, before, context, verdict, starts)
+
+
+def skip(definition: Definition, before: Instance | None, message: Envelope) -> Decision:
+    """Pass a record without its handler. The saga has missed something, so it is escalated."""
+    saga = before or Instance(version=definition.version, standing=Standing(status="unstarted"))
+    deadlines = dict(saga.deadlines)
+    if _is_armed(saga, message):
+        del deadlines[message.type]  # Or it would fire again, into the same stall.
+    after = saga.model_copy(update={"skipped": True, "deadlines": deadlines})
+    return Decision(Verdict.SKIPPED, after, "an operator skipped it")
+
+
+def _is_armed(instance: Instance, message: Envelope) -> bool:
+    return message.type in instance.deadlines and instance.armings[message.type] == message.arming
+
+
+def _meet_deadline(
+    saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope, time_us: int
+) -> Decision:
+    if before is None or before.state is None or not _is_armed(before, message):
+        return Decision(Verdict.REJECTED, before, "the deadline is no longer armed")
+    state = saga.restore(saga_id, before.state, before.version)
+    deadlines = {name: times for name, times in before.deadlines.items() if name != message.type}
+    context = Context(saga.definition, saga_id, message, time_us, deadlines)
+    if declaration := saga.definition.deadlines.get(message.type):
+        verdict = getattr(state, declaration.method)(context)
+    else:
+        verdict = context.reject("this version of the saga has no such deadline")
+    return _conclude(state, before, context, verdict, before.starts)
+
+
+def _refuse(before: Instance, handler: Handler, event: BaseModel) -> Decision | None:
+    """The answers that need no handler."""
+    if first := before.starts.get(handler.message_type):
+        if first == start_fingerprint(event):
+            return Decision(Verdict.DUPLICATE, before)
+        return Decision(Verdict.REJECTED, before, "this id was already started with other data")
+    if before.ended and (before.state is None or not handler.after_end):
+        return Decision(Verdict.REJECTED, before, f"the saga has ended as {before.standing.status}")
+    return None
+
+
+def _why_unhandled(definition: Definition, message: Envelope) -> str:
+    if message.type == OPERATION_REJECTED:
+        return f"{message.source} did not run the command: {message.data.get('reason')}"
+    return f"{definition.type} has no handler for {message.type}"
+
+
+def _acknowledges_skip(message: Envelope) -> bool:
+    return message.type == Resolve.message_type and message.data.get("step") == SKIPPED_RECORD
+
+
+def _acknowledge_skip(before: Instance, resolution: Resolve) -> Decision:
+    if not before.skipped:
+        return Decision(Verdict.DUPLICATE, before, "no skipped record is waiting for an operator")
+    after = before.model_copy(update={"skipped": False})
+    if before.state is None and not before.ended:
+        # Its start never ran, so nothing was sent and nothing is left to undo.
+        after = after.model_copy(update={"ended": True, "standing": Standing(status="cancelled")})
+    return Decision(Verdict.APPLIED, after, resolution.evidence, facts={"skip": "acknowledged"})
+
+
+def _conclude(
+    state: Saga,
+    before: Instance | None,
+    context: Context,
+    verdict: Verdict | None,
+    starts: dict[str, str],
+) -> Decision:
+    standing = state.standing()
+    ending = context.ending
+    if ending is None and before and before.ended and not context.reopened:
+        ending = before.standing.status
+    if ending is not None and ending != standing.status:
+        standing = standing.model_copy(update={"status": ending})
+    armings = dict(before.armings) if before else {}
+    for name in context.armed:
+        armings[name] = armings.get(name, 0) + 1
+    after = Instance(
+        state=state.model_dump_json(warnings="error", by_alias=True),
+        version=state.definition.version,
+        standing=standing,
+        ended=ending is not None,
+        deadlines=context.deadlines,
+        armings=armings,
+        starts=starts,
+        skipped=bool(before and before.skipped and context.ending is None),
+        marks=before.marks if before else {},
+    )
+    return Decision(
+        Verdict(verdict) if verdict else Verdict.APPLIED,
+        after,
+        context.note,
+        context.commands,
+        context.armed,
+        context.facts,
+    )

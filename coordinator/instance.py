@@ -1,0 +1,52 @@
+"""What the engine keeps about one saga, beside the saga's own state."""
+
+from enum import StrEnum
+
+from pydantic import BaseModel, Field
+
+
+class Verdict(StrEnum):
+    """What a record meant to its saga. Handlers return one of the first five."""
+
+    APPLIED = "applied"
+    LATE = "late"
+    DUPLICATE = "duplicate"
+    REJECTED = "rejected"
+    CONFLICT = "conflict"
+    ORPHAN = "orphan"
+    SKIPPED = "skipped"
+
+
+class Standing(BaseModel):
+    """Where a saga stands, in the terms that `list`, `show` and the inspector use."""
+
+    status: str
+    unknown: tuple[str, ...] = ()
+    due: tuple[str, ...] = ()
+    disputed: tuple[str, ...] = ()
+    waiting_for: tuple[str, ...] = ()
+    escalated: bool = False
+    at_risk_cents: int = 0
+
+
+class Instance(BaseModel):
+    """A saga after some record. The core never changes one; it returns the next."""
+
+    # JSON, so that each handler works on a copy. None: its start was skipped, or it is pruned.
+    state: str | None = Field(default=None, exclude=True)
+    version: int
+    standing: Standing
+    ended: bool = False
+    # Each armed deadline, with the multiple of its declared duration that it waits.
+    deadlines: dict[str, float] = Field(default_factory=dict)
+    # How often each deadline has been armed; a firing names the arming that it belongs to.
+    armings: dict[str, int] = Field(default_factory=dict)
+    # The fingerprint of each starting message, to tell a repeat from a reuse of the id.
+    starts: dict[str, str] = Field(default_factory=dict)
+    skipped: bool = False
+    # Spans that later spans hang from or link to. The core only carries them along.
+    marks: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def escalated(self) -> bool:
+        return self.standing.escalated or self.skipped

@@ -1,0 +1,45 @@
+"""What a `StepSaga` knows about one step that it has sent."""
+
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Outcome(StrEnum):
+    UNKNOWN = "unknown"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+class Undo(StrEnum):
+    NOT_DUE = "not due"
+    DUE = "due"
+    CONFIRMED = "confirmed"
+
+
+class Progress(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    outcome: Outcome = Outcome.UNKNOWN
+    undo: Undo = Undo.NOT_DUE
+    result: dict[str, Any] | None = None
+    # The command's `amount_cents`, if it has one.
+    amount_cents: int = 0
+    # A refusal is final for its operation id, so past the point of no return a retry takes a new.
+    attempt: int = 1
+    # The opposite outcome has been reported too, and no operator has chosen.
+    disputed: bool = False
+    # An operator has chosen, so the losing outcome is no news.
+    ruled: bool = False
+    # Only an operator has given the outcome; its owner has yet to answer.
+    attested: bool = False
+
+    @property
+    def stands(self) -> bool:
+        """Whether its effect is, or may be, in the world."""
+        return self.outcome is not Outcome.FAILED and self.undo is not Undo.CONFIRMED
+
+    def key(self, step: str) -> str:
+        """The last part of its operation id."""
+        return step if self.attempt == 1 else f"{step}~{self.attempt}"

@@ -1,0 +1,18 @@
+"""What sagas and participants have in common: messages, contracts and settings."""
+
+from .errors import SagalabError
+from .messages import Event, Failure, Message, Nothing, Operation, SourcedEvent
+from .settings import Settings
+from .values import Id
+
+__all__ = [
+    "Event",
+    "Failure",
+    "Id",
+    "Message",
+    "Nothing",
+    "Operation",
+    "SagalabError",
+    "Settings",
+    "SourcedEvent",
+]

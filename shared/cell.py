@@ -1,0 +1,53 @@
+"""One value in JetStream KV, changed by compare-and-set."""
+
+from nats.js import api
+from nats.js.errors import APIError, NotFoundError
+
+from .broker import Broker
+
+_WRONG_SEQUENCE = (10071, 10164)
+_NO_MESSAGE = 10037
+
+
+class Cell:
+    """A bucket with one key.
+
+    On nats-server 2.9 with three replicas, `kv.update` lets several racing writers win. The
+    check on the whole stream's last sequence is atomic on every version, hence one key a bucket.
+    """
+
+    def __init__(self, broker: Broker, bucket: str) -> None:
+        self._broker = broker
+        self._bucket = bucket
+        self._stream = f"KV_{bucket}"
+        self._subject = f"$KV.{bucket}.value"
+
+    async def ensure(self) -> None:
+        config = api.KeyValueConfig(self._bucket, replicas=self._broker.settings.replicas)
+        await self._broker.ensure_stream(
+            self._stream, lambda: self._broker.js.create_key_value(config)
+        )
+
+    async def read(self) -> tuple[int, bytes | None]:
+        """The revision and the value. Raises `NotFoundError` if there is no bucket."""
+        try:
+            message = await self._broker.js.get_msg(self._stream, subject=self._subject)
+        except NotFoundError as error:
+            if error.err_code != _NO_MESSAGE:
+                raise
+            state = (await self._broker.js.stream_info(self._stream)).state
+            # If the first value has arrived meanwhile, revision 0 makes the caller's write lose.
+            return (0 if state.messages else state.last_seq), None
+        return message.seq or 0, message.data
+
+    async def swap(self, revision: int, value: bytes) -> int | None:
+        """The new revision, or None if the cell has moved on from `revision`."""
+        headers = {"Nats-Expected-Last-Sequence": str(revision)}
+        if revision == 0:
+            headers["Nats-Expected-Last-Subject-Sequence"] = "0"  # 2.9 ignores a 0 above.
+        try:
+            return (await self._broker.js.publish(self._subject, value, headers=headers)).seq
+        except APIError as error:
+            if error.err_code in _WRONG_SEQUENCE:
+                return None
+            raise

@@ -1,0 +1,123 @@
+"""SQLite files: durable settings, migrations, and transactions that take one thread hop."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiosqlite
+
+from .errors import SagalabError
+from .locks import file_lock
+
+T = TypeVar("T")
+
+# For each part of a file, its migrations in order. A released one is never edited; add the next.
+Schema = Mapping[str, Sequence[str]]
+
+BUSY_TIMEOUT_S = 2.0
+_ROWS_A_STATEMENT = (64, 16, 4, 2, 1)
+
+
+class Database(aiosqlite.Connection):
+    """The one writing connection to a file.
+
+    aiosqlite's own methods take a hop for each statement, and a task cancelled between two of
+    them leaves the transaction open. Here a whole transaction runs on the connection's thread.
+    """
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        result: T = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
+        return result
+
+    async def transaction(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        def atomically(connection: sqlite3.Connection) -> T:
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                return work(connection)
+
+        return await self.run(atomically)
+
+
+@asynccontextmanager
+async def open_database(path: Path, schema: Schema, *, create: bool) -> AsyncIterator[Database]:
+    await asyncio.to_thread(prepare, path, schema, create=create)
+    async with Database(lambda: _connect(path), iter_chunk_size=64) as database:
+        assert isinstance(database, Database)
+        yield database
+
+
+def prepare(path: Path, schema: Schema, *, create: bool) -> None:
+    """Bring a file up to the schema, each migration in a transaction of its own."""
+    if not create and not path.exists():
+        raise SagalabError(f"{path} does not exist, and create_schema is off")
+    try:
+        with file_lock(path.with_suffix(".migrating"), wait=True), closing(_connect(path)) as db:
+            db.execute("CREATE TABLE IF NOT EXISTS schema_versions (part PRIMARY KEY, version)")
+            versions = dict(db.execute("SELECT part, version FROM schema_versions"))
+            for part, migrations in schema.items():
+                found = versions.get(part, 0)
+                check_version(f"{path} ({part})", found, len(migrations), may_migrate=create)
+                for version, script in enumerate(migrations[found:], found + 1):
+                    with db:
+                        db.executescript(f"BEGIN IMMEDIATE; {script}")
+                        db.execute("REPLACE INTO schema_versions VALUES (?, ?)", (part, version))
+    except (sqlite3.Error, OSError) as error:
+        raise SagalabError(f"cannot open {path}: {error}") from None
+
+
+def check_version(what: str, found: int, wanted: int, *, may_migrate: bool) -> None:
+    if found > wanted:
+        raise SagalabError(f"{what} has schema {found}; this code knows up to {wanted}: upgrade it")
+    if found < wanted and not may_migrate:
+        raise SagalabError(f"{what} has schema {found}, not {wanted}, and create_schema is off")
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(
+        path, timeout=BUSY_TIMEOUT_S, isolation_level=None, cached_statements=256
+    )
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA temp_store = MEMORY")
+    return connection
+
+
+def connect_reader(path: Path) -> sqlite3.Connection:
+    """In WAL mode a reader waits for no writer."""
+    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+    connection.isolation_level = None
+    return connection
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """One consistent view of a file."""
+    try:
+        with closing(connect_reader(path)) as connection:
+            connection.execute("BEGIN")
+            yield connection
+    except sqlite3.Error as error:
+        raise SagalabError(f"cannot read {path}: {error}") from None
+
+
+def rows_as_dicts(cursor: sqlite3.Cursor) -> list[dict[str, Any]]:
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor]
+
+
+def execute_rows(db: sqlite3.Connection, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Run `sql` with `{rows}` replaced by a list of values.
+
+    `executemany` gives up and retakes the GIL for each row, which is slow beside a busy event
+    loop. The few sizes keep the statement cache small.
+    """
+    done = 0
+    for size in _ROWS_A_STATEMENT:
+        while len(rows) - done >= size:
+            values = ",".join([f"({','.join('?' * len(rows[0]))})"] * size)
+            db.execute(sql.format(rows=values), tuple(chain(*rows[done : done + size])))
+            done += size

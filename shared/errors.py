@@ -1,0 +1,43 @@
+"""Errors that are the user's to mend, worded as one line."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+
+
+class SagalabError(Exception):
+    """Bad input or set-up. The message names the cause; the command line exits with 2."""
+
+
+class DefinitionError(SagalabError):
+    """A mistake in a saga, message or participant, raised when its module is imported."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a sentence about an unknown name."""
+    known = sorted(choices)
+    if close := get_close_matches(word.lower(), known, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {', '.join(known)}" if known else "there are none"
+
+
+def explain(error: ValidationError) -> str:
+    """Each of pydantic's complaints as `key: cause`. Items of a list count from 1."""
+    complaints = []
+    for detail in error.errors():
+        key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in detail["loc"])
+        cause = detail["msg"].removeprefix("Value error, ")
+        if detail["type"] == "extra_forbidden":
+            cause = "unknown key"
+        complaints.append(f"{key.lstrip('.')}: {cause}" if key else cause)
+    return "; ".join(complaints)
+
+
+def describe(error: BaseException) -> str:
+    """Any exception in one line."""
+    if isinstance(error, ValidationError):
+        return f"not a valid {error.title}: {explain(error)}"
+    if isinstance(error, SagalabError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,0 +1,1 @@
+"""Injected faults. A process obeys them only when its `faults` setting names a directory."""

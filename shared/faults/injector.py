@@ -1,0 +1,159 @@
+"""Decides, inside a process, which faults hit, and records each firing."""
+
+import asyncio
+import os
+import signal
+import threading
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from ..envelope import Envelope
+from ..spans import Span, now_us, parse_traceparent, random_id
+from ..tracing import Tracer
+from .board import Board, Firing
+from .rules import Armed, Plan, Rule
+
+REFRESH_S = 0.25
+
+
+class InjectedFault(RuntimeError):
+    """What a `raise` rule makes a handler throw."""
+
+
+class Hit(NamedTuple):
+    armed: Armed
+    firing: Firing
+    # The rule's `by`, with this firing's share of its jitter.
+    wait_s: float
+
+    @property
+    def rule(self) -> Rule:
+        return self.armed.rule
+
+
+class Injector:
+    def __init__(self, directory: Path | None, process: str, tracer: Tracer) -> None:
+        self.rules: dict[int, Armed] = {}
+        # For `contradict`: each outcome's opposite, as its type and data.
+        self.opposites: Mapping[str, tuple[str, dict[str, object]]] = {}
+        self._board = Board(directory) if directory else None
+        self._process = process
+        self._tracer = tracer
+        self._plan = Plan()
+        self._stamp: object = None
+        self._attempts: Counter[tuple[int, str, str]] = Counter()
+        self._fired: Counter[tuple[int, str]] = Counter()
+        self._lock = threading.Lock()  # Handlers ask from threads of their own.
+        self.refresh()
+
+    async def watch(self) -> None:
+        while self._board:
+            await asyncio.sleep(REFRESH_S)
+            self.refresh()
+
+    def refresh(self) -> None:
+        if self._board and (stamp := self._board.plan_stamp()) != self._stamp:
+            self._stamp, self._plan = stamp, self._board.plan()
+            self.rules = {a.number: a for a in self._plan.rules if not a.rule.is_timed}
+
+    def hits(self, kinds: Collection[str], message: Envelope) -> list[Hit]:
+        """The firings of rules of these kinds on one sending or handling of a message."""
+        candidates = [armed for armed in self.rules.values() if armed.rule.do in kinds]
+        return [hit for armed in candidates if (hit := self._fire(armed, message))]
+
+    def crash_point(self, point: str, messages: Iterable[Envelope]) -> None:
+        for armed in self.rules.values():
+            rule = armed.rule
+            applies = rule.point == point and rule.process in (self._process, self._tracer.service)
+            if applies and any(self._fire(armed, message) for message in messages):
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    def disturb_handler(self, message: Envelope) -> None:
+        """Throw or block, in the handler's own thread."""
+        for hit in self.hits(("raise", "hang"), message):
+            if hit.rule.do == "raise":
+                raise InjectedFault(f"injected by fault {hit.armed.number}: {hit.rule}")
+            wakes_at = time.monotonic() + (hit.wait_s or float("inf"))
+            while time.monotonic() < wakes_at and not self.is_released(hit):
+                time.sleep(0.02)
+            self.conclude(hit, "woke")
+
+    def is_released(self, hit: Hit) -> bool:
+        """Whether `fault release` or `fault clear` has ended it."""
+        armed = self.rules.get(hit.armed.number)
+        return armed is None or armed.releases > hit.armed.releases
+
+    def conclude(self, hit: Hit, how: str) -> None:
+        """Record the end of a fault that has lasted, so that its span covers the wait."""
+        span = hit.firing.span
+        if span:
+            attributes = {**span.attributes, "fault.ended": how}
+            span = span._replace(end_us=now_us(), attributes=attributes)
+        self._record(hit.firing.model_copy(update={"ended": how, "span": span}))
+
+    def _fire(self, armed: Armed, message: Envelope) -> Hit | None:
+        rule = armed.rule
+        if not rule.matches(message.type, message.subject):
+            return None
+        with self._lock:
+            occasion = (armed.number, message.subject, message.type)
+            self._attempts[occasion] += 1
+            attempt = (*occasion[1:], self._attempts[occasion])
+            if self._plan.chance(armed, *attempt) >= rule.probability:
+                return None
+            if self._is_spent(armed, message.subject):
+                return None
+            firing = self._firing(armed, message)
+            self._record(firing)
+        return Hit(armed, firing, rule.by + rule.jitter * self._plan.chance(armed, *attempt, "by"))
+
+    def _is_spent(self, armed: Armed, saga: str) -> bool:
+        """Counted from the shared record, so that it holds over restarts and takeovers."""
+        times = armed.rule.times or (1 if armed.rule.point else None)
+        if times is None:
+            return False
+        assert self._board, "there are no rules without a board"
+        for firing in self._board.new_firings():
+            if not firing.ended:
+                self._fired.update({(firing.number, firing.saga), (firing.number, "")})
+        return self._fired[armed.number, "" if armed.rule.point else saga] >= times
+
+    def _firing(self, armed: Armed, message: Envelope) -> Firing:
+        rule, moment, cause = armed.rule, now_us(), parse_traceparent(message.traceparent)
+        span = None
+        if self._tracer.enabled and (cause is None or cause.sampled):
+            attributes = {
+                "fault.do": rule.do,
+                "fault.rule": str(rule),
+                "saga.message": message.type,
+                "messaging.message.id": message.id,
+                "messaging.message.conversation_id": message.subject,
+            }
+            # A client's message has no trace yet; the viewer hangs this span from the root.
+            trace_id, parent_id = cause[:2] if cause else ("", None)
+            name = f"fault {rule.do} {rule.point or message.type}"
+            service = self._tracer.service
+            where = (message.subject, trace_id, random_id(16), parent_id, service, name)
+            span = Span(*where, moment, moment, attributes)
+        return Firing(
+            number=armed.number,
+            do=rule.do,
+            rule=str(rule),
+            process=self._process,
+            pid=os.getpid(),
+            time_us=moment,
+            saga=message.subject,
+            message=message.type,
+            message_id=message.id,
+            span=span,
+        )
+
+    def _record(self, firing: Firing) -> None:
+        assert self._board, "there are no rules without a board"
+        self._board.record(firing)
+        lasts = firing.do in ("delay", "hold", "hang", "slow")
+        if firing.span and firing.span.trace_id and (firing.ended or not lasts):
+            self._tracer.export([firing.span])

@@ -1,0 +1,133 @@
+"""The faults that strike a message on its way out: delay, hold, drop, duplicate, contradict."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..broker import Broker
+from ..envelope import Envelope, new_message_id
+from ..errors import SagalabError
+from ..messages import split_operation_id
+from ..outbox import Outgoing
+from ..pull import Alarm
+from ..questions import ask
+from ..relay import Relay
+from .injector import Hit, Injector
+
+HOLD_POLL_S = 0.03
+
+
+class _Hold(NamedTuple):
+    hit: Hit
+    saga_type: str
+    saga: str
+    freed: asyncio.Future[str]
+
+
+class Interceptor:
+    """A message that it takes keeps its outbox row, so a crash meanwhile loses nothing."""
+
+    def __init__(
+        self, broker: Broker, injector: Injector, relay: Relay, on_lost: Callable[[Outgoing], None]
+    ) -> None:
+        self._broker = broker
+        self._injector = injector
+        self._relay = relay
+        self._on_lost = on_lost
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._holds: list[_Hold] = []
+        self._acks: dict[Outgoing, asyncio.Event] = {}
+        self._alarm = Alarm()
+
+    @property
+    def held(self) -> int:
+        return len(self._holds)
+
+    @property
+    def delayed(self) -> int:
+        return len(self._tasks) - len(self._holds)
+
+    def takes(self, outgoing: Outgoing) -> bool:
+        message = outgoing.envelope()
+        hits = self._injector.hits(("drop",), message)
+        if hits:
+            self._on_lost(outgoing)
+            return True
+        hits = self._injector.hits(("delay", "hold", "duplicate"), message)
+        if message.type in self._injector.opposites:
+            hits += self._injector.hits(("contradict",), message)
+        waits = [hit for hit in hits if hit.rule.do in ("delay", "hold")]
+        if hits:
+            self._acks[outgoing] = asyncio.Event()
+            task = asyncio.create_task(self._divert(outgoing, message, hits, waits))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        return bool(waits)  # A message that is only copied keeps its place in the order.
+
+    def acked(self, outgoing: Outgoing) -> None:
+        if outgoing in self._acks:
+            self._acks[outgoing].set()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._alarm.wait(HOLD_POLL_S if self._holds else 3600)
+                await self._free_holds()
+        finally:
+            for task in self._tasks:
+                task.cancel()
+
+    async def _divert(
+        self, outgoing: Outgoing, message: Envelope, hits: list[Hit], waits: list[Hit]
+    ) -> None:
+        for hit in waits:
+            if hit.rule.do == "delay":
+                await asyncio.sleep(hit.wait_s)
+                self._injector.conclude(hit, "elapsed")
+            else:
+                self._injector.conclude(hit, await self._hold(hit, outgoing, message))
+        if waits:
+            self._relay.submit([outgoing])
+        await self._acks[outgoing].wait()
+        del self._acks[outgoing]
+        for hit in hits:
+            if hit not in waits:
+                await asyncio.sleep(hit.wait_s)
+                self._relay.submit(self._followers(hit, outgoing, message))
+
+    def _followers(self, hit: Hit, outgoing: Outgoing, message: Envelope) -> list[Outgoing]:
+        if hit.rule.do == "contradict":
+            opposite, data = self._injector.opposites[message.type]
+            message = message.model_copy(update={"type": opposite, "data": data})
+        copies = (
+            message.model_copy(update={"id": new_message_id()}) for _ in range(hit.rule.copies)
+        )
+        return [Outgoing.of(copy, outgoing.subject, outgoing.key) for copy in copies]
+
+    async def _hold(self, hit: Hit, outgoing: Outgoing, message: Envelope) -> str:
+        saga_type = self._broker.names.saga_type_at(outgoing.subject)
+        saga_type = saga_type or split_operation_id(message.operationid or "")[0]
+        hold = _Hold(hit, saga_type, message.subject, asyncio.get_running_loop().create_future())
+        self._holds.append(hold)
+        self._alarm.ring()
+        return await hold.freed
+
+    async def _free_holds(self) -> None:
+        waiting: dict[tuple[str, str], list[_Hold]] = defaultdict(list)
+        for hold in self._holds:
+            if self._injector.is_released(hold.hit):
+                hold.freed.set_result("released")
+            elif hold.hit.rule.until and hold.saga_type:
+                waiting[hold.saga_type, hold.hit.rule.until].append(hold)
+        for (saga_type, until), holds in waiting.items():
+            with suppress(SagalabError):  # No holder just now; the next round asks again.
+                subject, sagas = self._broker.names.ask_saga(saga_type), [h.saga for h in holds]
+                seen = await ask(
+                    self._broker, subject, "seen", timeout_s=1, sagas=sagas, kind=until
+                )
+                for hold in holds:
+                    if hold.saga in seen:
+                        hold.freed.set_result(f"saw {until}")
+        self._holds = [hold for hold in self._holds if not hold.freed.done()]

@@ -1,0 +1,119 @@
+"""A fault rule, as a scenario or `fault add` gives it, and the set that is in force."""
+
+from fnmatch import fnmatchcase
+from hashlib import blake2b
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from ..errors import suggest
+from ..values import Duration
+
+POINTS = ("before-commit", "after-commit", "after-publish", "after-gateway")
+
+_MATCHING = {"on", "saga", "probability", "times"}
+# For each fault: the keys that it needs, and those that it also takes.
+KEYS: dict[str, tuple[set[str], set[str]]] = {
+    "delay": ({"on", "by"}, _MATCHING | {"jitter"}),
+    "hold": ({"on"}, _MATCHING | {"until"}),
+    "drop": ({"on"}, _MATCHING),
+    "duplicate": ({"on"}, _MATCHING | {"copies", "by"}),
+    "decline": ({"on"}, _MATCHING),
+    "slow": ({"on", "by"}, _MATCHING | {"jitter"}),
+    "contradict": ({"on"}, _MATCHING | {"by"}),
+    "raise": ({"on"}, _MATCHING),
+    "hang": ({"on"}, _MATCHING | {"by"}),
+    "crash": ({"process"}, _MATCHING | {"point", "at", "for"}),
+    "pause": ({"process"}, {"at", "for"}),
+    "partition": ({"process"}, {"at", "for"}),
+}
+ALL_KEYS = {"do"}.union(*(needs | takes for needs, takes in KEYS.values()))
+
+
+class Rule(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
+
+    do: str
+    on: str | None = None
+    saga: str | None = None
+    probability: float = Field(default=1.0, ge=0, le=1)
+    times: int | None = Field(default=None, ge=1)
+    by: Duration = 0.0
+    jitter: Duration = 0.0
+    until: str | None = None
+    copies: int = Field(default=1, ge=1, le=100)
+    process: str | None = None
+    point: str | None = None
+    at: Duration = 0.0
+    lasts: Duration | None = Field(default=None, alias="for")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        keys = {
+            key.lower(): value.strip() if isinstance(value, str) else value
+            for key, value in given.items()
+        }
+        for key in keys.keys() - ALL_KEYS:
+            raise ValueError(f"unknown key {key!r}; {suggest(key, ALL_KEYS)}")
+        for key in {"do", "point", "process"} & keys.keys():
+            keys[key] = str(keys[key]).lower()
+        if (do := keys.get("do", "")) not in KEYS:
+            raise ValueError(f"`do` must name a fault, not {do!r}; {suggest(do, KEYS)}")
+        needs, takes = KEYS[do]
+        if missing := needs - keys.keys():
+            raise ValueError(f"{do} needs {' and '.join(f'`{key}`' for key in sorted(missing))}")
+        for key in keys.keys() - needs - takes - {"do"}:
+            raise ValueError(f"{do} takes no `{key}`; it takes {', '.join(sorted(needs | takes))}")
+        return keys
+
+    @model_validator(mode="after")
+    def _check_crash(self) -> Self:
+        if self.point and self.point not in POINTS:
+            raise ValueError(f"unknown point {self.point!r}; {suggest(self.point, POINTS)}")
+        if self.point and "at" in self.model_fields_set:
+            raise ValueError("a crash happens at a `point` or `at` a time, not both")
+        if self.is_timed and (extra := _MATCHING & self.model_fields_set):
+            raise ValueError(f"`{min(extra)}` needs a `point`")
+        return self
+
+    @property
+    def is_timed(self) -> bool:
+        """The supervisor injects these; each process injects the others itself."""
+        return self.process is not None and self.point is None
+
+    def matches(self, message_type: str, saga: str) -> bool:
+        return fnmatchcase(message_type, self.on or "*") and fnmatchcase(saga, self.saga or "*")
+
+    def as_table(self) -> dict[str, Any]:
+        """As a scenario file has it."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+    def __str__(self) -> str:
+        table = self.as_table()
+        target = table.pop("process", None) or table.pop("on")
+        return " ".join([table.pop("do"), target, *(f"{k} {v}" for k, v in table.items())])
+
+
+class Armed(BaseModel):
+    """A rule in force."""
+
+    number: int
+    rule: Rule
+    # When `at` starts to count, in seconds since 1970; None until the lab is ready.
+    since: float | None = None
+    # Each `fault release` adds one, which frees what the rule holds at that moment.
+    releases: int = 0
+
+
+class Plan(BaseModel):
+    seed: int = 0
+    rules: list[Armed] = []
+    numbers_used: int = 0
+
+    def chance(self, armed: Armed, *occasion: object) -> float:
+        """From 0 to 1, fixed by the seed, the rule and the occasion, and not by timing."""
+        text = repr((self.seed, armed.number, *occasion)).encode()
+        return int.from_bytes(blake2b(text, digest_size=6).digest()) / 2**48

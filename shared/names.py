@@ -1,0 +1,62 @@
+"""Every subject, stream and bucket. All of them start with the namespace."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Channel(NamedTuple):
+    """A stream and its one subject."""
+
+    stream: str
+    subject: str
+    is_queue: bool = True
+
+
+@dataclass(frozen=True)
+class Names:
+    namespace: str
+
+    def log(self, saga_type: str) -> Channel:
+        # The last token leaves room to partition a log.
+        stream, subject = self._channel("log", saga_type)[:2]
+        return Channel(stream, f"{subject}.0", is_queue=False)
+
+    def live(self, saga_type: str) -> Channel:
+        return self._channel("live", saga_type)
+
+    def commands(self, participant: str) -> Channel:
+        return self._channel("commands", participant)
+
+    def inquiries(self, participant: str) -> Channel:
+        return self._channel("inquiries", participant)
+
+    def lease(self, saga_type: str) -> str:
+        return f"{self.namespace}_lease_{saga_type}"
+
+    def snapshots(self, saga_type: str) -> str:
+        return f"{self.namespace}_snapshots_{saga_type}"
+
+    @property
+    def registry(self) -> str:
+        return f"{self.namespace}_registry"
+
+    def news(self, saga_type: str) -> str:
+        return f"{self.namespace}.news.{saga_type}"
+
+    @property
+    def presence(self) -> str:
+        return f"{self.namespace}.presence"
+
+    def ask_saga(self, saga_type: str) -> str:
+        return f"{self.namespace}.ask.saga.{saga_type}"
+
+    def ask_participant(self, participant: str) -> str:
+        return f"{self.namespace}.ask.participant.{participant}"
+
+    def saga_type_at(self, subject: str) -> str | None:
+        """The saga type whose log or live path a subject is."""
+        _, kind, name, *_ = (*subject.split("."), "", "")
+        return name if kind in ("log", "live") else None
+
+    def _channel(self, kind: str, name: str) -> Channel:
+        return Channel(f"{self.namespace}_{kind}_{name}", f"{self.namespace}.{kind}.{name}")

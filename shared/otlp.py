@@ -1,0 +1,81 @@
+"""Stored spans as the OpenTelemetry SDK's, for its sampler and its OTLP exporter."""
+
+import os
+import threading
+from collections.abc import Sequence
+
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+
+from .spans import Span, TraceContext
+
+# The SDK's own shutdown retries a dead collector for many seconds.
+SHUTDOWN_S_MAX = 1.0
+_SCOPE = InstrumentationScope("sagalab")
+
+
+def service_resource(service: str) -> Resource:
+    """The name is set here: one `OTEL_SERVICE_NAME` would merge a lab's processes into one."""
+    return Resource.create({"service.name": service})
+
+
+def readable_span(span: Span, resource: Resource) -> ReadableSpan:
+    handles_message = "messaging.operation.type" in span.attributes
+    kind = trace.SpanKind.CLIENT if "saga.call" in span.attributes else trace.SpanKind.INTERNAL
+    error = span.attributes.get("error.type")
+    return ReadableSpan(
+        span.name,
+        context=_context(span.trace_id, span.span_id),
+        parent=_context(span.trace_id, span.parent_id) if span.parent_id else None,
+        resource=resource,
+        attributes=span.attributes,
+        links=[
+            trace.Link(_context(link["trace_id"], link["span_id"]), {"reason": link["reason"]})
+            for link in span.links
+        ],
+        kind=trace.SpanKind.CONSUMER if handles_message else kind,
+        status=trace.Status(trace.StatusCode.ERROR if error else trace.StatusCode.UNSET),
+        start_time=span.start_us * 1000,
+        end_time=span.end_us * 1000,
+        instrumentation_scope=_SCOPE,
+    )
+
+
+def _context(trace_id: str, span_id: str, sampled: bool = True) -> trace.SpanContext:
+    flags = trace.TraceFlags(int(sampled))
+    return trace.SpanContext(int(trace_id, 16), int(span_id, 16), True, flags)
+
+
+class OtlpExport:
+    def __init__(self, service: str) -> None:
+        self._resource = service_resource(service)
+        self._sampler = TracerProvider(shutdown_on_exit=False).sampler
+        self._processor = BatchSpanProcessor(OTLPSpanExporter()) if _export_is_wanted() else None
+
+    def samples(self, trace_id: str, caller: TraceContext | None) -> bool:
+        parent = trace.NonRecordingSpan(_context(*caller)) if caller else trace.INVALID_SPAN
+        result = self._sampler.should_sample(
+            trace.set_span_in_context(parent), int(trace_id, 16), "saga"
+        )
+        return bool(result.decision.is_sampled())  # type: ignore[no-untyped-call]
+
+    def export(self, spans: Sequence[Span]) -> None:
+        if self._processor:
+            for span in spans:
+                self._processor.on_end(readable_span(span, self._resource))
+
+    def close(self) -> None:
+        if self._processor:
+            flush = threading.Thread(target=self._processor.shutdown, daemon=True)
+            flush.start()
+            flush.join(SHUTDOWN_S_MAX)
+
+
+def _export_is_wanted() -> bool:
+    named = os.environ.get("OTEL_TRACES_EXPORTER")
+    endpoints = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    return "otlp" in named if named else any(os.environ.get(name) for name in endpoints)

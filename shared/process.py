@@ -1,0 +1,41 @@
+"""What every serving process has: a broker connection, a tracer and a fault injector."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
+from typing import Any
+
+from .broker import Broker, connect
+from .faults.injector import Injector
+from .settings import Settings
+from .tracing import Tracer
+
+
+@dataclass(frozen=True)
+class Process:
+    name: str
+    settings: Settings
+    broker: Broker
+    tracer: Tracer
+    injector: Injector
+
+    async def run(self, *jobs: Coroutine[Any, Any, object]) -> None:
+        await together(*jobs, self.injector.watch(), self.broker.wait_closed())
+
+
+@asynccontextmanager
+async def open_process(settings: Settings, service: str, name: str) -> AsyncIterator[Process]:
+    with closing(Tracer(service, enabled=settings.trace)) as tracer:
+        async with connect(settings, name) as broker:
+            yield Process(name, settings, broker, tracer, Injector(settings.faults, name, tracer))
+
+
+async def together(*jobs: Coroutine[Any, Any, object]) -> None:
+    """Run jobs side by side. The first to fail ends the others, and its error is raised bare."""
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for job in jobs:
+                tasks.create_task(job)
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None

@@ -1,0 +1,67 @@
+"""The way out of a process: committed messages pass the message faults, then the relay."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from .broker import Broker
+from .faults.injector import Injector
+from .faults.interceptor import Interceptor
+from .outbox import Outgoing
+from .relay import BACKLOG_MAX, Relay
+
+
+class Sender:
+    def __init__(
+        self,
+        broker: Broker,
+        injector: Injector,
+        on_sent: Callable[[Outgoing], object],
+        on_refused: Callable[[Outgoing, str], bool] = lambda message, reason: True,
+    ) -> None:
+        """`on_sent` hears of each message once, when it needs no more sending."""
+        self.unsent: set[Outgoing] = set()
+        self._injector = injector
+        self._on_sent = on_sent
+        self._on_refused = on_refused
+        self._relay = Relay(broker, self._acked, self._refused)
+        self._interceptor = Interceptor(broker, injector, self._relay, self._sent)
+
+    @property
+    def is_full(self) -> bool:
+        return self._relay.backlog >= BACKLOG_MAX
+
+    def submit(self, messages: Sequence[Outgoing]) -> None:
+        self.unsent.update(messages)
+        if self._injector.rules:
+            messages = [message for message in messages if not self._interceptor.takes(message)]
+        self._relay.submit(messages)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._relay.run())
+            tasks.create_task(self._interceptor.run())
+
+    def status(self) -> dict[str, object]:
+        """`unsent` counts what will leave unaided; `held` what waits for an event or a release."""
+        return {
+            "unsent": self._relay.backlog + self._interceptor.delayed,
+            "held": self._interceptor.held,
+            "problem": self._relay.problem if self._relay.backlog else None,
+        }
+
+    def _acked(self, message: Outgoing) -> None:
+        if self._injector.rules:
+            self._injector.crash_point("after-publish", (message.envelope(),))
+        if message in self.unsent:  # A fault's extra copy is nobody's to account for.
+            self._sent(message)
+        self._interceptor.acked(message)
+
+    def _refused(self, message: Outgoing, reason: str) -> bool:
+        again = self._on_refused(message, reason)
+        if not again:
+            self.unsent.discard(message)
+        return again
+
+    def _sent(self, message: Outgoing) -> None:
+        self.unsent.discard(message)
+        self._on_sent(message)

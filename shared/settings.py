@@ -1,0 +1,101 @@
+"""What a process is told: by flag, else by environment, else by file."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from .errors import SagalabError, explain, suggest
+from .values import Duration, Name, format_duration
+
+DEFAULT_FILE = Path("sagalab.toml")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SagalabError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SagalabError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SagalabError(f"{path} is not valid TOML: {error}") from None
+
+
+class Settings(BaseSettings):
+    """Each field is also `SAGALAB_<FIELD>` and a key of sagalab.toml; see docs/settings.md."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="SAGALAB_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        validate_default=False,
+        extra="forbid",
+    )
+
+    dir: Path = Path(".sagalab")
+    app: str | None = None
+    policy: str = "careful"
+    node: Name | None = None
+
+    nats_url: str | None = None
+    nats_token: SecretStr | None = None
+    nats_creds: Path | None = None
+    tls_ca: Path | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    namespace: str = Field(default="sagalab", pattern=r"^[a-z][a-z0-9-]{0,39}$")
+    replicas: int = Field(default=1, ge=1, le=5)
+    stream_bytes_max: int | None = Field(default=None, ge=1024)
+
+    ordered_inbound: bool = True
+    unordered: list[str] = []
+    poll_interval: Duration = Field(default=1.0, gt=0)
+    lease: Duration = 15.0
+    batch_size: int = Field(default=256, ge=1, le=4096)
+    dispatch_timeout: Duration = Field(default=60.0, gt=0)
+    create_schema: bool = True
+    deadlines: dict[str, Duration] = {}
+
+    database_url: SecretStr | None = None
+    call_timeout: Duration = Field(default=30.0, gt=0)
+    options: dict[str, Any] = {}
+
+    trace: bool = True
+    span_retention: Duration = Field(default=7 * 86400.0, gt=0)
+    faults: Path | None = None
+
+    @model_validator(mode="after")
+    def _check_against_each_other(self) -> Self:
+        if self.lease < 2 * self.poll_interval:
+            raise ValueError(
+                f"lease ({format_duration(self.lease)}) must be at least twice poll_interval "
+                f"({format_duration(self.poll_interval)}), or one retry can outlast it"
+            )
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise ValueError("tls_cert and tls_key go together")
+        if self.nats_token and self.nats_creds:
+            raise ValueError("give nats_token or nats_creds, not both")
+        if self.unordered and not self.ordered_inbound:
+            raise ValueError("unordered has no effect while ordered_inbound is off for every type")
+        return self
+
+    def is_ordered(self, saga_type: str) -> bool:
+        return self.ordered_inbound and saga_type not in self.unordered
+
+    @classmethod
+    def load(cls, file: Path | None = None, **flags: Any) -> Self:
+        """Settings from `flags` that are not None, the environment and `file` (sagalab.toml)."""
+        file = file or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
+        stored = read_toml(file) if file else {}
+        for key in stored.keys() - cls.model_fields.keys():
+            raise SagalabError(f"{file}: unknown setting {key!r}; {suggest(key, cls.model_fields)}")
+        try:
+            given = {key: value for key, value in flags.items() if value is not None}
+            return cls(**{**stored, **EnvSettingsSource(cls)(), **given})
+        except ValidationError as error:
+            raise SagalabError(f"settings: {explain(error)}") from None
+        except SettingsError as error:
+            raise SagalabError(f"settings: {error}; lists and tables are given as JSON") from None
