@@ -34,6 +34,8 @@ class Progress(BaseModel):
     ruled: bool = False
     # Only an operator has given the outcome; its owner has yet to answer.
     attested: bool = False
+    # The operator's last word, as "outcome: evidence".
+    ruling: str | None = None
 
     @property
     def stands(self) -> bool:

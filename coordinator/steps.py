@@ -180,19 +180,19 @@ class StepSaga(Saga):
         elif step != event.step:
             verdict = ctx.reject(f"{event.step} is a compensation, so it can only be confirmed")
         else:
-            verdict = self._rule(step, Outcome(event.outcome), event.result, ctx)
+            verdict = self._rule(step, event, ctx)
         self.advance(ctx)
         return verdict
 
-    def _rule(
-        self, step: str, outcome: Outcome, result: dict[str, Any] | None, ctx: Context
-    ) -> Verdict:
+    def _rule(self, step: str, event: Resolve, ctx: Context) -> Verdict:
         progress, planned = self.steps[step], self.definition.steps[step]
-        if not progress.disputed and progress.outcome is outcome:
+        outcome, ruling = Outcome(event.outcome), f"{event.outcome}: {event.evidence}"
+        # The same words again must not settle a dispute that has come up since.
+        if ruling == progress.ruling or (not progress.disputed and progress.outcome is outcome):
             return Verdict.DUPLICATE
         if not (progress.disputed or progress.attested or progress.outcome is Outcome.UNKNOWN):
             return ctx.reject(f"{step} is known to have {progress.outcome}, and nobody disputes it")
-        result = result or progress.result
+        result = event.result or progress.result
         if outcome is Outcome.SUCCEEDED and (planned.later or planned.undo_method):
             try:
                 planned.operation.succeeded.model.model_validate(result or {})
@@ -201,7 +201,7 @@ class StepSaga(Saga):
         if progress.disputed:
             ctx.establish(f"{step} dispute", "resolved")
         progress.ruled, progress.attested = progress.disputed, not progress.disputed
-        progress.disputed, progress.result = False, result
+        progress.disputed, progress.result, progress.ruling = False, result, ruling
         if outcome is Outcome.FAILED and progress.undo is Undo.DUE:
             progress.undo = Undo.NOT_DUE
         changed = progress.outcome is not outcome

@@ -1,22 +1,23 @@
 """File locks. The system frees one when its holder dies, however it dies."""
 
 import fcntl
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 
 @contextmanager
-def file_lock(path: Path, *, wait: bool = False) -> Iterator[bool]:
-    """Whether the lock was had. It is held until the block ends."""
+def file_lock(path: Path, *, wait: bool = False, patience_s: float = 0) -> Iterator[bool]:
+    """Whether the lock was had. Patience outlasts the moment for which `is_locked` takes it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            had = False
-        else:
-            had = True
+        give_up_at = time.monotonic() + patience_s
+        while not (had := _try(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))):
+            if time.monotonic() >= give_up_at:
+                break
+            time.sleep(0.01)
         yield had
 
 
@@ -24,8 +25,12 @@ def is_locked(path: Path) -> bool:
     if not path.exists():
         return False
     with path.open() as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
+        return not _try(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
+def _try(file: IO[str], how: int) -> bool:
+    try:
+        fcntl.flock(file, how)
+    except BlockingIOError:
+        return False
+    return True

@@ -152,6 +152,10 @@ class Operation(Generic[C, R]):
         outcomes: list[Reply[Any]] = [self.succeeded, self.failed, self.pending]
         return [*outcomes, self.undone, self.undo_failed] if self.undo else outcomes
 
+    def example_result_data(self) -> dict[str, Any]:
+        example = self.example_result
+        return example.model_dump(mode="json", by_alias=True) if example else {}
+
     def __repr__(self) -> str:
         return f"<operation {self.name} of {self.participant}>"
 

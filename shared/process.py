@@ -21,7 +21,7 @@ class Process:
     injector: Injector
 
     async def run(self, *jobs: Coroutine[Any, Any, object]) -> None:
-        await together(*jobs, self.injector.watch(), self.broker.wait_closed())
+        await together(*jobs, self.broker.wait_closed())
 
 
 @asynccontextmanager

@@ -18,7 +18,7 @@ class Subscription(BaseModel):
 
 class Registry(BaseModel):
     sagas: dict[str, Subscription] = {}
-    participants: list[str] = []
+    participants: set[str] = set()
 
 
 async def read_registry(broker: Broker) -> Registry:
@@ -36,6 +36,6 @@ async def register(broker: Broker, change: Callable[[Registry], object]) -> None
         revision, before = await cell.read()
         registry = Registry.model_validate_json(before or "{}")
         change(registry)
-        after = registry.model_dump_json().encode()
-        if after == before or await cell.swap(revision, after):
+        unchanged = registry == Registry.model_validate_json(before or "{}")
+        if unchanged or await cell.swap(revision, registry.model_dump_json().encode()):
             return

@@ -37,6 +37,7 @@ class Settings(BaseSettings):
 
     dir: Path = Path(".sagalab")
     app: str | None = None
+    app_dir: Path = Path()
     policy: str = "careful"
     node: Name | None = None
 

@@ -16,9 +16,9 @@ class Tracer:
         self.enabled = enabled and os.environ.get("OTEL_SDK_DISABLED", "").lower() != "true"
         self._sdk: OtlpExport | None = None
         if self.enabled and any(name.startswith("OTEL_") for name in os.environ):
-            from .otlp import OtlpExport  # The SDK takes longer to import than all the rest.
+            from . import otlp  # The SDK takes longer to import than all the rest.
 
-            self._sdk = OtlpExport(service)
+            self._sdk = otlp.OtlpExport(service)
 
     def samples(self, trace_id: str, caller: TraceContext | None) -> bool:
         """Asked once for a saga, at its start; the answer travels with its messages."""

@@ -1,6 +1,5 @@
 """Decides, inside a process, which faults hit, and records each firing."""
 
-import asyncio
 import os
 import signal
 import threading
@@ -16,7 +15,7 @@ from ..tracing import Tracer
 from .board import Board, Firing
 from .rules import Armed, Plan, Rule
 
-REFRESH_S = 0.25
+REFRESH_S = 0.05
 
 
 class InjectedFault(RuntimeError):
@@ -36,7 +35,8 @@ class Hit(NamedTuple):
 
 class Injector:
     def __init__(self, directory: Path | None, process: str, tracer: Tracer) -> None:
-        self.rules: dict[int, Armed] = {}
+        self._rules: dict[int, Armed] = {}
+        self._fresh_until = 0.0
         # For `contradict`: each outcome's opposite, as its type and data.
         self.opposites: Mapping[str, tuple[str, dict[str, object]]] = {}
         self._board = Board(directory) if directory else None
@@ -47,17 +47,16 @@ class Injector:
         self._attempts: Counter[tuple[int, str, str]] = Counter()
         self._fired: Counter[tuple[int, str]] = Counter()
         self._lock = threading.Lock()  # Handlers ask from threads of their own.
-        self.refresh()
 
-    async def watch(self) -> None:
-        while self._board:
-            await asyncio.sleep(REFRESH_S)
-            self.refresh()
-
-    def refresh(self) -> None:
-        if self._board and (stamp := self._board.plan_stamp()) != self._stamp:
-            self._stamp, self._plan = stamp, self._board.plan()
-            self.rules = {a.number: a for a in self._plan.rules if not a.rule.is_timed}
+    @property
+    def rules(self) -> dict[int, Armed]:
+        """Those in force. They are read on use, so an idle process does not poll for them."""
+        if self._board and (now := time.monotonic()) >= self._fresh_until:
+            if (stamp := self._board.plan_stamp()) != self._stamp:
+                self._plan = self._board.plan()
+                self._rules = {a.number: a for a in self._plan.rules if not a.rule.is_timed}
+            self._stamp, self._fresh_until = stamp, now + REFRESH_S
+        return self._rules
 
     def hits(self, kinds: Collection[str], message: Envelope) -> list[Hit]:
         """The firings of rules of these kinds on one sending or handling of a message."""

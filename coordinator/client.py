@@ -1,0 +1,177 @@
+"""Starts sagas from an application, tells them things, and awaits their end."""
+
+import asyncio
+import getpass
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Literal
+
+from opentelemetry import trace
+from pydantic import BaseModel
+
+from ..shared.broker import Broker, connect
+from ..shared.envelope import Envelope, new_message_id
+from ..shared.errors import SagalabError
+from ..shared.faults.injector import Injector
+from ..shared.messages import Message, operation_id
+from ..shared.questions import ask
+from ..shared.settings import Settings
+from ..shared.spans import TraceContext
+from ..shared.tracing import Tracer
+from ..shared.values import check_id
+from .checkpoints import Checkpoints
+from .core import start_fingerprint
+from .courier import Courier, Letter, Receipt
+from .operator import Cancel, Resolve, Retry
+from .saga import Saga
+
+TIMEOUT_S = 10.0
+
+
+class Client:
+    """`async with Client.connect() as client: ...`
+
+    A method that sends returns a `Receipt` once the coordinator has committed the message. If
+    the broker has it but the saga type is stalled, or `timeout_s` passes, the receipt says
+    "queued". With `timeout_s=None` it waits through both.
+    """
+
+    def __init__(self, broker: Broker, courier: Courier) -> None:
+        self.broker = broker
+        self._courier = courier
+        self.sending_status = courier.sender.status
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, settings: Settings | None = None) -> AsyncIterator["Client"]:
+        settings = settings or Settings.load()
+        tracer = Tracer("client", enabled=settings.trace and bool(settings.faults))
+        async with connect(settings) as broker:
+            courier = Courier(broker, Injector(settings.faults, "client", tracer))
+            task = asyncio.create_task(courier.run())
+            try:
+                yield cls(broker, courier)
+            finally:
+                task.cancel()
+                await asyncio.wait([task])
+                tracer.close()
+
+    async def start(
+        self,
+        saga: type[Saga],
+        event: Message,
+        *,
+        id: str | None = None,
+        timeout_s: float | None = TIMEOUT_S,
+    ) -> Receipt:
+        """Safe to repeat with the same id: the same data is a duplicate, other data is rejected."""
+        return await self._courier.deliver(self._start_letter(saga, event, id), timeout_s)
+
+    async def wait(self, saga: type[Saga] | str, id: str, *, timeout_s: float | None = None) -> str:
+        """The status that the saga ends with. A `TimeoutError` says nothing about its outcome."""
+        with self._courier.awaiting_end(_type_of(saga), id, ask_now=True) as ended:
+            return await asyncio.wait_for(ended, timeout_s)
+
+    async def run(self, saga: type[Saga], event: Message, *, id: str | None = None) -> str:
+        """`start`, then `wait`, with no time limit."""
+        letter = self._start_letter(saga, event, id)
+        with self._courier.awaiting_end(letter.saga_type, letter.message.subject) as ended:
+            receipt = await self._courier.deliver(letter, None)
+            if not receipt.accepted:
+                raise SagalabError(f"{receipt.id} was not started: {receipt.note}")
+            return await ended
+
+    async def send(
+        self,
+        saga: type[Saga] | str,
+        id: str,
+        message: Message,
+        *,
+        timeout_s: float | None = TIMEOUT_S,
+    ) -> Receipt:
+        """Append any message to a saga's log."""
+        saga_type = _type_of(saga)
+        envelope = _envelope(message.message_type, id, message)
+        letter = Letter(saga_type, self.broker.names.log(saga_type).subject, envelope)
+        return await self._courier.deliver(letter, timeout_s)
+
+    async def cancel(self, saga: type[Saga] | str, id: str, reason: str = "") -> Receipt:
+        return await self.send(saga, id, Cancel(reason=reason))
+
+    async def retry(self, saga: type[Saga] | str, id: str) -> Receipt:
+        return await self.send(saga, id, Retry(by=getpass.getuser()))
+
+    async def resolve(
+        self,
+        saga: type[Saga] | str,
+        id: str,
+        step: str,
+        outcome: Literal["succeeded", "failed", "confirmed"],
+        *,
+        evidence: str,
+        result: dict[str, Any] | None = None,
+    ) -> Receipt:
+        by = getpass.getuser()
+        resolution = Resolve(step=step, outcome=outcome, evidence=evidence, by=by, result=result)
+        return await self.send(saga, id, resolution)
+
+    async def rehearse(
+        self, saga: type[Saga] | str, messages: Sequence[tuple[str, Message]]
+    ) -> list[Receipt]:
+        """A dry run of `send` for each (saga id, message), through the saga's real handlers."""
+        envelopes = [_envelope(message.message_type, id, message) for id, message in messages]
+        subject = self.broker.names.ask_saga(_type_of(saga))
+        answers = await ask(self.broker, subject, "rehearse", messages=envelopes)
+        return [Receipt(**answer) for answer in answers]
+
+    def checkpoints(self, saga: type[Saga] | str) -> Checkpoints:
+        return Checkpoints(self.broker, _type_of(saga))
+
+    def _start_letter(self, saga: type[Saga], event: Message, saga_id: str | None) -> Letter:
+        definition, names = saga.definition, self.broker.names
+        handler = definition.handlers.get(event.message_type)
+        if handler is None or not handler.starts:
+            starters = " or ".join(starter.message_type for starter in definition.starters)
+            raise SagalabError(
+                f"{definition.type} starts with {starters}, not {event.message_type}"
+            )
+        if handler.by:
+            in_event = str(getattr(event, handler.by))
+            if saga_id not in (None, in_event):
+                raise SagalabError(
+                    f"the id {saga_id!r} is not the event's {handler.by}, {in_event!r}"
+                )
+            saga_id = in_event
+        saga_id = str(uuid.uuid4()) if saga_id is None else saga_id
+        if through := definition.started_through:
+            command = _envelope(through.name, saga_id, event)
+            command.operationid = operation_id(definition.type, saga_id, through.name)
+            subject = names.commands(through.participant).subject
+            start = event.message_type, start_fingerprint(event)
+            return Letter(definition.type, subject, command, start)
+        subject = names.log(definition.type).subject
+        return Letter(definition.type, subject, _envelope(event.message_type, saga_id, event))
+
+
+def _type_of(saga: type[Saga] | str) -> str:
+    return saga if isinstance(saga, str) else saga.definition.type
+
+
+def _envelope(kind: str, saga_id: str, data: BaseModel) -> Envelope:
+    try:
+        check_id(saga_id)
+    except ValueError as error:
+        raise SagalabError(str(error)) from None
+    caller, traceparent = trace.get_current_span().get_span_context(), None
+    if caller.is_valid:
+        ids = f"{caller.trace_id:032x}", f"{caller.span_id:016x}"
+        traceparent = TraceContext(*ids, caller.trace_flags.sampled).traceparent
+    return Envelope(
+        id=new_message_id(),
+        source="client",
+        type=kind,
+        subject=saga_id,
+        data=data.model_dump(mode="json", by_alias=True),
+        traceparent=traceparent,
+    )

@@ -1,0 +1,87 @@
+"""Snapshots in the Object Store: how a change that is not in the log reaches other nodes."""
+
+import asyncio
+import secrets
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+from nats.js import api
+from nats.js.object_store import ObjectStore
+
+from ..shared.broker import OUTAGE, Broker
+from ..shared.database import connect_reader, prepare
+from ..shared.spans import now_us
+from .schema import SCHEMA, Checkpoint, Generation, change_details, read_details
+from .store import Store
+
+
+def record_action(db: sqlite3.Connection, kind: str, at: Checkpoint, who: str, reason: str) -> None:
+    db.execute(
+        "INSERT INTO actions (kind, position, time_us, who, reason, done_us)"
+        " VALUES (?, ?, ?, ?, ?, ?)",
+        (kind, *at, who, reason, now_us()),
+    )
+
+
+def begin_generation(db: sqlite3.Connection, version: int) -> None:
+    number = read_details(db).generation.number + 1
+    generation = Generation(number=number, id=secrets.token_hex(8), version=version)
+    change_details(db, generation=generation, stall=None)
+
+
+class Snapshots:
+    def __init__(self, broker: Broker, saga_type: str, store: Store) -> None:
+        self._broker = broker
+        self._bucket = broker.names.snapshots(saga_type)
+        self._store = store
+
+    async def publish(self, generation: Generation) -> None:
+        objects = await self.ensure()
+        with tempfile.TemporaryDirectory(dir=self._store.path.parent) as scratch:
+            copy = Path(scratch, "snapshot")
+            await asyncio.to_thread(self._copy_to, copy)
+            with copy.open("rb") as file:
+                await objects.put(_name(generation), file)
+
+    async def drop_all_but(self, generation: Generation) -> None:
+        with suppress(*OUTAGE):  # The next generation tries again.
+            objects = await self.ensure()
+            for stored in await objects.list(ignore_deletes=True):
+                if stored.name != _name(generation):
+                    await objects.delete(stored.name)
+
+    async def load(self, generation: Generation) -> None:
+        """Replace the store's content in one step. Generation 0 starts from an empty store."""
+        with tempfile.TemporaryDirectory(dir=self._store.path.parent) as scratch:
+            copy = Path(scratch, "snapshot")
+            if generation.number:
+                with copy.open("wb") as file:
+                    await (await self.ensure()).get(_name(generation), writeinto=file)
+            await asyncio.to_thread(prepare, copy, SCHEMA, create=True)
+
+            def restore(db: sqlite3.Connection) -> None:
+                with closing(sqlite3.connect(copy, isolation_level=None)) as snapshot:
+                    snapshot.execute(
+                        "UPDATE control SET store_id = ?, claim = ''", (self._store.id,)
+                    )
+                    change_details(snapshot, generation=generation)
+                    snapshot.backup(db)
+
+            await self._store.database.run(restore)
+
+    async def ensure(self) -> ObjectStore:
+        config = api.ObjectStoreConfig(self._bucket, replicas=self._broker.settings.replicas)
+        await self._broker.ensure_stream(
+            f"OBJ_{self._bucket}", lambda: self._broker.js.create_object_store(self._bucket, config)
+        )
+        return await self._broker.js.object_store(self._bucket)
+
+    def _copy_to(self, path: Path) -> None:
+        with closing(connect_reader(self._store.path)) as reader:
+            reader.execute("VACUUM INTO ?", (str(path),))
+
+
+def _name(generation: Generation) -> str:
+    return f"{generation.number}-{generation.id}"

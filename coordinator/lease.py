@@ -1,0 +1,103 @@
+"""Who drives a saga type. It uses no wall clock or key expiry, and safety does not rest on it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from nats.js.errors import NotFoundError
+from pydantic import BaseModel
+
+from ..shared.broker import OUTAGE, RETRY_S, Broker
+from ..shared.cell import Cell
+from .schema import Checkpoint, Generation
+
+RENEWALS_A_LEASE = 3
+
+
+class LeaseLost(Exception):
+    pass
+
+
+class Tenure(BaseModel):
+    """The lease's value. A release clears only the holder; followers still need the rest."""
+
+    holder: str | None = None
+    store: str | None = None
+    lease_s: float = 0
+    # Every command up to here is acknowledged, so a follower may go this far and send nothing.
+    mark: Checkpoint = Checkpoint()
+    generation: Generation = Generation()
+
+
+class Lease:
+    def __init__(self, broker: Broker, saga_type: str, node: str, store_id: str) -> None:
+        self.tenure = Tenure()
+        self._cell = Cell(broker, broker.names.lease(saga_type))
+        self._lease_s = broker.settings.lease
+        self._me = (node, store_id)
+        self._revision = -1
+        self._seen_since = 0.0
+        self._valid_until = 0.0
+        self._writing = asyncio.Lock()
+
+    @property
+    def is_mine(self) -> bool:
+        """Also after a restart: a lock on the node's name shows that its predecessor is dead."""
+        return (self.tenure.holder, self.tenure.store) == self._me
+
+    @property
+    def is_vacant(self) -> bool:
+        """As of the last `look`: released, or unrenewed for as long as its holder asked."""
+        lapsed = time.monotonic() - self._seen_since >= self.tenure.lease_s
+        return self.tenure.holder is None or self.is_mine or lapsed
+
+    async def look(self) -> Tenure:
+        try:
+            revision, value = await self._cell.read()
+        except NotFoundError:
+            await self._cell.ensure()
+            revision, value = await self._cell.read()
+        if revision != self._revision:
+            self._revision, self._seen_since = revision, time.monotonic()
+        self.tenure = Tenure.model_validate_json(value or "{}")
+        return self.tenure
+
+    async def take(self) -> bool:
+        """Wins only if nothing has been written since the last `look`."""
+        return await self._swap(holder=self._me[0], store=self._me[1], lease_s=self._lease_s)
+
+    async def renew(self, changes: Callable[[], dict[str, object]]) -> None:
+        """Raises `LeaseLost` if another has it, or if it runs out before the broker answers.
+
+        `changes` is asked at the moment of writing, so that an older mark never follows a newer.
+        """
+        async with self._writing:
+            while True:
+                with suppress(*OUTAGE):
+                    async with asyncio.timeout(max(self._valid_until - time.monotonic(), RETRY_S)):
+                        if await self._swap(**changes()):
+                            return
+                        await self.look()  # A renewal that timed out may have landed.
+                if not self.is_mine or time.monotonic() >= self._valid_until:
+                    raise LeaseLost
+                await asyncio.sleep(RETRY_S)
+
+    async def keep(self, changes: Callable[[], dict[str, object]]) -> None:
+        while True:
+            await asyncio.sleep(self._lease_s / RENEWALS_A_LEASE)
+            await self.renew(changes)
+
+    async def release(self, **changes: object) -> None:
+        with suppress(*OUTAGE):
+            await self.look()  # A cancelled renewal may have landed.
+            if self.is_mine:
+                await self._swap(holder=None, **changes)
+
+    async def _swap(self, **changes: object) -> bool:
+        tenure, sent_at = self.tenure.model_copy(update=changes), time.monotonic()
+        revision = await self._cell.swap(self._revision, tenure.model_dump_json().encode())
+        if revision is not None:
+            self.tenure, self._revision = tenure, revision
+            self._valid_until = sent_at + self._lease_s
+        return revision is not None

@@ -1,0 +1,92 @@
+"""A coordinator process: its saga types, each with its own log, lease and store."""
+
+import itertools
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from functools import partial
+
+from ..shared.broker import Broker, patiently
+from ..shared.cell import Cell
+from ..shared.errors import SagalabError, suggest
+from ..shared.locks import file_lock
+from ..shared.process import open_process
+from ..shared.registry import Subscription, register
+from ..shared.settings import Settings
+from .definition import Definition
+from .generations import Snapshots
+from .peers import Peers, Presence
+from .runner import Runner
+from .saga import Saga
+from .store import Store, open_store
+from .versions import check_stored_states
+
+
+async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> None:
+    """Serve these saga types until cancelled."""
+    check_settings(sagas, settings)
+    runners: dict[str, Runner] = {}
+    async with AsyncExitStack() as stack:
+        name = stack.enter_context(_node_name(settings))
+        process = await stack.enter_async_context(open_process(settings, "coordinator", name))
+
+        def presence() -> Presence:
+            duties = {saga_type: runner.duty() for saga_type, runner in runners.items()}
+            return Presence(node=name, host=socket.gethostname(), pid=os.getpid(), duties=duties)
+
+        peers = Peers(process.broker, presence)
+        for saga in sagas:
+            store = await stack.enter_async_context(open_store(saga.definition, settings))
+            check_stored_states(store.reader, saga)
+            set_up = partial(_set_up, process.broker, saga.definition, store)
+            await patiently(f"set up the streams of {saga.definition.type}", set_up)
+            runners[saga.definition.type] = Runner(process, saga, store, peers)
+        await process.run(peers.run(), *(runner.run() for runner in runners.values()))
+
+
+def check_settings(sagas: Sequence[type[Saga]], settings: Settings) -> None:
+    """A name that matches nothing is a typing mistake, and would silently change nothing."""
+    types = [saga.definition.type for saga in sagas]
+    if len(set(types)) < len(types):
+        raise SagalabError(f"two sagas have the type {max(types, key=types.count)!r}")
+    for name in set(settings.unordered) - set(types):
+        raise SagalabError(f"unordered: there is no saga type {name!r}; {suggest(name, types)}")
+    deadlines = {
+        key
+        for saga in sagas
+        for name in saga.definition.deadlines
+        for key in (name, f"{saga.definition.type}.{name}")
+    }
+    for name in settings.deadlines.keys() - deadlines:
+        raise SagalabError(f"no saga has a deadline {name!r}; {suggest(name, deadlines)}")
+
+
+async def _set_up(broker: Broker, definition: Definition, store: Store) -> None:
+    names = broker.names
+    await broker.ensure(names.log(definition.type))
+    await Cell(broker, names.lease(definition.type)).ensure()
+    await Snapshots(broker, definition.type, store).ensure()
+    if definition.domain_events:
+        await broker.ensure(names.live(definition.type))
+    # Commands can then wait for a participant that has yet to start.
+    for participant in {operation.participant for operation in definition.operations}:
+        await broker.ensure(names.commands(participant))
+        await broker.ensure(names.inquiries(participant))
+    subscription = Subscription(
+        events=[h.message_type for h in definition.domain_events if not h.is_reply],
+        ordered=broker.settings.is_ordered(definition.type),
+    )
+    await register(broker, lambda registry: registry.sagas.update({definition.type: subscription}))
+
+
+@contextmanager
+def _node_name(settings: Settings) -> Iterator[str]:
+    """Locked while the node lives, so a namesake may take its leases without waiting."""
+    numbered = (f"coordinator-{number}" for number in itertools.count(1))
+    for name in [settings.node] if settings.node else numbered:
+        with file_lock(settings.dir / f"{name}.lock") as had:
+            if had:
+                yield name
+                return
+    raise SagalabError(f"a coordinator named {settings.node} is already running in {settings.dir}")

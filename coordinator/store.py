@@ -1,0 +1,100 @@
+"""A saga type's SQLite file, and the claim that decides who may write to it."""
+
+import secrets
+import sqlite3
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import TypeVar
+
+from ..shared.database import Database, connect_reader, open_database
+from ..shared.outbox import Outgoing, delete_sent
+from ..shared.settings import Settings
+from .definition import Definition
+from .schema import SCHEMA, Checkpoint, Details, read_checkpoint, read_details, store_path
+
+T = TypeVar("T")
+
+
+class ClaimLost(Exception):
+    """Another process has written to the store. All that this one has cached is suspect."""
+
+
+class Store:
+    def __init__(
+        self,
+        path: Path,
+        database: Database,
+        reader: sqlite3.Connection,
+        definition: Definition,
+        settings: Settings,
+    ) -> None:
+        self.path = path
+        self.database = database
+        # For short reads on the event loop, which cost less than a hop to a thread.
+        self.reader = reader
+        self.id: str = reader.execute("SELECT store_id FROM control").fetchone()[0]
+        # Messages that the broker has; their rows go with the next transaction.
+        self.sent: list[Outgoing] = []
+        self._definition = definition
+        self._overrides = settings.deadlines
+        self._claim: str | None = None
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return read_checkpoint(self.reader)
+
+    @property
+    def details(self) -> Details:
+        return read_details(self.reader)
+
+    def skips(self) -> set[Checkpoint]:
+        rows = self.reader.execute("SELECT position, time_us FROM actions WHERE kind = 'skip'")
+        return {Checkpoint._make(row) for row in rows}
+
+    def duration_s(self, deadline: str) -> float:
+        for key in (f"{self._definition.type}.{deadline}", deadline):
+            if key in self._overrides:
+                return self._overrides[key]
+        declared = self._definition.deadlines.get(deadline)
+        return declared.after_s if declared else 0.0
+
+    async def claim(self) -> None:
+        """The lease does not fence SQLite. This does: from now on no other holder can commit."""
+        self._claim, self.sent = secrets.token_hex(8), []
+        await self.database.transaction(
+            lambda db: db.execute("UPDATE control SET claim = ?", (self._claim,)).close()
+        )
+
+    def give_up_claim(self) -> None:
+        self._claim, self.sent = None, []
+
+    async def write(
+        self, work: Callable[[sqlite3.Connection], T], *, expected: Checkpoint | None = None
+    ) -> T:
+        """One transaction, refused if the claim or the `expected` checkpoint is not the store's.
+
+        A follower has no claim. It decides nothing new, so the checkpoint is check enough.
+        """
+        claim, sent, self.sent = self._claim, self.sent, []
+
+        def fenced(db: sqlite3.Connection) -> T:
+            found = db.execute("SELECT claim, position, time_us FROM control").fetchone()
+            if claim not in (None, found[0]) or expected not in (None, found[1:]):
+                raise ClaimLost
+            delete_sent(db, sent)
+            return work(db)
+
+        try:
+            return await self.database.transaction(fenced)
+        except sqlite3.Error:
+            self.sent += sent
+            raise
+
+
+@asynccontextmanager
+async def open_store(definition: Definition, settings: Settings) -> AsyncIterator[Store]:
+    path = store_path(settings.dir, definition.type)
+    async with open_database(path, SCHEMA, create=settings.create_schema) as database:
+        with closing(connect_reader(path)) as reader:
+            yield Store(path, database, reader, definition, settings)

@@ -1,0 +1,97 @@
+"""Fires deadlines by appending records to the log, so that a replay meets them in their place."""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import Callable
+
+from ..shared.envelope import Envelope, new_message_id
+from ..shared.outbox import Outgoing, store_outgoing
+from ..shared.process import Process
+from ..shared.pull import Alarm
+from ..shared.sender import Sender
+from ..shared.spans import now_us
+from .store import Store
+
+REFIRE_S_FIRST = 1.0
+REFIRE_S_MAX = 30.0
+
+_COLUMNS = "SELECT saga, name, arming, traceparent, firings, message_id FROM deadlines"
+_DUE = f"{_COLUMNS} WHERE firings = 0 AND due_us <= ? ORDER BY due_us LIMIT ?"
+# The consumer has caught up since, and did not meet them.
+_LOST = f"{_COLUMNS} WHERE firings > 0 AND due_us <= ? LIMIT ?"
+
+log = logging.getLogger("sagalab.timers")
+
+
+class Timers:
+    def __init__(
+        self,
+        process: Process,
+        saga_type: str,
+        store: Store,
+        sender: Sender,
+        caught_up_us: Callable[[], int],
+    ) -> None:
+        self._settings = process.settings
+        self._subject = process.broker.names.log(saga_type).subject
+        self._source = f"coordinator/{saga_type}"
+        self._store = store
+        self._sender = sender
+        self._caught_up_us = caught_up_us
+        self._alarm = Alarm()
+        self._wakes_us = 0
+
+    def armed(self, due_us: int) -> None:
+        if due_us < self._wakes_us:
+            self._alarm.ring()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._fire_or_wait()
+            except sqlite3.Error as error:
+                log.debug("cannot fire deadlines: %s", error)  # The pass reports it as a stall.
+                await asyncio.sleep(self._settings.poll_interval)
+
+    async def _fire_or_wait(self) -> None:
+        reader, moment = self._store.reader, now_us()
+        self._wakes_us = moment + int(1e6 * self._settings.poll_interval)
+        # In a replay, the log already holds what these deadlines came to.
+        replaying = self._store.checkpoint.position < self._store.details.replay_until
+        if not (replaying or self._sender.is_full):
+            (due_us,) = reader.execute(
+                "SELECT min(due_us) FROM deadlines WHERE firings = 0"
+            ).fetchone()
+            lost = reader.execute(_LOST, (self._caught_up_us(), 1)).fetchall()
+            if lost or (due_us and due_us <= moment):
+                self._sender.submit(await self._store.write(self._fire))
+                return
+            self._wakes_us = min(self._wakes_us, due_us or self._wakes_us)
+        await self._alarm.wait((self._wakes_us - moment) / 1e6)
+
+    def _fire(self, db: sqlite3.Connection) -> list[Outgoing]:
+        moment, limit, outgoing = now_us(), self._settings.batch_size, []
+        due = db.execute(_DUE, (moment, limit)).fetchall()
+        lost = db.execute(_LOST, (self._caught_up_us(), limit)).fetchall()
+        unsent = {row[0] for row in db.execute("SELECT message_id FROM outbox")} if lost else set()
+        for saga, name, arming, traceparent, firings, message_id in due + lost:
+            if message_id not in unsent:
+                message_id, firings = new_message_id(), firings + 1
+                message = Envelope(
+                    id=message_id,
+                    source=self._source,
+                    type=name,
+                    subject=saga,
+                    arming=arming,
+                    traceparent=traceparent,
+                )
+                outgoing.append(Outgoing.of(message, self._subject))
+            wait_s = min(REFIRE_S_FIRST * 2 ** min(firings - 1, 10), REFIRE_S_MAX)
+            db.execute(
+                "UPDATE deadlines SET firings = ?, message_id = ?, due_us = ?"
+                " WHERE saga = ? AND name = ?",
+                (firings, message_id, moment + int(1e6 * wait_s), saga, name),
+            )
+        store_outgoing(db, outgoing)
+        return outgoing

@@ -1,0 +1,53 @@
+"""New saga code over a store with sagas in it: a declared upgrade, or a refusal."""
+
+import sqlite3
+
+from ..shared.envelope import fingerprint
+from .generations import begin_generation, record_action
+from .history import instance_of
+from .saga import Saga, StateMismatch
+from .schema import Generation, PlannedStep, change_details, read_checkpoint, read_details
+
+
+def _state_schema(saga: type[Saga]) -> str:
+    return fingerprint({"version": saga.definition.version, "schema": saga.model_json_schema()})
+
+
+def check_stored_states(db: sqlite3.Connection, saga: type[Saga]) -> None:
+    """Refuse at start what would otherwise stall later. Archived sagas still answer events."""
+    details, definition = read_details(db), saga.definition
+    if details.generation.version > definition.version:
+        raise StateMismatch(
+            f"the store of {definition.type} was written by version "
+            f"{details.generation.version}, and this code is version {definition.version}"
+        )
+    if details.state_schema != _state_schema(saga):
+        for saga_id, state, instance in db.execute(
+            "SELECT s.id, h.state, h.instance FROM sagas s JOIN history h ON h.id = s.head"
+            " WHERE h.state IS NOT NULL"
+        ):
+            saga.restore(saga_id, state, instance_of(state, instance).version)
+
+
+def adopt(db: sqlite3.Connection, saga: type[Saga], node: str) -> None:
+    """Note whose code drives from here on. A new version starts a new generation."""
+    definition, generation = saga.definition, read_details(db).generation
+    if not generation.version:
+        change_details(db, generation=Generation(version=definition.version))
+    elif generation.version != definition.version:
+        reason = f"from version {generation.version} to {definition.version}"
+        record_action(db, "upgrade", read_checkpoint(db), node, reason)
+        begin_generation(db, definition.version)
+    (last_row,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
+    earlier = read_details(db).steps
+    steps = {
+        name: PlannedStep(
+            participant=step.operation.participant,
+            command=step.operation.name,
+            undo=step.operation.undo,
+            harmless=step.harmless,
+            since=earlier[name].since if name in earlier else last_row,
+        )
+        for name, step in definition.steps.items()
+    }
+    change_details(db, state_schema=_state_schema(saga), steps=steps)

@@ -1,0 +1,138 @@
+"""Finds sagas and participants: the shipped ones, and a user's by `module:attribute`."""
+
+import importlib
+import sys
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeGuard
+
+from pydantic import ValidationError
+
+from ..coordinator import Saga
+from ..coordinator.sagas import NaivePurchase, Purchase, Transfer
+from ..services import Participant
+from ..services.bank import bank
+from ..services.payment import payment
+from ..services.reservation import reservation
+from ..shared import Message, Operation, Settings
+from ..shared.errors import SagalabError, describe, explain, suggest
+
+POLICIES: dict[str, type[Saga]] = {"careful": Purchase, "naive": NaivePurchase}
+SHIPPED_SAGAS: dict[str, type[Saga]] = {
+    "purchase": Purchase,
+    "naive-purchase": NaivePurchase,
+    "transfer": Transfer,
+}
+
+
+@dataclass(frozen=True)
+class App:
+    """All that can be named. A user's saga or participant replaces a shipped one of its name."""
+
+    sagas: dict[str, type[Saga]]
+    participants: dict[str, Participant]
+    # What runs unless more is asked for: the user's own, or without an app all that is shipped.
+    default_sagas: list[str]
+    default_participants: list[str]
+
+    def saga(self, saga_type: str) -> type[Saga]:
+        if saga_type not in self.sagas:
+            raise SagalabError(
+                f"there is no saga type {saga_type!r}; {suggest(saga_type, self.sagas)}"
+            )
+        return self.sagas[saga_type]
+
+    def operations(self, saga_types: Iterable[str]) -> list[Operation[Any, Any]]:
+        definitions = [self.sagas[saga_type].definition for saga_type in saga_types]
+        through = [d.started_through for d in definitions if d.started_through]
+        return [*(operation for d in definitions for operation in d.operations), *through]
+
+
+def load_app(settings: Settings) -> App:
+    purchase = load_saga(settings.policy, settings.app_dir, POLICIES)
+    if purchase.definition.type != "purchase":
+        raise SagalabError(f"a policy is a saga of type purchase, not {purchase.definition.type}")
+    sagas: dict[str, type[Saga]] = {"purchase": purchase, "transfer": Transfer}
+    participants = {part.name: part for part in (reservation, payment, bank)}
+    if not settings.app:
+        return App(sagas, participants, list(sagas), list(participants))
+
+    found = import_attribute(settings.app, settings.app_dir)
+    own_sagas: dict[str, type[Saga]] = {}
+    own_participants: dict[str, Participant] = {}
+    for part in found if isinstance(found, list | tuple) else [found]:
+        if _is_saga(part) and part.definition.type not in own_sagas:
+            own_sagas[part.definition.type] = part
+        elif isinstance(part, Participant) and part.name not in own_participants:
+            part.check()
+            own_participants[part.name] = part
+        else:
+            raise SagalabError(
+                f"{settings.app} must be a list of saga classes and participants, "
+                f"each with a name of its own; it holds {part!r}"
+            )
+    if settings.policy != "careful" and "purchase" in own_sagas:
+        own_sagas["purchase"] = purchase
+    return App(
+        sagas | own_sagas, participants | own_participants, list(own_sagas), list(own_participants)
+    )
+
+
+def load_saga(
+    name: str, directory: Path = Path(), shipped: dict[str, type[Saga]] = SHIPPED_SAGAS
+) -> type[Saga]:
+    """A shipped name, or `module:Class`."""
+    if ":" not in name:
+        if name.lower() not in shipped:
+            raise SagalabError(
+                f"{name!r} is not module:Class or a shipped saga; {suggest(name, shipped)}"
+            )
+        return shipped[name.lower()]
+    if not _is_saga(found := import_attribute(name, directory)):
+        raise SagalabError(f"{name} is not a saga class with a type")
+    return found
+
+
+def import_attribute(spec: str, directory: Path = Path()) -> object:
+    """`package.module:name` or `path/to/file.py:name`, from `directory` or the current one."""
+    module, _, attribute = spec.rpartition(":")
+    if not module or not attribute:
+        raise SagalabError(f"{spec!r} is not of the form module:attribute")
+    roots = [directory, Path()]
+    if module.endswith(".py"):
+        roots, module = [(root / module).parent for root in roots], Path(module).stem
+    sys.path[:0] = [str(r.resolve()) for r in roots if str(r.resolve()) not in sys.path]
+    try:
+        names = vars(importlib.import_module(module))
+    except Exception as error:
+        own = [
+            frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"
+        ]
+        where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+        raise SagalabError(f"cannot import {module}: {describe(error)}{where}") from None
+    if attribute not in names:
+        public = [name for name in names if not name.startswith("_")]
+        raise SagalabError(f"{module} has no {attribute!r}; {suggest(attribute, public)}")
+    return names[attribute]
+
+
+def starting_event(saga: type[Saga], data: dict[str, Any], saga_id: str) -> tuple[Message, str]:
+    """The starting message that `data` fits, and its saga's id: its own field's, else `saga_id`."""
+    complaints = []
+    for handler in saga.definition.starters:
+        fields = {handler.by: saga_id, **data} if handler.by else data
+        try:
+            event = handler.model.model_validate(fields, extra="forbid")
+        except ValidationError as error:
+            complaints.append(f"{handler.message_type}: {explain(error)}")
+        else:
+            assert isinstance(event, Message), "a reply cannot start a saga"
+            return event, str(getattr(event, handler.by)) if handler.by else saga_id
+    raise SagalabError(f"the data does not fit {'; nor '.join(complaints)}")
+
+
+def _is_saga(candidate: object) -> TypeGuard[type[Saga]]:
+    is_class = isinstance(candidate, type) and issubclass(candidate, Saga)
+    return is_class and hasattr(candidate, "definition")

@@ -1,0 +1,33 @@
+"""The `sagalab` command. Exit codes: 0 fine, 1 the check did not hold, 2 bad input or set-up."""
+
+import sys
+from typing import NoReturn
+
+import typer
+from pydantic import ValidationError
+
+from ...shared.errors import SagalabError, describe
+from . import checkpoint, fault, inspect, operate, run, sagas, standing
+from .command import cli
+from .output import plain
+
+# Importing a module registers its commands.
+_MODULES = (run, standing, sagas, inspect, operate, checkpoint, fault)
+
+
+def main() -> NoReturn:
+    try:
+        sys.exit(cli(prog_name="sagalab", args=sys.argv[1:] or ["--help"], standalone_mode=False))
+    except typer.Abort:
+        _fail("nothing was changed")
+    except (SagalabError, ValidationError) as error:
+        _fail(describe(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else describe(error))
+    except typer.TyperException as error:
+        _fail(error.format_message())
+
+
+def _fail(cause: str) -> NoReturn:
+    print(f"error: {plain(cause)}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,193 @@
+"""Commands that act on a saga type's log, store and live path."""
+
+from datetime import timedelta
+from typing import Annotated, Any
+
+import typer
+
+from ...coordinator import Checkpoints
+from ...shared import SagalabError
+from ..status import saga_status
+from ..view import LabView
+from .command import Yes, command, group, seconds
+from .operate import PANEL, DryRun
+from .output import Output, ago, table, word
+from .standing import draw_saga_types
+
+checkpoint = group("checkpoint", "Show, skip, reset, rebase or trim a saga type's log.", PANEL)
+live = group("live", "Events that came by the live path.", PANEL)
+archive = group("archive", "Settled sagas.", PANEL)
+
+Type = Annotated[str, typer.Argument(metavar="TYPE")]
+AnyType = Annotated[str | None, typer.Argument(metavar="[TYPE]", help="By default, all.")]
+Reason = Annotated[str, typer.Option(help="Why; it is recorded with your name.")]
+
+
+def _holder(view: LabView, saga_type: str) -> Checkpoints:
+    return view.client.checkpoints(view.saga_type(saga_type))
+
+
+def _types(view: LabView, saga_type: str | None) -> list[str]:
+    return [view.saga_type(saga_type)] if saga_type else view.saga_types
+
+
+@command("show", within=checkpoint)
+async def show(view: LabView, out: Output, saga_type: AnyType = None) -> None:
+    """The checkpoint, the lag, a stall, and every skip, reset and rebase so far."""
+    found = {
+        name: await saga_status(view, name) | {"actions": await view.ask_saga(name, "actions")}
+        for name in _types(view, saga_type)
+    }
+
+    def draw() -> None:
+        draw_saga_types(out, found)
+        rows = [
+            (
+                name,
+                action["kind"],
+                action["position"],
+                action["who"],
+                action["reason"],
+                ago(action["time"]),
+            )
+            for name, saga in found.items()
+            for action in saga["actions"]
+        ]
+        if rows:
+            out.say()
+            out.show(table(("saga type", "action", "position", "who", "why", "when"), rows))
+
+    out.report(found[saga_type] if saga_type else found, draw)
+
+
+@command("skip", within=checkpoint)
+async def skip(
+    view: LabView,
+    out: Output,
+    saga_type: Type,
+    at: Annotated[int, typer.Option(help="The position that `status` shows as stalled.")],
+    reason: Reason = "",
+    yes: Yes = False,
+) -> None:
+    """Pass the record that a saga type is stalled on. Its saga is escalated."""
+    holder = _holder(view, saga_type)
+    out.confirm(f"Record {at} of {saga_type} will never be handled. Skip it?", yes)
+    done = await holder.skip(at, reason=reason)
+    whose = f" ({done['event']}); {done['saga']} is escalated" if done["saga"] else ""
+    out.report(done, lambda: out.say(f"Skipped record {at}{whose}."))
+
+
+@command("reset", within=checkpoint)
+async def reset(
+    view: LabView,
+    out: Output,
+    saga_type: Type,
+    to: Annotated[int, typer.Option(min=0, help="The last position to keep.")],
+    force: Annotated[bool, typer.Option("--force", help="Even if endings change.")] = False,
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+) -> bool:
+    """Go back to a position and run the later records again. No effect repeats."""
+    holder = _holder(view, saga_type)
+    difference = await holder.preview_reset(to)
+    _draw_difference(out, difference)
+    if not dry_run:
+        if not (difference["safe"] or force):
+            raise SagalabError(f"reset refused: {'; '.join(difference['objections'])}; see --force")
+        out.confirm(f"Reset {saga_type} to {to}?", yes)
+        difference = await holder.reset(to, reason=reason, force=force)
+    said = "This was a dry run." if dry_run else f"{saga_type} is back at {to}, and replaying."
+    out.report(difference, lambda: out.say(said))
+    return not dry_run or bool(difference["safe"])
+
+
+def _draw_difference(out: Output, difference: dict[str, Any]) -> None:
+    out.say(
+        f"{difference['records']:,} records of {difference['sagas']:,} sagas run again, "
+        f"and {difference['commands']:,} commands are sent under their old operation ids."
+    )
+    if changed := difference["changed"]:
+        rows = [(saga["id"], word(saga["now"]), word(saga["then"])) for saga in changed]
+        out.show(table(("saga", "now", "after the reset"), rows))
+    for key in ("not_sent_again", "newly_sent"):
+        for sent in difference[key]:
+            out.say(
+                f"{key.replace('_', ' ')}: {sent['command']} for {sent['saga']}", style="yellow"
+            )
+    if not (changed or difference["objections"] or difference["newly_sent"]):
+        out.say("Every saga comes to the same status.", style="green")
+
+
+@command("rebase", within=checkpoint)
+async def rebase(
+    view: LabView, out: Output, saga_type: Type, reason: Reason = "", yes: Yes = False
+) -> None:
+    """Keep the state and go on, in a log that was recreated or has lost records."""
+    holder = _holder(view, saga_type)
+    out.confirm(f"No reset of {saga_type} will go back past this point. Rebase?", yes)
+    done = await holder.rebase(reason=reason)
+    said = f"Going on after {done['to']}; open sagas asked about again: {done['asked_again']:,}."
+    out.report(done, lambda: out.say(said))
+
+
+@command("trim", within=checkpoint)
+async def trim(
+    view: LabView, out: Output, saga_type: Type, reason: Reason = "", yes: Yes = False
+) -> None:
+    """Take a snapshot, then delete the log's records before the checkpoint."""
+    holder = _holder(view, saga_type)
+    out.confirm(f"No reset of {saga_type} will go back past this point. Trim its log?", yes)
+    done = await holder.trim(reason=reason)
+    said = f"Removed {done['removed']:,} records; the log starts at {done['first']}."
+    out.report(done, lambda: out.say(said))
+
+
+@command("prune", within=archive)
+async def prune(
+    view: LabView,
+    out: Output,
+    older_than: Annotated[str, typer.Option(help="Settled at least this long ago, such as 30d.")],
+    saga_type: AnyType = None,
+    reason: Reason = "",
+    yes: Yes = False,
+) -> None:
+    """Delete old sagas' state and history. What stops them from starting again stays."""
+    age = timedelta(seconds=seconds("--older-than", older_than) or 0)
+    holders = {name: _holder(view, name) for name in _types(view, saga_type)}
+    out.confirm(f"Delete the history of sagas settled more than {older_than} ago?", yes)
+    done = {
+        name: (await holder.prune(age, reason=reason))["pruned"] for name, holder in holders.items()
+    }
+    said = ", ".join(f"{count:,} of {name}" for name, count in done.items())
+    out.report({"pruned": done}, lambda: out.say(f"Pruned {said}."))
+
+
+@command("list", within=live)
+async def list_publications(
+    view: LabView,
+    out: Output,
+    saga_type: AnyType = None,
+    everything: Annotated[bool, typer.Option("--all", help="Also those handled.")] = False,
+) -> None:
+    """The publications that have failed or are pending."""
+    found = [
+        {"type": name, **publication}
+        for name in _types(view, saga_type)
+        for publication in await view.ask_saga(name, "publications", everything=everything)
+    ]
+    columns = ("type", "id", "event", "subject", "status", "error")
+    rows = [[publication[key] for key in columns] for publication in found]
+    out.report({"publications": found}, lambda: out.show(table(columns, rows)))
+
+
+@command("resubmit", within=live)
+async def resubmit(
+    view: LabView,
+    out: Output,
+    saga_type: Type,
+    publications: Annotated[list[int] | None, typer.Argument(help="By default, all.")] = None,
+) -> None:
+    """Handle failed publications again."""
+    done = await _holder(view, saga_type).resubmit(publications)
+    out.report({"resubmitted": done}, lambda: out.say(f"Resubmitted {len(done):,}."))

@@ -1,0 +1,150 @@
+"""Declares a command. Parameters named `settings`, `view` and `out` bring their flags along."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from ...shared import SagalabError, Settings
+from ...shared.broker import OUTAGE, broker_says
+from ...shared.values import parse_duration
+from ..view import open_view
+from .output import Output
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+cli = typer.Typer(
+    help="A saga coordinator on NATS JetStream, and a lab around it.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def group(name: str, help: str, panel: str) -> typer.Typer:
+    commands = typer.Typer(help=help)
+    cli.add_typer(commands, name=name, rich_help_panel=panel)
+    return commands
+
+
+def _flags(panel: str, **flags: tuple[Any, ...]) -> dict[str, Any]:
+    return {
+        name: Annotated[kind | None, typer.Option(*spellings, help=text, rich_help_panel=panel)]
+        for name, (kind, text, *spellings) in flags.items()
+    }
+
+
+WHERE = _flags(
+    "Which lab",
+    dir=(Path, "The lab directory."),
+    app=(str, "Your sagas and participants, as module:attribute."),
+    config=(Path, "A settings file; by default sagalab.toml, if there is one."),
+    nats_url=(str, "Your own broker; commas between a cluster's nodes."),
+    namespace=(str, "The prefix of every subject and stream."),
+    nats_token=(str, "The broker's token; SAGALAB_NATS_TOKEN keeps it out of `ps`."),
+    nats_creds=(Path, "A NATS credentials file."),
+    tls_ca=(Path, "The authority that signed the broker's certificate."),
+    tls_cert=(Path, "A client certificate."),
+    tls_key=(Path, "Its key."),
+    database_url=(str, "PostgreSQL, for the participants that support it."),
+)
+ENGINE = _flags(
+    "Engine",
+    policy=(str, "The purchase saga: careful, naive or module:Class."),
+    ordered_inbound=(bool, "Take event-sourced events through the log."),
+    unordered=(list[str], "A saga type that takes all domain events by the live path."),
+    poll_interval=(str, "How often to retry a stall and check an idle log."),
+    lease=(str, "How long a silent holder keeps a saga type."),
+    batch_size=(int, "Records in one commit, at most."),
+    dispatch_timeout=(str, "How long a handler may run."),
+    call_timeout=(str, "How long an external call may take."),
+    create_schema=(bool, "Create and migrate tables and streams."),
+    replicas=(int, "Copies of each new stream."),
+    stream_bytes_max=(int, "The size at which a new stream refuses more."),
+    trace=(bool, "Store spans."),
+    span_retention=(str, "How long spans are kept."),
+    deadlines=(list[str], "NAME=DURATION: overrides a deadline.", "--deadline"),
+    options=(list[str], "NAME=VALUE for participants, such as stock=10.", "--option"),
+)
+_JSON = {"json": Annotated[bool, typer.Option("--json", help="Print only JSON.")]}
+
+SagaType = Annotated[str | None, typer.Option("--type", help="The saga type, if ids are shared.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+
+def command(
+    name: str, panel: str | None = None, *, within: typer.Typer = cli, engine: bool = False
+) -> Callable[[F], F]:
+    """The function may be async. It returns False if the check that it makes did not hold."""
+
+    def register(function: F) -> F:
+        own = inspect.signature(function).parameters
+        flags = (WHERE if own.keys() & {"settings", "view"} else {}) | (ENGINE if engine else {})
+        flags = {flag: kind for flag, kind in flags.items() if flag not in own}
+
+        async def call(given: dict[str, Any]) -> Any:
+            async with AsyncExitStack() as stack:
+                if "view" in own:
+                    given["view"] = await stack.enter_async_context(
+                        open_view(given.pop("settings"))
+                    )
+                try:
+                    return await function(**given)
+                except OUTAGE as error:
+                    raise SagalabError(broker_says(error)) from None
+
+        @wraps(function)
+        def run(**given: Any) -> None:
+            if "out" in own:
+                given["out"] = Output(as_json=given.pop("json"))
+            if flags:
+                given["settings"] = _settings({flag: given.pop(flag) for flag in flags})
+            is_async = inspect.iscoroutinefunction(function)
+            if (asyncio.run(call(given)) if is_async else function(**given)) is False:
+                raise typer.Exit(1)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters = [
+            *(
+                p.replace(kind=keyword)
+                for p in own.values()
+                if p.name not in ("settings", "view", "out")
+            ),
+            *(
+                inspect.Parameter(n, keyword, default=False, annotation=a)
+                for n, a in _JSON.items()
+                if "out" in own
+            ),
+            *(inspect.Parameter(n, keyword, default=None, annotation=a) for n, a in flags.items()),
+        ]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        within.command(name, rich_help_panel=panel)(run)
+        return function
+
+    return register
+
+
+def parsed(flag: str, parse: Callable[[Any], T], value: object) -> T:
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise SagalabError(f"{flag}: {error}") from None
+
+
+def seconds(flag: str, text: str | None) -> float | None:
+    return None if text is None else parsed(flag, parse_duration, text)
+
+
+def _settings(flags: dict[str, Any]) -> Settings:
+    for name in ("deadlines", "options"):
+        if pairs := flags.get(name):
+            if malformed := [pair for pair in pairs if "=" not in pair]:
+                raise SagalabError(f"--{name[:-1]} takes NAME=VALUE, not {malformed[0]!r}")
+            flags[name] = dict(pair.split("=", 1) for pair in pairs)
+    return Settings.load(flags.pop("config"), **{k: v for k, v in flags.items() if v != []})

@@ -1,0 +1,75 @@
+"""Commands that change a standing lab's faults."""
+
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from ...shared.errors import SagalabError, explain
+from ...shared.faults.rules import KEYS, POINTS, Rule
+from .. import actions
+from ..result import fault_report
+from ..view import LabView
+from .command import command, group
+from .output import Output, table, text
+from .standing import PANEL
+
+fault = group("fault", "Change faults while the lab runs.", PANEL)
+
+Numbers = Annotated[list[int] | None, typer.Argument(help="From `fault list`; by default, all.")]
+
+
+@command("add", within=fault)
+async def add(
+    view: LabView,
+    out: Output,
+    kind: Annotated[str | None, typer.Argument(metavar="[DO]", help=", ".join(KEYS))] = None,
+    do: Annotated[str | None, typer.Option(help="The same as the argument.")] = None,
+    on: Annotated[str | None, typer.Option(help="A message type, or a glob.")] = None,
+    by: Annotated[str | None, typer.Option(help="A duration, such as 2s.")] = None,
+    jitter: Annotated[str | None, typer.Option(help="Up to this much more.")] = None,
+    until: Annotated[str | None, typer.Option(help="The event that ends a hold.")] = None,
+    copies: Annotated[int | None, typer.Option(help="How many duplicates.")] = None,
+    saga: Annotated[str | None, typer.Option(help="A saga id, or a glob.")] = None,
+    probability: Annotated[float | None, typer.Option(help="From 0 to 1.")] = None,
+    times: Annotated[int | None, typer.Option(help="At most this often for a saga.")] = None,
+    process: Annotated[str | None, typer.Option(help="coordinator, broker, a participant.")] = None,
+    point: Annotated[str | None, typer.Option(help=", ".join(POINTS))] = None,
+    at: Annotated[str | None, typer.Option(help="How long from now.")] = None,
+    lasts: Annotated[str | None, typer.Option("--for", help="How long it lasts.")] = None,
+) -> None:
+    """Add a rule. The flags are a scenario's keys: `fault add delay --on charge --by 3s`."""
+    keys = {"do": kind or do, "on": on, "by": by, "jitter": jitter, "until": until, "saga": saga}
+    keys |= {"process": process, "point": point, "at": at, "for": lasts}
+    given = {**keys, "copies": copies, "probability": probability, "times": times}
+    try:
+        rule = Rule.model_validate(
+            {key: value for key, value in given.items() if value is not None}
+        )
+    except ValidationError as error:
+        raise SagalabError(explain(error)) from None
+    armed = await actions.add_fault(view, rule)
+    added = {"number": armed.number, "rule": str(armed.rule)}
+    out.report(added, lambda: out.say(f"Fault {armed.number}: {armed.rule}"))
+
+
+@command("list", within=fault)
+async def list_faults(view: LabView, out: Output) -> None:
+    """The rules in force, and how often each has fired."""
+    faults = fault_report(view)
+    rows = [(f["number"], f["rule"], f["fired"] or text("never", "yellow")) for f in faults]
+    out.report({"faults": faults}, lambda: out.show(table(("fault", "rule", "fired"), rows)))
+
+
+@command("release", within=fault)
+async def release(view: LabView, out: Output, numbers: Numbers = None) -> None:
+    """Free held messages, hung handlers, and paused or cut-off processes. The rules stay."""
+    done = [armed.number for armed in await actions.release_faults(view, numbers or ())]
+    out.report({"released": done}, lambda: out.say(f"Released what {len(done)} rules held."))
+
+
+@command("clear", within=fault)
+async def clear(view: LabView, out: Output, numbers: Numbers = None) -> None:
+    """Remove rules, and release what they hold."""
+    done = [armed.number for armed in await actions.release_faults(view, numbers or (), clear=True)]
+    out.report({"cleared": done}, lambda: out.say(f"Cleared {len(done)} rules."))

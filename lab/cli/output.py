@@ -1,0 +1,112 @@
+"""Printing. Users' text stays text: no markup is read, and no control character is passed on."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import typer
+from pydantic_core import to_json
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from ...shared import SagalabError
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_PIPE_COLUMNS = 160
+_LOGGED_PROGRESS_S = 5.0
+
+STYLES = {
+    **dict.fromkeys(("completed", "pass", "running", "holder"), "green"),
+    **dict.fromkeys(("cancelled", "duplicate"), "cyan"),
+    **dict.fromkeys(("cancelling", "undecided", "not audited", "late", "queued"), "yellow"),
+    **dict.fromkeys(("timeout", "deadline", "fenced", "orphan", "paused"), "yellow"),
+    **dict.fromkeys(("fail", "rejected", "conflict", "error", "skipped", "down"), "red"),
+    "fault": "magenta",
+}
+
+
+def plain(value: object) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value))
+
+
+def text(value: object, style: str = "") -> Text:
+    return value if isinstance(value, Text) else Text(plain("" if value is None else value), style)
+
+
+def word(value: object) -> Text:
+    """A status or a verdict, in its colour."""
+    return text(value, STYLES.get(str(value), ""))
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    built = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=any(columns))
+    for column in columns:
+        built.add_column(text(column), overflow="fold")
+    for row in rows:
+        built.add_row(*map(text, row))
+    return built
+
+
+def ago(moment: float | None) -> str:
+    return "never" if moment is None else f"{span_of(time.time() - moment)} ago"
+
+
+def span_of(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * max(seconds, 0):.0f} ms"
+
+
+class Output:
+    """With `--json`, standard output holds only what `report` is given."""
+
+    def __init__(self, *, as_json: bool) -> None:
+        self.as_json = as_json
+        self.console = Console(
+            stderr=as_json,
+            markup=False,
+            emoji=False,
+            highlight=False,
+            width=None if sys.stdout.isatty() else _PIPE_COLUMNS,
+        )
+
+    def report(self, data: object, draw: Callable[[], object]) -> None:
+        if self.as_json:
+            print(to_json(data, ensure_ascii=True).decode())
+        else:
+            draw()
+
+    def say(self, *parts: object, style: str = "") -> None:
+        self.console.print(Text.assemble(*map(text, parts), style=style), soft_wrap=True)
+
+    def show(self, renderable: RenderableType) -> None:
+        self.console.print(renderable)
+
+    def confirm(self, question: str, yes: bool) -> None:
+        if not yes:
+            if not sys.stdin.isatty():
+                raise SagalabError(f"{question} Give --yes to go ahead")
+            typer.confirm(plain(question), abort=True, err=True)
+
+    @contextmanager
+    def progress(self, first: str) -> Iterator[Callable[[str], None]]:
+        """On standard error: a spinner on a terminal, else a line now and then."""
+        console = Console(stderr=True, markup=False, highlight=False)
+        next_line_at = time.monotonic() + _LOGGED_PROGRESS_S
+
+        def log(line: str) -> None:
+            nonlocal next_line_at
+            if time.monotonic() >= next_line_at:
+                next_line_at = time.monotonic() + _LOGGED_PROGRESS_S
+                console.print(text(line))
+
+        if console.is_terminal:
+            with console.status(text(first)) as status:
+                yield lambda line: status.update(text(line))
+        else:
+            yield log

@@ -1,0 +1,71 @@
+"""The audit and the result of a run, in the terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.text import Text
+
+from .output import Output, table, text, word
+
+Json = dict[str, Any]
+
+_VIOLATIONS_SHOWN = 10
+
+
+def counts(named: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in named.items() if count) or "none"
+
+
+def verdict_of(findings: Json) -> Text:
+    parts = [word(findings["verdict"])]
+    if found := len(findings["violations"]):
+        parts.append(text(f", {found:,} violation{'s' if found > 1 else ''}"))
+    if findings["open"]:
+        parts.append(text(f", {findings['open']:,} open"))
+    if findings["exposure"] != "0.00":
+        parts.append(text(f", exposure {findings['exposure']}"))
+    return Text.assemble(*parts)
+
+
+def draw_violations(out: Output, findings: Json, limit: int | None = _VIOLATIONS_SHOWN) -> None:
+    if violations := findings["violations"]:
+        shown = violations[:limit]
+        out.say()
+        rows = [(v["saga"], text(v["rule"], "red"), v["detail"], v["amount"]) for v in shown]
+        out.show(table(("saga", "rule", "found", "amount"), rows))
+        if more := len(violations) - len(shown):
+            out.say(f"and {more:,} more: `sagalab audit` lists all")
+    for name, why in findings["not_audited"].items():
+        out.say(f"{name} is not audited: {why}", style="yellow")
+
+
+def draw_results(out: Output, results: Mapping[str, Json]) -> None:
+    """One run, or several side by side under their names."""
+    runs = results.values()
+    rows = [
+        ("sagas", *(counts(run["sagas"] | run["statuses"]) for run in runs)),
+        ("events", *(counts(run["events"]) for run in runs)),
+        ("ledgers", *(counts(run["ledgers"]) for run in runs)),
+        ("faults", *(f"{run['faults_fired']:,} fired" for run in runs)),
+        ("audit", *(verdict_of(run["audit"]) for run in runs)),
+    ]
+    out.show(table(("", *results), [(text(label, "dim"), *cells) for label, *cells in rows]))
+    for name, run in results.items():
+        draw_violations(out, run["audit"])
+        prefix = f"{name}: " if name else ""
+        for remark in _remarks(run):
+            out.say(prefix, remark, style="yellow")
+
+
+def _remarks(run: Json) -> list[str]:
+    remarks = [f"never fired: {rule}" for rule in run["never_fired"]]
+    if held := run["released_at_end"]:
+        remarks.append(f"still held at the end, and then released: {held:,}")
+    if run["timed_out"]:
+        remarks.append(f"stopped after {run['seconds']} s by `run_for`, before all had settled")
+    for saga_type, stall in run["stalls"].items():
+        where = f" at record {stall['position']} ({stall['event']} of {stall['saga']})"
+        remarks.append(
+            f"{saga_type} is stalled{where if stall['position'] else ''}: {stall['error']}"
+        )
+    return remarks

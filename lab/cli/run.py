@@ -1,0 +1,140 @@
+"""Commands that play a scenario from start to audit."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ...shared import SagalabError, Settings
+from ..blueprint import Blueprint, draw_up
+from ..directory import LabDirectory
+from ..junit import write_junit
+from ..play import play
+from ..scenario import Scenario, find_scenario, load_scenario, shipped_scenarios
+from ..trace import load_trace
+from ..view import open_view
+from .command import command
+from .output import Output, table, text
+from .reports import counts, draw_results
+from .waterfall import draw_trace
+
+Json = dict[str, Any]
+
+PANEL = "Play"
+SyncEachWrite = Annotated[
+    bool, typer.Option("--sync-each-write", help="Have the lab's broker fsync before each ack.")
+]
+
+
+@command("demo", PANEL)
+async def demo(settings: Settings, out: Output) -> bool:
+    """A short tour: the same faults against the naive and the careful saga."""
+    scenario = load_scenario("tour")
+    out.say("A timeout is an unknown outcome.", style="bold")
+    out.say(scenario.description.strip().replace("\n", " "))
+    out.say()
+    results = await _compare(scenario, settings, out)
+    careful = Settings(dir=Path(results["careful"]["dir"]))
+    async with open_view(careful) as view:
+        trace = await load_trace(view, "p-1")
+
+    def draw() -> None:
+        draw_results(out, results)
+        out.say()
+        out.say("The naive saga took silence for failure. This is how the careful one kept count:")
+        draw_trace(out, trace)
+        out.say()
+        out.say("Next: `sagalab show p-1`, `sagalab ui`, `sagalab explore naive-purchase`.")
+
+    out.report({**results, "trace": trace}, draw)
+    return not results["careful"]["unmet"] and results["naive"]["audit"]["verdict"] == "fail"
+
+
+@command("run", PANEL, engine=True)
+async def run(
+    settings: Settings,
+    out: Output,
+    name: Annotated[str, typer.Argument(metavar="NAME|FILE", help="See `sagalab scenarios`.")],
+    seed: Annotated[int | None, typer.Option(help="Replaces the scenario's.")] = None,
+    compare: Annotated[bool, typer.Option("--compare", help="Also play it naively.")] = False,
+    junit: Annotated[Path | None, typer.Option(help="Write the checks as JUnit XML.")] = None,
+    sync_each_write: SyncEachWrite = False,
+) -> bool:
+    """Start all processes, play a scenario, audit, and stop."""
+    scenario = load_scenario(name)
+    scenario.seed = scenario.seed if seed is None else seed
+    check_writable(junit)
+    if compare:
+        results = await _compare(scenario, settings, out)
+        result = results["careful"]
+    else:
+        blueprint = draw_up(scenario, settings, sync_each_write=sync_each_write)
+        result = await play_with_progress(blueprint, directory_for(scenario.name, settings), out)
+        results = {"": result}
+    if junit:
+        write_junit(junit, scenario, result)
+    out.report(results if compare else result, lambda: draw_run(out, scenario, results, result))
+    return not result["unmet"]
+
+
+@command("scenarios", PANEL)
+def scenarios(
+    out: Output, name: Annotated[str | None, typer.Argument(help="Print this one.")] = None
+) -> None:
+    """List the shipped scenarios, or print one."""
+    if name:
+        source = find_scenario(name).read_text(encoding="utf-8-sig")
+        return out.report({"name": name, "toml": source}, lambda: print(source, end=""))
+    described = {
+        name: load_scenario(str(path)).description for name, path in shipped_scenarios().items()
+    }
+    rows = [(text(name, "bold"), " ".join(about.split())) for name, about in described.items()]
+    out.report(described, lambda: out.show(table(("name", "what happens"), rows)))
+
+
+def directory_for(name: str, settings: Settings) -> LabDirectory:
+    is_named = "dir" in settings.model_fields_set
+    return LabDirectory(settings.dir) if is_named else LabDirectory.for_run(name)
+
+
+def check_writable(path: Path | None) -> None:
+    """Before the run, so that a mistyped path does not cost one."""
+    if path and (path.is_dir() or not path.parent.is_dir()):
+        problem = "it is a directory" if path.is_dir() else f"there is no directory {path.parent}"
+        raise SagalabError(f"cannot write {path}: {problem}")
+
+
+async def play_with_progress(blueprint: Blueprint, directory: LabDirectory, out: Output) -> Json:
+    total = sum(series.start.count for series in blueprint.series)
+    with out.progress("starting the broker and the processes") as update:
+        return await play(
+            blueprint, directory, lambda sagas: update(f"of {total:,}: {counts(sagas)}")
+        )
+
+
+def draw_run(out: Output, scenario: Scenario, results: dict[str, Json], judged: Json) -> None:
+    out.say(text(scenario.name, "bold"), " ", " ".join(scenario.description.split()))
+    draw_results(out, results)
+    for unmet in judged["unmet"]:
+        out.say(f"unmet: {unmet}", style="red")
+    outcome = text("not as expected", "red") if judged["unmet"] else text("as expected", "green")
+    out.say(
+        outcome, f" after {judged['seconds']} s, with seed {judged['seed']}, in {judged['dir']}"
+    )
+
+
+async def _compare(scenario: Scenario, settings: Settings, out: Output) -> dict[str, Json]:
+    """Two labs side by side. The careful one sorts last, so inspection finds it."""
+    if settings.nats_url:
+        raise SagalabError("two runs cannot share a namespace: run each with its own --namespace")
+    policies = {"naive": "naive", "careful": settings.policy}
+    blueprints = {
+        side: draw_up(scenario, settings.model_copy(update={"policy": policy}))
+        for side, policy in policies.items()
+    }
+    base = directory_for(scenario.name, settings).path
+    paths = {"naive": Path(f"{base}-naive"), "careful": Path(f"{base}.careful")}
+    with out.progress("playing it against the naive and the careful saga"):
+        plays = [play(blueprints[side], LabDirectory(paths[side])) for side in policies]
+        return dict(zip(policies, await asyncio.gather(*plays), strict=True))

@@ -1,0 +1,139 @@
+"""A lab's directory: what is in it, and how to find the one that a command means."""
+
+import json
+import os
+import secrets
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, SecretStr
+
+from ..coordinator.schema import STORE_SUFFIX
+from ..shared import Settings
+from ..shared.faults.board import Board
+from ..shared.locks import file_lock, is_locked
+
+DEFAULT = Path(".sagalab")
+
+
+class Manifest(BaseModel):
+    format: int = 1
+    standing: bool
+    pid: int
+    ready: bool = False
+    own_broker: bool
+    sagas: list[str]
+    participants: list[str]
+    external: list[str] = []
+    inspector: str | None = None
+
+
+class LabDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.lock = path / "lab.lock"
+        self.logs = path / "logs"
+        self.faults = path / "faults"
+
+    @classmethod
+    def for_run(cls, name: str) -> "LabDirectory":
+        """Named so that the latest sorts last. It is not created yet."""
+        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+        unique = f"{time.time_ns() // 10**6 % 1000:03d}{secrets.token_hex(1)}"
+        return cls(DEFAULT / "runs" / f"{stamp}-{unique}-{name}")
+
+    @classmethod
+    def to_inspect(cls) -> "LabDirectory":
+        """The standing lab if it is up, else whichever lab was used last."""
+        standing = cls(DEFAULT)
+        labs = [lab for lab in (standing, *map(cls, DEFAULT.glob("runs/*"))) if lab.is_lab]
+        if standing.is_up or not labs:
+            return standing
+        runs = [lab for lab in labs if lab is not standing]
+        return max(runs, key=lambda lab: lab.path.name) if runs else standing
+
+    @property
+    def is_lab(self) -> bool:
+        return (self.path / "lab.json").exists()
+
+    @property
+    def is_up(self) -> bool:
+        return is_locked(self.lock)
+
+    def board(self) -> Board:
+        return Board(self.faults)
+
+    def stores(self, saga_type: str = "*") -> list[Path]:
+        """More than one for a type, where coordinators keep separate stores."""
+        name = f"{saga_type}{STORE_SUFFIX}"
+        return [*self.path.glob(name), *self.path.glob(f"coordinator-*/{name}")]
+
+    def manifest(self) -> Manifest | None:
+        stored = self._read("lab.json")
+        return Manifest.model_validate(stored) if stored else None
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        self._write("lab.json", manifest.model_dump())
+
+    def processes(self) -> dict[str, dict[str, Any]]:
+        return dict(self._read("processes.json") or {})
+
+    def write_processes(self, processes: dict[str, dict[str, Any]]) -> None:
+        self._write("processes.json", processes)
+
+    def settings(self) -> Settings:
+        """As its processes have them, wherever the directory has been moved since."""
+        stored = self._read("settings.json") or {}
+        return Settings(**{**stored, "dir": self.path, "faults": self.faults})
+
+    def write_settings(self, settings: Settings) -> None:
+        self._write("settings.json", revealed(settings), mode=0o600)
+
+    def accepted(self) -> set[tuple[str, str]]:
+        """The (type, id) of each start that a client of the lab was told was accepted."""
+        path = self.path / "accepted.txt"
+        lines = path.read_text(encoding="utf-8").split() if path.exists() else []
+        return {(saga_type, id) for saga_type, _, id in (line.partition("/") for line in lines)}
+
+    def note_accepted(self, saga_type: str, saga_ids: Iterable[str]) -> None:
+        with (self.path / "accepted.txt").open("ab", buffering=0) as file:
+            file.write("".join(f"{saga_type}/{saga_id}\n" for saga_id in saga_ids).encode())
+
+    def take_numbers(self, saga_type: str, count: int, *, from_start: bool = False) -> int:
+        """The first of `count` numbers for ids that no other command gets."""
+        with file_lock(self.path / "numbers.lock", wait=True):
+            used = self._read("numbers.json") or {}
+            first = 1 if from_start else used.get(saga_type, 0) + 1
+            last = max(used.get(saga_type, 0), first + count - 1)
+            self._write("numbers.json", used | {saga_type: last})
+        return first
+
+    def _read(self, name: str) -> Any:
+        try:
+            return json.loads((self.path / name).read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def _write(self, name: str, value: object, mode: int = 0o644) -> None:
+        write_file(self.path / name, json.dumps(value, indent=2), mode)
+
+
+def write_file(path: Path, text: str, mode: int) -> None:
+    """A reader sees the old content or the new, and nobody else ever sees a secret."""
+    draft = path.with_name(f"{path.name}.draft")
+    draft.unlink(missing_ok=True)
+    with open(
+        draft, "x", encoding="utf-8", opener=lambda p, flags: os.open(p, flags, mode)
+    ) as file:
+        file.write(text)
+    draft.replace(path)
+
+
+def revealed(settings: Settings) -> dict[str, Any]:
+    """The settings as a file or the environment gives them, secrets included."""
+    values = settings.model_dump(mode="json", exclude_none=True)
+    return values | {
+        name: value.get_secret_value() for name, value in settings if isinstance(value, SecretStr)
+    }

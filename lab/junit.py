@@ -1,0 +1,29 @@
+"""A run's expectations as JUnit XML, for a user's CI."""
+
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from .scenario import Scenario
+
+
+def write_junit(path: Path, scenario: Scenario, result: dict[str, Any]) -> None:
+    expect = scenario.expect
+    checks = [*(expect.model_extra or {}), *expect.statuses, "audit"]
+    unmet = {line.rpartition(": expected ")[0]: line for line in result["unmet"]}
+    totals = {"tests": len(checks), "failures": len(unmet), "time": result["seconds"]}
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        root, "testsuite", {key: str(value) for key, value in totals.items()}, name=scenario.name
+    )
+    for check in checks:
+        case = ElementTree.SubElement(suite, "testcase", classname=scenario.name, name=check)
+        if check in unmet:
+            violations = result["audit"]["violations"] if check == "audit" else []
+            lines = [
+                f"{v['saga']}: {v['rule']}: {v['detail']!r} ({v['amount']})" for v in violations
+            ]
+            failure = ElementTree.SubElement(case, "failure", message=unmet[check])
+            failure.text = "\n".join([*lines, f"seed {result['seed']}, in {result['dir']}"])
+    ElementTree.indent(root)
+    ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)

@@ -1,0 +1,76 @@
+"""Plays a scenario: start all processes, place the sagas, wait for rest, stop, audit."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ..coordinator import Cancel
+from ..shared import SagalabError
+from ..shared.process import together
+from .actions import release_faults, start_sagas
+from .blueprint import Blueprint, Series
+from .directory import LabDirectory
+from .processes.launch import RunningLab, launch
+from .quiet import wait_for_rest
+from .result import conclude, tally
+from .scenario import Cancellation
+from .view import LabView
+
+Json = dict[str, Any]
+# Hears the `sagas` counts now and then.
+OnProgress = Callable[[Json], object]
+
+PROGRESS_S = 0.5
+
+
+async def play(
+    blueprint: Blueprint, directory: LabDirectory, on_progress: OnProgress | None = None
+) -> Json:
+    scenario = blueprint.scenario
+    facts: Json = {"seed": scenario.seed, "released_at_end": 0, "timed_out": True}
+    async with launch(blueprint, directory) as lab:
+        reporter = on_progress and asyncio.create_task(_report(lab.view, on_progress))
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(scenario.timing.run_for):
+                    await place(lab)
+                    await _come_to_rest(lab.view, facts)
+                    facts["timed_out"] = False
+        finally:
+            if reporter:
+                reporter.cancel()
+        facts["seconds"] = round(time.monotonic() - lab.ready_at, 2)
+    stopped = LabView(directory, lab.settings, None, blueprint.saga_types, blueprint.participants)
+    return await conclude(stopped, scenario.expect, facts)
+
+
+async def place(lab: RunningLab) -> None:
+    """Start and cancel the scenario's sagas, each at its time."""
+
+    async def start(series: Series) -> None:
+        await asyncio.sleep(series.start.at)
+        events, rate = series.events(), series.start.rate
+        await start_sagas(lab.view, series.saga, events, rate=rate, timeout_s=None)
+
+    async def cancel(cancellation: Cancellation) -> None:
+        await asyncio.sleep(cancellation.at)
+        prefix, all_series = cancellation.saga.rpartition("-")[0], lab.blueprint.series
+        series = next((one for one in all_series if one.prefix == prefix), all_series[0])
+        await lab.client.send(series.saga, cancellation.saga, Cancel(), timeout_s=None)
+
+    await together(*map(start, lab.blueprint.series), *map(cancel, lab.blueprint.scenario.cancel))
+
+
+async def _come_to_rest(view: LabView, facts: Json) -> None:
+    while held := (await wait_for_rest(view)).held:
+        facts["released_at_end"] += held
+        await release_faults(view)
+
+
+async def _report(view: LabView, on_progress: OnProgress) -> None:
+    while True:
+        with suppress(SagalabError):
+            on_progress((await tally(view))["sagas"])
+        await asyncio.sleep(PROGRESS_S)

@@ -1,0 +1,1 @@
+"""Starting, watching, disturbing and stopping a lab's processes."""

@@ -1,0 +1,79 @@
+"""The lab's own broker: one nats-server or a cluster, on loopback, behind a random token."""
+
+import asyncio
+import json
+import secrets
+import socket
+from pathlib import Path
+
+from ...shared.errors import SagalabError
+from ..directory import write_file
+from .nats_binary import find_nats_server, version_of
+
+# Below the ports that the system hands to outgoing connections, so that none of those can take
+# a crashed broker's port before it is back.
+_PORTS = range(15000, 32000)
+
+
+def free_port() -> int:
+    while True:
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port := secrets.choice(_PORTS)))
+            except OSError:
+                continue
+            return port
+
+
+def url_of(ports: list[int]) -> str:
+    return ",".join(f"nats://127.0.0.1:{port}" for port in ports)
+
+
+class Brokers:
+    def __init__(self, count: int, *, sync_each_write: bool) -> None:
+        """Only checks and chooses; nothing is written or started yet."""
+        self.program = find_nats_server()
+        version = version_of(self.program)
+        if sync_each_write and version < (2, 10):
+            raise SagalabError(
+                f"nats-server {'.'.join(map(str, version))} cannot sync each write; "
+                "name version 2.10 or later in SAGALAB_NATS_SERVER"
+            )
+        self.names = ["broker"] if count == 1 else [f"broker-{n + 1}" for n in range(count)]
+        self.ports = [free_port() for _ in self.names]
+        self.token = f"t{secrets.token_hex(16)}"
+        self._routes = [free_port() for _ in self.names] if count > 1 else []
+        self._sync_each_write = sync_each_write
+
+    def command(self, name: str, lab: Path) -> list[str]:
+        index, home = self.names.index(name), (lab / name).resolve()
+        home.mkdir(exist_ok=True)
+        jetstream = {"store_dir": str(home)}
+        config: dict[str, object] = {
+            "server_name": name,
+            "listen": f"127.0.0.1:{self.ports[index]}",
+            "authorization": {"token": self.token},
+            "jetstream": jetstream | ({"sync_interval": "always"} if self._sync_each_write else {}),
+        }
+        if self._routes:
+            config["cluster"] = {
+                "name": "sagalab",
+                "listen": f"127.0.0.1:{self._routes[index]}",
+                "authorization": {"user": "route", "password": self.token},
+                "routes": [f"nats://route:{self.token}@127.0.0.1:{port}" for port in self._routes],
+                "no_advertise": True,  # Or clients would find their way around a partition.
+            }
+        write_file(home / "nats.conf", json.dumps(config, indent=2, ensure_ascii=False), 0o600)
+        return [str(self.program), "-c", str(home / "nats.conf")]
+
+    async def wait_listening(self) -> None:
+        for port in self.ports:
+            while True:
+                try:
+                    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+                except OSError:
+                    await asyncio.sleep(0.01)
+                else:
+                    await reader.readline()
+                    writer.close()
+                    break

@@ -1,0 +1,194 @@
+"""Brings up the lab that a blueprint describes, and takes it down again."""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import SecretStr
+
+from ...coordinator import Client
+from ...shared import SagalabError, Settings
+from ...shared.broker import OUTAGE, Broker, connect
+from ...shared.faults.rules import Armed
+from ...shared.locks import file_lock
+from ...shared.pull import QUEUE_CONSUMER
+from ...shared.questions import ask
+from ..blueprint import Blueprint
+from ..directory import LabDirectory, Manifest, revealed
+from ..view import LabView
+from .brokers import Brokers, url_of
+from .link import Link
+from .saboteur import Saboteur
+from .supervisor import Child, Supervisor, supervising
+
+READY_S_MAX = 60.0
+
+
+@dataclass(frozen=True)
+class RunningLab:
+    blueprint: Blueprint
+    directory: LabDirectory
+    settings: Settings
+    supervisor: Supervisor
+    client: Client
+    view: LabView
+    # By the monotonic clock. A scenario's times count from here.
+    ready_at: float
+
+
+@asynccontextmanager
+async def launch(blueprint: Blueprint, directory: LabDirectory) -> AsyncIterator[RunningLab]:
+    brokers, settings = None, blueprint.settings
+    if settings.nats_url:
+        async with connect(settings):  # Before anything is created.
+            pass
+    else:
+        count = blueprint.scenario.processes.brokers
+        brokers = Brokers(count, sync_each_write=blueprint.sync_each_write)
+        own = {"nats_url": url_of(brokers.ports), "nats_token": SecretStr(brokers.token)}
+        settings = settings.model_copy(update=own)
+    path = directory.path.resolve()
+    settings = settings.model_copy(update={"dir": path, "faults": path / directory.faults.name})
+
+    async with AsyncExitStack() as stack:
+        manifest = _claim(stack, blueprint, directory, settings, own_broker=bool(brokers))
+        supervisor = await stack.enter_async_context(supervising(directory))
+        links: dict[str, Link] = {}
+        if brokers:
+            for name in brokers.names:
+                await supervisor.start(Child(name, brokers.command(name, path), os.environ))
+            await _unless_failed(supervisor, brokers.wait_listening(), "the broker")
+            if blueprint.standing or any(rule.do == "partition" for rule in blueprint.rules):
+                for name in (*blueprint.coordinators, *blueprint.participants):
+                    links[name] = link = Link()
+                    stack.callback(link.close)
+                    await link.open(brokers.ports)
+        workers = _children(blueprint, settings, links)
+        stack.push_async_callback(lambda: supervisor.stop([c.name for c in workers if c.process]))
+        for child in workers:
+            await supervisor.start(child)
+        client = await stack.enter_async_context(Client.connect(settings))
+        await _unless_failed(supervisor, _wait_ready(blueprint, client.broker), "a process")
+        supervisor.is_ready = True
+
+        with directory.board().editing() as plan:
+            for armed in plan.rules:
+                armed.since = time.time()
+        ready_at = time.monotonic()
+        directory.write_manifest(manifest.model_copy(update={"ready": True}))
+        first_type = blueprint.saga_types[0] if blueprint.saga_types else ""
+        saboteur = Saboteur(supervisor, directory.board(), links, client.broker, first_type)
+        stack.callback(asyncio.create_task(saboteur.run()).cancel)
+        view = LabView(directory, settings, client, blueprint.saga_types, blueprint.participants)
+        yield RunningLab(blueprint, directory, settings, supervisor, client, view, ready_at)
+
+
+def environment_for(settings: Settings) -> dict[str, str]:
+    """Everything is spelled out, so that a child depends on no file and no inherited setting."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name.removeprefix("SAGALAB_").partition("__")[0].lower() not in Settings.model_fields
+        or not name.startswith("SAGALAB_")
+    }
+    return inherited | {
+        f"SAGALAB_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
+        for name, value in revealed(settings).items()
+    }
+
+
+def _claim(
+    stack: AsyncExitStack,
+    blueprint: Blueprint,
+    directory: LabDirectory,
+    settings: Settings,
+    *,
+    own_broker: bool,
+) -> Manifest:
+    if not blueprint.standing and directory.is_lab:
+        raise SagalabError(f"{directory.path} holds a lab already; a run needs a fresh directory")
+    try:
+        had = stack.enter_context(file_lock(directory.lock, patience_s=0.5))
+    except OSError as error:
+        raise SagalabError(f"cannot use {directory.path}: {error.strerror}") from None
+    if not had:
+        raise SagalabError(f"a lab is already up in {directory.path}; `sagalab down` stops it")
+    manifest = Manifest(
+        standing=blueprint.standing,
+        pid=os.getpid(),
+        own_broker=own_broker,
+        sagas=blueprint.saga_types,
+        participants=blueprint.participants,
+        external=list(blueprint.scenario.processes.external),
+    )
+    directory.write_settings(settings)
+    directory.write_manifest(manifest)
+    for series in blueprint.series:
+        last = series.first + series.start.count - 1
+        directory.take_numbers(series.saga.definition.type, last, from_start=True)
+    with directory.board().editing() as plan:
+        numbered = enumerate(blueprint.rules, plan.numbers_used + 1)
+        plan.rules = [Armed(number=number, rule=rule) for number, rule in numbered]
+        plan.seed, plan.numbers_used = blueprint.scenario.seed, plan.numbers_used + len(plan.rules)
+    return manifest
+
+
+def _children(blueprint: Blueprint, settings: Settings, links: dict[str, Link]) -> list[Child]:
+    scenario, children = blueprint.scenario, []
+    # -P keeps the user's own packages in the working directory from shadowing any of ours.
+    serve = [sys.executable, "-P", "-m", f"{__package__.rpartition('.')[0]}.serving"]
+    for name in (*blueprint.coordinators, *blueprint.participants):
+        own: dict[str, Any] = {"node": name}
+        if name in links:
+            own["nats_url"] = links[name].url
+        command, cwd = [*serve, name], None
+        if name in blueprint.coordinators:
+            command = [*serve, "coordinator", *blueprint.saga_types]
+            if scenario.processes.stores == "separate":
+                own["dir"] = settings.dir / name
+        elif name in scenario.processes.external:
+            command, cwd = scenario.processes.external[name], scenario.directory
+        children.append(Child(name, command, environment_for(settings.model_copy(update=own)), cwd))
+    return children
+
+
+async def _unless_failed(supervisor: Supervisor, waiting: Awaitable[None], what: str) -> None:
+    task = asyncio.ensure_future(waiting)
+    try:
+        done, _ = await asyncio.wait(
+            [task, supervisor.failed], timeout=READY_S_MAX, return_when=asyncio.FIRST_COMPLETED
+        )
+    finally:
+        task.cancel()
+    if not done:
+        raise SagalabError(f"{what} was not ready within {READY_S_MAX:.0f} s; see `sagalab logs`")
+    done.pop().result()
+
+
+async def _wait_ready(blueprint: Blueprint, broker: Broker) -> None:
+    async def has_holder(saga_type: str) -> bool:
+        status = await ask(broker, broker.names.ask_saga(saga_type), "status", timeout_s=1)
+        everyone = len(status["nodes"]) >= len(blueprint.coordinators)
+        return everyone and bool(status["driving"] or status["stall"])
+
+    async def is_serving(name: str) -> bool:
+        if name not in blueprint.scenario.processes.external:
+            return bool(
+                await ask(broker, broker.names.ask_participant(name), "status", timeout_s=1)
+            )
+        info = await broker.js.consumer_info(broker.names.commands(name).stream, QUEUE_CONSUMER)
+        return bool(info.num_waiting)
+
+    checks = [(has_holder, saga_type) for saga_type in blueprint.saga_types]
+    for check, name in checks + [(is_serving, name) for name in blueprint.participants]:
+        while True:
+            with suppress(SagalabError, *OUTAGE):
+                if await check(name):
+                    break
+            await asyncio.sleep(0.02)

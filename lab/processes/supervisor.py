@@ -1,0 +1,146 @@
+"""Keeps a lab's processes running, keeps their logs, and leaves none behind."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...shared.errors import SagalabError
+from ..directory import LabDirectory
+
+# It leads the children's process group. When the supervisor's end of the pipe closes, as it does
+# even on kill -9, it kills the group. Unlike a parent-death signal, this works on macOS too.
+_WATCHDOG = "trap '' HUP INT TERM; read _; kill -s KILL 0"
+STOP_S_MAX = 5.0
+RESTART_S_MAX = 5.0
+
+
+@dataclass
+class Child:
+    name: str
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    cwd: Path | None = None
+    process: asyncio.subprocess.Process | None = None
+    restarts: int = 0
+    paused: bool = False
+    # It is not restarted before this moment.
+    down_until: float = 0.0
+
+    @property
+    def pid(self) -> int | None:
+        return self.process.pid if self.process and self.process.returncode is None else None
+
+    def signal(self, number: int) -> None:
+        if self.pid:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+
+class Supervisor:
+    def __init__(self, directory: LabDirectory, group: int) -> None:
+        self.children: dict[str, Child] = {}
+        # Until this is set, a child's exit is an error of set-up and not a crash to recover from.
+        self.is_ready = False
+        self.failed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        # Told of each death, so that an injected crash can keep its victim down.
+        self.on_death: Callable[[Child, int], None] = lambda child, pid: None
+        self._directory = directory
+        self._group = group
+        self._keepers: dict[str, asyncio.Task[None]] = {}
+
+    async def start(self, child: Child) -> None:
+        self.children[child.name] = child
+        await self._spawn(child)
+        self._keepers[child.name] = asyncio.create_task(self._keep(child))
+
+    async def stop(self, names: Sequence[str]) -> None:
+        """Ask, then insist."""
+        children = [self.children[name] for name in names]
+        for child in children:
+            if keeper := self._keepers.pop(child.name, None):
+                keeper.cancel()
+            child.signal(signal.SIGTERM)
+            child.signal(signal.SIGCONT)
+        exits = [asyncio.create_task(c.process.wait()) for c in children if c.process]
+        if exits:
+            await asyncio.wait(exits, timeout=STOP_S_MAX)
+            for child in children:
+                child.signal(signal.SIGKILL)
+            await asyncio.wait(exits)
+        self.publish()
+
+    def publish(self) -> None:
+        self._directory.write_processes(
+            {
+                child.name: {
+                    "pid": child.pid,
+                    "state": "down" if not child.pid else "paused" if child.paused else "running",
+                    "restarts": child.restarts,
+                }
+                for child in self.children.values()
+            }
+        )
+
+    async def _spawn(self, child: Child) -> None:
+        with self._log_path(child).open("ab") as log:
+            try:
+                child.process = await asyncio.create_subprocess_exec(
+                    *child.command,
+                    env=child.environment,
+                    cwd=child.cwd,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    process_group=self._group,
+                )
+            except OSError as error:
+                problem = f"cannot start {child.name}: {child.command[0]}: {error.strerror}"
+                raise SagalabError(problem) from None
+        child.paused = False
+        self.publish()
+
+    async def _keep(self, child: Child) -> None:
+        wait_s = 0.0
+        while child.process:
+            started_at, code = time.monotonic(), await child.process.wait()
+            self.publish()
+            if not self.is_ready:
+                return self._fail(child)
+            self.on_death(child, child.process.pid)
+            # A process that ends by itself, and soon, would only do so again at once.
+            gave_up = code >= 0 and time.monotonic() - started_at < RESTART_S_MAX
+            wait_s = min(max(2 * wait_s, 0.1), RESTART_S_MAX) if gave_up else 0.0
+            await asyncio.sleep(max(wait_s, child.down_until - time.monotonic()))
+            child.restarts += 1
+            await self._spawn(child)
+
+    def _fail(self, child: Child) -> None:
+        lines = self._log_path(child).read_text(errors="replace").strip().splitlines()
+        cause = lines[-1].removeprefix("error: ") if lines else "it said nothing"
+        if not self.failed.done():
+            self.failed.set_exception(SagalabError(f"{child.name} did not start: {cause}"))
+
+    def _log_path(self, child: Child) -> Path:
+        return self._directory.logs / f"{child.name}.log"
+
+
+@asynccontextmanager
+async def supervising(directory: LabDirectory) -> AsyncIterator[Supervisor]:
+    directory.logs.mkdir(exist_ok=True)
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHDOG], stdin=subprocess.PIPE, process_group=0
+    ) as dog:
+        supervisor = Supervisor(directory, dog.pid)
+        try:
+            yield supervisor
+        finally:
+            # Brokers last, so that coordinators can release their leases.
+            brokers = [name for name in supervisor.children if name.startswith("broker")]
+            await supervisor.stop([name for name in supervisor.children if name not in brokers])
+            await supervisor.stop(brokers)

@@ -1,0 +1,90 @@
+"""Reads a CSV file of resolutions, as spreadsheets save one."""
+
+import csv
+import io
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from ..coordinator import Resolve
+from ..shared.errors import SagalabError, explain
+from ..shared.values import check_id
+
+FILE_BYTES_MAX = 10_000_000
+_ID_HEADINGS = ("id", "saga", "saga id", "saga_id")
+
+
+class Resolution(NamedTuple):
+    saga_id: str
+    saga_type: str | None
+    message: Resolve
+
+
+def resolution_of(fields: dict[str, Any]) -> Resolution:
+    """From `id`, `step`, `outcome` and `evidence`, and maybe `type`, `result` and `by`."""
+    given = {key: value for key, value in fields.items() if value}
+    if missing := [key for key in ("id", "step", "outcome", "evidence") if key not in given]:
+        raise SagalabError(f"{' and '.join(missing)} must be given")
+    given["outcome"] = given["outcome"].lower()
+    try:
+        if "result" in given:
+            given["result"] = json.loads(given["result"])
+        return Resolution(check_id(given["id"]), given.get("type"), Resolve.model_validate(given))
+    except json.JSONDecodeError as error:
+        raise SagalabError(f"result is not JSON: {error}") from None
+    except ValidationError as error:
+        raise SagalabError(explain(error)) from None
+    except ValueError as error:
+        raise SagalabError(str(error)) from None
+
+
+def read_resolutions(path: Path, defaults: dict[str, Any]) -> list[Resolution]:
+    """`defaults` fill the columns that the file lacks. One bad row refuses the whole file."""
+    if (size := path.stat().st_size) > FILE_BYTES_MAX:
+        raise SagalabError(f"{path} is {size:,} bytes; the limit is 10 MB")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise SagalabError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
+    try:
+        return _read_rows(path, text, defaults)
+    except csv.Error as error:
+        raise SagalabError(f"{path} is not valid CSV: {error}") from None
+
+
+def _read_rows(path: Path, text: str, defaults: dict[str, Any]) -> list[Resolution]:
+    headings, rows = _find_table(path, text)
+    resolutions = []
+    for line, cells in rows:
+        try:
+            if any(cells[len(headings) :]):
+                raise SagalabError("it has more cells than the heading row; put the text in quotes")
+            fields = {key: cell for key, cell in zip(headings, cells, strict=False) if cell}
+            resolutions.append(resolution_of(defaults | fields))
+        except SagalabError as error:
+            raise SagalabError(f"{path}, line {line}: {error}") from None
+    if not resolutions:
+        raise SagalabError(f"{path} has no rows below its headings")
+    return resolutions
+
+
+def _find_table(path: Path, text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The heading row is the first with an `id` cell, and the separator whichever gives it most."""
+    tables = []
+    for separator in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        for index, (_, cells) in enumerate(rows):
+            headings = ["id" if cell.lower() in _ID_HEADINGS else cell.lower() for cell in cells]
+            if "id" in headings:
+                below = [row for row in rows[index + 1 :] if any(row[1]) and row[1] != cells]
+                tables.append((headings, below))
+                break
+    if not tables:
+        raise SagalabError(f"{path} has no heading row: it needs id, step, outcome and evidence")
+    headings, below = max(tables, key=lambda table: len(table[0]))
+    if repeated := {heading for heading in headings if heading and headings.count(heading) > 1}:
+        raise SagalabError(f"{path} has two columns for {min(repeated)}")
+    return headings, below

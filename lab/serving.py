@@ -1,0 +1,57 @@
+"""Runs one coordinator or participant until a signal stops it: `sagalab serve`.
+
+The supervisor starts this module directly, which spares each process the command line's imports.
+"""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
+
+from ..coordinator import run_coordinator
+from ..services import run_participant
+from ..shared import SagalabError, Settings
+from ..shared.errors import suggest
+from .app import load_app
+
+# Batches allocate in bursts and make few cycles, so the default of 700 mostly wastes time.
+_GC_THRESHOLD = 50_000
+
+
+async def serve(name: str, settings: Settings, saga_types: Sequence[str] = ()) -> None:
+    app = load_app(settings)
+    if name == "coordinator":
+        sagas = [app.saga(saga_type) for saga_type in saga_types or app.default_sagas]
+        if not sagas:
+            raise SagalabError(f"{settings.app} holds no saga")
+        job = run_coordinator(sagas, settings)
+    elif name in app.participants:
+        job = run_participant(app.participants[name], settings)
+    else:
+        hint = suggest(name, ["coordinator", *app.participants])
+        raise SagalabError(f"there is no process {name!r}; {hint}")
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    gc.freeze()
+    gc.set_threshold(_GC_THRESHOLD)
+    await until_signalled(job)
+
+
+async def until_signalled(job: Coroutine[Any, Any, object]) -> None:
+    """The first SIGINT or SIGTERM cancels the job, which then cleans up undisturbed."""
+    task, loop = asyncio.create_task(job), asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(serve(sys.argv[1], Settings(), sys.argv[2:]))
+    except SagalabError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,61 @@
+"""The names that a lab's fault rules can use. A rule that can match nothing is an error."""
+
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+
+from ..shared.errors import SagalabError, suggest
+from ..shared.faults.rules import Rule
+from ..shared.messages import INQUIRE, OPERATION_REJECTED
+from .app import App
+
+
+class Vocabulary:
+    def __init__(self, app: App, saga_types: Collection[str], processes: Iterable[str]) -> None:
+        definitions = [app.sagas[saga_type].definition for saga_type in saga_types]
+        operations = app.operations(saga_types)
+        self.processes = {"coordinator", "broker", *processes}
+        self.commands = {command for operation in operations for command in operation.commands}
+        self.outcomes = {r.message_type for op in operations for r in (op.succeeded, op.failed)}
+        self.handled = {name for d in definitions for name in (*d.handlers, *d.deadlines)}
+        replies = {reply.message_type for operation in operations for reply in operation.replies}
+        self.messages = self.commands | self.handled | replies | {INQUIRE, OPERATION_REJECTED}
+        self._calling_out = {
+            name
+            for name, participant in app.participants.items()
+            if any(handler.is_external for handler in participant.handlers.values())
+        }
+        self._ours = {
+            *app.participants,
+            *(p for p in self.processes if p.startswith("coordinator")),
+        }
+
+    def check(self, rule: Rule) -> Rule:
+        """The rule, with its names in the case that the contracts use."""
+        kind, choices = {
+            "decline": ("command", self.commands),
+            "slow": ("command", self.commands),
+            "contradict": ("outcome", self.outcomes),
+            "raise": ("event that a saga handles", self.handled),
+            "hang": ("event that a saga handles", self.handled),
+        }.get(rule.do, ("message", self.messages))
+        spelled = {}
+        if rule.on is not None:
+            spelled["on"] = _spell("on", rule.on, kind, choices)
+        if rule.until is not None:
+            spelled["until"] = _spell("until", rule.until, "message", self.messages)
+        if rule.process is not None and rule.process not in self.processes:
+            hint = suggest(rule.process, self.processes)
+            raise SagalabError(f"there is no process {rule.process!r}; {hint}")
+        if rule.point and rule.process not in self._ours:
+            raise SagalabError(f"{rule.process} has no crash points; give `at` a time")
+        if rule.point == "after-gateway" and rule.process not in self._calling_out:
+            raise SagalabError(f"{rule.process} calls no gateway, so it has no point after-gateway")
+        return rule.model_copy(update=spelled)
+
+
+def _spell(key: str, pattern: str, kind: str, choices: set[str]) -> str:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    for spelling in (pattern, by_lower_case.get(pattern.lower(), pattern.lower())):
+        if any(fnmatchcase(choice, spelling) for choice in choices):
+            return spelling
+    raise SagalabError(f"`{key}` = {pattern!r} matches no {kind}; {suggest(pattern, choices)}")

@@ -1,0 +1,54 @@
+"""Takes commands and inquiries from their queues, inquiries first."""
+
+from contextlib import suppress
+
+from nats.aio.msg import Msg
+from pydantic import ValidationError
+
+from ..shared.broker import OUTAGE
+from ..shared.envelope import Envelope
+from ..shared.errors import describe
+from ..shared.names import Names
+from ..shared.pull import Delivery, WorkQueue
+from ..shared.spans import now_us
+
+# A command that has waited this long may have been overtaken by an inquiry about it.
+STALE_US = 250_000
+RETRY_AFTER = b'-NAK {"delay":1000000000}'
+
+
+class Intake:
+    def __init__(self, commands: WorkQueue, inquiries: WorkQueue, names: Names) -> None:
+        self.commands = commands
+        self.inquiries = inquiries
+        self._reply_prefix = f"{names.namespace}."
+        self._inquiries_checked_us = 0
+
+    async def take(self, count: int, *, commands_too: bool) -> list[Msg]:
+        taken = self.inquiries.take(count)
+        if commands_too and self.commands.buffer and not await self._inquiries_wait():
+            taken += self.commands.take(count - len(taken))
+        await self.inquiries.ask()
+        await self.commands.ask()
+        return taken
+
+    def decode(self, message: Msg) -> Envelope | str:
+        """The envelope, or why there is none."""
+        try:
+            envelope = Envelope.model_validate_json(message.data)
+        except ValidationError as error:
+            return describe(error)
+        if envelope.replyto and not envelope.replyto.startswith(self._reply_prefix):
+            return f"replyto {envelope.replyto} is outside the namespace"
+        return envelope
+
+    async def _inquiries_wait(self) -> bool:
+        """After an outage, stale charges are to be fenced, not charged and then refunded."""
+        moment = now_us()
+        is_stale = moment - Delivery.of(self.commands.buffer[0]).time_us > STALE_US
+        if is_stale and moment - self._inquiries_checked_us > STALE_US:
+            with suppress(*OUTAGE):
+                if await self.inquiries.undelivered() or self.inquiries.buffer:
+                    return True
+            self._inquiries_checked_us = moment
+        return bool(self.inquiries.buffer)

@@ -1,0 +1,134 @@
+"""A participant's records in a SQLite file, which one process has to itself."""
+
+import json
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from ..shared import outbox, spans
+from ..shared.database import Database, execute_rows, open_database, reading
+from ..shared.errors import SagalabError
+from ..shared.locks import file_lock
+from ..shared.outbox import Outgoing
+from ..shared.settings import Settings
+from ..shared.spans import Span
+from .participant import Participant
+from .store import Changes, OperationRecord, Reader, Store, StoreUnavailable, Transaction
+
+T = TypeVar("T")
+
+_MIGRATIONS = (
+    """
+    CREATE TABLE identity (identity TEXT NOT NULL);
+    INSERT INTO identity VALUES (lower(hex(randomblob(6))));
+
+    CREATE TABLE operations (
+        id TEXT PRIMARY KEY,
+        name TEXT NOT NULL,
+        action TEXT NOT NULL,
+        undo TEXT NOT NULL,
+        command TEXT NOT NULL,
+        outcome TEXT NOT NULL,
+        action_asked TEXT,
+        undo_asked TEXT,
+        received_us INTEGER NOT NULL,
+        decided_us INTEGER,
+        undone_us INTEGER
+    );
+    CREATE INDEX operations_under_way ON operations (received_us)
+        WHERE action = 'under way' OR undo = 'under way';
+
+    CREATE TABLE complaints (time_us INTEGER, saga TEXT, message TEXT, reason TEXT);
+    """,
+)
+
+
+class SqliteBooks:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.tx = db
+
+    def lock(self, operation_ids: Collection[str]) -> dict[str, OperationRecord]:
+        ids = json.dumps(list(operation_ids))
+        return {r.id: r for r in self._select("id IN (SELECT value FROM json_each(?))", ids)}
+
+    def save(self, changes: Changes) -> list[Outgoing]:
+        rows = [record.as_row() for record in changes.records.values()]
+        execute_rows(self.tx, "REPLACE INTO operations VALUES {rows}", rows)
+        execute_rows(self.tx, "INSERT INTO complaints VALUES {rows}", changes.complaints)
+        outbox.delete_sent(self.tx, changes.sent)
+        outbox.store_outgoing(self.tx, changes.outgoing)
+        spans.store_spans(self.tx, changes.spans)
+        return changes.outgoing
+
+    def adopt(self) -> tuple[list[OperationRecord], list[Outgoing]]:
+        under_way = self._select("action = 'under way' OR undo = 'under way'")
+        return under_way, outbox.load_unsent(self.tx)
+
+    def expire_spans(self, before_us: int) -> int:
+        return spans.expire_spans(self.tx, before_us)
+
+    def operations(self, prefix: str) -> list[OperationRecord]:
+        return self._select("id BETWEEN ? AND ?", prefix, f"{prefix}\x7f")
+
+    def spans(self, saga_id: str) -> list[Span]:
+        return spans.load_spans(self.tx, saga_id)
+
+    def complaints(self, limit: int) -> list[tuple[int, str, str, str]]:
+        query = "SELECT * FROM complaints ORDER BY rowid DESC LIMIT ?"
+        return self.tx.execute(query, (limit,)).fetchall()
+
+    def last_decided_us(self) -> int | None:
+        # Each change replaces the row, so the latest has the highest rowid.
+        row = self.tx.execute(
+            "SELECT coalesce(undone_us, decided_us) FROM operations"
+            " WHERE decided_us IS NOT NULL ORDER BY rowid DESC LIMIT 1"
+        ).fetchone()
+        return row[0] if row else None
+
+    def _select(self, where: str, *values: str) -> list[OperationRecord]:
+        rows = self.tx.execute(f"SELECT * FROM operations WHERE {where}", values)
+        return [OperationRecord.of_row(row) for row in rows]
+
+
+class SqliteStore:
+    adopt_every_s: float | None = None
+
+    def __init__(self, path: Path, database: Database, identity: str) -> None:
+        self.identity = identity
+        self._path = path
+        self._database = database
+
+    async def transaction(self, work: Callable[[Transaction], T]) -> T:
+        try:
+            return await self._database.transaction(lambda db: work(SqliteBooks(db)))
+        except sqlite3.OperationalError as error:
+            raise StoreUnavailable(f"cannot write {self._path}: {error}") from None
+
+
+def sqlite_path(participant: Participant, settings: Settings) -> Path:
+    return settings.dir / f"{participant.name}.db"
+
+
+@asynccontextmanager
+async def open_sqlite_store(participant: Participant, settings: Settings) -> AsyncIterator[Store]:
+    path = sqlite_path(participant, settings)
+    schema = {
+        "participant": _MIGRATIONS,
+        "outbox": outbox.MIGRATIONS,
+        "spans": spans.MIGRATIONS,
+        "own": participant.sqlite,
+    }
+    with file_lock(path.with_suffix(".lock")) as had:
+        if not had:
+            raise SagalabError(f"another {participant.name} process is already using {path}")
+        async with open_database(path, schema, create=settings.create_schema) as database:
+            (row,) = await database.execute_fetchall("SELECT identity FROM identity")
+            yield SqliteStore(path, database, row[0])
+
+
+@contextmanager
+def open_sqlite_reader(participant: Participant, settings: Settings) -> Iterator[Reader]:
+    with reading(sqlite_path(participant, settings)) as db:
+        yield SqliteBooks(db)

@@ -1,0 +1,101 @@
+"""What the runtime needs of a database. SQLite and PostgreSQL each provide it."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self, TypeVar
+
+from pydantic_core import from_json, to_json
+
+from ..shared.outbox import Outgoing
+from ..shared.spans import Span
+from .barrier import ActionState, UndoState
+
+T = TypeVar("T")
+
+# The one outbox key of a service's domain events. No saga id can be the same.
+EVENTS_KEY = "#events"
+
+
+class StoreUnavailable(Exception):
+    """The transaction may or may not have committed. Doing its work again is safe."""
+
+
+@dataclass(slots=True)
+class OperationRecord:
+    """An action and its compensation share a row, so at most one compensation takes effect."""
+
+    id: str
+    name: str
+    action: ActionState = ActionState.UNSEEN
+    undo: UndoState = UndoState.NONE
+    command: dict[str, Any] | None = None
+    outcome: dict[str, Any] | None = None
+    # The messages that are still to be answered, as JSON.
+    action_asked: str | None = None
+    undo_asked: str | None = None
+    received_us: int = 0
+    decided_us: int | None = None
+    undone_us: int | None = None
+
+    def as_row(self) -> tuple[Any, ...]:
+        return (
+            *(self.id, self.name, self.action.value, self.undo.value),
+            *(to_json(self.command).decode(), to_json(self.outcome).decode()),
+            *(self.action_asked, self.undo_asked),
+            *(self.received_us, self.decided_us, self.undone_us),
+        )
+
+    @classmethod
+    def of_row(cls, row: Sequence[Any]) -> Self:
+        states = ActionState(row[2]), UndoState(row[3])
+        return cls(row[0], row[1], *states, from_json(row[4]), from_json(row[5]), *row[6:11])
+
+
+@dataclass
+class Changes:
+    """What a batch writes, besides what its handlers did in the same transaction."""
+
+    records: dict[str, OperationRecord] = field(default_factory=dict)
+    outgoing: list[Outgoing] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    # Messages that ran nothing: (time in µs, saga id, message type, why).
+    complaints: list[tuple[int, str, str, str]] = field(default_factory=list)
+    # Outbox rows that the broker has acknowledged.
+    sent: list[Outgoing] = field(default_factory=list)
+
+
+class Reader(Protocol):
+    """One consistent view of the store."""
+
+    # The connection that users' code gets.
+    tx: Any
+
+    def operations(self, prefix: str) -> list[OperationRecord]: ...
+    def spans(self, saga_id: str) -> list[Span]: ...
+    def complaints(self, limit: int) -> list[tuple[int, str, str, str]]: ...
+    def last_decided_us(self) -> int | None: ...
+
+
+class Transaction(Protocol):
+    tx: Any
+
+    def lock(self, operation_ids: Collection[str]) -> dict[str, OperationRecord]:
+        """The records that exist. Until the commit, no other process decides on any of the ids."""
+
+    def save(self, changes: Changes) -> list[Outgoing]:
+        """Returns the messages that this process is to send after the commit."""
+
+    def adopt(self) -> tuple[list[OperationRecord], list[Outgoing]]:
+        """Take on the work under way and the unsent messages that no live process has."""
+
+    def expire_spans(self, before_us: int) -> int: ...
+
+
+class Store(Protocol):
+    # Part of every idempotency key, so that two installations never share one.
+    identity: str
+    # How often to look for a dead process's work; None where only one process has the store.
+    adopt_every_s: float | None
+
+    async def transaction(self, work: Callable[[Transaction], T]) -> T:
+        """Runs `work` off the event loop. Raises `StoreUnavailable`."""
