@@ -1,0 +1,72 @@
+import itertools
+import os
+import secrets
+from contextlib import AsyncExitStack
+from functools import partial
+
+import harness
+import pytest
+from pydantic import SecretStr
+
+from sagalab.lab.blueprint import draw_up
+from sagalab.lab.directory import LabDirectory
+from sagalab.lab.processes.brokers import Brokers, url_of
+from sagalab.lab.processes.launch import launch
+from sagalab.lab.processes.supervisor import Child, supervising
+from sagalab.lab.scenario import Scenario
+from sagalab.shared import Settings
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """`await cli("run", "late-payment")` runs the command in an empty directory."""
+    return partial(harness.sagalab, cwd=tmp_path)
+
+
+@pytest.fixture
+async def lab(tmp_path):
+    """`await lab(timing={...}, fault=[...])` starts real processes from a scenario's tables.
+
+    It starts no saga. Only purchase and its participants run, unless `start` or `app` (a module
+    in tests/apps) brings others. A purchase waits a minute for its outcomes unless told otherwise,
+    so that a busy machine times nothing out.
+    """
+    numbers = itertools.count(1)
+    async with AsyncExitStack() as stack:
+
+        async def start(settings=None, **tables):
+            timing = {} if "app" in tables else {"timeout": "1m", "inquire_after": "200ms"}
+            tables["timing"] = timing | tables.get("timing", {})
+            if "start" not in tables:
+                tables.setdefault("purchases", {"count": 0})
+            given = Settings(**{"app_dir": harness.TESTS / "apps", **(settings or {})})
+            blueprint = draw_up(Scenario.parse(tables), given)
+            directory = LabDirectory(tmp_path / f"lab-{next(numbers)}")
+            return harness.Lab(await stack.enter_async_context(launch(blueprint, directory)))
+
+        yield start
+
+
+@pytest.fixture
+async def nats(tmp_path):
+    """`await nats()` starts a bare broker, or a cluster of 3, and returns the settings for it."""
+    async with AsyncExitStack() as stack:
+
+        async def start(count=1, **settings):
+            directory = LabDirectory(tmp_path / f"nats-{secrets.token_hex(2)}")
+            directory.path.mkdir()
+            supervisor = await stack.enter_async_context(supervising(directory))
+            brokers = Brokers(count, sync_each_write=False)
+            for name in brokers.names:
+                await supervisor.start(
+                    Child(name, brokers.command(name, directory.path), os.environ)
+                )
+            await brokers.wait_listening()
+            return Settings(
+                nats_url=url_of(brokers.ports),
+                nats_token=SecretStr(brokers.token),
+                replicas=count,
+                **{"dir": directory.path, **settings},
+            )
+
+        yield start

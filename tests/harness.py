@@ -1,0 +1,156 @@
+"""What tests on real processes share."""
+
+import asyncio
+import inspect
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from sagalab.lab import actions
+from sagalab.lab.audit import audit
+from sagalab.lab.processes.launch import environment_for
+from sagalab.lab.quiet import wait_for_rest
+from sagalab.lab.result import tally
+from sagalab.lab.status import saga_status
+from sagalab.shared import SagalabError
+from sagalab.shared.contracts.purchase import PurchaseRequested
+from sagalab.shared.faults.rules import Rule
+
+TESTS = Path(__file__).parent
+REPOSITORY = TESTS.parent
+SAGALAB = [sys.executable, "-P", "-m", "sagalab.lab"]
+# Only a failing test waits this long.
+PATIENCE_S = 90
+
+
+async def until(condition):
+    """The first true result of a plain or async function. A `SagalabError` means not yet."""
+    give_up_at, last = time.monotonic() + PATIENCE_S, None
+    while time.monotonic() < give_up_at:
+        try:
+            last = condition()
+            last = await last if inspect.isawaitable(last) else last
+            if last:
+                return last
+        except SagalabError as error:
+            last = error
+        await asyncio.sleep(0.05)
+    raise AssertionError(
+        f"never came true: {inspect.getsource(condition).strip()} (last: {last!r})"
+    )
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+    @property
+    def error(self):
+        """The one line of a refusal."""
+        assert (self.code, self.out, self.err.count("\n")) == (2, "", 1), self
+        return self.err.strip().removeprefix("error: ")
+
+
+async def sagalab(*arguments, cwd, env=None):
+    """Run the command as a user would."""
+    process = await asyncio.create_subprocess_exec(
+        *SAGALAB,
+        *map(str, arguments),
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
+    try:
+        out, err = await process.communicate()
+    finally:
+        if process.returncode is None:
+            process.kill()
+    return Ran(process.returncode, out.decode(), err.decode())
+
+
+class Lab:
+    """A running lab, from the `lab` fixture."""
+
+    def __init__(self, running):
+        self.running = running
+        self.view = running.view
+        self.client = running.client
+        self.broker = running.client.broker
+        self.dir = running.directory.path
+        self.children = running.supervisor.children
+
+    async def cli(self, *arguments):
+        return await sagalab(*arguments, "--dir", self.dir, cwd=self.dir.parent)
+
+    async def purchase(self, count=1, *, timeout_s=None, rate=None):
+        """Place the next purchases, p-1 onwards, and return their receipts."""
+        ids = await actions.new_ids(self.view, "purchase", count)
+        starts = [(PurchaseRequested(), saga_id) for saga_id in ids]
+        saga = self.view.app.sagas["purchase"]
+        return await actions.start_sagas(self.view, saga, starts, timeout_s=timeout_s, rate=rate)
+
+    async def fault(self, do, **keys):
+        """`lasts` stands for the key `for`."""
+        keys = {"for" if key == "lasts" else key: value for key, value in keys.items()}
+        return await actions.add_fault(self.view, Rule.model_validate({"do": do, **keys}))
+
+    async def heal(self):
+        await actions.release_faults(self.view, clear=True)
+
+    async def saga(self, saga_id, **wanted):
+        """The saga as `show` has it, once its keys have the wanted values."""
+
+        async def matches():
+            saga = await self.view.find(saga_id)
+            return saga if all(saga.get(key) == value for key, value in wanted.items()) else None
+
+        return await until(matches)
+
+    async def status(self, saga_type="purchase", when=lambda status: True):
+        """A saga type's status, once it has a holder and `when` holds."""
+
+        async def matches():
+            status = await saga_status(self.view, saga_type)
+            return status if status["holder"] and when(status) else None
+
+        return await until(matches)
+
+    async def counts(self):
+        return (await tally(self.view))["sagas"]
+
+    async def settle(self):
+        """Wait until every saga is settled and nothing is in flight, then audit."""
+        await asyncio.wait_for(wait_for_rest(self.view), PATIENCE_S)
+        return await audit(self.view)
+
+    def kill(self, name):
+        """kill -9. The supervisor starts it again."""
+        self.children[name].signal(signal.SIGKILL)
+
+    async def stop(self, name):
+        await self.running.supervisor.stop([name])
+
+    async def start(self, name, **settings):
+        """Start a stopped process again, with any settings changed."""
+        child = self.children[name]
+        changed = environment_for(self.running.settings.model_copy(update=settings))
+        names = [f"SAGALAB_{setting.upper()}" for setting in settings]
+        child.environment = {**child.environment, **{name: changed[name] for name in names}}
+        await self.running.supervisor.start(child)
+
+    def log(self, name):
+        return (self.dir / "logs" / f"{name}.log").read_text()
