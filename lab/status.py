@@ -77,8 +77,8 @@ async def participant_status(view: LabView, name: str) -> Json:
     return found
 
 
-async def holder_status(broker: Broker, saga_type: str) -> Json:
-    return dict(await ask(broker, broker.names.ask_saga(saga_type), "status", timeout_s=_ANSWER_S))
+async def holder_status(broker: Broker, saga_type: str, timeout_s: float = _ANSWER_S) -> Json:
+    return dict(await ask(broker, broker.names.ask_saga(saga_type), "status", timeout_s=timeout_s))
 
 
 async def process_status(broker: Broker, participant: str) -> Json:

@@ -1,0 +1,49 @@
+"""The benchmark's command."""
+
+import gc
+from typing import Annotated, Literal
+
+import typer
+
+from ...shared import Settings
+from ..blueprint import draw_up
+from ..processes.launch import launch
+from ..scenario import SAGAS_MAX, Scenario
+from .command import command
+from .output import Output, table, text
+from .run import PANEL, SyncEachWrite, directory_for
+
+
+@command("bench", PANEL, engine=True)
+async def bench(
+    settings: Settings,
+    out: Output,
+    sagas: Annotated[int, typer.Option(min=1, max=SAGAS_MAX)] = 10_000,
+    in_flight: Annotated[int, typer.Option(min=1, max=100_000)] = 500,
+    measure: Literal["throughput", "restart", "takeover", "idle"] = "throughput",
+    brokers: Annotated[int, typer.Option(help="1, or 3 for a cluster.")] = 1,
+    stores: Literal["shared", "separate"] = "shared",
+    sync_each_write: SyncEachWrite = False,
+) -> bool:
+    """Measure the real processes. docs/performance.md has the method."""
+    from ..bench import MEASURES  # Only this command needs psutil.
+
+    coordinators = 2 if measure == "takeover" else 1
+    scenario = Scenario.parse(
+        {
+            "purchases": {"count": 0},
+            # A purchase that queues behind thousands of others is not meant to time out.
+            "timing": {"timeout": "1h"},
+            "processes": {"coordinators": coordinators, "brokers": brokers, "stores": stores},
+        }
+    )
+    standing = measure == "idle"
+    blueprint = draw_up(scenario, settings, standing=standing, sync_each_write=sync_each_write)
+    gc.freeze()
+    with out.progress("starting the broker and the processes") as update:
+        async with launch(blueprint, directory_for("bench", settings)) as lab:
+            figures = await MEASURES[measure](lab, sagas, in_flight, update)
+    figures = {"system": "sagalab" if settings.trace else "sagalab-no-trace", **figures}
+    rows = [(text(name, "dim"), value) for name, value in figures.items()]
+    out.report(figures, lambda: out.show(table(("", ""), rows)))
+    return bool(figures.get("audit", "pass") == "pass")
