@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ..shared.errors import DefinitionError, SagalabError, explain
-from ..shared.messages import Operation
+from ..shared.messages import Message, Operation
 from ..shared.values import check_name
 from .definition import Deadline, Definition, Handler, Upgrade, declared
 from .instance import Standing
@@ -33,6 +33,8 @@ class Saga(BaseModel):
     started_through: ClassVar[Operation[Any, Any] | None] = None
     # The starting message that `explore` and `drill` use, if its defaults are not enough.
     example: ClassVar[BaseModel | None] = None
+    # Likewise for its other messages, which `explore` lets arrive at any moment.
+    example_events: ClassVar[Sequence[Message]] = ()
 
     def __init_subclass__(
         cls, *, type: str | None = None, version: int | None = None, **options: Any
