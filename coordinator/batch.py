@@ -120,7 +120,7 @@ class Batch:
         assert item.message, "an item that does not decode has raised its error"
         start_us = now_us()
         if self.before_handler:
-            self.before_handler(item.message)
+            self.before_handler(item.message.model_copy(update={"subject": item.saga}))
         decision = core.decide(self.saga, item.saga, before, item.message, item.record.time_us)
         span, trace = None, None
         if self.spans:

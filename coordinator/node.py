@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 
-from ..shared.broker import Broker, patiently
+from ..shared.broker import Broker, connect, patiently
 from ..shared.cell import Cell
 from ..shared.errors import SagalabError, suggest
 from ..shared.locks import file_lock
@@ -28,7 +28,8 @@ async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> No
     check_settings(sagas, settings)
     runners: dict[str, Runner] = {}
     async with AsyncExitStack() as stack:
-        name = stack.enter_context(_node_name(settings))
+        async with connect(settings):  # A wrong address must leave no directory behind.
+            name = stack.enter_context(_node_name(settings))
         process = await stack.enter_async_context(open_process(settings, "coordinator", name))
 
         def presence() -> Presence:

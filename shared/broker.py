@@ -98,9 +98,11 @@ async def connect(settings: Settings, name: str = "client") -> AsyncIterator[Bro
     client = Client()
     broker = Broker(client, settings)
     troubles: list[Exception] = []
+    was_connected = False
 
     async def on_error(error: Exception) -> None:
-        if not troubles or str(error) != str(troubles[0]):
+        is_new = not troubles or str(error) != str(troubles[0])
+        if is_new and was_connected:  # Before that, it becomes the error of `connect` itself.
             log.info("broker: %s", describe(error))
         troubles[:] = [error]
 
@@ -127,7 +129,7 @@ async def connect(settings: Settings, name: str = "client") -> AsyncIterator[Bro
         cause = describe(troubles[0] if troubles else error)
         where = ", ".join(_without_secret(url) for url in servers)
         raise SagalabError(f"cannot reach the broker at {where}: {cause}") from None
-    client.options["max_reconnect_attempts"] = -1
+    client.options["max_reconnect_attempts"], was_connected = -1, True
     try:
         yield broker
     finally:

@@ -25,7 +25,7 @@ TESTS = Path(__file__).parent
 REPOSITORY = TESTS.parent
 SAGALAB = [sys.executable, "-P", "-m", "sagalab.lab"]
 # Only a failing test waits this long.
-PATIENCE_S = 90
+PATIENCE_S = float(os.environ.get("TEST_PATIENCE_S", 90))
 
 
 async def until(condition):

@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from nats.js.errors import NotFoundError
 from pydantic import SecretStr
 
 from ...coordinator import Client
@@ -46,8 +47,7 @@ class RunningLab:
 async def launch(blueprint: Blueprint, directory: LabDirectory) -> AsyncIterator[RunningLab]:
     brokers, settings = None, blueprint.settings
     if settings.nats_url:
-        async with connect(settings):  # Before anything is created.
-            pass
+        await _check_users_broker(blueprint, directory)
     else:
         count = blueprint.scenario.processes.brokers
         brokers = Brokers(count, sync_each_write=blueprint.sync_each_write)
@@ -101,6 +101,19 @@ def environment_for(settings: Settings) -> dict[str, str]:
         f"SAGALAB_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
         for name, value in revealed(settings).items()
     }
+
+
+async def _check_users_broker(blueprint: Blueprint, directory: LabDirectory) -> None:
+    """Before anything is created. Empty stores would replay another lab's log, and charge again."""
+    async with connect(blueprint.settings) as broker:
+        for saga_type in blueprint.saga_types:
+            with suppress(NotFoundError):
+                log = await broker.js.stream_info(broker.names.log(saga_type).stream)
+                if log.state.last_seq and not directory.stores(saga_type):
+                    raise SagalabError(
+                        f"namespace {broker.names.namespace} holds another lab's records of "
+                        f"{saga_type}: give this lab a --namespace of its own"
+                    )
 
 
 def _claim(
