@@ -11,13 +11,15 @@ from typing import NamedTuple
 from ..coordinator import Saga
 from ..coordinator.node import check_settings
 from ..shared import Message, Settings
+from ..shared.envelope import MESSAGE_BYTES_MAX
 from ..shared.errors import SagalabError, suggest
 from ..shared.faults.rules import Rule
 from ..shared.values import format_duration
 from .actions import id_prefix
 from .app import App, load_app, starting_event
+from .processes.brokers import broker_names
 from .result import count_names
-from .scenario import Scenario, Start, Timing
+from .scenario import SAGAS_MAX, Expect, Scenario, Start, Timing
 from .vocabulary import Vocabulary
 
 
@@ -28,10 +30,15 @@ class Series(NamedTuple):
     start: Start
     prefix: str
     first: int
+    # For a single saga whose data holds its id.
+    own_id: str | None = None
+
+    def ids(self) -> Iterator[str]:
+        for number in range(self.first, self.first + self.start.count):
+            yield self.own_id or f"{self.prefix}-{number}"
 
     def events(self) -> Iterator[tuple[Message, str]]:
-        for number in range(self.first, self.first + self.start.count):
-            yield starting_event(self.saga, self.start.data, f"{self.prefix}-{number}")
+        return (starting_event(self.saga, self.start.data, saga_id) for saga_id in self.ids())
 
 
 @dataclass(frozen=True)
@@ -64,11 +71,10 @@ def draw_up(
         _check_timing(scenario.timing, app, types)
         check_settings([app.sagas[saga_type] for saga_type in types], settings)
         coordinators = [f"coordinator-{n + 1}" for n in range(scenario.processes.coordinators)]
-        vocabulary = Vocabulary(app, types, [*participants, *coordinators])
+        brokers = broker_names(scenario.processes.brokers)
+        vocabulary = Vocabulary(app, types, [*participants, *coordinators, *brokers])
         rules = _rules(scenario, vocabulary, None if standing else series, settings)
-        names = count_names(app.operations(types))
-        for key in (scenario.expect.model_extra or {}).keys() - names:
-            raise SagalabError(f"expect: unknown key {key!r}; {suggest(key, names)}")
+        _spell_counts(scenario.expect, count_names(app.operations(types)))
     except SagalabError as error:
         raise SagalabError(f"{scenario.label}{error}") from None
     parts = (app, types, participants, coordinators, series, rules, standing, sync_each_write)
@@ -113,12 +119,20 @@ def _series(scenario: Scenario, app: App, standing: bool) -> list[Series]:
         try:
             prefix = id_prefix(start.type)
             first = 1 + sum(earlier.start.count for earlier in series if earlier.prefix == prefix)
-            series.append(Series(app.saga(start.type), start, prefix, first))
-            _, saga_id = starting_event(series[-1].saga, start.data, "numbered")
-            if saga_id != "numbered" and start.count > 1:
-                raise SagalabError(f"all {start.count} would have the id {saga_id}: leave it out")
+            saga = app.saga(start.type)
+            event, saga_id = starting_event(saga, start.data, "numbered")
+            own_id = None if saga_id == "numbered" else saga_id
+            if own_id and start.count > 1:
+                raise SagalabError(f"all {start.count} would have the id {own_id}: leave it out")
+            if (size := len(event.model_dump_json().encode())) > MESSAGE_BYTES_MAX:
+                raise SagalabError(f"data is {size:,} bytes; the limit for a message is 256 KiB")
+            series.append(Series(saga, start, prefix, first, own_id))
         except SagalabError as error:
             raise SagalabError(f"start[{index}]: {error}") from None
+    if (total := sum(one.start.count for one in series)) > SAGAS_MAX:
+        raise SagalabError(f"it starts {total:,} sagas; the limit is {SAGAS_MAX:,}")
+    if scenario.cancel and not series:
+        raise SagalabError("cancel: it starts no saga to cancel")
     if not (series or standing or scenario.purchases):
         raise SagalabError("it starts no saga: add a [[start]] with `type` and `data`")
     return series
@@ -135,6 +149,10 @@ def _participants(scenario: Scenario, app: App, types: list[str], all_own: bool)
 
 
 def _check_timing(timing: Timing, app: App, types: list[str]) -> None:
+    if timing.heal_at and timing.heal_at >= timing.run_for:
+        raise SagalabError(
+            f"timing: heal_at must be before run_for ({format_duration(timing.run_for)})"
+        )
     known = {*Timing.model_fields}
     for saga_type in types:
         for name in app.sagas[saga_type].definition.deadlines:
@@ -143,27 +161,47 @@ def _check_timing(timing: Timing, app: App, types: list[str]) -> None:
         raise SagalabError(f"timing: unknown key {key!r}; {suggest(key, known)}")
 
 
+def _spell_counts(expect: Expect, names: set[str]) -> None:
+    """Put each count under its name in the result, in whatever case it was typed."""
+    counts, by_lower_case = expect.model_extra or {}, {name.lower(): name for name in names}
+    for key in [key for key in counts if key not in names]:
+        if key.lower() not in by_lower_case:
+            raise SagalabError(f"expect: unknown key {key!r}; {suggest(key, names)}")
+        if by_lower_case[key.lower()] in counts:
+            raise SagalabError(f"expect: {key!r} is given twice, in different case")
+        counts[by_lower_case[key.lower()]] = counts.pop(key)
+
+
+def _check_in_time(at_s: float, timing: Timing) -> None:
+    for key, end_s in (("heal_at", timing.heal_at), ("run_for", timing.run_for)):
+        if end_s is not None and at_s >= end_s:
+            end = f"{key} ({format_duration(end_s)})"
+            raise SagalabError(f"`at` is not before {end}, so it could never fire")
+
+
 def _rules(
     scenario: Scenario, vocabulary: Vocabulary, series: list[Series] | None, settings: Settings
 ) -> list[Rule]:
-    def check_started(pattern: str | None) -> None:
-        ids = (saga_id for one in series or () for _, saga_id in one.events())
+    def check_started(key: str, pattern: str | None) -> None:
         # An app's events can start sagas that the scenario does not list.
-        if (
-            pattern
-            and series
-            and not settings.app
-            and not any(fnmatchcase(i, pattern) for i in ids)
-        ):
-            example = next(series[0].events())[1]
-            raise SagalabError(f"`saga` = {pattern!r} matches no saga; ids look like {example!r}")
+        if not (pattern and series) or settings.app:
+            return
+        if not any(fnmatchcase(saga_id, pattern) for one in series for saga_id in one.ids()):
+            example = series[0].own_id or f"{series[0].prefix}-1"
+            raise SagalabError(f"`{key}` = {pattern!r} matches no saga; ids look like {example!r}")
 
-    for cancellation in scenario.cancel:
-        check_started(cancellation.saga)
+    for index, cancellation in enumerate(scenario.cancel, 1):
+        try:
+            check_started("saga", cancellation.saga)
+        except SagalabError as error:
+            raise SagalabError(f"cancel[{index}]: {error}") from None
     rules = []
     for index, rule in enumerate(scenario.fault, 1):
         try:
-            check_started(rule.saga)
+            check_started("saga", rule.saga)
+            check_started("until_saga", rule.until_saga)
+            if series is not None:
+                _check_in_time(rule.at, scenario.timing)
             if settings.nats_url and (rule.process == "broker" or rule.do == "partition"):
                 raise SagalabError(f"{rule.do} {rule.process} needs the lab's own broker")
             rules.append(vocabulary.check(rule))

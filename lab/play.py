@@ -47,7 +47,8 @@ async def play(
 
 
 async def place(lab: RunningLab) -> None:
-    """Start and cancel the scenario's sagas, each at its time."""
+    """Start and cancel the scenario's sagas, and heal its faults, each at its time."""
+    scenario = lab.blueprint.scenario
 
     async def start(series: Series) -> None:
         await asyncio.sleep(series.start.at)
@@ -56,11 +57,19 @@ async def place(lab: RunningLab) -> None:
 
     async def cancel(cancellation: Cancellation) -> None:
         await asyncio.sleep(cancellation.at)
-        prefix, all_series = cancellation.saga.rpartition("-")[0], lab.blueprint.series
-        series = next((one for one in all_series if one.prefix == prefix), all_series[0])
+        all_series = lab.blueprint.series
+        series = next((one for one in all_series if cancellation.saga in one.ids()), all_series[0])
         await lab.client.send(series.saga, cancellation.saga, Cancel(), timeout_s=None)
 
-    await together(*map(start, lab.blueprint.series), *map(cancel, lab.blueprint.scenario.cancel))
+    async def heal(at_s: float | None) -> None:
+        if at_s is not None:
+            await asyncio.sleep(at_s)
+            with lab.view.board().editing() as plan:
+                for armed in plan.rules:
+                    armed.healed = True
+
+    starts, cancels = map(start, lab.blueprint.series), map(cancel, scenario.cancel)
+    await together(*starts, *cancels, heal(scenario.timing.heal_at))
 
 
 async def _come_to_rest(view: LabView, facts: Json) -> None:

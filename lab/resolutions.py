@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,13 +22,19 @@ class Resolution(NamedTuple):
     saga_type: str | None
     message: Resolve
 
+    def spelled(self, steps: Collection[str]) -> Resolve:
+        """The message with its step as the saga has it, since spreadsheets capitalise words."""
+        typed = self.message.step
+        alike = [typed] if typed in steps else [s for s in steps if s.lower() == typed.lower()]
+        return self.message.model_copy(update={"step": alike[0] if alike else typed})
+
 
 def resolution_of(fields: dict[str, Any]) -> Resolution:
     """From `id`, `step`, `outcome` and `evidence`, and maybe `type`, `result` and `by`."""
     given = {key: value for key, value in fields.items() if value}
     if missing := [key for key in ("id", "step", "outcome", "evidence") if key not in given]:
-        raise SagalabError(f"{' and '.join(missing)} must be given")
-    given["outcome"] = given["outcome"].lower()
+        raise SagalabError(f"{', '.join(missing)} must be given")
+    given |= {key: given[key].lower() for key in ("outcome", "type") if key in given}
     try:
         if "result" in given:
             given["result"] = json.loads(given["result"])
@@ -56,6 +63,9 @@ def read_resolutions(path: Path, defaults: dict[str, Any]) -> list[Resolution]:
 
 def _read_rows(path: Path, text: str, defaults: dict[str, Any]) -> list[Resolution]:
     headings, rows = _find_table(path, text)
+    for key in ("step", "outcome", "evidence"):
+        if key not in headings and not defaults.get(key):
+            raise SagalabError(f"{path} has no column {key}: add one, or give --{key} for all rows")
     resolutions = []
     for line, cells in rows:
         try:

@@ -45,6 +45,7 @@ def fault_report(view: LabView) -> list[Json]:
     fired = Counter(firing.number for firing in view.firings() if not firing.ended)
     return [
         {"number": armed.number, "rule": str(armed.rule), "fired": fired[armed.number]}
+        | {"healed": armed.healed}
         | armed.rule.as_table()
         for armed in view.board().plan().rules
     ]

@@ -2,10 +2,19 @@
 
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from ..shared.contracts.purchase import Quantity
 from ..shared.errors import SagalabError, explain, suggest
@@ -15,6 +24,7 @@ from ..shared.values import Amount, Duration, Id
 
 SCENARIO_BYTES_MAX = 1_000_000
 SAGAS_MAX = 1_000_000
+_KEYWORDS = ("stores", "audit", "type", "policy")
 _SHIPPED = Path(str(files(__package__) / "scenarios"))
 
 
@@ -38,7 +48,7 @@ class Table(BaseModel):
         for key, value in table.items():
             if isinstance(value, bool):
                 raise ValueError(f"{key} cannot be true or false")
-            if key in ("stores", "audit") and isinstance(value, str):
+            if key in _KEYWORDS and isinstance(value, str) and ":" not in value:
                 table[key] = value.strip().lower()
         return table
 
@@ -76,25 +86,34 @@ class Timing(Table):
     lease: Duration = Field(default=3.0, gt=0)
     dispatch_timeout: Duration = Field(default=60.0, gt=0)
     run_for: Duration = Field(default=60.0, gt=0)
+    # Every fault ends at this time, and the run lasts at least until then.
+    heal_at: Duration | None = None
 
     def deadlines(self) -> dict[str, float]:
-        others = ("lease", "dispatch_timeout", "run_for")
+        others = ("lease", "dispatch_timeout", "run_for", "heal_at")
         return {name: s for name, s in self if name not in others and s is not None}
 
 
 class Processes(Table):
     coordinators: int = Field(default=1, ge=1, le=8)
-    brokers: Literal[1, 3] = 1
+    brokers: int = 1
     stores: Literal["shared", "separate"] = "shared"
     # Participants that are programs of their own: the command line of each, by name.
-    external: dict[str, list[str]] = {}
+    external: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
+
+    @field_validator("brokers")
+    @classmethod
+    def _check_brokers(cls, count: int) -> int:
+        if count not in (1, 3):
+            raise ValueError(f"write 1, or 3 for a cluster, not {count}")
+        return count
 
 
 class Expect(Table):
     """Any other key is a count of the result."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, int] = Field(init=False)
+    __pydantic_extra__: dict[str, NonNegativeInt] = Field(init=False)
 
     audit: Literal["pass", "fail", "undecided", "not audited"] = "pass"
     # For sagas that end with statuses of their own.
@@ -117,10 +136,25 @@ class Scenario(Table):
 
     # Where it was read from: its `app` and external programs are looked for beside it.
     _path: Path | None = None
+    _name: str = "scenario"
+
+    @field_validator("start", "cancel", "fault", mode="before")
+    @classmethod
+    def _check_list(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, list):
+            raise ValueError(f"write each as a table under [[{info.field_name}]], in two brackets")
+        return given
+
+    @field_validator("purchases", "timing", "processes", "expect", mode="before")
+    @classmethod
+    def _check_table(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict | Table | None):
+            raise ValueError(f"write it as one table under [{info.field_name}], in single brackets")
+        return given
 
     @property
     def name(self) -> str:
-        return self._path.stem if self._path else "scenario"
+        return self._path.stem if self._path else self._name
 
     @property
     def label(self) -> str:
@@ -140,12 +174,12 @@ class Scenario(Table):
         return tomli_w.dumps(table, multiline_strings=True)
 
     @classmethod
-    def parse(cls, table: dict[str, Any], path: Path | None = None) -> Self:
+    def parse(cls, table: dict[str, Any], path: Path | None = None, name: str = "scenario") -> Self:
         try:
             scenario = cls.model_validate(table)
         except ValidationError as error:
-            raise SagalabError(f"{path or 'scenario'}: {explain(error)}") from None
-        scenario._path = path
+            raise SagalabError(f"{path or name}: {explain(error)}") from None
+        scenario._path, scenario._name = path, name
         return scenario
 
 

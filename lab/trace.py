@@ -6,6 +6,7 @@ from typing import Any
 
 from ..shared import SagalabError
 from ..shared.questions import NoAnswer
+from .outages import outage_spans
 from .view import LabView
 
 Json = dict[str, Any]
@@ -28,7 +29,10 @@ async def load_trace(view: LabView, saga_id: str, saga_type: str | None = None) 
     # A replay stores a span again, and the first telling is the true one.
     by_id = {span["span_id"]: span for span in reversed(spans) if span["trace_id"] == trace_id}
     root = min((s for s in by_id.values() if s["parent_id"] not in by_id), key=_rootedness)
-    for firing in view.firings():
+    firings = view.firings()
+    for outage in outage_spans(firings, saga, view.participants, trace_id):
+        by_id[outage.span_id] = outage.as_json()
+    for firing in firings:
         if firing.span and firing.saga == saga_id and firing.span.trace_id in ("", trace_id):
             by_id[firing.span.span_id] = firing.span._replace(trace_id=trace_id).as_json()
     for span in by_id.values():

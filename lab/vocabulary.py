@@ -46,6 +46,8 @@ class Vocabulary:
         if rule.process is not None and rule.process not in self.processes:
             hint = suggest(rule.process, self.processes)
             raise SagalabError(f"there is no process {rule.process!r}; {hint}")
+        if rule.do == "partition" and str(rule.process).startswith("broker-"):
+            raise SagalabError("one node of the broker cannot be cut off; pause or crash it")
         if rule.point and rule.process not in self._ours:
             raise SagalabError(f"{rule.process} has no crash points; give `at` a time")
         if rule.point == "after-gateway" and rule.process not in self._calling_out:

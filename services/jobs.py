@@ -9,7 +9,16 @@ from ..shared.errors import describe
 from ..shared.process import Process
 from .call import Call, Pending, Refused
 from .participant import Participant
-from .work import Failed, Finished, Job, Outcome, Stopwatch, handler_arguments, idempotency_key
+from .work import (
+    Finished,
+    Job,
+    Outcome,
+    Report,
+    Stopwatch,
+    Undecided,
+    handler_arguments,
+    idempotency_key,
+)
 
 CALLS_AT_ONCE_MAX = 1024
 # Past this many, the participant takes no new commands. It still answers inquiries.
@@ -26,7 +35,7 @@ class Jobs:
         participant: Participant,
         process: Process,
         identity: str,
-        report: Callable[[Finished | Failed], None],
+        report: Callable[[Report], None],
     ) -> None:
         self.resource: Any = None
         self._participant = participant
@@ -43,9 +52,9 @@ class Jobs:
         if job.key not in self._running:
             self._running[job.key] = asyncio.create_task(self._work(job))
 
-    def end(self, finished: Finished) -> None:
-        """Its outcome is committed. If a webhook brought it, the call is no longer needed."""
-        if task := self._running.pop((finished.action_id, finished.is_undo), None):
+    def end(self, report: Report) -> None:
+        """Its outcome is committed. If that came another way, the call is no longer needed."""
+        if task := self._running.pop((report.action_id, report.is_undo), None):
             task.cancel()
 
     def close(self) -> None:
@@ -55,8 +64,7 @@ class Jobs:
     async def _work(self, job: Job) -> None:
         injector = self._process.injector
         for hit in job.slowed:
-            await asyncio.sleep(hit.wait_s)
-            injector.conclude(hit, "elapsed")
+            await injector.wait_out(hit)
         if not self._participant.handlers[job.asked.type].is_external:
             return self._report(Finished(*job.key))
         wait_s = BACKOFF_S_FIRST
@@ -80,8 +88,7 @@ class Jobs:
             log.warning("%s: outcome unknown: %s", asked.operationid, describe(error), extra=about)
         if isinstance(outcome, Pending):
             attributes["saga.outcome"] = "unknown" if "error.type" in attributes else "pending"
-            if span := watch.stop(f"call {asked.type}", attributes):
-                self._report(Failed(span))
+            self._report(Undecided(*job.key, watch.stop(f"call {asked.type}", attributes)))
             return False
         if self._process.injector.rules:
             self._process.injector.crash_point("after-gateway", (asked,))

@@ -3,16 +3,15 @@
 import asyncio
 import logging
 import time
-from collections import deque
-from collections.abc import Sequence
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, closing
 from typing import Any
 
 from nats.aio.msg import Msg
 
 from ..shared.broker import OUTAGE, patiently
 from ..shared.envelope import Envelope
-from ..shared.errors import SagalabError, describe
+from ..shared.errors import describe
+from ..shared.faults.injector import Opposites
 from ..shared.outbox import Outgoing
 from ..shared.process import Process, open_process
 from ..shared.pull import RENEW_S, Alarm, work_queue
@@ -22,20 +21,18 @@ from ..shared.sender import Sender
 from ..shared.settings import Settings
 from ..shared.spans import now_us
 from . import queries
-from .barrier import ActionState
-from .call import Refused
 from .clerk import Clerk, Work
 from .intake import RETRY_AFTER, Intake
 from .jobs import JOBS_MAX, Jobs
 from .participant import Participant
-from .replies import Replies
+from .reports import Reports
 from .store import Store, StoreUnavailable, Transaction
 from .stores import open_store
-from .work import Failed, Finished, Job, Outcome
+from .upkeep import Upkeep
+from .work import Finished, Outcome, Report
 
 # How long an acknowledged message's row may wait for a batch to take it along.
 FLUSH_S = 0.1
-EXPIRY_S = 10.0
 
 log = logging.getLogger("sagalab.participant")
 
@@ -75,35 +72,22 @@ class Runtime:
     ) -> None:
         self.settings = process.settings
         self.sender = Sender(process.broker, process.injector, self._on_sent)
-        self.jobs = Jobs(participant, process, store.identity, self._report)
+        self._reports = Reports(store.identity, alarm.ring)
+        self.jobs = Jobs(participant, process, store.identity, self._reports.add)
+        self._upkeep = Upkeep(store, self.sender, self.jobs, self.settings.span_retention)
         self._participant = participant
         self._process = process
         self._store = store
         self._intake = intake
         self._alarm = alarm
-        self._reports: deque[Finished | Failed] = deque()
-        self._webhooks: dict[int, asyncio.Future[ActionState]] = {}
         self._sent: list[Outgoing] = []
         self._last_reply: float | None = None
         self._problem: str | None = None
         self._is_committing = False
-        self._adopt_at: float | None = 0.0
-        self._expire_at = 0.0
         process.injector.opposites = _opposites(participant)
 
     async def record(self, idempotency_key: str, outcome: Outcome) -> None:
-        identity, _, operation = idempotency_key.partition(":")
-        action, is_undo = operation.removesuffix("/undo"), operation.endswith("/undo")
-        state = ActionState.UNSEEN
-        if identity == self._store.identity:
-            finished = Finished(action, is_undo, outcome)
-            self._webhooks[id(finished)] = recorded = asyncio.get_running_loop().create_future()
-            self._report(finished)
-            state = await recorded
-        if state is ActionState.UNSEEN:
-            raise SagalabError(f"no call was made with the key {idempotency_key!r}")
-        if not is_undo and (state is ActionState.SUCCEEDED) == isinstance(outcome, Refused):
-            raise SagalabError(f"{action} is already recorded as {state}")
+        await self._reports.from_webhook(idempotency_key, outcome)
 
     async def answer(self, question: str, arguments: dict[str, Any]) -> Any:
         if question != "status":
@@ -119,125 +103,90 @@ class Runtime:
         }
 
     async def run(self) -> None:
-        flush_at = 0.0
+        batch_size, flush_at = self.settings.batch_size, 0.0
         while True:
             try:
-                await self._housekeep()
-                batch_size, messages = self.settings.batch_size, []
+                await self._upkeep.do_what_is_due(self._sent)
+                messages = []
                 if not self.sender.is_full:
                     has_room = len(self.jobs) < JOBS_MAX
                     messages = await self._intake.take(batch_size, commands_too=has_room)
-                count = min(len(self._reports), batch_size)
-                reports = [self._reports.popleft() for _ in range(count)]
-                if messages or reports or (self._sent and time.monotonic() >= flush_at):
-                    await self._commit_or_put_back(messages, reports)
+                reports = self._reports.take(batch_size)
+                is_flush_due = self._sent and time.monotonic() >= flush_at
+                if messages or reports or is_flush_due or self._problem:
+                    await self._take_turn(messages, reports)
                     self._problem, flush_at = None, time.monotonic() + FLUSH_S
                     continue
             except (StoreUnavailable, *OUTAGE) as error:
                 if self._problem != (problem := describe(error).removeprefix("StoreUnavailable: ")):
                     log.error("%s", problem)
                 self._problem = problem
+                self._upkeep.after_outage()
                 await asyncio.sleep(self.settings.poll_interval)
                 continue
             busy = self._sent or self.sender.unsent or self._intake.commands.buffer
-            await self._alarm.wait(
-                FLUSH_S if busy else min(RENEW_S, self._store.adopt_every_s or 9)
-            )
+            await self._alarm.wait(FLUSH_S if busy else self._store.adopt_every_s or RENEW_S)
 
-    async def _commit_or_put_back(
-        self, messages: list[Msg], reports: list[Finished | Failed]
-    ) -> None:
+    async def _take_turn(self, messages: list[Msg], reports: list[Report]) -> None:
         sent, self._sent, self._is_committing = self._sent, [], True
         try:
-            await self._commit(messages, reports, sent)
+            clerk, again = await self._commit(messages, reports, sent)
         except (StoreUnavailable, *OUTAGE):
             self._sent += sent
-            self._reports.extendleft(reversed(reports))
+            self._reports.put_back(reports)
             await self._intake.commands.answer(messages, RETRY_AFTER)
             raise
         finally:
             self._is_committing = False
+        self._process.tracer.export(clerk.changes.spans)
+        for index, report in enumerate(reports):
+            record, error = clerk.records.get(report.action_id), clerk.errors.get(index)
+            self._reports.settle(report, record, error)
+            is_recorded = isinstance(report, Finished) and not error
+            if is_recorded or not (record and record.under_way(is_undo=report.is_undo)):
+                self.jobs.end(report)
+        for job in clerk.jobs:
+            self.jobs.start(job)
+        # Last: a crash above this line only causes a redelivery.
+        await self._intake.commands.answer(list(again.values()), RETRY_AFTER)
+        await self._intake.commands.answer([m for m in messages if id(m) not in again])
 
     async def _commit(
-        self, messages: list[Msg], reports: list[Finished | Failed], sent: list[Outgoing]
-    ) -> None:
-        broker, injector = self._process.broker, self._process.injector
+        self, messages: list[Msg], reports: list[Report], sent: list[Outgoing]
+    ) -> tuple[Clerk, dict[int, Msg]]:
+        """Also returns the messages whose handlers raised, by `id`."""
+        participant, process, injector = self._participant, self._process, self._process.injector
         # Read for each batch, so that a saga type gets every event from its registration on.
-        needs_routes = self._participant.events and (messages or reports)
-        registry = await read_registry(broker) if needs_routes else _NO_ROUTES
-        replies = Replies(self._participant.name, broker.names, registry)
-        clerk = Clerk(
-            self._participant, self._process, replies, self._store.identity, self.jobs.resource
-        )
-        clerk.changes.sent = sent
+        needs_routes = participant.events and (messages or reports)
+        registry = await read_registry(process.broker) if needs_routes else _NO_ROUTES
         batch: list[Work] = [*reports]
         carriers: dict[int, Msg] = {}
+        unreadable = []
         for message in messages:
             if isinstance(decoded := self._intake.decode(message), str):
                 log.warning("a message is dropped: %s", decoded)
-                clerk.changes.complaints.append((now_us(), "", "?", decoded))
+                unreadable.append((now_us(), "", "?", decoded))
             else:
                 carriers[len(batch)] = message
                 batch.append(decoded)
         envelopes = [work for work in batch if isinstance(work, Envelope)] if injector.rules else []
 
-        def write(transaction: Transaction) -> list[Outgoing]:
-            clerk.handle(transaction, batch)
+        def write(transaction: Transaction) -> tuple[Clerk, list[Outgoing]]:
+            identity, resource = self._store.identity, self.jobs.resource
+            clerk = Clerk(participant, process, registry, transaction, identity, resource)
+            clerk.changes.sent += sent
+            clerk.changes.complaints += unreadable
+            clerk.handle(batch)
             outgoing = transaction.save(clerk.changes)
             if injector.rules:
                 envelopes.extend(message.envelope() for message in clerk.changes.outgoing)
                 injector.crash_point("before-commit", envelopes)
-            return outgoing
+            return clerk, outgoing
 
-        outgoing = await self._store.transaction(write)
+        clerk, outgoing = await self._store.transaction(write)
         injector.crash_point("after-commit", envelopes)
         self.sender.submit(outgoing)
-        self._process.tracer.export(clerk.changes.spans)
-        self._settle_reports(reports, clerk)
-        for job in clerk.jobs:
-            self.jobs.start(job)
-        # Last: a crash above this line only causes a redelivery.
-        again = [carriers[index] for index in clerk.errors if index in carriers]
-        await self._intake.commands.answer(again, RETRY_AFTER)
-        done = (
-            [m for m in messages if not any(m is failed for failed in again)] if again else messages
-        )
-        await self._intake.commands.answer(done)
-
-    def _settle_reports(self, reports: Sequence[Finished | Failed], clerk: Clerk) -> None:
-        for index, report in enumerate(reports):
-            if isinstance(report, Failed):
-                continue
-            error, webhook = clerk.errors.get(index), self._webhooks.pop(id(report), None)
-            if not error:
-                self.jobs.end(report)
-            elif not webhook:
-                asyncio.get_running_loop().call_later(1.0, self._report, report)
-            if webhook:
-                with suppress(asyncio.InvalidStateError):  # Its caller has gone.
-                    record = clerk.records.get(report.action_id)
-                    if error:
-                        webhook.set_exception(error)
-                    else:
-                        webhook.set_result(record.action if record else ActionState.UNSEEN)
-
-    async def _housekeep(self) -> None:
-        now = time.monotonic()
-        if self._adopt_at is not None and now >= self._adopt_at:
-            under_way, unsent = await self._store.transaction(lambda tx: tx.adopt())
-            self._adopt_at = self._store.adopt_every_s and now + self._store.adopt_every_s
-            self.sender.submit(unsent)
-            for record in under_way:
-                asked = Envelope.model_validate_json(record.action_asked or record.undo_asked or "")
-                self.jobs.start(Job(record, asked, resumed=True))
-        if now >= self._expire_at:
-            before_us = now_us() - int(1e6 * self.settings.span_retention)
-            more = await self._store.transaction(lambda tx: tx.expire_spans(before_us))
-            self._expire_at = now + (0 if more else EXPIRY_S)
-
-    def _report(self, report: Finished | Failed) -> None:
-        self._reports.append(report)
-        self._alarm.ring()
+        return clerk, {id(carriers[i]): carriers[i] for i in clerk.errors if i in carriers}
 
     def _on_sent(self, message: Outgoing) -> None:
         self._sent.append(message)
@@ -247,10 +196,14 @@ class Runtime:
 _NO_ROUTES = Registry()
 
 
-def _opposites(participant: Participant) -> dict[str, tuple[str, dict[str, object]]]:
-    opposites: dict[str, tuple[str, dict[str, object]]] = {}
+def _opposites(participant: Participant) -> Opposites:
+    opposites: Opposites = {}
     for operation in participant.operations.values():
         succeeded, failed = operation.succeeded.message_type, operation.failed.message_type
-        opposites[succeeded] = failed, {"reason": "contradicted by an injected fault"}
-        opposites[failed] = succeeded, operation.example_result_data()
+        reason: dict[str, object] = {"reason": "contradicted by an injected fault"}
+        opposites.setdefault(succeeded, {})[operation.name] = failed, reason
+        opposites.setdefault(failed, {})[operation.name] = (
+            succeeded,
+            operation.example_result_data(),
+        )
     return opposites

@@ -21,7 +21,8 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise SagalabError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise SagalabError(f"{path} is not valid TOML: {error}") from None
+        form = 'text and durations go in straight quotes, as in lease = "3s"'
+        raise SagalabError(f"{path} is not valid TOML: {error}; {form}") from None
 
 
 class Settings(BaseSettings):

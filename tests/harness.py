@@ -108,8 +108,9 @@ class Lab:
         keys = {"for" if key == "lasts" else key: value for key, value in keys.items()}
         return await actions.add_fault(self.view, Rule.model_validate({"do": do, **keys}))
 
-    async def heal(self):
-        await actions.release_faults(self.view, clear=True)
+    async def heal(self, *numbers):
+        """Clear these rules, or all."""
+        await actions.release_faults(self.view, numbers, clear=True)
 
     async def saga(self, saga_id, **wanted):
         """The saga as `show` has it, once its keys have the wanted values."""

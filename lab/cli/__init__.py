@@ -7,12 +7,12 @@ import typer
 from pydantic import ValidationError
 
 from ...shared.errors import SagalabError, describe
-from . import bench, checkpoint, fault, inspect, operate, run, sagas, standing
+from . import bench, chaos, checkpoint, fault, inspect, offline, operate, run, sagas, standing
 from .command import cli
 from .output import plain
 
 # Importing a module registers its commands.
-_MODULES = (run, bench, standing, sagas, inspect, operate, checkpoint, fault)
+_MODULES = (run, chaos, bench, offline, standing, sagas, inspect, operate, checkpoint, fault)
 
 
 def main() -> NoReturn:

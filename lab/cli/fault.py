@@ -29,6 +29,7 @@ async def add(
     by: Annotated[str | None, typer.Option(help="A duration, such as 2s.")] = None,
     jitter: Annotated[str | None, typer.Option(help="Up to this much more.")] = None,
     until: Annotated[str | None, typer.Option(help="The event that ends a hold.")] = None,
+    until_saga: Annotated[str | None, typer.Option(help="If that is another saga's.")] = None,
     copies: Annotated[int | None, typer.Option(help="How many duplicates.")] = None,
     saga: Annotated[str | None, typer.Option(help="A saga id, or a glob.")] = None,
     probability: Annotated[float | None, typer.Option(help="From 0 to 1.")] = None,
@@ -40,7 +41,7 @@ async def add(
 ) -> None:
     """Add a rule. The flags are a scenario's keys: `fault add delay --on charge --by 3s`."""
     keys = {"do": kind or do, "on": on, "by": by, "jitter": jitter, "until": until, "saga": saga}
-    keys |= {"process": process, "point": point, "at": at, "for": lasts}
+    keys |= {"process": process, "point": point, "at": at, "for": lasts, "until_saga": until_saga}
     given = {**keys, "copies": copies, "probability": probability, "times": times}
     try:
         rule = Rule.model_validate(
@@ -63,7 +64,7 @@ async def list_faults(view: LabView, out: Output) -> None:
 
 @command("release", within=fault)
 async def release(view: LabView, out: Output, numbers: Numbers = None) -> None:
-    """Free held messages, hung handlers, and paused or cut-off processes. The rules stay."""
+    """Free what is held, delayed, hung, paused, cut off or kept down. The rules stay."""
     done = [armed.number for armed in await actions.release_faults(view, numbers or ())]
     out.report({"released": done}, lambda: out.say(f"Released what {len(done)} rules held."))
 

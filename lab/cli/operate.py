@@ -45,9 +45,10 @@ async def resolve(
         if csv_file
         else [resolution_of({"id": saga_id, **fields})]
     )
+    types = [await actions.type_of(view, row.saga_id, row.saga_type) for row in rows]
+    steps = {name: (await view.ask_saga(name, "names"))["waiting_for"] for name in set(types)}
     tellings = [
-        (await actions.type_of(view, row.saga_id, row.saga_type), row.saga_id, row.message)
-        for row in rows
+        (name, row.saga_id, row.spelled(steps[name])) for name, row in zip(types, rows, strict=True)
     ]
     return report_receipts(
         out, await actions.tell(view, tellings, dry_run=dry_run), dry_run=dry_run

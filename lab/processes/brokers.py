@@ -29,6 +29,10 @@ def url_of(ports: list[int]) -> str:
     return ",".join(f"nats://127.0.0.1:{port}" for port in ports)
 
 
+def broker_names(count: int) -> list[str]:
+    return ["broker"] if count == 1 else [f"broker-{n + 1}" for n in range(count)]
+
+
 class Brokers:
     def __init__(self, count: int, *, sync_each_write: bool) -> None:
         """Only checks and chooses; nothing is written or started yet."""
@@ -39,7 +43,7 @@ class Brokers:
                 f"nats-server {'.'.join(map(str, version))} cannot sync each write; "
                 "name version 2.10 or later in SAGALAB_NATS_SERVER"
             )
-        self.names = ["broker"] if count == 1 else [f"broker-{n + 1}" for n in range(count)]
+        self.names = broker_names(count)
         self.ports = [free_port() for _ in self.names]
         self.token = f"t{secrets.token_hex(16)}"
         self._routes = [free_port() for _ in self.names] if count > 1 else []

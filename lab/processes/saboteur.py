@@ -1,9 +1,12 @@
 """The faults that strike a whole process: crash, pause and partition."""
 
 import asyncio
+import math
 import signal
 import time
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from ...coordinator.lease import Tenure
 from ...shared.broker import OUTAGE, Broker
@@ -14,7 +17,7 @@ from ...shared.spans import now_us
 from .link import Link
 from .supervisor import Child, Supervisor
 
-_POLL_S = 0.25
+_POLL_S = 0.1
 
 
 class Saboteur:
@@ -32,40 +35,42 @@ class Saboteur:
         self._links = links
         self._broker = broker
         self._saga_type = saga_type
+        self._tasks = asyncio.TaskGroup()
         self._rules: dict[int, Armed] = {}
-        self._strikes: dict[int, asyncio.Task[None]] = {}
-        supervisor.on_death = self._keep_down
+        self._stamp: object = None
+        self._scheduled: set[int] = set()
+        self._crashes: dict[int, Firing] = {}
+        # By pid. A process goes on only when the last of its pauses ends.
+        self._pauses: Counter[int] = Counter()
 
     async def run(self) -> None:
-        stamp = None
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                if stamp != (stamp := self._board.plan_stamp()):
-                    self._rules = {armed.number: armed for armed in self._board.plan().rules}
-                    for number, armed in self._rules.items():
-                        if armed.rule.is_timed and armed.since and number not in self._strikes:
-                            self._strikes[number] = tasks.create_task(self._strike(armed))
-                await asyncio.sleep(_POLL_S)
+        async with self._tasks:
+            unwatched, self._supervisor.on_death = self._supervisor.on_death, self._on_death
+            try:
+                while True:
+                    self._read_plan()
+                    await asyncio.sleep(_POLL_S)
+            finally:
+                self._supervisor.on_death = unwatched
 
-    def _keep_down(self, child: Child, pid: int) -> None:
-        """A process that kills itself at a crash point has recorded the firing first."""
-        rules = {armed.number: armed.rule for armed in self._board.plan().rules}
-        for firing in self._board.new_firings():
-            if firing.do == "crash" and firing.number in rules:
-                victim = self._supervisor.children.get(firing.process)
-                if victim and victim.process and victim.process.pid == firing.pid:
-                    lasts_s = rules[firing.number].lasts or 0
-                    victim.down_until = time.monotonic() + lasts_s
+    def _read_plan(self) -> None:
+        if self._stamp == (stamp := self._board.plan_stamp()):
+            return
+        self._stamp, self._rules = stamp, self._board.plan().in_force()
+        for number, armed in self._rules.items():
+            if armed.rule.is_timed and armed.since and number not in self._scheduled:
+                self._scheduled.add(number)
+                self._tasks.create_task(self._strike(armed))
 
     async def _strike(self, armed: Armed) -> None:
         assert armed.since
         rule = armed.rule
         await asyncio.sleep(armed.since + rule.at - time.time())
-        if not (armed_now := self._rules.get(armed.number)):
+        # One that is down is struck when it is back, so a slow restart loses no fault.
+        while not (victim := await self._victim(rule.process or "")).pid:
+            await asyncio.sleep(_POLL_S)
+        if armed.number not in self._rules:
             return
-        victim = await self._victim(rule.process or "")
-        if not victim.pid:
-            return  # It is down already, so the rule is reported as never fired.
         firing = Firing(
             number=armed.number,
             do=rule.do,
@@ -77,31 +82,78 @@ class Saboteur:
         self._board.record(firing)
         if rule.do == "crash":
             return victim.signal(signal.SIGKILL)
-        links = [self._links[victim.name]] if victim.name in self._links else self._links.values()
-        self._set(victim, list(links) if rule.do == "partition" else None, struck=True)
-        ends_at = time.monotonic() + (float("inf") if rule.lasts is None else rule.lasts)
-        while time.monotonic() < ends_at and self._rules.get(armed.number) == armed_now:
-            await asyncio.sleep(min(0.05, ends_at - time.monotonic()))
-        self._set(victim, list(links) if rule.do == "partition" else None, struck=False)
-        self._board.record(firing.model_copy(update={"ended": "healed", "time_us": now_us()}))
+        with self._paused(victim) if rule.do == "pause" else self._cut_off(victim):
+            await self._last(firing, math.inf if rule.lasts is None else rule.lasts)
 
-    def _set(self, victim: Child, links: list[Link] | None, *, struck: bool) -> None:
-        if links is None:
-            victim.signal(signal.SIGSTOP if struck else signal.SIGCONT)
-            victim.paused = struck
-            self._supervisor.publish()
-        for link in links or ():
-            link.cut() if struck else link.mend()
+    def _on_death(self, child: Child, pid: int) -> None:
+        """Whether it was struck or met a crash point, the firing was recorded first."""
+        self._read_plan()
+        firings = self._board.new_firings()
+        self._crashes |= {f.pid: f for f in firings if f.do == "crash" and not f.ended}
+        if firing := self._crashes.pop(pid, None):
+            child.may_restart.clear()
+            self._tasks.create_task(self._keep_down(child, firing))
+
+    async def _keep_down(self, victim: Child, firing: Firing) -> None:
+        armed = self._rules.get(firing.number)
+        await self._last(firing, (armed and armed.rule.lasts) or 0)
+        victim.may_restart.set()
+
+    async def _last(self, firing: Firing, lasts_s: float) -> None:
+        """Until the time is up, or the rule is released or cleared."""
+        armed, ends_at = self._rules.get(firing.number), time.monotonic() + lasts_s
+
+        def stands() -> bool:
+            now = self._rules.get(firing.number)
+            return bool(armed and now and now.releases == armed.releases)
+
+        how = "the lab stopped"
+        try:
+            while time.monotonic() < ends_at and stands():
+                await asyncio.sleep(min(_POLL_S, ends_at - time.monotonic()))
+            how = "restarted" if firing.do == "crash" else "healed"
+        finally:
+            self._board.record(firing.end(how))
+
+    @contextmanager
+    def _paused(self, victim: Child) -> Iterator[None]:
+        pid = victim.pid or 0
+
+        def count(change: int) -> None:
+            self._pauses[pid] += change
+            if victim.pid == pid:
+                victim.paused = self._pauses[pid] > 0
+                victim.signal(signal.SIGSTOP if victim.paused else signal.SIGCONT)
+                self._supervisor.publish()
+
+        count(+1)
+        try:
+            yield
+        finally:
+            count(-1)
+
+    @contextmanager
+    def _cut_off(self, victim: Child) -> Iterator[None]:
+        """A broker that is cut off is out of every process's reach."""
+        own = self._links.get(victim.name)
+        links = [own] if own else list(self._links.values())
+        for link in links:
+            link.cut()
+        try:
+            yield
+        finally:
+            for link in links:
+                link.mend()
 
     async def _victim(self, process: str) -> Child:
         children, name = self._supervisor.children, None
-        candidates = [
-            c for c in children.values() if process in (c.name, c.name.rpartition("-")[0])
-        ]
+        if process in children:
+            return children[process]
+        candidates = [c for c in children.values() if c.name.rpartition("-")[0] == process]
         if len(candidates) > 1:
             with suppress(*OUTAGE):
                 name = await (self._log_leader() if process == "broker" else self._holder())
-        return children.get(name or process) or max(candidates, key=lambda child: bool(child.pid))
+        return children.get(name or "") or max(candidates, key=lambda child: bool(child.pid))
 
     async def _holder(self) -> str | None:
         _, value = await Cell(self._broker, self._broker.names.lease(self._saga_type)).read()

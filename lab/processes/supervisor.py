@@ -7,7 +7,7 @@ import subprocess
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...shared.errors import SagalabError
@@ -29,8 +29,8 @@ class Child:
     process: asyncio.subprocess.Process | None = None
     restarts: int = 0
     paused: bool = False
-    # It is not restarted before this moment.
-    down_until: float = 0.0
+    # Set at each death. An injected crash clears it for as long as its victim is to stay down.
+    may_restart: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def pid(self) -> int | None:
@@ -112,11 +112,13 @@ class Supervisor:
             self.publish()
             if not self.is_ready:
                 return self._fail(child)
+            child.may_restart.set()
             self.on_death(child, child.process.pid)
             # A process that ends by itself, and soon, would only do so again at once.
             gave_up = code >= 0 and time.monotonic() - started_at < RESTART_S_MAX
             wait_s = min(max(2 * wait_s, 0.1), RESTART_S_MAX) if gave_up else 0.0
-            await asyncio.sleep(max(wait_s, child.down_until - time.monotonic()))
+            await asyncio.sleep(wait_s)
+            await child.may_restart.wait()
             child.restarts += 1
             await self._spawn(child)
 

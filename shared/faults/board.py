@@ -6,11 +6,13 @@ Files and not the broker or a store, so that it works while either is the thing 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel
+from pydantic_core import from_json, to_json
 
 from ..locks import file_lock
-from ..spans import Span
+from ..spans import Span, now_us
 from .rules import Plan
 
 
@@ -26,14 +28,54 @@ class Firing(BaseModel):
     message_id: str = ""
     # For a fault that lasts, a second entry tells how it ended.
     ended: str | None = None
+    ended_us: int | None = None
     span: Span | None = None
+
+    def end(self, how: str) -> Self:
+        """The second entry, whose span covers the whole time."""
+        moment, span = now_us(), self.span
+        if span:
+            span = span._replace(end_us=moment, attributes={**span.attributes, "fault.ended": how})
+        return self.model_copy(update={"ended": how, "ended_us": moment, "span": span})
+
+
+class Attempt(NamedTuple):
+    """A message that a rule matched, and whether the rule then fired."""
+
+    number: int
+    saga: str
+    message: str
+    fired: bool
+
+
+class _Journal:
+    """A file of lines that all processes append to."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._read_bytes = 0
+
+    def append(self, line: bytes) -> None:
+        """One appending write, which neither kill -9 nor another process can tear."""
+        with self._path.open("ab", buffering=0) as file:
+            file.write(line + b"\n")
+
+    def new_lines(self) -> list[bytes]:
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._read_bytes)
+                whole_lines, newline, _ = file.read().rpartition(b"\n")
+        except FileNotFoundError:
+            return []
+        self._read_bytes += len(whole_lines) + len(newline)
+        return whole_lines.splitlines()
 
 
 class Board:
     def __init__(self, directory: Path) -> None:
         self._plan_path = directory / "plan.json"
-        self._firings_path = directory / "firings.jsonl"
-        self._read_bytes = 0
+        self._firings = _Journal(directory / "firings.jsonl")
+        self._attempts = _Journal(directory / "attempts.jsonl")
 
     def plan(self) -> Plan:
         try:
@@ -59,17 +101,14 @@ class Board:
             draft.replace(self._plan_path)
 
     def record(self, firing: Firing) -> None:
-        """One appending write, which neither kill -9 nor another process can tear."""
-        with self._firings_path.open("ab", buffering=0) as file:
-            file.write(firing.model_dump_json(exclude_defaults=True).encode() + b"\n")
+        self._firings.append(firing.model_dump_json(exclude_defaults=True).encode())
 
     def new_firings(self) -> list[Firing]:
         """Those that this object has not returned before."""
-        try:
-            with self._firings_path.open("rb") as file:
-                file.seek(self._read_bytes)
-                whole_lines, newline, _ = file.read().rpartition(b"\n")
-        except FileNotFoundError:
-            return []
-        self._read_bytes += len(whole_lines) + len(newline)
-        return [Firing.model_validate_json(line) for line in whole_lines.splitlines()]
+        return [Firing.model_validate_json(line) for line in self._firings.new_lines()]
+
+    def note(self, attempt: Attempt) -> None:
+        self._attempts.append(to_json(attempt))
+
+    def new_attempts(self) -> list[Attempt]:
+        return [Attempt(*from_json(line)) for line in self._attempts.new_lines()]

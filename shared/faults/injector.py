@@ -1,21 +1,27 @@
 """Decides, inside a process, which faults hit, and records each firing."""
 
+import asyncio
+import math
 import os
 import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from ..envelope import Envelope
 from ..spans import Span, now_us, parse_traceparent, random_id
 from ..tracing import Tracer
-from .board import Board, Firing
+from .board import Attempt, Board, Firing
 from .rules import Armed, Plan, Rule
 
 REFRESH_S = 0.05
+RELEASE_POLL_S = 0.25
+
+# For `contradict`: by outcome and then by operation, the opposite's type and data.
+Opposites = dict[str, dict[str, tuple[str, dict[str, object]]]]
 
 
 class InjectedFault(RuntimeError):
@@ -37,8 +43,7 @@ class Injector:
     def __init__(self, directory: Path | None, process: str, tracer: Tracer) -> None:
         self._rules: dict[int, Armed] = {}
         self._fresh_until = 0.0
-        # For `contradict`: each outcome's opposite, as its type and data.
-        self.opposites: Mapping[str, tuple[str, dict[str, object]]] = {}
+        self.opposites: Opposites = {}
         self._board = Board(directory) if directory else None
         self._process = process
         self._tracer = tracer
@@ -54,7 +59,9 @@ class Injector:
         if self._board and (now := time.monotonic()) >= self._fresh_until:
             if (stamp := self._board.plan_stamp()) != self._stamp:
                 self._plan = self._board.plan()
-                self._rules = {a.number: a for a in self._plan.rules if not a.rule.is_timed}
+                self._rules = {
+                    n: a for n, a in self._plan.in_force().items() if not a.rule.is_timed
+                }
             self._stamp, self._fresh_until = stamp, now + REFRESH_S
         return self._rules
 
@@ -75,7 +82,7 @@ class Injector:
         for hit in self.hits(("raise", "hang"), message):
             if hit.rule.do == "raise":
                 raise InjectedFault(f"injected by fault {hit.armed.number}: {hit.rule}")
-            wakes_at = time.monotonic() + (hit.wait_s or float("inf"))
+            wakes_at = time.monotonic() + (hit.wait_s or math.inf)
             while time.monotonic() < wakes_at and not self.is_released(hit):
                 time.sleep(0.02)
             self.conclude(hit, "woke")
@@ -85,40 +92,50 @@ class Injector:
         armed = self.rules.get(hit.armed.number)
         return armed is None or armed.releases > hit.armed.releases
 
+    async def wait_out(self, hit: Hit) -> None:
+        """Let a `delay` or a `slow` take its time, unless it is released first."""
+        ends_at = time.monotonic() + hit.wait_s
+        while (left_s := ends_at - time.monotonic()) > 0:
+            if self.is_released(hit):
+                return self.conclude(hit, "released")
+            await asyncio.sleep(min(left_s, RELEASE_POLL_S))
+        self.conclude(hit, "elapsed")
+
     def conclude(self, hit: Hit, how: str) -> None:
-        """Record the end of a fault that has lasted, so that its span covers the wait."""
-        span = hit.firing.span
-        if span:
-            attributes = {**span.attributes, "fault.ended": how}
-            span = span._replace(end_us=now_us(), attributes=attributes)
-        self._record(hit.firing.model_copy(update={"ended": how, "span": span}))
+        """Record the end of a fault that has lasted."""
+        self._record(hit.firing.end(how))
 
     def _fire(self, armed: Armed, message: Envelope) -> Hit | None:
         rule = armed.rule
         if not rule.matches(message.type, message.subject):
             return None
         with self._lock:
-            occasion = (armed.number, message.subject, message.type)
-            self._attempts[occasion] += 1
-            attempt = (*occasion[1:], self._attempts[occasion])
-            if self._plan.chance(armed, *attempt) >= rule.probability:
-                return None
-            if self._is_spent(armed, message.subject):
+            attempt = self._fired_attempt(armed, message)
+            if attempt is None:
                 return None
             firing = self._firing(armed, message)
             self._record(firing)
-        return Hit(armed, firing, rule.by + rule.jitter * self._plan.chance(armed, *attempt, "by"))
+        share = self._plan.chance(armed, message.subject, message.type, attempt, "jitter")
+        return Hit(armed, firing, rule.by + rule.jitter * share)
 
-    def _is_spent(self, armed: Armed, saga: str) -> bool:
-        """Counted from the shared record, so that it holds over restarts and takeovers."""
-        times = armed.rule.times or (1 if armed.rule.point else None)
-        if times is None:
-            return False
+    def _fired_attempt(self, armed: Armed, message: Envelope) -> int | None:
+        """Which attempt at this message it is, if the rule fires on it.
+
+        Counted in the shared record, so that a restart or a takeover changes no answer.
+        """
         assert self._board, "there are no rules without a board"
-        for firing in self._board.new_firings():
-            if not firing.ended:
-                self._fired.update({(firing.number, firing.saga), (firing.number, "")})
-        return self._fired[armed.number, "" if armed.rule.point else saga] >= times
+        for number, saga, kind, fired in self._board.new_attempts():
+            self._attempts[number, saga, kind] += 1
+            if fired:
+                self._fired.update({(number, saga), (number, "")})
+        rule, saga, kind = armed.rule, message.subject, message.type
+        times = rule.times or (1 if rule.point else math.inf)
+        if self._fired[armed.number, "" if rule.point else saga] >= times:
+            return None
+        attempt = self._attempts[armed.number, saga, kind] + 1
+        fires = self._plan.chance(armed, saga, kind, attempt) < rule.probability
+        self._board.note(Attempt(armed.number, saga, kind, fires))
+        return attempt if fires else None
 
     def _firing(self, armed: Armed, message: Envelope) -> Firing:
         rule, moment, cause = armed.rule, now_us(), parse_traceparent(message.traceparent)
@@ -126,7 +143,7 @@ class Injector:
         if self._tracer.enabled and (cause is None or cause.sampled):
             attributes = {
                 "fault.do": rule.do,
-                "fault.rule": str(rule),
+                "fault.rule": armed.words,
                 "saga.message": message.type,
                 "messaging.message.id": message.id,
                 "messaging.message.conversation_id": message.subject,
@@ -140,7 +157,7 @@ class Injector:
         return Firing(
             number=armed.number,
             do=rule.do,
-            rule=str(rule),
+            rule=armed.words,
             process=self._process,
             pid=os.getpid(),
             time_us=moment,

@@ -84,8 +84,7 @@ class Interceptor:
     ) -> None:
         for hit in waits:
             if hit.rule.do == "delay":
-                await asyncio.sleep(hit.wait_s)
-                self._injector.conclude(hit, "elapsed")
+                await self._injector.wait_out(hit)
             else:
                 self._injector.conclude(hit, await self._hold(hit, outgoing, message))
         if waits:
@@ -98,18 +97,22 @@ class Interceptor:
                 self._relay.submit(self._followers(hit, outgoing, message))
 
     def _followers(self, hit: Hit, outgoing: Outgoing, message: Envelope) -> list[Outgoing]:
+        changes: list[dict[str, object]] = [{}] * hit.rule.copies
         if hit.rule.do == "contradict":
-            opposite, data = self._injector.opposites[message.type]
-            message = message.model_copy(update={"type": opposite, "data": data})
-        copies = (
-            message.model_copy(update={"id": new_message_id()}) for _ in range(hit.rule.copies)
-        )
+            # Operations can share a failure. Unless the step's name tells which one this is,
+            # each one's opposite is sent, and the saga rejects those that answer nothing.
+            known = self._injector.opposites[message.type]
+            step = split_operation_id(message.operationid or "")[2].partition("~")[0]
+            opposites = [known[step]] if step in known else list(known.values())
+            changes = [{"type": kind, "data": data} for kind, data in opposites]
+        copies = (message.model_copy(update={**c, "id": new_message_id()}) for c in changes)
         return [Outgoing.of(copy, outgoing.subject, outgoing.key) for copy in copies]
 
     async def _hold(self, hit: Hit, outgoing: Outgoing, message: Envelope) -> str:
         saga_type = self._broker.names.saga_type_at(outgoing.subject)
         saga_type = saga_type or split_operation_id(message.operationid or "")[0]
-        hold = _Hold(hit, saga_type, message.subject, asyncio.get_running_loop().create_future())
+        saga = hit.rule.until_saga or message.subject
+        hold = _Hold(hit, saga_type, saga, asyncio.get_running_loop().create_future())
         self._holds.append(hold)
         self._alarm.ring()
         return await hold.freed

@@ -1,13 +1,22 @@
 """A fault rule, as a scenario or `fault add` gives it, and the set that is in force."""
 
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import cached_property
 from hashlib import blake2b
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_serializer,
+    model_validator,
+)
 
 from ..errors import suggest
-from ..values import Duration
+from ..values import Duration, Id
 
 POINTS = ("before-commit", "after-commit", "after-publish", "after-gateway")
 
@@ -15,7 +24,7 @@ _MATCHING = {"on", "saga", "probability", "times"}
 # For each fault: the keys that it needs, and those that it also takes.
 KEYS: dict[str, tuple[set[str], set[str]]] = {
     "delay": ({"on", "by"}, _MATCHING | {"jitter"}),
-    "hold": ({"on"}, _MATCHING | {"until"}),
+    "hold": ({"on"}, _MATCHING | {"until", "until_saga"}),
     "drop": ({"on"}, _MATCHING),
     "duplicate": ({"on"}, _MATCHING | {"copies", "by"}),
     "decline": ({"on"}, _MATCHING),
@@ -30,17 +39,28 @@ KEYS: dict[str, tuple[set[str], set[str]]] = {
 ALL_KEYS = {"do"}.union(*(needs | takes for needs, takes in KEYS.values()))
 
 
+def _parse_probability(value: object) -> float:
+    text = str(value)
+    with suppress(ValueError):
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        if 0 <= share <= 1:
+            return share
+    raise ValueError(f'{value!r} is not a probability: write it from 0 to 1, as 0.2 or "20%"')
+
+
 class Rule(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
 
     do: str
     on: str | None = None
     saga: str | None = None
-    probability: float = Field(default=1.0, ge=0, le=1)
+    probability: Annotated[float, BeforeValidator(_parse_probability)] = 1.0
     times: int | None = Field(default=None, ge=1)
     by: Duration = 0.0
     jitter: Duration = 0.0
     until: str | None = None
+    # Whose `until` event counts, if not that of the held message's own saga.
+    until_saga: Id | None = None
     copies: int = Field(default=1, ge=1, le=100)
     process: str | None = None
     point: str | None = None
@@ -56,6 +76,10 @@ class Rule(BaseModel):
             key.lower(): value.strip() if isinstance(value, str) else value
             for key, value in given.items()
         }
+        if len(keys) < len(given):
+            raise ValueError("a key is given twice, in different case")
+        for key in (key for key, value in keys.items() if isinstance(value, bool)):
+            raise ValueError(f"{key} cannot be true or false")
         for key in keys.keys() - ALL_KEYS:
             raise ValueError(f"unknown key {key!r}; {suggest(key, ALL_KEYS)}")
         for key in {"do", "point", "process"} & keys.keys():
@@ -70,7 +94,9 @@ class Rule(BaseModel):
         return keys
 
     @model_validator(mode="after")
-    def _check_crash(self) -> Self:
+    def _check_together(self) -> Self:
+        if self.until_saga and not self.until:
+            raise ValueError("`until_saga` needs `until`")
         if self.point and self.point not in POINTS:
             raise ValueError(f"unknown point {self.point!r}; {suggest(self.point, POINTS)}")
         if self.point and "at" in self.model_fields_set:
@@ -106,6 +132,17 @@ class Armed(BaseModel):
     since: float | None = None
     # Each `fault release` adds one, which frees what the rule holds at that moment.
     releases: int = 0
+    # A scenario's `heal_at` has ended it. It stays in the plan for the report.
+    healed: bool = False
+
+    @field_serializer("rule")
+    def _as_given(self, rule: Rule) -> dict[str, Any]:
+        """A key that the rule needs must stay, even where it has its default value."""
+        return rule.as_table()
+
+    @cached_property
+    def words(self) -> str:
+        return str(self.rule)
 
 
 class Plan(BaseModel):
@@ -113,7 +150,13 @@ class Plan(BaseModel):
     rules: list[Armed] = []
     numbers_used: int = 0
 
+    def in_force(self) -> dict[int, Armed]:
+        return {armed.number: armed for armed in self.rules if not armed.healed}
+
     def chance(self, armed: Armed, *occasion: object) -> float:
-        """From 0 to 1, fixed by the seed, the rule and the occasion, and not by timing."""
-        text = repr((self.seed, armed.number, *occasion)).encode()
+        """From 0 to 1, fixed by the seed, the rule and the occasion, and not by timing.
+
+        The rule counts by its words, so taking one out of a scenario leaves the others' hits.
+        """
+        text = repr((self.seed, armed.words, *occasion)).encode()
         return int.from_bytes(blake2b(text, digest_size=6).digest()) / 2**48
