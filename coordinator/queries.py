@@ -284,10 +284,41 @@ def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence
     }
 
 
+def handled(db: sqlite3.Connection, *, after: int | None = None, last: int) -> Json:
+    """For plots and metrics: the history after a row, or else its `last` rows.
+
+    `settled` has the time, duration and status of each saga that ended in them.
+    """
+    (until,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
+    since = (until - last if after is None else after,)
+    settled = db.execute(
+        "SELECT updated_us / 1e6, (updated_us - started_us) / 1e6, status FROM sagas"
+        " WHERE archived AND id IN (SELECT saga FROM history WHERE id > ?1) AND EXISTS"
+        " (SELECT 1 FROM history WHERE saga = sagas.id AND id > ?1 AND committed_us = updated_us)",
+        since,
+    ).fetchall()
+    verdicts = db.execute("SELECT verdict, count(*) FROM history WHERE id > ? GROUP BY 1", since)
+    return {"until": until, "settled": settled, "verdicts": dict(verdicts)}
+
+
+def oldest_unknown(db: sqlite3.Connection) -> float | None:
+    """When the longest unanswered step of an open saga was first sent."""
+    (since_us,) = db.execute(
+        """
+        SELECT min(h.committed_us) FROM sagas s
+        JOIN history head ON head.id = s.head, json_each(head.instance, '$.standing.unknown') step
+        JOIN history h ON h.saga = s.id, json_each(h.instance, '$.standing.unknown') earlier
+        WHERE NOT s.archived AND earlier.value = step.value
+        """
+    ).fetchone()
+    return since_us / 1e6 if since_us else None
+
+
 QUERIES: dict[str, Callable[..., Any]] = {
     query.__name__: query
     for query in (
         *(progress, summary, names, sagas, saga, orphans, spans, publications, actions),
+        *(handled, oldest_unknown),
         *(claims, seen, receipts),
     )
 }

@@ -5,7 +5,6 @@ The supervisor starts this module directly, which spares each process the comman
 
 import asyncio
 import gc
-import logging
 import signal
 import sys
 from collections.abc import Coroutine, Sequence
@@ -16,7 +15,10 @@ from ..coordinator import run_coordinator
 from ..services import run_participant
 from ..shared import SagalabError, Settings
 from ..shared.errors import suggest
+from ..shared.process import together
+from ..shared.tracing import export_is_wanted
 from .app import load_app
+from .logs import set_up_logging
 
 # Batches allocate in bursts and make few cycles, so the default of 700 mostly wastes time.
 _GC_THRESHOLD = 50_000
@@ -25,16 +27,22 @@ _GC_THRESHOLD = 50_000
 async def serve(name: str, settings: Settings, saga_types: Sequence[str] = ()) -> None:
     app = load_app(settings)
     if name == "coordinator":
-        sagas = [app.saga(saga_type) for saga_type in saga_types or app.default_sagas]
+        saga_types = saga_types or app.default_sagas
+        sagas = [app.saga(saga_type) for saga_type in saga_types]
         if not sagas:
             raise SagalabError(f"{settings.app} holds no saga")
         job = run_coordinator(sagas, settings)
     elif name in app.participants:
+        saga_types = ()
         job = run_participant(app.participants[name], settings)
     else:
         hint = suggest(name, ["coordinator", *app.participants])
         raise SagalabError(f"there is no process {name!r}; {hint}")
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    set_up_logging(settings.node or name, settings.log_format)
+    if settings.monitor_port is not None or export_is_wanted("metrics"):
+        from .monitoring import monitor  # Slow to import, so only when it is asked for.
+
+        job = together(job, monitor(name, settings, saga_types))
     gc.freeze()
     gc.set_threshold(_GC_THRESHOLD)
     await until_signalled(job)

@@ -7,17 +7,26 @@ from typing import Any
 from ..shared import SagalabError
 from ..shared.questions import NoAnswer
 from .outages import outage_spans
+from ..shared.spans import Span
 from .view import LabView
 
 Json = dict[str, Any]
 
 
+class NotTraced(SagalabError):
+    pass
+
+
 async def load_trace(view: LabView, saga_id: str, saga_type: str | None = None) -> Json:
+    return await trace_of(view, await view.find(saga_id, saga_type))
+
+
+async def trace_of(view: LabView, saga: Json) -> Json:
     """`lacking` names the processes whose spans were out of reach."""
-    saga = await view.find(saga_id, saga_type)
+    saga_id = saga["id"]
     spans: list[Json] = await view.ask_saga(saga["type"], "spans", id=saga_id)
     if not spans:
-        raise SagalabError(
+        raise NotTraced(
             f"{saga_id} has no stored spans: it was not traced, or they are past their retention"
         )
     trace_id, lacking = spans[0]["trace_id"], []
@@ -44,6 +53,18 @@ async def load_trace(view: LabView, saga_id: str, saga_type: str | None = None) 
 
 def _rootedness(span: Json) -> tuple[bool, float]:
     return "error.type" in span["attributes"], span["start"]
+
+
+def stored_spans(trace: Json) -> list[Span]:
+    return [
+        Span(
+            trace["saga"],
+            **{key: value for key, value in span.items() if key not in ("start", "end")},
+            start_us=round(span["start"] * 1e6),
+            end_us=round(span["end"] * 1e6),
+        )
+        for span in trace["spans"]
+    ]
 
 
 def as_tree(spans: list[Json]) -> Iterator[tuple[int, Json]]:

@@ -41,6 +41,8 @@ class LabView:
         self.participants = participants
         self.manifest = directory.manifest()
         self._client = client
+        self._record = Board(settings.faults) if settings.faults else None
+        self._firings: list[Firing] = []
 
     @property
     def is_connected(self) -> bool:
@@ -135,7 +137,8 @@ class LabView:
 
     def firings(self) -> list[Firing]:
         """Every fault that has fired. One that lasted has a second entry, with `ended`."""
-        return self.board().new_firings() if self.settings.faults else []
+        self._firings += self._record.new_firings() if self._record else []
+        return list(self._firings)
 
 
 class NoSuchSaga(SagalabError):

@@ -1,10 +1,13 @@
 """Stored spans as the OpenTelemetry SDK's, for its sampler and its OTLP exporter."""
 
-import os
+import base64
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
+from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
 from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
@@ -51,10 +54,10 @@ def _context(trace_id: str, span_id: str, sampled: bool = True) -> trace.SpanCon
 
 
 class OtlpExport:
-    def __init__(self, service: str) -> None:
+    def __init__(self, service: str, *, exports: bool) -> None:
         self._resource = service_resource(service)
         self._sampler = TracerProvider(shutdown_on_exit=False).sampler
-        self._processor = BatchSpanProcessor(OTLPSpanExporter()) if _export_is_wanted() else None
+        self._processor = BatchSpanProcessor(OTLPSpanExporter()) if exports else None
 
     def samples(self, trace_id: str, caller: TraceContext | None) -> bool:
         parent = trace.NonRecordingSpan(_context(*caller)) if caller else trace.INVALID_SPAN
@@ -70,12 +73,23 @@ class OtlpExport:
 
     def close(self) -> None:
         if self._processor:
-            flush = threading.Thread(target=self._processor.shutdown, daemon=True)
-            flush.start()
-            flush.join(SHUTDOWN_S_MAX)
+            shut_down(self._processor.shutdown)
 
 
-def _export_is_wanted() -> bool:
-    named = os.environ.get("OTEL_TRACES_EXPORTER")
-    endpoints = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-    return "otlp" in named if named else any(os.environ.get(name) for name in endpoints)
+def shut_down(flush: Callable[[], object]) -> None:
+    thread = threading.Thread(target=flush, daemon=True)
+    thread.start()
+    thread.join(SHUTDOWN_S_MAX)
+
+
+def otlp_json(spans: Sequence[Span]) -> dict[str, Any]:
+    """An export request in OTLP's JSON, which unlike protobuf's own has ids in hex."""
+    resources = {span.service: service_resource(span.service) for span in spans}
+    encoded = encode_spans([readable_span(span, resources[span.service]) for span in spans])
+    request: dict[str, Any] = MessageToDict(encoded, use_integers_for_enums=True)
+    for resource in request["resourceSpans"]:
+        for span in resource["scopeSpans"][0]["spans"]:
+            for part in (span, *span.get("links", ())):
+                for key in part.keys() & {"traceId", "spanId", "parentSpanId"}:
+                    part[key] = base64.b64decode(part[key]).hex()
+    return request

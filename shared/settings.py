@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
@@ -68,6 +68,11 @@ class Settings(BaseSettings):
     trace: bool = True
     span_retention: Duration = Field(default=7 * 86400.0, gt=0)
     faults: Path | None = None
+
+    log_format: Literal["text", "json"] = "text"
+    monitor_port: int | None = Field(default=None, ge=0, le=65535)
+    monitor_host: str = "127.0.0.1"
+    inspector_token: SecretStr | None = Field(default=None, min_length=16)
 
     @model_validator(mode="after")
     def _check_against_each_other(self) -> Self:

@@ -10,6 +10,15 @@ if TYPE_CHECKING:
     from .otlp import OtlpExport
 
 
+def export_is_wanted(signal: str) -> bool:
+    """Of `traces` or `metrics`. Unlike the SDK's default, no endpoint means no export."""
+    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
+        return False
+    named = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER")
+    endpoints = ("OTEL_EXPORTER_OTLP_ENDPOINT", f"OTEL_EXPORTER_OTLP_{signal.upper()}_ENDPOINT")
+    return "otlp" in named if named else any(os.environ.get(name) for name in endpoints)
+
+
 class Tracer:
     def __init__(self, service: str, *, enabled: bool) -> None:
         self.service = service
@@ -18,7 +27,7 @@ class Tracer:
         if self.enabled and any(name.startswith("OTEL_") for name in os.environ):
             from . import otlp  # The SDK takes longer to import than all the rest.
 
-            self._sdk = otlp.OtlpExport(service)
+            self._sdk = otlp.OtlpExport(service, exports=export_is_wanted("traces"))
 
     def samples(self, trace_id: str, caller: TraceContext | None) -> bool:
         """Asked once for a saga, at its start; the answer travels with its messages."""

@@ -23,6 +23,7 @@ _UNIT_S = {
     )
     for spelling in spellings.split()
 }
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _DURATION_PART = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)\s*([a-z]+)\s*"
 
 
@@ -66,6 +67,11 @@ def parse_amount(value: object) -> int:
 
 def format_amount(cents: int) -> str:
     return f"{Decimal(cents).scaleb(-2):f}"
+
+
+def printable(value: object) -> str:
+    """With control characters spelled out, so that none acts on a terminal or reorders a page."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
 def check_id(text: str) -> str:

@@ -68,6 +68,9 @@ ENGINE = _flags(
     stream_bytes_max=(int, "The size at which a new stream refuses more."),
     trace=(bool, "Store spans."),
     span_retention=(str, "How long spans are kept."),
+    log_format=(str, "text or json."),
+    monitor_port=(int, "For `serve`: the port of /metrics, /healthz and /readyz."),
+    monitor_host=(str, "Their address; by default 127.0.0.1."),
     deadlines=(list[str], "NAME=DURATION: overrides a deadline.", "--deadline"),
     options=(list[str], "NAME=VALUE for participants, such as stock=10.", "--option"),
 )

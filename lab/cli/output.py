@@ -1,6 +1,5 @@
 """Printing. Users' text stays text: no markup is read, and no control character is passed on."""
 
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,8 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ...shared import SagalabError
+from ...shared.values import printable
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _PIPE_COLUMNS = 160
 _LOGGED_PROGRESS_S = 5.0
 
@@ -30,7 +29,7 @@ STYLES = {
 
 
 def plain(value: object) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value))
+    return printable(value)
 
 
 def text(value: object, style: str = "") -> Text:

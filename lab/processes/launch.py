@@ -157,7 +157,7 @@ def _children(blueprint: Blueprint, settings: Settings, links: dict[str, Link]) 
     # -P keeps the user's own packages in the working directory from shadowing any of ours.
     serve = [sys.executable, "-P", "-m", f"{__package__.rpartition('.')[0]}.serving"]
     for name in (*blueprint.coordinators, *blueprint.participants):
-        own: dict[str, Any] = {"node": name}
+        own: dict[str, Any] = {"node": name, "monitor_port": None}  # One port cannot serve all.
         if name in links:
             own["nats_url"] = links[name].url
         command, cwd = [*serve, name], None

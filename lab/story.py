@@ -1,0 +1,308 @@
+"""One saga as a sequence of moments: who heard what, what was known, and what was true.
+
+What was known comes from the coordinator's history, what was true from the participants' ledgers.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..services import Effect
+from ..shared.faults.board import Firing
+from ..shared.messages import split_operation_id
+from ..shared.questions import NoAnswer
+from ..shared.values import format_amount
+from .trace import NotTraced, highlight, trace_of
+from .view import LabView
+
+Json = dict[str, Any]
+
+COORDINATOR = "coordinator"
+
+
+class State(NamedTuple):
+    words: str
+    # One of: none, unknown, stands, undone, failed, disputed, unread.
+    kind: str
+
+
+@dataclass(eq=False)
+class Moment:
+    time: float
+    lane: str
+    label: str
+    # The word that makes it stand out, such as "late" or "dropped".
+    mark: str | None = None
+    remark: str = ""
+    span: Json | None = None
+    # For a message: the lane that sent it and, if it was traced, the moment.
+    sender: str | None = None
+    cause: "Moment | None" = None
+    # The fault that kept it back.
+    wait: Json | None = None
+    arrived: bool = True
+    # By step: what changed here.
+    knew: dict[str, State] = field(default_factory=dict)
+    truth: dict[str, State] = field(default_factory=dict)
+
+
+class Gap(NamedTuple):
+    """A stretch in which the coordinator was blind to an effect, or wrong about one."""
+
+    step: str
+    knew: State
+    truth: State
+    start: Moment
+    end: Moment | None
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.knew.kind != "unknown"
+
+    @property
+    def seconds(self) -> float:
+        return (self.end.time if self.end else time.time()) - self.start.time
+
+
+@dataclass
+class Story:
+    saga: Json
+    trace: Json | None
+    lanes: list[str]
+    steps: list[str]
+    moments: list[Moment]
+    gaps: list[Gap]
+
+
+NOT_ASKED, NOTHING = State("not asked", "none"), State("nothing", "none")
+_AT_ODDS = {
+    ("unknown", "stands"),
+    ("failed", "stands"),
+    ("undone", "stands"),
+    ("stands", "none"),
+    ("stands", "failed"),
+}
+_PAST = {"charge": "charged", "refund": "refunded", "reserve": "reserved", "release": "released"}
+_UNDELIVERED = {"drop": "dropped", "hold": "held", "delay": "delayed"}
+
+
+async def load_story(view: LabView, saga_id: str, saga_type: str | None = None) -> Story:
+    saga = await view.find(saga_id, saga_type)
+    names = sorted({command["to"] for row in saga["history"] for command in row["sent"]})
+
+    async def books_of(name: str) -> Json | None:
+        with suppress(NoAnswer):
+            prefix = f"{saga['type']}/{saga['id']}/"
+            return dict(await view.ask_participant(name, "books", prefix=prefix))
+        return None
+
+    trace = None
+    with suppress(NotTraced):
+        trace = await trace_of(view, saga)
+    books = dict(zip(names, await asyncio.gather(*map(books_of, names)), strict=True))
+    return tell(saga, trace, books, view.firings())
+
+
+def tell(
+    saga: Json, trace: Json | None, books: dict[str, Json | None], firings: list[Firing]
+) -> Story:
+    """`books` has None for a participant that is out of reach."""
+    spans = trace["spans"] if trace else []
+    commands = [command for row in saga["history"] for command in row["sent"]]
+    owners = {_step_of(command["operation_id"]): command["to"] for command in commands}
+    moments = _heard(saga, spans)
+    moments += _traced(spans, {command["type"]: command["to"] for command in commands})
+    for name, its_books in books.items():
+        if its_books is None:
+            unread = State("out of reach", "unread")
+            moments[0].truth |= {step: unread for step in owners if owners[step] == name}
+        else:
+            _enter_ledger(moments, name, its_books)
+    _connect(moments, spans)
+    lanes = [*dict.fromkeys([*owners.values(), *(moment.lane for moment in moments)])]
+    lanes.remove(COORDINATOR)
+    lanes.insert(min(1, len(lanes)), COORDINATOR)
+    ended = max(moment.time for moment in moments) if saga.get("archived") else time.time()
+    moments += _outages(firings, lanes, moments[0].time, ended)
+    moments.sort(key=lambda moment: moment.time)
+    return Story(saga, trace, lanes, list(owners), moments, _gaps(moments, list(owners)))
+
+
+def _step_of(operation_id: str) -> str:
+    return split_operation_id(operation_id.removesuffix("/undo"))[2].partition("~")[0]
+
+
+def _heard(saga: Json, spans: list[Json]) -> list[Moment]:
+    """From the history, so that a saga that was not traced has a story too."""
+    by_record = {
+        (a["messaging.message.id"], a.get("saga.position")): span
+        for span in spans
+        if "saga.verdict" in (a := span["attributes"])
+    }
+    moments, status, known = [], None, dict[str, State]()
+    for row in saga["history"]:
+        span, source = by_record.get((row["message_id"], row["position"])), row["source"] or ""
+        is_deadline = source.startswith(f"{COORDINATOR}/")
+        mark = row["verdict"] if row["verdict"] != "applied" else None
+        if is_deadline and not mark:
+            mark = "timeout" if row["event"] == "timeout" else "deadline"
+        moment = Moment(span["start"] if span else row["time"], COORDINATOR, row["event"], mark)
+        moment.span, moment.sender = span, None if is_deadline else source
+        if row["status"] and row["status"] != status:
+            moment.remark, status = f"now {row['status']}", row["status"]
+        moment.knew = {s: k for s, k in _learned(row, saga["steps"]).items() if known.get(s) != k}
+        known |= moment.knew
+        moments.append(moment)
+    return moments
+
+
+def _learned(row: Json, steps: Json) -> dict[str, State]:
+    learned = {}
+    if not steps and row["operation_id"] and row["verdict"] in ("applied", "late"):
+        # A saga of plain handlers keeps no outcomes, so all that can be shown is what it heard.
+        learned[_step_of(row["operation_id"])] = State(row["event"], "unread")
+    for command in row["sent"]:
+        if command["type"] != "inquire" and not command["operation_id"].endswith("/undo"):
+            learned[_step_of(command["operation_id"])] = State("unknown", "unknown")
+    for name, step in steps.items():
+        if outcome := row["facts"].get(name):
+            learned[name] = State(outcome, "stands" if outcome == "succeeded" else "failed")
+        if row["facts"].get(step["undo"]) == "confirmed":
+            learned[name] = State(f"{step['undo']} confirmed", "undone")
+        elif any(c["operation_id"].endswith("/undo") for c in _sent_for(row, name)):
+            learned[name] = State(f"{step['undo']} due", "stands")
+        if name in row["disputed"]:
+            learned[name] = State("disputed", "disputed")
+    return learned
+
+
+def _sent_for(row: Json, step: str) -> list[Json]:
+    return [command for command in row["sent"] if _step_of(command["operation_id"]) == step]
+
+
+def _traced(spans: list[Json], receivers: dict[str, str]) -> list[Moment]:
+    """What only the trace knows: the participants' side, failed attempts and faults."""
+    handled = {
+        s["attributes"].get("messaging.message.id")
+        for s in spans
+        if "messaging.operation.type" in s["attributes"]
+    }
+    moments = []
+    for span in spans:
+        about, mark = span["attributes"], highlight(span)
+        lane = COORDINATOR if span["service"] == "client" else span["service"]
+        moment = Moment(span["start"], lane, about.get("saga.message", ""), mark, span=span)
+        if "saga.verdict" in about:
+            continue
+        if (do := about.get("fault.do")) in _UNDELIVERED:
+            if do != "drop" and about["messaging.message.id"] in handled:
+                continue  # It is drawn with the message that it kept back.
+            moment.mark, moment.arrived, moment.sender = _UNDELIVERED[do], False, lane
+            moment.remark = "" if do == "drop" else "not delivered yet"
+            towards = receivers.get(moment.label) if lane == COORDINATOR else COORDINATOR
+            moment.lane = towards or lane
+        elif do == "duplicate":
+            continue  # Its copies show.
+        elif do:
+            moment.label = span["name"].removeprefix("fault ")
+        elif "saga.call" in about:
+            moment.label, moment.remark = f"{about['saga.call']} call", about["saga.outcome"]
+        elif mark == "error":
+            moment.remark = about["error.type"]
+        else:
+            moment.sender = COORDINATOR
+            _admitted(moment, about)
+        moments.append(moment)
+    return moments
+
+
+def _admitted(moment: Moment, about: Json) -> None:
+    admission, state = about.get("saga.admission", ""), about.get("saga.operation.state", "")
+    if moment.mark == "fenced":
+        moment.remark = "never received"
+    elif admission == "run":
+        moment.remark = "" if about["saga.operation_id"].endswith("/undo") else state
+    elif moment.label == "inquire":
+        moment.remark = f"answers: {state}"
+    elif state == "fenced":
+        moment.mark, moment.remark = "fenced", "refused, not run"
+    elif admission == "rejected":
+        moment.mark = admission
+    else:
+        moment.mark, moment.remark = "duplicate", "not run again"
+
+
+def _connect(moments: list[Moment], spans: list[Json]) -> None:
+    by_span = {moment.span["span_id"]: moment for moment in moments if moment.span}
+    waits = {
+        span["attributes"]["messaging.message.id"]: span
+        for span in spans
+        if span["attributes"].get("fault.do") in ("delay", "hold")
+    }
+    for moment in by_span.values():
+        assert moment.span
+        cause = by_span.get(moment.span["parent_id"])
+        if cause and cause.lane == moment.sender:
+            moment.cause = cause
+        if moment.arrived and (moment.sender or moment.mark in ("timeout", "deadline")):
+            moment.wait = waits.get(moment.span["attributes"].get("messaging.message.id"))
+
+
+def _enter_ledger(moments: list[Moment], participant: str, books: Json) -> None:
+    changes = []
+    for effect in map(Effect._make, books["effects"] or ()):
+        size = format_amount(effect.amount_cents) if effect.amount_cents else effect.quantity
+        words = f"{_PAST.get(effect.kind, effect.kind)} {size or ''}".strip()
+        is_undo = effect.kind in books["undoes"]
+        decided = books["operations"].get(effect.operation_id, [None] * 4)[3]
+        when = effect.time or (None if is_undo else decided) or max(m.time for m in moments)
+        changes.append((when, effect.operation_id, State(words, "undone" if is_undo else "stands")))
+    for operation, (_, action, _, decided) in books["operations"].items():
+        if action in ("failed", "fenced"):
+            words = "refused" if action == "failed" else action
+            changes.append((decided, operation, State(words, "failed")))
+        elif action == "succeeded" and books["effects"] is None:
+            changes.append((decided, operation, State("lists no effects", "unread")))
+    for when, operation, state in sorted(changes):
+        during = (
+            m
+            for m in moments
+            if m.lane == participant
+            and m.span
+            and m.span["start"] <= when <= m.span["end"]
+            and m.span["attributes"].get("saga.operation_id", "").startswith(operation)
+        )
+        if not (moment := next(during, None)):
+            # Such as a charge whose process was killed before it could store the call's span.
+            moments.append(moment := Moment(when, participant, state.words, remark="in its ledger"))
+        moment.truth[_step_of(operation)] = state
+
+
+def _outages(firings: list[Firing], lanes: list[str], start: float, end: float) -> list[Moment]:
+    return [
+        Moment(
+            firing.time_us / 1e6,
+            firing.process if firing.process in lanes else COORDINATOR,
+            f"{firing.do} {firing.process}",
+            "fault",
+            firing.ended or "",
+        )
+        for firing in firings
+        if not firing.saga and start <= firing.time_us / 1e6 <= end
+    ]
+
+
+def _gaps(moments: list[Moment], steps: list[str]) -> list[Gap]:
+    gaps: list[Gap] = []
+    for step in steps:
+        knew, truth, is_open = NOT_ASKED, NOTHING, False
+        for moment in moments:
+            if step in moment.knew or step in moment.truth:
+                knew, truth = moment.knew.get(step, knew), moment.truth.get(step, truth)
+                if is_open:
+                    gaps[-1] = gaps[-1]._replace(end=moment)
+                if is_open := (knew.kind, truth.kind) in _AT_ODDS:
+                    gaps.append(Gap(step, knew, truth, moment, None))
+    return gaps
