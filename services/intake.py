@@ -6,7 +6,7 @@ from nats.aio.msg import Msg
 from pydantic import ValidationError
 
 from ..shared.broker import OUTAGE
-from ..shared.envelope import Envelope
+from ..shared.envelope import MESSAGE_BYTES_MAX, Envelope
 from ..shared.errors import describe
 from ..shared.names import Names
 from ..shared.pull import Delivery, WorkQueue
@@ -34,6 +34,8 @@ class Intake:
 
     def decode(self, message: Msg) -> Envelope | str:
         """The envelope, or why there is none."""
+        if (size := len(message.data)) > MESSAGE_BYTES_MAX:
+            return f"it is {size:,} bytes; the limit is {MESSAGE_BYTES_MAX // 1024} KiB"
         try:
             envelope = Envelope.model_validate_json(message.data)
         except ValidationError as error:

@@ -1,38 +1,55 @@
 """Addresses what a participant sends: answers to their askers, domain events to their handlers."""
 
+import logging
 from typing import Any
 
 from ..shared.envelope import Envelope, new_message_id
-from ..shared.messages import Event, Reply, SourcedEvent
+from ..shared.messages import OPERATION_REJECTED, Event, Failure, Reply, SourcedEvent
 from ..shared.names import Names
 from ..shared.outbox import Outgoing
 from ..shared.registry import Registry, Subscription
-from .store import EVENTS_KEY
+from ..shared.spans import now_us
+from .store import EVENTS_KEY, Changes
+
+_REJECTION = Reply(OPERATION_REJECTED, Failure)
+
+log = logging.getLogger("sagalab.participant")
 
 
 class Replies:
-    def __init__(self, source: str, names: Names, registry: Registry) -> None:
+    """Adds to a transaction's `changes`. Nothing leaves before they are committed."""
+
+    def __init__(self, source: str, names: Names, registry: Registry, changes: Changes) -> None:
+        self._outgoing = changes.outgoing
+        self._complaints = changes.complaints
         self._source = source
         self._names = names
         self._sagas = registry.sagas
 
     def answer(
         self, asked: Envelope, reply: Reply[Any], data: dict[str, Any], *, is_news: bool = False
-    ) -> list[Outgoing]:
+    ) -> None:
         """An outcome that is a domain event also reaches other saga types, while it `is_news`."""
         message = self._envelope(asked, reply.message_type, asked.subject, data, asked.operationid)
         if not issubclass(reply.model, Event):
-            return [Outgoing.of(message, asked.replyto)] if asked.replyto else []
+            if asked.replyto:
+                self._outgoing.append(Outgoing.of(message, asked.replyto))
+            return
         asker = self._names.saga_type_at(asked.replyto or "")
-        subject = self._path(asker, reply.model) if asker else asked.replyto
-        outgoing = [Outgoing.of(message, subject, EVENTS_KEY)] if subject else []
+        if subject := self._path(asker, reply.model) if asker else asked.replyto:
+            self._outgoing.append(Outgoing.of(message, subject, EVENTS_KEY))
         if is_news:
-            outgoing += self._copies(asked, reply.model, asked.subject, data, but=asker)
-        return outgoing
+            self._outgoing += self._copies(asked, reply.model, asked.subject, data, but=asker)
 
-    def publish(self, cause: Envelope, event: Event, subject: str) -> list[Outgoing]:
+    def reject(self, asked: Envelope, reason: str) -> None:
+        """Nothing ran. That says nothing about the operation, so it is never an outcome."""
+        log.warning("%s refused: %s", asked.type, reason, extra={"saga_id": asked.subject})
+        self._complaints.append((now_us(), asked.subject, asked.type, reason))
+        self.answer(asked, _REJECTION, {"reason": reason})
+
+    def publish(self, cause: Envelope, event: Event, subject: str) -> None:
         data = event.model_dump(mode="json", by_alias=True)
-        return self._copies(cause, type(event), subject, data)
+        self._outgoing += self._copies(cause, type(event), subject, data)
 
     def _copies(
         self,

@@ -46,6 +46,8 @@ _MIGRATIONS = (
 
 
 class SqliteBooks:
+    fatal: tuple[type[Exception], ...] = ()
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self.tx = db
 
@@ -54,6 +56,8 @@ class SqliteBooks:
         return {r.id: r for r in self._select("id IN (SELECT value FROM json_each(?))", ids)}
 
     def save(self, changes: Changes) -> list[Outgoing]:
+        if changes == Changes():  # A probe after an outage: it must write to prove anything.
+            self.tx.execute("PRAGMA user_version = 0")
         rows = [record.as_row() for record in changes.records.values()]
         execute_rows(self.tx, "REPLACE INTO operations VALUES {rows}", rows)
         execute_rows(self.tx, "INSERT INTO complaints VALUES {rows}", changes.complaints)
@@ -99,10 +103,23 @@ class SqliteStore:
         self.identity = identity
         self._path = path
         self._database = database
+        self._is_working = False
+
+    def authorize(self, action: int, *details: object) -> int:
+        """A handler's own commit would make its effect stand with no outcome recorded."""
+        ends_transaction = self._is_working and action == sqlite3.SQLITE_TRANSACTION
+        return sqlite3.SQLITE_DENY if ends_transaction else sqlite3.SQLITE_OK
 
     async def transaction(self, work: Callable[[Transaction], T]) -> T:
+        def guarded(db: sqlite3.Connection) -> T:
+            self._is_working = True
+            try:
+                return work(SqliteBooks(db))
+            finally:
+                self._is_working = False
+
         try:
-            return await self._database.transaction(lambda db: work(SqliteBooks(db)))
+            return await self._database.transaction(guarded)
         except sqlite3.OperationalError as error:
             raise StoreUnavailable(f"cannot write {self._path}: {error}") from None
 
@@ -125,7 +142,9 @@ async def open_sqlite_store(participant: Participant, settings: Settings) -> Asy
             raise SagalabError(f"another {participant.name} process is already using {path}")
         async with open_database(path, schema, create=settings.create_schema) as database:
             (row,) = await database.execute_fetchall("SELECT identity FROM identity")
-            yield SqliteStore(path, database, row[0])
+            store = SqliteStore(path, database, row[0])
+            await database.run(lambda db: db.set_authorizer(store.authorize))
+            yield store
 
 
 @contextmanager

@@ -37,6 +37,12 @@ class OperationRecord:
     decided_us: int | None = None
     undone_us: int | None = None
 
+    def under_way(self, *, is_undo: bool) -> str | None:
+        """The message that asked for the action, or the compensation, while that is under way."""
+        if is_undo:
+            return self.undo_asked if self.undo is UndoState.UNDER_WAY else None
+        return self.action_asked
+
     def as_row(self) -> tuple[Any, ...]:
         return (
             *(self.id, self.name, self.action.value, self.undo.value),
@@ -56,6 +62,8 @@ class Changes:
     """What a batch writes, besides what its handlers did in the same transaction."""
 
     records: dict[str, OperationRecord] = field(default_factory=dict)
+    # Of those, the ones whose work this process goes on with after the commit.
+    begun: set[str] = field(default_factory=set)
     outgoing: list[Outgoing] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     # Messages that ran nothing: (time in µs, saga id, message type, why).
@@ -78,6 +86,8 @@ class Reader(Protocol):
 
 class Transaction(Protocol):
     tx: Any
+    # Errors that end the whole transaction, even if a handler's own statement met them.
+    fatal: tuple[type[Exception], ...]
 
     def lock(self, operation_ids: Collection[str]) -> dict[str, OperationRecord]:
         """The records that exist. Until the commit, no other process decides on any of the ids."""

@@ -64,12 +64,18 @@ class Finished(NamedTuple):
     # Not used where the handler is yet to run, in the transaction.
     outcome: Outcome = None
     span: Span | None = None
+    by_webhook: bool = False
 
 
-class Failed(NamedTuple):
-    """An attempt at a call whose outcome is unknown. Only its span is kept."""
+class Undecided(NamedTuple):
+    """An attempt at a call that left its outcome unknown."""
 
-    span: Span
+    action_id: str
+    is_undo: bool
+    span: Span | None
+
+
+Report = Finished | Undecided
 
 
 class Stopwatch:

@@ -1,0 +1,65 @@
+"""Runs users' code inside the batch's transaction, so that its writes alone can be taken back."""
+
+from typing import Any
+
+from ..shared.envelope import Envelope
+from ..shared.errors import SagalabError
+from .call import Call, Refused
+from .participant import Participant
+from .replies import Replies
+from .store import OperationRecord
+from .work import Outcome, handler_arguments, idempotency_key
+
+
+class Handlers:
+    def __init__(
+        self, participant: Participant, replies: Replies, tx: Any, identity: str, resource: Any
+    ) -> None:
+        self._participant = participant
+        self._replies = replies
+        self._tx = tx
+        self._identity = identity
+        self._resource = resource
+        self._savepoints = 0
+
+    def run(self, record: OperationRecord, asked: Envelope) -> Outcome:
+        """The action's handler or the compensation's, whichever is `asked` for."""
+        operation = self._participant.operations[asked.type]
+        arguments = handler_arguments(operation, record, is_undo=bool(asked.undoes))
+        call = self._call(record, asked)
+        outcome: Outcome = self._participant.handlers[asked.type].function(*arguments, call)
+        if isinstance(outcome, Refused):
+            self._tx.execute(f"ROLLBACK TO SAVEPOINT handler_{self._savepoints}")
+        else:
+            self._publish(asked, call)
+        return outcome
+
+    def after_failure(self, reason: str, record: OperationRecord, asked: Envelope) -> None:
+        if self._participant.after_failure:
+            call = self._call(record, asked)
+            self._participant.after_failure(reason, call)
+            self._publish(asked, call)
+
+    def keep(self) -> None:
+        """Ends one piece of work. PostgreSQL refuses this if a handler swallowed an SQL error."""
+        if self._savepoints:
+            self._tx.execute("RELEASE SAVEPOINT handler_1")
+            self._savepoints = 0
+
+    def discard(self) -> None:
+        """Ends one piece of work, and takes back all that handlers wrote for it."""
+        if self._savepoints:
+            self._tx.execute("ROLLBACK TO SAVEPOINT handler_1")
+            self.keep()
+
+    def _call(self, record: OperationRecord, asked: Envelope) -> Call:
+        self._tx.execute(f"SAVEPOINT handler_{self._savepoints + 1}")
+        self._savepoints += 1
+        key = idempotency_key(self._identity, record.id, is_undo=bool(asked.undoes))
+        return Call(asked.subject, record.id, key, self._tx, self._resource, asked.data)
+
+    def _publish(self, cause: Envelope, call: Call) -> None:
+        for event, subject in call.events:
+            if type(event) not in self._participant.events:
+                raise SagalabError(f"{type(event).__name__} is not in the participant's `events`")
+            self._replies.publish(cause, event, subject)

@@ -1,0 +1,137 @@
+"""Carries out what the barrier decides: moves an operation's record on, and answers."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from ..shared.envelope import Envelope
+from ..shared.errors import describe
+from ..shared.faults.injector import Injector
+from ..shared.messages import INQUIRE, Operation
+from ..shared.spans import now_us
+from . import barrier
+from .barrier import ActionState, Admission, UndoState
+from .call import Refused
+from .handlers import Handlers
+from .participant import Participant
+from .replies import Replies
+from .store import OperationRecord
+from .work import Job, Outcome
+
+NEVER_RECEIVED = "never received"
+
+AnyOperation = Operation[Any, Any]
+
+
+class Protocol:
+    def __init__(
+        self,
+        participant: Participant,
+        injector: Injector,
+        handlers: Handlers,
+        replies: Replies,
+        jobs: list[Job],
+    ) -> None:
+        """Work that is to go on after the commit is added to `jobs`."""
+        self._participant = participant
+        self._injector = injector
+        self._handlers = handlers
+        self._replies = replies
+        self._jobs = jobs
+
+    def admit(self, operation: AnyOperation, record: OperationRecord, asked: Envelope) -> Admission:
+        if asked.type == INQUIRE:
+            admission = barrier.admit_inquiry(record.action)
+        elif asked.undoes:
+            admission = barrier.admit_undo(record.action, record.undo)
+        else:
+            admission = barrier.admit_action(record.action, same_data=record.command == asked.data)
+
+        match admission:
+            case Admission.RUN:
+                self._begin(operation, record, asked)
+            case Admission.REPEAT_OUTCOME:
+                self._answer_outcome(operation, record, asked, is_news=False)
+            case Admission.SAY_PENDING:
+                self._replies.answer(asked, operation.pending, {})
+            case Admission.REPORT_MISMATCH:
+                self._replies.reject(asked, "this operation id was used with other data")
+            case Admission.FENCE:
+                self._fail(record, asked, ActionState.FENCED, NEVER_RECEIVED)
+                self._answer_outcome(operation, record, asked, is_news=True)
+            case Admission.FENCE_AND_CONFIRM:
+                self._fail(record, asked, ActionState.FENCED, NEVER_RECEIVED)
+                self._replies.answer(asked, operation.undone, {})
+            case Admission.CONFIRM:
+                self._replies.answer(asked, operation.undone, {})
+            case Admission.WAIT_FOR_ACTION:
+                record.undo, record.undo_asked = UndoState.WAITING, _stored(asked)
+            case Admission.ALREADY_UNDOING:
+                pass  # The attempt that is under way will answer.
+        return admission
+
+    def finish(self, record: OperationRecord, asked: Envelope, outcome: Outcome) -> None:
+        """End work that was under way, and take up a compensation that has waited for it."""
+        operation = self._participant.operations[record.name]
+        if not self._participant.handlers[asked.type].is_external:
+            outcome = self._handlers.run(record, asked)
+        self._conclude(operation, record, asked, outcome)
+        if record.undo is UndoState.WAITING and record.undo_asked:
+            waiting = Envelope.model_validate_json(record.undo_asked)
+            record.undo, record.undo_asked = UndoState.NONE, None
+            self.admit(operation, record, waiting)
+
+    def _begin(self, operation: AnyOperation, record: OperationRecord, asked: Envelope) -> None:
+        injector = self._injector
+        if not asked.undoes:
+            record.command = asked.data
+            try:
+                operation.command.model_validate(asked.data)
+            except ValidationError as error:
+                return self._conclude(operation, record, asked, Refused(describe(error)))
+        if injector.rules and injector.hits(("decline",), asked):
+            declined = Refused("declined by an injected fault")
+            return self._conclude(operation, record, asked, declined)
+        slowed = injector.hits(("slow",), asked) if injector.rules else []
+        if not (slowed or self._participant.handlers[asked.type].is_external):
+            return self._conclude(operation, record, asked, self._handlers.run(record, asked))
+        if asked.undoes:
+            record.undo, record.undo_asked = UndoState.UNDER_WAY, _stored(asked)
+        else:
+            record.action, record.action_asked = ActionState.UNDER_WAY, _stored(asked)
+        self._jobs.append(Job(record, asked, slowed))
+
+    def _conclude(
+        self, operation: AnyOperation, record: OperationRecord, asked: Envelope, outcome: Outcome
+    ) -> None:
+        if asked.undoes and isinstance(outcome, Refused):
+            # Not recorded, so the same compensation can be sent again.
+            record.undo, record.undo_asked = UndoState.NONE, None
+            return self._replies.answer(asked, operation.undo_failed, {"reason": outcome.reason})
+        if asked.undoes:
+            record.undo, record.undo_asked, record.undone_us = UndoState.DONE, None, now_us()
+            return self._replies.answer(asked, operation.undone, {})
+        if isinstance(outcome, Refused):
+            self._fail(record, asked, ActionState.FAILED, outcome.reason)
+        else:
+            result = operation.succeeded.model.model_validate({} if outcome is None else outcome)
+            record.action, record.decided_us = ActionState.SUCCEEDED, now_us()
+            record.outcome = result.model_dump(mode="json", by_alias=True)
+        record.action_asked = None
+        self._answer_outcome(operation, record, asked, is_news=True)
+
+    def _fail(
+        self, record: OperationRecord, asked: Envelope, state: ActionState, reason: str
+    ) -> None:
+        record.action, record.outcome, record.decided_us = state, {"reason": reason}, now_us()
+        self._handlers.after_failure(reason, record, asked)
+
+    def _answer_outcome(
+        self, operation: AnyOperation, record: OperationRecord, asked: Envelope, *, is_news: bool
+    ) -> None:
+        reply = operation.succeeded if record.action is ActionState.SUCCEEDED else operation.failed
+        self._replies.answer(asked, reply, record.outcome or {}, is_news=is_news)
+
+
+def _stored(asked: Envelope) -> str:
+    return asked.model_dump_json(exclude_none=True)
