@@ -31,14 +31,23 @@ def begin_generation(db: sqlite3.Connection, version: int) -> None:
     change_details(db, generation=generation, stall=None)
 
 
+async def ensure_snapshots(broker: Broker, saga_type: str) -> ObjectStore:
+    bucket = broker.names.snapshots(saga_type)
+    config = api.ObjectStoreConfig(bucket, replicas=broker.settings.replicas)
+    await broker.ensure_stream(
+        f"OBJ_{bucket}", lambda: broker.js.create_object_store(bucket, config)
+    )
+    return await broker.js.object_store(bucket)
+
+
 class Snapshots:
     def __init__(self, broker: Broker, saga_type: str, store: Store) -> None:
         self._broker = broker
-        self._bucket = broker.names.snapshots(saga_type)
+        self._saga_type = saga_type
         self._store = store
 
     async def publish(self, generation: Generation) -> None:
-        objects = await self.ensure()
+        objects = await ensure_snapshots(self._broker, self._saga_type)
         with tempfile.TemporaryDirectory(dir=self._store.path.parent) as scratch:
             copy = Path(scratch, "snapshot")
             await asyncio.to_thread(self._copy_to, copy)
@@ -47,7 +56,7 @@ class Snapshots:
 
     async def drop_all_but(self, generation: Generation) -> None:
         with suppress(*OUTAGE):  # The next generation tries again.
-            objects = await self.ensure()
+            objects = await ensure_snapshots(self._broker, self._saga_type)
             for stored in await objects.list(ignore_deletes=True):
                 if stored.name != _name(generation):
                     await objects.delete(stored.name)
@@ -57,8 +66,9 @@ class Snapshots:
         with tempfile.TemporaryDirectory(dir=self._store.path.parent) as scratch:
             copy = Path(scratch, "snapshot")
             if generation.number:
+                objects = await ensure_snapshots(self._broker, self._saga_type)
                 with copy.open("wb") as file:
-                    await (await self.ensure()).get(_name(generation), writeinto=file)
+                    await objects.get(_name(generation), writeinto=file)
             await asyncio.to_thread(prepare, copy, SCHEMA, create=True)
 
             def restore(db: sqlite3.Connection) -> None:
@@ -70,13 +80,6 @@ class Snapshots:
                     snapshot.backup(db)
 
             await self._store.database.run(restore)
-
-    async def ensure(self) -> ObjectStore:
-        config = api.ObjectStoreConfig(self._bucket, replicas=self._broker.settings.replicas)
-        await self._broker.ensure_stream(
-            f"OBJ_{self._bucket}", lambda: self._broker.js.create_object_store(self._bucket, config)
-        )
-        return await self._broker.js.object_store(self._bucket)
 
     def _copy_to(self, path: Path) -> None:
         with closing(connect_reader(self._store.path)) as reader:

@@ -6,30 +6,28 @@ import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from pydantic_core import to_json
-
-from ..shared.broker import OUTAGE, patiently
+from ..shared.broker import OUTAGE, RETRY_S
 from ..shared.errors import SagalabError
 from ..shared.outbox import Outgoing, load_unsent
 from ..shared.process import Process, together
 from ..shared.pull import RENEW_S, Alarm, work_queue
 from ..shared.sender import Sender
-from ..shared.spans import expire_spans, now_us
-from . import versions
+from ..shared.spans import now_us
+from . import streams, versions
 from .dispatcher import Dispatcher
 from .generations import Snapshots, begin_generation
 from .inbound import Inbound
 from .lease import Lease
 from .live import LivePath
+from .news import news_of
 from .records import Entry
 from .saga import Saga
 from .schema import Checkpoint, Stall
-from .store import Store
+from .store import EXPIRY_S, Store
 from .timers import Timers
 
 # How long an acknowledged message's row may wait for a commit to take it along.
 FLUSH_S = 0.05
-EXPIRY_S = 10.0
 
 log = logging.getLogger("sagalab.holder")
 
@@ -107,6 +105,11 @@ class Holder:
 
     async def _drive(self) -> None:
         await self._claim()
+        while True:  # The lease's keeper ends this if the broker stays away.
+            with suppress(*OUTAGE):
+                await streams.set_up(self.process.broker, self.saga.definition)
+                break
+            await asyncio.sleep(RETRY_S)
         await self._publish_generation()
         self.sender.submit(load_unsent(self.store.reader))
         self.is_driving = True
@@ -148,7 +151,6 @@ class Holder:
                 queue = await stack.enter_async_context(
                     work_queue(broker, channel, self.alarm.ring)
                 )
-                await patiently(f"create {channel.stream}", queue.ensure)
                 live = LivePath(queue, self.store, self.inbound, settings.batch_size)
             while True:
                 busy = False
@@ -164,7 +166,7 @@ class Holder:
         self.sender.submit([message for entry in entries for message in entry.outgoing])
         if first_due_us:
             self.timers.armed(first_due_us)
-        self._news += _news_of(entries)
+        self._news += news_of(entries)
 
     async def _tell_clients(self) -> None:
         """Best effort: a client that misses it asks."""
@@ -180,31 +182,13 @@ class Holder:
 
     async def _tidy(self) -> None:
         """Delete sent rows that no commit has taken along, and spans past their retention."""
-        expire_at_us = 0
         while True:
-            await self._flush.wait(EXPIRY_S)
             waiting = self.store.sent
             await asyncio.sleep(FLUSH_S)
             with suppress(sqlite3.Error):  # The pass reports it as a stall.
-                if now_us() >= expire_at_us:
-                    before_us = now_us() - int(1e6 * self.process.settings.span_retention)
-                    more = await self.store.write(lambda db: expire_spans(db, before_us))  # noqa: B023
-                    expire_at_us = 0 if more else now_us() + int(1e6 * EXPIRY_S)
-                elif waiting and waiting is self.store.sent:
+                if waiting and waiting is self.store.sent:
                     await self.store.write(lambda db: None)
-            if self.store.sent or not expire_at_us:
-                self._flush.ring()
-
-
-def _news_of(entries: Sequence[Entry]) -> list[bytes]:
-    """Receipts for what clients sent, and the sagas that ended, in messages of a safe size."""
-    news: list[tuple[str, str | None, str, str | None, bool, str]] = []
-    for item, before, decision, *_ in entries:
-        message, after = item.message, decision.instance
-        ended = bool(after and after.ended and not (before and before.ended))
-        from_client = message and message.operationid is None and message.arming is None
-        if ended or from_client:
-            receipt = (message.causationid or message.id) if message and from_client else None
-            status = after.standing.status if after else None
-            news.append((item.saga, receipt, decision.verdict, status, ended, decision.note[:500]))
-    return [to_json(news[start : start + 200]) for start in range(0, len(news), 200)]
+                if await self.store.expire_spans():
+                    continue
+            if not self.store.sent:
+                await self._flush.wait(EXPIRY_S)

@@ -55,6 +55,7 @@ class Inbound:
         if process.tracer.enabled:
             self._spans = RecordSpans(process.tracer, saga_type, names.log(saga_type).subject)
         self._retry_at = 0.0
+        self._stalled_us = 0
 
     async def restart(self) -> None:
         """Go on from whatever the store now says."""
@@ -72,7 +73,11 @@ class Inbound:
                 records = list(takewhile(lambda record: record.is_within(mark), records))
             if records:
                 return await self._pass(records)
-            await self._clear_stall()
+            # That nothing has arrived yet does not show that a record or the log is mended.
+            if self.stall and (
+                self.stall.kind == "store" or self.reader.caught_up_us > self._stalled_us
+            ):
+                await self._clear_stall()
         except LogDamaged as error:
             await self._stall(Stall(kind="log", error=str(error), since_us=now_us()))
         except sqlite3.Error as error:
@@ -148,7 +153,7 @@ class Inbound:
     async def _stall(self, stall: Stall, span: Span | None = None) -> None:
         """Only a new stall is written and logged; each retry of it is not."""
         self._retry_at = time.monotonic() + 0.9 * self._process.settings.poll_interval
-        previous, self.stall = self.stall, stall
+        previous, self.stall, self._stalled_us = self.stall, stall, now_us()
         if previous and (previous.kind, previous.position) == (stall.kind, stall.position):
             stall.since_us = previous.since_us
             if previous.error == stall.error:

@@ -7,19 +7,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 
-from ..shared.broker import Broker, connect, patiently
-from ..shared.cell import Cell
+from ..shared.broker import connect, patiently
 from ..shared.errors import SagalabError, suggest
 from ..shared.locks import file_lock
 from ..shared.process import open_process
-from ..shared.registry import Subscription, register
 from ..shared.settings import Settings
-from .definition import Definition
-from .generations import Snapshots
+from . import streams
 from .peers import Peers, Presence
 from .runner import Runner
 from .saga import Saga
-from .store import Store, open_store
+from .store import open_store
 from .versions import check_stored_states
 
 
@@ -40,7 +37,7 @@ async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> No
         for saga in sagas:
             store = await stack.enter_async_context(open_store(saga.definition, settings))
             check_stored_states(store.reader, saga)
-            set_up = partial(_set_up, process.broker, saga.definition, store)
+            set_up = partial(streams.set_up, process.broker, saga.definition)
             await patiently(f"set up the streams of {saga.definition.type}", set_up)
             runners[saga.definition.type] = Runner(process, saga, store, peers)
         await process.run(peers.run(), *(runner.run() for runner in runners.values()))
@@ -61,24 +58,6 @@ def check_settings(sagas: Sequence[type[Saga]], settings: Settings) -> None:
     }
     for name in settings.deadlines.keys() - deadlines:
         raise SagalabError(f"no saga has a deadline {name!r}; {suggest(name, deadlines)}")
-
-
-async def _set_up(broker: Broker, definition: Definition, store: Store) -> None:
-    names = broker.names
-    await broker.ensure(names.log(definition.type))
-    await Cell(broker, names.lease(definition.type)).ensure()
-    await Snapshots(broker, definition.type, store).ensure()
-    if definition.domain_events:
-        await broker.ensure(names.live(definition.type))
-    # Commands can then wait for a participant that has yet to start.
-    for participant in {operation.participant for operation in definition.operations}:
-        await broker.ensure(names.commands(participant))
-        await broker.ensure(names.inquiries(participant))
-    subscription = Subscription(
-        events=[h.message_type for h in definition.domain_events if not h.is_reply],
-        ordered=broker.settings.is_ordered(definition.type),
-    )
-    await register(broker, lambda registry: registry.sagas.update({definition.type: subscription}))
 
 
 @contextmanager

@@ -81,6 +81,7 @@ class Standby:
             await self._inbound.restart()
         elif ours != theirs:
             await self._store.write(lambda db: change_details(db, generation=theirs))
+        await self._store.expire_spans()
         if self._store.checkpoint.position >= tenure.mark.position:
             return None
         if theirs.version != version:

@@ -10,10 +10,13 @@ from typing import TypeVar
 from ..shared.database import Database, connect_reader, open_database
 from ..shared.outbox import Outgoing, delete_sent
 from ..shared.settings import Settings
+from ..shared.spans import expire_spans, now_us
 from .definition import Definition
 from .schema import SCHEMA, Checkpoint, Details, read_checkpoint, read_details, store_path
 
 T = TypeVar("T")
+
+EXPIRY_S = 10.0
 
 
 class ClaimLost(Exception):
@@ -38,6 +41,8 @@ class Store:
         self.sent: list[Outgoing] = []
         self._definition = definition
         self._overrides = settings.deadlines
+        self._span_retention_s = settings.span_retention
+        self._expire_at_us = 0
         self._claim: str | None = None
 
     @property
@@ -58,6 +63,15 @@ class Store:
                 return self._overrides[key]
         declared = self._definition.deadlines.get(deadline)
         return declared.after_s if declared else 0.0
+
+    async def expire_spans(self) -> bool:
+        """Delete some spans past their retention, if it is time to. Returns whether any went."""
+        if now_us() < self._expire_at_us:
+            return False
+        before_us = now_us() - int(1e6 * self._span_retention_s)
+        deleted = await self.write(lambda db: expire_spans(db, before_us))
+        self._expire_at_us = 0 if deleted else now_us() + int(1e6 * EXPIRY_S)
+        return bool(deleted)
 
     async def claim(self) -> None:
         """The lease does not fence SQLite. This does: from now on no other holder can commit."""
