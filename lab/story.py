@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..services import Effect
-from ..shared.faults.board import Firing
 from ..shared.messages import split_operation_id
 from ..shared.questions import NoAnswer
 from ..shared.values import format_amount
@@ -20,6 +19,7 @@ from .view import LabView
 Json = dict[str, Any]
 
 COORDINATOR = "coordinator"
+_NOTABLE_S = 0.25
 
 
 class State(NamedTuple):
@@ -55,11 +55,17 @@ class Gap(NamedTuple):
     knew: State
     truth: State
     start: Moment
-    end: Moment | None
+    end: Moment | None = None
+    spans_timeout: bool = False
 
     @property
     def is_wrong(self) -> bool:
         return self.knew.kind != "unknown"
+
+    @property
+    def is_notable(self) -> bool:
+        """Every effect is unknown while its reply travels; that alone is nothing to point at."""
+        return self.is_wrong or not self.end or self.spans_timeout or self.seconds >= _NOTABLE_S
 
     @property
     def seconds(self) -> float:
@@ -102,12 +108,10 @@ async def load_story(view: LabView, saga_id: str, saga_type: str | None = None) 
     with suppress(NotTraced):
         trace = await trace_of(view, saga)
     books = dict(zip(names, await asyncio.gather(*map(books_of, names)), strict=True))
-    return tell(saga, trace, books, view.firings())
+    return tell(saga, trace, books)
 
 
-def tell(
-    saga: Json, trace: Json | None, books: dict[str, Json | None], firings: list[Firing]
-) -> Story:
+def tell(saga: Json, trace: Json | None, books: dict[str, Json | None]) -> Story:
     """`books` has None for a participant that is out of reach."""
     spans = trace["spans"] if trace else []
     commands = [command for row in saga["history"] for command in row["sent"]]
@@ -124,8 +128,6 @@ def tell(
     lanes = [*dict.fromkeys([*owners.values(), *(moment.lane for moment in moments)])]
     lanes.remove(COORDINATOR)
     lanes.insert(min(1, len(lanes)), COORDINATOR)
-    ended = max(moment.time for moment in moments) if saga.get("archived") else time.time()
-    moments += _outages(firings, lanes, moments[0].time, ended)
     moments.sort(key=lambda moment: moment.time)
     return Story(saga, trace, lanes, list(owners), moments, _gaps(moments, list(owners)))
 
@@ -192,7 +194,9 @@ def _traced(spans: list[Json], receivers: dict[str, str]) -> list[Moment]:
     moments = []
     for span in spans:
         about, mark = span["attributes"], highlight(span)
-        lane = COORDINATOR if span["service"] == "client" else span["service"]
+        lane = about.get("fault.process", span["service"])
+        if span["service"] in ("client", "lab") and lane not in receivers.values():
+            lane = COORDINATOR
         moment = Moment(span["start"], lane, about.get("saga.message", ""), mark, span=span)
         if "saga.verdict" in about:
             continue
@@ -207,6 +211,7 @@ def _traced(spans: list[Json], receivers: dict[str, str]) -> list[Moment]:
             continue  # Its copies show.
         elif do:
             moment.label = span["name"].removeprefix("fault ")
+            moment.remark = about.get("fault.ended", "")
         elif "saga.call" in about:
             moment.label, moment.remark = f"{about['saga.call']} call", about["saga.outcome"]
         elif mark == "error":
@@ -227,11 +232,11 @@ def _admitted(moment: Moment, about: Json) -> None:
     elif moment.label == "inquire":
         moment.remark = f"answers: {state}"
     elif state == "fenced":
-        moment.mark, moment.remark = "fenced", "refused, not run"
+        moment.mark, moment.remark = "fenced", "not run"
     elif admission == "rejected":
         moment.mark = admission
     else:
-        moment.mark, moment.remark = "duplicate", "not run again"
+        moment.mark, moment.remark = "duplicate", "not run"
 
 
 def _connect(moments: list[Moment], spans: list[Json]) -> None:
@@ -241,8 +246,14 @@ def _connect(moments: list[Moment], spans: list[Json]) -> None:
         for span in spans
         if span["attributes"].get("fault.do") in ("delay", "hold")
     }
+    asked = set()
     for moment in by_span.values():
         assert moment.span
+        if moment.label == "inquire" and moment.arrived and moment.sender:
+            inquiry = moment.span["parent_id"], moment.span["attributes"].get("saga.operation_id")
+            if inquiry in asked:  # Its answer is the same either way, so only its cause tells.
+                moment.mark, moment.remark = "duplicate", ""
+            asked.add(inquiry)
         cause = by_span.get(moment.span["parent_id"])
         if cause and cause.lane == moment.sender:
             moment.cause = cause
@@ -280,29 +291,17 @@ def _enter_ledger(moments: list[Moment], participant: str, books: Json) -> None:
         moment.truth[_step_of(operation)] = state
 
 
-def _outages(firings: list[Firing], lanes: list[str], start: float, end: float) -> list[Moment]:
-    return [
-        Moment(
-            firing.time_us / 1e6,
-            firing.process if firing.process in lanes else COORDINATOR,
-            f"{firing.do} {firing.process}",
-            "fault",
-            firing.ended or "",
-        )
-        for firing in firings
-        if not firing.saga and start <= firing.time_us / 1e6 <= end
-    ]
-
-
 def _gaps(moments: list[Moment], steps: list[str]) -> list[Gap]:
     gaps: list[Gap] = []
     for step in steps:
         knew, truth, is_open = NOT_ASKED, NOTHING, False
         for moment in moments:
+            if is_open and moment.mark == "timeout":
+                gaps[-1] = gaps[-1]._replace(spans_timeout=True)
             if step in moment.knew or step in moment.truth:
                 knew, truth = moment.knew.get(step, knew), moment.truth.get(step, truth)
                 if is_open:
                     gaps[-1] = gaps[-1]._replace(end=moment)
                 if is_open := (knew.kind, truth.kind) in _AT_ODDS:
-                    gaps.append(Gap(step, knew, truth, moment, None))
+                    gaps.append(Gap(step, knew, truth, moment))
     return gaps

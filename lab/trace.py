@@ -6,8 +6,8 @@ from typing import Any
 
 from ..shared import SagalabError
 from ..shared.questions import NoAnswer
-from .outages import outage_spans
 from ..shared.spans import Span
+from .outages import outage_spans
 from .view import LabView
 
 Json = dict[str, Any]
@@ -45,7 +45,9 @@ async def trace_of(view: LabView, saga: Json) -> Json:
         if firing.span and firing.saga == saga_id and firing.span.trace_id in ("", trace_id):
             by_id[firing.span.span_id] = firing.span._replace(trace_id=trace_id).as_json()
     for span in by_id.values():
-        if span["parent_id"] is None and span is not root:
+        # A fault's record outlives a crash that takes back the work it struck.
+        uprooted = "fault.do" in span["attributes"] and span["parent_id"] not in by_id
+        if uprooted or (span["parent_id"] is None and span is not root):
             span["parent_id"] = root["span_id"]  # A fault or a failed attempt before the start.
     ordered = sorted(by_id.values(), key=lambda span: span["start"])
     return {"trace_id": trace_id, "saga": saga_id, "spans": ordered, "lacking": lacking}

@@ -7,12 +7,40 @@ import typer
 from pydantic import ValidationError
 
 from ...shared.errors import SagalabError, describe
-from . import bench, chaos, checkpoint, fault, inspect, offline, operate, run, sagas, standing
+from . import (
+    bench,
+    chaos,
+    checkpoint,
+    conform,
+    fault,
+    inspect,
+    offline,
+    operate,
+    run,
+    sagas,
+    standing,
+    status,
+    ui,
+)
 from .command import cli
 from .output import plain
 
 # Importing a module registers its commands.
-_MODULES = (run, chaos, bench, offline, standing, sagas, inspect, operate, checkpoint, fault)
+_MODULES = (
+    run,
+    chaos,
+    bench,
+    offline,
+    standing,
+    status,
+    sagas,
+    inspect,
+    ui,
+    operate,
+    checkpoint,
+    conform,
+    fault,
+)
 
 
 def main() -> NoReturn:

@@ -12,7 +12,7 @@ from ..view import LabView
 from .command import Yes, command, group, seconds
 from .operate import PANEL, DryRun
 from .output import Output, ago, table, word
-from .standing import draw_saga_types
+from .status import draw_saga_types
 
 checkpoint = group("checkpoint", "Show, skip, reset, rebase or trim a saga type's log.", PANEL)
 live = group("live", "Events that came by the live path.", PANEL)

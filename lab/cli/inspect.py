@@ -1,6 +1,7 @@
 """Commands that read a lab, running or finished."""
 
 import csv
+import json
 import sys
 import time
 from contextlib import nullcontext
@@ -13,11 +14,14 @@ import typer
 from ...shared.errors import SagalabError, suggest
 from ...shared.values import format_amount
 from ..audit import audit
-from ..trace import load_trace
+from ..mermaid import as_mermaid
+from ..story import load_story
+from ..trace import load_trace, stored_spans
 from ..view import LabView
 from .command import SagaType, command, seconds
 from .output import Output, ago, span_of, table, text, word
 from .reports import counts, draw_violations, verdict_of
+from .run import check_writable
 from .waterfall import draw_trace
 
 Json = dict[str, Any]
@@ -212,10 +216,34 @@ def _at(position: int | None) -> str:
 
 
 @command("trace", PANEL)
-async def trace(view: LabView, out: Output, saga_id: SagaId, saga_type: SagaType = None) -> None:
+async def trace(
+    view: LabView,
+    out: Output,
+    saga_id: SagaId,
+    saga_type: SagaType = None,
+    html: Annotated[Path | None, typer.Option(help="Write its page, as one file.")] = None,
+    otlp: Annotated[Path | None, typer.Option(help="Write the trace as OTLP JSON.")] = None,
+    mermaid: Annotated[Path | None, typer.Option(help="Write a Mermaid diagram.")] = None,
+) -> None:
     """A saga's trace as a waterfall."""
+    for path in (html, otlp, mermaid):
+        check_writable(path)
     found = await load_trace(view, saga_id, saga_type)
-    out.report(found, lambda: draw_trace(out, found))
+    files = {}
+    if html:
+        from ..web.reports import saga_report
+
+        files[html] = saga_report(await load_story(view, saga_id, saga_type))
+    if otlp:
+        from ...shared.otlp import otlp_json
+
+        files[otlp] = json.dumps(otlp_json(stored_spans(found)))
+    if mermaid:
+        files[mermaid] = as_mermaid(await load_story(view, saga_id, saga_type))
+    for path, content in files.items():
+        path.write_text(f"{content}\n", encoding="utf-8")
+    written = f"Wrote {', '.join(map(str, files))}."
+    out.report(found, lambda: out.say(written) if files else draw_trace(out, found))
 
 
 @command("audit", PANEL)

@@ -59,12 +59,14 @@ async def run(
     seed: Annotated[int | None, typer.Option(help="Replaces the scenario's.")] = None,
     compare: Annotated[bool, typer.Option("--compare", help="Also play it naively.")] = False,
     junit: Annotated[Path | None, typer.Option(help="Write the checks as JUnit XML.")] = None,
+    report: Annotated[Path | None, typer.Option(help="Write one page to send on.")] = None,
     sync_each_write: SyncEachWrite = False,
 ) -> bool:
     """Start all processes, play a scenario, audit, and stop."""
     scenario = load_scenario(name)
     scenario.seed = scenario.seed if seed is None else seed
     check_writable(junit)
+    check_writable(report)
     if compare:
         results = await _compare(scenario, settings, out)
         result = results["careful"]
@@ -74,6 +76,11 @@ async def run(
         results = {"": result}
     if junit:
         write_junit(junit, scenario, result)
+    if report:
+        from ..web.reports import run_report
+
+        async with open_view(Settings(dir=Path(result["dir"]))) as view:
+            report.write_text(await run_report(view, scenario, results, result), encoding="utf-8")
     out.report(results if compare else result, lambda: draw_run(out, scenario, results, result))
     return not result["unmet"]
 

@@ -6,35 +6,31 @@ import signal
 import subprocess
 import sys
 import time
-from collections import deque
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from ...shared import SagalabError, Settings
-from ...shared.errors import suggest
-from ...shared.values import check_name, format_amount
+from ...shared.values import check_name
 from .. import serving
 from ..blueprint import Blueprint, draw_up
 from ..directory import LabDirectory
 from ..play import place
-from ..processes.launch import READY_S_MAX, launch
+from ..processes.brokers import free_port
+from ..processes.launch import READY_S_MAX, RunningLab, environment_for, launch
+from ..processes.supervisor import Child
 from ..scenario import Scenario, load_scenario
-from ..status import status
-from ..view import LabView
 from .command import command, parsed
-from .output import Output, ago, plain, span_of, table, text, word
-from .reports import counts
+from .output import Output, text
 from .run import SyncEachWrite
-
-Json = dict[str, Any]
 
 PANEL = "A standing lab"
 # Set for the process that `up --detach` leaves behind.
 _DETACHED = "_SAGALAB_DETACHED"
 _POLL_S = 0.05
+_LOOPBACK = "127.0.0.1"
+_SAGALAB = (sys.executable, "-P", "-m", __package__.rpartition(".")[0])
 
 
 @command("up", PANEL, engine=True)
@@ -43,6 +39,8 @@ async def up(
     out: Output,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Return once it is up.")] = False,
     scenario: Annotated[str | None, typer.Option(help="Its timing, faults and sagas.")] = None,
+    inspector: Annotated[bool, typer.Option(help="Serve the web inspector on loopback.")] = True,
+    inspector_port: Annotated[int, typer.Option(min=0, max=65535, help="0: a free one.")] = 0,
     sync_each_write: SyncEachWrite = False,
 ) -> None:
     """Start a lab that runs until `down` or Ctrl-C."""
@@ -51,26 +49,56 @@ async def up(
     directory = LabDirectory(settings.dir)
     if directory.is_up:
         raise SagalabError(f"a lab is already up in {directory.path}; `sagalab down` stops it")
+    if inspector and inspector_port:
+        from ..listening import listen
+
+        listen(_LOOPBACK, inspector_port).close()  # A taken port is refused before anything starts.
     if detach and not os.environ.pop(_DETACHED, None):
-        await _detach(directory)
+        await _detach(directory, inspector)
         _announce(out, directory, "`sagalab down` stops it")
     else:
-        await serving.until_signalled(_stand(blueprint, directory, out))
+        port = inspector_port if inspector else None
+        await serving.until_signalled(_stand(blueprint, directory, port, out))
 
 
-async def _stand(blueprint: Blueprint, directory: LabDirectory, out: Output) -> None:
+async def _stand(
+    blueprint: Blueprint, directory: LabDirectory, port: int | None, out: Output
+) -> None:
     async with launch(blueprint, directory) as lab:
+        if port is not None:
+            await _start_inspector(lab, port or free_port())
         _announce(out, directory, "Ctrl-C stops it")
         await place(lab)
         await asyncio.Event().wait()
 
 
-async def _detach(directory: LabDirectory) -> None:
+async def _start_inspector(lab: RunningLab, port: int) -> None:
+    """In a process of its own: the lab's messages pass through this one."""
+    ui = [*_SAGALAB, "ui", "--no-open", "--host", _LOOPBACK, "--port", str(port)]
+    child = Child("inspector", ui, environment_for(lab.settings))
+    await lab.supervisor.start(child)
+    while True:
+        try:
+            _, writer = await asyncio.open_connection(_LOOPBACK, port)
+        except OSError:
+            if child.restarts:
+                raise SagalabError("the inspector did not start; see `sagalab logs`") from None
+            await asyncio.sleep(_POLL_S)
+        else:
+            writer.close()
+            break
+    manifest = lab.directory.manifest()
+    assert manifest
+    manifest.inspector = f"http://{_LOOPBACK}:{port}/"
+    lab.directory.write_manifest(manifest)
+
+
+async def _detach(directory: LabDirectory, with_inspector: bool) -> None:
     directory.logs.mkdir(parents=True, exist_ok=True)
     log_path = directory.logs / "supervisor.log"
     with log_path.open("wb") as log:
         child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __package__.rpartition(".")[0], *sys.argv[1:]],
+            [*_SAGALAB, *sys.argv[1:]],
             env={**os.environ, _DETACHED: "1"},
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -79,7 +107,10 @@ async def _detach(directory: LabDirectory) -> None:
         )
     try:
         while not (
-            (manifest := directory.manifest()) and manifest.ready and manifest.pid == child.pid
+            (manifest := directory.manifest())
+            and manifest.ready
+            and manifest.pid == child.pid
+            and (manifest.inspector or not with_inspector)
         ):
             if child.poll() is not None:
                 said = log_path.read_text(errors="replace").strip().rpartition("\n")[2]
@@ -118,124 +149,6 @@ def down(settings: Settings, out: Output) -> None:
         time.sleep(_POLL_S)
     said = "has stopped" if was_up else "was not up"
     out.report({"stopped": was_up}, lambda: out.say(f"The lab in {directory.path} {said}."))
-
-
-@command("status", PANEL)
-async def show_status(view: LabView, out: Output) -> None:
-    """Processes; each saga type's holder, checkpoint, lag and stall; each participant's backlog."""
-    found = await status(view)
-    out.report(found, lambda: _draw_status(out, found))
-
-
-def _draw_status(out: Output, found: Json) -> None:
-    state = text("up", "green") if found["up"] else text("not running", "yellow")
-    out.say(found["dir"] or "The deployment", " is ", state, ".")
-    if found["inspector"]:
-        out.say(f"Inspector: {found['inspector']}")
-    if found["up"] and found["processes"]:
-        rows = [
-            (n, word(p["state"]), p["pid"], p["restarts"]) for n, p in found["processes"].items()
-        ]
-        out.say()
-        out.show(table(("process", "state", "pid", "restarts"), rows))
-    out.say()
-    draw_saga_types(out, found["sagas"])
-    columns = ("participant", "backlog", "under way", "unsent", "held", "last reply")
-    queues = [
-        (
-            name,
-            *(p.get(key) for key in ("backlog", "under_way", "unsent", "held")),
-            ago(p["last_reply"]),
-        )
-        for name, p in found["participants"].items()
-    ]
-    out.say()
-    out.show(table(columns, queues))
-    for name, participant in found["participants"].items():
-        if participant.get("problem"):
-            out.say(f"{name}: {participant['problem']}", style="red")
-        for complaint in participant["complaints"][:3]:
-            what = f"{complaint['message']} for {complaint['saga'] or '?'}"
-            out.say(f"{name} did not run {what}: {complaint['reason']}", style="yellow")
-
-
-def draw_saga_types(out: Output, sagas: dict[str, Json]) -> None:
-    def tally(summary: Json | None) -> str:
-        flags = (
-            {key: summary[key] for key in ("escalated", "disputed", "orphans")} if summary else {}
-        )
-        return counts(summary["statuses"] | flags) if summary else ""
-
-    rows = [
-        (
-            name,
-            saga["holder"] or text("none", "yellow"),
-            saga["checkpoint"],
-            saga["lag"],
-            tally(saga["summary"]),
-            saga["summary"] and format_amount(saga["summary"]["at_risk_cents"]),
-        )
-        for name, saga in sagas.items()
-    ]
-    out.show(table(("saga type", "holder", "checkpoint", "lag", "sagas", "at risk"), rows))
-    for name, saga in sagas.items():
-        for node in saga.get("nodes", ()):
-            if node["role"] != "holder":
-                obstacle = f": {node['obstacle']}" if node["obstacle"] else ""
-                out.say(
-                    f"{name}: {node['node']} is a {node['role']} at {node['checkpoint']}{obstacle}"
-                )
-        if saga.get("live_failed"):
-            out.say(
-                f"{name}: failed live publications: {saga['live_failed']}; see `sagalab live list`",
-                style="yellow",
-            )
-        if saga.get("problem"):
-            out.say(f"{name}: {saga['problem']}", style="red")
-        if stall := saga["stall"]:
-            _draw_stall(out, name, stall)
-
-
-def _draw_stall(out: Output, saga_type: str, stall: Json) -> None:
-    record = f" at record {stall['position']}" if stall["position"] else ""
-    record += f" ({stall['event']} of {stall['saga']})" if stall["event"] else ""
-    out.say()
-    out.say(f"{saga_type} is STALLED{record}, for {span_of(stall['age_s'])}", style="bold red")
-    for line in (stall["traceback"] or stall["error"]).splitlines():
-        out.say(f"  {line}")
-    out.say(text("To mend it: ", "bold"), stall["mend"])
-
-
-@command("logs", PANEL)
-def logs(
-    settings: Settings,
-    out: Output,
-    process: Annotated[str | None, typer.Argument(help="Only this process, or kind of.")] = None,
-    lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="From each log's end.")] = 40,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until Ctrl-C.")] = False,
-) -> None:
-    """Print the processes' logs."""
-    is_named = "dir" in settings.model_fields_set
-    directory = LabDirectory(settings.dir) if is_named else LabDirectory.to_inspect()
-    found = {path.stem: path for path in sorted(directory.logs.glob("*.log"))}
-    if not found:
-        raise SagalabError(f"there are no logs in {directory.path}")
-    chosen = {n: p for n, p in found.items() if process in (None, n, n.rpartition("-")[0])}
-    if not chosen:
-        raise SagalabError(f"there is no process {process!r}; {suggest(process or '', found)}")
-    with ExitStack() as stack:
-        files = {n: stack.enter_context(p.open(errors="replace")) for n, p in chosen.items()}
-
-        def print_new(limit: int | None) -> None:
-            tails = {n: [line.rstrip() for line in deque(f, limit)] for n, f in files.items()}
-            text_lines = [f"{n} | {plain(line)}" for n, tail in tails.items() for line in tail]
-            if text_lines or limit is not None:
-                out.report(tails, lambda: print(*text_lines, sep="\n", flush=True))
-
-        print_new(lines)
-        while follow:
-            time.sleep(4 * _POLL_S)
-            print_new(None)
 
 
 @command("serve", "Deploy", engine=True)

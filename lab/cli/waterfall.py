@@ -28,7 +28,7 @@ def draw_trace(out: Output, trace: dict[str, Any]) -> None:
                 span["service"],
                 text(" " * min(depth, _DEPTH_SHOWN_MAX) + span["name"], style),
                 text(bar, style or "blue"),
-                Text.assemble(text(f"{mark.upper()} " if mark else "", style), text(_remark(span))),
+                Text.assemble(text(f"{mark.upper()} " if mark else "", style), text(remark(span))),
             )
         )
     services = len({span["service"] for span in spans})
@@ -39,7 +39,7 @@ def draw_trace(out: Output, trace: dict[str, Any]) -> None:
         out.say(f"lacking the spans of {', '.join(trace['lacking'])}: out of reach", style="yellow")
 
 
-def _remark(span: dict[str, Any]) -> str:
+def remark(span: dict[str, Any]) -> str:
     attributes = span["attributes"]
     before, after = attributes.get("saga.status.before"), attributes.get("saga.status.after")
     admission = attributes.get("saga.admission")
@@ -50,4 +50,4 @@ def _remark(span: dict[str, Any]) -> str:
         attributes.get("saga.outcome"),
         attributes.get("fault.ended"),
     ]
-    return ", ".join(remark for remark in remarks if remark)
+    return ", ".join(filter(None, remarks))

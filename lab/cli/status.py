@@ -1,0 +1,141 @@
+"""Commands that show how a lab is doing."""
+
+import time
+from collections import deque
+from contextlib import ExitStack
+from typing import Annotated, Any
+
+import typer
+
+from ...shared import SagalabError, Settings
+from ...shared.errors import suggest
+from ...shared.values import format_amount
+from ..directory import LabDirectory
+from ..status import status
+from ..view import LabView
+from .command import command
+from .output import Output, ago, plain, span_of, table, text, word
+from .reports import counts
+from .standing import PANEL
+
+Json = dict[str, Any]
+
+_FOLLOW_S = 0.2
+
+
+@command("status", PANEL)
+async def show_status(view: LabView, out: Output) -> None:
+    """Processes; each saga type's holder, checkpoint, lag and stall; each participant's backlog."""
+    found = await status(view)
+    out.report(found, lambda: _draw_status(out, found))
+
+
+def _draw_status(out: Output, found: Json) -> None:
+    state = text("up", "green") if found["up"] else text("not running", "yellow")
+    out.say(found["dir"] or "The deployment", " is ", state, ".")
+    if found["inspector"]:
+        out.say(f"Inspector: {found['inspector']}")
+    if found["up"] and found["processes"]:
+        rows = [
+            (n, word(p["state"]), p["pid"], p["restarts"]) for n, p in found["processes"].items()
+        ]
+        out.say()
+        out.show(table(("process", "state", "pid", "restarts"), rows))
+    out.say()
+    draw_saga_types(out, found["sagas"])
+    columns = ("participant", "backlog", "under way", "unsent", "held", "last reply")
+    queues = [
+        (
+            name,
+            *(p.get(key) for key in ("backlog", "under_way", "unsent", "held")),
+            ago(p["last_reply"]),
+        )
+        for name, p in found["participants"].items()
+    ]
+    out.say()
+    out.show(table(columns, queues))
+    for name, participant in found["participants"].items():
+        if participant.get("problem"):
+            out.say(f"{name}: {participant['problem']}", style="red")
+        for complaint in participant["complaints"][:3]:
+            what = f"{complaint['message']} for {complaint['saga'] or '?'}"
+            out.say(f"{name} did not run {what}: {complaint['reason']}", style="yellow")
+
+
+def draw_saga_types(out: Output, sagas: dict[str, Json]) -> None:
+    def tally(summary: Json | None) -> str:
+        flags = (
+            {key: summary[key] for key in ("escalated", "disputed", "orphans")} if summary else {}
+        )
+        return counts(summary["statuses"] | flags) if summary else ""
+
+    rows = [
+        (
+            name,
+            saga["holder"] or text("none", "yellow"),
+            saga["checkpoint"],
+            saga["lag"],
+            tally(saga["summary"]),
+            saga["summary"] and format_amount(saga["summary"]["at_risk_cents"]),
+        )
+        for name, saga in sagas.items()
+    ]
+    out.show(table(("saga type", "holder", "checkpoint", "lag", "sagas", "at risk"), rows))
+    for name, saga in sagas.items():
+        for node in saga.get("nodes", ()):
+            if node["role"] != "holder":
+                obstacle = f": {node['obstacle']}" if node["obstacle"] else ""
+                out.say(
+                    f"{name}: {node['node']} is a {node['role']} at {node['checkpoint']}{obstacle}"
+                )
+        if saga.get("live_failed"):
+            out.say(
+                f"{name}: failed live publications: {saga['live_failed']}; see `sagalab live list`",
+                style="yellow",
+            )
+        if saga.get("problem"):
+            out.say(f"{name}: {saga['problem']}", style="red")
+        if stall := saga["stall"]:
+            _draw_stall(out, name, stall)
+
+
+def _draw_stall(out: Output, saga_type: str, stall: Json) -> None:
+    record = f" at record {stall['position']}" if stall["position"] else ""
+    record += f" ({stall['event']} of {stall['saga']})" if stall["event"] else ""
+    out.say()
+    out.say(f"{saga_type} is STALLED{record}, for {span_of(stall['age_s'])}", style="bold red")
+    for line in (stall["traceback"] or stall["error"]).splitlines():
+        out.say(f"  {line}")
+    out.say(text("To mend it: ", "bold"), stall["mend"])
+
+
+@command("logs", PANEL)
+def logs(
+    settings: Settings,
+    out: Output,
+    process: Annotated[str | None, typer.Argument(help="Only this process, or kind of.")] = None,
+    lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="From each log's end.")] = 40,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until Ctrl-C.")] = False,
+) -> None:
+    """Print the processes' logs."""
+    is_named = "dir" in settings.model_fields_set
+    directory = LabDirectory(settings.dir) if is_named else LabDirectory.to_inspect()
+    found = {path.stem: path for path in sorted(directory.logs.glob("*.log"))}
+    if not found:
+        raise SagalabError(f"there are no logs in {directory.path}")
+    chosen = {n: p for n, p in found.items() if process in (None, n, n.rpartition("-")[0])}
+    if not chosen:
+        raise SagalabError(f"there is no process {process!r}; {suggest(process or '', found)}")
+    with ExitStack() as stack:
+        files = {n: stack.enter_context(p.open(errors="replace")) for n, p in chosen.items()}
+
+        def print_new(limit: int | None) -> None:
+            tails = {n: [line.rstrip() for line in deque(f, limit)] for n, f in files.items()}
+            text_lines = [f"{n} | {plain(line)}" for n, tail in tails.items() for line in tail]
+            if text_lines or limit is not None:
+                out.report(tails, lambda: print(*text_lines, sep="\n", flush=True))
+
+        print_new(lines)
+        while follow:
+            time.sleep(_FOLLOW_S)
+            print_new(None)

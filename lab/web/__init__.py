@@ -1,0 +1,1 @@
+"""The web inspector, and the reports that are made of its pages."""

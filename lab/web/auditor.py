@@ -1,0 +1,63 @@
+"""Keeps the audit's verdict fresh while somebody is looking, and keeps no page waiting for it."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import time
+from typing import Any
+
+from ..processes.launch import environment_for
+from ..view import LabView
+
+# It rests this many times as long as it took, which bounds its share of a core.
+_REST = 2
+
+
+class Auditor:
+    """It runs `sagalab audit`: in this process, a large audit would hold the interpreter."""
+
+    def __init__(self, view: LabView) -> None:
+        self.findings: dict[str, Any] | None = None
+        self.error: str | None = None
+        self.time = 0.0
+        self._view = view
+        self._audited: object = None
+        self._wanted: object = None
+        self._asked = asyncio.Event()
+
+    @property
+    def is_current(self) -> bool:
+        return self._audited == self._wanted
+
+    def look(self, state: object) -> None:
+        """`state` is anything that changes when the lab does."""
+        self._wanted = state
+        if self.error or not self.is_current:
+            self._asked.set()
+
+    async def run(self) -> None:
+        while await self._asked.wait():
+            state, began = self._wanted, time.time()
+            await self._audit()
+            self._audited, self.time = state, began
+            self._asked.clear()
+            await asyncio.sleep(_REST * (time.time() - began))
+
+    async def _audit(self) -> None:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", __package__.rpartition(".")[0], "audit", "--json"),
+            env=environment_for(self._view.settings),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+        try:
+            out, err = await process.communicate()
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+        said = err.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
+        self.findings = json.loads(out) if out else None
+        self.error = None if out else said or "the audit ended without a verdict"

@@ -1,0 +1,165 @@
+"""What the inspector's forms do. Each returns what to tell the operator."""
+
+import getpass
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from ...coordinator import Checkpoints, Receipt
+from ...shared import SagalabError
+from ...shared.faults.rules import Rule
+from ...shared.values import parse_amount
+from .. import actions
+from ..app import starting_event
+from ..resolutions import resolution_of
+from ..view import LabView
+
+T = TypeVar("T")
+
+# More would keep a request open for long; `sagalab purchase --count` takes more.
+PURCHASES_MAX = 5000
+
+
+class AskFirst(Exception):
+    def __init__(self, question: str, details: Sequence[str] = (), *, why: bool = False) -> None:
+        self.answer = {"question": question, "details": list(details), "why": why}
+
+
+class Form:
+    def __init__(self, fields: dict[str, str]) -> None:
+        self.fields = {key: value.strip() for key, value in fields.items() if value.strip()}
+        self.is_confirmed = self.fields.pop("confirmed", None) == "yes"
+        self.reason = self.fields.pop("reason", "")
+
+    def __getitem__(self, key: str) -> str:
+        if key not in self.fields:
+            raise SagalabError(f"{key} must be given")
+        return self.fields[key]
+
+    def parsed(self, key: str, parse: Callable[[str], T]) -> T:
+        try:
+            return parse(self[key])
+        except ValueError as error:
+            raise SagalabError(f"{key}: {error}") from None
+
+    def number(self, key: str) -> int:
+        if not (self[key].isdecimal() and len(self[key]) < 19):
+            raise SagalabError(f"{key}: {self[key]!r} is not a whole number of up to 18 digits")
+        return int(self[key])
+
+    def numbers(self) -> list[int]:
+        """The one in `number`, or none, which stands for all."""
+        return [self.number("number")] if "number" in self.fields else []
+
+    def ask_first(self, question: str, details: Sequence[str] = (), *, why: bool = False) -> None:
+        if not self.is_confirmed:
+            raise AskFirst(question, details, why=why)
+
+
+async def purchase(view: LabView, form: Form) -> str:
+    saga, count = view.app.saga(view.saga_type("purchase")), form.number("count")
+    if not 1 <= count <= PURCHASES_MAX:
+        raise SagalabError(f"count: from 1 to {PURCHASES_MAX:,} at a time, not {count:,}")
+    data = {"amount_cents": form.parsed("amount", parse_amount)}
+    starts = [starting_event(saga, data, i) for i in await actions.new_ids(view, "purchase", count)]
+    return _told(await actions.start_sagas(view, saga, starts))
+
+
+async def cancel(view: LabView, form: Form) -> str:
+    form.ask_first(f"Cancel {form['id']}?", ["What has happened so far is undone."], why=True)
+    return _told([await actions.cancel(view, form["id"], form["type"], form.reason)])
+
+
+async def retry(view: LabView, form: Form) -> str:
+    saga = await view.find(form["id"], form["type"])
+    return _told(await actions.retry(view, [saga], dry_run=False))
+
+
+async def resolve(view: LabView, form: Form) -> str:
+    step, _, outcome = form["ruling"].partition(" ")
+    fields = {**form.fields, "step": step, "outcome": outcome, "by": getpass.getuser()}
+    saga_id, saga_type, message = resolution_of(fields)
+    telling = [(await actions.type_of(view, saga_id, saga_type), saga_id, message)]
+    if not form.is_confirmed:
+        (rehearsed,) = receipts = await actions.tell(view, telling, dry_run=True)
+        _told(receipts)
+        details = [f"Evidence: {message.evidence}", f"It would then be {rehearsed.status}."]
+        form.ask_first(f"Record for {saga_id}: {step} {outcome}?", details)
+    return _told(await actions.tell(view, telling, dry_run=False))
+
+
+async def add_fault(view: LabView, form: Form) -> str:
+    rule = Rule.model_validate(form.fields)
+    if rule.process:
+        verb = {"crash": "Kill", "pause": "Freeze", "partition": "Cut off"}[rule.do]
+        form.ask_first(f"{verb} {rule.process}?", [f"This adds the fault: {rule}"])
+    armed = await actions.add_fault(view, rule)
+    return f"Fault {armed.number}: {armed.rule}"
+
+
+async def release_faults(view: LabView, form: Form) -> str:
+    done = await actions.release_faults(view, form.numbers())
+    return f"Released: {'; '.join(str(armed.rule) for armed in done) or 'nothing'}"
+
+
+async def clear_faults(view: LabView, form: Form) -> str:
+    done = await actions.release_faults(view, form.numbers(), clear=True)
+    return f"Cleared: {'; '.join(str(armed.rule) for armed in done) or 'nothing'}"
+
+
+async def skip(view: LabView, form: Form) -> str:
+    holder, at = _holder(view, form), form.number("at")
+    details = ["It will never be handled, and its saga is escalated."]
+    form.ask_first(f"Skip record {at} of {form['type']}?", details, why=True)
+    await holder.skip(at, reason=form.reason)
+    return f"Skipped record {at}."
+
+
+async def reset(view: LabView, form: Form) -> str:
+    holder, to, force = _holder(view, form), form.number("to"), "force" in form.fields
+    if not form.is_confirmed:
+        found = await holder.preview_reset(to)
+        if not (found["safe"] or force):
+            raise SagalabError(f"reset refused: {'; '.join(found['objections'])}")
+        details = [
+            f"{found['records']:,} records of {found['sagas']:,} sagas run again.",
+            f"{found['commands']:,} commands are sent under their old operation ids.",
+            *(f"{s['id']} is {s['now']} and would be {s['then']}." for s in found["changed"]),
+            *(f"Not sent again: {c['command']} for {c['saga']}." for c in found["not_sent_again"]),
+            *(f"Newly sent: {c['command']} for {c['saga']}." for c in found["newly_sent"]),
+            *found["objections"],
+        ]
+        if found["safe"] and not found["changed"]:
+            details.append("Every saga comes to the same status.")
+        form.ask_first(f"Reset {form['type']} to {to}?", details, why=True)
+    await holder.reset(to, reason=form.reason, force=force)
+    return f"{form['type']} is back at {to}, and replaying."
+
+
+async def resubmit(view: LabView, form: Form) -> str:
+    return f"Resubmitted {len(await _holder(view, form).resubmit(form.numbers() or None)):,}."
+
+
+def _holder(view: LabView, form: Form) -> Checkpoints:
+    return view.client.checkpoints(view.saga_type(form["type"]))
+
+
+def _told(receipts: Sequence[Receipt]) -> str:
+    first, last = receipts[0], receipts[-1]
+    if len(receipts) > 1:
+        verdicts = Counter(str(receipt.verdict) for receipt in receipts)
+        return f"{first.id} to {last.id}: {', '.join(f'{n:,} {v}' for v, n in verdicts.items())}"
+    if first.verdict == "rejected":
+        raise SagalabError(f"{first.id} rejected it: {first.note}")
+    if first.verdict == "queued":
+        return f"{first.id}: queued, not applied yet"
+    return f"{first.id}: {first.verdict}, now {first.status}"
+
+
+CONTROLS: dict[str, Callable[[LabView, Form], Awaitable[str]]] = {
+    control.__name__.replace("_", "-"): control
+    for control in (
+        *(purchase, cancel, retry, resolve),
+        *(add_fault, release_faults, clear_faults, skip, reset, resubmit),
+    )
+}

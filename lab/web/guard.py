@@ -1,0 +1,73 @@
+"""Who may use the inspector. It can kill processes and settle money, so other sites must not."""
+
+import ipaddress
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from urllib.parse import urlencode, urlsplit
+
+from starlette.middleware.base import RequestResponseEndpoint
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+
+_LOOPBACK_NAMES = {"localhost", "127.0.0.1", "::1"}
+_COOKIE = "sagalab_token"
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; "
+    "style-src 'unsafe-inline'; img-src data:; form-action 'self'; frame-ancestors 'none'; "
+    "base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+@dataclass(frozen=True)
+class Guard:
+    hosts: frozenset[str]
+    token: str | None
+
+    @classmethod
+    def for_address(cls, address: str, names: Iterable[str], token: str | None) -> "Guard":
+        """`address` is the one bound. Off loopback there is always a token, made up if need be."""
+        bound = ipaddress.ip_address(address)
+        if not (token or bound.is_loopback):
+            token = secrets.token_urlsafe(24)
+        own = set() if bound.is_unspecified else {address}
+        return cls(frozenset({*_LOOPBACK_NAMES, *own, *(name.lower() for name in names)}), token)
+
+    async def __call__(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
+        response = self._intercept(request) or await call_next(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    def _intercept(self, request: Request) -> Response | None:
+        host, origin = request.headers.get("host", ""), request.headers.get("origin")
+        if _name_in(host) not in self.hosts:
+            return PlainTextResponse("This Host is not the inspector's; see --allow-host.", 403)
+        if origin is not None and origin not in (f"http://{host}", f"https://{host}"):
+            return PlainTextResponse("Requests from another site are refused.", 403)
+        if not self.token or request.scope["path"] == "/healthz":
+            return None
+        if self._accepts(request.query_params.get("token")):
+            # Moved to a cookie, so that it stays out of the address bar and of copied links.
+            rest = urlencode([(k, v) for k, v in request.query_params.items() if k != "token"])
+            response = RedirectResponse(str(request.url.replace(query=rest)), 303)
+            response.set_cookie(_COOKIE, self.token, httponly=True, samesite="lax")
+            return response
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        if self._accepts(request.cookies.get(_COOKIE)) or self._accepts(bearer):
+            return None
+        said = "This inspector needs its token: add ?token=... to the address."
+        return PlainTextResponse(said, 401, {"WWW-Authenticate": "Bearer"})
+
+    def _accepts(self, given: str | None) -> bool:
+        assert self.token
+        return secrets.compare_digest((given or "").encode(), self.token.encode())
+
+
+def _name_in(host: str) -> str | None:
+    try:
+        return urlsplit(f"//{host}").hostname
+    except ValueError:
+        return None

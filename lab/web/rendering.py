@@ -1,0 +1,68 @@
+"""Fills the templates. Every value is escaped, and no control character gets through."""
+
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from ...shared.values import format_amount, printable
+from ..cli.output import ago, span_of
+from ..cli.waterfall import remark
+from ..trace import as_tree, highlight
+from . import diagram
+
+# Each tone has a sign as well as a colour.
+_TONES = {
+    **dict.fromkeys(("completed", "pass", "running", "applied", "holder"), "good"),
+    **dict.fromkeys(("cancelled", "duplicate"), "calm"),
+    **dict.fromkeys(("cancelling", "undecided", "not audited", "late", "orphan"), "warn"),
+    **dict.fromkeys(("timeout", "deadline", "fenced", "paused"), "warn"),
+    **dict.fromkeys(("fail", "rejected", "conflict", "error", "skipped", "down"), "bad"),
+    **dict.fromkeys(("escalated", "disputed", "stalled"), "bad"),
+    **dict.fromkeys(("fault", "dropped", "held", "delayed"), "fault"),
+}
+
+
+def _as_text(value: object) -> object:
+    return value if isinstance(value, Markup) else "" if value is None else printable(value)
+
+
+def saga_path(saga_type: str, saga_id: str) -> str:
+    return f"/sagas/{quote(saga_type, safe='')}/{quote(saga_id, safe='')}"
+
+
+_environment = Environment(
+    loader=PackageLoader(__package__, "."),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_as_text,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_environment.filters.update(
+    money=format_amount,
+    ago=ago,
+    duration=span_of,
+    thousands=lambda number: "–" if number is None else f"{number:,.0f}",
+    clock=lambda moment, form="%H:%M:%S": datetime.fromtimestamp(moment, UTC).strftime(form),
+    tone=lambda word: _TONES.get(word, "plain"),
+    highlight=highlight,
+    remark=remark,
+    names_by_id=lambda spans: {span["span_id"]: span["name"] for span in spans},
+)
+_environment.globals.update(
+    as_tree=as_tree, saga_path=saga_path, Diagram=diagram.Diagram, BAND=diagram.BAND
+)
+
+
+def render(page: str, /, **values: Any) -> str:
+    return _environment.get_template(f"templates/{page}.html").render(values)
+
+
+def compile_templates() -> None:
+    """So that the first visitor does not wait for it."""
+    for name in _environment.list_templates(["html"]):
+        _environment.get_template(name)

@@ -1,0 +1,41 @@
+"""Pages that stand alone: one file, no script, nothing to fetch."""
+
+from contextlib import suppress
+from typing import Any
+
+from ..scenario import Scenario
+from ..story import Story, load_story
+from ..view import LabView, NoSuchSaga
+from .rendering import render
+
+Json = dict[str, Any]
+
+STORIES_MAX = 8
+_TELLING: tuple[Json, ...] = (
+    {"escalated": True},
+    {"status": "open"},
+    {"late": True},
+    {"duplicate": True},
+    {"status": "cancelled"},
+    {},
+)
+
+
+def saga_report(story: Story) -> str:
+    return render("report", title=f"{story.saga['type']} {story.saga['id']}", stories=[story])
+
+
+async def run_report(view: LabView, scenario: Scenario, results: dict[str, Json], run: Json) -> str:
+    """`view` and `run` are of one of `results`. It tells of the sagas with most to tell."""
+    chosen: dict[str, str | None] = {}
+    for filters in _TELLING:
+        found = await view.sagas(limit=2, **filters)
+        chosen |= {saga["id"]: saga["type"] for saga in found["sagas"]}
+    violators = [violation["saga"] for violation in run["audit"]["violations"]]
+    stories = []
+    for saga_id in [*dict.fromkeys([*filter(None, violators), *chosen])][:STORIES_MAX]:
+        for saga_type in [chosen[saga_id]] if saga_id in chosen else view.saga_types:
+            with suppress(NoSuchSaga):  # That can be the very violation.
+                stories.append(await load_story(view, saga_id, saga_type))
+    values = {"scenario": scenario, "results": results, "run": run, "stories": stories}
+    return render("report", title=scenario.name, **values)
