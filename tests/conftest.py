@@ -6,6 +6,7 @@ from functools import partial
 
 import harness
 import pytest
+from postgres import postgres  # noqa: F401 (a fixture)
 from pydantic import SecretStr
 
 from sagalab.lab.blueprint import draw_up

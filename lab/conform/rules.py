@@ -1,0 +1,78 @@
+"""The rules of the protocol. Each one's docstring is its wording in the report."""
+
+from typing import Any
+
+from ...shared.messages import OPERATION_REJECTED
+from .trial import Trial
+
+
+async def command(trial: Trial) -> None:
+    """A command is carried out and answered, with its ids and its trace."""
+    await trial.succeed()
+    await trial.expect_effects(trial.operation.name)
+
+
+async def repeat(trial: Trial) -> None:
+    """A repeated command gets the same outcome, and has no second effect."""
+    first = await trial.succeed()
+    reordered = dict(reversed(trial.data.items()))
+    trial.expect_same(await trial.command(reordered), first, "the repeat")
+    await trial.expect_effects(trial.operation.name)
+
+
+async def other_data(trial: Trial) -> None:
+    """The same operation id with other data is rejected, and changes nothing."""
+    first = await trial.succeed()
+    trial.expect(await trial.command(_altered(trial.data)), OPERATION_REJECTED, "the other data")
+    trial.expect_same(await trial.command(), first, "the first data, sent again,")
+    await trial.expect_effects(trial.operation.name)
+
+
+async def inquiry(trial: Trial) -> None:
+    """An inquiry after the command gets its outcome."""
+    first = await trial.succeed()
+    trial.expect_same(await trial.inquire(), first, "the inquiry")
+
+
+async def fence(trial: Trial) -> None:
+    """An inquiry before the command says "failed", and fences the command off."""
+    failed = trial.operation.failed.message_type
+    trial.expect(await trial.inquire(), failed, "the inquiry")
+    trial.expect(await trial.command(), failed, "there is no fence: the command after the inquiry")
+    await trial.expect_effects()
+    trial.may_stand = False
+
+
+async def unknown_command(trial: Trial) -> None:
+    """A command that it does not know is rejected, which is not an outcome."""
+    trial.expect(await trial.nonsense(), OPERATION_REJECTED, "the unknown command")
+
+
+async def early_compensation(trial: Trial) -> None:
+    """A compensation before its action is confirmed, and fences the action off."""
+    failed = trial.operation.failed.message_type
+    await trial.undo("the early compensation")
+    trial.expect(await trial.command(), failed, "there is no fence: the action that came late")
+    await trial.expect_effects()
+
+
+async def repeated_compensation(trial: Trial) -> None:
+    """A compensation is confirmed each time and takes effect once; the outcome stands."""
+    first = await trial.succeed()
+    await trial.undo("the compensation")
+    await trial.undo("the repeated compensation")
+    trial.expect_same(await trial.command(), first, "the command, repeated after its compensation,")
+    await trial.expect_effects(trial.operation.name, trial.operation.undo)
+
+
+RULES = (command, repeat, other_data, inquiry, fence, unknown_command)
+UNDO_RULES = (early_compensation, repeated_compensation)
+
+
+def _altered(data: dict[str, Any]) -> dict[str, Any]:
+    for key, value in data.items():
+        if type(value) in (int, float):
+            return data | {key: value + 1}
+        if isinstance(value, str):
+            return data | {key: f"{value}x"}
+    return data | {"other": True}

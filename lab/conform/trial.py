@@ -1,0 +1,129 @@
+"""One operation id, and the moves that a rule can make with it."""
+
+import asyncio
+import secrets
+from typing import Any
+
+from pydantic import ValidationError
+
+from ...services import Effect
+from ...shared import Operation
+from ...shared.envelope import Envelope
+from ...shared.errors import SagalabError, explain
+from ...shared.messages import OPERATION_REJECTED
+from ...shared.questions import ask
+from ...shared.spans import parse_traceparent
+from .caller import SAGA_TYPE, Caller, action_id
+
+_PENDING_POLL_S = 0.2
+
+
+class Broken(Exception):
+    """What the participant did, where the rule wants something else."""
+
+
+class Silent(Broken):
+    pass
+
+
+class Trial:
+    def __init__(
+        self, caller: Caller, operation: Operation[Any, Any], data: dict[str, Any], wait_s: float
+    ) -> None:
+        self.operation = operation
+        self.data = data
+        self.saga = f"{SAGA_TYPE}-{secrets.token_hex(6)}"
+        self.id = action_id(operation, self.saga)
+        self.may_stand = False
+        self.has_counted = False
+        self._caller = caller
+        self._wait_s = wait_s
+
+    async def command(self, data: dict[str, Any] | None = None) -> Envelope:
+        self.may_stand = True
+        data = self.data if data is None else data
+        return await self._decided(self._caller.command(self.operation, self.saga, data))
+
+    async def succeed(self) -> Envelope:
+        reply = await self.command()
+        if reply.type == self.operation.failed.message_type:
+            self.may_stand = False
+            raise SagalabError(
+                f"{self.operation.participant} refuses the example of {self.operation.name} "
+                f"({reply.data.get('reason')}): give --data that it can carry out"
+            )
+        self.expect(reply, self.operation.succeeded.message_type, "the command")
+        return reply
+
+    async def inquire(self) -> Envelope:
+        return await self._decided(self._caller.inquiry(self.operation, self.saga))
+
+    async def undo(self, what: str) -> None:
+        reply = await self._exchange(self._caller.undo(self.operation, self.saga))
+        self.expect(reply, self.operation.undone.message_type, what)
+        self.may_stand = False
+
+    async def nonsense(self) -> Envelope:
+        message = self._caller.command(self.operation, self.saga, {})
+        message.type = f"{SAGA_TYPE}.unknown"
+        return await self._exchange(message)
+
+    def expect(self, reply: Envelope, kind: str, what: str) -> None:
+        if reply.type != kind:
+            reason = f" ({reply.data['reason']})" if reply.data.get("reason") else ""
+            raise Broken(f"{what} was answered with {reply.type}{reason}, not {kind}")
+
+    def expect_same(self, reply: Envelope, first: Envelope, what: str) -> None:
+        self.expect(reply, first.type, what)
+        if reply.data != first.data:
+            raise Broken(f"{what} was answered with {reply.data}, and at first with {first.data}")
+
+    async def expect_effects(self, *kinds: str | None) -> None:
+        """Only where the participant answers `books`; else its replies are all there is to see."""
+        broker = self._caller.broker
+        subject = broker.names.ask_participant(self.operation.participant)
+        try:
+            books = await ask(broker, subject, "books", timeout_s=self._wait_s, prefix=self.id)
+        except SagalabError:
+            return
+        if books["effects"] is not None:
+            self.has_counted = True
+            found = [Effect(*effect).kind for effect in books["effects"] if effect[0] == self.id]
+            if sorted(found) != sorted(map(str, kinds)):
+                wanted = " and ".join(map(str, kinds)) or "nothing"
+                raise Broken(f"its books show {' and '.join(found) or 'nothing'}, not {wanted}")
+
+    async def _decided(self, message: Envelope) -> Envelope:
+        give_up_at = asyncio.get_running_loop().time() + self._wait_s
+        reply = await self._exchange(message)
+        while reply.type == self.operation.pending.message_type:
+            if asyncio.get_running_loop().time() > give_up_at:
+                raise Broken(f"it was still pending after {self._wait_s:g} s")
+            await asyncio.sleep(_PENDING_POLL_S)
+            reply = await self._exchange(self._caller.inquiry(self.operation, self.saga))
+        return reply
+
+    async def _exchange(self, message: Envelope) -> Envelope:
+        await self._caller.send(self.operation.participant, message)
+        try:
+            reply = await asyncio.wait_for(self._caller.reply_to(message), self._wait_s)
+        except TimeoutError:
+            strays = self._caller.strays
+            silence = f"{message.type} got no answer in {self._wait_s:g} s"
+            raise Silent(strays.pop() if strays else silence) from None
+        self._check_form(message, reply)
+        return reply
+
+    def _check_form(self, asked: Envelope, reply: Envelope) -> None:
+        for field in ("subject", "operationid"):
+            if (found := getattr(reply, field)) != (wanted := getattr(asked, field)):
+                raise Broken(f"{reply.type} has `{field}` {found!r}, not {wanted!r}")
+        sent, received = parse_traceparent(asked.traceparent), parse_traceparent(reply.traceparent)
+        if not (sent and received and sent.trace_id == received.trace_id):
+            raise Broken(f"{reply.type} does not carry the trace on in `traceparent`")
+        models = {known.message_type: known.model for known in self.operation.replies}
+        if reply.type != OPERATION_REJECTED and reply.type in models:
+            try:
+                models[reply.type].model_validate(reply.data)
+            except ValidationError as error:
+                raise Broken(f"the data of {reply.type} does not fit: {explain(error)}") from None
