@@ -55,7 +55,7 @@ def wait(duration: str | timedelta) -> Wait:
 def reply(
     kind: Reply[Any] | str, data: BaseModel | None = None, *, step: str | None = None
 ) -> Answer:
-    """A reply with data of your own, or to one `step` of several that use the same operation."""
+    """A reply with data of your own, or to one `step`: "leg", or "leg~1" for one attempt."""
     return Answer(kind, None if data is None else offline.dump(data), step)
 
 
@@ -290,4 +290,5 @@ def _is_about_undo(operation: Operation[Any, Any], kind: Reply[Any]) -> bool:
 
 def _is_of_step(action: str, step: str) -> bool:
     key = action.rpartition("/")[2]
-    return step in (key, key.partition("~")[0])
+    name, _, attempt = key.partition("~")
+    return step in (name, f"{name}~{attempt or 1}")
