@@ -138,7 +138,13 @@ async def connect(settings: Settings, name: str = "client") -> AsyncIterator[Bro
 
 
 def _connect_options(settings: Settings) -> dict[str, Any]:
-    options: dict[str, Any] = {"reconnect_time_wait": RETRY_S}
+    options: dict[str, Any] = {
+        "reconnect_time_wait": RETRY_S,
+        "skip_subject_validation": True,  # Every subject is made of names that are checked.
+    }
+    for path in (settings.nats_creds, settings.tls_ca, settings.tls_cert, settings.tls_key):
+        if path and not path.is_file():
+            raise SagalabError(f"cannot reach the broker: there is no file {path}")
     if settings.nats_token:
         options["token"] = settings.nats_token.get_secret_value()
     if settings.nats_creds:

@@ -1,0 +1,49 @@
+"""Records a small lab directory as text, for `test_released.py`: `python record.py VERSION`."""
+
+import json
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+SCENARIO = """
+purchases = { count = 4 }
+start = [{ type = "transfer" }, { type = "transfer", data = { target = "nobody" } }]
+timing = { timeout = "1s", inquire_after = "1s", escalate_after = "1s", run_for = "4s" }
+fault = [
+    { do = "hold", on = "payment.succeeded", saga = "p-2", until = "timeout" },
+    { do = "drop", on = "charge", saga = "p-3" },
+    { do = "drop", on = "payment.*", saga = "p-4" },
+]
+expect = { completed = 2, cancelled = 3, open = 1, escalated = 1, fenced = 1, audit = "undecided" }
+"""
+
+
+def record(target):
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "scenario.toml").write_text(SCENARIO)
+        command = [sys.executable, "-m", "sagalab.lab", "run", "scenario.toml", "--dir", "lab"]
+        subprocess.run(command, cwd=scratch, check=True)
+        lab = Path(scratch, "lab")
+        (target / "faults").mkdir(parents=True)
+        for store in lab.glob("*.db"):
+            with closing(sqlite3.connect(store)) as db:
+                (target / f"{store.name}.sql").write_text("\n".join([*db.iterdump(), ""]))
+        for name in (
+            "lab.json",
+            "accepted.txt",
+            "numbers.json",
+            "faults/plan.json",
+            "faults/firings.jsonl",
+        ):
+            (target / name).write_bytes((lab / name).read_bytes())
+        settings = json.loads((lab / "settings.json").read_text())
+        of_this_machine = ("dir", "app_dir", "faults", "nats_url", "nats_token")
+        portable = {key: value for key, value in settings.items() if key not in of_this_machine}
+        (target / "settings.json").write_text(json.dumps(portable, indent=2))
+
+
+if __name__ == "__main__":
+    record(Path(__file__).parent / sys.argv[1])

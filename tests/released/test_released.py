@@ -1,0 +1,47 @@
+"""A lab directory of each release opens, whole, and its open saga goes on to settle."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from harness import until
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/lab.json"))
+
+
+def test_there_is_a_recorded_release():
+    assert RELEASES
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+async def test_a_released_lab_opens_and_goes_on(cli, tmp_path, release):
+    lab = shutil.copytree(release, tmp_path / ".sagalab")
+    for dump in lab.glob("*.sql"):
+        with closing(sqlite3.connect(dump.with_suffix(""))) as db:
+            db.executescript(dump.read_text())
+
+    sagas = (await cli("list", "--json")).json["sagas"]
+    assert {saga["id"]: saga["status"] for saga in sagas} == {
+        **{"p-1": "completed", "p-2": "cancelled", "p-3": "cancelled", "p-4": "cancelling"},
+        **{"transfer-1": "completed", "transfer-2": "cancelled"},
+    }
+    spans = (await cli("trace", "p-2", "--json")).json["spans"]
+    assert {"fault hold payment.succeeded", "call refund"} <= {span["name"] for span in spans}
+
+    async def audited(verdict):
+        return (await cli("audit", "--json")).json["verdict"] == verdict
+
+    assert await audited("undecided")
+    try:
+        assert (await cli("up", "--detach")).code == 0
+        # The broker's files are not text, so the logs start anew.
+        for saga_type in ("purchase", "transfer"):
+            assert (await cli("checkpoint", "rebase", saga_type, "--yes")).code == 0
+        assert (await cli("purchase", "--id", "p-1", "--json")).json["verdicts"] == {"duplicate": 1}
+        await until(lambda: audited("pass"))
+    finally:
+        await cli("down")
+    history = (await cli("show", "p-4", "--json")).json["history"]
+    assert ("payment.succeeded", "late") in [(row["event"], row["verdict"]) for row in history]
