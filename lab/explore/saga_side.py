@@ -1,0 +1,132 @@
+"""The saga's half of the world: each distinct state gets a number, and each move runs only once."""
+
+import json
+import traceback
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...coordinator import Cancel, Command, Resolve, Retry, Saga, offline
+from ...coordinator.batch import Known
+from ...coordinator.instance import Instance
+from ...coordinator.records import Entry
+from ...shared.errors import SagalabError, describe
+from ...shared.messages import INQUIRE, OPERATION_REJECTED
+from .post import Kind, Letter, Post
+
+# Messages that may arrive before the start, and wait for it as orphans.
+EARLY_MAX = 2
+
+
+class Node(NamedTuple):
+    instance: Instance | None
+    orphans: tuple[bytes, ...]
+    deadlines: int
+    ended: bool
+
+
+class Turn(NamedTuple):
+    node: int
+    sent: int = 0
+    entries: Sequence[Entry] = ()
+    error: str | None = None
+
+
+class SagaSide:
+    def __init__(self, saga: type[Saga], post: Post) -> None:
+        self.saga = saga
+        self.saga_id = offline.example_id(saga)
+        self.nodes: list[Node] = []
+        self.turns: dict[tuple[int, int], Turn] = {}
+        # The messages that nothing here can make up, each with the reason.
+        self.unexplored: dict[str, str] = {}
+        self._post = post
+        self._numbers: dict[object, int] = {}
+        self._operations = {op.name: op for op in saga.definition.operations}
+        self._number(None, ())
+        self.inputs = self.operator_inputs = 0
+        self._gather_inputs()
+
+    def turn(self, node: int, bit: int) -> Turn:
+        if (turn := self.turns.get((node, bit))) is None:
+            turn = self.turns[node, bit] = self._handle(node, self._post.letters[bit])
+        return turn
+
+    def _gather_inputs(self) -> None:
+        definition = self.saga.definition
+        replies = {reply.message_type for op in definition.operations for reply in op.replies}
+        for kind, handler in definition.handlers.items():
+            if kind in replies or kind == OPERATION_REJECTED:
+                continue
+            if handler.is_reply:
+                raise SagalabError(f"{kind} answers none of the `operations` of {definition.type}")
+            try:
+                message = offline.example_message(self.saga, handler, self.saga_id)
+            except SagalabError as error:
+                if handler.model is not Resolve:  # An operator's word is taken as given.
+                    self.unexplored[kind] = str(error)
+                continue
+            data = json.dumps(offline.dump(message))
+            if handler.model in (Cancel, Retry):
+                self.operator_inputs |= self._post.bit(Letter(Kind.OPERATOR, kind, data))
+            else:
+                self.inputs |= self._post.bit(Letter(Kind.INPUT, kind, data))
+        if all(starter.message_type in self.unexplored for starter in definition.starters):
+            raise SagalabError(self.unexplored[definition.starters[0].message_type])
+
+    def _handle(self, node: int, letter: Letter) -> Turn:
+        instance, orphans, *_ = self.nodes[node]
+        known = Known({self.saga_id: instance} if instance else {}, {self.saga_id: [*orphans]})
+        message = offline.envelope(
+            letter.type,
+            self.saga_id,
+            json.loads(letter.data),
+            operationid=letter.operation_id or None,
+            arming=instance.armings[letter.type]
+            if instance and letter.kind is Kind.DEADLINE
+            else None,
+        )
+        try:
+            entries = offline.handle(self.saga, known, message)
+        except Exception as error:
+            return Turn(node, error=_with_place(error))
+        waiting = tuple(known.orphans.get(self.saga_id, ()))
+        if len(waiting) > EARLY_MAX or len(set(waiting)) < len(waiting):
+            return Turn(node)
+        sent = 0
+        for entry in entries:
+            for command in entry.decision.commands:
+                sent |= self._post.bit(self._letter(command))
+        return Turn(self._number(known.instances.get(self.saga_id), waiting), sent, entries)
+
+    def _letter(self, command: Command) -> Letter:
+        if command.type == INQUIRE:
+            kind, name = Kind.INQUIRY, command.data["command"]
+        elif command.undoes:
+            undone = (name for name, op in self._operations.items() if op.undo == command.type)
+            kind, name = Kind.UNDO, next(undone, command.type)
+        else:
+            kind, name = Kind.ACTION, command.type
+        if name not in self._operations:
+            raise SagalabError(
+                f"{self.saga.__name__} sends {name}, which is not among its `operations`"
+            )
+        data = "{}" if kind is Kind.INQUIRY else json.dumps(command.data, sort_keys=True)
+        return Letter(kind, command.type, data, command.undoes or command.operation_id, name)
+
+    def _number(self, instance: Instance | None, orphans: tuple[bytes, ...]) -> int:
+        """Durations and armings are left out: a deadline that is armed may fire at any moment."""
+        key: object = orphans
+        if instance:
+            armed, starts = sorted(instance.deadlines), sorted(instance.starts)
+            key = (instance.state, instance.ended, instance.standing.status, (*armed,), (*starts,))
+        if key not in self._numbers:
+            self._numbers[key] = len(self.nodes)
+            names = sorted(instance.deadlines) if instance else []
+            deadlines = sum(self._post.bit(Letter(Kind.DEADLINE, name)) for name in names)
+            self.nodes.append(Node(instance, orphans, deadlines, bool(instance and instance.ended)))
+        return self._numbers[key]
+
+
+def _with_place(error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{describe(error)} (in {place.name}, {place.filename}, line {place.lineno})"

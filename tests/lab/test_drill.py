@@ -1,0 +1,103 @@
+"""The drill, and the exercise that is graded on it."""
+
+import json
+
+import pytest
+from apps import planted
+from apps.solved_exercise import Solved
+from harness import TESTS
+
+from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
+from sagalab.lab.drill import Drill, Event, orderings
+from sagalab.lab.exercise import cases, grade
+from sagalab.shared import SagalabError
+
+LINES = (TESTS / "cases" / "purchase-drill.jsonl").read_text().splitlines()
+CASES = [json.loads(line) for line in LINES]
+
+
+def canonical(runs):
+    return sorted(json.dumps(steps, sort_keys=True) for steps in runs)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_drill_agrees_with_every_step(case):
+    drill = Drill(Purchase, [Event(step["event"]) for step in case["steps"]])
+    assert [step.as_json() for step in drill.steps] == case["steps"]
+
+
+async def test_all_derives_the_forty_orderings(cli):
+    derived = [one["steps"] for one in (await cli("drill", "--all", "--json")).json["orderings"]]
+    assert len(derived) == 40
+    assert canonical(derived) == canonical(c["steps"] for c in CASES if c["kind"] == "ordering")
+
+
+def test_the_orderings_of_sequential_steps_keep_their_sequence():
+    runs = [
+        [step.event for step in steps if step.event != "timeout"] for steps in orderings(Transfer)
+    ]
+    assert {tuple(run) for run in runs} == {
+        ("TransferFailed",),
+        ("DebitConfirmed", "payback.confirmed"),
+        ("DebitConfirmed", "CreditConfirmed"),
+        ("DebitConfirmed", "TransferFailed", "payback.confirmed"),
+    }
+
+
+async def test_the_command_takes_another_saga_and_any_case(cli):
+    ran = await cli("drill", "--saga", "naive-purchase", "Timeout, payment.succeeded", "--json")
+    assert [(s["verdict"], s["status"]) for s in ran.json["steps"]] == [
+        ("applied", "cancelled"),
+        ("rejected", "cancelled"),
+    ]
+
+
+async def test_a_mistyped_event_gets_a_suggestion(cli):
+    assert "did you mean 'payment.succeeded'?" in (await cli("drill", "paymnt.succeded")).error
+    assert "or --all" in (await cli("drill")).error
+
+
+def test_the_exercise_is_graded_on_exactly_the_drill_cases():
+    graded = [[step.as_json() for step in steps] for steps in cases()]
+    assert canonical(graded) == canonical(case["steps"] for case in CASES)
+
+
+@pytest.mark.parametrize("saga", [Purchase, Solved])
+def test_a_right_saga_passes(saga):
+    assert grade(saga) == (47, [])
+
+
+@pytest.mark.parametrize(
+    ("saga", "events", "problem", "why"),
+    [
+        (NaivePurchase, "timeout", "it is cancelled, not cancelling", "payment is unknown"),
+        (planted.RefundsBlindly, "timeout", "it sent release", "only a success is compensated"),
+        (
+            planted.NoRefundForALateSuccess,
+            "timeout payment.succeeded",
+            "it did not send refund",
+            "whichever of the two came first",
+        ),
+        (planted.RaisesOnADuplicate, "payment.failed payment.succeeded", "raised", "stalls"),
+    ],
+)
+def test_the_shortest_failure_is_explained(saga, events, problem, why):
+    failure = grade(saga).failures[0]
+    assert failure.events == events.split()
+    assert problem in failure.problem and why in failure.why
+
+
+def test_only_a_purchase_can_be_graded():
+    with pytest.raises(SagalabError, match="grades a purchase saga, not transfer"):
+        grade(Transfer)
+
+
+async def test_a_new_exercise_fails_its_check_and_is_never_overwritten(cli, tmp_path):
+    spec = (await cli("new", "exercise", "--json")).json["saga"]
+    checked = await cli("check", spec)
+    assert checked.code == 1
+    assert "after timeout, it is pending, not cancelling" in checked.out
+
+    (tmp_path / "exercise.py").write_text("my work")
+    assert "exists" in (await cli("new", "exercise")).error
+    assert (tmp_path / "exercise.py").read_text() == "my work"
