@@ -204,6 +204,8 @@ def _rules(
                 _check_in_time(rule.at, scenario.timing)
             if settings.nats_url and (rule.process == "broker" or rule.do == "partition"):
                 raise SagalabError(f"{rule.do} {rule.process} needs the lab's own broker")
+            if rule.point and rule.process in scenario.processes.external:
+                raise SagalabError(f"{rule.process} has no crash points; give `at` a time")
             rules.append(vocabulary.check(rule))
         except SagalabError as error:
             raise SagalabError(f"fault[{index}]: {error}") from None

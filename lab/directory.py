@@ -91,6 +91,13 @@ class LabDirectory:
     def write_settings(self, settings: Settings) -> None:
         self._write("settings.json", revealed(settings), mode=0o600)
 
+    def kept_books(self, participant: str) -> Any:
+        """What an external participant showed the audit at the end of a run, if anything."""
+        return self._read(f"{participant}.books.json")
+
+    def keep_books(self, participant: str, books: object) -> None:
+        self._write(f"{participant}.books.json", books)
+
     def accepted(self) -> set[tuple[str, str]]:
         """The (type, id) of each start that a client of the lab was told was accepted."""
         path = self.path / "accepted.txt"

@@ -42,6 +42,7 @@ async def play(
             if reporter:
                 reporter.cancel()
         facts["seconds"] = round(time.monotonic() - lab.ready_at, 2)
+        await _keep_external_books(lab)
     stopped = LabView(directory, lab.settings, None, blueprint.saga_types, blueprint.participants)
     return await conclude(stopped, scenario.expect, facts)
 
@@ -70,6 +71,14 @@ async def place(lab: RunningLab) -> None:
 
     starts, cancels = map(start, lab.blueprint.series), map(cancel, scenario.cancel)
     await together(*starts, *cancels, heal(scenario.timing.heal_at))
+
+
+async def _keep_external_books(lab: RunningLab) -> None:
+    """The audit cannot read these programs' files. Claims must not be newer than the books."""
+    for name in lab.blueprint.scenario.processes.external:
+        await lab.supervisor.stop(lab.blueprint.coordinators)
+        with suppress(SagalabError):  # The audit then says "not audited".
+            lab.directory.keep_books(name, await lab.view.ask_participant(name, "books"))
 
 
 async def _come_to_rest(view: LabView, facts: Json) -> None:

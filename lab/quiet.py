@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..shared import SagalabError
 from ..shared.broker import OUTAGE
+from .processes.go_between import go_between_of
 from .status import holder_status, process_status, queue_depth
 from .view import LabView
 
@@ -47,7 +48,10 @@ async def _sample(view: LabView, settled: bool) -> Rest | None:
                 queues.append(broker.names.live(saga_type))
         for name in view.participants:
             queues += [broker.names.commands(name), broker.names.inquiries(name)]
-            if not (view.manifest and name in view.manifest.external):
+            if view.manifest and name in view.manifest.external:
+                queues.append(broker.names.detour(name))
+                senders.append(await process_status(broker, go_between_of(name)))
+            else:
                 senders.append(await process_status(broker, name))
         for queue in queues:
             waiting, delivered = await queue_depth(broker, queue)

@@ -87,6 +87,8 @@ class LabView:
             run = participant_queries.run
             return await asyncio.to_thread(run, participant, self.settings, query, arguments)
         if not self._client:
+            if query == "books" and (kept := self.directory.kept_books(name)):
+                return participant_queries.narrowed(kept, **arguments)
             raise NoAnswer(f"{self.directory.path} has no store of {name}")
         subject = self._client.broker.names.ask_participant(name)
         return await ask(self._client.broker, subject, query, **arguments)

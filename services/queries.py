@@ -36,6 +36,14 @@ def books(
     }
 
 
+def narrowed(whole: dict[str, Any], *, prefix: str = "") -> dict[str, Any]:
+    """What `books` would have answered for this prefix."""
+    effects = whole["effects"] and [e for e in whole["effects"] if e[0].startswith(prefix)]
+    operations = {id: record for id, record in whole["operations"].items() if id.startswith(prefix)}
+    broken = [] if prefix else whole["broken"]
+    return whole | {"effects": effects, "operations": operations, "broken": broken}
+
+
 def spans(
     participant: Participant, settings: Settings, reader: Reader, *, id: str
 ) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from contextlib import AsyncExitStack, closing
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..shared.broker import OUTAGE, patiently
 from ..shared.envelope import Envelope
 from ..shared.errors import describe
 from ..shared.faults.injector import Opposites
+from ..shared.messages import Operation
 from ..shared.outbox import Outgoing
 from ..shared.process import Process, open_process
 from ..shared.pull import RENEW_S, Alarm, work_queue
@@ -84,7 +86,7 @@ class Runtime:
         self._last_reply: float | None = None
         self._problem: str | None = None
         self._is_committing = False
-        process.injector.opposites = _opposites(participant)
+        process.injector.opposites = opposites_of(participant.operations.values())
 
     async def record(self, idempotency_key: str, outcome: Outcome) -> None:
         await self._reports.from_webhook(idempotency_key, outcome)
@@ -196,9 +198,9 @@ class Runtime:
 _NO_ROUTES = Registry()
 
 
-def _opposites(participant: Participant) -> Opposites:
+def opposites_of(operations: Iterable[Operation[Any, Any]]) -> Opposites:
     opposites: Opposites = {}
-    for operation in participant.operations.values():
+    for operation in operations:
         succeeded, failed = operation.succeeded.message_type, operation.failed.message_type
         reason: dict[str, object] = {"reason": "contradicted by an injected fault"}
         opposites.setdefault(succeeded, {})[operation.name] = failed, reason

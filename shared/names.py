@@ -30,6 +30,10 @@ class Names:
     def inquiries(self, participant: str) -> Channel:
         return self._channel("inquiries", participant)
 
+    def detour(self, participant: str) -> Channel:
+        """In a lab: the way to and from a participant that cannot inject faults itself."""
+        return self._channel("detour", participant)
+
     def lease(self, saga_type: str) -> str:
         return f"{self.namespace}_lease_{saga_type}"
 

@@ -14,16 +14,19 @@ from nats.js.errors import NotFoundError
 from pydantic import SecretStr
 
 from ...coordinator import Client
+from ...services.queries import run as run_query
 from ...shared import SagalabError, Settings
 from ...shared.broker import OUTAGE, Broker, connect
 from ...shared.faults.rules import Armed
 from ...shared.locks import file_lock
+from ...shared.names import Names
 from ...shared.pull import QUEUE_CONSUMER
-from ...shared.questions import ask
+from ...shared.questions import NoAnswer, ask
 from ..blueprint import Blueprint
 from ..directory import LabDirectory, Manifest, revealed
 from ..view import LabView
 from .brokers import Brokers, url_of
+from .go_between import detours, going_between
 from .link import Link
 from .saboteur import Saboteur
 from .supervisor import Child, Supervisor, supervising
@@ -46,6 +49,8 @@ class RunningLab:
 @asynccontextmanager
 async def launch(blueprint: Blueprint, directory: LabDirectory) -> AsyncIterator[RunningLab]:
     brokers, settings = None, blueprint.settings
+    if settings.database_url and not directory.is_lab:
+        await asyncio.to_thread(_check_users_database, blueprint)
     if settings.nats_url:
         await _check_users_broker(blueprint, directory)
     else:
@@ -74,6 +79,9 @@ async def launch(blueprint: Blueprint, directory: LabDirectory) -> AsyncIterator
         for child in workers:
             await supervisor.start(child)
         client = await stack.enter_async_context(Client.connect(settings))
+        for name in manifest.external:
+            operations = blueprint.app.operations(blueprint.saga_types)
+            await stack.enter_async_context(going_between(client.broker, name, operations))
         await _unless_failed(supervisor, _wait_ready(blueprint, client.broker), "a process")
         supervisor.is_ready = True
 
@@ -116,6 +124,19 @@ async def _check_users_broker(blueprint: Blueprint, directory: LabDirectory) -> 
                     )
 
 
+def _check_users_database(blueprint: Blueprint) -> None:
+    """A new lab uses the same saga ids again, and would be given another lab's outcomes."""
+    for name in set(blueprint.participants) - blueprint.scenario.processes.external.keys():
+        participant = blueprint.app.participants[name]
+        if participant.postgres is None:
+            continue
+        with suppress(NoAnswer):  # It has no tables yet, or says itself what is wrong.
+            if run_query(participant, blueprint.settings, "activity", {})["last_reply"]:
+                raise SagalabError(
+                    f"the database holds another lab's records of {name}: use an empty one"
+                )
+
+
 def _claim(
     stack: AsyncExitStack,
     blueprint: Blueprint,
@@ -149,6 +170,7 @@ def _claim(
         numbered = enumerate(blueprint.rules, plan.numbers_used + 1)
         plan.rules = [Armed(number=number, rule=rule) for number, rule in numbered]
         plan.seed, plan.numbers_used = blueprint.scenario.seed, plan.numbers_used + len(plan.rules)
+        plan.detours = detours(Names(settings.namespace), manifest.external)
     return manifest
 
 

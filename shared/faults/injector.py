@@ -65,6 +65,9 @@ class Injector:
             self._stamp, self._fresh_until = stamp, now + REFRESH_S
         return self._rules
 
+    def detour(self, subject: str) -> str:
+        return self._plan.detours.get(subject, subject)
+
     def hits(self, kinds: Collection[str], message: Envelope) -> list[Hit]:
         """The firings of rules of these kinds on one sending or handling of a message."""
         candidates = [armed for armed in self.rules.values() if armed.rule.do in kinds]

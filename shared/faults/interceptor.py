@@ -50,7 +50,7 @@ class Interceptor:
         return len(self._tasks) - len(self._holds)
 
     def takes(self, outgoing: Outgoing) -> bool:
-        message = outgoing.envelope()
+        message, outgoing.subject = outgoing.envelope(), self._injector.detour(outgoing.subject)
         hits = self._injector.hits(("drop",), message)
         if hits:
             self._on_lost(outgoing)

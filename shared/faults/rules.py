@@ -149,6 +149,8 @@ class Plan(BaseModel):
     seed: int = 0
     rules: list[Armed] = []
     numbers_used: int = 0
+    # While a rule is in force, what is addressed to one of these subjects goes to the other.
+    detours: dict[str, str] = {}
 
     def in_force(self) -> dict[int, Armed]:
         return {armed.number: armed for armed in self.rules if not armed.healed}

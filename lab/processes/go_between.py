@@ -1,0 +1,118 @@
+"""Injects faults on behalf of a participant that is a program of its own, and knows of none.
+
+While any fault is in force, senders address this go-between's queue instead of the participant's.
+It passes each message on, and has the answers come back through itself.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from pydantic import ValidationError
+
+from ...services.runtime import opposites_of
+from ...shared import Operation
+from ...shared.broker import Broker, patiently
+from ...shared.envelope import Envelope, new_message_id
+from ...shared.faults.injector import Injector
+from ...shared.messages import INQUIRE, split_operation_id
+from ...shared.names import Names
+from ...shared.outbox import Outgoing
+from ...shared.process import together
+from ...shared.pull import RENEW_S, Alarm, WorkQueue, work_queue
+from ...shared.questions import answering
+from ...shared.relay import Relay
+from ...shared.sender import Sender
+from ...shared.tracing import Tracer
+
+
+def detours(names: Names, participants: Sequence[str]) -> dict[str, str]:
+    return {
+        queue.subject: names.detour(name).subject
+        for name in participants
+        for queue in (names.commands(name), names.inquiries(name))
+    }
+
+
+def go_between_of(participant: str) -> str:
+    """It answers `status` under this name, which no participant can have."""
+    return f"{participant}.detour"
+
+
+class GoBetween:
+    def __init__(self, broker: Broker, name: str, operations: list[Operation[Any, Any]]) -> None:
+        self._name = name
+        self._names = broker.names
+        self._operations = {command: one for one in operations for command in one.commands}
+        tracer = Tracer(name, enabled=broker.settings.trace)
+        self._injector = Injector(broker.settings.faults, name, tracer)
+        self._injector.opposites = opposites_of(operations)
+        # Commands have met their faults at their sender; answers meet theirs here.
+        self._inwards = Relay(broker, lambda message: None)
+        self._outwards = Sender(broker, self._injector, lambda message: None)
+
+    async def run(self, queue: WorkQueue, alarm: Alarm) -> None:
+        await together(self._take(queue, alarm), self._inwards.run(), self._outwards.run())
+
+    async def status(self, question: str, arguments: dict[str, Any]) -> dict[str, object]:
+        return self._outwards.status() | {"under_way": self._inwards.backlog}
+
+    async def _take(self, queue: WorkQueue, alarm: Alarm) -> None:
+        while True:
+            taken = queue.take(len(queue.buffer))
+            for carrier in taken:
+                try:
+                    message = Envelope.model_validate_json(carrier.data)
+                except ValidationError:
+                    continue  # No saga could be found for it.
+                if message.type == INQUIRE or message.type in self._operations:
+                    self._pass_in(message)
+                else:
+                    self._pass_out(message)
+            await queue.answer(taken)
+            await queue.ask()
+            await alarm.wait(RENEW_S)
+
+    def _pass_in(self, message: Envelope) -> None:
+        if message.replyto and message.replyto == self._log_of(message):
+            message.replyto = self._names.detour(self._name).subject
+        if message.type != INQUIRE and self._injector.hits(("decline",), message):
+            operation = self._operations[message.type]
+            if message.undoes:
+                refusal = {"type": operation.undo_failed.message_type, "id": new_message_id()}
+                data = {"reason": "declined by an injected fault"}
+                blank = {"undoes": None, "replyto": None, "causationid": message.id}
+                return self._pass_out(message.model_copy(update={**refusal, **blank, "data": data}))
+            # Only the participant can refuse for good, and an inquiry makes it do so.
+            message.type, message.data = INQUIRE, {"command": operation.name}
+        queue = self._names.inquiries if message.type == INQUIRE else self._names.commands
+        self._inwards.submit([Outgoing.of(message, queue(self._name).subject)])
+
+    def _pass_out(self, answer: Envelope) -> None:
+        if log := self._log_of(answer):
+            self._outwards.submit([Outgoing.of(answer, log)])
+
+    def _log_of(self, message: Envelope) -> str | None:
+        saga_type = split_operation_id(message.operationid or "")[0]
+        return self._names.log(saga_type).subject if saga_type else None
+
+
+@asynccontextmanager
+async def going_between(
+    broker: Broker, name: str, operations: list[Operation[Any, Any]]
+) -> AsyncIterator[None]:
+    own = [operation for operation in operations if operation.participant == name]
+    go_between, alarm = GoBetween(broker, name, own), Alarm()
+    asked_at = broker.names.ask_participant(go_between_of(name))
+    async with (
+        work_queue(broker, broker.names.detour(name), alarm.ring) as queue,
+        answering(broker, asked_at, go_between.status),
+    ):
+        await patiently(f"set up the detour to {name}", queue.ensure)
+        task = asyncio.create_task(go_between.run(queue, alarm))
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
