@@ -1,4 +1,4 @@
-"""A black-box check, over NATS, of a participant in any language. docs/wire-format.md is the law."""
+"""A black-box check of a participant in any language, against docs/wire-format.md."""
 
 from .check import conform
 

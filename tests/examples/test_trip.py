@@ -1,6 +1,10 @@
 """The trip example, as a user runs it."""
 
-from harness import REPOSITORY
+import asyncio
+
+from harness import REPOSITORY, until
+
+from sagalab.lab.trace import load_trace
 
 EXAMPLES = REPOSITORY / "examples"
 
@@ -13,3 +17,67 @@ async def test_the_trip_scenario_completes_one_trip_and_undoes_two(cli):
     ledgers = ran.json["ledgers"]
     assert (ledgers["hold_seat"], ledgers["release_seat"]) == (3, 2)
     assert (ledgers["book_room"], ledgers["cancel_room"]) == (2, 1)
+
+
+CARDS = ("charges-then-500", "charges-then-hangs", "busy", "webhook")
+
+
+async def test_whatever_the_provider_does_there_is_one_charge_and_no_failure(lab):
+    lab = await lab(
+        {"app_dir": EXAMPLES},
+        app="trip:app",
+        start=[{"type": "trip", "count": 0}],
+        timing={"timeout": "2m", "inquire_after": "200ms"},
+    )
+    trip = lab.view.app.sagas["trip"]
+    request = trip.model_fields["request"].annotation
+    await lab.fault("hold", on="payments.*", saga="refunded-*", until="cancel")
+
+    async def kept(card):
+        return await lab.client.run(trip, request(card=card), id=f"kept-{card}")
+
+    async def refunded(card):
+        saga = f"refunded-{card}"
+        await lab.client.start(trip, request(card=card), id=saga, timeout_s=None)
+
+        async def is_asked():
+            books = await lab.view.ask_participant("payments", "books", prefix=f"trip/{saga}/")
+            return books["operations"]
+
+        await until(is_asked)
+        await lab.client.cancel(trip, saga)
+        return await lab.client.wait(trip, saga)
+
+    endings = await asyncio.gather(*map(kept, CARDS), *map(refunded, CARDS), kept("stolen"))
+    assert endings == 4 * ["completed"] + 5 * ["cancelled"]
+    assert (await lab.settle())["verdict"] == "pass"
+
+    for card in CARDS:
+        for saga, kinds in [(f"kept-{card}", ["pay"]), (f"refunded-{card}", ["pay", "pay_back"])]:
+            books = await lab.view.ask_participant("payments", "books", prefix=f"trip/{saga}/")
+            assert [(e.kind, e.amount_cents) for e in books["effects"]] == [
+                (kind, 570_00) for kind in kinds
+            ]
+            handled = {span["name"] for span in (await load_trace(lab.view, saga))["spans"]}
+            assert "process payments.succeeded" in handled
+            assert "process payments.failed" not in handled
+    notes = await lab.view.ask_participant("payments", "spans", id="kept-charges-then-500")
+    assert any("error.type" in span["attributes"] for span in notes)
+    hooked = await lab.view.ask_participant("payments", "spans", id="kept-webhook")
+    assert [span["name"] for span in hooked].count("webhook pay") == 1
+
+
+async def test_with_a_url_the_hotels_are_in_postgres(cli, postgres, tmp_path):
+    import psycopg
+
+    url = postgres.new_database()
+    ran = await cli("run", EXAMPLES / "trip.toml", "--database-url", url, "--json")
+
+    assert (ran.code, ran.json["unmet"]) == (0, [])
+    assert not (tmp_path / ran.json["dir"] / "hotels.db").exists()
+    with psycopg.connect(url) as db:
+        taken = db.execute("SELECT built - free FROM rooms WHERE city = 'Lisbon'").fetchone()
+    assert taken == (1,)
+
+    again = await cli("run", EXAMPLES / "trip.toml", "--database-url", url)
+    assert "another lab's records of hotels" in again.error

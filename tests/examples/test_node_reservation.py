@@ -1,0 +1,94 @@
+"""The reservation service in Node, in the place of ours."""
+
+import shutil
+import subprocess
+
+import pytest
+from harness import REPOSITORY, until
+
+from sagalab.lab.scenario import load_scenario
+
+SOURCE = REPOSITORY / "examples" / "node-reservation"
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    if not shutil.which("npm"):
+        pytest.skip("npm is not installed")
+    folder = tmp_path_factory.mktemp("node") / SOURCE.name
+    shutil.copytree(SOURCE, folder, ignore=shutil.ignore_patterns("node_modules"))
+    install = ["npm", "install", "--no-audit", "--no-fund", "--ignore-scripts", "--prefer-offline"]
+    subprocess.run(install, cwd=folder, check=True)
+    return folder
+
+
+def external(folder):
+    return {"external": {"reservation": ["node", str(folder / "reservation.js")]}}
+
+
+async def test_it_plays_late_payment_and_carries_the_trace_on(service, cli):
+    shipped, own = load_scenario("late-payment"), load_scenario(str(service / "late-payment.toml"))
+    assert own.model_dump(exclude={"processes"}) == shipped.model_dump(exclude={"processes"})
+
+    result = (await cli("run", service / "late-payment.toml", "--json")).json
+    assert (result["unmet"], result["never_fired"], result["released_at_end"]) == ([], [], 0)
+    assert result["audit"]["verdict"] == (await cli("audit", "--json")).json["verdict"] == "pass"
+
+    spans = {span["span_id"]: span for span in (await cli("trace", "p-1", "--json")).json["spans"]}
+    (root,) = [span for span in spans.values() if span["parent_id"] not in spans]
+    (refusal,) = [span for span in spans.values() if span["name"] == "process reservation.failed"]
+    assert refusal["parent_id"] == root["span_id"]
+
+
+async def test_it_conforms_and_comes_through_faults_and_kill_9(service, lab):
+    lab = await lab(processes=external(service), timing={"timeout": "2s"})
+    checked = await lab.cli("conform", "reservation", "--json")
+    assert (checked.code, checked.json["conforms"], checked.json["left"]) == (0, True, [])
+    assert checked.json["effects_counted"] and len(checked.json["checks"]) == 8
+
+    await lab.fault("decline", on="charge", probability=0.3)
+    await lab.fault("decline", on="release", times=1)
+    await lab.fault("drop", on="reservation.succeeded", probability=0.2, times=1)
+    await lab.fault("duplicate", on="reserve", probability=0.3)
+    await lab.purchase(50)
+    lab.kill("reservation")
+    await until(lambda: lab.children["reservation"].restarts)
+    await lab.purchase(50)
+
+    findings = await lab.settle()
+    assert findings["verdict"] == "pass", findings
+    held = findings["ledgers"]["reservations"] - findings["ledgers"]["releases"]
+    assert held == (await lab.counts())["completed"]
+    assert {firing.message for firing in lab.view.firings()} >= {"release", "charge", "reserve"}
+
+
+FLAWS = {
+    "no fence": (
+        'return this.#commit({ id, state: "fenced", reason: "never received" });',
+        'return { id, state: "fenced", reason: "never received" };',
+        {"fence", "early compensation"},
+    ),
+    "undoes twice": (" && !record.undone", "", {"repeated compensation"}),
+    "ignores data": ("isDeepStrictEqual(known.data, data)", "true", {"other data"}),
+}
+
+
+@pytest.mark.parametrize("flaw", FLAWS)
+async def test_conform_names_the_rule_that_a_flawed_copy_breaks(service, lab, tmp_path, flaw):
+    sound, flawed, rules = FLAWS[flaw]
+    copy = tmp_path / "flawed"
+    shutil.copytree(service, copy, ignore=shutil.ignore_patterns("node_modules"))
+    (copy / "node_modules").symlink_to(service / "node_modules")
+    source = (copy / "stock.js").read_text()
+    assert sound in source
+    (copy / "stock.js").write_text(source.replace(sound, flawed))
+    lab = await lab(processes=external(copy))
+
+    checked = await lab.cli("conform", "reservation", "--json")
+    broken = {c["rule"]: c["detail"] for c in checked.json["checks"] if not c["holds"]}
+    assert (checked.code, set(broken)) == (1, rules)
+    if flaw == "no fence":
+        assert "there is no fence" in (await lab.cli("conform", "reservation")).out
+        books = await lab.view.ask_participant("reservation", "books")
+        kinds = [effect[1] for effect in books["effects"]]
+        assert kinds.count("reserve") == kinds.count("release"), "even these are undone"
