@@ -18,6 +18,7 @@ from .schema import read_checkpoint, read_details
 
 Json = dict[str, Any]
 
+_SORTED_MAX = 20_000
 _SAGA = """
     SELECT id, status, archived, escalated, disputed, waiting_for, at_risk_cents,
         started_us / 1e6 AS started, updated_us / 1e6 AS updated,
@@ -50,29 +51,23 @@ def progress(db: sqlite3.Connection) -> Json:
 
 
 def summary(db: sqlite3.Connection) -> Json:
-    groups = rows_as_dicts(
+    statuses = dict(db.execute("SELECT status, count(*) FROM sagas GROUP BY status"))
+    flags = ("escalated", "disputed", "at_risk_cents")
+    events = ("late", "duplicate", "rejected", "conflict")
+    # Most sagas are archived with nothing to add, and passing over them is the quick part.
+    (sums,) = rows_as_dicts(
         db.execute(
-            "SELECT status, archived, count(*) AS sagas, sum(escalated) AS escalated,"
-            " sum(disputed) AS disputed, sum(at_risk_cents) AS at_risk_cents, sum(late) AS late,"
-            " sum(duplicate) AS duplicate, sum(rejected) AS rejected, sum(conflict) AS conflict,"
-            " min(started_us) / 1e6 AS oldest FROM sagas GROUP BY status, archived"
+            "SELECT count(*) FILTER (WHERE NOT archived) AS open,"
+            " min(started_us) FILTER (WHERE NOT archived) / 1e6 AS oldest_open,"
+            f" {', '.join(f'coalesce(sum({key}), 0) AS {key}' for key in (*flags, *events))}"
+            f" FROM sagas WHERE NOT archived OR {' OR '.join((*flags, *events))}"
         )
     )
-    still_open = [group for group in groups if not group["archived"]]
-    statuses: dict[str, int] = {}
-    for group in groups:
-        statuses[group["status"]] = statuses.get(group["status"], 0) + group["sagas"]
-
-    def totals(*keys: str) -> Json:
-        return {key: sum(group[key] for group in groups) for key in keys}
-
     return {
         "started": sum(statuses.values()),
         "statuses": statuses,
-        "open": sum(group["sagas"] for group in still_open),
-        "oldest_open": min((group["oldest"] for group in still_open), default=None),
-        **totals("escalated", "disputed", "at_risk_cents"),
-        "events": totals("late", "duplicate", "rejected", "conflict"),
+        **{key: sums[key] for key in ("open", "oldest_open", *flags)},
+        "events": {key: sums[key] for key in events},
         "orphans": db.execute(f"SELECT count(*) {_ORPHANS}").fetchone()[0],
     }
 
@@ -129,7 +124,9 @@ def sagas(
     total, at_risk = db.execute(
         f"SELECT count(*), coalesce(sum(at_risk_cents), 0) FROM sagas {where}", values
     ).fetchone()
-    page = f"{_SAGA} {where} ORDER BY started_us DESC, id LIMIT :limit OFFSET :offset"
+    # A plus sign turns the index off: a few matches are found faster by a scan.
+    order = "+started_us" if total < _SORTED_MAX else "started_us"
+    page = f"{_SAGA} {where} ORDER BY {order} DESC, id LIMIT :limit OFFSET :offset"
     rows = rows_as_dicts(db.execute(page, values))
     for row in rows:
         row["waiting_for"] = row["waiting_for"].split(",") if row["waiting_for"] else []
@@ -284,7 +281,7 @@ def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence
     }
 
 
-def handled(db: sqlite3.Connection, *, after: int | None = None, last: int) -> Json:
+def handled(db: sqlite3.Connection, *, after: int | None = None, last: int = 0) -> Json:
     """For plots and metrics: the history after a row, or else its `last` rows.
 
     `settled` has the time, duration and status of each saga that ended in them.
@@ -303,12 +300,13 @@ def handled(db: sqlite3.Connection, *, after: int | None = None, last: int) -> J
 
 def oldest_unknown(db: sqlite3.Connection) -> float | None:
     """When the longest unanswered step of an open saga was first sent."""
+    # CROSS JOIN fixes the order, so that only open sagas' history is read.
     (since_us,) = db.execute(
         """
         SELECT min(h.committed_us) FROM sagas s
-        JOIN history head ON head.id = s.head, json_each(head.instance, '$.standing.unknown') step
-        JOIN history h ON h.saga = s.id, json_each(h.instance, '$.standing.unknown') earlier
-        WHERE NOT s.archived AND earlier.value = step.value
+        CROSS JOIN history head CROSS JOIN json_each(head.instance, '$.standing.unknown') step
+        CROSS JOIN history h CROSS JOIN json_each(h.instance, '$.standing.unknown') earlier
+        WHERE NOT s.archived AND head.id = s.head AND h.saga = s.id AND earlier.value = step.value
         """
     ).fetchone()
     return since_us / 1e6 if since_us else None

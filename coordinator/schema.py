@@ -58,6 +58,7 @@ _MIGRATIONS = (
         rejected INTEGER NOT NULL,
         conflict INTEGER NOT NULL
     ) WITHOUT ROWID;
+    CREATE INDEX sagas_newest_first ON sagas (started_us DESC);
     CREATE VIEW archive AS SELECT * FROM sagas WHERE archived;
 
     CREATE TABLE deadlines (

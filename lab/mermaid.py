@@ -12,7 +12,7 @@ def as_mermaid(story: Story) -> str:
     lanes = {lane: f"p{number}" for number, lane in enumerate(story.lanes)}
     lines = [f"participant {alias} as {_text(lane)}" for lane, alias in lanes.items()]
     for moment in story.moments:
-        waited = moment.wait and f"after a {moment.wait['attributes']['fault.do']}"
+        waited = f"after a {moment.wait['attributes']['fault.do']}" if moment.wait else None
         remarks = ", ".join(filter(None, [moment.mark, waited, moment.remark]))
         said = _text(f"{moment.label} ({remarks})" if remarks else moment.label)
         if moment.sender in lanes:

@@ -47,7 +47,11 @@ class Probe:
         self._readings: list[Reading] = []
         self._lock = asyncio.Lock()
         # For each saga type: the last row of its history that is counted, or was another's to.
-        self._counted: dict[str, int] = {}
+        self._counted = dict.fromkeys(saga_types, 0)
+        for saga_type in saga_types:
+            with suppress(SagalabError):  # A new store has nothing from before this process.
+                store = store_path(broker.settings.dir, saga_type)
+                self._counted[saga_type] = queries.run(store, "handled", {})["until"]
         for gauge, (unit, about) in GAUGES.items():
             callback = partial(self._observe, gauge)
             meter.create_observable_gauge(f"sagalab.{gauge}", [callback], unit, about)
@@ -103,10 +107,10 @@ class Probe:
 
         node = status and _this_node(status)
         if not (status and node and node["role"] == "holder"):
-            if status or saga_type not in self._counted:
-                self._counted[saga_type] = (await read("handled", last=0))["until"]
+            if status:
+                self._counted[saga_type] = (await read("handled"))["until"]
             return [("holder", 0, labels)]
-        handled = await read("handled", after=self._counted.get(saga_type), last=0)
+        handled = await read("handled", after=self._counted[saga_type])
         self._counted[saga_type] = handled["until"]
         for verdict, count in handled["verdicts"].items():
             self._verdicts.add(count, labels | {"saga.verdict": verdict})

@@ -91,14 +91,14 @@ class Diagram:
         row.side = side = 1 if row.x > x else -1
         if moment.cause in self._rows and not self._rows[moment.cause].path:
             self._rows[moment.cause].is_raised |= self._rows[moment.cause].side == side
-        points = [(x + 5 * side, y + 2)]
+        points: list[tuple[float, float]] = [(x + 5 * side, y + 2)]
         if not moment.arrived:
             row.x = (x + row.x) / 2
         elif moment.wait and row.y - y > ROW:
             beside = x + _WAIT_OFFSET * side
             points += [(beside, y + 12), (beside, row.y - ROW / 2)]
             row.wait_at = (beside + 6 * side, max(y + 26, (y + row.y) / 2 - 24))
-        points.append((row.x - 8 * side, row.y - 1))
+        points.append((row.x - 9 * side, row.y - 1))
         row.path = "M" + "L".join(f"{x:g} {y:g}" for x, y in points)
 
     def _bands(self, step: str) -> list[Band]:

@@ -38,7 +38,7 @@ Json = dict[str, Any]
 PAGE_SIZE = 50
 FORM_BYTES_MAX = 64 * 1024
 # The plots cover this much of each history, which bounds what they cost.
-PLOTTED_RECORDS = 10_000
+PLOTTED_RECORDS = 6000
 _RECENT = 8
 _FLAGS = ("late", "duplicate", "escalated", "disputed")
 

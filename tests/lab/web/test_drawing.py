@@ -1,0 +1,80 @@
+"""How each kind of trouble is told and drawn."""
+
+import xml.etree.ElementTree as xml
+
+from harness import until
+
+from sagalab.lab.mermaid import as_mermaid
+from sagalab.lab.story import Moment, load_story
+from sagalab.lab.web.diagram import Diagram
+from sagalab.lab.web.plots import plot
+from sagalab.lab.web.reports import saga_report
+
+
+def marks(story):
+    return [(moment.lane, moment.label, moment.mark) for moment in story.moments if moment.mark]
+
+
+async def test_faults_are_drawn_as_what_they_are(lab):
+    lab = await lab(
+        fault=[
+            {"do": "hold", "on": "charge", "until": "payment.failed", "saga": "p-1"},
+            {"do": "drop", "on": "payment.succeeded", "times": 1, "saga": "p-2"},
+            {"do": "duplicate", "on": "reserve", "saga": "p-2"},
+            {"do": "crash", "process": "payment", "point": "after-gateway", "saga": "p-3"},
+        ]
+    )
+    await lab.purchase(2)
+    await lab.saga("p-2", waiting_for=["payment"])
+
+    async def shows(saga_id, mark):
+        return mark in marks(await load_story(lab.view, saga_id))
+
+    await until(lambda: shows("p-1", ("payment", "charge", "held")))
+    await until(lambda: shows("p-2", ("coordinator", "payment.succeeded", "dropped")))
+    for saga_id in ("p-1", "p-2"):
+        await lab.client.cancel("purchase", saga_id)
+    await lab.settle()
+    await lab.purchase()
+    await lab.settle()
+    fenced, lost, crashed = [await load_story(lab.view, f"p-{n}") for n in (1, 2, 3)]
+
+    assert {("payment", "inquire", "fenced"), ("payment", "charge", "fenced")} <= {*marks(fenced)}
+    assert [gap for gap in fenced.gaps if gap.step == "payment"] == []
+    assert {
+        ("coordinator", "payment.succeeded", "dropped"),
+        ("coordinator", "payment.succeeded", "late"),
+        ("reservation", "reserve", "duplicate"),
+    } <= {*marks(lost)}
+    (blind,) = [gap for gap in lost.gaps if gap.step == "payment"]
+    assert (blind.knew.words, blind.truth.words, blind.end.mark) == (
+        "unknown",
+        "charged 25.00",
+        "late",
+    )
+    order = [m.label for m in crashed.moments if m.lane == "payment"]
+    assert order.index("charged 25.00") < order.index("crash after-gateway")
+
+    lost.moments[1].label = "</text>;\n%%{init}<script>"
+    svg = saga_report(lost).partition("<svg")[2].partition("</svg>")[0]
+    assert "</text>;\\n%%{init}<script>" in "".join(xml.fromstring(f"<svg{svg}</svg>").itertext())
+    diagram = as_mermaid(lost)
+    assert len(diagram.splitlines()) == 1 + len(lost.lanes) + len(lost.moments)
+    assert "#60;#47;text#62;#59;#10;#37;#37;#123;init#125;#60;script#62;" in diagram
+
+    last = lost.moments[-1].time
+    lost.moments += [Moment(last + n, "payment", "inquire") for n in range(1, 5000)]
+    rows = Diagram(lost).rows
+    assert len(rows) < 100 and len(rows) + sum(row.omitted for row in rows) == len(lost.moments)
+
+
+def test_plots_count_each_saga_in_its_second():
+    plots = plot([(100.2, 0.1), (100.7, 0.3), (100.9, 0.2), (102.5, 2.0)])
+    assert [tuple(bucket) for bucket in plots.buckets[-3:]] == [
+        (3, 0.2, 0.3),
+        (0, None, None),
+        (1, 2.0, 2.0),
+    ]
+    assert (plots.sagas, plots.p50_s, plots.p99_s) == (4, 0.2, 2.0)
+    assert plot([(0.0, 1.0), (86400.0, 1.0)]).sagas == 1
+    assert plot([]) is None
