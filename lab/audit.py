@@ -94,12 +94,15 @@ def judge(
         for saga_id, claim in claims["sagas"].items():
             key, first = (saga_type, saga_id), earlier["sagas"].get(saga_id)
             violations += _repeats(key, books)
-            if first and first["head"] == claim["head"] and claim["settled"]:
-                violations += _against_claim(key, first, claims["steps"], books)
+            same = first and first["settled"] and first["status"] == claim["status"]
+            found = list(_against_claim(key, first, claims["steps"], books)) if same else []
+            # One that took a record meanwhile may have reopened, so a mismatch proves nothing.
+            if same and claim["settled"] and (first["head"] == claim["head"] or not found):
+                violations += found
                 targets = {command["to"] for command in first["commands"].values()}
                 for name in targets - books.audited:
                     lacking.setdefault(name, f"{name} does not list its effects")
-            elif not (first and first["settled"] and first["status"] == claim["status"]):
+            else:
                 unjudged += 1
                 exposure += sum(effect.amount_cents or 0 for effect in books.standing(key))
         violations += _without_saga(saga_type, claims["sagas"], accepted, books)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -90,11 +91,25 @@ def _find_table(path: Path, text: str) -> tuple[list[str], list[tuple[int, list[
             headings = ["id" if cell.lower() in _ID_HEADINGS else cell.lower() for cell in cells]
             if "id" in headings:
                 below = [row for row in rows[index + 1 :] if any(row[1]) and row[1] != cells]
-                tables.append((headings, below))
+                tables.append((headings, below, separator))
                 break
     if not tables:
         raise SagalabError(f"{path} has no heading row: it needs id, step, outcome and evidence")
-    headings, below = max(tables, key=lambda table: len(table[0]))
+    headings, below, separator = max(tables, key=lambda table: len(table[0]))
+    _check_quotes(path, text, separator)
     if repeated := {heading for heading in headings if heading and headings.count(heading) > 1}:
         raise SagalabError(f"{path} has two columns for {min(repeated)}")
     return headings, below
+
+
+def _check_quotes(path: Path, text: str, separator: str) -> None:
+    """A quote that is never closed would swallow the rows below it."""
+    lines = io.StringIO(re.sub(r'" +', '"', text))  # Spaces after a closing quote do no harm.
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for _ in reader:
+            line = reader.line_num + 1
+    except csv.Error:
+        problem = 'a quote is not closed; inside quotes, write a quote as ""'
+        raise SagalabError(f"{path}, line {line}: {problem}") from None
