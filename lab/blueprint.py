@@ -59,6 +59,7 @@ class Blueprint:
 def draw_up(
     scenario: Scenario, settings: Settings, *, standing: bool = False, sync_each_write: bool = False
 ) -> Blueprint:
+    given_deadlines = set(settings.deadlines)
     try:
         settings = _settings_for(scenario, settings)
         app = load_app(settings)
@@ -69,6 +70,10 @@ def draw_up(
         ]
         participants = _participants(scenario, app, types, standing or bool(settings.app))
         _check_timing(scenario.timing, app, types)
+        # A policy need not have every deadline that the shipped scenarios time.
+        declared = {name for one in types for name in app.sagas[one].definition.deadlines}
+        for name in Timing.model_fields.keys() - declared - given_deadlines:
+            settings.deadlines.pop(name, None)
         check_settings([app.sagas[saga_type] for saga_type in types], settings)
         coordinators = [f"coordinator-{n + 1}" for n in range(scenario.processes.coordinators)]
         brokers = broker_names(scenario.processes.brokers)
