@@ -8,9 +8,11 @@ from apps.solved_exercise import Solved
 from harness import TESTS
 
 from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
+from sagalab.lab.blueprint import draw_up
 from sagalab.lab.drill import Drill, Event, orderings
 from sagalab.lab.exercise import cases, grade
-from sagalab.shared import SagalabError
+from sagalab.lab.scenario import load_scenario
+from sagalab.shared import SagalabError, Settings
 
 LINES = (TESTS / "cases" / "purchase-drill.jsonl").read_text().splitlines()
 CASES = [json.loads(line) for line in LINES]
@@ -85,6 +87,11 @@ def test_the_shortest_failure_is_explained(saga, events, problem, why):
     failure = grade(saga).failures[0]
     assert failure.events == events.split()
     assert problem in failure.problem and why in failure.why
+
+
+def test_a_scenario_takes_a_policy_that_lacks_some_of_its_deadlines():
+    settings = Settings(policy="apps.solved_exercise:Solved")
+    assert draw_up(load_scenario("late-payment"), settings).settings.deadlines == {"timeout": 0.3}
 
 
 def test_only_a_purchase_can_be_graded():

@@ -12,7 +12,10 @@ from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
 from sagalab.lab.app import load_saga
 from sagalab.lab.blueprint import draw_up
 from sagalab.lab.explore import RULES, Bounds, explore
+from sagalab.lab.explore.rules import Judge
 from sagalab.lab.explore.script import script
+from sagalab.lab.explore.search import Search
+from sagalab.lab.explore.world import World
 from sagalab.lab.scenario import load_scenario
 from sagalab.shared import Message, Operation, SagalabError, Settings
 from sagalab.shared.contracts.purchase import CHARGE, Charge, PurchaseRequested
@@ -125,6 +128,26 @@ def test_a_planted_bug_is_found_by_a_shortest_way_that_makes_a_valid_scenario(bu
     for violation in (one for one in report.violations if one.beats):
         saved.write_text(script(saga, violation).to_toml())
         assert draw_up(load_scenario(str(saved)), Settings()).saga_types == ["purchase"]
+
+
+def test_the_search_sees_all_that_one_without_its_short_cuts_does():
+    def situations(world, states):
+        return {
+            (getattr(world.saga.nodes[node].instance, "state", None), *sorted(records.items()))
+            for node, books, _ in states
+            for records in [world.participants.books[books].records]
+        }
+
+    reduced = World(Transfer, 2, heeded=set())
+    search = Search(reduced, Judge(reduced, ()), Bounds(), ())
+    search.run(None)
+    plain = World(Transfer, 2, heeded=set(Transfer.definition.handlers))
+    seen, frontier = set(), {plain.first}
+    while frontier:
+        seen |= frontier
+        frontier = {reached for state in frontier for _, reached in plain.moves(state)} - seen
+    assert len(seen) > len(search.parents)
+    assert situations(plain, seen) == situations(reduced, search.parents)
 
 
 def test_a_saga_that_always_cancels_is_told_so():
