@@ -1,9 +1,11 @@
 """One participant process, on SQLite and on PostgreSQL."""
 
 import asyncio
+from functools import partial
 
-from harness import until
+from harness import sagalab, until
 
+from sagalab.lab.processes.launch import environment_for
 from sagalab.shared.envelope import MESSAGE_BYTES_MAX
 
 NEVER_RECEIVED = ("depot.failed", {"reason": "never received"})
@@ -198,3 +200,12 @@ async def test_after_an_outage_the_stale_commands_are_fenced_not_run(depot):
     assert [effect.operation_id for effect in depot.query("books")["effects"]] == [
         "conform/unasked/store"
     ]
+
+
+async def test_it_conforms_on_a_broker_that_has_no_coordinator(depot):
+    environment = environment_for(depot.settings)
+    conform = partial(sagalab, "conform", "depot", "--json", cwd=depot.dir, env=environment)
+
+    assert (await conform()).error == "ship has no `example`: give it one, or give --data"
+    checked = await conform("--operation", "ship", "--data", "{}")
+    assert (checked.code, checked.json["left"], checked.json["effects_counted"]) == (0, [], True)
