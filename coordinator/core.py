@@ -4,6 +4,7 @@ The coordinator, `drill`, the test fixture and the explorer all run this code.
 """
 
 from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -76,7 +77,7 @@ def skip(definition: Definition, before: Instance | None, message: Envelope) -> 
     deadlines = dict(saga.deadlines)
     if _is_armed(saga, message):
         del deadlines[message.type]  # Or it would fire again, into the same stall.
-    after = saga.model_copy(update={"skipped": True, "deadlines": deadlines})
+    after = replace(saga, skipped=True, deadlines=deadlines)
     return Decision(Verdict.SKIPPED, after, "an operator skipped it")
 
 
@@ -123,10 +124,10 @@ def _acknowledges_skip(message: Envelope) -> bool:
 def _acknowledge_skip(before: Instance, resolution: Resolve) -> Decision:
     if not before.skipped:
         return Decision(Verdict.DUPLICATE, before, "no skipped record is waiting for an operator")
-    after = before.model_copy(update={"skipped": False})
+    after = replace(before, skipped=False)
     if before.state is None and not before.ended:
         # Its start never ran, so nothing was sent and nothing is left to undo.
-        after = after.model_copy(update={"ended": True, "standing": Standing(status="cancelled")})
+        after = replace(after, ended=True, standing=Standing(status="cancelled"))
     return Decision(Verdict.APPLIED, after, resolution.evidence, facts={"skip": "acknowledged"})
 
 
@@ -144,10 +145,10 @@ def _conclude(
     if ending is not None and ending != standing.status:
         standing = standing.model_copy(update={"status": ending})
     armings = dict(before.armings) if before else {}
-    for name in context.armed:
+    for name in sorted(context.armed):  # A set's order differs from process to process.
         armings[name] = armings.get(name, 0) + 1
     after = Instance(
-        state=state.model_dump_json(warnings="error", by_alias=True),
+        state=state.stored(),
         version=state.definition.version,
         standing=standing,
         ended=ending is not None,
@@ -158,7 +159,7 @@ def _conclude(
         marks=before.marks if before else {},
     )
     return Decision(
-        Verdict(verdict) if verdict else Verdict.APPLIED,
+        verdict if isinstance(verdict, Verdict) else Verdict(verdict or Verdict.APPLIED),
         after,
         context.note,
         context.commands,

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from ..shared.database import execute_rows
@@ -29,13 +30,16 @@ _UPSERT_SAGAS = """
 _ARM = "REPLACE INTO deadlines (saga, name, arming, due_us, traceparent) VALUES {rows}"
 _IDS = "(SELECT value FROM json_each(?))"
 
+_INSTANCE = TypeAdapter(Instance)
+_read_instance, _write_instance = _INSTANCE.validator.validate_json, _INSTANCE.serializer.to_json
+
 
 def _json(value: object) -> str:
     return to_json(value).decode()
 
 
 def instance_of(state: str | None, instance: str) -> Instance:
-    restored = Instance.model_validate_json(instance)
+    restored: Instance = _read_instance(instance)
     restored.state = state
     return restored
 
@@ -167,13 +171,13 @@ def _history_row(row_id: int, entry: Entry, committed_us: int) -> tuple[Any, ...
         saga,
         message.type if message else "?",
         message.id if message else "",
-        decision.verdict.value,
+        str(decision.verdict),
         decision.note,
         _json(decision.facts) if decision.facts else None,
         _json(sent) if sent else None,
         record.body,
         after and after.state,
-        after and after.model_dump_json(exclude_defaults=True),
+        after and _write_instance(after, exclude_defaults=True).decode(),
     )
 
 

@@ -1,6 +1,8 @@
 """What the engine keeps about one saga, beside the saga's own state."""
 
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Annotated
 
 from pydantic import BaseModel, Field
 
@@ -29,23 +31,24 @@ class Standing(BaseModel):
     at_risk_cents: int = 0
 
 
-class Instance(BaseModel):
+@dataclass(slots=True, kw_only=True)
+class Instance:
     """A saga after some record. The core never changes one; it returns the next."""
 
     # JSON, so that each handler works on a copy. None: its start was skipped, or it is pruned.
-    state: str | None = Field(default=None, exclude=True)
+    state: Annotated[str | None, Field(exclude=True)] = None
     version: int
     standing: Standing
     ended: bool = False
     # Each armed deadline, with the multiple of its declared duration that it waits.
-    deadlines: dict[str, float] = Field(default_factory=dict)
+    deadlines: dict[str, float] = field(default_factory=dict)
     # How often each deadline has been armed; a firing names the arming that it belongs to.
-    armings: dict[str, int] = Field(default_factory=dict)
+    armings: dict[str, int] = field(default_factory=dict)
     # The fingerprint of each starting message, to tell a repeat from a reuse of the id.
-    starts: dict[str, str] = Field(default_factory=dict)
+    starts: dict[str, str] = field(default_factory=dict)
     skipped: bool = False
     # Spans that later spans hang from or link to. The core only carries them along.
-    marks: dict[str, str] = Field(default_factory=dict)
+    marks: dict[str, str] = field(default_factory=dict)
 
     @property
     def escalated(self) -> bool:

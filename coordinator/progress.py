@@ -1,9 +1,8 @@
 """What a `StepSaga` knows about one step that it has sent."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
-
-from pydantic import BaseModel, ConfigDict
 
 
 class Outcome(StrEnum):
@@ -18,9 +17,8 @@ class Undo(StrEnum):
     CONFIRMED = "confirmed"
 
 
-class Progress(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+@dataclass(slots=True)
+class Progress:
     outcome: Outcome = Outcome.UNKNOWN
     undo: Undo = Undo.NOT_DUE
     result: dict[str, Any] | None = None

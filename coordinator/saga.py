@@ -98,6 +98,10 @@ class Saga(BaseModel):
         """Override it to tell operators more than "open"."""
         return Standing(status="open")
 
+    def stored(self) -> str:
+        """A value of the wrong type fails the handler that set it, and not a later one."""
+        return self.__pydantic_serializer__.to_json(self, warnings="error", by_alias=True).decode()
+
     @classmethod
     def restore(cls, saga_id: str, state: str, version: int) -> Self:
         """Stored state as an object, through the declared upgrades."""

@@ -65,11 +65,17 @@ class StepFacts(Saga):
         )
 
     def standing(self) -> Standing:
-        steps = sorted(self.steps.items())
-        unknown = [name for name, progress in steps if progress.outcome is Outcome.UNKNOWN]
-        disputed = [name for name, progress in steps if progress.disputed]
-        due = sorted([self._undo_name(n) for n, progress in steps if progress.undo is Undo.DUE])
-        failed = [name for name, p in steps if self.retrying and p.outcome is Outcome.FAILED]
+        unknown, failed, due, disputed = [], [], [], []
+        for name, progress in sorted(self.steps.items()):
+            if progress.outcome is Outcome.UNKNOWN:
+                unknown.append(name)
+            elif self.retrying and progress.outcome is Outcome.FAILED:
+                failed.append(name)
+            if progress.undo is Undo.DUE:
+                due.append(self._undo_name(name))
+            if progress.disputed:
+                disputed.append(name)
+        due.sort()
         needs_operator = disputed or (self.cancelling and any(map(self._is_stranded, self.steps)))
         return Standing(
             status=self.settled or ("cancelling" if self.cancelling else "pending"),

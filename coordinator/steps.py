@@ -199,15 +199,17 @@ class StepSaga(StepMoves):
     def _step_answered(self, ctx: Context) -> Step | None:
         answered, kind = ctx.message.operationid or "", ctx.message.type
         action = answered.removesuffix("/undo")
-        for name, progress in self.steps.items():
-            if action == ctx.operation_id(progress.key(name)):
-                step = self.definition.steps[name]
-                # An outcome under a compensation's id is no evidence about the action.
-                operation = step.operation
-                undo_replies = (operation.undone, operation.undo_failed)
-                replies = operation.replies if action == answered else undo_replies
-                return step if any(reply.message_type == kind for reply in replies) else None
-        return None
+        name = action.rpartition("/")[2].partition("~")[0]
+        progress = self.steps.get(name)
+        if progress is None or action != ctx.operation_id(progress.key(name)):
+            return None
+        step = self.definition.steps[name]
+        operation = step.operation
+        # An outcome under a compensation's id is no evidence about the action.
+        replies = (
+            operation.replies if action == answered else (operation.undone, operation.undo_failed)
+        )
+        return step if kind in [reply.message_type for reply in replies] else None
 
     def _on_stray_reply(self, ctx: Context) -> Verdict:
         """It may be about an earlier attempt. That failed, or there would be no later one."""

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -118,6 +119,10 @@ def execute_rows(db: sqlite3.Connection, sql: str, rows: Sequence[Sequence[Any]]
     done = 0
     for size in _ROWS_A_STATEMENT:
         while len(rows) - done >= size:
-            values = ",".join([f"({','.join('?' * len(rows[0]))})"] * size)
-            db.execute(sql.format(rows=values), tuple(chain(*rows[done : done + size])))
+            db.execute(_with_rows(sql, size, len(rows[0])), [*chain(*rows[done : done + size])])
             done += size
+
+
+@lru_cache(maxsize=256)
+def _with_rows(sql: str, count: int, columns: int) -> str:
+    return sql.format(rows=",".join([f"({','.join('?' * columns)})"] * count))
