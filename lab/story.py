@@ -186,7 +186,7 @@ def _sent_for(row: Json, step: str) -> list[Json]:
 
 def _traced(spans: list[Json], receivers: dict[str, str]) -> list[Moment]:
     """What only the trace knows: the participants' side, failed attempts and faults."""
-    handled = {
+    drawn = {
         s["attributes"].get("messaging.message.id")
         for s in spans
         if "messaging.operation.type" in s["attributes"]
@@ -201,8 +201,9 @@ def _traced(spans: list[Json], receivers: dict[str, str]) -> list[Moment]:
         if "saga.verdict" in about:
             continue
         if (do := about.get("fault.do")) in _UNDELIVERED:
-            if do != "drop" and about["messaging.message.id"] in handled:
+            if do != "drop" and about["messaging.message.id"] in drawn:
                 continue  # It is drawn with the message that it kept back.
+            drawn.add(about["messaging.message.id"])  # Once, however many rules keep it.
             moment.mark, moment.arrived, moment.sender = _UNDELIVERED[do], False, lane
             moment.remark = "" if do == "drop" else "not delivered yet"
             towards = receivers.get(moment.label) if lane == COORDINATOR else COORDINATOR

@@ -97,7 +97,7 @@ class Diagram:
         elif moment.wait and row.y - y > ROW:
             beside = x + _WAIT_OFFSET * side
             points += [(beside, y + 12), (beside, row.y - ROW / 2)]
-            row.wait_at = (beside + 6 * side, max(y + 26, (y + row.y) / 2 - 24))
+            row.wait_at = (beside + 6 * side, y + 29)
         points.append((row.x - 9 * side, row.y - 1))
         row.path = "M" + "L".join(f"{x:g} {y:g}" for x, y in points)
 

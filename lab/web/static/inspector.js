@@ -16,7 +16,12 @@ function swap(part, fresh) {
   const index = focused && twins(wanted).indexOf(focused);
   const opened = [...part.querySelectorAll("details[open]")].map((e) => e.id);
   const scrolled = [...part.querySelectorAll(".scroll")].map((e) => e.scrollLeft);
+  const typed = [...part.querySelectorAll(".fields input")].map((e) => [e.name, e.value]);
   part.replaceChildren(...fresh.childNodes);
+  for (const [name, value] of typed) {
+    const input = part.querySelector(`.fields input[name="${name}"]`);
+    if (input) input.value = value;
+  }
   opened.forEach((id) => $(id)?.setAttribute("open", ""));
   part.querySelectorAll(".scroll").forEach((e, n) => (e.scrollLeft = scrolled[n] ?? 0));
   if (focused) twins(wanted)[index]?.focus({ preventScroll: true });
