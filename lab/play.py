@@ -43,6 +43,8 @@ async def play(
                 reporter.cancel()
         facts["seconds"] = round(time.monotonic() - lab.ready_at, 2)
         await _keep_external_books(lab)
+    planned = sum(series.start.count for series in blueprint.series)
+    facts["not_accepted"] = planned - len(directory.accepted()) if facts["timed_out"] else 0
     stopped = LabView(directory, lab.settings, None, blueprint.saga_types, blueprint.participants)
     return await conclude(stopped, scenario.expect, facts)
 

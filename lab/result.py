@@ -54,6 +54,8 @@ def fault_report(view: LabView) -> list[Json]:
 async def conclude(view: LabView, expect: Expect, facts: Json) -> Json:
     """The JSON of `run` and `chaos`. `facts` are what only the run itself knows."""
     findings, faults = await audit(view), fault_report(view)
+    if facts["not_accepted"] and findings["verdict"] != "fail":
+        findings["verdict"] = "undecided"  # The ledgers say nothing of sagas that are yet to begin.
     stalls = {t: (await view.ask_saga(t, "progress"))["stall"] for t in view.saga_types}
     result = {
         "dir": str(view.directory.path),

@@ -63,6 +63,8 @@ def _remarks(run: Json) -> list[str]:
         remarks.append(f"still held at the end, and then released: {held:,}")
     if run["timed_out"]:
         remarks.append(f"stopped after {run['seconds']} s by `run_for`, before all had settled")
+    if waiting := run["not_accepted"]:
+        remarks.append(f"starts that were not accepted by then: {waiting:,}")
     for saga_type, stall in run["stalls"].items():
         where = f" at record {stall['position']} ({stall['event']} of {stall['saga']})"
         remarks.append(

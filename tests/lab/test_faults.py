@@ -91,7 +91,8 @@ async def test_process_faults_show_in_the_traces_of_the_sagas_open_meanwhile(lab
 
 
 async def test_fault_commands_change_a_running_lab(lab):
-    lab = await lab(start=[{"type": name, "count": 0} for name in ("purchase", "transfer")])
+    start = [{"type": name, "count": 0} for name in ("purchase", "transfer")]
+    lab = await lab(start=start, timing={"timeout": "10m"})
     assert (await lab.cli("fault", "add", "Hold", "--on", "charge", "--json")).json["number"] == 1
     await lab.cli("fault", "add", "--do", "delay", "--on", "reserve", "--by", "1 h")
     await lab.cli("fault", "add", "contradict", "--on", "transferfailed")
@@ -113,6 +114,9 @@ async def test_fault_commands_change_a_running_lab(lab):
     starts = [(TransferRequested(transfer_id="t", source="nobody"), "t")]
     await actions.start_sagas(lab.view, lab.view.app.sagas["transfer"], starts, timeout_s=None)
     await lab.saga("t", disputed=True, conflict=1, rejected=0)
+    (sheet := lab.dir / "ruling.csv").write_text("ID;Step;Outcome;Evidence\nt;Debit;Failed;books")
+    assert (await lab.cli("resolve", "--csv", sheet)).code == 0
+    await lab.saga("t", disputed=False, status="cancelled")
 
     assert (await lab.cli("fault", "clear", "--json")).json == {"cleared": [1, 2, 3]}
     await lab.purchase()

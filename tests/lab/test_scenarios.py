@@ -77,6 +77,14 @@ async def test_the_audit_fails_without_a_safeguard(cli, tmp_path, without, scena
     assert violation in [(v["saga"], v["rule"], v["detail"]) for v in findings["violations"]]
 
 
+async def test_a_run_whose_sagas_never_began_does_not_pass(cli, tmp_path):
+    scenario = 'timing.run_for = "200ms"\nfault = [{do = "drop", on = "purchase.requested"}]'
+    (tmp_path / "s.toml").write_text(scenario)
+    ran = await cli("run", "s.toml", "--json")
+    assert (ran.code, ran.json["not_accepted"]) == (1, 1)
+    assert ran.json["unmet"] == ["audit: expected pass, got undecided"]
+
+
 def assert_all_settled(ran):
     result = ran.json
     assert (ran.code, result["audit"]["verdict"], result["timed_out"]) == (0, "pass", False), result
