@@ -9,6 +9,7 @@ from ..shared.errors import SagalabError
 from . import queries, repairs
 from .holder import Holder
 from .peers import Peers
+from .queries.totals import progress
 from .reset import reset
 
 _COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {
@@ -36,7 +37,7 @@ async def answer(holder: Holder, peers: Peers, question: str, arguments: dict[st
 async def _status(holder: Holder, peers: Peers) -> dict[str, Any]:
     saga_type = holder.saga.definition.type
     last = (await holder.inbound.reader.extent()).last_seq
-    stored = queries.progress(holder.store.reader)
+    stored = progress(holder.store.reader)
     return {
         **stored,
         **holder.sender.status(),

@@ -7,7 +7,7 @@ import typer
 from pydantic import ValidationError
 
 from ...shared.errors import SagalabError, describe
-from . import (
+from . import (  # noqa: F401  Importing a module registers its commands.
     bench,
     chaos,
     checkpoint,
@@ -25,22 +25,8 @@ from . import (
 from .command import cli
 from .output import plain
 
-# Importing a module registers its commands.
-_MODULES = (
-    run,
-    chaos,
-    bench,
-    offline,
-    standing,
-    status,
-    sagas,
-    inspect,
-    ui,
-    operate,
-    checkpoint,
-    conform,
-    fault,
-)
+_PANELS = ["Play", "Without a broker", "A standing lab", "Sagas", "Inspect", "Operate", "Deploy"]
+cli.registered_commands.sort(key=lambda command: _PANELS.index(str(command.rich_help_panel)))
 
 
 def main() -> NoReturn:

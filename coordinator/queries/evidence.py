@@ -1,0 +1,65 @@
+"""Queries that other programs act on: the audit, a `hold` fault and a waiting client."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+from .. import history
+from ..schema import read_checkpoint, read_details
+
+Json = dict[str, Any]
+
+
+def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
+    """For the audit: what the coordinator says of each saga, and the actions that it sent."""
+    details = read_details(db)
+    found = {
+        row[0]: {"head": row[1], "status": row[2], "settled": bool(row[3]), "commands": {}}
+        for row in db.execute("SELECT id, head, status, archived FROM sagas")
+    }
+    if with_commands:
+        for saga_id, sent in db.execute("SELECT saga, sent FROM history WHERE sent IS NOT NULL"):
+            for command in json.loads(sent):
+                if command["type"] != "inquire" and not command["operation_id"].endswith("/undo"):
+                    found[saga_id]["commands"][command["operation_id"]] = command
+    return {
+        "sagas": found,
+        "steps": {name: step.model_dump() for name, step in details.steps.items()},
+        "replaying": read_checkpoint(db).position < details.replay_until,
+        "generation": details.generation.number,
+    }
+
+
+def seen(db: sqlite3.Connection, *, sagas: Sequence[str], kind: str) -> list[str]:
+    """For `hold`: the sagas that have committed this event, or had this command acknowledged."""
+    rows = db.execute(
+        """
+        SELECT DISTINCT saga FROM history WHERE saga IN (SELECT value FROM json_each(:sagas))
+        AND (event GLOB :kind OR (
+            EXISTS (SELECT 1 FROM json_each(sent) WHERE json_extract(value, '$.type') GLOB :kind)
+            AND saga NOT IN (
+                SELECT key FROM outbox
+                WHERE json_extract(CAST(body AS TEXT), '$.type') GLOB :kind)))
+        """,
+        {"sagas": json.dumps(sagas), "kind": kind},
+    )
+    return [saga_id for (saga_id,) in rows]
+
+
+def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence[str]) -> Json:
+    """For a client that has missed the news: how these sagas stand, and these messages fared."""
+    rows = db.execute(
+        "SELECT message_id, verdict, note FROM history"
+        " WHERE saga IN (SELECT value FROM json_each(?))"
+        " AND message_id IN (SELECT value FROM json_each(?))",
+        (json.dumps(sagas), json.dumps(messages)),
+    )
+    return {
+        "checkpoint": read_checkpoint(db).position,
+        "messages": {message_id: (verdict, note) for message_id, verdict, note in rows},
+        "sagas": {
+            saga_id: {"status": i.standing.status, "ended": i.ended, "starts": i.starts}
+            for saga_id, i in history.load(db, sagas).instances.items()
+        },
+    }
