@@ -14,6 +14,8 @@ from ..shared.spans import now_us
 
 # A command that has waited this long may have been overtaken by an inquiry about it.
 STALE_US = 250_000
+# How long stale commands wait for inquiries that the broker has handed out, but are not here.
+PATIENCE_US = 2_000_000
 RETRY_AFTER = b'-NAK {"delay":1000000000}'
 
 
@@ -23,6 +25,7 @@ class Intake:
         self.inquiries = inquiries
         self._reply_prefix = f"{names.namespace}."
         self._inquiries_checked_us = 0
+        self._patient_until_us = 0
 
     async def take(self, count: int, *, commands_too: bool) -> list[Msg]:
         taken = self.inquiries.take(count)
@@ -48,9 +51,16 @@ class Intake:
         """After an outage, stale charges are to be fenced, not charged and then refunded."""
         moment = now_us()
         is_stale = moment - Delivery.of(self.commands.buffer[0]).time_us > STALE_US
-        if is_stale and moment - self._inquiries_checked_us > STALE_US:
+        if not is_stale:
+            self._patient_until_us = 0
+        elif moment - self._inquiries_checked_us > STALE_US:
+            self._patient_until_us = self._patient_until_us or moment + PATIENCE_US
             with suppress(*OUTAGE):
-                if await self.inquiries.undelivered() or self.inquiries.buffer:
+                if await self.inquiries.undelivered():
+                    self._patient_until_us = moment + PATIENCE_US
+                    return True
+                is_patient = moment < self._patient_until_us
+                if self.inquiries.buffer or (is_patient and await self.inquiries.unacknowledged()):
                     return True
             self._inquiries_checked_us = moment
         return bool(self.inquiries.buffer)

@@ -146,6 +146,8 @@ class Participant:
             raise refuse(f"{operation.name} belongs to {operation.participant}")
         if command is None:
             raise refuse(f"{operation.name} declares no undo")
+        if lookup and not inspect.iscoroutinefunction(lookup):
+            raise refuse(f"{operation.name}'s lookup must be async, as it calls out")
 
         def decorate(function: F) -> F:
             if command in self.handlers or self.operations.get(command, operation) is not operation:

@@ -11,7 +11,7 @@ from nats.aio.msg import Msg
 
 from ..shared.broker import OUTAGE, patiently
 from ..shared.envelope import Envelope
-from ..shared.errors import describe
+from ..shared.errors import SagalabError, describe
 from ..shared.faults.injector import Opposites
 from ..shared.messages import Operation
 from ..shared.outbox import Outgoing
@@ -48,7 +48,10 @@ async def run_participant(participant: Participant, settings: Settings) -> None:
         process = await enter(open_process(settings, name, settings.node or name))
         broker, store = process.broker, await enter(open_store(participant, settings))
         if set_up := participant.set_up:
-            await store.transaction(lambda transaction: set_up(transaction.tx, settings))
+            try:
+                await store.transaction(lambda transaction: set_up(transaction.tx, settings))
+            except StoreUnavailable as error:
+                raise SagalabError(f"the setup of {name} failed: {error}") from None
         intake = Intake(
             await enter(work_queue(broker, broker.names.commands(name), alarm.ring)),
             await enter(work_queue(broker, broker.names.inquiries(name), alarm.ring)),

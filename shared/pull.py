@@ -146,6 +146,10 @@ class WorkQueue:
         info = await self._broker.js.consumer_info(self._channel.stream, QUEUE_CONSUMER)
         return info.num_pending or 0
 
+    async def unacknowledged(self) -> int:
+        info = await self._broker.js.consumer_info(self._channel.stream, QUEUE_CONSUMER)
+        return info.num_ack_pending or 0
+
     async def answer(self, messages: list[Msg], verb: bytes = b"") -> None:
         """Acknowledge, or with `verb` refuse. A lost answer only causes a redelivery."""
         with suppress(*OUTAGE):

@@ -112,7 +112,7 @@ async def open_depot(nats):
                 app="depot:app",
                 app_dir=TESTS / "apps",
                 database_url=database_url and SecretStr(database_url),
-                **{"poll_interval": "200ms", "lease": "3s", "call_timeout": "2m", **settings},
+                **{"poll_interval": "200ms", "lease": "2m", "call_timeout": "2m", **settings},
             )
             settings.dir /= "depot"
             settings.dir.mkdir()

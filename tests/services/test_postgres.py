@@ -79,7 +79,7 @@ async def test_restarting_postgres_under_load_loses_nothing_and_keeps_events_in_
     effects = pair.query("books")["effects"]
     assert Counter(effect.kind for effect in effects) == {"store": 300, "ship": 300}
     assert len({effect.operation_id for effect in effects}) == 600
-    assert "cannot write to PostgreSQL" in pair.log("one")
+    await until(lambda: "cannot write to PostgreSQL" in pair.log("one"))
     assert [child.restarts for child in pair.supervisor.children.values()] == [0, 0]
 
     async def all_published():
@@ -122,7 +122,7 @@ async def test_only_a_lost_process_has_its_calls_and_messages_adopted(open_depot
 
 
 async def test_a_webhook_at_one_process_ends_the_call_of_another(open_depot, postgres):
-    depot = await open_depot(postgres.new_database(), lease="2m")
+    depot = await open_depot(postgres.new_database())
     await depot.start("one")
     asked = await depot.send("ship", "s", how="webhook")
     (_, key), *_ = await until(lambda: depot.calls("s"))
