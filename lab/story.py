@@ -4,72 +4,18 @@ What was known comes from the coordinator's history, what was true from the part
 """
 
 import asyncio
-import time
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from ..services import Effect
-from ..shared.messages import split_operation_id
 from ..shared.questions import NoAnswer
-from ..shared.values import format_amount
+from .moments import Gap, Moment, State, enter_ledger, find_gaps, step_of
 from .trace import NotTraced, highlight, trace_of
 from .view import LabView
 
 Json = dict[str, Any]
 
 COORDINATOR = "coordinator"
-_NOTABLE_S = 0.25
-
-
-class State(NamedTuple):
-    words: str
-    # One of: none, unknown, stands, undone, failed, disputed, unread.
-    kind: str
-
-
-@dataclass(eq=False)
-class Moment:
-    time: float
-    lane: str
-    label: str
-    # The word that makes it stand out, such as "late" or "dropped".
-    mark: str | None = None
-    remark: str = ""
-    span: Json | None = None
-    # For a message: the lane that sent it and, if it was traced, the moment.
-    sender: str | None = None
-    cause: "Moment | None" = None
-    # The fault that kept it back.
-    wait: Json | None = None
-    arrived: bool = True
-    # By step: what changed here.
-    knew: dict[str, State] = field(default_factory=dict)
-    truth: dict[str, State] = field(default_factory=dict)
-
-
-class Gap(NamedTuple):
-    """A stretch in which the coordinator was blind to an effect, or wrong about one."""
-
-    step: str
-    knew: State
-    truth: State
-    start: Moment
-    end: Moment | None = None
-    spans_timeout: bool = False
-
-    @property
-    def is_wrong(self) -> bool:
-        return self.knew.kind != "unknown"
-
-    @property
-    def is_notable(self) -> bool:
-        """Every effect is unknown while its reply travels; that alone is nothing to point at."""
-        return self.is_wrong or not self.end or self.spans_timeout or self.seconds >= _NOTABLE_S
-
-    @property
-    def seconds(self) -> float:
-        return (self.end.time if self.end else time.time()) - self.start.time
 
 
 @dataclass
@@ -82,15 +28,6 @@ class Story:
     gaps: list[Gap]
 
 
-NOT_ASKED, NOTHING = State("not asked", "none"), State("nothing", "none")
-_AT_ODDS = {
-    ("unknown", "stands"),
-    ("failed", "stands"),
-    ("undone", "stands"),
-    ("stands", "none"),
-    ("stands", "failed"),
-}
-_PAST = {"charge": "charged", "refund": "refunded", "reserve": "reserved", "release": "released"}
 _UNDELIVERED = {"drop": "dropped", "hold": "held", "delay": "delayed"}
 
 
@@ -115,7 +52,7 @@ def tell(saga: Json, trace: Json | None, books: dict[str, Json | None]) -> Story
     """`books` has None for a participant that is out of reach."""
     spans = trace["spans"] if trace else []
     commands = [command for row in saga["history"] for command in row["sent"]]
-    owners = {_step_of(command["operation_id"]): command["to"] for command in commands}
+    owners = {step_of(command["operation_id"]): command["to"] for command in commands}
     moments = _heard(saga, spans)
     moments += _traced(spans, {command["type"]: command["to"] for command in commands})
     for name, its_books in books.items():
@@ -123,17 +60,13 @@ def tell(saga: Json, trace: Json | None, books: dict[str, Json | None]) -> Story
             unread = State("out of reach", "unread")
             moments[0].truth |= {step: unread for step in owners if owners[step] == name}
         else:
-            _enter_ledger(moments, name, its_books)
+            enter_ledger(moments, name, its_books)
     _connect(moments, spans)
     lanes = [*dict.fromkeys([*owners.values(), *(moment.lane for moment in moments)])]
     lanes.remove(COORDINATOR)
     lanes.insert(min(1, len(lanes)), COORDINATOR)
     moments.sort(key=lambda moment: moment.time)
-    return Story(saga, trace, lanes, list(owners), moments, _gaps(moments, list(owners)))
-
-
-def _step_of(operation_id: str) -> str:
-    return split_operation_id(operation_id.removesuffix("/undo"))[2].partition("~")[0]
+    return Story(saga, trace, lanes, list(owners), moments, find_gaps(moments, list(owners)))
 
 
 def _heard(saga: Json, spans: list[Json]) -> list[Moment]:
@@ -152,6 +85,7 @@ def _heard(saga: Json, spans: list[Json]) -> list[Moment]:
             mark = "timeout" if row["event"] == "timeout" else "deadline"
         moment = Moment(span["start"] if span else row["time"], COORDINATOR, row["event"], mark)
         moment.span, moment.sender = span, None if is_deadline else source
+        moment.operation = row["operation_id"]
         if row["status"] and row["status"] != status:
             moment.remark, status = f"now {row['status']}", row["status"]
         moment.knew = {s: k for s, k in _learned(row, saga["steps"]).items() if known.get(s) != k}
@@ -164,10 +98,10 @@ def _learned(row: Json, steps: Json) -> dict[str, State]:
     learned = {}
     if not steps and row["operation_id"] and row["verdict"] in ("applied", "late"):
         # A saga of plain handlers keeps no outcomes, so all that can be shown is what it heard.
-        learned[_step_of(row["operation_id"])] = State(row["event"], "unread")
+        learned[step_of(row["operation_id"])] = State(row["event"], "unread")
     for command in row["sent"]:
         if command["type"] != "inquire" and not command["operation_id"].endswith("/undo"):
-            learned[_step_of(command["operation_id"])] = State("unknown", "unknown")
+            learned[step_of(command["operation_id"])] = State("unknown", "unknown")
     for name, step in steps.items():
         if outcome := row["facts"].get(name):
             learned[name] = State(outcome, "stands" if outcome == "succeeded" else "failed")
@@ -181,7 +115,7 @@ def _learned(row: Json, steps: Json) -> dict[str, State]:
 
 
 def _sent_for(row: Json, step: str) -> list[Json]:
-    return [command for command in row["sent"] if _step_of(command["operation_id"]) == step]
+    return [command for command in row["sent"] if step_of(command["operation_id"]) == step]
 
 
 def _traced(spans: list[Json], receivers: dict[str, str]) -> list[Moment]:
@@ -198,6 +132,7 @@ def _traced(spans: list[Json], receivers: dict[str, str]) -> list[Moment]:
         if span["service"] in ("client", "lab") and lane not in receivers.values():
             lane = COORDINATOR
         moment = Moment(span["start"], lane, about.get("saga.message", ""), mark, span=span)
+        moment.operation = about.get("saga.operation_id")
         if "saga.verdict" in about:
             continue
         if (do := about.get("fault.do")) in _UNDELIVERED:
@@ -218,7 +153,7 @@ def _traced(spans: list[Json], receivers: dict[str, str]) -> list[Moment]:
         elif mark == "error":
             moment.remark = about["error.type"]
         else:
-            moment.sender = COORDINATOR
+            moment.sender = COORDINATOR if moment.label in receivers else "client"
             _admitted(moment, about)
         moments.append(moment)
     return moments
@@ -251,7 +186,7 @@ def _connect(moments: list[Moment], spans: list[Json]) -> None:
     for moment in by_span.values():
         assert moment.span
         if moment.label == "inquire" and moment.arrived and moment.sender:
-            inquiry = moment.span["parent_id"], moment.span["attributes"].get("saga.operation_id")
+            inquiry = moment.span["parent_id"], moment.operation
             if inquiry in asked:  # Its answer is the same either way, so only its cause tells.
                 moment.mark, moment.remark = "duplicate", ""
             asked.add(inquiry)
@@ -260,49 +195,3 @@ def _connect(moments: list[Moment], spans: list[Json]) -> None:
             moment.cause = cause
         if moment.arrived and (moment.sender or moment.mark in ("timeout", "deadline")):
             moment.wait = waits.get(moment.span["attributes"].get("messaging.message.id"))
-
-
-def _enter_ledger(moments: list[Moment], participant: str, books: Json) -> None:
-    changes = []
-    for effect in map(Effect._make, books["effects"] or ()):
-        size = format_amount(effect.amount_cents) if effect.amount_cents else effect.quantity
-        words = f"{_PAST.get(effect.kind, effect.kind)} {size or ''}".strip()
-        is_undo = effect.kind in books["undoes"]
-        decided = books["operations"].get(effect.operation_id, [None] * 4)[3]
-        when = effect.time or (None if is_undo else decided) or max(m.time for m in moments)
-        changes.append((when, effect.operation_id, State(words, "undone" if is_undo else "stands")))
-    for operation, (_, action, _, decided) in books["operations"].items():
-        if action in ("failed", "fenced"):
-            words = "refused" if action == "failed" else action
-            changes.append((decided, operation, State(words, "failed")))
-        elif action == "succeeded" and books["effects"] is None:
-            changes.append((decided, operation, State("lists no effects", "unread")))
-    for when, operation, state in sorted(changes):
-        during = (
-            m
-            for m in moments
-            if m.lane == participant
-            and m.span
-            and m.span["start"] <= when <= m.span["end"]
-            and m.span["attributes"].get("saga.operation_id", "").startswith(operation)
-        )
-        if not (moment := next(during, None)):
-            # Such as a charge whose process was killed before it could store the call's span.
-            moments.append(moment := Moment(when, participant, state.words, remark="in its ledger"))
-        moment.truth[_step_of(operation)] = state
-
-
-def _gaps(moments: list[Moment], steps: list[str]) -> list[Gap]:
-    gaps: list[Gap] = []
-    for step in steps:
-        knew, truth, is_open = NOT_ASKED, NOTHING, False
-        for moment in moments:
-            if is_open and moment.mark == "timeout":
-                gaps[-1] = gaps[-1]._replace(spans_timeout=True)
-            if step in moment.knew or step in moment.truth:
-                knew, truth = moment.knew.get(step, knew), moment.truth.get(step, truth)
-                if is_open:
-                    gaps[-1] = gaps[-1]._replace(end=moment)
-                if is_open := (knew.kind, truth.kind) in _AT_ODDS:
-                    gaps.append(Gap(step, knew, truth, moment))
-    return gaps

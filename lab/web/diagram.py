@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..story import COORDINATOR, NOT_ASKED, NOTHING, Gap, Moment, State, Story
+from ..moments import NOT_ASKED, NOTHING, Gap, Moment, State
+from ..story import COORDINATOR, Story
 
 TOP, ROW = 80, 34
 AXIS, MARGIN, LANE = 62, 132, 172
@@ -89,8 +90,9 @@ class Diagram:
         x = self.lanes[moment.sender]
         y = self._rows[moment.cause].y if moment.cause in self._rows else row.y - ROW / 2
         row.side = side = 1 if row.x > x else -1
-        if moment.cause in self._rows and not self._rows[moment.cause].path:
-            self._rows[moment.cause].is_raised |= self._rows[moment.cause].side == side
+        if moment.cause and (cause := self._rows.get(moment.cause)):
+            has_room = not (cause.path and (moment.cause.mark or moment.cause.remark))
+            cause.is_raised |= has_room and cause.side == side
         points: list[tuple[float, float]] = [(x + 5 * side, y + 2)]
         if not moment.arrived:
             row.x = (x + row.x) / 2

@@ -5,7 +5,8 @@ import xml.etree.ElementTree as xml
 from harness import until
 
 from sagalab.lab.mermaid import as_mermaid
-from sagalab.lab.story import Moment, load_story
+from sagalab.lab.moments import Moment
+from sagalab.lab.story import load_story, tell
 from sagalab.lab.web.diagram import Diagram
 from sagalab.lab.web.plots import plot
 from sagalab.lab.web.reports import saga_report
@@ -54,6 +55,16 @@ async def test_faults_are_drawn_as_what_they_are(lab):
     )
     order = [m.label for m in crashed.moments if m.lane == "payment"]
     assert order.index("charged 25.00") < order.index("crash after-gateway")
+
+    # A ledger with no times, or with a clock that is ahead, must not make the coordinator wrong.
+    books = await lab.view.ask_participant("payment", "books", prefix="purchase/p-2/")
+    for ahead_s in (None, 3600):
+        effects = [e._replace(time=ahead_s and e.time + ahead_s) for e in books["effects"]]
+        for trace in (lost.trace, None):
+            retold = tell(
+                lost.saga, trace, {"payment": books | {"effects": effects}, "reservation": None}
+            )
+            assert [(gap.step, gap.is_wrong) for gap in retold.gaps] == [("payment", False)]
 
     lost.moments[1].label = "</text>;\n%%{init}<script>"
     svg = saga_report(lost).partition("<svg")[2].partition("</svg>")[0]

@@ -91,6 +91,9 @@ async def test_controls_ask_first_and_act(lab):
         await do(http, "release-faults")
         await until(lambda: not lab.children["payment"].paused)
 
+        await lab.client.cancel("purchase", "not-yet")
+        assert "orphan" in (await http.get("/sagas/purchase/not-yet")).text
+
         for control, form, cause in [
             ("purchase", {"amount": "1,5", "count": "1"}, "amount: '1,5' is not an amount"),
             ("purchase", {"amount": "1", "count": "5001"}, "from 1 to 5,000"),
