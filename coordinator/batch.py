@@ -23,7 +23,7 @@ def decode(definition: Definition, record: Record) -> Item:
     try:
         message = Envelope.model_validate_json(record.body)
         return Item(record, core.associate(definition, message), message)
-    except ValueError as error:
+    except Exception as error:  # Associating runs the user's validators.
         return Item(record, message.subject if message else "", message, error)
 
 
@@ -42,11 +42,20 @@ class Addresser:
         self._names = names
         self._source = f"coordinator/{saga_type}"
         self._reply_to = names.log(saga_type).subject
+        self._withheld: Set[tuple[str, str]] = frozenset()
+        self._withheld_until = 0
+
+    def withhold(self, commands: Set[tuple[str, str]], *, until: int) -> None:
+        """Do not send these (saga, command) pairs for records up to that position."""
+        self._withheld, self._withheld_until = commands, until
 
     def address(self, item: Item, decision: core.Decision, trace: str | None) -> list[Outgoing]:
         assert item.message, "only a handler sends commands"
         outgoing = []
+        is_replay = 0 < (item.record.position or 0) <= self._withheld_until
         for command in decision.commands:
+            if is_replay and (item.saga, command.type) in self._withheld:
+                continue
             queue = self._names.inquiries if command.type == INQUIRE else self._names.commands
             message = Envelope(
                 id=new_message_id(),

@@ -10,12 +10,13 @@ from typing import Any, Literal
 from opentelemetry import trace
 from pydantic import BaseModel
 
-from ..shared.broker import Broker, connect
+from ..shared.broker import Broker, connect, patiently
 from ..shared.envelope import Envelope, new_message_id
 from ..shared.errors import SagalabError
 from ..shared.faults.injector import Injector
 from ..shared.messages import Message, operation_id
 from ..shared.questions import ask
+from ..shared.registry import read_registry
 from ..shared.settings import Settings
 from ..shared.spans import TraceContext
 from ..shared.tracing import Tracer
@@ -40,6 +41,7 @@ class Client:
     def __init__(self, broker: Broker, courier: Courier) -> None:
         self.broker = broker
         self._courier = courier
+        self._registered: set[str] = set()
         self.sending_status = courier.sender.status
 
     @classmethod
@@ -66,7 +68,7 @@ class Client:
         timeout_s: float | None = TIMEOUT_S,
     ) -> Receipt:
         """Safe to repeat with the same id: the same data is a duplicate, other data is rejected."""
-        return await self._courier.deliver(self._start_letter(saga, event, id), timeout_s)
+        return await self._courier.deliver(await self._start_letter(saga, event, id), timeout_s)
 
     async def wait(self, saga: type[Saga] | str, id: str, *, timeout_s: float | None = None) -> str:
         """The status that the saga ends with. A `TimeoutError` says nothing about its outcome."""
@@ -75,7 +77,7 @@ class Client:
 
     async def run(self, saga: type[Saga], event: Message, *, id: str | None = None) -> str:
         """`start`, then `wait`, with no time limit."""
-        letter = self._start_letter(saga, event, id)
+        letter = await self._start_letter(saga, event, id)
         with self._courier.awaiting_end(letter.saga_type, letter.message.subject) as ended:
             receipt = await self._courier.deliver(letter, None)
             if not receipt.accepted:
@@ -128,7 +130,7 @@ class Client:
     def checkpoints(self, saga: type[Saga] | str) -> Checkpoints:
         return Checkpoints(self.broker, _type_of(saga))
 
-    def _start_letter(self, saga: type[Saga], event: Message, saga_id: str | None) -> Letter:
+    async def _start_letter(self, saga: type[Saga], event: Message, saga_id: str | None) -> Letter:
         definition, names = saga.definition, self.broker.names
         handler = definition.handlers.get(event.message_type)
         if handler is None or not handler.starts:
@@ -145,6 +147,7 @@ class Client:
             saga_id = in_event
         saga_id = str(uuid.uuid4()) if saga_id is None else saga_id
         if through := definition.started_through:
+            await self._check_registered(definition.type)
             command = _envelope(through.name, saga_id, event)
             command.operationid = operation_id(definition.type, saga_id, through.name)
             subject = names.commands(through.participant).subject
@@ -152,6 +155,14 @@ class Client:
             return Letter(definition.type, subject, command, start)
         subject = names.log(definition.type).subject
         return Letter(definition.type, subject, _envelope(event.message_type, saga_id, event))
+
+    async def _check_registered(self, saga_type: str) -> None:
+        """The service would publish the start to nobody, and only once."""
+        if saga_type not in self._registered:
+            registry = await patiently("read the registry", lambda: read_registry(self.broker))
+            self._registered = set(registry.sagas)
+        if saga_type not in self._registered:
+            raise SagalabError(f"no coordinator has served {saga_type} here yet; start one first")
 
 
 def _type_of(saga: type[Saga] | str) -> str:

@@ -1,5 +1,6 @@
 """All that a handler can do to the world. It only takes notes; the engine acts after its commit."""
 
+import math
 import uuid
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
@@ -92,6 +93,8 @@ class Context:
 
     def schedule(self, deadline: str, *, times: float = 1) -> None:
         """Arm a deadline for `times` its declared duration. An earlier arming no longer counts."""
+        if not 0 <= times < math.inf:
+            raise ValueError(f"deadline {deadline} cannot wait {times} times its duration")
         self.deadlines[self._declared(deadline)] = times
         self.armed.add(deadline)
 

@@ -24,6 +24,7 @@ from .instance import Verdict
 
 QUEUED = "queued"
 ASK_S = 0.5
+RESEND_S_MAX = 60.0
 _ASKED_AT_ONCE = 1000
 
 
@@ -57,6 +58,12 @@ class Letter:
     waits_out_stalls: bool = False
     receipt: asyncio.Future[Receipt] = field(default_factory=asyncio.Future)
 
+    @property
+    def is_due_again(self) -> bool:
+        """Backs off, or a start that waits for a service would flood that service's queue."""
+        wait_s = min(ASK_S * 2 ** min(len(self.message_ids), 10), RESEND_S_MAX)
+        return self.stored_at is not None and time.monotonic() >= self.stored_at + wait_s
+
     def settle(self, verdict: str, status: str | None, note: str) -> None:
         if not self.receipt.done():
             self.receipt.set_result(Receipt(self.message.subject, verdict, status, note))
@@ -72,9 +79,18 @@ class Courier:
         self._alarm = Alarm()
 
     async def run(self) -> None:
-        await together(self.sender.run(), self._keep_asking())
+        try:
+            await together(self.sender.run(), self._keep_asking(), self._broker.wait_closed())
+        except Exception as error:  # Nothing will be heard any more, so nobody may go on waiting.
+            waiters: list[asyncio.Future[Any]] = [x.receipt for x in self._letters.values()]
+            waiters += [ended for ends in self._ends.values() for ended in ends]
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_exception(error)
 
     async def deliver(self, letter: Letter, timeout_s: float | None) -> Receipt:
+        if self._broker.closed.is_set():
+            await self._broker.wait_closed()
         await self._listen(letter.saga_type)
         letter.waits_out_stalls = timeout_s is None
         try:
@@ -207,5 +223,5 @@ class Courier:
                 letter.settle(QUEUED, saga.get("status"), letter.trouble)
         elif letter.horizon is None:
             letter.horizon = status["last"]
-        elif found["checkpoint"] >= min(letter.horizon, status["last"]):
+        elif letter.is_due_again and found["checkpoint"] >= min(letter.horizon, status["last"]):
             self._send(letter, letter.message.model_copy(update={"id": new_message_id()}))

@@ -1,6 +1,7 @@
 """Snapshots in the Object Store: how a change that is not in the log reaches other nodes."""
 
 import asyncio
+import logging
 import secrets
 import sqlite3
 import tempfile
@@ -10,11 +11,15 @@ from pathlib import Path
 from nats.js import api
 from nats.js.object_store import ObjectStore
 
-from ..shared.broker import OUTAGE, Broker
-from ..shared.database import connect_reader, prepare
+from ..shared.broker import OUTAGE, PATIENCE_S, Broker
+from ..shared.database import connect_reader, prepare, reading
 from ..shared.spans import now_us
 from .schema import SCHEMA, Checkpoint, Generation, change_details, read_details
 from .store import Store
+
+_BYTES_A_SECOND_MIN = 500_000
+
+log = logging.getLogger("sagalab.generations")
 
 
 def record_action(db: sqlite3.Connection, kind: str, at: Checkpoint, who: str, reason: str) -> None:
@@ -25,10 +30,10 @@ def record_action(db: sqlite3.Connection, kind: str, at: Checkpoint, who: str, r
     )
 
 
-def begin_generation(db: sqlite3.Connection, version: int) -> None:
-    number = read_details(db).generation.number + 1
-    generation = Generation(number=number, id=secrets.token_hex(8), version=version)
-    change_details(db, generation=generation, stall=None)
+def begin_generation(db: sqlite3.Connection, **changes: object) -> None:
+    current = read_details(db).generation
+    following = {"number": current.number + 1, "id": secrets.token_hex(8), **changes}
+    change_details(db, generation=current.model_copy(update=following), stall=None)
 
 
 async def ensure_snapshots(broker: Broker, saga_type: str) -> ObjectStore:
@@ -67,19 +72,39 @@ class Snapshots:
             copy = Path(scratch, "snapshot")
             if generation.number:
                 objects = await ensure_snapshots(self._broker, self._saga_type)
-                with copy.open("wb") as file:
-                    await objects.get(_name(generation), writeinto=file)
+                size = (await objects.get_info(_name(generation))).size or 0
+                # nats-py would wait for ever for the rest of a snapshot that is deleted meanwhile.
+                async with asyncio.timeout(PATIENCE_S + size / _BYTES_A_SECOND_MIN):
+                    with copy.open("wb") as file:
+                        await objects.get(_name(generation), writeinto=file)
             await asyncio.to_thread(prepare, copy, SCHEMA, create=True)
+
+            if self._has_records_lost_to(copy):
+                kept = self._store.path.with_suffix(f".before-rebase-{generation.number}")
+                kept.unlink(missing_ok=True)
+                await asyncio.to_thread(self._copy_to, kept)
+                log.error("this store had records that the rebase has lost; it is kept as %s", kept)
 
             def restore(db: sqlite3.Connection) -> None:
                 with closing(sqlite3.connect(copy, isolation_level=None)) as snapshot:
                     snapshot.execute(
                         "UPDATE control SET store_id = ?, claim = ''", (self._store.id,)
                     )
-                    change_details(snapshot, generation=generation)
+                    change_details(snapshot, generation=generation, has_followed=True)
                     snapshot.backup(db)
 
             await self._store.database.run(restore)
+
+    def _has_records_lost_to(self, snapshot: Path) -> bool:
+        """Whether a node that had handled less than this one was rebased."""
+        checkpoint = self._store.checkpoint
+        with reading(snapshot) as db:
+            query = "SELECT kind FROM actions ORDER BY id DESC LIMIT 1"
+            if db.execute(query).fetchall() != [("rebase",)] or not checkpoint.time_us:
+                return False
+            query = "SELECT 1 FROM history WHERE position = ? AND time_us = ?"
+            is_pruned = checkpoint.time_us <= read_details(db).pruned_us
+            return not (is_pruned or db.execute(query, checkpoint).fetchall())
 
     def _copy_to(self, path: Path) -> None:
         with closing(connect_reader(self._store.path)) as reader:

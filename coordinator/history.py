@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from ..shared.database import execute_rows
+from ..shared.database import execute_rows, fetch_rows
 from ..shared.spans import now_us
+from ..shared.values import DURATION_S_MAX
 from .batch import Known
 from .instance import Instance, Verdict
 from .record_spans import ROOT
@@ -46,10 +47,9 @@ def instance_of(state: str | None, instance: str) -> Instance:
 
 def load(db: sqlite3.Connection, sagas: Collection[str]) -> Known:
     known = Known()
-    for saga, state, instance in db.execute(
-        "SELECT s.id, h.state, h.instance FROM sagas s JOIN history h ON h.id = s.head"
-        f" WHERE s.id IN {_IDS}",
-        (_json(list(sagas)),),
+    query = "SELECT s.id, h.state, h.instance FROM sagas s JOIN history h ON h.id = s.head"
+    for saga, state, instance in fetch_rows(
+        db, 3, f"{query} WHERE s.id IN {_IDS}", _json([*sagas])
     ):
         known.instances[saga] = instance_of(state, instance)
     _load_orphans(db, known, sagas)
@@ -112,7 +112,7 @@ def append(db: sqlite3.Connection, entries: Sequence[Entry], durations: Duration
             disarmed += [(saga, name) for name in before.deadlines if name not in after.deadlines]
         for name, times in after.deadlines.items():
             if armers := [entry for entry in its if name in entry.decision.armed]:
-                due_us = committed_us + int(1e6 * times * durations(name))
+                due_us = _due_us(committed_us, times * durations(name))
                 armed.append((saga, name, after.armings[name], due_us, armers[-1].traceparent))
     execute_rows(db, _UPSERT_SAGAS, sagas)
     execute_rows(db, _ARM, armed)
@@ -144,13 +144,17 @@ def rewind(db: sqlite3.Connection, history_id: int, durations: Durations) -> Non
             saga,
             name,
             i.armings[name],
-            now_us() + int(1e6 * times * durations(name)),
+            _due_us(now_us(), times * durations(name)),
             i.marks.get(ROOT),
         )
         for saga, i in instances.items()
         for name, times in i.deadlines.items()
     ]
     execute_rows(db, _ARM, armed)
+
+
+def _due_us(from_us: int, wait_s: float) -> int:
+    return from_us + int(1e6 * min(wait_s, DURATION_S_MAX))
 
 
 def _history_row(row_id: int, entry: Entry, committed_us: int) -> tuple[Any, ...]:
@@ -172,8 +176,8 @@ def _history_row(row_id: int, entry: Entry, committed_us: int) -> tuple[Any, ...
         message.type if message else "?",
         message.id if message else "",
         str(decision.verdict),
-        decision.note,
-        _json(decision.facts) if decision.facts else None,
+        str(decision.note),
+        to_json(decision.facts, fallback=str).decode() if decision.facts else None,
         _json(sent) if sent else None,
         record.body,
         after and after.state,

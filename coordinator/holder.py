@@ -1,10 +1,10 @@
 """Drives a saga type for as long as this node has its lease."""
 
 import asyncio
-import logging
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 from ..shared.broker import OUTAGE, RETRY_S
 from ..shared.errors import SagalabError
@@ -29,8 +29,6 @@ from .timers import Timers
 # How long an acknowledged message's row may wait for a commit to take it along.
 FLUSH_S = 0.05
 
-log = logging.getLogger("sagalab.holder")
-
 
 class Holder:
     def __init__(
@@ -48,7 +46,6 @@ class Holder:
             process, saga_type, store, self.sender, lambda: self.inbound.reader.caught_up_us
         )
         self.is_driving = False
-        self._dispatcher = dispatcher
         self._snapshots = Snapshots(process.broker, saga_type, store)
         self._turn = asyncio.Lock()
         self._flush = Alarm()
@@ -66,10 +63,10 @@ class Holder:
     async def between_passes(self) -> AsyncIterator[None]:
         if not self.is_driving:
             raise SagalabError(f"{self.process.name} cannot drive yet; see `sagalab status`")
-        if self.inbound.stall:
-            self._dispatcher.interrupt()  # Do not wait for the retry of a hung handler.
+        self.inbound.give_up_retry()
         async with self._turn:
             try:
+                await self.lease.renew(self.mark)  # A deposed holder must not take a command.
                 yield
             except sqlite3.Error as error:
                 raise SagalabError(f"cannot write {self.store.path}: {error}") from None
@@ -81,7 +78,7 @@ class Holder:
 
         def write(db: sqlite3.Connection) -> None:
             change(db)
-            begin_generation(db, self.saga.definition.version)
+            begin_generation(db)
 
         self._candidate = None
         await self.store.write(write)
@@ -116,10 +113,12 @@ class Holder:
         await together(self._passes(), self.sender.run(), self.timers.run(), self._tidy())
 
     async def _claim(self) -> None:
+        ordered = self.process.settings.is_ordered(self.saga.definition.type)
+        adopt = partial(versions.adopt, saga=self.saga, node=self.process.name, ordered=ordered)
         while True:
             try:
                 await self.store.claim()
-                await self.store.write(lambda db: versions.adopt(db, self.saga, self.process.name))
+                await self.store.write(adopt)
                 return await self.inbound.restart()
             except sqlite3.Error as error:
                 await self.inbound.stall_on_store(error)

@@ -51,6 +51,7 @@ class Inbound:
         self._dispatcher = dispatcher
         self._on_commit = on_commit
         self._addresser = Addresser(names, saga_type) if on_commit else None
+        self._is_retrying = False
         self._spans = None
         if process.tracer.enabled:
             self._spans = RecordSpans(process.tracer, saga_type, names.log(saga_type).subject)
@@ -61,7 +62,15 @@ class Inbound:
         """Go on from whatever the store now says."""
         await self.reader.close()
         self.reader.checkpoint, self.skips = self._store.checkpoint, self._store.skips()
-        self.stall, self._retry_at = self._store.details.stall, 0.0
+        details = self._store.details
+        self.stall, self._retry_at = details.stall, 0.0
+        if self._addresser:
+            self._addresser.withhold(details.undone_by_hand, until=details.replay_until)
+
+    def give_up_retry(self) -> None:
+        """An operator's command does not wait for another attempt at a hung handler."""
+        if self._is_retrying:
+            self._dispatcher.interrupt()
 
     async def step(self, mark: Checkpoint | None = None) -> bool:
         """One pass, up to `mark` if there is one. Returns whether it got anywhere."""
@@ -124,7 +133,11 @@ class Inbound:
         await self._stall(Stall(kind="store", error=problem, since_us=now_us()))
 
     async def _pass(self, records: Sequence[Record]) -> bool:
-        result, failure_span = await self.decide(records)
+        self._is_retrying = self.stall is not None and self.stall.position == records[0].position
+        try:
+            result, failure_span = await self.decide(records)
+        finally:
+            self._is_retrying = False
         if result.handled:
             checkpoint = records[result.handled - 1].checkpoint
             await self.commit(result.entries, lambda db: write_checkpoint(db, checkpoint))

@@ -28,7 +28,8 @@ class Standing(BaseModel):
     disputed: tuple[str, ...] = ()
     waiting_for: tuple[str, ...] = ()
     escalated: bool = False
-    at_risk_cents: int = 0
+    # Bounded so that SQLite can store and sum it.
+    at_risk_cents: int = Field(default=0, ge=-(10**13), le=10**13)
 
 
 @dataclass(slots=True, kw_only=True)

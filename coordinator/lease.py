@@ -10,13 +10,15 @@ from pydantic import BaseModel
 
 from ..shared.broker import OUTAGE, RETRY_S, Broker
 from ..shared.cell import Cell
+from ..shared.errors import SagalabError
 from .schema import Checkpoint, Generation
 
 RENEWALS_A_LEASE = 3
 
 
-class LeaseLost(Exception):
-    pass
+class LeaseLost(SagalabError):
+    def __init__(self) -> None:
+        super().__init__("the coordinator that was asked has lost the lease; see `sagalab status`")
 
 
 class Tenure(BaseModel):
@@ -37,6 +39,8 @@ class Lease:
         self._lease_s = broker.settings.lease
         self._me = (node, store_id)
         self._revision = -1
+        self._broker = broker
+        self._seen: tuple[int, int] | None = None
         self._seen_since = 0.0
         self._valid_until = 0.0
         self._writing = asyncio.Lock()
@@ -46,20 +50,24 @@ class Lease:
         """Also after a restart: a lock on the node's name shows that its predecessor is dead."""
         return (self.tenure.holder, self.tenure.store) == self._me
 
-    @property
-    def is_vacant(self) -> bool:
+    def is_vacant(self, *, has_followed: bool) -> bool:
         """As of the last `look`: released, or unrenewed for as long as its holder asked."""
-        lapsed = time.monotonic() - self._seen_since >= self.tenure.lease_s
-        return self.tenure.holder is None or self.is_mine or lapsed
+        silent_s = time.monotonic() - self._seen_since
+        if self.tenure.store is None:
+            # The broker may have lost it, and the log too. Then only the last holder has it all.
+            return not has_followed or silent_s >= self._lease_s
+        return self.tenure.holder is None or self.is_mine or silent_s >= self.tenure.lease_s
 
     async def look(self) -> Tenure:
+        seen, self._seen = self._seen, None  # If this fails, the holder could not renew either.
         try:
-            revision, value = await self._cell.read()
+            self._revision, value = await self._cell.read()
         except NotFoundError:
             await self._cell.ensure()
-            revision, value = await self._cell.read()
-        if revision != self._revision:
-            self._revision, self._seen_since = revision, time.monotonic()
+            self._revision, value = await self._cell.read()
+        self._seen = self._revision, self._broker.reconnects
+        if self._seen != seen:
+            self._seen_since = time.monotonic()
         self.tenure = Tenure.model_validate_json(value or "{}")
         return self.tenure
 

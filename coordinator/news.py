@@ -26,7 +26,7 @@ def news_of(entries: Sequence[Entry]) -> list[bytes]:
         if ended or receipt:
             status, note = (
                 after.standing.status if after else None,
-                decision.note[:_NOTE_LENGTH_MAX],
+                str(decision.note)[:_NOTE_LENGTH_MAX],
             )
             news.append((entry.item.saga, receipt, decision.verdict.value, status, ended, note))
     starts = range(0, len(news), _ITEMS_A_MESSAGE)

@@ -21,6 +21,8 @@ class Duty(BaseModel):
     version: int
     checkpoint: int
     obstacle: str | None = None
+    # Why a follower cannot go on. It may still take a vacant lease, to be mended as the holder.
+    stall: str | None = None
 
 
 class Presence(BaseModel):
@@ -56,7 +58,7 @@ class Peers:
             for name in held
             for peer in self.others()
             if name in peer.duties
-            and not peer.duties[name].obstacle
+            and not (peer.duties[name].obstacle or peer.duties[name].stall)
             and len(peer.held) + 2 <= len(held)
         ]
         return wanted[-1:] == [saga_type]

@@ -179,4 +179,4 @@ def _refuse_in_replay(holder: Holder) -> None:
 def _raise_floor(db: sqlite3.Connection, why: str) -> None:
     (history_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
     floor = Floor(checkpoint=read_checkpoint(db), history_id=history_id, why=why)
-    change_details(db, floor=floor, replay_until=0)
+    change_details(db, floor=floor, replay_until=0, undone_by_hand=set())

@@ -13,9 +13,13 @@ from .generations import record_action
 from .holder import Holder
 from .instance import Instance
 from .log_reader import LogReader
-from .schema import Checkpoint, change_details, write_checkpoint
+from .schema import Checkpoint, change_details, read_details, write_checkpoint
 
 _LISTED_MAX = 200
+_CONFIRMED_BY_HAND = """
+    SELECT saga, fact.key FROM history, json_each(facts) fact
+    WHERE history.id > ? AND event = 'resolve' AND fact.value = 'confirmed'
+"""
 _Sent = set[tuple[str, str, str, str]]
 
 
@@ -32,9 +36,13 @@ async def reset(
             raise SagalabError(f"reset refused: {'; '.join(difference['objections'])}; see --force")
 
         def rewind(db: sqlite3.Connection) -> None:
+            details = read_details(db)
+            # One that an operator confirmed is unknown to its participant, which would now run it.
+            by_hand = details.undone_by_hand | set(db.execute(_CONFIRMED_BY_HAND, (history_id,)))
             history.rewind(db, history_id, store.duration_s)
             write_checkpoint(db, target)
-            change_details(db, replay_until=current.position)
+            replay_until = max(current.position, details.replay_until)
+            change_details(db, replay_until=replay_until, undone_by_hand=by_hand)
             record_action(db, "reset", target, who, reason)
 
         await holder.change_course(rewind)

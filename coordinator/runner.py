@@ -53,6 +53,7 @@ class Runner:
             version=self._saga.definition.version,
             checkpoint=self._store.checkpoint.position,
             obstacle=None if self._holder else standby.obstacle if standby else "starting",
+            stall=standby.stall if standby and following and not self._holder else None,
         )
 
     async def run(self) -> None:
@@ -94,7 +95,7 @@ class Runner:
                 raise _HandOver
 
     async def _release(self, holder: Holder) -> None:
-        with suppress(*OUTAGE, sqlite3.Error, SagalabError, ClaimLost, LeaseLost):
+        with suppress(*OUTAGE, sqlite3.Error, SagalabError):
             if holder.is_driving and self._store.sent:
                 await self._store.write(lambda db: None)
             if holder.is_driving and self._successor_has_newer_code():

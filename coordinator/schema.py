@@ -119,6 +119,8 @@ class Generation(BaseModel):
     number: int = 0
     id: str = ""
     version: int = 0
+    # Its holder takes events by the live path, so no other store can follow.
+    takes_live: bool = False
 
 
 class Floor(BaseModel):
@@ -145,8 +147,8 @@ class PlannedStep(BaseModel):
     command: str
     undo: str | None
     harmless: bool
-    # The history's last row when the code first had this step.
-    since: int = 0
+    # When the code first had this step; 0 if it always has.
+    since_us: int = 0
 
 
 class Details(BaseModel):
@@ -156,6 +158,10 @@ class Details(BaseModel):
     replay_until: int = 0
     pruned_us: int = 0
     took_live: bool = False
+    # Another store has driven since this one last did.
+    has_followed: bool = False
+    # The (saga, compensation) pairs that a replay does not send: an operator has seen to them.
+    undone_by_hand: set[tuple[str, str]] = set()
     # Of the state's JSON Schema, as last checked against the stored sagas.
     state_schema: str = ""
     # For inspection, which must work without the saga's code.

@@ -5,8 +5,10 @@ import logging
 import sqlite3
 import time
 from collections.abc import Callable
+from functools import partial
 
 from ..shared.broker import OUTAGE, broker_says
+from ..shared.errors import SagalabError
 from ..shared.process import Process
 from ..shared.pull import RENEW_S, Alarm
 from ..shared.spans import now_us
@@ -38,6 +40,10 @@ class Standby:
         self._inbound = Inbound(process, saga, store, dispatcher, self._alarm.ring)
         self._snapshots = Snapshots(process.broker, saga.definition.type, store)
 
+    @property
+    def stall(self) -> str | None:
+        return self._inbound.stall.error if self._inbound.stall else None
+
     async def win(self, may_take: Callable[[], bool]) -> None:
         """Returns with the lease taken, and the store fit to drive from."""
         look_s = min(self._settings.poll_interval, self._settings.lease / LOOKS_A_LEASE, RENEW_S)
@@ -46,16 +52,16 @@ class Standby:
                 next_look_at = time.monotonic() + look_s
                 try:
                     tenure = await self._lease.look()
-                    vacant = self._lease.is_vacant
+                    vacant = self._lease.is_vacant(has_followed=self._store.details.has_followed)
                     self.obstacle = await self._prepare(tenure, next_look_at)
                     if vacant and not self.obstacle and may_take() and await self._lease.take():
                         return
-                except OUTAGE as error:
-                    self.obstacle = broker_says(error)
-                except sqlite3.Error as error:
-                    self.obstacle = f"cannot write {self._store.path}: {error}"
                 except ClaimLost:  # Another follower shares this store.
                     await self._inbound.restart()
+                except OUTAGE as error:
+                    self.obstacle = broker_says(error)
+                except (sqlite3.Error, OSError, SagalabError) as error:
+                    self.obstacle = f"cannot bring {self._store.path} up to date: {error}"
                 await asyncio.sleep(next_look_at - time.monotonic())
         finally:
             await self._inbound.reader.close()
@@ -69,33 +75,31 @@ class Standby:
         self.is_following = tenure.store not in (None, self._store.id)
         if not self.is_following and ours.number >= theirs.number:
             return None
-        ordered = self._settings.is_ordered(self._definition.type)
-        if self.is_following and (live := self._definition.live_events(ordered=ordered)):
-            return (
-                f"{live[0]} comes by the live path, so only a node on the holder's store can drive"
-            )
+        if self.is_following and theirs.takes_live:
+            return "it takes live events, so only a node on the holder's store can drive"
 
         if (ours.number, ours.id) != (theirs.number, theirs.id):
             log.info("%s: loading generation %d", self._definition.type, theirs.number)
             await self._snapshots.load(theirs)
             await self._inbound.restart()
-        elif ours != theirs:
-            await self._store.write(lambda db: change_details(db, generation=theirs))
+        elif ours != theirs or not self._store.details.has_followed:
+            await self._store.write(partial(change_details, generation=theirs, has_followed=True))
         await self._store.expire_spans()
-        if self._store.checkpoint.position >= tenure.mark.position:
-            return None
-        if theirs.version != version:
-            return (
-                f"waiting for a snapshot: records up to the mark belong to version {theirs.version}"
-            )
-        return await self._follow(tenure.mark, until)
+        is_level = self._store.checkpoint.position >= tenure.mark.position
+        # A holder that has not let go may be past its mark, and those records are its code's too.
+        is_other_code = theirs.version not in (0, version) and self.is_following
+        if is_other_code and (tenure.holder or not is_level):
+            return f"waiting for a snapshot from version {theirs.version}"
+        return None if is_level else await self._follow(tenure.mark, until)
 
     async def _follow(self, mark: Checkpoint, until: float) -> str | None:
         reader, began_us = self._inbound.reader, now_us()
         while reader.checkpoint.position < mark.position and time.monotonic() < until:
             if await self._inbound.step(mark):
                 continue
-            if self._inbound.stall or reader.caught_up_us > began_us or reader.is_past(mark):
+            if (stall := self._inbound.stall) and stall.kind == "store":
+                return stall.error
+            if stall or reader.caught_up_us > began_us or reader.is_past(mark):
                 return None  # As far as it can get. As the holder it shows why, and can be mended.
             await self._alarm.wait(until - time.monotonic())
         return "catching up" if reader.checkpoint.position < mark.position else None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..shared.database import Database, connect_reader, open_database
+from ..shared.errors import SagalabError
 from ..shared.outbox import Outgoing, delete_sent
 from ..shared.settings import Settings
 from ..shared.spans import expire_spans, now_us
@@ -19,8 +20,11 @@ T = TypeVar("T")
 EXPIRY_S = 10.0
 
 
-class ClaimLost(Exception):
+class ClaimLost(SagalabError):
     """Another process has written to the store. All that this one has cached is suspect."""
+
+    def __init__(self) -> None:
+        super().__init__("another coordinator has claimed the store; see `sagalab status`")
 
 
 class Store:

@@ -5,6 +5,7 @@ import logging
 import sqlite3
 from collections.abc import Callable
 
+from ..shared.database import execute_rows, fetch_rows
 from ..shared.envelope import Envelope, new_message_id
 from ..shared.outbox import Outgoing, store_outgoing
 from ..shared.process import Process
@@ -71,10 +72,13 @@ class Timers:
         await self._alarm.wait((self._wakes_us - moment) / 1e6)
 
     def _fire(self, db: sqlite3.Connection) -> list[Outgoing]:
-        moment, limit, outgoing = now_us(), self._settings.batch_size, []
-        due = db.execute(_DUE, (moment, limit)).fetchall()
-        lost = db.execute(_LOST, (self._caught_up_us(), limit)).fetchall()
-        unsent = {row[0] for row in db.execute("SELECT message_id FROM outbox")} if lost else set()
+        moment, limit = now_us(), self._settings.batch_size
+        due = fetch_rows(db, 6, _DUE, moment, limit)
+        lost = fetch_rows(db, 6, _LOST, self._caught_up_us(), limit)
+        unsent = (
+            {row[0] for row in fetch_rows(db, 1, "SELECT message_id FROM outbox")} if lost else ()
+        )
+        outgoing, fired = [], []
         for saga, name, arming, traceparent, firings, message_id in due + lost:
             if message_id not in unsent:
                 message_id, firings = new_message_id(), firings + 1
@@ -86,12 +90,12 @@ class Timers:
                     arming=arming,
                     traceparent=traceparent,
                 )
-                outgoing.append(Outgoing.of(message, self._subject))
+                # A key of its own: a timeout must not wait behind a command that cannot be sent.
+                outgoing.append(Outgoing.of(message, self._subject, f"{saga}/deadlines"))
             wait_s = min(REFIRE_S_FIRST * 2 ** min(firings - 1, 10), REFIRE_S_MAX)
-            db.execute(
-                "UPDATE deadlines SET firings = ?, message_id = ?, due_us = ?"
-                " WHERE saga = ? AND name = ?",
-                (firings, message_id, moment + int(1e6 * wait_s), saga, name),
+            fired.append(
+                (saga, name, arming, moment + int(1e6 * wait_s), traceparent, firings, message_id)
             )
+        execute_rows(db, "REPLACE INTO deadlines VALUES {rows}", fired)
         store_outgoing(db, outgoing)
         return outgoing

@@ -3,6 +3,7 @@
 import sqlite3
 
 from ..shared.envelope import fingerprint
+from ..shared.spans import now_us
 from .generations import begin_generation, record_action
 from .history import instance_of
 from .saga import Saga, StateMismatch
@@ -29,25 +30,27 @@ def check_stored_states(db: sqlite3.Connection, saga: type[Saga]) -> None:
             saga.restore(saga_id, state, instance_of(state, instance).version)
 
 
-def adopt(db: sqlite3.Connection, saga: type[Saga], node: str) -> None:
-    """Note whose code drives from here on. A new version starts a new generation."""
-    definition, generation = saga.definition, read_details(db).generation
-    if not generation.version:
-        change_details(db, generation=Generation(version=definition.version))
-    elif generation.version != definition.version:
-        reason = f"from version {generation.version} to {definition.version}"
-        record_action(db, "upgrade", read_checkpoint(db), node, reason)
-        begin_generation(db, definition.version)
-    (last_row,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
-    earlier = read_details(db).steps
+def adopt(db: sqlite3.Connection, saga: type[Saga], node: str, *, ordered: bool) -> None:
+    """Note whose code drives from here on. A new version, or path, starts a generation."""
+    definition, details = saga.definition, read_details(db)
+    version, takes_live = definition.version, bool(definition.live_events(ordered=ordered))
+    current = details.generation
+    if not current.version:
+        change_details(db, generation=Generation(version=version, takes_live=takes_live))
+    elif (current.version, current.takes_live) != (version, takes_live):
+        if current.version != version:
+            reason = f"from version {current.version} to {version}"
+            record_action(db, "upgrade", read_checkpoint(db), node, reason)
+        begin_generation(db, version=version, takes_live=takes_live)
+    added_us = now_us() if details.steps else 0
     steps = {
         name: PlannedStep(
             participant=step.operation.participant,
             command=step.operation.name,
             undo=step.operation.undo,
             harmless=step.harmless,
-            since=earlier[name].since if name in earlier else last_row,
+            since_us=details.steps[name].since_us if name in details.steps else added_us,
         )
         for name, step in definition.steps.items()
     }
-    change_details(db, state_schema=_state_schema(saga), steps=steps)
+    change_details(db, state_schema=_state_schema(saga), steps=steps, has_followed=False)

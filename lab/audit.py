@@ -100,6 +100,8 @@ def judge(
             if same and claim["settled"] and (first["head"] == claim["head"] or not found):
                 violations += found
                 targets = {command["to"] for command in first["commands"].values()}
+                # A pruned saga no longer says what it sent.
+                targets = targets or {step["participant"] for step in claims["steps"].values()}
                 for name in targets - books.audited:
                     lacking.setdefault(name, f"{name} does not list its effects")
             else:
@@ -150,7 +152,7 @@ def _against_claim(key: SagaKey, claim: Json, steps: Json, books: Books) -> Iter
             if step["participant"] in books.audited and not step["harmless"]:
                 its = [e for e in standing if _step_of(e.operation_id) == name]
                 # A step that later code added was never this saga's to send.
-                expected = claim["head"] > step["since"] or any(
+                expected = claim["since_us"] > step["since_us"] or any(
                     _step_of(operation) == name for operation in claim["commands"]
                 )
                 if len(its) > 1 or (expected and not its):

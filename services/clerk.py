@@ -77,8 +77,9 @@ class Clerk:
         except Exception as error:
             self._handlers.discard()
             del changes.outgoing[outgoing:], changes.spans[spans:], self.jobs[jobs:]
-            self.errors[index] = error
             self._note_error(work, error)
+            if not (isinstance(work, Envelope) and self._answer_failed_undo(work, error)):
+                self.errors[index] = error
         else:
             if record.action is not ActionState.UNSEEN and record != before:
                 self.records[key] = changes.records[key] = record
@@ -118,6 +119,13 @@ class Clerk:
                 asked.traceparent = TraceContext(span.trace_id, span.span_id).traceparent
             self._protocol.finish(record, asked, finished.outcome)
         self._keep_span(span)
+
+    def _answer_failed_undo(self, message: Envelope, error: Exception) -> bool:
+        """Its saga sends it again. Were each copy also retried here, they would fill the queue."""
+        operation = self._participant.operations.get(message.type)
+        if operation and message.undoes:
+            self._replies.answer(message, operation.undo_failed, {"reason": describe(error)[:1000]})
+        return bool(operation and message.undoes)
 
     def _keep_span(self, span: Span | None) -> None:
         if span:

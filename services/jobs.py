@@ -81,7 +81,9 @@ class Jobs:
         try:
             async with self._calls, asyncio.timeout(self._process.settings.call_timeout):
                 outcome = await self._call(job)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise  # Any other cancellation is a provider's library giving up.
             outcome = Pending()
             attributes |= {"error.type": type(error).__name__, "saga.note": describe(error)}
             about = {"saga_id": asked.subject, "trace_id": watch.context and watch.context.trace_id}

@@ -4,11 +4,12 @@ import json
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import TypeVar
 
 from ..shared import outbox, spans
-from ..shared.database import Database, execute_rows, open_database, reading
+from ..shared.database import Database, execute_rows, fetch_rows, open_database, reading
 from ..shared.errors import SagalabError
 from ..shared.locks import file_lock
 from ..shared.outbox import Outgoing
@@ -43,6 +44,7 @@ _MIGRATIONS = (
     CREATE TABLE complaints (time_us INTEGER, saga TEXT, message TEXT, reason TEXT);
     """,
 )
+_COLUMNS = len(fields(OperationRecord))
 
 
 class SqliteBooks:
@@ -92,7 +94,7 @@ class SqliteBooks:
         return row[0] if row else None
 
     def _select(self, where: str, *values: str) -> list[OperationRecord]:
-        rows = self.tx.execute(f"SELECT * FROM operations WHERE {where}", values)
+        rows = fetch_rows(self.tx, _COLUMNS, f"SELECT * FROM operations WHERE {where}", *values)
         return [OperationRecord.of_row(row) for row in rows]
 
 

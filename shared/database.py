@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import aiosqlite
+from pydantic_core import from_json
 
 from .errors import SagalabError
 from .locks import file_lock
@@ -121,6 +122,16 @@ def execute_rows(db: sqlite3.Connection, sql: str, rows: Sequence[Sequence[Any]]
         while len(rows) - done >= size:
             db.execute(_with_rows(sql, size, len(rows[0])), [*chain(*rows[done : done + size])])
             done += size
+
+
+def fetch_rows(db: sqlite3.Connection, columns: int, sql: str, *values: object) -> list[list[Any]]:
+    """All rows of a query with no blobs, in one step, for the same reason."""
+    names = ",".join(f"c{number}" for number in range(columns))
+    query = (
+        f"WITH found({names}) AS ({sql}) SELECT json_group_array(json_array({names})) FROM found"
+    )
+    rows: list[list[Any]] = from_json(db.execute(query, values).fetchone()[0], cache_strings=False)
+    return rows
 
 
 @lru_cache(maxsize=256)

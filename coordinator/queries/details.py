@@ -8,6 +8,7 @@ from typing import Any
 from ...shared.database import rows_as_dicts
 from ...shared.spans import load_spans, now_us
 from .. import history
+from ..instance import Standing
 from ..schema import read_details
 
 Json = dict[str, Any]
@@ -86,6 +87,7 @@ def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
         return None
     found = sagas(db, ids=[id])["sagas"]
     instance = history.load(db, [id]).instances.get(id)
+    standing = instance.standing if instance else Standing(status="not started")
     known = {
         fact: {"fact": fact, "value": value, **{k: row[k] for k in ("event", "position", "note")}}
         for row in rows
@@ -97,9 +99,9 @@ def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
     )
     return {
         **(found[0] if found else {"id": id, "status": "not started", "waiting_for": ["start"]}),
-        "unknown": instance.standing.unknown if instance else [],
-        "due": instance.standing.due if instance else [],
-        "disputes": instance.standing.disputed if instance else [],
+        "unknown": [*standing.unknown],
+        "due": [*standing.due],
+        "disputes": [*standing.disputed],
         "skipped": bool(instance and instance.skipped),
         "version": instance and instance.version,
         "state": json.loads(instance.state) if instance and instance.state else None,

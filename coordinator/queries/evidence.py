@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
+from ...shared.database import fetch_rows
 from .. import history
 from ..schema import read_checkpoint, read_details
 
@@ -15,8 +16,10 @@ def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
     """For the audit: what the coordinator says of each saga, and the actions that it sent."""
     details = read_details(db)
     found = {
-        row[0]: {"head": row[1], "status": row[2], "settled": bool(row[3]), "commands": {}}
-        for row in db.execute("SELECT id, head, status, archived FROM sagas")
+        saga: {"head": head, "status": status, "settled": settled, "since_us": at, "commands": {}}
+        for saga, head, status, settled, at in db.execute(
+            "SELECT id, head, status, archived, updated_us FROM sagas"
+        )
     }
     if with_commands:
         for saga_id, sent in db.execute("SELECT saga, sent FROM history WHERE sent IS NOT NULL"):
@@ -49,11 +52,14 @@ def seen(db: sqlite3.Connection, *, sagas: Sequence[str], kind: str) -> list[str
 
 def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence[str]) -> Json:
     """For a client that has missed the news: how these sagas stand, and these messages fared."""
-    rows = db.execute(
+    rows = fetch_rows(
+        db,
+        3,
         "SELECT message_id, verdict, note FROM history"
         " WHERE saga IN (SELECT value FROM json_each(?))"
         " AND message_id IN (SELECT value FROM json_each(?))",
-        (json.dumps(sagas), json.dumps(messages)),
+        json.dumps(sagas),
+        json.dumps(messages),
     )
     return {
         "checkpoint": read_checkpoint(db).position,

@@ -84,7 +84,7 @@ def draw_saga_types(out: Output, sagas: dict[str, Json]) -> None:
     for name, saga in sagas.items():
         for node in saga.get("nodes", ()):
             if node["role"] != "holder":
-                obstacle = f": {node['obstacle']}" if node["obstacle"] else ""
+                obstacle = f": {why}" if (why := node["obstacle"] or node["stall"]) else ""
                 out.say(
                     f"{name}: {node['node']} is a {node['role']} at {node['checkpoint']}{obstacle}"
                 )

@@ -95,6 +95,8 @@ def store(order, call):
 @depot.undo(STORE)
 def unstore(order, slip, call):
     enter("unstore", call)
+    if (call.resource / "broken").exists():
+        raise OSError("broken")
     return Refused("jammed") if (call.resource / "jammed").exists() else None
 
 

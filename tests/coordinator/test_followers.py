@@ -4,7 +4,7 @@ import asyncio
 import shutil
 from datetime import timedelta
 
-from harness import sagalab, until
+from harness import PATIENCE_S, sagalab, until
 from tables import states
 
 from sagalab.lab.status import saga_status
@@ -145,3 +145,29 @@ async def test_newer_code_takes_over_from_a_snapshot_and_never_replays_the_old_r
 
     await lab.start(old)
     await lab.status(when=lambda s: any("version 2" in (n["obstacle"] or "") for n in s["nodes"]))
+
+
+async def test_when_the_broker_loses_its_disk_the_store_that_has_everything_drives_on(lab):
+    """The lease is long, so the follower has no mark yet and knows of no purchase."""
+    lab = await lab({**QUICK, "lease": "1h"}, processes=SEPARATE)
+    holder = (await lab.status())["holder"]
+    (follower,) = {"coordinator-1", "coordinator-2"} - {holder}
+    await lab.purchase(3)
+    await lab.settle()
+    await lab.stop(follower)
+    await lab.stop(holder)
+    await lab.stop("broker")
+    shutil.rmtree(lab.dir / "broker/jetstream")
+    await lab.start("broker")
+
+    await lab.start(follower)
+    announcements = await lab.broker.client.subscribe(lab.broker.names.presence)
+    while b'"obstacle":null' not in (await announcements.next_msg(PATIENCE_S)).data:
+        pass  # Until it has looked at the empty lease.
+    await lab.start(holder)
+    status = await lab.status(when=lambda status: status["driving"] and status["stall"])
+    assert (status["holder"], status["summary"]["started"]) == (holder, 3)
+    await lab.client.checkpoints("purchase").rebase(reason="lost disk")
+    await lab.purchase()
+    assert (await lab.settle())["verdict"] == "pass"
+    assert (await lab.counts())["completed"] == 4

@@ -66,3 +66,13 @@ async def test_a_full_disk_is_reported_and_loses_nothing(lab, victim):
     process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     assert (await lab.settle())["verdict"] == "pass"
     assert (await lab.counts())["completed"] == 6
+
+
+async def test_a_timeout_does_not_wait_behind_a_command_that_cannot_be_sent(lab):
+    lab = await lab(timing={"timeout": "100ms", "escalate_after": "100ms"})
+    queue = await lab.broker.js.stream_info(lab.broker.names.commands("payment").stream)
+    await lab.broker.js.update_stream(queue.config.evolve(max_msg_size=1))
+    await lab.purchase()
+    await lab.saga("p-1", status="cancelling", escalated=True)
+    await lab.broker.js.update_stream(queue.config)
+    assert (await lab.settle())["verdict"] == "pass"

@@ -1,7 +1,11 @@
+import asyncio
+
 import pytest
+from harness import PATIENCE_S
 from tables import ledgers, states
 
 from sagalab.coordinator import Cancel
+from sagalab.lab.quiet import wait_for_rest
 from sagalab.shared import SagalabError
 
 
@@ -52,3 +56,17 @@ async def test_a_reset_that_changes_an_ending_shows_it_and_needs_force(lab):
     forced = await lab.cli("checkpoint", "reset", "purchase", "--to", 0, "--yes", "--force")
     assert forced.code == 0, forced
     assert (await lab.settle())["verdict"] == "fail", "the audit sees what the reset made up"
+
+
+async def test_a_reset_does_not_repeat_a_refund_that_was_made_by_hand(lab):
+    declines = [{"do": "decline", "on": command} for command in ("reserve", "refund")]
+    lab = await lab(timing={"inquire_after": "1h"}, fault=declines)
+    await lab.purchase()
+    await lab.saga("p-1", due=["refund"], unknown=[])
+    await asyncio.wait_for(wait_for_rest(lab.view, settled=False), PATIENCE_S)
+    await lab.client.resolve("purchase", "p-1", "refund", "confirmed", evidence="bank transfer")
+    await lab.saga("p-1", status="cancelled")
+    await lab.heal()
+
+    await lab.client.checkpoints("purchase").reset(0, reason="test")
+    assert (await lab.settle())["ledgers"]["refunds"] == 0

@@ -15,10 +15,16 @@ COMMANDS = {
 
 def claims(status, *, head=5, harmless=False, **changes):
     steps = {
-        name: {"participant": name, "command": command, "harmless": harmless, "since": 0}
+        name: {"participant": name, "command": command, "harmless": harmless, "since_us": 0}
         for name, command in (("payment", "charge"), ("reservation", "reserve"))
     }
-    saga = {"head": head, "status": status, "settled": status != "pending", "commands": COMMANDS}
+    saga = {
+        "head": head,
+        "since_us": 1,
+        "status": status,
+        "settled": status != "pending",
+        "commands": COMMANDS,
+    }
     sagas = {"p-1": saga} if status else {}
     found = {"sagas": sagas, "steps": steps, "replaying": False, "generation": 0}
     return {"purchase": found | changes}

@@ -51,7 +51,10 @@ async def test_a_compensation_before_during_and_after_its_action(depot):
     (depot.dir / "jammed").touch()
     assert await depot.ask("unstore", "after") == ("unstore.failed", {"reason": "jammed"})
     assert depot.effects("after") == ["store"]
-    (depot.dir / "jammed").unlink()
+    (depot.dir / "jammed").rename(depot.dir / "broken")
+    assert await depot.ask("unstore", "after") == ("unstore.failed", {"reason": "OSError: broken"})
+    assert depot.effects("after") == ["store"]
+    (depot.dir / "broken").unlink()
     assert [await depot.ask("unstore", "after") for _ in range(2)] == [confirmed, confirmed]
     assert await depot.ask("store", "after") == outcome
     assert depot.effects("after") == ["store", "unstore"]
