@@ -47,7 +47,7 @@ class Client:
     @classmethod
     @asynccontextmanager
     async def connect(cls, settings: Settings | None = None) -> AsyncIterator["Client"]:
-        settings = settings or Settings.load()
+        settings = (settings or Settings.load()).with_lab_broker()
         tracer = Tracer("client", enabled=settings.trace and bool(settings.faults))
         async with connect(settings) as broker:
             courier = Courier(broker, Injector(settings.faults, "client", tracer))
@@ -73,7 +73,11 @@ class Client:
     async def wait(self, saga: type[Saga] | str, id: str, *, timeout_s: float | None = None) -> str:
         """The status that the saga ends with. A `TimeoutError` says nothing about its outcome."""
         with self._courier.awaiting_end(_type_of(saga), id, ask_now=True) as ended:
-            return await asyncio.wait_for(ended, timeout_s)
+            if not (await asyncio.wait([ended], timeout=timeout_s))[0]:
+                raise TimeoutError(
+                    f"{id} has not ended after {timeout_s} s; its outcome is unknown"
+                )
+            return ended.result()
 
     async def run(self, saga: type[Saga], event: Message, *, id: str | None = None) -> str:
         """`start`, then `wait`, with no time limit."""
@@ -94,6 +98,8 @@ class Client:
     ) -> Receipt:
         """Append any message to a saga's log."""
         saga_type = _type_of(saga)
+        if not isinstance(saga, str):
+            _id_in(saga, message, id)
         envelope = _envelope(message.message_type, id, message)
         letter = Letter(saga_type, self.broker.names.log(saga_type).subject, envelope)
         return await self._courier.deliver(letter, timeout_s)
@@ -131,6 +137,7 @@ class Client:
         return Checkpoints(self.broker, _type_of(saga))
 
     async def _start_letter(self, saga: type[Saga], event: Message, saga_id: str | None) -> Letter:
+        saga_id = _id_in(saga, event, saga_id)
         definition, names = saga.definition, self.broker.names
         handler = definition.handlers.get(event.message_type)
         if handler is None or not handler.starts:
@@ -138,13 +145,6 @@ class Client:
             raise SagalabError(
                 f"{definition.type} starts with {starters}, not {event.message_type}"
             )
-        if handler.by:
-            in_event = str(getattr(event, handler.by))
-            if saga_id not in (None, in_event):
-                raise SagalabError(
-                    f"the id {saga_id!r} is not the event's {handler.by}, {in_event!r}"
-                )
-            saga_id = in_event
         saga_id = str(uuid.uuid4()) if saga_id is None else saga_id
         if through := definition.started_through:
             await self._check_registered(definition.type)
@@ -163,6 +163,21 @@ class Client:
             self._registered = set(registry.sagas)
         if saga_type not in self._registered:
             raise SagalabError(f"no coordinator has served {saga_type} here yet; start one first")
+
+
+def _id_in(saga: type[Saga], message: Message, given: str | None) -> str | None:
+    """The id that the message itself names, if its handler goes by a field; else `given`."""
+    if not (hasattr(saga, "definition") and isinstance(message, Message)):
+        raise SagalabError(
+            f"give a saga class and one of its messages, not {saga!r} and {message!r}"
+        )
+    handler = saga.definition.handlers.get(message.message_type)
+    if not (handler and handler.by):
+        return given
+    named = str(getattr(message, handler.by))
+    if given not in (None, named):
+        raise SagalabError(f"the id {given!r} is not the message's {handler.by}, {named!r}")
+    return named
 
 
 def _type_of(saga: type[Saga] | str) -> str:

@@ -64,9 +64,9 @@ class Letter:
         wait_s = min(ASK_S * 2 ** min(len(self.message_ids), 10), RESEND_S_MAX)
         return self.stored_at is not None and time.monotonic() >= self.stored_at + wait_s
 
-    def settle(self, verdict: str, status: str | None, note: str) -> None:
+    def settle(self, verdict: str, status: str | None, note: str, saga_id: str = "") -> None:
         if not self.receipt.done():
-            self.receipt.set_result(Receipt(self.message.subject, verdict, status, note))
+            self.receipt.set_result(Receipt(saga_id or self.message.subject, verdict, status, note))
 
 
 class Courier:
@@ -150,7 +150,7 @@ class Courier:
         async def hear(news: Msg) -> None:
             for saga_id, message_id, verdict, status, ended, note in from_json(news.data):
                 if letter := self._letters.get(message_id):
-                    letter.settle(verdict, status, note)
+                    letter.settle(verdict, status, note, saga_id)
                 if ended:
                     self._end(saga_type, saga_id, status)
 

@@ -56,8 +56,8 @@ class StepMoves(StepFacts):
 
     def _send(self, step: Step, ctx: Context) -> None:
         command, progress = getattr(self, step.name)(), self.steps[step.name]
-        progress.amount_cents = vars(command).get("amount_cents", 0) if command else 0
         ctx.send(step.operation, command, step=progress.key(step.name))
+        progress.amount_cents = vars(command).get("amount_cents", 0)
 
     def _compensate(self, ctx: Context) -> None:
         for name, progress in self.steps.items():

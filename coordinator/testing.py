@@ -73,6 +73,8 @@ class SagaFixture(Generic[S]):
         *,
         deadlines: Mapping[str, str | timedelta] | None = None,
     ) -> None:
+        if not hasattr(saga, "definition"):
+            raise TypeError(f'{saga.__name__} has no type: declare it with type="a-name"')
         self.saga = saga
         self.saga_id = saga_id or offline.example_id(saga)
         self.history: list[Entry] = []

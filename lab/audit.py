@@ -99,10 +99,7 @@ def judge(
             # One that took a record meanwhile may have reopened, so a mismatch proves nothing.
             if same and claim["settled"] and (first["head"] == claim["head"] or not found):
                 violations += found
-                targets = {command["to"] for command in first["commands"].values()}
-                # A pruned saga no longer says what it sent.
-                targets = targets or {step["participant"] for step in claims["steps"].values()}
-                for name in targets - books.audited:
+                for name in _to_audit(first, claims["steps"]) - books.audited:
                     lacking.setdefault(name, f"{name} does not list its effects")
             else:
                 unjudged += 1
@@ -122,6 +119,17 @@ def judge(
         "not_audited": lacking,
         "ledgers": dict(books.counts),
     }
+
+
+def _to_audit(claim: Json, steps: Json) -> set[str]:
+    """The participants in which the saga may have had an effect."""
+    if not claim["commands"]:  # A pruned saga no longer says what it sent.
+        return {step["participant"] for step in steps.values() if not step["harmless"]}
+    return {c["to"] for operation, c in claim["commands"].items() if _matters(operation, steps)}
+
+
+def _matters(operation: str, steps: Json) -> bool:
+    return not steps.get(_step_of(operation), {}).get("harmless")
 
 
 def _repeats(key: SagaKey, books: Books) -> Iterator[Violation]:
@@ -166,11 +174,8 @@ def _against_claim(key: SagaKey, claim: Json, steps: Json, books: Books) -> Iter
 def _against_cancelled(
     saga: str, claim: Json, standing: list[Effect], steps: Json, books: Books
 ) -> Iterator[Violation]:
-    def matters(operation: str) -> bool:
-        return not steps.get(_step_of(operation), {}).get("harmless")
-
     for effect in standing:
-        if matters(effect.operation_id):
+        if _matters(effect.operation_id, steps):
             detail = f"{effect.kind} stands"
             yield Violation(saga, "cancelled, but an effect stands", detail, _cents([effect]))
     for operation, command in claim["commands"].items():
@@ -178,7 +183,7 @@ def _against_cancelled(
         if (
             command["to"] in books.audited
             and state in ("unseen", "under way")
-            and matters(operation)
+            and _matters(operation, steps)
         ):
             detail = f"{command['type']} is {state}, and no fence stops it"
             cents = command["data"].get("amount_cents", 0)

@@ -68,7 +68,9 @@ def draw_up(
         types = list(dict.fromkeys([*(s.saga.definition.type for s in series), *wanted])) or [
             "purchase"
         ]
-        participants = _participants(scenario, app, types, standing or bool(settings.app))
+        participants = _participants(
+            scenario, app, types, standing or bool(settings.app), not settings.nats_url
+        )
         _check_timing(scenario.timing, app, types)
         # A policy need not have every deadline that the shipped scenarios time.
         declared = {name for one in types for name in app.sagas[one].definition.deadlines}
@@ -143,13 +145,19 @@ def _series(scenario: Scenario, app: App, standing: bool) -> list[Series]:
     return series
 
 
-def _participants(scenario: Scenario, app: App, types: list[str], all_own: bool) -> list[str]:
+def _participants(
+    scenario: Scenario, app: App, types: list[str], all_own: bool, own_broker: bool
+) -> list[str]:
     external = scenario.processes.external
     needed = [operation.participant for operation in app.operations(types)]
     for name in external.keys() - set(needed):
         raise SagalabError(f"external: no saga uses {name!r}; {suggest(name, needed)}")
-    # One that is in neither place is taken to run elsewhere, on the user's broker.
     names = [name for name in needed if name in app.participants or name in external]
+    # On the user's broker, one that is in neither place is taken to run elsewhere.
+    if own_broker and (missing := [name for name in needed if name not in names]):
+        raise SagalabError(
+            f"nobody serves {missing[0]}: add it to the app, or to [processes] external"
+        )
     return list(dict.fromkeys([*names, *(app.default_participants if all_own else [])]))
 
 

@@ -14,6 +14,7 @@ from ..coordinator.schema import STORE_SUFFIX
 from ..shared import Settings
 from ..shared.faults.board import Board
 from ..shared.locks import file_lock, is_locked
+from ..shared.settings import LAB_LOCK, LAB_SETTINGS
 
 DEFAULT = Path(".sagalab")
 
@@ -33,7 +34,7 @@ class Manifest(BaseModel):
 class LabDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.lock = path / "lab.lock"
+        self.lock = path / LAB_LOCK
         self.logs = path / "logs"
         self.faults = path / "faults"
 
@@ -85,11 +86,11 @@ class LabDirectory:
 
     def settings(self) -> Settings:
         """As its processes have them, wherever the directory has been moved since."""
-        stored = self._read("settings.json") or {}
+        stored = self._read(LAB_SETTINGS) or {}
         return Settings(**{**stored, "dir": self.path, "faults": self.faults})
 
     def write_settings(self, settings: Settings) -> None:
-        self._write("settings.json", revealed(settings), mode=0o600)
+        self._write(LAB_SETTINGS, revealed(settings), mode=0o600)
 
     def kept_books(self, participant: str) -> Any:
         """What an external participant showed the audit at the end of a run, if anything."""

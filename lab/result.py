@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from ..shared import Operation
+from ..shared.questions import NoAnswer
 from .audit import LEDGER_NAMES, audit
 from .scenario import Expect
 from .view import LabView
@@ -64,11 +66,22 @@ async def conclude(view: LabView, expect: Expect, facts: Json) -> Json:
         "faults": faults,
         "never_fired": [fault["rule"] for fault in faults if not fault["fired"]],
         "stalls": {saga_type: stall for saga_type, stall in stalls.items() if stall},
+        "complaints": await _latest_complaints(view),
         **await tally(view),
         "ledgers": findings.pop("ledgers"),
         "audit": findings,
     }
     return result | {"unmet": unmet(expect, result)}
+
+
+async def _latest_complaints(view: LabView) -> dict[str, Json]:
+    """A handler that keeps raising ends in a fence and a clean audit, so it has to be said."""
+    latest = {}
+    for name in view.participants:
+        with suppress(NoAnswer):
+            if complaints := (await view.ask_participant(name, "activity"))["complaints"]:
+                latest[name] = complaints[0]
+    return latest
 
 
 def unmet(expect: Expect, result: Json) -> list[str]:

@@ -66,7 +66,9 @@ def tell(saga: Json, trace: Json | None, books: dict[str, Json | None]) -> Story
     lanes.remove(COORDINATOR)
     lanes.insert(min(1, len(lanes)), COORDINATOR)
     moments.sort(key=lambda moment: moment.time)
-    return Story(saga, trace, lanes, list(owners), moments, find_gaps(moments, list(owners)))
+    # A harmless step leaves nothing in a ledger, so there is nothing to differ from.
+    effective = [step for step in owners if not saga["steps"].get(step, {}).get("harmless")]
+    return Story(saga, trace, lanes, list(owners), moments, find_gaps(moments, effective))
 
 
 def _heard(saga: Json, spans: list[Json]) -> list[Moment]:

@@ -137,6 +137,9 @@ class Clerk:
             attributes = {"error.type": type(error).__name__, "saga.note": describe(error)}
             span = Stopwatch(self._process.tracer, work).stop(f"process {work.type}", attributes)
             self._keep_span(span)
+            self.changes.complaints.append(
+                (now_us(), work.subject, work.type, describe(error)[:1000])
+            )
             about = {"saga_id": work.subject, "trace_id": span.trace_id if span else ""}
         log.error("%s will be tried again", _id_of(work), exc_info=error, extra=about)
 

@@ -121,6 +121,10 @@ class Participant:
         self, function: Callable[[Service], AsyncIterator[Any]]
     ) -> Callable[[Service], AsyncIterator[Any]]:
         """`async (service)` yields `call.resource`, such as an HTTP client."""
+        if not inspect.isasyncgenfunction(function):
+            raise DefinitionError(
+                f"participant {self.name}: a resource is an `async def` that yields"
+            )
         self.open_resource = asynccontextmanager(function)
         return function
 

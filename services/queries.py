@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..shared.errors import SagalabError
+from ..shared.errors import SagalabError, suggest
 from ..shared.settings import Settings
 from .ledger import LedgerView
 from .participant import Participant
@@ -23,6 +23,10 @@ def books(
     if participant.list_effects:
         listed = participant.list_effects(view)
         effects = [effect for effect in listed if effect.operation_id.startswith(prefix)]
+    broken = [] if prefix else [text for check in participant.invariants for text in check(view)]
+    for kind in sorted({effect.kind for effect in effects or ()} - participant.operations.keys()):
+        hint = suggest(kind, participant.operations)
+        broken.append(f"its ledger has the kind {kind!r}, which is none of its commands; {hint}")
     return {
         "effects": effects,
         "undoes": {op.undo: op.name for op in participant.operations.values() if op.undo},
@@ -30,9 +34,7 @@ def books(
             r.id: (r.name, r.action, r.undo, r.decided_us and r.decided_us / 1e6)
             for r in operations
         },
-        "broken": []
-        if prefix
-        else [text for check in participant.invariants for text in check(view)],
+        "broken": broken,
     }
 
 

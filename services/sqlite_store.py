@@ -73,6 +73,7 @@ class SqliteBooks:
         return under_way, outbox.load_unsent(self.tx)
 
     def expire_spans(self, before_us: int) -> int:
+        self.tx.execute("DELETE FROM complaints WHERE time_us < ?", (before_us,))
         return spans.expire_spans(self.tx, before_us)
 
     def operations(self, prefix: str) -> list[OperationRecord]:

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import nats.errors
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
@@ -27,6 +28,25 @@ PATIENCE_S = 20.0
 RETRY_S = 0.1
 
 log = logging.getLogger("sagalab.broker")
+
+
+@contextmanager
+def heeding_cancellation() -> Iterator[None]:
+    """nats-py waits with `asyncio.wait_for`, which before Python 3.12 swallows a cancellation
+    that comes together with the answer. A loop that was told to end would then run for ever."""
+    task = asyncio.current_task()
+    requests = task.cancelling() if task else 0
+    try:
+        yield
+    finally:
+        if task and task.cancelling() > requests:
+            raise asyncio.CancelledError
+
+
+class _Client(Client):
+    async def request(self, *arguments: Any, **options: Any) -> Msg:
+        with heeding_cancellation():
+            return await super().request(*arguments, **options)
 
 
 class Broker:
@@ -95,7 +115,7 @@ async def connect(settings: Settings, name: str = "client") -> AsyncIterator[Bro
     if not settings.nats_url:
         raise SagalabError("no broker: give --nats-url, or start a lab with `sagalab up`")
     servers = [url.strip() for url in settings.nats_url.split(",")]
-    client = Client()
+    client = _Client()
     broker = Broker(client, settings)
     troubles: list[Exception] = []
     was_connected = False

@@ -10,7 +10,7 @@ import nats.errors
 from nats.aio.msg import Msg
 from pydantic_core import from_json, to_json
 
-from .broker import OUTAGE, Broker
+from .broker import OUTAGE, Broker, heeding_cancellation
 from .errors import SagalabError, describe
 
 Answerer = Callable[[str, dict[str, Any]], Awaitable[Any]]
@@ -36,7 +36,8 @@ async def ask(
         request = to_json({"question": question, "arguments": arguments})
         await broker.client.publish(subject, request, reply=inbox)
         while not parts or parts[-1].startswith(_MORE):
-            parts.append((await subscription.next_msg(timeout_s)).data)
+            with heeding_cancellation():
+                parts.append((await subscription.next_msg(timeout_s)).data)
             if not parts[-1]:
                 raise nats.errors.NoRespondersError
     except OUTAGE:

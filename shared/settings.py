@@ -1,5 +1,6 @@
 """What a process is told: by flag, else by environment, else by file."""
 
+import json
 import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -8,9 +9,12 @@ from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from .errors import SagalabError, explain, suggest
+from .locks import is_locked
 from .values import Duration, Name, format_duration
 
 DEFAULT_FILE = Path("sagalab.toml")
+# In a lab's directory: locked while it is up, and the settings that its processes have.
+LAB_LOCK, LAB_SETTINGS = "lab.lock", "settings.json"
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -91,6 +95,14 @@ class Settings(BaseSettings):
 
     def is_ordered(self, saga_type: str) -> bool:
         return self.ordered_inbound and saga_type not in self.unordered
+
+    def with_lab_broker(self) -> Self:
+        """If they name no broker, and a lab is up in `dir`: the same, with that lab's broker."""
+        if self.nats_url or not is_locked(self.dir / LAB_LOCK):
+            return self
+        lab = Settings(**json.loads((self.dir / LAB_SETTINGS).read_bytes()))
+        connection = [name for name, _ in lab if name.startswith(("nats_", "tls_", "namespace"))]
+        return self.model_copy(update={name: getattr(lab, name) for name in connection})
 
     @classmethod
     def load(cls, file: Path | None = None, **flags: Any) -> Self:

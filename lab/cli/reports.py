@@ -65,6 +65,10 @@ def _remarks(run: Json) -> list[str]:
         remarks.append(f"stopped after {run['seconds']} s by `run_for`, before all had settled")
     if waiting := run["not_accepted"]:
         remarks.append(f"starts that were not accepted by then: {waiting:,}")
+    for name, latest in run["complaints"].items():
+        remarks.append(
+            f"{name} did not run {latest['message']} for {latest['saga']}: {latest['reason']}"
+        )
     for saga_type, stall in run["stalls"].items():
         where = f" at record {stall['position']} ({stall['event']} of {stall['saga']})"
         remarks.append(

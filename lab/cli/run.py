@@ -116,7 +116,9 @@ async def play_with_progress(blueprint: Blueprint, directory: LabDirectory, out:
     total = sum(series.start.count for series in blueprint.series)
     with out.progress("starting the broker and the processes") as update:
         return await play(
-            blueprint, directory, lambda sagas: update(f"of {total:,}: {counts(sagas)}")
+            blueprint,
+            directory,
+            lambda sagas: update(f"sagas: {counts(sagas)} ({total:,} to place)"),
         )
 
 

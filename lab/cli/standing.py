@@ -55,7 +55,8 @@ async def up(
         listen(_LOOPBACK, inspector_port).close()  # A taken port is refused before anything starts.
     if detach and not os.environ.pop(_DETACHED, None):
         await _detach(directory, inspector)
-        _announce(out, directory, "`sagalab down` stops it")
+        where = f" --dir {directory.path}" if "dir" in settings.model_fields_set else ""
+        _announce(out, directory, f"`sagalab down{where}` stops it")
     else:
         port = inspector_port if inspector else None
         await serving.until_signalled(_stand(blueprint, directory, port, out))

@@ -88,6 +88,7 @@ class PostgresBooks:
         return [OperationRecord.of_row(row) for row in records], unsent
 
     def expire_spans(self, before_us: int) -> int:
+        self.tx.execute(f"DELETE FROM {self._ours}.complaints WHERE time_us < %s", [before_us])
         spans = f"{self._ours}.spans"
         delete = (
             f"DELETE FROM {spans} WHERE end_us < %s AND id < (SELECT min(id) FROM {spans}) + %s"

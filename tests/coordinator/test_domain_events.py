@@ -43,6 +43,8 @@ async def test_bank_events_reach_two_saga_types_in_append_order(lab):
     ]
     assert "choose with --type" in (await lab.cli("show", "t-2")).error
 
+    with pytest.raises(SagalabError, match="'t-1' is not the message's transfer_id, 't-0'"):
+        await lab.client.send(Transfer, "t-1", TransferRequested(transfer_id="t-0"))
     again = await lab.client.start(Transfer, TransferRequested(transfer_id="t-0"), timeout_s=None)
     other = TransferRequested(transfer_id="t-0", amount_cents=1)
     assert again.verdict == "duplicate"

@@ -10,7 +10,9 @@ import psutil
 import pytest
 from harness import SAGALAB, until
 
+from sagalab.coordinator import Client
 from sagalab.lab.processes.nats_binary import find_nats_server, version_of
+from sagalab.shared import Settings
 from sagalab.shared.broker import connect
 
 
@@ -61,6 +63,8 @@ async def test_a_standing_lab_keeps_its_sagas_and_runs_beside_another(cli, tmp_p
         first = await cli("purchase", "--amount", "12.5", "--json")
         assert first.json["sagas"][0]["id"] == "p-1"
         assert (await cli("show", "p-1", "--json")).json["state"]["request"]["amount_cents"] == 1250
+        async with Client.connect(Settings(dir=tmp_path / ".sagalab")) as client:
+            assert (await client.retry("purchase", "p-1")).id == "p-1"
         assert "holds the lease" in (await cli("logs", "coordinator")).out
 
         assert (await cli("down", "--json")).json == {"stopped": True}

@@ -82,6 +82,8 @@ async def test_a_handler_that_raises_leaves_nothing_and_holds_up_no_other(depot)
         assert errors and all(errors)
         assert (depot.effects(saga), depot.state(saga, "store")) == ([], ())
 
+    assert set(FAILING) <= {noted["saga"] for noted in depot.query("activity")["complaints"]}
+
     (depot.dir / "mended").touch()
     assert (await depot.reply_to(failing["raise"])).type == "depot.succeeded"
     assert depot.effects("raises") == ["store"]
