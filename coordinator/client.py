@@ -14,7 +14,7 @@ from ..shared.broker import Broker, connect, patiently
 from ..shared.envelope import Envelope, new_message_id
 from ..shared.errors import SagalabError
 from ..shared.faults.injector import Injector
-from ..shared.messages import Message, operation_id
+from ..shared.messages import START, Message, operation_id
 from ..shared.questions import ask
 from ..shared.registry import read_registry
 from ..shared.settings import Settings
@@ -22,7 +22,6 @@ from ..shared.spans import TraceContext
 from ..shared.tracing import Tracer
 from ..shared.values import check_id
 from .checkpoints import Checkpoints
-from .core import start_fingerprint
 from .courier import Courier, Letter, Receipt
 from .operator import Cancel, Resolve, Retry
 from .saga import Saga
@@ -146,18 +145,17 @@ class Client:
                 f"{definition.type} starts with {starters}, not {event.message_type}"
             )
         saga_id = str(uuid.uuid4()) if saga_id is None else saga_id
-        if through := definition.started_through:
-            await self._check_registered(definition.type)
-            command = _envelope(through.name, saga_id, event)
-            command.operationid = operation_id(definition.type, saga_id, through.name)
-            subject = names.commands(through.participant).subject
-            start = event.message_type, start_fingerprint(event)
-            return Letter(definition.type, subject, command, start)
-        subject = names.log(definition.type).subject
-        return Letter(definition.type, subject, _envelope(event.message_type, saga_id, event))
+        log = names.log(definition.type).subject
+        if not (through := definition.started_through):
+            return Letter(definition.type, log, _envelope(event.message_type, saga_id, event))
+        await self._check_registered(definition.type)
+        # The starting event is this command's outcome, so asking again brings a lost one again.
+        command = _envelope(through.name, saga_id, event)
+        command.operationid, command.replyto = operation_id(definition.type, saga_id, START), log
+        return Letter(definition.type, names.commands(through.participant).subject, command)
 
     async def _check_registered(self, saga_type: str) -> None:
-        """The service would publish the start to nobody, and only once."""
+        """With no log to take it, the start would hold up all of the service's events."""
         if saga_type not in self._registered:
             registry = await patiently("read the registry", lambda: read_registry(self.broker))
             self._registered = set(registry.sagas)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from ..shared.envelope import Envelope, fingerprint
-from ..shared.messages import OPERATION_REJECTED
+from ..shared.messages import OPERATION_REJECTED, asks_for_start
 from ..shared.values import check_id
 from .context import Command, Context
 from .definition import Definition, Handler
@@ -36,7 +36,7 @@ def associate(definition: Definition, message: Envelope) -> str:
     return check_id(str(getattr(handler.model.model_validate(message.data), handler.by)))
 
 
-def start_fingerprint(event: BaseModel) -> str:
+def _fingerprint(event: BaseModel) -> str:
     """Of the validated event, so that a default spelled out is no difference."""
     return fingerprint(event.model_dump(mode="json", exclude_defaults=True))
 
@@ -67,7 +67,7 @@ def decide(
     verdict = getattr(state, handler.method)(event, context)
     starts = before.starts if before else {}
     if handler.starts and not handler.repeats:
-        starts = {**starts, message.type: start_fingerprint(event)}
+        starts = {**starts, message.type: _fingerprint(event)}
     return _conclude(state, before, context, verdict, starts)
 
 
@@ -103,7 +103,7 @@ def _meet_deadline(
 def _refuse(before: Instance, handler: Handler, event: BaseModel) -> Decision | None:
     """The answers that need no handler."""
     if first := before.starts.get(handler.message_type):
-        if first == start_fingerprint(event):
+        if first == _fingerprint(event):
             return Decision(Verdict.DUPLICATE, before)
         return Decision(Verdict.REJECTED, before, "this id was already started with other data")
     if before.ended and (before.state is None or not handler.after_end):
@@ -112,7 +112,7 @@ def _refuse(before: Instance, handler: Handler, event: BaseModel) -> Decision | 
 
 
 def _why_unhandled(definition: Definition, message: Envelope) -> str:
-    if message.type == OPERATION_REJECTED:
+    if message.type == OPERATION_REJECTED or asks_for_start(message.operationid):
         return f"{message.source} did not run the command: {message.data.get('reason')}"
     return f"{definition.type} has no handler for {message.type}"
 

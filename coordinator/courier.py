@@ -46,8 +46,6 @@ class Letter:
     saga_type: str
     subject: str
     message: Envelope
-    # Where a service publishes the start on request: that event's type and fingerprint.
-    start: tuple[str, str] | None = None
 
     message_ids: list[str] = field(default_factory=list)
     # When the broker stored the latest sending.
@@ -211,10 +209,6 @@ class Courier:
             with suppress(KeyError):
                 verdict, note = found["messages"][message_id]
                 letter.settle(verdict, saga.get("status"), note)
-        if letter.start and (first := saga.get("starts", {}).get(letter.start[0])):
-            if first == letter.start[1]:
-                letter.settle(Verdict.DUPLICATE, saga["status"], "")
-            letter.settle(Verdict.REJECTED, saga["status"], "this id was started with other data")
         if letter.receipt.done() or letter.message_ids[-1] not in self._letters:
             return
         if stall := status["stall"]:

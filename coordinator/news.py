@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pydantic_core import to_json
 
+from ..shared.messages import asks_for_start
 from .records import Entry
 
 _ITEMS_A_MESSAGE = 200
@@ -20,9 +21,10 @@ def news_of(entries: Sequence[Entry]) -> list[bytes]:
         after = decision.instance
         ended = after is not None and after.ended and not (before and before.ended)
         receipt = None
-        if message and message.operationid is None and message.arming is None:
-            # A start that a service published answers the client's request for it.
-            receipt = message.causationid or message.id
+        if message and asks_for_start(message.operationid):
+            receipt = message.causationid  # A service answers the client's request with it.
+        elif message and message.operationid is None and message.arming is None:
+            receipt = message.id
         if ended or receipt:
             status, note = (
                 after.standing.status if after else None,

@@ -29,7 +29,7 @@ class Saga(BaseModel):
     definition: ClassVar[Definition]
     # What its handlers may send; the lab models, faults and audits these.
     operations: ClassVar[Sequence[Operation[Any, Any]]] = ()
-    # Where a service publishes the starting event: the operation that asks it to.
+    # Where a service publishes the starting event: the operation whose result it is.
     started_through: ClassVar[Operation[Any, Any] | None] = None
     # The starting message that `explore` and `drill` use, if its defaults are not enough.
     example: ClassVar[BaseModel | None] = None
@@ -78,6 +78,9 @@ class Saga(BaseModel):
             for old in definition.upgrades
             if old >= definition.version
         ]
+        through = definition.started_through
+        if through and through.succeeded.model not in [h.model for h in definition.starters]:
+            mistakes.append(f"the `result` of {through.name} must be the event that starts it")
         if not definition.starters:
             mistakes.append("nothing starts it; give a handler `starts=True`")
         if cls.create.__qualname__ == "Saga.create":

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from ..shared.envelope import Envelope
 from ..shared.faults.injector import Hit
-from ..shared.messages import Operation, undo_id
+from ..shared.messages import Operation, asks_for_start, undo_id
 from ..shared.spans import Span, TraceContext, now_us, parse_traceparent, random_id
 from ..shared.tracing import Tracer
 from .call import Refused
@@ -89,8 +89,9 @@ class Stopwatch:
         if tracer.enabled:
             self._parent = parent = parse_traceparent(cause.traceparent)
             trace_id = parent.trace_id if parent else random_id(32)
-            # A saga's message with no context is from a saga that is not traced.
-            if parent.sampled if parent else not cause.replyto and tracer.samples(trace_id, None):
+            # Any other message with no context is from a saga that is not traced.
+            is_first = asks_for_start(cause.operationid)
+            if parent.sampled if parent else is_first and tracer.samples(trace_id, None):
                 self.context = TraceContext(trace_id, random_id(16))
 
     def stop(self, name: str, attributes: dict[str, Any]) -> Span | None:

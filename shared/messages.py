@@ -12,6 +12,8 @@ from .values import check_name
 TYPE_PATTERN = r"^[A-Za-z][A-Za-z0-9._-]{0,99}$"
 INQUIRE = "inquire"
 OPERATION_REJECTED = "operation.rejected"
+# The last part of the operation id with which a client asks a service to start a saga.
+START = "@start"
 
 M = TypeVar("M", bound=BaseModel)
 C = TypeVar("C", bound=BaseModel)
@@ -168,6 +170,10 @@ def _outcome(default_type: str, model: type[M]) -> Reply[M]:
 def operation_id(saga_type: str, saga_id: str, step: str) -> str:
     """The same for every sending and every replay. No part of it can hold a slash."""
     return f"{saga_type}/{saga_id}/{step}"
+
+
+def asks_for_start(operation: str | None) -> bool:
+    return operation is not None and operation.endswith(f"/{START}")
 
 
 def undo_id(action_id: str) -> str:

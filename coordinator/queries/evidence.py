@@ -65,7 +65,7 @@ def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence
         "checkpoint": read_checkpoint(db).position,
         "messages": {message_id: (verdict, note) for message_id, verdict, note in rows},
         "sagas": {
-            saga_id: {"status": i.standing.status, "ended": i.ended, "starts": i.starts}
+            saga_id: {"status": i.standing.status, "ended": i.ended}
             for saga_id, i in history.load(db, sagas).instances.items()
         },
     }

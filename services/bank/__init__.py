@@ -28,7 +28,7 @@ _COMMANDS = {
     DebitPaidBack.message_type: "payback",
 }
 
-bank = Participant("bank", sqlite=MIGRATIONS, events=[TransferRequested, DebitPaidBack])
+bank = Participant("bank", sqlite=MIGRATIONS, events=[DebitPaidBack])
 
 
 @bank.setup
@@ -39,9 +39,9 @@ def open_accounts(tx: sqlite3.Connection, settings: Settings) -> None:
 
 
 @bank.action(REQUEST_TRANSFER)
-def request_transfer(request: TransferRequested, call: Call) -> None:
+def request_transfer(request: TransferRequested, call: Call) -> TransferRequested:
     append(call.tx, load(call.tx, f"transfer/{request.transfer_id}"), request, call.operation_id)
-    call.emit(request)
+    return request
 
 
 @bank.action(DEBIT)

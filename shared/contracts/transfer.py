@@ -42,8 +42,10 @@ REQUEST_TRANSFER = Operation(
     "bank",
     "request-transfer",
     TransferRequested,
+    result=TransferRequested,
     outcomes="request-transfer",
     example=TransferRequested(transfer_id="t-1"),
+    example_result=TransferRequested(transfer_id="t-1"),
 )
 DEBIT = Operation(
     "bank",

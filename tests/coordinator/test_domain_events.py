@@ -43,6 +43,10 @@ async def test_bank_events_reach_two_saga_types_in_append_order(lab):
     ]
     assert "choose with --type" in (await lab.cli("show", "t-2")).error
 
+    await lab.fault("drop", on="TransferRequested", times=2)  # One copy for each saga type.
+    assert await transfer(lab, 61) == "completed"
+    await lab.heal()
+
     with pytest.raises(SagalabError, match="'t-1' is not the message's transfer_id, 't-0'"):
         await lab.client.send(Transfer, "t-1", TransferRequested(transfer_id="t-0"))
     again = await lab.client.start(Transfer, TransferRequested(transfer_id="t-0"), timeout_s=None)

@@ -7,10 +7,10 @@ CREATE TABLE entries (
             time REAL NOT NULL,
             PRIMARY KEY (reference, idempotency_key)
         ) WITHOUT ROWID;
-INSERT INTO "entries" VALUES('purchase/p-1/payment','da7ba3473316:purchase/p-1/payment','charge',2500,1.79821720543559288975e+09);
-INSERT INTO "entries" VALUES('purchase/p-2/payment','da7ba3473316:purchase/p-2/payment','charge',2500,1.79821720543567204475e+09);
-INSERT INTO "entries" VALUES('purchase/p-2/payment','da7ba3473316:purchase/p-2/payment/undo','refund',2500,1.79821720648909640308e+09);
-INSERT INTO "entries" VALUES('purchase/p-4/payment','da7ba3473316:purchase/p-4/payment','charge',2500,1798217205.43572);
+INSERT INTO "entries" VALUES('purchase/p-1/payment','478fa23ee20b:purchase/p-1/payment','charge',2500,1.79821899781676602363e+09);
+INSERT INTO "entries" VALUES('purchase/p-2/payment','478fa23ee20b:purchase/p-2/payment','charge',2500,1.79821899781689906118e+09);
+INSERT INTO "entries" VALUES('purchase/p-2/payment','478fa23ee20b:purchase/p-2/payment/undo','refund',2500,1.79821899879038739206e+09);
+INSERT INTO "entries" VALUES('purchase/p-4/payment','478fa23ee20b:purchase/p-4/payment','charge',2500,1.79821899781712889673e+09);
 CREATE TABLE schema_versions (part PRIMARY KEY, version);
 INSERT INTO "schema_versions" VALUES('gateway',1);
 COMMIT;
