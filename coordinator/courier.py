@@ -24,6 +24,7 @@ from .instance import Verdict
 
 QUEUED = "queued"
 ASK_S = 0.5
+BUSY_ASK_S = 3.0
 RESEND_S_MAX = 60.0
 _ASKED_AT_ONCE = 1000
 
@@ -75,6 +76,7 @@ class Courier:
         self._ends: dict[tuple[str, str], list[asyncio.Future[str]]] = {}
         self._listening: set[str] = set()
         self._alarm = Alarm()
+        self._heard_at = 0.0
 
     async def run(self) -> None:
         try:
@@ -146,6 +148,7 @@ class Courier:
 
     async def _listen(self, saga_type: str) -> None:
         async def hear(news: Msg) -> None:
+            self._heard_at = time.monotonic()
             for saga_id, message_id, verdict, status, ended, note in from_json(news.data):
                 if letter := self._letters.get(message_id):
                     letter.settle(verdict, status, note, saga_id)
@@ -164,10 +167,15 @@ class Courier:
     async def _keep_asking(self) -> None:
         """News is not stored, so what it has not settled for a while is asked about."""
         waited_for: set[tuple[str, str]] = set()
+        asked_at = time.monotonic()
         while True:
             began = time.monotonic()
             await self._alarm.wait(ASK_S)
             woken = time.monotonic() - began < ASK_S
+            # While news keeps coming, the coordinator is only busy, and questions would slow it.
+            if not woken and self._heard_at > began and began < asked_at + BUSY_ASK_S:
+                continue
+            asked_at = time.monotonic()
             stale_at = time.monotonic() - ASK_S
             letters: dict[str, list[Letter]] = defaultdict(list)
             for letter in set(self._letters.values()):

@@ -1,3 +1,27 @@
-from .cli import main
+"""Where a process begins: the `sagalab` command, or a lab's coordinator or participant."""
 
-main()
+import atexit
+import gc
+import sys
+
+# How the supervisor starts a child, which then needs none of the command line's imports.
+CHILD = "--child"
+# Imports and batches allocate in bursts and make few cycles, so the default of 700 wastes time.
+_GC_THRESHOLD = 50_000
+
+
+def main() -> None:
+    gc.set_threshold(_GC_THRESHOLD)
+    atexit.register(gc.freeze)  # Or the exit would go through every object once more.
+    if sys.argv[1:2] == [CHILD]:
+        from .serving import serve_as_child
+
+        serve_as_child(sys.argv[2], sys.argv[3:])
+    else:
+        from . import cli
+
+        cli.main()
+
+
+if __name__ == "__main__":
+    main()

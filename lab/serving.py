@@ -1,7 +1,4 @@
-"""Runs one coordinator or participant until a signal stops it: `sagalab serve`.
-
-The supervisor starts this module directly, which spares each process the command line's imports.
-"""
+"""Runs one coordinator or participant until a signal stops it."""
 
 import asyncio
 import gc
@@ -19,9 +16,6 @@ from ..shared.process import together
 from ..shared.tracing import export_is_wanted
 from .app import load_app
 from .logs import set_up_logging
-
-# Batches allocate in bursts and make few cycles, so the default of 700 mostly wastes time.
-_GC_THRESHOLD = 50_000
 
 
 async def serve(name: str, settings: Settings, saga_types: Sequence[str] = ()) -> None:
@@ -44,7 +38,6 @@ async def serve(name: str, settings: Settings, saga_types: Sequence[str] = ()) -
 
         job = together(job, monitor(name, settings, saga_types))
     gc.freeze()
-    gc.set_threshold(_GC_THRESHOLD)
     await until_signalled(job)
 
 
@@ -57,9 +50,10 @@ async def until_signalled(job: Coroutine[Any, Any, object]) -> None:
         await task
 
 
-if __name__ == "__main__":
+def serve_as_child(name: str, saga_types: Sequence[str]) -> None:
+    """Its settings are all in the environment."""
     try:
-        asyncio.run(serve(sys.argv[1], Settings(), sys.argv[2:]))
+        asyncio.run(serve(name, Settings(), saga_types))
     except SagalabError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

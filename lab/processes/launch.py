@@ -22,6 +22,7 @@ from ...shared.locks import file_lock
 from ...shared.names import Names
 from ...shared.pull import QUEUE_CONSUMER
 from ...shared.questions import NoAnswer, ask
+from ..__main__ import CHILD
 from ..blueprint import Blueprint
 from ..directory import LabDirectory, Manifest, revealed
 from ..view import LabView
@@ -177,7 +178,7 @@ def _claim(
 def _children(blueprint: Blueprint, settings: Settings, links: dict[str, Link]) -> list[Child]:
     scenario, children = blueprint.scenario, []
     # -P keeps the user's own packages in the working directory from shadowing any of ours.
-    serve = [sys.executable, "-P", "-m", f"{__package__.rpartition('.')[0]}.serving"]
+    serve = [sys.executable, "-P", "-m", __package__.rpartition(".")[0], CHILD]
     for name in (*blueprint.coordinators, *blueprint.participants):
         own: dict[str, Any] = {"node": name, "monitor_port": None}  # One port cannot serve all.
         if name in links:

@@ -36,7 +36,7 @@ class Depot:
         ready = self.dir / f"ready-{node}"
         ready.unlink(missing_ok=True)
         environment = environment_for(self.settings.model_copy(update={"node": node}))
-        command = [sys.executable, "-P", "-m", "sagalab.lab.serving", "depot"]
+        command = [sys.executable, "-P", "-m", "sagalab.lab", "--child", "depot"]
         await self.supervisor.start(Child(node, command, environment))
         await until(lambda: ready.exists())
 

@@ -10,8 +10,8 @@ async def test_a_cancellation_that_comes_together_with_the_answer_is_not_lost(na
 
         async def answer_and_cancel(question):
             (answered,) = broker.client._resp_map.values()
-            answered.add_done_callback(lambda _: asking.cancel())
-            await question.respond(b"")
+            answered.set_result(question)
+            asking.cancel()
 
         await broker.client.subscribe("question", cb=answer_and_cancel)
         asking = asyncio.create_task(broker.client.request("question", timeout=60))
