@@ -85,6 +85,8 @@ def _connect(path: Path) -> sqlite3.Connection:
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA temp_store = MEMORY")
+    # 32 MB: batches rewrite the same few pages, and each checkpoint copies and syncs them again.
+    connection.execute("PRAGMA wal_autocheckpoint = 8000")
     return connection
 
 
