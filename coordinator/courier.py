@@ -76,6 +76,7 @@ class Courier:
         self._ends: dict[tuple[str, str], list[asyncio.Future[str]]] = {}
         self._listening: set[str] = set()
         self._alarm = Alarm()
+        self._has_work = asyncio.Event()
         self._heard_at = 0.0
 
     async def run(self) -> None:
@@ -117,6 +118,7 @@ class Courier:
         ended: asyncio.Future[str] = asyncio.Future()
         waiters = self._ends.setdefault((saga_type, saga_id), [])
         waiters.append(ended)
+        self._has_work.set()
         if ask_now:
             self._alarm.ring()
         try:
@@ -131,6 +133,7 @@ class Courier:
         letter.message_ids.append(message.id)
         letter.stored_at = letter.horizon = None
         self._letters[message.id] = letter
+        self._has_work.set()
         self.sender.submit([outgoing])
 
     def _on_stored(self, message: Outgoing) -> None:
@@ -170,6 +173,10 @@ class Courier:
         asked_at = time.monotonic()
         while True:
             began = time.monotonic()
+            if not (self._letters or self._ends):
+                await self._has_work.wait()
+                self._has_work.clear()
+                continue
             await self._alarm.wait(ASK_S)
             woken = time.monotonic() - began < ASK_S
             # While news keeps coming, the coordinator is only busy, and questions would slow it.

@@ -83,6 +83,7 @@ class Holder:
         self._candidate = None
         await self.store.write(write)
         await self.inbound.restart()
+        self.timers.armed(0)  # A reset arms deadlines anew.
         await self._publish_generation()
 
     def mark(self) -> dict[str, object]:

@@ -9,13 +9,13 @@ from nats.js.errors import NotFoundError
 
 from ..shared.broker import Broker
 from ..shared.errors import SagalabError
-from ..shared.pull import Delivery, Pull
+from ..shared.pull import RENEW_S, Delivery, Pull
 from ..shared.spans import now_us
 from .records import Record
 from .schema import Checkpoint
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_CONSUMER_IDLE_S = 10.0
+_CONSUMER_IDLE_S = 5 * RENEW_S
 
 
 class LogDamaged(SagalabError):

@@ -16,9 +16,14 @@ from .store import Store
 
 REFIRE_S_FIRST = 1.0
 REFIRE_S_MAX = 30.0
+IDLE_S = 10.0
 
 _COLUMNS = "SELECT saga, name, arming, traceparent, firings, message_id FROM deadlines"
 _DUE = f"{_COLUMNS} WHERE firings = 0 AND due_us <= ? ORDER BY due_us LIMIT ?"
+_NEXT = """
+    SELECT (SELECT min(due_us) FROM deadlines WHERE firings = 0),
+        EXISTS (SELECT 1 FROM deadlines WHERE firings > 0)
+"""
 # The consumer has caught up since, and did not meet them.
 _LOST = f"{_COLUMNS} WHERE firings > 0 AND due_us <= ? LIMIT ?"
 
@@ -61,9 +66,9 @@ class Timers:
         # In a replay, the log already holds what these deadlines came to.
         replaying = self._store.checkpoint.position < self._store.details.replay_until
         if not (replaying or self._sender.is_full):
-            (due_us,) = reader.execute(
-                "SELECT min(due_us) FROM deadlines WHERE firings = 0"
-            ).fetchone()
+            due_us, any_fired = reader.execute(_NEXT).fetchone()
+            if not any_fired:  # Nothing can be lost, so only a commit or `due_us` brings work.
+                self._wakes_us = moment + int(1e6 * IDLE_S)
             lost = reader.execute(_LOST, (self._caught_up_us(), 1)).fetchall()
             if lost or (due_us and due_us <= moment):
                 self._sender.submit(await self._store.write(self._fire))

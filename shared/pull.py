@@ -18,11 +18,12 @@ from nats.js.errors import NotFoundError
 from .broker import OUTAGE, Broker
 from .names import Channel
 
-RENEW_S = 1.0
+RENEW_S = 4.0
+_REFUSED_RETRY_S = 0.5
 QUEUE_CONSUMER = "workers"
 # How long a message that a dead process had taken waits before another gets it.
 ACK_WAIT_S = 3.0
-_QUEUE_CHECK_S = 5.0
+_QUEUE_CHECK_S = 10.0
 
 
 class Delivery(NamedTuple):
@@ -69,14 +70,15 @@ class Pull:
         self._inbox = broker.client.new_inbox()
         self._asked = 0
         self._renew_at = 0.0
+        self._retry: asyncio.TimerHandle | None = None
         self._close: Callable[[], Awaitable[None]] | None = None
 
     async def open(self) -> None:
         self._close = (await self._broker.client.subscribe(self._inbox, cb=self._take)).unsubscribe
-        self._broker.on_reconnect.add(self._ask_anew)
+        self._broker.on_reconnect.add(self.ask_anew)
 
     async def close(self) -> None:
-        self._broker.on_reconnect.discard(self._ask_anew)
+        self._broker.on_reconnect.discard(self.ask_anew)
         if self._close:
             with suppress(*OUTAGE):
                 await self._close()
@@ -93,15 +95,18 @@ class Pull:
             subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
             await self._broker.client.publish(subject, request, reply=self._inbox)
 
-    def _ask_anew(self) -> None:
-        self._renew_at = 0.0
+    def ask_anew(self) -> None:
+        self._renew_at, self._retry = 0.0, None
         self._on_arrival()
 
     async def _take(self, message: Msg) -> None:
-        if message.reply:  # Anything else is a status, such as "your request has expired".
+        if message.reply:
             self.buffer.append(message)
             self._asked = max(0, self._asked - 1)
             self._on_arrival()
+        elif (message.headers or {}).get("Status") != "408" and not self._retry:
+            # Not "your request has expired" but a refusal, such as from a consumer with no leader.
+            self._retry = asyncio.get_running_loop().call_later(_REFUSED_RETRY_S, self.ask_anew)
 
 
 class WorkQueue:
@@ -121,6 +126,7 @@ class WorkQueue:
             durable_name=QUEUE_CONSUMER, ack_wait=ACK_WAIT_S, max_ack_pending=20_000
         )
         await self._broker.js.add_consumer(self._channel.stream, config)
+        self._pull.ask_anew()
 
     async def ask(self) -> None:
         """Keep messages coming, also from a broker that has lost the queue."""

@@ -18,6 +18,7 @@ from .link import Link
 from .supervisor import Child, Supervisor
 
 _POLL_S = 0.1
+_IDLE_POLL_S = 0.5
 
 
 class Saboteur:
@@ -49,7 +50,7 @@ class Saboteur:
             try:
                 while True:
                     self._read_plan()
-                    await asyncio.sleep(_POLL_S)
+                    await asyncio.sleep(_POLL_S if self._rules else _IDLE_POLL_S)
             finally:
                 self._supervisor.on_death = unwatched
 
