@@ -14,6 +14,7 @@ from . import (  # noqa: F401  Importing a module registers its commands.
     conform,
     fault,
     inspect,
+    listing,
     offline,
     operate,
     run,

@@ -11,7 +11,7 @@ from .. import actions
 from ..resolutions import read_resolutions, resolution_of
 from ..view import LabView
 from .command import SagaType, command
-from .inspect import Disputed, Escalated, OlderThan, Status, WaitingFor, select
+from .listing import Disputed, Escalated, OlderThan, Status, WaitingFor, select
 from .output import Output
 from .sagas import report_receipts
 

@@ -12,7 +12,7 @@ from ...shared import Settings
 from ..serving import until_signalled
 from ..view import open_view
 from .command import command
-from .inspect import PANEL
+from .listing import PANEL
 from .output import Output
 
 
