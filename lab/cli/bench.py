@@ -19,7 +19,7 @@ async def bench(
     settings: Settings,
     out: Output,
     sagas: Annotated[int, typer.Option(min=1, max=SAGAS_MAX)] = 10_000,
-    in_flight: Annotated[int, typer.Option(min=1, max=100_000)] = 500,
+    in_flight: Annotated[int, typer.Option(min=1, max=100_000)] = 600,
     measure: Literal["throughput", "restart", "takeover", "idle"] = "throughput",
     brokers: Annotated[int, typer.Option(help="1, or 3 for a cluster.")] = 1,
     stores: Literal["shared", "separate"] = "shared",
