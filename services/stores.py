@@ -41,6 +41,6 @@ def _uses_postgres(participant: Participant, settings: Settings) -> bool:
         return False
     if not find_spec("psycopg"):
         raise SagalabError(
-            "database_url needs PostgreSQL's driver: pip install 'sagalab[postgres]'"
+            "database_url needs PostgreSQL's driver: install sagalab with its `postgres` extra"
         )
     return True

@@ -75,3 +75,4 @@ class Statement(Saga, type="statement"):
 
 deliveries = [Delivery, depot]
 banking = [Transfer, Statement]
+without_its_depot = [Delivery]

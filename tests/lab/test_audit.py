@@ -56,6 +56,7 @@ def audit(before, ledgers, after=None, accepted=()):
         (claims("cancelled"), books(charge="fenced")),
         (claims("cancelled"), books(charge="failed")),
         (claims("cancelled", harmless=True), books(RESERVED, charge=None)),
+        (claims("completed", harmless=True), books(lists_charges=False)),
     ],
 )
 def test_books_that_agree_with_the_claim_pass(claimed, ledgers):

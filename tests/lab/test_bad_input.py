@@ -1,6 +1,7 @@
 import pytest
 
 from sagalab.lab.processes.brokers import free_port
+from sagalab.shared import SagalabError
 
 
 @pytest.mark.parametrize(
@@ -35,3 +36,8 @@ async def test_an_unreachable_broker_is_named_without_its_secret(cli, tmp_path, 
 async def test_a_missing_server_program_is_named(cli):
     error = (await cli("run", "late-payment", env={"SAGALAB_NATS_SERVER": "no-such-program"})).error
     assert error == "SAGALAB_NATS_SERVER is 'no-such-program', which is not a program"
+
+
+async def test_a_saga_whose_participant_nobody_serves_is_refused_before_it_starts(lab):
+    with pytest.raises(SagalabError, match="nobody serves depot"):
+        await lab(app="parcels:without_its_depot", start=[{"type": "delivery"}])

@@ -2,8 +2,9 @@
 
 import pytest
 
-from sagalab.services import Participant
-from sagalab.shared import Nothing, Operation
+from sagalab.services import Effect, Participant, queries
+from sagalab.services.stores import open_store
+from sagalab.shared import Nothing, Operation, Settings
 from sagalab.shared.errors import DefinitionError
 
 HOLD = Operation("seats", "hold", Nothing, undo="free")
@@ -26,6 +27,7 @@ MISTAKES = {
     "no handler for free": lambda seats: [seats.action(HOLD)(plain), seats.check()],
     "handles no operation": lambda seats: seats.check(),
     "as a list": lambda seats: Participant("seats", sqlite="CREATE TABLE hall (free)"),
+    "`async def` that yields": lambda seats: seats.resource(plain),
     "lookup must be async": lambda seats: seats.external(HOLD, lookup=plain),
 }
 
@@ -34,3 +36,12 @@ MISTAKES = {
 def test_a_mistake_is_named(words):
     with pytest.raises(DefinitionError, match=words):
         MISTAKES[words](Participant("seats"))
+
+
+async def test_a_ledger_entry_that_is_none_of_the_commands_breaks_the_books(tmp_path):
+    seats, settings = Participant("seats"), Settings(dir=tmp_path)
+    seats.action(HOLD)(plain)
+    seats.ledger(lambda view: [Effect("show/s-1/seat", "held")])
+    async with open_store(seats, settings):
+        (complaint,) = queries.run(seats, settings, "books", {})["broken"]
+    assert complaint.endswith("'held', which is none of its commands; did you mean 'hold'?")
