@@ -182,4 +182,4 @@ async def test_what_is_wrong_with_the_database_is_said_in_one_line(postgres, mon
     assert "upgrade it" in await refusal(shop(), url)
 
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    assert "sagalab[postgres]" in await refusal(shop(table), url)
+    assert "its `postgres` extra" in await refusal(shop(table), url)
