@@ -64,6 +64,8 @@ class Pull:
 
     def __init__(self, broker: Broker, window: int, on_arrival: Callable[[], object]) -> None:
         self.buffer: deque[Msg] = deque()
+        # Why the broker delivers nothing, with the remedy, for as long as it refuses to.
+        self.problem: str | None = None
         self._broker = broker
         self._window = window
         self._on_arrival = on_arrival
@@ -119,6 +121,10 @@ class WorkQueue:
         self._pull = pull
         self._check_at = 0.0
         self._reconnects = broker.reconnects
+
+    @property
+    def problem(self) -> str | None:
+        return self._pull.problem
 
     async def ensure(self) -> None:
         await self._broker.ensure(self._channel)

@@ -67,6 +67,7 @@ class Settings(BaseSettings):
 
     database_url: SecretStr | None = None
     call_timeout: Duration = Field(default=30.0, gt=0)
+    stop_grace: Duration = 10.0
     options: dict[str, Any] = {}
 
     trace: bool = True
