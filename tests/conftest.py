@@ -8,6 +8,7 @@ import harness
 import pytest
 from postgres import postgres  # noqa: F401 (a fixture)
 from pydantic import SecretStr
+from servers import nats_version, newest_server, pytest_generate_tests  # noqa: F401 (for pytest)
 
 from sagalab.lab.blueprint import draw_up
 from sagalab.lab.directory import LabDirectory

@@ -12,6 +12,7 @@ from sagalab.shared import SagalabError, Settings
 from sagalab.shared.broker import connect
 
 
+@pytest.mark.broker
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
 async def test_tls_with_a_private_authority_and_a_client_certificate(tmp_path):
     cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
