@@ -94,7 +94,9 @@ def migrate(db: Connection, ours: str, participant: Participant, *, create: bool
         if db.execute("SELECT to_regclass(%s)", [f"{ours}.versions"]).fetchone() == (None,):
             if not create:
                 raise SagalabError(f"PostgreSQL has no schema {ours}, and create_schema is off")
-            db.execute(f"CREATE SCHEMA IF NOT EXISTS {ours}")
+            # IF NOT EXISTS would need the right to create schemas even when this one is there.
+            if db.execute("SELECT to_regnamespace(%s)", [ours]).fetchone() == (None,):
+                db.execute(f"CREATE SCHEMA {ours}")
             db.execute(f"CREATE TABLE {ours}.versions (part text, version integer)")
         versions = dict(db.execute(f"SELECT part, max(version) FROM {ours}.versions GROUP BY 1"))
         for part, migrations in parts.items():

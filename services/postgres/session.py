@@ -24,8 +24,14 @@ T = TypeVar("T")
 
 # Handlers that lock the same rows in different orders deadlock; batches then take turns.
 ALONE_AFTER_DEADLOCK_S = 600.0
-# A silent network must end in an error too. The URL can override these.
-_DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 2}
+# A silent network must end in an error too. Keepalives notice it on an idle connection, and
+# `tcp_user_timeout` (in ms) while sent data is unacknowledged. The URL can override these.
+_DEFAULTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": 15_000,
+}
 
 
 class PostgresStore:
