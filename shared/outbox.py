@@ -26,7 +26,7 @@ MIGRATIONS = (
 
 @dataclass(slots=True, eq=False)
 class Outgoing:
-    """Messages with the same key are sent in order."""
+    """Messages with the same key and subject are sent in order."""
 
     key: str
     subject: str
@@ -35,6 +35,8 @@ class Outgoing:
     body: bytes
     # Its row in the store; 0 until it is stored.
     row: int = 0
+    # Its place in its stream; None until the broker has stored it.
+    sequence: int | None = None
 
     @classmethod
     def of(cls, message: Envelope, subject: str, key: str | None = None) -> Self:

@@ -7,7 +7,7 @@ from .broker import Broker
 from .faults.injector import Injector
 from .faults.interceptor import Interceptor
 from .outbox import Outgoing
-from .relay import BACKLOG_MAX, Relay
+from .relay import Relay
 
 
 class Sender:
@@ -20,6 +20,7 @@ class Sender:
     ) -> None:
         """`on_sent` hears of each message once, when it needs no more sending."""
         self.unsent: set[Outgoing] = set()
+        self._broker = broker
         self._injector = injector
         self._on_sent = on_sent
         self._on_refused = on_refused
@@ -28,7 +29,19 @@ class Sender:
 
     @property
     def is_full(self) -> bool:
-        return self._relay.backlog >= BACKLOG_MAX
+        return self._relay.is_full
+
+    @property
+    def is_moving(self) -> bool:
+        """Whether there are messages that the broker can be expected to store in a moment."""
+        return self._broker.client.is_connected and self._relay.moving > 0
+
+    @property
+    def stuck_subjects(self) -> list[str]:
+        return self._relay.stuck_subjects
+
+    def set_aside(self, subject: str) -> list[Outgoing]:
+        return self._relay.set_aside(subject)
 
     def submit(self, messages: Sequence[Outgoing]) -> None:
         self.unsent.update(messages)
@@ -46,7 +59,8 @@ class Sender:
         return {
             "unsent": self._relay.backlog + self._interceptor.delayed,
             "held": self._interceptor.held,
-            "problem": self._relay.problem if self._relay.backlog else None,
+            "set_aside": self._relay.set_aside_count,
+            "problem": self._relay.problem,
         }
 
     def _acked(self, message: Outgoing) -> None:

@@ -180,7 +180,7 @@ async def commands(lab, participant, **changes):
     return info.state.last_seq
 
 
-async def outbox_out_of_order(story):
+async def one_queue_refuses(story):
     lab = story.lab
     stored = await commands(lab, "payment")
     await commands(lab, "reservation", max_msg_size=1)
@@ -190,8 +190,11 @@ async def outbox_out_of_order(story):
         status = await holder_status(lab.broker, "purchase")
         return status if "refuses" in (status["problem"] or "") else None
 
-    assert (await until(refused))["unsent"] == 2
-    assert await commands(lab, "payment") == stored, "the charge has overtaken the reservation"
+    async def charge_has_left():
+        return await commands(lab, "payment") == stored + 1
+
+    assert "reservation" in (await until(refused))["problem"]
+    await until(charge_has_left)
 
     await commands(lab, "reservation", max_msg_size=-1)
     await story.settles_as("completed")
@@ -210,4 +213,4 @@ async def duplicate_past_the_window(story):
 
 
 async def test_the_outbox_against_a_broker_that_refuses_and_forgets(lab):
-    await tell(await lab(timing={"lease": "1s"}), outbox_out_of_order, duplicate_past_the_window)
+    await tell(await lab(timing={"lease": "1s"}), one_queue_refuses, duplicate_past_the_window)
