@@ -3,8 +3,8 @@
 import asyncio
 import getpass
 import uuid
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Literal
 
 from opentelemetry import trace
@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from ..shared.broker import Broker, connect, patiently
 from ..shared.envelope import Envelope, new_message_id
-from ..shared.errors import SagalabError
+from ..shared.errors import OutcomeUnknown, SagalabError
 from ..shared.faults.injector import Injector
 from ..shared.messages import START, Message, operation_id
 from ..shared.questions import ask
@@ -35,6 +35,9 @@ class Client:
     A method that sends returns a `Receipt` once the coordinator has committed the message. If
     the broker has it but the saga type is stalled, or `timeout_s` passes, the receipt says
     "queued". With `timeout_s=None` it waits through both.
+
+    `OutcomeUnknown` means that the message may or may not arrive, and has the saga's `id`.
+    Once the connection is closed for good, every method raises a `SagalabError`.
     """
 
     def __init__(self, broker: Broker, courier: Courier) -> None:
@@ -67,7 +70,9 @@ class Client:
         timeout_s: float | None = TIMEOUT_S,
     ) -> Receipt:
         """Safe to repeat with the same id: the same data is a duplicate, other data is rejected."""
-        return await self._courier.deliver(await self._start_letter(saga, event, id), timeout_s)
+        letter = await self._start_letter(saga, event, id)
+        with _naming_the_id(letter.message.subject):
+            return await self._courier.deliver(letter, timeout_s)
 
     async def wait(self, saga: type[Saga] | str, id: str, *, timeout_s: float | None = None) -> str:
         """The status that the saga ends with. A `TimeoutError` says nothing about its outcome."""
@@ -81,7 +86,11 @@ class Client:
     async def run(self, saga: type[Saga], event: Message, *, id: str | None = None) -> str:
         """`start`, then `wait`, with no time limit."""
         letter = await self._start_letter(saga, event, id)
-        with self._courier.awaiting_end(letter.saga_type, letter.message.subject) as ended:
+        saga_id = letter.message.subject
+        with (
+            _naming_the_id(saga_id),
+            self._courier.awaiting_end(letter.saga_type, saga_id) as ended,
+        ):
             receipt = await self._courier.deliver(letter, None)
             if not receipt.accepted:
                 raise SagalabError(f"{receipt.id} was not started: {receipt.note}")
@@ -100,7 +109,8 @@ class Client:
         if not isinstance(saga, str):
             _id_in(saga, message, id)
         envelope = _envelope(message.message_type, id, message)
-        letter = Letter(saga_type, self.broker.names.log(saga_type).subject, envelope)
+        log = self.broker.names.log(saga_type).subject
+        letter = Letter(saga_type, log, envelope, may_be_redirected=isinstance(saga, str))
         return await self._courier.deliver(letter, timeout_s)
 
     async def cancel(self, saga: type[Saga] | str, id: str, reason: str = "") -> Receipt:
@@ -129,10 +139,13 @@ class Client:
         """A dry run of `send` for each (saga id, message), through the saga's real handlers."""
         envelopes = [_envelope(message.message_type, id, message) for id, message in messages]
         subject = self.broker.names.ask_saga(_type_of(saga))
-        answers = await ask(self.broker, subject, "rehearse", messages=envelopes)
+        answers = await self._courier.while_open(
+            lambda: ask(self.broker, subject, "rehearse", messages=envelopes)
+        )
         return [Receipt(**answer) for answer in answers]
 
     def checkpoints(self, saga: type[Saga] | str) -> Checkpoints:
+        self._courier.check_open()
         return Checkpoints(self.broker, _type_of(saga))
 
     async def _start_letter(self, saga: type[Saga], event: Message, saga_id: str | None) -> Letter:
@@ -157,10 +170,25 @@ class Client:
     async def _check_registered(self, saga_type: str) -> None:
         """With no log to take it, the start would hold up all of the service's events."""
         if saga_type not in self._registered:
-            registry = await patiently("read the registry", lambda: read_registry(self.broker))
+            registry = await self._courier.while_open(
+                lambda: patiently("read the registry", lambda: read_registry(self.broker))
+            )
             self._registered = set(registry.sagas)
         if saga_type not in self._registered:
             raise SagalabError(f"no coordinator has served {saga_type} here yet; start one first")
+
+
+@contextmanager
+def _naming_the_id(saga_id: str) -> Iterator[None]:
+    """A caller that left the id to the client needs it to start the saga again safely."""
+    advice = f"It is safe to start it again with id={saga_id!r}; a new id would start another saga"
+    try:
+        yield
+    except OutcomeUnknown as error:
+        raise OutcomeUnknown(f"{error}. The outcome is unknown. {advice}", saga_id) from error
+    except asyncio.CancelledError as error:  # Such as by the caller's own `asyncio.timeout`.
+        error.add_note(f"The saga may have started. {advice}")
+        raise
 
 
 def _id_in(saga: type[Saga], message: Message, given: str | None) -> str | None:

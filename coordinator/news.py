@@ -1,16 +1,18 @@
 """What the holder tells clients after a commit: receipts, and the sagas that have ended."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pydantic_core import to_json
 
 from ..shared.messages import asks_for_start
 from .records import Entry
 
-_ITEMS_A_MESSAGE = 200
+# With room to spare on a server whose max_payload is 64 KiB.
+BODY_BYTES_MAX = 60_000
 _NOTE_LENGTH_MAX = 500
 
 # Saga id, the client's message id, verdict, status, whether it has just ended, note.
+# Clients of release 0.1.0 unpack exactly these six.
 Item = tuple[str, str | None, str, str | None, bool, str]
 
 
@@ -31,5 +33,13 @@ def news_of(entries: Sequence[Entry]) -> list[bytes]:
                 str(decision.note)[:_NOTE_LENGTH_MAX],
             )
             news.append((entry.item.saga, receipt, decision.verdict.value, status, ended, note))
-    starts = range(0, len(news), _ITEMS_A_MESSAGE)
-    return [to_json(news[start : start + _ITEMS_A_MESSAGE]) for start in starts]
+    return list(_bodies(news)) if news else []
+
+
+def _bodies(news: Sequence[Item]) -> Iterator[bytes]:
+    body = to_json(news)
+    if len(body) <= BODY_BYTES_MAX or len(news) == 1:
+        yield body
+    else:
+        yield from _bodies(news[: len(news) // 2])
+        yield from _bodies(news[len(news) // 2 :])

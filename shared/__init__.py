@@ -1,6 +1,6 @@
 """What sagas and participants have in common: messages, contracts and settings."""
 
-from .errors import SagalabError
+from .errors import OutcomeUnknown, SagalabError
 from .messages import Event, Failure, Message, Nothing, Operation, SourcedEvent
 from .settings import Settings
 from .values import Id
@@ -12,6 +12,7 @@ __all__ = [
     "Message",
     "Nothing",
     "Operation",
+    "OutcomeUnknown",
     "SagalabError",
     "Settings",
     "SourcedEvent",

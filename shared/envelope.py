@@ -1,14 +1,13 @@
 """A message on the wire: CloudEvents 1.0, structured JSON."""
 
-import itertools
 import json
-import secrets
 from hashlib import blake2b
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
 from .errors import SagalabError
+from .ids import random_hex
 from .messages import TYPE_PATTERN
 from .values import ID_LENGTH_MAX, ID_PATTERN
 
@@ -17,13 +16,11 @@ MESSAGE_BYTES_MAX = 256 * 1024
 OperationId = Annotated[str, Field(max_length=300, pattern=r"^[!-~]+$")]
 MessageId = Annotated[str, Field(max_length=ID_LENGTH_MAX, pattern=r"^[!-~]+$")]
 
-_process = secrets.token_hex(6)
-_sendings = itertools.count(1)
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 def new_message_id() -> str:
-    return f"{_process}-{next(_sendings)}"
+    return random_hex(20)
 
 
 def fingerprint(data: dict[str, Any]) -> str:

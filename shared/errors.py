@@ -14,6 +14,21 @@ class DefinitionError(SagalabError):
     """A mistake in a saga, message or participant, raised when its module is imported."""
 
 
+class OutcomeUnknown(SagalabError):
+    """A message may or may not take effect, or a saga's end was not heard. It is no refusal.
+
+    `id` is the saga's, even if the client made it up. A start is safe to repeat with that id.
+    """
+
+    def __init__(self, message: str, id: str = "") -> None:
+        super().__init__(message)
+        self.id = id
+
+
+class StreamFull(SagalabError):
+    """The broker had no room for a message, so it was not stored."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of a sentence about an unknown name."""
     known = sorted(choices)

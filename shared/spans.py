@@ -1,7 +1,6 @@
 """Spans as they are stored: in the transaction of the work that they describe."""
 
 import json
-import random
 import re
 import sqlite3
 import time
@@ -12,6 +11,7 @@ from pydantic_core import to_json
 
 from .database import execute_rows
 from .envelope import Envelope
+from .ids import random_hex
 
 MIGRATIONS = (
     """
@@ -52,7 +52,7 @@ def parse_traceparent(header: str | None) -> TraceContext | None:
 
 
 def random_id(digits: int) -> str:
-    return f"{random.getrandbits(4 * digits) or 1:0{digits}x}"
+    return random_hex(digits)
 
 
 def now_us() -> int:

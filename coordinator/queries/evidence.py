@@ -54,8 +54,8 @@ def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence
     """For a client that has missed the news: how these sagas stand, and these messages fared."""
     rows = fetch_rows(
         db,
-        3,
-        "SELECT message_id, verdict, note FROM history"
+        4,
+        "SELECT message_id, saga, verdict, note FROM history"
         " WHERE saga IN (SELECT value FROM json_each(?))"
         " AND message_id IN (SELECT value FROM json_each(?))",
         json.dumps(sagas),
@@ -63,7 +63,8 @@ def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence
     )
     return {
         "checkpoint": read_checkpoint(db).position,
-        "messages": {message_id: (verdict, note) for message_id, verdict, note in rows},
+        "messages": {message_id: (verdict, note) for message_id, _, verdict, note in rows},
+        "saga_of": {message_id: saga_id for message_id, saga_id, _, _ in rows},
         "sagas": {
             saga_id: {"status": i.standing.status, "ended": i.ended}
             for saga_id, i in history.load(db, sagas).instances.items()
