@@ -5,11 +5,14 @@ import getpass
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 from ..coordinator import Cancel, Receipt, Retry, Saga
-from ..shared import Message, SagalabError
+from ..shared import Message, OutcomeUnknown, SagalabError
+from ..shared.errors import StreamFull
 from ..shared.faults.injector import REFRESH_S
 from ..shared.faults.rules import Armed, Rule
 from ..shared.process import together
@@ -18,6 +21,8 @@ from .view import LabView, NoSuchSaga
 from .vocabulary import Vocabulary
 
 IN_FLIGHT = 200
+_NAMED_MAX = 20
+_ROOM_POLL_S = 0.2
 
 # A saga's type and id, and what to tell it.
 Telling = tuple[str, str, Message]
@@ -27,19 +32,35 @@ def id_prefix(saga_type: str) -> str:
     return "p" if saga_type == "purchase" else saga_type
 
 
-async def new_ids(view: LabView, saga_type: str, count: int) -> list[str]:
-    """Numbered in a lab, whose directory keeps the count; unique by chance anywhere else."""
+class Numbering(NamedTuple):
+    """The ids of a batch of sagas, in a form that is short enough to give again."""
+
+    prefix: str
+    first: int
+    size: int
+
+    def ids(self) -> list[str]:
+        return [f"{self.prefix}-{n}" for n in range(self.first, self.first + self.size)]
+
+    def __str__(self) -> str:
+        last = f" to {self.prefix}-{self.first + self.size - 1}" if self.size > 1 else ""
+        return f"{self.prefix}-{self.first}{last}"
+
+
+async def new_numbering(view: LabView, saga_type: str, count: int) -> Numbering:
+    """A lab's directory keeps the count. Anywhere else, the prefix is unique by chance."""
     prefix = id_prefix(saga_type)
     if not view.manifest:
-        return [f"{prefix}-{secrets.token_hex(8)}" for _ in range(count)]
-    ids: list[str] = []
-    while wanted := count - len(ids):
-        first = view.directory.take_numbers(saga_type, wanted)
-        candidates = [f"{prefix}-{number}" for number in range(first, first + wanted)]
-        taken = await view.ask_saga(saga_type, "sagas", ids=candidates)  # Someone chose it by hand.
-        taken_ids = {saga["id"] for saga in taken["sagas"]}
-        ids += [saga_id for saga_id in candidates if saga_id not in taken_ids]
-    return ids
+        return Numbering(f"{prefix}-{secrets.token_hex(8)}", 1, count)
+    while True:
+        numbering = Numbering(prefix, view.directory.take_numbers(saga_type, count), count)
+        # Someone may have chosen one of these ids by hand.
+        if not (await view.ask_saga(saga_type, "sagas", ids=numbering.ids()))["sagas"]:
+            return numbering
+
+
+async def new_ids(view: LabView, saga_type: str, count: int) -> list[str]:
+    return (await new_numbering(view, saga_type, count)).ids()
 
 
 async def start_sagas(
@@ -49,25 +70,57 @@ async def start_sagas(
     *,
     rate: float | None = None,
     timeout_s: float | None = 10.0,
+    waits_for_room: bool = False,
     on_receipt: Callable[[Receipt], object] = lambda receipt: None,
 ) -> list[Receipt]:
-    """Start each (event, id), and note those accepted for the audit."""
+    """Start each (event, id), and note those accepted for the audit.
+
+    Any failure that may have left some of them started is an `OutcomeUnknown`.
+    """
     saga_type, client = view.saga_type(saga.definition.type), view.client
     numbered, began = enumerate(starts), time.monotonic()
     receipts: dict[int, Receipt] = {}
+    begun = 0
 
     async def lane() -> None:
+        nonlocal begun
         for number, (event, saga_id) in numbered:
             if rate:
                 await asyncio.sleep(began + number / rate - time.monotonic())
-            receipt = await client.start(saga, event, id=saga_id, timeout_s=timeout_s)
-            receipts[number] = receipt
+            begun += 1
+            start = partial(client.start, saga, event, id=saga_id, timeout_s=timeout_s)
+            receipt = receipts[number] = await (
+                when_there_is_room(start) if waits_for_room else start()
+            )
             if receipt.accepted and view.manifest:
                 view.directory.note_accepted(saga_type, [saga_id])
             on_receipt(receipt)
 
-    await together(*(lane() for _ in range(IN_FLIGHT)))
+    try:
+        await together(*(lane() for _ in range(IN_FLIGHT)))
+    except SagalabError as error:
+        if _may_have_arrived(error, begun, len(receipts)):
+            # The client's own advice is about one start, and in terms of Python.
+            cause = error.__cause__ if isinstance(error.__cause__, OutcomeUnknown) else error
+            accepted = sum(receipt.accepted for receipt in receipts.values())
+            so_far = f"{accepted:,} accepted, and then " if accepted else ""
+            raise OutcomeUnknown(f"{so_far}{cause}") from None
+        raise
     return [receipts[number] for number in sorted(receipts)]
+
+
+async def when_there_is_room(send: Callable[[], Awaitable[Receipt]]) -> Receipt:
+    """Send again for as long as a full stream refuses it."""
+    while True:
+        with suppress(StreamFull):
+            return await send()
+        await asyncio.sleep(_ROOM_POLL_S)
+
+
+def _may_have_arrived(error: SagalabError, begun: int, answered: int) -> bool:
+    """Whether any message of a batch may have. A full stream can take one and refuse the next."""
+    is_partly_refused = isinstance(error, StreamFull) and begun > 1
+    return isinstance(error, OutcomeUnknown) or is_partly_refused or answered > 0
 
 
 async def cancel(view: LabView, saga_id: str, saga_type: str | None, reason: str = "") -> Receipt:
@@ -105,7 +158,15 @@ async def tell(view: LabView, tellings: Sequence[Telling], *, dry_run: bool) -> 
                 for index in indexes:
                     receipts[index] = await client.send(*tellings[index])
 
-    await together(*(lane() for _ in range(IN_FLIGHT // 10 if dry_run else IN_FLIGHT)))
+    try:
+        await together(*(lane() for _ in range(IN_FLIGHT // 10 if dry_run else IN_FLIGHT)))
+    except SagalabError as error:
+        if dry_run or not _may_have_arrived(error, len(groups), len(receipts)):
+            raise
+        ids = [*dict.fromkeys(t[1] for index, t in enumerate(tellings) if index not in receipts)]
+        more = f" and {len(ids) - _NAMED_MAX:,} more" if ids[_NAMED_MAX:] else ""
+        named = f"{', '.join(ids[:_NAMED_MAX])}{more}"
+        raise OutcomeUnknown(f"the outcome for {named} is unknown: {error}") from None
     return [receipts[index] for index in range(len(tellings))]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from ..coordinator import Cancel
 from ..shared import SagalabError
 from ..shared.process import together
-from .actions import release_faults, start_sagas
+from .actions import release_faults, start_sagas, when_there_is_room
 from .blueprint import Blueprint, Series
 from .directory import LabDirectory
 from .processes.launch import RunningLab, launch
@@ -56,13 +56,17 @@ async def place(lab: RunningLab) -> None:
     async def start(series: Series) -> None:
         await asyncio.sleep(series.start.at)
         events, rate = series.events(), series.start.rate
-        await start_sagas(lab.view, series.saga, events, rate=rate, timeout_s=None)
+        await start_sagas(
+            lab.view, series.saga, events, rate=rate, timeout_s=None, waits_for_room=True
+        )
 
     async def cancel(cancellation: Cancellation) -> None:
         await asyncio.sleep(cancellation.at)
         all_series = lab.blueprint.series
         series = next((one for one in all_series if cancellation.saga in one.ids()), all_series[0])
-        await lab.client.send(series.saga, cancellation.saga, Cancel(), timeout_s=None)
+        await when_there_is_room(
+            lambda: lab.client.send(series.saga, cancellation.saga, Cancel(), timeout_s=None)
+        )
 
     async def heal(at_s: float | None) -> None:
         if at_s is not None:

@@ -6,7 +6,7 @@ from typing import NoReturn
 import typer
 from pydantic import ValidationError
 
-from ...shared.errors import SagalabError, describe
+from ...shared.errors import OutcomeUnknown, SagalabError, describe
 from . import (  # noqa: F401  Importing a module registers its commands.
     bench,
     chaos,
@@ -25,6 +25,7 @@ from . import (  # noqa: F401  Importing a module registers its commands.
 )
 from .command import cli
 from .output import plain
+from .repeating import how_to_send_again
 
 _PANELS = ["Play", "Without a broker", "A standing lab", "Sagas", "Inspect", "Operate", "Deploy"]
 cli.registered_commands.sort(key=lambda command: _PANELS.index(str(command.rich_help_panel)))
@@ -35,6 +36,8 @@ def main() -> NoReturn:
         sys.exit(cli(prog_name="sagalab", args=sys.argv[1:] or ["--help"], standalone_mode=False))
     except typer.Abort:
         _fail("nothing was changed")
+    except OutcomeUnknown as error:
+        _fail(f"{error}. {how_to_send_again()}")
     except (SagalabError, ValidationError) as error:
         _fail(describe(error))
     except OSError as error:

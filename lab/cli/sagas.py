@@ -4,14 +4,14 @@ import asyncio
 import itertools
 import json
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
 import typer
 
 from ...coordinator import Receipt
-from ...shared import SagalabError
+from ...shared import OutcomeUnknown, SagalabError
 from ...shared.values import check_id, parse_amount
 from .. import actions
 from ..app import starting_event
@@ -19,6 +19,7 @@ from ..scenario import SAGAS_MAX
 from ..view import LabView
 from .command import SagaType, command, parsed, seconds
 from .output import Output, text, word
+from .repeating import how_to_send_again
 from .reports import counts
 
 PANEL = "Sagas"
@@ -26,6 +27,9 @@ _LISTED_MAX = 20
 
 Id = Annotated[str | None, typer.Option("--id", help="Makes it safe to repeat this command.")]
 Count = Annotated[int, typer.Option(min=1, max=SAGAS_MAX, help="How many.")]
+First = Annotated[
+    int | None, typer.Option(min=0, max=10**18, help="With --id: name them ID-FIRST and onwards.")
+]
 Amount = Annotated[str, typer.Option(help="Such as 25 or 25.00.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Until they have ended.")]
 Timeout = Annotated[str, typer.Option(help="How long to --wait; then the outcome is unknown.")]
@@ -39,12 +43,13 @@ async def purchase(
     amount: Amount = "25.00",
     quantity: int = 1,
     count: Count = 1,
+    first: First = None,
     wait: Wait = False,
     timeout: Timeout = "60s",
 ) -> bool:
     """Place purchases."""
     data = {"amount_cents": parsed("--amount", parse_amount, amount), "quantity": quantity}
-    return await _start(view, out, "purchase", data, saga_id, count, wait, timeout)
+    return await _start(view, out, "purchase", data, saga_id, count, first, wait, timeout)
 
 
 @command("transfer", PANEL)
@@ -56,13 +61,14 @@ async def transfer(
     saga_id: Id = None,
     amount: Amount = "25.00",
     count: Count = 1,
+    first: First = None,
     wait: Wait = False,
     timeout: Timeout = "60s",
 ) -> bool:
     """Ask the bank for transfers."""
     cents = parsed("--amount", parse_amount, amount)
     data = {"source": source, "target": target, "amount_cents": cents}
-    return await _start(view, out, "transfer", data, saga_id, count, wait, timeout)
+    return await _start(view, out, "transfer", data, saga_id, count, first, wait, timeout)
 
 
 @command("start", PANEL)
@@ -73,13 +79,14 @@ async def start(
     data: Annotated[str, typer.Option(help="The starting message's fields, as JSON.")] = "{}",
     saga_id: Id = None,
     count: Count = 1,
+    first: First = None,
     wait: Wait = False,
     timeout: Timeout = "60s",
 ) -> bool:
     """Start sagas of any type."""
     if not isinstance(fields := parsed("--data is not JSON", json.loads, data), dict):
         raise SagalabError('--data must be a JSON object, such as {"amount_cents": 2500}')
-    return await _start(view, out, saga_type, fields, saga_id, count, wait, timeout)
+    return await _start(view, out, saga_type, fields, saga_id, count, first, wait, timeout)
 
 
 @command("cancel", PANEL)
@@ -101,6 +108,7 @@ async def _start(
     data: dict[str, Any],
     saga_id: str | None,
     count: int,
+    first: int | None,
     wait: bool,
     timeout: str,
 ) -> bool:
@@ -110,18 +118,15 @@ async def _start(
             f"the data of {saga_type} cannot be checked without its code: give --app"
         )
     saga = view.app.saga(view.saga_type(saga_type))
-    if saga_id is not None:
-        parsed("--id", check_id, saga_id)
-        parsed("--id", check_id, f"{saga_id}-{count}" if count > 1 else saga_id)
-        ids = [f"{saga_id}-{n + 1}" for n in range(count)] if count > 1 else [saga_id]
-    else:
-        ids = await actions.new_ids(view, saga_type, count)
+    ids, same_ids = await _choose_ids(view, saga_type, saga_id, count, first)
     _, in_data = starting_event(saga, data, ids[0])
-    if in_data != ids[0] and (count > 1 or saga_id):
-        raise SagalabError(f"the data gives the id {in_data}, so it takes no --id or --count")
+    if in_data != ids[0]:
+        if count > 1 or saga_id:
+            raise SagalabError(f"the data gives the id {in_data}, so it takes no --id or --count")
+        ids, same_ids = [in_data], []
     starts = (starting_event(saga, data, one) for one in ids)
 
-    with out.progress("starting") as update:
+    with _advising(out, ids, same_ids), out.progress("starting") as update:
         done = itertools.count(1)
         receipts = await actions.start_sagas(
             view, saga, starts, on_receipt=lambda _: update(f"started {next(done):,} of {count:,}")
@@ -144,8 +149,40 @@ async def _start(
         out.say(
             f"not ended within {timeout}, so the outcome is unknown: {still_open:,}", style="yellow"
         )
+        out.say(how_to_send_again(same_ids))
         return False
     return is_fine
+
+
+async def _choose_ids(
+    view: LabView, saga_type: str, saga_id: str | None, count: int, first: int | None
+) -> tuple[list[str], list[str]]:
+    """The ids, and the flags that the command lacks to choose the same ones again."""
+    if saga_id is None:
+        if first is not None:
+            raise SagalabError("--first needs --id")
+        numbering = await actions.new_numbering(view, saga_type, count)
+        ids, flags = numbering.ids(), ["--id", numbering.prefix, "--first", str(numbering.first)]
+        return ids, flags if count > 1 else ["--id", ids[0]]
+    ids = [parsed("--id", check_id, saga_id)]
+    if count > 1 or first is not None:
+        ids = actions.Numbering(saga_id, 1 if first is None else first, count).ids()
+        parsed("--id", check_id, ids[-1])
+    return ids, []
+
+
+@contextmanager
+def _advising(out: Output, ids: list[str], same_ids: list[str]) -> Iterator[None]:
+    """Repeating the command as it was typed could start every saga a second time."""
+    named = f"{ids[0]} to {ids[-1]}" if ids[1:] else ids[0]
+    unknown, advice = f"the outcome of {named} is unknown", how_to_send_again(same_ids)
+    try:
+        yield
+    except OutcomeUnknown as error:
+        raise SagalabError(f"{unknown}: {error}. {advice}") from None
+    except asyncio.CancelledError:
+        out.say(f"Interrupted, so {unknown}. {advice}", style="yellow")
+        raise
 
 
 def report_receipts(

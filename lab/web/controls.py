@@ -2,13 +2,15 @@
 
 import getpass
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from ...coordinator import Checkpoints, Receipt
-from ...shared import SagalabError
+from ...shared import OutcomeUnknown, SagalabError
 from ...shared.faults.rules import Rule
-from ...shared.values import parse_amount
+from ...shared.questions import NoAnswer
+from ...shared.values import check_id, parse_amount
 from .. import actions
 from ..app import starting_event
 from ..resolutions import resolution_of
@@ -23,6 +25,13 @@ PURCHASES_MAX = 5000
 class AskFirst(Exception):
     def __init__(self, question: str, details: Sequence[str] = (), *, why: bool = False) -> None:
         self.answer = {"question": question, "details": list(details), "why": why}
+
+
+class BatchUnknown(OutcomeUnknown):
+    def __init__(self, message: str, again: dict[str, str]) -> None:
+        """`again` is the form that sends the same purchases under the same ids."""
+        super().__init__(message)
+        self.again = again
 
 
 class Form:
@@ -56,13 +65,37 @@ class Form:
             raise AskFirst(question, details, why=why)
 
 
+async def number_purchases(view: LabView, form: Form) -> dict[str, object]:
+    """Sends nothing. The page asks first, so that it has the ids even if no answer follows."""
+    numbering = await _numbering(view, form)
+    return {"ids": str(numbering), "fields": _with_ids(form, numbering)}
+
+
 async def purchase(view: LabView, form: Form) -> str:
-    saga, count = view.app.saga(view.saga_type("purchase")), form.number("count")
-    if not 1 <= count <= PURCHASES_MAX:
-        raise SagalabError(f"count: from 1 to {PURCHASES_MAX:,} at a time, not {count:,}")
+    saga, numbering = view.app.saga(view.saga_type("purchase")), await _numbering(view, form)
     data = {"amount_cents": form.parsed("amount", parse_amount)}
-    starts = [starting_event(saga, data, i) for i in await actions.new_ids(view, "purchase", count)]
-    return _told(await actions.start_sagas(view, saga, starts))
+    starts = [starting_event(saga, data, saga_id) for saga_id in numbering.ids()]
+    try:
+        return _told(await actions.start_sagas(view, saga, starts))
+    except OutcomeUnknown as error:
+        problem = f"the outcome of {numbering} is unknown: {error}"
+        raise BatchUnknown(problem, _with_ids(form, numbering)) from None
+
+
+async def _numbering(view: LabView, form: Form) -> actions.Numbering:
+    """The ids that the form has, or else new ones. A bad form uses up no numbers."""
+    if not 1 <= (count := form.number("count")) <= PURCHASES_MAX:
+        raise SagalabError(f"count: from 1 to {PURCHASES_MAX:,} at a time, not {count:,}")
+    form.parsed("amount", parse_amount)
+    if not form.fields.keys() & {"prefix", "first"}:
+        return await actions.new_numbering(view, view.saga_type("purchase"), count)
+    first = form.number("first")
+    form.parsed("prefix", lambda prefix: check_id(f"{prefix}-{first + count - 1}"))
+    return actions.Numbering(form["prefix"], first, count)
+
+
+def _with_ids(form: Form, numbering: actions.Numbering) -> dict[str, str]:
+    return form.fields | {"prefix": numbering.prefix, "first": str(numbering.first)}
 
 
 async def cancel(view: LabView, form: Form) -> str:
@@ -111,7 +144,8 @@ async def skip(view: LabView, form: Form) -> str:
     holder, at = _holder(view, form), form.number("at")
     details = ["It will never be handled, and its saga is escalated."]
     form.ask_first(f"Skip record {at} of {form['type']}?", details, why=True)
-    await holder.skip(at, reason=form.reason)
+    with _unknown_if_unanswered():
+        await holder.skip(at, reason=form.reason)
     return f"Skipped record {at}."
 
 
@@ -132,12 +166,23 @@ async def reset(view: LabView, form: Form) -> str:
         if found["safe"] and not found["changed"]:
             details.append("Every saga comes to the same status.")
         form.ask_first(f"Reset {form['type']} to {to}?", details, why=True)
-    await holder.reset(to, reason=form.reason, force=force)
+    with _unknown_if_unanswered():
+        await holder.reset(to, reason=form.reason, force=force)
     return f"{form['type']} is back at {to}, and replaying."
 
 
 async def resubmit(view: LabView, form: Form) -> str:
-    return f"Resubmitted {len(await _holder(view, form).resubmit(form.numbers() or None)):,}."
+    with _unknown_if_unanswered():
+        done = await _holder(view, form).resubmit(form.numbers() or None)
+    return f"Resubmitted {len(done):,}."
+
+
+@contextmanager
+def _unknown_if_unanswered() -> Iterator[None]:
+    try:
+        yield
+    except NoAnswer as error:
+        raise OutcomeUnknown(f"{error}; the Operate page shows whether it was done") from None
 
 
 def _holder(view: LabView, form: Form) -> Checkpoints:

@@ -18,7 +18,7 @@ from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Respon
 from starlette.routing import Route
 
 from ...shared.broker import OUTAGE, broker_says
-from ...shared.errors import SagalabError, describe, explain, suggest
+from ...shared.errors import OutcomeUnknown, SagalabError, describe, explain, suggest
 from ...shared.faults.rules import KEYS, POINTS
 from ...shared.questions import NoAnswer
 from ..result import fault_report
@@ -27,7 +27,7 @@ from ..story import load_story
 from ..view import LabView, NoSuchSaga
 from ..vocabulary import Vocabulary
 from .auditor import Auditor
-from .controls import CONTROLS, PURCHASES_MAX, AskFirst, Form
+from .controls import CONTROLS, PURCHASES_MAX, AskFirst, BatchUnknown, Form, number_purchases
 from .guard import Guard
 from .plots import plot
 from .rendering import render
@@ -40,12 +40,13 @@ FORM_BYTES_MAX = 64 * 1024
 # The plots cover this much of each history, which bounds what they cost.
 PLOTTED_RECORDS = 6000
 _RECENT = 8
+_NUMBER_PURCHASES = "number-purchases"
 _FLAGS = ("late", "duplicate", "escalated", "disputed")
 
 
 def create_app(view: LabView, auditor: Auditor, guard: Guard) -> Starlette:
     pages = _Pages(view, auditor)
-    script = Path(__file__).parent / "static" / "inspector.js"
+    static = Path(__file__).parent / "static"
     routes = [
         Route("/", pages.overview),
         Route("/sagas", pages.sagas),
@@ -53,7 +54,8 @@ def create_app(view: LabView, auditor: Auditor, guard: Guard) -> Starlette:
         Route("/sagas/{type}/{id}/report", pages.report),
         Route("/operate", pages.operate),
         Route("/do/{control}", pages.do, methods=["POST"]),
-        Route("/inspector.js", lambda request: FileResponse(script)),
+        Route("/inspector.js", lambda request: FileResponse(static / "inspector.js")),
+        Route("/purchases.js", lambda request: FileResponse(static / "purchases.js")),
         Route("/healthz", lambda request: JSONResponse({"alive": True})),
     ]
     return Starlette(
@@ -148,15 +150,20 @@ class _Pages:
         async for chunk in request.stream():
             if len(body := body + chunk) > FORM_BYTES_MAX:
                 return JSONResponse({"error": "a form holds at most 64 KiB"}, 413)
-        if name not in CONTROLS:
+        if name not in (*CONTROLS, _NUMBER_PURCHASES):
             return JSONResponse({"error": f"no such control; {suggest(name, CONTROLS)}"}, 404)
         form = Form(dict(parse_qsl(body.decode(errors="replace"))))
         try:
             if not self._is_up:
                 raise SagalabError("this lab is not running, so it can only be read")
+            if name == _NUMBER_PURCHASES:
+                return JSONResponse(await number_purchases(self._view, form))
             return JSONResponse({"said": await CONTROLS[name](self._view, form)})
         except AskFirst as asking:
             return JSONResponse(asking.answer)
+        except OutcomeUnknown as error:
+            again = {"again": error.again} if isinstance(error, BatchUnknown) else {}
+            return JSONResponse({"error": str(error), "unknown": True, **again}, 503)
         except ValidationError as error:
             return JSONResponse({"error": explain(error)}, 400)
         except SagalabError as error:

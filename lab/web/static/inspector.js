@@ -1,4 +1,6 @@
 // Keeps the parts marked data-live fresh, and sends the forms. Text goes in as text only.
+import { sendPurchases } from "/purchases.js";
+
 const REFRESH_MS = 1000;
 const FOCUSABLE = "a[href], button, summary, input, select, textarea, [tabindex]";
 const $ = (id) => document.getElementById(id);
@@ -47,11 +49,11 @@ async function keepFresh() {
 }
 
 let quiet;
-function say(words, isError) {
-  $("said").textContent = isError ? `Not done: ${words}` : words;
-  $("said").className = isError ? "bad" : "";
+function say({ said, error, unknown }) {
+  $("said").textContent = error ? `${unknown ? "Outcome unknown" : "Not done"}: ${error}` : said;
+  $("said").className = unknown ? "warn" : error ? "bad" : "";
   clearTimeout(quiet);
-  quiet = setTimeout(() => ($("said").textContent = ""), isError ? 20000 : 6000);
+  quiet = setTimeout(() => ($("said").textContent = ""), error ? 20000 : 6000);
 }
 
 function ask({ question, details, why }) {
@@ -65,30 +67,46 @@ function ask({ question, details, why }) {
   return new Promise((resolve) => ($("ask").onclose = () => resolve($("ask").returnValue === "yes")));
 }
 
+async function post(url, fields) {
+  return (await fetch(url, { method: "POST", body: new URLSearchParams(fields) })).json();
+}
+
+// Gives nothing if the operator declines the question.
+async function sendForm(form, submitter) {
+  const fields = new FormData(form, submitter);
+  const url = submitter?.getAttribute("formaction") ?? form.getAttribute("action");
+  const answer = await post(url, fields);
+  if (!answer.question) return answer;
+  if (!(await ask(answer))) return null;
+  fields.set("confirmed", "yes");
+  fields.set("reason", $("reason").value);
+  return post(url, fields);
+}
+
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (form.method !== "post") return;
   event.preventDefault();
   if (form.ariaBusy) return;
   form.ariaBusy = "true";
-  const body = new URLSearchParams(new FormData(form, event.submitter));
-  const url = event.submitter?.getAttribute("formaction") ?? form.getAttribute("action");
-  const send = async () => (await fetch(url, { method: "POST", body })).json();
   try {
-    let answer = await send();
-    if (answer.question) {
-      if (!(await ask(answer))) return;
-      body.set("confirmed", "yes");
-      body.set("reason", $("reason").value);
-      answer = await send();
-    }
-    say(answer.error ?? answer.said, "error" in answer);
+    const isPurchase = form === $("purchases");
+    const answer = await (isPurchase ? sendPurchases(form, post) : sendForm(form, event.submitter));
+    if (answer) say(answer);
     refresh();
   } catch {
-    say("The inspector gave no answer, so it is unknown whether this took effect.");
+    say({ error: "the inspector gave no answer, so this may or may not have taken effect", unknown: true });
   } finally {
     form.ariaBusy = null;
   }
+});
+
+// An answer can come sooner than the second click of a double click, or the repeat of a held key.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form button")) event.preventDefault();
+});
+document.addEventListener("keydown", (event) => {
+  if (event.repeat && event.key === "Enter" && event.target.closest("form")) event.preventDefault();
 });
 
 // Each kind of fault takes its own keys.

@@ -104,3 +104,37 @@ async def test_a_delayed_payment_is_watched_found_and_another_resolved(cli):
         await press(page, "Kill payment")
         await press(page, "Go ahead")
         await expect(page.locator("#process-payment")).to_contain_text(re.compile(r"running\s*1"))
+
+
+async def test_purchases_are_charged_once_through_a_double_click_and_an_outage(cli):
+    async with inspector(cli, "--deadline", "timeout=1m") as page:
+        button = page.get_by_role("button", name="Purchase")
+        await page.get_by_label("How many").fill("3")
+        # The second click comes after the first has been answered.
+        await button.click()
+        await said(page, "p-1 to p-3: 3 applied")
+        await page.mouse.down(click_count=2)
+        await page.mouse.up(click_count=2)
+
+        await cli("fault", "add", "crash", "--process", "broker", "--for", "1h")
+        await expect(page.locator("#process-broker")).to_contain_text("down")
+        await button.click()
+        await said(page, "Outcome unknown: the outcome of p-4 to p-6 is unknown")
+        await cli("fault", "clear")
+        await page.reload()
+        await expect(page.locator("#unknown-batch")).to_contain_text("p-4 to p-6")
+
+        # This time it is the inspector's answer that is lost.
+        async def lose_answer(route):
+            await route.fetch()
+            await route.abort()
+
+        await page.route("/do/purchase", lose_answer, times=1)
+        await button.click()
+        await said(page, "Outcome unknown: the inspector gave no answer")
+        await button.click()
+        await said(page, "p-4 to p-6: 3 duplicate")
+        await expect(page.locator("#unknown-batch")).to_be_hidden()
+        assert (await cli("list", "--json")).json["total"] == 6
+        await button.click()
+        await said(page, "p-7 to p-9: 3 applied")
