@@ -2,9 +2,9 @@
 
 import csv
 import io
-import json
 import re
 from collections.abc import Collection
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from ..coordinator import Resolve
 from ..shared.errors import SagalabError, explain
+from ..shared.input_limits import parse_json
 from ..shared.values import check_id
 
 FILE_BYTES_MAX = 10_000_000
@@ -36,12 +37,15 @@ def resolution_of(fields: dict[str, Any]) -> Resolution:
     if missing := [key for key in ("id", "step", "outcome", "evidence") if key not in given]:
         raise SagalabError(f"{', '.join(missing)} must be given")
     given |= {key: given[key].lower() for key in ("outcome", "type") if key in given}
+    if "result" in given:
+        try:
+            given["result"] = parse_json(given["result"])
+        except JSONDecodeError as error:
+            raise SagalabError(f"result is not JSON: {error}") from None
+        except ValueError as error:
+            raise SagalabError(f"result: {error}") from None
     try:
-        if "result" in given:
-            given["result"] = json.loads(given["result"])
         return Resolution(check_id(given["id"]), given.get("type"), Resolve.model_validate(given))
-    except json.JSONDecodeError as error:
-        raise SagalabError(f"result is not JSON: {error}") from None
     except ValidationError as error:
         raise SagalabError(explain(error)) from None
     except ValueError as error:

@@ -66,3 +66,19 @@ def test_one_mistake_refuses_the_whole_file(read, content, cause):
     with pytest.raises(SagalabError) as refusal:
         read(content)
     assert cause in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ("[" * 1000 + "]" * 1000, "nested more than 100 levels"),
+        ("[" * 220 + "]" * 220, "nested more than 100 levels"),
+        ("9" * 5000, "a number of more than 4,300 digits"),
+    ],
+    ids=["too deep to parse", "too deep for the log", "too long"],
+)
+def test_a_result_past_the_limits_is_refused_with_its_line(tmp_path, value, cause):
+    path = tmp_path / "found.csv"
+    path.write_text(f'id;step;outcome;evidence;result\np-1;payment;succeeded;x;{{"a": {value}}}\n')
+    with pytest.raises(SagalabError, match=f"line 2: result: it .*{cause}"):
+        read_resolutions(path, {})
