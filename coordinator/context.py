@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from ..shared.envelope import Envelope
 from ..shared.errors import suggest
-from ..shared.messages import INQUIRE, Operation, operation_id, undo_id
+from ..shared.messages import INQUIRE, Operation, UndoInquiry, operation_id, undo_id
 from .definition import Definition
 from .instance import Verdict
 
@@ -90,6 +90,19 @@ class Context:
         self.commands.append(
             Command(operation.undo, operation.participant, undo_id(action), fields, action)
         )
+
+    def fence_undo(self, operation: Operation[Any, Any], *, step: str | None = None) -> None:
+        """Withdraw a compensation for good, for instance because a person has made it by hand.
+
+        The answer is `undo_fenced`, or `undone` if it has already run. A participant that does
+        not know this inquiry answers `rejected`, and may still run the compensation.
+        """
+        if not operation.undo:
+            raise TypeError(f"{operation.name} declares no undo")
+        action = self.operation_id(step or operation.name)
+        # Without `undoes`, so that no participant can take it for the compensation itself.
+        data = UndoInquiry(command=operation.undo, action=action).model_dump()
+        self.commands.append(Command(INQUIRE, operation.participant, undo_id(action), data))
 
     def schedule(self, deadline: str, *, times: float = 1) -> None:
         """Arm a deadline for `times` its declared duration. An earlier arming no longer counts."""

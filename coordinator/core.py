@@ -17,6 +17,7 @@ from .definition import Definition, Handler
 from .instance import Instance, Standing, Verdict
 from .operator import SKIPPED_RECORD, Resolve
 from .saga import Saga
+from .steps import StepSaga
 
 
 class Decision(NamedTuple):
@@ -50,6 +51,10 @@ def decide(
         return _acknowledge_skip(before, Resolve.model_validate(message.data))
     if message.arming is not None:
         return _meet_deadline(saga, saga_id, before, message, time_us)
+    if message.type == OPERATION_REJECTED and (
+        decision := _meet_rejected_fence(saga, saga_id, before, message, time_us)
+    ):
+        return decision
     if handler is None:
         return Decision(Verdict.REJECTED, before, _why_unhandled(saga.definition, message))
     event = handler.model.model_validate(message.data)
@@ -98,6 +103,18 @@ def _meet_deadline(
     else:
         verdict = context.reject("this version of the saga has no such deadline")
     return _conclude(state, before, context, verdict, before.starts)
+
+
+def _meet_rejected_fence(
+    saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope, time_us: int
+) -> Decision | None:
+    """This is no declared handler, so that a `StepSaga` can have its own for other rejections."""
+    if not issubclass(saga, StepSaga) or before is None or before.state is None:
+        return None
+    state = saga.restore(saga_id, before.state, before.version)
+    context = Context(saga.definition, saga_id, message, time_us, dict(before.deadlines))
+    verdict = state.on_fence_unsupported(context)
+    return _conclude(state, before, context, verdict, before.starts) if verdict else None
 
 
 def _refuse(before: Instance, handler: Handler, event: BaseModel) -> Decision | None:

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 
 class Outcome(StrEnum):
@@ -15,6 +17,22 @@ class Undo(StrEnum):
     NOT_DUE = "not due"
     DUE = "due"
     CONFIRMED = "confirmed"
+
+
+class Fence(StrEnum):
+    """What has become of a compensation that was sent, and that an operator then overruled."""
+
+    NONE = "none"
+    # The operator's word may yet be overturned. A fence is for good, so none is asked for so far.
+    DEFERRED = "deferred"
+    ASKED = "asked for"
+    SET = "set"
+    # The participant does not know the inquiry, so it may still run the compensation.
+    UNSUPPORTED = "not supported"
+    # The participant has confirmed the compensation all the same. That is a dispute.
+    TOO_LATE = "too late"
+    # An operator has closed that dispute.
+    RULED = "ruled"
 
 
 @dataclass(slots=True)
@@ -34,6 +52,10 @@ class Progress:
     attested: bool = False
     # The operator's last word, as "outcome: evidence".
     ruling: str | None = None
+    # These two are stored only once they are used, since release 0.1.0 refuses unknown fields.
+    fence: Annotated[Fence, Field(exclude_if=lambda fence: fence is Fence.NONE)] = Fence.NONE
+    # The evidence with which an operator last confirmed the compensation.
+    undo_evidence: Annotated[str | None, Field(exclude_if=lambda words: words is None)] = None
 
     @property
     def stands(self) -> bool:

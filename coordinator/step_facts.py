@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from ..shared.errors import suggest
 from ..shared.messages import Operation
 from .instance import Standing
-from .progress import Outcome, Progress, Undo
+from .progress import Fence, Outcome, Progress, Undo
 from .saga import Saga
 
 R = TypeVar("R", bound=BaseModel)
@@ -75,6 +75,8 @@ class StepFacts(Saga):
                 due.append(self._undo_name(name))
             if progress.disputed:
                 disputed.append(name)
+            if progress.fence is Fence.TOO_LATE:
+                disputed.append(self._undo_name(name))
         due.sort()
         needs_operator = disputed or (self.cancelling and any(map(self._is_stranded, self.steps)))
         return Standing(
@@ -92,7 +94,9 @@ class StepFacts(Saga):
         return sum(
             progress.amount_cents
             for progress in self.steps.values()
-            if progress.disputed or (progress.stands and not self.settled)
+            if progress.disputed
+            or progress.fence is Fence.TOO_LATE
+            or (progress.stands and not self.settled)
         )
 
     def _is_intact(self) -> bool:
@@ -104,6 +108,11 @@ class StepFacts(Saga):
         irreversible = not (planned.operation.undo or planned.harmless)
         succeeded = progress.outcome is Outcome.SUCCEEDED
         return self.cancelling and irreversible and succeeded and progress.stands
+
+    def _can_do_without_result(self, step: str) -> bool:
+        """Whether all that is left to do with this step's success is to undo it, with no data."""
+        planned = self.definition.steps[step]
+        return self.cancelling and not (planned.undo_method or planned.point_of_no_return)
 
     def _is_done(self, step: str) -> bool:
         progress = self.steps.get(step)
@@ -117,6 +126,7 @@ class StepFacts(Saga):
             name
             for name, progress in self.steps.items()
             if progress.attested
+            or progress.fence is Fence.ASKED
             or progress.undo is Undo.DUE
             or (self.cancelling and progress.outcome is Outcome.UNKNOWN)
             or (self.retrying and self._is_retried(progress))

@@ -2,7 +2,7 @@
 
 from .context import Context
 from .definition import Step
-from .progress import Outcome, Progress, Undo
+from .progress import Fence, Outcome, Progress, Undo
 from .step_facts import StepFacts
 
 TIMEOUT, INQUIRE_AFTER, ESCALATE_AFTER = "timeout", "inquire_after", "escalate_after"
@@ -69,11 +69,22 @@ class StepMoves(StepFacts):
         data = getattr(self, step.undo_method)() if step.undo_method else None
         ctx.undo(step.operation, data, step=self.steps[step.name].key(step.name))
 
+    def _withdraw_undo(self, name: str, ctx: Context) -> None:
+        """Copies of the compensation may be waiting in its participant's queue."""
+        self._note_fence(name, Fence.ASKED, ctx)
+        ctx.fence_undo(self.definition.steps[name].operation, step=self.steps[name].key(name))
+
+    def _note_fence(self, step: str, fence: Fence, ctx: Context) -> None:
+        self.steps[step].fence = fence
+        ctx.establish(f"{self._undo_name(step)} fence", fence)
+
     def _follow_up(self, ctx: Context, backoff_times: int) -> None:
         for name in self._to_follow_up():
             step, progress = self.definition.steps[name], self.steps[name]
             if progress.undo is Undo.DUE:
                 self._send_undo(step, ctx)
+            if progress.fence is Fence.ASKED:
+                ctx.fence_undo(step.operation, step=progress.key(name))
             if progress.attested or (self.cancelling and progress.outcome is Outcome.UNKNOWN):
                 ctx.inquire(step.operation, step=progress.key(name))
             elif self._is_retried(progress):

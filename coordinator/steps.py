@@ -10,13 +10,13 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ValidationError
 
 from ..shared.errors import DefinitionError, describe, suggest
-from ..shared.messages import Message
+from ..shared.messages import Message, undo_id
 from .context import Context
 from .definition import Definition, Handler, Step, check_association, deadline, on
 from .instance import Verdict
 from .operator import Cancel, Resolve, Retry
 from .plan import plan_steps
-from .progress import Outcome, Progress, Undo
+from .progress import Fence, Outcome, Progress, Undo
 from .step_moves import ESCALATE_AFTER, INQUIRE_AFTER, TIMEOUT, StepMoves
 
 BACKOFF_TIMES_MAX = 4
@@ -95,7 +95,13 @@ class StepSaga(StepMoves):
         elif kind == operation.failed.message_type:
             verdict = self.on_outcome(step.name, Outcome.FAILED, None, ctx)
         elif kind == operation.undone.message_type:
-            verdict = self.on_undone(step.name, ctx)
+            is_withdrawn = self.steps[step.name].fence not in (Fence.NONE, Fence.DEFERRED)
+            on_undone = self._on_withdrawn_undo_confirmed if is_withdrawn else self.on_undone
+            verdict = on_undone(step.name, ctx)
+        elif kind == operation.undo_fenced.message_type:
+            verdict = self._on_undo_fenced(step.name, ctx)
+        elif kind == operation.pending.message_type and ctx.message.data.get("succeeded") is True:
+            verdict = self._on_result_withheld(step.name, ctx)
         elif kind == operation.pending.message_type:
             waiting = self.steps[step.name].outcome is Outcome.UNKNOWN
             return Verdict.APPLIED if waiting else ctx.reject("the outcome is known already")
@@ -130,6 +136,60 @@ class StepSaga(StepMoves):
             case Undo.NOT_DUE:
                 return ctx.reject("no compensation is due")
 
+    def _on_result_withheld(self, step: str, ctx: Context) -> Verdict:
+        """The step has succeeded, but the saga cannot go forward on a result that it lacks."""
+        progress = self.steps[step]
+        if progress.outcome is not Outcome.UNKNOWN:
+            progress.attested = False
+            is_known = progress.outcome is Outcome.SUCCEEDED or progress.ruled
+            return Verdict.DUPLICATE if is_known else self._dispute(step, ctx)
+        ctx.establish(f"{step} result", "withheld")
+        if not self._can_do_without_result(step):
+            return Verdict.APPLIED
+        self.learn(step, Outcome.SUCCEEDED, ctx)
+        return Verdict.LATE
+
+    def _on_withdrawn_undo_confirmed(self, step: str, ctx: Context) -> Verdict:
+        progress, undo = self.steps[step], self._undo_name(step)
+        # The compensation of a failure is confirmed without being run, and the fence shows that.
+        has_not_run = progress.fence is Fence.SET and progress.outcome is Outcome.FAILED
+        if has_not_run or progress.fence is Fence.RULED:
+            return Verdict.DUPLICATE
+        ctx.note = (
+            f"an operator confirmed {undo} and so has its participant: it may have happened twice"
+            if progress.undo is Undo.CONFIRMED
+            else f"an operator ruled that {step} failed, but its participant confirms {undo}"
+        )
+        self._note_fence(step, Fence.TOO_LATE, ctx)
+        ctx.establish(f"{undo} dispute", "open")
+        return Verdict.CONFLICT
+
+    def _on_undo_fenced(self, step: str, ctx: Context) -> Verdict:
+        progress, undo = self.steps[step], self._undo_name(step)
+        if progress.fence is Fence.TOO_LATE and progress.outcome is Outcome.FAILED:
+            ctx.establish(f"{undo} dispute", "resolved")  # The confirmation had undone nothing.
+        elif progress.undo is Undo.DUE:
+            # The resolution that asked for this fence was lost with a log.
+            return ctx.reject(f"{undo} is fenced and will never run; an operator must confirm it")
+        elif progress.fence in (Fence.NONE, Fence.DEFERRED):
+            return ctx.reject("no compensation was withdrawn")
+        elif progress.fence not in (Fence.ASKED, Fence.UNSUPPORTED):
+            return Verdict.DUPLICATE
+        self._note_fence(step, Fence.SET, ctx)
+        return Verdict.APPLIED
+
+    def on_fence_unsupported(self, ctx: Context) -> Verdict | None:
+        """Stop asking a participant that does not know the inquiry. None if it was not asked."""
+        for name, progress in self.steps.items():
+            asked = undo_id(ctx.operation_id(progress.key(name)))
+            if progress.fence is Fence.ASKED and ctx.message.operationid == asked:
+                undo = self._undo_name(name)
+                ctx.note = f"{ctx.message.source} cannot fence {undo}, and may still run it"
+                self._note_fence(name, Fence.UNSUPPORTED, ctx)
+                self.advance(ctx)
+                return Verdict.APPLIED
+        return None
+
     @deadline(INQUIRE_AFTER, after="1s")
     def on_inquire_after(self, ctx: Context) -> None:
         self._follow_up(ctx, min(2 * self.backoff_times, BACKOFF_TIMES_MAX))
@@ -159,14 +219,31 @@ class StepSaga(StepMoves):
             return ctx.reject(f"{event.step} undoes {' and '.join(sharing)}; name the step")
         ctx.note = f"{event.evidence} ({event.by})" if event.by else event.evidence
         if event.outcome == "confirmed":
-            if self._is_stranded(step):
-                self.steps[step].undo = Undo.DUE  # The operator has undone it by hand.
-            verdict = self.on_undone(step, ctx)
+            verdict = self._confirm_by_hand(step, event, ctx)
         elif step != event.step:
             verdict = ctx.reject(f"{event.step} is a compensation, so it can only be confirmed")
         else:
             verdict = self._rule(step, event, ctx)
         self.advance(ctx)
+        return verdict
+
+    def _confirm_by_hand(self, step: str, event: Resolve, ctx: Context) -> Verdict:
+        progress = self.steps[step]
+        if progress.fence is Fence.TOO_LATE:
+            # The same words again must not settle a dispute that has come up since.
+            if event.evidence == progress.undo_evidence:
+                ctx.note = "that evidence is older than the dispute; say what was done about it"
+                return Verdict.DUPLICATE
+            progress.fence, progress.undo_evidence = Fence.RULED, event.evidence
+            ctx.establish(f"{self._undo_name(step)} dispute", "resolved")
+            return Verdict.APPLIED
+        was_sent = progress.undo is Undo.DUE
+        if self._is_stranded(step):
+            progress.undo = Undo.DUE  # No command can undo it, but the operator has.
+        verdict = self.on_undone(step, ctx)
+        if was_sent and progress.undo is Undo.CONFIRMED:
+            progress.undo_evidence = event.evidence
+            self._withdraw_undo(step, ctx)
         return verdict
 
     def _rule(self, step: str, event: Resolve, ctx: Context) -> Verdict:
@@ -188,7 +265,10 @@ class StepSaga(StepMoves):
         progress.ruled, progress.attested = progress.disputed, not progress.disputed
         progress.disputed, progress.result, progress.ruling = False, result, ruling
         if outcome is Outcome.FAILED and progress.undo is Undo.DUE:
-            progress.undo = Undo.NOT_DUE
+            progress.undo, progress.fence = Undo.NOT_DUE, Fence.DEFERRED
+        is_final_failure = outcome is Outcome.FAILED and progress.ruled
+        if is_final_failure and progress.fence is Fence.DEFERRED and progress.undo is Undo.NOT_DUE:
+            self._withdraw_undo(step, ctx)
         changed = progress.outcome is not outcome
         self.learn(step, outcome, ctx)
         if changed and self.settled:
@@ -206,13 +286,14 @@ class StepSaga(StepMoves):
         step = self.definition.steps[name]
         operation = step.operation
         # An outcome under a compensation's id is no evidence about the action.
-        replies = (
-            operation.replies if action == answered else (operation.undone, operation.undo_failed)
-        )
+        replies = operation.replies if action == answered else operation.undo_replies
         return step if kind in [reply.message_type for reply in replies] else None
 
     def _on_stray_reply(self, ctx: Context) -> Verdict:
         """It may be about an earlier attempt. That failed, or there would be no later one."""
+        # A participant that takes every inquiry to be about an action answers with an outcome.
+        if verdict := self.on_fence_unsupported(ctx):
+            return verdict
         answered, kind = ctx.message.operationid, ctx.message.type
         for name, progress in self.steps.items():
             earlier = (Progress(attempt=number) for number in range(1, progress.attempt))

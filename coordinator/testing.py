@@ -16,7 +16,16 @@ from pydantic import BaseModel
 
 from ..shared.envelope import Envelope
 from ..shared.errors import SagalabError, suggest
-from ..shared.messages import Message, Operation, Reply, operation_id, undo_id
+from ..shared.messages import (
+    INQUIRE,
+    OPERATION_REJECTED,
+    Message,
+    Operation,
+    Reply,
+    operation_id,
+    split_operation_id,
+    undo_id,
+)
 from ..shared.values import format_duration, parse_duration
 from . import offline
 from .batch import Known
@@ -235,7 +244,7 @@ class SagaFixture(Generic[S]):
             case Message():
                 data = offline.dump(happening)
                 return offline.envelope(happening.message_type, self.saga_id, data)
-            case str() if happening in replies:
+            case str() if happening in replies or happening == OPERATION_REJECTED:
                 return self._answer(Answer(happening))
             case str() if happening in definition.deadlines:
                 return self._firing(self.saga_id, happening)
@@ -250,6 +259,9 @@ class SagaFixture(Generic[S]):
 
     def _answer(self, answer: Answer) -> Envelope:
         """It answers the latest command that it can, unless it names its step."""
+        wanted = answer.kind if isinstance(answer.kind, str) else answer.kind.message_type
+        if wanted == OPERATION_REJECTED:
+            return self._rejection(answer)
         fitting = {
             operation.name: (operation, kind)
             for operation in self._definition.operations
@@ -257,8 +269,7 @@ class SagaFixture(Generic[S]):
             if kind is answer.kind or kind.message_type == answer.kind
         }
         if not fitting:
-            name = answer.kind if isinstance(answer.kind, str) else answer.kind.message_type
-            raise SagalabError(f"{name} answers none of the `operations` of {self.saga.__name__}")
+            raise SagalabError(f"{wanted} answers none of the `operations` of {self.saga.__name__}")
         asked = [
             (name, command.undoes or command.operation_id)
             for command in self._commands(0)
@@ -275,6 +286,20 @@ class SagaFixture(Generic[S]):
         answered = undo_id(action) if _is_about_undo(operation, kind) else action
         return offline.envelope(kind.message_type, self.saga_id, data, operationid=answered)
 
+    def _rejection(self, answer: Answer) -> Envelope:
+        """`CHARGE.rejected` answers a message about that operation, and the bare name any."""
+        owners = [op for op in self._definition.operations if op.rejected is answer.kind]
+        asked = [
+            command.operation_id
+            for command in self._commands(0)
+            if all(_subject_of(command) in operation.commands for operation in owners)
+            if not answer.step or _is_of_step(command.operation_id, answer.step)
+        ]
+        if not asked:
+            raise SagalabError(f"{self.saga_id} has sent nothing that could be rejected")
+        data = answer.data or {"reason": "rejected"}
+        return offline.envelope(OPERATION_REJECTED, self.saga_id, data, operationid=asked[-1])
+
     def _unasked(self, operations: list[str], step: str | None) -> tuple[str, str]:
         """For a reply that comes out of turn: the operation id that its command would have."""
         steps = self._definition.steps
@@ -287,10 +312,15 @@ class SagaFixture(Generic[S]):
 
 
 def _is_about_undo(operation: Operation[Any, Any], kind: Reply[Any]) -> bool:
-    return kind is operation.undone or kind is operation.undo_failed
+    return kind in operation.undo_replies
 
 
-def _is_of_step(action: str, step: str) -> bool:
-    key = action.rpartition("/")[2]
+def _subject_of(command: Command) -> str:
+    """The action or compensation that a command asks for, or asks about."""
+    return str(command.data["command"]) if command.type == INQUIRE else command.type
+
+
+def _is_of_step(operation: str, step: str) -> bool:
+    key = split_operation_id(operation)[2]
     name, _, attempt = key.partition("~")
     return step in (name, f"{name}~{attempt or 1}")

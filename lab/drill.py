@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..coordinator import Saga, Standing
+from pydantic import ValidationError
+
+from ..coordinator import Resolve, Saga, Standing
 from ..coordinator.step_moves import TIMEOUT
-from ..coordinator.testing import SagaFixture, reply
+from ..coordinator.testing import Happening, SagaFixture, reply
 from ..shared.errors import SagalabError, describe
-from ..shared.messages import split_operation_id
+from ..shared.messages import OPERATION_REJECTED, split_operation_id
 
 ORDERINGS_MAX = 20_000
 
@@ -46,7 +48,7 @@ class Drill:
         self.fixture = SagaFixture(saga)
         definition = saga.definition
         replies = (r.message_type for op in definition.operations for r in op.replies)
-        names = [*definition.handlers, *definition.deadlines, *replies]
+        names = [*definition.handlers, *definition.deadlines, *replies, OPERATION_REJECTED]
         self._spellings = {name.lower(): name for name in names} | {name: name for name in names}
         example = getattr(saga.example, "message_type", None)
         self.start = self.play(Event(example or definition.starters[0].message_type))
@@ -56,8 +58,11 @@ class Drill:
         name = self._spellings.get(event.name) or self._spellings.get(
             event.name.lower(), event.name
         )
+        happening: Happening = reply(name, step=event.step) if event.step else name
+        if name.startswith(f"{Resolve.message_type}:"):
+            happening = self._resolution(name)
         try:
-            self.fixture.when(reply(name, step=event.step) if event.step else name)
+            self.fixture.when(happening)
         except SagalabError:
             raise
         except Exception as error:
@@ -66,6 +71,17 @@ class Drill:
         standing = decision.instance.standing if decision.instance else Standing(status="unstarted")
         sent = [command.type for command in decision.commands]
         return Step(name, decision.verdict, standing, sent, dict(decision.facts), decision.note)
+
+    def _resolution(self, name: str) -> Resolve:
+        """From `resolve:refund.confirmed`. Each has evidence of its own, so none is a repeat."""
+        step, _, outcome = name.partition(":")[2].rpartition(".")
+        evidence = f"an operator's word, event {len(self.fixture.history)}"
+        try:
+            return Resolve.model_validate({"step": step, "outcome": outcome, "evidence": evidence})
+        except ValidationError:
+            raise SagalabError(
+                f"{name!r} is no resolution: write resolve:STEP.succeeded, .failed or .confirmed"
+            ) from None
 
     def awaited(self) -> Iterator[list[Event]]:
         """For each action and compensation sent so far, the answers that would close it."""

@@ -29,6 +29,13 @@ class Story:
 
 
 _UNDELIVERED = {"drop": "dropped", "hold": "held", "delay": "delayed"}
+# The mark and the remark for each way in which a participant meets a withdrawn compensation.
+_UNDO_FENCES = {
+    "fence undo": ("fenced", "its compensation will not run"),
+    "fence both": ("fenced", "neither it nor its compensation will run"),
+    "fence undo if it fails": (None, "its compensation is already under way"),
+    "repeat undo fence": ("fenced", "the compensation is not run"),
+}
 
 
 async def load_story(view: LabView, saga_id: str, saga_type: str | None = None) -> Story:
@@ -109,10 +116,12 @@ def _learned(row: Json, steps: Json) -> dict[str, State]:
             learned[name] = State(outcome, "stands" if outcome == "succeeded" else "failed")
         if row["facts"].get(step["undo"]) == "confirmed":
             learned[name] = State(f"{step['undo']} confirmed", "undone")
-        elif any(c["operation_id"].endswith("/undo") for c in _sent_for(row, name)):
+        elif any(c["type"] == step["undo"] for c in _sent_for(row, name)):
             learned[name] = State(f"{step['undo']} due", "stands")
         if name in row["disputed"]:
             learned[name] = State("disputed", "disputed")
+        elif step_of(row["operation_id"] or "") == name and step["undo"] in row["disputed"]:
+            learned[name] = State(f"{step['undo']} disputed", "disputed")
     return learned
 
 
@@ -163,8 +172,12 @@ def _traced(spans: list[Json], receivers: dict[str, str]) -> list[Moment]:
 
 def _admitted(moment: Moment, about: Json) -> None:
     admission, state = about.get("saga.admission", ""), about.get("saga.operation.state", "")
-    if moment.mark == "fenced":
+    if admission in _UNDO_FENCES:
+        moment.mark, moment.remark = _UNDO_FENCES[admission]
+    elif moment.mark == "fenced":
         moment.remark = "never received"
+    elif moment.label == "inquire" and admission == "confirm":
+        moment.remark = "answers: already undone"
     elif admission == "run":
         moment.remark = "" if about["saga.operation_id"].endswith("/undo") else state
     elif moment.label == "inquire":

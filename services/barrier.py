@@ -19,6 +19,8 @@ class UndoState(StrEnum):
     WAITING = "waiting"
     UNDER_WAY = "under way"
     DONE = "done"
+    # It has not run and never will, because the saga has withdrawn it.
+    FENCED = "fenced"
 
 
 class Admission(Enum):
@@ -31,6 +33,10 @@ class Admission(Enum):
     CONFIRM = auto()
     WAIT_FOR_ACTION = auto()
     ALREADY_UNDOING = auto()
+    FENCE_UNDO = auto()
+    FENCE_BOTH = auto()
+    FENCE_UNDO_IF_IT_FAILS = auto()
+    REPEAT_UNDO_FENCE = auto()
 
 
 def admit_action(action: ActionState, *, same_data: bool) -> Admission:
@@ -58,6 +64,8 @@ def admit_inquiry(action: ActionState) -> Admission:
 
 def admit_undo(action: ActionState, undo: UndoState) -> Admission:
     match action, undo:
+        case _, UndoState.FENCED:
+            return Admission.REPEAT_UNDO_FENCE
         case ActionState.UNSEEN, _:
             return Admission.FENCE_AND_CONFIRM
         case ActionState.UNDER_WAY, _:
@@ -68,3 +76,19 @@ def admit_undo(action: ActionState, undo: UndoState) -> Admission:
             return Admission.ALREADY_UNDOING
         case _:
             return Admission.RUN
+
+
+def admit_undo_inquiry(action: ActionState, undo: UndoState) -> Admission:
+    match action, undo:
+        case ActionState.UNSEEN, _:
+            # Were the action to run later, nothing could undo it.
+            return Admission.FENCE_BOTH
+        case _, UndoState.DONE:
+            return Admission.CONFIRM
+        case _, UndoState.FENCED:
+            return Admission.REPEAT_UNDO_FENCE
+        case _, UndoState.UNDER_WAY:
+            # The provider may have the request already, so only the attempt's end can tell.
+            return Admission.FENCE_UNDO_IF_IT_FAILS
+        case _:
+            return Admission.FENCE_UNDO

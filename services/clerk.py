@@ -16,8 +16,9 @@ from .handlers import Handlers
 from .participant import Participant
 from .protocol import Protocol
 from .replies import Replies
+from .results import shortened
 from .store import Changes, OperationRecord, Transaction
-from .work import Finished, Job, Stopwatch, Undecided, action_id
+from .work import Finished, Job, Stopwatch, Undecided, action_id, inquired_undo
 
 Work = Envelope | Finished | Undecided
 
@@ -47,7 +48,7 @@ class Clerk:
             participant.name, process.broker.names, registry, self.changes
         )
         self._handlers = handlers = Handlers(
-            participant, replies, transaction.tx, identity, resource
+            participant, replies, self.changes.outgoing, transaction.tx, identity, resource
         )
         self._protocol = Protocol(participant, process.injector, handlers, replies, self.jobs)
 
@@ -91,9 +92,9 @@ class Clerk:
         operation = self._participant.operations.get(name)
         if operation is None:
             self._replies.reject(asked, f"{self._participant.name} has no operation {name!r:.100}")
-        elif message.type == INQUIRE and name == operation.undo:
-            self._replies.reject(asked, "a compensation is sent again, not inquired about")
-        elif not message.operationid or (name == operation.undo) != bool(message.undoes):
+        elif message.type == INQUIRE and (name == operation.undo) != bool(inquired_undo(message)):
+            self._replies.reject(asked, "only an inquiry about a compensation names its `action`")
+        elif not message.operationid or (message.type == operation.undo) != bool(message.undoes):
             self._replies.reject(asked, "it needs `operationid`, and only a compensation `undoes`")
         elif record.name not in ("", operation.name):
             self._replies.reject(asked, f"this operation id was used for {record.name}")
@@ -124,7 +125,8 @@ class Clerk:
         """Its saga sends it again. Were each copy also retried here, they would fill the queue."""
         operation = self._participant.operations.get(message.type)
         if operation and message.undoes:
-            self._replies.answer(message, operation.undo_failed, {"reason": describe(error)[:1000]})
+            reason = shortened(describe(error))
+            self._replies.answer(message, operation.undo_failed, {"reason": reason})
         return bool(operation and message.undoes)
 
     def _keep_span(self, span: Span | None) -> None:
@@ -138,7 +140,7 @@ class Clerk:
             span = Stopwatch(self._process.tracer, work).stop(f"process {work.type}", attributes)
             self._keep_span(span)
             self.changes.complaints.append(
-                (now_us(), work.subject, work.type, describe(error)[:1000])
+                (now_us(), work.subject, work.type, shortened(describe(error)))
             )
             about = {"saga_id": work.subject, "trace_id": span.trace_id if span else ""}
         log.error("%s will be tried again", _id_of(work), exc_info=error, extra=about)

@@ -4,17 +4,31 @@ from typing import Any
 
 from ..shared.envelope import Envelope
 from ..shared.errors import SagalabError
+from ..shared.outbox import Outgoing
 from .call import Call, Refused
 from .participant import Participant
 from .replies import Replies
+from .results import result_data, why_unsendable
 from .store import OperationRecord
 from .work import Outcome, handler_arguments, idempotency_key
 
 
+class _Unsendable(SagalabError):
+    """A handler's result or event does not fit in a message."""
+
+
 class Handlers:
     def __init__(
-        self, participant: Participant, replies: Replies, tx: Any, identity: str, resource: Any
+        self,
+        participant: Participant,
+        replies: Replies,
+        outgoing: list[Outgoing],
+        tx: Any,
+        identity: str,
+        resource: Any,
     ) -> None:
+        """`outgoing` is the list that `replies` adds to."""
+        self._outgoing = outgoing
         self._participant = participant
         self._replies = replies
         self._tx = tx
@@ -23,15 +37,27 @@ class Handlers:
         self._savepoints = 0
 
     def run(self, record: OperationRecord, asked: Envelope) -> Outcome:
-        """The action's handler or the compensation's, whichever is `asked` for."""
+        """The action's handler or the compensation's, whichever is `asked` for.
+
+        Work whose result or event is too large to send is taken back, and so it is a refusal.
+        """
         operation = self._participant.operations[asked.type]
         arguments = handler_arguments(operation, record, is_undo=bool(asked.undoes))
         call = self._call(record, asked)
         outcome: Outcome = self._participant.handlers[asked.type].function(*arguments, call)
+        if not isinstance(outcome, Refused):
+            published = len(self._outgoing)
+            try:
+                if not asked.undoes:
+                    data = result_data(operation, outcome)
+                    if obstacle := why_unsendable(operation, data, asked):
+                        raise _Unsendable(obstacle)
+                self._publish(asked, call)
+            except _Unsendable as error:
+                del self._outgoing[published:]
+                outcome = Refused(f"it was rolled back: {error}")
         if isinstance(outcome, Refused):
             self._tx.execute(f"ROLLBACK TO SAVEPOINT handler_{self._savepoints}")
-        else:
-            self._publish(asked, call)
         return outcome
 
     def after_failure(self, reason: str, record: OperationRecord, asked: Envelope) -> None:
@@ -62,4 +88,7 @@ class Handlers:
         for event, subject in call.events:
             if type(event) not in self._participant.events:
                 raise SagalabError(f"{type(event).__name__} is not in the participant's `events`")
-            self._replies.publish(cause, event, subject)
+            try:
+                self._replies.publish(cause, event, subject)
+            except SagalabError as error:
+                raise _Unsendable(str(error)) from None

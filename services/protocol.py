@@ -1,26 +1,31 @@
 """Carries out what the barrier decides: moves an operation's record on, and answers."""
 
+import logging
 from typing import Any
 
 from pydantic import ValidationError
 
 from ..shared.envelope import Envelope
-from ..shared.errors import describe
+from ..shared.errors import SagalabError, describe
 from ..shared.faults.injector import Injector
-from ..shared.messages import INQUIRE, Operation
+from ..shared.messages import INQUIRE, Operation, ResultWithheld
 from ..shared.spans import now_us
 from . import barrier
 from .barrier import ActionState, Admission, UndoState
-from .call import Refused
+from .call import Pending, Refused
 from .handlers import Handlers
 from .participant import Participant
 from .replies import Replies
+from .results import result_to_record, sendable_reason, why_unsendable
 from .store import OperationRecord
-from .work import Job, Outcome
+from .undo_fence import allow_no_further_attempt, fence_undo, is_last_attempt, undo_state
+from .work import Job, Outcome, inquired_undo
 
 NEVER_RECEIVED = "never received"
 
 AnyOperation = Operation[Any, Any]
+
+log = logging.getLogger("sagalab.participant")
 
 
 class Protocol:
@@ -40,10 +45,12 @@ class Protocol:
         self._jobs = jobs
 
     def admit(self, operation: AnyOperation, record: OperationRecord, asked: Envelope) -> Admission:
-        if asked.type == INQUIRE:
+        if inquired_undo(asked):
+            admission = barrier.admit_undo_inquiry(record.action, undo_state(record))
+        elif asked.type == INQUIRE:
             admission = barrier.admit_inquiry(record.action)
         elif asked.undoes:
-            admission = barrier.admit_undo(record.action, record.undo)
+            admission = barrier.admit_undo(record.action, undo_state(record))
         else:
             admission = barrier.admit_action(record.action, same_data=record.command == asked.data)
 
@@ -68,10 +75,19 @@ class Protocol:
                 record.undo, record.undo_asked = UndoState.WAITING, _stored(asked)
             case Admission.ALREADY_UNDOING:
                 pass  # The attempt that is under way will answer.
+            case Admission.FENCE_BOTH:
+                self._fail(record, asked, ActionState.FENCED, NEVER_RECEIVED)
+                self._fence_undo(operation, record, asked)
+            case Admission.FENCE_UNDO | Admission.REPEAT_UNDO_FENCE:
+                self._fence_undo(operation, record, asked)
+            case Admission.FENCE_UNDO_IF_IT_FAILS:
+                allow_no_further_attempt(record)
         return admission
 
     def finish(self, record: OperationRecord, asked: Envelope, outcome: Outcome) -> None:
         """End work that was under way, and take up a compensation that has waited for it."""
+        if isinstance(outcome, Pending):  # Only a webhook can pass it.
+            raise SagalabError(f"Pending is no outcome, so nothing is recorded for {record.id}")
         operation = self._participant.operations[record.name]
         if not self._participant.handlers[asked.type].is_external:
             outcome = self._handlers.run(record, asked)
@@ -105,20 +121,28 @@ class Protocol:
         self, operation: AnyOperation, record: OperationRecord, asked: Envelope, outcome: Outcome
     ) -> None:
         if asked.undoes and isinstance(outcome, Refused):
+            if is_last_attempt(record):
+                return self._fence_undo(operation, record, asked)
             # Not recorded, so the same compensation can be sent again.
             record.undo, record.undo_asked = UndoState.NONE, None
-            return self._replies.answer(asked, operation.undo_failed, {"reason": outcome.reason})
+            reason = sendable_reason(outcome)
+            return self._replies.answer(asked, operation.undo_failed, {"reason": reason})
         if asked.undoes:
             record.undo, record.undo_asked, record.undone_us = UndoState.DONE, None, now_us()
             return self._replies.answer(asked, operation.undone, {})
         if isinstance(outcome, Refused):
-            self._fail(record, asked, ActionState.FAILED, outcome.reason)
+            self._fail(record, asked, ActionState.FAILED, sendable_reason(outcome))
         else:
-            result = operation.succeeded.model.model_validate({} if outcome is None else outcome)
             record.action, record.decided_us = ActionState.SUCCEEDED, now_us()
-            record.outcome = result.model_dump(mode="json", by_alias=True)
+            record.outcome = result_to_record(operation, outcome)
         record.action_asked = None
         self._answer_outcome(operation, record, asked, is_news=True)
+
+    def _fence_undo(
+        self, operation: AnyOperation, record: OperationRecord, asked: Envelope
+    ) -> None:
+        fence_undo(record)
+        self._replies.answer(asked, operation.undo_fenced, {})
 
     def _fail(
         self, record: OperationRecord, asked: Envelope, state: ActionState, reason: str
@@ -129,8 +153,18 @@ class Protocol:
     def _answer_outcome(
         self, operation: AnyOperation, record: OperationRecord, asked: Envelope, *, is_news: bool
     ) -> None:
-        reply = operation.succeeded if record.action is ActionState.SUCCEEDED else operation.failed
-        self._replies.answer(asked, reply, record.outcome or {}, is_news=is_news)
+        data = record.outcome or {}
+        if record.action is not ActionState.SUCCEEDED:
+            self._replies.answer(asked, operation.failed, data, is_news=is_news)
+        elif obstacle := why_unsendable(operation, data, asked):
+            # A success with other data would be an invented result, and a failure would be untrue.
+            reason = f"{operation.name} succeeded, but its result cannot be sent: {obstacle}"
+            if is_news:
+                log.error("%s", reason, extra={"saga_id": asked.subject})
+            withheld = ResultWithheld(reason=reason).model_dump()
+            self._replies.answer(asked, operation.pending, withheld)
+        else:
+            self._replies.answer(asked, operation.succeeded, data, is_news=is_news)
 
 
 def _stored(asked: Envelope) -> str:

@@ -8,17 +8,23 @@ from pydantic import BaseModel
 
 from ..shared.envelope import Envelope
 from ..shared.faults.injector import Hit
-from ..shared.messages import Operation, asks_for_start, undo_id
+from ..shared.messages import Operation, action_of_undo_inquiry, asks_for_start, undo_id
 from ..shared.spans import Span, TraceContext, now_us, parse_traceparent, random_id
 from ..shared.tracing import Tracer
 from .call import Refused
+from .results import recorded_result
 from .store import OperationRecord
 
 Outcome = BaseModel | Refused | None
 
 
 def action_id(message: Envelope) -> str:
-    return message.undoes or message.operationid or ""
+    return message.undoes or inquired_undo(message) or message.operationid or ""
+
+
+def inquired_undo(message: Envelope) -> str | None:
+    """The action's id, if the message is an inquiry about a compensation."""
+    return action_of_undo_inquiry(message.type, message.operationid, message.data)
 
 
 def idempotency_key(identity: str, action: str, *, is_undo: bool) -> str:
@@ -30,11 +36,7 @@ def handler_arguments(
 ) -> list[BaseModel]:
     """The command and, for a compensation, its result, as they were recorded."""
     command = operation.command.model_validate(record.command)
-    return (
-        [command, operation.succeeded.model.model_validate(record.outcome)]
-        if is_undo
-        else [command]
-    )
+    return [command, recorded_result(operation, record.outcome or {})] if is_undo else [command]
 
 
 @dataclass(slots=True)

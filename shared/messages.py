@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar, overload
+from typing import Any, ClassVar, Generic, Literal, TypeVar, overload
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from .errors import DefinitionError
 from .values import check_name
@@ -67,6 +67,19 @@ class Inquiry(BaseModel):
     command: str
 
 
+class UndoInquiry(Inquiry):
+    """Asks whether a compensation has run, and fences it if it has not."""
+
+    action: str = Field(description="The operation id of the action that it would undo.")
+
+
+class ResultWithheld(BaseModel):
+    """The data of `pending` when the action has succeeded, but its result cannot be sent."""
+
+    succeeded: Literal[True] = True
+    reason: str
+
+
 @dataclass(frozen=True)
 class Reply(Generic[M]):
     """One kind of answer to an operation."""
@@ -79,9 +92,9 @@ class Operation(Generic[C, R]):
     """Something a participant does on command, and how it is undone.
 
     `Operation("payment", "charge", Charge, undo="refund")` declares the commands `charge` and
-    `refund`, the outcomes `payment.succeeded`, `.failed` and `.pending`, and `refund.confirmed`
-    and `.failed`. `outcomes` replaces the prefix `payment`. A `result` or `failure` that is an
-    `Event` is the outcome under its own type. The examples serve `explore` and `conform`.
+    `refund`, the outcomes `payment.succeeded`, `.failed` and `.pending`, and `refund.confirmed`,
+    `.failed` and `.fenced`. `outcomes` replaces the prefix `payment`. A `result` or `failure` that
+    is an `Event` is the outcome under its own type. The examples serve `explore` and `conform`.
     """
 
     @overload
@@ -144,6 +157,9 @@ class Operation(Generic[C, R]):
         self.pending = Reply(f"{prefix}.pending", Nothing)
         self.undone = Reply(f"{undo}.confirmed", Nothing)
         self.undo_failed = Reply(f"{undo}.failed", Failure)
+        self.undo_fenced = Reply(f"{undo}.fenced", Nothing)
+        # Any message can get this answer, whatever its operation, so it is not among `replies`.
+        self.rejected = Reply(OPERATION_REJECTED, Failure)
 
     @property
     def commands(self) -> list[str]:
@@ -152,7 +168,11 @@ class Operation(Generic[C, R]):
     @property
     def replies(self) -> list[Reply[Any]]:
         outcomes: list[Reply[Any]] = [self.succeeded, self.failed, self.pending]
-        return [*outcomes, self.undone, self.undo_failed] if self.undo else outcomes
+        return [*outcomes, *self.undo_replies]
+
+    @property
+    def undo_replies(self) -> list[Reply[Any]]:
+        return [self.undone, self.undo_failed, self.undo_fenced] if self.undo else []
 
     def example_result_data(self) -> dict[str, Any]:
         example = self.example_result
@@ -178,6 +198,12 @@ def asks_for_start(operation: str | None) -> bool:
 
 def undo_id(action_id: str) -> str:
     return f"{action_id}/undo"
+
+
+def action_of_undo_inquiry(kind: str, operation: str | None, data: dict[str, Any]) -> str | None:
+    """The action's id, if this message is an inquiry about that action's compensation."""
+    action = data.get("action") if kind == INQUIRE else None
+    return action if action and isinstance(action, str) and operation == undo_id(action) else None
 
 
 def split_operation_id(text: str) -> tuple[str, str, str]:

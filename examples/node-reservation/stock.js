@@ -26,12 +26,16 @@ export class Stock {
     if (type === "reserve") return this.#reserve(operationid, data);
     if (type === "release" && undoes) return this.#release(undoes);
     if (type === "inquire" && data.command === "reserve") return this.#inquire(operationid);
+    if (type === "inquire" && data.command === "release" && typeof data.action === "string") {
+      return this.#fenceRelease(data.action);
+    }
     return rejected("reservation has no such operation");
   }
 
   books(prefix) {
     const records = [...this.#records.values()].filter(({ id }) => id.startsWith(prefix));
-    const row = (r) => [r.id, ["reserve", r.state, r.undone ? "done" : "none", r.time]];
+    const release = (r) => (r.undone ? "done" : r.releaseFenced ? "fenced" : "none");
+    const row = (r) => [r.id, ["reserve", r.state, release(r), r.time]];
     return {
       effects: this.#effects.filter(([id]) => id.startsWith(prefix)),
       undoes: { release: "reserve" },
@@ -58,10 +62,19 @@ export class Stock {
 
   #release(id) {
     const record = this.#records.get(id) ?? this.#fence(id);
+    if (record.releaseFenced) return ["release.fenced", {}];
     if (record.state === "succeeded" && !record.undone) {
       this.#commit({ ...record, undone: true }, "release");
     }
     return ["release.confirmed", {}];
+  }
+
+  // The saga has withdrawn the release, but copies of it may still be in the queue.
+  #fenceRelease(id) {
+    const record = this.#records.get(id) ?? this.#fence(id);
+    if (record.undone) return ["release.confirmed", {}];
+    if (!record.releaseFenced) this.#commit({ ...record, releaseFenced: true });
+    return ["release.fenced", {}];
   }
 
   #fence(id) {

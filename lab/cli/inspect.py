@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ...coordinator.progress import Fence
 from ...shared.values import format_amount
 from ..audit import audit
 from ..mermaid import as_mermaid
@@ -53,6 +54,11 @@ def _draw_saga(out: Output, saga: Json) -> None:
     waits = [f"the outcome of {step}" for step in saga["unknown"]]
     waits += [f"confirmation of {undo}" for undo in saga["due"]]
     waits += [f"an operator to resolve the dispute about {step}" for step in saga["disputes"]]
+    waits += [
+        f"the participant to set the {fact['fact']}"
+        for fact in saga["known"]
+        if fact["value"] == Fence.ASKED
+    ]
     if saga["skipped"]:
         waits.append("an operator to look at the skipped record (resolve --step skipped)")
     out.say()

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from ...shared.broker import Broker
 from ...shared.envelope import Envelope, new_message_id
 from ...shared.errors import describe
-from ...shared.messages import INQUIRE, Operation, operation_id, undo_id
+from ...shared.messages import INQUIRE, Operation, UndoInquiry, operation_id, undo_id
 from ...shared.spans import TraceContext, random_id
 
 SAGA_TYPE = "conform"
@@ -40,6 +40,12 @@ class Caller:
         message = self._message(operation.undo, saga, undo_id(action), {})
         message.undoes = action
         return message
+
+    def undo_inquiry(self, operation: Operation[Any, Any], saga: str) -> Envelope:
+        assert operation.undo, "only asked of an operation that has one"
+        action = action_id(operation, saga)
+        data = UndoInquiry(command=operation.undo, action=action).model_dump()
+        return self._message(INQUIRE, saga, undo_id(action), data)
 
     async def send(self, participant: str, message: Envelope) -> None:
         names = self.broker.names

@@ -35,7 +35,7 @@ async def conform(
                     {
                         "operation": operation.name,
                         "rule": rule.__name__.replace("_", " "),
-                        "says": rule.__doc__,
+                        "says": f"{rule.__doc__} {trial.remark}".rstrip(),
                         "holds": not broken,
                         "detail": str(broken or ""),
                     }

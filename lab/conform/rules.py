@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...shared.messages import OPERATION_REJECTED
-from .trial import Trial
+from .trial import Broken, Trial
 
 
 async def command(trial: Trial) -> None:
@@ -63,10 +63,25 @@ async def repeated_compensation(trial: Trial) -> None:
     await trial.undo("the repeated compensation")
     trial.expect_same(await trial.command(), first, "the command, repeated after its compensation,")
     await trial.expect_effects(trial.operation.name, trial.operation.undo)
+    if await trial.fences_undo():
+        raise Broken("an inquiry about the compensation says that it is fenced, though it has run")
+
+
+async def compensation_fence(trial: Trial) -> None:
+    """If it says that a compensation is fenced, it holds to that. This one is optional."""
+    # Before the action, because an effect whose compensation is fenced would stand for good.
+    if not await trial.fences_undo():
+        trial.remark = "It does not fence, so a compensation made by hand can happen twice."
+        return
+    await trial.expect_undo_fenced()
+    failed = trial.operation.failed.message_type
+    trial.expect(await trial.command(), failed, "there is no fence: the action that came late")
+    await trial.expect_effects()
+    trial.may_stand = False
 
 
 RULES = (command, repeat, other_data, inquiry, fence, unknown_command)
-UNDO_RULES = (early_compensation, repeated_compensation)
+UNDO_RULES = (early_compensation, repeated_compensation, compensation_fence)
 
 
 def _altered(data: dict[str, Any]) -> dict[str, Any]:

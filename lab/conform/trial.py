@@ -36,6 +36,8 @@ class Trial:
         self.id = action_id(operation, self.saga)
         self.may_stand = False
         self.has_counted = False
+        # What there is to say about a rule that holds.
+        self.remark = ""
         self._caller = caller
         self._wait_s = wait_s
 
@@ -62,6 +64,19 @@ class Trial:
         reply = await self._exchange(self._caller.undo(self.operation, self.saga))
         self.expect(reply, self.operation.undone.message_type, what)
         self.may_stand = False
+
+    async def fences_undo(self) -> bool:
+        """A participant need not know this inquiry, so any other answer, or none, means no."""
+        try:
+            reply = await self._exchange(self._caller.undo_inquiry(self.operation, self.saga))
+        except Broken:
+            return False
+        return reply.type == self.operation.undo_fenced.message_type
+
+    async def expect_undo_fenced(self) -> None:
+        reply = await self._exchange(self._caller.undo(self.operation, self.saga))
+        what = "there is no fence: the compensation after the inquiry about it"
+        self.expect(reply, self.operation.undo_fenced.message_type, what)
 
     async def nonsense(self) -> Envelope:
         message = self._caller.command(self.operation, self.saga, {})
@@ -98,7 +113,8 @@ class Trial:
         reply = await self._exchange(message)
         while reply.type == self.operation.pending.message_type:
             if asyncio.get_running_loop().time() > give_up_at:
-                raise Broken(f"it was still pending after {self._wait_s:g} s")
+                reason = f" ({reply.data['reason']})" if reply.data.get("reason") else ""
+                raise Broken(f"it was still pending after {self._wait_s:g} s{reason}")
             await asyncio.sleep(_PENDING_POLL_S)
             reply = await self._exchange(self._caller.inquiry(self.operation, self.saga))
         return reply

@@ -24,6 +24,7 @@ class Deed(StrEnum):
     REFUSES = "refuses it"
     BEGINS = "starts on it"
     FENCES = "has not seen the command, and fences it"
+    FENCES_UNDO = "has not run the compensation, and fences it"
     ANSWERS = "answers from its records"
 
 
@@ -118,6 +119,14 @@ class Participants:
                 yield record, answer(operation.undone), Deed.ANSWERS
             case Admission.WAIT_FOR_ACTION | Admission.ALREADY_UNDOING:
                 pass  # A compensation that waits is the same as one that arrives later.
+            case Admission.FENCE_UNDO | Admission.FENCE_BOTH as admission:
+                before = fenced if admission is Admission.FENCE_BOTH else record
+                after = before._replace(undo=UndoState.FENCED)
+                yield after, answer(operation.undo_fenced), Deed.FENCES_UNDO
+            case Admission.REPEAT_UNDO_FENCE:
+                yield record, answer(operation.undo_fenced), Deed.ANSWERS
+            case Admission.FENCE_UNDO_IF_IT_FAILS:
+                pass  # That is the same as an inquiry that arrives just after the attempt.
 
     def _may_refuse(self, letter: Letter, records: dict[str, Record]) -> bool:
         """A saga that tries again under new ids would otherwise have no end of states."""
@@ -133,8 +142,7 @@ class Participants:
     def _answer(self, operation: Operation[Any, Any], reply: Reply[Any], action: str) -> int:
         if (letter := self._replies.get((reply.message_type, action))) is None:
             data = json.dumps(offline.example_reply(self._saga, operation, reply, self._saga_id))
-            is_undo = reply is operation.undone or reply is operation.undo_failed
-            answered = undo_id(action) if is_undo else action
+            answered = undo_id(action) if reply in operation.undo_replies else action
             letter = Letter(Kind.REPLY, reply.message_type, data, answered, operation.name)
             self._replies[reply.message_type, action] = letter
         is_side_note = reply is operation.pending or reply is operation.undo_failed
@@ -164,5 +172,7 @@ def _admit(letter: Letter, record: Record) -> Admission:
             return barrier.admit_inquiry(record.action)
         case Kind.UNDO:
             return barrier.admit_undo(record.action, record.undo)
+        case Kind.UNDO_INQUIRY:
+            return barrier.admit_undo_inquiry(record.action, record.undo)
         case _:
             return Admission.RUN

@@ -17,6 +17,7 @@ class Kind(Enum):
     ACTION = auto()
     INQUIRY = auto()
     UNDO = auto()
+    UNDO_INQUIRY = auto()
     # Not a message: work that a participant has under way comes to its end.
     WORK = auto()
     OPERATOR = auto()
@@ -53,7 +54,7 @@ class Post:
         if letter not in self._bits:
             self._bits[letter] = bit = 1 << len(self._bits)
             self.letters[bit] = letter
-            if letter.kind in (Kind.ACTION, Kind.UNDO):
+            if letter.kind in (Kind.ACTION, Kind.UNDO, Kind.UNDO_INQUIRY):
                 self.commands |= bit
         return self._bits[letter]
 

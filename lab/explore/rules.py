@@ -9,6 +9,7 @@ from ...coordinator import Saga, Standing
 from ...coordinator.instance import Instance
 from ...services.barrier import ActionState
 from ...shared.errors import describe
+from ...shared.messages import INQUIRE
 from .participants import Record, step_of
 from .post import Kind, Letter
 from .saga_side import Turn
@@ -96,7 +97,7 @@ class Judge:
         if self._invariants:
             side = self._world.saga
             saga = side.saga.restore(side.saga_id, instance.state or "", instance.version)
-            names = frozenset(letter.type for letter in sent)
+            names = frozenset(letter.type for letter in sent if letter.type != INQUIRE)
             snapshot = Snapshot(saga, instance.standing, instance.ended, frozenset(effects), names)
             yield from _check_own(self._invariants, snapshot)
 
@@ -119,8 +120,10 @@ class Judge:
             yield "settled-with-unknown-outcome", detail
         stand = {action: record for action, record in records.items() if record.stands}
         if status == "cancelled":
+            # A saga withdraws a compensation on a person's word, which is taken as given.
+            by_hand = {letter.operation_id for letter in sent if letter.kind is Kind.UNDO_INQUIRY}
             for action, record in stand.items():
-                if self._matters(action):
+                if self._matters(action) and action not in by_hand:
                     detail = f"it is cancelled, but {record.operation} stands"
                     yield "success-not-compensated", detail
         elif status == "completed":

@@ -10,7 +10,7 @@ from ...coordinator.batch import Known
 from ...coordinator.instance import Instance
 from ...coordinator.records import Entry
 from ...shared.errors import SagalabError, describe
-from ...shared.messages import INQUIRE, OPERATION_REJECTED
+from ...shared.messages import INQUIRE, OPERATION_REJECTED, action_of_undo_inquiry
 from .post import Kind, Letter, Post
 
 # Messages that may arrive before the start, and wait for it as orphans.
@@ -99,19 +99,25 @@ class SagaSide:
         return Turn(self._number(known.instances.get(self.saga_id), waiting), sent, entries)
 
     def _letter(self, command: Command) -> Letter:
-        if command.type == INQUIRE:
+        withdrawn = action_of_undo_inquiry(command.type, command.operation_id, command.data)
+        if withdrawn:
+            kind, name = Kind.UNDO_INQUIRY, self._undone_by(command.data["command"])
+        elif command.type == INQUIRE:
             kind, name = Kind.INQUIRY, command.data["command"]
         elif command.undoes:
-            undone = (name for name, op in self._operations.items() if op.undo == command.type)
-            kind, name = Kind.UNDO, next(undone, command.type)
+            kind, name = Kind.UNDO, self._undone_by(command.type)
         else:
             kind, name = Kind.ACTION, command.type
         if name not in self._operations:
             raise SagalabError(
                 f"{self.saga.__name__} sends {name}, which is not among its `operations`"
             )
-        data = "{}" if kind is Kind.INQUIRY else json.dumps(command.data, sort_keys=True)
-        return Letter(kind, command.type, data, command.undoes or command.operation_id, name)
+        data = "{}" if command.type == INQUIRE else json.dumps(command.data, sort_keys=True)
+        action = withdrawn or command.undoes or command.operation_id
+        return Letter(kind, command.type, data, action, name)
+
+    def _undone_by(self, undo: str) -> str:
+        return next((name for name, op in self._operations.items() if op.undo == undo), undo)
 
     def _number(self, instance: Instance | None, orphans: tuple[bytes, ...]) -> int:
         """Durations and armings are left out: a deadline that is armed may fire at any moment."""

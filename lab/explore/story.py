@@ -78,8 +78,10 @@ def _tell_turn(world: World, node: int, bit: int, is_copy: bool) -> str:
 
 
 def _tell_deed(world: World, letter: Letter, deed: Deed, is_copy: bool) -> str:
-    participant = world.participants.operations[letter.operation].participant
+    operation = world.participants.operations[letter.operation]
+    participant = operation.participant
     if letter.kind is Kind.WORK:
         return f"{participant} comes to the end of {letter.type}, and {deed}"
-    what = f"the inquiry about {letter.operation}" if letter.kind is Kind.INQUIRY else letter.type
+    asked = {Kind.INQUIRY: operation.name, Kind.UNDO_INQUIRY: operation.undo}.get(letter.kind)
+    what = f"the inquiry about {asked}" if asked else letter.type
     return f"{what} reaches {participant}{' again' if is_copy else ''}, which {deed}"

@@ -83,7 +83,9 @@ def test_whatever_has_happened_answers_and_rulings_settle_it(happenings):
     saga = purchase(*happenings, Retry())
     for step in UNDO:
         saga.given(f"{step}.succeeded", Resolve(step=step, outcome="succeeded", evidence="last"))
-    saga.when(RESERVE.undone, CHARGE.undone).then(ended=True, escalated=False, scheduled=[])
+    saga.given(RESERVE.undone, CHARGE.undone)
+    saga.when(*(Resolve(step=step, outcome="confirmed", evidence="last") for step in UNDO))
+    saga.then(ended=True, escalated=False, scheduled=[])
 
 
 @seeded

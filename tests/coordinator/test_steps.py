@@ -7,6 +7,7 @@ from sagalab.coordinator import Cancel, Resolve, StepSaga, compensation, step
 from sagalab.coordinator.sagas import Transfer
 from sagalab.coordinator.testing import SagaFixture, reply, wait
 from sagalab.shared import Message, Nothing, Operation
+from sagalab.shared.messages import ResultWithheld
 
 
 class Ordered(Message):
@@ -124,7 +125,8 @@ def test_a_compensation_that_two_steps_share_is_resolved_by_its_step():
     saga = booked().given(ISSUE.failed)
     saga.when(Resolve(step="unbook", outcome="confirmed", evidence="phoned"))
     saga.then(verdict="rejected", note="unbook undoes out and back; name the step")
-    saga.when(Resolve(step="back", outcome="confirmed", evidence="phoned")).then(sent=["unbook"])
+    saga.when(Resolve(step="back", outcome="confirmed", evidence="phoned"))
+    assert steps_sent(saga.then(sent=["inquire", "unbook"])) == ["back/undo", "out/undo"]
 
 
 def test_asking_for_a_result_that_cannot_be_there_says_why():
@@ -142,3 +144,28 @@ def test_a_success_that_cannot_be_undone_in_a_cancelled_saga_waits_for_an_operat
     saga.then(status="cancelling", escalated=True, waiting_for=["operator"])
     saga.when(Resolve(step="credit", outcome="confirmed", evidence="taken back by hand"))
     saga.then(status="cancelled", escalated=False)
+
+
+TOO_LARGE = ResultWithheld(reason="it is 300,000 bytes")
+BOOKED = reply(BOOK.pending, TOO_LARGE)
+
+
+def test_a_success_whose_result_is_withheld_is_undone_and_never_built_on():
+    saga = quoted().when(BOOKED).then(unknown=["out"], sent=[], note="it is 300,000 bytes")
+    saga.when("timeout", BOOKED).then(verdict="late", sent=["unbook"])
+    saga.when(BOOK.undone).then(status="cancelled")
+
+
+def test_a_withheld_result_that_is_needed_waits_for_an_operator_to_give_it():
+    saga = quoted().given(BOOK.succeeded, "timeout").when(BOOKED).then(unknown=["back"], sent=[])
+    saga.when(Resolve(step="back", outcome="succeeded", evidence="portal", result={"ref": "P"}))
+    saga.then(sent=[Ref(ref="P")])
+    saga.when(BOOKED, BOOK.undone, BOOK.undone).then(status="cancelled", scheduled=[])
+
+    saga = booked().given("timeout").when(reply(ISSUE.pending, TOO_LARGE))
+    saga.then(unknown=["ticket"], sent=[])
+
+
+def test_a_withheld_result_disputes_an_operator_who_says_that_it_failed():
+    saga = quoted().given(Resolve(step="out", outcome="failed", evidence="a guess"))
+    saga.when(BOOKED).then(verdict="conflict", disputed=["out"])

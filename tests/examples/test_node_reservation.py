@@ -44,7 +44,7 @@ async def test_it_conforms_and_comes_through_faults_and_kill_9(service, lab):
     lab = await lab(processes=external(service), timing={"timeout": "2s"})
     checked = await lab.cli("conform", "reservation", "--json")
     assert (checked.code, checked.json["conforms"], checked.json["left"]) == (0, True, [])
-    assert checked.json["effects_counted"] and len(checked.json["checks"]) == 8
+    assert checked.json["effects_counted"] and len(checked.json["checks"]) == 9
 
     await lab.fault("decline", on="charge", probability=0.3)
     await lab.fault("decline", on="release", times=1)
@@ -69,6 +69,9 @@ FLAWS = {
         {"fence", "early compensation"},
     ),
     "undoes twice": (" && !record.undone", "", {"repeated compensation"}),
+    "forgets a fence": ("!record.releaseFenced", "false", {"compensation fence"}),
+    "fences too late": ("if (record.undone)", "if (false)", {"repeated compensation"}),
+    "knows no inquiry about a release": ('data.command === "release"', "false", set()),
     "ignores data": ("isDeepStrictEqual(known.data, data)", "true", {"other data"}),
 }
 
@@ -86,7 +89,7 @@ async def test_conform_names_the_rule_that_a_flawed_copy_breaks(service, lab, tm
 
     checked = await lab.cli("conform", "reservation", "--json")
     broken = {c["rule"]: c["detail"] for c in checked.json["checks"] if not c["holds"]}
-    assert (checked.code, set(broken)) == (1, rules)
+    assert (checked.code, set(broken)) == (1 if rules else 0, rules)
     if flaw == "no fence":
         assert "there is no fence" in (await lab.cli("conform", "reservation")).out
         books = await lab.view.ask_participant("reservation", "books")

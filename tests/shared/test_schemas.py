@@ -7,13 +7,20 @@ from pathlib import Path
 from sagalab.shared import Failure, Nothing
 from sagalab.shared.contracts.purchase import CHARGE, RESERVE
 from sagalab.shared.envelope import Envelope
-from sagalab.shared.messages import INQUIRE, OPERATION_REJECTED, Inquiry
+from sagalab.shared.messages import (
+    INQUIRE,
+    OPERATION_REJECTED,
+    Inquiry,
+    ResultWithheld,
+    UndoInquiry,
+)
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
 def schemas():
     models = {"envelope": Envelope, INQUIRE: Inquiry, OPERATION_REJECTED: Failure}
+    models |= {"inquire.compensation": UndoInquiry, "pending.withheld": ResultWithheld}
     for operation in (RESERVE, CHARGE):
         models |= {operation.name: operation.command, operation.undo: Nothing}
         models |= {reply.message_type: reply.model for reply in operation.replies}
