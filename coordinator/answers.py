@@ -11,6 +11,7 @@ from .holder import Holder
 from .peers import Peers
 from .queries.totals import progress
 from .reset import reset
+from .store import naming_errors
 
 _COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {
     "skip": repairs.skip,
@@ -27,6 +28,8 @@ async def answer(holder: Holder, peers: Peers, question: str, arguments: dict[st
     try:
         if question in _COMMANDS:
             return await _COMMANDS[question](holder, **arguments)
+        if question == "hand_over":
+            return repairs.hand_over(holder, peers, **arguments)
         if question == "status":
             return await _status(holder, peers)
     except OUTAGE as error:
@@ -37,18 +40,28 @@ async def answer(holder: Holder, peers: Peers, question: str, arguments: dict[st
 async def _status(holder: Holder, peers: Peers) -> dict[str, Any]:
     saga_type = holder.saga.definition.type
     last = (await holder.inbound.reader.extent()).last_seq
-    stored = progress(holder.store.reader)
+    with naming_errors(holder.store.path):
+        stored, stall = progress(holder.store.reader), holder.stall
+    sending = holder.sender.status()
     return {
         **stored,
-        **holder.sender.status(),
+        **sending,
+        "problem": holder.problem or sending["problem"],
+        "store": holder.store.id,
         "holder": holder.process.name,
         "driving": holder.is_driving,
         "last": last,
         "lag": max(0, last - stored["checkpoint"]),
         "mark": holder.lease.tenure.mark.position,
-        "stall": holder.inbound.stall,
+        "stall": stall,
         "nodes": [
-            {"node": peer.node, "host": peer.host, "pid": peer.pid, **dict(peer.duties[saga_type])}
+            {
+                "node": peer.node,
+                "host": peer.host,
+                "pid": peer.pid,
+                "dir": peer.dir,
+                **dict(peer.duties[saga_type]),
+            }
             for peer in peers.everyone()
             if saga_type in peer.duties
         ],

@@ -1,12 +1,16 @@
 """An operator's commands to the running holder of a saga type."""
 
+import asyncio
 import getpass
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from ..shared.broker import Broker
-from ..shared.questions import ask
+from ..shared.broker import RETRY_S, Broker
+from ..shared.errors import SagalabError
+from ..shared.questions import NoAnswer, ask
 
 # A reset replays, and every change takes a snapshot, before the holder answers.
 _PATIENCE_S = 600.0
@@ -36,9 +40,20 @@ class Checkpoints:
         """Go back to a position and run the later records again."""
         return await self._change("reset", reason, to=to, force=force)
 
-    async def rebase(self, *, reason: str) -> dict[str, Any]:
-        """Keep the state and go on, in a log that has lost records."""
-        return await self._change("rebase", reason)
+    async def rebase(self, *, reason: str, from_node: str | None = None) -> dict[str, Any]:
+        """Keep the state and go on, in a log that has lost records.
+
+        It goes on from the store that the stall names as having the data, else from the holder's.
+        `from_node` chooses the store, and gives up what only the others know.
+        """
+        status = await self._ask("status")
+        source = from_node or (status["stall"] or {}).get("ahead")
+        if not source:
+            return await self._change("rebase", reason)
+        store = await self._ask("hand_over", to=source)
+        await self._wait_until_driven_from(store)
+        chosen = store != status["store"]
+        return await self._change("rebase", reason, chosen=chosen, abandon=bool(from_node))
 
     async def trim(self, *, reason: str) -> dict[str, Any]:
         """Drop the log's records before the checkpoint."""
@@ -51,6 +66,18 @@ class Checkpoints:
     async def resubmit(self, publications: Sequence[int] | None = None) -> list[int]:
         """Handle failed live publications again: those named, or all."""
         return list((await self._ask("resubmit", publications=publications))["resubmitted"])
+
+    async def _wait_until_driven_from(self, store: str) -> None:
+        give_up_at = time.monotonic() + _PATIENCE_S
+        while time.monotonic() < give_up_at:
+            with suppress(NoAnswer):  # Nobody answers while the lease changes hands.
+                status = await ask(self._broker, self._subject, "status", timeout_s=2)
+                if status.get("store") == store and status["driving"]:
+                    return
+                if store not in [node["store"] for node in status["nodes"]]:
+                    break
+            await asyncio.sleep(RETRY_S)
+        raise SagalabError("the chosen coordinator has not taken over; see `sagalab status`")
 
     async def _change(self, command: str, reason: str, **arguments: Any) -> dict[str, Any]:
         return dict(await self._ask(command, who=self.who, reason=reason, **arguments))

@@ -9,14 +9,11 @@ from pydantic_core import to_json
 
 from ..shared.database import execute_rows, fetch_rows
 from ..shared.spans import now_us
-from ..shared.values import DURATION_S_MAX
 from .batch import Known
+from .due_times import DueTimes
 from .instance import Instance, Verdict
 from .record_spans import ROOT
 from .records import Entry
-
-# Seconds for a deadline's name.
-Durations = Callable[[str], float]
 
 _COUNTED = (Verdict.LATE, Verdict.DUPLICATE, Verdict.REJECTED, Verdict.CONFLICT)
 _UPSERT_SAGAS = """
@@ -29,6 +26,10 @@ _UPSERT_SAGAS = """
         rejected = rejected + excluded.rejected, conflict = conflict + excluded.conflict
 """
 _ARM = "REPLACE INTO deadlines (saga, name, arming, due_us, traceparent) VALUES {rows}"
+_ARMED_BY = """
+    SELECT position, time_us, sent FROM history, json_each(instance, '$.armings') arming
+    WHERE saga = ? AND arming.key = ? AND arming.value = ? ORDER BY history.id LIMIT 1
+"""
 _IDS = "(SELECT value FROM json_each(?))"
 
 _INSTANCE = TypeAdapter(Instance)
@@ -86,7 +87,12 @@ def _touched_after(db: sqlite3.Connection, history_id: int) -> list[str]:
     return list({s for (s,) in db.execute("SELECT saga FROM history WHERE id > ?", (history_id,))})
 
 
-def append(db: sqlite3.Connection, entries: Sequence[Entry], durations: Durations) -> int | None:
+def append(
+    db: sqlite3.Connection,
+    entries: Sequence[Entry],
+    due_times: DueTimes,
+    armed_at: Callable[[Entry], int],
+) -> int | None:
     """Returns when the first deadline that the entries armed is due."""
     (last_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
     committed_us = now_us()
@@ -112,7 +118,7 @@ def append(db: sqlite3.Connection, entries: Sequence[Entry], durations: Duration
             disarmed += [(saga, name) for name in before.deadlines if name not in after.deadlines]
         for name, times in after.deadlines.items():
             if armers := [entry for entry in its if name in entry.decision.armed]:
-                due_us = _due_us(committed_us, times * durations(name))
+                due_us = due_times.due_us(name, times, armed_at(armers[-1]))
                 armed.append((saga, name, after.armings[name], due_us, armers[-1].traceparent))
     execute_rows(db, _UPSERT_SAGAS, sagas)
     execute_rows(db, _ARM, armed)
@@ -122,7 +128,7 @@ def append(db: sqlite3.Connection, entries: Sequence[Entry], durations: Duration
     return min((row[3] for row in armed), default=None)
 
 
-def rewind(db: sqlite3.Connection, history_id: int, durations: Durations) -> None:
+def rewind(db: sqlite3.Connection, history_id: int, due_times: DueTimes) -> None:
     """Take sagas, deadlines, orphans and archive back to what they were after that row."""
     touched = _json(_touched_after(db, history_id))
     instances = load_as_of(db, history_id).instances
@@ -139,22 +145,16 @@ def rewind(db: sqlite3.Connection, history_id: int, durations: Durations) -> Non
         )
     ]
     execute_rows(db, _UPSERT_SAGAS, sagas)
-    armed = [
-        (
-            saga,
-            name,
-            i.armings[name],
-            _due_us(now_us(), times * durations(name)),
-            i.marks.get(ROOT),
-        )
-        for saga, i in instances.items()
-        for name, times in i.deadlines.items()
-    ]
+    armed = []
+    for saga, instance in instances.items():
+        for name, times in instance.deadlines.items():
+            arming = instance.armings[name]
+            position, from_us, sent = db.execute(_ARMED_BY, (saga, name, arming)).fetchone()
+            if sent:
+                from_us = due_times.sent_us(position, from_us)
+            due_us = due_times.due_us(name, times, from_us)
+            armed.append((saga, name, arming, due_us, instance.marks.get(ROOT)))
     execute_rows(db, _ARM, armed)
-
-
-def _due_us(from_us: int, wait_s: float) -> int:
-    return from_us + int(1e6 * min(wait_s, DURATION_S_MAX))
 
 
 def _history_row(row_id: int, entry: Entry, committed_us: int) -> tuple[Any, ...]:

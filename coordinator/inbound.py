@@ -9,13 +9,16 @@ from contextlib import suppress
 from itertools import takewhile
 
 from ..shared.broker import OUTAGE
+from ..shared.database import REBUILD, explain_sqlite, is_damage
 from ..shared.errors import describe
 from ..shared.outbox import store_outgoing
 from ..shared.process import Process
 from ..shared.spans import Span, now_us, store_spans
 from . import history
 from .batch import Addresser, Batch, decode
+from .clock import BrokerClock
 from .dispatcher import Dispatched, Dispatcher, DispatchTimeout
+from .due_times import DueTimes
 from .log_reader import LogDamaged, LogReader
 from .record_spans import RecordSpans
 from .records import Entry, Record
@@ -38,6 +41,7 @@ class Inbound:
         saga: type[Saga],
         store: Store,
         dispatcher: Dispatcher,
+        clock: BrokerClock,
         on_arrival: Callable[[], object],
         on_commit: OnCommit | None = None,
     ) -> None:
@@ -45,6 +49,9 @@ class Inbound:
         self.reader = LogReader(process.broker, saga_type, store.checkpoint, on_arrival)
         self.stall: Stall | None = store.details.stall
         self.skips = store.skips()
+        self.due_times = DueTimes(saga.definition, process.settings.deadlines)
+        self._clock = clock
+        self._replay_until = store.details.replay_until
         self._process = process
         self._saga = saga
         self._store = store
@@ -56,7 +63,7 @@ class Inbound:
         if process.tracer.enabled:
             self._spans = RecordSpans(process.tracer, saga_type, names.log(saga_type).subject)
         self._retry_at = 0.0
-        self._stalled_us = 0
+        self._stalled_at = 0.0
 
     async def restart(self) -> None:
         """Go on from whatever the store now says."""
@@ -64,6 +71,7 @@ class Inbound:
         self.reader.checkpoint, self.skips = self._store.checkpoint, self._store.skips()
         details = self._store.details
         self.stall, self._retry_at = details.stall, 0.0
+        self._replay_until = details.replay_until
         if self._addresser:
             self._addresser.withhold(details.undone_by_hand, until=details.replay_until)
 
@@ -84,7 +92,7 @@ class Inbound:
                 return await self._pass(records)
             # That nothing has arrived yet does not show that a record or the log is mended.
             if self.stall and (
-                self.stall.kind == "store" or self.reader.caught_up_us > self._stalled_us
+                self.stall.kind == "store" or self.reader.caught_up_at > self._stalled_at
             ):
                 await self._clear_stall()
         except LogDamaged as error:
@@ -114,12 +122,23 @@ class Inbound:
         """States, history, deadlines, outbox, spans and `progress`: all of them or none."""
         outgoing = [message for entry in entries for message in entry.outgoing]
         spans = [entry.span for entry in entries if entry.span]
+        sending_us = self._clock.now_us() if self._on_commit else None
+        if sending_us:
+            self.due_times.note_sending(entries, sending_us, after=self._replay_until)
+
+        def armed_at(entry: Entry) -> int:
+            position, stored_us = entry.item.record[:2]
+            if not entry.decision.commands:
+                return stored_us
+            if sending_us and (position is None or position > self._replay_until):
+                return max(stored_us, sending_us)
+            return self.due_times.sent_us(position, stored_us)
 
         def write(db: sqlite3.Connection) -> int | None:
             progress(db)
             store_outgoing(db, outgoing)
             store_spans(db, spans)
-            return history.append(db, entries, self._store.duration_s)
+            return history.append(db, entries, self.due_times, armed_at)
 
         self._crash_point("before-commit", entries)
         first_due_us = await self._store.write(write, expected=self.reader.checkpoint)
@@ -129,8 +148,12 @@ class Inbound:
             self._process.tracer.export(spans)
 
     async def stall_on_store(self, error: sqlite3.Error) -> None:
-        problem = f"cannot write {self._store.path}: {error}"
-        await self._stall(Stall(kind="store", error=problem, since_us=now_us()))
+        problem = f"cannot write {self._store.path}: {explain_sqlite(error)}"
+        problem, remedy = (
+            problem.removesuffix(f"; {REBUILD}"),
+            REBUILD if is_damage(error) else None,
+        )
+        await self._stall(Stall(kind="store", error=problem, remedy=remedy, since_us=now_us()))
 
     async def _pass(self, records: Sequence[Record]) -> bool:
         self._is_retrying = self.stall is not None and self.stall.position == records[0].position
@@ -166,7 +189,7 @@ class Inbound:
     async def _stall(self, stall: Stall, span: Span | None = None) -> None:
         """Only a new stall is written and logged; each retry of it is not."""
         self._retry_at = time.monotonic() + 0.9 * self._process.settings.poll_interval
-        previous, self.stall, self._stalled_us = self.stall, stall, now_us()
+        previous, self.stall, self._stalled_at = self.stall, stall, time.monotonic()
         if previous and (previous.kind, previous.position) == (stall.kind, stall.position):
             stall.since_us = previous.since_us
             if previous.error == stall.error:

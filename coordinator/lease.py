@@ -11,6 +11,9 @@ from pydantic import BaseModel
 from ..shared.broker import OUTAGE, RETRY_S, Broker
 from ..shared.cell import Cell
 from ..shared.errors import SagalabError
+from .clock import BrokerClock
+from .due_times import Backlog
+from .log_reader import stored_us
 from .schema import Checkpoint, Generation
 
 RENEWALS_A_LEASE = 3
@@ -30,12 +33,21 @@ class Tenure(BaseModel):
     # Every command up to here is acknowledged, so a follower may go this far and send nothing.
     mark: Checkpoint = Checkpoint()
     generation: Generation = Generation()
+    backlogs: list[Backlog] = []
+
+    @property
+    def names_generation(self) -> bool:
+        """False where the lease is new or was lost, until a holder has said what its store is."""
+        return self.generation.version > 0
 
 
 class Lease:
     def __init__(self, broker: Broker, saga_type: str, node: str, store_id: str) -> None:
         self.tenure = Tenure()
+        self.clock = BrokerClock()
         self._cell = Cell(broker, broker.names.lease(saga_type))
+        self._stream = f"KV_{broker.names.lease(saga_type)}"
+        self._written_between = (0.0, 0.0)
         self._lease_s = broker.settings.lease
         self._me = (node, store_id)
         self._revision = -1
@@ -73,7 +85,8 @@ class Lease:
 
     async def take(self) -> bool:
         """Wins only if nothing has been written since the last `look`."""
-        return await self._swap(holder=self._me[0], store=self._me[1], lease_s=self._lease_s)
+        won = await self._swap(holder=self._me[0], store=self._me[1], lease_s=self._lease_s)
+        return won and await self._set_clock()
 
     async def renew(self, changes: Callable[[], dict[str, object]]) -> None:
         """Raises `LeaseLost` if another has it, or if it runs out before the broker answers.
@@ -95,12 +108,23 @@ class Lease:
         while True:
             await asyncio.sleep(self._lease_s / RENEWALS_A_LEASE)
             await self.renew(changes)
+            with suppress(*OUTAGE):  # The clock runs on by itself until the next renewal.
+                async with asyncio.timeout(self._lease_s / RENEWALS_A_LEASE):
+                    await self._set_clock()
 
     async def release(self, **changes: object) -> None:
         with suppress(*OUTAGE):
             await self.look()  # A cancelled renewal may have landed.
             if self.is_mine:
-                await self._swap(holder=None, **changes)
+                await self._swap(**{"holder": None, **changes})
+
+    async def _set_clock(self) -> bool:
+        """From the broker's timestamp on our latest write. False if another has come since."""
+        between = self._written_between
+        stamp_us = await stored_us(self._broker, self._stream, self._revision)
+        if stamp_us:
+            self.clock.observe(stamp_us, *between)
+        return stamp_us is not None
 
     async def _swap(self, **changes: object) -> bool:
         tenure, sent_at = self.tenure.model_copy(update=changes), time.monotonic()
@@ -108,4 +132,5 @@ class Lease:
         if revision is not None:
             self.tenure, self._revision = tenure, revision
             self._valid_until = sent_at + self._lease_s
+            self._written_between = sent_at, time.monotonic()
         return revision is not None

@@ -1,5 +1,6 @@
 """Reads a saga type's log in order from a checkpoint, and notices if the log is not the same."""
 
+import math
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -10,7 +11,6 @@ from nats.js.errors import NotFoundError
 from ..shared.broker import Broker
 from ..shared.errors import SagalabError
 from ..shared.pull import RENEW_S, Delivery, Pull
-from ..shared.spans import now_us
 from .records import Record
 from .schema import Checkpoint
 
@@ -20,6 +20,15 @@ _CONSUMER_IDLE_S = 5 * RENEW_S
 
 class LogDamaged(SagalabError):
     """The log was recreated, shortened or purged past the checkpoint."""
+
+
+async def stored_us(broker: Broker, stream: str, sequence: int) -> int | None:
+    """The broker's timestamp on a message, or None if it has no such message."""
+    try:
+        stored = (await broker.js.get_msg(stream, sequence)).time
+    except NotFoundError:
+        return None
+    return (stored - _EPOCH) // timedelta(microseconds=1) if stored else None
 
 
 class LogReader:
@@ -33,18 +42,24 @@ class LogReader:
         on_arrival: Callable[[], object],
     ) -> None:
         self.checkpoint = checkpoint
-        # The last moment at which nothing in the log was left to read.
-        self.caught_up_us = 0
+        # By the monotonic clock: the last moment at which nothing in the log was left to read.
+        self.caught_up_at = -math.inf
         self._broker = broker
         self._channel = broker.names.log(saga_type)
         self._on_arrival = on_arrival
         self._records: list[Record] = []
         self._pull: Pull | None = None
         self._consumer = ""
+        self._problem: str | None = None
         self._reconnects = 0
         self._check_at = 0.0
         self._was_behind = False
-        self._tail: tuple[int, int] = (-1, 0)
+        self._tail: tuple[int, float] = (-1, -math.inf)
+
+    @property
+    def problem(self) -> str | None:
+        """Why the broker delivers no records, if it refuses to."""
+        return self._problem
 
     async def peek(self, count: int) -> list[Record]:
         """Up to `count` records after the checkpoint, without waiting for any."""
@@ -62,8 +77,10 @@ class LogReader:
                 return await self.peek(count)  # A delivery was lost on the way.
             self._records.append(Record(delivery.sequence, delivery.time_us, message.data))
             if not delivery.pending:
-                self._tail = delivery.sequence, now_us()
+                self._tail = delivery.sequence, time.monotonic()
         await pull.ask(self._channel.stream, self._consumer)
+        if pull.problem or self._records:  # A new consumer has yet to be refused.
+            self._problem = pull.problem
         if not self._records and time.monotonic() >= self._check_at:
             await self._check_idle()
         return self._records[:count]
@@ -75,7 +92,7 @@ class LogReader:
             self._check_at = time.monotonic() + self._broker.settings.poll_interval
             self._was_behind = False
             if self._tail[0] <= self.checkpoint.position:
-                self.caught_up_us = max(self.caught_up_us, self._tail[1])
+                self.caught_up_at = max(self.caught_up_at, self._tail[1])
 
     def is_past(self, mark: Checkpoint) -> bool:
         """Whether the next record is known to be beyond `mark`."""
@@ -95,11 +112,7 @@ class LogReader:
             return (await self._broker.js.stream_info(self._channel.stream)).state
 
     async def time_of(self, position: int) -> int | None:
-        try:
-            stored = (await self._broker.js.get_msg(self._channel.stream, position)).time
-        except NotFoundError:
-            return None
-        return (stored - _EPOCH) // timedelta(microseconds=1) if stored else None
+        return await stored_us(self._broker, self._channel.stream, position)
 
     async def verify(self) -> int:
         """Returns the log's last position."""
@@ -138,7 +151,7 @@ class LogReader:
         return self._pull
 
     async def _check_idle(self) -> None:
-        asked_us = now_us()
+        asked_at = time.monotonic()
         try:
             last = await self.verify()
         except LogDamaged:
@@ -147,7 +160,8 @@ class LogReader:
         self._check_at = time.monotonic() + 0.9 * self._broker.settings.poll_interval
         behind = last > self.checkpoint.position and not (self._pull and self._pull.buffer)
         if last == self.checkpoint.position:
-            self.caught_up_us = asked_us
+            self.caught_up_at = asked_at
+            self._problem = self._pull.problem if self._pull else None
         if behind and self._was_behind:
             await self.close()  # A lost consumer looks just like a quiet one.
             self._on_arrival()

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from ..shared.envelope import Envelope, new_message_id
-from ..shared.errors import SagalabError, describe
+from ..shared.errors import SagalabError, describe, suggest
 from ..shared.outbox import Outgoing, store_outgoing
 from ..shared.spans import now_us
 from . import history, live
@@ -17,6 +17,7 @@ from .generations import record_action
 from .holder import Holder
 from .log_reader import LogDamaged
 from .operator import Retry
+from .peers import Peers
 from .records import Record
 from .schema import Checkpoint, Floor, change_details, read_checkpoint, write_checkpoint
 
@@ -33,15 +34,49 @@ async def skip(holder: Holder, *, at: int, who: str, reason: str) -> dict[str, A
         return {"position": at, "saga": stall.saga, "event": stall.event}
 
 
-async def rebase(holder: Holder, *, who: str, reason: str) -> dict[str, Any]:
-    async with holder.between_passes():
+def hand_over(holder: Holder, peers: Peers, *, to: str) -> str:
+    """Give the lease to the node with this name or store id. Returns the id of its store."""
+    saga_type = holder.saga.definition.type
+    nodes = {
+        node.duties[saga_type].store: node
+        for node in reversed(peers.everyone())
+        if saga_type in node.duties and to in (node.node, node.duties[saga_type].store)
+    }
+    if not nodes:
+        names = [node.node for node in peers.everyone() if saga_type in node.duties]
+        raise SagalabError(f"no coordinator {to!r} serves {saga_type}; {suggest(to, names)}")
+    if len(nodes) > 1:
+        stores = ", ".join(f"{store} (on {n.host}, in {n.dir})" for store, n in nodes.items())
+        raise SagalabError(f"several coordinators are named {to}; give a store's id: {stores}")
+    ((store, node),) = nodes.items()
+    if store != holder.store.id:
+        if not (node.duties[saga_type].unlogged or holder.stall):
+            raise SagalabError("the log matches the checkpoint, so there is nothing to rebase")
+        holder.successor = node.node, store
+    return store
+
+
+async def rebase(
+    holder: Holder, *, who: str, reason: str, chosen: bool = False, abandon: bool = False
+) -> dict[str, Any]:
+    """`chosen`: the lease was handed to this node for the rebase, so its log may be intact.
+
+    `abandon`: what only other nodes' stores know is given up.
+    """
+    async with holder.between_passes(even_if_behind=chosen or abandon):
         saga_type, before = holder.saga.definition.type, holder.store.checkpoint
+        ahead = {d.store: d.unlogged.time_us for _, d in holder.nodes_ahead() if d.unlogged}
+        abandoned = holder.store.details.abandoned | (ahead if abandon else {})
         resume = await _last_handled(holder)
+        if resume is None and not (chosen or ahead):
+            raise SagalabError("the log matches the checkpoint, so there is nothing to rebase")
+        resume = resume or before
         subject = holder.process.broker.names.log(saga_type).subject
         asked: list[Outgoing] = []
 
         def move(db: sqlite3.Connection) -> None:
             write_checkpoint(db, resume)
+            change_details(db, abandoned=abandoned)
             _raise_floor(db, "the log was rebased")
             record_action(db, "rebase", resume, who, reason)
             if Retry.message_type in holder.saga.definition.handlers:
@@ -61,8 +96,11 @@ async def rebase(holder: Holder, *, who: str, reason: str) -> dict[str, Any]:
         return {"from": before.position, "to": resume.position, "asked_again": len(asked)}
 
 
-async def _last_handled(holder: Holder) -> Checkpoint:
-    """Handled records are a prefix of what the log now holds, so bisect for its end."""
+async def _last_handled(holder: Holder) -> Checkpoint | None:
+    """Handled records are a prefix of what the log now holds, so bisect for its end.
+
+    None if the log has lost nothing.
+    """
     reader, db = holder.inbound.reader, holder.store.reader
     try:
         await reader.verify()
@@ -72,7 +110,7 @@ async def _last_handled(holder: Holder) -> Checkpoint:
         following = reader.checkpoint.position + 1
         state = await reader.extent()
         if state.last_seq < following or await reader.time_of(following):
-            raise SagalabError("the log matches the checkpoint, so there is nothing to rebase")
+            return None
         while following < state.last_seq and not await reader.time_of(following + 1):
             following += 1
         return Checkpoint(following, 0)  # Pass the records that were deleted from the middle.

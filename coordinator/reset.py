@@ -27,7 +27,7 @@ async def reset(
     holder: Holder, *, to: int, who: str, reason: str, force: bool = False, preview: bool = False
 ) -> dict[str, Any]:
     async with holder.between_passes():
-        store, current = holder.store, holder.store.checkpoint
+        current = holder.store.checkpoint
         target, history_id = _locate(holder, to)
         difference = await _replay_in_memory(holder, target, history_id)
         if preview:
@@ -39,7 +39,7 @@ async def reset(
             details = read_details(db)
             # One that an operator confirmed is unknown to its participant, which would now run it.
             by_hand = details.undone_by_hand | set(db.execute(_CONFIRMED_BY_HAND, (history_id,)))
-            history.rewind(db, history_id, store.duration_s)
+            history.rewind(db, history_id, holder.inbound.due_times)
             write_checkpoint(db, target)
             replay_until = max(current.position, details.replay_until)
             change_details(db, replay_until=replay_until, undone_by_hand=by_hand)

@@ -122,6 +122,11 @@ class Generation(BaseModel):
     # Its holder takes events by the live path, so no other store can follow.
     takes_live: bool = False
 
+    @property
+    def name(self) -> str:
+        """Its snapshot's name in the Object Store."""
+        return f"{self.number}-{self.id}"
+
 
 class Floor(BaseModel):
     """The point that no reset goes back past."""
@@ -140,6 +145,10 @@ class Stall(BaseModel):
     saga: str | None = None
     event: str | None = None
     traceback: str | None = None
+    # What mends it, where that is not the usual for its kind.
+    remedy: str | None = None
+    # The id of another node's store, which has records that the holder's lacks.
+    ahead: str | None = None
 
 
 class PlannedStep(BaseModel):
@@ -153,6 +162,10 @@ class PlannedStep(BaseModel):
 
 class Details(BaseModel):
     generation: Generation = Generation()
+    # The names of the latest generations that this one has come from.
+    ancestors: list[str] = []
+    # By store id: an operator has given up what only that store knew, up to this record's time.
+    abandoned: dict[str, int] = {}
     floor: Floor = Floor()
     # Until the checkpoint is back here after a reset, the states are not the present ones.
     replay_until: int = 0

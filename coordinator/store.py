@@ -2,12 +2,12 @@
 
 import secrets
 import sqlite3
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from ..shared.database import Database, connect_reader, open_database
+from ..shared.database import Database, connect_reader, explain_sqlite, open_database
 from ..shared.errors import SagalabError
 from ..shared.outbox import Outgoing, delete_sent
 from ..shared.settings import Settings
@@ -33,7 +33,6 @@ class Store:
         path: Path,
         database: Database,
         reader: sqlite3.Connection,
-        definition: Definition,
         settings: Settings,
     ) -> None:
         self.path = path
@@ -43,8 +42,6 @@ class Store:
         self.id: str = reader.execute("SELECT store_id FROM control").fetchone()[0]
         # Messages that the broker has; their rows go with the next transaction.
         self.sent: list[Outgoing] = []
-        self._definition = definition
-        self._overrides = settings.deadlines
         self._span_retention_s = settings.span_retention
         self._expire_at_us = 0
         self._claim: str | None = None
@@ -60,13 +57,6 @@ class Store:
     def skips(self) -> set[Checkpoint]:
         rows = self.reader.execute("SELECT position, time_us FROM actions WHERE kind = 'skip'")
         return {Checkpoint._make(row) for row in rows}
-
-    def duration_s(self, deadline: str) -> float:
-        for key in (f"{self._definition.type}.{deadline}", deadline):
-            if key in self._overrides:
-                return self._overrides[key]
-        declared = self._definition.deadlines.get(deadline)
-        return declared.after_s if declared else 0.0
 
     async def expire_spans(self) -> bool:
         """Delete some spans past their retention, if it is time to. Returns whether any went."""
@@ -115,4 +105,15 @@ async def open_store(definition: Definition, settings: Settings) -> AsyncIterato
     path = store_path(settings.dir, definition.type)
     async with open_database(path, SCHEMA, create=settings.create_schema) as database:
         with closing(connect_reader(path)) as reader:
-            yield Store(path, database, reader, definition, settings)
+            with naming_errors(path):
+                store = Store(path, database, reader, settings)
+            yield store
+
+
+@contextmanager
+def naming_errors(path: Path) -> Iterator[None]:
+    """For where a store that cannot be read must end the process, with its cause in one line."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise SagalabError(f"cannot read {path}: {explain_sqlite(error)}") from None

@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
+import math
 import sqlite3
 from collections.abc import Callable
 
-from ..shared.database import execute_rows, fetch_rows
+from ..shared.database import execute_rows, explain_sqlite, fetch_rows
 from ..shared.envelope import Envelope, new_message_id
 from ..shared.outbox import Outgoing, store_outgoing
 from ..shared.process import Process
 from ..shared.pull import Alarm
 from ..shared.sender import Sender
-from ..shared.spans import now_us
+from .clock import BrokerClock
 from .store import Store
 
 REFIRE_S_FIRST = 1.0
@@ -37,14 +38,18 @@ class Timers:
         saga_type: str,
         store: Store,
         sender: Sender,
-        caught_up_us: Callable[[], int],
+        clock: BrokerClock,
+        caught_up_at: Callable[[], float],
     ) -> None:
+        # Why no deadline can fire, for as long as the store fails.
+        self.problem: str | None = None
+        self._clock = clock
         self._settings = process.settings
         self._subject = process.broker.names.log(saga_type).subject
         self._source = f"coordinator/{saga_type}"
         self._store = store
         self._sender = sender
-        self._caught_up_us = caught_up_us
+        self._caught_up_at = caught_up_at
         self._alarm = Alarm()
         self._wakes_us = 0
 
@@ -57,11 +62,14 @@ class Timers:
             try:
                 await self._fire_or_wait()
             except sqlite3.Error as error:
-                log.debug("cannot fire deadlines: %s", error)  # The pass reports it as a stall.
+                problem = f"cannot fire deadlines in {self._store.path}: {explain_sqlite(error)}"
+                if problem != self.problem:
+                    log.error("%s", problem)
+                self.problem = problem
                 await asyncio.sleep(self._settings.poll_interval)
 
     async def _fire_or_wait(self) -> None:
-        reader, moment = self._store.reader, now_us()
+        reader, moment = self._store.reader, self._clock.now_us()
         self._wakes_us = moment + int(1e6 * self._settings.poll_interval)
         # In a replay, the log already holds what these deadlines came to.
         replaying = self._store.checkpoint.position < self._store.details.replay_until
@@ -72,12 +80,18 @@ class Timers:
             lost = reader.execute(_LOST, (self._caught_up_us(), 1)).fetchall()
             if lost or (due_us and due_us <= moment):
                 self._sender.submit(await self._store.write(self._fire))
+                self.problem = None
                 return
             self._wakes_us = min(self._wakes_us, due_us or self._wakes_us)
+        self.problem = None
         await self._alarm.wait((self._wakes_us - moment) / 1e6)
 
+    def _caught_up_us(self) -> int:
+        moment = self._caught_up_at()
+        return self._clock.time_us(moment) if math.isfinite(moment) else 0
+
     def _fire(self, db: sqlite3.Connection) -> list[Outgoing]:
-        moment, limit = now_us(), self._settings.batch_size
+        moment, limit = self._clock.now_us(), self._settings.batch_size
         due = fetch_rows(db, 6, _DUE, moment, limit)
         lost = fetch_rows(db, 6, _LOST, self._caught_up_us(), limit)
         unsent = (

@@ -18,7 +18,7 @@ from ..coordinator import queries
 from ..coordinator.schema import store_path
 from ..shared import SagalabError
 from ..shared.broker import OUTAGE, Broker
-from .status import holder_status, process_status, queue_depth
+from .status import holder_status, process_status, queue_depth, write_failure
 
 Json = dict[str, Any]
 Reading = tuple[str, float, dict[str, str]]
@@ -67,10 +67,13 @@ class Probe:
 
     async def problems(self) -> list[str]:
         """Why the process is not ready; empty if it is."""
+        names = self._broker.names
         try:
             if not self._saga_types:
                 status = await process_status(self._broker, self._name)
-                return [status["problem"]] if status["problem"] else []
+                queues = names.commands(self._name), names.inquiries(self._name)
+                problem = status["problem"] or await write_failure(self._broker, *queues)
+                return [problem] if problem else []
             statuses = {t: await holder_status(self._broker, t) for t in self._saga_types}
         except SagalabError as error:
             return [str(error)]
@@ -82,6 +85,10 @@ class Probe:
                 problems += [f"{saga_type}: {node['obstacle']}"] if node["obstacle"] else []
             elif status["stall"]:
                 problems.append(f"{saga_type} is stalled: {status['stall']['error']}")
+            elif problem := status["problem"] or await write_failure(
+                self._broker, names.log(saga_type)
+            ):
+                problems.append(f"{saga_type}: {problem}")
         return problems
 
     async def sample(self) -> None:

@@ -21,6 +21,10 @@ T = TypeVar("T")
 Schema = Mapping[str, Sequence[str]]
 
 BUSY_TIMEOUT_S = 2.0
+REBUILD = (
+    "stop its process and move the file away, with its -wal and -shm. A coordinator then rebuilds "
+    "its store from the latest snapshot and the log; restore a participant's from a backup"
+)
 _ROWS_A_STATEMENT = (64, 16, 4, 2, 1)
 
 
@@ -41,7 +45,26 @@ class Database(aiosqlite.Connection):
                 connection.execute("BEGIN IMMEDIATE")
                 return work(connection)
 
-        return await self.run(atomically)
+        try:
+            return await self.run(atomically)
+        except sqlite3.DatabaseError as error:
+            if is_damage(error):  # Callers report this kind of error as a store that is out.
+                raise sqlite3.OperationalError(explain_sqlite(error)) from error
+            raise
+
+
+def is_damage(error: BaseException) -> bool:
+    error = error.__cause__ or error
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def explain_sqlite(error: Exception) -> str:
+    """The cause, and for a damaged file the remedy."""
+    is_explained = error.__cause__ is not None
+    if is_damage(error) and not is_explained:
+        return f"the file is damaged ({error}); {REBUILD}"
+    return str(error)
 
 
 @asynccontextmanager
@@ -57,7 +80,7 @@ def prepare(path: Path, schema: Schema, *, create: bool) -> None:
     if not create and not path.exists():
         raise SagalabError(f"{path} does not exist, and create_schema is off")
     try:
-        with file_lock(path.with_suffix(".migrating"), wait=True), closing(_connect(path)) as db:
+        with file_lock(path.with_suffix(".migrating"), wait=True), _existing_or_new(path) as db:
             db.execute("CREATE TABLE IF NOT EXISTS schema_versions (part PRIMARY KEY, version)")
             versions = dict(db.execute("SELECT part, version FROM schema_versions"))
             for part, migrations in schema.items():
@@ -68,7 +91,25 @@ def prepare(path: Path, schema: Schema, *, create: bool) -> None:
                         db.executescript(f"BEGIN IMMEDIATE; {script}")
                         db.execute("REPLACE INTO schema_versions VALUES (?, ?)", (part, version))
     except (sqlite3.Error, OSError) as error:
-        raise SagalabError(f"cannot open {path}: {error}") from None
+        raise SagalabError(f"cannot open {path}: {explain_sqlite(error)}") from None
+
+
+def _existing_or_new(path: Path) -> closing[sqlite3.Connection]:
+    """SQLite takes an empty file for a new database, so a store cut to nothing would go unseen.
+
+    A new file therefore gets its name only once it has a header.
+    """
+    if not path.exists():
+        draft = path.with_name(f"{path.name}.draft")
+        _connect(draft).close()
+        draft.replace(path)
+    _refuse_empty(path)
+    return closing(_connect(path))
+
+
+def _refuse_empty(path: Path) -> None:
+    if path.exists() and not path.stat().st_size:
+        raise SagalabError(f"cannot open {path}: the file is damaged (it is empty); {REBUILD}")
 
 
 def check_version(what: str, found: int, wanted: int, *, may_migrate: bool) -> None:
@@ -84,6 +125,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     )
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync leaves data in the drive's cache.
     connection.execute("PRAGMA temp_store = MEMORY")
     # 32 MB: batches rewrite the same few pages, and each checkpoint copies and syncs them again.
     connection.execute("PRAGMA wal_autocheckpoint = 8000")
@@ -92,6 +134,7 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 def connect_reader(path: Path) -> sqlite3.Connection:
     """In WAL mode a reader waits for no writer."""
+    _refuse_empty(path)
     connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
     connection.isolation_level = None
     return connection
@@ -105,7 +148,7 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
             connection.execute("BEGIN")
             yield connection
     except sqlite3.Error as error:
-        raise SagalabError(f"cannot read {path}: {error}") from None
+        raise SagalabError(f"cannot read {path}: {explain_sqlite(error)}") from None
 
 
 def rows_as_dicts(cursor: sqlite3.Cursor) -> list[dict[str, Any]]:

@@ -121,12 +121,20 @@ def _draw_difference(out: Output, difference: dict[str, Any]) -> None:
 
 @command("rebase", within=checkpoint)
 async def rebase(
-    view: LabView, out: Output, saga_type: Type, reason: Reason = "", yes: Yes = False
+    view: LabView,
+    out: Output,
+    saga_type: Type,
+    from_node: Annotated[
+        str | None,
+        typer.Option("--from", help="Go on from this node, and give up what only others know."),
+    ] = None,
+    reason: Reason = "",
+    yes: Yes = False,
 ) -> None:
     """Keep the state and go on, in a log that was recreated or has lost records."""
     holder = _holder(view, saga_type)
     out.confirm(f"No reset of {saga_type} will go back past this point. Rebase?", yes)
-    done = await holder.rebase(reason=reason)
+    done = await holder.rebase(reason=reason, from_node=from_node)
     said = f"Going on after {done['to']}; open sagas asked about again: {done['asked_again']:,}."
     out.report(done, lambda: out.say(said))
 

@@ -24,10 +24,26 @@ _FOLLOW_S = 0.2
 
 
 @command("status", PANEL)
-async def show_status(view: LabView, out: Output) -> None:
+async def show_status(
+    view: LabView,
+    out: Output,
+    check: Annotated[bool, typer.Option("--check", help="Exit 1 if any work cannot move.")] = False,
+) -> bool:
     """Processes; each saga type's holder, checkpoint, lag and stall; each participant's backlog."""
     found = await status(view)
-    out.report(found, lambda: _draw_status(out, found))
+
+    def draw() -> None:
+        _draw_status(out, found)
+        if check:
+            out.say()
+            for problem in found["problems"]:
+                out.say(f"Work cannot move: {problem}", style="bold red")
+            if not found["problems"]:
+                out.say("Work can move.", style="green")
+
+    out.report(found, draw)
+    parts = (*found["sagas"].values(), *found["participants"].values())
+    return not (found["problems"] and check) and not any("unreadable" in part for part in parts)
 
 
 def _draw_status(out: Output, found: Json) -> None:
