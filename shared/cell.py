@@ -7,6 +7,8 @@ from .broker import Broker
 
 _WRONG_SEQUENCE = (10071, 10164)
 _NO_MESSAGE = 10037
+# Some accounts require a size for every stream, and reserve it. One small value needs little.
+_BUCKET_BYTES_MAX = 1024 * 1024
 
 
 class Cell:
@@ -23,7 +25,12 @@ class Cell:
         self._subject = f"$KV.{bucket}.value"
 
     async def ensure(self) -> None:
-        config = api.KeyValueConfig(self._bucket, replicas=self._broker.settings.replicas)
+        settings = self._broker.settings
+        config = api.KeyValueConfig(
+            self._bucket,
+            replicas=settings.replicas,
+            max_bytes=_BUCKET_BYTES_MAX if settings.stream_bytes_max else None,
+        )
         await self._broker.ensure_stream(
             self._stream, lambda: self._broker.js.create_key_value(config)
         )

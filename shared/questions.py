@@ -10,7 +10,7 @@ import nats.errors
 from nats.aio.msg import Msg
 from pydantic_core import from_json, to_json
 
-from .broker import OUTAGE, Broker, heeding_cancellation
+from .broker import OUTAGE, Broker, MessageTooLarge, heeding_cancellation
 from .errors import SagalabError, describe
 
 Answerer = Callable[[str, dict[str, Any]], Awaitable[Any]]
@@ -40,6 +40,8 @@ async def ask(
                 parts.append((await subscription.next_msg(timeout_s)).data)
             if not parts[-1]:
                 raise nats.errors.NoRespondersError
+    except MessageTooLarge as error:
+        raise SagalabError(f"cannot send the request: {error}") from None
     except OUTAGE:
         raise NoAnswer(f"no process answers for {subject.rpartition('.')[2]}") from None
     finally:
@@ -64,9 +66,10 @@ async def answering(broker: Broker, subject: str, answerer: Answerer) -> AsyncIt
             if not isinstance(error, SagalabError):
                 log.exception("cannot answer a question")
             body = to_json({"error": describe(error)})
+        part_bytes = min(_PART_BYTES, broker.client.max_payload - len(_MORE))
         with suppress(*OUTAGE):
-            for start in range(0, len(body), _PART_BYTES):
-                end = start + _PART_BYTES
+            for start in range(0, len(body), part_bytes):
+                end = start + part_bytes
                 flag = _MORE if end < len(body) else _LAST
                 await broker.client.publish(message.reply, flag + body[start:end])
 

@@ -27,6 +27,10 @@ def read_toml(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         form = 'text and durations go in straight quotes, as in lease = "3s"'
         raise SagalabError(f"{path} is not valid TOML: {error}; {form}") from None
+    except RecursionError:
+        raise SagalabError(f"{path} has arrays or tables that are nested too deeply") from None
+    except ValueError:  # Python refuses to convert an integer of thousands of digits.
+        raise SagalabError(f"{path} has a number with too many digits") from None
 
 
 class Settings(BaseSettings):
@@ -52,6 +56,7 @@ class Settings(BaseSettings):
     tls_ca: Path | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    tls_handshake_first: bool = False
     namespace: str = Field(default="sagalab", pattern=r"^[a-z][a-z0-9-]{0,39}$")
     replicas: int = Field(default=1, ge=1, le=5)
     stream_bytes_max: int | None = Field(default=None, ge=1024)

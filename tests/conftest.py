@@ -1,8 +1,11 @@
 import itertools
+import json
 import os
 import secrets
+import socket
 from contextlib import AsyncExitStack
 from functools import partial
+from pathlib import Path
 
 import harness
 import pytest
@@ -49,24 +52,48 @@ async def lab(tmp_path):
         yield start
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def has_own_users(server):
+    return bool(server and server.keys() & {"accounts", "authorization"})
+
+
+def configure(file, server):
+    config = json.loads(file.read_text())
+    if has_own_users(server):
+        del config["authorization"]
+    jetstream = config["jetstream"] | server.get("jetstream", {})
+    file.write_text(json.dumps(config | server | {"jetstream": jetstream}, indent=2))
+
+
 @pytest.fixture
 async def nats(tmp_path):
-    """`await nats()` starts a bare broker, or a cluster of 3, and returns the settings for it."""
+    """`await nats()` starts a bare broker, or a cluster of 3, and returns the settings for it.
+
+    `server` adds to the server's configuration, as in `server={"max_payload": 65536}`.
+    """
     async with AsyncExitStack() as stack:
 
-        async def start(count=1, **settings):
+        async def start(count=1, *, server=None, **settings):
             directory = LabDirectory(tmp_path / f"nats-{secrets.token_hex(2)}")
             directory.path.mkdir()
             supervisor = await stack.enter_async_context(supervising(directory))
             brokers = Brokers(count, sync_each_write=False)
             for name in brokers.names:
-                await supervisor.start(
-                    Child(name, brokers.command(name, directory.path), os.environ)
-                )
-            await brokers.wait_listening()
+                command = brokers.command(name, directory.path)
+                if server:
+                    configure(Path(command[-1]), server)
+                await supervisor.start(Child(name, command, os.environ))
+            if server and server.get("tls", {}).get("handshake_first"):  # It sends no greeting.
+                await harness.until(lambda: all(map(is_listening, brokers.ports)))
+            else:
+                await brokers.wait_listening()
             return Settings(
                 nats_url=url_of(brokers.ports),
-                nats_token=SecretStr(brokers.token),
+                nats_token=None if has_own_users(server) else SecretStr(brokers.token),
                 replicas=count,
                 **{"dir": directory.path, **settings},
             )

@@ -51,6 +51,7 @@ WHERE = _flags(
     tls_ca=(Path, "The authority that signed the broker's certificate."),
     tls_cert=(Path, "A client certificate."),
     tls_key=(Path, "Its key."),
+    tls_handshake_first=(bool, "Start TLS before the broker's greeting."),
     database_url=(str, "PostgreSQL, for the participants that support it."),
 )
 ENGINE = _flags(
@@ -63,6 +64,7 @@ ENGINE = _flags(
     batch_size=(int, "Records in one commit, at most."),
     dispatch_timeout=(str, "How long a handler may run."),
     call_timeout=(str, "How long an external call may take."),
+    stop_grace=(str, "How long a clean stop lets external calls finish."),
     create_schema=(bool, "Create and migrate tables and streams."),
     replicas=(int, "Copies of each new stream."),
     stream_bytes_max=(int, "The size at which a new stream refuses more."),
