@@ -186,14 +186,20 @@ class Courier:
 
     def _on_refused(self, message: Outgoing, reason: str) -> bool:
         letter = self._letters.get(message.message_id)
-        # An earlier sending was stored and may yet take effect, so only a first can be refused.
-        is_first = letter is not None and len(letter.message_ids) == 1
-        if letter and is_first and ("maximum" in reason or "insufficient" in reason):
-            problem = f"{letter.message.subject} is refused: {letter.subject} is full ({reason})"
-            if not letter.receipt.done():
-                letter.receipt.set_exception(StreamFull(problem))
+        if letter is None:
             return False
-        return letter is not None
+        refused = f"{letter.message.subject} is refused"
+        if "max_payload" in reason or "message size" in reason:
+            error = SagalabError(f"{refused}: {reason}")
+        elif "maximum" in reason or "insufficient" in reason:
+            error = StreamFull(f"{refused}: {letter.subject} is full ({reason})")
+        else:
+            return True
+        if len(letter.message_ids) > 1:
+            return True  # An earlier sending was stored and may yet take effect.
+        if not letter.receipt.done():
+            letter.receipt.set_exception(error)
+        return False
 
     async def _listen(self, saga_type: str) -> None:
         async def hear(news: Msg) -> None:

@@ -146,6 +146,18 @@ def test_news_fits_a_small_server_and_keeps_six_fields():
     assert news_of([]) == []
 
 
+async def test_a_message_too_large_for_the_stream_is_refused_for_that_reason(nats):
+    async with client_without_coordinator(nats) as client:
+        js, log = client.broker.js, client.broker.names.log("purchase")
+        await js.update_stream((await js.stream_info(log.stream)).config.evolve(max_msg_size=1000))
+        with pytest.raises(SagalabError, match="p-1 is refused: message size exceeds"):
+            await client.cancel(Purchase, "p-1", reason="x" * 2000)
+
+
+async def show_checkpoints(client):
+    return await client.checkpoints(Purchase).show()
+
+
 def calls_of(client):
     transfer, _ = starting_event(Transfer, {}, "t-1")
     return [
@@ -155,6 +167,7 @@ def calls_of(client):
         lambda: client.start(Transfer, transfer, timeout_s=None),
         lambda: client.send(Purchase, "p-1", Retry(), timeout_s=None),
         lambda: client.rehearse(Purchase, [("p-1", Retry())]),
+        lambda: show_checkpoints(client),
     ]
 
 
@@ -172,8 +185,6 @@ async def test_no_call_hangs_once_the_connection_is_closed(nats, ending):
     for call in (*waiting, *(call() for call in calls)):
         with pytest.raises(SagalabError, match=r"closed|no process answers"):
             await asyncio.wait_for(call, PATIENCE_S)
-    with pytest.raises(SagalabError, match="closed"):
-        client.checkpoints(Purchase)
     for call in waiting[1:3]:
         assert f"id={call.exception().id!r}" in str(call.exception())
 
