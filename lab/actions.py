@@ -18,7 +18,7 @@ from ..shared.faults.rules import Armed, Rule
 from ..shared.process import together
 from .status import holder_status
 from .view import LabView, NoSuchSaga
-from .vocabulary import Vocabulary
+from .vocabulary import Vocabulary, check_lab_allows
 
 IN_FLIGHT = 200
 _NAMED_MAX = 20
@@ -180,13 +180,9 @@ async def add_fault(view: LabView, rule: Rule) -> Armed:
     if manifest and not view.directory.is_up:
         raise SagalabError(f"no lab is up in {view.directory.path}: start one with `sagalab up`")
     if rule.is_timed and not manifest:
-        raise SagalabError(f"only a lab's supervisor can {rule.do} a process; use `sagalab up`")
-    if (
-        manifest
-        and not manifest.own_broker
-        and (rule.process == "broker" or rule.do == "partition")
-    ):
-        raise SagalabError(f"{rule.do} {rule.process} needs the lab's own broker")
+        raise SagalabError(f"only a lab's supervisor can bring about a {rule.do}; use `sagalab up`")
+    if manifest:
+        check_lab_allows(rule, own_broker=manifest.own_broker, has_followers=manifest.has_followers)
     checked = Vocabulary(view.app, view.saga_types, processes or view.participants).check(rule)
     with view.board().editing() as plan:
         plan.numbers_used += 1

@@ -20,7 +20,7 @@ from .app import App, load_app, starting_event
 from .processes.brokers import broker_names
 from .result import count_names
 from .scenario import SAGAS_MAX, Expect, Scenario, Start, Timing
-from .vocabulary import Vocabulary
+from .vocabulary import Vocabulary, check_lab_allows
 
 
 class Series(NamedTuple):
@@ -215,8 +215,11 @@ def _rules(
             check_started("until_saga", rule.until_saga)
             if series is not None:
                 _check_in_time(rule.at, scenario.timing)
-            if settings.nats_url and (rule.process == "broker" or rule.do == "partition"):
-                raise SagalabError(f"{rule.do} {rule.process} needs the lab's own broker")
+            check_lab_allows(
+                rule,
+                own_broker=not settings.nats_url,
+                has_followers=scenario.processes.has_followers,
+            )
             if rule.point and rule.process in scenario.processes.external:
                 raise SagalabError(f"{rule.process} has no crash points; give `at` a time")
             rules.append(vocabulary.check(rule))

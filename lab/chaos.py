@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from ..shared.faults.rules import POINTS
+from ..shared.faults.rules import BUCKETS, POINTS
+from .processes.brokers import broker_names
 from .scenario import Scenario
 
 Table = dict[str, Any]
@@ -36,14 +37,15 @@ _TRANSFERS: tuple[Table, ...] = (
 )
 
 
-def schedule(seed: int, purchases: int) -> Scenario:
+def schedule(seed: int, purchases: int, *, brokers: int = 1, own_broker: bool = True) -> Scenario:
+    """On a broker that is not the lab's own, the faults that would harm it are left out."""
     dice = Random(seed)
     stream_s = max(STREAM_S_MIN, purchases / RATE_MAX)
     transfers = max(1, purchases // 20)  # Of each kind.
     heal_s = stream_s + 1
     coordinators = dice.choice((1, 2))
     stores = dice.choice(("shared", "separate")) if coordinators > 1 else "shared"
-    return Scenario.parse(
+    scenario = Scenario.parse(
         {
             "description": f"Random faults over {purchases:,} purchases, from seed {seed}.",
             "seed": seed,
@@ -68,16 +70,21 @@ def schedule(seed: int, purchases: int) -> Scenario:
                 "heal_at": _ms(heal_s),
                 "run_for": _ms(heal_s + SETTLE_S_MAX),
             },
-            "processes": {"coordinators": coordinators, "stores": stores},
+            "processes": {"coordinators": coordinators, "stores": stores, "brokers": brokers},
             "fault": [
                 *_message_faults(dice, purchases),
                 *_crash_points(dice, purchases),
                 *_strikes(dice, stream_s),
+                # Each kind draws after those above it, so adding one leaves a seed's other rules.
+                *_storage_faults(dice, stream_s, has_followers=stores == "separate"),
+                *(_cluster_strikes(dice, stream_s) if brokers > 1 else ()),
             ],
             "expect": {"started": purchases + transfers * len(_TRANSFERS), "open": 0},
         },
         name=f"chaos-{seed}",
     )
+    scenario.fault = [rule for rule in scenario.fault if own_broker or not rule.needs_own_broker]
+    return scenario
 
 
 def _message_faults(dice: Random, purchases: int) -> Iterator[Table]:
@@ -121,6 +128,42 @@ def _strikes(dice: Random, stream_s: float) -> Iterator[Table]:
         process = dice.choice(("coordinator", "coordinator", "broker", *_PARTICIPANTS))
         do = dice.choice(("crash", "pause") if process == "broker" else _STRIKES)
         yield {"do": do, "process": process, "at": _ms(at_s), "for": _ms(dice.uniform(0.1, 2))}
+
+
+def _storage_faults(dice: Random, stream_s: float, *, has_followers: bool) -> Iterator[Table]:
+    """All of them strike one saga type.
+
+    The follower that is wiped may hold the other type. If that one had been trimmed and had lost
+    its snapshot too, the only copy of its sagas would be gone, and nothing could bring them back.
+    """
+    saga_type = dice.choice(("purchase", "purchase", "transfer"))
+    candidates: list[Table] = [
+        {"do": "trim", "type": saga_type},
+        {"do": "reset", "type": saga_type, "back": dice.choice((10, 100, 1000))},
+        {"do": "fill", "stream": saga_type, "for": _ms(dice.uniform(0.3, 2))},
+        {"do": "fill", "stream": dice.choice(_PARTICIPANTS), "for": _ms(dice.uniform(0.3, 2))},
+        *(
+            {"do": "delete", "bucket": bucket}
+            | ({} if bucket == "registry" else {"type": saga_type})
+            for bucket in BUCKETS
+        ),
+    ]
+    chosen = dice.sample(candidates, dice.randint(2, 4))
+    if has_followers:
+        lasts = _ms(dice.uniform(0.1, 1))
+        chosen.append({"do": "wipe", "process": "follower", "type": saga_type, "for": lasts})
+    for fault in chosen:
+        yield fault | {"at": _ms(dice.uniform(0.2, stream_s))}
+
+
+def _cluster_strikes(dice: Random, stream_s: float) -> Iterator[Table]:
+    """One node is killed. Half of the time another is struck meanwhile, which ends the majority."""
+    first, second = dice.sample(broker_names(3), 2)
+    at_s, lasts_s = dice.uniform(0.2, stream_s - 1), dice.uniform(1, 2)
+    yield {"do": "crash", "process": first, "at": _ms(at_s), "for": _ms(lasts_s)}
+    if dice.random() < 0.5:
+        do, at = dice.choice(("crash", "pause")), _ms(at_s + dice.random())
+        yield {"do": do, "process": second, "at": at, "for": _ms(dice.uniform(0.1, 2))}
 
 
 def _ms(seconds: float) -> str:

@@ -28,6 +28,8 @@ class Manifest(BaseModel):
     sagas: list[str]
     participants: list[str]
     external: list[str] = []
+    # Whether several coordinators each have a directory of their own.
+    has_followers: bool = False
     inspector: str | None = None
 
 

@@ -36,7 +36,7 @@ async def play(
             with suppress(TimeoutError):
                 async with asyncio.timeout(scenario.timing.run_for):
                     await place(lab)
-                    await _come_to_rest(lab.view, facts)
+                    await _come_to_rest(lab, facts)
                     facts["timed_out"] = False
         finally:
             if reporter:
@@ -87,10 +87,15 @@ async def _keep_external_books(lab: RunningLab) -> None:
             lab.directory.keep_books(name, await lab.view.ask_participant(name, "books"))
 
 
-async def _come_to_rest(view: LabView, facts: Json) -> None:
-    while held := (await wait_for_rest(view)).held:
-        facts["released_at_end"] += held
-        await release_faults(view)
+async def _come_to_rest(lab: RunningLab, facts: Json) -> None:
+    meddler = lab.saboteur.meddler
+    while True:
+        ended_before = meddler.ended
+        if held := (await wait_for_rest(lab.view)).held:
+            facts["released_at_end"] += held
+            await release_faults(lab.view)
+        elif meddler.begun == ended_before:  # Else a reset may be about to reopen sagas.
+            return
 
 
 async def _report(view: LabView, on_progress: OnProgress) -> None:

@@ -43,11 +43,13 @@ async def tally(view: LabView) -> Json:
 
 
 def fault_report(view: LabView) -> list[Json]:
-    """Each rule in force, with how often it has fired."""
-    fired = Counter(firing.number for firing in view.firings() if not firing.ended)
+    """Each rule in force, with how often it has fired, or why it could not."""
+    firings = view.firings()
+    fired = Counter(firing.number for firing in firings if not firing.ended)
+    failures = {firing.number: firing.ended for firing in firings if firing.failed}
     return [
         {"number": armed.number, "rule": str(armed.rule), "fired": fired[armed.number]}
-        | {"healed": armed.healed}
+        | {"healed": armed.healed, "failure": failures.get(armed.number)}
         | armed.rule.as_table()
         for armed in view.board().plan().rules
     ]

@@ -24,6 +24,8 @@ from ..shared.values import Amount, Duration, Id
 
 SCENARIO_BYTES_MAX = 1_000_000
 SAGAS_MAX = 1_000_000
+DIGITS_MAX = 100
+NESTING_MAX = 50
 _KEYWORDS = ("stores", "audit", "type", "policy")
 _SHIPPED = Path(str(files(__package__) / "scenarios"))
 
@@ -108,6 +110,10 @@ class Processes(Table):
             raise ValueError(f"write 1, or 3 for a cluster, not {count}")
         return count
 
+    @property
+    def has_followers(self) -> bool:
+        return self.coordinators > 1 and self.stores == "separate"
+
 
 class Expect(Table):
     """Any other key is a count of the result."""
@@ -176,11 +182,24 @@ class Scenario(Table):
     @classmethod
     def parse(cls, table: dict[str, Any], path: Path | None = None, name: str = "scenario") -> Self:
         try:
+            for key, value in table.items():
+                check_bounds(f"{path or name}: {key}", value)
             scenario = cls.model_validate(table)
         except ValidationError as error:
             raise SagalabError(f"{path or name}: {explain(error)}") from None
         scenario._path, scenario._name = path, name
         return scenario
+
+
+def check_bounds(where: str, value: object, depth: int = 0) -> None:
+    """Refuse a value that Python could read, and then fail to print or to pass on."""
+    if isinstance(value, int) and abs(value) >= 10**DIGITS_MAX:
+        raise SagalabError(f"{where}: a number has at most {DIGITS_MAX} digits")
+    if isinstance(value, dict | list):
+        if depth >= NESTING_MAX:
+            raise SagalabError(f"{where}: arrays and tables nest at most {NESTING_MAX} deep")
+        for inner in value.values() if isinstance(value, dict) else value:
+            check_bounds(where, inner, depth + 1)
 
 
 def shipped_scenarios() -> dict[str, Path]:

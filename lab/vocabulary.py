@@ -8,12 +8,17 @@ from ..shared.faults.rules import Rule
 from ..shared.messages import INQUIRE, OPERATION_REJECTED
 from .app import App
 
+# For `wipe`: a coordinator that does not hold the lease.
+FOLLOWER = "follower"
+
 
 class Vocabulary:
     def __init__(self, app: App, saga_types: Collection[str], processes: Iterable[str]) -> None:
         definitions = [app.sagas[saga_type].definition for saga_type in saga_types]
         operations = app.operations(saga_types)
         self.processes = {"coordinator", "broker", *processes}
+        self.saga_types = set(saga_types)
+        self.streams = {*saga_types, *(operation.participant for operation in operations)}
         self.commands = {command for operation in operations for command in operation.commands}
         self.outcomes = {r.message_type for op in operations for r in (op.succeeded, op.failed)}
         self.handled = {name for d in definitions for name in (*d.handlers, *d.deadlines)}
@@ -43,7 +48,18 @@ class Vocabulary:
             spelled["on"] = _spell("on", rule.on, kind, choices)
         if rule.until is not None:
             spelled["until"] = _spell("until", rule.until, "message", self.messages)
-        if rule.process is not None and rule.process not in self.processes:
+        for kind, name, known in (
+            ("saga type", rule.type, self.saga_types),
+            ("stream", rule.stream, self.streams),
+        ):
+            if name is not None and name not in known:
+                raise SagalabError(f"there is no {kind} {name!r}; {suggest(name, known)}")
+        if rule.do == "wipe":
+            nodes = {FOLLOWER, *(p for p in self.processes if p.startswith("coordinator-"))}
+            if rule.process not in nodes:
+                hint = suggest(str(rule.process), nodes)
+                raise SagalabError(f"only a coordinator's directory can be wiped; {hint}")
+        elif rule.process is not None and rule.process not in self.processes:
             hint = suggest(rule.process, self.processes)
             raise SagalabError(f"there is no process {rule.process!r}; {hint}")
         if rule.do == "partition" and str(rule.process).startswith("broker-"):
@@ -53,6 +69,15 @@ class Vocabulary:
         if rule.point == "after-gateway" and rule.process not in self._calling_out:
             raise SagalabError(f"{rule.process} calls no gateway, so it has no point after-gateway")
         return rule.model_copy(update=spelled)
+
+
+def check_lab_allows(rule: Rule, *, own_broker: bool, has_followers: bool) -> None:
+    if rule.needs_own_broker and not own_broker:
+        raise SagalabError(f"{rule.do} {rule.target} needs the lab's own broker")
+    if rule.do == "wipe" and not has_followers:
+        raise SagalabError(
+            'wipe needs [processes] with coordinators = 2 or more and stores = "separate"'
+        )
 
 
 def _spell(key: str, pattern: str, kind: str, choices: set[str]) -> str:

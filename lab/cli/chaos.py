@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from ...shared import Settings
+from ...shared import SagalabError, Settings
 from ..blueprint import draw_up
 from ..chaos import schedule
 from ..junit import write_junit
-from ..scenario import SAGAS_MAX
+from ..scenario import SAGAS_MAX, check_bounds
 from .command import command
 from .output import Output
 from .run import PANEL, check_writable, directory_for, draw_run, play_with_progress
@@ -24,13 +24,18 @@ async def chaos(
     purchases: Annotated[
         int, typer.Option(min=1, max=SAGAS_MAX // 2, help="A fifth as many transfers join them.")
     ] = 300,
+    brokers: Annotated[int, typer.Option(help="1, or 3 for a cluster.")] = 1,
     save: Annotated[Path | None, typer.Option(help="Write the schedule, for `run`.")] = None,
     junit: Annotated[Path | None, typer.Option(help="Write the checks as JUnit XML.")] = None,
 ) -> bool:
     """Play a random schedule of faults, heal, wait for every saga to settle, and audit."""
     check_writable(save)
     check_writable(junit)
-    scenario = schedule(secrets.randbelow(10**6) if seed is None else seed, purchases)
+    check_bounds("--seed", seed)
+    if brokers not in (1, 3):
+        raise SagalabError(f"--brokers: give 1, or 3 for a cluster, not {brokers}")
+    seed = secrets.randbelow(10**6) if seed is None else seed
+    scenario = schedule(seed, purchases, brokers=brokers, own_broker=not settings.nats_url)
     scenario.policy = settings.policy
     blueprint = draw_up(scenario, settings)
     # Both come first, so that a run that has to be interrupted can be repeated too.

@@ -6,7 +6,7 @@ import typer
 from pydantic import ValidationError
 
 from ...shared.errors import SagalabError, explain
-from ...shared.faults.rules import KEYS, POINTS, Rule
+from ...shared.faults.rules import BUCKETS, KEYS, POINTS, Rule
 from .. import actions
 from ..result import fault_report
 from ..view import LabView
@@ -36,13 +36,18 @@ async def add(
     times: Annotated[int | None, typer.Option(help="At most this often for a saga.")] = None,
     process: Annotated[str | None, typer.Option(help="coordinator, broker, a participant.")] = None,
     point: Annotated[str | None, typer.Option(help=", ".join(POINTS))] = None,
+    saga_type: Annotated[str | None, typer.Option("--type", help="By default, the first.")] = None,
+    back: Annotated[int | None, typer.Option(help="How many records a reset goes back.")] = None,
+    stream: Annotated[str | None, typer.Option(help="A saga type or a participant.")] = None,
+    bucket: Annotated[str | None, typer.Option(help=", ".join(BUCKETS))] = None,
     at: Annotated[str | None, typer.Option(help="How long from now.")] = None,
     lasts: Annotated[str | None, typer.Option("--for", help="How long it lasts.")] = None,
 ) -> None:
     """Add a rule. The flags are a scenario's keys: `fault add delay --on charge --by 3s`."""
     keys = {"do": kind or do, "on": on, "by": by, "jitter": jitter, "until": until, "saga": saga}
     keys |= {"process": process, "point": point, "at": at, "for": lasts, "until_saga": until_saga}
-    given = {**keys, "copies": copies, "probability": probability, "times": times}
+    keys |= {"type": saga_type, "stream": stream, "bucket": bucket}
+    given = {**keys, "copies": copies, "probability": probability, "times": times, "back": back}
     try:
         rule = Rule.model_validate(
             {key: value for key, value in given.items() if value is not None}
@@ -58,13 +63,16 @@ async def add(
 async def list_faults(view: LabView, out: Output) -> None:
     """The rules in force, and how often each has fired."""
     faults = fault_report(view)
-    rows = [(f["number"], f["rule"], f["fired"] or text("never", "yellow")) for f in faults]
+    rows = [
+        (f["number"], f["rule"], f["fired"] or text(f["failure"] or "never", "yellow"))
+        for f in faults
+    ]
     out.report({"faults": faults}, lambda: out.show(table(("fault", "rule", "fired"), rows)))
 
 
 @command("release", within=fault)
 async def release(view: LabView, out: Output, numbers: Numbers = None) -> None:
-    """Free what is held, delayed, hung, paused, cut off or kept down. The rules stay."""
+    """Free what is held, delayed, hung, paused, cut off, full or kept down. The rules stay."""
     done = [armed.number for armed in await actions.release_faults(view, numbers or ())]
     out.report({"released": done}, lambda: out.say(f"Released what {len(done)} rules held."))
 

@@ -58,7 +58,13 @@ def draw_results(out: Output, results: Mapping[str, Json]) -> None:
 
 
 def _remarks(run: Json) -> list[str]:
-    remarks = [f"never fired: {rule}" for rule in run["never_fired"]]
+    remarks = [
+        f"not confirmed: {fault['rule']}: {fault['failure']}"
+        if fault["failure"]
+        else f"never fired: {fault['rule']}"
+        for fault in run["faults"]
+        if not fault["fired"]
+    ]
     if held := run["released_at_end"]:
         remarks.append(f"still held at the end, and then released: {held:,}")
     if run["timed_out"]:

@@ -11,7 +11,7 @@ from ..blueprint import Blueprint, draw_up
 from ..directory import LabDirectory
 from ..junit import write_junit
 from ..play import play
-from ..scenario import Scenario, find_scenario, load_scenario, shipped_scenarios
+from ..scenario import Scenario, check_bounds, find_scenario, load_scenario, shipped_scenarios
 from ..trace import load_trace
 from ..view import open_view
 from .command import command
@@ -63,6 +63,7 @@ async def run(
     sync_each_write: SyncEachWrite = False,
 ) -> bool:
     """Start all processes, play a scenario, audit, and stop."""
+    check_bounds("--seed", seed)
     scenario = load_scenario(name)
     scenario.seed = scenario.seed if seed is None else seed
     check_writable(junit)

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from nats.js.errors import NotFoundError
@@ -16,7 +17,7 @@ from pydantic import SecretStr
 from ...coordinator import Client
 from ...services.queries import run as run_query
 from ...shared import SagalabError, Settings
-from ...shared.broker import OUTAGE, Broker, connect
+from ...shared.broker import OUTAGE, Broker, connect, patiently
 from ...shared.faults.rules import Armed
 from ...shared.locks import file_lock
 from ...shared.names import Names
@@ -27,8 +28,10 @@ from ..blueprint import Blueprint
 from ..directory import LabDirectory, Manifest, revealed
 from ..view import LabView
 from .brokers import Brokers, url_of
+from .filling import restore_limit
 from .go_between import detours, going_between
 from .link import Link
+from .meddler import fillable
 from .saboteur import Saboteur
 from .supervisor import Child, Supervisor, supervising
 
@@ -43,6 +46,7 @@ class RunningLab:
     supervisor: Supervisor
     client: Client
     view: LabView
+    saboteur: Saboteur
     # By the monotonic clock. A scenario's times count from here.
     ready_at: float
 
@@ -62,6 +66,7 @@ async def launch(blueprint: Blueprint, directory: LabDirectory) -> AsyncIterator
     path = directory.path.resolve()
     settings = settings.model_copy(update={"dir": path, "faults": path / directory.faults.name})
 
+    is_restart = directory.is_lab
     async with AsyncExitStack() as stack:
         manifest = _claim(stack, blueprint, directory, settings, own_broker=bool(brokers))
         supervisor = await stack.enter_async_context(supervising(directory))
@@ -80,6 +85,8 @@ async def launch(blueprint: Blueprint, directory: LabDirectory) -> AsyncIterator
         for child in workers:
             await supervisor.start(child)
         client = await stack.enter_async_context(Client.connect(settings))
+        if brokers and is_restart:
+            await _undo_fills(blueprint, client.broker)
         for name in manifest.external:
             operations = blueprint.app.operations(blueprint.saga_types)
             await stack.enter_async_context(going_between(client.broker, name, operations))
@@ -91,11 +98,12 @@ async def launch(blueprint: Blueprint, directory: LabDirectory) -> AsyncIterator
                 armed.since = time.time()
         ready_at = time.monotonic()
         directory.write_manifest(manifest.model_copy(update={"ready": True}))
-        first_type = blueprint.saga_types[0] if blueprint.saga_types else ""
-        saboteur = Saboteur(supervisor, directory.board(), links, client.broker, first_type)
+        saboteur = Saboteur(supervisor, directory, links, client.broker, blueprint.saga_types)
         stack.callback(asyncio.create_task(saboteur.run()).cancel)
         view = LabView(directory, settings, client, blueprint.saga_types, blueprint.participants)
-        yield RunningLab(blueprint, directory, settings, supervisor, client, view, ready_at)
+        yield RunningLab(
+            blueprint, directory, settings, supervisor, client, view, saboteur, ready_at
+        )
 
 
 def environment_for(settings: Settings) -> dict[str, str]:
@@ -138,6 +146,13 @@ def _check_users_database(blueprint: Blueprint) -> None:
                 )
 
 
+async def _undo_fills(blueprint: Blueprint, broker: Broker) -> None:
+    """A lab that stopped amid a `fill` has left that stream full."""
+    for target in (*blueprint.saga_types, *blueprint.participants):
+        channel = fillable(broker.names, target, blueprint.saga_types)
+        await patiently(f"look at {channel.stream}", partial(restore_limit, broker, channel))
+
+
 def _claim(
     stack: AsyncExitStack,
     blueprint: Blueprint,
@@ -160,6 +175,7 @@ def _claim(
         own_broker=own_broker,
         sagas=blueprint.saga_types,
         participants=blueprint.participants,
+        has_followers=blueprint.scenario.processes.has_followers,
         external=list(blueprint.scenario.processes.external),
     )
     directory.write_settings(settings)

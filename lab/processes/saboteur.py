@@ -1,41 +1,48 @@
-"""The faults that strike a whole process: crash, pause and partition."""
+"""Brings about the timed faults, and itself those that strike a whole process."""
 
 import asyncio
 import math
+import shutil
 import signal
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from ...coordinator.lease import Tenure
 from ...shared.broker import OUTAGE, Broker
 from ...shared.cell import Cell
-from ...shared.faults.board import Board, Firing
-from ...shared.faults.rules import Armed
+from ...shared.faults.board import Firing
+from ...shared.faults.rules import STORAGE_FAULTS, Armed, Rule
 from ...shared.spans import now_us
+from ..directory import LabDirectory
+from ..vocabulary import FOLLOWER
 from .link import Link
+from .meddler import Meddler
 from .supervisor import Child, Supervisor
 
 _POLL_S = 0.1
 _IDLE_POLL_S = 0.5
+_KILLING = ("crash", "wipe")
 
 
 class Saboteur:
     def __init__(
         self,
         supervisor: Supervisor,
-        board: Board,
+        directory: LabDirectory,
         links: dict[str, Link],
         broker: Broker,
-        saga_type: str,
+        saga_types: Sequence[str],
     ) -> None:
-        """`saga_type` is the one whose holder is "coordinator", and whose log's leader "broker"."""
+        """The first saga type's holder is "coordinator", and its log's leader is "broker"."""
         self._supervisor = supervisor
-        self._board = board
+        self._directory = directory
+        self._board = directory.board()
         self._links = links
         self._broker = broker
-        self._saga_type = saga_type
+        self._saga_type = saga_types[0]
+        self.meddler = Meddler(broker, self._board, saga_types, self._is_in_force, self._last)
         self._tasks = asyncio.TaskGroup()
         self._rules: dict[int, Armed] = {}
         self._stamp: object = None
@@ -67,10 +74,14 @@ class Saboteur:
         assert armed.since
         rule = armed.rule
         await asyncio.sleep(armed.since + rule.at - time.time())
+        if rule.do in STORAGE_FAULTS:
+            return await self.meddler.strike(armed)
         # One that is down is struck when it is back, so a slow restart loses no fault.
-        while not (victim := await self._victim(rule.process or "")).pid:
+        while not ((victim := await self._victim(rule)) and victim.pid):
+            if not self._is_in_force(armed):
+                return
             await asyncio.sleep(_POLL_S)
-        if armed.number not in self._rules:
+        if not self._is_in_force(armed):
             return
         firing = Firing(
             number=armed.number,
@@ -81,21 +92,27 @@ class Saboteur:
             time_us=now_us(),
         )
         self._board.record(firing)
-        if rule.do == "crash":
+        if rule.do in _KILLING:
             return victim.signal(signal.SIGKILL)
         with self._paused(victim) if rule.do == "pause" else self._cut_off(victim):
             await self._last(firing, math.inf if rule.lasts is None else rule.lasts)
+
+    def _is_in_force(self, armed: Armed) -> bool:
+        return armed.number in self._rules
 
     def _on_death(self, child: Child, pid: int) -> None:
         """Whether it was struck or met a crash point, the firing was recorded first."""
         self._read_plan()
         firings = self._board.new_firings()
-        self._crashes |= {f.pid: f for f in firings if f.do == "crash" and not f.ended}
+        self._crashes |= {f.pid: f for f in firings if f.do in _KILLING and not f.ended}
         if firing := self._crashes.pop(pid, None):
             child.may_restart.clear()
             self._tasks.create_task(self._keep_down(child, firing))
 
     async def _keep_down(self, victim: Child, firing: Firing) -> None:
+        if firing.do == "wipe":
+            with suppress(FileNotFoundError):  # It was wiped before, and had yet to start.
+                shutil.rmtree(self._directory.path / victim.name)
         armed = self._rules.get(firing.number)
         await self._last(firing, (armed and armed.rule.lasts) or 0)
         victim.may_restart.set()
@@ -112,7 +129,7 @@ class Saboteur:
         try:
             while time.monotonic() < ends_at and stands():
                 await asyncio.sleep(min(_POLL_S, ends_at - time.monotonic()))
-            how = "restarted" if firing.do == "crash" else "healed"
+            how = "restarted" if firing.do in _KILLING else "healed"
         finally:
             self._board.record(firing.end(how))
 
@@ -146,18 +163,31 @@ class Saboteur:
             for link in links:
                 link.mend()
 
-    async def _victim(self, process: str) -> Child:
-        children, name = self._supervisor.children, None
+    async def _victim(self, rule: Rule) -> Child | None:
+        children, process, name = self._supervisor.children, rule.process or "", None
+        if process == FOLLOWER and process not in children:
+            return await self._follower(rule.type or self._saga_type)
         if process in children:
             return children[process]
         candidates = [c for c in children.values() if c.name.rpartition("-")[0] == process]
         if len(candidates) > 1:
             with suppress(*OUTAGE):
-                name = await (self._log_leader() if process == "broker" else self._holder())
+                name = await (
+                    self._log_leader() if process == "broker" else self._holder(self._saga_type)
+                )
         return children.get(name or "") or max(candidates, key=lambda child: bool(child.pid))
 
-    async def _holder(self) -> str | None:
-        _, value = await Cell(self._broker, self._broker.names.lease(self._saga_type)).read()
+    async def _follower(self, saga_type: str) -> Child | None:
+        """None while nobody holds the lease, since any node may then have the only good store."""
+        with suppress(*OUTAGE):
+            if holder := await self._holder(saga_type):
+                for name, child in self._supervisor.children.items():
+                    if name.startswith("coordinator-") and name != holder and child.pid:
+                        return child
+        return None
+
+    async def _holder(self, saga_type: str) -> str | None:
+        _, value = await Cell(self._broker, self._broker.names.lease(saga_type)).read()
         return Tenure.model_validate_json(value or "{}").holder
 
     async def _log_leader(self) -> str | None:

@@ -20,6 +20,16 @@ T = TypeVar("T")
 
 # More would keep a request open for long; `sagalab purchase --count` takes more.
 PURCHASES_MAX = 5000
+_FAULT_QUESTIONS = {
+    "crash": "Kill {}?",
+    "pause": "Freeze {}?",
+    "partition": "Cut off {}?",
+    "wipe": "Kill {} and delete its directory?",
+    "trim": "Trim the log of {}?",
+    "reset": "Reset {}?",
+    "fill": "Leave no room in the stream of {}?",
+    "delete": "Delete the {} bucket?",
+}
 
 
 class AskFirst(Exception):
@@ -123,9 +133,9 @@ async def resolve(view: LabView, form: Form) -> str:
 
 async def add_fault(view: LabView, form: Form) -> str:
     rule = Rule.model_validate(form.fields)
-    if rule.process:
-        verb = {"crash": "Kill", "pause": "Freeze", "partition": "Cut off"}[rule.do]
-        form.ask_first(f"{verb} {rule.process}?", [f"This adds the fault: {rule}"])
+    if question := _FAULT_QUESTIONS.get(rule.do):
+        target = rule.target or view.saga_types[0]
+        form.ask_first(question.format(target), [f"This adds the fault: {rule}"])
     armed = await actions.add_fault(view, rule)
     return f"Fault {armed.number}: {armed.rule}"
 

@@ -19,13 +19,13 @@ from starlette.routing import Route
 
 from ...shared.broker import OUTAGE, broker_says
 from ...shared.errors import OutcomeUnknown, SagalabError, describe, explain, suggest
-from ...shared.faults.rules import KEYS, POINTS
+from ...shared.faults.rules import BUCKETS, KEYS, POINTS
 from ...shared.questions import NoAnswer
 from ..result import fault_report
 from ..status import status
 from ..story import load_story
 from ..view import LabView, NoSuchSaga
-from ..vocabulary import Vocabulary
+from ..vocabulary import FOLLOWER, Vocabulary
 from .auditor import Auditor
 from .controls import CONTROLS, PURCHASES_MAX, AskFirst, BatchUnknown, Form, number_purchases
 from .guard import Guard
@@ -205,9 +205,13 @@ class _Pages:
             return None
         types = [name for name in view.saga_types if name in view.app.sagas]
         vocabulary = Vocabulary(view.app, types, view.directory.processes() or view.participants)
+        followers = {FOLLOWER} if view.manifest and view.manifest.has_followers else set()
         return {
             "keys": {do: sorted(needs | takes) for do, (needs, takes) in KEYS.items()},
             "messages": sorted(vocabulary.messages),
-            "processes": sorted(vocabulary.processes),
+            "processes": sorted(vocabulary.processes | followers),
+            "types": sorted(vocabulary.saga_types),
+            "streams": sorted(vocabulary.streams),
+            "buckets": BUCKETS,
             "points": POINTS,
         }

@@ -26,6 +26,11 @@ class Firing(BaseModel):
     saga: str = ""
     message: str = ""
     message_id: str = ""
+    # For a fault that strikes storage: its stream, bucket or log, and the saga type, if only one.
+    target: str = ""
+    saga_type: str = ""
+    # It could not be brought about, and `ended` says why. This is its only entry.
+    failed: bool = False
     # For a fault that lasts, a second entry tells how it ended.
     ended: str | None = None
     ended_us: int | None = None
@@ -37,6 +42,9 @@ class Firing(BaseModel):
         if span:
             span = span._replace(end_us=moment, attributes={**span.attributes, "fault.ended": how})
         return self.model_copy(update={"ended": how, "ended_us": moment, "span": span})
+
+    def fail(self, why: str) -> Self:
+        return self.end(why).model_copy(update={"failed": True})
 
 
 class Attempt(NamedTuple):

@@ -19,6 +19,9 @@ from ..errors import suggest
 from ..values import Duration, Id
 
 POINTS = ("before-commit", "after-commit", "after-publish", "after-gateway")
+BUCKETS = ("lease", "registry", "snapshots")
+# These strike what the broker stores, and no process.
+STORAGE_FAULTS = ("trim", "reset", "fill", "delete")
 
 _MATCHING = {"on", "saga", "probability", "times"}
 # For each fault: the keys that it needs, and those that it also takes.
@@ -35,6 +38,11 @@ KEYS: dict[str, tuple[set[str], set[str]]] = {
     "crash": ({"process"}, _MATCHING | {"point", "at", "for"}),
     "pause": ({"process"}, {"at", "for"}),
     "partition": ({"process"}, {"at", "for"}),
+    "wipe": ({"process"}, {"type", "at", "for"}),
+    "trim": (set(), {"type", "at"}),
+    "reset": (set(), {"type", "back", "at"}),
+    "fill": ({"stream"}, {"at", "for"}),
+    "delete": ({"bucket"}, {"type", "at"}),
 }
 ALL_KEYS = {"do"}.union(*(needs | takes for needs, takes in KEYS.values()))
 
@@ -64,6 +72,13 @@ class Rule(BaseModel):
     copies: int = Field(default=1, ge=1, le=100)
     process: str | None = None
     point: str | None = None
+    # A saga type; by default the lab's first.
+    type: str | None = None
+    # How many records a reset goes back; by default as far as it can.
+    back: int | None = Field(default=None, ge=1, le=10**18)
+    # A saga type for its log, or a participant for its queue of commands.
+    stream: str | None = None
+    bucket: str | None = None
     at: Duration = 0.0
     lasts: Duration | None = Field(default=None, alias="for")
 
@@ -82,7 +97,7 @@ class Rule(BaseModel):
             raise ValueError(f"{key} cannot be true or false")
         for key in keys.keys() - ALL_KEYS:
             raise ValueError(f"unknown key {key!r}; {suggest(key, ALL_KEYS)}")
-        for key in {"do", "point", "process"} & keys.keys():
+        for key in {"do", "point", "process", "type", "stream", "bucket"} & keys.keys():
             keys[key] = str(keys[key]).lower()
         if (do := keys.get("do", "")) not in KEYS:
             raise ValueError(f"`do` must name a fault, not {do!r}; {suggest(do, KEYS)}")
@@ -99,6 +114,10 @@ class Rule(BaseModel):
             raise ValueError("`until_saga` needs `until`")
         if self.point and self.point not in POINTS:
             raise ValueError(f"unknown point {self.point!r}; {suggest(self.point, POINTS)}")
+        if self.bucket is not None and self.bucket not in BUCKETS:
+            raise ValueError(f"unknown bucket {self.bucket!r}; {suggest(self.bucket, BUCKETS)}")
+        if self.bucket == "registry" and self.type:
+            raise ValueError("all saga types share the registry, so it takes no `type`")
         if self.point and "at" in self.model_fields_set:
             raise ValueError("a crash happens at a `point` or `at` a time, not both")
         if self.is_timed and (extra := _MATCHING & self.model_fields_set):
@@ -108,7 +127,16 @@ class Rule(BaseModel):
     @property
     def is_timed(self) -> bool:
         """The supervisor injects these; each process injects the others itself."""
-        return self.process is not None and self.point is None
+        return self.do in STORAGE_FAULTS or (self.process is not None and self.point is None)
+
+    @property
+    def needs_own_broker(self) -> bool:
+        """A lab does not do these to a broker that is someone else's."""
+        return self.process == "broker" or self.do in ("partition", "fill", "delete")
+
+    @property
+    def target(self) -> str | None:
+        return self.process or self.on or self.stream or self.bucket or self.type
 
     def matches(self, message_type: str, saga: str) -> bool:
         return fnmatchcase(message_type, self.on or "*") and fnmatchcase(saga, self.saga or "*")
@@ -119,8 +147,9 @@ class Rule(BaseModel):
 
     def __str__(self) -> str:
         table = self.as_table()
-        target = table.pop("process", None) or table.pop("on")
-        return " ".join([table.pop("do"), target, *(f"{k} {v}" for k, v in table.items())])
+        first = [key for key in ("process", "on", "stream", "bucket", "type") if key in table][:1]
+        lead = [table.pop(key) for key in ("do", *first)]
+        return " ".join([*lead, *(f"{key} {value}" for key, value in table.items())])
 
 
 class Armed(BaseModel):

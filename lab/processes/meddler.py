@@ -1,0 +1,130 @@
+"""The faults that strike what the broker stores: trim, reset, fill and delete."""
+
+import asyncio
+import math
+import os
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+
+from ...coordinator import Checkpoints
+from ...shared.broker import OUTAGE, PATIENCE_S, Broker, broker_says
+from ...shared.errors import SagalabError
+from ...shared.faults.board import Board, Firing
+from ...shared.faults.rules import Armed
+from ...shared.names import Channel, Names
+from ...shared.spans import now_us
+from .filling import Filler
+
+# A holder that is killed amid a command never answers it.
+_ANSWER_S_MAX = 5.0
+_RETRY_S = 0.2
+
+
+def fillable(names: Names, target: str, saga_types: Sequence[str]) -> Channel:
+    """A saga type's log, or a participant's queue of commands."""
+    return names.log(target) if target in saga_types else names.commands(target)
+
+
+class Meddler:
+    def __init__(
+        self,
+        broker: Broker,
+        board: Board,
+        saga_types: Sequence[str],
+        is_in_force: Callable[[Armed], bool],
+        last: Callable[[Firing, float], Awaitable[None]],
+    ) -> None:
+        """`last` waits out a fault that lasts, and records its end."""
+        self._broker = broker
+        self._board = board
+        self._saga_types = saga_types
+        self._is_in_force = is_in_force
+        self._last = last
+        self._filler = Filler(broker)
+        # By rule: the latest attempt, for as long as none has succeeded.
+        self._failures: dict[int, Firing] = {}
+        # Attempts that have begun, and those that have ended.
+        self.begun = self.ended = 0
+
+    async def strike(self, armed: Armed) -> None:
+        """Tries again through an outage or a refusal, so that a slow takeover loses no fault."""
+        give_up_at = time.monotonic() + PATIENCE_S
+        try:
+            while self._is_in_force(armed) and time.monotonic() < give_up_at:
+                firing = self._firing(armed)
+                try:
+                    return await self._attempt(armed, firing)
+                except SagalabError as error:
+                    self._failures[armed.number] = firing.fail(str(error))
+                except OUTAGE as error:
+                    self._failures[armed.number] = firing.fail(broker_says(error))
+                await asyncio.sleep(_RETRY_S)
+        finally:
+            if failure := self._failures.pop(armed.number, None):
+                self._board.record(failure)
+
+    async def _attempt(self, armed: Armed, firing: Firing) -> None:
+        rule = armed.rule
+        async with AsyncExitStack() as stack:
+            self.begun += 1
+            try:
+                if rule.stream:
+                    channel = fillable(self._broker.names, rule.stream, self._saga_types)
+                    await stack.enter_async_context(self._filler.filled(channel))
+                    outcome = None
+                else:
+                    outcome = await self._strike_once(armed)
+            finally:
+                self.ended += 1
+            self._failures.pop(armed.number, None)
+            self._board.record(firing)
+            if outcome:
+                self._board.record(firing.end(outcome))
+            else:
+                await self._last(firing, math.inf if rule.lasts is None else rule.lasts)
+
+    async def _strike_once(self, armed: Armed) -> str:
+        rule, names = armed.rule, self._broker.names
+        saga_type = rule.type or self._saga_types[0]
+        if rule.bucket:
+            stream = {
+                "lease": f"KV_{names.lease(saga_type)}",
+                "registry": f"KV_{names.registry}",
+                "snapshots": f"OBJ_{names.snapshots(saga_type)}",
+            }[rule.bucket]
+            await self._broker.js.delete_stream(stream)
+            return "deleted"
+        holder, reason = Checkpoints(self._broker, saga_type), f"fault {armed.number}: {rule}"
+        try:
+            async with asyncio.timeout(_ANSWER_S_MAX):
+                if rule.do == "trim":
+                    return f"removed {(await holder.trim(reason=reason))['removed']:,} records"
+                status = await holder.show()
+                to = max(status["floor"], status["checkpoint"] - rule.back if rule.back else 0)
+                done = await holder.reset(to, reason=reason)
+                return f"went back from {done['from']} to {done['to']}"
+        except TimeoutError:
+            raise SagalabError("the holder gave no answer") from None
+
+    def _firing(self, armed: Armed) -> Firing:
+        rule = armed.rule
+        saga_type, process = rule.type or self._saga_types[0], "broker"
+        if rule.stream in self._saga_types:
+            saga_type = str(rule.stream)
+        elif rule.stream:
+            saga_type, process = "", rule.stream
+        elif rule.bucket == "registry":
+            saga_type = ""
+        elif not rule.bucket:
+            process = "coordinator"
+        return Firing(
+            number=armed.number,
+            do=rule.do,
+            rule=str(rule),
+            process=process,
+            pid=os.getpid(),
+            time_us=now_us(),
+            target=rule.target or saga_type,
+            saga_type=saga_type,
+        )
