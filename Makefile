@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 # A lab starts many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint install
+.PHONY: demo test test-lowest lint install
 
 demo: $(VENV)/installed
 	$(BIN)/sagalab demo
 
 test: lint
 	$(BIN)/pytest -n 3 --dist worksteal
+
+test-lowest:
+	sh .ci/lowest $(PYTHON)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 from datetime import timedelta
 
+import pytest
 from harness import PATIENCE_S, sagalab, until
 from tables import states
 
@@ -68,6 +69,7 @@ async def test_a_followers_states_equal_the_holders_after_skip_reset_rebase_and_
     await assert_stores_agree(lab)
 
 
+@pytest.mark.broker
 async def test_a_cluster_survives_its_leader_and_then_the_holder_and_its_disk(lab, tmp_path):
     lab = await lab(processes={**SEPARATE, "brokers": 3}, timing={"timeout": "3s"})
     stream = await lab.broker.js.stream_info(lab.broker.names.log("purchase").stream)

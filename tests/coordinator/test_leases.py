@@ -72,6 +72,7 @@ async def test_saga_types_spread_and_a_clean_stop_releases_the_lease(lab):
     await until(lambda: held_by("coordinator-1", "coordinator-2"))
 
 
+@pytest.mark.broker
 async def test_racing_challengers_never_both_win_with_three_replicas(nats):
     settings = await nats(3)
     async with AsyncExitStack() as stack:

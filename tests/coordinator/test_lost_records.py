@@ -14,6 +14,7 @@ def stalled_on(words):
     return lambda status: status["stall"] and words in status["stall"]["error"]
 
 
+@pytest.mark.broker
 async def test_a_recreated_log_stalls_with_fewer_and_with_more_records(lab):
     lab = await lab(QUICK)
     checkpoints, log = lab.client.checkpoints("purchase"), lab.broker.names.log("purchase")

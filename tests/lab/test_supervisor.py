@@ -93,6 +93,7 @@ async def test_on_a_users_broker_a_run_touches_only_its_namespace(cli, nats):
     assert "namespace team-a holds another lab's records" in again.error
 
 
+@pytest.mark.broker
 async def test_syncing_each_write_is_refused_on_a_server_that_cannot(cli):
     ran = await cli("run", "late-payment", "--sync-each-write")
     if version_of(find_nats_server()) < (2, 10):

@@ -28,6 +28,8 @@ def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path, monkeypatch
         ("batch_size = 0", "batch_size: Input should be greater than or equal to 1"),
         ('tls_cert = "a.pem"', "tls_cert and tls_key go together"),
         ('namespace = "a.b"', "namespace: String should match"),
+        pytest.param(f"a = {'[' * 1000}{']' * 1000}", "nested too deeply", id="deep arrays"),
+        pytest.param(f"batch_size = {'9' * 5000}", "too many digits", id="a long number"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(tmp_path, text, cause):
