@@ -40,7 +40,18 @@ async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> No
             set_up = partial(streams.set_up, process.broker, saga.definition)
             await patiently(f"set up the streams of {saga.definition.type}", set_up)
             runners[saga.definition.type] = Runner(process, saga, store, peers)
-        await process.run(peers.run(), *(runner.run() for runner in runners.values()))
+
+        def holds(saga_type: str) -> bool:
+            return runners[saga_type].duty().role == "holder"
+
+        await process.run(
+            peers.run(),
+            *(runner.run() for runner in runners.values()),
+            *(
+                streams.stay_registered(process.broker, definition, partial(holds, definition.type))
+                for definition in (saga.definition for saga in sagas)
+            ),
+        )
 
 
 def check_settings(sagas: Sequence[type[Saga]], settings: Settings) -> None:

@@ -11,6 +11,7 @@ from ..services import Effect
 from ..shared.messages import split_operation_id
 from ..shared.questions import NoAnswer
 from ..shared.values import format_amount
+from .event_audit import EventFindings, audit_events
 from .view import LabView
 
 Json = dict[str, Any]
@@ -75,7 +76,9 @@ async def audit(view: LabView) -> Json:
         except NoAnswer as error:
             lacking[name] = str(error)
     after = {t: await view.ask_saga(t, "claims", with_commands=False) for t in view.saga_types}
-    return judge(before, Books(ledgers), after, accepted, lacking)
+    publishers = [name for name, books in ledgers.items() if books.get("publishes")]
+    events = await audit_events(view, publishers)
+    return judge(before, Books(ledgers), after, accepted, lacking, events)
 
 
 def judge(
@@ -84,8 +87,12 @@ def judge(
     after: dict[str, Json],
     accepted: set[SagaKey],
     lacking: dict[str, str],
+    events: EventFindings | None = None,
 ) -> Json:
+    events = events or EventFindings()
+    lacking = events.lacking | lacking
     violations, unjudged, exposure = list(books.broken), 0, 0
+    violations += [Violation(saga, "a domain event was lost", what) for saga, what in events.lost]
     for saga_type, claims in after.items():
         earlier = before[saga_type]
         if earlier["replaying"] or earlier["generation"] != claims["generation"]:
@@ -107,7 +114,8 @@ def judge(
         violations += _without_saga(saga_type, claims["sagas"], accepted, books)
 
     exposure += sum(violation.amount_cents for violation in violations)
-    verdict = "undecided" if unjudged else "not audited" if lacking else "pass"
+    is_open = unjudged or events.counts["on_their_way"]
+    verdict = "undecided" if is_open else "not audited" if lacking else "pass"
     return {
         "verdict": "fail" if violations else verdict,
         "violations": [
@@ -117,6 +125,7 @@ def judge(
         "exposure": format_amount(exposure),
         "open": unjudged,
         "not_audited": lacking,
+        "domain_events": events.counts,
         "ledgers": dict(books.counts),
     }
 

@@ -44,6 +44,13 @@ class Jobs:
         self._report = report
         self._running: dict[tuple[str, bool], asyncio.Task[None]] = {}
         self._calls = asyncio.Semaphore(CALLS_AT_ONCE_MAX)
+        # The jobs that are in a call, or have its outcome and wait for that to be committed.
+        self._calling: set[tuple[str, bool]] = set()
+        self._is_stopping = False
+
+    @property
+    def calling(self) -> int:
+        return len(self._calling)
 
     def __len__(self) -> int:
         return len(self._running)
@@ -54,8 +61,13 @@ class Jobs:
 
     def end(self, report: Report) -> None:
         """Its outcome is committed. If that came another way, the call is no longer needed."""
+        self._calling.discard((report.action_id, report.is_undo))
         if task := self._running.pop((report.action_id, report.is_undo), None):
             task.cancel()
+
+    def stop_calling(self) -> None:
+        """Calls that have begun go on. The other jobs stay under way for the next process."""
+        self._is_stopping = True
 
     def close(self) -> None:
         for task in self._running.values():
@@ -68,7 +80,14 @@ class Jobs:
         if not self._participant.handlers[job.asked.type].is_external:
             return self._report(Finished(*job.key))
         wait_s = BACKOFF_S_FIRST
-        while not await self._attempt(job):
+        while True:
+            async with self._calls:
+                if self._is_stopping:
+                    return
+                self._calling.add(job.key)
+                if await self._attempt(job):
+                    return
+                self._calling.discard(job.key)
             job.resumed = True
             await asyncio.sleep(wait_s)
             wait_s = min(2 * wait_s, BACKOFF_S_MAX)
@@ -79,7 +98,7 @@ class Jobs:
         attributes = {"saga.call": asked.type, "saga.operation_id": asked.operationid}
         outcome: Outcome | Pending
         try:
-            async with self._calls, asyncio.timeout(self._process.settings.call_timeout):
+            async with asyncio.timeout(self._process.settings.call_timeout):
                 outcome = await self._call(job)
         except (Exception, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
@@ -108,4 +127,6 @@ class Jobs:
         outcome: Outcome | Pending = None
         if job.resumed and handler.lookup:
             outcome = await handler.lookup(*arguments)
+            if outcome is None and self._is_stopping:
+                return Pending()  # A call begun this late could be cut off.
         return await handler.function(*arguments) if outcome is None else outcome

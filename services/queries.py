@@ -35,6 +35,7 @@ def books(
             for r in operations
         },
         "broken": broken,
+        "publishes": bool(participant.events),
     }
 
 
@@ -63,7 +64,14 @@ def activity(participant: Participant, settings: Settings, reader: Reader) -> di
     }
 
 
-QUERIES: dict[str, Callable[..., Any]] = {q.__name__: q for q in (books, spans, activity)}
+def published(participant: Participant, settings: Settings, reader: Reader) -> dict[str, Any]:
+    """For the audit: each copy of a domain event, as an `EventCopy`."""
+    return {"unsent": reader.unsent_events(), "sent": reader.sent_events()}
+
+
+QUERIES: dict[str, Callable[..., Any]] = {
+    query.__name__: query for query in (books, spans, activity, published)
+}
 
 
 def run(participant: Participant, settings: Settings, query: str, arguments: dict[str, Any]) -> Any:

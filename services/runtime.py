@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, closing, suppress
 from typing import Any
 
 from nats.aio.msg import Msg
@@ -15,60 +15,61 @@ from ..shared.errors import SagalabError, describe
 from ..shared.faults.injector import Opposites
 from ..shared.messages import Operation
 from ..shared.outbox import Outgoing
-from ..shared.process import Process, open_process
-from ..shared.pull import RENEW_S, Alarm, work_queue
+from ..shared.process import Process, open_process, stopping_cleanly, together
+from ..shared.pull import RENEW_S, Alarm
 from ..shared.questions import answering
-from ..shared.registry import Registry, read_registry, register
+from ..shared.registry import Registry, RegistryIncomplete
 from ..shared.sender import Sender
 from ..shared.settings import Settings
 from ..shared.spans import now_us
 from . import queries
 from .clerk import Clerk, Work
-from .intake import RETRY_AFTER, Intake
+from .intake import RETRY_AFTER, Intake, open_intake
 from .jobs import JOBS_MAX, Jobs
+from .membership import Membership
 from .participant import Participant
 from .reports import Reports
-from .store import Store, StoreUnavailable, Transaction
+from .routes import Subscribers, set_aside_strays
+from .store import EVENTS_KEY, Complaint, EventCopy, Store, StoreUnavailable, Transaction
 from .stores import open_store
 from .upkeep import Upkeep
 from .work import Finished, Outcome, Report
 
 # How long an acknowledged message's row may wait for a batch to take it along.
 FLUSH_S = 0.1
+# How long a stop waits for the broker to store replies. What is left stays in the outbox.
+LAST_REPLIES_S = 1.0
+_STOP_POLL_S = 0.01
 
 log = logging.getLogger("sagalab.participant")
 
 
 async def run_participant(participant: Participant, settings: Settings) -> None:
-    """Serve a participant until cancelled."""
+    """Serve a participant until cancelled.
+
+    It then takes no new work, and gives its calls `settings.stop_grace` to finish and be committed.
+    A second cancellation ends it at once.
+    """
     participant.check()
     name, alarm = participant.name, Alarm()
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         process = await enter(open_process(settings, name, settings.node or name))
         broker, store = process.broker, await enter(open_store(participant, settings))
+        membership = Membership(broker, name, store)
+        await enter(membership.showing_life())
+        await patiently(f"enter {name} in the registry", membership.join)
         if set_up := participant.set_up:
             try:
                 await store.transaction(lambda transaction: set_up(transaction.tx, settings))
             except StoreUnavailable as error:
                 raise SagalabError(f"the setup of {name} failed: {error}") from None
-        intake = Intake(
-            await enter(work_queue(broker, broker.names.commands(name), alarm.ring)),
-            await enter(work_queue(broker, broker.names.inquiries(name), alarm.ring)),
-            broker.names,
-        )
-
-        async def join() -> None:
-            await intake.commands.ensure()
-            await intake.inquiries.ensure()
-            await register(broker, lambda registry: registry.participants.add(name))
-
-        await patiently(f"set up the queues of {name}", join)
+        intake = await enter(open_intake(broker, name, alarm.ring))
         runtime = Runtime(participant, process, store, intake, alarm)
         runtime.jobs.resource = await enter(participant.open_resource(runtime))
         stack.enter_context(closing(runtime.jobs))
         await enter(answering(broker, broker.names.ask_participant(name), runtime.answer))
-        await process.run(runtime.run(), runtime.sender.run())
+        await stopping_cleanly(process.run(runtime.run(), membership.keep()), runtime.wind_down)
 
 
 class Runtime:
@@ -79,16 +80,20 @@ class Runtime:
         self.sender = Sender(process.broker, process.injector, self._on_sent)
         self._reports = Reports(store.identity, alarm.ring)
         self.jobs = Jobs(participant, process, store.identity, self._reports.add)
-        self._upkeep = Upkeep(store, self.sender, self.jobs, self.settings.span_retention)
+        publishes, retention_s = bool(participant.events), self.settings.span_retention
+        self._upkeep = Upkeep(store, self.sender, self.jobs, retention_s, publishes=publishes)
+        self._subscribers = Subscribers(process.broker, publishes=publishes)
         self._participant = participant
         self._process = process
         self._store = store
         self._intake = intake
         self._alarm = alarm
         self._sent: list[Outgoing] = []
+        self._complaints: list[Complaint] = []
         self._last_reply: float | None = None
         self._problem: str | None = None
         self._is_committing = False
+        self._is_stopping = False
         process.injector.opposites = opposites_of(participant.operations.values())
 
     async def record(self, idempotency_key: str, outcome: Outcome) -> None:
@@ -100,28 +105,72 @@ class Runtime:
                 queries.run, self._participant, self.settings, question, arguments
             )
         sending = self.sender.status()
+        problems = (
+            *(self._problem, self._subscribers.problem, sending["problem"]),
+            *(self._intake.commands.problem, self._intake.inquiries.problem),
+        )
+        # Until its sending is recorded, the audit takes an event to be on its way.
+        unrecorded = sum(message.key == EVENTS_KEY for message in self._sent)
         return {
             **sending,
-            "under_way": len(self.jobs) + len(self._reports) + self._is_committing,
+            "under_way": len(self.jobs) + len(self._reports) + self._is_committing + unrecorded,
             "last_reply": self._last_reply,
-            "problem": self._problem or sending["problem"],
+            "problem": "; also, ".join(str(problem) for problem in problems if problem) or None,
+            "store": self._store.identity,
         }
 
     async def run(self) -> None:
+        await together(
+            self._take_turns(),
+            self.sender.run(),
+            self._subscribers.watch(self._alarm.ring),
+            set_aside_strays(self._process.broker, self.sender, self._complain),
+        )
+
+    async def wind_down(self) -> None:
+        """Returns when `run` can be cancelled with no call cut off, or the grace is over."""
+        self._is_stopping = True
+        self.jobs.stop_calling()
+        try:
+            async with asyncio.timeout(self.settings.stop_grace):
+                await self._intake.close()
+                while self.jobs.calling or self._is_committing:
+                    await asyncio.sleep(_STOP_POLL_S)
+                await self._send_last_replies()
+        except TimeoutError:
+            if self.jobs.calling:
+                log.warning(
+                    "stop_grace is over, and the outcome of %d calls is not recorded; "
+                    "they will be tried again",
+                    self.jobs.calling,
+                )
+
+    async def _send_last_replies(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LAST_REPLIES_S):
+                while self.sender.is_moving or self._sent or self._is_committing:
+                    self._alarm.ring()
+                    await asyncio.sleep(_STOP_POLL_S)
+
+    async def _take_turns(self) -> None:
         batch_size, flush_at = self.settings.batch_size, 0.0
         while True:
             try:
-                await self._upkeep.do_what_is_due(self._sent)
-                messages = []
-                if not self.sender.is_full:
-                    has_room = len(self.jobs) < JOBS_MAX
-                    messages = await self._intake.take(batch_size, commands_too=has_room)
-                reports = self._reports.take(batch_size)
-                is_flush_due = self._sent and time.monotonic() >= flush_at
-                if messages or reports or is_flush_due or self._problem:
+                messages, reports = [], []
+                if not self._is_stopping:
+                    await self._upkeep.do_what_is_due(self._sent)
+                if self._subscribers.are_known:
+                    if not self.sender.is_full:
+                        has_room = len(self.jobs) < JOBS_MAX
+                        messages = await self._intake.take(batch_size, commands_too=has_room)
+                    reports = self._reports.take(batch_size)
+                is_flush_due = self._sent and (self._is_stopping or time.monotonic() >= flush_at)
+                if messages or reports or is_flush_due or self._complaints or self._problem:
                     await self._take_turn(messages, reports)
                     self._problem, flush_at = None, time.monotonic() + FLUSH_S
                     continue
+            except RegistryIncomplete:
+                continue  # Nothing more is taken until the subscribers are known again.
             except (StoreUnavailable, *OUTAGE) as error:
                 if self._problem != (problem := describe(error).removeprefix("StoreUnavailable: ")):
                     log.error("%s", problem)
@@ -129,15 +178,17 @@ class Runtime:
                 self._upkeep.after_outage()
                 await asyncio.sleep(self.settings.poll_interval)
                 continue
-            busy = self._sent or self.sender.unsent or self._intake.commands.buffer
+            busy = self._sent or self.sender.is_full or self._intake.commands.buffer
             await self._alarm.wait(FLUSH_S if busy else self._store.adopt_every_s or RENEW_S)
 
     async def _take_turn(self, messages: list[Msg], reports: list[Report]) -> None:
         sent, self._sent, self._is_committing = self._sent, [], True
+        complaints, self._complaints = self._complaints, []
         try:
-            clerk, again = await self._commit(messages, reports, sent)
-        except (StoreUnavailable, *OUTAGE):
+            clerk, again = await self._commit(messages, reports, sent, complaints)
+        except (StoreUnavailable, RegistryIncomplete, *OUTAGE):
             self._sent += sent
+            self._complaints += complaints
             self._reports.put_back(reports)
             await self._intake.commands.answer(messages, RETRY_AFTER)
             raise
@@ -157,13 +208,17 @@ class Runtime:
         await self._intake.commands.answer([m for m in messages if id(m) not in again])
 
     async def _commit(
-        self, messages: list[Msg], reports: list[Report], sent: list[Outgoing]
+        self,
+        messages: list[Msg],
+        reports: list[Report],
+        sent: list[Outgoing],
+        complaints: list[Complaint],
     ) -> tuple[Clerk, dict[int, Msg]]:
         """Also returns the messages whose handlers raised, by `id`."""
         participant, process, injector = self._participant, self._process, self._process.injector
         # Read for each batch, so that a saga type gets every event from its registration on.
         needs_routes = participant.events and (messages or reports)
-        registry = await read_registry(process.broker) if needs_routes else _NO_ROUTES
+        registry = await self._subscribers.read() if needs_routes else _NO_ROUTES
         batch: list[Work] = [*reports]
         carriers: dict[int, Msg] = {}
         unreadable = []
@@ -180,7 +235,9 @@ class Runtime:
             identity, resource = self._store.identity, self.jobs.resource
             clerk = Clerk(participant, process, registry, transaction, identity, resource)
             clerk.changes.sent += sent
-            clerk.changes.complaints += unreadable
+            if participant.events:
+                clerk.changes.sent_events += [EventCopy.of(m) for m in sent if m.key == EVENTS_KEY]
+            clerk.changes.complaints += complaints + unreadable
             clerk.handle(batch)
             outgoing = transaction.save(clerk.changes)
             if injector.rules:
@@ -194,8 +251,14 @@ class Runtime:
         return clerk, {id(carriers[i]): carriers[i] for i in clerk.errors if i in carriers}
 
     def _on_sent(self, message: Outgoing) -> None:
+        if not self._sent:
+            self._alarm.ring()
         self._sent.append(message)
         self._last_reply = time.time()
+
+    def _complain(self, complaint: Complaint) -> None:
+        self._complaints.append(complaint)
+        self._alarm.ring()
 
 
 _NO_ROUTES = Registry()

@@ -16,7 +16,16 @@ from ..shared.outbox import Outgoing
 from ..shared.settings import Settings
 from ..shared.spans import Span
 from .participant import Participant
-from .store import Changes, OperationRecord, Reader, Store, StoreUnavailable, Transaction
+from .store import (
+    EVENTS_KEY,
+    Changes,
+    EventCopy,
+    OperationRecord,
+    Reader,
+    Store,
+    StoreUnavailable,
+    Transaction,
+)
 
 T = TypeVar("T")
 
@@ -44,6 +53,21 @@ _MIGRATIONS = (
     CREATE TABLE complaints (time_us INTEGER, saga TEXT, message TEXT, reason TEXT);
     """,
 )
+# A part of its own, which only a publisher has, and which release 0.1.0 leaves alone.
+_EVENT_MIGRATIONS = (
+    """
+    CREATE TABLE sagalab_sent_events (
+        message_id TEXT NOT NULL,
+        subject TEXT NOT NULL,
+        type TEXT NOT NULL,
+        saga TEXT NOT NULL,
+        operation_id TEXT,
+        sequence INTEGER,
+        time_us INTEGER NOT NULL
+    );
+    """,
+)
+_EXPIRED_A_PASS = 5000
 _COLUMNS = len(fields(OperationRecord))
 
 
@@ -64,6 +88,8 @@ class SqliteBooks:
         execute_rows(self.tx, "REPLACE INTO operations VALUES {rows}", rows)
         execute_rows(self.tx, "INSERT INTO complaints VALUES {rows}", changes.complaints)
         outbox.delete_sent(self.tx, changes.sent)
+        events = [(*event, spans.now_us()) for event in changes.sent_events]
+        execute_rows(self.tx, "INSERT INTO sagalab_sent_events VALUES {rows}", events)
         outbox.store_outgoing(self.tx, changes.outgoing)
         spans.store_spans(self.tx, changes.spans)
         return changes.outgoing
@@ -75,6 +101,23 @@ class SqliteBooks:
     def expire_spans(self, before_us: int) -> int:
         self.tx.execute("DELETE FROM complaints WHERE time_us < ?", (before_us,))
         return spans.expire_spans(self.tx, before_us)
+
+    def expire_sent_events(self, before_us: int) -> int:
+        return self.tx.execute(
+            "DELETE FROM sagalab_sent_events WHERE time_us < ?"
+            " AND rowid < (SELECT min(rowid) FROM sagalab_sent_events) + ?",
+            (before_us, _EXPIRED_A_PASS),
+        ).rowcount
+
+    def sent_events(self) -> list[EventCopy]:
+        if not self.tx.execute("SELECT 1 FROM schema_versions WHERE part = 'events'").fetchall():
+            return []  # Only release 0.1.0 has written this file, and it kept no such record.
+        return [
+            EventCopy(*row[:-1]) for row in self.tx.execute("SELECT * FROM sagalab_sent_events")
+        ]
+
+    def unsent_events(self) -> list[EventCopy]:
+        return [EventCopy.of(m) for m in outbox.load_unsent(self.tx) if m.key == EVENTS_KEY]
 
     def operations(self, prefix: str) -> list[OperationRecord]:
         return self._select("id BETWEEN ? AND ?", prefix, f"{prefix}\x7f")
@@ -138,6 +181,7 @@ async def open_sqlite_store(participant: Participant, settings: Settings) -> Asy
         "participant": _MIGRATIONS,
         "outbox": outbox.MIGRATIONS,
         "spans": spans.MIGRATIONS,
+        **({"events": _EVENT_MIGRATIONS} if participant.events else {}),
         "own": participant.sqlite,
     }
     with file_lock(path.with_suffix(".lock")) as had:

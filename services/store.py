@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from pydantic_core import from_json, to_json
 
@@ -14,6 +14,9 @@ T = TypeVar("T")
 
 # The one outbox key of a service's domain events. No saga id can be the same.
 EVENTS_KEY = "#events"
+
+# Time in µs, saga id, message type, why.
+Complaint = tuple[int, str, str, str]
 
 
 class StoreUnavailable(Exception):
@@ -57,6 +60,24 @@ class OperationRecord:
         return cls(row[0], row[1], *states, from_json(row[4]), from_json(row[5]), *row[6:11])
 
 
+class EventCopy(NamedTuple):
+    """A domain event as it was addressed to one saga type, for the audit."""
+
+    message_id: str
+    subject: str
+    type: str
+    saga: str
+    operation_id: str | None
+    # Its place in its stream. None if it is unsent, or a `drop` fault took it.
+    sequence: int | None
+
+    @classmethod
+    def of(cls, message: Outgoing) -> Self:
+        event = from_json(message.body)
+        about = event["type"], event["subject"], event.get("operationid")
+        return cls(message.message_id, message.subject, *about, message.sequence)
+
+
 @dataclass
 class Changes:
     """What a batch writes, besides what its handlers did in the same transaction."""
@@ -66,10 +87,12 @@ class Changes:
     begun: set[str] = field(default_factory=set)
     outgoing: list[Outgoing] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
-    # Messages that ran nothing: (time in µs, saga id, message type, why).
-    complaints: list[tuple[int, str, str, str]] = field(default_factory=list)
+    # Messages that ran nothing, and replies that are set aside.
+    complaints: list[Complaint] = field(default_factory=list)
     # Outbox rows that the broker has acknowledged.
     sent: list[Outgoing] = field(default_factory=list)
+    # Of those, the domain events.
+    sent_events: list[EventCopy] = field(default_factory=list)
 
 
 class Reader(Protocol):
@@ -80,7 +103,9 @@ class Reader(Protocol):
 
     def operations(self, prefix: str) -> list[OperationRecord]: ...
     def spans(self, saga_id: str) -> list[Span]: ...
-    def complaints(self, limit: int) -> list[tuple[int, str, str, str]]: ...
+    def complaints(self, limit: int) -> list[Complaint]: ...
+    def sent_events(self) -> list[EventCopy]: ...
+    def unsent_events(self) -> list[EventCopy]: ...
     def last_decided_us(self) -> int | None: ...
 
 
@@ -99,6 +124,7 @@ class Transaction(Protocol):
         """Take on the work under way and the unsent messages that no live process has."""
 
     def expire_spans(self, before_us: int) -> int: ...
+    def expire_sent_events(self, before_us: int) -> int: ...
 
 
 class Store(Protocol):

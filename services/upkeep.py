@@ -1,4 +1,4 @@
-"""What a participant does between batches: take on abandoned work, and drop old spans."""
+"""What a participant does between batches: take on abandoned work, and drop old records."""
 
 import time
 from collections.abc import Iterable
@@ -8,14 +8,17 @@ from ..shared.outbox import Outgoing
 from ..shared.sender import Sender
 from ..shared.spans import now_us
 from .jobs import Jobs
-from .store import Store
+from .store import Store, Transaction
 from .work import Job
 
 EXPIRY_S = 10.0
 
 
 class Upkeep:
-    def __init__(self, store: Store, sender: Sender, jobs: Jobs, span_retention_s: float) -> None:
+    def __init__(
+        self, store: Store, sender: Sender, jobs: Jobs, span_retention_s: float, *, publishes: bool
+    ) -> None:
+        self._publishes = publishes
         self._store = store
         self._sender = sender
         self._jobs = jobs
@@ -30,14 +33,18 @@ class Upkeep:
             await self._adopt(sent)
             self._adopt_at = self._store.adopt_every_s and now + self._store.adopt_every_s
         if now >= self._expire_at:
-            before_us = now_us() - self._span_retention_us
-            more = await self._store.transaction(lambda tx: tx.expire_spans(before_us))
+            more = await self._store.transaction(self._expire)
             self._expire_at = now + (0 if more else EXPIRY_S)
 
     def after_outage(self) -> None:
         """A commit whose end is unknown may have left work that nobody has."""
         if self._store.adopt_every_s:
             self._adopt_at = 0.0
+
+    def _expire(self, transaction: Transaction) -> int:
+        before_us = now_us() - self._span_retention_us
+        events = transaction.expire_sent_events(before_us) if self._publishes else 0
+        return events + transaction.expire_spans(before_us)
 
     async def _adopt(self, sent: Iterable[Outgoing]) -> None:
         under_way, unsent = await self._store.transaction(lambda tx: tx.adopt())

@@ -57,6 +57,10 @@ class Names:
     def ask_participant(self, participant: str) -> str:
         return f"{self.namespace}.ask.participant.{participant}"
 
+    def store(self, participant: str, identity: str) -> str:
+        """Where the processes of one store of a participant show that they are live."""
+        return f"{self.namespace}.ask.store.{participant}.{identity}"
+
     def saga_type_at(self, subject: str) -> str | None:
         """The saga type whose log or live path a subject is."""
         _, kind, name, *_ = (*subject.split("."), "", "")

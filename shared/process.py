@@ -1,7 +1,7 @@
 """What every serving process has: a broker connection, a tracer and a fault injector."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from typing import Any
@@ -39,3 +39,22 @@ async def together(*jobs: Coroutine[Any, Any, object]) -> None:
                 tasks.create_task(job)
     except ExceptionGroup as group:
         raise group.exceptions[0] from None
+
+
+async def stopping_cleanly(
+    job: Coroutine[Any, Any, object], wind_down: Callable[[], Awaitable[object]]
+) -> None:
+    """Run a job. A cancellation reaches it only after `wind_down`, or with a second one."""
+    task = asyncio.create_task(job)
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        winding_down = asyncio.ensure_future(wind_down())
+        try:
+            await asyncio.wait([task, winding_down], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            winding_down.cancel()
+            task.cancel()
+            await asyncio.wait([task, winding_down])
+        raise
+    task.result()

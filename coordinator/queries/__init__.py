@@ -10,6 +10,7 @@ from typing import Any
 
 from ...shared.database import reading
 from ...shared.errors import SagalabError
+from .arrivals import arrivals
 from .details import orphans, publications, saga, sagas, spans
 from .evidence import claims, receipts, seen
 from .totals import actions, handled, names, oldest_unknown, progress, summary
@@ -19,7 +20,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     for query in (
         *(progress, summary, names, actions, handled, oldest_unknown),
         *(sagas, saga, orphans, spans, publications),
-        *(claims, seen, receipts),
+        *(claims, seen, receipts, arrivals),
     )
 }
 

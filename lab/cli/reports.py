@@ -22,6 +22,8 @@ def verdict_of(findings: Json) -> Text:
         parts.append(text(f", {found:,} violation{'s' if found > 1 else ''}"))
     if findings["open"]:
         parts.append(text(f", {findings['open']:,} open"))
+    if on_their_way := findings["domain_events"]["on_their_way"]:
+        parts.append(text(f", domain events on their way: {on_their_way:,}"))
     if findings["exposure"] != "0.00":
         parts.append(text(f", exposure {findings['exposure']}"))
     return Text.assemble(*parts)

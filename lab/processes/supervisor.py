@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...shared.errors import SagalabError
+from ...shared.values import parse_duration
 from ..directory import LabDirectory
 
 # It leads the children's process group. When the supervisor's end of the pipe closes, as it does
 # even on kill -9, it kills the group. Unlike a parent-death signal, this works on macOS too.
 _WATCHDOG = "trap '' HUP INT TERM; read _; kill -s KILL 0"
+# How long a process may take to end, on top of the grace that it gives its calls.
 STOP_S_MAX = 5.0
 RESTART_S_MAX = 5.0
 
@@ -35,6 +37,10 @@ class Child:
     @property
     def pid(self) -> int | None:
         return self.process.pid if self.process and self.process.returncode is None else None
+
+    @property
+    def stop_grace_s(self) -> float:
+        return parse_duration(self.environment.get("SAGALAB_STOP_GRACE") or 0)
 
     def signal(self, number: int) -> None:
         if self.pid:
@@ -69,7 +75,8 @@ class Supervisor:
             child.signal(signal.SIGCONT)
         exits = [asyncio.create_task(c.process.wait()) for c in children if c.process]
         if exits:
-            await asyncio.wait(exits, timeout=STOP_S_MAX)
+            grace_s = max(child.stop_grace_s for child in children)
+            await asyncio.wait(exits, timeout=grace_s + STOP_S_MAX)
             for child in children:
                 child.signal(signal.SIGKILL)
             await asyncio.wait(exits)

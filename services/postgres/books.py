@@ -10,8 +10,8 @@ from typing import Any
 from psycopg.errors import DeadlockDetected
 
 from ...shared.outbox import Outgoing
-from ...shared.spans import Span, span_of_row, span_row
-from ..store import EVENTS_KEY, Changes, OperationRecord
+from ...shared.spans import Span, now_us, span_of_row, span_row
+from ..store import EVENTS_KEY, Changes, EventCopy, OperationRecord
 from .schema import Connection, lock_key
 
 # Locks live in a shared table of fixed size, so a larger batch takes the gate instead.
@@ -60,6 +60,7 @@ class PostgresBooks:
         self._insert("operations", records, _REPLACE_RECORD)
         self._insert("spans", [span_row(span) for span in changes.spans])
         self._insert("complaints", [(*c[:3], c[3].replace("\0", "")) for c in changes.complaints])
+        self._insert("sent_events", [(*event, now_us()) for event in changes.sent_events])
         has_events = any(m.key == EVENTS_KEY for m in (*changes.outgoing, *changes.sent))
         if has_events:
             self._lock_events()
@@ -80,7 +81,10 @@ class PostgresBooks:
             """,
             [self._owner],
         )
-        if not (dead := [owner for (owner,) in found]):
+        dead = [owner for (owner,) in found]
+        # A process of release 0.1.0 leaves its events unowned while another has any to send.
+        unowned = f"SELECT FROM {self._ours}.outbox WHERE {self._claimable()} LIMIT 1"
+        if not dead and self.tx.execute(unowned, [EVENTS_KEY, self._owner]).fetchone() is None:
             return [], []
         self._lock_events()
         records = self._take("operations", f"owner = ANY(%s) AND {_UNDER_WAY}", dead)
@@ -89,11 +93,20 @@ class PostgresBooks:
 
     def expire_spans(self, before_us: int) -> int:
         self.tx.execute(f"DELETE FROM {self._ours}.complaints WHERE time_us < %s", [before_us])
-        spans = f"{self._ours}.spans"
-        delete = (
-            f"DELETE FROM {spans} WHERE end_us < %s AND id < (SELECT min(id) FROM {spans}) + %s"
-        )
-        return self.tx.execute(delete, [before_us, _EXPIRED_A_PASS]).rowcount
+        return self._expire("spans", "end_us", before_us)
+
+    def expire_sent_events(self, before_us: int) -> int:
+        return self._expire("sent_events", "time_us", before_us)
+
+    def sent_events(self) -> list[EventCopy]:
+        table = f"{self._ours}.sent_events"
+        if self.tx.execute("SELECT to_regclass(%s)", [table]).fetchone() == (None,):
+            return []  # Only release 0.1.0 has written this schema, and it kept no such record.
+        return [EventCopy(*row[:-2]) for row in self.tx.execute(f"SELECT * FROM {table}")]
+
+    def unsent_events(self) -> list[EventCopy]:
+        rows = self.tx.execute(f"SELECT * FROM {self._ours}.outbox WHERE key = %s", [EVENTS_KEY])
+        return [EventCopy.of(Outgoing(*row[:6])) for row in rows]
 
     def operations(self, prefix: str) -> list[OperationRecord]:
         return self._select("id BETWEEN %s AND %s", prefix, f"{prefix}\x7f")
@@ -111,6 +124,12 @@ class PostgresBooks:
         moment: int | None = self.tx.execute(query).fetchall()[0][0]
         return moment
 
+    def _expire(self, table: str, column: str, before_us: int) -> int:
+        table = f"{self._ours}.{table}"
+        oldest = f"id < (SELECT min(id) FROM {table}) + %s"
+        delete = f"DELETE FROM {table} WHERE {column} < %s AND {oldest}"
+        return self.tx.execute(delete, [before_us, _EXPIRED_A_PASS]).rowcount
+
     def _store_outgoing(self, messages: Sequence[Outgoing]) -> None:
         if not messages:
             return
@@ -126,10 +145,16 @@ class PostgresBooks:
         self.tx.execute("SELECT pg_advisory_xact_lock(%s)", [lock_key(self._ours, " events")])
 
     def _claim_events(self) -> list[Outgoing]:
-        """Events have one sender at a time. While it has some left, it takes the new ones too."""
-        others = f"SELECT FROM {self._ours}.outbox WHERE key = %s AND owner <> %s"
-        unowned = f"owner IS NULL AND NOT EXISTS ({others})"
-        return self._take_outgoing(unowned, EVENTS_KEY, self._owner)
+        """The events for one subject have one sender at a time, which keeps them in order.
+
+        While it has some left, it takes the new ones too.
+        """
+        return self._take_outgoing(self._claimable(), EVENTS_KEY, self._owner)
+
+    def _claimable(self) -> str:
+        """A condition whose parameters are the events' key and this session's owner."""
+        others = f"SELECT subject FROM {self._ours}.outbox WHERE key = %s AND owner <> %s"
+        return f"owner IS NULL AND subject NOT IN ({others})"
 
     def _take_outgoing(self, where: str, *values: object) -> list[Outgoing]:
         taken = (Outgoing(*row[:6]) for row in self._take("outbox", where, *values))

@@ -65,6 +65,21 @@ _MIGRATIONS = (
     );
     """,
 )
+# A part of its own, which only a publisher has, and which release 0.1.0 leaves alone.
+_EVENT_MIGRATIONS = (
+    """
+    CREATE TABLE {ours}.sent_events (
+        message_id text NOT NULL,
+        subject text NOT NULL,
+        type text NOT NULL,
+        saga text NOT NULL,
+        operation_id text,
+        sequence bigint,
+        time_us bigint NOT NULL,
+        id bigserial PRIMARY KEY
+    );
+    """,
+)
 
 
 def schema_of(participant: Participant, settings: Settings) -> str:
@@ -87,6 +102,7 @@ def migrate(db: Connection, ours: str, participant: Participant, *, create: bool
     """All that is missing, in one transaction. Returns the store's identity."""
     parts = {
         "participant": [script.format(ours=ours) for script in _MIGRATIONS],
+        "events": [script.format(ours=ours) for script in _EVENT_MIGRATIONS if participant.events],
         "own": participant.postgres or (),
     }
     with db.transaction():

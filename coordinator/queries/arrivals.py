@@ -1,0 +1,35 @@
+"""For the audit: which domain events have reached a saga type."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+from ..schema import read_checkpoint, read_details
+
+_FIELD = "json_extract(CAST(message AS TEXT), '$.{}')"
+_KINDS = "(SELECT value FROM json_each(?))"
+
+
+def arrivals(db: sqlite3.Connection, *, kinds: Sequence[str]) -> dict[str, Any]:
+    """Each event of these types as (message id, type, operation id), and how far that list goes."""
+    id, kind, operation = map(_FIELD.format, ("id", "type", "operationid"))
+    handled = f"SELECT message_id, event, {operation} FROM history WHERE event IN {_KINDS}"
+    # Whatever is published on the live path is stored, so a message here need not be JSON.
+    waiting = (
+        f"SELECT {id}, {kind}, {operation} FROM publications WHERE status != 'done'"
+        f" AND iif(json_valid(CAST(message AS TEXT)), {kind}, NULL) IN {_KINDS}"
+    )
+    (pruned_to,) = db.execute("SELECT max(position) FROM actions WHERE kind = 'prune'").fetchone()
+    (first_live,) = db.execute(
+        "SELECT min(sequence) FROM publications WHERE status = 'done'"
+    ).fetchone()
+    stall = read_details(db).stall
+    return {
+        "events": db.execute(f"{handled} UNION ALL {waiting}", [json.dumps(kinds)] * 2).fetchall(),
+        # A checkpoint says nothing about a log that is not the one it was taken in.
+        "read_to": 0 if stall and stall.kind == "log" else read_checkpoint(db).position,
+        # None if there has been no prune.
+        "pruned_to": pruned_to,
+        "first_live": first_live,
+    }
