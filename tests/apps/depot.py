@@ -1,8 +1,10 @@
 """A participant that misbehaves on request. Files in its directory are its switches."""
 
 import asyncio
+import secrets
 import sqlite3
 import time
+from unittest.mock import patch
 
 from pydantic import BaseModel
 
@@ -41,7 +43,13 @@ async def directory(service):
     (service.settings.dir / "carrier").mkdir(exist_ok=True)
     hooks = asyncio.create_task(take_webhooks(service))
     (service.settings.dir / f"ready-{service.settings.node}").touch()
-    yield service.settings.dir
+
+    def marked_id():
+        """So that a test can tell which process has answered."""
+        return f"{service.settings.node}-{secrets.token_hex(8)}"
+
+    with patch("sagalab.services.replies.new_message_id", marked_id):
+        yield service.settings.dir
     hooks.cancel()
 
 

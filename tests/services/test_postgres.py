@@ -25,7 +25,7 @@ async def pair(open_depot, postgres):
 
 
 def maker(reply):
-    """A message id starts with a mark of the process that made it."""
+    """The depot starts each message id with the name of its process."""
     return reply.id.partition("-")[0]
 
 

@@ -3,7 +3,8 @@
 import asyncio
 import json
 import signal
-from contextlib import AsyncExitStack, suppress
+import sqlite3
+from contextlib import AsyncExitStack, closing, nullcontext, suppress
 
 import pytest
 from harness import PATIENCE_S, until
@@ -16,7 +17,7 @@ REFUSAL = r"depot is already served from another store in namespace sagalab, .*-
 
 
 @pytest.fixture
-async def rival(tmp_path):
+async def rival(tmp_path, monkeypatch):
     """`rival(depot, "name")` serves the depot from a SQLite store in a directory of that name."""
 
     async def end(task):
@@ -28,6 +29,7 @@ async def rival(tmp_path):
 
         def start(depot, name):
             (tmp_path / name).mkdir(exist_ok=True)
+            monkeypatch.setattr(depot.participant, "open_resource", nullcontext)
             own = {"dir": tmp_path / name, "node": name, "database_url": None}
             settings = depot.settings.model_copy(update=own)
             task = asyncio.create_task(run_participant(depot.participant, settings))
@@ -68,6 +70,16 @@ async def test_a_second_store_is_refused_while_the_first_is_live(depot, rival):
     rival(depot, "second")
     assert (await depot.ask("store", "b"))[0] == "depot.succeeded"
     assert depot.effects("b") == []
+
+
+async def test_a_copy_of_a_sqlite_store_is_another_store(open_depot, rival, tmp_path):
+    depot = await open_depot()
+    await depot.start()
+    await until(depot.status)
+    (tmp_path / "copy").mkdir()
+    with closing(sqlite3.connect(depot.dir / "depot.db")) as db:
+        db.execute("VACUUM INTO ?", (str(tmp_path / "copy" / "depot.db"),))
+    await is_refused(rival(depot, "copy"))
 
 
 @pytest.mark.broker

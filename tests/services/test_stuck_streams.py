@@ -83,3 +83,19 @@ async def test_a_full_log_holds_up_no_events_for_another(store, open_depot, requ
     await broker.js.update_stream(config)
     assert await numbers(broker, "full", 20) == list(range(1, 21))
     await until(lambda: len(depot.query("published")["sent"]) == 40)
+
+
+async def test_a_queue_that_delivers_nothing_is_the_participants_problem(open_depot):
+    depot = await open_depot()
+    await depot.start()
+    await depot.supervisor.stop(["depot"])
+    depot.settings.create_schema = False
+    await depot.start()
+    for queue in (depot.broker.names.commands("depot"), depot.broker.names.inquiries("depot")):
+        await depot.broker.js.delete_consumer(queue.stream, "workers")
+
+    async def names_both():
+        problem = (await depot.status())["problem"] or ""
+        return "sagalab_commands_depot" in problem and "sagalab_inquiries_depot" in problem
+
+    await until(names_both)
