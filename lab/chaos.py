@@ -15,6 +15,8 @@ from .scenario import Scenario
 Table = dict[str, Any]
 
 STREAM_S_MIN = 4.0
+# An election takes several seconds, in which no stream or bucket can be struck.
+CLUSTER_STREAM_S_MIN = 12.0
 RATE_MAX = 200
 SETTLE_S_MAX = 120
 STRIKES_MAX = 500
@@ -40,7 +42,7 @@ _TRANSFERS: tuple[Table, ...] = (
 def schedule(seed: int, purchases: int, *, brokers: int = 1, own_broker: bool = True) -> Scenario:
     """On a broker that is not the lab's own, the faults that would harm it are left out."""
     dice = Random(seed)
-    stream_s = max(STREAM_S_MIN, purchases / RATE_MAX)
+    stream_s = max(CLUSTER_STREAM_S_MIN if brokers > 1 else STREAM_S_MIN, purchases / RATE_MAX)
     transfers = max(1, purchases // 20)  # Of each kind.
     heal_s = stream_s + 1
     coordinators = dice.choice((1, 2))

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from nats.aio.msg import Msg
-from nats.js.errors import NotFoundError
 
 from ...shared.broker import OUTAGE, RETRY_S, Broker
 from ...shared.names import Channel
@@ -71,13 +70,15 @@ class Filler:
 
 
 async def restore_limit(broker: Broker, channel: Channel) -> None:
-    """Undo a fill, if the stream has one."""
-    with suppress(NotFoundError):
-        config = (await broker.js.stream_info(channel.stream)).config
-        if config.description and config.description.startswith(_MARK):
-            limit = int(config.description.removeprefix(_MARK))
-            real = config.evolve(subjects=[channel.subject], max_bytes=limit, description="")
-            await broker.js.update_stream(real)
+    """Undo a fill, if the stream has one.
+
+    "Stream not found" is raised like any outage: a cluster's node can say it while it recovers.
+    """
+    config = (await broker.js.stream_info(channel.stream)).config
+    if config.description and config.description.startswith(_MARK):
+        limit = int(config.description.removeprefix(_MARK))
+        real = config.evolve(subjects=[channel.subject], max_bytes=limit, description="")
+        await broker.js.update_stream(real)
 
 
 async def _ignore(message: Msg) -> None:

@@ -85,13 +85,13 @@ async def launch(blueprint: Blueprint, directory: LabDirectory) -> AsyncIterator
         for child in workers:
             await supervisor.start(child)
         client = await stack.enter_async_context(Client.connect(settings))
-        if brokers and is_restart:
-            await _undo_fills(blueprint, client.broker)
         for name in manifest.external:
             operations = blueprint.app.operations(blueprint.saga_types)
             await stack.enter_async_context(going_between(client.broker, name, operations))
         await _unless_failed(supervisor, _wait_ready(blueprint, client.broker), "a process")
         supervisor.is_ready = True
+        if brokers and is_restart:
+            await _undo_fills(blueprint, client.broker)
 
         with directory.board().editing() as plan:
             for armed in plan.rules:
