@@ -77,6 +77,7 @@ async def test_a_standing_lab_keeps_its_sagas_and_runs_beside_another(cli, tmp_p
     assert (await cli("down", "--json")).json == {"stopped": False}
 
 
+@pytest.mark.broker
 async def test_on_a_users_broker_a_run_touches_only_its_namespace(cli, nats):
     settings = await nats()
     flags = ("--nats-url", settings.nats_url, "--namespace", "team-a")
