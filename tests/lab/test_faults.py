@@ -14,9 +14,9 @@ LIBRARY = {"app": "library:app", "start": [{"type": "loan", "count": 0}]}
 PATIENT = {"timeout": "1m", "inquire_after": "1m", "lease": "1s"}
 
 
-async def borrow(lab, saga_id):
+async def borrow(lab, saga_id, **patience):
     loan = lab.view.app.sagas["loan"]
-    await lab.client.start(loan, loan.model_fields["request"].annotation(), id=saga_id)
+    await lab.client.start(loan, loan.model_fields["request"].annotation(), id=saga_id, **patience)
 
 
 async def faults_in_trace(lab, saga_id):
@@ -41,7 +41,8 @@ async def test_each_message_fault_strikes_a_users_saga_and_is_traced(lab):
     }
     for do, (keys, _, _) in cases.items():
         await lab.fault(do, saga=do, **keys)
-    await asyncio.gather(*(borrow(lab, do) for do in cases))
+    # With a time limit, a client that meets the stall of `raise` does not resend a dropped start.
+    await asyncio.gather(*(borrow(lab, do, timeout_s=None) for do in cases))
     for do in cases:
         await lab.saga(do, archived=True)
     findings = await lab.settle()
