@@ -1,18 +1,20 @@
 """The `fill` fault: a stream's limit is lowered to what it holds, so the broker refuses more."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from nats.aio.msg import Msg
+from nats.js import api
 
-from ...shared.broker import OUTAGE, RETRY_S, Broker
+from ...shared.broker import OUTAGE, PATIENCE_S, RETRY_S, Broker
 from ...shared.names import Channel
 
 # The stream's description keeps its real limit, so that even a lab that was killed can restore it.
 _MARK = "filled by a fault; its real max_bytes is "
-_SETTLE_S = 0.05
+_SETTLE_S = 0.1
 
 
 class Filler:
@@ -27,7 +29,7 @@ class Filler:
         self._fills[channel] += 1
         try:
             async with self._turn:
-                await self._lower_limit(channel)
+                await _lower_limit(self._broker, channel)
             yield
         finally:
             self._fills[channel] -= 1
@@ -44,29 +46,12 @@ class Filler:
                 return
             await asyncio.sleep(RETRY_S)
 
-    async def _lower_limit(self, channel: Channel) -> None:
-        """A limit below what a stream holds makes the broker delete its oldest messages.
 
-        So the stream first stops listening. What is published in that moment goes unanswered,
-        and its sender tries again.
-        """
-        js = self._broker.js
-        config = (await js.stream_info(channel.stream)).config
-        if not (config.description or "").startswith(_MARK):
-            config.description = f"{_MARK}{config.max_bytes}"
-        listener = await self._broker.client.subscribe(channel.subject, cb=_ignore)
-        try:
-            info = await js.update_stream(config.evolve(subjects=[f"{channel.subject}.filling"]))
-            last = None
-            while last != info.state.last_seq:  # Messages that it had taken are still landing.
-                last = info.state.last_seq
-                await asyncio.sleep(_SETTLE_S)
-                info = await js.stream_info(channel.stream)
-            full = config.evolve(subjects=[channel.subject], max_bytes=max(1, info.state.bytes))
-            await js.update_stream(full)
-        finally:
-            with suppress(*OUTAGE):
-                await listener.unsubscribe()
+async def _lower_limit(broker: Broker, channel: Channel) -> None:
+    config = (await broker.js.stream_info(channel.stream)).config
+    if not (config.description or "").startswith(_MARK):
+        config.description = f"{_MARK}{config.max_bytes}"
+    await _change_limit(broker, channel, config, None)
 
 
 async def restore_limit(broker: Broker, channel: Channel) -> None:
@@ -77,8 +62,44 @@ async def restore_limit(broker: Broker, channel: Channel) -> None:
     config = (await broker.js.stream_info(channel.stream)).config
     if config.description and config.description.startswith(_MARK):
         limit = int(config.description.removeprefix(_MARK))
-        real = config.evolve(subjects=[channel.subject], max_bytes=limit, description="")
-        await broker.js.update_stream(real)
+        await _change_limit(broker, channel, config, limit)
+
+
+async def _change_limit(
+    broker: Broker, channel: Channel, marked: api.StreamConfig, limit: int | None
+) -> None:
+    """To `limit`, which ends the fill, or with None to what the stream holds.
+
+    The stream stops listening meanwhile, so senders get no answer and try again. A limit below
+    what it holds would delete its oldest messages. And on 2.9 and 2.10 each replica applies a new
+    limit at a moment of its own, so one would store a message that another refuses.
+    """
+    js, deaf = broker.js, marked.evolve(subjects=[f"{channel.subject}.filling"])
+    listener = await broker.client.subscribe(channel.subject, cb=_ignore)
+    try:
+        await js.update_stream(deaf)
+        held = await _bytes_when_still(broker, channel)
+        changed = deaf.evolve(max_bytes=max(1, held) if limit is None else limit)
+        await js.update_stream(changed)
+        await asyncio.sleep(_SETTLE_S)
+        description = marked.description if limit is None else ""
+        await js.update_stream(changed.evolve(subjects=[channel.subject], description=description))
+    finally:
+        with suppress(*OUTAGE):
+            await listener.unsubscribe()
+
+
+async def _bytes_when_still(broker: Broker, channel: Channel) -> int:
+    """Waits for what the stream has taken to land on every replica that can be waited for."""
+    last, give_up_at = None, time.monotonic() + PATIENCE_S
+    while True:
+        await asyncio.sleep(_SETTLE_S)
+        info = await broker.js.stream_info(channel.stream)
+        replicas = (info.cluster.replicas if info.cluster else None) or ()
+        is_level = all(replica.current and not replica.lag for replica in replicas)
+        if last == info.state.last_seq and (is_level or time.monotonic() > give_up_at):
+            return info.state.bytes
+        last = info.state.last_seq
 
 
 async def _ignore(message: Msg) -> None:
