@@ -185,7 +185,7 @@ def _naming_the_id(saga_id: str) -> Iterator[None]:
     try:
         yield
     except OutcomeUnknown as error:
-        raise OutcomeUnknown(f"{error}. The outcome is unknown. {advice}", saga_id) from error
+        raise OutcomeUnknown(error.problem, saga_id, f"The outcome is unknown. {advice}") from None
     except asyncio.CancelledError as error:  # Such as by the caller's own `asyncio.timeout`.
         error.add_note(f"The saga may have started. {advice}")
         raise

@@ -101,7 +101,7 @@ async def start_sagas(
     except SagalabError as error:
         if _may_have_arrived(error, begun, len(receipts)):
             # The client's own advice is about one start, and in terms of Python.
-            cause = error.__cause__ if isinstance(error.__cause__, OutcomeUnknown) else error
+            cause = error.problem if isinstance(error, OutcomeUnknown) else error
             accepted = sum(receipt.accepted for receipt in receipts.values())
             so_far = f"{accepted:,} accepted, and then " if accepted else ""
             raise OutcomeUnknown(f"{so_far}{cause}") from None

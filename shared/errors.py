@@ -20,8 +20,9 @@ class OutcomeUnknown(SagalabError):
     `id` is the saga's, even if the client made it up. A start is safe to repeat with that id.
     """
 
-    def __init__(self, message: str, id: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, problem: str, id: str = "", advice: str = "") -> None:
+        super().__init__(f"{problem}. {advice}" if advice else problem)
+        self.problem = problem
         self.id = id
 
 

@@ -6,6 +6,13 @@ import shlex
 from harness import sagalab
 
 
+def error_of(ran):
+    """The last line. A warning about the broker may come before it."""
+    assert (ran.code, ran.out) == (2, ""), ran
+    assert "id=" not in ran.err, "advice for Python callers does not belong here"
+    return ran.err.splitlines()[-1]
+
+
 async def run_again(lab, error):
     command = shlex.split(error.rpartition("run: ")[2])
     assert command[0] == "sagalab", error
@@ -37,15 +44,17 @@ async def test_commands_name_the_ids_and_the_command_that_repeats_them(lab, tmp_
     await lab.status(when=lambda status: status["driving"])
 
     for ran, count in ((batch, 3), (single, 1)):
-        again = (await run_again(lab, ran.error)).json
+        again = (await run_again(lab, error_of(ran))).json
         assert again["verdicts"] == {"duplicate": count}
         ids = [saga["id"] for saga in again["sagas"]]
-        assert f"the outcome of {' to '.join(dict.fromkeys([ids[0], ids[-1]]))} is unk" in ran.error
-    assert "the outcome for p-1 is unknown" in csv.error
-    assert (await run_again(lab, csv.error)).json["sagas"][0]["id"] == "p-1"
+        assert f"the outcome of {' to '.join(dict.fromkeys([ids[0], ids[-1]]))} is unk" in error_of(
+            ran
+        )
+    assert "the outcome for p-1 is unknown" in error_of(csv)
+    assert (await run_again(lab, error_of(csv))).json["sagas"][0]["id"] == "p-1"
 
-    assert token not in deployed.error
-    added = shlex.split(deployed.error.rpartition("repeat this command, and add: ")[2])
+    assert token not in deployed.err
+    added = shlex.split(error_of(deployed).rpartition("repeat this command, and add: ")[2])
     again = await sagalab("purchase", "--count", 2, *remote, *added, "--json", cwd=tmp_path)
     assert again.json["verdicts"] == {"duplicate": 2}
     assert (await lab.settle())["ledgers"]["charges"] == 7
@@ -54,7 +63,7 @@ async def test_commands_name_the_ids_and_the_command_that_repeats_them(lab, tmp_
 
 async def test_a_batch_that_a_full_log_cuts_short_is_not_called_refused(lab):
     lab = await lab({"stream_bytes_max": 5000})
-    error = (await lab.cli("purchase", "--count", 100)).err.strip()
+    error = error_of(await lab.cli("purchase", "--count", 100))
     assert "the outcome of p-1 to p-100 is unknown" in error
     assert "is full" in error
     assert error.endswith("--id p --first 1")
