@@ -106,6 +106,8 @@ def judge(
             # One that took a record meanwhile may have reopened, so a mismatch proves nothing.
             if same and claim["settled"] and (first["head"] == claim["head"] or not found):
                 violations += found
+                if _by_hand(first) & {effect.operation_id for effect in books.standing(key)}:
+                    lacking[saga_id] = "an operator undid an effect by hand, and no ledger shows it"
                 for name in _to_audit(first, claims["steps"]) - books.audited:
                     lacking.setdefault(name, f"{name} does not list its effects")
             else:
@@ -135,6 +137,11 @@ def _to_audit(claim: Json, steps: Json) -> set[str]:
     if not claim["commands"]:  # A pruned saga no longer says what it sent.
         return {step["participant"] for step in steps.values() if not step["harmless"]}
     return {c["to"] for operation, c in claim["commands"].items() if _matters(operation, steps)}
+
+
+def _by_hand(claim: Json) -> set[str]:
+    """The actions that an operator has undone."""
+    return {action for action, is_so in claim.get("undone_by_hand", {}).items() if is_so}
 
 
 def _matters(operation: str, steps: Json) -> bool:
@@ -177,7 +184,13 @@ def _against_claim(key: SagaKey, claim: Json, steps: Json, books: Books) -> Iter
                     rule = "completed without exactly one of each effect"
                     yield Violation(key[1], rule, detail, _cents(its[1:] or standing))
     elif claim["status"] == "cancelled":
-        yield from _against_cancelled(key[1], claim, standing, steps, books)
+        by_hand = _by_hand(claim)
+        left = [effect for effect in standing if effect.operation_id not in by_hand]
+        yield from _against_cancelled(key[1], claim, left, steps, books)
+        for action, undos in books.undone.get(key, {}).items():
+            if action in by_hand and claim.get("disputed"):
+                detail = f"{undos[0].kind} was confirmed by an operator, and its participant ran it"
+                yield Violation(key[1], "undone by hand and again", detail, _cents(undos[:1]))
 
 
 def _against_cancelled(

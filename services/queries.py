@@ -9,6 +9,7 @@ from .ledger import LedgerView
 from .participant import Participant
 from .store import Reader
 from .stores import open_reader
+from .undo_fence import undo_state
 
 _COMPLAINTS_SHOWN = 20
 
@@ -31,7 +32,7 @@ def books(
         "effects": effects,
         "undoes": {op.undo: op.name for op in participant.operations.values() if op.undo},
         "operations": {
-            r.id: (r.name, r.action, r.undo, r.decided_us and r.decided_us / 1e6)
+            r.id: (r.name, r.action, undo_state(r), r.decided_us and r.decided_us / 1e6)
             for r in operations
         },
         "broken": broken,

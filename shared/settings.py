@@ -9,6 +9,7 @@ from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from .errors import SagalabError, explain, suggest
+from .input_limits import check_limits
 from .locks import is_locked
 from .values import Duration, Name, format_duration
 
@@ -19,7 +20,7 @@ LAB_LOCK, LAB_SETTINGS = "lab.lock", "settings.json"
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise SagalabError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -31,6 +32,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise SagalabError(f"{path} has arrays or tables that are nested too deeply") from None
     except ValueError:  # Python refuses to convert an integer of thousands of digits.
         raise SagalabError(f"{path} has a number with too many digits") from None
+    try:
+        check_limits(table)
+    except ValueError as error:
+        raise SagalabError(f"{path}: {error}") from None
+    return table
 
 
 class Settings(BaseSettings):

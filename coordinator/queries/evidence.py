@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...shared.database import fetch_rows
+from ...shared.messages import action_of_undo_inquiry
 from .. import history
 from ..schema import read_checkpoint, read_details
 
@@ -22,8 +23,18 @@ def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
         )
     }
     if with_commands:
-        for saga_id, sent in db.execute("SELECT saga, sent FROM history WHERE sent IS NOT NULL"):
+        for (saga_id,) in db.execute("SELECT id FROM sagas WHERE disputed"):
+            found[saga_id]["disputed"] = True
+        for saga_id, sent, facts in db.execute(
+            "SELECT saga, sent, facts FROM history WHERE sent IS NOT NULL ORDER BY id"
+        ):
             for command in json.loads(sent):
+                kind, operation = command["type"], command["operation_id"]
+                if action := action_of_undo_inquiry(kind, operation, command["data"]):
+                    # A compensation is withdrawn because it was made by hand, or because its
+                    # action was ruled to have failed. The first inquiry's record tells which.
+                    by_hand = "failed" not in json.loads(facts or "{}").values()
+                    found[saga_id].setdefault("undone_by_hand", {}).setdefault(action, by_hand)
                 if command["type"] != "inquire" and not command["operation_id"].endswith("/undo"):
                     found[saga_id]["commands"][command["operation_id"]] = command
     return {

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ import typer
 
 from ...coordinator import Receipt
 from ...shared import OutcomeUnknown, SagalabError
+from ...shared.input_limits import parse_json
 from ...shared.values import check_id, parse_amount
 from .. import actions
 from ..app import starting_event
@@ -84,7 +84,9 @@ async def start(
     timeout: Timeout = "60s",
 ) -> bool:
     """Start sagas of any type."""
-    if not isinstance(fields := parsed("--data is not JSON", json.loads, data), dict):
+    if not isinstance(
+        fields := parsed("--data is not JSON that can be used", parse_json, data), dict
+    ):
         raise SagalabError('--data must be a JSON object, such as {"amount_cents": 2500}')
     return await _start(view, out, saga_type, fields, saga_id, count, first, wait, timeout)
 

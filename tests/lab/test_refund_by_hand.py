@@ -26,6 +26,10 @@ async def test_a_queued_refund_is_fenced_and_stays_so_through_a_reset(lab):
     await lab.start("payment")
     assert (await lab.settle())["ledgers"]["refunds"] == 0
     await fence(lab, "p-1", "set")
+    findings = await lab.settle()
+    assert (findings["verdict"], list(findings["not_audited"])) == ("not audited", ["p-1"])
+    books = await lab.view.ask_participant("payment", "books")
+    assert books["operations"]["purchase/p-1/payment"][2] == "fenced"
     await lab.client.checkpoints("purchase").reset(0, reason="test")
     assert (await lab.settle())["ledgers"]["refunds"] == 0
     await lab.saga("p-1", status="cancelled", escalated=False, deadlines=[])
@@ -39,8 +43,10 @@ async def test_a_refund_that_had_run_is_a_dispute_that_an_operator_closes(lab):
     await lab.client.resolve("purchase", "p-1", "refund", "confirmed", evidence="bank transfer")
     await lab.heal(1)
     await lab.saga("p-1", disputes=["refund"], disputed=True, escalated=True, at_risk_cents=2500)
+    assert [v["rule"] for v in (await lab.settle())["violations"]] == ["undone by hand and again"]
     assert "the dispute about refund" in (await lab.cli("show", "p-1")).out
     assert (await lab.cli("trace", "p-1", "--html", "page.html")).code == 0
 
     assert (await lab.cli("resolve", "p-1", *BY_HAND, "the transfer was recalled")).code == 0
     await lab.saga("p-1", status="cancelled", disputes=[], escalated=False)
+    assert (await lab.settle())["verdict"] == "pass"

@@ -48,6 +48,13 @@ async def test_a_strict_account_gets_advice_and_then_works(nats):
 
 
 @pytest.mark.broker
+async def test_a_scenario_runs_in_a_strict_account(nats, cli):
+    run = ("run", "late-payment", "--nats-url", logged_in(await nats(server=STRICT)).nats_url)
+    ran = await cli(*run, "--stream-bytes-max", 5_000_000, "--json")
+    assert (ran.json["unmet"], ran.json["audit"]["verdict"], ran.code) == ([], "pass", 0)
+
+
+@pytest.mark.broker
 @pytest.mark.parametrize("whose", ["server", "account"])
 async def test_max_payload_never_costs_the_connection(nats, whose):
     if whose == "server":
