@@ -20,6 +20,7 @@ x-process: &process
   build: .
   init: true
   restart: unless-stopped
+  stop_grace_period: 15s # Longer than the setting stop_grace, in which external calls finish.
   environment:
     <<: *connection
     SAGALAB_DIR: /data

@@ -12,7 +12,7 @@ from ..shared.spans import now_us
 from . import core
 from .definition import Definition
 from .instance import Instance, Verdict
-from .record_spans import RecordSpans
+from .record_spans import STATE, RecordSpans
 from .records import Entry, Item, Record
 from .saga import Saga
 from .schema import Checkpoint
@@ -68,6 +68,7 @@ class Addresser:
                 causationid=item.message.id,
                 replyto=self._reply_to,
                 traceparent=trace,
+                tracestate=decision.instance.marks.get(STATE) if decision.instance else None,
             )
             outgoing.append(Outgoing.of(message, queue(command.participant).subject))
         return outgoing

@@ -218,7 +218,9 @@ def _envelope(kind: str, saga_id: str, data: BaseModel) -> Envelope:
     caller, traceparent = trace.get_current_span().get_span_context(), None
     if caller.is_valid:
         ids = f"{caller.trace_id:032x}", f"{caller.span_id:016x}"
-        traceparent = TraceContext(*ids, caller.trace_flags.sampled).traceparent
+        traceparent = TraceContext(
+            *ids, caller.trace_flags.sampled, caller.trace_flags.random_trace_id
+        ).traceparent
     return Envelope(
         id=new_message_id(),
         source="client",
@@ -226,4 +228,5 @@ def _envelope(kind: str, saga_id: str, data: BaseModel) -> Envelope:
         subject=saga_id,
         data=data.model_dump(mode="json", by_alias=True),
         traceparent=traceparent,
+        tracestate=caller.trace_state.to_header(),
     )

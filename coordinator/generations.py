@@ -13,7 +13,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from nats.js import api
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, NotFoundError
 from nats.js.object_store import ObjectStore
 
 from ..shared.broker import OUTAGE, PATIENCE_S, Broker
@@ -29,6 +29,7 @@ from .unlogged import Unlogged, lost_by_loading
 _BYTES_A_SECOND_MIN = 500_000
 _CHUNK_BYTES_MAX = 128 * 1024
 _ANCESTORS_MAX = 20
+_SIZE_REQUIRED = 10113
 
 log = logging.getLogger("sagalab.generations")
 
@@ -53,9 +54,18 @@ def begin_generation(db: sqlite3.Connection, **changes: object) -> None:
 async def ensure_snapshots(broker: Broker, saga_type: str) -> ObjectStore:
     bucket = broker.names.snapshots(saga_type)
     config = api.ObjectStoreConfig(bucket, replicas=broker.settings.replicas)
-    await broker.ensure_stream(
-        f"OBJ_{bucket}", lambda: broker.js.create_object_store(bucket, config)
-    )
+
+    async def create() -> None:
+        try:
+            await broker.js.create_object_store(bucket, config)
+        except APIError as error:
+            if error.err_code != _SIZE_REQUIRED:
+                raise
+            # Only then, since a snapshot is larger than the full log that it is to make room in.
+            sized = config.evolve(max_bytes=broker.settings.stream_bytes_max)
+            await broker.js.create_object_store(bucket, sized)
+
+    await broker.ensure_stream(f"OBJ_{bucket}", create)
     return await broker.js.object_store(bucket)
 
 

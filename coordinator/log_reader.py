@@ -6,9 +6,10 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from nats.js import api
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, NotFoundError
 
-from ..shared.broker import Broker
+from ..shared.broker import Broker, broker_says
+from ..shared.cell import NO_MESSAGE
 from ..shared.errors import SagalabError
 from ..shared.pull import RENEW_S, Delivery, Pull
 from .records import Record
@@ -26,7 +27,9 @@ async def stored_us(broker: Broker, stream: str, sequence: int) -> int | None:
     """The broker's timestamp on a message, or None if it has no such message."""
     try:
         stored = (await broker.js.get_msg(stream, sequence)).time
-    except NotFoundError:
+    except NotFoundError as error:
+        if error.err_code != NO_MESSAGE:  # A cluster that is recovering may deny the whole stream.
+            raise
         return None
     return (stored - _EPOCH) // timedelta(microseconds=1) if stored else None
 
@@ -144,7 +147,11 @@ class LogReader:
             mem_storage=True,
             num_replicas=1,
         )
-        self._consumer = (await self._broker.js.add_consumer(self._channel.stream, config)).name
+        try:
+            self._consumer = (await self._broker.js.add_consumer(self._channel.stream, config)).name
+        except APIError as error:
+            self._problem = f"cannot read {self._channel.stream}: {broker_says(error)}"
+            raise
         self._pull = Pull(self._broker, 2 * self._broker.settings.batch_size, self._on_arrival)
         await self._pull.open()
         self._check_at = time.monotonic() + self._broker.settings.poll_interval

@@ -16,7 +16,7 @@ from . import streams
 from .peers import Peers, Presence
 from .runner import Runner
 from .saga import Saga
-from .store import open_store
+from .store import naming_errors, open_store
 from .versions import check_stored_states
 
 
@@ -36,7 +36,8 @@ async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> No
         peers = Peers(process.broker, presence)
         for saga in sagas:
             store = await stack.enter_async_context(open_store(saga.definition, settings))
-            check_stored_states(store.reader, saga)
+            with naming_errors(store.path):
+                check_stored_states(store.reader, saga)
             set_up = partial(streams.set_up, process.broker, saga.definition)
             await patiently(f"set up the streams of {saga.definition.type}", set_up)
             runners[saga.definition.type] = Runner(process, saga, store, peers)

@@ -17,7 +17,7 @@ from .instance import Instance, Verdict
 from .records import Item
 
 # Keys of `Instance.marks`. The others are message types, which cannot start with this sign.
-ROOT, _INTENT = "#root", "#intent"
+ROOT, STATE, _INTENT = "#root", "#state", "#intent"
 
 
 class RecordSpans:
@@ -37,6 +37,8 @@ class RecordSpans:
         span_id = self._derive(item, ordinal, 8)
         root, parent_id, links = self._place(item, before, span_id)
         marks = dict(before.marks) if before else {ROOT: root.traceparent}
+        if root.state:
+            marks[STATE] = root.state
         if not root.sampled:
             after.marks = marks
             return None, marks[ROOT]
@@ -53,7 +55,7 @@ class RecordSpans:
                 marks[_INTENT] = span_id
             after.marks = marks
 
-        attributes = self._attributes(item)
+        attributes = self._attributes(item) | root.attributes()
         attributes["saga.verdict"] = verdict.value
         attributes["saga.status.before"] = before.standing.status if before else "none"
         attributes["saga.status.after"] = after.standing.status
@@ -63,14 +65,14 @@ class RecordSpans:
             attributes["saga.deadline.arming"] = item.message.arming
         place = (item.saga, root.trace_id, span_id, parent_id, self._tracer.service)
         span = Span(*place, f"process {kind}", start_us, now_us(), attributes, links)
-        return span, f"00-{root.trace_id}-{span_id}-01"
+        return span, root._replace(span_id=span_id).traceparent
 
     def of_failure(self, item: Item, before: Instance | None, error: BaseException) -> Span | None:
         if item.message is None or (before and ROOT not in before.marks):
             return None
         span_id, moment = random_id(16), now_us()
         root, parent_id, links = self._place(item, before, span_id)
-        attributes = self._attributes(item)
+        attributes = self._attributes(item) | root.attributes()
         attributes |= {"error.type": type(error).__name__, "saga.note": describe(error)}
         place = (item.saga, root.trace_id, span_id, parent_id, self._tracer.service)
         span = Span(*place, f"process {item.message.type}", moment, moment, attributes, links)
@@ -81,11 +83,12 @@ class RecordSpans:
     ) -> tuple[TraceContext, str | None, list[dict[str, str]]]:
         """The saga's root, this span's parent, and a link if its cause is in another trace."""
         assert item.message
-        cause = parse_traceparent(item.message.traceparent)
-        root = parse_traceparent(before.marks[ROOT]) if before else None
+        cause = parse_traceparent(item.message.traceparent, item.message.tracestate)
+        root = parse_traceparent(before.marks[ROOT], before.marks.get(STATE)) if before else None
         if root is None:
-            trace_id = cause.trace_id if cause else self._derive(item, 0, 16)
-            root = TraceContext(trace_id, span_id, self._tracer.samples(trace_id, cause))
+            root = cause or TraceContext(self._derive(item, 0, 16), span_id)
+            sampled = self._tracer.samples(root.trace_id, cause)
+            root = root._replace(span_id=span_id, sampled=sampled)
             return root, cause and cause.span_id, []
         if cause and cause.trace_id == root.trace_id:
             return root, cause.span_id, []

@@ -10,7 +10,7 @@ from ..shared.errors import describe
 from ..shared.messages import INQUIRE
 from ..shared.process import Process
 from ..shared.registry import Registry
-from ..shared.spans import Span, TraceContext, messaging_attributes, now_us
+from ..shared.spans import TRACE_IS_RANDOM, Span, TraceContext, messaging_attributes, now_us
 from .barrier import ActionState
 from .handlers import Handlers
 from .participant import Participant
@@ -117,7 +117,10 @@ class Clerk:
                 watch = Stopwatch(self._process.tracer, asked)
                 span = watch.stop(f"webhook {asked.type}", {"saga.operation_id": asked.operationid})
             if span:
-                asked.traceparent = TraceContext(span.trace_id, span.span_id).traceparent
+                is_random = span.attributes.get(TRACE_IS_RANDOM, False)
+                asked.traceparent = TraceContext(
+                    span.trace_id, span.span_id, True, is_random
+                ).traceparent
             self._protocol.finish(record, asked, finished.outcome)
         self._keep_span(span)
 

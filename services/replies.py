@@ -87,4 +87,5 @@ class Replies:
             operationid=operation,
             causationid=cause.id,
             traceparent=cause.traceparent,
+            tracestate=cause.tracestate,
         )

@@ -59,6 +59,7 @@ def why_unsendable(operation: Operation[Any, Any], data: Json, asked: Envelope) 
             operationid=asked.operationid,
             causationid=asked.id,
             traceparent=asked.traceparent,
+            tracestate=asked.tracestate,
         )
         try:
             answer.encode()

@@ -81,7 +81,7 @@ async def set_aside_strays(
                 )
                 for message in sender.set_aside(subject)[:_COMPLAINTS_A_SUBJECT]:
                     reply = message.envelope()
-                    complain((now_us(), reply.subject, f"the delivery of {reply.type}", reason))
+                    complain((now_us(), reply.subject, reply.type, reason))
 
 
 async def _is_stray(broker: Broker, subject: str) -> bool:

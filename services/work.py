@@ -89,16 +89,19 @@ class Stopwatch:
         self._start_us = now_us()
         self.context: TraceContext | None = None
         if tracer.enabled:
-            self._parent = parent = parse_traceparent(cause.traceparent)
+            self._parent = parent = parse_traceparent(cause.traceparent, cause.tracestate)
             trace_id = parent.trace_id if parent else random_id(32)
             # Any other message with no context is from a saga that is not traced.
             is_first = asks_for_start(cause.operationid)
             if parent.sampled if parent else is_first and tracer.samples(trace_id, None):
-                self.context = TraceContext(trace_id, random_id(16))
+                self.context = (parent or TraceContext(trace_id, ""))._replace(
+                    span_id=random_id(16)
+                )
 
     def stop(self, name: str, attributes: dict[str, Any]) -> Span | None:
         if not self.context:
             return None
+        attributes |= self.context.attributes()
         parent_id = self._parent.span_id if self._parent else None
         place = (self._cause.subject, self.context.trace_id, self.context.span_id, parent_id)
         return Span(*place, self._tracer.service, name, self._start_us, now_us(), attributes)

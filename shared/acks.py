@@ -74,7 +74,9 @@ def _remedy(reason: str) -> str:
     if "message size" in reason:
         return "raise the stream's max_msg_size"
     if "maximum" in reason:
-        return "raise the stream's limit, or make room: trim a log, or start a queue's reader"
+        return (
+            "trim a log or start a queue's reader; or stop the writers and raise the stream's limit"
+        )
     if "resource" in reason:
         return "raise the storage limit of the account or the server, or trim a log"
     return _RESTART_IT

@@ -6,7 +6,7 @@ from nats.js.errors import APIError, NotFoundError
 from .broker import Broker
 
 _WRONG_SEQUENCE = (10071, 10164)
-_NO_MESSAGE = 10037
+NO_MESSAGE = 10037
 # Some accounts require a size for every stream, and reserve it. One small value needs little.
 _BUCKET_BYTES_MAX = 1024 * 1024
 
@@ -40,7 +40,7 @@ class Cell:
         try:
             message = await self._broker.js.get_msg(self._stream, subject=self._subject)
         except NotFoundError as error:
-            if error.err_code != _NO_MESSAGE:
+            if error.err_code != NO_MESSAGE:
                 raise
             state = (await self._broker.js.stream_info(self._stream)).state
             # If the first value has arrived meanwhile, revision 0 makes the caller's write lose.

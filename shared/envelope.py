@@ -1,10 +1,11 @@
 """A message on the wire: CloudEvents 1.0, structured JSON."""
 
 import json
+import re
 from hashlib import blake2b
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from .errors import SagalabError
 from .ids import random_hex
@@ -26,6 +27,11 @@ def new_message_id() -> str:
 def fingerprint(data: dict[str, Any]) -> str:
     """Equal for equal data, in whatever order its keys came."""
     return blake2b(_canonical.encode(data).encode(), digest_size=12).hexdigest()
+
+
+def _readable_state(state: object) -> str | None:
+    """W3C has a receiver drop a trace state that it cannot pass on, and keep the message."""
+    return state if isinstance(state, str) and re.fullmatch(r"[ -~]{1,512}", state) else None
 
 
 class Envelope(BaseModel):
@@ -57,6 +63,9 @@ class Envelope(BaseModel):
     )
     traceparent: str | None = Field(
         default=None, max_length=200, pattern=r"^[!-~]*$", description="W3C trace context."
+    )
+    tracestate: Annotated[str | None, BeforeValidator(_readable_state)] = Field(
+        default=None, description="W3C trace state. One that cannot be read is ignored."
     )
 
     def encode(self) -> bytes:

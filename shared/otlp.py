@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from .spans import Span, TraceContext
+from .spans import TRACE_IS_RANDOM, TRACE_STATE, Span, TraceContext
 
 # The SDK's own shutdown retries a dead collector for many seconds.
 SHUTDOWN_S_MAX = 1.0
@@ -30,14 +30,20 @@ def readable_span(span: Span, resource: Resource) -> ReadableSpan:
     handles_message = "messaging.operation.type" in span.attributes
     kind = trace.SpanKind.CLIENT if "saga.call" in span.attributes else trace.SpanKind.INTERNAL
     error = span.attributes.get("error.type")
+    attributes = dict(span.attributes)
+    is_random, state = attributes.pop(TRACE_IS_RANDOM, False), attributes.pop(TRACE_STATE, None)
+    own = TraceContext(span.trace_id, span.span_id, True, is_random, state)
     return ReadableSpan(
         span.name,
-        context=_context(span.trace_id, span.span_id),
-        parent=_context(span.trace_id, span.parent_id) if span.parent_id else None,
+        context=_context(own),
+        parent=_context(own._replace(span_id=span.parent_id)) if span.parent_id else None,
         resource=resource,
-        attributes=span.attributes,
+        attributes=attributes,
         links=[
-            trace.Link(_context(link["trace_id"], link["span_id"]), {"reason": link["reason"]})
+            trace.Link(
+                _context(TraceContext(link["trace_id"], link["span_id"])),
+                {"reason": link["reason"]},
+            )
             for link in span.links
         ],
         kind=trace.SpanKind.CONSUMER if handles_message else kind,
@@ -48,9 +54,10 @@ def readable_span(span: Span, resource: Resource) -> ReadableSpan:
     )
 
 
-def _context(trace_id: str, span_id: str, sampled: bool = True) -> trace.SpanContext:
-    flags = trace.TraceFlags(int(sampled))
-    return trace.SpanContext(int(trace_id, 16), int(span_id, 16), True, flags)
+def _context(ours: TraceContext) -> trace.SpanContext:
+    ids = int(ours.trace_id, 16), int(ours.span_id, 16)
+    state = trace.TraceState.from_header([ours.state]) if ours.state else None
+    return trace.SpanContext(*ids, True, trace.TraceFlags(ours.flags), state)
 
 
 class OtlpExport:
@@ -60,7 +67,7 @@ class OtlpExport:
         self._processor = BatchSpanProcessor(OTLPSpanExporter()) if exports else None
 
     def samples(self, trace_id: str, caller: TraceContext | None) -> bool:
-        parent = trace.NonRecordingSpan(_context(*caller)) if caller else trace.INVALID_SPAN
+        parent = trace.NonRecordingSpan(_context(caller)) if caller else trace.INVALID_SPAN
         result = self._sampler.should_sample(
             trace.set_span_in_context(parent), int(trace_id, 16), "saga"
         )

@@ -30,6 +30,8 @@ async def ask(
     broker: Broker, subject: str, question: str, /, *, timeout_s: float = 30.0, **arguments: Any
 ) -> Any:
     inbox = broker.client.new_inbox()
+    if broker.closed.is_set():
+        await broker.wait_closed()
     subscription = await broker.client.subscribe(inbox)
     parts: list[bytes] = []
     try:

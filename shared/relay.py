@@ -53,6 +53,11 @@ class _Sending:
         headers = {"Nats-Msg-Id": self.message.message_id + suffix}
         if self.message.traceparent:
             headers["traceparent"] = self.message.traceparent
+            # Few messages have one, so the outbox has no column for it.
+            if b'"tracestate":' in self.message.body and (
+                state := self.message.envelope().tracestate
+            ):
+                headers["tracestate"] = state
         return headers
 
 

@@ -33,22 +33,38 @@ MIGRATIONS = (
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
 _EXPIRED_A_PASS = 5000
+TRACE_STATE, TRACE_IS_RANDOM = "saga.trace.state", "saga.trace.random"
 
 
 class TraceContext(NamedTuple):
     trace_id: str
     span_id: str
     sampled: bool = True
+    # W3C's other flag: the trace id was drawn at random. Flags that it has not defined are cleared.
+    is_random: bool = False
+    state: str | None = None
+
+    @property
+    def flags(self) -> int:
+        return self.sampled | self.is_random << 1
 
     @property
     def traceparent(self) -> str:
-        return f"00-{self.trace_id}-{self.span_id}-{'01' if self.sampled else '00'}"
+        return f"00-{self.trace_id}-{self.span_id}-{self.flags:02x}"
+
+    def attributes(self) -> dict[str, Any]:
+        """How a stored span keeps what its caller passed on, for the export."""
+        state = {TRACE_STATE: self.state} if self.state else {}
+        return {**state, TRACE_IS_RANDOM: True} if self.is_random else state
 
 
-def parse_traceparent(header: str | None) -> TraceContext | None:
+def parse_traceparent(header: str | None, state: str | None = None) -> TraceContext | None:
     """W3C has a receiver ignore a header that it cannot read."""
     match = _TRACEPARENT.fullmatch(header) if header else None
-    return TraceContext(match[1], match[2], bool(int(match[3], 16) & 1)) if match else None
+    if not match:
+        return None
+    flags = int(match[3], 16)
+    return TraceContext(match[1], match[2], bool(flags & 1), bool(flags & 2), state)
 
 
 def random_id(digits: int) -> str:

@@ -62,14 +62,17 @@ function parse(delivery) {
   }
 }
 
-async function reply({ id: causationid, subject, operationid, traceparent, replyto }, type, data) {
+async function reply(request, type, data) {
+  const { id: causationid, subject, operationid, traceparent, tracestate, replyto } = request;
   if (!replyto) return;
   const id = randomUUID();
   const own = { specversion: "1.0", id, source: NAME, type, data };
-  const body = JSON.stringify({ ...own, subject, operationid, causationid, traceparent });
+  const body = JSON.stringify({ ...own, subject, operationid, causationid, traceparent, tracestate });
   const options = { msgID: id, headers: headers() };
   if (traceparent) options.headers.set("traceparent", traceparent);
-  await js.publish(replyto, body, options);
+  const ack = await js.publish(replyto, body, options);
+  // The request is then delivered again, and answered under a new id.
+  if (!ack.seq) throw new Error("the broker has not stored the reply");
 }
 
 function answer(request) {

@@ -75,7 +75,8 @@ def _remarks(run: Json) -> list[str]:
         remarks.append(f"starts that were not accepted by then: {waiting:,}")
     for name, latest in run["complaints"].items():
         remarks.append(
-            f"{name} did not run {latest['message']} for {latest['saga']}: {latest['reason']}"
+            f"{name}: {latest['message']} for {latest['saga']} did not go through: "
+            f"{latest['reason']}"
         )
     for saga_type, stall in run["stalls"].items():
         where = f" at record {stall['position']} ({stall['event']} of {stall['saga']})"

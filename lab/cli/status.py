@@ -73,9 +73,11 @@ def _draw_status(out: Output, found: Json) -> None:
     for name, participant in found["participants"].items():
         if participant.get("problem"):
             out.say(f"{name}: {participant['problem']}", style="red")
+        if participant.get("set_aside"):
+            out.say(f"{name}: replies set aside: {participant['set_aside']:,}", style="yellow")
         for complaint in participant["complaints"][:3]:
             what = f"{complaint['message']} for {complaint['saga'] or '?'}"
-            out.say(f"{name} did not run {what}: {complaint['reason']}", style="yellow")
+            out.say(f"{name}: {what} did not go through: {complaint['reason']}", style="yellow")
 
 
 def draw_saga_types(out: Output, sagas: dict[str, Json]) -> None:

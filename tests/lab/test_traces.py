@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from collector import attributes_of, collecting
-from harness import until
+from harness import PATIENCE_S, until
 from opentelemetry import trace
 
 from sagalab.lab.story import load_story
@@ -33,7 +33,8 @@ def named(found, name):
 
 
 async def start_under(lab, saga_id, number, *, sampled):
-    caller = trace.SpanContext(number, number, True, trace.TraceFlags(int(sampled)))
+    flags = trace.TraceFlags(int(sampled) | trace.TraceFlags.RANDOM_TRACE_ID)
+    caller = trace.SpanContext(number, number, True, flags, trace.TraceState([("shop", "a1")]))
     with trace.use_span(trace.NonRecordingSpan(caller)):
         await lab.client.start(lab.view.app.sagas["purchase"], PurchaseRequested(), id=saga_id)
     await lab.saga(saga_id, status="completed")
@@ -78,9 +79,18 @@ async def test_a_collector_gets_what_is_stored_and_a_caller_sets_the_parent(lab,
         lab = await lab(fault=[{"do": "duplicate", "on": "payment.succeeded", "saga": "ours"}])
         await lab.purchase()
         await start_under(lab, "unsampled", 7, sampled=False)
-        await start_under(lab, "ours", 9, sampled=True)
-        await lab.saga("ours", duplicate=1)
         await lab.saga("p-1", status="completed")
+        names = lab.broker.names
+        wires = [
+            await lab.broker.client.subscribe(channel.subject)
+            for channel in (names.commands("payment"), names.log("purchase"))
+        ]
+        await start_under(lab, "ours", 9, sampled=True)
+        for wire, count in zip(wires, (1, 3), strict=True):
+            for _ in range(count):
+                headers = (await wire.next_msg(PATIENCE_S)).headers
+                assert (headers["traceparent"][-3:], headers["tracestate"]) == ("-03", "shop=a1")
+        await lab.saga("ours", duplicate=1)
 
         found = await load_trace(lab.view, "ours")
         assert found["trace_id"] == f"{9:032x}"
@@ -106,6 +116,9 @@ async def test_a_collector_gets_what_is_stored_and_a_caller_sets_the_parent(lab,
             (s["service"], s["trace_id"], s["span_id"], s["parent_id"], len(s["links"]))
             for s in found["spans"]
         }
+
+        handled = [span for _, span in collector.spans if not span.name.startswith("fault")]
+        assert {span.trace_state for span in handled} == {"shop=a1"}
 
         def verdicts():
             metric = collector.metrics.get("sagalab.verdicts")
