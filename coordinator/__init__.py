@@ -1,17 +1,17 @@
 """Write sagas, and start them from an application. docs/writing-a-saga.md is the guide."""
 
-from .checkpoints import Checkpoints
-from .client import Client
-from .context import Command, Context
-from .courier import Receipt
-from .definition import deadline, on, upgrade
-from .instance import Standing, Verdict
+from .client.checkpoints import Checkpoints
+from .client.client import Client
+from .client.delivery import Receipt
+from .core.context import Command, Context
+from .core.definition import deadline, on, upgrade
+from .core.instance import Standing, Verdict
+from .core.operator_messages import Cancel, Resolve, Retry
+from .core.saga import Saga
 from .node import run_coordinator
-from .operator import Cancel, Resolve, Retry
-from .plan import compensation, step
-from .progress import Outcome, Progress, Undo
-from .saga import Saga
-from .steps import StepSaga
+from .steps.plan import compensation, step
+from .steps.progress import Outcome, Progress, Undo
+from .steps.step_saga import StepSaga
 
 __all__ = [
     "Cancel",

@@ -7,17 +7,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 
-from ..shared.broker import connect, patiently
 from ..shared.errors import SagalabError, suggest
+from ..shared.jetstream.broker import connect, patiently
 from ..shared.locks import file_lock
 from ..shared.process import open_process
 from ..shared.settings import Settings
-from . import streams
-from .peers import Peers, Presence
-from .runner import Runner
-from .saga import Saga
-from .store import naming_errors, open_store
-from .versions import check_stored_states
+from .cluster import streams
+from .cluster.peers import Peers, Presence
+from .cluster.runner import Runner
+from .core.saga import Saga
+from .storage.store import naming_errors, open_store
+from .storage.versions import check_stored_states
 
 
 async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> None:

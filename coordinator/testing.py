@@ -14,9 +14,10 @@ from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel
 
-from ..shared.envelope import Envelope
 from ..shared.errors import SagalabError, suggest
-from ..shared.messages import (
+from ..shared.values import format_duration, parse_duration
+from ..shared.wire.envelope import Envelope
+from ..shared.wire.messages import (
     INQUIRE,
     OPERATION_REJECTED,
     Message,
@@ -26,13 +27,12 @@ from ..shared.messages import (
     split_operation_id,
     undo_id,
 )
-from ..shared.values import format_duration, parse_duration
-from . import offline
-from .batch import Known
-from .context import Command
-from .instance import Instance, Standing
-from .records import Entry
-from .saga import Saga
+from .core.context import Command
+from .core.instance import Instance, Standing
+from .core.records import Entry
+from .core.saga import Saga
+from .processing import offline
+from .processing.batch import Known
 
 __all__ = ["SagaFixture", "reply", "wait"]
 

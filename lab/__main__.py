@@ -14,7 +14,7 @@ def main() -> None:
     gc.set_threshold(_GC_THRESHOLD)
     atexit.register(gc.freeze)  # Or the exit would go through every object once more.
     if sys.argv[1:2] == [CHILD]:
-        from .serving import serve_as_child
+        from .serve.serving import serve_as_child
 
         serve_as_child(sys.argv[2], sys.argv[3:])
     else:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, SecretStr
 
-from ..coordinator.schema import STORE_SUFFIX
+from ..coordinator.storage.schema import STORE_SUFFIX
 from ..shared import Settings
 from ..shared.faults.board import Board
 from ..shared.locks import file_lock, is_locked

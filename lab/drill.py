@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from ..coordinator import Resolve, Saga, Standing
-from ..coordinator.step_moves import TIMEOUT
+from ..coordinator.steps.step_moves import TIMEOUT
 from ..coordinator.testing import Happening, SagaFixture, reply
 from ..shared.errors import SagalabError, describe
-from ..shared.messages import OPERATION_REJECTED, split_operation_id
+from ..shared.wire.messages import OPERATION_REJECTED, split_operation_id
 
 ORDERINGS_MAX = 20_000
 

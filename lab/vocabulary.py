@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from ..shared.errors import SagalabError, suggest
 from ..shared.faults.rules import Rule
-from ..shared.messages import INQUIRE, OPERATION_REJECTED
+from ..shared.wire.messages import INQUIRE, OPERATION_REJECTED
 from .app import App
 
 # For `wipe`: a coordinator that does not hold the lease.

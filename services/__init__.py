@@ -1,9 +1,9 @@
 """Write participants. docs/writing-a-participant.md is the guide."""
 
-from .call import Call, Pending, Refused
-from .ledger import Effect, LedgerView
-from .participant import Participant, Service
-from .runtime import run_participant
+from .api.call import Call, Pending, Refused
+from .api.ledger import Effect, LedgerView
+from .api.participant import Participant, Service
+from .runtime.runtime import run_participant
 
 __all__ = [
     "Call",

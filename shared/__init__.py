@@ -1,9 +1,9 @@
 """What sagas and participants have in common: messages, contracts and settings."""
 
 from .errors import OutcomeUnknown, SagalabError
-from .messages import Event, Failure, Message, Nothing, Operation, SourcedEvent
 from .settings import Settings
 from .values import Id
+from .wire.messages import Event, Failure, Message, Nothing, Operation, SourcedEvent
 
 __all__ = [
     "Event",

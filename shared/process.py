@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from typing import Any
 
-from .broker import Broker, connect
 from .faults.injector import Injector
+from .jetstream.broker import Broker, connect
 from .settings import Settings
-from .tracing import Tracer
+from .tracing.tracer import Tracer
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from .broker import Broker
 from .faults.injector import Injector
 from .faults.interceptor import Interceptor
-from .outbox import Outgoing
-from .relay import Relay
+from .jetstream.broker import Broker
+from .outbox.relay import Relay
+from .outbox.table import Outgoing
 
 
 class Sender:

@@ -13,12 +13,12 @@ from postgres import postgres  # noqa: F401 (a fixture)
 from pydantic import SecretStr
 from servers import nats_version, newest_server, pytest_generate_tests  # noqa: F401 (for pytest)
 
-from sagalab.lab.blueprint import draw_up
 from sagalab.lab.directory import LabDirectory
 from sagalab.lab.processes.brokers import Brokers, url_of
-from sagalab.lab.processes.launch import launch
 from sagalab.lab.processes.supervisor import Child, supervising
-from sagalab.lab.scenario import Scenario
+from sagalab.lab.runs.blueprint import draw_up
+from sagalab.lab.runs.launch import launch
+from sagalab.lab.runs.scenario import Scenario
 from sagalab.shared import Settings
 
 

@@ -11,12 +11,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from sagalab.lab import actions
-from sagalab.lab.audit import audit
-from sagalab.lab.processes.launch import environment_for
-from sagalab.lab.quiet import wait_for_rest
-from sagalab.lab.result import tally
-from sagalab.lab.status import saga_status
+from sagalab.lab.operations import actions
+from sagalab.lab.operations.audit import audit
+from sagalab.lab.operations.status import saga_status
+from sagalab.lab.runs.launch import environment_for
+from sagalab.lab.runs.quiet import wait_for_rest
+from sagalab.lab.runs.result import tally
 from sagalab.shared import SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested
 from sagalab.shared.faults.rules import Rule

@@ -7,6 +7,7 @@ import typer
 from pydantic import ValidationError
 
 from ...shared.errors import OutcomeUnknown, SagalabError, describe
+from ..terminal.output import plain
 from . import (  # noqa: F401  Importing a module registers its commands.
     bench,
     chaos,
@@ -24,7 +25,6 @@ from . import (  # noqa: F401  Importing a module registers its commands.
     ui,
 )
 from .command import cli
-from .output import plain
 from .repeating import how_to_send_again
 
 _PANELS = ["Play", "Without a broker", "A standing lab", "Sagas", "Inspect", "Operate", "Deploy"]

@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 import typer
 
 from ...shared import Settings
-from ..blueprint import draw_up
-from ..processes.launch import launch
-from ..scenario import SAGAS_MAX, Scenario
+from ..runs.blueprint import draw_up
+from ..runs.launch import launch
+from ..runs.scenario import SAGAS_MAX, Scenario
+from ..terminal.output import Output, table, text
 from .command import command
-from .output import Output, table, text
 from .run import PANEL, SyncEachWrite, directory_for
 
 
@@ -26,7 +26,7 @@ async def bench(
     sync_each_write: SyncEachWrite = False,
 ) -> bool:
     """Measure the real processes. docs/performance.md has the method."""
-    from ..bench import MEASURES  # Only this command needs psutil.
+    from ..runs.bench import MEASURES  # Only this command needs psutil.
 
     coordinators = 2 if measure == "takeover" else 1
     scenario = Scenario.parse(

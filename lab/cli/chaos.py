@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from ...shared import SagalabError, Settings
-from ..blueprint import draw_up
-from ..chaos import schedule
-from ..junit import write_junit
-from ..scenario import SAGAS_MAX, check_bounds
+from ..runs.blueprint import draw_up
+from ..runs.chaos import schedule
+from ..runs.junit import write_junit
+from ..runs.scenario import SAGAS_MAX, check_bounds
+from ..terminal.output import Output
 from .command import command
-from .output import Output
 from .run import PANEL, check_writable, directory_for, draw_run, play_with_progress
 
 

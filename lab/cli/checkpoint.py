@@ -7,11 +7,11 @@ import typer
 
 from ...coordinator import Checkpoints
 from ...shared import SagalabError
-from ..status import saga_status
-from ..view import LabView
+from ..operations.status import saga_status
+from ..operations.view import LabView
+from ..terminal.output import Output, ago, table, word
 from .command import Yes, command, group, seconds
 from .operate import PANEL, DryRun
-from .output import Output, ago, table, word
 from .status import draw_saga_types
 
 checkpoint = group("checkpoint", "Show, skip, reset, rebase or trim a saga type's log.", PANEL)

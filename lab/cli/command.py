@@ -11,10 +11,10 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from ...shared import SagalabError, Settings
-from ...shared.broker import OUTAGE, broker_says
+from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.values import parse_duration
-from ..view import open_view
-from .output import Output
+from ..operations.view import open_view
+from ..terminal.output import Output
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")

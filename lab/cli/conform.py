@@ -7,13 +7,13 @@ import typer
 from pydantic import BaseModel
 
 from ...shared import Operation, SagalabError, Settings
-from ...shared.broker import connect
 from ...shared.errors import suggest
+from ...shared.jetstream.broker import connect
 from ..app import App, load_app
-from ..view import open_view
+from ..operations.view import open_view
+from ..terminal.output import Output, table, text, word
 from .command import command, seconds
 from .operate import PANEL
-from .output import Output, table, text, word
 
 Json = dict[str, Any]
 

@@ -7,11 +7,11 @@ from pydantic import ValidationError
 
 from ...shared.errors import SagalabError, explain
 from ...shared.faults.rules import BUCKETS, KEYS, POINTS, Rule
-from .. import actions
-from ..result import fault_report
-from ..view import LabView
+from ..operations import actions
+from ..operations.view import LabView
+from ..runs.result import fault_report
+from ..terminal.output import Output, table, text
 from .command import command, group
-from .output import Output, table, text
 from .standing import PANEL
 
 fault = group("fault", "Change faults while the lab runs.", PANEL)

@@ -7,19 +7,19 @@ from typing import Annotated, Any
 
 import typer
 
-from ...coordinator.progress import Fence
+from ...coordinator.steps.progress import Fence
 from ...shared.values import format_amount
-from ..audit import audit
-from ..mermaid import as_mermaid
-from ..story import load_story
-from ..trace import load_trace, stored_spans
-from ..view import LabView
+from ..operations.audit import audit
+from ..operations.mermaid import as_mermaid
+from ..operations.story import load_story
+from ..operations.trace import load_trace, stored_spans
+from ..operations.view import LabView
+from ..terminal.output import Output, span_of, table, text, word
+from ..terminal.waterfall import draw_trace
 from .command import SagaType, command
 from .listing import PANEL, flags_of
-from .output import Output, span_of, table, text, word
 from .reports import counts, draw_violations, verdict_of
 from .run import check_writable
-from .waterfall import draw_trace
 
 Json = dict[str, Any]
 
@@ -112,7 +112,7 @@ async def trace(
 
         files[html] = saga_report(await load_story(view, saga_id, saga_type))
     if otlp:
-        from ...shared.otlp import otlp_json
+        from ...shared.tracing.otlp import otlp_json
 
         files[otlp] = json.dumps(otlp_json(stored_spans(found)))
     if mermaid:

@@ -11,9 +11,9 @@ import typer
 
 from ...shared.errors import SagalabError, suggest
 from ...shared.values import format_amount
-from ..view import LabView
+from ..operations.view import LabView
+from ..terminal.output import Output, ago, table, text, word
 from .command import SagaType, command, seconds
-from .output import Output, ago, table, text, word
 
 Json = dict[str, Any]
 

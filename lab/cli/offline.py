@@ -11,8 +11,8 @@ from ...shared import SagalabError, Settings
 from .. import exercise
 from ..app import SHIPPED_SAGAS, import_attribute, load_app, load_saga
 from ..drill import Drill, Event, Step, orderings
+from ..terminal.output import Output, table, text, word
 from .command import command, group
-from .output import Output, table, text, word
 from .run import check_writable
 
 if TYPE_CHECKING:

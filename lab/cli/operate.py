@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from ...shared import SagalabError
-from .. import actions
-from ..resolutions import read_resolutions, resolution_of
-from ..view import LabView
+from ..operations import actions
+from ..operations.resolutions import read_resolutions, resolution_of
+from ..operations.view import LabView
+from ..terminal.output import Output
 from .command import SagaType, command
 from .listing import Disputed, Escalated, OlderThan, Status, WaitingFor, select
-from .output import Output
 from .sagas import report_receipts
 
 PANEL = "Operate"

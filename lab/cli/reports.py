@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.text import Text
 
-from .output import Output, table, text, word
+from ..terminal.output import Output, table, text, word
 
 Json = dict[str, Any]
 

@@ -7,17 +7,17 @@ from typing import Annotated, Any
 import typer
 
 from ...shared import SagalabError, Settings
-from ..blueprint import Blueprint, draw_up
 from ..directory import LabDirectory
-from ..junit import write_junit
-from ..play import play
-from ..scenario import Scenario, check_bounds, find_scenario, load_scenario, shipped_scenarios
-from ..trace import load_trace
-from ..view import open_view
+from ..operations.trace import load_trace
+from ..operations.view import open_view
+from ..runs.blueprint import Blueprint, draw_up
+from ..runs.junit import write_junit
+from ..runs.play import play
+from ..runs.scenario import Scenario, check_bounds, find_scenario, load_scenario, shipped_scenarios
+from ..terminal.output import Output, table, text
+from ..terminal.waterfall import draw_trace
 from .command import command
-from .output import Output, table, text
 from .reports import counts, draw_results
-from .waterfall import draw_trace
 
 Json = dict[str, Any]
 

@@ -13,12 +13,12 @@ from ...coordinator import Receipt
 from ...shared import OutcomeUnknown, SagalabError
 from ...shared.input_limits import parse_json
 from ...shared.values import check_id, parse_amount
-from .. import actions
 from ..app import starting_event
-from ..scenario import SAGAS_MAX
-from ..view import LabView
+from ..operations import actions
+from ..operations.view import LabView
+from ..runs.scenario import SAGAS_MAX
+from ..terminal.output import Output, text, word
 from .command import SagaType, command, parsed, seconds
-from .output import Output, text, word
 from .repeating import how_to_send_again
 from .reports import counts
 

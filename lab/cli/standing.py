@@ -13,16 +13,16 @@ import typer
 
 from ...shared import SagalabError, Settings
 from ...shared.values import check_name
-from .. import serving
-from ..blueprint import Blueprint, draw_up
 from ..directory import LabDirectory
-from ..play import place
 from ..processes.brokers import free_port
-from ..processes.launch import READY_S_MAX, RunningLab, environment_for, launch
 from ..processes.supervisor import Child
-from ..scenario import Scenario, load_scenario
+from ..runs.blueprint import Blueprint, draw_up
+from ..runs.launch import READY_S_MAX, RunningLab, environment_for, launch
+from ..runs.play import place
+from ..runs.scenario import Scenario, load_scenario
+from ..serve import serving
+from ..terminal.output import Output, text
 from .command import command, parsed
-from .output import Output, text
 from .run import SyncEachWrite
 
 PANEL = "A standing lab"
@@ -50,7 +50,7 @@ async def up(
     if directory.is_up:
         raise SagalabError(f"a lab is already up in {directory.path}; `sagalab down` stops it")
     if inspector and inspector_port:
-        from ..listening import listen
+        from ..serve.listening import listen
 
         listen(_LOOPBACK, inspector_port).close()  # A taken port is refused before anything starts.
     if detach and not os.environ.pop(_DETACHED, None):

@@ -11,10 +11,10 @@ from ...shared import SagalabError, Settings
 from ...shared.errors import suggest
 from ...shared.values import format_amount
 from ..directory import LabDirectory
-from ..status import status
-from ..view import LabView
+from ..operations.status import status
+from ..operations.view import LabView
+from ..terminal.output import Output, ago, plain, span_of, table, text, word
 from .command import command
-from .output import Output, ago, plain, span_of, table, text, word
 from .reports import counts
 from .standing import PANEL
 

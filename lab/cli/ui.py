@@ -9,11 +9,11 @@ from typing import Annotated
 import typer
 
 from ...shared import Settings
-from ..serving import until_signalled
-from ..view import open_view
+from ..operations.view import open_view
+from ..serve.serving import until_signalled
+from ..terminal.output import Output
 from .command import command
 from .listing import PANEL
-from .output import Output
 
 
 @command("ui", PANEL)

@@ -10,11 +10,11 @@ from nats.aio.msg import Msg
 from nats.js import api
 from pydantic import ValidationError
 
-from ...shared.broker import Broker
-from ...shared.envelope import Envelope, new_message_id
 from ...shared.errors import describe
-from ...shared.messages import INQUIRE, Operation, UndoInquiry, operation_id, undo_id
-from ...shared.spans import TraceContext, random_id
+from ...shared.jetstream.broker import Broker
+from ...shared.tracing.spans import TraceContext, random_id
+from ...shared.wire.envelope import Envelope, new_message_id
+from ...shared.wire.messages import INQUIRE, Operation, UndoInquiry, operation_id, undo_id
 
 SAGA_TYPE = "conform"
 _REPLIES_KEPT_S = 3600

@@ -7,7 +7,7 @@ from typing import Any
 from nats.js.errors import NotFoundError
 
 from ...shared import Operation, SagalabError
-from ...shared.broker import Broker
+from ...shared.jetstream.broker import Broker
 from .caller import calling
 from .rules import RULES, UNDO_RULES
 from .trial import Broken, Silent, Trial

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...shared.messages import OPERATION_REJECTED
+from ...shared.wire.messages import OPERATION_REJECTED
 from .trial import Broken, Trial
 
 

@@ -8,11 +8,11 @@ from pydantic import ValidationError
 
 from ...services import Effect
 from ...shared import Operation
-from ...shared.envelope import Envelope
 from ...shared.errors import SagalabError, explain
-from ...shared.messages import OPERATION_REJECTED
-from ...shared.questions import ask
-from ...shared.spans import parse_traceparent
+from ...shared.jetstream.rpc import ask
+from ...shared.tracing.spans import parse_traceparent
+from ...shared.wire.envelope import Envelope
+from ...shared.wire.messages import OPERATION_REJECTED
 from .caller import SAGA_TYPE, Caller, action_id
 
 _PENDING_POLL_S = 0.2

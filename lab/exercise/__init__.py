@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...coordinator import Saga
 from ...coordinator.sagas import Purchase
 from ...shared.errors import SagalabError
-from ...shared.messages import INQUIRE
+from ...shared.wire.messages import INQUIRE
 from ..drill import Drill, Event, HandlerFailed, Step, orderings
 
 REPEATS_AND_CONFLICTS = (

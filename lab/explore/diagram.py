@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from ...coordinator.instance import Instance
-from ...coordinator.records import Entry
+from ...coordinator.core.instance import Instance
+from ...coordinator.core.records import Entry
 
 # Mermaid reads "direction LR" as an instruction wherever it stands in a line.
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9 .,_-]|(?<=direction) ", re.IGNORECASE)

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from ...coordinator import Saga, offline
-from ...services import barrier
-from ...services.barrier import ActionState, Admission, UndoState
-from ...shared.messages import (
+from ...coordinator import Saga
+from ...coordinator.processing import offline
+from ...services.protocol import admission as barrier
+from ...services.protocol.admission import ActionState, Admission, UndoState
+from ...shared.wire.messages import (
     INQUIRE,
     OPERATION_REJECTED,
     Operation,

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from ...coordinator import Saga, Standing
-from ...coordinator.instance import Instance
-from ...services.barrier import ActionState
+from ...coordinator.core.instance import Instance
+from ...services.protocol.admission import ActionState
 from ...shared.errors import describe
-from ...shared.messages import INQUIRE
+from ...shared.wire.messages import INQUIRE
 from .participants import Record, step_of
 from .post import Kind, Letter
 from .saga_side import Turn

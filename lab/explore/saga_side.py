@@ -5,12 +5,13 @@ import traceback
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...coordinator import Cancel, Command, Resolve, Retry, Saga, offline
-from ...coordinator.batch import Known
-from ...coordinator.instance import Instance
-from ...coordinator.records import Entry
+from ...coordinator import Cancel, Command, Resolve, Retry, Saga
+from ...coordinator.core.instance import Instance
+from ...coordinator.core.records import Entry
+from ...coordinator.processing import offline
+from ...coordinator.processing.batch import Known
 from ...shared.errors import SagalabError, describe
-from ...shared.messages import INQUIRE, OPERATION_REJECTED, action_of_undo_inquiry
+from ...shared.wire.messages import INQUIRE, OPERATION_REJECTED, action_of_undo_inquiry
 from .post import Kind, Letter, Post
 
 # Messages that may arrive before the start, and wait for it as orphans.

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...coordinator import Cancel, Saga
-from ..actions import id_prefix
-from ..scenario import Scenario
+from ..operations.actions import id_prefix
+from ..runs.scenario import Scenario
 from .participants import Deed
 from .post import Kind
 from .story import Beat, Violation

@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager, suppress
 from nats.aio.msg import Msg
 from nats.js import api
 
-from ...shared.broker import OUTAGE, PATIENCE_S, RETRY_S, Broker
-from ...shared.names import Channel
+from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, RETRY_S, Broker
+from ...shared.wire.subjects import Channel
 
 # The stream's description keeps its real limit, so that even a lab that was killed can restore it.
 _MARK = "filled by a fault; its real max_bytes is "

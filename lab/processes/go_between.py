@@ -11,20 +11,20 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ...services.runtime import opposites_of
+from ...services.runtime.runtime import opposites_of
 from ...shared import Operation
-from ...shared.broker import Broker, patiently
-from ...shared.envelope import Envelope, new_message_id
 from ...shared.faults.injector import Injector
-from ...shared.messages import INQUIRE, split_operation_id
-from ...shared.names import Names
-from ...shared.outbox import Outgoing
+from ...shared.jetstream.broker import Broker, patiently
+from ...shared.jetstream.pull import RENEW_S, Alarm, WorkQueue, work_queue
+from ...shared.jetstream.rpc import answering
+from ...shared.outbox.relay import Relay
+from ...shared.outbox.table import Outgoing
 from ...shared.process import together
-from ...shared.pull import RENEW_S, Alarm, WorkQueue, work_queue
-from ...shared.questions import answering
-from ...shared.relay import Relay
 from ...shared.sender import Sender
-from ...shared.tracing import Tracer
+from ...shared.tracing.tracer import Tracer
+from ...shared.wire.envelope import Envelope, new_message_id
+from ...shared.wire.messages import INQUIRE, split_operation_id
+from ...shared.wire.subjects import Names
 
 
 def detours(names: Names, participants: Sequence[str]) -> dict[str, str]:

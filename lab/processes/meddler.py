@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 
 from ...coordinator import Checkpoints
-from ...shared.broker import OUTAGE, PATIENCE_S, Broker, broker_says
 from ...shared.errors import SagalabError
 from ...shared.faults.board import Board, Firing
 from ...shared.faults.rules import Armed
-from ...shared.names import Channel, Names
-from ...shared.spans import now_us
+from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, Broker, broker_says
+from ...shared.tracing.spans import now_us
+from ...shared.wire.subjects import Channel, Names
 from .filling import Filler
 
 # A holder that is killed amid a command never answers it.

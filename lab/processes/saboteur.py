@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from ...coordinator.lease import Tenure
-from ...shared.broker import OUTAGE, Broker
-from ...shared.cell import Cell
+from ...coordinator.cluster.lease import Tenure
 from ...shared.faults.board import Firing
 from ...shared.faults.rules import STORAGE_FAULTS, Armed, Rule
-from ...shared.spans import now_us
+from ...shared.jetstream.broker import OUTAGE, Broker
+from ...shared.jetstream.kv import Cell
+from ...shared.tracing.spans import now_us
 from ..directory import LabDirectory
 from ..vocabulary import FOLLOWER
 from .link import Link

@@ -7,8 +7,8 @@ import sys
 import time
 from typing import Any
 
-from ..processes.launch import environment_for
-from ..view import LabView
+from ..operations.view import LabView
+from ..runs.launch import environment_for
 
 # It rests this many times as long as it took, which bounds its share of a core.
 _REST = 2

@@ -9,12 +9,12 @@ from typing import TypeVar
 from ...coordinator import Checkpoints, Receipt
 from ...shared import OutcomeUnknown, SagalabError
 from ...shared.faults.rules import Rule
-from ...shared.questions import NoAnswer
+from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import check_id, parse_amount
-from .. import actions
 from ..app import starting_event
-from ..resolutions import resolution_of
-from ..view import LabView
+from ..operations import actions
+from ..operations.resolutions import resolution_of
+from ..operations.view import LabView
 
 T = TypeVar("T")
 

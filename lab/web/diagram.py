@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..moments import NOT_ASKED, NOTHING, Gap, Moment, State
-from ..story import COORDINATOR, Story
+from ..operations.moments import NOT_ASKED, NOTHING, Gap, Moment, State
+from ..operations.story import COORDINATOR, Story
 
 TOP, ROW = 80, 34
 AXIS, MARGIN, LANE = 62, 132, 172

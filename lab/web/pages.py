@@ -17,14 +17,14 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from ...shared.broker import OUTAGE, broker_says
 from ...shared.errors import OutcomeUnknown, SagalabError, describe, explain, suggest
 from ...shared.faults.rules import BUCKETS, KEYS, POINTS
-from ...shared.questions import NoAnswer
-from ..result import fault_report
-from ..status import status
-from ..story import load_story
-from ..view import LabView, NoSuchSaga
+from ...shared.jetstream.broker import OUTAGE, broker_says
+from ...shared.jetstream.rpc import NoAnswer
+from ..operations.status import status
+from ..operations.story import load_story
+from ..operations.view import LabView, NoSuchSaga
+from ..runs.result import fault_report
 from ..vocabulary import FOLLOWER, Vocabulary
 from .auditor import Auditor
 from .controls import CONTROLS, PURCHASES_MAX, AskFirst, BatchUnknown, Form, number_purchases

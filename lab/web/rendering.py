@@ -8,9 +8,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from ...shared.values import format_amount, printable
-from ..cli.output import ago, span_of
-from ..cli.waterfall import remark
-from ..trace import as_tree, highlight
+from ..operations.trace import as_tree, highlight
+from ..terminal.output import ago, span_of
+from ..terminal.waterfall import remark
 from . import diagram
 
 # Each tone has a sign as well as a colour.

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
-from ..scenario import Scenario
-from ..story import Story, load_story
-from ..view import LabView, NoSuchSaga
+from ..operations.story import Story, load_story
+from ..operations.view import LabView, NoSuchSaga
+from ..runs.scenario import Scenario
 from .rendering import render
 
 Json = dict[str, Any]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from urllib.parse import urlencode
 
 from ...shared.process import together
-from ..listening import listen, serve_http
-from ..view import LabView
+from ..operations.view import LabView
+from ..serve.listening import listen, serve_http
 from .auditor import Auditor
 from .guard import Guard
 from .pages import create_app

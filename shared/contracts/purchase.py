@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from ..messages import Message, Operation
 from ..values import AMOUNT_CENTS_MAX
+from ..wire.messages import Message, Operation
 
 Cents = Annotated[int, Field(gt=0, le=AMOUNT_CENTS_MAX)]
 Quantity = Annotated[int, Field(gt=0, le=1_000_000)]

@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel
 
-from ..messages import Operation, SourcedEvent
 from ..values import Id
+from ..wire.messages import Operation, SourcedEvent
 from .purchase import Cents
 
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from ..locks import file_lock
-from ..spans import Span, now_us
+from ..tracing.spans import Span, now_us
 from .rules import Plan
 
 

@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..envelope import Envelope
-from ..spans import Span, now_us, parse_traceparent, random_id
-from ..tracing import Tracer
+from ..tracing.spans import Span, now_us, parse_traceparent, random_id
+from ..tracing.tracer import Tracer
+from ..wire.envelope import Envelope
 from .board import Attempt, Board, Firing
 from .rules import Armed, Plan, Rule
 

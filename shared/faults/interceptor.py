@@ -6,14 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..broker import Broker
-from ..envelope import Envelope, new_message_id
 from ..errors import SagalabError
-from ..messages import split_operation_id
-from ..outbox import Outgoing
-from ..pull import Alarm
-from ..questions import ask
-from ..relay import Relay
+from ..jetstream.broker import Broker
+from ..jetstream.pull import Alarm
+from ..jetstream.rpc import ask
+from ..outbox.relay import Relay
+from ..outbox.table import Outgoing
+from ..wire.envelope import Envelope, new_message_id
+from ..wire.messages import split_operation_id
 from .injector import Hit, Injector
 
 HOLD_POLL_S = 0.03

@@ -6,9 +6,9 @@ Importing it patches the process, so tests name it only to commands that they ru
 import os
 
 from sagalab.coordinator.sagas import Purchase
-from sagalab.services import barrier
-from sagalab.services.barrier import ActionState, Admission
 from sagalab.services.payment import payment
+from sagalab.services.protocol import admission as barrier
+from sagalab.services.protocol.admission import ActionState, Admission
 from sagalab.services.reservation import reservation
 
 _FORGOTTEN = {"fence": ActionState.FENCED, "idempotency": ActionState.SUCCEEDED}

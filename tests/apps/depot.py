@@ -48,7 +48,7 @@ async def directory(service):
         """So that a test can tell which process has answered."""
         return f"{service.settings.node}-{secrets.token_hex(8)}"
 
-    with patch("sagalab.services.replies.new_message_id", marked_id):
+    with patch("sagalab.services.protocol.replies.new_message_id", marked_id):
         yield service.settings.dir
     hooks.cancel()
 

@@ -8,10 +8,10 @@ from apps.solved_exercise import Solved
 from harness import TESTS
 
 from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
-from sagalab.lab.blueprint import draw_up
 from sagalab.lab.drill import Drill, Event, orderings
 from sagalab.lab.exercise import cases, grade
-from sagalab.lab.scenario import load_scenario
+from sagalab.lab.runs.blueprint import draw_up
+from sagalab.lab.runs.scenario import load_scenario
 from sagalab.shared import SagalabError, Settings
 
 LINES = (TESTS / "cases" / "purchase-drill.jsonl").read_text().splitlines()

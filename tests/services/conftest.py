@@ -11,13 +11,13 @@ from pydantic import SecretStr
 from sagalab.lab.app import load_app
 from sagalab.lab.conform.caller import action_id, calling
 from sagalab.lab.directory import LabDirectory
-from sagalab.lab.processes.launch import environment_for
+from sagalab.lab.operations.status import process_status, queue_depth
 from sagalab.lab.processes.supervisor import Child, supervising
-from sagalab.lab.status import process_status, queue_depth
-from sagalab.services import queries
-from sagalab.shared.broker import connect
+from sagalab.lab.runs.launch import environment_for
+from sagalab.services.runtime import queries
 from sagalab.shared.faults.injector import REFRESH_S
 from sagalab.shared.faults.rules import Armed, Rule
+from sagalab.shared.jetstream.broker import connect
 
 
 class Depot:

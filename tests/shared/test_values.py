@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from sagalab.shared import SagalabError
-from sagalab.shared.envelope import MESSAGE_BYTES_MAX, Envelope, fingerprint
 from sagalab.shared.values import (
     AMOUNT_CENTS_MAX,
     DURATION_S_MAX,
@@ -18,6 +17,7 @@ from sagalab.shared.values import (
     parse_amount,
     parse_duration,
 )
+from sagalab.shared.wire.envelope import MESSAGE_BYTES_MAX, Envelope, fingerprint
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 

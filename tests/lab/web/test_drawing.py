@@ -4,9 +4,9 @@ import xml.etree.ElementTree as xml
 
 from harness import until
 
-from sagalab.lab.mermaid import as_mermaid
-from sagalab.lab.moments import Moment
-from sagalab.lab.story import load_story, tell
+from sagalab.lab.operations.mermaid import as_mermaid
+from sagalab.lab.operations.moments import Moment
+from sagalab.lab.operations.story import load_story, tell
 from sagalab.lab.web.diagram import Diagram
 from sagalab.lab.web.plots import plot
 from sagalab.lab.web.reports import saga_report

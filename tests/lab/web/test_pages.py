@@ -8,8 +8,8 @@ import httpx
 import pytest
 from harness import until
 
-from sagalab.lab.listening import listen
-from sagalab.lab.view import open_view
+from sagalab.lab.operations.view import open_view
+from sagalab.lab.serve.listening import listen
 from sagalab.lab.web.guard import Guard
 from sagalab.lab.web.server import run_inspector
 from sagalab.shared import SagalabError, Settings

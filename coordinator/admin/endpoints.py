@@ -1,0 +1,69 @@
+"""What the holder of a saga type answers over NATS."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from ...shared.errors import SagalabError
+from ...shared.jetstream.broker import OUTAGE, broker_says
+from ..cluster.holder import Holder
+from ..cluster.peers import Peers
+from ..storage import queries
+from ..storage.queries.totals import progress
+from ..storage.store import naming_errors
+from . import repairs
+from .reset import reset
+
+_COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {
+    "skip": repairs.skip,
+    "reset": reset,
+    "rebase": repairs.rebase,
+    "trim": repairs.trim,
+    "prune": repairs.prune,
+    "resubmit": repairs.resubmit,
+    "rehearse": repairs.rehearse,
+}
+
+
+async def answer(holder: Holder, peers: Peers, question: str, arguments: dict[str, Any]) -> Any:
+    try:
+        if question in _COMMANDS:
+            return await _COMMANDS[question](holder, **arguments)
+        if question == "hand_over":
+            return repairs.hand_over(holder, peers, **arguments)
+        if question == "status":
+            return await _status(holder, peers)
+    except OUTAGE as error:
+        raise SagalabError(f"{question}: {broker_says(error)}") from None
+    return await asyncio.to_thread(queries.run, holder.store.path, question, arguments)
+
+
+async def _status(holder: Holder, peers: Peers) -> dict[str, Any]:
+    saga_type = holder.saga.definition.type
+    last = (await holder.inbound.reader.extent()).last_seq
+    with naming_errors(holder.store.path):
+        stored, stall = progress(holder.store.reader), holder.stall
+    sending = holder.sender.status()
+    return {
+        **stored,
+        **sending,
+        "problem": holder.problem or sending["problem"],
+        "store": holder.store.id,
+        "holder": holder.process.name,
+        "driving": holder.is_driving,
+        "last": last,
+        "lag": max(0, last - stored["checkpoint"]),
+        "mark": holder.lease.tenure.mark.position,
+        "stall": stall,
+        "nodes": [
+            {
+                "node": peer.node,
+                "host": peer.host,
+                "pid": peer.pid,
+                "dir": peer.dir,
+                **dict(peer.duties[saga_type]),
+            }
+            for peer in peers.everyone()
+            if saga_type in peer.duties
+        ],
+    }

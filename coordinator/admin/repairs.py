@@ -1,0 +1,221 @@
+"""What an operator can do to a running saga type, besides a reset. Each is recorded."""
+
+import sqlite3
+from contextlib import closing
+from typing import Any
+
+from pydantic_core import to_json
+
+from ...shared.errors import SagalabError, describe, suggest
+from ...shared.outbox.table import Outgoing, store_outgoing
+from ...shared.tracing.spans import now_us
+from ...shared.wire.envelope import Envelope, new_message_id
+from ..cluster.holder import Holder
+from ..cluster.peers import Peers
+from ..cluster.snapshots import record_action
+from ..core.operator_messages import Retry
+from ..core.records import Record
+from ..processing import unordered_events as live
+from ..processing.batch import Batch, decode
+from ..processing.handler_thread import Dispatcher
+from ..processing.log_reader import LogDamaged
+from ..storage import history
+from ..storage.schema import Checkpoint, Floor, change_details, read_checkpoint, write_checkpoint
+
+
+async def skip(holder: Holder, *, at: int, who: str, reason: str) -> dict[str, Any]:
+    async with holder.between_passes():
+        stall, saga_type = holder.inbound.stall, holder.saga.definition.type
+        if stall is None or stall.position is None:
+            raise SagalabError(f"{saga_type} is not stalled on a record, so there is none to skip")
+        if stall.position != at:
+            raise SagalabError(f"{saga_type} is stalled at {stall.position}, not at {at}")
+        record = Checkpoint(at, stall.time_us)
+        await holder.change_course(lambda db: record_action(db, "skip", record, who, reason))
+        return {"position": at, "saga": stall.saga, "event": stall.event}
+
+
+def hand_over(holder: Holder, peers: Peers, *, to: str) -> str:
+    """Give the lease to the node with this name or store id. Returns the id of its store."""
+    saga_type = holder.saga.definition.type
+    nodes = {
+        node.duties[saga_type].store: node
+        for node in reversed(peers.everyone())
+        if saga_type in node.duties and to in (node.node, node.duties[saga_type].store)
+    }
+    if not nodes:
+        names = [node.node for node in peers.everyone() if saga_type in node.duties]
+        raise SagalabError(f"no coordinator {to!r} serves {saga_type}; {suggest(to, names)}")
+    if len(nodes) > 1:
+        stores = ", ".join(f"{store} (on {n.host}, in {n.dir})" for store, n in nodes.items())
+        raise SagalabError(f"several coordinators are named {to}; give a store's id: {stores}")
+    ((store, node),) = nodes.items()
+    if store != holder.store.id:
+        if not (node.duties[saga_type].unlogged or holder.stall):
+            raise SagalabError("the log matches the checkpoint, so there is nothing to rebase")
+        holder.successor = node.node, store
+    return store
+
+
+async def rebase(
+    holder: Holder, *, who: str, reason: str, chosen: bool = False, abandon: bool = False
+) -> dict[str, Any]:
+    """`chosen`: the lease was handed to this node for the rebase, so its log may be intact.
+
+    `abandon`: what only other nodes' stores know is given up.
+    """
+    async with holder.between_passes(even_if_behind=chosen or abandon):
+        saga_type, before = holder.saga.definition.type, holder.store.checkpoint
+        ahead = {d.store: d.unlogged.time_us for _, d in holder.nodes_ahead() if d.unlogged}
+        abandoned = holder.store.details.abandoned | (ahead if abandon else {})
+        resume = await _last_handled(holder)
+        if resume is None and not (chosen or ahead):
+            raise SagalabError("the log matches the checkpoint, so there is nothing to rebase")
+        resume = resume or before
+        subject = holder.process.broker.names.log(saga_type).subject
+        asked: list[Outgoing] = []
+
+        def move(db: sqlite3.Connection) -> None:
+            write_checkpoint(db, resume)
+            change_details(db, abandoned=abandoned)
+            _raise_floor(db, "the log was rebased")
+            record_action(db, "rebase", resume, who, reason)
+            if Retry.message_type in holder.saga.definition.handlers:
+                for (saga,) in db.execute("SELECT id FROM sagas WHERE NOT archived"):
+                    retry = Envelope(
+                        id=new_message_id(),
+                        source=f"coordinator/{saga_type}",
+                        type=Retry.message_type,
+                        subject=saga,
+                        data={"by": who},
+                    )
+                    asked.append(Outgoing.of(retry, subject))
+                store_outgoing(db, asked)
+
+        await holder.change_course(move)
+        holder.sender.submit(asked)
+        return {"from": before.position, "to": resume.position, "asked_again": len(asked)}
+
+
+async def _last_handled(holder: Holder) -> Checkpoint | None:
+    """Handled records are a prefix of what the log now holds, so bisect for its end.
+
+    None if the log has lost nothing.
+    """
+    reader, db = holder.inbound.reader, holder.store.reader
+    try:
+        await reader.verify()
+    except LogDamaged:
+        pass
+    else:
+        following = reader.checkpoint.position + 1
+        state = await reader.extent()
+        if state.last_seq < following or await reader.time_of(following):
+            return None
+        while following < state.last_seq and not await reader.time_of(following + 1):
+            following += 1
+        return Checkpoint(following, 0)  # Pass the records that were deleted from the middle.
+
+    state, pruned_us = await reader.extent(), holder.store.details.pruned_us
+    found = Checkpoint(state.first_seq - 1 if state.messages else state.last_seq, 0)
+    low, high = found.position + 1, min(state.last_seq, reader.checkpoint.position)
+    while low <= high:
+        middle = (low + high) // 2
+        time_us = await reader.time_of(middle) or 0
+        query = "SELECT 1 FROM history WHERE position = ? AND time_us = ? LIMIT 1"
+        if time_us and (time_us <= pruned_us or db.execute(query, (middle, time_us)).fetchall()):
+            found, low = Checkpoint(middle, time_us), middle + 1
+        else:
+            high = middle - 1
+    return found
+
+
+async def trim(holder: Holder, *, who: str, reason: str) -> dict[str, Any]:
+    """Snapshot the store, then drop the records before the checkpoint's own."""
+    async with holder.between_passes():
+        checkpoint, broker = holder.store.checkpoint, holder.process.broker
+        await holder.inbound.reader.verify()
+        _refuse_in_replay(holder)
+        first = (await holder.inbound.reader.extent()).first_seq
+
+        def record(db: sqlite3.Connection) -> None:
+            _raise_floor(db, "the log was trimmed")
+            record_action(db, "trim", checkpoint, who, reason)
+
+        await holder.change_course(record)
+        if checkpoint.position > 1:  # A purge up to 0 or 1 would be taken as a purge of all.
+            stream = broker.names.log(holder.saga.definition.type).stream
+            await broker.js.purge_stream(stream, seq=checkpoint.position)
+        return {
+            "removed": max(0, checkpoint.position - max(first, 1)),
+            "first": checkpoint.position,
+        }
+
+
+async def prune(holder: Holder, *, older_than_s: float, who: str, reason: str) -> dict[str, Any]:
+    """Of sagas settled long ago, keep only what stops them from starting again."""
+    before_us = now_us() - int(1e6 * older_than_s)
+    pruned: list[tuple[str, int]] = []
+
+    def delete(db: sqlite3.Connection) -> None:
+        pruned.extend(
+            db.execute(
+                "SELECT s.id, s.head FROM archive s JOIN history h ON h.id = s.head"
+                " WHERE s.updated_us < ? AND NOT s.escalated AND h.state IS NOT NULL"
+                " AND s.id NOT IN (SELECT saga FROM deadlines)",
+                (before_us,),
+            )
+        )
+        db.executemany("DELETE FROM history WHERE saga = ? AND id != ?", pruned)
+        db.executemany(
+            "UPDATE history SET state = NULL, message = NULL, sent = NULL, facts = NULL,"
+            " note = 'pruned' WHERE saga = ? AND id = ?",
+            pruned,
+        )
+        db.executemany("DELETE FROM spans WHERE saga = ?", [row[:1] for row in pruned])
+        db.execute("DELETE FROM publications WHERE status = 'done' AND time_us < ?", (before_us,))
+        if pruned:
+            _raise_floor(db, "the archive was pruned")
+            change_details(db, pruned_us=read_checkpoint(db).time_us)
+        record_action(db, "prune", read_checkpoint(db), who, reason)
+
+    async with holder.between_passes():
+        _refuse_in_replay(holder)
+        await holder.change_course(delete)
+    return {"pruned": len(pruned)}
+
+
+async def resubmit(holder: Holder, *, publications: list[int] | None) -> dict[str, Any]:
+    async with holder.between_passes():
+        return {"resubmitted": await holder.store.write(lambda db: live.resubmit(db, publications))}
+
+
+async def rehearse(holder: Holder, *, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """What these messages would come to if they were next in the log. Nothing is kept or sent."""
+    definition = holder.saga.definition
+    items = [decode(definition, Record(None, now_us(), to_json(message))) for message in messages]
+    known = history.load(holder.store.reader, {item.saga for item in items})
+    with closing(Dispatcher(holder.process.settings.dispatch_timeout)) as dispatcher:
+        result = await dispatcher.run(Batch(holder.saga, items, known, frozenset()))
+    if result.failed and result.error:
+        raise SagalabError(f"{result.failed.saga} would stall: {describe(result.error)}")
+    return [
+        {
+            "id": item.saga,
+            "verdict": decision.verdict,
+            "status": decision.instance and decision.instance.standing.status,
+            "note": decision.note,
+        }
+        for item, _, decision, *_ in result.entries
+    ]
+
+
+def _refuse_in_replay(holder: Holder) -> None:
+    if holder.store.checkpoint.position < holder.store.details.replay_until:
+        raise SagalabError("a reset is still replaying; wait until it has caught up")
+
+
+def _raise_floor(db: sqlite3.Connection, why: str) -> None:
+    (history_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
+    floor = Floor(checkpoint=read_checkpoint(db), history_id=history_id, why=why)
+    change_details(db, floor=floor, replay_until=0, undone_by_hand=set())

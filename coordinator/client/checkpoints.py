@@ -1,0 +1,86 @@
+"""An operator's commands to the running holder of a saga type."""
+
+import asyncio
+import getpass
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from ...shared.errors import SagalabError
+from ...shared.jetstream.broker import RETRY_S, Broker
+from ...shared.jetstream.rpc import NoAnswer, ask
+
+# A reset replays, and every change takes a snapshot, before the holder answers.
+_PATIENCE_S = 600.0
+
+
+class Checkpoints:
+    """From `client.checkpoints(saga)`. Each change is recorded with `who` and its `reason`."""
+
+    def __init__(self, broker: Broker, saga_type: str) -> None:
+        self.who = getpass.getuser()
+        self._broker = broker
+        self._subject = broker.names.ask_saga(saga_type)
+
+    async def show(self) -> dict[str, Any]:
+        """The holder, checkpoint, lag and stall, and the changes made so far."""
+        return {**await self._ask("status"), "actions": await self._ask("actions")}
+
+    async def skip(self, at: int, *, reason: str) -> dict[str, Any]:
+        """Pass the record that the saga type is stalled on. Its saga is escalated."""
+        return await self._change("skip", reason, at=at)
+
+    async def preview_reset(self, to: int) -> dict[str, Any]:
+        """What `reset` would change. Nothing is changed or sent."""
+        return await self._change("reset", "", to=to, preview=True)
+
+    async def reset(self, to: int, *, reason: str, force: bool = False) -> dict[str, Any]:
+        """Go back to a position and run the later records again."""
+        return await self._change("reset", reason, to=to, force=force)
+
+    async def rebase(self, *, reason: str, from_node: str | None = None) -> dict[str, Any]:
+        """Keep the state and go on, in a log that has lost records.
+
+        It goes on from the store that the stall names as having the data, else from the holder's.
+        `from_node` chooses the store, and gives up what only the others know.
+        """
+        status = await self._ask("status")
+        source = from_node or (status["stall"] or {}).get("ahead")
+        if not source:
+            return await self._change("rebase", reason)
+        store = await self._ask("hand_over", to=source)
+        await self._wait_until_driven_from(store)
+        chosen = store != status["store"]
+        return await self._change("rebase", reason, chosen=chosen, abandon=bool(from_node))
+
+    async def trim(self, *, reason: str) -> dict[str, Any]:
+        """Drop the log's records before the checkpoint."""
+        return await self._change("trim", reason)
+
+    async def prune(self, older_than: timedelta, *, reason: str) -> dict[str, Any]:
+        """Drop the state and history of sagas that settled long ago."""
+        return await self._change("prune", reason, older_than_s=older_than.total_seconds())
+
+    async def resubmit(self, publications: Sequence[int] | None = None) -> list[int]:
+        """Handle failed live publications again: those named, or all."""
+        return list((await self._ask("resubmit", publications=publications))["resubmitted"])
+
+    async def _wait_until_driven_from(self, store: str) -> None:
+        give_up_at = time.monotonic() + _PATIENCE_S
+        while time.monotonic() < give_up_at:
+            with suppress(NoAnswer):  # Nobody answers while the lease changes hands.
+                status = await ask(self._broker, self._subject, "status", timeout_s=2)
+                if status.get("store") == store and status["driving"]:
+                    return
+                if store not in [node["store"] for node in status["nodes"]]:
+                    break
+            await asyncio.sleep(RETRY_S)
+        raise SagalabError("the chosen coordinator has not taken over; see `sagalab status`")
+
+    async def _change(self, command: str, reason: str, **arguments: Any) -> dict[str, Any]:
+        return dict(await self._ask(command, who=self.who, reason=reason, **arguments))
+
+    async def _ask(self, question: str, **arguments: Any) -> Any:
+        return await ask(self._broker, self._subject, question, timeout_s=_PATIENCE_S, **arguments)

@@ -1,0 +1,232 @@
+"""Starts sagas from an application, tells them things, and awaits their end."""
+
+import asyncio
+import getpass
+import uuid
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, Literal
+
+from opentelemetry import trace
+from pydantic import BaseModel
+
+from ...shared.errors import OutcomeUnknown, SagalabError
+from ...shared.faults.injector import Injector
+from ...shared.jetstream.broker import Broker, connect, patiently
+from ...shared.jetstream.registry import read_registry
+from ...shared.jetstream.rpc import ask
+from ...shared.settings import Settings
+from ...shared.tracing.spans import TraceContext
+from ...shared.tracing.tracer import Tracer
+from ...shared.values import check_id
+from ...shared.wire.envelope import Envelope, new_message_id
+from ...shared.wire.messages import START, Message, operation_id
+from ..core.operator_messages import Cancel, Resolve, Retry
+from ..core.saga import Saga
+from .checkpoints import Checkpoints
+from .delivery import Courier, Letter, Receipt
+
+TIMEOUT_S = 10.0
+
+
+class Client:
+    """`async with Client.connect() as client: ...`
+
+    A method that sends returns a `Receipt` once the coordinator has committed the message. If
+    the broker has it but the saga type is stalled, or `timeout_s` passes, the receipt says
+    "queued". With `timeout_s=None` it waits through both.
+
+    `OutcomeUnknown` means that the message may or may not arrive, and has the saga's `id`.
+    Once the connection is closed for good, every method raises a `SagalabError`.
+    """
+
+    def __init__(self, broker: Broker, courier: Courier) -> None:
+        self.broker = broker
+        self._courier = courier
+        self._registered: set[str] = set()
+        self.sending_status = courier.sender.status
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, settings: Settings | None = None) -> AsyncIterator["Client"]:
+        settings = (settings or Settings.load()).with_lab_broker()
+        tracer = Tracer("client", enabled=settings.trace and bool(settings.faults))
+        async with connect(settings) as broker:
+            courier = Courier(broker, Injector(settings.faults, "client", tracer))
+            task = asyncio.create_task(courier.run())
+            try:
+                yield cls(broker, courier)
+            finally:
+                task.cancel()
+                await asyncio.wait([task])
+                tracer.close()
+
+    async def start(
+        self,
+        saga: type[Saga],
+        event: Message,
+        *,
+        id: str | None = None,
+        timeout_s: float | None = TIMEOUT_S,
+    ) -> Receipt:
+        """Safe to repeat with the same id: the same data is a duplicate, other data is rejected."""
+        letter = await self._start_letter(saga, event, id)
+        with _naming_the_id(letter.message.subject):
+            return await self._courier.deliver(letter, timeout_s)
+
+    async def wait(self, saga: type[Saga] | str, id: str, *, timeout_s: float | None = None) -> str:
+        """The status that the saga ends with. A `TimeoutError` says nothing about its outcome."""
+        with self._courier.awaiting_end(_type_of(saga), id, ask_now=True) as ended:
+            if not (await asyncio.wait([ended], timeout=timeout_s))[0]:
+                raise TimeoutError(
+                    f"{id} has not ended after {timeout_s} s; its outcome is unknown"
+                )
+            return ended.result()
+
+    async def run(self, saga: type[Saga], event: Message, *, id: str | None = None) -> str:
+        """`start`, then `wait`, with no time limit."""
+        letter = await self._start_letter(saga, event, id)
+        saga_id = letter.message.subject
+        with (
+            _naming_the_id(saga_id),
+            self._courier.awaiting_end(letter.saga_type, saga_id) as ended,
+        ):
+            receipt = await self._courier.deliver(letter, None)
+            if not receipt.accepted:
+                raise SagalabError(f"{receipt.id} was not started: {receipt.note}")
+            return await ended
+
+    async def send(
+        self,
+        saga: type[Saga] | str,
+        id: str,
+        message: Message,
+        *,
+        timeout_s: float | None = TIMEOUT_S,
+    ) -> Receipt:
+        """Append any message to a saga's log."""
+        saga_type = _type_of(saga)
+        if not isinstance(saga, str):
+            _id_in(saga, message, id)
+        envelope = _envelope(message.message_type, id, message)
+        log = self.broker.names.log(saga_type).subject
+        letter = Letter(saga_type, log, envelope, may_be_redirected=isinstance(saga, str))
+        return await self._courier.deliver(letter, timeout_s)
+
+    async def cancel(self, saga: type[Saga] | str, id: str, reason: str = "") -> Receipt:
+        return await self.send(saga, id, Cancel(reason=reason))
+
+    async def retry(self, saga: type[Saga] | str, id: str) -> Receipt:
+        return await self.send(saga, id, Retry(by=getpass.getuser()))
+
+    async def resolve(
+        self,
+        saga: type[Saga] | str,
+        id: str,
+        step: str,
+        outcome: Literal["succeeded", "failed", "confirmed"],
+        *,
+        evidence: str,
+        result: dict[str, Any] | None = None,
+    ) -> Receipt:
+        by = getpass.getuser()
+        resolution = Resolve(step=step, outcome=outcome, evidence=evidence, by=by, result=result)
+        return await self.send(saga, id, resolution)
+
+    async def rehearse(
+        self, saga: type[Saga] | str, messages: Sequence[tuple[str, Message]]
+    ) -> list[Receipt]:
+        """A dry run of `send` for each (saga id, message), through the saga's real handlers."""
+        envelopes = [_envelope(message.message_type, id, message) for id, message in messages]
+        subject = self.broker.names.ask_saga(_type_of(saga))
+        answers = await self._courier.while_open(
+            lambda: ask(self.broker, subject, "rehearse", messages=envelopes)
+        )
+        return [Receipt(**answer) for answer in answers]
+
+    def checkpoints(self, saga: type[Saga] | str) -> Checkpoints:
+        self._courier.check_open()
+        return Checkpoints(self.broker, _type_of(saga))
+
+    async def _start_letter(self, saga: type[Saga], event: Message, saga_id: str | None) -> Letter:
+        saga_id = _id_in(saga, event, saga_id)
+        definition, names = saga.definition, self.broker.names
+        handler = definition.handlers.get(event.message_type)
+        if handler is None or not handler.starts:
+            starters = " or ".join(starter.message_type for starter in definition.starters)
+            raise SagalabError(
+                f"{definition.type} starts with {starters}, not {event.message_type}"
+            )
+        saga_id = str(uuid.uuid4()) if saga_id is None else saga_id
+        log = names.log(definition.type).subject
+        if not (through := definition.started_through):
+            return Letter(definition.type, log, _envelope(event.message_type, saga_id, event))
+        await self._check_registered(definition.type)
+        # The starting event is this command's outcome, so asking again brings a lost one again.
+        command = _envelope(through.name, saga_id, event)
+        command.operationid, command.replyto = operation_id(definition.type, saga_id, START), log
+        return Letter(definition.type, names.commands(through.participant).subject, command)
+
+    async def _check_registered(self, saga_type: str) -> None:
+        """With no log to take it, the start would hold up all of the service's events."""
+        if saga_type not in self._registered:
+            registry = await self._courier.while_open(
+                lambda: patiently("read the registry", lambda: read_registry(self.broker))
+            )
+            self._registered = set(registry.sagas)
+        if saga_type not in self._registered:
+            raise SagalabError(f"no coordinator has served {saga_type} here yet; start one first")
+
+
+@contextmanager
+def _naming_the_id(saga_id: str) -> Iterator[None]:
+    """A caller that left the id to the client needs it to start the saga again safely."""
+    advice = f"It is safe to start it again with id={saga_id!r}; a new id would start another saga"
+    try:
+        yield
+    except OutcomeUnknown as error:
+        raise OutcomeUnknown(error.problem, saga_id, f"The outcome is unknown. {advice}") from None
+    except asyncio.CancelledError as error:  # Such as by the caller's own `asyncio.timeout`.
+        error.add_note(f"The saga may have started. {advice}")
+        raise
+
+
+def _id_in(saga: type[Saga], message: Message, given: str | None) -> str | None:
+    """The id that the message itself names, if its handler goes by a field; else `given`."""
+    if not (hasattr(saga, "definition") and isinstance(message, Message)):
+        raise SagalabError(
+            f"give a saga class and one of its messages, not {saga!r} and {message!r}"
+        )
+    handler = saga.definition.handlers.get(message.message_type)
+    if not (handler and handler.by):
+        return given
+    named = str(getattr(message, handler.by))
+    if given not in (None, named):
+        raise SagalabError(f"the id {given!r} is not the message's {handler.by}, {named!r}")
+    return named
+
+
+def _type_of(saga: type[Saga] | str) -> str:
+    return saga if isinstance(saga, str) else saga.definition.type
+
+
+def _envelope(kind: str, saga_id: str, data: BaseModel) -> Envelope:
+    try:
+        check_id(saga_id)
+    except ValueError as error:
+        raise SagalabError(str(error)) from None
+    caller, traceparent = trace.get_current_span().get_span_context(), None
+    if caller.is_valid:
+        ids = f"{caller.trace_id:032x}", f"{caller.span_id:016x}"
+        traceparent = TraceContext(
+            *ids, caller.trace_flags.sampled, caller.trace_flags.random_trace_id
+        ).traceparent
+    return Envelope(
+        id=new_message_id(),
+        source="client",
+        type=kind,
+        subject=saga_id,
+        data=data.model_dump(mode="json", by_alias=True),
+        traceparent=traceparent,
+        tracestate=caller.trace_state.to_header(),
+    )

@@ -1,0 +1,103 @@
+"""News is not stored, so a client asks about what it has not heard of: when, and in what parts."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...shared.jetstream.broker import Broker
+from ...shared.jetstream.pull import Alarm
+from ...shared.jetstream.rpc import ask
+from ..processing.notifications import BODY_BYTES_MAX
+
+ASK_S = 0.5
+BUSY_ASK_S = 3.0
+ANSWER_S_MAX = 2.0
+# The quotes and the comma around an id in JSON.
+_PUNCTUATION = 3
+
+# By saga id: the ids of the messages to that saga whose receipts are wanted.
+Wanted = Mapping[str, Sequence[str]]
+
+
+class Pace:
+    """Decides when to ask."""
+
+    def __init__(self, is_waiting: Callable[[], bool]) -> None:
+        self._is_waiting = is_waiting
+        self._began_waiting = asyncio.Event()
+        self._alarm = Alarm()
+        self._is_urgent = False
+        self._heard_at = 0.0
+        self._asked_at = time.monotonic()
+
+    def expect_news(self, *, urgently: bool = False) -> None:
+        self._began_waiting.set()
+        if urgently:
+            self._is_urgent = True
+            self._alarm.ring()
+
+    def note_news(self) -> None:
+        self._heard_at = time.monotonic()
+
+    async def next_round(self) -> bool:
+        """Returns when it is time to ask, and says whether that is because someone is urgent."""
+        while True:
+            while not self._is_waiting():
+                await self._began_waiting.wait()
+                self._began_waiting.clear()
+            began = time.monotonic()
+            await self._alarm.wait(ASK_S)
+            is_urgent, self._is_urgent = self._is_urgent, False
+            # While news keeps coming, the coordinator is only busy, and questions would slow it.
+            is_busy = self._heard_at > began and began < self._asked_at + BUSY_ASK_S
+            if is_urgent or not is_busy:
+                self._asked_at = time.monotonic()
+                return is_urgent
+
+
+class Findings(NamedTuple):
+    """What the coordinator's store held when it was at `checkpoint`."""
+
+    checkpoint: int
+    # By saga id: its `status`, and whether it has `ended`.
+    sagas: dict[str, dict[str, Any]]
+    # By saga id and message id: the verdict and its note.
+    verdicts: dict[tuple[str, str], tuple[str, str]]
+
+
+def in_parts(wanted: Wanted) -> Iterator[Wanted]:
+    """Each part is small enough for one question."""
+    part: dict[str, Sequence[str]] = {}
+    size = 0
+    for saga_id, message_ids in wanted.items():
+        more = sum(len(one) + _PUNCTUATION for one in (saga_id, *message_ids))
+        if part and size + more > BODY_BYTES_MAX:
+            yield part
+            part, size = {}, 0
+        part[saga_id] = message_ids
+        size += more
+    if part:
+        yield part
+
+
+async def ask_for_receipts(broker: Broker, saga_type: str, wanted: Wanted) -> Findings:
+    found = await ask(
+        broker,
+        broker.names.ask_saga(saga_type),
+        "receipts",
+        timeout_s=ANSWER_S_MAX,
+        sagas=list(wanted),
+        messages=[message_id for message_ids in wanted.values() for message_id in message_ids],
+    )
+    verdicts: dict[tuple[str, str], tuple[str, str]] = {}
+    for saga_id, message_ids in wanted.items():
+        handled = [one for one in message_ids if one in found["messages"]]
+        if handled and "saga_of" not in found and len(wanted) > 1:
+            # Release 0.1.0 does not say which of the sagas got a message, so ask about one alone.
+            verdicts |= (await ask_for_receipts(broker, saga_type, {saga_id: handled})).verdicts
+            continue
+        for message_id in handled:
+            its_saga = found.get("saga_of", {}).get(message_id, saga_id)
+            verdicts[its_saga, message_id] = tuple(found["messages"][message_id])
+    return Findings(found["checkpoint"], found["sagas"], verdicts)

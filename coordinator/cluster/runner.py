@@ -1,0 +1,133 @@
+"""One saga type on one node: stand by, hold the lease, and stand by again."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from contextlib import closing, suppress
+from functools import partial
+
+from ...shared.errors import SagalabError
+from ...shared.jetstream.broker import OUTAGE
+from ...shared.jetstream.rpc import answering
+from ...shared.process import Process, together
+from ..admin.endpoints import answer
+from ..core.saga import Saga
+from ..processing.handler_thread import Dispatcher
+from ..storage.schema import Checkpoint, Generation
+from ..storage.store import ClaimLost, Store, naming_errors
+from .holder import Holder
+from .lease import Lease, LeaseLost
+from .peers import HEARTBEAT_S, Duty, Peers
+from .standby import Standby
+
+# After handing a lease over, a node leaves it alone for this long.
+_YIELD_S = 3 * HEARTBEAT_S
+_RELEASE_S_MAX = 2.0
+
+log = logging.getLogger("sagalab.runner")
+
+
+class _HandOver(Exception):
+    """Its text is the reason. `changes` are for the lease, where it goes to one chosen node."""
+
+    def __init__(self, reason: str, **changes: object) -> None:
+        super().__init__(reason)
+        self.changes = changes
+
+
+class Runner:
+    def __init__(self, process: Process, saga: type[Saga], store: Store, peers: Peers) -> None:
+        self._process = process
+        self._saga = saga
+        self._type = saga.definition.type
+        self._store = store
+        self._peers = peers
+        self._lease = Lease(process.broker, self._type, process.name, store.id)
+        self._dispatcher = Dispatcher(process.settings.dispatch_timeout)
+        self._standby: Standby | None = None
+        self._holder: Holder | None = None
+        self._yield_until = 0.0
+
+    def duty(self) -> Duty:
+        standby = self._standby
+        following = standby and standby.is_following
+        return Duty(
+            role="holder" if self._holder else "follower" if following else "standby",
+            store=self._store.id,
+            version=self._saga.definition.version,
+            checkpoint=self._checkpoint(),
+            obstacle=None if self._holder else standby.obstacle if standby else "starting",
+            stall=standby.stall if standby and following and not self._holder else None,
+            unlogged=standby.unlogged if standby and not self._holder else None,
+        )
+
+    def _checkpoint(self) -> int:
+        with naming_errors(self._store.path):
+            return self._store.checkpoint.position
+
+    async def run(self) -> None:
+        parts = (self._process, self._saga, self._store, self._lease, self._dispatcher)
+        with closing(self._dispatcher), naming_errors(self._store.path):
+            while True:
+                self._standby = Standby(*parts)
+                await self._standby.win(lambda: time.monotonic() >= self._yield_until)
+                log.info("%s: %s holds the lease", self._type, self._process.name)
+                self._holder = Holder(*parts, self._peers)
+                try:
+                    await self._hold(self._holder)
+                finally:
+                    self._holder = None
+                    self._store.give_up_claim()
+
+    async def _hold(self, holder: Holder) -> None:
+        broker = self._process.broker
+        answerer = partial(answer, holder, self._peers)
+        try:
+            async with answering(broker, broker.names.ask_saga(self._type), answerer):
+                await together(holder.run(), self._watch_for_better_node(holder))
+        except LeaseLost:
+            log.warning("%s: the lease has lapsed or gone to another node", self._type)
+        except ClaimLost:
+            log.warning("%s: the store refused a commit: another node has claimed it", self._type)
+        except _HandOver as hand_over:
+            log.info("%s: handing over to %s", self._type, hand_over)
+            self._yield_until = time.monotonic() + _YIELD_S
+            await self._release(holder, **hand_over.changes)
+        except asyncio.CancelledError:
+            await self._release(holder)
+            raise
+
+    async def _watch_for_better_node(self, holder: Holder) -> None:
+        was_failing = False
+        while True:
+            await asyncio.sleep(HEARTBEAT_S)
+            if holder.successor:
+                node, store = holder.successor
+                # With no generation named, it drives from its own store and loads none of ours.
+                start_afresh = {"generation": Generation(), "mark": Checkpoint()}
+                raise _HandOver(f"{node}, as asked", holder=node, store=store, **start_afresh)
+            others = [duty for _, duty in self._peers.serving(self._type)]
+            can_write = any(duty.is_ready and duty.store != self._store.id for duty in others)
+            if was_failing and holder.is_store_failing and can_write:
+                raise _HandOver("a node whose store works")
+            if others and not holder.nodes_ahead() and self._peers.should_hand_over(self._type):
+                raise _HandOver("a node with less to do")
+            was_failing = holder.is_store_failing
+
+    async def _release(self, holder: Holder, **changes: object) -> None:
+        with suppress(*OUTAGE, sqlite3.Error, SagalabError):
+            if holder.is_driving and self._store.sent:
+                await self._store.write(lambda db: None)
+            if holder.is_driving and self._successor_has_newer_code():
+                # It must not replay our records under its code, so it gets them ready-made.
+                await asyncio.wait_for(
+                    holder.change_course(lambda db: None), self._process.settings.lease
+                )
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._lease.release(**holder.mark() | changes), _RELEASE_S_MAX)
+
+    def _successor_has_newer_code(self) -> bool:
+        duties = [peer.duties.get(self._type) for peer in self._peers.others()]
+        version = self._saga.definition.version
+        return any(d and d.store != self._store.id and d.version > version for d in duties)

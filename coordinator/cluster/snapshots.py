@@ -1,0 +1,218 @@
+"""Snapshots in the Object Store: how a change that is not in the log reaches other nodes."""
+
+import asyncio
+import logging
+import secrets
+import shutil
+import sqlite3
+import tempfile
+from base64 import urlsafe_b64decode
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import chain, count
+from pathlib import Path
+
+from nats.js import api
+from nats.js.errors import APIError, NotFoundError
+from nats.js.object_store import ObjectStore
+
+from ...shared.database import connect_reader, prepare, reading
+from ...shared.errors import SagalabError
+from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, Broker
+from ...shared.process import Process
+from ...shared.tracing.spans import now_us
+from ..processing.log_reader import LogDamaged, LogReader
+from ..storage.schema import SCHEMA, Checkpoint, Generation, change_details, read_details
+from ..storage.store import Store
+from ..storage.unlogged import Unlogged, lost_by_loading
+
+_BYTES_A_SECOND_MIN = 500_000
+_CHUNK_BYTES_MAX = 128 * 1024
+_ANCESTORS_MAX = 20
+_SIZE_REQUIRED = 10113
+
+log = logging.getLogger("sagalab.generations")
+
+
+def record_action(db: sqlite3.Connection, kind: str, at: Checkpoint, who: str, reason: str) -> None:
+    db.execute(
+        "INSERT INTO actions (kind, position, time_us, who, reason, done_us)"
+        " VALUES (?, ?, ?, ?, ?, ?)",
+        (kind, *at, who, reason, now_us()),
+    )
+
+
+def begin_generation(db: sqlite3.Connection, **changes: object) -> None:
+    details = read_details(db)
+    current = details.generation
+    following = {"number": current.number + 1, "id": secrets.token_hex(8), **changes}
+    ancestors = [*details.ancestors, current.name][-_ANCESTORS_MAX:]
+    generation = current.model_copy(update=following)
+    change_details(db, generation=generation, ancestors=ancestors, stall=None)
+
+
+async def ensure_snapshots(broker: Broker, saga_type: str) -> ObjectStore:
+    bucket = broker.names.snapshots(saga_type)
+    config = api.ObjectStoreConfig(bucket, replicas=broker.settings.replicas)
+
+    async def create() -> None:
+        try:
+            await broker.js.create_object_store(bucket, config)
+        except APIError as error:
+            if error.err_code != _SIZE_REQUIRED:
+                raise
+            # Only then, since a snapshot is larger than the full log that it is to make room in.
+            sized = config.evolve(max_bytes=broker.settings.stream_bytes_max)
+            await broker.js.create_object_store(bucket, sized)
+
+    await broker.ensure_stream(f"OBJ_{bucket}", create)
+    return await broker.js.object_store(bucket)
+
+
+class Snapshots:
+    def __init__(self, process: Process, saga_type: str, store: Store) -> None:
+        self._broker = process.broker
+        self._saga_type = saga_type
+        self._store = store
+        self._bucket = process.broker.names.snapshots(saga_type)
+        # A fixed name for each node, so that what a killed node left is removed at its next start.
+        self._scratch = store.path.with_name(f"{store.path.stem}.{process.name}.scratch")
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    async def publish(self, generation: Generation) -> None:
+        objects = await ensure_snapshots(self._broker, self._saga_type)
+        await self._drop_unfinished_uploads()
+        chunk_bytes = min(_CHUNK_BYTES_MAX, self._broker.client.max_payload // 2)
+        meta = api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=chunk_bytes))
+        with self._scratch_file() as copy:
+            await asyncio.to_thread(self._copy_to, copy)
+            with copy.open("rb") as file:
+                await objects.put(generation.name, file, meta)
+
+    async def is_stored(self, generation: Generation) -> bool:
+        """Whether the Object Store has all of a generation's snapshot."""
+        try:
+            objects = await self._broker.js.object_store(self._bucket)
+            stored = await objects.get_info(generation.name)
+        except NotFoundError:
+            return False
+        return (await self._chunks()).get(stored.nuid) == stored.chunks
+
+    async def newest(self) -> Generation | None:
+        """For when the lease names no generation. Only the snapshot itself knows its version."""
+        stored = await self._list()
+        if not stored:
+            return None
+        number, _, generation_id = max(stored, key=lambda one: one.mtime or "").name.partition("-")
+        return Generation(number=int(number), id=generation_id)
+
+    async def drop_superseded(self) -> None:
+        """A snapshot that this store has not come from may be the last copy of what it holds."""
+        with suppress(*OUTAGE):  # The next generation tries again.
+            objects = await ensure_snapshots(self._broker, self._saga_type)
+            for stored in await self._list():
+                if stored.name in self._store.details.ancestors:
+                    await objects.delete(stored.name)
+
+    async def load(self, generation: Generation, reader: LogReader) -> Unlogged | None:
+        """Replace the store's content in one step, or return what only this store knows.
+
+        Generation 0 has no snapshot, and starts from an empty store.
+        """
+        with self._scratch_file() as copy:
+            if generation.number:
+                await self._download(generation, copy)
+            await asyncio.to_thread(prepare, copy, SCHEMA, create=True)
+            try:
+                await reader.verify()
+                log_first = (await reader.extent()).first_seq
+            except LogDamaged:
+                log_first = None
+            if lost := await asyncio.to_thread(lost_by_loading, self._store.path, copy, log_first):
+                return lost
+            if kept := self._path_to_keep(generation, copy):
+                await asyncio.to_thread(self._copy_to, copy.with_name("kept"))
+                copy.with_name("kept").replace(kept)
+                log.warning("%s is replaced; its old content is kept as %s", self._store.path, kept)
+
+            def restore(db: sqlite3.Connection) -> None:
+                with closing(sqlite3.connect(copy, isolation_level=None)) as snapshot:
+                    snapshot.execute(
+                        "UPDATE control SET store_id = ?, claim = ''", (self._store.id,)
+                    )
+                    change_details(snapshot, has_followed=True)
+                    if generation.version:
+                        change_details(snapshot, generation=generation)
+                    snapshot.backup(db)
+
+            await self._store.database.run(restore)
+        return None
+
+    async def _download(self, generation: Generation, target: Path) -> None:
+        objects = await ensure_snapshots(self._broker, self._saga_type)
+        try:
+            size = (await objects.get_info(generation.name)).size or 0
+        except NotFoundError:
+            raise SagalabError(
+                f"the snapshot of generation {generation.number} is missing from {self._bucket}; "
+                "a running holder puts it back"
+            ) from None
+        # nats-py would wait for ever for the rest of a snapshot that is deleted meanwhile.
+        async with asyncio.timeout(PATIENCE_S + size / _BYTES_A_SECOND_MIN):
+            with target.open("wb") as file:
+                await objects.get(generation.name, writeinto=file)
+
+    def _path_to_keep(self, generation: Generation, snapshot: Path) -> Path | None:
+        """Where the old content goes, unless the snapshot is just a later state of this store."""
+        db, last_rebase = (
+            self._store.reader,
+            "SELECT max(done_us) FROM actions WHERE kind = 'rebase'",
+        )
+        with reading(snapshot) as theirs:
+            is_rebased = (
+                theirs.execute(last_rebase).fetchall() != db.execute(last_rebase).fetchall()
+            )
+        is_later = generation.number > self._store.details.generation.number and not is_rebased
+        if is_later or not db.execute("SELECT 1 FROM history LIMIT 1").fetchall():
+            return None
+        suffix = f".before-{'rebase' if is_rebased else 'generation'}-{generation.number}"
+        suffixes = chain([suffix], (f"{suffix}-{n}" for n in count(2)))
+        return next(p for p in map(self._store.path.with_suffix, suffixes) if not p.exists())
+
+    async def _list(self) -> list[api.ObjectInfo]:
+        objects = await ensure_snapshots(self._broker, self._saga_type)
+        stored = []
+        for encoded in await self._subjects("M"):
+            with suppress(NotFoundError):  # It is deleted.
+                stored.append(await objects.get_info(urlsafe_b64decode(encoded).decode()))
+        return stored
+
+    async def _drop_unfinished_uploads(self) -> None:
+        """A node that is killed amid an upload leaves chunks that belong to no object."""
+        chunks = await self._chunks()
+        for upload in chunks.keys() - {stored.nuid for stored in await self._list()}:
+            subject = f"$O.{self._bucket}.C.{upload}"
+            await self._broker.js.purge_stream(f"OBJ_{self._bucket}", subject=subject)
+
+    async def _chunks(self) -> dict[str, int]:
+        return await self._subjects("C")
+
+    async def _subjects(self, kind: str) -> dict[str, int]:
+        """The number of messages on each of the bucket's subjects for chunks or for metadata."""
+        prefix = f"$O.{self._bucket}.{kind}."
+        info = await self._broker.js.stream_info(f"OBJ_{self._bucket}", f"{prefix}>")
+        return {name.removeprefix(prefix): n for name, n in (info.state.subjects or {}).items()}
+
+    @contextmanager
+    def _scratch_file(self) -> Iterator[Path]:
+        self._scratch.mkdir(exist_ok=True)
+        try:
+            with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as own:
+                yield Path(own, "snapshot")
+        finally:
+            with suppress(OSError):
+                self._scratch.rmdir()
+
+    def _copy_to(self, path: Path) -> None:
+        with closing(connect_reader(self._store.path)) as reader:
+            reader.execute("VACUUM INTO ?", (str(path),))

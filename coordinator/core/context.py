@@ -1,0 +1,145 @@
+"""All that a handler can do to the world. It only takes notes; the engine acts after its commit."""
+
+import math
+import uuid
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel
+
+from ...shared.errors import suggest
+from ...shared.wire.envelope import Envelope
+from ...shared.wire.messages import INQUIRE, Operation, UndoInquiry, operation_id, undo_id
+from .definition import Definition
+from .instance import Verdict
+
+C = TypeVar("C", bound=BaseModel)
+
+
+class Command(NamedTuple):
+    """An action, an inquiry or a compensation that a handler decided to send."""
+
+    type: str
+    participant: str
+    operation_id: str
+    data: dict[str, Any]
+    undoes: str | None = None
+
+
+class Context:
+    def __init__(
+        self,
+        definition: Definition,
+        saga_id: str,
+        message: Envelope,
+        time_us: int,
+        deadlines: dict[str, float],
+    ) -> None:
+        self.saga_id = saga_id
+        self.message = message
+        self._definition = definition
+        self._time_us = time_us
+        self.commands: list[Command] = []
+        self.deadlines = deadlines
+        self.armed: set[str] = set()
+        self.facts: dict[str, str] = {}
+        self.note = ""
+        self.ending: str | None = None
+        self.reopened = False
+
+    @property
+    def now(self) -> datetime:
+        """When the broker stored this record, so the same in every replay."""
+        return datetime.fromtimestamp(self._time_us / 1e6, UTC)
+
+    def new_id(self, label: str) -> str:
+        """A UUID that is the same for this saga and label in every replay."""
+        return str(uuid.uuid5(uuid.NAMESPACE_URL, self.operation_id(label)))
+
+    def operation_id(self, step: str) -> str:
+        return operation_id(self._definition.type, self.saga_id, step)
+
+    def send(self, operation: Operation[C, Any], command: C, *, step: str | None = None) -> None:
+        """Ask for an operation. Sending it again under the same `step` repeats no effect."""
+        if not isinstance(command, operation.command):
+            raise TypeError(
+                f"{operation.name} takes a {operation.command.__name__}, not {command!r}"
+            )
+        action = self.operation_id(step or operation.name)
+        data = command.model_dump(mode="json", by_alias=True)
+        self.commands.append(Command(operation.name, operation.participant, action, data))
+
+    def inquire(self, operation: Operation[Any, Any], *, step: str | None = None) -> None:
+        """Ask for an outcome. A participant that has not seen the command will refuse it."""
+        action = self.operation_id(step or operation.name)
+        data = {"command": operation.name}
+        self.commands.append(Command(INQUIRE, operation.participant, action, data))
+
+    def undo(
+        self,
+        operation: Operation[Any, Any],
+        data: BaseModel | None = None,
+        *,
+        step: str | None = None,
+    ) -> None:
+        """Ask for an operation's compensation."""
+        if not operation.undo:
+            raise TypeError(f"{operation.name} declares no undo")
+        action = self.operation_id(step or operation.name)
+        fields = data.model_dump(mode="json", by_alias=True) if data else {}
+        self.commands.append(
+            Command(operation.undo, operation.participant, undo_id(action), fields, action)
+        )
+
+    def fence_undo(self, operation: Operation[Any, Any], *, step: str | None = None) -> None:
+        """Withdraw a compensation for good, for instance because a person has made it by hand.
+
+        The answer is `undo_fenced`, or `undone` if it has already run. A participant that does
+        not know this inquiry answers `rejected`, and may still run the compensation.
+        """
+        if not operation.undo:
+            raise TypeError(f"{operation.name} declares no undo")
+        action = self.operation_id(step or operation.name)
+        # Without `undoes`, so that no participant can take it for the compensation itself.
+        data = UndoInquiry(command=operation.undo, action=action).model_dump()
+        self.commands.append(Command(INQUIRE, operation.participant, undo_id(action), data))
+
+    def schedule(self, deadline: str, *, times: float = 1) -> None:
+        """Arm a deadline for `times` its declared duration. An earlier arming no longer counts."""
+        if not 0 <= times < math.inf:
+            raise ValueError(f"deadline {deadline} cannot wait {times} times its duration")
+        self.deadlines[self._declared(deadline)] = times
+        self.armed.add(deadline)
+
+    def cancel(self, deadline: str) -> None:
+        self.deadlines.pop(self._declared(deadline), None)
+        self.armed.discard(deadline)
+
+    def is_scheduled(self, deadline: str) -> bool:
+        return self._declared(deadline) in self.deadlines
+
+    def establish(self, fact: str, value: str) -> None:
+        """Record in the history that this event is the evidence for a fact."""
+        self.facts[fact] = value
+
+    def reject(self, reason: str) -> Verdict:
+        """For `return ctx.reject(...)`: the history and the sender get the reason."""
+        self.note = reason
+        return Verdict.REJECTED
+
+    def end(self, status: str = "completed") -> None:
+        """Settle the saga and cancel its deadlines. It moves to the archive."""
+        self.ending = status
+        self.deadlines.clear()
+        self.armed.clear()
+
+    def reopen(self) -> None:
+        """Take a settled saga back out of the archive."""
+        self.ending = None
+        self.reopened = True
+
+    def _declared(self, deadline: str) -> str:
+        if deadline not in self._definition.deadlines:
+            hint = suggest(deadline, self._definition.deadlines)
+            raise LookupError(f"{self._definition.type} has no deadline {deadline!r}; {hint}")
+        return deadline

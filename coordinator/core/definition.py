@@ -1,0 +1,171 @@
+"""What a saga class declares, as data: the decorators that declare it, and their checks."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from ...shared.errors import DefinitionError, suggest
+from ...shared.values import parse_duration
+from ...shared.wire.messages import Event, Message, Operation, Reply, SourcedEvent, check_type
+
+F = TypeVar("F", bound=Callable[..., Any])
+D = TypeVar("D")
+
+
+@dataclass(frozen=True)
+class Handler:
+    message_type: str
+    model: type[BaseModel]
+    method: str
+    by: str | None = None
+    starts: bool = False
+    repeats: bool = False
+    after_end: bool = False
+    # A reply is addressed to this saga type; any other event has to be subscribed to.
+    is_reply: bool = False
+
+
+@dataclass(frozen=True)
+class Deadline:
+    name: str
+    after_s: float
+    method: str
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    from_version: int
+    method: str
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    operation: Operation[Any, Any]
+    after: tuple[str, ...] = ()
+    point_of_no_return: bool = False
+    harmless: bool = False
+    # Every step that waits for this one, directly or not.
+    later: frozenset[str] = frozenset()
+    undo_method: str | None = None
+
+
+@dataclass
+class Definition:
+    type: str
+    version: int
+    handlers: dict[str, Handler] = field(default_factory=dict)
+    deadlines: dict[str, Deadline] = field(default_factory=dict)
+    upgrades: dict[int, Upgrade] = field(default_factory=dict)
+    steps: dict[str, Step] = field(default_factory=dict)
+    operations: list[Operation[Any, Any]] = field(default_factory=list)
+    point_of_no_return: str | None = None
+    started_through: Operation[Any, Any] | None = None
+
+    def add(self, handler: Handler) -> None:
+        taken = self.handlers.setdefault(handler.message_type, handler)
+        if taken != handler:
+            raise DefinitionError(
+                f"saga {self.type}: {taken.method} and {handler.method} "
+                f"both handle {handler.message_type}"
+            )
+
+    @property
+    def starters(self) -> list[Handler]:
+        return [handler for handler in self.handlers.values() if handler.starts]
+
+    @property
+    def domain_events(self) -> list[Handler]:
+        return [handler for handler in self.handlers.values() if issubclass(handler.model, Event)]
+
+    def live_events(self, *, ordered: bool) -> list[str]:
+        """The events that reach this saga type by the live path and not through its log."""
+        return [
+            handler.message_type
+            for handler in self.domain_events
+            if not (ordered and issubclass(handler.model, SourcedEvent))
+        ]
+
+
+def declare(function: F, declaration: object, *, parameters: str) -> F:
+    """Note a declaration on a method, once it is known that the engine can call the method."""
+    name = function.__qualname__
+    if inspect.iscoroutinefunction(function):
+        raise DefinitionError(f"{name} is async; a saga's methods are synchronous and do no I/O")
+    if len(inspect.signature(function).parameters) != len(parameters.split(",")):
+        raise DefinitionError(f"{name} must take ({parameters})")
+    function.__dict__.setdefault("declarations", []).append(declaration)
+    return function
+
+
+def declared(saga: type, kind: type[D]) -> Iterator[D]:
+    """An overriding method keeps what it inherits, unless it has decorators of its own."""
+    by_method: dict[str, list[object]] = {}
+    for ancestor in reversed(saga.__mro__):
+        for name, member in vars(ancestor).items():
+            function = member.__func__ if isinstance(member, staticmethod) else member
+            if inspect.isfunction(function) and "declarations" in function.__dict__:
+                by_method[name] = function.__dict__["declarations"]
+    return (item for items in by_method.values() for item in items if isinstance(item, kind))
+
+
+def check_association(model: type[BaseModel], by: str | None, owner: str) -> None:
+    if by is not None and by not in model.model_fields:
+        hint = suggest(by, model.model_fields)
+        raise DefinitionError(f"{owner}: {model.__name__} has no field {by!r}; {hint}")
+
+
+def on(
+    message: type[Message] | Reply[Any],
+    *,
+    by: str | None = None,
+    starts: bool = False,
+    repeats: bool = False,
+    after_end: bool = False,
+) -> Callable[[F], F]:
+    """Handle a message, or a reply such as `CHARGE.succeeded`, with `(self, event, ctx)`.
+
+    `by` names the field that holds the saga's id; without it the envelope's subject does.
+    A message that `starts` the saga is handled once, unless it `repeats`. Once the saga has
+    ended, a message is rejected unless its handler runs `after_end`.
+    """
+    is_reply = isinstance(message, Reply)
+    if not (is_reply or (isinstance(message, type) and issubclass(message, Message))):
+        raise DefinitionError(f"@on takes a Message class or an operation's reply, not {message!r}")
+    model = message.model if isinstance(message, Reply) else message
+
+    def decorate(method: F) -> F:
+        check_association(model, by, method.__qualname__)
+        handler = Handler(
+            message.message_type, model, method.__name__, by, starts, repeats, after_end, is_reply
+        )
+        return declare(method, handler, parameters="self, event, ctx")
+
+    return decorate
+
+
+def deadline(name: str, *, after: str | timedelta) -> Callable[[F], F]:
+    """Declare a deadline, and handle it with `(self, ctx)`. Settings can override `after`."""
+    try:
+        after_s = parse_duration(after)
+    except ValueError as error:
+        raise DefinitionError(f"deadline {name}: {error}") from None
+
+    def decorate(method: F) -> F:
+        declaration = Deadline(check_type(name), after_s, method.__name__)
+        return declare(method, declaration, parameters="self, ctx")
+
+    return decorate
+
+
+def upgrade(*, from_version: int) -> Callable[[F], F]:
+    """Under `@staticmethod`: turns the stored state of one version, a dict, into the next's."""
+
+    def decorate(function: F) -> F:
+        return declare(function, Upgrade(from_version, function.__name__), parameters="state")
+
+    return decorate

@@ -1,0 +1,141 @@
+"""Runs the decision core over a batch of records, in memory, on a handler thread."""
+
+import time
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, field
+
+from ...shared.outbox.table import Outgoing
+from ...shared.tracing.spans import now_us
+from ...shared.wire.envelope import Envelope, new_message_id
+from ...shared.wire.messages import INQUIRE
+from ...shared.wire.subjects import Names
+from ..core import decide as core
+from ..core.definition import Definition
+from ..core.instance import Instance, Verdict
+from ..core.records import Entry, Item, Record
+from ..core.saga import Saga
+from ..storage.schema import Checkpoint
+from .record_spans import STATE, RecordSpans
+
+
+def decode(definition: Definition, record: Record) -> Item:
+    message = None
+    try:
+        message = Envelope.model_validate_json(record.body)
+        return Item(record, core.associate(definition, message), message)
+    except Exception as error:  # Associating runs the user's validators.
+        return Item(record, message.subject if message else "", message, error)
+
+
+@dataclass
+class Known:
+    """The sagas that a batch is about, and the orphans that wait for some of them."""
+
+    instances: dict[str, Instance] = field(default_factory=dict)
+    orphans: dict[str, list[bytes]] = field(default_factory=dict)
+
+
+class Addresser:
+    """Puts a decision's commands into envelopes."""
+
+    def __init__(self, names: Names, saga_type: str) -> None:
+        self._names = names
+        self._source = f"coordinator/{saga_type}"
+        self._reply_to = names.log(saga_type).subject
+        self._withheld: Set[tuple[str, str]] = frozenset()
+        self._withheld_until = 0
+
+    def withhold(self, commands: Set[tuple[str, str]], *, until: int) -> None:
+        """Do not send these (saga, command) pairs for records up to that position."""
+        self._withheld, self._withheld_until = commands, until
+
+    def address(self, item: Item, decision: core.Decision, trace: str | None) -> list[Outgoing]:
+        assert item.message, "only a handler sends commands"
+        outgoing = []
+        is_replay = 0 < (item.record.position or 0) <= self._withheld_until
+        for command in decision.commands:
+            if is_replay and (item.saga, command.type) in self._withheld:
+                continue
+            queue = self._names.inquiries if command.type == INQUIRE else self._names.commands
+            message = Envelope(
+                id=new_message_id(),
+                source=self._source,
+                type=command.type,
+                subject=item.saga,
+                data=command.data,
+                operationid=command.operation_id,
+                undoes=command.undoes,
+                causationid=item.message.id,
+                replyto=self._reply_to,
+                traceparent=trace,
+                tracestate=decision.instance.marks.get(STATE) if decision.instance else None,
+            )
+            outgoing.append(Outgoing.of(message, queue(command.participant).subject))
+        return outgoing
+
+
+@dataclass
+class Batch:
+    """`done` only ever grows by whole records, so it can be read while a handler hangs."""
+
+    saga: type[Saga]
+    items: Sequence[Item]
+    known: Known
+    skips: Set[Checkpoint]
+    spans: RecordSpans | None = None
+    # None for a follower and a preview, which send nothing.
+    addresser: Addresser | None = None
+    before_handler: Callable[[Envelope], None] | None = None
+
+    done: list[list[Entry]] = field(default_factory=list)
+    began_at: float = field(default_factory=time.monotonic)
+    abandoned: bool = False
+
+    def run(self) -> None:
+        for item in self.items:
+            if self.abandoned:
+                return
+            self.began_at = time.monotonic()
+            entries = self._handle(item)
+            if self.abandoned:
+                return
+            if instance := entries[-1].decision.instance:
+                self.known.instances[item.saga] = instance
+            self.done.append(entries)
+
+    def _handle(self, item: Item) -> list[Entry]:
+        before = self.known.instances.get(item.saga)
+        if self.skips and item.record[:2] in self.skips:
+            return [self._skip(item, before)]
+        if item.error:
+            raise item.error
+        entries = [self._decide(item, before)]
+        after = entries[0].decision.instance
+        if entries[0].decision.verdict is Verdict.ORPHAN:
+            self.known.orphans.setdefault(item.saga, []).append(item.record.body)
+        elif after and after.state is not None:
+            for body in self.known.orphans.pop(item.saga, ()):
+                orphan = decode(self.saga.definition, item.record._replace(body=body))
+                entries.append(self._decide(orphan, entries[-1].decision.instance, len(entries)))
+        return entries
+
+    def _skip(self, item: Item, before: Instance | None) -> Entry:
+        if item.message is None:
+            return Entry(item, None, core.Decision(Verdict.SKIPPED, None, "it does not decode"))
+        decision = core.skip(self.saga.definition, before, item.message)
+        span = self.spans.of(item, before, decision, now_us(), 0)[0] if self.spans else None
+        return Entry(item, before, decision, span=span)
+
+    def _decide(self, item: Item, before: Instance | None, ordinal: int = 0) -> Entry:
+        assert item.message, "an item that does not decode has raised its error"
+        start_us = now_us()
+        if self.before_handler:
+            self.before_handler(item.message.model_copy(update={"subject": item.saga}))
+        decision = core.decide(self.saga, item.saga, before, item.message, item.record.time_us)
+        span, trace = None, None
+        if self.spans:
+            span, trace = self.spans.of(item, before, decision, start_us, ordinal)
+        outgoing: Sequence[Outgoing] = ()
+        if self.addresser and decision.commands:
+            outgoing = self.addresser.address(item, decision, trace)
+        return Entry(item, before, decision, outgoing, span, trace)

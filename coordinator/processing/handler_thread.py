@@ -1,0 +1,123 @@
+"""Runs batches off the event loop, and walks away from a handler that does not return."""
+
+import asyncio
+import threading
+import time
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import NamedTuple
+
+from ...shared.errors import SagalabError
+from ...shared.values import format_duration
+from ..core.records import Entry, Item, Record
+from .batch import Batch
+
+# Python cannot end a thread, so these bound what hung handlers can pile up.
+ABANDONED_FOR_A_RECORD_MAX = 4
+ABANDONED_MAX = 32
+
+
+class DispatchTimeout(SagalabError):
+    pass
+
+
+class Dispatched(NamedTuple):
+    """The entries of the first `handled` records and, if the next one failed, why."""
+
+    entries: list[Entry]
+    handled: int
+    failed: Item | None = None
+    error: BaseException | None = None
+
+
+_Job = tuple[Batch, asyncio.Future[BaseException | None]]
+
+
+class Dispatcher:
+    def __init__(self, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
+        self._worker: tuple[threading.Thread, SimpleQueue[_Job | None]] | None = None
+        self._abandoned: list[tuple[threading.Thread, Record]] = []
+        self._running: asyncio.Future[BaseException | None] | None = None
+
+    async def run(self, batch: Batch) -> Dispatched:
+        if self._abandoned and (refusal := self._too_many_hung(batch)):
+            return Dispatched([], 0, batch.items[0], refusal)
+        loop = asyncio.get_running_loop()
+        self._running = finished = loop.create_future()
+        timer: asyncio.TimerHandle
+
+        def check_time() -> None:
+            nonlocal timer
+            left_s = batch.began_at + self._timeout_s - time.monotonic()
+            if left_s > 0:
+                timer = loop.call_later(left_s, check_time)
+            else:
+                self.interrupt()
+
+        timer = loop.call_later(self._timeout_s, check_time)
+        self._jobs().put((batch, finished))
+        try:
+            error = await finished
+        finally:
+            timer.cancel()
+            batch.abandoned = True
+            done = batch.done[:]
+            if finished.cancelled() or isinstance(finished.result(), DispatchTimeout):
+                self._abandon(batch.items[min(len(done), len(batch.items) - 1)].record)
+        entries = [entry for entries in done for entry in entries]
+        if len(done) == len(batch.items):
+            return Dispatched(entries, len(done))
+        return Dispatched(entries, len(done), batch.items[len(done)], error)
+
+    def interrupt(self) -> None:
+        """Give up on the handler that is running, if one is."""
+        if self._running and not self._running.done():
+            limit = format_duration(self._timeout_s)
+            reason = f"the handler did not return (dispatch_timeout is {limit})"
+            self._running.set_result(DispatchTimeout(reason))
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker[1].put(None)
+            self._worker = None
+
+    def _abandon(self, record: Record) -> None:
+        if self._worker:
+            self._abandoned.append((self._worker[0], record))
+        self.close()
+
+    def _too_many_hung(self, batch: Batch) -> DispatchTimeout | None:
+        self._abandoned = [(thread, at) for thread, at in self._abandoned if thread.is_alive()]
+        record = batch.items[0].record
+        if len(self._abandoned) >= ABANDONED_MAX:
+            return DispatchTimeout(f"{ABANDONED_MAX} handlers are hung; restart this coordinator")
+        hung_here = sum(at == record for _, at in self._abandoned)
+        if hung_here >= ABANDONED_FOR_A_RECORD_MAX and record[:2] not in batch.skips:
+            return DispatchTimeout(f"{hung_here} attempts are hung; the next waits for one to end")
+        return None
+
+    def _jobs(self) -> SimpleQueue[_Job | None]:
+        if self._worker is None:
+            jobs: SimpleQueue[_Job | None] = SimpleQueue()
+            thread = threading.Thread(target=_work, args=(jobs,), name="handlers", daemon=True)
+            thread.start()
+            self._worker = thread, jobs
+        return self._worker[1]
+
+
+def _work(jobs: SimpleQueue[_Job | None]) -> None:
+    while job := jobs.get():
+        batch, finished = job
+        error: BaseException | None = None
+        try:
+            batch.run()
+        except BaseException as raised:  # Even sys.exit() in a handler is only a failed attempt.
+            error = raised
+        with suppress(RuntimeError):  # The loop has closed since this thread was abandoned.
+            finished.get_loop().call_soon_threadsafe(_finish, finished, error)
+
+
+def _finish(finished: asyncio.Future[BaseException | None], error: BaseException | None) -> None:
+    if not finished.done():
+        finished.set_result(error)

@@ -1,0 +1,176 @@
+"""Reads a saga type's log in order from a checkpoint, and notices if the log is not the same."""
+
+import math
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from nats.js import api
+from nats.js.errors import APIError, NotFoundError
+
+from ...shared.errors import SagalabError
+from ...shared.jetstream.broker import Broker, broker_says
+from ...shared.jetstream.kv import NO_MESSAGE
+from ...shared.jetstream.pull import RENEW_S, Delivery, Pull
+from ..core.records import Record
+from ..storage.schema import Checkpoint
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_CONSUMER_IDLE_S = 5 * RENEW_S
+
+
+class LogDamaged(SagalabError):
+    """The log was recreated, shortened or purged past the checkpoint."""
+
+
+async def stored_us(broker: Broker, stream: str, sequence: int) -> int | None:
+    """The broker's timestamp on a message, or None if it has no such message."""
+    try:
+        stored = (await broker.js.get_msg(stream, sequence)).time
+    except NotFoundError as error:
+        if error.err_code != NO_MESSAGE:  # A cluster that is recovering may deny the whole stream.
+            raise
+        return None
+    return (stored - _EPOCH) // timedelta(microseconds=1) if stored else None
+
+
+class LogReader:
+    """Its methods raise `LogDamaged`, and whatever the broker's outage raises."""
+
+    def __init__(
+        self,
+        broker: Broker,
+        saga_type: str,
+        checkpoint: Checkpoint,
+        on_arrival: Callable[[], object],
+    ) -> None:
+        self.checkpoint = checkpoint
+        # By the monotonic clock: the last moment at which nothing in the log was left to read.
+        self.caught_up_at = -math.inf
+        self._broker = broker
+        self._channel = broker.names.log(saga_type)
+        self._on_arrival = on_arrival
+        self._records: list[Record] = []
+        self._pull: Pull | None = None
+        self._consumer = ""
+        self._problem: str | None = None
+        self._reconnects = 0
+        self._check_at = 0.0
+        self._was_behind = False
+        self._tail: tuple[int, float] = (-1, -math.inf)
+
+    @property
+    def problem(self) -> str | None:
+        """Why the broker delivers no records, if it refuses to."""
+        return self._problem
+
+    async def peek(self, count: int) -> list[Record]:
+        """Up to `count` records after the checkpoint, without waiting for any."""
+        if self._reconnects != self._broker.reconnects:
+            await self.close()
+        pull = self._pull or await self._open()
+        while pull.buffer and len(self._records) < count:
+            message = pull.buffer.popleft()
+            delivery = Delivery.of(message)
+            expected = self.checkpoint.position + len(self._records) + 1
+            if delivery.sequence != expected:
+                await self.close()
+                if delivery.consumer_sequence == 1:
+                    raise LogDamaged(f"record {expected} is missing from the log")
+                return await self.peek(count)  # A delivery was lost on the way.
+            self._records.append(Record(delivery.sequence, delivery.time_us, message.data))
+            if not delivery.pending:
+                self._tail = delivery.sequence, time.monotonic()
+        await pull.ask(self._channel.stream, self._consumer)
+        if pull.problem or self._records:  # A new consumer has yet to be refused.
+            self._problem = pull.problem
+        if not self._records and time.monotonic() >= self._check_at:
+            await self._check_idle()
+        return self._records[:count]
+
+    def advance(self, count: int) -> None:
+        if count:
+            self.checkpoint = self._records[count - 1].checkpoint
+            del self._records[:count]
+            self._check_at = time.monotonic() + self._broker.settings.poll_interval
+            self._was_behind = False
+            if self._tail[0] <= self.checkpoint.position:
+                self.caught_up_at = max(self.caught_up_at, self._tail[1])
+
+    def is_past(self, mark: Checkpoint) -> bool:
+        """Whether the next record is known to be beyond `mark`."""
+        return bool(self._records) and not self._records[0].is_within(mark)
+
+    async def close(self) -> None:
+        """The next `peek` starts afresh from the checkpoint. The server drops the idle consumer."""
+        pull, self._pull, self._records, self._was_behind = self._pull, None, [], False
+        if pull:
+            await pull.close()
+
+    async def extent(self) -> api.StreamState:
+        try:
+            return (await self._broker.js.stream_info(self._channel.stream)).state
+        except NotFoundError:
+            await self._broker.ensure(self._channel)
+            return (await self._broker.js.stream_info(self._channel.stream)).state
+
+    async def time_of(self, position: int) -> int | None:
+        return await stored_us(self._broker, self._channel.stream, position)
+
+    async def verify(self) -> int:
+        """Returns the log's last position."""
+        (position, time_us), state = self.checkpoint, await self.extent()
+        if state.last_seq < position:
+            raise LogDamaged(
+                f"the log ends at {state.last_seq}, before the checkpoint {position}: "
+                "it was recreated or has lost records"
+            )
+        if state.first_seq > position + (0 if time_us else 1):
+            raise LogDamaged(
+                f"the log starts at {state.first_seq}: it was purged past the checkpoint {position}"
+            )
+        if time_us and await self.time_of(position) != time_us:
+            raise LogDamaged(
+                f"record {position} is not the one that was handled: "
+                "the log was recreated or has lost records"
+            )
+        return state.last_seq
+
+    async def _open(self) -> Pull:
+        self._reconnects = self._broker.reconnects
+        await self.verify()
+        config = api.ConsumerConfig(
+            deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=self.checkpoint.position + 1,
+            ack_policy=api.AckPolicy.NONE,
+            inactive_threshold=_CONSUMER_IDLE_S,
+            mem_storage=True,
+            num_replicas=1,
+        )
+        try:
+            self._consumer = (await self._broker.js.add_consumer(self._channel.stream, config)).name
+        except APIError as error:
+            self._problem = f"cannot read {self._channel.stream}: {broker_says(error)}"
+            raise
+        self._pull = Pull(self._broker, 2 * self._broker.settings.batch_size, self._on_arrival)
+        await self._pull.open()
+        self._check_at = time.monotonic() + self._broker.settings.poll_interval
+        return self._pull
+
+    async def _check_idle(self) -> None:
+        asked_at = time.monotonic()
+        try:
+            last = await self.verify()
+        except LogDamaged:
+            await self.close()
+            raise
+        self._check_at = time.monotonic() + 0.9 * self._broker.settings.poll_interval
+        behind = last > self.checkpoint.position and not (self._pull and self._pull.buffer)
+        if last == self.checkpoint.position:
+            self.caught_up_at = asked_at
+            self._problem = self._pull.problem if self._pull else None
+        if behind and self._was_behind:
+            await self.close()  # A lost consumer looks just like a quiet one.
+            self._on_arrival()
+        else:
+            self._was_behind = behind

@@ -1,0 +1,45 @@
+"""What the holder tells clients after a commit: receipts, and the sagas that have ended."""
+
+from collections.abc import Iterator, Sequence
+
+from pydantic_core import to_json
+
+from ...shared.wire.messages import asks_for_start
+from ..core.records import Entry
+
+# With room to spare on a server whose max_payload is 64 KiB.
+BODY_BYTES_MAX = 60_000
+_NOTE_LENGTH_MAX = 500
+
+# Saga id, the client's message id, verdict, status, whether it has just ended, note.
+# Clients of release 0.1.0 unpack exactly these six.
+Item = tuple[str, str | None, str, str | None, bool, str]
+
+
+def news_of(entries: Sequence[Entry]) -> list[bytes]:
+    news: list[Item] = []
+    for entry in entries:
+        message, decision, before = entry.item.message, entry.decision, entry.before
+        after = decision.instance
+        ended = after is not None and after.ended and not (before and before.ended)
+        receipt = None
+        if message and asks_for_start(message.operationid):
+            receipt = message.causationid  # A service answers the client's request with it.
+        elif message and message.operationid is None and message.arming is None:
+            receipt = message.id
+        if ended or receipt:
+            status, note = (
+                after.standing.status if after else None,
+                str(decision.note)[:_NOTE_LENGTH_MAX],
+            )
+            news.append((entry.item.saga, receipt, decision.verdict.value, status, ended, note))
+    return list(_bodies(news)) if news else []
+
+
+def _bodies(news: Sequence[Item]) -> Iterator[bytes]:
+    body = to_json(news)
+    if len(body) <= BODY_BYTES_MAX or len(news) == 1:
+        yield body
+    else:
+        yield from _bodies(news[: len(news) // 2])
+        yield from _bodies(news[len(news) // 2 :])

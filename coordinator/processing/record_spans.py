@@ -1,0 +1,113 @@
+"""The coordinator's span for each record. Ids derive from the record, so a replay keeps them."""
+
+from hashlib import blake2b
+
+from ...shared.errors import describe
+from ...shared.tracing.spans import (
+    Span,
+    TraceContext,
+    messaging_attributes,
+    now_us,
+    parse_traceparent,
+    random_id,
+)
+from ...shared.tracing.tracer import Tracer
+from ..core.decide import Decision
+from ..core.instance import Instance, Verdict
+from ..core.records import Item
+
+# Keys of `Instance.marks`. The others are message types, which cannot start with this sign.
+ROOT, STATE, _INTENT = "#root", "#state", "#intent"
+
+
+class RecordSpans:
+    def __init__(self, tracer: Tracer, saga_type: str, destination: str) -> None:
+        self._tracer = tracer
+        self._saga_type = saga_type
+        self._destination = destination
+
+    def of(
+        self, item: Item, before: Instance | None, decision: Decision, start_us: int, ordinal: int
+    ) -> tuple[Span | None, str | None]:
+        """The span, if the saga is sampled, and the trace context for what the record causes."""
+        after = decision.instance
+        if after is None or (before and ROOT not in before.marks):
+            return None, None
+        assert item.message
+        span_id = self._derive(item, ordinal, 8)
+        root, parent_id, links = self._place(item, before, span_id)
+        marks = dict(before.marks) if before else {ROOT: root.traceparent}
+        if root.state:
+            marks[STATE] = root.state
+        if not root.sampled:
+            after.marks = marks
+            return None, marks[ROOT]
+
+        verdict, kind = decision.verdict, item.message.type
+        if verdict is Verdict.LATE and _INTENT in marks:
+            links.append(_link(root.trace_id, marks[_INTENT], "missed"))
+        elif verdict is Verdict.DUPLICATE and kind in marks:
+            links.append(_link(root.trace_id, marks[kind], "original"))
+        if after is not before:
+            if verdict in (Verdict.APPLIED, Verdict.LATE):
+                marks.setdefault(kind, span_id)
+            if "intent" in decision.facts:
+                marks[_INTENT] = span_id
+            after.marks = marks
+
+        attributes = self._attributes(item) | root.attributes()
+        attributes["saga.verdict"] = verdict.value
+        attributes["saga.status.before"] = before.standing.status if before else "none"
+        attributes["saga.status.after"] = after.standing.status
+        if decision.note:
+            attributes["saga.note"] = decision.note
+        if item.message.arming is not None:
+            attributes["saga.deadline.arming"] = item.message.arming
+        place = (item.saga, root.trace_id, span_id, parent_id, self._tracer.service)
+        span = Span(*place, f"process {kind}", start_us, now_us(), attributes, links)
+        return span, root._replace(span_id=span_id).traceparent
+
+    def of_failure(self, item: Item, before: Instance | None, error: BaseException) -> Span | None:
+        if item.message is None or (before and ROOT not in before.marks):
+            return None
+        span_id, moment = random_id(16), now_us()
+        root, parent_id, links = self._place(item, before, span_id)
+        attributes = self._attributes(item) | root.attributes()
+        attributes |= {"error.type": type(error).__name__, "saga.note": describe(error)}
+        place = (item.saga, root.trace_id, span_id, parent_id, self._tracer.service)
+        span = Span(*place, f"process {item.message.type}", moment, moment, attributes, links)
+        return span if root.sampled else None
+
+    def _place(
+        self, item: Item, before: Instance | None, span_id: str
+    ) -> tuple[TraceContext, str | None, list[dict[str, str]]]:
+        """The saga's root, this span's parent, and a link if its cause is in another trace."""
+        assert item.message
+        cause = parse_traceparent(item.message.traceparent, item.message.tracestate)
+        root = parse_traceparent(before.marks[ROOT], before.marks.get(STATE)) if before else None
+        if root is None:
+            root = cause or TraceContext(self._derive(item, 0, 16), span_id)
+            sampled = self._tracer.samples(root.trace_id, cause)
+            root = root._replace(span_id=span_id, sampled=sampled)
+            return root, cause and cause.span_id, []
+        if cause and cause.trace_id == root.trace_id:
+            return root, cause.span_id, []
+        return root, root.span_id, [_link(cause.trace_id, cause.span_id, "cause")] if cause else []
+
+    def _attributes(self, item: Item) -> dict[str, object]:
+        assert item.message
+        attributes = messaging_attributes(item.message, self._destination)
+        attributes["messaging.message.conversation_id"] = item.saga
+        attributes["saga.type"] = self._saga_type
+        if item.record.position is not None:
+            attributes["saga.position"] = item.record.position
+        return attributes
+
+    def _derive(self, item: Item, ordinal: int, size: int) -> str:
+        record = item.record
+        identity = f"{self._destination}/{record.position}/{record.time_us}/{item.saga}/{ordinal}"
+        return blake2b(identity.encode(), digest_size=size).hexdigest()
+
+
+def _link(trace_id: str, span_id: str, reason: str) -> dict[str, str]:
+    return {"trace_id": trace_id, "span_id": span_id, "reason": reason}

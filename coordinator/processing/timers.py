@@ -1,0 +1,120 @@
+"""Fires deadlines by appending records to the log, so that a replay meets them in their place."""
+
+import asyncio
+import logging
+import math
+import sqlite3
+from collections.abc import Callable
+
+from ...shared.database import execute_rows, explain_sqlite, fetch_rows
+from ...shared.jetstream.pull import Alarm
+from ...shared.outbox.table import Outgoing, store_outgoing
+from ...shared.process import Process
+from ...shared.sender import Sender
+from ...shared.wire.envelope import Envelope, new_message_id
+from ..storage.store import Store
+from .clock import BrokerClock
+
+REFIRE_S_FIRST = 1.0
+REFIRE_S_MAX = 30.0
+IDLE_S = 10.0
+
+_COLUMNS = "SELECT saga, name, arming, traceparent, firings, message_id FROM deadlines"
+_DUE = f"{_COLUMNS} WHERE firings = 0 AND due_us <= ? ORDER BY due_us LIMIT ?"
+_NEXT = """
+    SELECT (SELECT min(due_us) FROM deadlines WHERE firings = 0),
+        EXISTS (SELECT 1 FROM deadlines WHERE firings > 0)
+"""
+# The consumer has caught up since, and did not meet them.
+_LOST = f"{_COLUMNS} WHERE firings > 0 AND due_us <= ? LIMIT ?"
+
+log = logging.getLogger("sagalab.timers")
+
+
+class Timers:
+    def __init__(
+        self,
+        process: Process,
+        saga_type: str,
+        store: Store,
+        sender: Sender,
+        clock: BrokerClock,
+        caught_up_at: Callable[[], float],
+    ) -> None:
+        # Why no deadline can fire, for as long as the store fails.
+        self.problem: str | None = None
+        self._clock = clock
+        self._settings = process.settings
+        self._subject = process.broker.names.log(saga_type).subject
+        self._source = f"coordinator/{saga_type}"
+        self._store = store
+        self._sender = sender
+        self._caught_up_at = caught_up_at
+        self._alarm = Alarm()
+        self._wakes_us = 0
+
+    def armed(self, due_us: int) -> None:
+        if due_us < self._wakes_us:
+            self._alarm.ring()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._fire_or_wait()
+            except sqlite3.Error as error:
+                problem = f"cannot fire deadlines in {self._store.path}: {explain_sqlite(error)}"
+                if problem != self.problem:
+                    log.error("%s", problem)
+                self.problem = problem
+                await asyncio.sleep(self._settings.poll_interval)
+
+    async def _fire_or_wait(self) -> None:
+        reader, moment = self._store.reader, self._clock.now_us()
+        self._wakes_us = moment + int(1e6 * self._settings.poll_interval)
+        # In a replay, the log already holds what these deadlines came to.
+        replaying = self._store.checkpoint.position < self._store.details.replay_until
+        if not (replaying or self._sender.is_full):
+            due_us, any_fired = reader.execute(_NEXT).fetchone()
+            if not any_fired:  # Nothing can be lost, so only a commit or `due_us` brings work.
+                self._wakes_us = moment + int(1e6 * IDLE_S)
+            lost = reader.execute(_LOST, (self._caught_up_us(), 1)).fetchall()
+            if lost or (due_us and due_us <= moment):
+                self._sender.submit(await self._store.write(self._fire))
+                self.problem = None
+                return
+            self._wakes_us = min(self._wakes_us, due_us or self._wakes_us)
+        self.problem = None
+        await self._alarm.wait((self._wakes_us - moment) / 1e6)
+
+    def _caught_up_us(self) -> int:
+        moment = self._caught_up_at()
+        return self._clock.time_us(moment) if math.isfinite(moment) else 0
+
+    def _fire(self, db: sqlite3.Connection) -> list[Outgoing]:
+        moment, limit = self._clock.now_us(), self._settings.batch_size
+        due = fetch_rows(db, 6, _DUE, moment, limit)
+        lost = fetch_rows(db, 6, _LOST, self._caught_up_us(), limit)
+        unsent = (
+            {row[0] for row in fetch_rows(db, 1, "SELECT message_id FROM outbox")} if lost else ()
+        )
+        outgoing, fired = [], []
+        for saga, name, arming, traceparent, firings, message_id in due + lost:
+            if message_id not in unsent:
+                message_id, firings = new_message_id(), firings + 1
+                message = Envelope(
+                    id=message_id,
+                    source=self._source,
+                    type=name,
+                    subject=saga,
+                    arming=arming,
+                    traceparent=traceparent,
+                )
+                # A key of its own: a timeout must not wait behind a command that cannot be sent.
+                outgoing.append(Outgoing.of(message, self._subject, f"{saga}/deadlines"))
+            wait_s = min(REFIRE_S_FIRST * 2 ** min(firings - 1, 10), REFIRE_S_MAX)
+            fired.append(
+                (saga, name, arming, moment + int(1e6 * wait_s), traceparent, firings, message_id)
+            )
+        execute_rows(db, "REPLACE INTO deadlines VALUES {rows}", fired)
+        store_outgoing(db, outgoing)
+        return outgoing

@@ -1,0 +1,79 @@
+"""The live path: events that come in no order, each stored before it is acknowledged."""
+
+import logging
+import sqlite3
+from collections.abc import Sequence
+
+from ...shared.database import execute_rows
+from ...shared.errors import SagalabError, describe
+from ...shared.jetstream.pull import Delivery, WorkQueue
+from ...shared.tracing.spans import store_spans
+from ..core.records import Record
+from ..storage.schema import change_details
+from ..storage.store import Store
+from .log_processor import Inbound
+
+_OPEN = "FROM publications WHERE status != 'done' AND status = ?"
+
+log = logging.getLogger("sagalab.live")
+
+
+class LivePath:
+    def __init__(self, queue: WorkQueue, store: Store, inbound: Inbound, batch_size: int) -> None:
+        self._queue = queue
+        self._store = store
+        self._inbound = inbound
+        self._batch_size = batch_size
+
+    async def step(self) -> bool:
+        """Store what has arrived and handle what is pending. Returns whether there was any."""
+        try:
+            await self._receive()
+            rows = self._store.reader.execute(
+                f"SELECT NULL, time_us, message, id {_OPEN} ORDER BY id LIMIT ?",
+                ("pending", self._batch_size),
+            ).fetchall()
+            if rows:
+                await self._handle([Record._make(row) for row in rows])
+        except sqlite3.Error as error:
+            await self._inbound.stall_on_store(error)
+            return False
+        return bool(rows)
+
+    async def _receive(self) -> None:
+        messages = self._queue.take(self._batch_size)
+        await self._queue.ask()
+        if messages:
+            rows = [(*Delivery.of(m)[0:3:2], m.data) for m in messages]
+            insert = "INSERT OR IGNORE INTO publications (sequence, time_us, message) VALUES {rows}"
+            await self._store.write(lambda db: execute_rows(db, insert, rows))
+            await self._queue.answer(messages)
+
+    async def _handle(self, records: Sequence[Record]) -> None:
+        result, failure_span = await self._inbound.decide(records)
+
+        def mark(db: sqlite3.Connection) -> None:
+            update = "UPDATE publications SET status = ?, error = ? WHERE id = ?"
+            db.executemany(
+                update, [("done", None, r.publication) for r in records[: result.handled]]
+            )
+            change_details(db, took_live=True)
+            if result.failed and result.error:
+                failed = result.failed.record.publication
+                db.execute(update, ("failed", describe(result.error), failed))
+                store_spans(db, [failure_span] if failure_span else [])
+
+        await self._inbound.commit(result.entries, mark)
+        if result.failed and result.error:
+            number, about = result.failed.record.publication, {"saga_id": result.failed.saga}
+            log.error("publication %s failed: %s", number, describe(result.error), extra=about)
+
+
+def resubmit(db: sqlite3.Connection, publications: Sequence[int] | None) -> list[int]:
+    """Make failed publications pending again: those named, or all."""
+    failed = [row[0] for row in db.execute(f"SELECT id {_OPEN}", ("failed",))]
+    for number in set(publications or ()) - set(failed):
+        raise SagalabError(f"publication {number} has not failed; see `sagalab live list`")
+    chosen = list(publications or failed)
+    db.executemany("UPDATE publications SET status = 'pending' WHERE id = ?", zip(chosen))
+    return chosen

@@ -1,0 +1,202 @@
+"""Writes a batch's entries, and keeps the `sagas` and `deadlines` tables in step with them."""
+
+import sqlite3
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from ...shared.database import execute_rows, fetch_rows
+from ...shared.tracing.spans import now_us
+from ..core.instance import Instance, Verdict
+from ..core.records import Entry
+from ..processing.batch import Known
+from ..processing.record_spans import ROOT
+from .due_times import DueTimes
+
+_COUNTED = (Verdict.LATE, Verdict.DUPLICATE, Verdict.REJECTED, Verdict.CONFLICT)
+_UPSERT_SAGAS = """
+    INSERT INTO sagas VALUES {rows} ON CONFLICT DO UPDATE SET
+        head = excluded.head, status = excluded.status, archived = excluded.archived,
+        escalated = excluded.escalated, disputed = excluded.disputed,
+        waiting_for = excluded.waiting_for, at_risk_cents = excluded.at_risk_cents,
+        updated_us = iif(archived AND excluded.archived, updated_us, excluded.updated_us),
+        late = late + excluded.late, duplicate = duplicate + excluded.duplicate,
+        rejected = rejected + excluded.rejected, conflict = conflict + excluded.conflict
+"""
+_ARM = "REPLACE INTO deadlines (saga, name, arming, due_us, traceparent) VALUES {rows}"
+_ARMED_BY = """
+    SELECT position, time_us, sent FROM history, json_each(instance, '$.armings') arming
+    WHERE saga = ? AND arming.key = ? AND arming.value = ? ORDER BY history.id LIMIT 1
+"""
+_IDS = "(SELECT value FROM json_each(?))"
+
+_INSTANCE = TypeAdapter(Instance)
+_read_instance, _write_instance = _INSTANCE.validator.validate_json, _INSTANCE.serializer.to_json
+
+
+def _json(value: object) -> str:
+    return to_json(value).decode()
+
+
+def instance_of(state: str | None, instance: str) -> Instance:
+    restored: Instance = _read_instance(instance)
+    restored.state = state
+    return restored
+
+
+def load(db: sqlite3.Connection, sagas: Collection[str]) -> Known:
+    known = Known()
+    query = "SELECT s.id, h.state, h.instance FROM sagas s JOIN history h ON h.id = s.head"
+    for saga, state, instance in fetch_rows(
+        db, 3, f"{query} WHERE s.id IN {_IDS}", _json([*sagas])
+    ):
+        known.instances[saga] = instance_of(state, instance)
+    _load_orphans(db, known, sagas)
+    return known
+
+
+def load_as_of(db: sqlite3.Connection, history_id: int) -> Known:
+    """The sagas that later rows are about, as they were after that row."""
+    known, sagas = Known(), _touched_after(db, history_id)
+    for saga, _, state, instance in db.execute(
+        f"SELECT saga, max(id), state, instance FROM history WHERE saga IN {_IDS}"
+        " AND id <= ? AND instance IS NOT NULL GROUP BY saga",
+        (_json(sagas), history_id),
+    ):
+        known.instances[saga] = instance_of(state, instance)
+    _load_orphans(db, known, sagas, history_id)
+    return known
+
+
+def _load_orphans(
+    db: sqlite3.Connection, known: Known, sagas: Collection[str], up_to: int = 2**62
+) -> None:
+    instances = known.instances
+    if unstarted := [s for s in sagas if s not in instances or instances[s].state is None]:
+        for saga, body in db.execute(
+            "SELECT saga, message FROM history INDEXED BY orphans_by_saga"
+            f" WHERE verdict = 'orphan' AND saga IN {_IDS} AND id <= ? ORDER BY id",
+            (_json(unstarted), up_to),
+        ):
+            known.orphans.setdefault(saga, []).append(body)
+
+
+def _touched_after(db: sqlite3.Connection, history_id: int) -> list[str]:
+    return list({s for (s,) in db.execute("SELECT saga FROM history WHERE id > ?", (history_id,))})
+
+
+def append(
+    db: sqlite3.Connection,
+    entries: Sequence[Entry],
+    due_times: DueTimes,
+    armed_at: Callable[[Entry], int],
+) -> int | None:
+    """Returns when the first deadline that the entries armed is due."""
+    (last_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
+    committed_us = now_us()
+    rows, by_saga = [], dict[str, list[Entry]]()
+    heads: dict[str, int] = {}
+    for row_id, entry in enumerate(entries, last_id + 1):
+        rows.append(_history_row(row_id, entry, committed_us))
+        if entry.decision.instance:
+            by_saga.setdefault(entry.item.saga, []).append(entry)
+            heads[entry.item.saga] = row_id
+    execute_rows(db, "INSERT INTO history VALUES {rows}", rows)
+
+    sagas, armed, disarmed = [], [], []
+    for saga, its in by_saga.items():
+        before, after = its[0].before, its[-1].decision.instance
+        assert after
+        verdicts = [entry.decision.verdict for entry in its]
+        counts = map(verdicts.count, _COUNTED)
+        sagas.append(
+            _saga_row(saga, heads[saga], after, its[0].item.record.time_us, committed_us, *counts)
+        )
+        if before:
+            disarmed += [(saga, name) for name in before.deadlines if name not in after.deadlines]
+        for name, times in after.deadlines.items():
+            if armers := [entry for entry in its if name in entry.decision.armed]:
+                due_us = due_times.due_us(name, times, armed_at(armers[-1]))
+                armed.append((saga, name, after.armings[name], due_us, armers[-1].traceparent))
+    execute_rows(db, _UPSERT_SAGAS, sagas)
+    execute_rows(db, _ARM, armed)
+    execute_rows(
+        db, "DELETE FROM deadlines WHERE (saga, name) IN (SELECT * FROM (VALUES {rows}))", disarmed
+    )
+    return min((row[3] for row in armed), default=None)
+
+
+def rewind(db: sqlite3.Connection, history_id: int, due_times: DueTimes) -> None:
+    """Take sagas, deadlines, orphans and archive back to what they were after that row."""
+    touched = _json(_touched_after(db, history_id))
+    instances = load_as_of(db, history_id).instances
+    db.execute("DELETE FROM history WHERE id > ?", (history_id,))
+    db.execute(f"DELETE FROM sagas WHERE id IN {_IDS}", (touched,))
+    db.execute(f"DELETE FROM deadlines WHERE saga IN {_IDS}", (touched,))
+    counts = ", ".join(f"sum(verdict = '{verdict}')" for verdict in _COUNTED)
+    sagas = [
+        _saga_row(saga, head, instances[saga], *rest)
+        for saga, head, *rest in db.execute(
+            f"SELECT saga, max(id), min(time_us), max(committed_us), {counts} FROM history"
+            f" WHERE saga IN {_IDS} AND instance IS NOT NULL GROUP BY saga",
+            (touched,),
+        )
+    ]
+    execute_rows(db, _UPSERT_SAGAS, sagas)
+    armed = []
+    for saga, instance in instances.items():
+        for name, times in instance.deadlines.items():
+            arming = instance.armings[name]
+            position, from_us, sent = db.execute(_ARMED_BY, (saga, name, arming)).fetchone()
+            if sent:
+                from_us = due_times.sent_us(position, from_us)
+            due_us = due_times.due_us(name, times, from_us)
+            armed.append((saga, name, arming, due_us, instance.marks.get(ROOT)))
+    execute_rows(db, _ARM, armed)
+
+
+def _history_row(row_id: int, entry: Entry, committed_us: int) -> tuple[Any, ...]:
+    (record, saga, message, _), decision, after = (
+        entry.item,
+        entry.decision,
+        entry.decision.instance,
+    )
+    sent = [
+        {"type": c.type, "to": c.participant, "operation_id": c.operation_id, "data": c.data}
+        for c in decision.commands
+    ]
+    return (
+        row_id,
+        record.position,
+        record.time_us,
+        committed_us,
+        saga,
+        message.type if message else "?",
+        message.id if message else "",
+        str(decision.verdict),
+        str(decision.note),
+        to_json(decision.facts, fallback=str).decode() if decision.facts else None,
+        _json(sent) if sent else None,
+        record.body,
+        after and after.state,
+        after and _write_instance(after, exclude_defaults=True).decode(),
+    )
+
+
+def _saga_row(saga: str, head: int, instance: Instance, *times_and_counts: int) -> tuple[Any, ...]:
+    standing = instance.standing
+    # A saga that says nothing more is at least waiting for its deadlines.
+    waiting_for = standing.waiting_for or (() if instance.ended else instance.deadlines)
+    return (
+        saga,
+        head,
+        standing.status,
+        int(instance.ended),
+        int(instance.escalated),
+        int(bool(standing.disputed)),
+        ",".join([*waiting_for, "operator"] if instance.skipped else waiting_for),
+        standing.at_risk_cents,
+        *times_and_counts,
+    )

@@ -1,0 +1,168 @@
+"""Queries about single sagas and their records."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+from ....shared.database import rows_as_dicts
+from ....shared.tracing.spans import load_spans, now_us
+from ...core.instance import Standing
+from .. import history
+from ..schema import read_details
+
+Json = dict[str, Any]
+
+_SORTED_MAX = 20_000
+
+
+_SAGA = """
+    SELECT id, status, archived, escalated, disputed, waiting_for, at_risk_cents,
+        started_us / 1e6 AS started, updated_us / 1e6 AS updated,
+        late, duplicate, rejected, conflict FROM sagas
+"""
+
+
+ORPHANS = """
+    FROM history o WHERE verdict = 'orphan' AND NOT EXISTS (
+        SELECT 1 FROM sagas s JOIN history h ON h.id = s.head
+        WHERE s.id = o.saga AND (h.state IS NOT NULL OR s.archived))
+"""
+
+
+def sagas(
+    db: sqlite3.Connection,
+    *,
+    ids: Sequence[str] | None = None,
+    search: str | None = None,
+    status: str | None = None,
+    escalated: bool = False,
+    disputed: bool = False,
+    late: bool = False,
+    duplicate: bool = False,
+    waiting_for: str | None = None,
+    older_than_s: float | None = None,
+    limit: int = -1,
+    offset: int = 0,
+) -> Json:
+    """Newest first. `total` and `at_risk_cents` cover all that match, whatever the `limit`."""
+    filters = {
+        "id IN (SELECT value FROM json_each(:ids))": ids is not None,
+        "instr(id, :search)": search,
+        "(status = :status OR :status = iif(archived, 'settled', 'open'))": status,
+        "escalated": escalated,
+        "disputed": disputed,
+        "late": late,
+        "duplicate": duplicate,
+        "instr(',' || waiting_for || ',', ',' || :waiting_for || ',')": waiting_for,
+        "started_us <= :started_us": older_than_s,
+    }
+    where = " AND ".join(["WHERE true", *(sql for sql, wanted in filters.items() if wanted)])
+    values = {
+        "ids": json.dumps(ids),
+        "search": search,
+        "status": status,
+        "waiting_for": waiting_for,
+        "started_us": now_us() - int(1e6 * (older_than_s or 0)),
+        "limit": limit,
+        "offset": offset,
+    }
+    total, at_risk = db.execute(
+        f"SELECT count(*), coalesce(sum(at_risk_cents), 0) FROM sagas {where}", values
+    ).fetchone()
+    # A plus sign turns the index off: a few matches are found faster by a scan.
+    order = "+started_us" if total < _SORTED_MAX else "started_us"
+    page = f"{_SAGA} {where} ORDER BY {order} DESC, id LIMIT :limit OFFSET :offset"
+    rows = rows_as_dicts(db.execute(page, values))
+    for row in rows:
+        row["waiting_for"] = row["waiting_for"].split(",") if row["waiting_for"] else []
+        row |= {flag: bool(row[flag]) for flag in ("archived", "escalated", "disputed")}
+    return {"total": total, "at_risk_cents": at_risk, "sagas": rows}
+
+
+def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
+    """All about one saga. An id that has only orphans has the status `not started`."""
+    rows = [_history_entry(row) for row in _history_rows(db, "FROM history WHERE saga = ?", id)]
+    if not rows:
+        return None
+    found = sagas(db, ids=[id])["sagas"]
+    instance = history.load(db, [id]).instances.get(id)
+    standing = instance.standing if instance else Standing(status="not started")
+    known = {
+        fact: {"fact": fact, "value": value, **{k: row[k] for k in ("event", "position", "note")}}
+        for row in rows
+        for fact, value in row["facts"].items()
+    }
+    deadlines = db.execute(
+        "SELECT name, due_us / 1e6 AS due, firings > 0 AS fired FROM deadlines WHERE saga = ?",
+        (id,),
+    )
+    return {
+        **(found[0] if found else {"id": id, "status": "not started", "waiting_for": ["start"]}),
+        "unknown": [*standing.unknown],
+        "due": [*standing.due],
+        "disputes": [*standing.disputed],
+        "skipped": bool(instance and instance.skipped),
+        "version": instance and instance.version,
+        "state": json.loads(instance.state) if instance and instance.state else None,
+        "steps": {name: step.model_dump() for name, step in read_details(db).steps.items()},
+        "known": list(known.values()),
+        "deadlines": rows_as_dicts(deadlines),
+        "history": rows,
+    }
+
+
+def orphans(db: sqlite3.Connection) -> list[Json]:
+    return [_history_entry(row) for row in _history_rows(db, ORPHANS)]
+
+
+def spans(db: sqlite3.Connection, *, id: str) -> list[Json]:
+    return [span.as_json() for span in load_spans(db, id)]
+
+
+def publications(db: sqlite3.Connection, *, everything: bool = False) -> list[Json]:
+    rows = rows_as_dicts(
+        db.execute(
+            "SELECT id, time_us / 1e6 AS time, status, error, message FROM publications"
+            " WHERE ? OR status != 'done' ORDER BY id",
+            (everything,),
+        )
+    )
+    for row in rows:
+        message = _decoded(row.pop("message"))
+        row |= {"event": message.get("type"), "subject": message.get("subject")}
+    return rows
+
+
+def _history_rows(db: sqlite3.Connection, source: str, *values: object) -> list[Json]:
+    return rows_as_dicts(
+        db.execute(
+            "SELECT saga, position, time_us / 1e6 AS time, committed_us / 1e6 AS committed, event,"
+            f" message_id, verdict, note, facts, sent, message, instance {source} ORDER BY id",
+            values,
+        )
+    )
+
+
+def _history_entry(row: Json) -> Json:
+    standing = json.loads(row.pop("instance") or "{}").get("standing", {})
+    message = _decoded(row.pop("message"))
+    return {
+        **row,
+        "source": message.get("source"),
+        "operation_id": message.get("operationid"),
+        "data": message.get("data"),
+        "facts": json.loads(row["facts"] or "{}"),
+        "sent": json.loads(row["sent"] or "[]"),
+        "status": standing.get("status"),
+        **{key: standing.get(key, []) for key in ("unknown", "due", "disputed")},
+    }
+
+
+def _decoded(body: bytes | None) -> Json:
+    """Empty for a pruned record, and for one that was never a message."""
+    try:
+        message = json.loads(body or b"{}")
+    except ValueError:
+        return {}
+    return message if isinstance(message, dict) else {}

@@ -1,0 +1,83 @@
+"""Queries that other programs act on: the audit, a `hold` fault and a waiting client."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+from ....shared.database import fetch_rows
+from ....shared.wire.messages import action_of_undo_inquiry
+from .. import history
+from ..schema import read_checkpoint, read_details
+
+Json = dict[str, Any]
+
+
+def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
+    """For the audit: what the coordinator says of each saga, and the actions that it sent."""
+    details = read_details(db)
+    found = {
+        saga: {"head": head, "status": status, "settled": settled, "since_us": at, "commands": {}}
+        for saga, head, status, settled, at in db.execute(
+            "SELECT id, head, status, archived, updated_us FROM sagas"
+        )
+    }
+    if with_commands:
+        for (saga_id,) in db.execute("SELECT id FROM sagas WHERE disputed"):
+            found[saga_id]["disputed"] = True
+        for saga_id, sent, facts in db.execute(
+            "SELECT saga, sent, facts FROM history WHERE sent IS NOT NULL ORDER BY id"
+        ):
+            for command in json.loads(sent):
+                kind, operation = command["type"], command["operation_id"]
+                if action := action_of_undo_inquiry(kind, operation, command["data"]):
+                    # A compensation is withdrawn because it was made by hand, or because its
+                    # action was ruled to have failed. The first inquiry's record tells which.
+                    by_hand = "failed" not in json.loads(facts or "{}").values()
+                    found[saga_id].setdefault("undone_by_hand", {}).setdefault(action, by_hand)
+                if command["type"] != "inquire" and not command["operation_id"].endswith("/undo"):
+                    found[saga_id]["commands"][command["operation_id"]] = command
+    return {
+        "sagas": found,
+        "steps": {name: step.model_dump() for name, step in details.steps.items()},
+        "replaying": read_checkpoint(db).position < details.replay_until,
+        "generation": details.generation.number,
+    }
+
+
+def seen(db: sqlite3.Connection, *, sagas: Sequence[str], kind: str) -> list[str]:
+    """For `hold`: the sagas that have committed this event, or had this command acknowledged."""
+    rows = db.execute(
+        """
+        SELECT DISTINCT saga FROM history WHERE saga IN (SELECT value FROM json_each(:sagas))
+        AND (event GLOB :kind OR (
+            EXISTS (SELECT 1 FROM json_each(sent) WHERE json_extract(value, '$.type') GLOB :kind)
+            AND saga NOT IN (
+                SELECT key FROM outbox
+                WHERE json_extract(CAST(body AS TEXT), '$.type') GLOB :kind)))
+        """,
+        {"sagas": json.dumps(sagas), "kind": kind},
+    )
+    return [saga_id for (saga_id,) in rows]
+
+
+def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence[str]) -> Json:
+    """For a client that has missed the news: how these sagas stand, and these messages fared."""
+    rows = fetch_rows(
+        db,
+        4,
+        "SELECT message_id, saga, verdict, note FROM history"
+        " WHERE saga IN (SELECT value FROM json_each(?))"
+        " AND message_id IN (SELECT value FROM json_each(?))",
+        json.dumps(sagas),
+        json.dumps(messages),
+    )
+    return {
+        "checkpoint": read_checkpoint(db).position,
+        "messages": {message_id: (verdict, note) for message_id, _, verdict, note in rows},
+        "saga_of": {message_id: saga_id for message_id, saga_id, _, _ in rows},
+        "sagas": {
+            saga_id: {"status": i.standing.status, "ended": i.ended}
+            for saga_id, i in history.load(db, sagas).instances.items()
+        },
+    }

@@ -1,0 +1,100 @@
+"""Queries about a saga type as a whole."""
+
+import sqlite3
+from typing import Any
+
+from ....shared.database import rows_as_dicts
+from ..schema import read_checkpoint, read_details
+from .details import ORPHANS
+
+Json = dict[str, Any]
+
+
+def progress(db: sqlite3.Connection) -> Json:
+    """How far the store has got. The holder's `status` adds what only it knows."""
+    details, checkpoint = read_details(db), read_checkpoint(db)
+    live = dict(
+        db.execute("SELECT status, count(*) FROM publications WHERE status != 'done' GROUP BY 1")
+    )
+    return {
+        "checkpoint": checkpoint.position,
+        "checkpoint_time": checkpoint.time_us / 1e6,
+        "generation": details.generation.number,
+        "version": details.generation.version,
+        "floor": details.floor.checkpoint.position,
+        "replaying": checkpoint.position < details.replay_until,
+        "stall": details.stall and details.stall.model_dump(),
+        "live_pending": live.get("pending", 0),
+        "live_failed": live.get("failed", 0),
+    }
+
+
+def summary(db: sqlite3.Connection) -> Json:
+    statuses = dict(db.execute("SELECT status, count(*) FROM sagas GROUP BY status"))
+    flags = ("escalated", "disputed", "at_risk_cents")
+    events = ("late", "duplicate", "rejected", "conflict")
+    # Most sagas are archived with nothing to add, and passing over them is the quick part.
+    (sums,) = rows_as_dicts(
+        db.execute(
+            "SELECT count(*) FILTER (WHERE NOT archived) AS open,"
+            " min(started_us) FILTER (WHERE NOT archived) / 1e6 AS oldest_open,"
+            f" {', '.join(f'coalesce(sum({key}), 0) AS {key}' for key in (*flags, *events))}"
+            f" FROM sagas WHERE NOT archived OR {' OR '.join((*flags, *events))}"
+        )
+    )
+    return {
+        "started": sum(statuses.values()),
+        "statuses": statuses,
+        **{key: sums[key] for key in ("open", "oldest_open", *flags)},
+        "events": {key: sums[key] for key in events},
+        "orphans": db.execute(f"SELECT count(*) {ORPHANS}").fetchone()[0],
+    }
+
+
+def names(db: sqlite3.Connection) -> Json:
+    """The values that the filters of `sagas` can meet."""
+    statuses = {"open", "settled", "pending", "cancelling", "completed", "cancelled"}
+    waits = {"operator"}
+    for name, step in read_details(db).steps.items():
+        waits |= {name, step.undo or name}
+    for status, waiting_for in db.execute("SELECT DISTINCT status, waiting_for FROM sagas"):
+        statuses.add(status)
+        waits.update(filter(None, waiting_for.split(",")))
+    return {"status": sorted(statuses), "waiting_for": sorted(waits)}
+
+
+def actions(db: sqlite3.Connection) -> list[Json]:
+    return rows_as_dicts(
+        db.execute("SELECT kind, position, who, reason, done_us / 1e6 AS time FROM actions")
+    )
+
+
+def handled(db: sqlite3.Connection, *, after: int | None = None, last: int = 0) -> Json:
+    """For plots and metrics: the history after a row, or else its `last` rows.
+
+    `settled` has the time, duration and status of each saga that ended in them.
+    """
+    (until,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
+    since = (until - last if after is None else after,)
+    settled = db.execute(
+        "SELECT updated_us / 1e6, (updated_us - started_us) / 1e6, status FROM sagas"
+        " WHERE archived AND id IN (SELECT saga FROM history WHERE id > ?1) AND EXISTS"
+        " (SELECT 1 FROM history WHERE saga = sagas.id AND id > ?1 AND committed_us = updated_us)",
+        since,
+    ).fetchall()
+    verdicts = db.execute("SELECT verdict, count(*) FROM history WHERE id > ? GROUP BY 1", since)
+    return {"until": until, "settled": settled, "verdicts": dict(verdicts)}
+
+
+def oldest_unknown(db: sqlite3.Connection) -> float | None:
+    """When the longest unanswered step of an open saga was first sent."""
+    # CROSS JOIN fixes the order, so that only open sagas' history is read.
+    (since_us,) = db.execute(
+        """
+        SELECT min(h.committed_us) FROM sagas s
+        CROSS JOIN history head CROSS JOIN json_each(head.instance, '$.standing.unknown') step
+        CROSS JOIN history h CROSS JOIN json_each(h.instance, '$.standing.unknown') earlier
+        WHERE NOT s.archived AND head.id = s.head AND h.saga = s.id AND earlier.value = step.value
+        """
+    ).fetchone()
+    return since_us / 1e6 if since_us else None

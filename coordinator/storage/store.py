@@ -1,0 +1,119 @@
+"""A saga type's SQLite file, and the claim that decides who may write to it."""
+
+import secrets
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from ...shared.database import Database, connect_reader, explain_sqlite, open_database
+from ...shared.errors import SagalabError
+from ...shared.outbox.table import Outgoing, delete_sent
+from ...shared.settings import Settings
+from ...shared.tracing.spans import expire_spans, now_us
+from ..core.definition import Definition
+from .schema import SCHEMA, Checkpoint, Details, read_checkpoint, read_details, store_path
+
+T = TypeVar("T")
+
+EXPIRY_S = 10.0
+
+
+class ClaimLost(SagalabError):
+    """Another process has written to the store. All that this one has cached is suspect."""
+
+    def __init__(self) -> None:
+        super().__init__("another coordinator has claimed the store; see `sagalab status`")
+
+
+class Store:
+    def __init__(
+        self,
+        path: Path,
+        database: Database,
+        reader: sqlite3.Connection,
+        settings: Settings,
+    ) -> None:
+        self.path = path
+        self.database = database
+        # For short reads on the event loop, which cost less than a hop to a thread.
+        self.reader = reader
+        self.id: str = reader.execute("SELECT store_id FROM control").fetchone()[0]
+        # Messages that the broker has; their rows go with the next transaction.
+        self.sent: list[Outgoing] = []
+        self._span_retention_s = settings.span_retention
+        self._expire_at_us = 0
+        self._claim: str | None = None
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return read_checkpoint(self.reader)
+
+    @property
+    def details(self) -> Details:
+        return read_details(self.reader)
+
+    def skips(self) -> set[Checkpoint]:
+        rows = self.reader.execute("SELECT position, time_us FROM actions WHERE kind = 'skip'")
+        return {Checkpoint._make(row) for row in rows}
+
+    async def expire_spans(self) -> bool:
+        """Delete some spans past their retention, if it is time to. Returns whether any went."""
+        if now_us() < self._expire_at_us:
+            return False
+        before_us = now_us() - int(1e6 * self._span_retention_s)
+        deleted = await self.write(lambda db: expire_spans(db, before_us))
+        self._expire_at_us = 0 if deleted else now_us() + int(1e6 * EXPIRY_S)
+        return bool(deleted)
+
+    async def claim(self) -> None:
+        """The lease does not fence SQLite. This does: from now on no other holder can commit."""
+        self._claim, self.sent = secrets.token_hex(8), []
+        await self.database.transaction(
+            lambda db: db.execute("UPDATE control SET claim = ?", (self._claim,)).close()
+        )
+
+    def give_up_claim(self) -> None:
+        self._claim, self.sent = None, []
+
+    async def write(
+        self, work: Callable[[sqlite3.Connection], T], *, expected: Checkpoint | None = None
+    ) -> T:
+        """One transaction, refused if the claim or the `expected` checkpoint is not the store's.
+
+        A follower has no claim. It decides nothing new, so the checkpoint is check enough.
+        """
+        claim, sent, self.sent = self._claim, self.sent, []
+
+        def fenced(db: sqlite3.Connection) -> T:
+            found = db.execute("SELECT claim, position, time_us FROM control").fetchone()
+            if claim not in (None, found[0]) or expected not in (None, found[1:]):
+                raise ClaimLost
+            delete_sent(db, sent)
+            return work(db)
+
+        try:
+            return await self.database.transaction(fenced)
+        except sqlite3.Error:
+            self.sent += sent
+            raise
+
+
+@asynccontextmanager
+async def open_store(definition: Definition, settings: Settings) -> AsyncIterator[Store]:
+    path = store_path(settings.dir, definition.type)
+    async with open_database(path, SCHEMA, create=settings.create_schema) as database:
+        with closing(connect_reader(path)) as reader:
+            with naming_errors(path):
+                store = Store(path, database, reader, settings)
+            yield store
+
+
+@contextmanager
+def naming_errors(path: Path) -> Iterator[None]:
+    """For where a store that cannot be read must end the process, with its cause in one line."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise SagalabError(f"cannot read {path}: {explain_sqlite(error)}") from None

@@ -1,0 +1,212 @@
+"""What an operator does to a running lab. The command line and the inspector both use these."""
+
+import asyncio
+import getpass
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from ...coordinator import Cancel, Receipt, Retry, Saga
+from ...shared import Message, OutcomeUnknown, SagalabError
+from ...shared.errors import StreamFull
+from ...shared.faults.injector import REFRESH_S
+from ...shared.faults.rules import Armed, Rule
+from ...shared.process import together
+from ..vocabulary import Vocabulary, check_lab_allows
+from .status import holder_status
+from .view import LabView, NoSuchSaga
+
+IN_FLIGHT = 200
+_NAMED_MAX = 20
+_ROOM_POLL_S = 0.2
+
+# A saga's type and id, and what to tell it.
+Telling = tuple[str, str, Message]
+
+
+def id_prefix(saga_type: str) -> str:
+    return "p" if saga_type == "purchase" else saga_type
+
+
+class Numbering(NamedTuple):
+    """The ids of a batch of sagas, in a form that is short enough to give again."""
+
+    prefix: str
+    first: int
+    size: int
+
+    def ids(self) -> list[str]:
+        return [f"{self.prefix}-{n}" for n in range(self.first, self.first + self.size)]
+
+    def __str__(self) -> str:
+        last = f" to {self.prefix}-{self.first + self.size - 1}" if self.size > 1 else ""
+        return f"{self.prefix}-{self.first}{last}"
+
+
+async def new_numbering(view: LabView, saga_type: str, count: int) -> Numbering:
+    """A lab's directory keeps the count. Anywhere else, the prefix is unique by chance."""
+    prefix = id_prefix(saga_type)
+    if not view.manifest:
+        return Numbering(f"{prefix}-{secrets.token_hex(8)}", 1, count)
+    while True:
+        numbering = Numbering(prefix, view.directory.take_numbers(saga_type, count), count)
+        # Someone may have chosen one of these ids by hand.
+        if not (await view.ask_saga(saga_type, "sagas", ids=numbering.ids()))["sagas"]:
+            return numbering
+
+
+async def new_ids(view: LabView, saga_type: str, count: int) -> list[str]:
+    return (await new_numbering(view, saga_type, count)).ids()
+
+
+async def start_sagas(
+    view: LabView,
+    saga: type[Saga],
+    starts: Iterable[tuple[Message, str]],
+    *,
+    rate: float | None = None,
+    timeout_s: float | None = 10.0,
+    waits_for_room: bool = False,
+    on_receipt: Callable[[Receipt], object] = lambda receipt: None,
+) -> list[Receipt]:
+    """Start each (event, id), and note those accepted for the audit.
+
+    Any failure that may have left some of them started is an `OutcomeUnknown`.
+    """
+    saga_type, client = view.saga_type(saga.definition.type), view.client
+    numbered, began = enumerate(starts), time.monotonic()
+    receipts: dict[int, Receipt] = {}
+    begun = 0
+
+    async def lane() -> None:
+        nonlocal begun
+        for number, (event, saga_id) in numbered:
+            if rate:
+                await asyncio.sleep(began + number / rate - time.monotonic())
+            begun += 1
+            start = partial(client.start, saga, event, id=saga_id, timeout_s=timeout_s)
+            receipt = receipts[number] = await (
+                when_there_is_room(start) if waits_for_room else start()
+            )
+            if receipt.accepted and view.manifest:
+                view.directory.note_accepted(saga_type, [saga_id])
+            on_receipt(receipt)
+
+    try:
+        await together(*(lane() for _ in range(IN_FLIGHT)))
+    except SagalabError as error:
+        if _may_have_arrived(error, begun, len(receipts)):
+            # The client's own advice is about one start, and in terms of Python.
+            cause = error.problem if isinstance(error, OutcomeUnknown) else error
+            accepted = sum(receipt.accepted for receipt in receipts.values())
+            so_far = f"{accepted:,} accepted, and then " if accepted else ""
+            raise OutcomeUnknown(f"{so_far}{cause}") from None
+        raise
+    return [receipts[number] for number in sorted(receipts)]
+
+
+async def when_there_is_room(send: Callable[[], Awaitable[Receipt]]) -> Receipt:
+    """Send again for as long as a full stream refuses it."""
+    while True:
+        with suppress(StreamFull):
+            return await send()
+        await asyncio.sleep(_ROOM_POLL_S)
+
+
+def _may_have_arrived(error: SagalabError, begun: int, answered: int) -> bool:
+    """Whether any message of a batch may have. A full stream can take one and refuse the next."""
+    is_partly_refused = isinstance(error, StreamFull) and begun > 1
+    return isinstance(error, OutcomeUnknown) or is_partly_refused or answered > 0
+
+
+async def cancel(view: LabView, saga_id: str, saga_type: str | None, reason: str = "") -> Receipt:
+    saga_type = await type_of(view, saga_id, saga_type)
+    return await view.client.send(saga_type, saga_id, Cancel(reason=reason))
+
+
+async def type_of(view: LabView, saga_id: str, saga_type: str | None) -> str:
+    """A saga whose start is still queued in a named type's log can be told things too."""
+    try:
+        return str((await view.find(saga_id, saga_type))["type"])
+    except NoSuchSaga:
+        if saga_type and (await holder_status(view.client.broker, saga_type))["lag"]:
+            return saga_type
+        raise
+
+
+async def tell(view: LabView, tellings: Sequence[Telling], *, dry_run: bool) -> list[Receipt]:
+    """Receipts in the same order. What goes to one saga goes in order."""
+    client = view.client
+    receipts: dict[int, Receipt] = {}
+    groups: dict[object, list[int]] = defaultdict(list)
+    for index, (saga_type, saga_id, _) in enumerate(tellings):
+        groups[saga_type, saga_id].append(index)
+    pending = iter(groups.values())
+
+    async def lane() -> None:
+        for indexes in pending:
+            if dry_run:
+                saga_type, messages = tellings[indexes[0]][0], [tellings[i][1:] for i in indexes]
+                receipts.update(
+                    zip(indexes, await client.rehearse(saga_type, messages), strict=True)
+                )
+            else:
+                for index in indexes:
+                    receipts[index] = await client.send(*tellings[index])
+
+    try:
+        await together(*(lane() for _ in range(IN_FLIGHT // 10 if dry_run else IN_FLIGHT)))
+    except SagalabError as error:
+        if dry_run or not _may_have_arrived(error, len(groups), len(receipts)):
+            raise
+        ids = [*dict.fromkeys(t[1] for index, t in enumerate(tellings) if index not in receipts)]
+        more = f" and {len(ids) - _NAMED_MAX:,} more" if ids[_NAMED_MAX:] else ""
+        named = f"{', '.join(ids[:_NAMED_MAX])}{more}"
+        raise OutcomeUnknown(f"the outcome for {named} is unknown: {error}") from None
+    return [receipts[index] for index in range(len(tellings))]
+
+
+async def retry(view: LabView, sagas: Sequence[dict[str, Any]], *, dry_run: bool) -> list[Receipt]:
+    message = Retry(by=getpass.getuser())
+    return await tell(view, [(s["type"], s["id"], message) for s in sagas], dry_run=dry_run)
+
+
+async def add_fault(view: LabView, rule: Rule) -> Armed:
+    manifest, processes = view.manifest, list(view.directory.processes())
+    if manifest and not view.directory.is_up:
+        raise SagalabError(f"no lab is up in {view.directory.path}: start one with `sagalab up`")
+    if rule.is_timed and not manifest:
+        raise SagalabError(f"only a lab's supervisor can bring about a {rule.do}; use `sagalab up`")
+    if manifest:
+        check_lab_allows(rule, own_broker=manifest.own_broker, has_followers=manifest.has_followers)
+    checked = Vocabulary(view.app, view.saga_types, processes or view.participants).check(rule)
+    with view.board().editing() as plan:
+        plan.numbers_used += 1
+        plan.rules.append(Armed(number=plan.numbers_used, rule=checked, since=time.time()))
+    await _take_effect()
+    return plan.rules[-1]
+
+
+async def release_faults(
+    view: LabView, numbers: Sequence[int] = (), *, clear: bool = False
+) -> list[Armed]:
+    """Free what these rules, or all, are holding. With `clear` they also stop firing."""
+    with view.board().editing() as plan:
+        for number in set(numbers) - {armed.number for armed in plan.rules}:
+            raise SagalabError(f"there is no fault {number}; `sagalab fault list` shows them")
+        chosen = [armed for armed in plan.rules if not numbers or armed.number in numbers]
+        for armed in chosen:
+            armed.releases += 1
+        if clear:
+            plan.rules = [armed for armed in plan.rules if armed not in chosen]
+    await _take_effect()
+    return chosen
+
+
+async def _take_effect() -> None:
+    """Processes reread a plan this old, so what the user does next meets the change."""
+    await asyncio.sleep(REFRESH_S)

@@ -1,0 +1,234 @@
+"""Compares what the coordinator claims with what the participants' own ledgers show.
+
+It shares no logic with the sagas: it counts effects.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ...services import Effect
+from ...shared.jetstream.rpc import NoAnswer
+from ...shared.values import format_amount
+from ...shared.wire.messages import split_operation_id
+from .event_audit import EventFindings, audit_events
+from .view import LabView
+
+Json = dict[str, Any]
+SagaKey = tuple[str, str]
+
+# The shipped effects have plural names in results. Any other goes by its command.
+LEDGER_NAMES = {
+    "charge": "charges",
+    "refund": "refunds",
+    "reserve": "reservations",
+    "release": "releases",
+}
+
+
+class Violation(NamedTuple):
+    saga: str | None
+    rule: str
+    detail: str
+    amount_cents: int = 0
+
+
+class Books:
+    """All participants' ledgers, by saga and operation."""
+
+    def __init__(self, by_participant: dict[str, Json]) -> None:
+        self.audited = {name for name, b in by_participant.items() if b["effects"] is not None}
+        self.done: dict[SagaKey, dict[str, list[Effect]]] = defaultdict(dict)
+        self.undone: dict[SagaKey, dict[str, list[Effect]]] = defaultdict(dict)
+        self.states: dict[str, str] = {}
+        self.counts = Counter(dict.fromkeys([*LEDGER_NAMES.values(), "fenced"], 0))
+        self.broken = [
+            Violation(None, "books do not add up", f"{name}: {text}")
+            for name, books in by_participant.items()
+            for text in books["broken"]
+        ]
+        for books in by_participant.values():
+            for effect in map(Effect._make, books["effects"] or ()):
+                side = self.undone if effect.kind in books["undoes"] else self.done
+                key = split_operation_id(effect.operation_id)[:2]
+                side[key].setdefault(effect.operation_id, []).append(effect)
+                self.counts[LEDGER_NAMES.get(effect.kind, effect.kind)] += 1
+            self.states |= {key: record[1] for key, record in books["operations"].items()}
+        self.counts["fenced"] = sum(state == "fenced" for state in self.states.values())
+
+    def standing(self, saga: SagaKey) -> list[Effect]:
+        undone = self.undone.get(saga, {})
+        return [
+            effect
+            for operation, effects in self.done.get(saga, {}).items()
+            for effect in effects[len(undone.get(operation, ())) :]
+        ]
+
+
+async def audit(view: LabView) -> Json:
+    """Claims, ledgers, then claims again: only sagas that did not change meanwhile are judged."""
+    accepted = view.directory.accepted()
+    before = {name: await view.ask_saga(name, "claims") for name in view.saga_types}
+    ledgers, lacking = {}, {}
+    for name in view.participants:
+        try:
+            ledgers[name] = await view.ask_participant(name, "books")
+        except NoAnswer as error:
+            lacking[name] = str(error)
+    after = {t: await view.ask_saga(t, "claims", with_commands=False) for t in view.saga_types}
+    publishers = [name for name, books in ledgers.items() if books.get("publishes")]
+    events = await audit_events(view, publishers)
+    return judge(before, Books(ledgers), after, accepted, lacking, events)
+
+
+def judge(
+    before: dict[str, Json],
+    books: Books,
+    after: dict[str, Json],
+    accepted: set[SagaKey],
+    lacking: dict[str, str],
+    events: EventFindings | None = None,
+) -> Json:
+    events = events or EventFindings()
+    lacking = events.lacking | lacking
+    violations, unjudged, exposure = list(books.broken), 0, 0
+    violations += [Violation(saga, "a domain event was lost", what) for saga, what in events.lost]
+    for saga_type, claims in after.items():
+        earlier = before[saga_type]
+        if earlier["replaying"] or earlier["generation"] != claims["generation"]:
+            unjudged += max(1, len(claims["sagas"]))  # A reset has taken the claims back in time.
+            continue
+        for saga_id, claim in claims["sagas"].items():
+            key, first = (saga_type, saga_id), earlier["sagas"].get(saga_id)
+            violations += _repeats(key, books)
+            same = first and first["settled"] and first["status"] == claim["status"]
+            found = list(_against_claim(key, first, claims["steps"], books)) if same else []
+            # One that took a record meanwhile may have reopened, so a mismatch proves nothing.
+            if same and claim["settled"] and (first["head"] == claim["head"] or not found):
+                violations += found
+                if _by_hand(first) & {effect.operation_id for effect in books.standing(key)}:
+                    lacking[saga_id] = "an operator undid an effect by hand, and no ledger shows it"
+                for name in _to_audit(first, claims["steps"]) - books.audited:
+                    lacking.setdefault(name, f"{name} does not list its effects")
+            else:
+                unjudged += 1
+                exposure += sum(effect.amount_cents or 0 for effect in books.standing(key))
+        violations += _without_saga(saga_type, claims["sagas"], accepted, books)
+
+    exposure += sum(violation.amount_cents for violation in violations)
+    is_open = unjudged or events.counts["on_their_way"]
+    verdict = "undecided" if is_open else "not audited" if lacking else "pass"
+    return {
+        "verdict": "fail" if violations else verdict,
+        "violations": [
+            {"saga": saga, "rule": rule, "amount": format_amount(cents), "detail": detail}
+            for saga, rule, detail, cents in violations
+        ],
+        "exposure": format_amount(exposure),
+        "open": unjudged,
+        "not_audited": lacking,
+        "domain_events": events.counts,
+        "ledgers": dict(books.counts),
+    }
+
+
+def _to_audit(claim: Json, steps: Json) -> set[str]:
+    """The participants in which the saga may have had an effect."""
+    if not claim["commands"]:  # A pruned saga no longer says what it sent.
+        return {step["participant"] for step in steps.values() if not step["harmless"]}
+    return {c["to"] for operation, c in claim["commands"].items() if _matters(operation, steps)}
+
+
+def _by_hand(claim: Json) -> set[str]:
+    """The actions that an operator has undone."""
+    return {action for action, is_so in claim.get("undone_by_hand", {}).items() if is_so}
+
+
+def _matters(operation: str, steps: Json) -> bool:
+    return not steps.get(_step_of(operation), {}).get("harmless")
+
+
+def _repeats(key: SagaKey, books: Books) -> Iterator[Violation]:
+    done, undone = books.done.get(key, {}), books.undone.get(key, {})
+    for effects in (*done.values(), *undone.values()):
+        if len(effects) > 1:
+            detail = f"{effects[0].kind} took place {len(effects)} times"
+            yield Violation(key[1], "an effect happened twice", detail, _cents(effects[1:]))
+    for operation in undone.keys() - done.keys():
+        detail = f"{undone[operation][0].kind} with nothing to undo"
+        yield Violation(key[1], "undone but never done", detail, _cents(undone[operation]))
+
+
+def _against_claim(key: SagaKey, claim: Json, steps: Json, books: Books) -> Iterator[Violation]:
+    # Repeats are reported as such, so here each operation counts once.
+    standing = list({effect.operation_id: effect for effect in books.standing(key)}.values())
+    for effect in standing:
+        sent = claim["commands"].get(effect.operation_id, {}).get("data", {})
+        for field in ("amount_cents", "quantity"):
+            found = getattr(effect, field)
+            if found is not None and sent.get(field, found) != found:
+                detail = f"{effect.kind}: {field} is {found}, not {sent[field]}"
+                yield Violation(
+                    key[1], "an effect differs from its command", detail, _cents([effect])
+                )
+    if claim["status"] == "completed":
+        for name, step in steps.items():
+            if step["participant"] in books.audited and not step["harmless"]:
+                its = [e for e in standing if _step_of(e.operation_id) == name]
+                # A step that later code added was never this saga's to send.
+                expected = claim["since_us"] > step["since_us"] or any(
+                    _step_of(operation) == name for operation in claim["commands"]
+                )
+                if len(its) > 1 or (expected and not its):
+                    detail = f"{len(its)} {step['command']} stand"
+                    rule = "completed without exactly one of each effect"
+                    yield Violation(key[1], rule, detail, _cents(its[1:] or standing))
+    elif claim["status"] == "cancelled":
+        by_hand = _by_hand(claim)
+        left = [effect for effect in standing if effect.operation_id not in by_hand]
+        yield from _against_cancelled(key[1], claim, left, steps, books)
+        for action, undos in books.undone.get(key, {}).items():
+            if action in by_hand and claim.get("disputed"):
+                detail = f"{undos[0].kind} was confirmed by an operator, and its participant ran it"
+                yield Violation(key[1], "undone by hand and again", detail, _cents(undos[:1]))
+
+
+def _against_cancelled(
+    saga: str, claim: Json, standing: list[Effect], steps: Json, books: Books
+) -> Iterator[Violation]:
+    for effect in standing:
+        if _matters(effect.operation_id, steps):
+            detail = f"{effect.kind} stands"
+            yield Violation(saga, "cancelled, but an effect stands", detail, _cents([effect]))
+    for operation, command in claim["commands"].items():
+        state = books.states.get(operation, "unseen")
+        if (
+            command["to"] in books.audited
+            and state in ("unseen", "under way")
+            and _matters(operation, steps)
+        ):
+            detail = f"{command['type']} is {state}, and no fence stops it"
+            cents = command["data"].get("amount_cents", 0)
+            yield Violation(saga, "cancelled, but an effect can still happen", detail, cents)
+
+
+def _without_saga(
+    saga_type: str, sagas: Json, accepted: set[SagaKey], books: Books
+) -> Iterator[Violation]:
+    for key, operations in books.done.items():
+        if key[0] == saga_type and key[1] not in sagas:
+            detail = " and ".join(effects[0].kind for effects in operations.values())
+            yield Violation(key[1], "an effect without a saga", detail, _cents(books.standing(key)))
+    for key in sorted(accepted):
+        if key[0] == saga_type and key[1] not in sagas:
+            yield Violation(
+                key[1], "accepted, but there is no saga", "the client was told it began"
+            )
+
+
+def _step_of(operation: str) -> str:
+    return split_operation_id(operation)[2].partition("~")[0]
+
+
+def _cents(effects: list[Effect]) -> int:
+    return sum(effect.amount_cents or 0 for effect in effects)

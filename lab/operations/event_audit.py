@@ -1,0 +1,104 @@
+"""Checks that each copy of a domain event that a service published has reached its saga type.
+
+A service notes the sequence under which the broker stored each copy. A copy is lost only if its
+saga type does not have it, and the stream has nothing more to deliver at that sequence.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from nats.js.api import StreamState
+
+from ...services.protocol.records import EventCopy
+from ...shared import SagalabError
+from ...shared.jetstream.broker import OUTAGE
+from ...shared.wire.subjects import Channel, Names
+from .view import LabView
+
+Json = dict[str, Any]
+
+FATES = ("arrived", "on_their_way", "dropped", "pruned", "lost")
+
+
+@dataclass
+class EventFindings:
+    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(FATES, 0))
+    # (saga id, what was lost)
+    lost: list[tuple[str, str]] = field(default_factory=list)
+    # The publishers and saga types that could not be asked, and why.
+    lacking: dict[str, str] = field(default_factory=dict)
+
+
+async def audit_events(view: LabView, publishers: Iterable[str]) -> EventFindings:
+    """Reads in the direction of travel, so that an event on the move is not missed everywhere."""
+    findings, names = EventFindings(), Names(view.settings.namespace)
+    copies: dict[str, dict[str, tuple[str, EventCopy, bool]]] = defaultdict(dict)
+    for name in publishers:
+        try:
+            published = await view.ask_participant(name, "published")
+        except SagalabError as error:
+            findings.lacking[name] = str(error)
+            continue
+        for part in ("unsent", "sent"):
+            for copy in map(EventCopy._make, published[part]):
+                copies[copy.subject][copy.message_id] = name, copy, part == "sent"
+    for saga_type in view.saga_types:
+        for channel in (names.log(saga_type), names.live(saga_type)):
+            if its := copies.get(channel.subject):
+                await _follow(view, saga_type, channel, list(its.values()), findings)
+    return findings
+
+
+async def _follow(
+    view: LabView,
+    saga_type: str,
+    channel: Channel,
+    copies: list[tuple[str, EventCopy, bool]],
+    findings: EventFindings,
+) -> None:
+    stream = None
+    if view.is_connected:
+        with suppress(*OUTAGE):
+            stream = (await view.client.broker.js.stream_info(channel.stream)).state
+    try:
+        kinds = sorted({copy.type for _, copy, _ in copies})
+        arrivals = await view.ask_saga(saga_type, "arrivals", kinds=kinds)
+    except SagalabError as error:
+        findings.lacking[saga_type] = str(error)
+        return
+    ids = {message_id for message_id, _, _ in arrivals["events"]}
+    # An outcome is repeated to its asker under a new id, and any one of those will do.
+    outcomes = {(kind, operation) for _, kind, operation in arrivals["events"] if operation}
+    for publisher, copy, is_sent in copies:
+        if copy.message_id in ids or (copy.type, copy.operation_id) in outcomes:
+            fate = "arrived"
+        elif is_sent:
+            fate = fate_of_missing(copy.sequence, channel, stream, arrivals)
+        else:
+            fate = "on_their_way"
+        findings.counts[fate] += 1
+        if fate == "lost":
+            what = f"{publisher} published {copy.type}, and {saga_type} never got it"
+            findings.lost.append((copy.saga, what))
+
+
+def fate_of_missing(
+    sequence: int | None, channel: Channel, stream: StreamState | None, arrivals: Json
+) -> str:
+    """`stream` was read before `arrivals`. It is None if the broker could not be asked."""
+    if sequence is None:
+        return "dropped"
+    pruned_to = arrivals["pruned_to"]
+    if channel.is_queue:
+        is_gone = stream and not (stream.messages and stream.first_seq <= sequence)
+        # A prune deletes the oldest publications that are done.
+        is_pruned = pruned_to is not None and sequence < (arrivals["first_live"] or sequence + 1)
+    else:
+        is_gone = sequence <= arrivals["read_to"]
+        is_pruned = pruned_to is not None and sequence <= pruned_to
+    if is_gone or (stream and sequence > stream.last_seq):
+        return "pruned" if is_pruned else "lost"
+    return "pruned" if is_pruned and stream is None else "on_their_way"

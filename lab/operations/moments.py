@@ -1,0 +1,138 @@
+"""What a saga's story is made of, and where knowledge and the ledgers part ways in it."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ...services import Effect
+from ...shared.values import format_amount
+from ...shared.wire.messages import split_operation_id, undo_id
+
+Json = dict[str, Any]
+
+_NOTABLE_S = 0.25
+
+
+class State(NamedTuple):
+    words: str
+    # One of: none, unknown, stands, undone, failed, disputed, unread.
+    kind: str
+
+
+@dataclass(eq=False)
+class Moment:
+    time: float
+    lane: str
+    label: str
+    # The word that makes it stand out, such as "late" or "dropped".
+    mark: str | None = None
+    remark: str = ""
+    span: Json | None = None
+    operation: str | None = None
+    # For a message: the lane that sent it and, if it was traced, the moment.
+    sender: str | None = None
+    cause: "Moment | None" = None
+    # The fault that kept it back.
+    wait: Json | None = None
+    arrived: bool = True
+    # By step: what changed here.
+    knew: dict[str, State] = field(default_factory=dict)
+    truth: dict[str, State] = field(default_factory=dict)
+
+
+class Gap(NamedTuple):
+    """A stretch in which the coordinator was blind to an effect, or wrong about one."""
+
+    step: str
+    knew: State
+    truth: State
+    start: Moment
+    end: Moment | None = None
+    spans_timeout: bool = False
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.knew.kind != "unknown"
+
+    @property
+    def is_notable(self) -> bool:
+        """Every effect is unknown while its reply travels; that alone is nothing to point at."""
+        return self.is_wrong or not self.end or self.spans_timeout or self.seconds >= _NOTABLE_S
+
+    @property
+    def seconds(self) -> float:
+        return (self.end.time if self.end else time.time()) - self.start.time
+
+
+NOT_ASKED, NOTHING = State("not asked", "none"), State("nothing", "none")
+_AT_ODDS = {
+    ("unknown", "stands"),
+    ("failed", "stands"),
+    ("undone", "stands"),
+    ("stands", "none"),
+    ("stands", "failed"),
+}
+_PAST = {"charge": "charged", "refund": "refunded", "reserve": "reserved", "release": "released"}
+
+
+def step_of(operation_id: str) -> str:
+    return split_operation_id(operation_id.removesuffix("/undo"))[2].partition("~")[0]
+
+
+def _ledger_changes(books: Json) -> Iterator[tuple[float | None, str, State]]:
+    """Each with its time, if the ledger keeps one, and the id of its action or compensation."""
+    for effect in map(Effect._make, books["effects"] or ()):
+        size = format_amount(effect.amount_cents) if effect.amount_cents else effect.quantity
+        words = f"{_PAST.get(effect.kind, effect.kind)} {size or ''}".strip()
+        if effect.kind in books["undoes"]:
+            yield effect.time, undo_id(effect.operation_id), State(words, "undone")
+        else:
+            decided = books["operations"].get(effect.operation_id, [None] * 4)[3]
+            yield effect.time or decided, effect.operation_id, State(words, "stands")
+    for operation, (_, action, _, decided) in books["operations"].items():
+        if action in ("failed", "fenced"):
+            yield decided, operation, State("refused" if action == "failed" else action, "failed")
+        elif action == "succeeded" and books["effects"] is None:
+            yield decided, operation, State("lists no effects", "unread")
+
+
+def enter_ledger(moments: list[Moment], participant: str, books: Json) -> None:
+    for when, operation, state in _ledger_changes(books):
+        step = step_of(operation)
+        # Whatever the clocks say, it had happened by the time that the participant said so.
+        heard = [
+            m.time
+            for m in moments
+            if m.sender == participant and m.operation == operation and step in m.knew
+            if m.knew[step].kind == state.kind
+        ]
+        latest = min(heard, default=time.time()) - 1e-6
+        work = [
+            m
+            for m in moments
+            if m.lane == participant and m.span and m.operation == operation and m.time < latest
+            if (m.time <= when <= m.span["end"] if when else not m.mark)
+        ]
+        if not work:
+            # Such as a charge whose process was killed before it could store the call's span.
+            when = min(when or latest, latest)
+            work = [Moment(when, participant, state.words, remark="in its ledger")]
+            moments += work
+        work[-1].truth[step] = state
+
+
+def find_gaps(moments: list[Moment], steps: list[str]) -> list[Gap]:
+    gaps: list[Gap] = []
+    for step in steps:
+        knew, truth, is_open = NOT_ASKED, NOTHING, False
+        for moment in moments:
+            if is_open and moment.mark == "timeout":
+                gaps[-1] = gaps[-1]._replace(spans_timeout=True)
+            if step in moment.knew or step in moment.truth:
+                knew, truth = moment.knew.get(step, knew), moment.truth.get(step, truth)
+                if is_open:
+                    gaps[-1] = gaps[-1]._replace(end=moment)
+                if is_open := (knew.kind, truth.kind) in _AT_ODDS:
+                    gaps.append(Gap(step, knew, truth, moment))
+    return gaps

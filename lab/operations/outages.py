@@ -1,0 +1,46 @@
+"""Faults that strike a process or storage, as spans of the sagas that were open meanwhile."""
+
+from collections.abc import Collection, Iterable, Iterator
+from hashlib import blake2b
+from typing import Any
+
+from ...shared.faults.board import Firing
+from ...shared.faults.rules import STORAGE_FAULTS
+from ...shared.tracing.spans import Span, now_us
+
+Json = dict[str, Any]
+
+_OUTAGES = ("crash", "pause", "partition", "wipe", *STORAGE_FAULTS)
+
+
+def outage_spans(
+    firings: Iterable[Firing], saga: Json, participants: Collection[str], trace_id: str
+) -> Iterator[Span]:
+    """`saga` is as `show` has it. Each span is cut to the saga's life, and has no parent yet."""
+    if "started" not in saga:
+        return
+    opened_us = round(1e6 * saga["started"])
+    closed_us = round(1e6 * saga["updated"]) if saga["archived"] else now_us()
+    used = {step["participant"] for step in saga["steps"].values()}
+    strangers = set(participants) - used if used else set()
+    # The entry that tells how a fault ended replaces the one that told of its start.
+    outages = {(f.number, f.time_us): f for f in firings if f.do in _OUTAGES and not f.failed}
+    for key, firing in outages.items():
+        start_us = max(firing.time_us, opened_us)
+        end_us = min(firing.ended_us or closed_us, closed_us)
+        # The saga whose message met a crash point has the firing's own span.
+        if start_us > end_us or firing.process in strangers or firing.saga == saga["id"]:
+            continue
+        if firing.saga_type not in ("", saga["type"]):
+            continue
+        attributes = {
+            "fault.do": firing.do,
+            "fault.rule": firing.rule,
+            "fault.process": firing.process,
+            "messaging.message.conversation_id": saga["id"],
+        }
+        if firing.ended:
+            attributes["fault.ended"] = firing.ended
+        span_id = blake2b(repr((trace_id, key)).encode(), digest_size=8).hexdigest()
+        name = f"fault {firing.do} {firing.target or firing.process}"
+        yield Span(saga["id"], trace_id, span_id, None, "lab", name, start_us, end_us, attributes)

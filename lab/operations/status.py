@@ -1,0 +1,173 @@
+"""How a lab's processes, saga types and participants are doing."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from nats.js.errors import APIError
+
+from ...shared import SagalabError
+from ...shared.jetstream.broker import OUTAGE, Broker
+from ...shared.jetstream.pull import QUEUE_CONSUMER
+from ...shared.jetstream.rpc import NoAnswer, ask
+from ...shared.wire.subjects import Channel
+from .view import LabView
+
+Json = dict[str, Any]
+
+_ANSWER_S = 1.0
+_NO_SUCH_SEQUENCE = 2**62
+
+
+async def status(view: LabView) -> Json:
+    """What cannot be known, because something is down, is None."""
+    sagas, participants = await asyncio.gather(
+        asyncio.gather(*(saga_status(view, name) for name in view.saga_types)),
+        asyncio.gather(*(participant_status(view, name) for name in view.participants)),
+    )
+    is_up = view.directory.is_up if view.manifest else view.is_connected
+    processes = view.directory.processes()
+    if not is_up:
+        processes = {name: {**p, "pid": None, "state": "down"} for name, p in processes.items()}
+    found = {
+        "dir": str(view.directory.path) if view.manifest else None,
+        "up": is_up,
+        "inspector": view.manifest.inspector if view.manifest and is_up else None,
+        "processes": processes,
+        "sagas": dict(zip(view.saga_types, sagas, strict=True)),
+        "participants": dict(zip(view.participants, participants, strict=True)),
+    }
+    return found | {"problems": list(_problems(found))}
+
+
+def _problems(found: Json) -> Iterator[str]:
+    """Each reason why some work cannot move."""
+    if not found["up"]:
+        yield "nothing is running"
+        return
+    for name, saga in found["sagas"].items():
+        if not saga["holder"]:
+            yield f"{name}: no coordinator answers as its holder"
+        elif not (saga["driving"] or saga["stall"]):
+            yield f"{name}: {saga['holder']} has the lease and has not begun to work"
+        if saga["stall"]:
+            yield f"{name} is stalled: {saga['stall']['error']}"
+    for name, participant in found["participants"].items():
+        if not (participant["answers"] or participant["is_pulling"]):
+            yield f"{name}: no process takes its commands"
+    for name, part in (*found["sagas"].items(), *found["participants"].items()):
+        if part.get("problem"):
+            yield f"{name}: {part['problem']}"
+
+
+async def saga_status(view: LabView, saga_type: str) -> Json:
+    found: Json = dict.fromkeys(("holder", "checkpoint", "last", "lag", "stall", "summary"))
+    with _noting_unreadable(found):
+        found |= await view.ask_saga(saga_type, "progress")
+        found["summary"] = await view.ask_saga(saga_type, "summary")
+    if view.is_connected:
+        broker = view.client.broker
+        try:
+            found |= await holder_status(broker, saga_type)
+        except SagalabError:
+            with suppress(*OUTAGE):
+                log = await broker.js.stream_info(broker.names.log(saga_type).stream)
+                found["last"] = log.state.last_seq
+                if found["checkpoint"] is not None:
+                    found["lag"] = max(0, found["last"] - found["checkpoint"])
+        found["problem"] = found.get("problem") or await write_failure(
+            broker, broker.names.log(saga_type)
+        )
+    found["problem"] = found.get("unreadable") or found.get("problem")
+    if stall := found["stall"]:
+        stall["age_s"] = round(time.time() - stall["since_us"] / 1e6, 1)
+        stall["mend"] = stall.get("remedy") or _mend(saga_type, stall)
+    return found
+
+
+async def participant_status(view: LabView, name: str) -> Json:
+    found: Json = {"answers": False, "backlog": None, "last_reply": None, "complaints": []}
+    found["is_pulling"] = False
+    with _noting_unreadable(found):
+        found |= await view.ask_participant(name, "activity")
+    if view.is_connected:
+        broker = view.client.broker
+        queues = (broker.names.commands(name), broker.names.inquiries(name))
+        with suppress(*OUTAGE):
+            found["backlog"] = sum([(await queue_depth(broker, queue))[0] for queue in queues])
+            # A participant in another language need not answer questions.
+            consumer = await broker.js.consumer_info(queues[0].stream, QUEUE_CONSUMER)
+            found["is_pulling"] = bool(consumer.num_waiting)
+        with suppress(SagalabError):
+            live = await process_status(broker, name)
+            found |= {
+                **live,
+                "answers": True,
+                "last_reply": live["last_reply"] or found["last_reply"],
+            }
+        found["problem"] = found.get("problem") or await write_failure(broker, *queues)
+    found["problem"] = found.get("unreadable") or found.get("problem")
+    return found
+
+
+@contextmanager
+def _noting_unreadable(found: Json) -> Iterator[None]:
+    """A store that is out of reach leaves its figures unknown. One that is unreadable is news."""
+    try:
+        yield
+    except NoAnswer:
+        pass
+    except SagalabError as error:
+        found["unreadable"] = str(error)
+
+
+async def write_failure(broker: Broker, *channels: Channel) -> str | None:
+    """After one failed write, nats-server 2.15 stores nothing more in that stream, silently.
+
+    It does give the old error to a request that deletes a message, so this asks it to delete one
+    that cannot exist. A replicated stream is left alone, since all replicas would apply that.
+    """
+    server = broker.client.connected_server_version
+    if (server.major or 0, server.minor or 0) < (2, 12):
+        return None
+    for channel in channels:
+        try:
+            if (await broker.js.stream_info(channel.stream)).config.num_replicas == 1:
+                await broker.js.delete_msg(channel.stream, _NO_SUCH_SEQUENCE)
+        except APIError as error:
+            if "/" in (error.description or ""):  # Only a failed write names a file.
+                return (
+                    f"the broker has stopped storing in {channel.stream} after a failed write "
+                    f"({error.description}): make room on its disk, then restart it"
+                )
+        except OUTAGE:
+            return None  # Whoever needs the broker reports an outage.
+    return None
+
+
+async def holder_status(broker: Broker, saga_type: str, timeout_s: float = _ANSWER_S) -> Json:
+    return dict(await ask(broker, broker.names.ask_saga(saga_type), "status", timeout_s=timeout_s))
+
+
+async def process_status(broker: Broker, participant: str) -> Json:
+    subject = broker.names.ask_participant(participant)
+    return dict(await ask(broker, subject, "status", timeout_s=_ANSWER_S))
+
+
+async def queue_depth(broker: Broker, queue: Channel) -> tuple[int, int]:
+    """The messages that are not yet acknowledged, and the deliveries so far."""
+    info = await broker.js.consumer_info(queue.stream, QUEUE_CONSUMER)
+    delivered = info.delivered.consumer_seq if info.delivered else 0
+    return (info.num_pending or 0) + (info.num_ack_pending or 0), delivered
+
+
+def _mend(saga_type: str, stall: Json) -> str:
+    skip = f"sagalab checkpoint skip {saga_type} --at {stall['position']} --reason TEXT"
+    return {
+        "handler": f"restart with the handler fixed, or: {skip}",
+        "record": skip,
+        "log": f"sagalab checkpoint rebase {saga_type} --reason TEXT",
+        "store": "free the disk, or end the process that has the store locked; it then goes on",
+    }[stall["kind"]]

@@ -1,0 +1,228 @@
+"""A scenario, checked against its sagas and turned into the lab that plays it.
+
+Whatever can be wrong with a scenario is found here, before anything is created or started.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from ...coordinator import Saga
+from ...coordinator.node import check_settings
+from ...shared import Message, Settings
+from ...shared.errors import SagalabError, suggest
+from ...shared.faults.rules import Rule
+from ...shared.values import format_duration
+from ...shared.wire.envelope import MESSAGE_BYTES_MAX
+from ..app import App, load_app, starting_event
+from ..operations.actions import id_prefix
+from ..processes.brokers import broker_names
+from ..vocabulary import Vocabulary, check_lab_allows
+from .result import count_names
+from .scenario import SAGAS_MAX, Expect, Scenario, Start, Timing
+
+
+class Series(NamedTuple):
+    """Sagas that are started alike, with numbered ids."""
+
+    saga: type[Saga]
+    start: Start
+    prefix: str
+    first: int
+    # For a single saga whose data holds its id.
+    own_id: str | None = None
+
+    def ids(self) -> Iterator[str]:
+        for number in range(self.first, self.first + self.start.count):
+            yield self.own_id or f"{self.prefix}-{number}"
+
+    def events(self) -> Iterator[tuple[Message, str]]:
+        return (starting_event(self.saga, self.start.data, saga_id) for saga_id in self.ids())
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    scenario: Scenario
+    settings: Settings
+    app: App
+    saga_types: list[str]
+    participants: list[str]
+    coordinators: list[str]
+    series: list[Series]
+    rules: list[Rule]
+    # A standing lab runs until `down`, and can be given any fault later.
+    standing: bool = False
+    sync_each_write: bool = False
+
+
+def draw_up(
+    scenario: Scenario, settings: Settings, *, standing: bool = False, sync_each_write: bool = False
+) -> Blueprint:
+    given_deadlines = set(settings.deadlines)
+    try:
+        settings = _settings_for(scenario, settings)
+        app = load_app(settings)
+        series = _series(scenario, app, standing)
+        wanted = app.default_sagas if standing or settings.app else []
+        types = list(dict.fromkeys([*(s.saga.definition.type for s in series), *wanted])) or [
+            "purchase"
+        ]
+        participants = _participants(
+            scenario, app, types, standing or bool(settings.app), not settings.nats_url
+        )
+        _check_timing(scenario.timing, app, types)
+        # A policy need not have every deadline that the shipped scenarios time.
+        declared = {name for one in types for name in app.sagas[one].definition.deadlines}
+        for name in Timing.model_fields.keys() - declared - given_deadlines:
+            settings.deadlines.pop(name, None)
+        check_settings([app.sagas[saga_type] for saga_type in types], settings)
+        coordinators = [f"coordinator-{n + 1}" for n in range(scenario.processes.coordinators)]
+        brokers = broker_names(scenario.processes.brokers)
+        vocabulary = Vocabulary(app, types, [*participants, *coordinators, *brokers])
+        rules = _rules(scenario, vocabulary, None if standing else series, settings)
+        _spell_counts(scenario.expect, count_names(app.operations(types)))
+    except SagalabError as error:
+        raise SagalabError(f"{scenario.label}{error}") from None
+    parts = (app, types, participants, coordinators, series, rules, standing, sync_each_write)
+    return Blueprint(scenario, settings, *parts)
+
+
+def _settings_for(scenario: Scenario, given: Settings) -> Settings:
+    """What the user has set outright wins over the scenario."""
+    timing, stock = scenario.timing, scenario.effective_purchases().stock
+    if given.nats_url and scenario.processes.brokers > 1:
+        raise SagalabError("brokers = 3 starts a cluster of its own; for yours, give --replicas 3")
+    lease = given.lease if "lease" in given.model_fields_set else timing.lease
+    from_scenario: dict[str, object] = {
+        "app": scenario.app,
+        "policy": scenario.policy,
+        "replicas": scenario.processes.brokers,
+        "lease": lease,
+        "dispatch_timeout": timing.dispatch_timeout,
+        "poll_interval": min(1.0, lease / 3),
+    }
+    if scenario.directory and not given.app:
+        from_scenario["app_dir"] = scenario.directory
+    changes = {k: value for k, value in from_scenario.items() if k not in given.model_fields_set}
+    changes["deadlines"] = timing.deadlines() | given.deadlines
+    changes["options"] = (
+        scenario.options | ({} if stock is None else {"stock": stock}) | given.options
+    )
+    settings = given.model_copy(update=changes)
+    if settings.lease < 2 * settings.poll_interval:
+        raise SagalabError(f"lease ({format_duration(lease)}) must be at least twice poll_interval")
+    return settings.model_copy(update={"app_dir": settings.app_dir.resolve()})
+
+
+def _series(scenario: Scenario, app: App, standing: bool) -> list[Series]:
+    purchases, series = scenario.effective_purchases(), []
+    by_default = not standing and "purchase" in app.default_sagas
+    if purchases.count and (scenario.purchases or by_default):
+        data = {"amount_cents": purchases.amount, "quantity": purchases.quantity}
+        start = Start(type="purchase", data=data, count=purchases.count, rate=purchases.rate)
+        series.append(Series(app.sagas["purchase"], start, id_prefix("purchase"), 1))
+    for index, start in enumerate(scenario.start, 1):
+        try:
+            prefix = id_prefix(start.type)
+            first = 1 + sum(earlier.start.count for earlier in series if earlier.prefix == prefix)
+            saga = app.saga(start.type)
+            event, saga_id = starting_event(saga, start.data, "numbered")
+            own_id = None if saga_id == "numbered" else saga_id
+            if own_id and start.count > 1:
+                raise SagalabError(f"all {start.count} would have the id {own_id}: leave it out")
+            if (size := len(event.model_dump_json().encode())) > MESSAGE_BYTES_MAX:
+                raise SagalabError(f"data is {size:,} bytes; the limit for a message is 256 KiB")
+            series.append(Series(saga, start, prefix, first, own_id))
+        except SagalabError as error:
+            raise SagalabError(f"start[{index}]: {error}") from None
+    if (total := sum(one.start.count for one in series)) > SAGAS_MAX:
+        raise SagalabError(f"it starts {total:,} sagas; the limit is {SAGAS_MAX:,}")
+    if scenario.cancel and not series:
+        raise SagalabError("cancel: it starts no saga to cancel")
+    if not (series or standing or scenario.purchases):
+        raise SagalabError("it starts no saga: add a [[start]] with `type` and `data`")
+    return series
+
+
+def _participants(
+    scenario: Scenario, app: App, types: list[str], all_own: bool, own_broker: bool
+) -> list[str]:
+    external = scenario.processes.external
+    needed = [operation.participant for operation in app.operations(types)]
+    for name in external.keys() - set(needed):
+        raise SagalabError(f"external: no saga uses {name!r}; {suggest(name, needed)}")
+    names = [name for name in needed if name in app.participants or name in external]
+    # On the user's broker, one that is in neither place is taken to run elsewhere.
+    if own_broker and (missing := [name for name in needed if name not in names]):
+        raise SagalabError(
+            f"nobody serves {missing[0]}: add it to the app, or to [processes] external"
+        )
+    return list(dict.fromkeys([*names, *(app.default_participants if all_own else [])]))
+
+
+def _check_timing(timing: Timing, app: App, types: list[str]) -> None:
+    if timing.heal_at and timing.heal_at >= timing.run_for:
+        raise SagalabError(
+            f"timing: heal_at must be before run_for ({format_duration(timing.run_for)})"
+        )
+    known = {*Timing.model_fields}
+    for saga_type in types:
+        for name in app.sagas[saga_type].definition.deadlines:
+            known |= {name, f"{saga_type}.{name}"}
+    for key in (timing.model_extra or {}).keys() - known:
+        raise SagalabError(f"timing: unknown key {key!r}; {suggest(key, known)}")
+
+
+def _spell_counts(expect: Expect, names: set[str]) -> None:
+    """Put each count under its name in the result, in whatever case it was typed."""
+    counts, by_lower_case = expect.model_extra or {}, {name.lower(): name for name in names}
+    for key in [key for key in counts if key not in names]:
+        if key.lower() not in by_lower_case:
+            raise SagalabError(f"expect: unknown key {key!r}; {suggest(key, names)}")
+        if by_lower_case[key.lower()] in counts:
+            raise SagalabError(f"expect: {key!r} is given twice, in different case")
+        counts[by_lower_case[key.lower()]] = counts.pop(key)
+
+
+def _check_in_time(at_s: float, timing: Timing) -> None:
+    for key, end_s in (("heal_at", timing.heal_at), ("run_for", timing.run_for)):
+        if end_s is not None and at_s >= end_s:
+            end = f"{key} ({format_duration(end_s)})"
+            raise SagalabError(f"`at` is not before {end}, so it could never fire")
+
+
+def _rules(
+    scenario: Scenario, vocabulary: Vocabulary, series: list[Series] | None, settings: Settings
+) -> list[Rule]:
+    def check_started(key: str, pattern: str | None) -> None:
+        # An app's events can start sagas that the scenario does not list.
+        if not (pattern and series) or settings.app:
+            return
+        if not any(fnmatchcase(saga_id, pattern) for one in series for saga_id in one.ids()):
+            example = series[0].own_id or f"{series[0].prefix}-1"
+            raise SagalabError(f"`{key}` = {pattern!r} matches no saga; ids look like {example!r}")
+
+    for index, cancellation in enumerate(scenario.cancel, 1):
+        try:
+            check_started("saga", cancellation.saga)
+        except SagalabError as error:
+            raise SagalabError(f"cancel[{index}]: {error}") from None
+    rules = []
+    for index, rule in enumerate(scenario.fault, 1):
+        try:
+            check_started("saga", rule.saga)
+            check_started("until_saga", rule.until_saga)
+            if series is not None:
+                _check_in_time(rule.at, scenario.timing)
+            check_lab_allows(
+                rule,
+                own_broker=not settings.nats_url,
+                has_followers=scenario.processes.has_followers,
+            )
+            if rule.point and rule.process in scenario.processes.external:
+                raise SagalabError(f"{rule.process} has no crash points; give `at` a time")
+            rules.append(vocabulary.check(rule))
+        except SagalabError as error:
+            raise SagalabError(f"fault[{index}]: {error}") from None
+    return rules

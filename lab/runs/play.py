@@ -1,0 +1,105 @@
+"""Plays a scenario: start all processes, place the sagas, wait for rest, stop, audit."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ...coordinator import Cancel
+from ...shared import SagalabError
+from ...shared.process import together
+from ..directory import LabDirectory
+from ..operations.actions import release_faults, start_sagas, when_there_is_room
+from ..operations.view import LabView
+from .blueprint import Blueprint, Series
+from .launch import RunningLab, launch
+from .quiet import wait_for_rest
+from .result import conclude, tally
+from .scenario import Cancellation
+
+Json = dict[str, Any]
+# Hears the `sagas` counts now and then.
+OnProgress = Callable[[Json], object]
+
+PROGRESS_S = 0.5
+
+
+async def play(
+    blueprint: Blueprint, directory: LabDirectory, on_progress: OnProgress | None = None
+) -> Json:
+    scenario = blueprint.scenario
+    facts: Json = {"seed": scenario.seed, "released_at_end": 0, "timed_out": True}
+    async with launch(blueprint, directory) as lab:
+        reporter = on_progress and asyncio.create_task(_report(lab.view, on_progress))
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(scenario.timing.run_for):
+                    await place(lab)
+                    await _come_to_rest(lab, facts)
+                    facts["timed_out"] = False
+        finally:
+            if reporter:
+                reporter.cancel()
+        facts["seconds"] = round(time.monotonic() - lab.ready_at, 2)
+        await _keep_external_books(lab)
+    planned = sum(series.start.count for series in blueprint.series)
+    facts["not_accepted"] = planned - len(directory.accepted()) if facts["timed_out"] else 0
+    stopped = LabView(directory, lab.settings, None, blueprint.saga_types, blueprint.participants)
+    return await conclude(stopped, scenario.expect, facts)
+
+
+async def place(lab: RunningLab) -> None:
+    """Start and cancel the scenario's sagas, and heal its faults, each at its time."""
+    scenario = lab.blueprint.scenario
+
+    async def start(series: Series) -> None:
+        await asyncio.sleep(series.start.at)
+        events, rate = series.events(), series.start.rate
+        await start_sagas(
+            lab.view, series.saga, events, rate=rate, timeout_s=None, waits_for_room=True
+        )
+
+    async def cancel(cancellation: Cancellation) -> None:
+        await asyncio.sleep(cancellation.at)
+        all_series = lab.blueprint.series
+        series = next((one for one in all_series if cancellation.saga in one.ids()), all_series[0])
+        await when_there_is_room(
+            lambda: lab.client.send(series.saga, cancellation.saga, Cancel(), timeout_s=None)
+        )
+
+    async def heal(at_s: float | None) -> None:
+        if at_s is not None:
+            await asyncio.sleep(at_s)
+            with lab.view.board().editing() as plan:
+                for armed in plan.rules:
+                    armed.healed = True
+
+    starts, cancels = map(start, lab.blueprint.series), map(cancel, scenario.cancel)
+    await together(*starts, *cancels, heal(scenario.timing.heal_at))
+
+
+async def _keep_external_books(lab: RunningLab) -> None:
+    """The audit cannot read these programs' files. Claims must not be newer than the books."""
+    for name in lab.blueprint.scenario.processes.external:
+        await lab.supervisor.stop(lab.blueprint.coordinators)
+        with suppress(SagalabError):  # The audit then says "not audited".
+            lab.directory.keep_books(name, await lab.view.ask_participant(name, "books"))
+
+
+async def _come_to_rest(lab: RunningLab, facts: Json) -> None:
+    meddler = lab.saboteur.meddler
+    while True:
+        ended_before = meddler.ended
+        if held := (await wait_for_rest(lab.view)).held:
+            facts["released_at_end"] += held
+            await release_faults(lab.view)
+        elif meddler.begun == ended_before:  # Else a reset may be about to reopen sagas.
+            return
+
+
+async def _report(view: LabView, on_progress: OnProgress) -> None:
+    while True:
+        with suppress(SagalabError):
+            on_progress((await tally(view))["sagas"])
+        await asyncio.sleep(PROGRESS_S)

@@ -1,0 +1,65 @@
+"""Telling when a lab has come to rest: every saga settled, and nothing in flight or delayed."""
+
+import asyncio
+from typing import NamedTuple
+
+from ...shared import SagalabError
+from ...shared.jetstream.broker import OUTAGE
+from ..operations.status import holder_status, process_status, queue_depth
+from ..operations.view import LabView
+from ..processes.go_between import go_between_of
+
+POLL_S = 0.03
+
+
+class Rest(NamedTuple):
+    # Messages that a `hold` still keeps.
+    held: int
+    # Counters that any message moves.
+    odometer: tuple[int, ...]
+
+
+async def at_rest(view: LabView, *, settled: bool = True) -> Rest | None:
+    """Processes are asked one after another, so it takes two equal rounds to be sure."""
+    first = await _sample(view, settled)
+    return first if first and first == await _sample(view, settled) else None
+
+
+async def wait_for_rest(view: LabView, *, settled: bool = True) -> Rest:
+    while not (rest := await at_rest(view, settled=settled)):
+        await asyncio.sleep(POLL_S)
+    return rest
+
+
+async def _sample(view: LabView, settled: bool) -> Rest | None:
+    broker, odometer = view.client.broker, []
+    senders = [view.client.sending_status()]
+    queues = []
+    try:
+        for saga_type in view.saga_types:
+            holder = await holder_status(broker, saga_type)
+            if holder["lag"] or holder["stall"] or holder["live_pending"] or not holder["driving"]:
+                return None
+            if settled and (await view.ask_saga(saga_type, "summary"))["open"]:
+                return None
+            senders.append(holder)
+            odometer.append(holder["last"])
+            if view.app.sagas[saga_type].definition.domain_events:
+                queues.append(broker.names.live(saga_type))
+        for name in view.participants:
+            queues += [broker.names.commands(name), broker.names.inquiries(name)]
+            if view.manifest and name in view.manifest.external:
+                queues.append(broker.names.detour(name))
+                senders.append(await process_status(broker, go_between_of(name)))
+            else:
+                senders.append(await process_status(broker, name))
+        for queue in queues:
+            waiting, delivered = await queue_depth(broker, queue)
+            if waiting:
+                return None
+            odometer.append(delivered)
+    except (SagalabError, *OUTAGE):
+        return None
+    if any(sender["unsent"] or sender.get("under_way") for sender in senders):
+        return None
+    return Rest(sum(int(str(sender["held"])) for sender in senders), tuple(odometer))

@@ -1,0 +1,96 @@
+"""What came of a run, and whether it is what the scenario expects."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from ...shared import Operation
+from ...shared.jetstream.rpc import NoAnswer
+from ..operations.audit import LEDGER_NAMES, audit
+from ..operations.view import LabView
+from .scenario import Expect
+
+Json = dict[str, Any]
+
+SAGA_COUNTS = ("started", "completed", "cancelled", "open", "escalated", "disputed")
+EVENT_COUNTS = ("late", "duplicate", "rejected", "conflict")
+
+
+def count_names(operations: Iterable[Operation[Any, Any]]) -> set[str]:
+    """The keys that `[expect]` can have."""
+    commands = [command for operation in operations for command in operation.commands]
+    effects = {LEDGER_NAMES.get(command, command) for command in commands}
+    return {*SAGA_COUNTS, *EVENT_COUNTS, *LEDGER_NAMES.values(), *effects, "fenced", "faults_fired"}
+
+
+async def tally(view: LabView) -> Json:
+    """The counts over all saga types."""
+    counts, statuses, events = Counter[str](), Counter[str](), Counter[str]()
+    for saga_type in view.saga_types:
+        summary = await view.ask_saga(saga_type, "summary")
+        counts.update(
+            {key: summary[key] for key in (*SAGA_COUNTS, "at_risk_cents") if key in summary}
+        )
+        statuses.update(summary["statuses"])
+        events.update(summary["events"])
+    return {
+        "sagas": {key: counts[key] if key in counts else statuses[key] for key in SAGA_COUNTS},
+        "statuses": dict(statuses),
+        "events": {key: events[key] for key in EVENT_COUNTS},
+        "at_risk_cents": counts["at_risk_cents"],
+    }
+
+
+def fault_report(view: LabView) -> list[Json]:
+    """Each rule in force, with how often it has fired, or why it could not."""
+    firings = view.firings()
+    fired = Counter(firing.number for firing in firings if not firing.ended)
+    failures = {firing.number: firing.ended for firing in firings if firing.failed}
+    return [
+        {"number": armed.number, "rule": str(armed.rule), "fired": fired[armed.number]}
+        | {"healed": armed.healed, "failure": failures.get(armed.number)}
+        | armed.rule.as_table()
+        for armed in view.board().plan().rules
+    ]
+
+
+async def conclude(view: LabView, expect: Expect, facts: Json) -> Json:
+    """The JSON of `run` and `chaos`. `facts` are what only the run itself knows."""
+    findings, faults = await audit(view), fault_report(view)
+    if facts["not_accepted"] and findings["verdict"] != "fail":
+        findings["verdict"] = "undecided"  # The ledgers say nothing of sagas that are yet to begin.
+    stalls = {t: (await view.ask_saga(t, "progress"))["stall"] for t in view.saga_types}
+    result = {
+        "dir": str(view.directory.path),
+        **facts,
+        "faults_fired": sum(not firing.ended for firing in view.firings()),
+        "faults": faults,
+        "never_fired": [fault["rule"] for fault in faults if not fault["fired"]],
+        "stalls": {saga_type: stall for saga_type, stall in stalls.items() if stall},
+        "complaints": await _latest_complaints(view),
+        **await tally(view),
+        "ledgers": findings.pop("ledgers"),
+        "audit": findings,
+    }
+    return result | {"unmet": unmet(expect, result)}
+
+
+async def _latest_complaints(view: LabView) -> dict[str, Json]:
+    """A handler that keeps raising ends in a fence and a clean audit, so it has to be said."""
+    latest = {}
+    for name in view.participants:
+        with suppress(NoAnswer):
+            if complaints := (await view.ask_participant(name, "activity"))["complaints"]:
+                latest[name] = complaints[0]
+    return latest
+
+
+def unmet(expect: Expect, result: Json) -> list[str]:
+    found = {**result["ledgers"], **result["events"], **result["sagas"], **result}
+    checks = [
+        (key, wanted, found.get(key, 0)) for key, wanted in (expect.model_extra or {}).items()
+    ]
+    checks += [(key, n, result["statuses"].get(key, 0)) for key, n in expect.statuses.items()]
+    checks.append(("audit", expect.audit, result["audit"]["verdict"]))
+    return [f"{key}: expected {wanted}, got {got}" for key, wanted, got in checks if wanted != got]

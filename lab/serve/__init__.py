@@ -1,0 +1,1 @@
+"""`sagalab serve`: one coordinator or participant, with its logs, metrics and health checks."""

@@ -1,0 +1,45 @@
+"""A serving process's log lines, with the saga and trace that each is about."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+from ...shared.values import printable
+
+_ABOUT = ("saga_id", "trace_id")
+
+
+def set_up_logging(process: str, log_format: str) -> None:
+    handler = logging.StreamHandler()
+    text = _Text("%(asctime)s %(levelname)s %(message)s")
+    handler.setFormatter(_Json(process) if log_format == "json" else text)
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+
+
+def _about(record: logging.LogRecord) -> dict[str, str]:
+    return {key: value for key in _ABOUT if (value := getattr(record, key, None))}
+
+
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        ids = (f"{key}={value}" for key, value in _about(record).items())
+        return printable(" ".join([super().formatMessage(record), *ids]))
+
+
+class _Json(logging.Formatter):
+    def __init__(self, process: str) -> None:
+        super().__init__()
+        self._process = process
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "process": self._process,
+            "logger": record.name,
+            "message": record.getMessage(),
+            **_about(record),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)

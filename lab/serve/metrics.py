@@ -1,0 +1,153 @@
+"""A serving process's OpenTelemetry metrics and its readiness.
+
+They are read from its store and its `status` answer when wanted, so the work itself counts nothing.
+"""
+
+import asyncio
+import os
+import socket
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from opentelemetry.metrics import CallbackOptions, Meter, Observation
+
+from ...coordinator.storage import queries
+from ...coordinator.storage.schema import store_path
+from ...shared import SagalabError
+from ...shared.jetstream.broker import OUTAGE, Broker
+from ..operations.status import holder_status, process_status, queue_depth, write_failure
+
+Json = dict[str, Any]
+Reading = tuple[str, float, dict[str, str]]
+
+GAUGES = {
+    "holder": ("", "1 on the node that holds the saga type's lease, else 0."),
+    "lag": ("{record}", "Records in the log after the checkpoint."),
+    "stall": ("s", "How long the saga type has been stalled; 0 if it is not."),
+    "sagas.open": ("{saga}", "Sagas that have not settled."),
+    "sagas.escalated": ("{saga}", "Sagas that are flagged for an operator."),
+    "sagas.at_risk": ("{cent}", "Money that no settlement accounts for, in minor units."),
+    "unknown_outcome.age": ("s", "How long the oldest unknown outcome has been unknown."),
+    "outbox.depth": ("{message}", "Committed messages that the broker has not acknowledged."),
+    "backlog": ("{message}", "Commands and inquiries that wait for the participant."),
+}
+_DURATION_BOUNDS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600)
+
+
+class Probe:
+    """Of a coordinator if it has `saga_types`, else of the participant `name`."""
+
+    def __init__(self, broker: Broker, meter: Meter, name: str, saga_types: Sequence[str]) -> None:
+        self._broker = broker
+        self._name = name
+        self._saga_types = saga_types
+        self._readings: list[Reading] = []
+        self._lock = asyncio.Lock()
+        # For each saga type: the last row of its history that is counted, or was another's to.
+        self._counted = dict.fromkeys(saga_types, 0)
+        for saga_type in saga_types:
+            with suppress(SagalabError):  # A new store has nothing from before this process.
+                store = store_path(broker.settings.dir, saga_type)
+                self._counted[saga_type] = queries.run(store, "handled", {})["until"]
+        for gauge, (unit, about) in GAUGES.items():
+            callback = partial(self._observe, gauge)
+            meter.create_observable_gauge(f"sagalab.{gauge}", [callback], unit, about)
+        self._verdicts = meter.create_counter(
+            "sagalab.verdicts", "{record}", "Records handled, by verdict."
+        )
+        self._durations = meter.create_histogram(
+            "sagalab.saga.duration",
+            "s",
+            "From a saga's start until it settled.",
+            explicit_bucket_boundaries_advisory=_DURATION_BOUNDS_S,
+        )
+
+    async def problems(self) -> list[str]:
+        """Why the process is not ready; empty if it is."""
+        names = self._broker.names
+        try:
+            if not self._saga_types:
+                status = await process_status(self._broker, self._name)
+                queues = names.commands(self._name), names.inquiries(self._name)
+                problem = status["problem"] or await write_failure(self._broker, *queues)
+                return [problem] if problem else []
+            statuses = {t: await holder_status(self._broker, t) for t in self._saga_types}
+        except SagalabError as error:
+            return [str(error)]
+        problems = []
+        for saga_type, status in statuses.items():
+            if not (node := _this_node(status)):
+                problems.append(f"{saga_type}: its holder has not heard from this node")
+            elif node["role"] != "holder":
+                problems += [f"{saga_type}: {node['obstacle']}"] if node["obstacle"] else []
+            elif status["stall"]:
+                problems.append(f"{saga_type} is stalled: {status['stall']['error']}")
+            elif problem := status["problem"] or await write_failure(
+                self._broker, names.log(saga_type)
+            ):
+                problems.append(f"{saga_type}: {problem}")
+        return problems
+
+    async def sample(self) -> None:
+        """What cannot be read is left out: a gap in a graph is true, and an old value is not."""
+        async with self._lock:
+            readings: list[Reading] = []
+            for saga_type in self._saga_types:
+                with suppress(SagalabError):
+                    readings += await self._read_saga_type(saga_type)
+            if not self._saga_types:
+                with suppress(SagalabError, *OUTAGE):
+                    readings += await self._read_participant()
+            self._readings = readings
+
+    async def _read_saga_type(self, saga_type: str) -> list[Reading]:
+        labels, status = {"saga.type": saga_type}, None
+        with suppress(SagalabError):
+            status = await holder_status(self._broker, saga_type)
+        store = store_path(self._broker.settings.dir, saga_type)
+
+        async def read(query: str, **arguments: Any) -> Any:
+            return await asyncio.to_thread(queries.run, store, query, arguments)
+
+        node = status and _this_node(status)
+        if not (status and node and node["role"] == "holder"):
+            if status:
+                self._counted[saga_type] = (await read("handled"))["until"]
+            return [("holder", 0, labels)]
+        handled = await read("handled", after=self._counted[saga_type])
+        self._counted[saga_type] = handled["until"]
+        for verdict, count in handled["verdicts"].items():
+            self._verdicts.add(count, labels | {"saga.verdict": verdict})
+        for _, duration_s, ending in handled["settled"]:
+            self._durations.record(max(duration_s, 0), labels | {"saga.status": ending})
+        summary, unknown_since = await read("summary"), await read("oldest_unknown")
+        values = {
+            "holder": 1,
+            "lag": status["lag"],
+            "stall": time.time() - status["stall"]["since_us"] / 1e6 if status["stall"] else 0,
+            "sagas.open": summary["open"],
+            "sagas.escalated": summary["escalated"],
+            "sagas.at_risk": summary["at_risk_cents"],
+            "unknown_outcome.age": time.time() - unknown_since if unknown_since else 0,
+            "outbox.depth": status["unsent"] + status["held"],
+        }
+        return [(gauge, value, labels) for gauge, value in values.items()]
+
+    async def _read_participant(self) -> list[Reading]:
+        names, labels = self._broker.names, {"participant": self._name}
+        status = await process_status(self._broker, self._name)
+        queues = (names.commands(self._name), names.inquiries(self._name))
+        backlog = sum([(await queue_depth(self._broker, queue))[0] for queue in queues])
+        depth = status["unsent"] + status["held"]
+        return [("outbox.depth", depth, labels), ("backlog", backlog, labels)]
+
+    def _observe(self, gauge: str, options: CallbackOptions) -> Iterable[Observation]:
+        return [Observation(value, its) for name, value, its in self._readings if name == gauge]
+
+
+def _this_node(status: Json) -> Json | None:
+    me = socket.gethostname(), os.getpid()
+    return next((node for node in status["nodes"] if (node["host"], node["pid"]) == me), None)

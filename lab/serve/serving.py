@@ -1,0 +1,59 @@
+"""Runs one coordinator or participant until a signal stops it."""
+
+import asyncio
+import gc
+import signal
+import sys
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
+
+from ...coordinator import run_coordinator
+from ...services import run_participant
+from ...shared import SagalabError, Settings
+from ...shared.errors import suggest
+from ...shared.process import together
+from ...shared.tracing.tracer import export_is_wanted
+from ..app import load_app
+from .logs import set_up_logging
+
+
+async def serve(name: str, settings: Settings, saga_types: Sequence[str] = ()) -> None:
+    app = load_app(settings)
+    if name == "coordinator":
+        saga_types = saga_types or app.default_sagas
+        sagas = [app.saga(saga_type) for saga_type in saga_types]
+        if not sagas:
+            raise SagalabError(f"{settings.app} holds no saga")
+        job = run_coordinator(sagas, settings)
+    elif name in app.participants:
+        saga_types = ()
+        job = run_participant(app.participants[name], settings)
+    else:
+        hint = suggest(name, ["coordinator", *app.participants])
+        raise SagalabError(f"there is no process {name!r}; {hint}")
+    set_up_logging(settings.node or name, settings.log_format)
+    if settings.monitor_port is not None or export_is_wanted("metrics"):
+        from .monitoring import monitor  # Slow to import, so only when it is asked for.
+
+        job = together(job, monitor(name, settings, saga_types))
+    gc.freeze()
+    await until_signalled(job)
+
+
+async def until_signalled(job: Coroutine[Any, Any, object]) -> None:
+    """The first SIGINT or SIGTERM cancels the job, which then cleans up undisturbed."""
+    task, loop = asyncio.create_task(job), asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+def serve_as_child(name: str, saga_types: Sequence[str]) -> None:
+    """Its settings are all in the environment."""
+    try:
+        asyncio.run(serve(name, Settings(), saga_types))
+    except SagalabError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

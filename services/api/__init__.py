@@ -1,0 +1,1 @@
+"""What the author of a participant uses: `Participant`, `Call` and the ledger."""

@@ -1,0 +1,40 @@
+"""What a participant's handler is given, and what it can answer besides a result."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...shared.wire.messages import Event
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A definite no: nothing has happened, and nothing will."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Pending:
+    """The provider has the request and has not decided."""
+
+
+@dataclass(slots=True)
+class Call:
+    saga_id: str
+    # The action's, also in its compensation.
+    operation_id: str
+    # For a provider: the same in every attempt, and different for the action and its compensation.
+    idempotency_key: str
+    # The open transaction, a `sqlite3` or `psycopg` connection. An external call has none.
+    tx: Any = None
+    # What the participant's `resource` yielded.
+    resource: Any = None
+    # The message's data as it came; for a compensation, what the saga sent along.
+    data: dict[str, Any] = field(default_factory=dict)
+    events: list[tuple[Event, str]] = field(default_factory=list)
+
+    def emit(self, event: Event, *, subject: str | None = None) -> None:
+        """Publish a domain event, if and when this transaction commits."""
+        if self.tx is None:
+            raise RuntimeError("an external call has no transaction to publish an event in")
+        self.events.append((event, subject or self.saga_id))

@@ -1,0 +1,27 @@
+"""How a participant shows the audit what has really happened."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ...shared.settings import Settings
+
+
+class Effect(NamedTuple):
+    """One thing that took place, read from the business's own records."""
+
+    # The action's, also for a compensation.
+    operation_id: str
+    # The command that it carried out, such as "charge" or "refund".
+    kind: str
+    amount_cents: int | None = None
+    quantity: int | None = None
+    # Seconds since 1970.
+    time: float | None = None
+
+
+class LedgerView(NamedTuple):
+    # A read-only transaction on the participant's store.
+    tx: Any
+    settings: Settings
+    # If not None, only these are of interest. Listing others as well is slower, not wrong.
+    operation_ids: Sequence[str] | None = None

@@ -1,0 +1,174 @@
+"""A participant's definition: the operations it carries out, and how."""
+
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from ...shared.errors import DefinitionError
+from ...shared.settings import Settings
+from ...shared.values import check_name
+from ...shared.wire.messages import Event, Operation
+from .call import Call, Pending, Refused
+from .ledger import Effect, LedgerView
+
+C = TypeVar("C", bound=BaseModel)
+R = TypeVar("R", bound=BaseModel)
+F = TypeVar("F", bound=Callable[..., Any])
+
+Action = Callable[[C, Call], R | Refused | None]
+Undo = Callable[[C, R, Call], Refused | None]
+ExternalAction = Callable[[C, Call], Awaitable[R | Refused | Pending | None]]
+ExternalUndo = Callable[[C, R, Call], Awaitable[Refused | Pending | None]]
+
+
+class Service(Protocol):
+    """The running participant, as its `resource` sees it."""
+
+    settings: Settings
+
+    async def record(self, idempotency_key: str, outcome: BaseModel | Refused | None) -> None:
+        """For a webhook: commit the outcome of an external call. Safe to repeat."""
+
+
+@dataclass(frozen=True)
+class Handler:
+    function: Callable[..., Any]
+    is_external: bool
+    lookup: Callable[..., Awaitable[Any]] | None = None
+
+
+class Participant:
+    """`sqlite` and `postgres` are the migrations of its own tables, oldest first.
+
+    It keeps its records in PostgreSQL if it declares `postgres` and `database_url` is set.
+    `events` are the domain events that it may publish.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        sqlite: Sequence[str] = (),
+        postgres: Sequence[str] | None = None,
+        events: Sequence[type[Event]] = (),
+    ) -> None:
+        try:
+            self.name = check_name(name)
+        except ValueError as error:
+            raise DefinitionError(f"participant: {error}") from None
+        if isinstance(sqlite, str) or isinstance(postgres, str):
+            raise DefinitionError(f"participant {name}: give its migrations as a list")
+        self.sqlite = sqlite
+        self.postgres = postgres
+        self.events = set(events)
+        # Both by command: an action's name or a compensation's.
+        self.operations: dict[str, Operation[Any, Any]] = {}
+        self.handlers: dict[str, Handler] = {}
+        self.list_effects: Callable[[LedgerView], Iterable[Effect]] | None = None
+        self.invariants: list[Callable[[LedgerView], Iterable[str]]] = []
+        self.set_up: Callable[[Any, Settings], None] | None = None
+        self.after_failure: Callable[[str, Call], None] | None = None
+        self.open_resource: Callable[[Service], AbstractAsyncContextManager[Any]] = nullcontext
+
+    def action(self, operation: Operation[C, R]) -> Callable[[Action[C, R]], Action[C, R]]:
+        """`(command, call)` does the work in `call.tx`. A refusal or an error rolls it back."""
+        return self._handles(operation, operation.name, "command, call")
+
+    def undo(self, operation: Operation[C, R]) -> Callable[[Undo[C, R]], Undo[C, R]]:
+        """`(command, result, call)` undoes an action that succeeded, in `call.tx`."""
+        return self._handles(operation, operation.undo, "command, result, call")
+
+    def external(
+        self, operation: Operation[C, R], *, lookup: ExternalAction[C, R] | None = None
+    ) -> Callable[[ExternalAction[C, R]], ExternalAction[C, R]]:
+        """`async (command, call)` asks a provider. An error or a timeout means unknown.
+
+        It is then tried again, through `lookup` first; None from that means "never seen".
+        """
+        return self._handles(operation, operation.name, "command, call", True, lookup)
+
+    def external_undo(
+        self, operation: Operation[C, R]
+    ) -> Callable[[ExternalUndo[C, R]], ExternalUndo[C, R]]:
+        """`async (command, result, call)` asks a provider to undo an action that succeeded."""
+        return self._handles(operation, operation.undo, "command, result, call", True)
+
+    def ledger(self, function: F) -> F:
+        """`(view)` lists the effects that took place. Without it the audit says "not audited"."""
+        self.list_effects = function
+        return function
+
+    def invariant(self, function: F) -> F:
+        """`(view)` yields a sentence for each way in which the books do not add up."""
+        self.invariants.append(function)
+        return function
+
+    def setup(self, function: F) -> F:
+        """`(tx, settings)` runs at each start, after the migrations."""
+        self.set_up = function
+        return function
+
+    def on_failure(self, function: F) -> F:
+        """`(reason, call)` runs in the transaction that records a failure or a fence."""
+        self.after_failure = function
+        return function
+
+    def resource(
+        self, function: Callable[[Service], AsyncIterator[Any]]
+    ) -> Callable[[Service], AsyncIterator[Any]]:
+        """`async (service)` yields `call.resource`, such as an HTTP client."""
+        if not inspect.isasyncgenfunction(function):
+            raise DefinitionError(
+                f"participant {self.name}: a resource is an `async def` that yields"
+            )
+        self.open_resource = asynccontextmanager(function)
+        return function
+
+    def check(self) -> None:
+        """What can only be checked once all handlers are declared."""
+        if not self.operations:
+            raise DefinitionError(f"participant {self.name} handles no operation")
+        for command in self.operations.keys() - self.handlers.keys():
+            raise DefinitionError(f"participant {self.name} has no handler for {command}")
+
+    def _handles(
+        self,
+        operation: Operation[Any, Any],
+        command: str | None,
+        parameters: str,
+        is_external: bool = False,
+        lookup: Callable[..., Awaitable[Any]] | None = None,
+    ) -> Callable[[F], F]:
+        def refuse(mistake: str) -> DefinitionError:
+            return DefinitionError(f"participant {self.name}: {mistake}")
+
+        if operation.participant != self.name:
+            raise refuse(f"{operation.name} belongs to {operation.participant}")
+        if command is None:
+            raise refuse(f"{operation.name} declares no undo")
+        if lookup and not inspect.iscoroutinefunction(lookup):
+            raise refuse(f"{operation.name}'s lookup must be async, as it calls out")
+
+        def decorate(function: F) -> F:
+            if command in self.handlers or self.operations.get(command, operation) is not operation:
+                raise refuse(f"{command} is handled twice")
+            if inspect.iscoroutinefunction(function) != is_external:
+                kind = (
+                    "async, as it calls out" if is_external else "plain, as it is in a transaction"
+                )
+                raise refuse(f"{function.__name__} must be {kind}")
+            if len(inspect.signature(function).parameters) != len(parameters.split(",")):
+                raise refuse(f"{function.__name__} must take ({parameters})")
+            self.handlers[command] = Handler(function, is_external, lookup)
+            self.operations |= dict.fromkeys(operation.commands, operation)
+            self.events |= {r.model for r in operation.replies if issubclass(r.model, Event)}
+            return function
+
+        return decorate
+
+    def __repr__(self) -> str:
+        return f"<participant {self.name}>"

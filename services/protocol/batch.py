@@ -1,0 +1,164 @@
+"""Handles a batch of messages and reports inside one transaction, each all or nothing."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...shared.errors import describe
+from ...shared.jetstream.registry import Registry
+from ...shared.process import Process
+from ...shared.tracing.spans import (
+    TRACE_IS_RANDOM,
+    Span,
+    TraceContext,
+    messaging_attributes,
+    now_us,
+)
+from ...shared.wire.envelope import Envelope
+from ...shared.wire.messages import INQUIRE
+from ..api.participant import Participant
+from .admission import ActionState
+from .handlers import Handlers
+from .records import Changes, OperationRecord, Transaction
+from .replies import Replies
+from .results import shortened
+from .transitions import Protocol
+from .work import Finished, Job, Stopwatch, Undecided, action_id, inquired_undo
+
+Work = Envelope | Finished | Undecided
+
+log = logging.getLogger("sagalab.participant")
+
+
+class Clerk:
+    """Made for one transaction. Work that raises leaves no trace in it, and is in `errors`."""
+
+    def __init__(
+        self,
+        participant: Participant,
+        process: Process,
+        registry: Registry,
+        transaction: Transaction,
+        identity: str,
+        resource: Any,
+    ) -> None:
+        self.changes = Changes()
+        self.jobs: list[Job] = []
+        self.errors: dict[int, Exception] = {}
+        self.records: dict[str, OperationRecord] = {}
+        self._participant = participant
+        self._process = process
+        self._transaction = transaction
+        self._replies = replies = Replies(
+            participant.name, process.broker.names, registry, self.changes
+        )
+        self._handlers = handlers = Handlers(
+            participant, replies, self.changes.outgoing, transaction.tx, identity, resource
+        )
+        self._protocol = Protocol(participant, process.injector, handlers, replies, self.jobs)
+
+    def handle(self, batch: Sequence[Work]) -> None:
+        self.records = self._transaction.lock({_id_of(work) for work in batch})
+        for index, work in enumerate(batch):
+            if isinstance(work, Undecided):
+                self._keep_span(work.span)
+            elif isinstance(work, Finished):
+                self._atomically(index, work, self._finish)
+            else:
+                self._atomically(index, work, self._receive)
+        self.changes.begun = {job.record.id for job in self.jobs}
+
+    def _atomically(
+        self, index: int, work: Any, step: Callable[[Any, OperationRecord], None]
+    ) -> None:
+        key, changes = _id_of(work), self.changes
+        before = self.records.get(key)
+        record = replace(before) if before else OperationRecord(key, "", received_us=now_us())
+        outgoing, spans, jobs = len(changes.outgoing), len(changes.spans), len(self.jobs)
+        try:
+            step(work, record)
+            self._handlers.keep()
+        except self._transaction.fatal:
+            raise
+        except Exception as error:
+            self._handlers.discard()
+            del changes.outgoing[outgoing:], changes.spans[spans:], self.jobs[jobs:]
+            self._note_error(work, error)
+            if not (isinstance(work, Envelope) and self._answer_failed_undo(work, error)):
+                self.errors[index] = error
+        else:
+            if record.action is not ActionState.UNSEEN and record != before:
+                self.records[key] = changes.records[key] = record
+
+    def _receive(self, message: Envelope, record: OperationRecord) -> None:
+        watch = Stopwatch(self._process.tracer, message)
+        asked, result = _under(watch.context, message), "rejected"
+        name = str(message.data.get("command")) if message.type == INQUIRE else message.type
+        operation = self._participant.operations.get(name)
+        if operation is None:
+            self._replies.reject(asked, f"{self._participant.name} has no operation {name!r:.100}")
+        elif message.type == INQUIRE and (name == operation.undo) != bool(inquired_undo(message)):
+            self._replies.reject(asked, "only an inquiry about a compensation names its `action`")
+        elif not message.operationid or (message.type == operation.undo) != bool(message.undoes):
+            self._replies.reject(asked, "it needs `operationid`, and only a compensation `undoes`")
+        elif record.name not in ("", operation.name):
+            self._replies.reject(asked, f"this operation id was used for {record.name}")
+        else:
+            record.name = operation.name
+            result = self._protocol.admit(operation, record, asked).name.lower().replace("_", " ")
+        if watch.context:
+            names = self._process.broker.names
+            queue = names.inquiries if message.type == INQUIRE else names.commands
+            attributes = messaging_attributes(message, queue(self._participant.name).subject)
+            attributes |= {"saga.admission": result, "saga.operation.state": record.action.value}
+            self._keep_span(watch.stop(f"process {message.type}", attributes))
+
+    def _finish(self, finished: Finished, record: OperationRecord) -> None:
+        span = finished.span
+        # Without it, a webhook or another process has recorded the outcome first.
+        if stored := record.under_way(is_undo=finished.is_undo):
+            asked = Envelope.model_validate_json(stored)
+            if finished.by_webhook:
+                watch = Stopwatch(self._process.tracer, asked)
+                span = watch.stop(f"webhook {asked.type}", {"saga.operation_id": asked.operationid})
+            if span:
+                is_random = span.attributes.get(TRACE_IS_RANDOM, False)
+                asked.traceparent = TraceContext(
+                    span.trace_id, span.span_id, True, is_random
+                ).traceparent
+            self._protocol.finish(record, asked, finished.outcome)
+        self._keep_span(span)
+
+    def _answer_failed_undo(self, message: Envelope, error: Exception) -> bool:
+        """Its saga sends it again. Were each copy also retried here, they would fill the queue."""
+        operation = self._participant.operations.get(message.type)
+        if operation and message.undoes:
+            reason = shortened(describe(error))
+            self._replies.answer(message, operation.undo_failed, {"reason": reason})
+        return bool(operation and message.undoes)
+
+    def _keep_span(self, span: Span | None) -> None:
+        if span:
+            self.changes.spans.append(span)
+
+    def _note_error(self, work: Envelope | Finished, error: Exception) -> None:
+        about = {}
+        if isinstance(work, Envelope):
+            attributes = {"error.type": type(error).__name__, "saga.note": describe(error)}
+            span = Stopwatch(self._process.tracer, work).stop(f"process {work.type}", attributes)
+            self._keep_span(span)
+            self.changes.complaints.append(
+                (now_us(), work.subject, work.type, shortened(describe(error)))
+            )
+            about = {"saga_id": work.subject, "trace_id": span.trace_id if span else ""}
+        log.error("%s will be tried again", _id_of(work), exc_info=error, extra=about)
+
+
+def _id_of(work: Work) -> str:
+    return action_id(work) if isinstance(work, Envelope) else work.action_id
+
+
+def _under(context: TraceContext | None, message: Envelope) -> Envelope:
+    """The message as the cause of what follows: that hangs from the span that handles it."""
+    return message.model_copy(update={"traceparent": context.traceparent}) if context else message

@@ -1,0 +1,94 @@
+"""Runs users' code inside the batch's transaction, so that its writes alone can be taken back."""
+
+from typing import Any
+
+from ...shared.errors import SagalabError
+from ...shared.outbox.table import Outgoing
+from ...shared.wire.envelope import Envelope
+from ..api.call import Call, Refused
+from ..api.participant import Participant
+from .records import OperationRecord
+from .replies import Replies
+from .results import result_data, why_unsendable
+from .work import Outcome, handler_arguments, idempotency_key
+
+
+class _Unsendable(SagalabError):
+    """A handler's result or event does not fit in a message."""
+
+
+class Handlers:
+    def __init__(
+        self,
+        participant: Participant,
+        replies: Replies,
+        outgoing: list[Outgoing],
+        tx: Any,
+        identity: str,
+        resource: Any,
+    ) -> None:
+        """`outgoing` is the list that `replies` adds to."""
+        self._outgoing = outgoing
+        self._participant = participant
+        self._replies = replies
+        self._tx = tx
+        self._identity = identity
+        self._resource = resource
+        self._savepoints = 0
+
+    def run(self, record: OperationRecord, asked: Envelope) -> Outcome:
+        """The action's handler or the compensation's, whichever is `asked` for.
+
+        Work whose result or event is too large to send is taken back, and so it is a refusal.
+        """
+        operation = self._participant.operations[asked.type]
+        arguments = handler_arguments(operation, record, is_undo=bool(asked.undoes))
+        call = self._call(record, asked)
+        outcome: Outcome = self._participant.handlers[asked.type].function(*arguments, call)
+        if not isinstance(outcome, Refused):
+            published = len(self._outgoing)
+            try:
+                if not asked.undoes:
+                    data = result_data(operation, outcome)
+                    if obstacle := why_unsendable(operation, data, asked):
+                        raise _Unsendable(obstacle)
+                self._publish(asked, call)
+            except _Unsendable as error:
+                del self._outgoing[published:]
+                outcome = Refused(f"it was rolled back: {error}")
+        if isinstance(outcome, Refused):
+            self._tx.execute(f"ROLLBACK TO SAVEPOINT handler_{self._savepoints}")
+        return outcome
+
+    def after_failure(self, reason: str, record: OperationRecord, asked: Envelope) -> None:
+        if self._participant.after_failure:
+            call = self._call(record, asked)
+            self._participant.after_failure(reason, call)
+            self._publish(asked, call)
+
+    def keep(self) -> None:
+        """Ends one piece of work. PostgreSQL refuses this if a handler swallowed an SQL error."""
+        if self._savepoints:
+            self._tx.execute("RELEASE SAVEPOINT handler_1")
+            self._savepoints = 0
+
+    def discard(self) -> None:
+        """Ends one piece of work, and takes back all that handlers wrote for it."""
+        if self._savepoints:
+            self._tx.execute("ROLLBACK TO SAVEPOINT handler_1")
+            self.keep()
+
+    def _call(self, record: OperationRecord, asked: Envelope) -> Call:
+        self._tx.execute(f"SAVEPOINT handler_{self._savepoints + 1}")
+        self._savepoints += 1
+        key = idempotency_key(self._identity, record.id, is_undo=bool(asked.undoes))
+        return Call(asked.subject, record.id, key, self._tx, self._resource, asked.data)
+
+    def _publish(self, cause: Envelope, call: Call) -> None:
+        for event, subject in call.events:
+            if type(event) not in self._participant.events:
+                raise SagalabError(f"{type(event).__name__} is not in the participant's `events`")
+            try:
+                self._replies.publish(cause, event, subject)
+            except SagalabError as error:
+                raise _Unsendable(str(error)) from None

@@ -1,0 +1,91 @@
+"""Addresses what a participant sends: answers to their askers, domain events to their handlers."""
+
+import logging
+from typing import Any
+
+from ...shared.jetstream.registry import Registry, Subscription
+from ...shared.outbox.table import Outgoing
+from ...shared.tracing.spans import now_us
+from ...shared.wire.envelope import Envelope, new_message_id
+from ...shared.wire.messages import OPERATION_REJECTED, Event, Failure, Reply, SourcedEvent
+from ...shared.wire.subjects import Names
+from .records import EVENTS_KEY, Changes
+
+_REJECTION = Reply(OPERATION_REJECTED, Failure)
+
+log = logging.getLogger("sagalab.participant")
+
+
+class Replies:
+    """Adds to a transaction's `changes`. Nothing leaves before they are committed."""
+
+    def __init__(self, source: str, names: Names, registry: Registry, changes: Changes) -> None:
+        self._outgoing = changes.outgoing
+        self._complaints = changes.complaints
+        self._source = source
+        self._names = names
+        self._sagas = registry.sagas
+
+    def answer(
+        self, asked: Envelope, reply: Reply[Any], data: dict[str, Any], *, is_news: bool = False
+    ) -> None:
+        """An outcome that is a domain event also reaches other saga types, while it `is_news`."""
+        message = self._envelope(asked, reply.message_type, asked.subject, data, asked.operationid)
+        if not issubclass(reply.model, Event):
+            if asked.replyto:
+                self._outgoing.append(Outgoing.of(message, asked.replyto))
+            return
+        asker = self._names.saga_type_at(asked.replyto or "")
+        if subject := self._path(asker, reply.model) if asker else asked.replyto:
+            self._outgoing.append(Outgoing.of(message, subject, EVENTS_KEY))
+        if is_news:
+            self._outgoing += self._copies(asked, reply.model, asked.subject, data, but=asker)
+
+    def reject(self, asked: Envelope, reason: str) -> None:
+        """Nothing ran. That says nothing about the operation, so it is never an outcome."""
+        log.warning("%s refused: %s", asked.type, reason, extra={"saga_id": asked.subject})
+        self._complaints.append((now_us(), asked.subject, asked.type, reason))
+        self.answer(asked, _REJECTION, {"reason": reason})
+
+    def publish(self, cause: Envelope, event: Event, subject: str) -> None:
+        data = event.model_dump(mode="json", by_alias=True)
+        self._outgoing += self._copies(cause, type(event), subject, data)
+
+    def _copies(
+        self,
+        cause: Envelope,
+        kind: type[Event],
+        subject: str,
+        data: dict[str, Any],
+        but: str | None = None,
+    ) -> list[Outgoing]:
+        return [
+            Outgoing.of(
+                self._envelope(cause, kind.message_type, subject, data, None),
+                self._path(saga_type, kind),
+                EVENTS_KEY,
+            )
+            for saga_type, subscription in self._sagas.items()
+            if kind.message_type in subscription.events and saga_type != but
+        ]
+
+    def _path(self, saga_type: str, kind: type[Event]) -> str:
+        """The skip-set goes through the log, and the rest by the live path. Nothing takes both."""
+        ordered = self._sagas.get(saga_type, Subscription()).ordered
+        path = self._names.log if ordered and issubclass(kind, SourcedEvent) else self._names.live
+        return path(saga_type).subject
+
+    def _envelope(
+        self, cause: Envelope, kind: str, subject: str, data: dict[str, Any], operation: str | None
+    ) -> Envelope:
+        return Envelope(
+            id=new_message_id(),
+            source=self._source,
+            type=kind,
+            subject=subject,
+            data=data,
+            operationid=operation,
+            causationid=cause.id,
+            traceparent=cause.traceparent,
+            tracestate=cause.tracestate,
+        )

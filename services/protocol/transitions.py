@@ -1,0 +1,171 @@
+"""Carries out what the barrier decides: moves an operation's record on, and answers."""
+
+import logging
+from typing import Any
+
+from pydantic import ValidationError
+
+from ...shared.errors import SagalabError, describe
+from ...shared.faults.injector import Injector
+from ...shared.tracing.spans import now_us
+from ...shared.wire.envelope import Envelope
+from ...shared.wire.messages import INQUIRE, Operation, ResultWithheld
+from ..api.call import Pending, Refused
+from ..api.participant import Participant
+from . import admission as barrier
+from .admission import ActionState, Admission, UndoState
+from .handlers import Handlers
+from .records import OperationRecord
+from .replies import Replies
+from .results import result_to_record, sendable_reason, why_unsendable
+from .undo_fence import allow_no_further_attempt, fence_undo, is_last_attempt, undo_state
+from .work import Job, Outcome, inquired_undo
+
+NEVER_RECEIVED = "never received"
+
+AnyOperation = Operation[Any, Any]
+
+log = logging.getLogger("sagalab.participant")
+
+
+class Protocol:
+    def __init__(
+        self,
+        participant: Participant,
+        injector: Injector,
+        handlers: Handlers,
+        replies: Replies,
+        jobs: list[Job],
+    ) -> None:
+        """Work that is to go on after the commit is added to `jobs`."""
+        self._participant = participant
+        self._injector = injector
+        self._handlers = handlers
+        self._replies = replies
+        self._jobs = jobs
+
+    def admit(self, operation: AnyOperation, record: OperationRecord, asked: Envelope) -> Admission:
+        if inquired_undo(asked):
+            admission = barrier.admit_undo_inquiry(record.action, undo_state(record))
+        elif asked.type == INQUIRE:
+            admission = barrier.admit_inquiry(record.action)
+        elif asked.undoes:
+            admission = barrier.admit_undo(record.action, undo_state(record))
+        else:
+            admission = barrier.admit_action(record.action, same_data=record.command == asked.data)
+
+        match admission:
+            case Admission.RUN:
+                self._begin(operation, record, asked)
+            case Admission.REPEAT_OUTCOME:
+                self._answer_outcome(operation, record, asked, is_news=False)
+            case Admission.SAY_PENDING:
+                self._replies.answer(asked, operation.pending, {})
+            case Admission.REPORT_MISMATCH:
+                self._replies.reject(asked, "this operation id was used with other data")
+            case Admission.FENCE:
+                self._fail(record, asked, ActionState.FENCED, NEVER_RECEIVED)
+                self._answer_outcome(operation, record, asked, is_news=True)
+            case Admission.FENCE_AND_CONFIRM:
+                self._fail(record, asked, ActionState.FENCED, NEVER_RECEIVED)
+                self._replies.answer(asked, operation.undone, {})
+            case Admission.CONFIRM:
+                self._replies.answer(asked, operation.undone, {})
+            case Admission.WAIT_FOR_ACTION:
+                record.undo, record.undo_asked = UndoState.WAITING, _stored(asked)
+            case Admission.ALREADY_UNDOING:
+                pass  # The attempt that is under way will answer.
+            case Admission.FENCE_BOTH:
+                self._fail(record, asked, ActionState.FENCED, NEVER_RECEIVED)
+                self._fence_undo(operation, record, asked)
+            case Admission.FENCE_UNDO | Admission.REPEAT_UNDO_FENCE:
+                self._fence_undo(operation, record, asked)
+            case Admission.FENCE_UNDO_IF_IT_FAILS:
+                allow_no_further_attempt(record)
+        return admission
+
+    def finish(self, record: OperationRecord, asked: Envelope, outcome: Outcome) -> None:
+        """End work that was under way, and take up a compensation that has waited for it."""
+        if isinstance(outcome, Pending):  # Only a webhook can pass it.
+            raise SagalabError(f"Pending is no outcome, so nothing is recorded for {record.id}")
+        operation = self._participant.operations[record.name]
+        if not self._participant.handlers[asked.type].is_external:
+            outcome = self._handlers.run(record, asked)
+        self._conclude(operation, record, asked, outcome)
+        if record.undo is UndoState.WAITING and record.undo_asked:
+            waiting = Envelope.model_validate_json(record.undo_asked)
+            record.undo, record.undo_asked = UndoState.NONE, None
+            self.admit(operation, record, waiting)
+
+    def _begin(self, operation: AnyOperation, record: OperationRecord, asked: Envelope) -> None:
+        injector = self._injector
+        if not asked.undoes:
+            record.command = asked.data
+            try:
+                operation.command.model_validate(asked.data)
+            except ValidationError as error:
+                return self._conclude(operation, record, asked, Refused(describe(error)))
+        if injector.rules and injector.hits(("decline",), asked):
+            declined = Refused("declined by an injected fault")
+            return self._conclude(operation, record, asked, declined)
+        slowed = injector.hits(("slow",), asked) if injector.rules else []
+        if not (slowed or self._participant.handlers[asked.type].is_external):
+            return self._conclude(operation, record, asked, self._handlers.run(record, asked))
+        if asked.undoes:
+            record.undo, record.undo_asked = UndoState.UNDER_WAY, _stored(asked)
+        else:
+            record.action, record.action_asked = ActionState.UNDER_WAY, _stored(asked)
+        self._jobs.append(Job(record, asked, slowed))
+
+    def _conclude(
+        self, operation: AnyOperation, record: OperationRecord, asked: Envelope, outcome: Outcome
+    ) -> None:
+        if asked.undoes and isinstance(outcome, Refused):
+            if is_last_attempt(record):
+                return self._fence_undo(operation, record, asked)
+            # Not recorded, so the same compensation can be sent again.
+            record.undo, record.undo_asked = UndoState.NONE, None
+            reason = sendable_reason(outcome)
+            return self._replies.answer(asked, operation.undo_failed, {"reason": reason})
+        if asked.undoes:
+            record.undo, record.undo_asked, record.undone_us = UndoState.DONE, None, now_us()
+            return self._replies.answer(asked, operation.undone, {})
+        if isinstance(outcome, Refused):
+            self._fail(record, asked, ActionState.FAILED, sendable_reason(outcome))
+        else:
+            record.action, record.decided_us = ActionState.SUCCEEDED, now_us()
+            record.outcome = result_to_record(operation, outcome)
+        record.action_asked = None
+        self._answer_outcome(operation, record, asked, is_news=True)
+
+    def _fence_undo(
+        self, operation: AnyOperation, record: OperationRecord, asked: Envelope
+    ) -> None:
+        fence_undo(record)
+        self._replies.answer(asked, operation.undo_fenced, {})
+
+    def _fail(
+        self, record: OperationRecord, asked: Envelope, state: ActionState, reason: str
+    ) -> None:
+        record.action, record.outcome, record.decided_us = state, {"reason": reason}, now_us()
+        self._handlers.after_failure(reason, record, asked)
+
+    def _answer_outcome(
+        self, operation: AnyOperation, record: OperationRecord, asked: Envelope, *, is_news: bool
+    ) -> None:
+        data = record.outcome or {}
+        if record.action is not ActionState.SUCCEEDED:
+            self._replies.answer(asked, operation.failed, data, is_news=is_news)
+        elif obstacle := why_unsendable(operation, data, asked):
+            # A success with other data would be an invented result, and a failure would be untrue.
+            reason = f"{operation.name} succeeded, but its result cannot be sent: {obstacle}"
+            if is_news:
+                log.error("%s", reason, extra={"saga_id": asked.subject})
+            withheld = ResultWithheld(reason=reason).model_dump()
+            self._replies.answer(asked, operation.pending, withheld)
+        else:
+            self._replies.answer(asked, operation.succeeded, data, is_news=is_news)
+
+
+def _stored(asked: Envelope) -> str:
+    return asked.model_dump_json(exclude_none=True)

@@ -1,0 +1,107 @@
+"""What a participant's transactions are made of, and the spans that describe it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from ...shared.faults.injector import Hit
+from ...shared.tracing.spans import Span, TraceContext, now_us, parse_traceparent, random_id
+from ...shared.tracing.tracer import Tracer
+from ...shared.wire.envelope import Envelope
+from ...shared.wire.messages import Operation, action_of_undo_inquiry, asks_for_start, undo_id
+from ..api.call import Refused
+from .records import OperationRecord
+from .results import recorded_result
+
+Outcome = BaseModel | Refused | None
+
+
+def action_id(message: Envelope) -> str:
+    return message.undoes or inquired_undo(message) or message.operationid or ""
+
+
+def inquired_undo(message: Envelope) -> str | None:
+    """The action's id, if the message is an inquiry about a compensation."""
+    return action_of_undo_inquiry(message.type, message.operationid, message.data)
+
+
+def idempotency_key(identity: str, action: str, *, is_undo: bool) -> str:
+    return f"{identity}:{undo_id(action) if is_undo else action}"
+
+
+def handler_arguments(
+    operation: Operation[Any, Any], record: OperationRecord, *, is_undo: bool
+) -> list[BaseModel]:
+    """The command and, for a compensation, its result, as they were recorded."""
+    command = operation.command.model_validate(record.command)
+    return [command, recorded_result(operation, record.outcome or {})] if is_undo else [command]
+
+
+@dataclass(slots=True)
+class Job:
+    """Work that is committed as under way, and goes on outside any transaction."""
+
+    record: OperationRecord
+    asked: Envelope
+    slowed: Sequence[Hit] = ()
+    # Another attempt may have reached the provider.
+    resumed: bool = False
+
+    @property
+    def is_undo(self) -> bool:
+        return self.asked.undoes is not None
+
+    @property
+    def key(self) -> tuple[str, bool]:
+        return self.record.id, self.is_undo
+
+
+class Finished(NamedTuple):
+    """The end of a job, from its call or from a webhook."""
+
+    action_id: str
+    is_undo: bool
+    # Not used where the handler is yet to run, in the transaction.
+    outcome: Outcome = None
+    span: Span | None = None
+    by_webhook: bool = False
+
+
+class Undecided(NamedTuple):
+    """An attempt at a call that left its outcome unknown."""
+
+    action_id: str
+    is_undo: bool
+    span: Span | None
+
+
+Report = Finished | Undecided
+
+
+class Stopwatch:
+    """A span that has begun, as a child of a message's context."""
+
+    def __init__(self, tracer: Tracer, cause: Envelope) -> None:
+        self._tracer = tracer
+        self._cause = cause
+        self._start_us = now_us()
+        self.context: TraceContext | None = None
+        if tracer.enabled:
+            self._parent = parent = parse_traceparent(cause.traceparent, cause.tracestate)
+            trace_id = parent.trace_id if parent else random_id(32)
+            # Any other message with no context is from a saga that is not traced.
+            is_first = asks_for_start(cause.operationid)
+            if parent.sampled if parent else is_first and tracer.samples(trace_id, None):
+                self.context = (parent or TraceContext(trace_id, ""))._replace(
+                    span_id=random_id(16)
+                )
+
+    def stop(self, name: str, attributes: dict[str, Any]) -> Span | None:
+        if not self.context:
+            return None
+        attributes |= self.context.attributes()
+        parent_id = self._parent.span_id if self._parent else None
+        place = (self._cause.subject, self.context.trace_id, self.context.span_id, parent_id)
+        return Span(*place, self._tracer.service, name, self._start_us, now_us(), attributes)

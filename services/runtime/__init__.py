@@ -1,0 +1,1 @@
+"""A participant process: it takes messages, commits them in batches, and calls providers."""

@@ -1,0 +1,64 @@
+"""What jobs and webhooks have to tell, kept until a transaction has recorded it."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from ...shared.errors import SagalabError
+from ..api.call import Refused
+from ..protocol.admission import ActionState
+from ..protocol.records import OperationRecord
+from ..protocol.work import Finished, Outcome, Report
+
+RETRY_S = 1.0
+
+
+class Reports:
+    def __init__(self, identity: str, on_arrival: Callable[[], object]) -> None:
+        self._identity = identity
+        self._on_arrival = on_arrival
+        self._queue: deque[Report] = deque()
+        self._webhooks: dict[int, asyncio.Future[ActionState]] = {}
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    def add(self, report: Report) -> None:
+        self._queue.append(report)
+        self._on_arrival()
+
+    def take(self, count: int) -> list[Report]:
+        return [self._queue.popleft() for _ in range(min(count, len(self._queue)))]
+
+    def put_back(self, reports: Sequence[Report]) -> None:
+        self._queue.extendleft(reversed(reports))
+
+    async def from_webhook(self, idempotency_key: str, outcome: Outcome) -> None:
+        """Returns once the outcome is committed."""
+        identity, _, operation = idempotency_key.partition(":")
+        action, is_undo = operation.removesuffix("/undo"), operation.endswith("/undo")
+        state = ActionState.UNSEEN
+        if identity == self._identity and action.isascii() and action.isprintable():
+            finished = Finished(action, is_undo, outcome, by_webhook=True)
+            self._webhooks[id(finished)] = recorded = asyncio.get_running_loop().create_future()
+            self.add(finished)
+            state = await recorded
+        if state is ActionState.UNSEEN:
+            raise SagalabError(f"no call was made with the key {idempotency_key!r}")
+        if not is_undo and (state is ActionState.SUCCEEDED) == isinstance(outcome, Refused):
+            raise SagalabError(f"{action} is already recorded as {state}")
+
+    def settle(
+        self, report: Report, record: OperationRecord | None, error: Exception | None
+    ) -> None:
+        """After the commit. `error` is what kept this report out of it."""
+        webhook = self._webhooks.pop(id(report), None)
+        if webhook is None:
+            if error:
+                asyncio.get_running_loop().call_later(RETRY_S, self.add, report)
+        elif webhook.cancelled():
+            pass  # Its caller has gone.
+        elif error:
+            webhook.set_exception(error)
+        else:
+            webhook.set_result(record.action if record else ActionState.UNSEEN)

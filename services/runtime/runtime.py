@@ -1,0 +1,284 @@
+"""A participant process: take a batch, commit it once, then answer, call out and acknowledge."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+from contextlib import AsyncExitStack, closing, suppress
+from typing import Any
+
+from nats.aio.msg import Msg
+
+from ...shared.errors import SagalabError, describe
+from ...shared.faults.injector import Opposites
+from ...shared.jetstream.broker import OUTAGE, patiently
+from ...shared.jetstream.pull import RENEW_S, Alarm
+from ...shared.jetstream.registry import Registry, RegistryIncomplete
+from ...shared.jetstream.rpc import answering
+from ...shared.outbox.table import Outgoing
+from ...shared.process import Process, open_process, stopping_cleanly, together
+from ...shared.sender import Sender
+from ...shared.settings import Settings
+from ...shared.tracing.spans import now_us
+from ...shared.wire.envelope import Envelope
+from ...shared.wire.messages import Operation
+from ..api.participant import Participant
+from ..protocol.batch import Clerk, Work
+from ..protocol.records import (
+    EVENTS_KEY,
+    Complaint,
+    EventCopy,
+    Store,
+    StoreUnavailable,
+    Transaction,
+)
+from ..protocol.work import Finished, Outcome, Report
+from ..storage import open_store
+from . import queries
+from .call_results import Reports
+from .external_calls import JOBS_MAX, Jobs
+from .intake import RETRY_AFTER, Intake, open_intake
+from .membership import Membership
+from .routes import Subscribers, set_aside_strays
+from .upkeep import Upkeep
+
+# How long an acknowledged message's row may wait for a batch to take it along.
+FLUSH_S = 0.1
+# How long a stop waits for the broker to store replies. What is left stays in the outbox.
+LAST_REPLIES_S = 1.0
+_STOP_POLL_S = 0.01
+
+log = logging.getLogger("sagalab.participant")
+
+
+async def run_participant(participant: Participant, settings: Settings) -> None:
+    """Serve a participant until cancelled.
+
+    It then takes no new work, and gives its calls `settings.stop_grace` to finish and be committed.
+    A second cancellation ends it at once.
+    """
+    participant.check()
+    name, alarm = participant.name, Alarm()
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        process = await enter(open_process(settings, name, settings.node or name))
+        broker, store = process.broker, await enter(open_store(participant, settings))
+        membership = Membership(broker, name, store)
+        await enter(membership.showing_life())
+        await patiently(f"enter {name} in the registry", membership.join)
+        if set_up := participant.set_up:
+            try:
+                await store.transaction(lambda transaction: set_up(transaction.tx, settings))
+            except StoreUnavailable as error:
+                raise SagalabError(f"the setup of {name} failed: {error}") from None
+        intake = await enter(open_intake(broker, name, alarm.ring))
+        runtime = Runtime(participant, process, store, intake, alarm)
+        runtime.jobs.resource = await enter(participant.open_resource(runtime))
+        stack.enter_context(closing(runtime.jobs))
+        await enter(answering(broker, broker.names.ask_participant(name), runtime.answer))
+        await stopping_cleanly(process.run(runtime.run(), membership.keep()), runtime.wind_down)
+
+
+class Runtime:
+    def __init__(
+        self, participant: Participant, process: Process, store: Store, intake: Intake, alarm: Alarm
+    ) -> None:
+        self.settings = process.settings
+        self.sender = Sender(process.broker, process.injector, self._on_sent)
+        self._reports = Reports(store.identity, alarm.ring)
+        self.jobs = Jobs(participant, process, store.identity, self._reports.add)
+        publishes, retention_s = bool(participant.events), self.settings.span_retention
+        self._upkeep = Upkeep(store, self.sender, self.jobs, retention_s, publishes=publishes)
+        self._subscribers = Subscribers(process.broker, publishes=publishes)
+        self._participant = participant
+        self._process = process
+        self._store = store
+        self._intake = intake
+        self._alarm = alarm
+        self._sent: list[Outgoing] = []
+        self._complaints: list[Complaint] = []
+        self._last_reply: float | None = None
+        self._problem: str | None = None
+        self._is_committing = False
+        self._is_stopping = False
+        process.injector.opposites = opposites_of(participant.operations.values())
+
+    async def record(self, idempotency_key: str, outcome: Outcome) -> None:
+        await self._reports.from_webhook(idempotency_key, outcome)
+
+    async def answer(self, question: str, arguments: dict[str, Any]) -> Any:
+        if question != "status":
+            return await asyncio.to_thread(
+                queries.run, self._participant, self.settings, question, arguments
+            )
+        sending = self.sender.status()
+        problems = (
+            *(self._problem, self._subscribers.problem, sending["problem"]),
+            *(self._intake.commands.problem, self._intake.inquiries.problem),
+        )
+        # Until its sending is recorded, the audit takes an event to be on its way.
+        unrecorded = sum(message.key == EVENTS_KEY for message in self._sent)
+        return {
+            **sending,
+            "under_way": len(self.jobs) + len(self._reports) + self._is_committing + unrecorded,
+            "last_reply": self._last_reply,
+            "problem": "; also, ".join(str(problem) for problem in problems if problem) or None,
+            "store": self._store.identity,
+        }
+
+    async def run(self) -> None:
+        await together(
+            self._take_turns(),
+            self.sender.run(),
+            self._subscribers.watch(self._alarm.ring),
+            set_aside_strays(self._process.broker, self.sender, self._complain),
+        )
+
+    async def wind_down(self) -> None:
+        """Returns when `run` can be cancelled with no call cut off, or the grace is over."""
+        self._is_stopping = True
+        self.jobs.stop_calling()
+        try:
+            async with asyncio.timeout(self.settings.stop_grace):
+                await self._intake.close()
+                while self.jobs.calling or self._is_committing:
+                    await asyncio.sleep(_STOP_POLL_S)
+                await self._send_last_replies()
+        except TimeoutError:
+            if self.jobs.calling:
+                log.warning(
+                    "stop_grace is over, and the outcome of %d calls is not recorded; "
+                    "they will be tried again",
+                    self.jobs.calling,
+                )
+
+    async def _send_last_replies(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LAST_REPLIES_S):
+                while self.sender.is_moving or self._sent or self._is_committing:
+                    self._alarm.ring()
+                    await asyncio.sleep(_STOP_POLL_S)
+
+    async def _take_turns(self) -> None:
+        batch_size, flush_at = self.settings.batch_size, 0.0
+        while True:
+            try:
+                messages, reports = [], []
+                if not self._is_stopping:
+                    await self._upkeep.do_what_is_due(self._sent)
+                if self._subscribers.are_known:
+                    if not self.sender.is_full:
+                        has_room = len(self.jobs) < JOBS_MAX
+                        messages = await self._intake.take(batch_size, commands_too=has_room)
+                    reports = self._reports.take(batch_size)
+                is_flush_due = self._sent and (self._is_stopping or time.monotonic() >= flush_at)
+                if messages or reports or is_flush_due or self._complaints or self._problem:
+                    await self._take_turn(messages, reports)
+                    self._problem, flush_at = None, time.monotonic() + FLUSH_S
+                    continue
+            except RegistryIncomplete:
+                continue  # Nothing more is taken until the subscribers are known again.
+            except (StoreUnavailable, *OUTAGE) as error:
+                if self._problem != (problem := describe(error).removeprefix("StoreUnavailable: ")):
+                    log.error("%s", problem)
+                self._problem = problem
+                self._upkeep.after_outage()
+                await asyncio.sleep(self.settings.poll_interval)
+                continue
+            busy = self._sent or self.sender.is_full or self._intake.commands.buffer
+            await self._alarm.wait(FLUSH_S if busy else self._store.adopt_every_s or RENEW_S)
+
+    async def _take_turn(self, messages: list[Msg], reports: list[Report]) -> None:
+        sent, self._sent, self._is_committing = self._sent, [], True
+        complaints, self._complaints = self._complaints, []
+        try:
+            clerk, again = await self._commit(messages, reports, sent, complaints)
+        except (StoreUnavailable, RegistryIncomplete, *OUTAGE):
+            self._sent += sent
+            self._complaints += complaints
+            self._reports.put_back(reports)
+            await self._intake.commands.answer(messages, RETRY_AFTER)
+            raise
+        finally:
+            self._is_committing = False
+        self._process.tracer.export(clerk.changes.spans)
+        for index, report in enumerate(reports):
+            record, error = clerk.records.get(report.action_id), clerk.errors.get(index)
+            self._reports.settle(report, record, error)
+            is_recorded = isinstance(report, Finished) and not error
+            if is_recorded or not (record and record.under_way(is_undo=report.is_undo)):
+                self.jobs.end(report)
+        for job in clerk.jobs:
+            self.jobs.start(job)
+        # Last: a crash above this line only causes a redelivery.
+        await self._intake.commands.answer(list(again.values()), RETRY_AFTER)
+        await self._intake.commands.answer([m for m in messages if id(m) not in again])
+
+    async def _commit(
+        self,
+        messages: list[Msg],
+        reports: list[Report],
+        sent: list[Outgoing],
+        complaints: list[Complaint],
+    ) -> tuple[Clerk, dict[int, Msg]]:
+        """Also returns the messages whose handlers raised, by `id`."""
+        participant, process, injector = self._participant, self._process, self._process.injector
+        # Read for each batch, so that a saga type gets every event from its registration on.
+        needs_routes = participant.events and (messages or reports)
+        registry = await self._subscribers.read() if needs_routes else _NO_ROUTES
+        batch: list[Work] = [*reports]
+        carriers: dict[int, Msg] = {}
+        unreadable = []
+        for message in messages:
+            if isinstance(decoded := self._intake.decode(message), str):
+                log.warning("a message is dropped: %s", decoded)
+                unreadable.append((now_us(), "", "?", decoded))
+            else:
+                carriers[len(batch)] = message
+                batch.append(decoded)
+        envelopes = [work for work in batch if isinstance(work, Envelope)] if injector.rules else []
+
+        def write(transaction: Transaction) -> tuple[Clerk, list[Outgoing]]:
+            identity, resource = self._store.identity, self.jobs.resource
+            clerk = Clerk(participant, process, registry, transaction, identity, resource)
+            clerk.changes.sent += sent
+            if participant.events:
+                clerk.changes.sent_events += [EventCopy.of(m) for m in sent if m.key == EVENTS_KEY]
+            clerk.changes.complaints += complaints + unreadable
+            clerk.handle(batch)
+            outgoing = transaction.save(clerk.changes)
+            if injector.rules:
+                envelopes.extend(message.envelope() for message in clerk.changes.outgoing)
+                injector.crash_point("before-commit", envelopes)
+            return clerk, outgoing
+
+        clerk, outgoing = await self._store.transaction(write)
+        injector.crash_point("after-commit", envelopes)
+        self.sender.submit(outgoing)
+        return clerk, {id(carriers[i]): carriers[i] for i in clerk.errors if i in carriers}
+
+    def _on_sent(self, message: Outgoing) -> None:
+        if not self._sent:
+            self._alarm.ring()
+        self._sent.append(message)
+        self._last_reply = time.time()
+
+    def _complain(self, complaint: Complaint) -> None:
+        self._complaints.append(complaint)
+        self._alarm.ring()
+
+
+_NO_ROUTES = Registry()
+
+
+def opposites_of(operations: Iterable[Operation[Any, Any]]) -> Opposites:
+    opposites: Opposites = {}
+    for operation in operations:
+        succeeded, failed = operation.succeeded.message_type, operation.failed.message_type
+        reason: dict[str, object] = {"reason": "contradicted by an injected fault"}
+        opposites.setdefault(succeeded, {})[operation.name] = failed, reason
+        opposites.setdefault(failed, {})[operation.name] = (
+            succeeded,
+            operation.example_result_data(),
+        )
+    return opposites

@@ -1,0 +1,57 @@
+"""What a participant does between batches: take on abandoned work, and drop old records."""
+
+import time
+from collections.abc import Iterable
+
+from ...shared.outbox.table import Outgoing
+from ...shared.sender import Sender
+from ...shared.tracing.spans import now_us
+from ...shared.wire.envelope import Envelope
+from ..protocol.records import Store, Transaction
+from ..protocol.work import Job
+from .external_calls import Jobs
+
+EXPIRY_S = 10.0
+
+
+class Upkeep:
+    def __init__(
+        self, store: Store, sender: Sender, jobs: Jobs, span_retention_s: float, *, publishes: bool
+    ) -> None:
+        self._publishes = publishes
+        self._store = store
+        self._sender = sender
+        self._jobs = jobs
+        self._span_retention_us = int(1e6 * span_retention_s)
+        self._adopt_at: float | None = 0.0
+        self._expire_at = 0.0
+
+    async def do_what_is_due(self, sent: Iterable[Outgoing]) -> None:
+        """`sent` are the messages that are acknowledged, and whose rows are not yet deleted."""
+        now = time.monotonic()
+        if self._adopt_at is not None and now >= self._adopt_at:
+            await self._adopt(sent)
+            self._adopt_at = self._store.adopt_every_s and now + self._store.adopt_every_s
+        if now >= self._expire_at:
+            more = await self._store.transaction(self._expire)
+            self._expire_at = now + (0 if more else EXPIRY_S)
+
+    def after_outage(self) -> None:
+        """A commit whose end is unknown may have left work that nobody has."""
+        if self._store.adopt_every_s:
+            self._adopt_at = 0.0
+
+    def _expire(self, transaction: Transaction) -> int:
+        before_us = now_us() - self._span_retention_us
+        events = transaction.expire_sent_events(before_us) if self._publishes else 0
+        return events + transaction.expire_spans(before_us)
+
+    async def _adopt(self, sent: Iterable[Outgoing]) -> None:
+        under_way, unsent = await self._store.transaction(lambda tx: tx.adopt())
+        if unsent:
+            # After a lost connection, a process also inherits from itself.
+            in_hand = {message.row for message in (*self._sender.unsent, *sent)}
+            self._sender.submit([message for message in unsent if message.row not in in_hand])
+        for record in under_way:
+            asked = Envelope.model_validate_json(record.action_asked or record.undo_asked or "")
+            self._jobs.start(Job(record, asked, resumed=True))

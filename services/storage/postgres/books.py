@@ -1,0 +1,176 @@
+"""What one transaction reads and writes, beside other processes of the same participant.
+
+Work under way and unsent messages have an owner: a random number, on which its session holds an
+advisory lock. PostgreSQL frees the lock when the session ends, and only then can they be adopted.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from psycopg.errors import DeadlockDetected
+
+from ....shared.outbox.table import Outgoing
+from ....shared.tracing.spans import Span, now_us, span_of_row, span_row
+from ...protocol.records import EVENTS_KEY, Changes, EventCopy, OperationRecord
+from .schema import Connection, lock_key
+
+# Locks live in a shared table of fixed size, so a larger batch takes the gate instead.
+_LOCKS_MAX = 512
+_EXPIRED_A_PASS = 5000
+_UNDER_WAY = "(action = 'under way' OR undo = 'under way')"
+_REPLACE_RECORD = """
+    ON CONFLICT (id) DO UPDATE SET
+        action = excluded.action, undo = excluded.undo, outcome = excluded.outcome,
+        action_asked = excluded.action_asked, undo_asked = excluded.undo_asked,
+        decided_us = excluded.decided_us, undone_us = excluded.undone_us,
+        owner = coalesce(excluded.owner, operations.owner)
+"""
+
+
+class PostgresBooks:
+    # The rest of the batch would run into the same locks, a second at a time.
+    fatal: tuple[type[Exception], ...] = (DeadlockDetected,)
+
+    def __init__(self, db: Connection, ours: str, owner: int = 0, *, alone: bool = False) -> None:
+        """A batch that is to run `alone` waits until no other is open, and keeps them out."""
+        self.tx = db
+        self._ours = ours
+        self._owner = owner
+        self._alone = alone
+
+    def lock(self, operation_ids: Collection[str]) -> dict[str, OperationRecord]:
+        if not operation_ids:
+            return {}
+        gate = lock_key(self._ours, " gate")
+        if self._alone or len(operation_ids) > _LOCKS_MAX:
+            self.tx.execute("SELECT pg_advisory_xact_lock(%s)", [gate])
+        else:
+            self.tx.execute("SELECT pg_advisory_xact_lock_shared(%s)", [gate])
+            # In one order everywhere, so that two batches never wait for each other.
+            keys = sorted(lock_key(self._ours, operation) for operation in operation_ids)
+            self.tx.execute("SELECT pg_advisory_xact_lock(unnest(%s::bigint[]))", [keys])
+        # A statement of its own, so that it sees what the locks' last holders committed.
+        return {r.id: r for r in self._select("id = ANY(%s)", list(operation_ids))}
+
+    def save(self, changes: Changes) -> list[Outgoing]:
+        records = [
+            (*record.as_row(), self._owner if record.id in changes.begun else None)
+            for record in changes.records.values()
+        ]
+        self._insert("operations", records, _REPLACE_RECORD)
+        self._insert("spans", [span_row(span) for span in changes.spans])
+        self._insert("complaints", [(*c[:3], c[3].replace("\0", "")) for c in changes.complaints])
+        self._insert("sent_events", [(*event, now_us()) for event in changes.sent_events])
+        has_events = any(m.key == EVENTS_KEY for m in (*changes.outgoing, *changes.sent))
+        if has_events:
+            self._lock_events()
+        if changes.sent:
+            rows = [message.row for message in changes.sent]
+            self.tx.execute(f"DELETE FROM {self._ours}.outbox WHERE id = ANY(%s)", [rows])
+        self._store_outgoing(changes.outgoing)
+        replies = [message for message in changes.outgoing if message.key != EVENTS_KEY]
+        return replies + self._claim_events() if has_events else replies
+
+    def adopt(self) -> tuple[list[OperationRecord], list[Outgoing]]:
+        found = self.tx.execute(
+            f"""
+            WITH owners AS MATERIALIZED (
+                SELECT owner FROM {self._ours}.outbox
+                UNION SELECT owner FROM {self._ours}.operations WHERE {_UNDER_WAY}
+            ) SELECT owner FROM owners WHERE owner <> %s AND pg_try_advisory_xact_lock(owner)
+            """,
+            [self._owner],
+        )
+        dead = [owner for (owner,) in found]
+        # A process of release 0.1.0 leaves its events unowned while another has any to send.
+        unowned = f"SELECT FROM {self._ours}.outbox WHERE {self._claimable()} LIMIT 1"
+        if not dead and self.tx.execute(unowned, [EVENTS_KEY, self._owner]).fetchone() is None:
+            return [], []
+        self._lock_events()
+        records = self._take("operations", f"owner = ANY(%s) AND {_UNDER_WAY}", dead)
+        unsent = self._take_outgoing("owner = ANY(%s)", dead) + self._claim_events()
+        return [OperationRecord.of_row(row) for row in records], unsent
+
+    def expire_spans(self, before_us: int) -> int:
+        self.tx.execute(f"DELETE FROM {self._ours}.complaints WHERE time_us < %s", [before_us])
+        return self._expire("spans", "end_us", before_us)
+
+    def expire_sent_events(self, before_us: int) -> int:
+        return self._expire("sent_events", "time_us", before_us)
+
+    def sent_events(self) -> list[EventCopy]:
+        table = f"{self._ours}.sent_events"
+        if self.tx.execute("SELECT to_regclass(%s)", [table]).fetchone() == (None,):
+            return []  # Only release 0.1.0 has written this schema, and it kept no such record.
+        return [EventCopy(*row[:-2]) for row in self.tx.execute(f"SELECT * FROM {table}")]
+
+    def unsent_events(self) -> list[EventCopy]:
+        rows = self.tx.execute(f"SELECT * FROM {self._ours}.outbox WHERE key = %s", [EVENTS_KEY])
+        return [EventCopy.of(Outgoing(*row[:6])) for row in rows]
+
+    def operations(self, prefix: str) -> list[OperationRecord]:
+        return self._select("id BETWEEN %s AND %s", prefix, f"{prefix}\x7f")
+
+    def spans(self, saga_id: str) -> list[Span]:
+        rows = self.tx.execute(f"SELECT * FROM {self._ours}.spans WHERE saga = %s", [saga_id])
+        return [span_of_row(row) for row in rows]
+
+    def complaints(self, limit: int) -> list[tuple[int, str, str, str]]:
+        query = f"SELECT * FROM {self._ours}.complaints ORDER BY id DESC LIMIT %s"
+        return [row[:4] for row in self.tx.execute(query, [limit])]
+
+    def last_decided_us(self) -> int | None:
+        query = f"SELECT max(coalesce(undone_us, decided_us)) FROM {self._ours}.operations"
+        moment: int | None = self.tx.execute(query).fetchall()[0][0]
+        return moment
+
+    def _expire(self, table: str, column: str, before_us: int) -> int:
+        table = f"{self._ours}.{table}"
+        oldest = f"id < (SELECT min(id) FROM {table}) + %s"
+        delete = f"DELETE FROM {table} WHERE {column} < %s AND {oldest}"
+        return self.tx.execute(delete, [before_us, _EXPIRED_A_PASS]).rowcount
+
+    def _store_outgoing(self, messages: Sequence[Outgoing]) -> None:
+        if not messages:
+            return
+        draw = f"SELECT nextval('{self._ours}.outbox_id_seq') FROM generate_series(1, %s)"
+        rows = []
+        for m, (row,) in zip(messages, self.tx.execute(draw, [len(messages)]), strict=True):
+            m.row, owner = row, None if m.key == EVENTS_KEY else self._owner
+            rows.append((m.key, m.subject, m.message_id, m.traceparent, m.body, row, owner))
+        self._insert("outbox", rows)
+
+    def _lock_events(self) -> None:
+        """Held to the commit, so the order of the events' ids is the order of their commits."""
+        self.tx.execute("SELECT pg_advisory_xact_lock(%s)", [lock_key(self._ours, " events")])
+
+    def _claim_events(self) -> list[Outgoing]:
+        """The events for one subject have one sender at a time, which keeps them in order.
+
+        While it has some left, it takes the new ones too.
+        """
+        return self._take_outgoing(self._claimable(), EVENTS_KEY, self._owner)
+
+    def _claimable(self) -> str:
+        """A condition whose parameters are the events' key and this session's owner."""
+        others = f"SELECT subject FROM {self._ours}.outbox WHERE key = %s AND owner <> %s"
+        return f"owner IS NULL AND subject NOT IN ({others})"
+
+    def _take_outgoing(self, where: str, *values: object) -> list[Outgoing]:
+        taken = (Outgoing(*row[:6]) for row in self._take("outbox", where, *values))
+        return sorted(taken, key=lambda message: message.row)
+
+    def _take(self, table: str, where: str, *values: object) -> list[Any]:
+        chosen = f"SELECT id FROM {self._ours}.{table} WHERE {where} FOR UPDATE SKIP LOCKED"
+        update = f"UPDATE {self._ours}.{table} SET owner = %s WHERE id IN ({chosen}) RETURNING *"
+        return self.tx.execute(update, [self._owner, *values]).fetchall()
+
+    def _insert(self, table: str, rows: Sequence[Sequence[Any]], clause: str = "") -> None:
+        if rows:
+            places = ", ".join(["%s"] * len(rows[0]))
+            insert = f"INSERT INTO {self._ours}.{table} VALUES ({places}) {clause}"
+            self.tx.cursor().executemany(insert, rows)
+
+    def _select(self, where: str, *values: object) -> list[OperationRecord]:
+        rows = self.tx.execute(f"SELECT * FROM {self._ours}.operations WHERE {where}", values)
+        return [OperationRecord.of_row(row) for row in rows]

@@ -1,0 +1,138 @@
+"""A process's one connection: on a thread of its own, and made anew when it is lost."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.errors import DeadlockDetected
+
+from ....shared.errors import SagalabError
+from ....shared.jetstream.rpc import NoAnswer
+from ....shared.settings import Settings
+from ...api.participant import Participant
+from ...protocol.records import Reader, Store, StoreUnavailable, Transaction
+from .books import PostgresBooks
+from .schema import Connection, migrate, schema_of
+
+T = TypeVar("T")
+
+# Handlers that lock the same rows in different orders deadlock; batches then take turns.
+ALONE_AFTER_DEADLOCK_S = 600.0
+# A silent network must end in an error too. Keepalives notice it on an idle connection, and
+# `tcp_user_timeout` (in ms) while sent data is unacknowledged. The URL can override these.
+_DEFAULTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": 15_000,
+}
+
+
+class PostgresStore:
+    def __init__(self, participant: Participant, settings: Settings) -> None:
+        self.identity = ""
+        self.adopt_every_s: float | None = min(1.0, settings.lease / 6)
+        self._participant = participant
+        self._settings = settings
+        self._ours = schema_of(participant, settings)
+        self._thread = ThreadPoolExecutor(1, "postgres")
+        self._db: Connection | None = None
+        self._owner = 0
+        self._alone_until = 0.0
+
+    async def open(self) -> None:
+        def prepare() -> str:
+            create = self._settings.create_schema
+            return migrate(self._session(), self._ours, self._participant, create=create)
+
+        try:
+            self.identity = await asyncio.wrap_future(self._thread.submit(prepare))
+        except psycopg.Error as error:
+            raise SagalabError(f"cannot open PostgreSQL: {_one_line(error)}") from None
+
+    async def close(self) -> None:
+        if self._db:
+            with suppress(psycopg.Error):  # A statement may be waiting for a lock.
+                await asyncio.to_thread(self._db.cancel_safe, timeout=1)
+        await asyncio.wrap_future(self._thread.submit(self._end_session))
+        self._thread.shutdown()
+
+    async def transaction(self, work: Callable[[Transaction], T]) -> T:
+        return await asyncio.wrap_future(self._thread.submit(self._atomically, work))
+
+    def _atomically(self, work: Callable[[Transaction], T]) -> T:
+        try:
+            db, alone = self._session(), time.monotonic() < self._alone_until
+            with db.transaction():
+                return work(PostgresBooks(db, self._ours, self._owner, alone=alone))
+        except DeadlockDetected:
+            self._alone_until = time.monotonic() + ALONE_AFTER_DEADLOCK_S
+            raise StoreUnavailable("handlers deadlocked; batches now take turns") from None
+        except psycopg.Error as error:
+            # It may have committed. Under a new owner, what it left is adopted like any other's.
+            self._end_session()
+            raise StoreUnavailable(f"cannot write to PostgreSQL: {_one_line(error)}") from None
+
+    def _session(self) -> Connection:
+        if self._db is None:
+            settings = self._settings
+            self._db, self._owner = _connect(settings), secrets.randbits(63)
+            # Whatever the database's default is: a decision must see the latest commit.
+            self._db.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+            # The server ends the session of a process that is frozen or cut off.
+            self._db.execute(
+                "SELECT pg_advisory_lock(%s), set_config('idle_session_timeout', %s, false),"
+                " set_config('idle_in_transaction_session_timeout', %s, false)",
+                [self._owner, _ms(settings.lease), _ms(settings.dispatch_timeout)],
+            )
+        return self._db
+
+    def _end_session(self) -> None:
+        if self._db:
+            self._db.close()
+        self._db = None
+
+
+@asynccontextmanager
+async def open_store(participant: Participant, settings: Settings) -> AsyncIterator[Store]:
+    store = PostgresStore(participant, settings)
+    try:
+        await store.open()
+        yield store
+    finally:
+        await store.close()
+
+
+@contextmanager
+def open_reader(participant: Participant, settings: Settings) -> Iterator[Reader]:
+    try:
+        with closing(_connect(settings)) as db:
+            db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            yield PostgresBooks(db, schema_of(participant, settings))
+    except psycopg.Error as error:
+        raise NoAnswer(f"cannot read PostgreSQL: {_one_line(error)}") from None
+
+
+def _connect(settings: Settings) -> Connection:
+    assert settings.database_url, "without it the store is SQLite"
+    try:
+        given = conninfo_to_dict(settings.database_url.get_secret_value())
+    except psycopg.ProgrammingError:
+        # Its own words would repeat the URL, password and all.
+        raise SagalabError("database_url must look like postgresql://USER@HOST/DATABASE") from None
+    options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "utf8"}
+    return psycopg.connect(**options, autocommit=True, fallback_application_name="sagalab")
+
+
+def _ms(seconds: float) -> str:
+    return str(min(round(1000 * seconds), 2**31 - 1))
+
+
+def _one_line(error: psycopg.Error) -> str:
+    return str(error).partition("\n")[0]

@@ -1,0 +1,201 @@
+"""A participant's records in a SQLite file, which one process has to itself."""
+
+import json
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import TypeVar
+
+from ...shared.database import Database, execute_rows, fetch_rows, open_database, reading
+from ...shared.errors import SagalabError
+from ...shared.locks import file_lock
+from ...shared.outbox import table as outbox
+from ...shared.outbox.table import Outgoing
+from ...shared.settings import Settings
+from ...shared.tracing import spans
+from ...shared.tracing.spans import Span
+from ..api.participant import Participant
+from ..protocol.records import (
+    EVENTS_KEY,
+    Changes,
+    EventCopy,
+    OperationRecord,
+    Reader,
+    Store,
+    StoreUnavailable,
+    Transaction,
+)
+
+T = TypeVar("T")
+
+_MIGRATIONS = (
+    """
+    CREATE TABLE identity (identity TEXT NOT NULL);
+    INSERT INTO identity VALUES (lower(hex(randomblob(6))));
+
+    CREATE TABLE operations (
+        id TEXT PRIMARY KEY,
+        name TEXT NOT NULL,
+        action TEXT NOT NULL,
+        undo TEXT NOT NULL,
+        command TEXT NOT NULL,
+        outcome TEXT NOT NULL,
+        action_asked TEXT,
+        undo_asked TEXT,
+        received_us INTEGER NOT NULL,
+        decided_us INTEGER,
+        undone_us INTEGER
+    );
+    CREATE INDEX operations_under_way ON operations (received_us)
+        WHERE action = 'under way' OR undo = 'under way';
+
+    CREATE TABLE complaints (time_us INTEGER, saga TEXT, message TEXT, reason TEXT);
+    """,
+)
+# A part of its own, which only a publisher has, and which release 0.1.0 leaves alone.
+_EVENT_MIGRATIONS = (
+    """
+    CREATE TABLE sagalab_sent_events (
+        message_id TEXT NOT NULL,
+        subject TEXT NOT NULL,
+        type TEXT NOT NULL,
+        saga TEXT NOT NULL,
+        operation_id TEXT,
+        sequence INTEGER,
+        time_us INTEGER NOT NULL
+    );
+    """,
+)
+_EXPIRED_A_PASS = 5000
+_COLUMNS = len(fields(OperationRecord))
+
+
+class SqliteBooks:
+    fatal: tuple[type[Exception], ...] = ()
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.tx = db
+
+    def lock(self, operation_ids: Collection[str]) -> dict[str, OperationRecord]:
+        ids = json.dumps(list(operation_ids))
+        return {r.id: r for r in self._select("id IN (SELECT value FROM json_each(?))", ids)}
+
+    def save(self, changes: Changes) -> list[Outgoing]:
+        if changes == Changes():  # A probe after an outage: it must write to prove anything.
+            self.tx.execute("PRAGMA user_version = 0")
+        rows = [record.as_row() for record in changes.records.values()]
+        execute_rows(self.tx, "REPLACE INTO operations VALUES {rows}", rows)
+        execute_rows(self.tx, "INSERT INTO complaints VALUES {rows}", changes.complaints)
+        outbox.delete_sent(self.tx, changes.sent)
+        events = [(*event, spans.now_us()) for event in changes.sent_events]
+        execute_rows(self.tx, "INSERT INTO sagalab_sent_events VALUES {rows}", events)
+        outbox.store_outgoing(self.tx, changes.outgoing)
+        spans.store_spans(self.tx, changes.spans)
+        return changes.outgoing
+
+    def adopt(self) -> tuple[list[OperationRecord], list[Outgoing]]:
+        under_way = self._select("action = 'under way' OR undo = 'under way'")
+        return under_way, outbox.load_unsent(self.tx)
+
+    def expire_spans(self, before_us: int) -> int:
+        self.tx.execute("DELETE FROM complaints WHERE time_us < ?", (before_us,))
+        return spans.expire_spans(self.tx, before_us)
+
+    def expire_sent_events(self, before_us: int) -> int:
+        return self.tx.execute(
+            "DELETE FROM sagalab_sent_events WHERE time_us < ?"
+            " AND rowid < (SELECT min(rowid) FROM sagalab_sent_events) + ?",
+            (before_us, _EXPIRED_A_PASS),
+        ).rowcount
+
+    def sent_events(self) -> list[EventCopy]:
+        if not self.tx.execute("SELECT 1 FROM schema_versions WHERE part = 'events'").fetchall():
+            return []  # Only release 0.1.0 has written this file, and it kept no such record.
+        return [
+            EventCopy(*row[:-1]) for row in self.tx.execute("SELECT * FROM sagalab_sent_events")
+        ]
+
+    def unsent_events(self) -> list[EventCopy]:
+        return [EventCopy.of(m) for m in outbox.load_unsent(self.tx) if m.key == EVENTS_KEY]
+
+    def operations(self, prefix: str) -> list[OperationRecord]:
+        return self._select("id BETWEEN ? AND ?", prefix, f"{prefix}\x7f")
+
+    def spans(self, saga_id: str) -> list[Span]:
+        return spans.load_spans(self.tx, saga_id)
+
+    def complaints(self, limit: int) -> list[tuple[int, str, str, str]]:
+        query = "SELECT * FROM complaints ORDER BY rowid DESC LIMIT ?"
+        return self.tx.execute(query, (limit,)).fetchall()
+
+    def last_decided_us(self) -> int | None:
+        # Each change replaces the row, so the latest has the highest rowid.
+        row = self.tx.execute(
+            "SELECT coalesce(undone_us, decided_us) FROM operations"
+            " WHERE decided_us IS NOT NULL ORDER BY rowid DESC LIMIT 1"
+        ).fetchone()
+        return row[0] if row else None
+
+    def _select(self, where: str, *values: str) -> list[OperationRecord]:
+        rows = fetch_rows(self.tx, _COLUMNS, f"SELECT * FROM operations WHERE {where}", *values)
+        return [OperationRecord.of_row(row) for row in rows]
+
+
+class SqliteStore:
+    adopt_every_s: float | None = None
+
+    def __init__(self, path: Path, database: Database, identity: str) -> None:
+        self.identity = identity
+        self._path = path
+        self._database = database
+        self._is_working = False
+
+    def authorize(self, action: int, *details: object) -> int:
+        """A handler's own commit would make its effect stand with no outcome recorded."""
+        ends_transaction = self._is_working and action == sqlite3.SQLITE_TRANSACTION
+        return sqlite3.SQLITE_DENY if ends_transaction else sqlite3.SQLITE_OK
+
+    async def transaction(self, work: Callable[[Transaction], T]) -> T:
+        def guarded(db: sqlite3.Connection) -> T:
+            self._is_working = True
+            try:
+                return work(SqliteBooks(db))
+            finally:
+                self._is_working = False
+
+        try:
+            return await self._database.transaction(guarded)
+        except sqlite3.OperationalError as error:
+            raise StoreUnavailable(f"cannot write {self._path}: {error}") from None
+
+
+def sqlite_path(participant: Participant, settings: Settings) -> Path:
+    return settings.dir / f"{participant.name}.db"
+
+
+@asynccontextmanager
+async def open_sqlite_store(participant: Participant, settings: Settings) -> AsyncIterator[Store]:
+    path = sqlite_path(participant, settings)
+    schema = {
+        "participant": _MIGRATIONS,
+        "outbox": outbox.MIGRATIONS,
+        "spans": spans.MIGRATIONS,
+        **({"events": _EVENT_MIGRATIONS} if participant.events else {}),
+        "own": participant.sqlite,
+    }
+    with file_lock(path.with_suffix(".lock")) as had:
+        if not had:
+            raise SagalabError(f"another {participant.name} process is already using {path}")
+        async with open_database(path, schema, create=settings.create_schema) as database:
+            (row,) = await database.execute_fetchall("SELECT identity FROM identity")
+            store = SqliteStore(path, database, row[0])
+            await database.run(lambda db: db.set_authorizer(store.authorize))
+            yield store
+
+
+@contextmanager
+def open_sqlite_reader(participant: Participant, settings: Settings) -> Iterator[Reader]:
+    with reading(sqlite_path(participant, settings)) as db:
+        yield SqliteBooks(db)

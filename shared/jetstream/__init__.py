@@ -1,0 +1,1 @@
+"""Access to NATS: the connection, pulling messages, KV, the registry, and request and reply."""

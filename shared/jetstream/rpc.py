@@ -1,0 +1,90 @@
+"""Asking a running process something over NATS: for status, inspection and operators' commands."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import nats.errors
+from nats.aio.msg import Msg
+from pydantic_core import from_json, to_json
+
+from ..errors import SagalabError, describe
+from .broker import OUTAGE, Broker, MessageTooLarge, heeding_cancellation
+
+Answerer = Callable[[str, dict[str, Any]], Awaitable[Any]]
+
+# An answer comes in parts, since it can be larger than one message.
+_PART_BYTES = 200_000
+_MORE, _LAST = b"+", b"."
+
+log = logging.getLogger("sagalab.questions")
+
+
+class NoAnswer(SagalabError):
+    """Nobody answered. An operator's command that met this may still have been carried out."""
+
+
+async def ask(
+    broker: Broker, subject: str, question: str, /, *, timeout_s: float = 30.0, **arguments: Any
+) -> Any:
+    inbox = broker.client.new_inbox()
+    if broker.closed.is_set():
+        await broker.wait_closed()
+    subscription = await broker.client.subscribe(inbox)
+    parts: list[bytes] = []
+    try:
+        request = to_json({"question": question, "arguments": arguments})
+        await broker.client.publish(subject, request, reply=inbox)
+        while not parts or parts[-1].startswith(_MORE):
+            with heeding_cancellation():
+                parts.append((await subscription.next_msg(timeout_s)).data)
+            if not parts[-1]:
+                raise nats.errors.NoRespondersError
+    except MessageTooLarge as error:
+        raise SagalabError(f"cannot send the request: {error}") from None
+    except OUTAGE:
+        raise NoAnswer(f"no process answers for {subject.rpartition('.')[2]}") from None
+    finally:
+        with suppress(*OUTAGE):
+            await subscription.unsubscribe()
+    reply = from_json(b"".join(part[1:] for part in parts))
+    if "error" in reply:
+        raise SagalabError(reply["error"])
+    return reply["answer"]
+
+
+@asynccontextmanager
+async def answering(broker: Broker, subject: str, answerer: Answerer) -> AsyncIterator[None]:
+    """Answer each question in a task of its own, so that a slow one holds up no other."""
+    tasks: set[asyncio.Task[None]] = set()
+
+    async def answer(message: Msg) -> None:
+        try:
+            request = from_json(message.data)
+            body = to_json({"answer": await answerer(request["question"], request["arguments"])})
+        except Exception as error:
+            if not isinstance(error, SagalabError):
+                log.exception("cannot answer a question")
+            body = to_json({"error": describe(error)})
+        part_bytes = min(_PART_BYTES, broker.client.max_payload - len(_MORE))
+        with suppress(*OUTAGE):
+            for start in range(0, len(body), part_bytes):
+                end = start + part_bytes
+                flag = _MORE if end < len(body) else _LAST
+                await broker.client.publish(message.reply, flag + body[start:end])
+
+    async def on_question(message: Msg) -> None:
+        task = asyncio.create_task(answer(message))
+        tasks.add(task)
+        task.add_done_callback(tasks.discard)
+
+    subscription = await broker.client.subscribe(subject, queue="answerers", cb=on_question)
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        with suppress(*OUTAGE):
+            await subscription.unsubscribe()

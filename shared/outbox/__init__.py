@@ -1,0 +1,1 @@
+"""The transactional outbox: its table, and the relay that publishes its rows."""

@@ -1,0 +1,82 @@
+"""What the broker's answer to a publication means, and what an operator can do about a failure."""
+
+from typing import NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from .table import Outgoing
+
+DISCONNECTED = (
+    "the broker is not connected; messages wait until nats-server runs and can be reached again"
+)
+_NO_STREAM = "no stream"
+_CREATE_IT = "start the process that reads this subject, or create a stream for it"
+_RESTART_IT = (
+    "look in nats-server's log: after a failed write, free or mend its disk and restart it; "
+    "in a cluster, bring back a majority of the nodes"
+)
+# The code of "duplicate message id is in process".
+_BEING_STORED = 10158
+
+
+class Refusal(NamedTuple):
+    subject: str
+    reason: str
+    remedy: str
+    # False if an earlier sending of the message may yet be stored.
+    is_final: bool = True
+
+    @property
+    def problem(self) -> str:
+        return f"the broker refuses {self.subject}: {self.reason}; {self.remedy}"
+
+
+class _Error(BaseModel):
+    description: str = "it gives no reason"
+    err_code: int = 0
+
+
+class _Ack(BaseModel):
+    seq: int | None = None
+    error: _Error | None = None
+
+
+def read(subject: str, answer: bytes) -> int | Refusal:
+    """The message's sequence in its stream. It is 0 if the stream knows only the message's id."""
+    try:
+        ack = _Ack.model_validate_json(answer)
+    except ValidationError:
+        ack = _Ack()  # Nobody listens on the subject, or what answered is not a stream.
+    if error := ack.error:
+        is_final = error.err_code != _BEING_STORED
+        return Refusal(subject, error.description, _remedy(error.description), is_final)
+    if ack.seq is None:
+        return Refusal(subject, _NO_STREAM, _CREATE_IT, is_final=False)
+    return ack.seq
+
+
+def check_size(message: Outgoing, headers: dict[str, str], max_payload: int) -> Refusal | None:
+    """The server counts the headers too, and closes the connection of a client that sends more."""
+    framing = len("NATS/1.0\r\n\r\n") + len(headers) * len(": \r\n")
+    size = len(message.body) + framing + sum(len(k) + len(v) for k, v in headers.items())
+    if size <= max_payload:
+        return None
+    reason = f"a message of {size:,} bytes is above the server's max_payload of {max_payload:,}"
+    remedy = "raise max_payload in nats-server's configuration and restart it"
+    return Refusal(message.subject, reason, remedy, is_final=False)
+
+
+def unanswered(subject: str) -> str:
+    return f"the broker does not acknowledge messages for {subject}; {_RESTART_IT}"
+
+
+def _remedy(reason: str) -> str:
+    if "message size" in reason:
+        return "raise the stream's max_msg_size"
+    if "maximum" in reason:
+        return (
+            "trim a log or start a queue's reader; or stop the writers and raise the stream's limit"
+        )
+    if "resource" in reason:
+        return "raise the storage limit of the account or the server, or trim a log"
+    return _RESTART_IT

@@ -1,0 +1,312 @@
+"""Publishes committed messages until the broker has stored them.
+
+Messages with the same key and subject go in order. All others are pipelined, and each subject has
+its own window and its own retries, so a stream that is full or missing holds up no other.
+"""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from nats.aio.msg import Msg
+
+from ..jetstream.broker import OUTAGE, Broker
+from ..jetstream.pull import Alarm
+from . import acks
+from .table import Outgoing
+
+ACK_TIMEOUT_S = 2.0
+RETRY_S = 0.2
+SET_ASIDE_RETRY_S = 3.0
+# After this long, a sending that went unanswered is no longer being replicated.
+REPLICATION_S_MAX = 10.0
+# Both for each subject.
+IN_FLIGHT_MAX = 1024
+RETRIED_AT_ONCE = 32
+# Past this many unsent messages, a process takes on no new work.
+BACKLOG_MAX = 20_000
+# Messages for a subject that takes none count only against this limit, which bounds the memory.
+STUCK_MAX = 200_000
+_PROBLEMS_SHOWN = 3
+
+log = logging.getLogger("sagalab.relay")
+
+
+@dataclass(slots=True, eq=False)
+class _Sending:
+    """The oldest unsent message of one key and subject."""
+
+    message: Outgoing
+    sent_at: float = 0.0
+    # How many values of `Nats-Msg-Id` the broker has spoiled; see `Relay._on_unstored_duplicate`.
+    spoiled_ids: int = 0
+    # From when on no earlier sending can still be stored. None if that is not known.
+    settled_at: float | None = None
+
+    def headers(self) -> dict[str, str]:
+        suffix = f"~{self.spoiled_ids}" if self.spoiled_ids else ""
+        headers = {"Nats-Msg-Id": self.message.message_id + suffix}
+        if self.message.traceparent:
+            headers["traceparent"] = self.message.traceparent
+            # Few messages have one, so the outbox has no column for it.
+            if b'"tracestate":' in self.message.body and (
+                state := self.message.envelope().tracestate
+            ):
+                headers["tracestate"] = state
+        return headers
+
+
+@dataclass(slots=True, eq=False)
+class _Destination:
+    """What is still to be sent to one subject."""
+
+    subject: str
+    count: int = 0
+    in_flight: int = 0
+    by_key: dict[str, deque[Outgoing]] = field(default_factory=dict)
+    ready: deque[_Sending] = field(default_factory=deque)
+    to_retry: deque[_Sending] = field(default_factory=deque)
+    retry_timer: asyncio.TimerHandle | None = None
+    # The sendings whose latest attempt failed, each with the cause and the remedy.
+    failures: dict[_Sending, str] = field(default_factory=dict)
+    logged: set[str] = field(default_factory=set)
+    is_set_aside: bool = False
+
+
+class Relay:
+    def __init__(
+        self,
+        broker: Broker,
+        on_acked: Callable[[Outgoing], object],
+        on_refused: Callable[[Outgoing, str], bool] = lambda message, reason: True,
+    ) -> None:
+        """`on_refused` hears why the broker would not store a message, and says: try again?"""
+        self._broker = broker
+        self._on_acked = on_acked
+        self._on_refused = on_refused
+        self._count = 0
+        self._destinations: dict[str, _Destination] = {}
+        # Of those, the ones that may have something to publish, and the ones with failures.
+        self._due: dict[str, _Destination] = {}
+        self._stuck: dict[str, _Destination] = {}
+        # By reply subject, oldest first.
+        self._in_flight: dict[str, _Sending] = {}
+        self._alarm = Alarm()
+
+    @property
+    def backlog(self) -> int:
+        """The unsent messages, without those that are set aside."""
+        return self._count - self.set_aside_count
+
+    @property
+    def set_aside_count(self) -> int:
+        return sum(stuck.count for stuck in self._stuck.values() if stuck.is_set_aside)
+
+    @property
+    def moving(self) -> int:
+        """The unsent messages for subjects with which nothing is known to be wrong."""
+        return self._count - sum(stuck.count for stuck in self._stuck.values())
+
+    @property
+    def is_full(self) -> bool:
+        if self._count < BACKLOG_MAX:
+            return False
+        return self._count >= STUCK_MAX or self.moving >= BACKLOG_MAX
+
+    @property
+    def stuck_subjects(self) -> list[str]:
+        """The subjects that have failures and are not set aside."""
+        return [subject for subject, stuck in self._stuck.items() if not stuck.is_set_aside]
+
+    @property
+    def problem(self) -> str | None:
+        """Why messages do not leave, with the remedy."""
+        if self.backlog and not self._broker.client.is_connected:
+            return acks.DISCONNECTED
+        is_blocked = self._count >= STUCK_MAX
+        subjects = list(self._stuck) if is_blocked else self.stuck_subjects
+        problems = [
+            next(iter(self._stuck[subject].failures.values()))
+            for subject in subjects[:_PROBLEMS_SHOWN]
+        ]
+        if more := len(subjects) - len(problems):
+            problems.append(f"messages for {more:,} more subjects wait too")
+        if problems and is_blocked:
+            problems.append(f"no new work is taken while {self._count:,} messages wait")
+        return "; also, ".join(problems) or None
+
+    def submit(self, messages: Iterable[Outgoing]) -> None:
+        for message in messages:
+            if not (destination := self._destinations.get(message.subject)):
+                destination = self._destinations[message.subject] = _Destination(message.subject)
+            self._count += 1
+            destination.count += 1
+            if queue := destination.by_key.get(message.key):
+                queue.append(message)
+            else:
+                destination.by_key[message.key] = deque((message,))
+                destination.ready.append(_Sending(message))
+                self._wake(destination)
+
+    def set_aside(self, subject: str) -> list[Outgoing]:
+        """Try a stuck subject only now and then, and call it no problem, until it takes a message.
+
+        Returns the messages that wait for it.
+        """
+        if not (destination := self._stuck.get(subject)):
+            return []
+        destination.is_set_aside = True
+        return [message for queue in destination.by_key.values() for message in queue]
+
+    async def run(self) -> None:
+        client = self._broker.client
+        inbox = client.new_inbox()
+        replies = (f"{inbox}.{number}" for number in itertools.count())
+        subscription = await client.subscribe(f"{inbox}.*", cb=self._on_answer)
+        self._broker.on_reconnect.add(self._resend_all)
+        try:
+            while True:
+                await self._alarm.wait(RETRY_S if self._in_flight or self._due else 3600)
+                if client.is_connected:
+                    self._give_up_on_unanswered()
+                while self._due and client.is_connected:
+                    destination = self._due.pop(next(iter(self._due)))
+                    for _ in range(IN_FLIGHT_MAX - destination.in_flight):
+                        if not (destination.ready and client.is_connected):
+                            break  # A reconnection wakes every destination.
+                        await self._publish(destination, next(replies))
+        finally:
+            self._broker.on_reconnect.discard(self._resend_all)
+            with suppress(*OUTAGE):
+                await subscription.unsubscribe()
+
+    async def _publish(self, destination: _Destination, reply: str) -> None:
+        client, sending = self._broker.client, destination.ready.popleft()
+        message, headers = sending.message, sending.headers()
+        if refusal := acks.check_size(message, headers, client.max_payload):
+            return self._on_refusal(sending, refusal)
+        sending.sent_at = time.monotonic()
+        self._in_flight[reply] = sending
+        destination.in_flight += 1
+        with suppress(*OUTAGE):  # It is then handled like any sending that gets no answer.
+            await client.publish(message.subject, message.body, reply, headers)
+
+    def _wake(self, destination: _Destination) -> None:
+        if destination.ready:
+            self._due[destination.subject] = destination
+            self._alarm.ring()
+
+    def _take_in_flight(self, reply: str) -> _Sending:
+        sending = self._in_flight.pop(reply)
+        destination = self._destinations[sending.message.subject]
+        destination.in_flight -= 1
+        self._wake(destination)
+        return sending
+
+    def _resend_all(self) -> None:
+        for reply in list(self._in_flight):
+            sending = self._take_in_flight(reply)
+            sending.settled_at = None
+            self._destinations[sending.message.subject].ready.append(sending)
+        for destination in self._destinations.values():
+            self._retry(destination, len(destination.to_retry))
+
+    def _give_up_on_unanswered(self) -> None:
+        """No ack means unknown. The same message id lets the broker drop a second copy."""
+        before = time.monotonic() - ACK_TIMEOUT_S
+        overdue = itertools.takewhile(lambda i: i[1].sent_at <= before, self._in_flight.items())
+        for reply, _ in list(overdue):
+            sending = self._take_in_flight(reply)
+            sending.settled_at = None
+            self._fail(sending, acks.unanswered(sending.message.subject))
+
+    async def _on_answer(self, answer: Msg) -> None:
+        if answer.subject not in self._in_flight:
+            return
+        sending = self._take_in_flight(answer.subject)
+        ack = acks.read(sending.message.subject, answer.data)
+        if isinstance(ack, acks.Refusal):
+            sending.settled_at = time.monotonic() if ack.is_final else None
+            self._on_refusal(sending, ack)
+        elif ack == 0:
+            self._on_unstored_duplicate(sending)
+        else:
+            sending.message.sequence = ack
+            destination = self._destinations[sending.message.subject]
+            destination.is_set_aside = False
+            if sending in destination.failures:  # What failed with it is likely to work now too.
+                self._retry(destination, len(destination.to_retry))
+            self._advance(sending)
+            self._on_acked(sending.message)
+
+    def _on_refusal(self, sending: _Sending, refusal: acks.Refusal) -> None:
+        if self._on_refused(sending.message, refusal.reason):
+            self._fail(sending, refusal.problem)
+        else:
+            self._advance(sending)
+
+    def _on_unstored_duplicate(self, sending: _Sending) -> None:
+        """A replicated stream on 2.10 notes a message's id before it has stored the message.
+
+        It answers that id with "duplicate" and sequence 0 while it replicates the message, and
+        for its whole duplicate window if it then refused it. Only another id gets past that. The
+        ids follow a fixed series, so a restarted process comes to the one that was stored.
+        """
+        now, destination = time.monotonic(), self._destinations[sending.message.subject]
+        if sending.settled_at is None:
+            sending.settled_at = now + REPLICATION_S_MAX
+        if now < sending.settled_at:
+            return self._fail(sending, acks.unanswered(destination.subject))
+        sending.spoiled_ids += 1
+        destination.ready.append(sending)
+        self._wake(destination)
+
+    def _fail(self, sending: _Sending, problem: str) -> None:
+        destination = self._destinations[sending.message.subject]
+        if problem not in destination.logged:
+            destination.logged.add(problem)
+            log.warning("%s", problem)
+        destination.failures[sending] = problem
+        destination.to_retry.append(sending)
+        self._stuck[destination.subject] = destination
+        self._retry_later(destination)
+
+    def _retry_later(self, destination: _Destination) -> None:
+        def retry_some() -> None:
+            destination.retry_timer = None
+            self._retry(destination, RETRIED_AT_ONCE)
+            self._retry_later(destination)
+
+        if destination.to_retry and not destination.retry_timer:
+            wait_s = SET_ASIDE_RETRY_S if destination.is_set_aside else RETRY_S
+            destination.retry_timer = asyncio.get_running_loop().call_later(wait_s, retry_some)
+
+    def _retry(self, destination: _Destination, count: int) -> None:
+        for _ in range(min(count, len(destination.to_retry))):
+            destination.ready.append(destination.to_retry.popleft())
+        self._wake(destination)
+
+    def _advance(self, sending: _Sending) -> None:
+        """Go on to the next message of this key and subject."""
+        key, subject = sending.message.key, sending.message.subject
+        destination = self._destinations[subject]
+        self._count -= 1
+        destination.count -= 1
+        if destination.failures.pop(sending, None) and not destination.failures:
+            del self._stuck[subject]
+            destination.logged.clear()
+        queue = destination.by_key[key]
+        queue.popleft()
+        if queue:
+            destination.ready.append(_Sending(queue[0]))
+            self._wake(destination)
+        else:
+            del destination.by_key[key]
+        if not destination.count:
+            del self._destinations[subject]
+            self._due.pop(subject, None)

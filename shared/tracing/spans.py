@@ -1,0 +1,144 @@
+"""Spans as they are stored: in the transaction of the work that they describe."""
+
+import json
+import re
+import sqlite3
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from ..database import execute_rows
+from ..ids import random_hex
+from ..wire.envelope import Envelope
+
+MIGRATIONS = (
+    """
+    CREATE TABLE spans (
+        saga TEXT NOT NULL,
+        trace_id TEXT NOT NULL,
+        span_id TEXT NOT NULL,
+        parent_id TEXT,
+        service TEXT NOT NULL,
+        name TEXT NOT NULL,
+        start_us INTEGER NOT NULL,
+        end_us INTEGER NOT NULL,
+        attributes TEXT NOT NULL,
+        links TEXT
+    );
+    CREATE INDEX spans_by_saga ON spans (saga);
+    """,
+)
+
+_TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
+_EXPIRED_A_PASS = 5000
+TRACE_STATE, TRACE_IS_RANDOM = "saga.trace.state", "saga.trace.random"
+
+
+class TraceContext(NamedTuple):
+    trace_id: str
+    span_id: str
+    sampled: bool = True
+    # W3C's other flag: the trace id was drawn at random. Flags that it has not defined are cleared.
+    is_random: bool = False
+    state: str | None = None
+
+    @property
+    def flags(self) -> int:
+        return self.sampled | self.is_random << 1
+
+    @property
+    def traceparent(self) -> str:
+        return f"00-{self.trace_id}-{self.span_id}-{self.flags:02x}"
+
+    def attributes(self) -> dict[str, Any]:
+        """How a stored span keeps what its caller passed on, for the export."""
+        state = {TRACE_STATE: self.state} if self.state else {}
+        return {**state, TRACE_IS_RANDOM: True} if self.is_random else state
+
+
+def parse_traceparent(header: str | None, state: str | None = None) -> TraceContext | None:
+    """W3C has a receiver ignore a header that it cannot read."""
+    match = _TRACEPARENT.fullmatch(header) if header else None
+    if not match:
+        return None
+    flags = int(match[3], 16)
+    return TraceContext(match[1], match[2], bool(flags & 1), bool(flags & 2), state)
+
+
+def random_id(digits: int) -> str:
+    return random_hex(digits)
+
+
+def now_us() -> int:
+    return time.time_ns() // 1000
+
+
+class Span(NamedTuple):
+    saga: str
+    trace_id: str
+    span_id: str
+    parent_id: str | None
+    service: str
+    name: str
+    start_us: int
+    end_us: int
+    attributes: dict[str, Any]
+    # Each has `trace_id`, `span_id` and a `reason`.
+    links: Sequence[dict[str, str]] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        """As `trace --json` prints it; times are seconds since 1970."""
+        return {
+            "trace_id": self.trace_id,
+            "span_id": self.span_id,
+            "parent_id": self.parent_id,
+            "service": self.service,
+            "name": self.name,
+            "start": self.start_us / 1e6,
+            "end": self.end_us / 1e6,
+            "attributes": self.attributes,
+            "links": list(self.links),
+        }
+
+
+def messaging_attributes(message: Envelope, destination: str) -> dict[str, Any]:
+    """OpenTelemetry's messaging conventions for the span that handles `message`."""
+    attributes = {
+        "messaging.system.name": "nats",
+        "messaging.operation.name": "process",
+        "messaging.operation.type": "process",
+        "messaging.destination.name": destination,
+        "messaging.message.id": message.id,
+        "messaging.message.conversation_id": message.subject,
+        "saga.message": message.type,
+    }
+    if message.operationid:
+        attributes["saga.operation_id"] = message.operationid
+    return attributes
+
+
+def span_row(span: Span) -> tuple[Any, ...]:
+    links = to_json(span.links).decode() if span.links else None
+    return (*span[:8], to_json(span.attributes).decode(), links)
+
+
+def span_of_row(row: Sequence[Any]) -> Span:
+    return Span._make((*row[:8], json.loads(row[8]), json.loads(row[9] or "[]")))
+
+
+def store_spans(db: sqlite3.Connection, spans: Sequence[Span]) -> None:
+    execute_rows(db, "INSERT INTO spans VALUES {rows}", [span_row(span) for span in spans])
+
+
+def load_spans(db: sqlite3.Connection, saga: str) -> list[Span]:
+    return [span_of_row(row) for row in db.execute("SELECT * FROM spans WHERE saga = ?", (saga,))]
+
+
+def expire_spans(db: sqlite3.Connection, before_us: int) -> int:
+    """Delete some of the spans past their retention. Rows are in time order, so no index."""
+    return db.execute(
+        "DELETE FROM spans WHERE end_us < ? AND rowid < (SELECT min(rowid) FROM spans) + ?",
+        (before_us, _EXPIRED_A_PASS),
+    ).rowcount

@@ -1,0 +1,212 @@
+"""Contracts: the messages and operations that sagas and participants agree on."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, TypeVar, overload
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..errors import DefinitionError
+from ..values import check_name
+
+TYPE_PATTERN = r"^[A-Za-z][A-Za-z0-9._-]{0,99}$"
+INQUIRE = "inquire"
+OPERATION_REJECTED = "operation.rejected"
+# The last part of the operation id with which a client asks a service to start a saga.
+START = "@start"
+
+M = TypeVar("M", bound=BaseModel)
+C = TypeVar("C", bound=BaseModel)
+R = TypeVar("R", bound=BaseModel)
+
+
+def check_type(name: str) -> str:
+    if not re.fullmatch(TYPE_PATTERN, name):
+        raise DefinitionError(
+            f"{name!r} is not a message type: start with a letter, "
+            "then use up to 99 letters, digits and . _ -"
+        )
+    return name
+
+
+class Message(BaseModel):
+    """What a client sends to a saga: `class Ordered(Message, type="order.placed")`.
+
+    The type defaults to the class's name.
+    """
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+    message_type: ClassVar[str]
+
+    def __init_subclass__(cls, *, type: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.message_type = check_type(type or cls.__name__)
+
+
+class Event(Message):
+    """A domain event. It reaches every saga type that handles it, on the live path."""
+
+
+class SourcedEvent(Event):
+    """A domain event of an event-sourced service. It reaches sagas in order, through the log."""
+
+
+class Nothing(BaseModel):
+    """The data of a message that says all with its type."""
+
+
+class Failure(BaseModel):
+    """Why a participant refused."""
+
+    reason: str = ""
+
+
+class Inquiry(BaseModel):
+    """Asks for the outcome of the envelope's operation."""
+
+    command: str
+
+
+class UndoInquiry(Inquiry):
+    """Asks whether a compensation has run, and fences it if it has not."""
+
+    action: str = Field(description="The operation id of the action that it would undo.")
+
+
+class ResultWithheld(BaseModel):
+    """The data of `pending` when the action has succeeded, but its result cannot be sent."""
+
+    succeeded: Literal[True] = True
+    reason: str
+
+
+@dataclass(frozen=True)
+class Reply(Generic[M]):
+    """One kind of answer to an operation."""
+
+    message_type: str
+    model: type[M]
+
+
+class Operation(Generic[C, R]):
+    """Something a participant does on command, and how it is undone.
+
+    `Operation("payment", "charge", Charge, undo="refund")` declares the commands `charge` and
+    `refund`, the outcomes `payment.succeeded`, `.failed` and `.pending`, and `refund.confirmed`,
+    `.failed` and `.fenced`. `outcomes` replaces the prefix `payment`. A `result` or `failure` that
+    is an `Event` is the outcome under its own type. The examples serve `explore` and `conform`.
+    """
+
+    @overload
+    def __init__(
+        self: "Operation[C, Nothing]",
+        participant: str,
+        name: str,
+        command: type[C],
+        *,
+        undo: str | None = None,
+        outcomes: str | None = None,
+        failure: type[BaseModel] = Failure,
+        example: C | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        participant: str,
+        name: str,
+        command: type[C],
+        *,
+        result: type[R],
+        undo: str | None = None,
+        outcomes: str | None = None,
+        failure: type[BaseModel] = Failure,
+        example: C | None = None,
+        example_result: R | None = None,
+    ) -> None: ...
+
+    def __init__(
+        self,
+        participant: str,
+        name: str,
+        command: type[C],
+        *,
+        result: type[Any] = Nothing,
+        undo: str | None = None,
+        outcomes: str | None = None,
+        failure: type[BaseModel] = Failure,
+        example: C | None = None,
+        example_result: Any = None,
+    ) -> None:
+        try:
+            self.participant = check_name(participant)
+        except ValueError as error:
+            raise DefinitionError(f"participant of {name}: {error}") from None
+        if INQUIRE in (name, undo) or name == undo:
+            raise DefinitionError(f"{name}: command, undo and {INQUIRE!r} must be three names")
+        if any(f.is_required() for key, f in failure.model_fields.items() if key != "reason"):
+            raise DefinitionError(f"{name}: a failure can require no field but `reason`")
+        prefix = outcomes or participant
+        self.name = check_type(name)
+        self.undo = undo and check_type(undo)
+        self.command = command
+        self.example = example
+        self.example_result: R | None = example_result
+        self.succeeded: Reply[R] = _outcome(f"{prefix}.succeeded", result)
+        self.failed = _outcome(f"{prefix}.failed", failure)
+        self.pending = Reply(f"{prefix}.pending", Nothing)
+        self.undone = Reply(f"{undo}.confirmed", Nothing)
+        self.undo_failed = Reply(f"{undo}.failed", Failure)
+        self.undo_fenced = Reply(f"{undo}.fenced", Nothing)
+        # Any message can get this answer, whatever its operation, so it is not among `replies`.
+        self.rejected = Reply(OPERATION_REJECTED, Failure)
+
+    @property
+    def commands(self) -> list[str]:
+        return [self.name, self.undo] if self.undo else [self.name]
+
+    @property
+    def replies(self) -> list[Reply[Any]]:
+        outcomes: list[Reply[Any]] = [self.succeeded, self.failed, self.pending]
+        return [*outcomes, *self.undo_replies]
+
+    @property
+    def undo_replies(self) -> list[Reply[Any]]:
+        return [self.undone, self.undo_failed, self.undo_fenced] if self.undo else []
+
+    def example_result_data(self) -> dict[str, Any]:
+        example = self.example_result
+        return example.model_dump(mode="json", by_alias=True) if example else {}
+
+    def __repr__(self) -> str:
+        return f"<operation {self.name} of {self.participant}>"
+
+
+def _outcome(default_type: str, model: type[M]) -> Reply[M]:
+    own_type = model.message_type if issubclass(model, Event) else None
+    return Reply(own_type or check_type(default_type), model)
+
+
+def operation_id(saga_type: str, saga_id: str, step: str) -> str:
+    """The same for every sending and every replay. No part of it can hold a slash."""
+    return f"{saga_type}/{saga_id}/{step}"
+
+
+def asks_for_start(operation: str | None) -> bool:
+    return operation is not None and operation.endswith(f"/{START}")
+
+
+def undo_id(action_id: str) -> str:
+    return f"{action_id}/undo"
+
+
+def action_of_undo_inquiry(kind: str, operation: str | None, data: dict[str, Any]) -> str | None:
+    """The action's id, if this message is an inquiry about that action's compensation."""
+    action = data.get("action") if kind == INQUIRE else None
+    return action if action and isinstance(action, str) and operation == undo_id(action) else None
+
+
+def split_operation_id(text: str) -> tuple[str, str, str]:
+    """Saga type, saga id and step; empty where the id was not made by a coordinator."""
+    saga_type, saga_id, step, *_ = (*text.split("/"), "", "")
+    return (saga_type, saga_id, step) if step else ("", "", "")

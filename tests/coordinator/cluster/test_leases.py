@@ -1,0 +1,90 @@
+import asyncio
+import signal
+from contextlib import AsyncExitStack
+
+import pytest
+from harness import until
+
+from sagalab.coordinator.cluster.lease import Lease
+from sagalab.coordinator.sagas import Purchase
+from sagalab.coordinator.storage.schema import Checkpoint, write_checkpoint
+from sagalab.coordinator.storage.store import ClaimLost, open_store
+from sagalab.shared import Settings
+from sagalab.shared.jetstream.broker import connect, patiently
+
+
+async def test_the_store_refuses_a_commit_under_an_old_claim_or_checkpoint(tmp_path):
+    settings = Settings(dir=tmp_path)
+
+    def advance(db):
+        write_checkpoint(db, Checkpoint(1, 1))
+
+    async with (
+        open_store(Purchase.definition, settings) as old,
+        open_store(Purchase.definition, settings) as new,
+    ):
+        await old.claim()
+        await new.claim()
+        with pytest.raises(ClaimLost):
+            await old.write(advance, expected=Checkpoint())
+        with pytest.raises(ClaimLost):
+            await new.write(advance, expected=Checkpoint(5, 5))
+        assert new.checkpoint == Checkpoint()
+        await new.write(advance, expected=Checkpoint())
+        assert old.checkpoint == Checkpoint(1, 1)
+
+
+async def test_two_nodes_that_both_believe_they_hold_the_lease_commit_once(lab):
+    """The first node's lease is long, so that only the store can tell it that it is out."""
+    lab = await lab({"lease": "1h"}, processes={"coordinators": 2})
+    first = (await lab.status())["holder"]
+    await lab.fault("hang", on="purchase.requested", times=1)
+    placing = asyncio.create_task(lab.purchase())
+    await until(lab.view.firings)
+    # Frozen between transactions, with a decided batch about to be committed.
+    lab.children[first].signal(signal.SIGSTOP)
+    await lab.broker.js.purge_stream(f"KV_{lab.broker.names.lease('purchase')}")
+
+    await placing
+    await lab.saga("p-1", status="completed")
+    await lab.heal()
+    lab.children[first].signal(signal.SIGCONT)
+    await until(lambda: "the store refused a commit" in lab.log(first))
+
+    assert (await lab.settle())["ledgers"]["charges"] == 1
+    assert [row["verdict"] for row in (await lab.saga("p-1"))["history"]] == ["applied"] * 3
+    assert (await lab.status())["holder"] != first
+
+
+async def test_saga_types_spread_and_a_clean_stop_releases_the_lease(lab):
+    both = {"purchases": {"count": 1}, "start": [{"type": "transfer"}]}
+    lab = await lab({"lease": "1h"}, processes={"coordinators": 2}, **both)
+
+    async def holders():
+        return {(await lab.status(saga_type))["holder"] for saga_type in lab.view.saga_types}
+
+    async def held_by(*nodes):
+        return await holders() == set(nodes)
+
+    await lab.stop("coordinator-2")
+    await until(lambda: held_by("coordinator-1"))
+    await lab.start("coordinator-2")
+    await until(lambda: held_by("coordinator-1", "coordinator-2"))
+
+
+@pytest.mark.broker
+async def test_racing_challengers_never_both_win_with_three_replicas(nats):
+    settings = await nats(3)
+    async with AsyncExitStack() as stack:
+        brokers = [
+            await stack.enter_async_context(connect(settings.model_copy(update={"nats_url": url})))
+            for url in settings.nats_url.split(",")
+        ]
+        leases = [
+            Lease(broker, "purchase", f"node-{n}", "store") for n, broker in enumerate(brokers)
+        ]
+        for _ in range(100):
+            for lease in leases:
+                await patiently("look", lease.look)
+            wins = await asyncio.gather(*(lease.take() for lease in leases))
+            assert sum(wins) == 1

@@ -1,0 +1,43 @@
+import asyncio
+import signal
+
+import psutil
+import pytest
+from harness import until
+
+from sagalab.shared.jetstream.broker import connect
+
+
+async def test_a_cancellation_that_comes_together_with_the_answer_is_not_lost(nats):
+    async with connect(await nats()) as broker:
+
+        async def answer_and_cancel(question):
+            (answered,) = broker.client._resp_map.values()
+            answered.set_result(question)
+            asking.cancel()
+
+        await broker.client.subscribe("question", cb=answer_and_cancel)
+        asking = asyncio.create_task(broker.client.request("question", timeout=60))
+        with pytest.raises(asyncio.CancelledError):
+            await asking
+
+
+async def test_a_frozen_node_is_left_even_with_data_waiting_to_be_sent_to_it(nats):
+    settings = await nats(3)
+    async with connect(settings) as broker:
+        port = broker.client.connected_url.port
+        (node,) = [
+            child
+            for child in psutil.Process().children(recursive=True)
+            if any(c.status == "LISTEN" and c.laddr.port == port for c in child.net_connections())
+        ]
+        node.send_signal(signal.SIGSTOP)
+        try:
+            # More than the sockets hold. The calls block until the node has been left.
+            sending = [broker.client.publish("nobody", b"x" * 1_000_000) for _ in range(30)]
+            sent = asyncio.gather(*sending, return_exceptions=True)
+            await until(lambda: broker.reconnects)
+            assert broker.client.connected_url.port != port
+            await until(lambda: sent.done())
+        finally:
+            node.send_signal(signal.SIGCONT)

@@ -1,0 +1,183 @@
+"""The relay against brokers that are full, silent, gone, or wrong about what they have stored."""
+
+import asyncio
+import os
+import resource
+from contextlib import AsyncExitStack
+
+import pytest
+from harness import until
+from nats.js import api
+from pydantic import SecretStr
+
+from sagalab.lab.directory import LabDirectory
+from sagalab.lab.processes.brokers import Brokers, url_of
+from sagalab.lab.processes.supervisor import Child, supervising
+from sagalab.shared import Settings
+from sagalab.shared.faults.injector import Injector
+from sagalab.shared.jetstream.broker import connect, patiently
+from sagalab.shared.outbox import relay
+from sagalab.shared.outbox.table import Outgoing
+from sagalab.shared.sender import Sender
+from sagalab.shared.tracing.tracer import Tracer
+
+
+class Post:
+    """A sender, and streams whose one subject is their name."""
+
+    def __init__(self, broker):
+        self.broker, self.sent, self.refusals = broker, [], []
+        injector = Injector(None, "test", Tracer("test", enabled=False))
+        self.sender = Sender(broker, injector, self.sent.append, self.refused)
+
+    def refused(self, message, reason):
+        self.refusals.append(reason)
+        return True
+
+    @property
+    def problem(self):
+        return self.sender.status()["problem"] or ""
+
+    def send(self, subject, *names, key="key", padding=0):
+        bodies = {name: name.encode() + b" " * padding for name in names}
+        self.sender.submit([Outgoing(key, subject, n, None, body) for n, body in bodies.items()])
+
+    async def create(self, name, **limits):
+        config = api.StreamConfig(
+            name=name,
+            subjects=[name],
+            num_replicas=self.broker.settings.replicas,
+            discard=api.DiscardPolicy.NEW,
+            **limits,
+        )
+        await patiently("create a stream", lambda: self.broker.js.add_stream(config))
+
+    async def change(self, name, **limits):
+        info = await self.broker.js.stream_info(name)
+        await self.broker.js.update_stream(info.config.evolve(**limits))
+
+    async def stored(self, name):
+        last = (await self.broker.js.stream_info(name)).state.last_seq
+        messages = [await self.broker.js.get_msg(name, place + 1) for place in range(last)]
+        return [message.data.decode().strip() for message in messages]
+
+
+@pytest.fixture
+async def post(nats):
+    async with AsyncExitStack() as stack:
+
+        async def start(settings):
+            post = Post(await stack.enter_async_context(connect(settings)))
+            post.task = asyncio.create_task(post.sender.run())
+            stack.callback(post.task.cancel)
+            return post
+
+        yield start
+
+
+@pytest.fixture
+async def server(tmp_path):
+    """One broker whose process the test can reach: its supervisor, and the settings for it."""
+    brokers = Brokers(1, sync_each_write=False)
+    async with supervising(LabDirectory(tmp_path)) as supervisor:
+        await supervisor.start(Child("broker", brokers.command("broker", tmp_path), os.environ))
+        await brokers.wait_listening()
+        token = SecretStr(brokers.token)
+        yield supervisor, Settings(nats_url=url_of(brokers.ports), nats_token=token)
+
+
+@pytest.mark.broker
+async def test_what_a_full_replicated_stream_refused_arrives_once_and_in_order(
+    nats, post, monkeypatch
+):
+    settings = await nats(3)
+    first = await post(settings)
+    await first.create("log", max_msgs=1)
+    first.send("log", "a", "b", "c")
+    await until(lambda: len(first.refusals) >= 3 or len(first.sent) == 3)
+    assert [message.message_id for message in first.sent] == ["a"]
+    assert "raise the stream's limit" in first.problem
+
+    await first.change("log", max_msgs=-1)
+    await until(lambda: len(first.sent) == 3)
+    assert await first.stored("log") == ["a", "b", "c"]
+    assert not first.problem
+
+    # A process that died before it had deleted its rows sends them again.
+    monkeypatch.setattr(relay, "REPLICATION_S_MAX", 0.3)
+    second = await post(settings)
+    second.send("log", "a", "b", "c")
+    await until(lambda: len(second.sent) == 3)
+    assert await second.stored("log") == ["a", "b", "c"]
+
+
+async def test_a_stuck_subject_holds_up_no_other_and_is_logged_once(nats, post, caplog):
+    post = await post(await nats())
+    await post.create("good")
+    await post.broker.client.subscribe("silent")
+
+    async def answer_nonsense(message):
+        await message.respond(b"hello")
+
+    await post.broker.client.subscribe("chatty", cb=answer_nonsense)
+    for subject in ("missing", "silent", "chatty"):
+        post.send(subject, f"{subject}-1", f"{subject}-2")
+    for number in range(8):
+        post.send("good", str(number))
+        await until(lambda: len(post.sent) > number)  # noqa: B023
+        refusals = len(post.refusals)
+        await until(lambda: len(post.refusals) > refusals)  # noqa: B023
+        assert "refuses missing: no stream" in post.problem
+    await until(lambda: "does not acknowledge messages for silent" in post.problem)
+    assert "refuses chatty: no stream" in post.problem
+    assert sum("missing" in record.message for record in caplog.records) == 1
+
+    await post.create("missing")
+    await until(lambda: len(post.sent) == 10)
+    assert await post.stored("missing") == ["missing-1", "missing-2"]
+    assert "missing" not in post.problem
+
+
+async def test_a_stuck_subject_does_not_use_up_the_backlog_limit(nats, post, monkeypatch):
+    monkeypatch.setattr(relay, "BACKLOG_MAX", 10)
+    monkeypatch.setattr(relay, "STUCK_MAX", 20, raising=False)
+    post = await post(await nats())
+    post.send("missing", *"abcdefghij")
+    await until(lambda: post.problem)
+    assert not post.sender.is_full
+    post.send("missing", *"klmnopqrst")
+    assert post.sender.is_full and "no new work is taken" in post.problem
+
+
+async def test_a_message_above_max_payload_and_a_lost_connection_are_named(server, post):
+    supervisor, settings = server
+    post = await post(settings)
+    await post.create("log")
+    # The body alone fits, but not with its headers.
+    post.send("log", "big", key="other", padding=post.broker.client.max_payload - 10)
+    post.send("log", "small")
+    await until(lambda: post.sent and "raise max_payload" in post.problem)
+    assert await post.stored("log") == ["small"] and not post.broker.reconnects
+
+    await supervisor.stop(["broker"])
+    await until(lambda: "the broker is not connected" in post.problem)
+
+
+@pytest.mark.broker
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
+async def test_a_broker_that_fails_a_write_is_named_and_its_restart_loses_nothing(server, post):
+    supervisor, settings = server
+    post, broker = await post(settings), supervisor.children["broker"]
+    await post.create("log")
+    post.send("log", "before", padding=20_000)
+    await until(lambda: post.sent)
+
+    resource.prlimit(broker.pid, resource.RLIMIT_FSIZE, (10_000, 10_000))
+    post.send("log", "during", "after")
+    await until(lambda: "mend its disk and restart it" in post.problem)
+
+    await supervisor.stop(["broker"])
+    await supervisor.start(broker)
+    await until(lambda: len(post.sent) == 3)
+    assert await post.stored("log") == ["before", "during", "after"]
+    assert not post.problem
