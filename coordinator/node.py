@@ -12,6 +12,7 @@ from ..shared.jetstream.broker import connect, patiently
 from ..shared.locks import file_lock
 from ..shared.process import open_process
 from ..shared.settings import Settings
+from .admin.endpoints import answer
 from .cluster import streams
 from .cluster.peers import Peers, Presence
 from .cluster.runner import Runner
@@ -40,7 +41,7 @@ async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> No
                 check_stored_states(store.reader, saga)
             set_up = partial(streams.set_up, process.broker, saga.definition)
             await patiently(f"set up the streams of {saga.definition.type}", set_up)
-            runners[saga.definition.type] = Runner(process, saga, store, peers)
+            runners[saga.definition.type] = Runner(process, saga, store, peers, answer)
 
         def holds(saga_type: str) -> bool:
             return runners[saga_type].duty().role == "holder"

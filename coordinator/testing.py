@@ -29,10 +29,9 @@ from ..shared.wire.messages import (
 )
 from .core.context import Command
 from .core.instance import Instance, Standing
-from .core.records import Entry
+from .core.records import Entry, LoadedSagas
 from .core.saga import Saga
 from .processing import offline
-from .processing.batch import Known
 
 __all__ = ["SagaFixture", "reply", "wait"]
 
@@ -89,7 +88,7 @@ class SagaFixture(Generic[S]):
         self.history: list[Entry] = []
         self._definition = saga.definition
         self._has_id = saga_id is not None
-        self._known = Known()
+        self._known = LoadedSagas()
         self._now_us = offline.EPOCH_US
         self._due_us: dict[tuple[str, str], int] = {}
         self._when_from = 0

@@ -4,8 +4,8 @@ import atexit
 import gc
 import sys
 
-# How the supervisor starts a child, which then needs none of the command line's imports.
-CHILD = "--child"
+from .processes import CHILD
+
 # Imports and batches allocate in bursts and make few cycles, so the default of 700 wastes time.
 _GC_THRESHOLD = 50_000
 

@@ -3,9 +3,12 @@
 import re
 from datetime import timedelta
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
+
+# A JSON object, as queries return it and commands print it.
+Json = dict[str, Any]
 
 ID_LENGTH_MAX = 128
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._:@-]*$"

@@ -40,7 +40,7 @@ async def answer(holder: Holder, peers: Peers, question: str, arguments: dict[st
 
 async def _status(holder: Holder, peers: Peers) -> dict[str, Any]:
     saga_type = holder.saga.definition.type
-    last = (await holder.inbound.reader.extent()).last_seq
+    last = (await holder.processor.reader.extent()).last_seq
     with naming_errors(holder.store.path):
         stored, stall = progress(holder.store.reader), holder.stall
     sending = holder.sender.status()
@@ -53,7 +53,7 @@ async def _status(holder: Holder, peers: Peers) -> dict[str, Any]:
         "driving": holder.is_driving,
         "last": last,
         "lag": max(0, last - stored["checkpoint"]),
-        "mark": holder.lease.tenure.mark.position,
+        "mark": holder.lease.record.mark.position,
         "stall": stall,
         "nodes": [
             {

@@ -12,26 +12,26 @@ from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, new_message_id
 from ..cluster.holder import Holder
 from ..cluster.peers import Peers
-from ..cluster.snapshots import record_action
 from ..core.operator_messages import Retry
-from ..core.records import Record
-from ..processing import unordered_events as live
+from ..core.records import Checkpoint, Record
+from ..processing import unordered_events
 from ..processing.batch import Batch, decode
-from ..processing.handler_thread import Dispatcher
+from ..processing.handler_thread import HandlerThread
 from ..processing.log_reader import LogDamaged
 from ..storage import history
-from ..storage.schema import Checkpoint, Floor, change_details, read_checkpoint, write_checkpoint
+from ..storage.generations import record_action
+from ..storage.schema import Floor, change_metadata, read_checkpoint, write_checkpoint
 
 
 async def skip(holder: Holder, *, at: int, who: str, reason: str) -> dict[str, Any]:
     async with holder.between_passes():
-        stall, saga_type = holder.inbound.stall, holder.saga.definition.type
+        stall, saga_type = holder.processor.stall, holder.saga.definition.type
         if stall is None or stall.position is None:
             raise SagalabError(f"{saga_type} is not stalled on a record, so there is none to skip")
         if stall.position != at:
             raise SagalabError(f"{saga_type} is stalled at {stall.position}, not at {at}")
         record = Checkpoint(at, stall.time_us)
-        await holder.change_course(lambda db: record_action(db, "skip", record, who, reason))
+        await holder.commit_and_snapshot(lambda db: record_action(db, "skip", record, who, reason))
         return {"position": at, "saga": stall.saga, "event": stall.event}
 
 
@@ -67,7 +67,7 @@ async def rebase(
     async with holder.between_passes(even_if_behind=chosen or abandon):
         saga_type, before = holder.saga.definition.type, holder.store.checkpoint
         ahead = {d.store: d.unlogged.time_us for _, d in holder.nodes_ahead() if d.unlogged}
-        abandoned = holder.store.details.abandoned | (ahead if abandon else {})
+        abandoned = holder.store.metadata.abandoned | (ahead if abandon else {})
         resume = await _last_handled(holder)
         if resume is None and not (chosen or ahead):
             raise SagalabError("the log matches the checkpoint, so there is nothing to rebase")
@@ -77,7 +77,7 @@ async def rebase(
 
         def move(db: sqlite3.Connection) -> None:
             write_checkpoint(db, resume)
-            change_details(db, abandoned=abandoned)
+            change_metadata(db, abandoned=abandoned)
             _raise_floor(db, "the log was rebased")
             record_action(db, "rebase", resume, who, reason)
             if Retry.message_type in holder.saga.definition.handlers:
@@ -92,7 +92,7 @@ async def rebase(
                     asked.append(Outgoing.of(retry, subject))
                 store_outgoing(db, asked)
 
-        await holder.change_course(move)
+        await holder.commit_and_snapshot(move)
         holder.sender.submit(asked)
         return {"from": before.position, "to": resume.position, "asked_again": len(asked)}
 
@@ -102,7 +102,7 @@ async def _last_handled(holder: Holder) -> Checkpoint | None:
 
     None if the log has lost nothing.
     """
-    reader, db = holder.inbound.reader, holder.store.reader
+    reader, db = holder.processor.reader, holder.store.reader
     try:
         await reader.verify()
     except LogDamaged:
@@ -116,7 +116,7 @@ async def _last_handled(holder: Holder) -> Checkpoint | None:
             following += 1
         return Checkpoint(following, 0)  # Pass the records that were deleted from the middle.
 
-    state, pruned_us = await reader.extent(), holder.store.details.pruned_us
+    state, pruned_us = await reader.extent(), holder.store.metadata.pruned_us
     found = Checkpoint(state.first_seq - 1 if state.messages else state.last_seq, 0)
     low, high = found.position + 1, min(state.last_seq, reader.checkpoint.position)
     while low <= high:
@@ -134,15 +134,15 @@ async def trim(holder: Holder, *, who: str, reason: str) -> dict[str, Any]:
     """Snapshot the store, then drop the records before the checkpoint's own."""
     async with holder.between_passes():
         checkpoint, broker = holder.store.checkpoint, holder.process.broker
-        await holder.inbound.reader.verify()
+        await holder.processor.reader.verify()
         _refuse_in_replay(holder)
-        first = (await holder.inbound.reader.extent()).first_seq
+        first = (await holder.processor.reader.extent()).first_seq
 
         def record(db: sqlite3.Connection) -> None:
             _raise_floor(db, "the log was trimmed")
             record_action(db, "trim", checkpoint, who, reason)
 
-        await holder.change_course(record)
+        await holder.commit_and_snapshot(record)
         if checkpoint.position > 1:  # A purge up to 0 or 1 would be taken as a purge of all.
             stream = broker.names.log(holder.saga.definition.type).stream
             await broker.js.purge_stream(stream, seq=checkpoint.position)
@@ -176,18 +176,22 @@ async def prune(holder: Holder, *, older_than_s: float, who: str, reason: str) -
         db.execute("DELETE FROM publications WHERE status = 'done' AND time_us < ?", (before_us,))
         if pruned:
             _raise_floor(db, "the archive was pruned")
-            change_details(db, pruned_us=read_checkpoint(db).time_us)
+            change_metadata(db, pruned_us=read_checkpoint(db).time_us)
         record_action(db, "prune", read_checkpoint(db), who, reason)
 
     async with holder.between_passes():
         _refuse_in_replay(holder)
-        await holder.change_course(delete)
+        await holder.commit_and_snapshot(delete)
     return {"pruned": len(pruned)}
 
 
 async def resubmit(holder: Holder, *, publications: list[int] | None) -> dict[str, Any]:
     async with holder.between_passes():
-        return {"resubmitted": await holder.store.write(lambda db: live.resubmit(db, publications))}
+        return {
+            "resubmitted": await holder.store.write(
+                lambda db: unordered_events.resubmit(db, publications)
+            )
+        }
 
 
 async def rehearse(holder: Holder, *, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -195,8 +199,8 @@ async def rehearse(holder: Holder, *, messages: list[dict[str, Any]]) -> list[di
     definition = holder.saga.definition
     items = [decode(definition, Record(None, now_us(), to_json(message))) for message in messages]
     known = history.load(holder.store.reader, {item.saga for item in items})
-    with closing(Dispatcher(holder.process.settings.dispatch_timeout)) as dispatcher:
-        result = await dispatcher.run(Batch(holder.saga, items, known, frozenset()))
+    with closing(HandlerThread(holder.process.settings.dispatch_timeout)) as handler_thread:
+        result = await handler_thread.run(Batch(holder.saga, items, known, frozenset()))
     if result.failed and result.error:
         raise SagalabError(f"{result.failed.saga} would stall: {describe(result.error)}")
     return [
@@ -211,11 +215,11 @@ async def rehearse(holder: Holder, *, messages: list[dict[str, Any]]) -> list[di
 
 
 def _refuse_in_replay(holder: Holder) -> None:
-    if holder.store.checkpoint.position < holder.store.details.replay_until:
+    if holder.store.checkpoint.position < holder.store.metadata.replay_until:
         raise SagalabError("a reset is still replaying; wait until it has caught up")
 
 
 def _raise_floor(db: sqlite3.Connection, why: str) -> None:
     (history_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
     floor = Floor(checkpoint=read_checkpoint(db), history_id=history_id, why=why)
-    change_details(db, floor=floor, replay_until=0, undone_by_hand=set())
+    change_metadata(db, floor=floor, replay_until=0, undone_by_hand=set())

@@ -7,13 +7,14 @@ from typing import Any
 from ...shared.errors import SagalabError, describe
 from ...shared.jetstream.pull import RENEW_S, Alarm
 from ..cluster.holder import Holder
-from ..cluster.snapshots import record_action
 from ..core.instance import Instance
-from ..processing.batch import Batch, Known, decode
-from ..processing.handler_thread import Dispatcher
+from ..core.records import Checkpoint, LoadedSagas
+from ..processing.batch import Batch, decode
+from ..processing.handler_thread import HandlerThread
 from ..processing.log_reader import LogReader
 from ..storage import history
-from ..storage.schema import Checkpoint, change_details, read_details, write_checkpoint
+from ..storage.generations import record_action
+from ..storage.schema import change_metadata, read_metadata, write_checkpoint
 
 _LISTED_MAX = 200
 _CONFIRMED_BY_HAND = """
@@ -36,33 +37,33 @@ async def reset(
             raise SagalabError(f"reset refused: {'; '.join(difference['objections'])}; see --force")
 
         def rewind(db: sqlite3.Connection) -> None:
-            details = read_details(db)
+            metadata = read_metadata(db)
             # One that an operator confirmed is unknown to its participant, which would now run it.
-            by_hand = details.undone_by_hand | set(db.execute(_CONFIRMED_BY_HAND, (history_id,)))
-            history.rewind(db, history_id, holder.inbound.due_times)
+            by_hand = metadata.undone_by_hand | set(db.execute(_CONFIRMED_BY_HAND, (history_id,)))
+            history.rewind(db, history_id, holder.processor.due_times)
             write_checkpoint(db, target)
-            replay_until = max(current.position, details.replay_until)
-            change_details(db, replay_until=replay_until, undone_by_hand=by_hand)
+            replay_until = max(current.position, metadata.replay_until)
+            change_metadata(db, replay_until=replay_until, undone_by_hand=by_hand)
             record_action(db, "reset", target, who, reason)
 
-        await holder.change_course(rewind)
+        await holder.commit_and_snapshot(rewind)
         return difference
 
 
 def _locate(holder: Holder, position: int) -> tuple[Checkpoint, int]:
     """The checkpoint at a position, and the last row of the history up to it."""
     store, definition = holder.store, holder.saga.definition
-    details, last = store.details, store.checkpoint.position
+    metadata, last = store.metadata, store.checkpoint.position
     live = definition.live_events(ordered=holder.process.settings.is_ordered(definition.type))
-    if live or details.took_live:
+    if live or metadata.took_live:
         what = f"takes {', '.join(live)}" if live else "has taken events"
         raise SagalabError(
             f"{definition.type} cannot be reset: it {what} from the live path, "
             "and a replay of the log would lose them"
         )
-    if last < details.replay_until and not holder.inbound.stall:
+    if last < metadata.replay_until and not holder.processor.stall:
         raise SagalabError(f"{definition.type} is still replaying after its last reset")
-    floor = details.floor
+    floor = metadata.floor
     if position < floor.checkpoint.position:
         raise SagalabError(
             f"cannot reset to {position}: {floor.why or 'the log starts'} "
@@ -118,20 +119,22 @@ async def _replay_in_memory(holder: Holder, target: Checkpoint, history_id: int)
 
 
 async def _replay(
-    holder: Holder, known: Known, start: Checkpoint, last: int
+    holder: Holder, known: LoadedSagas, start: Checkpoint, last: int
 ) -> tuple[_Sent, str | None]:
     """Moves `known` on to `last`. Returns the commands sent on the way, and any failure."""
     settings, definition, alarm = holder.process.settings, holder.saga.definition, Alarm()
     reader = LogReader(holder.process.broker, definition.type, start, alarm.ring)
-    dispatcher, sent = Dispatcher(settings.dispatch_timeout), _Sent()
+    handler_thread, sent = HandlerThread(settings.dispatch_timeout), _Sent()
     try:
-        await holder.inbound.reader.verify()
+        await holder.processor.reader.verify()
         while (left := last - reader.checkpoint.position) > 0:
             if not (records := await reader.peek(min(left, settings.batch_size))):
                 await alarm.wait(RENEW_S)
                 continue
             items = [decode(definition, record) for record in records]
-            result = await dispatcher.run(Batch(holder.saga, items, known, holder.inbound.skips))
+            result = await handler_thread.run(
+                Batch(holder.saga, items, known, holder.processor.skips)
+            )
             sent |= {
                 _identity(entry.item.saga, command.type, command.operation_id, command.data)
                 for entry in result.entries
@@ -142,7 +145,7 @@ async def _replay(
                 return sent, f"record {position} would stall: {describe(result.error)}"
             reader.advance(result.handled)
     finally:
-        dispatcher.close()
+        handler_thread.close()
         await reader.close()
     return sent, None
 

@@ -15,21 +15,22 @@ from ...shared.outbox.table import Outgoing, load_unsent
 from ...shared.process import Process, together
 from ...shared.sender import Sender
 from ...shared.tracing.spans import now_us
-from ..core.records import Entry
+from ..core.records import Checkpoint, Entry
 from ..core.saga import Saga
-from ..processing.handler_thread import Dispatcher
-from ..processing.log_processor import Inbound
+from ..processing.handler_thread import HandlerThread
+from ..processing.log_processor import LogProcessor
 from ..processing.notifications import news_of
 from ..processing.timers import Timers
 from ..processing.unordered_events import LivePath
 from ..storage import versions
-from ..storage.schema import Checkpoint, Stall
-from ..storage.store import EXPIRY_S, Store
+from ..storage.generations import begin_generation
+from ..storage.schema import Stall
+from ..storage.store import EXPIRY_S, SagaStore
 from ..storage.unlogged import has_handled
 from . import streams
 from .lease import Lease
 from .peers import Duty, Peers, Presence
-from .snapshots import Snapshots, begin_generation
+from .snapshots import Snapshots
 
 # How long an acknowledged message's row may wait for a commit to take it along.
 FLUSH_S = 0.05
@@ -43,9 +44,9 @@ class Holder:
         self,
         process: Process,
         saga: type[Saga],
-        store: Store,
+        store: SagaStore,
         lease: Lease,
-        dispatcher: Dispatcher,
+        handler_thread: HandlerThread,
         peers: Peers,
     ) -> None:
         saga_type = saga.definition.type
@@ -55,11 +56,11 @@ class Holder:
         self.lease = lease
         self.alarm = Alarm()
         self.sender = Sender(process.broker, process.injector, self._on_sent)
-        self.inbound = Inbound(
-            process, saga, store, dispatcher, lease.clock, self.alarm.ring, self._on_commit
+        self.processor = LogProcessor(
+            process, saga, store, handler_thread, lease.clock, self.alarm.ring, self._on_commit
         )
-        self.inbound.due_times.backlogs = lease.tenure.backlogs
-        reader = self.inbound.reader
+        self.processor.due_times.backlogs = lease.record.backlogs
+        reader = self.processor.reader
         self.timers = Timers(
             process, saga_type, store, self.sender, lease.clock, lambda: reader.caught_up_at
         )
@@ -79,17 +80,17 @@ class Holder:
 
     @property
     def stall(self) -> Stall | None:
-        return self._stall_behind_another() or self._snapshot_stall or self.inbound.stall
+        return self._stall_behind_another() or self._snapshot_stall or self.processor.stall
 
     @property
     def problem(self) -> str | None:
         """What keeps records from arriving or deadlines from firing."""
         live = self._live_queue
-        return self.inbound.reader.problem or (live and live.problem) or self.timers.problem
+        return self.processor.reader.problem or (live and live.problem) or self.timers.problem
 
     @property
     def is_store_failing(self) -> bool:
-        stall = self.inbound.stall
+        stall = self.processor.stall
         return bool(self.timers.problem or (stall and stall.kind == "store"))
 
     def nodes_ahead(self) -> list[tuple[Presence, Duty]]:
@@ -98,7 +99,7 @@ class Holder:
             (peer, duty)
             for peer, duty in self._peers.serving(self.saga.definition.type)
             if duty.unlogged
-            and duty.unlogged.time_us > self.store.details.abandoned.get(duty.store, 0)
+            and duty.unlogged.time_us > self.store.metadata.abandoned.get(duty.store, 0)
             and not has_handled(self.store.reader, duty.unlogged)
         ]
 
@@ -121,7 +122,7 @@ class Holder:
         try:
             await together(self.lease.keep(self.mark), self._drive())
         finally:
-            await self.inbound.reader.close()
+            await self.processor.reader.close()
 
     @asynccontextmanager
     async def between_passes(self, *, even_if_behind: bool = False) -> AsyncIterator[None]:
@@ -129,7 +130,7 @@ class Holder:
             raise SagalabError(f"{self.process.name} cannot drive yet; see `sagalab status`")
         if not even_if_behind and (behind := self._stall_behind_another()):
             raise SagalabError(f"{behind.error}; `sagalab checkpoint rebase` goes on from there")
-        self.inbound.give_up_retry()
+        self.processor.give_up_retry()
         async with self._turn:
             try:
                 await self.lease.renew(self.mark)  # A deposed holder must not take a command.
@@ -141,7 +142,7 @@ class Holder:
             finally:
                 self.alarm.ring()
 
-    async def change_course(self, change: Callable[[sqlite3.Connection], object]) -> None:
+    async def commit_and_snapshot(self, change: Callable[[sqlite3.Connection], object]) -> None:
         """Commit something that is not in the log, and let other nodes have it before going on."""
 
         def write(db: sqlite3.Connection) -> None:
@@ -150,19 +151,19 @@ class Holder:
 
         self._candidate = None
         await self.store.write(write)
-        await self.inbound.restart()
+        await self.processor.restart()
         self.timers.armed(0)  # A reset arms deadlines anew.
         await self._publish_generation()
 
     def mark(self) -> dict[str, object]:
         """What the next write of the lease changes."""
-        return {**self._next_mark(), "backlogs": self.inbound.due_times.backlogs}
+        return {**self._next_mark(), "backlogs": self.processor.due_times.backlogs}
 
     def _next_mark(self) -> dict[str, object]:
-        if not self.is_driving or self.store.details.generation != self.lease.tenure.generation:
+        if not self.is_driving or self.store.metadata.generation != self.lease.record.generation:
             return {}
         # The reader moves on only once a commit's commands are with the sender.
-        checkpoint, unsent = self.inbound.reader.checkpoint, self.sender.unsent
+        checkpoint, unsent = self.processor.reader.checkpoint, self.sender.unsent
         if not unsent:
             self._candidate = None
             return {"mark": checkpoint}
@@ -195,10 +196,10 @@ class Holder:
         while True:
             await asyncio.sleep(min(self.process.settings.lease, SNAPSHOT_CHECK_S_MAX))
             with suppress(*OUTAGE, OSError, sqlite3.Error):  # The next round tries again.
-                generation = self.lease.tenure.generation
+                generation = self.lease.record.generation
                 if generation.number and not await self._snapshots.is_stored(generation):
                     async with self._turn:
-                        if generation == self.store.details.generation:
+                        if generation == self.store.metadata.generation:
                             log.warning(
                                 "the snapshot %s is lost; storing it again", generation.name
                             )
@@ -211,14 +212,14 @@ class Holder:
             try:
                 await self.store.claim()
                 await self.store.write(adopt)
-                return await self.inbound.restart()
+                return await self.processor.restart()
             except sqlite3.Error as error:
-                await self.inbound.stall_on_store(error)
+                await self.processor.stall_on_store(error)
                 await asyncio.sleep(self.process.settings.poll_interval)
 
     async def _publish_generation(self) -> None:
-        generation = self.store.details.generation
-        while generation != self.lease.tenure.generation:
+        generation = self.store.metadata.generation
+        while generation != self.lease.record.generation:
             try:
                 if generation.number:
                     await self._snapshots.publish(generation)
@@ -247,12 +248,12 @@ class Holder:
                 self._live_queue = queue = await stack.enter_async_context(
                     work_queue(broker, channel, self.alarm.ring)
                 )
-                live = LivePath(queue, self.store, self.inbound, settings.batch_size)
+                live = LivePath(queue, self.store, self.processor, settings.batch_size)
             while True:
                 busy = False
                 if not (self.sender.is_full or self._stall_behind_another()):
                     async with self._turn:
-                        busy = await self.inbound.step()
+                        busy = await self.processor.step()
                         busy |= bool(live and await live.step())
                 await self._tell_clients()
                 if not busy:

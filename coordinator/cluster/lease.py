@@ -10,11 +10,12 @@ from pydantic import BaseModel
 
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, RETRY_S, Broker
-from ...shared.jetstream.kv import Cell
+from ...shared.jetstream.kv import KvValue
+from ..core.records import Checkpoint
 from ..processing.clock import BrokerClock
 from ..processing.log_reader import stored_us
 from ..storage.due_times import Backlog
-from ..storage.schema import Checkpoint, Generation
+from ..storage.schema import Generation
 
 RENEWALS_A_LEASE = 3
 
@@ -24,7 +25,7 @@ class LeaseLost(SagalabError):
         super().__init__("the coordinator that was asked has lost the lease; see `sagalab status`")
 
 
-class Tenure(BaseModel):
+class LeaseRecord(BaseModel):
     """The lease's value. A release clears only the holder; followers still need the rest."""
 
     holder: str | None = None
@@ -43,9 +44,9 @@ class Tenure(BaseModel):
 
 class Lease:
     def __init__(self, broker: Broker, saga_type: str, node: str, store_id: str) -> None:
-        self.tenure = Tenure()
+        self.record = LeaseRecord()
         self.clock = BrokerClock()
-        self._cell = Cell(broker, broker.names.lease(saga_type))
+        self._cell = KvValue(broker, broker.names.lease(saga_type))
         self._stream = f"KV_{broker.names.lease(saga_type)}"
         self._written_between = (0.0, 0.0)
         self._lease_s = broker.settings.lease
@@ -60,17 +61,17 @@ class Lease:
     @property
     def is_mine(self) -> bool:
         """Also after a restart: a lock on the node's name shows that its predecessor is dead."""
-        return (self.tenure.holder, self.tenure.store) == self._me
+        return (self.record.holder, self.record.store) == self._me
 
     def is_vacant(self, *, has_followed: bool) -> bool:
         """As of the last `look`: released, or unrenewed for as long as its holder asked."""
         silent_s = time.monotonic() - self._seen_since
-        if self.tenure.store is None:
+        if self.record.store is None:
             # The broker may have lost it, and the log too. Then only the last holder has it all.
             return not has_followed or silent_s >= self._lease_s
-        return self.tenure.holder is None or self.is_mine or silent_s >= self.tenure.lease_s
+        return self.record.holder is None or self.is_mine or silent_s >= self.record.lease_s
 
-    async def look(self) -> Tenure:
+    async def look(self) -> LeaseRecord:
         seen, self._seen = self._seen, None  # If this fails, the holder could not renew either.
         try:
             self._revision, value = await self._cell.read()
@@ -80,8 +81,8 @@ class Lease:
         self._seen = self._revision, self._broker.reconnects
         if self._seen != seen:
             self._seen_since = time.monotonic()
-        self.tenure = Tenure.model_validate_json(value or "{}")
-        return self.tenure
+        self.record = LeaseRecord.model_validate_json(value or "{}")
+        return self.record
 
     async def take(self) -> bool:
         """Wins only if nothing has been written since the last `look`."""
@@ -127,10 +128,10 @@ class Lease:
         return stamp_us is not None
 
     async def _swap(self, **changes: object) -> bool:
-        tenure, sent_at = self.tenure.model_copy(update=changes), time.monotonic()
-        revision = await self._cell.swap(self._revision, tenure.model_dump_json().encode())
+        record, sent_at = self.record.model_copy(update=changes), time.monotonic()
+        revision = await self._cell.swap(self._revision, record.model_dump_json().encode())
         if revision is not None:
-            self.tenure, self._revision = tenure, revision
+            self.record, self._revision = record, revision
             self._valid_until = sent_at + self._lease_s
             self._written_between = sent_at, time.monotonic()
         return revision is not None

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sqlite3
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from functools import partial
 
@@ -11,11 +12,12 @@ from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.rpc import answering
 from ...shared.process import Process, together
-from ..admin.endpoints import answer
+from ...shared.values import Json
+from ..core.records import Checkpoint
 from ..core.saga import Saga
-from ..processing.handler_thread import Dispatcher
-from ..storage.schema import Checkpoint, Generation
-from ..storage.store import ClaimLost, Store, naming_errors
+from ..processing.handler_thread import HandlerThread
+from ..storage.schema import Generation
+from ..storage.store import ClaimLost, SagaStore, naming_errors
 from .holder import Holder
 from .lease import Lease, LeaseLost
 from .peers import HEARTBEAT_S, Duty, Peers
@@ -28,6 +30,10 @@ _RELEASE_S_MAX = 2.0
 log = logging.getLogger("sagalab.runner")
 
 
+# What the holder answers over NATS, given a question and its arguments.
+Endpoints = Callable[[Holder, Peers, str, Json], Awaitable[object]]
+
+
 class _HandOver(Exception):
     """Its text is the reason. `changes` are for the lease, where it goes to one chosen node."""
 
@@ -37,14 +43,17 @@ class _HandOver(Exception):
 
 
 class Runner:
-    def __init__(self, process: Process, saga: type[Saga], store: Store, peers: Peers) -> None:
+    def __init__(
+        self, process: Process, saga: type[Saga], store: SagaStore, peers: Peers, answer: Endpoints
+    ) -> None:
         self._process = process
         self._saga = saga
         self._type = saga.definition.type
         self._store = store
         self._peers = peers
+        self._answer = answer
         self._lease = Lease(process.broker, self._type, process.name, store.id)
-        self._dispatcher = Dispatcher(process.settings.dispatch_timeout)
+        self._handler_thread = HandlerThread(process.settings.dispatch_timeout)
         self._standby: Standby | None = None
         self._holder: Holder | None = None
         self._yield_until = 0.0
@@ -67,8 +76,8 @@ class Runner:
             return self._store.checkpoint.position
 
     async def run(self) -> None:
-        parts = (self._process, self._saga, self._store, self._lease, self._dispatcher)
-        with closing(self._dispatcher), naming_errors(self._store.path):
+        parts = (self._process, self._saga, self._store, self._lease, self._handler_thread)
+        with closing(self._handler_thread), naming_errors(self._store.path):
             while True:
                 self._standby = Standby(*parts)
                 await self._standby.win(lambda: time.monotonic() >= self._yield_until)
@@ -82,7 +91,7 @@ class Runner:
 
     async def _hold(self, holder: Holder) -> None:
         broker = self._process.broker
-        answerer = partial(answer, holder, self._peers)
+        answerer = partial(self._answer, holder, self._peers)
         try:
             async with answering(broker, broker.names.ask_saga(self._type), answerer):
                 await together(holder.run(), self._watch_for_better_node(holder))
@@ -122,7 +131,7 @@ class Runner:
             if holder.is_driving and self._successor_has_newer_code():
                 # It must not replay our records under its code, so it gets them ready-made.
                 await asyncio.wait_for(
-                    holder.change_course(lambda db: None), self._process.settings.lease
+                    holder.commit_and_snapshot(lambda db: None), self._process.settings.lease
                 )
         with suppress(TimeoutError):
             await asyncio.wait_for(self._lease.release(**holder.mark() | changes), _RELEASE_S_MAX)

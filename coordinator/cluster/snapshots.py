@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 import shutil
 import sqlite3
 import tempfile
@@ -20,35 +19,16 @@ from ...shared.database import connect_reader, prepare, reading
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, Broker
 from ...shared.process import Process
-from ...shared.tracing.spans import now_us
 from ..processing.log_reader import LogDamaged, LogReader
-from ..storage.schema import SCHEMA, Checkpoint, Generation, change_details, read_details
-from ..storage.store import Store
+from ..storage.schema import SCHEMA, Generation, change_metadata
+from ..storage.store import SagaStore
 from ..storage.unlogged import Unlogged, lost_by_loading
 
 _BYTES_A_SECOND_MIN = 500_000
 _CHUNK_BYTES_MAX = 128 * 1024
-_ANCESTORS_MAX = 20
 _SIZE_REQUIRED = 10113
 
 log = logging.getLogger("sagalab.generations")
-
-
-def record_action(db: sqlite3.Connection, kind: str, at: Checkpoint, who: str, reason: str) -> None:
-    db.execute(
-        "INSERT INTO actions (kind, position, time_us, who, reason, done_us)"
-        " VALUES (?, ?, ?, ?, ?, ?)",
-        (kind, *at, who, reason, now_us()),
-    )
-
-
-def begin_generation(db: sqlite3.Connection, **changes: object) -> None:
-    details = read_details(db)
-    current = details.generation
-    following = {"number": current.number + 1, "id": secrets.token_hex(8), **changes}
-    ancestors = [*details.ancestors, current.name][-_ANCESTORS_MAX:]
-    generation = current.model_copy(update=following)
-    change_details(db, generation=generation, ancestors=ancestors, stall=None)
 
 
 async def ensure_snapshots(broker: Broker, saga_type: str) -> ObjectStore:
@@ -70,7 +50,7 @@ async def ensure_snapshots(broker: Broker, saga_type: str) -> ObjectStore:
 
 
 class Snapshots:
-    def __init__(self, process: Process, saga_type: str, store: Store) -> None:
+    def __init__(self, process: Process, saga_type: str, store: SagaStore) -> None:
         self._broker = process.broker
         self._saga_type = saga_type
         self._store = store
@@ -111,7 +91,7 @@ class Snapshots:
         with suppress(*OUTAGE):  # The next generation tries again.
             objects = await ensure_snapshots(self._broker, self._saga_type)
             for stored in await self._list():
-                if stored.name in self._store.details.ancestors:
+                if stored.name in self._store.metadata.ancestors:
                     await objects.delete(stored.name)
 
     async def load(self, generation: Generation, reader: LogReader) -> Unlogged | None:
@@ -140,9 +120,9 @@ class Snapshots:
                     snapshot.execute(
                         "UPDATE control SET store_id = ?, claim = ''", (self._store.id,)
                     )
-                    change_details(snapshot, has_followed=True)
+                    change_metadata(snapshot, has_followed=True)
                     if generation.version:
-                        change_details(snapshot, generation=generation)
+                        change_metadata(snapshot, generation=generation)
                     snapshot.backup(db)
 
             await self._store.database.run(restore)
@@ -172,7 +152,7 @@ class Snapshots:
             is_rebased = (
                 theirs.execute(last_rebase).fetchall() != db.execute(last_rebase).fetchall()
             )
-        is_later = generation.number > self._store.details.generation.number and not is_rebased
+        is_later = generation.number > self._store.metadata.generation.number and not is_rebased
         if is_later or not db.execute("SELECT 1 FROM history LIMIT 1").fetchall():
             return None
         suffix = f".before-{'rebase' if is_rebased else 'generation'}-{generation.number}"

@@ -12,14 +12,15 @@ from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.jetstream.pull import RENEW_S, Alarm
 from ...shared.process import Process
+from ..core.records import Checkpoint
 from ..core.saga import Saga
-from ..processing.handler_thread import Dispatcher
-from ..processing.log_processor import Inbound
+from ..processing.handler_thread import HandlerThread
+from ..processing.log_processor import LogProcessor
 from ..processing.log_reader import LogDamaged
-from ..storage.schema import Checkpoint, Generation, change_details
-from ..storage.store import ClaimLost, Store
+from ..storage.schema import Generation, change_metadata
+from ..storage.store import ClaimLost, SagaStore
 from ..storage.unlogged import Unlogged, everything_in
-from .lease import Lease, Tenure
+from .lease import Lease, LeaseRecord
 from .snapshots import Snapshots
 
 LOOKS_A_LEASE = 8
@@ -30,7 +31,12 @@ log = logging.getLogger("sagalab.standby")
 
 class Standby:
     def __init__(
-        self, process: Process, saga: type[Saga], store: Store, lease: Lease, dispatcher: Dispatcher
+        self,
+        process: Process,
+        saga: type[Saga],
+        store: SagaStore,
+        lease: Lease,
+        handler_thread: HandlerThread,
     ) -> None:
         self.is_following = False
         # Why this node could not take over now, if it could not.
@@ -44,14 +50,16 @@ class Standby:
         self._store = store
         self._lease = lease
         self._alarm = Alarm()
-        self._inbound = Inbound(process, saga, store, dispatcher, lease.clock, self._alarm.ring)
+        self._processor = LogProcessor(
+            process, saga, store, handler_thread, lease.clock, self._alarm.ring
+        )
         self._snapshots = Snapshots(process, saga.definition.type, store)
 
     @property
     def stall(self) -> str | None:
         if self.unlogged:
             return "its store has records that the log has lost"
-        return self._inbound.stall.error if self._inbound.stall else None
+        return self._processor.stall.error if self._processor.stall else None
 
     async def win(self, may_take: Callable[[], bool]) -> None:
         """Returns with the lease taken, and the store fit to drive from."""
@@ -60,14 +68,14 @@ class Standby:
             while True:
                 next_look_at = time.monotonic() + look_s
                 try:
-                    tenure = await self._lease.look()
-                    vacant = self._lease.is_vacant(has_followed=self._store.details.has_followed)
-                    self._inbound.due_times.backlogs = tenure.backlogs
-                    self.obstacle = await self._prepare(tenure, next_look_at)
+                    record = await self._lease.look()
+                    vacant = self._lease.is_vacant(has_followed=self._store.metadata.has_followed)
+                    self._processor.due_times.backlogs = record.backlogs
+                    self.obstacle = await self._prepare(record, next_look_at)
                     if vacant and not self.obstacle and may_take() and await self._lease.take():
                         return
                 except ClaimLost:  # Another follower shares this store.
-                    await self._inbound.restart()
+                    await self._processor.restart()
                 except OUTAGE as error:
                     self.obstacle = broker_says(error)
                 except (sqlite3.Error, OSError, SagalabError) as error:
@@ -76,17 +84,17 @@ class Standby:
                     )
                 await asyncio.sleep(next_look_at - time.monotonic())
         finally:
-            await self._inbound.reader.close()
+            await self._processor.reader.close()
 
-    async def _prepare(self, tenure: Tenure, until: float) -> str | None:
+    async def _prepare(self, record: LeaseRecord, until: float) -> str | None:
         """Bring the store as near to the holder's as may be. Returns the obstacle that is left."""
-        if not tenure.names_generation:
+        if not record.names_generation:
             return await self._prepare_without_holder()
-        theirs, ours = tenure.generation, self._store.details.generation
+        theirs, ours = record.generation, self._store.metadata.generation
         version = self._definition.version
         if theirs.version > version:
             return f"version {theirs.version} drives, and this code is version {version}"
-        self.is_following = tenure.store != self._store.id
+        self.is_following = record.store != self._store.id
         if not self.is_following and ours.number >= theirs.number:
             self.unlogged = None
             return None
@@ -97,27 +105,27 @@ class Standby:
             await self._load(theirs)
         else:
             await self._compare_with_log(theirs)
-            if ours != theirs or not self._store.details.has_followed:
-                follow = partial(change_details, generation=theirs, has_followed=True)
+            if ours != theirs or not self._store.metadata.has_followed:
+                follow = partial(change_metadata, generation=theirs, has_followed=True)
                 await self._store.write(follow)
         if self.unlogged:
             # It cannot follow. It may take a vacant lease, so that an operator can rebase on it.
             return None
         await self._store.expire_spans()
-        is_level = self._store.checkpoint.position >= tenure.mark.position
+        is_level = self._store.checkpoint.position >= record.mark.position
         # A holder that has not let go may be past its mark, and those records are its code's too.
         is_other_code = theirs.version not in (0, version) and self.is_following
-        if is_other_code and (tenure.holder or not is_level):
+        if is_other_code and (record.holder or not is_level):
             return f"waiting for a snapshot from version {theirs.version}"
-        return None if is_level else await self._follow(tenure.mark, until)
+        return None if is_level else await self._follow(record.mark, until)
 
     async def _prepare_without_holder(self) -> str | None:
         """The lease is new or was lost, so only the Object Store can tell of a later generation."""
         self.is_following = False
-        details, newest = self._store.details, await self._snapshots.newest()
-        if newest and newest.name not in (details.generation.name, *details.ancestors):
+        metadata, newest = self._store.metadata, await self._snapshots.newest()
+        if newest and newest.name not in (metadata.generation.name, *metadata.ancestors):
             await self._load(newest)
-        stored, version = self._store.details.generation.version, self._definition.version
+        stored, version = self._store.metadata.generation.version, self._definition.version
         if stored > version:
             return f"version {stored} has driven, and this code is version {version}"
         return None
@@ -125,16 +133,18 @@ class Standby:
     async def _load(self, generation: Generation) -> None:
         if self._is_time_to_compare(generation) or not self.unlogged:
             log.info("%s: loading generation %d", self._definition.type, generation.number)
-            await self._inbound.restart()  # Another node may share the store, and have moved it on.
+            await (
+                self._processor.restart()
+            )  # Another node may share the store, and have moved it on.
             self.unlogged = None  # If the comparison fails, the next look must make it again.
-            self.unlogged = await self._snapshots.load(generation, self._inbound.reader)
-            await self._inbound.restart()
+            self.unlogged = await self._snapshots.load(generation, self._processor.reader)
+            await self._processor.restart()
 
     async def _compare_with_log(self, generation: Generation) -> None:
         """A follower that is past the holder's position reads nothing, so it has to look."""
         if self._is_time_to_compare(generation):
             try:
-                await self._inbound.reader.verify()
+                await self._processor.reader.verify()
                 self.unlogged = None
             except LogDamaged:
                 self.unlogged = await asyncio.to_thread(everything_in, self._store.path)
@@ -144,7 +154,7 @@ class Standby:
 
     def _is_time_to_compare(self, generation: Generation) -> bool:
         """At once with another holder or generation, and otherwise from time to time."""
-        against = self._lease.tenure.store, generation.name, self._broker.reconnects
+        against = self._lease.record.store, generation.name, self._broker.reconnects
         now = time.monotonic()
         if against == self._compared[0] and now < self._compared[1] + COMPARE_S:
             return False
@@ -152,11 +162,11 @@ class Standby:
         return True
 
     async def _follow(self, mark: Checkpoint, until: float) -> str | None:
-        reader, began_at = self._inbound.reader, time.monotonic()
+        reader, began_at = self._processor.reader, time.monotonic()
         while reader.checkpoint.position < mark.position and time.monotonic() < until:
-            if await self._inbound.step(mark):
+            if await self._processor.step(mark):
                 continue
-            if (stall := self._inbound.stall) and stall.kind == "store":
+            if (stall := self._processor.stall) and stall.kind == "store":
                 return stall.error
             if stall or reader.caught_up_at > began_at or reader.is_past(mark):
                 return None  # As far as it can get. As the holder it shows why, and can be mended.

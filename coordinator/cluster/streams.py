@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker
-from ...shared.jetstream.kv import Cell
+from ...shared.jetstream.kv import KvValue
 from ...shared.jetstream.registry import CHECK_S, Registry, Subscription, read_entries, register
 from ..core.definition import Definition
 from .snapshots import ensure_snapshots
@@ -18,7 +18,7 @@ async def set_up(broker: Broker, definition: Definition) -> None:
     """Run at start and with each new lease, since a broker that lost its disk has lost all this."""
     names = broker.names
     await broker.ensure(names.log(definition.type))
-    await Cell(broker, names.lease(definition.type)).ensure()
+    await KvValue(broker, names.lease(definition.type)).ensure()
     await ensure_snapshots(broker, definition.type)
     if definition.domain_events:
         await broker.ensure(names.live(definition.type))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import BaseModel
 
 from ...shared.errors import suggest
+from ...shared.wire.data import to_data
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import INQUIRE, Operation, UndoInquiry, operation_id, undo_id
 from .definition import Definition
@@ -66,7 +67,7 @@ class Context:
                 f"{operation.name} takes a {operation.command.__name__}, not {command!r}"
             )
         action = self.operation_id(step or operation.name)
-        data = command.model_dump(mode="json", by_alias=True)
+        data = to_data(command)
         self.commands.append(Command(operation.name, operation.participant, action, data))
 
     def inquire(self, operation: Operation[Any, Any], *, step: str | None = None) -> None:
@@ -86,7 +87,7 @@ class Context:
         if not operation.undo:
             raise TypeError(f"{operation.name} declares no undo")
         action = self.operation_id(step or operation.name)
-        fields = data.model_dump(mode="json", by_alias=True) if data else {}
+        fields = to_data(data) if data else {}
         self.commands.append(
             Command(operation.undo, operation.participant, undo_id(action), fields, action)
         )

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from ...shared.values import check_id
-from ...shared.wire.envelope import Envelope, fingerprint
+from ...shared.wire.data import start_fingerprint
+from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import OPERATION_REJECTED, asks_for_start
-from ..steps.step_saga import StepSaga
 from .context import Command, Context
 from .definition import Definition, Handler
 from .instance import Instance, Standing, Verdict
@@ -35,11 +35,6 @@ def associate(definition: Definition, message: Envelope) -> str:
     if handler is None or handler.by is None:
         return message.subject
     return check_id(str(getattr(handler.model.model_validate(message.data), handler.by)))
-
-
-def _fingerprint(event: BaseModel) -> str:
-    """Of the validated event, so that a default spelled out is no difference."""
-    return fingerprint(event.model_dump(mode="json", exclude_defaults=True))
 
 
 def decide(
@@ -72,7 +67,7 @@ def decide(
     verdict = getattr(state, handler.method)(event, context)
     starts = before.starts if before else {}
     if handler.starts and not handler.repeats:
-        starts = {**starts, message.type: _fingerprint(event)}
+        starts = {**starts, message.type: start_fingerprint(event)}
     return _conclude(state, before, context, verdict, starts)
 
 
@@ -109,18 +104,18 @@ def _meet_rejected_fence(
     saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope, time_us: int
 ) -> Decision | None:
     """This is no declared handler, so that a `StepSaga` can have its own for other rejections."""
-    if not issubclass(saga, StepSaga) or before is None or before.state is None:
+    if not hasattr(saga, "on_fence_unsupported") or before is None or before.state is None:
         return None
     state = saga.restore(saga_id, before.state, before.version)
     context = Context(saga.definition, saga_id, message, time_us, dict(before.deadlines))
-    verdict = state.on_fence_unsupported(context)
+    verdict = getattr(state, "on_fence_unsupported")(context)  # noqa: B009
     return _conclude(state, before, context, verdict, before.starts) if verdict else None
 
 
 def _refuse(before: Instance, handler: Handler, event: BaseModel) -> Decision | None:
     """The answers that need no handler."""
     if first := before.starts.get(handler.message_type):
-        if first == _fingerprint(event):
+        if first == start_fingerprint(event):
             return Decision(Verdict.DUPLICATE, before)
         return Decision(Verdict.REJECTED, before, "this id was already started with other data")
     if before.ended and (before.state is None or not handler.after_end):

@@ -6,6 +6,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+# Keys of `Instance.marks`. The others are message types, which cannot start with this sign.
+ROOT, STATE, INTENT = "#root", "#state", "#intent"
+
 
 class Verdict(StrEnum):
     """What a record meant to its saga. Handlers return one of the first five."""

@@ -1,14 +1,22 @@
 """A record on its way in, and the history entries that it becomes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...shared.outbox.table import Outgoing
 from ...shared.tracing.spans import Span
 from ...shared.wire.envelope import Envelope
-from ..storage.schema import Checkpoint
 from .decide import Decision
 from .instance import Instance
+
+
+class Checkpoint(NamedTuple):
+    """A log that loses records reuses their positions, so the time is part of the identity."""
+
+    position: int = 0
+    # 0 where no record is there to compare with: at the very start, and after some rebases.
+    time_us: int = 0
 
 
 class Record(NamedTuple):
@@ -47,3 +55,11 @@ class Entry(NamedTuple):
     span: Span | None = None
     # What its commands and deadlines carry.
     traceparent: str | None = None
+
+
+@dataclass
+class LoadedSagas:
+    """The sagas that a batch is about, and the orphans that wait for some of them."""
+
+    instances: dict[str, Instance] = field(default_factory=dict)
+    orphans: dict[str, list[bytes]] = field(default_factory=dict)

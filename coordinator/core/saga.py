@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ...shared.errors import DefinitionError, SagalabError, explain
 from ...shared.values import check_name
+from ...shared.wire.data import to_state
 from ...shared.wire.messages import Message, Operation
 from .definition import Deadline, Definition, Handler, Upgrade, declared
 from .instance import Standing
@@ -102,8 +103,7 @@ class Saga(BaseModel):
         return Standing(status="open")
 
     def stored(self) -> str:
-        """A value of the wrong type fails the handler that set it, and not a later one."""
-        return self.__pydantic_serializer__.to_json(self, warnings="error", by_alias=True).decode()
+        return to_state(self)
 
     @classmethod
     def restore(cls, saga_id: str, state: str, version: int) -> Self:

@@ -9,30 +9,21 @@ from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, new_message_id
 from ...shared.wire.messages import INQUIRE
 from ...shared.wire.subjects import Names
-from ..core import decide as core
+from ..core.decide import Decision, associate, decide, skip
 from ..core.definition import Definition
-from ..core.instance import Instance, Verdict
-from ..core.records import Entry, Item, Record
+from ..core.instance import STATE, Instance, Verdict
+from ..core.records import Checkpoint, Entry, Item, LoadedSagas, Record
 from ..core.saga import Saga
-from ..storage.schema import Checkpoint
-from .record_spans import STATE, RecordSpans
+from .record_spans import RecordSpans
 
 
 def decode(definition: Definition, record: Record) -> Item:
     message = None
     try:
         message = Envelope.model_validate_json(record.body)
-        return Item(record, core.associate(definition, message), message)
+        return Item(record, associate(definition, message), message)
     except Exception as error:  # Associating runs the user's validators.
         return Item(record, message.subject if message else "", message, error)
-
-
-@dataclass
-class Known:
-    """The sagas that a batch is about, and the orphans that wait for some of them."""
-
-    instances: dict[str, Instance] = field(default_factory=dict)
-    orphans: dict[str, list[bytes]] = field(default_factory=dict)
 
 
 class Addresser:
@@ -49,7 +40,7 @@ class Addresser:
         """Do not send these (saga, command) pairs for records up to that position."""
         self._withheld, self._withheld_until = commands, until
 
-    def address(self, item: Item, decision: core.Decision, trace: str | None) -> list[Outgoing]:
+    def address(self, item: Item, decision: Decision, trace: str | None) -> list[Outgoing]:
         assert item.message, "only a handler sends commands"
         outgoing = []
         is_replay = 0 < (item.record.position or 0) <= self._withheld_until
@@ -80,7 +71,7 @@ class Batch:
 
     saga: type[Saga]
     items: Sequence[Item]
-    known: Known
+    known: LoadedSagas
     skips: Set[Checkpoint]
     spans: RecordSpans | None = None
     # None for a follower and a preview, which send nothing.
@@ -121,8 +112,8 @@ class Batch:
 
     def _skip(self, item: Item, before: Instance | None) -> Entry:
         if item.message is None:
-            return Entry(item, None, core.Decision(Verdict.SKIPPED, None, "it does not decode"))
-        decision = core.skip(self.saga.definition, before, item.message)
+            return Entry(item, None, Decision(Verdict.SKIPPED, None, "it does not decode"))
+        decision = skip(self.saga.definition, before, item.message)
         span = self.spans.of(item, before, decision, now_us(), 0)[0] if self.spans else None
         return Entry(item, before, decision, span=span)
 
@@ -131,7 +122,7 @@ class Batch:
         start_us = now_us()
         if self.before_handler:
             self.before_handler(item.message.model_copy(update={"subject": item.saga}))
-        decision = core.decide(self.saga, item.saga, before, item.message, item.record.time_us)
+        decision = decide(self.saga, item.saga, before, item.message, item.record.time_us)
         span, trace = None, None
         if self.spans:
             span, trace = self.spans.of(item, before, decision, start_us, ordinal)

@@ -33,7 +33,7 @@ class Dispatched(NamedTuple):
 _Job = tuple[Batch, asyncio.Future[BaseException | None]]
 
 
-class Dispatcher:
+class HandlerThread:
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
         self._worker: tuple[threading.Thread, SimpleQueue[_Job | None]] | None = None

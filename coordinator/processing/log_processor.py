@@ -14,15 +14,15 @@ from ...shared.jetstream.broker import OUTAGE
 from ...shared.outbox.table import store_outgoing
 from ...shared.process import Process
 from ...shared.tracing.spans import Span, now_us, store_spans
-from ..core.records import Entry, Record
+from ..core.records import Checkpoint, Entry, Record
 from ..core.saga import Saga
 from ..storage import history
 from ..storage.due_times import DueTimes
-from ..storage.schema import Checkpoint, Stall, change_details, write_checkpoint
-from ..storage.store import Store
+from ..storage.schema import Stall, change_metadata, write_checkpoint
+from ..storage.store import SagaStore
 from .batch import Addresser, Batch, decode
 from .clock import BrokerClock
-from .handler_thread import Dispatched, Dispatcher, DispatchTimeout
+from .handler_thread import Dispatched, DispatchTimeout, HandlerThread
 from .log_reader import LogDamaged, LogReader
 from .record_spans import RecordSpans
 
@@ -32,30 +32,30 @@ OnCommit = Callable[[Sequence[Entry], int | None], None]
 log = logging.getLogger("sagalab.inbound")
 
 
-class Inbound:
+class LogProcessor:
     """Serves the holder and, with no `on_commit`, a follower, which sends nothing."""
 
     def __init__(
         self,
         process: Process,
         saga: type[Saga],
-        store: Store,
-        dispatcher: Dispatcher,
+        store: SagaStore,
+        handler_thread: HandlerThread,
         clock: BrokerClock,
         on_arrival: Callable[[], object],
         on_commit: OnCommit | None = None,
     ) -> None:
         saga_type, names = saga.definition.type, process.broker.names
         self.reader = LogReader(process.broker, saga_type, store.checkpoint, on_arrival)
-        self.stall: Stall | None = store.details.stall
+        self.stall: Stall | None = store.metadata.stall
         self.skips = store.skips()
         self.due_times = DueTimes(saga.definition, process.settings.deadlines)
         self._clock = clock
-        self._replay_until = store.details.replay_until
+        self._replay_until = store.metadata.replay_until
         self._process = process
         self._saga = saga
         self._store = store
-        self._dispatcher = dispatcher
+        self._handler_thread = handler_thread
         self._on_commit = on_commit
         self._addresser = Addresser(names, saga_type) if on_commit else None
         self._is_retrying = False
@@ -69,16 +69,16 @@ class Inbound:
         """Go on from whatever the store now says."""
         await self.reader.close()
         self.reader.checkpoint, self.skips = self._store.checkpoint, self._store.skips()
-        details = self._store.details
-        self.stall, self._retry_at = details.stall, 0.0
-        self._replay_until = details.replay_until
+        metadata = self._store.metadata
+        self.stall, self._retry_at = metadata.stall, 0.0
+        self._replay_until = metadata.replay_until
         if self._addresser:
-            self._addresser.withhold(details.undone_by_hand, until=details.replay_until)
+            self._addresser.withhold(metadata.undone_by_hand, until=metadata.replay_until)
 
     def give_up_retry(self) -> None:
         """An operator's command does not wait for another attempt at a hung handler."""
         if self._is_retrying:
-            self._dispatcher.interrupt()
+            self._handler_thread.interrupt()
 
     async def step(self, mark: Checkpoint | None = None) -> bool:
         """One pass, up to `mark` if there is one. Returns whether it got anywhere."""
@@ -110,7 +110,7 @@ class Inbound:
         batch = Batch(self._saga, items, known, self.skips, self._spans, self._addresser)
         if self._on_commit and self._process.injector.rules:
             batch.before_handler = self._process.injector.disturb_handler
-        result = await self._dispatcher.run(batch)
+        result = await self._handler_thread.run(batch)
         if result.failed and result.error and self._spans:
             before = known.instances.get(result.failed.saga)
             return result, self._spans.of_failure(result.failed, before, result.error)
@@ -199,7 +199,7 @@ class Inbound:
         log.error("%s stalls%s: %s", self._saga.definition.type, where, stall.error, extra=about)
 
         def write(db: sqlite3.Connection) -> None:
-            change_details(db, stall=stall)
+            change_metadata(db, stall=stall)
             store_spans(db, [span] if span else [])
 
         if stall.kind != "store":
@@ -209,6 +209,6 @@ class Inbound:
 
     async def _clear_stall(self) -> None:
         if self.stall:
-            await self._store.write(lambda db: change_details(db, stall=None))
+            await self._store.write(lambda db: change_metadata(db, stall=None))
             self.stall = None
             log.info("%s goes on", self._saga.definition.type)

@@ -12,8 +12,7 @@ from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import Broker, broker_says
 from ...shared.jetstream.kv import NO_MESSAGE
 from ...shared.jetstream.pull import RENEW_S, Delivery, Pull
-from ..core.records import Record
-from ..storage.schema import Checkpoint
+from ..core.records import Checkpoint, Record
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _CONSUMER_IDLE_S = 5 * RENEW_S

@@ -5,12 +5,13 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from ...shared.errors import SagalabError, explain
+from ...shared.wire.data import to_data
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import Message, Operation, Reply
 from ..core.definition import Handler
-from ..core.records import Entry, Record
+from ..core.records import Entry, LoadedSagas, Record
 from ..core.saga import Saga
-from .batch import Batch, Known, decode
+from .batch import Batch, decode
 
 # Virtual time starts at 2030-01-01 00:00 UTC.
 EPOCH_US = 1_893_456_000_000_000
@@ -18,7 +19,7 @@ SAGA_ID = "s-1"
 
 
 def handle(
-    saga: type[Saga], known: Known, message: Envelope, time_us: int = EPOCH_US
+    saga: type[Saga], known: LoadedSagas, message: Envelope, time_us: int = EPOCH_US
 ) -> list[Entry]:
     """One record's rows of history: its own, then those of any orphans that it brings in."""
     item = decode(saga.definition, Record(1, time_us, message.encode()))
@@ -32,7 +33,7 @@ def envelope(kind: str, saga_id: str, data: dict[str, Any], **attributes: Any) -
 
 
 def dump(model: BaseModel) -> dict[str, Any]:
-    return model.model_dump(mode="json", by_alias=True)
+    return to_data(model)
 
 
 def example_id(saga: type[Saga]) -> str:

@@ -13,11 +13,8 @@ from ...shared.tracing.spans import (
 )
 from ...shared.tracing.tracer import Tracer
 from ..core.decide import Decision
-from ..core.instance import Instance, Verdict
+from ..core.instance import INTENT, ROOT, STATE, Instance, Verdict
 from ..core.records import Item
-
-# Keys of `Instance.marks`. The others are message types, which cannot start with this sign.
-ROOT, STATE, _INTENT = "#root", "#state", "#intent"
 
 
 class RecordSpans:
@@ -44,15 +41,15 @@ class RecordSpans:
             return None, marks[ROOT]
 
         verdict, kind = decision.verdict, item.message.type
-        if verdict is Verdict.LATE and _INTENT in marks:
-            links.append(_link(root.trace_id, marks[_INTENT], "missed"))
+        if verdict is Verdict.LATE and INTENT in marks:
+            links.append(_link(root.trace_id, marks[INTENT], "missed"))
         elif verdict is Verdict.DUPLICATE and kind in marks:
             links.append(_link(root.trace_id, marks[kind], "original"))
         if after is not before:
             if verdict in (Verdict.APPLIED, Verdict.LATE):
                 marks.setdefault(kind, span_id)
             if "intent" in decision.facts:
-                marks[_INTENT] = span_id
+                marks[INTENT] = span_id
             after.marks = marks
 
         attributes = self._attributes(item) | root.attributes()

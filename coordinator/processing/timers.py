@@ -12,7 +12,7 @@ from ...shared.outbox.table import Outgoing, store_outgoing
 from ...shared.process import Process
 from ...shared.sender import Sender
 from ...shared.wire.envelope import Envelope, new_message_id
-from ..storage.store import Store
+from ..storage.store import SagaStore
 from .clock import BrokerClock
 
 REFIRE_S_FIRST = 1.0
@@ -36,7 +36,7 @@ class Timers:
         self,
         process: Process,
         saga_type: str,
-        store: Store,
+        store: SagaStore,
         sender: Sender,
         clock: BrokerClock,
         caught_up_at: Callable[[], float],
@@ -72,7 +72,7 @@ class Timers:
         reader, moment = self._store.reader, self._clock.now_us()
         self._wakes_us = moment + int(1e6 * self._settings.poll_interval)
         # In a replay, the log already holds what these deadlines came to.
-        replaying = self._store.checkpoint.position < self._store.details.replay_until
+        replaying = self._store.checkpoint.position < self._store.metadata.replay_until
         if not (replaying or self._sender.is_full):
             due_us, any_fired = reader.execute(_NEXT).fetchone()
             if not any_fired:  # Nothing can be lost, so only a commit or `due_us` brings work.

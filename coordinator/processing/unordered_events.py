@@ -9,9 +9,9 @@ from ...shared.errors import SagalabError, describe
 from ...shared.jetstream.pull import Delivery, WorkQueue
 from ...shared.tracing.spans import store_spans
 from ..core.records import Record
-from ..storage.schema import change_details
-from ..storage.store import Store
-from .log_processor import Inbound
+from ..storage.schema import change_metadata
+from ..storage.store import SagaStore
+from .log_processor import LogProcessor
 
 _OPEN = "FROM publications WHERE status != 'done' AND status = ?"
 
@@ -19,14 +19,16 @@ log = logging.getLogger("sagalab.live")
 
 
 class LivePath:
-    def __init__(self, queue: WorkQueue, store: Store, inbound: Inbound, batch_size: int) -> None:
+    def __init__(
+        self, queue: WorkQueue, store: SagaStore, processor: LogProcessor, batch_size: int
+    ) -> None:
         self._queue = queue
         self._store = store
-        self._inbound = inbound
+        self._processor = processor
         self._batch_size = batch_size
 
     async def step(self) -> bool:
-        """Store what has arrived and handle what is pending. Returns whether there was any."""
+        """SagaStore what has arrived and handle what is pending. Returns whether there was any."""
         try:
             await self._receive()
             rows = self._store.reader.execute(
@@ -36,7 +38,7 @@ class LivePath:
             if rows:
                 await self._handle([Record._make(row) for row in rows])
         except sqlite3.Error as error:
-            await self._inbound.stall_on_store(error)
+            await self._processor.stall_on_store(error)
             return False
         return bool(rows)
 
@@ -50,20 +52,20 @@ class LivePath:
             await self._queue.answer(messages)
 
     async def _handle(self, records: Sequence[Record]) -> None:
-        result, failure_span = await self._inbound.decide(records)
+        result, failure_span = await self._processor.decide(records)
 
         def mark(db: sqlite3.Connection) -> None:
             update = "UPDATE publications SET status = ?, error = ? WHERE id = ?"
             db.executemany(
                 update, [("done", None, r.publication) for r in records[: result.handled]]
             )
-            change_details(db, took_live=True)
+            change_metadata(db, took_live=True)
             if result.failed and result.error:
                 failed = result.failed.record.publication
                 db.execute(update, ("failed", describe(result.error), failed))
                 store_spans(db, [failure_span] if failure_span else [])
 
-        await self._inbound.commit(result.entries, mark)
+        await self._processor.commit(result.entries, mark)
         if result.failed and result.error:
             number, about = result.failed.record.publication, {"saga_id": result.failed.saga}
             log.error("publication %s failed: %s", number, describe(result.error), extra=about)

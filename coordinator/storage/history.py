@@ -9,10 +9,8 @@ from pydantic_core import to_json
 
 from ...shared.database import execute_rows, fetch_rows
 from ...shared.tracing.spans import now_us
-from ..core.instance import Instance, Verdict
-from ..core.records import Entry
-from ..processing.batch import Known
-from ..processing.record_spans import ROOT
+from ..core.instance import ROOT, Instance, Verdict
+from ..core.records import Entry, LoadedSagas
 from .due_times import DueTimes
 
 _COUNTED = (Verdict.LATE, Verdict.DUPLICATE, Verdict.REJECTED, Verdict.CONFLICT)
@@ -46,8 +44,8 @@ def instance_of(state: str | None, instance: str) -> Instance:
     return restored
 
 
-def load(db: sqlite3.Connection, sagas: Collection[str]) -> Known:
-    known = Known()
+def load(db: sqlite3.Connection, sagas: Collection[str]) -> LoadedSagas:
+    known = LoadedSagas()
     query = "SELECT s.id, h.state, h.instance FROM sagas s JOIN history h ON h.id = s.head"
     for saga, state, instance in fetch_rows(
         db, 3, f"{query} WHERE s.id IN {_IDS}", _json([*sagas])
@@ -57,9 +55,9 @@ def load(db: sqlite3.Connection, sagas: Collection[str]) -> Known:
     return known
 
 
-def load_as_of(db: sqlite3.Connection, history_id: int) -> Known:
+def load_as_of(db: sqlite3.Connection, history_id: int) -> LoadedSagas:
     """The sagas that later rows are about, as they were after that row."""
-    known, sagas = Known(), _touched_after(db, history_id)
+    known, sagas = LoadedSagas(), _touched_after(db, history_id)
     for saga, _, state, instance in db.execute(
         f"SELECT saga, max(id), state, instance FROM history WHERE saga IN {_IDS}"
         " AND id <= ? AND instance IS NOT NULL GROUP BY saga",
@@ -71,7 +69,7 @@ def load_as_of(db: sqlite3.Connection, history_id: int) -> Known:
 
 
 def _load_orphans(
-    db: sqlite3.Connection, known: Known, sagas: Collection[str], up_to: int = 2**62
+    db: sqlite3.Connection, known: LoadedSagas, sagas: Collection[str], up_to: int = 2**62
 ) -> None:
     instances = known.instances
     if unstarted := [s for s in sagas if s not in instances or instances[s].state is None]:

@@ -2,12 +2,12 @@
 
 import sqlite3
 from pathlib import Path
-from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from ...shared.outbox import table as outbox
 from ...shared.tracing import spans
+from ..core.records import Checkpoint
 
 STORE_SUFFIX = ".saga.db"
 
@@ -106,14 +106,6 @@ def store_path(directory: Path, saga_type: str) -> Path:
     return directory / f"{saga_type}{STORE_SUFFIX}"
 
 
-class Checkpoint(NamedTuple):
-    """A log that loses records reuses their positions, so the time is part of the identity."""
-
-    position: int = 0
-    # 0 where no record is there to compare with: at the very start, and after some rebases.
-    time_us: int = 0
-
-
 class Generation(BaseModel):
     """A stretch in which a store is a function of the log. Anything else starts the next."""
 
@@ -161,7 +153,7 @@ class PlannedStep(BaseModel):
     since_us: int = 0
 
 
-class Details(BaseModel):
+class StoreMetadata(BaseModel):
     generation: Generation = Generation()
     # The names of the latest generations that this one has come from.
     ancestors: list[str] = []
@@ -191,10 +183,12 @@ def write_checkpoint(db: sqlite3.Connection, checkpoint: Checkpoint) -> None:
     db.execute("UPDATE control SET position = ?, time_us = ?", checkpoint)
 
 
-def read_details(db: sqlite3.Connection) -> Details:
-    return Details.model_validate_json(db.execute("SELECT details FROM control").fetchone()[0])
+def read_metadata(db: sqlite3.Connection) -> StoreMetadata:
+    return StoreMetadata.model_validate_json(
+        db.execute("SELECT details FROM control").fetchone()[0]
+    )
 
 
-def change_details(db: sqlite3.Connection, **changes: object) -> None:
-    details = read_details(db).model_copy(update=changes)
+def change_metadata(db: sqlite3.Connection, **changes: object) -> None:
+    details = read_metadata(db).model_copy(update=changes)
     db.execute("UPDATE control SET details = ?", (details.model_dump_json(),))

@@ -13,7 +13,8 @@ from ...shared.outbox.table import Outgoing, delete_sent
 from ...shared.settings import Settings
 from ...shared.tracing.spans import expire_spans, now_us
 from ..core.definition import Definition
-from .schema import SCHEMA, Checkpoint, Details, read_checkpoint, read_details, store_path
+from ..core.records import Checkpoint
+from .schema import SCHEMA, StoreMetadata, read_checkpoint, read_metadata, store_path
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ class ClaimLost(SagalabError):
         super().__init__("another coordinator has claimed the store; see `sagalab status`")
 
 
-class Store:
+class SagaStore:
     def __init__(
         self,
         path: Path,
@@ -51,8 +52,8 @@ class Store:
         return read_checkpoint(self.reader)
 
     @property
-    def details(self) -> Details:
-        return read_details(self.reader)
+    def metadata(self) -> StoreMetadata:
+        return read_metadata(self.reader)
 
     def skips(self) -> set[Checkpoint]:
         rows = self.reader.execute("SELECT position, time_us FROM actions WHERE kind = 'skip'")
@@ -101,12 +102,12 @@ class Store:
 
 
 @asynccontextmanager
-async def open_store(definition: Definition, settings: Settings) -> AsyncIterator[Store]:
+async def open_store(definition: Definition, settings: Settings) -> AsyncIterator[SagaStore]:
     path = store_path(settings.dir, definition.type)
     async with open_database(path, SCHEMA, create=settings.create_schema) as database:
         with closing(connect_reader(path)) as reader:
             with naming_errors(path):
-                store = Store(path, database, reader, settings)
+                store = SagaStore(path, database, reader, settings)
             yield store
 
 

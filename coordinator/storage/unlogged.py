@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from ...shared.database import reading
-from .schema import read_checkpoint, read_details
+from .schema import read_checkpoint, read_metadata
 
 # Whether the history `theirs` covers the record `ours`. Pruning keeps only a saga's last row.
 _COVERS = """
@@ -42,7 +42,7 @@ def lost_by_loading(store: Path, snapshot: Path, log_first: int | None) -> Unlog
     """
     with reading(snapshot) as db:
         replayed_after = read_checkpoint(db).position
-        abandoned = read_details(db).abandoned
+        abandoned = read_metadata(db).abandoned
     with reading(store) as db:
         (store_id,) = db.execute("SELECT store_id FROM control").fetchone()
         db.execute("ATTACH ? AS snapshot", (f"{snapshot.resolve().as_uri()}?mode=ro",))

@@ -9,13 +9,12 @@ from pydantic import BaseModel
 from ...shared import Operation, SagalabError, Settings
 from ...shared.errors import suggest
 from ...shared.jetstream.broker import connect
+from ...shared.values import Json
 from ..app import App, load_app
 from ..operations.view import open_view
 from ..terminal.output import Output, table, text, word
 from .command import command, seconds
 from .operate import PANEL
-
-Json = dict[str, Any]
 
 
 @command("conform", PANEL)

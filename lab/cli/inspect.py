@@ -3,12 +3,12 @@
 import json
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from ...coordinator.steps.progress import Fence
-from ...shared.values import format_amount
+from ...shared.values import Json, format_amount
 from ..operations.audit import audit
 from ..operations.mermaid import as_mermaid
 from ..operations.story import load_story
@@ -20,8 +20,6 @@ from .command import SagaType, command
 from .listing import PANEL, flags_of
 from .reports import counts, draw_violations, verdict_of
 from .run import check_writable
-
-Json = dict[str, Any]
 
 SagaId = Annotated[str, typer.Argument(metavar="ID")]
 

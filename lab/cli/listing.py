@@ -5,17 +5,15 @@ import sys
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from ...shared.errors import SagalabError, suggest
-from ...shared.values import format_amount
+from ...shared.values import Json, format_amount
 from ..operations.view import LabView
 from ..terminal.output import Output, ago, table, text, word
 from .command import SagaType, command, seconds
-
-Json = dict[str, Any]
 
 PANEL = "Inspect"
 _LISTED_MAX = 50

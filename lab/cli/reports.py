@@ -1,13 +1,11 @@
 """The audit and the result of a run, in the terminal."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from rich.text import Text
 
+from ...shared.values import Json
 from ..terminal.output import Output, table, text, word
-
-Json = dict[str, Any]
 
 _VIOLATIONS_SHOWN = 10
 

@@ -2,11 +2,12 @@
 
 import asyncio
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from ...shared import SagalabError, Settings
+from ...shared.values import Json
 from ..directory import LabDirectory
 from ..operations.trace import load_trace
 from ..operations.view import open_view
@@ -18,8 +19,6 @@ from ..terminal.output import Output, table, text
 from ..terminal.waterfall import draw_trace
 from .command import command
 from .reports import counts, draw_results
-
-Json = dict[str, Any]
 
 PANEL = "Play"
 SyncEachWrite = Annotated[

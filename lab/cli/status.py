@@ -3,13 +3,13 @@
 import time
 from collections import deque
 from contextlib import ExitStack
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from ...shared import SagalabError, Settings
 from ...shared.errors import suggest
-from ...shared.values import format_amount
+from ...shared.values import Json, format_amount
 from ..directory import LabDirectory
 from ..operations.status import status
 from ..operations.view import LabView
@@ -17,8 +17,6 @@ from ..terminal.output import Output, ago, plain, span_of, table, text, word
 from .command import command
 from .reports import counts
 from .standing import PANEL
-
-Json = dict[str, Any]
 
 _FOLLOW_S = 0.2
 

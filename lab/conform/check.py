@@ -8,11 +8,10 @@ from nats.js.errors import NotFoundError
 
 from ...shared import Operation, SagalabError
 from ...shared.jetstream.broker import Broker
+from ...shared.values import Json
 from .caller import calling
 from .rules import RULES, UNDO_RULES
 from .trial import Broken, Silent, Trial
-
-Json = dict[str, Any]
 
 
 async def conform(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ...coordinator import Saga
 from ...coordinator.processing import offline
-from ...services.protocol import admission as barrier
+from ...services.protocol import admission
 from ...services.protocol.admission import ActionState, Admission, UndoState
 from ...shared.wire.messages import (
     INQUIRE,
@@ -168,12 +168,12 @@ def _admit(letter: Letter, record: Record) -> Admission:
         return Admission.REPORT_MISMATCH
     match letter.kind:
         case Kind.ACTION:
-            return barrier.admit_action(record.action, same_data=record.data == letter.data)
+            return admission.admit_action(record.action, same_data=record.data == letter.data)
         case Kind.INQUIRY:
-            return barrier.admit_inquiry(record.action)
+            return admission.admit_inquiry(record.action)
         case Kind.UNDO:
-            return barrier.admit_undo(record.action, record.undo)
+            return admission.admit_undo(record.action, record.undo)
         case Kind.UNDO_INQUIRY:
-            return barrier.admit_undo_inquiry(record.action, record.undo)
+            return admission.admit_undo_inquiry(record.action, record.undo)
         case _:
             return Admission.RUN

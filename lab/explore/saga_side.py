@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from ...coordinator import Cancel, Command, Resolve, Retry, Saga
 from ...coordinator.core.instance import Instance
-from ...coordinator.core.records import Entry
+from ...coordinator.core.records import Entry, LoadedSagas
 from ...coordinator.processing import offline
-from ...coordinator.processing.batch import Known
 from ...shared.errors import SagalabError, describe
 from ...shared.wire.messages import INQUIRE, OPERATION_REJECTED, action_of_undo_inquiry
 from .post import Kind, Letter, Post
@@ -76,7 +75,9 @@ class SagaSide:
 
     def _handle(self, node: int, letter: Letter) -> Turn:
         instance, orphans, *_ = self.nodes[node]
-        known = Known({self.saga_id: instance} if instance else {}, {self.saga_id: [*orphans]})
+        known = LoadedSagas(
+            {self.saga_id: instance} if instance else {}, {self.saga_id: [*orphans]}
+        )
         message = offline.envelope(
             letter.type,
             self.saga_id,

@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...coordinator import Cancel, Saga
+from ...shared.values import Json
 from ..operations.actions import id_prefix
 from ..runs.scenario import Scenario
 from .participants import Deed
 from .post import Kind
 from .story import Beat, Violation
-
-Json = dict[str, Any]
 
 DEADLINE = "1s"
 SLOW_WORK = "3s"

@@ -5,16 +5,15 @@ It shares no logic with the sagas: it counts effects.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...services import Effect
 from ...shared.jetstream.rpc import NoAnswer
-from ...shared.values import format_amount
+from ...shared.values import Json, format_amount
 from ...shared.wire.messages import split_operation_id
 from .event_audit import EventFindings, audit_events
 from .view import LabView
 
-Json = dict[str, Any]
 SagaKey = tuple[str, str]
 
 # The shipped effects have plural names in results. Any other goes by its command.

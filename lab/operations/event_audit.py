@@ -8,17 +8,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from nats.js.api import StreamState
 
 from ...services.protocol.records import EventCopy
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE
+from ...shared.values import Json
 from ...shared.wire.subjects import Channel, Names
 from .view import LabView
-
-Json = dict[str, Any]
 
 FATES = ("arrived", "on_their_way", "dropped", "pruned", "lost")
 

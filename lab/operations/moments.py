@@ -3,13 +3,11 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...services import Effect
-from ...shared.values import format_amount
+from ...shared.values import Json, format_amount
 from ...shared.wire.messages import split_operation_id, undo_id
-
-Json = dict[str, Any]
 
 _NOTABLE_S = 0.25
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from hashlib import blake2b
-from typing import Any
 
 from ...shared.faults.board import Firing
 from ...shared.faults.rules import STORAGE_FAULTS
 from ...shared.tracing.spans import Span, now_us
-
-Json = dict[str, Any]
+from ...shared.values import Json
 
 _OUTAGES = ("crash", "pause", "partition", "wipe", *STORAGE_FAULTS)
 

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from nats.js.errors import APIError
 
@@ -12,10 +11,9 @@ from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.pull import QUEUE_CONSUMER
 from ...shared.jetstream.rpc import NoAnswer, ask
+from ...shared.values import Json
 from ...shared.wire.subjects import Channel
 from .view import LabView
-
-Json = dict[str, Any]
 
 _ANSWER_S = 1.0
 _NO_SUCH_SEQUENCE = 2**62

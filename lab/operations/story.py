@@ -6,14 +6,12 @@ What was known comes from the coordinator's history, what was true from the part
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from ...shared.jetstream.rpc import NoAnswer
+from ...shared.values import Json
 from .moments import Gap, Moment, State, enter_ledger, find_gaps, step_of
 from .trace import NotTraced, highlight, trace_of
 from .view import LabView
-
-Json = dict[str, Any]
 
 COORDINATOR = "coordinator"
 

@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from ...shared import SagalabError
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.tracing.spans import Span
+from ...shared.values import Json
 from .outages import outage_spans
 from .view import LabView
-
-Json = dict[str, Any]
 
 
 class NotTraced(SagalabError):

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from ...coordinator.cluster.lease import Tenure
+from ...coordinator.cluster.lease import LeaseRecord
 from ...shared.faults.board import Firing
 from ...shared.faults.rules import STORAGE_FAULTS, Armed, Rule
 from ...shared.jetstream.broker import OUTAGE, Broker
-from ...shared.jetstream.kv import Cell
+from ...shared.jetstream.kv import KvValue
 from ...shared.tracing.spans import now_us
 from ..directory import LabDirectory
 from ..vocabulary import FOLLOWER
@@ -187,8 +187,8 @@ class Saboteur:
         return None
 
     async def _holder(self, saga_type: str) -> str | None:
-        _, value = await Cell(self._broker, self._broker.names.lease(saga_type)).read()
-        return Tenure.model_validate_json(value or "{}").holder
+        _, value = await KvValue(self._broker, self._broker.names.lease(saga_type)).read()
+        return LeaseRecord.model_validate_json(value or "{}").holder
 
     async def _log_leader(self) -> str | None:
         info = await self._broker.js.stream_info(self._broker.names.log(self._saga_type).stream)

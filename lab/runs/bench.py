@@ -6,7 +6,6 @@ import signal
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
 import psutil
 
@@ -14,13 +13,13 @@ from ...shared import SagalabError
 from ...shared.contracts.purchase import PurchaseRequested
 from ...shared.faults.rules import Rule
 from ...shared.process import together
+from ...shared.values import Json
 from ..operations import actions
 from ..operations.audit import audit
 from ..operations.status import holder_status
 from .launch import RunningLab
 from .quiet import wait_for_rest
 
-Json = dict[str, Any]
 Measure = Callable[[RunningLab, int, int, Callable[[str], object]], Awaitable[Json]]
 
 WARM_UP_SAGAS = 20

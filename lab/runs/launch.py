@@ -23,9 +23,9 @@ from ...shared.jetstream.pull import QUEUE_CONSUMER
 from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.locks import file_lock
 from ...shared.wire.subjects import Names
-from ..__main__ import CHILD
 from ..directory import LabDirectory, Manifest, revealed
 from ..operations.view import LabView
+from ..processes import CHILD
 from ..processes.brokers import Brokers, url_of
 from ..processes.filling import restore_limit
 from ..processes.go_between import detours, going_between

@@ -4,11 +4,11 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from ...coordinator import Cancel
 from ...shared import SagalabError
 from ...shared.process import together
+from ...shared.values import Json
 from ..directory import LabDirectory
 from ..operations.actions import release_faults, start_sagas, when_there_is_room
 from ..operations.view import LabView
@@ -18,7 +18,6 @@ from .quiet import wait_for_rest
 from .result import conclude, tally
 from .scenario import Cancellation
 
-Json = dict[str, Any]
 # Hears the `sagas` counts now and then.
 OnProgress = Callable[[Json], object]
 

@@ -7,11 +7,10 @@ from typing import Any
 
 from ...shared import Operation
 from ...shared.jetstream.rpc import NoAnswer
+from ...shared.values import Json
 from ..operations.audit import LEDGER_NAMES, audit
 from ..operations.view import LabView
 from .scenario import Expect
-
-Json = dict[str, Any]
 
 SAGA_COUNTS = ("started", "completed", "cancelled", "open", "escalated", "disputed")
 EVENT_COUNTS = ("late", "duplicate", "rejected", "conflict")

@@ -18,9 +18,9 @@ from ...coordinator.storage import queries
 from ...coordinator.storage.schema import store_path
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker
+from ...shared.values import Json
 from ..operations.status import holder_status, process_status, queue_depth, write_failure
 
-Json = dict[str, Any]
 Reading = tuple[str, float, dict[str, str]]
 
 GAUGES = {

@@ -21,6 +21,7 @@ from ...shared.errors import OutcomeUnknown, SagalabError, describe, explain, su
 from ...shared.faults.rules import BUCKETS, KEYS, POINTS
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.jetstream.rpc import NoAnswer
+from ...shared.values import Json
 from ..operations.status import status
 from ..operations.story import load_story
 from ..operations.view import LabView, NoSuchSaga
@@ -32,8 +33,6 @@ from .guard import Guard
 from .plots import plot
 from .rendering import render
 from .reports import saga_report
-
-Json = dict[str, Any]
 
 PAGE_SIZE = 50
 FORM_BYTES_MAX = 64 * 1024

@@ -1,14 +1,12 @@
 """Pages that stand alone: one file, no script, nothing to fetch."""
 
 from contextlib import suppress
-from typing import Any
 
+from ...shared.values import Json
 from ..operations.story import Story, load_story
 from ..operations.view import LabView, NoSuchSaga
 from ..runs.scenario import Scenario
 from .rendering import render
-
-Json = dict[str, Any]
 
 STORIES_MAX = 8
 _TELLING: tuple[Json, ...] = (

@@ -20,7 +20,7 @@ R = TypeVar("R", bound=BaseModel)
 F = TypeVar("F", bound=Callable[..., Any])
 
 Action = Callable[[C, Call], R | Refused | None]
-Undo = Callable[[C, R, Call], Refused | None]
+UndoHandler = Callable[[C, R, Call], Refused | None]
 ExternalAction = Callable[[C, Call], Awaitable[R | Refused | Pending | None]]
 ExternalUndo = Callable[[C, R, Call], Awaitable[Refused | Pending | None]]
 
@@ -78,7 +78,7 @@ class Participant:
         """`(command, call)` does the work in `call.tx`. A refusal or an error rolls it back."""
         return self._handles(operation, operation.name, "command, call")
 
-    def undo(self, operation: Operation[C, R]) -> Callable[[Undo[C, R]], Undo[C, R]]:
+    def undo(self, operation: Operation[C, R]) -> Callable[[UndoHandler[C, R]], UndoHandler[C, R]]:
         """`(command, result, call)` undoes an action that succeeded, in `call.tx`."""
         return self._handles(operation, operation.undo, "command, result, call")
 

@@ -31,7 +31,7 @@ Work = Envelope | Finished | Undecided
 log = logging.getLogger("sagalab.participant")
 
 
-class Clerk:
+class Batch:
     """Made for one transaction. Work that raises leaves no trace in it, and is in `errors`."""
 
     def __init__(

@@ -10,7 +10,7 @@ from ..api.participant import Participant
 from .records import OperationRecord
 from .replies import Replies
 from .results import result_data, why_unsendable
-from .work import Outcome, handler_arguments, idempotency_key
+from .work import HandlerResult, handler_arguments, idempotency_key
 
 
 class _Unsendable(SagalabError):
@@ -36,7 +36,7 @@ class Handlers:
         self._resource = resource
         self._savepoints = 0
 
-    def run(self, record: OperationRecord, asked: Envelope) -> Outcome:
+    def run(self, record: OperationRecord, asked: Envelope) -> HandlerResult:
         """The action's handler or the compensation's, whichever is `asked` for.
 
         Work whose result or event is too large to send is taken back, and so it is a refusal.
@@ -44,7 +44,7 @@ class Handlers:
         operation = self._participant.operations[asked.type]
         arguments = handler_arguments(operation, record, is_undo=bool(asked.undoes))
         call = self._call(record, asked)
-        outcome: Outcome = self._participant.handlers[asked.type].function(*arguments, call)
+        outcome: HandlerResult = self._participant.handlers[asked.type].function(*arguments, call)
         if not isinstance(outcome, Refused):
             published = len(self._outgoing)
             try:

@@ -1,8 +1,8 @@
-"""What the runtime needs of a database. SQLite and PostgreSQL each provide it."""
+"""What a participant records of each operation, and the transaction in which it does."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
 from pydantic_core import from_json, to_json
 
@@ -10,17 +10,11 @@ from ...shared.outbox.table import Outgoing
 from ...shared.tracing.spans import Span
 from .admission import ActionState, UndoState
 
-T = TypeVar("T")
-
 # The one outbox key of a service's domain events. No saga id can be the same.
 EVENTS_KEY = "#events"
 
 # Time in µs, saga id, message type, why.
 Complaint = tuple[int, str, str, str]
-
-
-class StoreUnavailable(Exception):
-    """The transaction may or may not have committed. Doing its work again is safe."""
 
 
 @dataclass(slots=True)
@@ -95,20 +89,6 @@ class Changes:
     sent_events: list[EventCopy] = field(default_factory=list)
 
 
-class Reader(Protocol):
-    """One consistent view of the store."""
-
-    # The connection that users' code gets.
-    tx: Any
-
-    def operations(self, prefix: str) -> list[OperationRecord]: ...
-    def spans(self, saga_id: str) -> list[Span]: ...
-    def complaints(self, limit: int) -> list[Complaint]: ...
-    def sent_events(self) -> list[EventCopy]: ...
-    def unsent_events(self) -> list[EventCopy]: ...
-    def last_decided_us(self) -> int | None: ...
-
-
 class Transaction(Protocol):
     tx: Any
     # Errors that end the whole transaction, even if a handler's own statement met them.
@@ -125,13 +105,3 @@ class Transaction(Protocol):
 
     def expire_spans(self, before_us: int) -> int: ...
     def expire_sent_events(self, before_us: int) -> int: ...
-
-
-class Store(Protocol):
-    # Part of every idempotency key, so that two installations never share one.
-    identity: str
-    # How often to look for a dead process's work; None where only one process has the store.
-    adopt_every_s: float | None
-
-    async def transaction(self, work: Callable[[Transaction], T]) -> T:
-        """Runs `work` off the event loop. Raises `StoreUnavailable`."""

@@ -7,11 +7,10 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from ...shared.errors import SagalabError, describe
+from ...shared.values import Json
 from ...shared.wire.envelope import MESSAGE_BYTES_MAX, Envelope, new_message_id
 from ...shared.wire.messages import Operation
 from ..api.call import Refused
-
-Json = dict[str, Any]
 
 # Data of this size fits in a message, whatever the other attributes are.
 _DATA_BYTES_SAFE = MESSAGE_BYTES_MAX - 4096

@@ -19,7 +19,7 @@ from .records import OperationRecord
 from .replies import Replies
 from .results import result_to_record, sendable_reason, why_unsendable
 from .undo_fence import allow_no_further_attempt, fence_undo, is_last_attempt, undo_state
-from .work import Job, Outcome, inquired_undo
+from .work import HandlerResult, Job, inquired_undo
 
 NEVER_RECEIVED = "never received"
 
@@ -84,7 +84,7 @@ class Protocol:
                 allow_no_further_attempt(record)
         return admission
 
-    def finish(self, record: OperationRecord, asked: Envelope, outcome: Outcome) -> None:
+    def finish(self, record: OperationRecord, asked: Envelope, outcome: HandlerResult) -> None:
         """End work that was under way, and take up a compensation that has waited for it."""
         if isinstance(outcome, Pending):  # Only a webhook can pass it.
             raise SagalabError(f"Pending is no outcome, so nothing is recorded for {record.id}")
@@ -118,7 +118,11 @@ class Protocol:
         self._jobs.append(Job(record, asked, slowed))
 
     def _conclude(
-        self, operation: AnyOperation, record: OperationRecord, asked: Envelope, outcome: Outcome
+        self,
+        operation: AnyOperation,
+        record: OperationRecord,
+        asked: Envelope,
+        outcome: HandlerResult,
     ) -> None:
         if asked.undoes and isinstance(outcome, Refused):
             if is_last_attempt(record):

@@ -15,7 +15,7 @@ from ..api.call import Refused
 from .records import OperationRecord
 from .results import recorded_result
 
-Outcome = BaseModel | Refused | None
+HandlerResult = BaseModel | Refused | None
 
 
 def action_id(message: Envelope) -> str:
@@ -64,7 +64,7 @@ class Finished(NamedTuple):
     action_id: str
     is_undo: bool
     # Not used where the handler is yet to run, in the transaction.
-    outcome: Outcome = None
+    outcome: HandlerResult = None
     span: Span | None = None
     by_webhook: bool = False
 

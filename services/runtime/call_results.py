@@ -8,7 +8,7 @@ from ...shared.errors import SagalabError
 from ..api.call import Refused
 from ..protocol.admission import ActionState
 from ..protocol.records import OperationRecord
-from ..protocol.work import Finished, Outcome, Report
+from ..protocol.work import Finished, HandlerResult, Report
 
 RETRY_S = 1.0
 
@@ -33,7 +33,7 @@ class Reports:
     def put_back(self, reports: Sequence[Report]) -> None:
         self._queue.extendleft(reversed(reports))
 
-    async def from_webhook(self, idempotency_key: str, outcome: Outcome) -> None:
+    async def from_webhook(self, idempotency_key: str, outcome: HandlerResult) -> None:
         """Returns once the outcome is committed."""
         identity, _, operation = idempotency_key.partition(":")
         action, is_undo = operation.removesuffix("/undo"), operation.endswith("/undo")

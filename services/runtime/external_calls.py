@@ -11,8 +11,8 @@ from ..api.call import Call, Pending, Refused
 from ..api.participant import Participant
 from ..protocol.work import (
     Finished,
+    HandlerResult,
     Job,
-    Outcome,
     Report,
     Stopwatch,
     Undecided,
@@ -96,7 +96,7 @@ class Jobs:
         """Whether the outcome is now known."""
         asked, watch = job.asked, Stopwatch(self._process.tracer, job.asked)
         attributes = {"saga.call": asked.type, "saga.operation_id": asked.operationid}
-        outcome: Outcome | Pending
+        outcome: HandlerResult | Pending
         try:
             async with asyncio.timeout(self._process.settings.call_timeout):
                 outcome = await self._call(job)
@@ -117,14 +117,14 @@ class Jobs:
         self._report(Finished(*job.key, outcome, watch.stop(f"call {asked.type}", attributes)))
         return True
 
-    async def _call(self, job: Job) -> Outcome | Pending:
+    async def _call(self, job: Job) -> HandlerResult | Pending:
         record, asked = job.record, job.asked
         handler = self._participant.handlers[asked.type]
         operation = self._participant.operations[asked.type]
         key = idempotency_key(self._identity, record.id, is_undo=job.is_undo)
         call = Call(asked.subject, record.id, key, None, self.resource, asked.data)
         arguments = [*handler_arguments(operation, record, is_undo=job.is_undo), call]
-        outcome: Outcome | Pending = None
+        outcome: HandlerResult | Pending = None
         if job.resumed and handler.lookup:
             outcome = await handler.lookup(*arguments)
             if outcome is None and self._is_stopping:

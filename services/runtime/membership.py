@@ -20,7 +20,7 @@ from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.pull import Alarm
 from ...shared.jetstream.registry import CHECK_S, Registry, StoreClaim, read_entries, register
 from ...shared.jetstream.rpc import ask
-from ..protocol.records import Store
+from ..storage.base import ParticipantStore
 
 _ANSWER_S = 1.0
 
@@ -32,7 +32,7 @@ class RivalStore(SagalabError):
 
 
 class Membership:
-    def __init__(self, broker: Broker, name: str, store: Store) -> None:
+    def __init__(self, broker: Broker, name: str, store: ParticipantStore) -> None:
         self._broker = broker
         self._name = name
         self._store = store

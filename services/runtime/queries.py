@@ -7,9 +7,9 @@ from ...shared.errors import SagalabError, suggest
 from ...shared.settings import Settings
 from ..api.ledger import LedgerView
 from ..api.participant import Participant
-from ..protocol.records import Reader
 from ..protocol.undo_fence import undo_state
 from ..storage import open_reader
+from ..storage.base import Reader
 
 _COMPLAINTS_SHOWN = 20
 

@@ -23,17 +23,11 @@ from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import Operation
 from ..api.participant import Participant
-from ..protocol.batch import Clerk, Work
-from ..protocol.records import (
-    EVENTS_KEY,
-    Complaint,
-    EventCopy,
-    Store,
-    StoreUnavailable,
-    Transaction,
-)
-from ..protocol.work import Finished, Outcome, Report
+from ..protocol.batch import Batch, Work
+from ..protocol.records import EVENTS_KEY, Complaint, EventCopy, Transaction
+from ..protocol.work import Finished, HandlerResult, Report
 from ..storage import open_store
+from ..storage.base import ParticipantStore, StoreUnavailable
 from . import queries
 from .call_results import Reports
 from .external_calls import JOBS_MAX, Jobs
@@ -81,7 +75,12 @@ async def run_participant(participant: Participant, settings: Settings) -> None:
 
 class Runtime:
     def __init__(
-        self, participant: Participant, process: Process, store: Store, intake: Intake, alarm: Alarm
+        self,
+        participant: Participant,
+        process: Process,
+        store: ParticipantStore,
+        intake: Intake,
+        alarm: Alarm,
     ) -> None:
         self.settings = process.settings
         self.sender = Sender(process.broker, process.injector, self._on_sent)
@@ -103,7 +102,7 @@ class Runtime:
         self._is_stopping = False
         process.injector.opposites = opposites_of(participant.operations.values())
 
-    async def record(self, idempotency_key: str, outcome: Outcome) -> None:
+    async def record(self, idempotency_key: str, outcome: HandlerResult) -> None:
         await self._reports.from_webhook(idempotency_key, outcome)
 
     async def answer(self, question: str, arguments: dict[str, Any]) -> Any:
@@ -220,7 +219,7 @@ class Runtime:
         reports: list[Report],
         sent: list[Outgoing],
         complaints: list[Complaint],
-    ) -> tuple[Clerk, dict[int, Msg]]:
+    ) -> tuple[Batch, dict[int, Msg]]:
         """Also returns the messages whose handlers raised, by `id`."""
         participant, process, injector = self._participant, self._process, self._process.injector
         # Read for each batch, so that a saga type gets every event from its registration on.
@@ -238,9 +237,9 @@ class Runtime:
                 batch.append(decoded)
         envelopes = [work for work in batch if isinstance(work, Envelope)] if injector.rules else []
 
-        def write(transaction: Transaction) -> tuple[Clerk, list[Outgoing]]:
+        def write(transaction: Transaction) -> tuple[Batch, list[Outgoing]]:
             identity, resource = self._store.identity, self.jobs.resource
-            clerk = Clerk(participant, process, registry, transaction, identity, resource)
+            clerk = Batch(participant, process, registry, transaction, identity, resource)
             clerk.changes.sent += sent
             if participant.events:
                 clerk.changes.sent_events += [EventCopy.of(m) for m in sent if m.key == EVENTS_KEY]

@@ -7,8 +7,9 @@ from ...shared.outbox.table import Outgoing
 from ...shared.sender import Sender
 from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope
-from ..protocol.records import Store, Transaction
+from ..protocol.records import Transaction
 from ..protocol.work import Job
+from ..storage.base import ParticipantStore
 from .external_calls import Jobs
 
 EXPIRY_S = 10.0
@@ -16,7 +17,13 @@ EXPIRY_S = 10.0
 
 class Upkeep:
     def __init__(
-        self, store: Store, sender: Sender, jobs: Jobs, span_retention_s: float, *, publishes: bool
+        self,
+        store: ParticipantStore,
+        sender: Sender,
+        jobs: Jobs,
+        span_retention_s: float,
+        *,
+        publishes: bool,
     ) -> None:
         self._publishes = publishes
         self._store = store

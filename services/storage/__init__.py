@@ -6,11 +6,13 @@ from importlib.util import find_spec
 from ...shared.errors import SagalabError
 from ...shared.settings import Settings
 from ..api.participant import Participant
-from ..protocol.records import Reader, Store
+from .base import ParticipantStore, Reader
 from .sqlite import open_sqlite_reader, open_sqlite_store, sqlite_path
 
 
-def open_store(participant: Participant, settings: Settings) -> AbstractAsyncContextManager[Store]:
+def open_store(
+    participant: Participant, settings: Settings
+) -> AbstractAsyncContextManager[ParticipantStore]:
     if _uses_postgres(participant, settings):
         from . import postgres
 

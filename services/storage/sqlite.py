@@ -17,16 +17,8 @@ from ...shared.settings import Settings
 from ...shared.tracing import spans
 from ...shared.tracing.spans import Span
 from ..api.participant import Participant
-from ..protocol.records import (
-    EVENTS_KEY,
-    Changes,
-    EventCopy,
-    OperationRecord,
-    Reader,
-    Store,
-    StoreUnavailable,
-    Transaction,
-)
+from ..protocol.records import EVENTS_KEY, Changes, EventCopy, OperationRecord, Transaction
+from .base import ParticipantStore, Reader, StoreUnavailable
 
 T = TypeVar("T")
 
@@ -176,7 +168,9 @@ def sqlite_path(participant: Participant, settings: Settings) -> Path:
 
 
 @asynccontextmanager
-async def open_sqlite_store(participant: Participant, settings: Settings) -> AsyncIterator[Store]:
+async def open_sqlite_store(
+    participant: Participant, settings: Settings
+) -> AsyncIterator[ParticipantStore]:
     path = sqlite_path(participant, settings)
     schema = {
         "participant": _MIGRATIONS,

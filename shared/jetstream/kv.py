@@ -11,7 +11,7 @@ NO_MESSAGE = 10037
 _BUCKET_BYTES_MAX = 1024 * 1024
 
 
-class Cell:
+class KvValue:
     """A bucket with one key.
 
     On nats-server 2.9 with three replicas, `kv.update` lets several racing writers win. The

@@ -13,7 +13,7 @@ from pydantic_core import from_json, to_json
 
 from ..errors import SagalabError
 from .broker import REQUEST_TIMEOUT_S, Broker
-from .kv import Cell
+from .kv import KvValue
 
 # How often a member checks that the registry still has it.
 CHECK_S = 2.0
@@ -83,7 +83,7 @@ class Subscriptions:
         if broker.settings.create_schema:
             return True
         try:
-            return (await Cell(broker, broker.names.lease(saga_type)).read())[0] > 0
+            return (await KvValue(broker, broker.names.lease(saga_type)).read())[0] > 0
         except NotFoundError:
             log = await broker.js.stream_info(broker.names.log(saga_type).stream)
             return log.state.last_seq > 0
@@ -92,7 +92,7 @@ class Subscriptions:
 async def read_entries(broker: Broker) -> Registry:
     """Only what the bucket holds, which after its loss is nothing, or a part."""
     try:
-        _, value = await Cell(broker, broker.names.registry).read()
+        _, value = await KvValue(broker, broker.names.registry).read()
     except NotFoundError:
         return Registry()
     return Registry.model_validate_json(value or "{}")
@@ -111,7 +111,7 @@ async def read_registry(broker: Broker) -> Registry:
 
 
 async def register(broker: Broker, change: Callable[[Registry], object]) -> None:
-    cell = Cell(broker, broker.names.registry)
+    cell = KvValue(broker, broker.names.registry)
     await cell.ensure()
     while True:  # Each lost round is another process's won one, so this ends.
         revision, before = await cell.read()

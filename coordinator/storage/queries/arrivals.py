@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from ..schema import read_checkpoint, read_details
+from ..schema import read_checkpoint, read_metadata
 
 _FIELD = "json_extract(CAST(message AS TEXT), '$.{}')"
 _KINDS = "(SELECT value FROM json_each(?))"
@@ -24,7 +24,7 @@ def arrivals(db: sqlite3.Connection, *, kinds: Sequence[str]) -> dict[str, Any]:
     (first_live,) = db.execute(
         "SELECT min(sequence) FROM publications WHERE status = 'done'"
     ).fetchone()
-    stall = read_details(db).stall
+    stall = read_metadata(db).stall
     return {
         "events": db.execute(f"{handled} UNION ALL {waiting}", [json.dumps(kinds)] * 2).fetchall(),
         # A checkpoint says nothing about a log that is not the one it was taken in.

@@ -3,15 +3,13 @@
 import json
 import sqlite3
 from collections.abc import Sequence
-from typing import Any
 
 from ....shared.database import rows_as_dicts
 from ....shared.tracing.spans import load_spans, now_us
+from ....shared.values import Json
 from ...core.instance import Standing
 from .. import history
-from ..schema import read_details
-
-Json = dict[str, Any]
+from ..schema import read_metadata
 
 _SORTED_MAX = 20_000
 
@@ -105,7 +103,7 @@ def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
         "skipped": bool(instance and instance.skipped),
         "version": instance and instance.version,
         "state": json.loads(instance.state) if instance and instance.state else None,
-        "steps": {name: step.model_dump() for name, step in read_details(db).steps.items()},
+        "steps": {name: step.model_dump() for name, step in read_metadata(db).steps.items()},
         "known": list(known.values()),
         "deadlines": rows_as_dicts(deadlines),
         "history": rows,

@@ -3,19 +3,17 @@
 import json
 import sqlite3
 from collections.abc import Sequence
-from typing import Any
 
 from ....shared.database import fetch_rows
+from ....shared.values import Json
 from ....shared.wire.messages import action_of_undo_inquiry
 from .. import history
-from ..schema import read_checkpoint, read_details
-
-Json = dict[str, Any]
+from ..schema import read_checkpoint, read_metadata
 
 
 def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
     """For the audit: what the coordinator says of each saga, and the actions that it sent."""
-    details = read_details(db)
+    metadata = read_metadata(db)
     found = {
         saga: {"head": head, "status": status, "settled": settled, "since_us": at, "commands": {}}
         for saga, head, status, settled, at in db.execute(
@@ -39,9 +37,9 @@ def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
                     found[saga_id]["commands"][command["operation_id"]] = command
     return {
         "sagas": found,
-        "steps": {name: step.model_dump() for name, step in details.steps.items()},
-        "replaying": read_checkpoint(db).position < details.replay_until,
-        "generation": details.generation.number,
+        "steps": {name: step.model_dump() for name, step in metadata.steps.items()},
+        "replaying": read_checkpoint(db).position < metadata.replay_until,
+        "generation": metadata.generation.number,
     }
 
 

@@ -1,29 +1,27 @@
 """Queries about a saga type as a whole."""
 
 import sqlite3
-from typing import Any
 
 from ....shared.database import rows_as_dicts
-from ..schema import read_checkpoint, read_details
+from ....shared.values import Json
+from ..schema import read_checkpoint, read_metadata
 from .details import ORPHANS
-
-Json = dict[str, Any]
 
 
 def progress(db: sqlite3.Connection) -> Json:
     """How far the store has got. The holder's `status` adds what only it knows."""
-    details, checkpoint = read_details(db), read_checkpoint(db)
+    metadata, checkpoint = read_metadata(db), read_checkpoint(db)
     live = dict(
         db.execute("SELECT status, count(*) FROM publications WHERE status != 'done' GROUP BY 1")
     )
     return {
         "checkpoint": checkpoint.position,
         "checkpoint_time": checkpoint.time_us / 1e6,
-        "generation": details.generation.number,
-        "version": details.generation.version,
-        "floor": details.floor.checkpoint.position,
-        "replaying": checkpoint.position < details.replay_until,
-        "stall": details.stall and details.stall.model_dump(),
+        "generation": metadata.generation.number,
+        "version": metadata.generation.version,
+        "floor": metadata.floor.checkpoint.position,
+        "replaying": checkpoint.position < metadata.replay_until,
+        "stall": metadata.stall and metadata.stall.model_dump(),
         "live_pending": live.get("pending", 0),
         "live_failed": live.get("failed", 0),
     }
@@ -55,7 +53,7 @@ def names(db: sqlite3.Connection) -> Json:
     """The values that the filters of `sagas` can meet."""
     statuses = {"open", "settled", "pending", "cancelling", "completed", "cancelled"}
     waits = {"operator"}
-    for name, step in read_details(db).steps.items():
+    for name, step in read_metadata(db).steps.items():
         waits |= {name, step.undo or name}
     for status, waiting_for in db.execute("SELECT DISTINCT status, waiting_for FROM sagas"):
         statuses.add(status)

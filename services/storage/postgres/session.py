@@ -16,7 +16,8 @@ from ....shared.errors import SagalabError
 from ....shared.jetstream.rpc import NoAnswer
 from ....shared.settings import Settings
 from ...api.participant import Participant
-from ...protocol.records import Reader, Store, StoreUnavailable, Transaction
+from ...protocol.records import Transaction
+from ..base import ParticipantStore, Reader, StoreUnavailable
 from .books import PostgresBooks
 from .schema import Connection, migrate, schema_of
 
@@ -100,7 +101,9 @@ class PostgresStore:
 
 
 @asynccontextmanager
-async def open_store(participant: Participant, settings: Settings) -> AsyncIterator[Store]:
+async def open_store(
+    participant: Participant, settings: Settings
+) -> AsyncIterator[ParticipantStore]:
     store = PostgresStore(participant, settings)
     try:
         await store.open()

@@ -6,8 +6,9 @@ import pytest
 from harness import until
 
 from sagalab.coordinator.cluster.lease import Lease
+from sagalab.coordinator.core.records import Checkpoint
 from sagalab.coordinator.sagas import Purchase
-from sagalab.coordinator.storage.schema import Checkpoint, write_checkpoint
+from sagalab.coordinator.storage.schema import write_checkpoint
 from sagalab.coordinator.storage.store import ClaimLost, open_store
 from sagalab.shared import Settings
 from sagalab.shared.jetstream.broker import connect, patiently

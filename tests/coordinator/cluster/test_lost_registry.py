@@ -12,7 +12,7 @@ from sagalab.lab.operations.status import process_status
 from sagalab.lab.operations.view import open_view
 from sagalab.shared import Settings
 from sagalab.shared.contracts.transfer import TransferRequested
-from sagalab.shared.jetstream.kv import Cell
+from sagalab.shared.jetstream.kv import KvValue
 from sagalab.shared.jetstream.registry import read_registry
 
 
@@ -49,7 +49,7 @@ async def test_it_is_rebuilt_and_publishers_wait_for_a_subscriber_that_is_down(l
 
     await until(waits_for_statement)
     # Release 0.1.0 writes the registry back without the fields that it does not know.
-    cell = Cell(broker, broker.names.registry)
+    cell = KvValue(broker, broker.names.registry)
     revision, value = await cell.read()
     known = {key: json.loads(value)[key] for key in ("sagas", "participants")}
     assert await cell.swap(revision, json.dumps(known).encode())

@@ -4,8 +4,8 @@ import pytest
 from pydantic import ValidationError, field_validator
 
 from sagalab.coordinator import Saga, Standing, deadline, on
-from sagalab.coordinator.core.records import Record
-from sagalab.coordinator.processing.batch import Batch, Known, decode
+from sagalab.coordinator.core.records import LoadedSagas, Record
+from sagalab.coordinator.processing.batch import Batch, decode
 from sagalab.shared import Message
 from sagalab.shared.wire.envelope import Envelope
 
@@ -48,7 +48,7 @@ class Careless(Saga, type="careless"):
 def test_it_fails_in_the_batch_where_it_becomes_a_stall(data, error):
     message = Envelope(id="m", source="test", type="Ordered", subject="o-1", data=data)
     item = decode(Careless.definition, Record(1, 1, message.encode()))
-    batch = Batch(Careless, [item], Known(), set())
+    batch = Batch(Careless, [item], LoadedSagas(), set())
     with pytest.raises(error):
         batch.run()
     assert batch.done == []

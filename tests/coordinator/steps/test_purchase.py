@@ -3,8 +3,8 @@
 import pytest
 
 from sagalab.coordinator import Cancel, Resolve, Retry
+from sagalab.coordinator.core.records import LoadedSagas
 from sagalab.coordinator.processing import offline
-from sagalab.coordinator.processing.batch import Known
 from sagalab.coordinator.sagas import Purchase
 from sagalab.coordinator.testing import SagaFixture, wait
 from sagalab.shared.contracts.purchase import CHARGE, RESERVE, Charge, PurchaseRequested, Reserve
@@ -79,7 +79,7 @@ def test_the_table(given, event, verdict, status, sent):
 
 
 def test_an_outcome_under_a_compensations_id_is_no_evidence():
-    known = Known()
+    known = LoadedSagas()
     offline.handle(Purchase, known, offline.envelope("purchase.requested", "p", {}))
     for answered in ("purchase/p/payment/undo", "purchase/other/payment", "purchase/p/reservation"):
         stray = offline.envelope("payment.failed", "p", {}, operationid=answered)

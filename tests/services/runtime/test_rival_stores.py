@@ -11,7 +11,7 @@ from harness import PATIENCE_S, until
 
 from sagalab.services import run_participant
 from sagalab.shared import SagalabError
-from sagalab.shared.jetstream.kv import Cell
+from sagalab.shared.jetstream.kv import KvValue
 
 REFUSAL = r"depot is already served from another store in namespace sagalab, .*--namespace"
 
@@ -45,7 +45,7 @@ async def is_refused(task):
 
 
 async def rewrite_registry_as_0_1_0(broker):
-    cell = Cell(broker, broker.names.registry)
+    cell = KvValue(broker, broker.names.registry)
     revision, value = await cell.read()
     known = {key: json.loads(value)[key] for key in ("sagas", "participants")}
     assert await cell.swap(revision, json.dumps(known).encode())

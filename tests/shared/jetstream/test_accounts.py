@@ -6,7 +6,7 @@ from nats.errors import BadSubjectError, MaxPayloadError
 
 from sagalab.shared import SagalabError
 from sagalab.shared.jetstream.broker import connect, patiently
-from sagalab.shared.jetstream.kv import Cell
+from sagalab.shared.jetstream.kv import KvValue
 from sagalab.shared.jetstream.pull import work_queue
 from sagalab.shared.jetstream.rpc import answering, ask
 
@@ -30,7 +30,7 @@ def logged_in(settings, login="u:p"):
 async def test_a_strict_account_gets_advice_and_then_works(nats):
     settings = logged_in(await nats(server=STRICT))
     async with connect(settings) as broker:
-        channel, cell = broker.names.commands("shop"), Cell(broker, "cell")
+        channel, cell = broker.names.commands("shop"), KvValue(broker, "cell")
         for create in (lambda: broker.ensure(channel), cell.ensure):
             with pytest.raises(SagalabError, match=r"max bytes set; .* --stream-bytes-max"):
                 await patiently("set up", create)

@@ -1,0 +1,27 @@
+"""Changes to a store that are not in the log. Each is recorded, and starts a new generation."""
+
+import secrets
+import sqlite3
+
+from ...shared.tracing.spans import now_us
+from ..core.records import Checkpoint
+from .schema import change_metadata, read_metadata
+
+_ANCESTORS_MAX = 20
+
+
+def record_action(db: sqlite3.Connection, kind: str, at: Checkpoint, who: str, reason: str) -> None:
+    db.execute(
+        "INSERT INTO actions (kind, position, time_us, who, reason, done_us)"
+        " VALUES (?, ?, ?, ?, ?, ?)",
+        (kind, *at, who, reason, now_us()),
+    )
+
+
+def begin_generation(db: sqlite3.Connection, **changes: object) -> None:
+    metadata = read_metadata(db)
+    current = metadata.generation
+    following = {"number": current.number + 1, "id": secrets.token_hex(8), **changes}
+    ancestors = [*metadata.ancestors, current.name][-_ANCESTORS_MAX:]
+    generation = current.model_copy(update=following)
+    change_metadata(db, generation=generation, ancestors=ancestors, stall=None)

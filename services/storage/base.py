@@ -1,0 +1,37 @@
+"""What the runtime needs of a database. SQLite and PostgreSQL each provide it."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from ...shared.tracing.spans import Span
+from ..protocol.records import Complaint, EventCopy, OperationRecord, Transaction
+
+T = TypeVar("T")
+
+
+class StoreUnavailable(Exception):
+    """The transaction may or may not have committed. Doing its work again is safe."""
+
+
+class Reader(Protocol):
+    """One consistent view of the store."""
+
+    # The connection that users' code gets.
+    tx: Any
+
+    def operations(self, prefix: str) -> list[OperationRecord]: ...
+    def spans(self, saga_id: str) -> list[Span]: ...
+    def complaints(self, limit: int) -> list[Complaint]: ...
+    def sent_events(self) -> list[EventCopy]: ...
+    def unsent_events(self) -> list[EventCopy]: ...
+    def last_decided_us(self) -> int | None: ...
+
+
+class ParticipantStore(Protocol):
+    # Part of every idempotency key, so that two installations never share one.
+    identity: str
+    # How often to look for a dead process's work; None where only one process has the store.
+    adopt_every_s: float | None
+
+    async def transaction(self, work: Callable[[Transaction], T]) -> T:
+        """Runs `work` off the event loop. Raises `StoreUnavailable`."""
