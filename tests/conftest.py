@@ -16,9 +16,9 @@ from servers import nats_version, newest_server, pytest_generate_tests  # noqa: 
 from sagalab.lab.directory import LabDirectory
 from sagalab.lab.processes.brokers import Brokers, url_of
 from sagalab.lab.processes.supervisor import Child, supervising
-from sagalab.lab.runs.blueprint import draw_up
 from sagalab.lab.runs.launch import launch
 from sagalab.lab.runs.scenario import Scenario
+from sagalab.lab.runs.spec import build_spec
 from sagalab.shared import Settings
 
 
@@ -45,9 +45,9 @@ async def lab(tmp_path):
             if "start" not in tables:
                 tables.setdefault("purchases", {"count": 0})
             given = Settings(**{"app_dir": harness.TESTS / "apps", **(settings or {})})
-            blueprint = draw_up(Scenario.parse(tables), given)
+            spec = build_spec(Scenario.parse(tables), given)
             directory = LabDirectory(tmp_path / f"lab-{next(numbers)}")
-            return harness.Lab(await stack.enter_async_context(launch(blueprint, directory)))
+            return harness.Lab(await stack.enter_async_context(launch(spec, directory)))
 
         yield start
 

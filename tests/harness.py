@@ -14,8 +14,8 @@ from pathlib import Path
 from sagalab.lab.operations import actions
 from sagalab.lab.operations.audit import audit
 from sagalab.lab.operations.status import saga_status
+from sagalab.lab.runs.idle import wait_until_idle
 from sagalab.lab.runs.launch import environment_for
-from sagalab.lab.runs.quiet import wait_for_rest
 from sagalab.lab.runs.result import tally
 from sagalab.shared import SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested
@@ -135,7 +135,7 @@ class Lab:
 
     async def settle(self):
         """Wait until every saga is settled and nothing is in flight, then audit."""
-        await asyncio.wait_for(wait_for_rest(self.view), PATIENCE_S)
+        await asyncio.wait_for(wait_until_idle(self.view), PATIENCE_S)
         return await audit(self.view)
 
     def kill(self, name):

@@ -15,17 +15,17 @@ from . import (  # noqa: F401  Importing a module registers its commands.
     conform,
     fault,
     inspect,
+    lifecycle,
     listing,
     offline,
     operate,
     run,
     sagas,
-    standing,
     status,
     ui,
 )
 from .command import cli
-from .repeating import how_to_send_again
+from .resend_advice import how_to_send_again
 
 _PANELS = ["Play", "Without a broker", "A standing lab", "Sagas", "Inspect", "Operate", "Deploy"]
 cli.registered_commands.sort(key=lambda command: _PANELS.index(str(command.rich_help_panel)))

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 import typer
 
 from ...shared import Settings
-from ..runs.blueprint import draw_up
 from ..runs.launch import launch
 from ..runs.scenario import SAGAS_MAX, Scenario
+from ..runs.spec import build_spec
 from ..terminal.output import Output, table, text
 from .command import command
 from .run import PANEL, SyncEachWrite, directory_for
@@ -38,10 +38,10 @@ async def bench(
         }
     )
     standing = measure == "idle"
-    blueprint = draw_up(scenario, settings, standing=standing, sync_each_write=sync_each_write)
+    spec = build_spec(scenario, settings, standing=standing, sync_each_write=sync_each_write)
     gc.freeze()
     with out.progress("starting the broker and the processes") as update:
-        async with launch(blueprint, directory_for("bench", settings)) as lab:
+        async with launch(spec, directory_for("bench", settings)) as lab:
             figures = await MEASURES[measure](lab, sagas, in_flight, update)
     figures = {"system": "sagalab" if settings.trace else "sagalab-no-trace", **figures}
     rows = [(text(name, "dim"), value) for name, value in figures.items()]

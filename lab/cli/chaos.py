@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from ...shared import SagalabError, Settings
-from ..runs.blueprint import draw_up
 from ..runs.chaos import schedule
 from ..runs.junit import write_junit
 from ..runs.scenario import SAGAS_MAX, check_bounds
+from ..runs.spec import build_spec
 from ..terminal.output import Output
 from .command import command
 from .run import PANEL, check_writable, directory_for, draw_run, play_with_progress
@@ -37,12 +37,12 @@ async def chaos(
     seed = secrets.randbelow(10**6) if seed is None else seed
     scenario = schedule(seed, purchases, brokers=brokers, own_broker=not settings.nats_url)
     scenario.policy = settings.policy
-    blueprint = draw_up(scenario, settings)
+    spec = build_spec(scenario, settings)
     # Both come first, so that a run that has to be interrupted can be repeated too.
     if save:
         save.write_text(scenario.to_toml(), encoding="utf-8")
     out.say(f"Seed {scenario.seed}: {len(scenario.fault)} fault rules.")
-    result = await play_with_progress(blueprint, directory_for(scenario.name, settings), out)
+    result = await play_with_progress(spec, directory_for(scenario.name, settings), out)
     kept = Path(result["dir"]) / f"{scenario.name}.toml"
     kept.write_text(scenario.to_toml(), encoding="utf-8")
     if junit:

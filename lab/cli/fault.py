@@ -12,7 +12,7 @@ from ..operations.view import LabView
 from ..runs.result import fault_report
 from ..terminal.output import Output, table, text
 from .command import command, group
-from .standing import PANEL
+from .lifecycle import PANEL
 
 fault = group("fault", "Change faults while the lab runs.", PANEL)
 

@@ -11,7 +11,7 @@ from ...coordinator.steps.progress import Fence
 from ...shared.values import Json, format_amount
 from ..operations.audit import audit
 from ..operations.mermaid import as_mermaid
-from ..operations.story import load_story
+from ..operations.timeline import load_timeline
 from ..operations.trace import load_trace, stored_spans
 from ..operations.view import LabView
 from ..terminal.output import Output, span_of, table, text, word
@@ -108,13 +108,13 @@ async def trace(
     if html:
         from ..web.reports import saga_report
 
-        files[html] = saga_report(await load_story(view, saga_id, saga_type))
+        files[html] = saga_report(await load_timeline(view, saga_id, saga_type))
     if otlp:
         from ...shared.tracing.otlp import otlp_json
 
         files[otlp] = json.dumps(otlp_json(stored_spans(found)))
     if mermaid:
-        files[mermaid] = as_mermaid(await load_story(view, saga_id, saga_type))
+        files[mermaid] = as_mermaid(await load_timeline(view, saga_id, saga_type))
     for path, content in files.items():
         path.write_text(f"{content}\n", encoding="utf-8")
     written = f"Wrote {', '.join(map(str, files))}."

@@ -11,10 +11,10 @@ from ...shared.values import Json
 from ..directory import LabDirectory
 from ..operations.trace import load_trace
 from ..operations.view import open_view
-from ..runs.blueprint import Blueprint, draw_up
 from ..runs.junit import write_junit
 from ..runs.play import play
 from ..runs.scenario import Scenario, check_bounds, find_scenario, load_scenario, shipped_scenarios
+from ..runs.spec import LabSpec, build_spec
 from ..terminal.output import Output, table, text
 from ..terminal.waterfall import draw_trace
 from .command import command
@@ -71,8 +71,8 @@ async def run(
         results = await _compare(scenario, settings, out)
         result = results["careful"]
     else:
-        blueprint = draw_up(scenario, settings, sync_each_write=sync_each_write)
-        result = await play_with_progress(blueprint, directory_for(scenario.name, settings), out)
+        spec = build_spec(scenario, settings, sync_each_write=sync_each_write)
+        result = await play_with_progress(spec, directory_for(scenario.name, settings), out)
         results = {"": result}
     if junit:
         write_junit(junit, scenario, result)
@@ -112,11 +112,11 @@ def check_writable(path: Path | None) -> None:
         raise SagalabError(f"cannot write {path}: {problem}")
 
 
-async def play_with_progress(blueprint: Blueprint, directory: LabDirectory, out: Output) -> Json:
-    total = sum(series.start.count for series in blueprint.series)
+async def play_with_progress(spec: LabSpec, directory: LabDirectory, out: Output) -> Json:
+    total = sum(series.start.count for series in spec.series)
     with out.progress("starting the broker and the processes") as update:
         return await play(
-            blueprint,
+            spec,
             directory,
             lambda sagas: update(f"sagas: {counts(sagas)} ({total:,} to place)"),
         )
@@ -138,12 +138,12 @@ async def _compare(scenario: Scenario, settings: Settings, out: Output) -> dict[
     if settings.nats_url:
         raise SagalabError("two runs cannot share a namespace: run each with its own --namespace")
     policies = {"naive": "naive", "careful": settings.policy}
-    blueprints = {
-        side: draw_up(scenario, settings.model_copy(update={"policy": policy}))
+    specs = {
+        side: build_spec(scenario, settings.model_copy(update={"policy": policy}))
         for side, policy in policies.items()
     }
     base = directory_for(scenario.name, settings).path
     paths = {"naive": Path(f"{base}-naive"), "careful": Path(f"{base}.careful")}
     with out.progress("playing it against the naive and the careful saga"):
-        plays = [play(blueprints[side], LabDirectory(paths[side])) for side in policies]
+        plays = [play(specs[side], LabDirectory(paths[side])) for side in policies]
         return dict(zip(policies, await asyncio.gather(*plays), strict=True))

@@ -19,8 +19,8 @@ from ..operations.view import LabView
 from ..runs.scenario import SAGAS_MAX
 from ..terminal.output import Output, text, word
 from .command import SagaType, command, parsed, seconds
-from .repeating import how_to_send_again
 from .reports import counts
+from .resend_advice import how_to_send_again
 
 PANEL = "Sagas"
 _LISTED_MAX = 20

@@ -15,8 +15,8 @@ from ..operations.status import status
 from ..operations.view import LabView
 from ..terminal.output import Output, ago, plain, span_of, table, text, word
 from .command import command
+from .lifecycle import PANEL
 from .reports import counts
-from .standing import PANEL
 
 _FOLLOW_S = 0.2
 

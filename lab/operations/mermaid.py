@@ -1,25 +1,25 @@
-"""A saga's story as a Mermaid sequence diagram, for an issue or a design note."""
+"""A saga's timeline as a Mermaid sequence diagram, for an issue or a design note."""
 
 import re
 
-from .story import Story
+from .timeline import Timeline
 
 # Anything else could end a line, start a comment or open a tag.
 _UNSAFE = re.compile(r"[^A-Za-z0-9 .,_()+-]")
 
 
-def as_mermaid(story: Story) -> str:
-    lanes = {lane: f"p{number}" for number, lane in enumerate(story.lanes)}
+def as_mermaid(timeline: Timeline) -> str:
+    lanes = {lane: f"p{number}" for number, lane in enumerate(timeline.lanes)}
     lines = [f"participant {alias} as {_text(lane)}" for lane, alias in lanes.items()]
-    for moment in story.moments:
-        waited = f"after a {moment.wait['attributes']['fault.do']}" if moment.wait else None
-        remarks = ", ".join(filter(None, [moment.mark, waited, moment.remark]))
-        said = _text(f"{moment.label} ({remarks})" if remarks else moment.label)
-        if moment.sender in lanes:
-            arrow = "--x" if not moment.arrived else "-->>" if moment.wait else "->>"
-            lines.append(f"{lanes[moment.sender]}{arrow}{lanes[moment.lane]}: {said}")
+    for entry in timeline.entries:
+        waited = f"after a {entry.wait['attributes']['fault.do']}" if entry.wait else None
+        remarks = ", ".join(filter(None, [entry.mark, waited, entry.remark]))
+        said = _text(f"{entry.label} ({remarks})" if remarks else entry.label)
+        if entry.sender in lanes:
+            arrow = "--x" if not entry.arrived else "-->>" if entry.wait else "->>"
+            lines.append(f"{lanes[entry.sender]}{arrow}{lanes[entry.lane]}: {said}")
         else:
-            lines.append(f"Note over {lanes[moment.lane]}: {said}")
+            lines.append(f"Note over {lanes[entry.lane]}: {said}")
     return "\n    ".join(["sequenceDiagram", *lines])
 
 

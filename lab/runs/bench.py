@@ -17,8 +17,8 @@ from ...shared.values import Json
 from ..operations import actions
 from ..operations.audit import audit
 from ..operations.status import holder_status
+from .idle import wait_until_idle
 from .launch import RunningLab
-from .quiet import wait_for_rest
 
 Measure = Callable[[RunningLab, int, int, Callable[[str], object]], Awaitable[Json]]
 
@@ -43,7 +43,7 @@ async def throughput(
     latencies = sorted(await _drive(lab, "p", sagas, in_flight, on_done))
     seconds, cpu_after = time.perf_counter() - began, _cpu_s(lab)
     say("auditing")
-    await wait_for_rest(lab.view)
+    await wait_until_idle(lab.view)
     findings = await audit(lab.view)
     return {
         "sagas": sagas,
@@ -69,7 +69,7 @@ async def restart(
     """Leave sagas open with their deadlines armed, kill -9 the coordinator, and start one more."""
     await lab.supervisor.stop(["payment"])
     starts = ((PurchaseRequested(), f"p-{number + 1}") for number in range(sagas))
-    saga, coordinator = lab.view.app.sagas["purchase"], lab.blueprint.coordinators[0]
+    saga, coordinator = lab.view.app.sagas["purchase"], lab.spec.coordinators[0]
     say(f"opening {sagas:,} sagas")
     await actions.start_sagas(lab.view, saga, starts, timeout_s=None)
     before = _memory_mb(lab)[coordinator]
@@ -113,7 +113,7 @@ async def takeover(
     killed_us = next(f.time_us for f in lab.view.firings() if f.number == armed.number)
     seconds = time.time() - killed_us / 1e6
     await load
-    await wait_for_rest(lab.view)
+    await wait_until_idle(lab.view)
     verdict = (await audit(lab.view))["verdict"]
     return {"lease_s": lab.settings.lease, "takeover_s": round(seconds, 2), "audit": verdict}
 

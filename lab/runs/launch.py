@@ -1,4 +1,4 @@
-"""Brings up the lab that a blueprint describes, and takes it down again."""
+"""Brings up the lab that a spec describes, and takes it down again."""
 
 import asyncio
 import json
@@ -27,40 +27,40 @@ from ..directory import LabDirectory, Manifest, revealed
 from ..operations.view import LabView
 from ..processes import CHILD
 from ..processes.brokers import Brokers, url_of
-from ..processes.filling import restore_limit
-from ..processes.go_between import detours, going_between
+from ..processes.fault_proxy import detours, running_proxy
+from ..processes.full_stream import restore_limit
 from ..processes.link import Link
-from ..processes.meddler import fillable
-from ..processes.saboteur import Saboteur
+from ..processes.process_faults import ProcessFaults
+from ..processes.storage_faults import fillable
 from ..processes.supervisor import Child, Supervisor, supervising
-from .blueprint import Blueprint
+from .spec import LabSpec
 
 READY_S_MAX = 60.0
 
 
 @dataclass(frozen=True)
 class RunningLab:
-    blueprint: Blueprint
+    spec: LabSpec
     directory: LabDirectory
     settings: Settings
     supervisor: Supervisor
     client: Client
     view: LabView
-    saboteur: Saboteur
+    process_faults: ProcessFaults
     # By the monotonic clock. A scenario's times count from here.
     ready_at: float
 
 
 @asynccontextmanager
-async def launch(blueprint: Blueprint, directory: LabDirectory) -> AsyncIterator[RunningLab]:
-    brokers, settings = None, blueprint.settings
+async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[RunningLab]:
+    brokers, settings = None, spec.settings
     if settings.database_url and not directory.is_lab:
-        await asyncio.to_thread(_check_users_database, blueprint)
+        await asyncio.to_thread(_check_users_database, spec)
     if settings.nats_url:
-        await _check_users_broker(blueprint, directory)
+        await _check_users_broker(spec, directory)
     else:
-        count = blueprint.scenario.processes.brokers
-        brokers = Brokers(count, sync_each_write=blueprint.sync_each_write)
+        count = spec.scenario.processes.brokers
+        brokers = Brokers(count, sync_each_write=spec.sync_each_write)
         own = {"nats_url": url_of(brokers.ports), "nats_token": SecretStr(brokers.token)}
         settings = settings.model_copy(update=own)
     path = directory.path.resolve()
@@ -68,41 +68,41 @@ async def launch(blueprint: Blueprint, directory: LabDirectory) -> AsyncIterator
 
     is_restart = directory.is_lab
     async with AsyncExitStack() as stack:
-        manifest = _claim(stack, blueprint, directory, settings, own_broker=bool(brokers))
+        manifest = _claim(stack, spec, directory, settings, own_broker=bool(brokers))
         supervisor = await stack.enter_async_context(supervising(directory))
         links: dict[str, Link] = {}
         if brokers:
             for name in brokers.names:
                 await supervisor.start(Child(name, brokers.command(name, path), os.environ))
             await _unless_failed(supervisor, brokers.wait_listening(), "the broker")
-            if blueprint.standing or any(rule.do == "partition" for rule in blueprint.rules):
-                for name in (*blueprint.coordinators, *blueprint.participants):
+            if spec.standing or any(rule.do == "partition" for rule in spec.rules):
+                for name in (*spec.coordinators, *spec.participants):
                     links[name] = link = Link()
                     stack.callback(link.close)
                     await link.open(brokers.ports)
-        workers = _children(blueprint, settings, links)
+        workers = _children(spec, settings, links)
         stack.push_async_callback(lambda: supervisor.stop([c.name for c in workers if c.process]))
         for child in workers:
             await supervisor.start(child)
         client = await stack.enter_async_context(Client.connect(settings))
         for name in manifest.external:
-            operations = blueprint.app.operations(blueprint.saga_types)
-            await stack.enter_async_context(going_between(client.broker, name, operations))
-        await _unless_failed(supervisor, _wait_ready(blueprint, client.broker), "a process")
+            operations = spec.app.operations(spec.saga_types)
+            await stack.enter_async_context(running_proxy(client.broker, name, operations))
+        await _unless_failed(supervisor, _wait_ready(spec, client.broker), "a process")
         supervisor.is_ready = True
         if brokers and is_restart:
-            await _undo_fills(blueprint, client.broker)
+            await _undo_fills(spec, client.broker)
 
         with directory.board().editing() as plan:
             for armed in plan.rules:
                 armed.since = time.time()
         ready_at = time.monotonic()
         directory.write_manifest(manifest.model_copy(update={"ready": True}))
-        saboteur = Saboteur(supervisor, directory, links, client.broker, blueprint.saga_types)
-        stack.callback(asyncio.create_task(saboteur.run()).cancel)
-        view = LabView(directory, settings, client, blueprint.saga_types, blueprint.participants)
+        process_faults = ProcessFaults(supervisor, directory, links, client.broker, spec.saga_types)
+        stack.callback(asyncio.create_task(process_faults.run()).cancel)
+        view = LabView(directory, settings, client, spec.saga_types, spec.participants)
         yield RunningLab(
-            blueprint, directory, settings, supervisor, client, view, saboteur, ready_at
+            spec, directory, settings, supervisor, client, view, process_faults, ready_at
         )
 
 
@@ -120,10 +120,10 @@ def environment_for(settings: Settings) -> dict[str, str]:
     }
 
 
-async def _check_users_broker(blueprint: Blueprint, directory: LabDirectory) -> None:
+async def _check_users_broker(spec: LabSpec, directory: LabDirectory) -> None:
     """Before anything is created. Empty stores would replay another lab's log, and charge again."""
-    async with connect(blueprint.settings) as broker:
-        for saga_type in blueprint.saga_types:
+    async with connect(spec.settings) as broker:
+        for saga_type in spec.saga_types:
             with suppress(NotFoundError):
                 log = await broker.js.stream_info(broker.names.log(saga_type).stream)
                 if log.state.last_seq and not directory.stores(saga_type):
@@ -133,35 +133,35 @@ async def _check_users_broker(blueprint: Blueprint, directory: LabDirectory) -> 
                     )
 
 
-def _check_users_database(blueprint: Blueprint) -> None:
+def _check_users_database(spec: LabSpec) -> None:
     """A new lab uses the same saga ids again, and would be given another lab's outcomes."""
-    for name in set(blueprint.participants) - blueprint.scenario.processes.external.keys():
-        participant = blueprint.app.participants[name]
+    for name in set(spec.participants) - spec.scenario.processes.external.keys():
+        participant = spec.app.participants[name]
         if participant.postgres is None:
             continue
         with suppress(NoAnswer):  # It has no tables yet, or says itself what is wrong.
-            if run_query(participant, blueprint.settings, "activity", {})["last_reply"]:
+            if run_query(participant, spec.settings, "activity", {})["last_reply"]:
                 raise SagalabError(
                     f"the database holds another lab's records of {name}: use an empty one"
                 )
 
 
-async def _undo_fills(blueprint: Blueprint, broker: Broker) -> None:
+async def _undo_fills(spec: LabSpec, broker: Broker) -> None:
     """A lab that stopped amid a `fill` has left that stream full."""
-    for target in (*blueprint.saga_types, *blueprint.participants):
-        channel = fillable(broker.names, target, blueprint.saga_types)
+    for target in (*spec.saga_types, *spec.participants):
+        channel = fillable(broker.names, target, spec.saga_types)
         await patiently(f"look at {channel.stream}", partial(restore_limit, broker, channel))
 
 
 def _claim(
     stack: AsyncExitStack,
-    blueprint: Blueprint,
+    spec: LabSpec,
     directory: LabDirectory,
     settings: Settings,
     *,
     own_broker: bool,
 ) -> Manifest:
-    if not blueprint.standing and directory.is_lab:
+    if not spec.standing and directory.is_lab:
         raise SagalabError(f"{directory.path} holds a lab already; a run needs a fresh directory")
     try:
         had = stack.enter_context(file_lock(directory.lock, patience_s=0.5))
@@ -170,38 +170,38 @@ def _claim(
     if not had:
         raise SagalabError(f"a lab is already up in {directory.path}; `sagalab down` stops it")
     manifest = Manifest(
-        standing=blueprint.standing,
+        standing=spec.standing,
         pid=os.getpid(),
         own_broker=own_broker,
-        sagas=blueprint.saga_types,
-        participants=blueprint.participants,
-        has_followers=blueprint.scenario.processes.has_followers,
-        external=list(blueprint.scenario.processes.external),
+        sagas=spec.saga_types,
+        participants=spec.participants,
+        has_followers=spec.scenario.processes.has_followers,
+        external=list(spec.scenario.processes.external),
     )
     directory.write_settings(settings)
     directory.write_manifest(manifest)
-    for series in blueprint.series:
+    for series in spec.series:
         last = series.first + series.start.count - 1
         directory.take_numbers(series.saga.definition.type, last, from_start=True)
     with directory.board().editing() as plan:
-        numbered = enumerate(blueprint.rules, plan.numbers_used + 1)
+        numbered = enumerate(spec.rules, plan.numbers_used + 1)
         plan.rules = [Armed(number=number, rule=rule) for number, rule in numbered]
-        plan.seed, plan.numbers_used = blueprint.scenario.seed, plan.numbers_used + len(plan.rules)
+        plan.seed, plan.numbers_used = spec.scenario.seed, plan.numbers_used + len(plan.rules)
         plan.detours = detours(Names(settings.namespace), manifest.external)
     return manifest
 
 
-def _children(blueprint: Blueprint, settings: Settings, links: dict[str, Link]) -> list[Child]:
-    scenario, children = blueprint.scenario, []
+def _children(spec: LabSpec, settings: Settings, links: dict[str, Link]) -> list[Child]:
+    scenario, children = spec.scenario, []
     # -P keeps the user's own packages in the working directory from shadowing any of ours.
     serve = [sys.executable, "-P", "-m", __package__.rpartition(".")[0], CHILD]
-    for name in (*blueprint.coordinators, *blueprint.participants):
+    for name in (*spec.coordinators, *spec.participants):
         own: dict[str, Any] = {"node": name, "monitor_port": None}  # One port cannot serve all.
         if name in links:
             own["nats_url"] = links[name].url
         command, cwd = [*serve, name], None
-        if name in blueprint.coordinators:
-            command = [*serve, "coordinator", *blueprint.saga_types]
+        if name in spec.coordinators:
+            command = [*serve, "coordinator", *spec.saga_types]
             if scenario.processes.stores == "separate":
                 own["dir"] = settings.dir / name
         elif name in scenario.processes.external:
@@ -223,22 +223,22 @@ async def _unless_failed(supervisor: Supervisor, waiting: Awaitable[None], what:
     done.pop().result()
 
 
-async def _wait_ready(blueprint: Blueprint, broker: Broker) -> None:
+async def _wait_ready(spec: LabSpec, broker: Broker) -> None:
     async def has_holder(saga_type: str) -> bool:
         status = await ask(broker, broker.names.ask_saga(saga_type), "status", timeout_s=1)
-        everyone = len(status["nodes"]) >= len(blueprint.coordinators)
+        everyone = len(status["nodes"]) >= len(spec.coordinators)
         return everyone and bool(status["driving"] or status["stall"])
 
     async def is_serving(name: str) -> bool:
-        if name not in blueprint.scenario.processes.external:
+        if name not in spec.scenario.processes.external:
             return bool(
                 await ask(broker, broker.names.ask_participant(name), "status", timeout_s=1)
             )
         info = await broker.js.consumer_info(broker.names.commands(name).stream, QUEUE_CONSUMER)
         return bool(info.num_waiting)
 
-    checks = [(has_holder, saga_type) for saga_type in blueprint.saga_types]
-    for check, name in checks + [(is_serving, name) for name in blueprint.participants]:
+    checks = [(has_holder, saga_type) for saga_type in spec.saga_types]
+    for check, name in checks + [(is_serving, name) for name in spec.participants]:
         while True:
             with suppress(SagalabError, *OUTAGE):
                 if await check(name):

@@ -12,11 +12,11 @@ from ...shared.values import Json
 from ..directory import LabDirectory
 from ..operations.actions import release_faults, start_sagas, when_there_is_room
 from ..operations.view import LabView
-from .blueprint import Blueprint, Series
+from .idle import wait_until_idle
 from .launch import RunningLab, launch
-from .quiet import wait_for_rest
 from .result import conclude, tally
 from .scenario import Cancellation
+from .spec import LabSpec, Series
 
 # Hears the `sagas` counts now and then.
 OnProgress = Callable[[Json], object]
@@ -25,32 +25,32 @@ PROGRESS_S = 0.5
 
 
 async def play(
-    blueprint: Blueprint, directory: LabDirectory, on_progress: OnProgress | None = None
+    spec: LabSpec, directory: LabDirectory, on_progress: OnProgress | None = None
 ) -> Json:
-    scenario = blueprint.scenario
+    scenario = spec.scenario
     facts: Json = {"seed": scenario.seed, "released_at_end": 0, "timed_out": True}
-    async with launch(blueprint, directory) as lab:
+    async with launch(spec, directory) as lab:
         reporter = on_progress and asyncio.create_task(_report(lab.view, on_progress))
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(scenario.timing.run_for):
                     await place(lab)
-                    await _come_to_rest(lab, facts)
+                    await _wait_until_finished(lab, facts)
                     facts["timed_out"] = False
         finally:
             if reporter:
                 reporter.cancel()
         facts["seconds"] = round(time.monotonic() - lab.ready_at, 2)
         await _keep_external_books(lab)
-    planned = sum(series.start.count for series in blueprint.series)
+    planned = sum(series.start.count for series in spec.series)
     facts["not_accepted"] = planned - len(directory.accepted()) if facts["timed_out"] else 0
-    stopped = LabView(directory, lab.settings, None, blueprint.saga_types, blueprint.participants)
+    stopped = LabView(directory, lab.settings, None, spec.saga_types, spec.participants)
     return await conclude(stopped, scenario.expect, facts)
 
 
 async def place(lab: RunningLab) -> None:
     """Start and cancel the scenario's sagas, and heal its faults, each at its time."""
-    scenario = lab.blueprint.scenario
+    scenario = lab.spec.scenario
 
     async def start(series: Series) -> None:
         await asyncio.sleep(series.start.at)
@@ -61,7 +61,7 @@ async def place(lab: RunningLab) -> None:
 
     async def cancel(cancellation: Cancellation) -> None:
         await asyncio.sleep(cancellation.at)
-        all_series = lab.blueprint.series
+        all_series = lab.spec.series
         series = next((one for one in all_series if cancellation.saga in one.ids()), all_series[0])
         await when_there_is_room(
             lambda: lab.client.send(series.saga, cancellation.saga, Cancel(), timeout_s=None)
@@ -74,26 +74,26 @@ async def place(lab: RunningLab) -> None:
                 for armed in plan.rules:
                     armed.healed = True
 
-    starts, cancels = map(start, lab.blueprint.series), map(cancel, scenario.cancel)
+    starts, cancels = map(start, lab.spec.series), map(cancel, scenario.cancel)
     await together(*starts, *cancels, heal(scenario.timing.heal_at))
 
 
 async def _keep_external_books(lab: RunningLab) -> None:
     """The audit cannot read these programs' files. Claims must not be newer than the books."""
-    for name in lab.blueprint.scenario.processes.external:
-        await lab.supervisor.stop(lab.blueprint.coordinators)
+    for name in lab.spec.scenario.processes.external:
+        await lab.supervisor.stop(lab.spec.coordinators)
         with suppress(SagalabError):  # The audit then says "not audited".
             lab.directory.keep_books(name, await lab.view.ask_participant(name, "books"))
 
 
-async def _come_to_rest(lab: RunningLab, facts: Json) -> None:
-    meddler = lab.saboteur.meddler
+async def _wait_until_finished(lab: RunningLab, facts: Json) -> None:
+    storage_faults = lab.process_faults.storage_faults
     while True:
-        ended_before = meddler.ended
-        if held := (await wait_for_rest(lab.view)).held:
+        ended_before = storage_faults.ended
+        if held := (await wait_until_idle(lab.view)).held:
             facts["released_at_end"] += held
             await release_faults(lab.view)
-        elif meddler.begun == ended_before:  # Else a reset may be about to reopen sagas.
+        elif storage_faults.begun == ended_before:  # Else a reset may be about to reopen sagas.
             return
 
 

@@ -1,17 +1,17 @@
-"""Places a saga's moments on one time axis, for the sequence diagram and the bands beside it."""
+"""Places a saga's entries on one time axis, for the sequence diagram and the bands beside it."""
 
 import math
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..operations.moments import NOT_ASKED, NOTHING, Gap, Moment, State
-from ..operations.story import COORDINATOR, Story
+from ..operations.timeline import COORDINATOR, Timeline
+from ..operations.timeline_entries import NOT_ASKED, NOTHING, Entry, Gap, State
 
 TOP, ROW = 80, 34
 AXIS, MARGIN, LANE = 62, 132, 172
 BAND, STEP = 106, 224
-# An escalated saga inquires without end, so the middle of a long story is left out.
+# An escalated saga inquires without end, so the middle of a long timeline is left out.
 ENDS_SHOWN = 40
 _PAUSE_S_MIN = 0.05
 _WAIT_OFFSET = 22
@@ -33,10 +33,10 @@ class Stretch(NamedTuple):
 
 @dataclass
 class Row:
-    moment: Moment
+    entry: Entry
     x: float
     y: float
-    # Since the row above, if that was long; and how many moments are left out there.
+    # Since the row above, if that was long; and how many entries are left out there.
     pause_s: float
     omitted: int
     # 1 if the label stands to the right, -1 if to the left.
@@ -51,52 +51,52 @@ class Row:
 class Diagram:
     """Time runs down. Order is exact; distance grows with the logarithm of a pause."""
 
-    def __init__(self, story: Story) -> None:
-        self.lanes = {lane: AXIS + MARGIN + n * LANE for n, lane in enumerate(story.lanes)}
+    def __init__(self, timeline: Timeline) -> None:
+        self.lanes = {lane: AXIS + MARGIN + n * LANE for n, lane in enumerate(timeline.lanes)}
         self.width = max(self.lanes.values()) + MARGIN + 20
-        self.steps = {step: AXIS + n * STEP for n, step in enumerate(story.steps)}
+        self.steps = {step: AXIS + n * STEP for n, step in enumerate(timeline.steps)}
         self.bands_width = AXIS + len(self.steps) * STEP - (STEP - 2 * BAND) + 4
-        self.began = min(story.moments[0].time, story.saga["history"][0]["time"])
-        self._rows = self._place(story.moments)
+        self.began = min(timeline.entries[0].time, timeline.saga["history"][0]["time"])
+        self._rows = self._place(timeline.entries)
         self.rows = list(self._rows.values())
         self.height = self.rows[-1].y + ROW + 8
         for row in self.rows:
             self._route(row)
-        self.bands = [band for step in story.steps for band in self._bands(step)]
+        self.bands = [band for step in timeline.steps for band in self._bands(step)]
         self.stretches = [
             Stretch(self.steps[gap.step], *self._extent(gap.start, gap.end), gap)
-            for gap in story.gaps
+            for gap in timeline.gaps
         ]
 
-    def _place(self, moments: list[Moment]) -> dict[Moment, Row]:
+    def _place(self, entries: list[Entry]) -> dict[Entry, Row]:
         shown = [
-            (n, moment)
-            for n, moment in enumerate(moments)
-            if min(n, len(moments) - n) < ENDS_SHOWN or moment.knew or moment.truth
+            (n, entry)
+            for n, entry in enumerate(entries)
+            if min(n, len(entries) - n) < ENDS_SHOWN or entry.knew or entry.truth
         ]
         rows, y = {}, float(TOP - ROW)
-        for (above, earlier), (n, moment) in pairwise([shown[0], *shown]):
-            pause_s, omitted = moment.time - earlier.time, max(0, n - above - 1)
+        for (above, earlier), (n, entry) in pairwise([shown[0], *shown]):
+            pause_s, omitted = entry.time - earlier.time, max(0, n - above - 1)
             pause_s = pause_s if pause_s >= _PAUSE_S_MIN or omitted else 0
             y += ROW + (round(min(24 + 22 * math.log10(1 + pause_s * 20), 80)) if pause_s else 0)
-            rows[moment] = Row(moment, self.lanes[moment.lane], y, pause_s, omitted)
+            rows[entry] = Row(entry, self.lanes[entry.lane], y, pause_s, omitted)
         return rows
 
     def _route(self, row: Row) -> None:
-        moment, middle = row.moment, self.lanes[COORDINATOR]
+        entry, middle = row.entry, self.lanes[COORDINATOR]
         row.side = -1 if row.x < middle else 1
-        if moment.sender not in self.lanes or moment.sender == moment.lane:
+        if entry.sender not in self.lanes or entry.sender == entry.lane:
             return
-        x = self.lanes[moment.sender]
-        y = self._rows[moment.cause].y if moment.cause in self._rows else row.y - ROW / 2
+        x = self.lanes[entry.sender]
+        y = self._rows[entry.cause].y if entry.cause in self._rows else row.y - ROW / 2
         row.side = side = 1 if row.x > x else -1
-        if moment.cause and (cause := self._rows.get(moment.cause)):
-            has_room = not (cause.path and (moment.cause.mark or moment.cause.remark))
+        if entry.cause and (cause := self._rows.get(entry.cause)):
+            has_room = not (cause.path and (entry.cause.mark or entry.cause.remark))
             cause.is_raised |= has_room and cause.side == side
         points: list[tuple[float, float]] = [(x + 5 * side, y + 2)]
-        if not moment.arrived:
+        if not entry.arrived:
             row.x = (x + row.x) / 2
-        elif moment.wait and row.y - y > ROW:
+        elif entry.wait and row.y - y > ROW:
             beside = x + _WAIT_OFFSET * side
             points += [(beside, y + 12), (beside, row.y - ROW / 2)]
             row.wait_at = (beside + 6 * side, y + 29)
@@ -105,20 +105,20 @@ class Diagram:
 
     def _bands(self, step: str) -> list[Band]:
         bands = []
-        moments = list(self._rows)
+        entries = list(self._rows)
         for x, first, changes in (
-            (self.steps[step], NOT_ASKED, {m: m.knew[step] for m in moments if step in m.knew}),
+            (self.steps[step], NOT_ASKED, {m: m.knew[step] for m in entries if step in m.knew}),
             (
                 self.steps[step] + BAND,
                 NOTHING,
-                {m: m.truth[step] for m in moments if step in m.truth},
+                {m: m.truth[step] for m in entries if step in m.truth},
             ),
         ):
-            states = {moments[0]: first} | changes
+            states = {entries[0]: first} | changes
             for start, end in zip(states, [*list(states)[1:], None], strict=True):
                 bands.append(Band(x, *self._extent(start, end), states[start]))
         return bands
 
-    def _extent(self, start: Moment, end: Moment | None) -> tuple[float, float]:
+    def _extent(self, start: Entry, end: Entry | None) -> tuple[float, float]:
         top = self._rows[start].y
         return top, (self._rows[end].y if end else self.height - 4) - top

@@ -23,7 +23,7 @@ from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
 from ..operations.status import status
-from ..operations.story import load_story
+from ..operations.timeline import load_timeline
 from ..operations.view import LabView, NoSuchSaga
 from ..runs.result import fault_report
 from ..vocabulary import FOLLOWER, Vocabulary
@@ -126,13 +126,17 @@ class _Pages:
         )
 
     async def saga(self, request: Request) -> Response:
-        story = await load_story(self._view, request.path_params["id"], request.path_params["type"])
-        return self._page("saga", story=story)
+        timeline = await load_timeline(
+            self._view, request.path_params["id"], request.path_params["type"]
+        )
+        return self._page("saga", timeline=timeline)
 
     async def report(self, request: Request) -> Response:
-        story = await load_story(self._view, request.path_params["id"], request.path_params["type"])
-        disposition = f'attachment; filename="{story.saga["id"]}.html"'
-        return HTMLResponse(saga_report(story), headers={"Content-Disposition": disposition})
+        timeline = await load_timeline(
+            self._view, request.path_params["id"], request.path_params["type"]
+        )
+        disposition = f'attachment; filename="{timeline.saga["id"]}.html"'
+        return HTMLResponse(saga_report(timeline), headers={"Content-Disposition": disposition})
 
     async def operate(self, request: Request) -> Response:
         async def of_all(query: str) -> list[Json]:

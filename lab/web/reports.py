@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from ...shared.values import Json
-from ..operations.story import Story, load_story
+from ..operations.timeline import Timeline, load_timeline
 from ..operations.view import LabView, NoSuchSaga
 from ..runs.scenario import Scenario
 from .rendering import render
@@ -19,8 +19,10 @@ _TELLING: tuple[Json, ...] = (
 )
 
 
-def saga_report(story: Story) -> str:
-    return render("report", title=f"{story.saga['type']} {story.saga['id']}", stories=[story])
+def saga_report(timeline: Timeline) -> str:
+    return render(
+        "report", title=f"{timeline.saga['type']} {timeline.saga['id']}", timelines=[timeline]
+    )
 
 
 async def run_report(view: LabView, scenario: Scenario, results: dict[str, Json], run: Json) -> str:
@@ -30,10 +32,10 @@ async def run_report(view: LabView, scenario: Scenario, results: dict[str, Json]
         found = await view.sagas(limit=2, **filters)
         chosen |= {saga["id"]: saga["type"] for saga in found["sagas"]}
     violators = [violation["saga"] for violation in run["audit"]["violations"]]
-    stories = []
+    timelines = []
     for saga_id in [*dict.fromkeys([*filter(None, violators), *chosen])][:STORIES_MAX]:
         for saga_type in [chosen[saga_id]] if saga_id in chosen else view.saga_types:
             with suppress(NoSuchSaga):  # That can be the very violation.
-                stories.append(await load_story(view, saga_id, saga_type))
-    values = {"scenario": scenario, "results": results, "run": run, "stories": stories}
+                timelines.append(await load_timeline(view, saga_id, saga_type))
+    values = {"scenario": scenario, "results": results, "run": run, "timelines": timelines}
     return render("report", title=scenario.name, **values)

@@ -10,8 +10,8 @@ from harness import TESTS
 from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
 from sagalab.lab.drill import Drill, Event, orderings
 from sagalab.lab.exercise import cases, grade
-from sagalab.lab.runs.blueprint import draw_up
 from sagalab.lab.runs.scenario import load_scenario
+from sagalab.lab.runs.spec import build_spec
 from sagalab.shared import SagalabError, Settings
 
 LINES = (TESTS / "cases" / "purchase-drill.jsonl").read_text().splitlines()
@@ -91,7 +91,9 @@ def test_the_shortest_failure_is_explained(saga, events, problem, why):
 
 def test_a_scenario_takes_a_policy_that_lacks_some_of_its_deadlines():
     settings = Settings(policy="apps.solved_exercise:Solved")
-    assert draw_up(load_scenario("late-payment"), settings).settings.deadlines == {"timeout": 0.3}
+    assert build_spec(load_scenario("late-payment"), settings).settings.deadlines == {
+        "timeout": 0.3
+    }
 
 
 def test_only_a_purchase_can_be_graded():

@@ -15,8 +15,8 @@ from sagalab.lab.explore.rules import Judge
 from sagalab.lab.explore.script import script
 from sagalab.lab.explore.search import Search
 from sagalab.lab.explore.world import World
-from sagalab.lab.runs.blueprint import draw_up
 from sagalab.lab.runs.scenario import load_scenario
+from sagalab.lab.runs.spec import build_spec as draw_up
 from sagalab.shared import Message, Operation, SagalabError, Settings
 from sagalab.shared.contracts.purchase import CHARGE, Charge, PurchaseRequested
 

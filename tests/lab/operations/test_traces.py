@@ -11,7 +11,7 @@ from collector import attributes_of, collecting
 from harness import PATIENCE_S, until
 from opentelemetry import trace
 
-from sagalab.lab.operations.story import load_story
+from sagalab.lab.operations.timeline import load_timeline
 from sagalab.lab.operations.trace import NotTraced, load_trace
 from sagalab.shared.contracts.purchase import PurchaseRequested
 
@@ -105,7 +105,7 @@ async def test_a_collector_gets_what_is_stored_and_a_caller_sets_the_parent(lab,
             with pytest.raises(NotTraced):
                 await load_trace(lab.view, saga_id)
             assert await lab.view.ask_participant("payment", "spans", id=saga_id) == []
-        untraced = await load_story(lab.view, "p-1")
+        untraced = await load_timeline(lab.view, "p-1")
         assert {gap.truth.words for gap in untraced.gaps} == {"charged 25.00", "reserved 1"}
 
         await until(lambda: len(collector.spans) >= len(found["spans"]))
@@ -156,7 +156,8 @@ async def test_kill_9_with_commands_in_the_outbox_breaks_no_trace(lab):
         commands = named(found, "process charge") + named(found, "process reserve")
         assert {span["parent_id"] for span in commands} == {root["span_id"]}
         assert any(
-            m.label.startswith("crash") for m in (await load_story(lab.view, found["saga"])).moments
+            m.label.startswith("crash")
+            for m in (await load_timeline(lab.view, found["saga"])).entries
         )
 
 

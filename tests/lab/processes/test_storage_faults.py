@@ -3,11 +3,11 @@
 import pytest
 from harness import until
 
-from sagalab.lab.operations.story import load_story
-from sagalab.lab.runs.blueprint import draw_up
+from sagalab.lab.operations.timeline import load_timeline
 from sagalab.lab.runs.chaos import schedule
 from sagalab.lab.runs.result import fault_report
 from sagalab.lab.runs.scenario import Scenario
+from sagalab.lab.runs.spec import build_spec
 from sagalab.lab.web.reports import saga_report
 from sagalab.shared import SagalabError, Settings
 
@@ -67,7 +67,7 @@ async def test_each_strikes_what_it_names_and_shows_in_an_open_sagas_story(lab):
         assert await strike(lab, "delete", bucket=bucket) == "deleted"
         await until(lambda: deleted.pending_msgs)  # noqa: B023
 
-    page = saga_report(await load_story(lab.view, "p-4", "purchase"))
+    page = saga_report(await load_timeline(lab.view, "p-4", "purchase"))
     for label in (
         "reset purchase",
         "trim purchase",
@@ -84,7 +84,7 @@ async def test_each_strikes_what_it_names_and_shows_in_an_open_sagas_story(lab):
 async def test_a_refused_reset_is_reported_and_not_counted(lab):
     lab = await lab({"unordered": ["transfer"]}, start=[{"type": "transfer"}])
     assert (await lab.cli("fault", "add", "reset", "--type", "transfer")).code == 0
-    await until(lambda: lab.running.saboteur.meddler.ended)
+    await until(lambda: lab.running.process_faults.storage_faults.ended)
     with lab.view.board().editing() as plan:
         plan.rules[0].healed = True
     await ending_of(lab, 1)
@@ -124,7 +124,7 @@ async def test_a_lab_that_stopped_amid_a_fill_has_room_when_it_is_up_again(cli):
 )
 def test_a_rule_that_cannot_strike_is_refused(fault, cause):
     with pytest.raises(SagalabError, match=cause):
-        draw_up(Scenario.parse({"fault": [fault]}), Settings())
+        build_spec(Scenario.parse({"fault": [fault]}), Settings())
 
 
 def test_only_the_labs_own_broker_and_coordinators_are_harmed():
@@ -136,9 +136,9 @@ def test_only_the_labs_own_broker_and_coordinators_are_harmed():
     ]:
         scenario = Scenario.parse({"fault": [fault], "processes": processes})
         with pytest.raises(SagalabError, match=cause):
-            draw_up(scenario, Settings(nats_url="nats://never-dialled.invalid"))
+            build_spec(scenario, Settings(nats_url="nats://never-dialled.invalid"))
     for seed in range(10):
-        draw_up(
+        build_spec(
             schedule(seed, 10, own_broker=False), Settings(nats_url="nats://never-dialled.invalid")
         )
 
@@ -146,7 +146,7 @@ def test_only_the_labs_own_broker_and_coordinators_are_harmed():
 def test_chaos_draws_every_storage_fault_and_strikes_a_clusters_nodes():
     schedules = [schedule(seed, 300, brokers=3) for seed in range(40)]
     for scenario in schedules:
-        draw_up(scenario, Settings())
+        build_spec(scenario, Settings())
     struck = {(rule.do, rule.target) for scenario in schedules for rule in scenario.fault}
     assert struck >= {
         *(("trim", "purchase"), ("reset", "transfer"), ("wipe", "follower")),

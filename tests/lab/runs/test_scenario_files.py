@@ -3,8 +3,8 @@
 import pytest
 from harness import TESTS
 
-from sagalab.lab.runs.blueprint import draw_up
 from sagalab.lab.runs.scenario import load_scenario
+from sagalab.lab.runs.spec import build_spec
 from sagalab.shared import SagalabError, Settings
 
 CLEAN = """\
@@ -39,7 +39,7 @@ def read(tmp_path):
     def draw(content):
         path = tmp_path / "s.toml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return draw_up(load_scenario(str(path)), Settings())
+        return build_spec(load_scenario(str(path)), Settings())
 
     return draw
 
@@ -67,15 +67,15 @@ def read(tmp_path):
 )
 def test_a_typed_form_gives_the_clean_result(read, clean, typed):
     assert clean in CLEAN
-    blueprint = read(CLEAN.replace(clean, typed))
-    scenario, settings = blueprint.scenario, blueprint.settings
+    spec = read(CLEAN.replace(clean, typed))
+    scenario, settings = spec.scenario, spec.settings
 
     assert (scenario.description, settings.policy) == ("Café", "naive")
     assert settings.deadlines == {"timeout": 1.5}
     assert (scenario.processes.brokers, scenario.processes.stores) == (1, "separate")
-    started = [(event.amount_cents, id) for event, id in blueprint.series[0].events()]
+    started = [(event.amount_cents, id) for event, id in spec.series[0].events()]
     assert started == [(2500, "p-1"), (2500, "p-2"), (2500, "p-3")]
-    assert list(map(str, blueprint.rules)) == ["delay payment.succeeded probability 0.2 by 2s"]
+    assert list(map(str, spec.rules)) == ["delay payment.succeeded probability 0.2 by 2s"]
     assert (scenario.expect.model_extra, scenario.expect.audit) == ({"completed": 3}, "pass")
 
 

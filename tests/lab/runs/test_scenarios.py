@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 import pytest
 from harness import TESTS
 
-from sagalab.lab.runs.blueprint import draw_up
 from sagalab.lab.runs.chaos import schedule
 from sagalab.lab.runs.scenario import Scenario, load_scenario, shipped_scenarios
+from sagalab.lab.runs.spec import build_spec
 from sagalab.shared import Settings
 
 
@@ -113,7 +113,7 @@ async def test_a_saved_chaos_schedule_plays_again(cli):
 def test_every_seed_gives_a_valid_schedule_that_survives_saving(tmp_path, purchases):
     schedules = [schedule(seed, purchases) for seed in range(40)]
     for seed, scenario in enumerate(schedules):
-        draw_up(scenario, Settings())
+        build_spec(scenario, Settings())
         (path := tmp_path / "saved.toml").write_text(scenario.to_toml())
         assert load_scenario(str(path)).model_dump() == schedule(seed, purchases).model_dump()
 

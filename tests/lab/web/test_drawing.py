@@ -5,15 +5,15 @@ import xml.etree.ElementTree as xml
 from harness import until
 
 from sagalab.lab.operations.mermaid import as_mermaid
-from sagalab.lab.operations.moments import Moment
-from sagalab.lab.operations.story import load_story, tell
+from sagalab.lab.operations.timeline import build_timeline, load_timeline
+from sagalab.lab.operations.timeline_entries import Entry
 from sagalab.lab.web.diagram import Diagram
 from sagalab.lab.web.plots import plot
 from sagalab.lab.web.reports import saga_report
 
 
-def marks(story):
-    return [(moment.lane, moment.label, moment.mark) for moment in story.moments if moment.mark]
+def marks(timeline):
+    return [(entry.lane, entry.label, entry.mark) for entry in timeline.entries if entry.mark]
 
 
 async def test_faults_are_drawn_as_what_they_are(lab):
@@ -29,7 +29,7 @@ async def test_faults_are_drawn_as_what_they_are(lab):
     await lab.saga("p-2", waiting_for=["payment"])
 
     async def shows(saga_id, mark):
-        return mark in marks(await load_story(lab.view, saga_id))
+        return mark in marks(await load_timeline(lab.view, saga_id))
 
     await until(lambda: shows("p-1", ("payment", "charge", "held")))
     await until(lambda: shows("p-2", ("coordinator", "payment.succeeded", "dropped")))
@@ -38,7 +38,7 @@ async def test_faults_are_drawn_as_what_they_are(lab):
     await lab.settle()
     await lab.purchase()
     await lab.settle()
-    fenced, lost, crashed = [await load_story(lab.view, f"p-{n}") for n in (1, 2, 3)]
+    fenced, lost, crashed = [await load_timeline(lab.view, f"p-{n}") for n in (1, 2, 3)]
 
     assert {("payment", "inquire", "fenced"), ("payment", "charge", "fenced")} <= {*marks(fenced)}
     assert [gap for gap in fenced.gaps if gap.step == "payment"] == []
@@ -53,7 +53,7 @@ async def test_faults_are_drawn_as_what_they_are(lab):
         "charged 25.00",
         "late",
     )
-    order = [m.label for m in crashed.moments if m.lane == "payment"]
+    order = [m.label for m in crashed.entries if m.lane == "payment"]
     assert order.index("charged 25.00") < order.index("crash after-gateway")
 
     # A ledger with no times, or with a clock that is ahead, must not make the coordinator wrong.
@@ -61,22 +61,22 @@ async def test_faults_are_drawn_as_what_they_are(lab):
     for ahead_s in (None, 3600):
         effects = [e._replace(time=ahead_s and e.time + ahead_s) for e in books["effects"]]
         for trace in (lost.trace, None):
-            retold = tell(
+            retold = build_timeline(
                 lost.saga, trace, {"payment": books | {"effects": effects}, "reservation": None}
             )
             assert [(gap.step, gap.is_wrong) for gap in retold.gaps] == [("payment", False)]
 
-    lost.moments[1].label = "</text>;\n%%{init}<script>"
+    lost.entries[1].label = "</text>;\n%%{init}<script>"
     svg = saga_report(lost).partition("<svg")[2].partition("</svg>")[0]
     assert "</text>;\\n%%{init}<script>" in "".join(xml.fromstring(f"<svg{svg}</svg>").itertext())
     diagram = as_mermaid(lost)
-    assert len(diagram.splitlines()) == 1 + len(lost.lanes) + len(lost.moments)
+    assert len(diagram.splitlines()) == 1 + len(lost.lanes) + len(lost.entries)
     assert "#60;#47;text#62;#59;#10;#37;#37;#123;init#125;#60;script#62;" in diagram
 
-    last = lost.moments[-1].time
-    lost.moments += [Moment(last + n, "payment", "inquire") for n in range(1, 5000)]
+    last = lost.entries[-1].time
+    lost.entries += [Entry(last + n, "payment", "inquire") for n in range(1, 5000)]
     rows = Diagram(lost).rows
-    assert len(rows) < 100 and len(rows) + sum(row.omitted for row in rows) == len(lost.moments)
+    assert len(rows) < 100 and len(rows) + sum(row.omitted for row in rows) == len(lost.entries)
 
 
 def test_plots_count_each_saga_in_its_second():

@@ -1,4 +1,4 @@
-"""One saga as a sequence of moments: who heard what, what was known, and what was true.
+"""One saga as a sequence of entries: who heard what, what was known, and what was true.
 
 What was known comes from the coordinator's history, what was true from the participants' ledgers.
 """
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
-from .moments import Gap, Moment, State, enter_ledger, find_gaps, step_of
+from .timeline_entries import Entry, Gap, State, add_ledger_changes, find_gaps, step_of
 from .trace import NotTraced, highlight, trace_of
 from .view import LabView
 
@@ -17,12 +17,12 @@ COORDINATOR = "coordinator"
 
 
 @dataclass
-class Story:
+class Timeline:
     saga: Json
     trace: Json | None
     lanes: list[str]
     steps: list[str]
-    moments: list[Moment]
+    entries: list[Entry]
     gaps: list[Gap]
 
 
@@ -36,7 +36,7 @@ _UNDO_FENCES = {
 }
 
 
-async def load_story(view: LabView, saga_id: str, saga_type: str | None = None) -> Story:
+async def load_timeline(view: LabView, saga_id: str, saga_type: str | None = None) -> Timeline:
     saga = await view.find(saga_id, saga_type)
     names = sorted({command["to"] for row in saga["history"] for command in row["sent"]})
 
@@ -50,55 +50,55 @@ async def load_story(view: LabView, saga_id: str, saga_type: str | None = None) 
     with suppress(NotTraced):
         trace = await trace_of(view, saga)
     books = dict(zip(names, await asyncio.gather(*map(books_of, names)), strict=True))
-    return tell(saga, trace, books)
+    return build_timeline(saga, trace, books)
 
 
-def tell(saga: Json, trace: Json | None, books: dict[str, Json | None]) -> Story:
+def build_timeline(saga: Json, trace: Json | None, books: dict[str, Json | None]) -> Timeline:
     """`books` has None for a participant that is out of reach."""
     spans = trace["spans"] if trace else []
     commands = [command for row in saga["history"] for command in row["sent"]]
     owners = {step_of(command["operation_id"]): command["to"] for command in commands}
-    moments = _heard(saga, spans)
-    moments += _traced(spans, {command["type"]: command["to"] for command in commands})
+    entries = _heard(saga, spans)
+    entries += _traced(spans, {command["type"]: command["to"] for command in commands})
     for name, its_books in books.items():
         if its_books is None:
             unread = State("out of reach", "unread")
-            moments[0].truth |= {step: unread for step in owners if owners[step] == name}
+            entries[0].truth |= {step: unread for step in owners if owners[step] == name}
         else:
-            enter_ledger(moments, name, its_books)
-    _connect(moments, spans)
-    lanes = [*dict.fromkeys([*owners.values(), *(moment.lane for moment in moments)])]
+            add_ledger_changes(entries, name, its_books)
+    _connect(entries, spans)
+    lanes = [*dict.fromkeys([*owners.values(), *(entry.lane for entry in entries)])]
     lanes.remove(COORDINATOR)
     lanes.insert(min(1, len(lanes)), COORDINATOR)
-    moments.sort(key=lambda moment: moment.time)
+    entries.sort(key=lambda entry: entry.time)
     # A harmless step leaves nothing in a ledger, so there is nothing to differ from.
     effective = [step for step in owners if not saga["steps"].get(step, {}).get("harmless")]
-    return Story(saga, trace, lanes, list(owners), moments, find_gaps(moments, effective))
+    return Timeline(saga, trace, lanes, list(owners), entries, find_gaps(entries, effective))
 
 
-def _heard(saga: Json, spans: list[Json]) -> list[Moment]:
-    """From the history, so that a saga that was not traced has a story too."""
+def _heard(saga: Json, spans: list[Json]) -> list[Entry]:
+    """From the history, so that a saga that was not traced has a timeline too."""
     by_record = {
         (a["messaging.message.id"], a.get("saga.position")): span
         for span in spans
         if "saga.verdict" in (a := span["attributes"])
     }
-    moments, status, known = [], None, dict[str, State]()
+    entries, status, known = [], None, dict[str, State]()
     for row in saga["history"]:
         span, source = by_record.get((row["message_id"], row["position"])), row["source"] or ""
         is_deadline = source.startswith(f"{COORDINATOR}/")
         mark = row["verdict"] if row["verdict"] != "applied" else None
         if is_deadline and not mark:
             mark = "timeout" if row["event"] == "timeout" else "deadline"
-        moment = Moment(span["start"] if span else row["time"], COORDINATOR, row["event"], mark)
-        moment.span, moment.sender = span, None if is_deadline else source
-        moment.operation = row["operation_id"]
+        entry = Entry(span["start"] if span else row["time"], COORDINATOR, row["event"], mark)
+        entry.span, entry.sender = span, None if is_deadline else source
+        entry.operation = row["operation_id"]
         if row["status"] and row["status"] != status:
-            moment.remark, status = f"now {row['status']}", row["status"]
-        moment.knew = {s: k for s, k in _learned(row, saga["steps"]).items() if known.get(s) != k}
-        known |= moment.knew
-        moments.append(moment)
-    return moments
+            entry.remark, status = f"now {row['status']}", row["status"]
+        entry.knew = {s: k for s, k in _learned(row, saga["steps"]).items() if known.get(s) != k}
+        known |= entry.knew
+        entries.append(entry)
+    return entries
 
 
 def _learned(row: Json, steps: Json) -> dict[str, State]:
@@ -127,84 +127,84 @@ def _sent_for(row: Json, step: str) -> list[Json]:
     return [command for command in row["sent"] if step_of(command["operation_id"]) == step]
 
 
-def _traced(spans: list[Json], receivers: dict[str, str]) -> list[Moment]:
+def _traced(spans: list[Json], receivers: dict[str, str]) -> list[Entry]:
     """What only the trace knows: the participants' side, failed attempts and faults."""
     drawn = {
         s["attributes"].get("messaging.message.id")
         for s in spans
         if "messaging.operation.type" in s["attributes"]
     }
-    moments = []
+    entries = []
     for span in spans:
         about, mark = span["attributes"], highlight(span)
         lane = about.get("fault.process", span["service"])
         if span["service"] in ("client", "lab") and lane not in receivers.values():
             lane = COORDINATOR
-        moment = Moment(span["start"], lane, about.get("saga.message", ""), mark, span=span)
-        moment.operation = about.get("saga.operation_id")
+        entry = Entry(span["start"], lane, about.get("saga.message", ""), mark, span=span)
+        entry.operation = about.get("saga.operation_id")
         if "saga.verdict" in about:
             continue
         if (do := about.get("fault.do")) in _UNDELIVERED:
             if do != "drop" and about["messaging.message.id"] in drawn:
                 continue  # It is drawn with the message that it kept back.
             drawn.add(about["messaging.message.id"])  # Once, however many rules keep it.
-            moment.mark, moment.arrived, moment.sender = _UNDELIVERED[do], False, lane
-            moment.remark = "" if do == "drop" else "not delivered yet"
-            towards = receivers.get(moment.label) if lane == COORDINATOR else COORDINATOR
-            moment.lane = towards or lane
+            entry.mark, entry.arrived, entry.sender = _UNDELIVERED[do], False, lane
+            entry.remark = "" if do == "drop" else "not delivered yet"
+            towards = receivers.get(entry.label) if lane == COORDINATOR else COORDINATOR
+            entry.lane = towards or lane
         elif do == "duplicate":
             continue  # Its copies show.
         elif do:
-            moment.label = span["name"].removeprefix("fault ")
-            moment.remark = about.get("fault.ended", "")
+            entry.label = span["name"].removeprefix("fault ")
+            entry.remark = about.get("fault.ended", "")
         elif "saga.call" in about:
-            moment.label, moment.remark = f"{about['saga.call']} call", about["saga.outcome"]
+            entry.label, entry.remark = f"{about['saga.call']} call", about["saga.outcome"]
         elif mark == "error":
-            moment.remark = about["error.type"]
+            entry.remark = about["error.type"]
         else:
-            moment.sender = COORDINATOR if moment.label in receivers else "client"
-            _admitted(moment, about)
-        moments.append(moment)
-    return moments
+            entry.sender = COORDINATOR if entry.label in receivers else "client"
+            _admitted(entry, about)
+        entries.append(entry)
+    return entries
 
 
-def _admitted(moment: Moment, about: Json) -> None:
+def _admitted(entry: Entry, about: Json) -> None:
     admission, state = about.get("saga.admission", ""), about.get("saga.operation.state", "")
     if admission in _UNDO_FENCES:
-        moment.mark, moment.remark = _UNDO_FENCES[admission]
-    elif moment.mark == "fenced":
-        moment.remark = "never received"
-    elif moment.label == "inquire" and admission == "confirm":
-        moment.remark = "answers: already undone"
+        entry.mark, entry.remark = _UNDO_FENCES[admission]
+    elif entry.mark == "fenced":
+        entry.remark = "never received"
+    elif entry.label == "inquire" and admission == "confirm":
+        entry.remark = "answers: already undone"
     elif admission == "run":
-        moment.remark = "" if about["saga.operation_id"].endswith("/undo") else state
-    elif moment.label == "inquire":
-        moment.remark = f"answers: {state}"
+        entry.remark = "" if about["saga.operation_id"].endswith("/undo") else state
+    elif entry.label == "inquire":
+        entry.remark = f"answers: {state}"
     elif state == "fenced":
-        moment.mark, moment.remark = "fenced", "not run"
+        entry.mark, entry.remark = "fenced", "not run"
     elif admission == "rejected":
-        moment.mark = admission
+        entry.mark = admission
     else:
-        moment.mark, moment.remark = "duplicate", "not run"
+        entry.mark, entry.remark = "duplicate", "not run"
 
 
-def _connect(moments: list[Moment], spans: list[Json]) -> None:
-    by_span = {moment.span["span_id"]: moment for moment in moments if moment.span}
+def _connect(entries: list[Entry], spans: list[Json]) -> None:
+    by_span = {entry.span["span_id"]: entry for entry in entries if entry.span}
     waits = {
         span["attributes"]["messaging.message.id"]: span
         for span in spans
         if span["attributes"].get("fault.do") in ("delay", "hold")
     }
     asked = set()
-    for moment in by_span.values():
-        assert moment.span
-        if moment.label == "inquire" and moment.arrived and moment.sender:
-            inquiry = moment.span["parent_id"], moment.operation
+    for entry in by_span.values():
+        assert entry.span
+        if entry.label == "inquire" and entry.arrived and entry.sender:
+            inquiry = entry.span["parent_id"], entry.operation
             if inquiry in asked:  # Its answer is the same either way, so only its cause tells.
-                moment.mark, moment.remark = "duplicate", ""
+                entry.mark, entry.remark = "duplicate", ""
             asked.add(inquiry)
-        cause = by_span.get(moment.span["parent_id"])
-        if cause and cause.lane == moment.sender:
-            moment.cause = cause
-        if moment.arrived and (moment.sender or moment.mark in ("timeout", "deadline")):
-            moment.wait = waits.get(moment.span["attributes"].get("messaging.message.id"))
+        cause = by_span.get(entry.span["parent_id"])
+        if cause and cause.lane == entry.sender:
+            entry.cause = cause
+        if entry.arrived and (entry.sender or entry.mark in ("timeout", "deadline")):
+            entry.wait = waits.get(entry.span["attributes"].get("messaging.message.id"))

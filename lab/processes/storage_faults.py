@@ -14,7 +14,7 @@ from ...shared.faults.rules import Armed
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, Broker, broker_says
 from ...shared.tracing.spans import now_us
 from ...shared.wire.subjects import Channel, Names
-from .filling import Filler
+from .full_stream import Filler
 
 # A holder that is killed amid a command never answers it.
 _ANSWER_S_MAX = 5.0
@@ -26,7 +26,7 @@ def fillable(names: Names, target: str, saga_types: Sequence[str]) -> Channel:
     return names.log(target) if target in saga_types else names.commands(target)
 
 
-class Meddler:
+class StorageFaults:
     def __init__(
         self,
         broker: Broker,

@@ -16,10 +16,10 @@ from ...shared.values import check_name
 from ..directory import LabDirectory
 from ..processes.brokers import free_port
 from ..processes.supervisor import Child
-from ..runs.blueprint import Blueprint, draw_up
 from ..runs.launch import READY_S_MAX, RunningLab, environment_for, launch
 from ..runs.play import place
 from ..runs.scenario import Scenario, load_scenario
+from ..runs.spec import LabSpec, build_spec
 from ..serve import serving
 from ..terminal.output import Output, text
 from .command import command, parsed
@@ -45,7 +45,7 @@ async def up(
 ) -> None:
     """Start a lab that runs until `down` or Ctrl-C."""
     chosen = load_scenario(scenario) if scenario else Scenario()
-    blueprint = draw_up(chosen, settings, standing=True, sync_each_write=sync_each_write)
+    spec = build_spec(chosen, settings, standing=True, sync_each_write=sync_each_write)
     directory = LabDirectory(settings.dir)
     if directory.is_up:
         raise SagalabError(f"a lab is already up in {directory.path}; `sagalab down` stops it")
@@ -59,13 +59,11 @@ async def up(
         _announce(out, directory, f"`sagalab down{where}` stops it")
     else:
         port = inspector_port if inspector else None
-        await serving.until_signalled(_stand(blueprint, directory, port, out))
+        await serving.until_signalled(_stand(spec, directory, port, out))
 
 
-async def _stand(
-    blueprint: Blueprint, directory: LabDirectory, port: int | None, out: Output
-) -> None:
-    async with launch(blueprint, directory) as lab:
+async def _stand(spec: LabSpec, directory: LabDirectory, port: int | None, out: Output) -> None:
+    async with launch(spec, directory) as lab:
         if port is not None:
             await _start_inspector(lab, port or free_port())
         _announce(out, directory, "Ctrl-C stops it")

@@ -18,7 +18,7 @@ from ...shared.tracing.spans import now_us
 from ..directory import LabDirectory
 from ..vocabulary import FOLLOWER
 from .link import Link
-from .meddler import Meddler
+from .storage_faults import StorageFaults
 from .supervisor import Child, Supervisor
 
 _POLL_S = 0.1
@@ -26,7 +26,7 @@ _IDLE_POLL_S = 0.5
 _KILLING = ("crash", "wipe")
 
 
-class Saboteur:
+class ProcessFaults:
     def __init__(
         self,
         supervisor: Supervisor,
@@ -42,7 +42,9 @@ class Saboteur:
         self._links = links
         self._broker = broker
         self._saga_type = saga_types[0]
-        self.meddler = Meddler(broker, self._board, saga_types, self._is_in_force, self._last)
+        self.storage_faults = StorageFaults(
+            broker, self._board, saga_types, self._is_in_force, self._last
+        )
         self._tasks = asyncio.TaskGroup()
         self._rules: dict[int, Armed] = {}
         self._stamp: object = None
@@ -75,7 +77,7 @@ class Saboteur:
         rule = armed.rule
         await asyncio.sleep(armed.since + rule.at - time.time())
         if rule.do in STORAGE_FAULTS:
-            return await self.meddler.strike(armed)
+            return await self.storage_faults.strike(armed)
         # One that is down is struck when it is back, so a slow restart loses no fault.
         while not ((victim := await self._victim(rule)) and victim.pid):
             if not self._is_in_force(armed):

@@ -7,32 +7,32 @@ from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE
 from ..operations.status import holder_status, process_status, queue_depth
 from ..operations.view import LabView
-from ..processes.go_between import go_between_of
+from ..processes.fault_proxy import proxy_name
 
 POLL_S = 0.03
 
 
-class Rest(NamedTuple):
+class Idle(NamedTuple):
     # Messages that a `hold` still keeps.
     held: int
     # Counters that any message moves.
-    odometer: tuple[int, ...]
+    counters: tuple[int, ...]
 
 
-async def at_rest(view: LabView, *, settled: bool = True) -> Rest | None:
+async def check_idle(view: LabView, *, settled: bool = True) -> Idle | None:
     """Processes are asked one after another, so it takes two equal rounds to be sure."""
     first = await _sample(view, settled)
     return first if first and first == await _sample(view, settled) else None
 
 
-async def wait_for_rest(view: LabView, *, settled: bool = True) -> Rest:
-    while not (rest := await at_rest(view, settled=settled)):
+async def wait_until_idle(view: LabView, *, settled: bool = True) -> Idle:
+    while not (rest := await check_idle(view, settled=settled)):
         await asyncio.sleep(POLL_S)
     return rest
 
 
-async def _sample(view: LabView, settled: bool) -> Rest | None:
-    broker, odometer = view.client.broker, []
+async def _sample(view: LabView, settled: bool) -> Idle | None:
+    broker, counters = view.client.broker, []
     senders = [view.client.sending_status()]
     queues = []
     try:
@@ -43,23 +43,23 @@ async def _sample(view: LabView, settled: bool) -> Rest | None:
             if settled and (await view.ask_saga(saga_type, "summary"))["open"]:
                 return None
             senders.append(holder)
-            odometer.append(holder["last"])
+            counters.append(holder["last"])
             if view.app.sagas[saga_type].definition.domain_events:
                 queues.append(broker.names.live(saga_type))
         for name in view.participants:
             queues += [broker.names.commands(name), broker.names.inquiries(name)]
             if view.manifest and name in view.manifest.external:
                 queues.append(broker.names.detour(name))
-                senders.append(await process_status(broker, go_between_of(name)))
+                senders.append(await process_status(broker, proxy_name(name)))
             else:
                 senders.append(await process_status(broker, name))
         for queue in queues:
             waiting, delivered = await queue_depth(broker, queue)
             if waiting:
                 return None
-            odometer.append(delivered)
+            counters.append(delivered)
     except (SagalabError, *OUTAGE):
         return None
     if any(sender["unsent"] or sender.get("under_way") for sender in senders):
         return None
-    return Rest(sum(int(str(sender["held"])) for sender in senders), tuple(odometer))
+    return Idle(sum(int(str(sender["held"])) for sender in senders), tuple(counters))

@@ -35,12 +35,12 @@ def detours(names: Names, participants: Sequence[str]) -> dict[str, str]:
     }
 
 
-def go_between_of(participant: str) -> str:
+def proxy_name(participant: str) -> str:
     """It answers `status` under this name, which no participant can have."""
     return f"{participant}.detour"
 
 
-class GoBetween:
+class FaultProxy:
     def __init__(self, broker: Broker, name: str, operations: list[Operation[Any, Any]]) -> None:
         self._name = name
         self._names = broker.names
@@ -99,18 +99,18 @@ class GoBetween:
 
 
 @asynccontextmanager
-async def going_between(
+async def running_proxy(
     broker: Broker, name: str, operations: list[Operation[Any, Any]]
 ) -> AsyncIterator[None]:
     own = [operation for operation in operations if operation.participant == name]
-    go_between, alarm = GoBetween(broker, name, own), Alarm()
-    asked_at = broker.names.ask_participant(go_between_of(name))
+    proxy, alarm = FaultProxy(broker, name, own), Alarm()
+    asked_at = broker.names.ask_participant(proxy_name(name))
     async with (
         work_queue(broker, broker.names.detour(name), alarm.ring) as queue,
-        answering(broker, asked_at, go_between.status),
+        answering(broker, asked_at, proxy.status),
     ):
         await patiently(f"set up the detour to {name}", queue.ensure)
-        task = asyncio.create_task(go_between.run(queue, alarm))
+        task = asyncio.create_task(proxy.run(queue, alarm))
         try:
             yield
         finally:

@@ -42,7 +42,7 @@ class Series(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class LabSpec:
     scenario: Scenario
     settings: Settings
     app: App
@@ -56,9 +56,9 @@ class Blueprint:
     sync_each_write: bool = False
 
 
-def draw_up(
+def build_spec(
     scenario: Scenario, settings: Settings, *, standing: bool = False, sync_each_write: bool = False
-) -> Blueprint:
+) -> LabSpec:
     given_deadlines = set(settings.deadlines)
     try:
         settings = _settings_for(scenario, settings)
@@ -85,7 +85,7 @@ def draw_up(
     except SagalabError as error:
         raise SagalabError(f"{scenario.label}{error}") from None
     parts = (app, types, participants, coordinators, series, rules, standing, sync_each_write)
-    return Blueprint(scenario, settings, *parts)
+    return LabSpec(scenario, settings, *parts)
 
 
 def _settings_for(scenario: Scenario, given: Settings) -> Settings:

@@ -1,4 +1,4 @@
-"""What a saga's story is made of, and where knowledge and the ledgers part ways in it."""
+"""What a saga's timeline is made of, and where knowledge and the ledgers part ways in it."""
 
 import time
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ class State(NamedTuple):
 
 
 @dataclass(eq=False)
-class Moment:
+class Entry:
     time: float
     lane: str
     label: str
@@ -28,9 +28,9 @@ class Moment:
     remark: str = ""
     span: Json | None = None
     operation: str | None = None
-    # For a message: the lane that sent it and, if it was traced, the moment.
+    # For a message: the lane that sent it and, if it was traced, the entry.
     sender: str | None = None
-    cause: "Moment | None" = None
+    cause: "Entry | None" = None
     # The fault that kept it back.
     wait: Json | None = None
     arrived: bool = True
@@ -45,8 +45,8 @@ class Gap(NamedTuple):
     step: str
     knew: State
     truth: State
-    start: Moment
-    end: Moment | None = None
+    start: Entry
+    end: Entry | None = None
     spans_timeout: bool = False
 
     @property
@@ -95,42 +95,42 @@ def _ledger_changes(books: Json) -> Iterator[tuple[float | None, str, State]]:
             yield decided, operation, State("lists no effects", "unread")
 
 
-def enter_ledger(moments: list[Moment], participant: str, books: Json) -> None:
+def add_ledger_changes(entries: list[Entry], participant: str, books: Json) -> None:
     for when, operation, state in _ledger_changes(books):
         step = step_of(operation)
         # Whatever the clocks say, it had happened by the time that the participant said so.
         heard = [
             m.time
-            for m in moments
+            for m in entries
             if m.sender == participant and m.operation == operation and step in m.knew
             if m.knew[step].kind == state.kind
         ]
         latest = min(heard, default=time.time()) - 1e-6
         work = [
             m
-            for m in moments
+            for m in entries
             if m.lane == participant and m.span and m.operation == operation and m.time < latest
             if (m.time <= when <= m.span["end"] if when else not m.mark)
         ]
         if not work:
             # Such as a charge whose process was killed before it could store the call's span.
             when = min(when or latest, latest)
-            work = [Moment(when, participant, state.words, remark="in its ledger")]
-            moments += work
+            work = [Entry(when, participant, state.words, remark="in its ledger")]
+            entries += work
         work[-1].truth[step] = state
 
 
-def find_gaps(moments: list[Moment], steps: list[str]) -> list[Gap]:
+def find_gaps(entries: list[Entry], steps: list[str]) -> list[Gap]:
     gaps: list[Gap] = []
     for step in steps:
         knew, truth, is_open = NOT_ASKED, NOTHING, False
-        for moment in moments:
-            if is_open and moment.mark == "timeout":
+        for entry in entries:
+            if is_open and entry.mark == "timeout":
                 gaps[-1] = gaps[-1]._replace(spans_timeout=True)
-            if step in moment.knew or step in moment.truth:
-                knew, truth = moment.knew.get(step, knew), moment.truth.get(step, truth)
+            if step in entry.knew or step in entry.truth:
+                knew, truth = entry.knew.get(step, knew), entry.truth.get(step, truth)
                 if is_open:
-                    gaps[-1] = gaps[-1]._replace(end=moment)
+                    gaps[-1] = gaps[-1]._replace(end=entry)
                 if is_open := (knew.kind, truth.kind) in _AT_ODDS:
-                    gaps.append(Gap(step, knew, truth, moment))
+                    gaps.append(Gap(step, knew, truth, entry))
     return gaps
