@@ -106,7 +106,7 @@ def explore(
 ) -> bool:
     """Check every ordering of messages, duplicates, losses and deadlines."""
     from .. import explore as explorer
-    from ..explore.script import script
+    from ..explore.scenario_export import script
 
     saga = load_saga(name)
     check_writable(save)

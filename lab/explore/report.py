@@ -6,12 +6,12 @@ from typing import Any
 
 from ...coordinator import Saga
 from ...shared.errors import SagalabError, suggest
+from .counterexample import Violation, replay
 from .diagram import draw
+from .model import State, World
 from .rules import RULES, Invariant, Judge, name_of
-from .saga_side import EARLY_MAX
+from .saga_model import EARLY_MAX
 from .search import Bounds, Rescue, Search
-from .story import Violation, replay
-from .world import State, World
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from ...coordinator.core.instance import Instance
 from ...services.protocol.admission import ActionState
 from ...shared.errors import describe
 from ...shared.wire.messages import INQUIRE
-from .participants import Record, step_of
-from .post import Kind, Letter
-from .saga_side import Turn
-from .world import State, World
+from .model import State, World
+from .network import Kind, Letter
+from .participant_model import Record, step_of
+from .saga_model import Turn
 
 S = TypeVar("S", bound=Saga)
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...shared.errors import SagalabError
+from .model import Move, State, World
 from .rules import Finding, Judge
-from .world import Move, State, World
 
 _PROGRESS_STATES = 5000
 

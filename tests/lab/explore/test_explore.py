@@ -11,12 +11,12 @@ from sagalab.coordinator import Saga, Standing, StepSaga, deadline, on, step
 from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
 from sagalab.lab.app import load_saga
 from sagalab.lab.explore import RULES, Bounds, explore
+from sagalab.lab.explore.model import World
 from sagalab.lab.explore.rules import Judge
-from sagalab.lab.explore.script import script
+from sagalab.lab.explore.scenario_export import script
 from sagalab.lab.explore.search import Search
-from sagalab.lab.explore.world import World
 from sagalab.lab.runs.scenario import load_scenario
-from sagalab.lab.runs.spec import build_spec as draw_up
+from sagalab.lab.runs.spec import build_spec
 from sagalab.shared import Message, Operation, SagalabError, Settings
 from sagalab.shared.contracts.purchase import CHARGE, Charge, PurchaseRequested
 
@@ -127,7 +127,7 @@ def test_a_planted_bug_is_found_by_a_shortest_way_that_makes_a_valid_scenario(bu
     saved = tmp_path / "saved.toml"
     for violation in (one for one in report.violations if one.beats):
         saved.write_text(script(saga, violation).to_toml())
-        assert draw_up(load_scenario(str(saved)), Settings()).saga_types == ["purchase"]
+        assert build_spec(load_scenario(str(saved)), Settings()).saga_types == ["purchase"]
 
 
 def test_the_search_sees_all_that_one_without_its_short_cuts_does():

@@ -12,9 +12,9 @@ from ...coordinator import Cancel, Saga
 from ...shared.values import Json
 from ..operations.actions import id_prefix
 from ..runs.scenario import Scenario
-from .participants import Deed
-from .post import Kind
-from .story import Beat, Violation
+from .counterexample import Beat, Violation
+from .network import Kind
+from .participant_model import Deed
 
 DEADLINE = "1s"
 SLOW_WORK = "3s"

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Set
 
 from ...coordinator import Saga
-from .participants import Deed, Participants
-from .post import Post
-from .saga_side import SagaSide
+from .network import Post
+from .participant_model import Deed, Participants
+from .saga_model import SagaSide
 
 # The saga's node, the participants' books, and the letters that can arrive.
 State = tuple[int, int, int]

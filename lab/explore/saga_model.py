@@ -11,7 +11,7 @@ from ...coordinator.core.records import Entry, LoadedSagas
 from ...coordinator.processing import offline
 from ...shared.errors import SagalabError, describe
 from ...shared.wire.messages import INQUIRE, OPERATION_REJECTED, action_of_undo_inquiry
-from .post import Kind, Letter, Post
+from .network import Kind, Letter, Post
 
 # Messages that may arrive before the start, and wait for it as orphans.
 EARLY_MAX = 2

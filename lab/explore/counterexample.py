@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .participants import Deed
-from .post import Kind, Letter
-from .world import Move, World
+from .model import Move, World
+from .network import Kind, Letter
+from .participant_model import Deed
 
 
 class Beat(NamedTuple):

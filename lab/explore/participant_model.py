@@ -17,7 +17,7 @@ from ...shared.wire.messages import (
     split_operation_id,
     undo_id,
 )
-from .post import Kind, Letter, Post
+from .network import Kind, Letter, Post
 
 
 class Deed(StrEnum):
