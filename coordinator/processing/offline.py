@@ -1,4 +1,4 @@
-"""The production batch with no broker under it, and the example messages to feed it."""
+"""Runs the coordinator's own batch code without a broker, and builds example messages for it."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ SAGA_ID = "s-1"
 def handle(
     saga: type[Saga], known: LoadedSagas, message: Envelope, time_us: int = EPOCH_US
 ) -> list[Entry]:
-    """One record's rows of history: its own, then those of any orphans that it brings in."""
+    """Handle one message. Return its history entry, then those of any orphans that it releases."""
     item = decode(saga.definition, Record(1, time_us, message.encode()))
     batch = Batch(saga, [item], known, skips=frozenset())
     batch.run()
@@ -37,7 +37,7 @@ def dump(model: BaseModel) -> dict[str, Any]:
 
 
 def example_id(saga: type[Saga]) -> str:
-    """The id that the saga's examples are about."""
+    """The saga id that the saga's examples name, or a default if they name none."""
     for example in (saga.example, *saga.example_events):
         handler = saga.definition.handlers.get(getattr(example, "message_type", ""))
         if handler and handler.by:

@@ -99,14 +99,14 @@ def explore(
         list[str] | None, typer.Option(help="A rule of your own, as module:function.")
     ] = None,
     ignore: Annotated[list[str] | None, typer.Option(help="A built-in rule to leave out.")] = None,
-    depth: Annotated[int | None, typer.Option(help="Events in one ordering, at most.")] = None,
-    states: Annotated[int | None, typer.Option(help="States to visit, at most.")] = None,
-    refusals: Annotated[int | None, typer.Option(help="Refusals of one step, at most.")] = None,
-    losses: Annotated[bool, typer.Option(help="It must settle though messages get lost.")] = True,
+    depth: Annotated[int | None, typer.Option(help="The most events in one ordering.")] = None,
+    states: Annotated[int | None, typer.Option(help="The most states to visit.")] = None,
+    refusals: Annotated[int | None, typer.Option(help="The most refusals of one step.")] = None,
+    losses: Annotated[bool, typer.Option(help="Require it to settle despite losses.")] = True,
 ) -> bool:
     """Check every ordering of messages, duplicates, losses and deadlines."""
     from .. import explore as explorer
-    from ..explore.scenario_export import script
+    from ..explore.scenario_export import to_scenario
 
     saga = load_saga(name)
     check_writable(save)
@@ -124,16 +124,16 @@ def explore(
         )
     if diagram:
         diagram.write_text(report.diagram, encoding="utf-8")
-    playable = [violation for violation in report.violations if violation.beats]
+    playable = [violation for violation in report.violations if violation.trace]
     saved = save if playable else None
     if saved:
-        saved.write_text(script(saga, playable[0], **where).to_toml(), encoding="utf-8")
+        saved.write_text(to_scenario(saga, playable[0], **where).to_toml(), encoding="utf-8")
     out.report(report.as_json() | {"saved": saved}, lambda: _draw_report(out, name, report, saved))
     return not report.violations
 
 
 def _where_to_find(name: str, saga: type[Saga], app: str | None) -> dict[str, str]:
-    """The keys with which a scenario runs this very class, and its participants."""
+    """The scenario keys that make a run use this saga class and its participants."""
     saga_type = saga.definition.type
     where = {"app": app} if app else {}
     if saga_type == "purchase":
@@ -187,7 +187,7 @@ new = group("new", "Write a file to start from.", PANEL)
 def new_exercise(
     out: Output, path: Annotated[Path, typer.Argument(metavar="FILE")] = Path("exercise.py")
 ) -> None:
-    """A purchase saga whose cancellation is left to you."""
+    """Write a purchase saga whose cancellation is left for you to finish."""
     if path.suffix != ".py" or not path.stem.isidentifier():
         raise SagalabError(f"{path} must be named like a Python module, such as exercise.py")
     check_writable(path)

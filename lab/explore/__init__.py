@@ -1,4 +1,8 @@
-"""Checks a saga's real handlers under every ordering, with no broker. See docs/testing.md."""
+"""A model checker that runs a saga's real handlers under every ordering of events, with no broker.
+
+`model` defines the states and transitions, `search` visits them, `rules` says what must hold, and
+`report` puts the result together. See docs/testing.md.
+"""
 
 from .counterexample import Violation
 from .report import Report, explore

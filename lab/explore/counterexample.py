@@ -1,21 +1,21 @@
-"""A counterexample, replayed so that it can be told and scripted."""
+"""Turns a path through the model into a counterexample that can be printed and exported."""
 
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .model import Move, World
-from .network import Kind, Letter
-from .participant_model import Deed
+from .model import Model, Move
+from .network import Kind, Trigger
+from .participant_model import Reaction
 
 
-class Beat(NamedTuple):
-    letter: Letter
-    deed: Deed | None
-    sent: list[Letter]
+class TraceStep(NamedTuple):
+    trigger: Trigger
+    reaction: Reaction | None
+    sent: list[Trigger]
     # The deadlines that were armed when it happened.
     armed: list[str]
-    # The network made it up: it has now arrived more often than it was sent.
+    # Whether this is a duplicate: the message has now arrived more often than it was sent.
     is_copy: bool
     text: str
 
@@ -24,64 +24,75 @@ class Beat(NamedTuple):
 class Violation:
     rule: str
     detail: str
-    beats: tuple[Beat, ...] = ()
-    # Sent and yet to arrive at the end of it; and of those, the ones that must get lost.
-    in_flight: tuple[Letter, ...] = ()
-    lost: tuple[Letter, ...] = ()
+    trace: tuple[TraceStep, ...] = ()
+    # The messages that have not arrived when the trace ends, and those of them that must be lost.
+    in_flight: tuple[Trigger, ...] = ()
+    lost: tuple[Trigger, ...] = ()
+
+    @property
+    def beats(self) -> tuple[TraceStep, ...]:
+        """The name that `trace` had in release 0.1.0."""
+        return self.trace
 
     @property
     def events(self) -> list[str]:
-        return [beat.letter.type for beat in self.beats]
+        return [step.trigger.type for step in self.trace]
 
     @property
     def story(self) -> list[str]:
-        lost = [f"{letter.type} gets lost" for letter in self.lost]
-        return [*(beat.text for beat in self.beats), *lost]
+        lost = [f"{trigger.type} gets lost" for trigger in self.lost]
+        return [*(step.text for step in self.trace), *lost]
 
     def __str__(self) -> str:
         lines = [f"  {number}. {line}" for number, line in enumerate(self.story, 1)]
         return "\n".join([f"{self.rule}: {self.detail}", *lines])
 
 
-def replay(world: World, rule: str, detail: str, moves: list[Move]) -> Violation:
-    post, node, books, beats = world.post, 0, 0, []
-    in_flight = Counter(post.open(world.first[2]))
-    for bit, deed in moves:
-        letter = post.letters[bit]
-        armed = [deadline.type for deadline in post.open(world.saga.nodes[node].deadlines)]
-        is_copy = letter.kind not in (Kind.DEADLINE, Kind.WORK) and not in_flight[letter]
-        if deed is None:
-            text = _tell_turn(world, node, bit, is_copy)
-            node, sent, *_ = world.saga.turn(node, bit)
+def build_violation(model: Model, rule: str, detail: str, moves: list[Move]) -> Violation:
+    network, saga_state, participant_state, trace = model.network, 0, 0, []
+    in_flight = Counter(network.members(model.first[2]))
+    for bit, reaction in moves:
+        trigger = network.triggers[bit]
+        armed = [
+            deadline.type for deadline in network.members(model.saga.states[saga_state].deadlines)
+        ]
+        is_copy = trigger.kind not in (Kind.DEADLINE, Kind.WORK) and not in_flight[trigger]
+        if reaction is None:
+            text = _describe_transition(model, saga_state, bit, is_copy)
+            saga_state, sent, *_ = model.saga.transition(saga_state, bit)
         else:
-            text = _tell_deed(world, letter, deed, is_copy)
-            choices = world.participants.choices(books, bit)
-            books, sent, _ = next(choice for choice in choices if choice.deed is deed)
-        in_flight -= Counter([letter])
-        in_flight.update(post.open(sent))
-        beats.append(Beat(letter, deed, list(post.open(sent)), armed, is_copy, text))
+            text = _describe_reaction(model, trigger, reaction, is_copy)
+            choices = model.participants.choices(participant_state, bit)
+            participant_state, sent, _ = next(
+                choice for choice in choices if choice.reaction is reaction
+            )
+        in_flight -= Counter([trigger])
+        in_flight.update(network.members(sent))
+        trace.append(
+            TraceStep(trigger, reaction, list(network.members(sent)), armed, is_copy, text)
+        )
     sent_only = [one for one in in_flight if one.kind not in (Kind.INPUT, Kind.OPERATOR)]
-    return Violation(rule, detail, tuple(beats), tuple(sent_only))
+    return Violation(rule, detail, tuple(trace), tuple(sent_only))
 
 
-def _tell_turn(world: World, node: int, bit: int, is_copy: bool) -> str:
-    letter, turn = world.post.letters[bit], world.saga.turn(node, bit)
-    verb = "fires" if letter.kind is Kind.DEADLINE else "arrives again" if is_copy else "arrives"
-    if turn.error:
-        return f"{letter.type} {verb}: its handler raises"
-    if not (instance := world.saga.nodes[turn.node].instance):
-        return f"{letter.type} {verb} before the start, and waits"
-    sent = [command.type for entry in turn.entries for command in entry.decision.commands]
+def _describe_transition(model: Model, saga_state: int, bit: int, is_copy: bool) -> str:
+    trigger, transition = model.network.triggers[bit], model.saga.transition(saga_state, bit)
+    verb = "fires" if trigger.kind is Kind.DEADLINE else "arrives again" if is_copy else "arrives"
+    if transition.error:
+        return f"{trigger.type} {verb}: its handler raises"
+    if not (instance := model.saga.states[transition.saga_state].instance):
+        return f"{trigger.type} {verb} before the start, and waits"
+    sent = [command.type for entry in transition.entries for command in entry.decision.commands]
     sends = f"sends {' and '.join(sent)}, and " if sent else ""
-    verdict = turn.entries[0].decision.verdict
-    return f"{letter.type} {verb} ({verdict}): the saga {sends}is {instance.standing.status}"
+    verdict = transition.entries[0].decision.verdict
+    return f"{trigger.type} {verb} ({verdict}): the saga {sends}is {instance.standing.status}"
 
 
-def _tell_deed(world: World, letter: Letter, deed: Deed, is_copy: bool) -> str:
-    operation = world.participants.operations[letter.operation]
+def _describe_reaction(model: Model, trigger: Trigger, reaction: Reaction, is_copy: bool) -> str:
+    operation = model.participants.operations[trigger.operation]
     participant = operation.participant
-    if letter.kind is Kind.WORK:
-        return f"{participant} comes to the end of {letter.type}, and {deed}"
-    asked = {Kind.INQUIRY: operation.name, Kind.UNDO_INQUIRY: operation.undo}.get(letter.kind)
-    what = f"the inquiry about {asked}" if asked else letter.type
-    return f"{what} reaches {participant}{' again' if is_copy else ''}, which {deed}"
+    if trigger.kind is Kind.WORK:
+        return f"{participant} comes to the end of {trigger.type}, and {reaction}"
+    asked = {Kind.INQUIRY: operation.name, Kind.UNDO_INQUIRY: operation.undo}.get(trigger.kind)
+    what = f"the inquiry about {asked}" if asked else trigger.type
+    return f"{what} reaches {participant}{' again' if is_copy else ''}, which {reaction}"

@@ -1,4 +1,4 @@
-"""The state diagram, in Mermaid, from the moves that the search has really seen."""
+"""Draws a saga's state diagram in Mermaid, from the transitions that the search has taken."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ _NOT_PLAIN = re.compile(r"[^A-Za-z0-9 .,_-]|(?<=direction) ", re.IGNORECASE)
 
 
 def draw(entries: Iterable[Entry]) -> str:
-    """A box for each standing; on each arrow, the events and the facts that they establish."""
+    """Draw a box for each standing, and label the arrows with events and established facts."""
     boxes: dict[str, str] = {}
     arrows: dict[tuple[str, str], dict[str, None]] = {}
     ends: dict[str, None] = {}

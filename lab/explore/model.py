@@ -1,45 +1,54 @@
-"""A saga, its participants and the network between them, and every move that they can make."""
+"""The state space: a saga, its participants, the network between them, and all their moves."""
 
 from collections.abc import Iterator, Set
 
 from ...coordinator import Saga
-from .network import Post
-from .participant_model import Deed, Participants
-from .saga_model import SagaSide
+from .network import Network
+from .participant_model import ParticipantModel, Reaction
+from .saga_model import SagaModel
 
-# The saga's node, the participants' books, and the letters that can arrive.
+# The numbers of the saga's state and the participants' state, and the set of messages in flight.
 State = tuple[int, int, int]
-# The letter that arrives, and what its participant does with it; None if it is for the saga.
-Move = tuple[int, Deed | None]
+# The bit of a trigger, and the participant's reaction to it. That is None if the saga receives it.
+Move = tuple[int, Reaction | None]
 
 
-class World:
-    def __init__(self, saga: type[Saga], refusals: int, heeded: Set[str]) -> None:
-        self.post = Post(heeded)
-        self.saga = SagaSide(saga, self.post)
-        self.participants = Participants(saga, self.saga.saga_id, self.post, refusals)
+class Model:
+    def __init__(self, saga: type[Saga], refusals: int, included: Set[str]) -> None:
+        self.network = Network(included)
+        self.saga = SagaModel(saga, self.network)
+        self.participants = ParticipantModel(saga, self.saga.saga_id, self.network, refusals)
         self.first: State = (0, 0, self.saga.inputs | self.saga.operator_inputs)
 
     def moves(self, state: State) -> Iterator[tuple[Move, State]]:
-        node, books, letters = state
+        saga_state, participant_state, triggers = state
         saga, participants = self.saga, self.participants
-        possible = letters | saga.nodes[node].deadlines | participants.books[books].work
-        for bit, is_for_saga in self.post.sort(possible):
+        possible = (
+            triggers
+            | saga.states[saga_state].deadlines
+            | participants.states[participant_state].work
+        )
+        for bit, is_for_saga in self.network.sort(possible):
             if is_for_saga:
-                turn = saga.turn(node, bit)
-                yield (bit, None), (turn.node, books, letters | turn.sent)
+                transition = saga.transition(saga_state, bit)
+                yield (
+                    (bit, None),
+                    (transition.saga_state, participant_state, triggers | transition.sent),
+                )
             else:
-                for after, sent, deed in participants.choices(books, bit):
-                    yield (bit, deed), (node, after, letters | sent)
+                for after, sent, reaction in participants.choices(participant_state, bit):
+                    yield (bit, reaction), (saga_state, after, triggers | sent)
 
-    def muted_in_error(self) -> set[str]:
-        """The types of the side notes that some state of the saga does react to."""
-        started = [number for number, node in enumerate(self.saga.nodes) if node.instance]
-        heeded = set()
-        for letter in list(self.post.muted):
-            for node in started:
-                turn = self.saga.turn(node, self.post.bit(letter))
-                if turn.node != node or turn.sent or turn.error:
-                    heeded.add(letter.type)
+    def wrongly_omitted(self) -> set[str]:
+        """The types of the omitted replies to which some state of the saga does react."""
+        started = [
+            number for number, saga_state in enumerate(self.saga.states) if saga_state.instance
+        ]
+        included = set()
+        for trigger in list(self.network.omitted):
+            for saga_state in started:
+                transition = self.saga.transition(saga_state, self.network.bit(trigger))
+                if transition.saga_state != saga_state or transition.sent or transition.error:
+                    included.add(trigger.type)
                     break
-        return heeded
+        return included

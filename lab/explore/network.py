@@ -1,6 +1,8 @@
-"""The network. Whatever was sent once may arrive at any later time, any number of times, or never.
+"""The model of the network.
 
-So the network is a set that only grows, and each letter is one bit of an integer.
+A message that was sent once may arrive at any later time, any number of times, or never. The
+messages in flight are therefore a set that only grows. To keep states small and quick to compare,
+each distinct message is given one bit, and a set of messages is an integer.
 """
 
 from collections.abc import Iterator, Set
@@ -9,7 +11,7 @@ from typing import NamedTuple
 
 
 class Kind(Enum):
-    """The search tries them in this order, which decides between equally short stories."""
+    """The search tries kinds in this order, which breaks ties between equally short traces."""
 
     DEADLINE = auto()
     INPUT = auto()
@@ -18,7 +20,7 @@ class Kind(Enum):
     INQUIRY = auto()
     UNDO = auto()
     UNDO_INQUIRY = auto()
-    # Not a message: work that a participant has under way comes to its end.
+    # This is not a message: a participant finishes work that it has under way.
     WORK = auto()
     OPERATOR = auto()
 
@@ -26,11 +28,13 @@ class Kind(Enum):
 _FOR_SAGA = (Kind.DEADLINE, Kind.INPUT, Kind.REPLY, Kind.OPERATOR)
 
 
-class Letter(NamedTuple):
+class Trigger(NamedTuple):
+    """What causes a transition: a message arrives, a deadline fires or slow work finishes."""
+
     kind: Kind
     type: str
     data: str = "{}"
-    # A reply has the id that it answers; every other letter about an operation has its action's.
+    # For a reply, this is the id that it answers. Otherwise it is the id of the action.
     operation_id: str = ""
     operation: str = ""
 
@@ -39,42 +43,43 @@ class Letter(NamedTuple):
         return self.kind in _FOR_SAGA
 
 
-class Post:
-    """`heeded` are the types of the side notes that this saga is known to react to."""
+class Network:
+    """`included` names the optional replies that this saga is known to react to."""
 
-    def __init__(self, heeded: Set[str]) -> None:
-        self.letters: dict[int, Letter] = {}
+    def __init__(self, included: Set[str]) -> None:
+        self.triggers: dict[int, Trigger] = {}
         self.commands = 0
-        self.muted: dict[Letter, None] = {}
-        self._heeded = heeded
-        self._bits: dict[Letter, int] = {}
+        self.omitted: dict[Trigger, None] = {}
+        self._included = included
+        self._bits: dict[Trigger, int] = {}
         self._sorted: dict[int, list[tuple[int, bool]]] = {}
 
-    def bit(self, letter: Letter) -> int:
-        if letter not in self._bits:
-            self._bits[letter] = bit = 1 << len(self._bits)
-            self.letters[bit] = letter
-            if letter.kind in (Kind.ACTION, Kind.UNDO, Kind.UNDO_INQUIRY):
+    def bit(self, trigger: Trigger) -> int:
+        if trigger not in self._bits:
+            self._bits[trigger] = bit = 1 << len(self._bits)
+            self.triggers[bit] = trigger
+            if trigger.kind in (Kind.ACTION, Kind.UNDO, Kind.UNDO_INQUIRY):
                 self.commands |= bit
-        return self._bits[letter]
+        return self._bits[trigger]
 
-    def side_note(self, letter: Letter) -> int:
-        """A reply such as `pending`, which most sagas ignore but which would double the states.
+    def optional_reply(self, trigger: Trigger) -> int:
+        """The bit of a reply such as `pending`, or 0 if the reply is left out of the search.
 
-        It is left out, and the search checks afterwards that no state would have reacted to it.
+        Most sagas ignore these replies, and each one would double the number of states. After the
+        search, the model checks that no state would have reacted to a reply that was left out.
         """
-        if letter.type in self._heeded:
-            return self.bit(letter)
-        self.muted[letter] = None
+        if trigger.type in self._included:
+            return self.bit(trigger)
+        self.omitted[trigger] = None
         return 0
 
-    def sort(self, letters: int) -> list[tuple[int, bool]]:
-        """Each bit, and whether it is for the saga."""
-        if letters not in self._sorted:
-            bits = [bit for bit in self.letters if bit & letters]
-            bits.sort(key=lambda bit: self.letters[bit].kind.value)
-            self._sorted[letters] = [(bit, self.letters[bit].is_for_saga) for bit in bits]
-        return self._sorted[letters]
+    def sort(self, triggers: int) -> list[tuple[int, bool]]:
+        """The bits of a set in search order, each with whether the saga is its receiver."""
+        if triggers not in self._sorted:
+            bits = [bit for bit in self.triggers if bit & triggers]
+            bits.sort(key=lambda bit: self.triggers[bit].kind.value)
+            self._sorted[triggers] = [(bit, self.triggers[bit].is_for_saga) for bit in bits]
+        return self._sorted[triggers]
 
-    def open(self, letters: int) -> Iterator[Letter]:
-        return (self.letters[bit] for bit, _ in self.sort(letters))
+    def members(self, triggers: int) -> Iterator[Trigger]:
+        return (self.triggers[bit] for bit, _ in self.sort(triggers))

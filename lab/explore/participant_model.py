@@ -1,4 +1,4 @@
-"""The participants' half of the world: the real barrier, and every choice that it leaves open."""
+"""The model of the participants: the real admission rules, and every reaction that they allow."""
 
 import json
 from collections.abc import Iterator
@@ -17,10 +17,12 @@ from ...shared.wire.messages import (
     split_operation_id,
     undo_id,
 )
-from .network import Kind, Letter, Post
+from .network import Kind, Network, Trigger
 
 
-class Deed(StrEnum):
+class Reaction(StrEnum):
+    """What a participant does with a message. The values are printed in counterexamples."""
+
     SUCCEEDS = "carries it out"
     REFUSES = "refuses it"
     BEGINS = "starts on it"
@@ -29,7 +31,9 @@ class Deed(StrEnum):
     ANSWERS = "answers from its records"
 
 
-class Record(NamedTuple):
+class OperationRecord(NamedTuple):
+    """What a participant has stored about one operation id."""
+
     operation: str
     action: ActionState = ActionState.UNSEEN
     undo: UndoState = UndoState.NONE
@@ -40,135 +44,146 @@ class Record(NamedTuple):
         return self.action is ActionState.SUCCEEDED and self.undo is not UndoState.DONE
 
 
-class Books(NamedTuple):
-    records: dict[str, Record]
+class ParticipantState(NamedTuple):
+    """The records of all participants, by operation id."""
+
+    records: dict[str, OperationRecord]
+    # The bits of the work that is under way, and may finish at any moment.
     work: int
-    # Inquiries that can only repeat an answer which has been sent.
+    # The bits of the inquiries that could only repeat an answer. The search drops them.
     answered: int
 
 
 class Choice(NamedTuple):
-    books: int
+    """One possible reaction, with the state that it leads to and the reply that it sends."""
+
+    participant_state: int
     sent: int
-    deed: Deed
+    reaction: Reaction
 
 
 def step_of(operation_id: str) -> str:
     return split_operation_id(operation_id)[2].partition("~")[0]
 
 
-class Participants:
-    def __init__(self, saga: type[Saga], saga_id: str, post: Post, refusals: int) -> None:
-        self.books: list[Books] = []
+class ParticipantModel:
+    def __init__(self, saga: type[Saga], saga_id: str, network: Network, refusals: int) -> None:
+        self.states: list[ParticipantState] = []
         self.operations = {op.name: op for op in saga.definition.operations}
         self._saga = saga
         self._saga_id = saga_id
-        self._post = post
+        self._network = network
         self._refusals = refusals
         self._numbers: dict[object, int] = {}
         self._choices: dict[tuple[int, int], list[Choice]] = {}
-        self._replies: dict[tuple[str, str], Letter] = {}
+        self._replies: dict[tuple[str, str], Trigger] = {}
         self._number({})
 
-    def choices(self, books: int, bit: int) -> list[Choice]:
-        if (choices := self._choices.get((books, bit))) is None:
-            letter, records = self._post.letters[bit], self.books[books].records
-            choices = self._choices[books, bit] = [
-                Choice(self._number({**records, letter.operation_id: record}), sent, deed)
-                for record, sent, deed in self._receive(letter, records)
+    def choices(self, participant_state: int, bit: int) -> list[Choice]:
+        if (choices := self._choices.get((participant_state, bit))) is None:
+            trigger, records = self._network.triggers[bit], self.states[participant_state].records
+            choices = self._choices[participant_state, bit] = [
+                Choice(self._number({**records, trigger.operation_id: record}), sent, reaction)
+                for record, sent, reaction in self._receive(trigger, records)
             ]
         return choices
 
     def _receive(
-        self, letter: Letter, records: dict[str, Record]
-    ) -> Iterator[tuple[Record, int, Deed]]:
-        operation = self.operations[letter.operation]
-        record = records.get(letter.operation_id, Record(operation.name))
+        self, trigger: Trigger, records: dict[str, OperationRecord]
+    ) -> Iterator[tuple[OperationRecord, int, Reaction]]:
+        operation = self.operations[trigger.operation]
+        record = records.get(trigger.operation_id, OperationRecord(operation.name))
         fenced = record._replace(action=ActionState.FENCED)
 
         def answer(reply: Reply[Any]) -> int:
-            return self._answer(operation, reply, letter.operation_id)
+            return self._answer(operation, reply, trigger.operation_id)
 
-        match _admit(letter, record):
-            case Admission.RUN if letter.kind is Kind.UNDO:
-                yield record._replace(undo=UndoState.DONE), answer(operation.undone), Deed.SUCCEEDS
-                yield record, answer(operation.undo_failed), Deed.REFUSES
+        match _admit(trigger, record):
+            case Admission.RUN if trigger.kind is Kind.UNDO:
+                yield (
+                    record._replace(undo=UndoState.DONE),
+                    answer(operation.undone),
+                    Reaction.SUCCEEDS,
+                )
+                yield record, answer(operation.undo_failed), Reaction.REFUSES
             case Admission.RUN:
-                begun = record._replace(data=record.data or letter.data)
+                begun = record._replace(data=record.data or trigger.data)
                 done = begun._replace(action=ActionState.SUCCEEDED)
-                yield done, answer(operation.succeeded), Deed.SUCCEEDS
-                if self._may_refuse(letter, records):
+                yield done, answer(operation.succeeded), Reaction.SUCCEEDS
+                if self._may_refuse(trigger, records):
                     failed = begun._replace(action=ActionState.FAILED)
-                    yield failed, answer(operation.failed), Deed.REFUSES
-                if letter.kind is Kind.ACTION:
-                    yield begun._replace(action=ActionState.UNDER_WAY), 0, Deed.BEGINS
+                    yield failed, answer(operation.failed), Reaction.REFUSES
+                if trigger.kind is Kind.ACTION:
+                    yield begun._replace(action=ActionState.UNDER_WAY), 0, Reaction.BEGINS
             case Admission.REPEAT_OUTCOME:
                 succeeded = record.action is ActionState.SUCCEEDED
                 outcome = operation.succeeded if succeeded else operation.failed
-                yield record, answer(outcome), Deed.ANSWERS
+                yield record, answer(outcome), Reaction.ANSWERS
             case Admission.SAY_PENDING:
-                yield record, answer(operation.pending), Deed.ANSWERS
+                yield record, answer(operation.pending), Reaction.ANSWERS
             case Admission.REPORT_MISMATCH:
                 data = json.dumps({"reason": "this operation id was used with other data"})
-                complaint = Letter(Kind.REPLY, OPERATION_REJECTED, data, letter.operation_id)
-                yield record, self._post.side_note(complaint), Deed.ANSWERS
+                complaint = Trigger(Kind.REPLY, OPERATION_REJECTED, data, trigger.operation_id)
+                yield record, self._network.optional_reply(complaint), Reaction.ANSWERS
             case Admission.FENCE:
-                yield fenced, answer(operation.failed), Deed.FENCES
+                yield fenced, answer(operation.failed), Reaction.FENCES
             case Admission.FENCE_AND_CONFIRM:
-                yield fenced, answer(operation.undone), Deed.FENCES
+                yield fenced, answer(operation.undone), Reaction.FENCES
             case Admission.CONFIRM:
-                yield record, answer(operation.undone), Deed.ANSWERS
+                yield record, answer(operation.undone), Reaction.ANSWERS
             case Admission.WAIT_FOR_ACTION | Admission.ALREADY_UNDOING:
-                pass  # A compensation that waits is the same as one that arrives later.
+                pass  # A compensation that waits is equivalent to one that arrives later.
             case Admission.FENCE_UNDO | Admission.FENCE_BOTH as admission:
                 before = fenced if admission is Admission.FENCE_BOTH else record
                 after = before._replace(undo=UndoState.FENCED)
-                yield after, answer(operation.undo_fenced), Deed.FENCES_UNDO
+                yield after, answer(operation.undo_fenced), Reaction.FENCES_UNDO
             case Admission.REPEAT_UNDO_FENCE:
-                yield record, answer(operation.undo_fenced), Deed.ANSWERS
+                yield record, answer(operation.undo_fenced), Reaction.ANSWERS
             case Admission.FENCE_UNDO_IF_IT_FAILS:
-                pass  # That is the same as an inquiry that arrives just after the attempt.
+                pass  # This is equivalent to an inquiry that arrives just after the attempt.
 
-    def _may_refuse(self, letter: Letter, records: dict[str, Record]) -> bool:
-        """A saga that tries again under new ids would otherwise have no end of states."""
+    def _may_refuse(self, trigger: Trigger, records: dict[str, OperationRecord]) -> bool:
+        """Refusals are bounded, or a saga that retries under new ids would have endless states."""
 
         def family(operation_id: str, operation: str) -> str:
             step = step_of(operation_id)
             return step if step in self._saga.definition.steps else operation
 
-        own = family(letter.operation_id, letter.operation)
+        own = family(trigger.operation_id, trigger.operation)
         refused = [family(i, r.operation) for i, r in records.items() if r.action == "failed"]
         return refused.count(own) < self._refusals
 
     def _answer(self, operation: Operation[Any, Any], reply: Reply[Any], action: str) -> int:
-        if (letter := self._replies.get((reply.message_type, action))) is None:
+        if (trigger := self._replies.get((reply.message_type, action))) is None:
             data = json.dumps(offline.example_reply(self._saga, operation, reply, self._saga_id))
             answered = undo_id(action) if reply in operation.undo_replies else action
-            letter = Letter(Kind.REPLY, reply.message_type, data, answered, operation.name)
-            self._replies[reply.message_type, action] = letter
-        is_side_note = reply is operation.pending or reply is operation.undo_failed
-        return self._post.side_note(letter) if is_side_note else self._post.bit(letter)
+            trigger = Trigger(Kind.REPLY, reply.message_type, data, answered, operation.name)
+            self._replies[reply.message_type, action] = trigger
+        is_optional = reply is operation.pending or reply is operation.undo_failed
+        return self._network.optional_reply(trigger) if is_optional else self._network.bit(trigger)
 
-    def _number(self, records: dict[str, Record]) -> int:
+    def _number(self, records: dict[str, OperationRecord]) -> int:
         key = frozenset(records.items())
         if key not in self._numbers:
-            self._numbers[key] = len(self.books)
+            self._numbers[key] = len(self.states)
             work = answered = 0
             for action, (name, state, *_) in records.items():
                 if state is ActionState.UNDER_WAY:
-                    work |= self._post.bit(Letter(Kind.WORK, name, "{}", action, name))
+                    work |= self._network.bit(Trigger(Kind.WORK, name, "{}", action, name))
                 elif state in (ActionState.SUCCEEDED, ActionState.FAILED):
-                    answered |= self._post.bit(Letter(Kind.INQUIRY, INQUIRE, "{}", action, name))
-            self.books.append(Books(records, work, answered))
+                    answered |= self._network.bit(
+                        Trigger(Kind.INQUIRY, INQUIRE, "{}", action, name)
+                    )
+            self.states.append(ParticipantState(records, work, answered))
         return self._numbers[key]
 
 
-def _admit(letter: Letter, record: Record) -> Admission:
-    if record.operation != letter.operation:
+def _admit(trigger: Trigger, record: OperationRecord) -> Admission:
+    if record.operation != trigger.operation:
         return Admission.REPORT_MISMATCH
-    match letter.kind:
+    match trigger.kind:
         case Kind.ACTION:
-            return admission.admit_action(record.action, same_data=record.data == letter.data)
+            return admission.admit_action(record.action, same_data=record.data == trigger.data)
         case Kind.INQUIRY:
             return admission.admit_inquiry(record.action)
         case Kind.UNDO:

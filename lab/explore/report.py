@@ -1,4 +1,4 @@
-"""Runs the searches, and says what came of them."""
+"""Runs the safety and settlement searches, and reports their result."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -6,12 +6,12 @@ from typing import Any
 
 from ...coordinator import Saga
 from ...shared.errors import SagalabError, suggest
-from .counterexample import Violation, replay
+from .counterexample import Violation, build_violation
 from .diagram import draw
-from .model import State, World
-from .rules import RULES, Invariant, Judge, name_of
+from .model import Model, State
+from .rules import RULES, Checker, Invariant, name_of
 from .saga_model import EARLY_MAX
-from .search import Bounds, Rescue, Search
+from .search import Bounds, Search, SettlementSearch
 
 
 @dataclass(frozen=True)
@@ -20,14 +20,14 @@ class Report:
     bounds: Bounds
     rules: list[str]
     states: int
-    # The most events that it took to reach a state.
+    # The greatest number of events that was needed to reach a state.
     depth: int
-    # "depth" or "states", if that bound was met while there was more to see.
+    # "depth" or "states" if that bound stopped the search before it had seen every state.
     cut_by: str | None
     # The shortest counterexample to each broken rule, shortest first.
     violations: list[Violation]
     endings: list[str]
-    # The messages for which there is no example, each with how to give one.
+    # The message types that have no example, each with advice on how to give one.
     unexplored: dict[str, str]
     diagram: str
 
@@ -36,7 +36,7 @@ class Report:
         return self.cut_by is None
 
     def check(self, *, exhaustive: bool = True) -> None:
-        """For a test: fail on a violation and, if it must be `exhaustive`, on anything unseen."""
+        """Fail a test on a violation. If `exhaustive`, also fail on anything left unexplored."""
         __tracebackhide__ = True
         problems = [str(violation) for violation in self.violations]
         if exhaustive and not problems:
@@ -80,24 +80,29 @@ def explore(
     for rule in ignore:
         if rule not in RULES:
             raise SagalabError(f"there is no rule {rule!r}; {suggest(rule, RULES)}")
-    bounds, heeded = bounds or Bounds(), set[str]()
+    bounds, included = bounds or Bounds(), set[str]()
     while True:
-        world = World(saga, bounds.refusals, heeded)
-        search = Search(world, Judge(world, invariants), bounds, ignore)
+        model = Model(saga, bounds.refusals, included)
+        search = Search(model, Checker(model, invariants), bounds, ignore)
         search.run(on_progress)
-        diagram = draw(entry for turn in world.saga.turns.values() for entry in turn.entries)
-        rescue = Rescue(world, bounds)
-        stuck = None if "cannot-settle" in ignore else rescue.first_stuck(search.sound)
-        if not (missed := world.muted_in_error()):
+        diagram = draw(
+            entry for transition in model.saga.transitions.values() for entry in transition.entries
+        )
+        settlement = SettlementSearch(model, bounds)
+        stuck = None if "cannot-settle" in ignore else settlement.first_stuck(search.safe)
+        if not (missed := model.wrongly_omitted()):
             break
-        heeded |= missed
+        included |= missed
 
-    violations = [replay(world, rule, *found) for rule, found in search.found.items()]
+    violations = [build_violation(model, rule, *found) for rule, found in search.found.items()]
     if stuck:
-        violations.append(_tell_stuck(world, search, rescue, stuck))
-    reached = (world.saga.nodes[node].instance for node in {state[0] for state in search.parents})
+        violations.append(_stuck_violation(model, search, settlement, stuck))
+    reached = (
+        model.saga.states[saga_state].instance
+        for saga_state in {state[0] for state in search.parents}
+    )
     endings = sorted({one.standing.status for one in reached if one and one.ended})
-    saw_all = not (search.cut_by or search.found or world.saga.unexplored)
+    saw_all = not (search.cut_by or search.found or model.saga.unexplored)
     if saw_all and set(endings) <= {"cancelled"} and "completion-unreachable" not in ignore:
         violations.append(Violation("completion-unreachable", "no ordering completes it"))
     return Report(
@@ -106,24 +111,28 @@ def explore(
         rules=[*(rule for rule in RULES if rule not in ignore), *map(name_of, invariants)],
         states=len(search.parents),
         depth=search.depth,
-        cut_by=search.cut_by or rescue.cut_by,
-        violations=sorted(violations, key=lambda one: (not one.beats, len(one.story))),
+        cut_by=search.cut_by or settlement.cut_by,
+        violations=sorted(violations, key=lambda one: (not one.trace, len(one.story))),
         endings=endings,
-        unexplored=world.saga.unexplored,
+        unexplored=model.saga.unexplored,
         diagram=diagram,
     )
 
 
-def _tell_stuck(world: World, search: Search, rescue: Rescue, state: State) -> Violation:
-    """It loses no more letters than it takes."""
-    node, books, letters = rescue.worst_of(state)
-    instance = world.saga.nodes[node].instance
+def _stuck_violation(
+    model: Model, search: Search, settlement: SettlementSearch, state: State
+) -> Violation:
+    """The counterexample to `cannot-settle`, with only the losses that it needs."""
+    saga_state, participant_state, triggers = settlement.after_losses(state)
+    instance = model.saga.states[saga_state].instance
     assert instance, "a saga that has not started is not stuck"
     detail = f"it is {instance.standing.status}, and nothing that can still happen settles it"
-    violation, lost = replay(world, "cannot-settle", detail, search.path(state)), []
-    for letter in violation.in_flight:
-        if rescue.is_stuck((node, books, letters | world.post.bit(letter))):
-            letters |= world.post.bit(letter)
+    violation, lost = build_violation(model, "cannot-settle", detail, search.path(state)), []
+    for trigger in violation.in_flight:
+        if settlement.is_stuck(
+            (saga_state, participant_state, triggers | model.network.bit(trigger))
+        ):
+            triggers |= model.network.bit(trigger)
         else:
-            lost.append(letter)
+            lost.append(trigger)
     return replace(violation, lost=tuple(lost))

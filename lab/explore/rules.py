@@ -10,10 +10,10 @@ from ...coordinator.core.instance import Instance
 from ...services.protocol.admission import ActionState
 from ...shared.errors import describe
 from ...shared.wire.messages import INQUIRE
-from .model import State, World
-from .network import Kind, Letter
-from .participant_model import Record, step_of
-from .saga_model import Turn
+from .model import Model, State
+from .network import Kind, Trigger
+from .participant_model import OperationRecord, step_of
+from .saga_model import Transition
 
 S = TypeVar("S", bound=Saga)
 
@@ -29,12 +29,13 @@ RULES = {
     "completion-unreachable": "some ordering completes it",
 }
 
+# The name of a broken rule, and a sentence on how it was broken.
 Finding = tuple[str, str]
 
 
 @dataclass(frozen=True)
 class Snapshot(Generic[S]):
-    """What an invariant sees of one state."""
+    """The view of one state that is passed to an invariant."""
 
     saga: S
     standing: Standing
@@ -45,7 +46,7 @@ class Snapshot(Generic[S]):
     sent: frozenset[str]
 
 
-# It holds unless it returns False or raises.
+# An invariant holds unless it returns False or raises.
 Invariant = Callable[[Snapshot[Any]], bool | None]
 
 
@@ -53,18 +54,20 @@ def name_of(invariant: Invariant) -> str:
     return getattr(invariant, "__name__", repr(invariant))
 
 
-class Judge:
-    def __init__(self, world: World, invariants: Sequence[Invariant]) -> None:
-        self._world = world
-        self._steps = world.saga.saga.definition.steps
+class Checker:
+    """Checks states and transitions against the safety rules and the user's invariants."""
+
+    def __init__(self, model: Model, invariants: Sequence[Invariant]) -> None:
+        self._model = model
+        self._steps = model.saga.saga.definition.steps
         self._invariants = invariants
         self._findings: dict[State, list[Finding]] = {}
 
-    def of_turn(self, node: int, turn: Turn) -> list[Finding]:
-        if turn.error:
-            return [("handler-error", turn.error)]
-        nodes = self._world.saga.nodes
-        before, after = nodes[node].instance, nodes[turn.node].instance
+    def of_transition(self, saga_state: int, transition: Transition) -> list[Finding]:
+        if transition.error:
+            return [("handler-error", transition.error)]
+        states = self._model.saga.states
+        before, after = states[saga_state].instance, states[transition.saga_state].instance
         if before and after and before.ended:
             was, now = before.standing.status, after.standing.status
             if not after.ended or was != now:
@@ -72,21 +75,21 @@ class Judge:
         return []
 
     def of_state(self, state: State) -> list[Finding]:
-        key = (state[0], state[1], state[2] & self._world.post.commands)
+        key = (state[0], state[1], state[2] & self._model.network.commands)
         if key not in self._findings:
-            instance = self._world.saga.nodes[state[0]].instance
-            records = self._world.participants.books[state[1]].records
-            sent = list(self._world.post.open(key[2]))
+            instance = self._model.saga.states[state[0]].instance
+            records = self._model.participants.states[state[1]].records
+            sent = list(self._model.network.members(key[2]))
             self._findings[key] = list(self._check(instance, records, sent)) if instance else []
         return self._findings[key]
 
     def _check(
-        self, instance: Instance, records: dict[str, Record], sent: list[Letter]
+        self, instance: Instance, records: dict[str, OperationRecord], sent: list[Trigger]
     ) -> Iterator[Finding]:
-        for letter in sent:
-            state = _state_of(letter, records)
-            if letter.kind is Kind.UNDO and state is not ActionState.SUCCEEDED:
-                detail = f"{letter.type} is sent while {letter.operation} is {state}"
+        for trigger in sent:
+            state = _state_of(trigger, records)
+            if trigger.kind is Kind.UNDO and state is not ActionState.SUCCEEDED:
+                detail = f"{trigger.type} is sent while {trigger.operation} is {state}"
                 yield "compensation-without-success", detail
         effects = Counter(step_of(action) for action, record in records.items() if record.stands)
         for step, count in effects.items():
@@ -95,22 +98,24 @@ class Judge:
         if instance.ended:
             yield from self._check_settled(instance.standing, records, sent)
         if self._invariants:
-            side = self._world.saga
-            saga = side.saga.restore(side.saga_id, instance.state or "", instance.version)
-            names = frozenset(letter.type for letter in sent if letter.type != INQUIRE)
+            saga_model = self._model.saga
+            saga = saga_model.saga.restore(
+                saga_model.saga_id, instance.state or "", instance.version
+            )
+            names = frozenset(trigger.type for trigger in sent if trigger.type != INQUIRE)
             snapshot = Snapshot(saga, instance.standing, instance.ended, frozenset(effects), names)
             yield from _check_own(self._invariants, snapshot)
 
     def _check_settled(
-        self, standing: Standing, records: dict[str, Record], sent: list[Letter]
+        self, standing: Standing, records: dict[str, OperationRecord], sent: list[Trigger]
     ) -> Iterator[Finding]:
         status = standing.status
         undecided = [
-            letter.type
-            for letter in sent
-            if letter.kind is Kind.ACTION
-            and self._matters(letter.operation_id)
-            and _state_of(letter, records) in (ActionState.UNSEEN, ActionState.UNDER_WAY)
+            trigger.type
+            for trigger in sent
+            if trigger.kind is Kind.ACTION
+            and self._matters(trigger.operation_id)
+            and _state_of(trigger, records) in (ActionState.UNSEEN, ActionState.UNDER_WAY)
         ]
         if undecided:
             detail = f"it is {status}, but {' and '.join(undecided)} can still take effect"
@@ -120,14 +125,17 @@ class Judge:
             yield "settled-with-unknown-outcome", detail
         stand = {action: record for action, record in records.items() if record.stands}
         if status == "cancelled":
-            # A saga withdraws a compensation on a person's word, which is taken as given.
-            by_hand = {letter.operation_id for letter in sent if letter.kind is Kind.UNDO_INQUIRY}
+            # A saga withdraws a compensation when an operator reports having made it by
+            # hand. The model trusts that report.
+            by_hand = {
+                trigger.operation_id for trigger in sent if trigger.kind is Kind.UNDO_INQUIRY
+            }
             for action, record in stand.items():
                 if self._matters(action) and action not in by_hand:
                     detail = f"it is cancelled, but {record.operation} stands"
                     yield "success-not-compensated", detail
         elif status == "completed":
-            undone = {letter.operation_id for letter in sent if letter.kind is Kind.UNDO}
+            undone = {trigger.operation_id for trigger in sent if trigger.kind is Kind.UNDO}
             lasting = {step_of(action) for action in stand.keys() - undone}
             for name, step in self._steps.items():
                 if name not in lasting and not step.harmless:
@@ -139,8 +147,8 @@ class Judge:
         return not (step and step.harmless)
 
 
-def _state_of(letter: Letter, records: dict[str, Record]) -> ActionState:
-    record = records.get(letter.operation_id)
+def _state_of(trigger: Trigger, records: dict[str, OperationRecord]) -> ActionState:
+    record = records.get(trigger.operation_id)
     return record.action if record else ActionState.UNSEEN
 
 

@@ -1,4 +1,4 @@
-"""The saga's half of the world: each distinct state gets a number, and each move runs only once."""
+"""The model of the saga. It numbers the saga's distinct states, and caches each transition."""
 
 import json
 import traceback
@@ -11,45 +11,49 @@ from ...coordinator.core.records import Entry, LoadedSagas
 from ...coordinator.processing import offline
 from ...shared.errors import SagalabError, describe
 from ...shared.wire.messages import INQUIRE, OPERATION_REJECTED, action_of_undo_inquiry
-from .network import Kind, Letter, Post
+from .network import Kind, Network, Trigger
 
-# Messages that may arrive before the start, and wait for it as orphans.
+# At most this many messages arrive before the start and wait for it as orphans.
 EARLY_MAX = 2
 
 
-class Node(NamedTuple):
+class SagaState(NamedTuple):
     instance: Instance | None
     orphans: tuple[bytes, ...]
     deadlines: int
     ended: bool
 
 
-class Turn(NamedTuple):
-    node: int
+class Transition(NamedTuple):
+    """The result of handling one trigger: the next state and what was sent, or an error."""
+
+    saga_state: int
     sent: int = 0
     entries: Sequence[Entry] = ()
     error: str | None = None
 
 
-class SagaSide:
-    def __init__(self, saga: type[Saga], post: Post) -> None:
+class SagaModel:
+    def __init__(self, saga: type[Saga], network: Network) -> None:
         self.saga = saga
         self.saga_id = offline.example_id(saga)
-        self.nodes: list[Node] = []
-        self.turns: dict[tuple[int, int], Turn] = {}
-        # The messages that nothing here can make up, each with the reason.
+        self.states: list[SagaState] = []
+        self.transitions: dict[tuple[int, int], Transition] = {}
+        # The message types for which no example could be built, each with the reason.
         self.unexplored: dict[str, str] = {}
-        self._post = post
+        self._network = network
         self._numbers: dict[object, int] = {}
         self._operations = {op.name: op for op in saga.definition.operations}
         self._number(None, ())
         self.inputs = self.operator_inputs = 0
         self._gather_inputs()
 
-    def turn(self, node: int, bit: int) -> Turn:
-        if (turn := self.turns.get((node, bit))) is None:
-            turn = self.turns[node, bit] = self._handle(node, self._post.letters[bit])
-        return turn
+    def transition(self, saga_state: int, bit: int) -> Transition:
+        if (transition := self.transitions.get((saga_state, bit))) is None:
+            transition = self.transitions[saga_state, bit] = self._handle(
+                saga_state, self._network.triggers[bit]
+            )
+        return transition
 
     def _gather_inputs(self) -> None:
         definition = self.saga.definition
@@ -62,45 +66,46 @@ class SagaSide:
             try:
                 message = offline.example_message(self.saga, handler, self.saga_id)
             except SagalabError as error:
-                if handler.model is not Resolve:  # An operator's word is taken as given.
+                # A resolution is an operator's report, so the model does not invent one.
+                if handler.model is not Resolve:
                     self.unexplored[kind] = str(error)
                 continue
             data = json.dumps(offline.dump(message))
             if handler.model in (Cancel, Retry):
-                self.operator_inputs |= self._post.bit(Letter(Kind.OPERATOR, kind, data))
+                self.operator_inputs |= self._network.bit(Trigger(Kind.OPERATOR, kind, data))
             else:
-                self.inputs |= self._post.bit(Letter(Kind.INPUT, kind, data))
+                self.inputs |= self._network.bit(Trigger(Kind.INPUT, kind, data))
         if all(starter.message_type in self.unexplored for starter in definition.starters):
             raise SagalabError(self.unexplored[definition.starters[0].message_type])
 
-    def _handle(self, node: int, letter: Letter) -> Turn:
-        instance, orphans, *_ = self.nodes[node]
+    def _handle(self, saga_state: int, trigger: Trigger) -> Transition:
+        instance, orphans, *_ = self.states[saga_state]
         known = LoadedSagas(
             {self.saga_id: instance} if instance else {}, {self.saga_id: [*orphans]}
         )
         message = offline.envelope(
-            letter.type,
+            trigger.type,
             self.saga_id,
-            json.loads(letter.data),
-            operationid=letter.operation_id or None,
-            arming=instance.armings[letter.type]
-            if instance and letter.kind is Kind.DEADLINE
+            json.loads(trigger.data),
+            operationid=trigger.operation_id or None,
+            arming=instance.armings[trigger.type]
+            if instance and trigger.kind is Kind.DEADLINE
             else None,
         )
         try:
             entries = offline.handle(self.saga, known, message)
         except Exception as error:
-            return Turn(node, error=_with_place(error))
+            return Transition(saga_state, error=_with_place(error))
         waiting = tuple(known.orphans.get(self.saga_id, ()))
         if len(waiting) > EARLY_MAX or len(set(waiting)) < len(waiting):
-            return Turn(node)
+            return Transition(saga_state)
         sent = 0
         for entry in entries:
             for command in entry.decision.commands:
-                sent |= self._post.bit(self._letter(command))
-        return Turn(self._number(known.instances.get(self.saga_id), waiting), sent, entries)
+                sent |= self._network.bit(self._letter(command))
+        return Transition(self._number(known.instances.get(self.saga_id), waiting), sent, entries)
 
-    def _letter(self, command: Command) -> Letter:
+    def _letter(self, command: Command) -> Trigger:
         withdrawn = action_of_undo_inquiry(command.type, command.operation_id, command.data)
         if withdrawn:
             kind, name = Kind.UNDO_INQUIRY, self._undone_by(command.data["command"])
@@ -116,22 +121,24 @@ class SagaSide:
             )
         data = "{}" if command.type == INQUIRE else json.dumps(command.data, sort_keys=True)
         action = withdrawn or command.undoes or command.operation_id
-        return Letter(kind, command.type, data, action, name)
+        return Trigger(kind, command.type, data, action, name)
 
     def _undone_by(self, undo: str) -> str:
         return next((name for name, op in self._operations.items() if op.undo == undo), undo)
 
     def _number(self, instance: Instance | None, orphans: tuple[bytes, ...]) -> int:
-        """Durations and armings are left out: a deadline that is armed may fire at any moment."""
+        """Number a state. Durations are ignored, since an armed deadline may fire at any time."""
         key: object = orphans
         if instance:
             armed, starts = sorted(instance.deadlines), sorted(instance.starts)
             key = (instance.state, instance.ended, instance.standing.status, (*armed,), (*starts,))
         if key not in self._numbers:
-            self._numbers[key] = len(self.nodes)
+            self._numbers[key] = len(self.states)
             names = sorted(instance.deadlines) if instance else []
-            deadlines = sum(self._post.bit(Letter(Kind.DEADLINE, name)) for name in names)
-            self.nodes.append(Node(instance, orphans, deadlines, bool(instance and instance.ended)))
+            deadlines = sum(self._network.bit(Trigger(Kind.DEADLINE, name)) for name in names)
+            self.states.append(
+                SagaState(instance, orphans, deadlines, bool(instance and instance.ended))
+            )
         return self._numbers[key]
 
 

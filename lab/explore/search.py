@@ -1,19 +1,19 @@
-"""Breadth first over all states, so the first way found to break a rule is a shortest one."""
+"""Breadth-first searches, so the first counterexample found for a rule is a shortest one."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...shared.errors import SagalabError
-from .model import Move, State, World
-from .rules import Finding, Judge
+from .model import Model, Move, State
+from .rules import Checker, Finding
 
 _PROGRESS_STATES = 5000
 
 
 @dataclass(frozen=True)
 class Bounds:
-    # Events in one ordering.
+    # The greatest number of events in one ordering.
     depth: int = 60
     states: int = 500_000
     # How often a participant may refuse one step, for sagas that try again under a new id.
@@ -33,31 +33,36 @@ class Found(NamedTuple):
 
 
 class Search:
-    """It does not look past a state that breaks a rule: what follows has the same cause."""
+    """Visits every reachable state, and checks the safety rules in each.
 
-    def __init__(self, world: World, judge: Judge, bounds: Bounds, ignore: Collection[str]) -> None:
+    A state that breaks a rule is not expanded, since later violations would have the same cause.
+    """
+
+    def __init__(
+        self, model: Model, checker: Checker, bounds: Bounds, ignore: Collection[str]
+    ) -> None:
         self.found: dict[str, Found] = {}
-        self.parents: dict[State, tuple[State, Move] | None] = {world.first: None}
-        self.sound: list[State] = [world.first]
+        self.parents: dict[State, tuple[State, Move] | None] = {model.first: None}
+        self.safe: list[State] = [model.first]
         self.depth = 0
         # The bound that ended the search early, if any did.
         self.cut_by: str | None = None
-        self._world = world
-        self._judge = judge
+        self._model = model
+        self._checker = checker
         self._bounds = bounds
         self._ignore = ignore
 
     def run(self, on_progress: Callable[[int], object] | None) -> None:
         begin = 0
-        while begin < len(self.sound) and not self.cut_by:
-            level, begin = range(begin, len(self.sound)), len(self.sound)
+        while begin < len(self.safe) and not self.cut_by:
+            level, begin = range(begin, len(self.safe)), len(self.safe)
             for index in level:
-                self._expand(self.sound[index])
+                self._expand(self.safe[index])
                 if self.cut_by:
                     return
                 if on_progress and index % _PROGRESS_STATES == 0:
                     on_progress(len(self.parents))
-            self.depth += begin < len(self.sound)
+            self.depth += begin < len(self.safe)
 
     def path(self, state: State) -> list[Move]:
         moves = []
@@ -67,21 +72,27 @@ class Search:
         return moves[::-1]
 
     def _expand(self, state: State) -> None:
-        world, node = self._world, state[0]
-        for move, (after, books, letters) in world.moves(state):
+        model, saga_state = self._model, state[0]
+        for move, (after, participant_state, triggers) in model.moves(state):
             if move[1] is None:
-                findings = self._judge.of_turn(node, world.saga.turn(node, move[0]))
+                findings = self._checker.of_transition(
+                    saga_state, model.saga.transition(saga_state, move[0])
+                )
                 if findings and self._breaks(findings, state, move):
                     continue
-            reached = (after, books, letters & ~world.participants.books[books].answered)
+            reached = (
+                after,
+                participant_state,
+                triggers & ~model.participants.states[participant_state].answered,
+            )
             if reached in self.parents:
                 continue
             if self.depth == self._bounds.depth or len(self.parents) == self._bounds.states:
                 self.cut_by = "depth" if self.depth == self._bounds.depth else "states"
                 return
             self.parents[reached] = (state, move)
-            if not self._breaks(self._judge.of_state(reached), state, move):
-                self.sound.append(reached)
+            if not self._breaks(self._checker.of_state(reached), state, move):
+                self.safe.append(reached)
 
     def _breaks(self, findings: list[Finding], state: State, move: Move) -> bool:
         findings = [finding for finding in findings if finding[0] not in self._ignore]
@@ -91,52 +102,54 @@ class Search:
         return bool(findings)
 
 
-class Rescue:
-    """Looks for a way to settle from each state, with no help from an operator."""
+class SettlementSearch:
+    """Checks that the saga can still settle from each state, with no help from an operator."""
 
-    def __init__(self, world: World, bounds: Bounds) -> None:
+    def __init__(self, model: Model, bounds: Bounds) -> None:
         self.cut_by: str | None = None
-        self._world = world
+        self._model = model
         self._bounds = bounds
         self._states_left = 10 * bounds.states
-        self._good: set[State] = set()
-        self._bad: set[State] = set()
+        self._can_settle: set[State] = set()
+        self._stuck: set[State] = set()
 
     def first_stuck(self, states: list[State]) -> State | None:
         stuck = None
-        # Last first, so that each search soon meets a state that is known to be good.
+        # The deepest states go first, so that each search soon meets one that is known to settle.
         for state in reversed(states):
-            if self._world.saga.nodes[state[0]].instance and self.is_stuck(self.worst_of(state)):
+            if self._model.saga.states[state[0]].instance and self.is_stuck(
+                self.after_losses(state)
+            ):
                 stuck = state
         return stuck
 
-    def worst_of(self, state: State) -> State:
-        """Fewer letters leave fewer ways out, so losing them all covers every pattern of loss."""
-        saga = self._world.saga
-        letters = saga.inputs if self._bounds.losses else state[2] & ~saga.operator_inputs
-        return (state[0], state[1], letters)
+    def after_losses(self, state: State) -> State:
+        """The state after all messages in flight are lost, which is the worst pattern of loss."""
+        saga = self._model.saga
+        triggers = saga.inputs if self._bounds.losses else state[2] & ~saga.operator_inputs
+        return (state[0], state[1], triggers)
 
     def is_stuck(self, start: State) -> bool:
-        """False too if a bound leaves it undecided."""
-        if start in self._bad:
+        """Whether no settled state is reachable. If a bound stops the search, this is False."""
+        if start in self._stuck:
             return True
-        nodes, seen, level = self._world.saga.nodes, {start}, [start]
+        states, seen, level = self._model.saga.states, {start}, [start]
         for _ in range(self._bounds.depth + 1):
             following = []
             for state in level:
-                if nodes[state[0]].ended or self.worst_of(state) in self._good:
-                    self._good.add(start)
+                if states[state[0]].ended or self.after_losses(state) in self._can_settle:
+                    self._can_settle.add(start)
                     return False
                 if self._states_left <= 0:
                     self.cut_by = "states"
                     return False
                 self._states_left -= 1
-                for _, reached in self._world.moves(state):
-                    if reached not in seen and reached not in self._bad:
+                for _, reached in self._model.moves(state):
+                    if reached not in seen and reached not in self._stuck:
                         seen.add(reached)
                         following.append(reached)
             if not (level := following):
-                self._bad |= seen | {self.worst_of(state) for state in seen}
+                self._stuck |= seen | {self.after_losses(state) for state in seen}
                 return True
         self.cut_by = "depth"
         return False

@@ -11,9 +11,9 @@ from sagalab.coordinator import Saga, Standing, StepSaga, deadline, on, step
 from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
 from sagalab.lab.app import load_saga
 from sagalab.lab.explore import RULES, Bounds, explore
-from sagalab.lab.explore.model import World
-from sagalab.lab.explore.rules import Judge
-from sagalab.lab.explore.scenario_export import script
+from sagalab.lab.explore.model import Model
+from sagalab.lab.explore.rules import Checker
+from sagalab.lab.explore.scenario_export import to_scenario
 from sagalab.lab.explore.search import Search
 from sagalab.lab.runs.scenario import load_scenario
 from sagalab.lab.runs.spec import build_spec
@@ -126,22 +126,25 @@ def test_a_planted_bug_is_found_by_a_shortest_way_that_makes_a_valid_scenario(bu
 
     saved = tmp_path / "saved.toml"
     for violation in (one for one in report.violations if one.beats):
-        saved.write_text(script(saga, violation).to_toml())
+        saved.write_text(to_scenario(saga, violation).to_toml())
         assert build_spec(load_scenario(str(saved)), Settings()).saga_types == ["purchase"]
 
 
 def test_the_search_sees_all_that_one_without_its_short_cuts_does():
-    def situations(world, states):
+    def situations(model, states):
         return {
-            (getattr(world.saga.nodes[node].instance, "state", None), *sorted(records.items()))
-            for node, books, _ in states
-            for records in [world.participants.books[books].records]
+            (
+                getattr(model.saga.states[saga_state].instance, "state", None),
+                *sorted(records.items()),
+            )
+            for saga_state, participant_state, _ in states
+            for records in [model.participants.states[participant_state].records]
         }
 
-    reduced = World(Transfer, 2, heeded=set())
-    search = Search(reduced, Judge(reduced, ()), Bounds(), ())
+    reduced = Model(Transfer, 2, included=set())
+    search = Search(reduced, Checker(reduced, ()), Bounds(), ())
     search.run(None)
-    plain = World(Transfer, 2, heeded=set(Transfer.definition.handlers))
+    plain = Model(Transfer, 2, included=set(Transfer.definition.handlers))
     seen, frontier = set(), {plain.first}
     while frontier:
         seen |= frontier
@@ -163,7 +166,7 @@ def test_a_saga_that_never_asks_again_is_stuck_only_if_messages_get_lost():
     (stuck,) = explore(ChargesOnce).violations
     assert (stuck.rule, stuck.story[-1]) == ("cannot-settle", "charge gets lost")
     assert {"do": "drop", "on": "charge", "times": 1} in [
-        rule.as_table() for rule in script(ChargesOnce, stuck).fault
+        rule.as_table() for rule in to_scenario(ChargesOnce, stuck).fault
     ]
     assert explore(ChargesOnce, bounds=Bounds(losses=False)).violations == []
     assert explore(ChargesOnce, ignore=["cannot-settle"]).violations == []
@@ -241,7 +244,7 @@ def test_an_operation_that_is_not_declared_is_named():
 def test_users_text_stays_text_in_the_diagram():
     class Odd(ChargesOnce):
         def outcome(self, event, ctx):
-            ctx.establish("a;b", "<script>\n%% direction LR")
+            ctx.establish("a;b", "<to_scenario>\n%% direction LR")
             ctx.end()
 
         def standing(self):
@@ -249,7 +252,7 @@ def test_users_text_stays_text_in_the_diagram():
 
     diagram = explore(Odd).diagram
     assert 'state "#34;#125; --#62; x" as s1' in diagram
-    assert "a#59;b #60;script#62;#10;#37;#37; direction#32;LR" in diagram
+    assert "a#59;b #60;to_scenario#62;#10;#37;#37; direction#32;LR" in diagram
 
 
 def test_the_diagram_in_the_docs_is_current():
