@@ -9,7 +9,7 @@ from .core.instance import Standing, Verdict
 from .core.operator_messages import Cancel, Resolve, Retry
 from .core.saga import Saga
 from .node import run_coordinator
-from .steps.plan import compensation, step
+from .steps.declarations import compensation, step
 from .steps.progress import Outcome, Progress, Undo
 from .steps.step_saga import StepSaga
 

@@ -88,7 +88,7 @@ class SagaFixture(Generic[S]):
         self.history: list[Entry] = []
         self._definition = saga.definition
         self._has_id = saga_id is not None
-        self._known = LoadedSagas()
+        self._loaded = LoadedSagas()
         self._now_us = offline.EPOCH_US
         self._due_us: dict[tuple[str, str], int] = {}
         self._when_from = 0
@@ -140,7 +140,7 @@ class SagaFixture(Generic[S]):
 
     @property
     def instance(self) -> Instance | None:
-        return self._known.instances.get(self.saga_id)
+        return self._loaded.instances.get(self.saga_id)
 
     @property
     def state(self) -> S:
@@ -168,7 +168,7 @@ class SagaFixture(Generic[S]):
         }
 
     def story(self) -> str:
-        """The history, a line an event."""
+        """The history, with one line for each event."""
         lines = []
         for index, (item, _, decision, *_) in enumerate(self.history):
             assert item.message, "the fixture sends only what decodes"
@@ -202,7 +202,7 @@ class SagaFixture(Generic[S]):
         return [command for entry in entries for command in entry.decision.commands]
 
     def _deliver(self, message: Envelope) -> None:
-        for entry in offline.handle(self.saga, self._known, message, self._now_us):
+        for entry in offline.handle(self.saga, self._loaded, message, self._now_us):
             self.history.append(entry)
             saga_id, instance = entry.item.saga, entry.decision.instance
             if not self._has_id:
@@ -226,7 +226,7 @@ class SagaFixture(Generic[S]):
         raise SagalabError(f"more than {FIRINGS_MAX:,} deadlines fired in one wait")
 
     def _firing(self, saga_id: str, name: str) -> Envelope:
-        instance = self._known.instances.get(saga_id)
+        instance = self._loaded.instances.get(saga_id)
         arming = instance.armings.get(name, 0) if instance else 0
         return offline.envelope(name, saga_id, {}, arming=arming)
 
@@ -257,7 +257,7 @@ class SagaFixture(Generic[S]):
         raise TypeError(f"expected a message, a reply, a wait or a name, not {happening!r}")
 
     def _answer(self, answer: Answer) -> Envelope:
-        """It answers the latest command that it can, unless it names its step."""
+        """The reply answers the latest command that it fits, unless it names its step."""
         wanted = answer.kind if isinstance(answer.kind, str) else answer.kind.message_type
         if wanted == OPERATION_REJECTED:
             return self._rejection(answer)

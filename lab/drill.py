@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from ..coordinator import Resolve, Saga, Standing
-from ..coordinator.steps.step_moves import TIMEOUT
+from ..coordinator.steps.protocol import TIMEOUT
 from ..coordinator.testing import Happening, SagaFixture, reply
 from ..shared.errors import SagalabError, describe
 from ..shared.wire.messages import OPERATION_REJECTED, split_operation_id

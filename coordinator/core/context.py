@@ -1,4 +1,4 @@
-"""All that a handler can do to the world. It only takes notes; the engine acts after its commit."""
+"""What a handler can ask for. The context only records it; the engine acts after its commit."""
 
 import math
 import uuid
@@ -50,7 +50,7 @@ class Context:
 
     @property
     def now(self) -> datetime:
-        """When the broker stored this record, so the same in every replay."""
+        """The time at which the broker stored this record. It is the same in every replay."""
         return datetime.fromtimestamp(self._time_us / 1e6, UTC)
 
     def new_id(self, label: str) -> str:

@@ -1,6 +1,6 @@
-"""The decision core: a saga and a record in, the next saga and what to send out. No I/O.
+"""The decision core. From a saga and a record, it returns the next saga and the commands to send.
 
-The coordinator, `drill`, the test fixture and the explorer all run this code.
+It does no I/O. The coordinator, `drill`, the test fixture and the explorer all run this code.
 """
 
 from collections.abc import Mapping, Sequence, Set
@@ -40,14 +40,14 @@ def associate(definition: Definition, message: Envelope) -> str:
 def decide(
     saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope, time_us: int
 ) -> Decision:
-    """Whatever a handler raises passes through, and `before` is untouched."""
+    """Handle one message. Whatever a handler raises passes through, and `before` is untouched."""
     handler = saga.definition.handlers.get(message.type)
     if before and _acknowledges_skip(message):
         return _acknowledge_skip(before, Resolve.model_validate(message.data))
     if message.arming is not None:
-        return _meet_deadline(saga, saga_id, before, message, time_us)
+        return _handle_deadline(saga, saga_id, before, message, time_us)
     if message.type == OPERATION_REJECTED and (
-        decision := _meet_rejected_fence(saga, saga_id, before, message, time_us)
+        decision := _handle_rejected_fence(saga, saga_id, before, message, time_us)
     ):
         return decision
     if handler is None:
@@ -76,7 +76,7 @@ def skip(definition: Definition, before: Instance | None, message: Envelope) -> 
     saga = before or Instance(version=definition.version, standing=Standing(status="unstarted"))
     deadlines = dict(saga.deadlines)
     if _is_armed(saga, message):
-        del deadlines[message.type]  # Or it would fire again, into the same stall.
+        del deadlines[message.type]  # Otherwise it would fire again, and fail again.
     after = replace(saga, skipped=True, deadlines=deadlines)
     return Decision(Verdict.SKIPPED, after, "an operator skipped it")
 
@@ -85,7 +85,7 @@ def _is_armed(instance: Instance, message: Envelope) -> bool:
     return message.type in instance.deadlines and instance.armings[message.type] == message.arming
 
 
-def _meet_deadline(
+def _handle_deadline(
     saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope, time_us: int
 ) -> Decision:
     if before is None or before.state is None or not _is_armed(before, message):
@@ -100,20 +100,20 @@ def _meet_deadline(
     return _conclude(state, before, context, verdict, before.starts)
 
 
-def _meet_rejected_fence(
+def _handle_rejected_fence(
     saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope, time_us: int
 ) -> Decision | None:
-    """This is no declared handler, so that a `StepSaga` can have its own for other rejections."""
-    if not hasattr(saga, "on_fence_unsupported") or before is None or before.state is None:
+    """The hook is not a declared handler, so a saga can still declare one for other rejections."""
+    if before is None or before.state is None:
         return None
     state = saga.restore(saga_id, before.state, before.version)
     context = Context(saga.definition, saga_id, message, time_us, dict(before.deadlines))
-    verdict = getattr(state, "on_fence_unsupported")(context)  # noqa: B009
+    verdict = state._on_fence_unsupported(context)
     return _conclude(state, before, context, verdict, before.starts) if verdict else None
 
 
 def _refuse(before: Instance, handler: Handler, event: BaseModel) -> Decision | None:
-    """The answers that need no handler."""
+    """The decision on a repeated start, or on a message for a saga that has ended."""
     if first := before.starts.get(handler.message_type):
         if first == start_fingerprint(event):
             return Decision(Verdict.DUPLICATE, before)

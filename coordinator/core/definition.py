@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
@@ -14,6 +14,9 @@ from ...shared.wire.messages import Event, Message, Operation, Reply, SourcedEve
 
 F = TypeVar("F", bound=Callable[..., Any])
 D = TypeVar("D")
+
+# What a handler's error stops: every saga of its type, or only the saga that it was handling.
+OnError = Literal["stall", "park"]
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Definition:
     operations: list[Operation[Any, Any]] = field(default_factory=list)
     point_of_no_return: str | None = None
     started_through: Operation[Any, Any] | None = None
+    on_error: OnError = "stall"
 
     def add(self, handler: Handler) -> None:
         taken = self.handlers.setdefault(handler.message_type, handler)
@@ -92,7 +96,7 @@ class Definition:
 
 
 def declare(function: F, declaration: object, *, parameters: str) -> F:
-    """Note a declaration on a method, once it is known that the engine can call the method."""
+    """Check that the engine can call the method, and attach the declaration to it."""
     name = function.__qualname__
     if inspect.iscoroutinefunction(function):
         raise DefinitionError(f"{name} is async; a saga's methods are synchronous and do no I/O")

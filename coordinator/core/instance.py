@@ -51,7 +51,7 @@ class Instance:
     # The fingerprint of each starting message, to tell a repeat from a reuse of the id.
     starts: dict[str, str] = field(default_factory=dict)
     skipped: bool = False
-    # Spans that later spans hang from or link to. The core only carries them along.
+    # The spans that later spans use as their parent or link to. The core does not read them.
     marks: dict[str, str] = field(default_factory=dict)
 
     @property

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -10,8 +10,9 @@ from ...shared.errors import DefinitionError, SagalabError, explain
 from ...shared.values import check_name
 from ...shared.wire.data import to_state
 from ...shared.wire.messages import Message, Operation
-from .definition import Deadline, Definition, Handler, Upgrade, declared
-from .instance import Standing
+from .context import Context
+from .definition import Deadline, Definition, Handler, OnError, Upgrade, declared
+from .instance import Standing, Verdict
 
 
 class StateMismatch(SagalabError):
@@ -21,7 +22,8 @@ class StateMismatch(SagalabError):
 class Saga(BaseModel):
     """`class Reminder(Saga, type="reminder", version=1)`. Its fields are its state.
 
-    A class with no type is a base for others. A subclass keeps its parent's type and version.
+    A handler that raises stalls the whole type or, with `on_error="park"`, only its own saga.
+    A class with no type is a base for others. A subclass inherits type, version and `on_error`.
     """
 
     # A field that the code has lost must be refused, not dropped without a word.
@@ -36,14 +38,26 @@ class Saga(BaseModel):
     example: ClassVar[BaseModel | None] = None
     # Likewise for its other messages, which `explore` lets arrive at any moment.
     example_events: ClassVar[Sequence[Message]] = ()
+    # Kept on the class, so that a base with no type, and thus no definition, can pass it on.
+    _on_error: ClassVar[OnError] = "stall"
 
     def __init_subclass__(
-        cls, *, type: str | None = None, version: int | None = None, **options: Any
+        cls,
+        *,
+        type: str | None = None,
+        version: int | None = None,
+        on_error: OnError | None = None,
+        **options: Any,
     ) -> None:
         super().__init_subclass__(**options)
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        cls._on_error = options.get("on_error", cls._on_error)
+        if cls._on_error not in get_args(OnError):
+            raise DefinitionError(
+                f'{cls.__name__}: on_error must be "stall" or "park", not {cls._on_error!r}'
+            )
         parent: Definition | None = getattr(cls, "definition", None)
         name = options.get("type") or (parent and parent.type)
         if not name:
@@ -56,7 +70,11 @@ class Saga(BaseModel):
         if not isinstance(version, int) or version < 1:
             raise DefinitionError(f"saga {name}: version must be a whole number from 1")
         cls.definition = Definition(
-            name, version, operations=list(cls.operations), started_through=cls.started_through
+            name,
+            version,
+            operations=list(cls.operations),
+            started_through=cls.started_through,
+            on_error=cls._on_error,
         )
         cls._define(cls.definition)
         cls._check(cls.definition)
@@ -101,6 +119,10 @@ class Saga(BaseModel):
     def standing(self) -> Standing:
         """Override it to tell operators more than "open"."""
         return Standing(status="open")
+
+    def _on_fence_unsupported(self, ctx: Context) -> Verdict | None:
+        """Sees each `operation.rejected` first. None leaves the message to the declared handler."""
+        return None
 
     def stored(self) -> str:
         return to_state(self)

@@ -1,2 +1,2 @@
-"""The step protocol: timeouts, inquiries, fences, compensation, disputes and escalation.
-`StepSaga` runs it over a plan of declared steps."""
+"""The step protocol (protocol.py): timeouts, inquiries, fences, compensation, disputes and
+escalation. `StepSaga` runs it over a plan of declared steps."""

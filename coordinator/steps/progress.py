@@ -1,4 +1,4 @@
-"""What a `StepSaga` knows about one step that it has sent."""
+"""What a saga knows about one step that it has sent."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -23,7 +23,7 @@ class Fence(StrEnum):
     """What has become of a compensation that was sent, and that an operator then overruled."""
 
     NONE = "none"
-    # The operator's word may yet be overturned. A fence is for good, so none is asked for so far.
+    # The ruling may still be overturned. A fence is permanent, so none has been asked for yet.
     DEFERRED = "deferred"
     ASKED = "asked for"
     SET = "set"
@@ -42,15 +42,15 @@ class Progress:
     result: dict[str, Any] | None = None
     # The command's `amount_cents`, if it has one.
     amount_cents: int = 0
-    # A refusal is final for its operation id, so past the point of no return a retry takes a new.
+    # A refusal is final for its operation id, so each retry after a refusal uses a new id.
     attempt: int = 1
     # The opposite outcome has been reported too, and no operator has chosen.
     disputed: bool = False
-    # An operator has chosen, so the losing outcome is no news.
+    # An operator has closed a dispute, so a repeat of the losing outcome opens no new one.
     ruled: bool = False
     # Only an operator has given the outcome; its owner has yet to answer.
     attested: bool = False
-    # The operator's last word, as "outcome: evidence".
+    # The operator's latest ruling, as "outcome: evidence".
     ruling: str | None = None
     # These two are stored only once they are used, since release 0.1.0 refuses unknown fields.
     fence: Annotated[Fence, Field(exclude_if=lambda fence: fence is Fence.NONE)] = Fence.NONE
@@ -59,7 +59,7 @@ class Progress:
 
     @property
     def stands(self) -> bool:
-        """Whether its effect is, or may be, in the world."""
+        """Whether the step has, or may have, an effect that has not been undone."""
         return self.outcome is not Outcome.FAILED and self.undo is not Undo.CONFIRMED
 
     def key(self, step: str) -> str:

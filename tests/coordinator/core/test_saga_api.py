@@ -229,3 +229,24 @@ MISTAKES = {
 def test_a_mistake_is_reported_when_the_class_is_made(message):
     with pytest.raises(DefinitionError, match=message):
         MISTAKES[message]()
+
+
+def test_on_error_is_inherited_also_through_a_base_with_no_type():
+    class Parking(Saga, on_error="park"):
+        pass
+
+    class Parked(Parking, Cart, type="parked"):
+        pass
+
+    class Child(Parked):
+        pass
+
+    class Stalled(Child, on_error="stall"):
+        pass
+
+    modes = [saga.definition.on_error for saga in (Cart, Parked, Child, Stalled)]
+    assert modes == ["stall", "park", "park", "stall"]
+    with pytest.raises(DefinitionError, match='on_error must be "stall" or "park", not \'skip\''):
+
+        class Odd(Cart, on_error="skip"):
+            pass

@@ -1,5 +1,11 @@
 """The core under any order and repetition of events, contradictions and operators included."""
 
+import hashlib
+import os
+import random
+import subprocess
+import sys
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -88,8 +94,34 @@ def test_whatever_has_happened_answers_and_rulings_settle_it(happenings):
     saga.then(ended=True, escalated=False, scheduled=[])
 
 
-@seeded
-@given(with_operators)
-def test_the_same_records_give_the_same_decisions(happenings):
-    first, second = ([e.decision for e in purchase(*happenings).history] for _ in range(2))
-    assert first == second
+class InSetOrder(Purchase):
+    """The planted mistake: it sends its commands in the order of a set."""
+
+    def advance(self, ctx):
+        super().advance(ctx)
+        order = list({command.type for command in ctx.commands})
+        ctx.commands.sort(key=lambda command: order.index(command.type))
+
+
+def decisions(saga):
+    """All that is stored or sent in 100 histories, which are the same in every process."""
+    choose = random.Random(0).choices
+    for _ in range(100):
+        happenings = choose([*EVENTS, *RESOLUTIONS, wait("3s")], k=20)
+        for entry in SagaFixture(saga).given(PurchaseRequested(), *happenings).history:
+            yield entry.decision._replace(armed=sorted(entry.decision.armed))
+
+
+def test_the_same_records_give_the_same_decisions_whatever_the_hash_order():
+    def digests(seed):
+        environment = {**os.environ, "PYTHONHASHSEED": seed}
+        return subprocess.check_output([sys.executable, __file__], env=environment).split()
+
+    sound, planted = zip(*map(digests, "123"), strict=True)
+    assert len(set(sound)) == 1
+    assert len(set(planted)) > 1, "these seeds do not tell one set order from another"
+
+
+if __name__ == "__main__":
+    for saga in (Purchase, InSetOrder):
+        print(hashlib.sha256(repr(list(decisions(saga))).encode()).hexdigest())

@@ -1,0 +1,564 @@
+"""The step protocol: what a saga does about each step, wherever its plan comes from.
+
+Theory of operation
+
+A saga keeps three things apart, because each changes for a reason of its own.
+
+- A step's outcome is unknown from the moment that its command is sent. Only a reply from its
+  participant, or a ruling by an operator, makes it succeeded or failed. A timeout never does.
+- The intent to cancel is set by a timeout, a failure or a `Cancel`. It says nothing about any
+  outcome. Once the point of no return has succeeded, the saga retries instead of cancelling.
+- A compensation is due when the saga intends to cancel, the step has succeeded, and every step
+  that came after it is known to have left nothing behind.
+
+Each `on_` method only records what its event proves, and then calls `advance`, which derives from
+the state whatever is now due. So the order of events does not matter, and a success that arrives
+after the timeout is compensated by the same code as one that arrived before it.
+
+While a cancelling saga has an unknown outcome, it sends inquiries. An inquiry is also a fence: a
+participant that has not seen the command answers "failed" and refuses the command from then on.
+Inquiries and compensations are repeated with back-off until they are answered. If that takes too
+long, the saga is escalated to an operator, and goes on asking. Two opposite outcomes for one step
+are a dispute, which only an operator can close.
+
+A saga settles only on evidence: as completed when every step has succeeded, and as cancelled when
+no step can have left anything behind. docs/unknown-outcomes.md has the table of all cases.
+"""
+
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from ...shared.errors import DefinitionError, describe, suggest
+from ...shared.wire.messages import Message, Operation, undo_id
+from ..core.context import Context
+from ..core.definition import Definition, Handler, Step, check_association, deadline, on
+from ..core.instance import Standing, Verdict
+from ..core.operator_messages import Cancel, Resolve, Retry
+from ..core.saga import Saga
+from .plan import Plan
+from .progress import Fence, Outcome, Progress, Undo
+
+TIMEOUT, INQUIRE_AFTER, ESCALATE_AFTER = "timeout", "inquire_after", "escalate_after"
+BACKOFF_TIMES_MAX = 4
+
+
+class StepProtocol(Saga):
+    """The base of sagas that are made of steps. A subclass supplies the plan and the commands.
+
+    Users name their steps freely, so a new attribute of this class must be private.
+    """
+
+    request: Any
+    # The steps that have been sent.
+    steps: dict[str, Progress] = Field(default_factory=dict)
+    cancelling: bool = False
+    # Past the point of no return: a step has timed out or failed, and is being retried.
+    retrying: bool = False
+    escalated: bool = False
+    backoff_times: int = 1
+    settled: str | None = None
+
+    # The field of the request that holds the saga's id; without it the envelope's subject does.
+    id_field: ClassVar[str | None] = None
+
+    # What a subclass supplies.
+
+    @property
+    def _saga_plan(self) -> Plan:
+        """This saga's plan. It may grow, and it holds at least every step that has been sent."""
+        raise NotImplementedError
+
+    def _go_forward(self, ctx: Context) -> None:
+        """Call `_begin_step` for each step that can be sent now."""
+        raise NotImplementedError
+
+    def _has_finished(self) -> bool:
+        """Whether every step has succeeded, and no other step will follow."""
+        raise NotImplementedError
+
+    def _command_for(self, step: Step) -> BaseModel:
+        """The step's command, which must be the same each time that it is sent."""
+        raise NotImplementedError
+
+    def _undo_data_for(self, step: Step) -> BaseModel | None:
+        """The data of the step's compensation, if it has any."""
+        raise NotImplementedError
+
+    # The definition of the saga type.
+
+    @classmethod
+    def _define(cls, definition: Definition) -> None:
+        super()._define(definition)
+        request = cls.model_fields["request"].annotation
+        if not (isinstance(request, type) and issubclass(request, Message)):
+            raise DefinitionError(
+                f"saga {definition.type}: declare its starting Message as `request: TheMessage`"
+            )
+        check_association(request, cls.id_field, f"saga {definition.type}")
+        definition.add(Handler(request.message_type, request, "on_start", cls.id_field, True))
+
+    @staticmethod
+    def _handle_replies(definition: Definition, operation: Operation[Any, Any]) -> None:
+        """Route the replies of an operation that steps may send to `on_reply`."""
+        if operation not in definition.operations:
+            definition.operations.append(operation)
+        for reply in operation.replies:
+            kind = reply.message_type
+            if kind in definition.handlers and definition.handlers[kind].model != reply.model:
+                raise DefinitionError(
+                    f"saga {definition.type}: {kind} has two meanings; "
+                    f"give {operation.name} its own `outcomes` prefix"
+                )
+            definition.add(Handler(kind, reply.model, "on_reply", after_end=True, is_reply=True))
+
+    @classmethod
+    def create(cls, event: Any) -> Self:
+        return cls(request=event)
+
+    # Events. Each method records what its event proves.
+
+    def on_start(self, event: Message, ctx: Context) -> None:
+        self.advance(ctx)
+
+    @deadline(TIMEOUT, after="2s")
+    def on_timeout(self, ctx: Context) -> Verdict:
+        """A timeout sets the intent to cancel, and proves nothing about any outcome."""
+        self.give_up(ctx)
+        self.advance(ctx)
+        return Verdict.APPLIED
+
+    @on(Cancel, after_end=True)
+    def on_cancel(self, event: Cancel, ctx: Context) -> Verdict:
+        if self.cancelling:
+            return Verdict.DUPLICATE
+        if self.settled:
+            return ctx.reject("it has completed; undoing that is another workflow")
+        if self.past_return:
+            return ctx.reject("it is past its point of no return")
+        ctx.note = event.reason
+        self.give_up(ctx)
+        self.advance(ctx)
+        return Verdict.APPLIED
+
+    def on_reply(self, event: BaseModel, ctx: Context) -> Verdict:
+        step = self._step_answered(ctx)
+        if step is None:
+            return self._on_stray_reply(ctx)
+        operation, kind = step.operation, ctx.message.type
+        ctx.note = str(ctx.message.data.get("reason", ""))
+        if kind == operation.succeeded.message_type:
+            verdict = self.on_outcome(step.name, Outcome.SUCCEEDED, ctx.message.data, ctx)
+        elif kind == operation.failed.message_type:
+            verdict = self.on_outcome(step.name, Outcome.FAILED, None, ctx)
+        elif kind == operation.undone.message_type:
+            is_withdrawn = self.steps[step.name].fence not in (Fence.NONE, Fence.DEFERRED)
+            on_undone = self._on_withdrawn_undo_confirmed if is_withdrawn else self.on_undone
+            verdict = on_undone(step.name, ctx)
+        elif kind == operation.undo_fenced.message_type:
+            verdict = self._on_undo_fenced(step.name, ctx)
+        elif kind == operation.pending.message_type and ctx.message.data.get("succeeded") is True:
+            verdict = self._on_result_withheld(step.name, ctx)
+        elif kind == operation.pending.message_type:
+            waiting = self.steps[step.name].outcome is Outcome.UNKNOWN
+            return Verdict.APPLIED if waiting else ctx.reject("the outcome is known already")
+        else:  # The compensation failed. It stays due, and a later attempt can succeed.
+            due = self.steps[step.name].undo is Undo.DUE
+            return Verdict.APPLIED if due else ctx.reject("no compensation is due")
+        self.advance(ctx)
+        return verdict
+
+    def on_outcome(
+        self, step: str, outcome: Outcome, result: dict[str, Any] | None, ctx: Context
+    ) -> Verdict:
+        progress = self.steps[step]
+        progress.attested = False
+        progress.result = progress.result or result
+        if progress.outcome is Outcome.UNKNOWN:
+            verdict = Verdict.LATE if self.cancelling else Verdict.APPLIED
+            self.learn(step, outcome, ctx)
+            return verdict
+        if progress.outcome is outcome or progress.ruled:
+            return Verdict.DUPLICATE
+        return self._dispute(step, ctx)
+
+    def on_undone(self, step: str, ctx: Context) -> Verdict:
+        match self.steps[step].undo:
+            case Undo.DUE:
+                self.steps[step].undo = Undo.CONFIRMED
+                ctx.establish(self._undo_name(step), Undo.CONFIRMED)
+                return Verdict.APPLIED
+            case Undo.CONFIRMED:
+                return Verdict.DUPLICATE
+            case Undo.NOT_DUE:
+                return ctx.reject("no compensation is due")
+
+    def _on_result_withheld(self, step: str, ctx: Context) -> Verdict:
+        """The step has succeeded, but the saga cannot go forward on a result that it lacks."""
+        progress = self.steps[step]
+        if progress.outcome is not Outcome.UNKNOWN:
+            progress.attested = False
+            is_known = progress.outcome is Outcome.SUCCEEDED or progress.ruled
+            return Verdict.DUPLICATE if is_known else self._dispute(step, ctx)
+        ctx.establish(f"{step} result", "withheld")
+        if not self._can_do_without_result(step):
+            return Verdict.APPLIED
+        self.learn(step, Outcome.SUCCEEDED, ctx)
+        return Verdict.LATE
+
+    def _on_withdrawn_undo_confirmed(self, step: str, ctx: Context) -> Verdict:
+        progress, undo = self.steps[step], self._undo_name(step)
+        # The compensation of a failure is confirmed without being run, and the fence shows that.
+        has_not_run = progress.fence is Fence.SET and progress.outcome is Outcome.FAILED
+        if has_not_run or progress.fence is Fence.RULED:
+            return Verdict.DUPLICATE
+        ctx.note = (
+            f"an operator confirmed {undo} and so has its participant: it may have happened twice"
+            if progress.undo is Undo.CONFIRMED
+            else f"an operator ruled that {step} failed, but its participant confirms {undo}"
+        )
+        self._note_fence(step, Fence.TOO_LATE, ctx)
+        ctx.establish(f"{undo} dispute", "open")
+        return Verdict.CONFLICT
+
+    def _on_undo_fenced(self, step: str, ctx: Context) -> Verdict:
+        progress, undo = self.steps[step], self._undo_name(step)
+        if progress.fence is Fence.TOO_LATE and progress.outcome is Outcome.FAILED:
+            ctx.establish(f"{undo} dispute", "resolved")  # The confirmation had undone nothing.
+        elif progress.undo is Undo.DUE:
+            # The resolution that asked for this fence was lost with a log.
+            return ctx.reject(f"{undo} is fenced and will never run; an operator must confirm it")
+        elif progress.fence in (Fence.NONE, Fence.DEFERRED):
+            return ctx.reject("no compensation was withdrawn")
+        elif progress.fence not in (Fence.ASKED, Fence.UNSUPPORTED):
+            return Verdict.DUPLICATE
+        self._note_fence(step, Fence.SET, ctx)
+        return Verdict.APPLIED
+
+    def _on_fence_unsupported(self, ctx: Context) -> Verdict | None:
+        """Stop asking a participant that does not know the inquiry. None if it was not asked."""
+        for name, progress in self.steps.items():
+            asked = undo_id(ctx.operation_id(progress.key(name)))
+            if progress.fence is Fence.ASKED and ctx.message.operationid == asked:
+                undo = self._undo_name(name)
+                ctx.note = f"{ctx.message.source} cannot fence {undo}, and may still run it"
+                self._note_fence(name, Fence.UNSUPPORTED, ctx)
+                self.advance(ctx)
+                return Verdict.APPLIED
+        return None
+
+    @deadline(INQUIRE_AFTER, after="1s")
+    def on_inquire_after(self, ctx: Context) -> None:
+        self._follow_up(ctx, min(2 * self.backoff_times, BACKOFF_TIMES_MAX))
+
+    @deadline(ESCALATE_AFTER, after="30s")
+    def on_escalate_after(self, ctx: Context) -> None:
+        self.escalated = True
+        ctx.establish("escalation", "raised")
+
+    @on(Retry, after_end=True)
+    def on_retry(self, event: Retry, ctx: Context) -> Verdict:
+        if not self._to_follow_up():
+            return ctx.reject("no inquiry or compensation is open")
+        self._follow_up(ctx, 1)
+        return Verdict.APPLIED
+
+    @on(Resolve, after_end=True)
+    def on_resolve(self, event: Resolve, ctx: Context) -> Verdict:
+        names = {self._undo_name(step): step for step in self.steps} | {s: s for s in self.steps}
+        if event.step not in names:
+            return ctx.reject(f"it has sent no {event.step!r}; {suggest(event.step, names)}")
+        step = names[event.step]
+        sharing = [
+            name for name, one in self._saga_plan.steps.items() if one.operation.undo == event.step
+        ]
+        if len(sharing) > 1 and event.step not in self.steps:
+            return ctx.reject(f"{event.step} undoes {' and '.join(sharing)}; name the step")
+        ctx.note = f"{event.evidence} ({event.by})" if event.by else event.evidence
+        if event.outcome == "confirmed":
+            verdict = self._confirm_by_hand(step, event, ctx)
+        elif step != event.step:
+            verdict = ctx.reject(f"{event.step} is a compensation, so it can only be confirmed")
+        else:
+            verdict = self._rule(step, event, ctx)
+        self.advance(ctx)
+        return verdict
+
+    def _confirm_by_hand(self, step: str, event: Resolve, ctx: Context) -> Verdict:
+        progress = self.steps[step]
+        if progress.fence is Fence.TOO_LATE:
+            # A repeat of an old resolution must not close a dispute that has come up since.
+            if event.evidence == progress.undo_evidence:
+                ctx.note = "that evidence is older than the dispute; say what was done about it"
+                return Verdict.DUPLICATE
+            progress.fence, progress.undo_evidence = Fence.RULED, event.evidence
+            ctx.establish(f"{self._undo_name(step)} dispute", "resolved")
+            return Verdict.APPLIED
+        was_sent = progress.undo is Undo.DUE
+        if self._is_stranded(step):
+            progress.undo = Undo.DUE  # No command can undo it, but the operator has.
+        verdict = self.on_undone(step, ctx)
+        if was_sent and progress.undo is Undo.CONFIRMED:
+            progress.undo_evidence = event.evidence
+            self._withdraw_undo(step, ctx)
+        return verdict
+
+    def _rule(self, step: str, event: Resolve, ctx: Context) -> Verdict:
+        """An operator says that the step has succeeded, or that it has failed."""
+        progress, planned = self.steps[step], self._saga_plan.steps[step]
+        outcome, ruling = Outcome(event.outcome), f"{event.outcome}: {event.evidence}"
+        # A repeat of an old resolution must not close a dispute that has come up since.
+        if ruling == progress.ruling or (not progress.disputed and progress.outcome is outcome):
+            return Verdict.DUPLICATE
+        if not (progress.disputed or progress.attested or progress.outcome is Outcome.UNKNOWN):
+            return ctx.reject(f"{step} is known to have {progress.outcome}, and nobody disputes it")
+        result = event.result or progress.result
+        needs_result = self._saga_plan.is_awaited(step) or planned.undo_method
+        if outcome is Outcome.SUCCEEDED and needs_result:
+            try:
+                planned.operation.succeeded.model.model_validate(result or {})
+            except ValidationError as error:
+                return ctx.reject(f"the saga may need the result of {step}: {describe(error)}")
+        if progress.disputed:
+            ctx.establish(f"{step} dispute", "resolved")
+        progress.ruled, progress.attested = progress.disputed, not progress.disputed
+        progress.disputed, progress.result, progress.ruling = False, result, ruling
+        if outcome is Outcome.FAILED and progress.undo is Undo.DUE:
+            progress.undo, progress.fence = Undo.NOT_DUE, Fence.DEFERRED
+        is_final_failure = outcome is Outcome.FAILED and progress.ruled
+        if is_final_failure and progress.fence is Fence.DEFERRED and progress.undo is Undo.NOT_DUE:
+            self._withdraw_undo(step, ctx)
+        changed = progress.outcome is not outcome
+        self.learn(step, outcome, ctx)
+        if changed and self.settled:
+            self.settled = None
+            ctx.reopen()
+        return Verdict.APPLIED
+
+    def _step_answered(self, ctx: Context) -> Step | None:
+        answered, kind = ctx.message.operationid or "", ctx.message.type
+        action = answered.removesuffix("/undo")
+        name = action.rpartition("/")[2].partition("~")[0]
+        progress = self.steps.get(name)
+        if progress is None or action != ctx.operation_id(progress.key(name)):
+            return None
+        step = self._saga_plan.steps[name]
+        operation = step.operation
+        # An outcome under a compensation's id is no evidence about the action.
+        replies = operation.replies if action == answered else operation.undo_replies
+        return step if kind in [reply.message_type for reply in replies] else None
+
+    def _on_stray_reply(self, ctx: Context) -> Verdict:
+        """A reply to no current attempt. It may be about an earlier one, which had failed."""
+        # A participant that takes every inquiry to be about an action answers with an outcome.
+        if verdict := self._on_fence_unsupported(ctx):
+            return verdict
+        answered, kind = ctx.message.operationid, ctx.message.type
+        for name, progress in self.steps.items():
+            earlier = (Progress(attempt=number) for number in range(1, progress.attempt))
+            if any(answered == ctx.operation_id(attempt.key(name)) for attempt in earlier):
+                operation = self._saga_plan.steps[name].operation
+                if kind == operation.succeeded.message_type and not progress.ruled:
+                    ctx.note = f"{answered} had failed, so {name} may have happened twice"
+                    return self._dispute(name, ctx)
+                if kind in (operation.succeeded.message_type, operation.failed.message_type):
+                    return Verdict.DUPLICATE
+        return ctx.reject("it answers nothing that this saga is asking")
+
+    def _dispute(self, step: str, ctx: Context) -> Verdict:
+        self.steps[step].disputed = True
+        ctx.establish(f"{step} dispute", "open")
+        return Verdict.CONFLICT
+
+    # Actions. These change the state, send commands and set deadlines.
+
+    def learn(self, step: str, outcome: Outcome, ctx: Context) -> None:
+        """Record a step's outcome, and what it means for the intent to cancel."""
+        self.steps[step].outcome = outcome
+        ctx.establish(step, outcome)
+        if outcome is Outcome.FAILED:
+            self.give_up(ctx)
+        elif step == self._saga_plan.point_of_no_return and self.cancelling and self._is_intact():
+            self.cancelling = self.escalated = False
+            ctx.establish("intent", "overtaken by the point of no return")
+
+    def give_up(self, ctx: Context) -> None:
+        """Set the intent to cancel or, past the point of no return, begin to retry."""
+        ctx.cancel(TIMEOUT)
+        if self.past_return:
+            self.retrying = True
+        elif not self.cancelling:
+            self.cancelling = True
+            ctx.establish("intent", "to cancel")
+
+    def advance(self, ctx: Context) -> None:
+        """Send what is due, settle if the evidence allows it, and set the deadlines to match."""
+        if not self.settled:
+            if self.cancelling:
+                self._compensate(ctx)
+            else:
+                self._go_forward(ctx)
+            if status := self.settlement():
+                self.settled, self.escalated, self.retrying = status, False, False
+                ctx.end(status)
+        troubled = not self.settled and (self.cancelling or self.retrying)
+        if not troubled:
+            ctx.cancel(ESCALATE_AFTER)
+        elif not self.escalated and not ctx.is_scheduled(ESCALATE_AFTER):
+            ctx.schedule(ESCALATE_AFTER)
+        if not self._to_follow_up():
+            self.backoff_times = 1
+            ctx.cancel(INQUIRE_AFTER)
+        elif not ctx.is_scheduled(INQUIRE_AFTER):
+            ctx.schedule(INQUIRE_AFTER)
+
+    def _begin_step(self, step: Step, ctx: Context) -> None:
+        self.steps[step.name] = Progress()
+        self._send(step, ctx)
+        ctx.schedule(TIMEOUT)
+
+    def _send(self, step: Step, ctx: Context) -> None:
+        command, progress = self._command_for(step), self.steps[step.name]
+        ctx.send(step.operation, command, step=progress.key(step.name))
+        progress.amount_cents = vars(command).get("amount_cents", 0)
+
+    def _compensate(self, ctx: Context) -> None:
+        for name, progress in self.steps.items():
+            if progress.undo is Undo.NOT_DUE and self.needs_undo(name):
+                progress.undo = Undo.DUE
+                self._send_undo(self._saga_plan.steps[name], ctx)
+
+    def _send_undo(self, step: Step, ctx: Context) -> None:
+        data = self._undo_data_for(step)
+        ctx.undo(step.operation, data, step=self.steps[step.name].key(step.name))
+
+    def _withdraw_undo(self, name: str, ctx: Context) -> None:
+        """Fence a compensation, since copies of it may be waiting in its participant's queue."""
+        self._note_fence(name, Fence.ASKED, ctx)
+        ctx.fence_undo(self._saga_plan.steps[name].operation, step=self.steps[name].key(name))
+
+    def _note_fence(self, step: str, fence: Fence, ctx: Context) -> None:
+        self.steps[step].fence = fence
+        ctx.establish(f"{self._undo_name(step)} fence", fence)
+
+    def _follow_up(self, ctx: Context, backoff_times: int) -> None:
+        for name in self._to_follow_up():
+            step, progress = self._saga_plan.steps[name], self.steps[name]
+            if progress.undo is Undo.DUE:
+                self._send_undo(step, ctx)
+            if progress.fence is Fence.ASKED:
+                ctx.fence_undo(step.operation, step=progress.key(name))
+            if progress.attested or (self.cancelling and progress.outcome is Outcome.UNKNOWN):
+                ctx.inquire(step.operation, step=progress.key(name))
+            elif self._is_retried(progress):
+                # Send the command again, since an inquiry would fence a step that has to happen.
+                if progress.outcome is Outcome.FAILED:
+                    self.steps[name] = Progress(attempt=progress.attempt + 1)
+                self._send(step, ctx)
+        self.backoff_times = backoff_times
+        ctx.schedule(INQUIRE_AFTER, times=backoff_times)
+
+    # Questions about the state. These change nothing.
+
+    @property
+    def past_return(self) -> bool:
+        progress = self.steps.get(self._saga_plan.point_of_no_return or "")
+        return bool(progress and progress.outcome is Outcome.SUCCEEDED and not self.cancelling)
+
+    def settlement(self) -> str | None:
+        """The final status, if the evidence allows one. An unknown outcome allows none."""
+        if self.cancelling:
+            return "cancelled" if all(self.is_clear(step) for step in self.steps) else None
+        return "completed" if self._has_finished() else None
+
+    def is_clear(self, step: str) -> bool:
+        """Whether it is certain that the step has left nothing behind, and will not."""
+        progress = self.steps.get(step)
+        if progress is None:
+            return True
+        if progress.disputed or progress.outcome is Outcome.UNKNOWN:
+            return False
+        return not progress.stands or self._saga_plan.steps[step].harmless
+
+    def needs_undo(self, step: str) -> bool:
+        """Whether a cancelling saga can undo this step now. Later steps must be clear first."""
+        planned = self._saga_plan.steps[step]
+        return (
+            self.steps[step].outcome is Outcome.SUCCEEDED
+            and planned.operation.undo is not None
+            and not planned.harmless
+            and all(self.is_clear(later) for later in self._saga_plan.later(step))
+        )
+
+    def standing(self) -> Standing:
+        unknown, failed, due, disputed = [], [], [], []
+        for name, progress in sorted(self.steps.items()):
+            if progress.outcome is Outcome.UNKNOWN:
+                unknown.append(name)
+            elif self.retrying and progress.outcome is Outcome.FAILED:
+                failed.append(name)
+            if progress.undo is Undo.DUE:
+                due.append(self._undo_name(name))
+            if progress.disputed:
+                disputed.append(name)
+            if progress.fence is Fence.TOO_LATE:
+                disputed.append(self._undo_name(name))
+        due.sort()
+        needs_operator = disputed or (self.cancelling and any(map(self._is_stranded, self.steps)))
+        return Standing(
+            status=self.settled or ("cancelling" if self.cancelling else "pending"),
+            unknown=tuple(unknown),
+            due=tuple(due),
+            disputed=tuple(disputed),
+            waiting_for=(*unknown, *failed, *due, *(["operator"] if needs_operator else [])),
+            escalated=self.escalated or bool(needs_operator),
+            at_risk_cents=self.at_risk_cents(),
+        )
+
+    def at_risk_cents(self) -> int:
+        """Money that has or may have moved, and that no settlement accounts for."""
+        return sum(
+            progress.amount_cents
+            for progress in self.steps.values()
+            if progress.disputed
+            or progress.fence is Fence.TOO_LATE
+            or (progress.stands and not self.settled)
+        )
+
+    def _is_intact(self) -> bool:
+        """Whether no step has failed, and no compensation has been sent."""
+        return all(p.stands and p.undo is Undo.NOT_DUE for p in self.steps.values())
+
+    def _is_stranded(self, step: str) -> bool:
+        """Whether a ruling has left a success that cannot be undone in a cancelling saga."""
+        planned, progress = self._saga_plan.steps[step], self.steps[step]
+        irreversible = not (planned.operation.undo or planned.harmless)
+        succeeded = progress.outcome is Outcome.SUCCEEDED
+        return self.cancelling and irreversible and succeeded and progress.stands
+
+    def _can_do_without_result(self, step: str) -> bool:
+        """Whether all that is left to do with this step's success is to undo it, with no data."""
+        planned = self._saga_plan.steps[step]
+        return self.cancelling and not (planned.undo_method or planned.point_of_no_return)
+
+    def _is_done(self, step: str) -> bool:
+        progress = self.steps.get(step)
+        return bool(progress and progress.outcome is Outcome.SUCCEEDED and not progress.disputed)
+
+    def _is_retried(self, progress: Progress) -> bool:
+        return self.past_return and not (progress.outcome is Outcome.SUCCEEDED or progress.disputed)
+
+    def _to_follow_up(self) -> list[str]:
+        """The steps about which something must be sent again until it is answered."""
+        return [
+            name
+            for name, progress in self.steps.items()
+            if progress.attested
+            or progress.fence is Fence.ASKED
+            or progress.undo is Undo.DUE
+            or (self.cancelling and progress.outcome is Outcome.UNKNOWN)
+            or (self.retrying and self._is_retried(progress))
+        ]
+
+    def _undo_name(self, step: str) -> str:
+        return self._saga_plan.steps[step].operation.undo or step
