@@ -43,7 +43,7 @@ async def _status(holder: Holder, peers: Peers) -> dict[str, Any]:
     last = (await holder.processor.reader.extent()).last_seq
     with naming_errors(holder.store.path):
         stored, stall = progress(holder.store.reader), holder.stall
-    sending = holder.sender.status()
+    sending = holder.outbox.status()
     return {
         **stored,
         **sending,
@@ -53,7 +53,7 @@ async def _status(holder: Holder, peers: Peers) -> dict[str, Any]:
         "driving": holder.is_driving,
         "last": last,
         "lag": max(0, last - stored["checkpoint"]),
-        "mark": holder.lease.record.mark.position,
+        "mark": holder.lease.record.acked_through.position,
         "stall": stall,
         "nodes": [
             {

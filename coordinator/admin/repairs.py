@@ -20,7 +20,8 @@ from ..processing.handler_thread import HandlerThread
 from ..processing.log_reader import LogDamaged
 from ..storage import history
 from ..storage.generations import record_action
-from ..storage.schema import Floor, change_metadata, read_checkpoint, write_checkpoint
+from ..storage.metadata import Floor, change_metadata
+from ..storage.schema import read_checkpoint, write_checkpoint
 
 
 async def skip(holder: Holder, *, at: int, who: str, reason: str) -> dict[str, Any]:
@@ -66,7 +67,7 @@ async def rebase(
     """
     async with holder.between_passes(even_if_behind=chosen or abandon):
         saga_type, before = holder.saga.definition.type, holder.store.checkpoint
-        ahead = {d.store: d.unlogged.time_us for _, d in holder.nodes_ahead() if d.unlogged}
+        ahead = {store: its.time_us for store, (_, its) in holder.nodes_ahead.by_store().items()}
         abandoned = holder.store.metadata.abandoned | (ahead if abandon else {})
         resume = await _last_handled(holder)
         if resume is None and not (chosen or ahead):
@@ -93,7 +94,7 @@ async def rebase(
                 store_outgoing(db, asked)
 
         await holder.commit_and_snapshot(move)
-        holder.sender.submit(asked)
+        holder.outbox.submit(asked)
         return {"from": before.position, "to": resume.position, "asked_again": len(asked)}
 
 

@@ -14,7 +14,8 @@ from ..processing.handler_thread import HandlerThread
 from ..processing.log_reader import LogReader
 from ..storage import history
 from ..storage.generations import record_action
-from ..storage.schema import change_metadata, read_metadata, write_checkpoint
+from ..storage.metadata import change_metadata, read_metadata
+from ..storage.schema import write_checkpoint
 
 _LISTED_MAX = 200
 _CONFIRMED_BY_HAND = """
@@ -38,7 +39,7 @@ async def reset(
 
         def rewind(db: sqlite3.Connection) -> None:
             metadata = read_metadata(db)
-            # One that an operator confirmed is unknown to its participant, which would now run it.
+            # A compensation that an operator made by hand must not be sent again by the replay.
             by_hand = metadata.undone_by_hand | set(db.execute(_CONFIRMED_BY_HAND, (history_id,)))
             history.rewind(db, history_id, holder.processor.due_times)
             write_checkpoint(db, target)

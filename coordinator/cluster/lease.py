@@ -1,4 +1,28 @@
-"""Who drives a saga type. It uses no wall clock or key expiry, and safety does not rest on it."""
+"""The lease, which decides which node drives a saga type.
+
+Theory of operation
+
+The lease is one KV value, changed by compare-and-set. Its holder rewrites it three times in each
+lease period. Another node may take it after watching one revision stay for a whole period, so no
+two clocks are ever compared. The holder has lost it when a renewal finds another holder, or when
+no renewal succeeds within the period: `renew` then raises `LeaseLost`, and the runner (runner.py)
+goes back to standing by.
+
+The lease only saves work. A frozen holder can wake up and go on for a moment, so safety rests on
+other things. Nodes that share a store are fenced by the claim token in it (storage/store.py).
+Nodes with separate stores compute the same commands from the same log, and participants
+recognise the repeats.
+
+A node with a store of its own is a follower. It handles the log's records and sends nothing, so
+it may only go as far as `acked_through`, the checkpoint up to which the broker has acknowledged
+all of the holder's commands. After a takeover it handles the rest, and sends their commands.
+
+That works only while replaying the log rebuilds the store. A skip, a reset, a rebase, a trim, a
+prune or a new saga version changes the store outside the log, so it starts a new generation. The
+holder puts a snapshot in the Object Store and names the generation in the lease before it goes
+on. A node of another generation loads that snapshot before it follows or takes over, unless it
+would lose records by doing so (storage/unlogged.py).
+"""
 
 import asyncio
 import time
@@ -6,7 +30,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from nats.js.errors import NotFoundError
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, RETRY_S, Broker
@@ -15,7 +39,7 @@ from ..core.records import Checkpoint
 from ..processing.clock import BrokerClock
 from ..processing.log_reader import stored_us
 from ..storage.due_times import Backlog
-from ..storage.schema import Generation
+from ..storage.metadata import Generation
 
 RENEWALS_A_LEASE = 3
 
@@ -31,8 +55,7 @@ class LeaseRecord(BaseModel):
     holder: str | None = None
     store: str | None = None
     lease_s: float = 0
-    # Every command up to here is acknowledged, so a follower may go this far and send nothing.
-    mark: Checkpoint = Checkpoint()
+    acked_through: Checkpoint = Field(default=Checkpoint(), alias="mark")
     generation: Generation = Generation()
     backlogs: list[Backlog] = []
 
@@ -46,7 +69,7 @@ class Lease:
     def __init__(self, broker: Broker, saga_type: str, node: str, store_id: str) -> None:
         self.record = LeaseRecord()
         self.clock = BrokerClock()
-        self._cell = KvValue(broker, broker.names.lease(saga_type))
+        self._value = KvValue(broker, broker.names.lease(saga_type))
         self._stream = f"KV_{broker.names.lease(saga_type)}"
         self._written_between = (0.0, 0.0)
         self._lease_s = broker.settings.lease
@@ -60,24 +83,26 @@ class Lease:
 
     @property
     def is_mine(self) -> bool:
-        """Also after a restart: a lock on the node's name shows that its predecessor is dead."""
+        """True after a restart too: the lock on the node's name shows that the old one is dead."""
         return (self.record.holder, self.record.store) == self._me
 
     def is_vacant(self, *, has_followed: bool) -> bool:
-        """As of the last `look`: released, or unrenewed for as long as its holder asked."""
+        """Whether the last `look` found it released, or not renewed for a whole lease period."""
         silent_s = time.monotonic() - self._seen_since
         if self.record.store is None:
-            # The broker may have lost it, and the log too. Then only the last holder has it all.
+            # The broker may have lost the lease and the log together. The last holder's store is
+            # then the most complete, so a node that was following lets that one go first.
             return not has_followed or silent_s >= self._lease_s
         return self.record.holder is None or self.is_mine or silent_s >= self.record.lease_s
 
     async def look(self) -> LeaseRecord:
-        seen, self._seen = self._seen, None  # If this fails, the holder could not renew either.
+        # If this read fails, the holder cannot renew either, so its silence is timed anew.
+        seen, self._seen = self._seen, None
         try:
-            self._revision, value = await self._cell.read()
+            self._revision, value = await self._value.read()
         except NotFoundError:
-            await self._cell.ensure()
-            self._revision, value = await self._cell.read()
+            await self._value.ensure()
+            self._revision, value = await self._value.read()
         self._seen = self._revision, self._broker.reconnects
         if self._seen != seen:
             self._seen_since = time.monotonic()
@@ -92,7 +117,7 @@ class Lease:
     async def renew(self, changes: Callable[[], dict[str, object]]) -> None:
         """Raises `LeaseLost` if another has it, or if it runs out before the broker answers.
 
-        `changes` is asked at the moment of writing, so that an older mark never follows a newer.
+        `changes` is called at the moment of writing, so that older values never follow newer.
         """
         async with self._writing:
             while True:
@@ -129,7 +154,9 @@ class Lease:
 
     async def _swap(self, **changes: object) -> bool:
         record, sent_at = self.record.model_copy(update=changes), time.monotonic()
-        revision = await self._cell.swap(self._revision, record.model_dump_json().encode())
+        revision = await self._value.swap(
+            self._revision, record.model_dump_json(by_alias=True).encode()
+        )
         if revision is not None:
             self.record, self._revision = record, revision
             self._valid_until = sent_at + self._lease_s

@@ -17,12 +17,15 @@ _GONE_AFTER_S = 2.5 * HEARTBEAT_S
 
 
 class Duty(BaseModel):
+    """What one node is doing for one saga type."""
+
     role: Literal["holder", "standby", "follower"]
     store: str
     version: int
     checkpoint: int
+    # Why it could not take over now.
     obstacle: str | None = None
-    # Why a follower cannot go on. It may still take a vacant lease, to be mended as the holder.
+    # Why a follower cannot go on. It may still take a vacant lease, so that it can be mended.
     stall: str | None = None
     unlogged: Unlogged | None = None
 
@@ -32,6 +35,8 @@ class Duty(BaseModel):
 
 
 class Presence(BaseModel):
+    """A node's heartbeat."""
+
     node: str
     host: str
     pid: int

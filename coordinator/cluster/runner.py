@@ -16,7 +16,7 @@ from ...shared.values import Json
 from ..core.records import Checkpoint
 from ..core.saga import Saga
 from ..processing.handler_thread import HandlerThread
-from ..storage.schema import Generation
+from ..storage.metadata import Generation
 from ..storage.store import ClaimLost, SagaStore, naming_errors
 from .holder import Holder
 from .lease import Lease, LeaseLost
@@ -114,27 +114,32 @@ class Runner:
             if holder.successor:
                 node, store = holder.successor
                 # With no generation named, it drives from its own store and loads none of ours.
-                start_afresh = {"generation": Generation(), "mark": Checkpoint()}
+                start_afresh = {"generation": Generation(), "acked_through": Checkpoint()}
                 raise _HandOver(f"{node}, as asked", holder=node, store=store, **start_afresh)
             others = [duty for _, duty in self._peers.serving(self._type)]
             can_write = any(duty.is_ready and duty.store != self._store.id for duty in others)
             if was_failing and holder.is_store_failing and can_write:
                 raise _HandOver("a node whose store works")
-            if others and not holder.nodes_ahead() and self._peers.should_hand_over(self._type):
+            if (
+                others
+                and not holder.nodes_ahead.by_store()
+                and self._peers.should_hand_over(self._type)
+            ):
                 raise _HandOver("a node with less to do")
             was_failing = holder.is_store_failing
 
     async def _release(self, holder: Holder, **changes: object) -> None:
         with suppress(*OUTAGE, sqlite3.Error, SagalabError):
-            if holder.is_driving and self._store.sent:
-                await self._store.write(lambda db: None)
+            await holder.outbox.flush()
             if holder.is_driving and self._successor_has_newer_code():
-                # It must not replay our records under its code, so it gets them ready-made.
+                # It must not replay our records under its code, so it gets a snapshot of them.
                 await asyncio.wait_for(
                     holder.commit_and_snapshot(lambda db: None), self._process.settings.lease
                 )
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._lease.release(**holder.mark() | changes), _RELEASE_S_MAX)
+            await asyncio.wait_for(
+                self._lease.release(**holder.lease_changes() | changes), _RELEASE_S_MAX
+            )
 
     def _successor_has_newer_code(self) -> bool:
         duties = [peer.duties.get(self._type) for peer in self._peers.others()]

@@ -20,7 +20,8 @@ from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, Broker
 from ...shared.process import Process
 from ..processing.log_reader import LogDamaged, LogReader
-from ..storage.schema import SCHEMA, Generation, change_metadata
+from ..storage.metadata import Generation, change_metadata
+from ..storage.schema import SCHEMA
 from ..storage.store import SagaStore
 from ..storage.unlogged import Unlogged, lost_by_loading
 

@@ -17,7 +17,7 @@ from ..core.saga import Saga
 from ..processing.handler_thread import HandlerThread
 from ..processing.log_processor import LogProcessor
 from ..processing.log_reader import LogDamaged
-from ..storage.schema import Generation, change_metadata
+from ..storage.metadata import Generation, change_metadata
 from ..storage.store import ClaimLost, SagaStore
 from ..storage.unlogged import Unlogged, everything_in
 from .lease import Lease, LeaseRecord
@@ -62,7 +62,7 @@ class Standby:
         return self._processor.stall.error if self._processor.stall else None
 
     async def win(self, may_take: Callable[[], bool]) -> None:
-        """Returns with the lease taken, and the store fit to drive from."""
+        """Returns once this node has the lease, and its store is ready to be driven from."""
         look_s = min(self._settings.poll_interval, self._settings.lease / LOOKS_A_LEASE, RENEW_S)
         try:
             while True:
@@ -87,7 +87,7 @@ class Standby:
             await self._processor.reader.close()
 
     async def _prepare(self, record: LeaseRecord, until: float) -> str | None:
-        """Bring the store as near to the holder's as may be. Returns the obstacle that is left."""
+        """Bring the store up to date. Returns why this node could not take over, if anything."""
         if not record.names_generation:
             return await self._prepare_without_holder()
         theirs, ours = record.generation, self._store.metadata.generation
@@ -112,12 +112,13 @@ class Standby:
             # It cannot follow. It may take a vacant lease, so that an operator can rebase on it.
             return None
         await self._store.expire_spans()
-        is_level = self._store.checkpoint.position >= record.mark.position
-        # A holder that has not let go may be past its mark, and those records are its code's too.
+        is_caught_up = self._store.checkpoint.position >= record.acked_through.position
+        # A holder that still has the lease may have handled records past `acked_through`. Those
+        # must not be handled again by other code either.
         is_other_code = theirs.version not in (0, version) and self.is_following
-        if is_other_code and (record.holder or not is_level):
+        if is_other_code and (record.holder or not is_caught_up):
             return f"waiting for a snapshot from version {theirs.version}"
-        return None if is_level else await self._follow(record.mark, until)
+        return None if is_caught_up else await self._follow(record.acked_through, until)
 
     async def _prepare_without_holder(self) -> str | None:
         """The lease is new or was lost, so only the Object Store can tell of a later generation."""
@@ -133,9 +134,8 @@ class Standby:
     async def _load(self, generation: Generation) -> None:
         if self._is_time_to_compare(generation) or not self.unlogged:
             log.info("%s: loading generation %d", self._definition.type, generation.number)
-            await (
-                self._processor.restart()
-            )  # Another node may share the store, and have moved it on.
+            # Another node may share the store, and have moved its checkpoint.
+            await self._processor.restart()
             self.unlogged = None  # If the comparison fails, the next look must make it again.
             self.unlogged = await self._snapshots.load(generation, self._processor.reader)
             await self._processor.restart()
@@ -161,14 +161,16 @@ class Standby:
         self._compared = against, now
         return True
 
-    async def _follow(self, mark: Checkpoint, until: float) -> str | None:
+    async def _follow(self, limit: Checkpoint, until: float) -> str | None:
         reader, began_at = self._processor.reader, time.monotonic()
-        while reader.checkpoint.position < mark.position and time.monotonic() < until:
-            if await self._processor.step(mark):
+        while reader.checkpoint.position < limit.position and time.monotonic() < until:
+            if await self._processor.step(limit):
                 continue
             if (stall := self._processor.stall) and stall.kind == "store":
                 return stall.error
-            if stall or reader.caught_up_at > began_at or reader.is_past(mark):
-                return None  # As far as it can get. As the holder it shows why, and can be mended.
+            if stall or reader.caught_up_at > began_at or reader.is_past(limit):
+                # It can get no further. That is no obstacle to taking over: as the holder, it shows
+                # the stall and takes the operator's commands that mend it.
+                return None
             await self._alarm.wait(until - time.monotonic())
-        return "catching up" if reader.checkpoint.position < mark.position else None
+        return "catching up" if reader.checkpoint.position < limit.position else None

@@ -31,9 +31,9 @@ class Record(NamedTuple):
         assert self.position is not None, "only the log has positions"
         return Checkpoint(self.position, self.time_us)
 
-    def is_within(self, mark: Checkpoint) -> bool:
-        """The time matters too: a mark says nothing about a record that reuses a position."""
-        return self.checkpoint.position <= mark.position and self.time_us <= mark.time_us
+    def is_within(self, limit: Checkpoint) -> bool:
+        """The time is compared too, because a log that has lost records reuses positions."""
+        return self.checkpoint.position <= limit.position and self.time_us <= limit.time_us
 
 
 class Item(NamedTuple):
@@ -46,14 +46,14 @@ class Item(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """One row of the history. A start that brings its orphans in makes several."""
+    """One row of the history. A start makes one more for each early event that it releases."""
 
     item: Item
     before: Instance | None
     decision: Decision
     outgoing: Sequence[Outgoing] = ()
     span: Span | None = None
-    # What its commands and deadlines carry.
+    # The trace context for the commands and deadlines that it causes.
     traceparent: str | None = None
 
 

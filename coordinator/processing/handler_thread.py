@@ -1,4 +1,4 @@
-"""Runs batches off the event loop, and walks away from a handler that does not return."""
+"""Runs batches off the event loop, and abandons a handler that does not return."""
 
 import asyncio
 import threading
@@ -12,7 +12,7 @@ from ...shared.values import format_duration
 from ..core.records import Entry, Item, Record
 from .batch import Batch
 
-# Python cannot end a thread, so these bound what hung handlers can pile up.
+# Python cannot end a thread, so these limit how many hung threads can pile up.
 ABANDONED_FOR_A_RECORD_MAX = 4
 ABANDONED_MAX = 32
 

@@ -1,4 +1,4 @@
-"""The ordered pass: records after the checkpoint, their handlers in log order, one commit."""
+"""Processes the log in passes: take the next records, run their handlers in order, commit once."""
 
 import logging
 import sqlite3
@@ -18,7 +18,8 @@ from ..core.records import Checkpoint, Entry, Record
 from ..core.saga import Saga
 from ..storage import history
 from ..storage.due_times import DueTimes
-from ..storage.schema import Stall, change_metadata, write_checkpoint
+from ..storage.metadata import Stall, change_metadata
+from ..storage.schema import write_checkpoint
 from ..storage.store import SagaStore
 from .batch import Addresser, Batch, decode
 from .clock import BrokerClock
@@ -33,7 +34,7 @@ log = logging.getLogger("sagalab.inbound")
 
 
 class LogProcessor:
-    """Serves the holder and, with no `on_commit`, a follower, which sends nothing."""
+    """The holder gives `on_commit`. A follower gives none, and then no command is made or sent."""
 
     def __init__(
         self,
@@ -66,7 +67,7 @@ class LogProcessor:
         self._stalled_at = 0.0
 
     async def restart(self) -> None:
-        """Go on from whatever the store now says."""
+        """Drop what is cached, and go on from the store's checkpoint."""
         await self.reader.close()
         self.reader.checkpoint, self.skips = self._store.checkpoint, self._store.skips()
         metadata = self._store.metadata
@@ -76,21 +77,21 @@ class LogProcessor:
             self._addresser.withhold(metadata.undone_by_hand, until=metadata.replay_until)
 
     def give_up_retry(self) -> None:
-        """An operator's command does not wait for another attempt at a hung handler."""
+        """End a retry of the stalled record, so that an operator need not wait for a hung one."""
         if self._is_retrying:
             self._handler_thread.interrupt()
 
-    async def step(self, mark: Checkpoint | None = None) -> bool:
-        """One pass, up to `mark` if there is one. Returns whether it got anywhere."""
+    async def step(self, limit: Checkpoint | None = None) -> bool:
+        """One pass, up to `limit` if there is one. Returns whether it handled any record."""
         if time.monotonic() < self._retry_at:
             return False
         try:
             records = await self.reader.peek(self._process.settings.batch_size)
-            if mark:
-                records = list(takewhile(lambda record: record.is_within(mark), records))
+            if limit:
+                records = list(takewhile(lambda record: record.is_within(limit), records))
             if records:
                 return await self._pass(records)
-            # That nothing has arrived yet does not show that a record or the log is mended.
+            # A stall on a record or on the log ends only once the log has been read to its end.
             if self.stall and (
                 self.stall.kind == "store" or self.reader.caught_up_at > self._stalled_at
             ):
@@ -104,7 +105,7 @@ class LogProcessor:
         return False
 
     async def decide(self, records: Sequence[Record]) -> tuple[Dispatched, Span | None]:
-        """Run the handlers. If one fails, also the span of that attempt."""
+        """Run the handlers. If one fails, the span of that attempt is returned too."""
         items = [decode(self._saga.definition, record) for record in records]
         known = history.load(self._store.reader, {item.saga for item in items})
         batch = Batch(self._saga, items, known, self.skips, self._spans, self._addresser)
@@ -119,7 +120,7 @@ class LogProcessor:
     async def commit(
         self, entries: Sequence[Entry], progress: Callable[[sqlite3.Connection], object]
     ) -> None:
-        """States, history, deadlines, outbox, spans and `progress`: all of them or none."""
+        """Write states, history, deadlines, outbox, spans and `progress` in one transaction."""
         outgoing = [message for entry in entries for message in entry.outgoing]
         spans = [entry.span for entry in entries if entry.span]
         sending_us = self._clock.now_us() if self._on_commit else None

@@ -96,9 +96,9 @@ class LogReader:
             if self._tail[0] <= self.checkpoint.position:
                 self.caught_up_at = max(self.caught_up_at, self._tail[1])
 
-    def is_past(self, mark: Checkpoint) -> bool:
-        """Whether the next record is known to be beyond `mark`."""
-        return bool(self._records) and not self._records[0].is_within(mark)
+    def is_past(self, limit: Checkpoint) -> bool:
+        """Whether the next record is known to be beyond `limit`."""
+        return bool(self._records) and not self._records[0].is_within(limit)
 
     async def close(self) -> None:
         """The next `peek` starts afresh from the checkpoint. The server drops the idle consumer."""
@@ -169,7 +169,7 @@ class LogReader:
             self.caught_up_at = asked_at
             self._problem = self._pull.problem if self._pull else None
         if behind and self._was_behind:
-            await self.close()  # A lost consumer looks just like a quiet one.
+            await self.close()  # The consumer may be lost, which looks the same as an idle one.
             self._on_arrival()
         else:
             self._was_behind = behind

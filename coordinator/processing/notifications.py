@@ -16,8 +16,8 @@ _NOTE_LENGTH_MAX = 500
 Item = tuple[str, str | None, str, str | None, bool, str]
 
 
-def news_of(entries: Sequence[Entry]) -> list[bytes]:
-    news: list[Item] = []
+def notifications_of(entries: Sequence[Entry]) -> list[bytes]:
+    items: list[Item] = []
     for entry in entries:
         message, decision, before = entry.item.message, entry.decision, entry.before
         after = decision.instance
@@ -32,14 +32,14 @@ def news_of(entries: Sequence[Entry]) -> list[bytes]:
                 after.standing.status if after else None,
                 str(decision.note)[:_NOTE_LENGTH_MAX],
             )
-            news.append((entry.item.saga, receipt, decision.verdict.value, status, ended, note))
-    return list(_bodies(news)) if news else []
+            items.append((entry.item.saga, receipt, decision.verdict.value, status, ended, note))
+    return list(_bodies(items)) if items else []
 
 
-def _bodies(news: Sequence[Item]) -> Iterator[bytes]:
-    body = to_json(news)
-    if len(body) <= BODY_BYTES_MAX or len(news) == 1:
+def _bodies(items: Sequence[Item]) -> Iterator[bytes]:
+    body = to_json(items)
+    if len(body) <= BODY_BYTES_MAX or len(items) == 1:
         yield body
     else:
-        yield from _bodies(news[: len(news) // 2])
-        yield from _bodies(news[len(news) // 2 :])
+        yield from _bodies(items[: len(items) // 2])
+        yield from _bodies(items[len(items) // 2 :])

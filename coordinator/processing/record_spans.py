@@ -1,4 +1,4 @@
-"""The coordinator's span for each record. Ids derive from the record, so a replay keeps them."""
+"""The coordinator's span for each record. Its ids come from the record, for replays."""
 
 from hashlib import blake2b
 

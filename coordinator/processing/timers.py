@@ -4,13 +4,13 @@ import asyncio
 import logging
 import math
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from ...shared.database import execute_rows, explain_sqlite, fetch_rows
 from ...shared.jetstream.pull import Alarm
 from ...shared.outbox.table import Outgoing, store_outgoing
 from ...shared.process import Process
-from ...shared.sender import Sender
 from ...shared.wire.envelope import Envelope, new_message_id
 from ..storage.store import SagaStore
 from .clock import BrokerClock
@@ -25,10 +25,16 @@ _NEXT = """
     SELECT (SELECT min(due_us) FROM deadlines WHERE firings = 0),
         EXISTS (SELECT 1 FROM deadlines WHERE firings > 0)
 """
-# The consumer has caught up since, and did not meet them.
+# These were fired, and the log has been read to its end since without their records turning up.
 _LOST = f"{_COLUMNS} WHERE firings > 0 AND due_us <= ? LIMIT ?"
 
 log = logging.getLogger("sagalab.timers")
+
+
+class Outbox(Protocol):
+    @property
+    def is_full(self) -> bool: ...
+    def submit(self, committed: Sequence[Outgoing]) -> None: ...
 
 
 class Timers:
@@ -37,7 +43,7 @@ class Timers:
         process: Process,
         saga_type: str,
         store: SagaStore,
-        sender: Sender,
+        outbox: Outbox,
         clock: BrokerClock,
         caught_up_at: Callable[[], float],
     ) -> None:
@@ -48,7 +54,7 @@ class Timers:
         self._subject = process.broker.names.log(saga_type).subject
         self._source = f"coordinator/{saga_type}"
         self._store = store
-        self._sender = sender
+        self._outbox = outbox
         self._caught_up_at = caught_up_at
         self._alarm = Alarm()
         self._wakes_us = 0
@@ -71,15 +77,15 @@ class Timers:
     async def _fire_or_wait(self) -> None:
         reader, moment = self._store.reader, self._clock.now_us()
         self._wakes_us = moment + int(1e6 * self._settings.poll_interval)
-        # In a replay, the log already holds what these deadlines came to.
+        # During a replay nothing is fired, since the log already holds the firings.
         replaying = self._store.checkpoint.position < self._store.metadata.replay_until
-        if not (replaying or self._sender.is_full):
+        if not (replaying or self._outbox.is_full):
             due_us, any_fired = reader.execute(_NEXT).fetchone()
-            if not any_fired:  # Nothing can be lost, so only a commit or `due_us` brings work.
+            if not any_fired:  # No firing can have been lost, so there is no need to poll.
                 self._wakes_us = moment + int(1e6 * IDLE_S)
             lost = reader.execute(_LOST, (self._caught_up_us(), 1)).fetchall()
             if lost or (due_us and due_us <= moment):
-                self._sender.submit(await self._store.write(self._fire))
+                self._outbox.submit(await self._store.write(self._fire))
                 self.problem = None
                 return
             self._wakes_us = min(self._wakes_us, due_us or self._wakes_us)
@@ -109,7 +115,7 @@ class Timers:
                     arming=arming,
                     traceparent=traceparent,
                 )
-                # A key of its own: a timeout must not wait behind a command that cannot be sent.
+                # Its own outbox key keeps a timeout from waiting behind a stuck command.
                 outgoing.append(Outgoing.of(message, self._subject, f"{saga}/deadlines"))
             wait_s = min(REFIRE_S_FIRST * 2 ** min(firings - 1, 10), REFIRE_S_MAX)
             fired.append(

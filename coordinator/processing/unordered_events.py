@@ -1,4 +1,7 @@
-"""The live path: events that come in no order, each stored before it is acknowledged."""
+"""The live path: domain events that bypass the log, and so come in no order.
+
+Each is stored as a "publication" before it is acknowledged, and handled from there.
+"""
 
 import logging
 import sqlite3
@@ -9,7 +12,7 @@ from ...shared.errors import SagalabError, describe
 from ...shared.jetstream.pull import Delivery, WorkQueue
 from ...shared.tracing.spans import store_spans
 from ..core.records import Record
-from ..storage.schema import change_metadata
+from ..storage.metadata import change_metadata
 from ..storage.store import SagaStore
 from .log_processor import LogProcessor
 
@@ -54,7 +57,7 @@ class LivePath:
     async def _handle(self, records: Sequence[Record]) -> None:
         result, failure_span = await self._processor.decide(records)
 
-        def mark(db: sqlite3.Connection) -> None:
+        def record_progress(db: sqlite3.Connection) -> None:
             update = "UPDATE publications SET status = ?, error = ? WHERE id = ?"
             db.executemany(
                 update, [("done", None, r.publication) for r in records[: result.handled]]
@@ -65,7 +68,7 @@ class LivePath:
                 db.execute(update, ("failed", describe(result.error), failed))
                 store_spans(db, [failure_span] if failure_span else [])
 
-        await self._processor.commit(result.entries, mark)
+        await self._processor.commit(result.entries, record_progress)
         if result.failed and result.error:
             number, about = result.failed.record.publication, {"saga_id": result.failed.saga}
             log.error("publication %s failed: %s", number, describe(result.error), extra=about)

@@ -5,7 +5,7 @@ import sqlite3
 
 from ...shared.tracing.spans import now_us
 from ..core.records import Checkpoint
-from .schema import change_metadata, read_metadata
+from .metadata import change_metadata, read_metadata
 
 _ANCESTORS_MAX = 20
 

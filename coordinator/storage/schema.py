@@ -1,9 +1,7 @@
-"""A saga type's SQLite file: its tables, and the values in its one `control` row."""
+"""The tables of a saga type's SQLite file, and its checkpoint."""
 
 import sqlite3
 from pathlib import Path
-
-from pydantic import BaseModel
 
 from ...shared.outbox import table as outbox
 from ...shared.tracing import spans
@@ -106,89 +104,9 @@ def store_path(directory: Path, saga_type: str) -> Path:
     return directory / f"{saga_type}{STORE_SUFFIX}"
 
 
-class Generation(BaseModel):
-    """A stretch in which a store is a function of the log. Anything else starts the next."""
-
-    number: int = 0
-    id: str = ""
-    version: int = 0
-    # Its holder takes events by the live path, so no other store can follow.
-    takes_live: bool = False
-
-    @property
-    def name(self) -> str:
-        """Its snapshot's name in the Object Store."""
-        return f"{self.number}-{self.id}"
-
-
-class Floor(BaseModel):
-    """The point that no reset goes back past."""
-
-    checkpoint: Checkpoint = Checkpoint()
-    history_id: int = 0
-    why: str = ""
-
-
-class Stall(BaseModel):
-    kind: str
-    error: str
-    since_us: int
-    position: int | None = None
-    time_us: int = 0
-    saga: str | None = None
-    event: str | None = None
-    traceback: str | None = None
-    # What mends it, where that is not the usual for its kind.
-    remedy: str | None = None
-    # The id of another node's store, which has records that the holder's lacks.
-    ahead: str | None = None
-
-
-class PlannedStep(BaseModel):
-    participant: str
-    command: str
-    undo: str | None
-    harmless: bool
-    # When the code first had this step; 0 if it always has.
-    since_us: int = 0
-
-
-class StoreMetadata(BaseModel):
-    generation: Generation = Generation()
-    # The names of the latest generations that this one has come from.
-    ancestors: list[str] = []
-    # By store id: an operator has given up what only that store knew, up to this record's time.
-    abandoned: dict[str, int] = {}
-    floor: Floor = Floor()
-    # Until the checkpoint is back here after a reset, the states are not the present ones.
-    replay_until: int = 0
-    pruned_us: int = 0
-    took_live: bool = False
-    # Another store has driven since this one last did.
-    has_followed: bool = False
-    # The (saga, compensation) pairs that a replay does not send: an operator has seen to them.
-    undone_by_hand: set[tuple[str, str]] = set()
-    # Of the state's JSON Schema, as last checked against the stored sagas.
-    state_schema: str = ""
-    # For inspection, which must work without the saga's code.
-    steps: dict[str, PlannedStep] = {}
-    stall: Stall | None = None
-
-
 def read_checkpoint(db: sqlite3.Connection) -> Checkpoint:
     return Checkpoint._make(db.execute("SELECT position, time_us FROM control").fetchone())
 
 
 def write_checkpoint(db: sqlite3.Connection, checkpoint: Checkpoint) -> None:
     db.execute("UPDATE control SET position = ?, time_us = ?", checkpoint)
-
-
-def read_metadata(db: sqlite3.Connection) -> StoreMetadata:
-    return StoreMetadata.model_validate_json(
-        db.execute("SELECT details FROM control").fetchone()[0]
-    )
-
-
-def change_metadata(db: sqlite3.Connection, **changes: object) -> None:
-    details = read_metadata(db).model_copy(update=changes)
-    db.execute("UPDATE control SET details = ?", (details.model_dump_json(),))

@@ -3,26 +3,39 @@
 import secrets
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from contextlib import (
+    AbstractContextManager,
+    asynccontextmanager,
+    closing,
+    contextmanager,
+    nullcontext,
+)
 from pathlib import Path
 from typing import TypeVar
 
 from ...shared.database import Database, connect_reader, explain_sqlite, open_database
 from ...shared.errors import SagalabError
-from ...shared.outbox.table import Outgoing, delete_sent
 from ...shared.settings import Settings
 from ...shared.tracing.spans import expire_spans, now_us
 from ..core.definition import Definition
 from ..core.records import Checkpoint
-from .schema import SCHEMA, StoreMetadata, read_checkpoint, read_metadata, store_path
+from .metadata import StoreMetadata, read_metadata
+from .schema import SCHEMA, read_checkpoint, store_path
 
 T = TypeVar("T")
+
+# Gives the work that a transaction does besides its own, and hears if the transaction fails.
+ExtraWork = Callable[[], AbstractContextManager[Callable[[sqlite3.Connection], object]]]
 
 EXPIRY_S = 10.0
 
 
+def _no_extra_work() -> AbstractContextManager[Callable[[sqlite3.Connection], object]]:
+    return nullcontext(lambda db: None)
+
+
 class ClaimLost(SagalabError):
-    """Another process has written to the store. All that this one has cached is suspect."""
+    """Another process has written to the store, so whatever this one has cached is out of date."""
 
     def __init__(self) -> None:
         super().__init__("another coordinator has claimed the store; see `sagalab status`")
@@ -41,11 +54,10 @@ class SagaStore:
         # For short reads on the event loop, which cost less than a hop to a thread.
         self.reader = reader
         self.id: str = reader.execute("SELECT store_id FROM control").fetchone()[0]
-        # Messages that the broker has; their rows go with the next transaction.
-        self.sent: list[Outgoing] = []
         self._span_retention_s = settings.span_retention
         self._expire_at_us = 0
         self._claim: str | None = None
+        self._extra_work: ExtraWork = _no_extra_work
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -68,37 +80,35 @@ class SagaStore:
         self._expire_at_us = 0 if deleted else now_us() + int(1e6 * EXPIRY_S)
         return bool(deleted)
 
-    async def claim(self) -> None:
-        """The lease does not fence SQLite. This does: from now on no other holder can commit."""
-        self._claim, self.sent = secrets.token_hex(8), []
+    async def claim(self, extra_work: ExtraWork = _no_extra_work) -> None:
+        """Write a new fencing token, so that from now on no earlier holder can commit."""
+        self._claim, self._extra_work = secrets.token_hex(8), extra_work
         await self.database.transaction(
             lambda db: db.execute("UPDATE control SET claim = ?", (self._claim,)).close()
         )
 
     def give_up_claim(self) -> None:
-        self._claim, self.sent = None, []
+        self._claim, self._extra_work = None, _no_extra_work
 
     async def write(
         self, work: Callable[[sqlite3.Connection], T], *, expected: Checkpoint | None = None
     ) -> T:
         """One transaction, refused if the claim or the `expected` checkpoint is not the store's.
 
-        A follower has no claim. It decides nothing new, so the checkpoint is check enough.
+        A follower has no claim. It only repeats the holder's decisions, so for it the check of
+        the checkpoint is enough.
         """
-        claim, sent, self.sent = self._claim, self.sent, []
+        claim = self._claim
+        with self._extra_work() as extra_work:
 
-        def fenced(db: sqlite3.Connection) -> T:
-            found = db.execute("SELECT claim, position, time_us FROM control").fetchone()
-            if claim not in (None, found[0]) or expected not in (None, found[1:]):
-                raise ClaimLost
-            delete_sent(db, sent)
-            return work(db)
+            def fenced(db: sqlite3.Connection) -> T:
+                found = db.execute("SELECT claim, position, time_us FROM control").fetchone()
+                if claim not in (None, found[0]) or expected not in (None, found[1:]):
+                    raise ClaimLost
+                extra_work(db)
+                return work(db)
 
-        try:
             return await self.database.transaction(fenced)
-        except sqlite3.Error:
-            self.sent += sent
-            raise
 
 
 @asynccontextmanager

@@ -10,7 +10,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from ...shared.database import reading
-from .schema import read_checkpoint, read_metadata
+from .metadata import read_metadata
+from .schema import read_checkpoint
 
 # Whether the history `theirs` covers the record `ours`. Pruning keeps only a saga's last row.
 _COVERS = """

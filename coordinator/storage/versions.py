@@ -7,7 +7,8 @@ from ...shared.wire.envelope import fingerprint
 from ..core.saga import Saga, StateMismatch
 from .generations import begin_generation, record_action
 from .history import instance_of
-from .schema import Generation, PlannedStep, change_metadata, read_checkpoint, read_metadata
+from .metadata import Generation, PlannedStep, change_metadata, read_metadata
+from .schema import read_checkpoint
 
 
 def _state_schema(saga: type[Saga]) -> str:

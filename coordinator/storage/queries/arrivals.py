@@ -5,7 +5,8 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from ..schema import read_checkpoint, read_metadata
+from ..metadata import read_metadata
+from ..schema import read_checkpoint
 
 _FIELD = "json_extract(CAST(message AS TEXT), '$.{}')"
 _KINDS = "(SELECT value FROM json_each(?))"

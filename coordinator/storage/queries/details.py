@@ -9,7 +9,7 @@ from ....shared.tracing.spans import load_spans, now_us
 from ....shared.values import Json
 from ...core.instance import Standing
 from .. import history
-from ..schema import read_metadata
+from ..metadata import steps_of
 
 _SORTED_MAX = 20_000
 
@@ -86,6 +86,7 @@ def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
     found = sagas(db, ids=[id])["sagas"]
     instance = history.load(db, [id]).instances.get(id)
     standing = instance.standing if instance else Standing(status="not started")
+    state = json.loads(instance.state) if instance and instance.state else None
     known = {
         fact: {"fact": fact, "value": value, **{k: row[k] for k in ("event", "position", "note")}}
         for row in rows
@@ -102,8 +103,8 @@ def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
         "disputes": [*standing.disputed],
         "skipped": bool(instance and instance.skipped),
         "version": instance and instance.version,
-        "state": json.loads(instance.state) if instance and instance.state else None,
-        "steps": {name: step.model_dump() for name, step in read_metadata(db).steps.items()},
+        "state": state,
+        "steps": steps_of(db, state),
         "known": list(known.values()),
         "deadlines": rows_as_dicts(deadlines),
         "history": rows,

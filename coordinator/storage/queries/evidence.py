@@ -8,7 +8,8 @@ from ....shared.database import fetch_rows
 from ....shared.values import Json
 from ....shared.wire.messages import action_of_undo_inquiry
 from .. import history
-from ..schema import read_checkpoint, read_metadata
+from ..metadata import read_metadata
+from ..schema import read_checkpoint
 
 
 def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:

@@ -4,7 +4,8 @@ import sqlite3
 
 from ....shared.database import rows_as_dicts
 from ....shared.values import Json
-from ..schema import read_checkpoint, read_metadata
+from ..metadata import read_metadata
+from ..schema import read_checkpoint
 from .details import ORPHANS
 
 

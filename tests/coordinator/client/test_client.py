@@ -12,7 +12,7 @@ import pytest
 from harness import PATIENCE_S, until
 
 from sagalab.coordinator import Client, Retry, Verdict
-from sagalab.coordinator.processing.notifications import news_of
+from sagalab.coordinator.processing.notifications import notifications_of
 from sagalab.coordinator.sagas import Purchase, Transfer
 from sagalab.lab.app import starting_event
 from sagalab.lab.runs.launch import environment_for
@@ -139,11 +139,11 @@ def test_news_fits_a_small_server_and_keeps_six_fields():
         item = SimpleNamespace(message=message, saga=f"{number:0128}")
         return SimpleNamespace(item=item, decision=decision, before=None)
 
-    bodies = news_of([entry(number) for number in range(512)])
+    bodies = notifications_of([entry(number) for number in range(512)])
     assert max(map(len, bodies)) < PAYLOAD_MAX
     items = [item for body in bodies for item in json.loads(body)]
     assert [(len(item), item[1]) for item in items] == [(6, f"m-{n}") for n in range(512)]
-    assert news_of([]) == []
+    assert notifications_of([]) == []
 
 
 async def test_a_message_too_large_for_the_stream_is_refused_for_that_reason(nats):

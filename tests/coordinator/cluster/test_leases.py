@@ -67,6 +67,8 @@ async def test_saga_types_spread_and_a_clean_stop_releases_the_lease(lab):
     async def held_by(*nodes):
         return await holders() == set(nodes)
 
+    # With a lease of an hour, only a release lets the other node take a saga type over.
+    await until(lambda: held_by("coordinator-1", "coordinator-2"))
     await lab.stop("coordinator-2")
     await until(lambda: held_by("coordinator-1"))
     await lab.start("coordinator-2")

@@ -1,0 +1,95 @@
+"""The holder's outbox: it sends committed messages, and deletes their rows once they are stored."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from ...shared.jetstream.pull import Alarm
+from ...shared.outbox.table import Outgoing, delete_sent, load_unsent
+from ...shared.process import Process, together
+from ...shared.sender import Sender
+from ..core.records import Checkpoint
+from ..storage.store import SagaStore
+
+# How long the row of an acknowledged message may wait for another commit to delete it.
+FLUSH_S = 0.05
+_IDLE_S = 3600.0
+
+
+class Outbox:
+    def __init__(self, process: Process, store: SagaStore) -> None:
+        self._sender = Sender(process.broker, process.injector, self._on_acked)
+        self.status = self._sender.status
+        self._store = store
+        self._alarm = Alarm()
+        self._acked: list[Outgoing] = []
+        self._flush_at = 0.0
+        # A checkpoint, and the messages that must be acknowledged before followers may reach it.
+        self._awaited: tuple[Checkpoint, set[Outgoing]] | None = None
+
+    @property
+    def is_full(self) -> bool:
+        return self._sender.is_full
+
+    def submit(self, committed: Sequence[Outgoing]) -> None:
+        self._sender.submit(committed)
+
+    def resume(self) -> None:
+        """Send what an earlier holder committed and may not have sent."""
+        self.submit(load_unsent(self._store.reader))
+
+    async def run(self) -> None:
+        await together(self._sender.run(), self._flush_when_due())
+
+    async def flush(self) -> None:
+        """Delete the rows of acknowledged messages now."""
+        if self._acked:
+            await self._store.write(lambda db: None)
+
+    @contextmanager
+    def deleting_acked(self) -> Iterator[Callable[[sqlite3.Connection], None]]:
+        """The store wraps each transaction in this, so that deleting rows costs no commit."""
+        acked, self._acked = self._acked, []
+        try:
+            yield lambda db: delete_sent(db, acked)
+        except sqlite3.Error:
+            for message in acked:
+                self._on_acked(message)
+            raise
+
+    def acked_through(self, checkpoint: Checkpoint) -> Checkpoint | None:
+        """A checkpoint up to which every command is acknowledged, if there is a new one.
+
+        Under load some message is always unsent. So each call notes the messages that are unsent
+        at `checkpoint`, and a later call returns that checkpoint once all of those have left.
+        """
+        unsent, awaited = self._sender.unsent, self._awaited
+        if not unsent:
+            self._awaited = None
+            return checkpoint
+        if awaited and not awaited[1].isdisjoint(unsent):
+            return None
+        self._awaited = checkpoint, set(unsent)
+        return awaited[0] if awaited else None
+
+    def forget_checkpoint(self) -> None:
+        """After a reset or a rebase, the checkpoint that was noted means nothing."""
+        self._awaited = None
+
+    def _on_acked(self, message: Outgoing) -> None:
+        if not self._acked:
+            self._flush_at = time.monotonic() + FLUSH_S
+            self._alarm.ring()
+        self._acked.append(message)
+
+    async def _flush_when_due(self) -> None:
+        while True:
+            if not self._acked:
+                await self._alarm.wait(_IDLE_S)
+            elif (left_s := self._flush_at - time.monotonic()) > 0:
+                await asyncio.sleep(left_s)
+            else:
+                with suppress(sqlite3.Error):  # The next record reports it, as a stall.
+                    await self.flush()
