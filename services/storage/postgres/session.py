@@ -18,8 +18,8 @@ from ....shared.settings import Settings
 from ...api.participant import Participant
 from ...protocol.records import Transaction
 from ..base import ParticipantStore, Reader, StoreUnavailable
-from .books import PostgresBooks
 from .schema import Connection, migrate, schema_of
+from .transaction import PostgresBooks
 
 T = TypeVar("T")
 
