@@ -1,4 +1,7 @@
-"""Write participants. docs/writing-a-participant.md is the guide."""
+"""The API for writing participants, their runtime, and the shipped services.
+
+docs/writing-a-participant.md is the guide.
+"""
 
 from .api.call import Call, Pending, Refused
 from .api.ledger import Effect, LedgerView

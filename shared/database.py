@@ -1,13 +1,14 @@
 """SQLite files: durable settings, migrations, and transactions that take one thread hop."""
 
 import asyncio
+import json
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import aiosqlite
 from pydantic_core import from_json
@@ -17,7 +18,7 @@ from .locks import file_lock
 
 T = TypeVar("T")
 
-# For each part of a file, its migrations in order. A released one is never edited; add the next.
+# The migrations of each part of a file, in order. Never edit a released one; add another.
 Schema = Mapping[str, Sequence[str]]
 
 BUSY_TIMEOUT_S = 2.0
@@ -28,16 +29,49 @@ REBUILD = (
 _ROWS_A_STATEMENT = (64, 16, 4, 2, 1)
 
 
-class Database(aiosqlite.Connection):
+class _Connection(sqlite3.Connection):
+    """A connection that writes durably, and that can run a function in place of a script."""
+
+    def __init__(self, path: str | Path, factory: object = None) -> None:
+        """`sqlite3.connect` passes on all its arguments, including `factory`."""
+        super().__init__(path, timeout=BUSY_TIMEOUT_S, isolation_level=None, cached_statements=256)
+        self.execute("PRAGMA journal_mode = WAL")
+        self.execute("PRAGMA synchronous = FULL")
+        self.execute("PRAGMA fullfsync = ON")  # On macOS, fsync leaves data in the drive's cache.
+        self.execute("PRAGMA temp_store = MEMORY")
+        # This is 32 MB. Batches rewrite the same few pages, and each checkpoint syncs them again.
+        self.execute("PRAGMA wal_autocheckpoint = 8000")
+
+    def executescript(self, script: str, /) -> sqlite3.Cursor:
+        if not isinstance(script, _Function):
+            return super().executescript(script)
+        script.result = script.work(self)
+        return self.cursor()
+
+
+class _Function(str):
+    """A function that passes as a script, since aiosqlite has no public way to run a function."""
+
+    work: Callable[[sqlite3.Connection], Any]
+    result: Any
+
+
+class Database:
     """The one writing connection to a file.
 
-    aiosqlite's own methods take a hop for each statement, and a task cancelled between two of
-    them leaves the transaction open. Here a whole transaction runs on the connection's thread.
+    aiosqlite's own methods take a thread hop for each statement, and a task that is cancelled
+    between two of them leaves the transaction open. Here a whole transaction runs on the
+    connection's thread, and runs to its end even if the caller is cancelled.
     """
 
+    def __init__(self, connection: aiosqlite.Connection) -> None:
+        self._connection = connection
+
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        result: T = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
-        return result
+        function = _Function()
+        function.work = work
+        await self._connection.executescript(function)
+        return cast(T, function.result)
 
     async def transaction(self, work: Callable[[sqlite3.Connection], T]) -> T:
         def atomically(connection: sqlite3.Connection) -> T:
@@ -48,7 +82,7 @@ class Database(aiosqlite.Connection):
         try:
             return await self.run(atomically)
         except sqlite3.DatabaseError as error:
-            if is_damage(error):  # Callers report this kind of error as a store that is out.
+            if is_damage(error):  # Callers treat an OperationalError as an unavailable store.
                 raise sqlite3.OperationalError(explain_sqlite(error)) from error
             raise
 
@@ -60,7 +94,7 @@ def is_damage(error: BaseException) -> bool:
 
 
 def explain_sqlite(error: Exception) -> str:
-    """The cause, and for a damaged file the remedy."""
+    """The error in words, with the remedy if the file is damaged."""
     is_explained = error.__cause__ is not None
     if is_damage(error) and not is_explained:
         return f"the file is damaged ({error}); {REBUILD}"
@@ -70,9 +104,8 @@ def explain_sqlite(error: Exception) -> str:
 @asynccontextmanager
 async def open_database(path: Path, schema: Schema, *, create: bool) -> AsyncIterator[Database]:
     await asyncio.to_thread(prepare, path, schema, create=create)
-    async with Database(lambda: _connect(path), iter_chunk_size=64) as database:
-        assert isinstance(database, Database)
-        yield database
+    async with aiosqlite.connect(path, factory=_Connection) as connection:
+        yield Database(connection)
 
 
 def prepare(path: Path, schema: Schema, *, create: bool) -> None:
@@ -95,16 +128,17 @@ def prepare(path: Path, schema: Schema, *, create: bool) -> None:
 
 
 def _existing_or_new(path: Path) -> closing[sqlite3.Connection]:
-    """SQLite takes an empty file for a new database, so a store cut to nothing would go unseen.
+    """Open the file, creating it if it is missing.
 
-    A new file therefore gets its name only once it has a header.
+    SQLite treats an empty file as a new database, which would hide a store that was truncated to
+    nothing. So a new file gets its name only once it has a header, and an empty one is refused.
     """
     if not path.exists():
         draft = path.with_name(f"{path.name}.draft")
-        _connect(draft).close()
+        _Connection(draft).close()
         draft.replace(path)
     _refuse_empty(path)
-    return closing(_connect(path))
+    return closing(_Connection(path))
 
 
 def _refuse_empty(path: Path) -> None:
@@ -119,21 +153,8 @@ def check_version(what: str, found: int, wanted: int, *, may_migrate: bool) -> N
         raise SagalabError(f"{what} has schema {found}, not {wanted}, and create_schema is off")
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(
-        path, timeout=BUSY_TIMEOUT_S, isolation_level=None, cached_statements=256
-    )
-    connection.execute("PRAGMA journal_mode = WAL")
-    connection.execute("PRAGMA synchronous = FULL")
-    connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync leaves data in the drive's cache.
-    connection.execute("PRAGMA temp_store = MEMORY")
-    # 32 MB: batches rewrite the same few pages, and each checkpoint copies and syncs them again.
-    connection.execute("PRAGMA wal_autocheckpoint = 8000")
-    return connection
-
-
 def connect_reader(path: Path) -> sqlite3.Connection:
-    """In WAL mode a reader waits for no writer."""
+    """Open the file read-only. In WAL mode a reader never waits for a writer."""
     _refuse_empty(path)
     connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
     connection.isolation_level = None
@@ -170,13 +191,23 @@ def execute_rows(db: sqlite3.Connection, sql: str, rows: Sequence[Sequence[Any]]
 
 
 def fetch_rows(db: sqlite3.Connection, columns: int, sql: str, *values: object) -> list[list[Any]]:
-    """All rows of a query with no blobs, in one step, for the same reason."""
+    """Fetch all rows in one step, so that the GIL is retaken only once. No column may be a blob."""
     names = ",".join(f"c{number}" for number in range(columns))
     query = (
         f"WITH found({names}) AS ({sql}) SELECT json_group_array(json_array({names})) FROM found"
     )
     rows: list[list[Any]] = from_json(db.execute(query, values).fetchone()[0], cache_strings=False)
     return rows
+
+
+def select_by_ids(
+    db: sqlite3.Connection, query: str, column: str, ids: Sequence[str] | None
+) -> sqlite3.Cursor:
+    """Run `query` for the rows whose `column` is one of `ids`, or for all rows if that is None."""
+    if ids is None:
+        return db.execute(query)
+    narrowed = f"{query} WHERE {column} IN (SELECT value FROM json_each(?))"
+    return db.execute(narrowed, [json.dumps(list(ids))])
 
 
 @lru_cache(maxsize=256)

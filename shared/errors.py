@@ -1,4 +1,4 @@
-"""Errors that are the user's to mend, worded as one line."""
+"""Errors that the user can fix, each worded as one line."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -15,9 +15,9 @@ class DefinitionError(SagalabError):
 
 
 class OutcomeUnknown(SagalabError):
-    """A message may or may not take effect, or a saga's end was not heard. It is no refusal.
+    """It is not known whether a message took effect, or how a saga ended. This is not a refusal.
 
-    `id` is the saga's, even if the client made it up. A start is safe to repeat with that id.
+    `id` is the saga's id, even if the client generated it. It is safe to repeat a start with it.
     """
 
     def __init__(self, problem: str, id: str = "", advice: str = "") -> None:
@@ -31,7 +31,7 @@ class StreamFull(SagalabError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The end of a sentence about an unknown name."""
+    """Suggest a known name, in words that complete a sentence about an unknown one."""
     known = sorted(choices)
     if close := get_close_matches(word.lower(), known, n=1):
         return f"did you mean {close[0]!r}?"
@@ -39,15 +39,15 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def explain(error: ValidationError) -> str:
-    """Each of pydantic's complaints as `key: cause`. Items of a list count from 1."""
-    complaints = []
+    """Each of pydantic's errors as `key: cause`. Items of a list count from 1."""
+    problems = []
     for detail in error.errors():
         key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in detail["loc"])
         cause = detail["msg"].removeprefix("Value error, ")
         if detail["type"] == "extra_forbidden":
             cause = "unknown key"
-        complaints.append(f"{key.lstrip('.')}: {cause}" if key else cause)
-    return "; ".join(complaints)
+        problems.append(f"{key.lstrip('.')}: {cause}" if key else cause)
+    return "; ".join(problems)
 
 
 def describe(error: BaseException) -> str:

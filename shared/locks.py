@@ -10,15 +10,18 @@ from typing import IO
 
 @contextmanager
 def file_lock(path: Path, *, wait: bool = False, patience_s: float = 0) -> Iterator[bool]:
-    """Whether the lock was had. Patience outlasts the moment for which `is_locked` takes it."""
+    """Yields whether the lock was acquired.
+
+    `patience_s` keeps trying for that long, because `is_locked` holds the lock for a moment.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         give_up_at = time.monotonic() + patience_s
-        while not (had := _try(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))):
+        while not (acquired := _try(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))):
             if time.monotonic() >= give_up_at:
                 break
             time.sleep(0.01)
-        yield had
+        yield acquired
 
 
 def is_locked(path: Path) -> bool:

@@ -20,8 +20,8 @@ class Process:
     tracer: Tracer
     injector: Injector
 
-    async def run(self, *jobs: Coroutine[Any, Any, object]) -> None:
-        await together(*jobs, self.broker.wait_closed())
+    async def run(self, *coroutines: Coroutine[Any, Any, object]) -> None:
+        await together(*coroutines, self.broker.wait_closed())
 
 
 @asynccontextmanager
@@ -31,21 +31,29 @@ async def open_process(settings: Settings, service: str, name: str) -> AsyncIter
             yield Process(name, settings, broker, tracer, Injector(settings.faults, name, tracer))
 
 
-async def together(*jobs: Coroutine[Any, Any, object]) -> None:
-    """Run jobs side by side. The first to fail ends the others, and its error is raised bare."""
+async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Run coroutines concurrently.
+
+    The first to fail cancels the others, and its error is raised by itself, not in an
+    ExceptionGroup.
+    """
     try:
         async with asyncio.TaskGroup() as tasks:
-            for job in jobs:
-                tasks.create_task(job)
+            for coroutine in coroutines:
+                tasks.create_task(coroutine)
     except ExceptionGroup as group:
         raise group.exceptions[0] from None
 
 
 async def stopping_cleanly(
-    job: Coroutine[Any, Any, object], wind_down: Callable[[], Awaitable[object]]
+    coroutine: Coroutine[Any, Any, object], wind_down: Callable[[], Awaitable[object]]
 ) -> None:
-    """Run a job. A cancellation reaches it only after `wind_down`, or with a second one."""
-    task = asyncio.create_task(job)
+    """Run a coroutine.
+
+    When cancelled, first await `wind_down`, and only then cancel the coroutine. A second
+    cancellation stops it at once.
+    """
+    task = asyncio.create_task(coroutine)
     try:
         await asyncio.wait([task])
     except asyncio.CancelledError:

@@ -1,4 +1,4 @@
-"""The way out of a process: committed messages pass the message faults, then the relay."""
+"""Sends a process's committed messages: first through any injected faults, then the relay."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ class Sender:
         on_sent: Callable[[Outgoing], object],
         on_refused: Callable[[Outgoing, str], bool] = lambda message, reason: True,
     ) -> None:
-        """`on_sent` hears of each message once, when it needs no more sending."""
+        """`on_sent` is called once for each message, when it does not have to be sent again."""
         self.unsent: set[Outgoing] = set()
         self._broker = broker
         self._injector = injector
@@ -55,7 +55,10 @@ class Sender:
             tasks.create_task(self._interceptor.run())
 
     def status(self) -> dict[str, object]:
-        """`unsent` counts what will leave unaided; `held` what waits for an event or a release."""
+        """`unsent` counts the messages that will leave by themselves.
+
+        `held` counts those that a fault holds until an event or a release.
+        """
         return {
             "unsent": self._relay.backlog + self._interceptor.delayed,
             "held": self._interceptor.held,
@@ -66,7 +69,7 @@ class Sender:
     def _acked(self, message: Outgoing) -> None:
         if self._injector.rules:
             self._injector.crash_point("after-publish", (message.envelope(),))
-        if message in self.unsent:  # A fault's extra copy is nobody's to account for.
+        if message in self.unsent:  # A duplicate that a fault made has no outbox row to clear.
             self._sent(message)
         self._interceptor.acked(message)
 

@@ -1,4 +1,4 @@
-"""What a process is told: by flag, else by environment, else by file."""
+"""A process's settings. A flag overrides the environment, which overrides the file."""
 
 import json
 import tomllib
@@ -14,7 +14,7 @@ from .locks import is_locked
 from .values import Duration, Name, format_duration
 
 DEFAULT_FILE = Path("sagalab.toml")
-# In a lab's directory: locked while it is up, and the settings that its processes have.
+# Two files in a lab's directory: the lock that is held while it is up, and its settings.
 LAB_LOCK, LAB_SETTINGS = "lab.lock", "settings.json"
 
 
@@ -109,7 +109,7 @@ class Settings(BaseSettings):
         return self.ordered_inbound and saga_type not in self.unordered
 
     def with_lab_broker(self) -> Self:
-        """If they name no broker, and a lab is up in `dir`: the same, with that lab's broker."""
+        """If no broker is named and a lab is up in `dir`, a copy that uses the lab's broker."""
         if self.nats_url or not is_locked(self.dir / LAB_LOCK):
             return self
         lab = Settings(**json.loads((self.dir / LAB_SETTINGS).read_bytes()))

@@ -73,7 +73,7 @@ def format_amount(cents: int) -> str:
 
 
 def printable(value: object) -> str:
-    """With control characters spelled out, so that none acts on a terminal or reorders a page."""
+    """The text with control characters escaped, so that none can affect a terminal or a page."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
@@ -89,7 +89,10 @@ def check_id(text: str) -> str:
 
 
 def check_name(text: str) -> str:
-    """A saga type, participant or node: it becomes part of subjects, streams and file names."""
+    """Check the name of a saga type, participant or node.
+
+    It becomes part of subjects, streams and file names.
+    """
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", text):
         raise ValueError(
             f"{text!r} is not a name: start with a lower-case letter, "

@@ -1,4 +1,4 @@
-"""An operator's commands to the running holder of a saga type."""
+"""An operator's commands to the coordinator that holds a saga type's lease."""
 
 import asyncio
 import getpass
@@ -12,7 +12,7 @@ from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import RETRY_S, Broker
 from ...shared.jetstream.rpc import NoAnswer, ask
 
-# A reset replays, and every change takes a snapshot, before the holder answers.
+# The coordinator answers only after it has taken a snapshot and, for a reset, replayed the log.
 _PATIENCE_S = 600.0
 
 

@@ -1,4 +1,4 @@
-"""Starts sagas from an application, tells them things, and awaits their end."""
+"""Starts sagas from an application, sends them messages, and waits for them to end."""
 
 import asyncio
 import getpass
@@ -24,7 +24,7 @@ from ...shared.wire.messages import START, Message, operation_id
 from ..core.operator_messages import Cancel, Resolve, Retry
 from ..core.saga import Saga
 from .checkpoints import Checkpoints
-from .delivery import Courier, Letter, Receipt
+from .delivery import DeliveryTracker, PendingSend, Receipt
 
 TIMEOUT_S = 10.0
 
@@ -40,9 +40,9 @@ class Client:
     Once the connection is closed for good, every method raises a `SagalabError`.
     """
 
-    def __init__(self, broker: Broker, courier: Courier) -> None:
+    def __init__(self, broker: Broker, courier: DeliveryTracker) -> None:
         self.broker = broker
-        self._courier = courier
+        self._tracker = courier
         self._registered: set[str] = set()
         self.sending_status = courier.sender.status
 
@@ -52,10 +52,10 @@ class Client:
         settings = (settings or Settings.load()).with_lab_broker()
         tracer = Tracer("client", enabled=settings.trace and bool(settings.faults))
         async with connect(settings) as broker:
-            courier = Courier(broker, Injector(settings.faults, "client", tracer))
-            task = asyncio.create_task(courier.run())
+            tracker = DeliveryTracker(broker, Injector(settings.faults, "client", tracer))
+            task = asyncio.create_task(tracker.run())
             try:
-                yield cls(broker, courier)
+                yield cls(broker, tracker)
             finally:
                 task.cancel()
                 await asyncio.wait([task])
@@ -70,13 +70,13 @@ class Client:
         timeout_s: float | None = TIMEOUT_S,
     ) -> Receipt:
         """Safe to repeat with the same id: the same data is a duplicate, other data is rejected."""
-        letter = await self._start_letter(saga, event, id)
-        with _naming_the_id(letter.message.subject):
-            return await self._courier.deliver(letter, timeout_s)
+        send = await self._prepare_start(saga, event, id)
+        with _naming_the_id(send.message.subject):
+            return await self._tracker.deliver(send, timeout_s)
 
     async def wait(self, saga: type[Saga] | str, id: str, *, timeout_s: float | None = None) -> str:
         """The status that the saga ends with. A `TimeoutError` says nothing about its outcome."""
-        with self._courier.awaiting_end(_type_of(saga), id, ask_now=True) as ended:
+        with self._tracker.awaiting_end(_type_of(saga), id, ask_now=True) as ended:
             if not (await asyncio.wait([ended], timeout=timeout_s))[0]:
                 raise TimeoutError(
                     f"{id} has not ended after {timeout_s} s; its outcome is unknown"
@@ -85,13 +85,13 @@ class Client:
 
     async def run(self, saga: type[Saga], event: Message, *, id: str | None = None) -> str:
         """`start`, then `wait`, with no time limit."""
-        letter = await self._start_letter(saga, event, id)
-        saga_id = letter.message.subject
+        send = await self._prepare_start(saga, event, id)
+        saga_id = send.message.subject
         with (
             _naming_the_id(saga_id),
-            self._courier.awaiting_end(letter.saga_type, saga_id) as ended,
+            self._tracker.awaiting_end(send.saga_type, saga_id) as ended,
         ):
-            receipt = await self._courier.deliver(letter, None)
+            receipt = await self._tracker.deliver(send, None)
             if not receipt.accepted:
                 raise SagalabError(f"{receipt.id} was not started: {receipt.note}")
             return await ended
@@ -110,8 +110,8 @@ class Client:
             _id_in(saga, message, id)
         envelope = _envelope(message.message_type, id, message)
         log = self.broker.names.log(saga_type).subject
-        letter = Letter(saga_type, log, envelope, may_be_redirected=isinstance(saga, str))
-        return await self._courier.deliver(letter, timeout_s)
+        send = PendingSend(saga_type, log, envelope, may_be_redirected=isinstance(saga, str))
+        return await self._tracker.deliver(send, timeout_s)
 
     async def cancel(self, saga: type[Saga] | str, id: str, reason: str = "") -> Receipt:
         return await self.send(saga, id, Cancel(reason=reason))
@@ -139,16 +139,18 @@ class Client:
         """A dry run of `send` for each (saga id, message), through the saga's real handlers."""
         envelopes = [_envelope(message.message_type, id, message) for id, message in messages]
         subject = self.broker.names.ask_saga(_type_of(saga))
-        answers = await self._courier.while_open(
+        answers = await self._tracker.while_open(
             lambda: ask(self.broker, subject, "rehearse", messages=envelopes)
         )
         return [Receipt(**answer) for answer in answers]
 
     def checkpoints(self, saga: type[Saga] | str) -> Checkpoints:
-        self._courier.check_open()
+        self._tracker.check_open()
         return Checkpoints(self.broker, _type_of(saga))
 
-    async def _start_letter(self, saga: type[Saga], event: Message, saga_id: str | None) -> Letter:
+    async def _prepare_start(
+        self, saga: type[Saga], event: Message, saga_id: str | None
+    ) -> PendingSend:
         saga_id = _id_in(saga, event, saga_id)
         definition, names = saga.definition, self.broker.names
         handler = definition.handlers.get(event.message_type)
@@ -160,17 +162,20 @@ class Client:
         saga_id = str(uuid.uuid4()) if saga_id is None else saga_id
         log = names.log(definition.type).subject
         if not (through := definition.started_through):
-            return Letter(definition.type, log, _envelope(event.message_type, saga_id, event))
+            return PendingSend(definition.type, log, _envelope(event.message_type, saga_id, event))
         await self._check_registered(definition.type)
-        # The starting event is this command's outcome, so asking again brings a lost one again.
+        # The starting event is this command's outcome, so resending the command recovers a lost
+        # event.
         command = _envelope(through.name, saga_id, event)
         command.operationid, command.replyto = operation_id(definition.type, saga_id, START), log
-        return Letter(definition.type, names.commands(through.participant).subject, command)
+        return PendingSend(definition.type, names.commands(through.participant).subject, command)
 
     async def _check_registered(self, saga_type: str) -> None:
-        """With no log to take it, the start would hold up all of the service's events."""
+        """With no log to go to, the starting event would hold up all of the service's
+        events.
+        """
         if saga_type not in self._registered:
-            registry = await self._courier.while_open(
+            registry = await self._tracker.while_open(
                 lambda: patiently("read the registry", lambda: read_registry(self.broker))
             )
             self._registered = set(registry.sagas)
@@ -180,7 +185,7 @@ class Client:
 
 @contextmanager
 def _naming_the_id(saga_id: str) -> Iterator[None]:
-    """A caller that left the id to the client needs it to start the saga again safely."""
+    """Adds the saga's id to errors, since a caller needs a generated id to retry safely."""
     advice = f"It is safe to start it again with id={saga_id!r}; a new id would start another saga"
     try:
         yield
@@ -192,7 +197,7 @@ def _naming_the_id(saga_id: str) -> Iterator[None]:
 
 
 def _id_in(saga: type[Saga], message: Message, given: str | None) -> str | None:
-    """The id that the message itself names, if its handler goes by a field; else `given`."""
+    """The saga id in the message, if its handler takes the id from a field. Otherwise `given`."""
     if not (hasattr(saga, "definition") and isinstance(message, Message)):
         raise SagalabError(
             f"give a saga class and one of its messages, not {saga!r} and {message!r}"

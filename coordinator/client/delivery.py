@@ -1,4 +1,8 @@
-"""Gets a client's messages committed: it sends, hears the coordinator's news, asks and resends."""
+"""Follows a client's messages until the coordinator has committed them.
+
+The client publishes each message and listens for the coordinator's notifications. If none comes, it
+polls the coordinator, and resends a message that was lost.
+"""
 
 import asyncio
 import os
@@ -21,18 +25,18 @@ from ...shared.process import together
 from ...shared.sender import Sender
 from ...shared.wire.envelope import Envelope, new_message_id
 from ..core.instance import Verdict
-from .polling import ANSWER_S_MAX, ASK_S, Findings, Pace, ask_for_receipts, in_parts
+from .polling import ANSWER_S_MAX, ASK_S, PollResult, PollTimer, ask_for_receipts, in_parts
 
 T = TypeVar("T")
 
 QUEUED = "queued"
 RESEND_S_MAX = 60.0
-# Earlier sendings of a letter have been asked about many times, and were found to be lost.
-_SENDINGS_ASKED_ABOUT = 10
+# Only the latest attempts are polled for. Earlier ones have repeatedly been found to be lost.
+_ATTEMPTS_POLLED = 10
 
 
 class Receipt(NamedTuple):
-    """What came of a message: the saga's verdict, or "queued" if it has yet to handle it."""
+    """The saga's verdict on a message, or "queued" if the saga has not handled it yet."""
 
     id: str
     verdict: str
@@ -45,7 +49,9 @@ class Receipt(NamedTuple):
 
 
 @dataclass(eq=False)
-class Letter:
+class PendingSend:
+    """A message that the client has sent, and for which it awaits a receipt."""
+
     saga_type: str
     subject: str
     message: Envelope
@@ -53,22 +59,25 @@ class Letter:
     may_be_redirected: bool = False
 
     message_ids: list[str] = field(default_factory=list)
-    # When the broker stored the latest sending.
+    # When the broker stored the latest attempt.
     stored_at: float | None = None
-    # The log's end when first seen after that. Once the checkpoint is past it, the letter is lost.
-    horizon: int | None = None
-    trouble: str = "the coordinator has not handled it yet"
+    # The end of the log, as first seen after that. If the checkpoint passes it and there is still
+    # no verdict, the message was lost.
+    log_end: int | None = None
+    queued_reason: str = "the coordinator has not handled it yet"
     waits_out_stalls: bool = False
     receipt: asyncio.Future[Receipt] = field(default_factory=asyncio.Future)
 
     @property
     def is_due_again(self) -> bool:
-        """Backs off, or a start that waits for a service would flood that service's queue."""
+        """Resends back off, or else a start that waits for a service would flood that service's
+        queue.
+        """
         wait_s = min(ASK_S * 2 ** min(len(self.message_ids), 10), RESEND_S_MAX)
         return self.stored_at is not None and time.monotonic() >= self.stored_at + wait_s
 
     def is_for(self, saga_type: str, saga_id: str) -> bool:
-        """A receipt for any other saga is someone else's, whatever message id it bears."""
+        """A receipt for another saga is not for this message, even if the message id matches."""
         named = map(str, self.message.data.values()) if self.may_be_redirected else ()
         return saga_type == self.saga_type and saga_id in (self.message.subject, *named)
 
@@ -82,21 +91,21 @@ class Letter:
             self.receipt.set_result(Receipt(saga_id or self.message.subject, verdict, status, note))
 
 
-class Courier:
+class DeliveryTracker:
     def __init__(self, broker: Broker, injector: Injector) -> None:
         self.sender = Sender(broker, injector, self._on_stored, self._on_refused)
         self._broker = broker
-        self._letters: dict[str, Letter] = {}
+        self._sends: dict[str, PendingSend] = {}
         self._ends: dict[tuple[str, str], list[asyncio.Future[str]]] = {}
         self._listening: set[str] = set()
-        self._pace = Pace(lambda: bool(self._letters or self._ends))
+        self._poll_timer = PollTimer(lambda: bool(self._sends or self._ends))
         self._pid = os.getpid()
-        # Once nothing will be heard any more, this has the cause.
+        # This is set to the cause when the client stops for good.
         self._stopped: asyncio.Future[str] = asyncio.Future()
 
     async def run(self) -> None:
         try:
-            await together(self.sender.run(), self._keep_asking(), self._broker.wait_closed())
+            await together(self.sender.run(), self._keep_polling(), self._broker.wait_closed())
         except Exception as error:
             self._stopped.set_result(describe(error))
         finally:
@@ -125,24 +134,24 @@ class Courier:
         finally:
             task.cancel()
 
-    async def deliver(self, letter: Letter, timeout_s: float | None) -> Receipt:
+    async def deliver(self, send: PendingSend, timeout_s: float | None) -> Receipt:
         self.check_open()
-        await self._listen(letter.saga_type)
+        await self._listen(send.saga_type)
         self.check_open()
-        letter.waits_out_stalls = timeout_s is None
+        send.waits_out_stalls = timeout_s is None
         try:
-            self._send(letter, letter.message)
+            self._send(send, send.message)
             if timeout_s is None:
-                return await letter.receipt
-            await asyncio.wait([letter.receipt], timeout=timeout_s)
+                return await send.receipt
+            await asyncio.wait([send.receipt], timeout=timeout_s)
         finally:
-            for message_id in letter.message_ids:
-                self._letters.pop(message_id, None)
-        if letter.stored_at is None and not letter.receipt.done():
+            for message_id in send.message_ids:
+                self._sends.pop(message_id, None)
+        if send.stored_at is None and not send.receipt.done():
             problem = self.sender.status()["problem"] or "the broker has not acknowledged it"
-            raise letter.unknown(str(problem))
-        letter.settle(QUEUED, None, letter.trouble)
-        return letter.receipt.result()
+            raise send.unknown(str(problem))
+        send.settle(QUEUED, None, send.queued_reason)
+        return send.receipt.result()
 
     @contextmanager
     def awaiting_end(
@@ -152,130 +161,135 @@ class Courier:
         ended: asyncio.Future[str] = asyncio.Future()
         waiters = self._ends.setdefault((saga_type, saga_id), [])
         waiters.append(ended)
-        self._pace.expect_news(urgently=ask_now)
+        self._poll_timer.expect_notification(urgently=ask_now)
         try:
             yield ended
         finally:
             if not (ended.cancel() or ended.cancelled()):
-                ended.exception()  # Or asyncio would log one that the caller had no use for.
+                ended.exception()  # Otherwise asyncio would log the exception as never retrieved.
             waiters.remove(ended)
             if not waiters:
                 del self._ends[saga_type, saga_id]
 
     def _fail_waiters(self, cause: str) -> None:
-        for letter in self._letters.values():
-            if not letter.receipt.done():
-                letter.receipt.set_exception(letter.unknown(cause))
+        for send in self._sends.values():
+            if not send.receipt.done():
+                send.receipt.set_exception(send.unknown(cause))
         for (_, saga_id), waiters in self._ends.items():
             for ended in waiters:
                 if not ended.done():
                     problem = f"the outcome of {saga_id} is unknown: {cause}"
                     ended.set_exception(OutcomeUnknown(problem, saga_id))
 
-    def _send(self, letter: Letter, message: Envelope) -> None:
-        outgoing = Outgoing.of(message, letter.subject)
-        letter.message_ids.append(message.id)
-        letter.stored_at = letter.horizon = None
-        self._letters[message.id] = letter
-        self._pace.expect_news()
+    def _send(self, send: PendingSend, message: Envelope) -> None:
+        outgoing = Outgoing.of(message, send.subject)
+        send.message_ids.append(message.id)
+        send.stored_at = send.log_end = None
+        self._sends[message.id] = send
+        self._poll_timer.expect_notification()
         self.sender.submit([outgoing])
 
     def _on_stored(self, message: Outgoing) -> None:
-        if letter := self._letters.get(message.message_id):
-            letter.stored_at = time.monotonic()
+        if send := self._sends.get(message.message_id):
+            send.stored_at = time.monotonic()
 
     def _on_refused(self, message: Outgoing, reason: str) -> bool:
-        letter = self._letters.get(message.message_id)
-        if letter is None:
+        send = self._sends.get(message.message_id)
+        if send is None:
             return False
-        refused = f"{letter.message.subject} is refused"
+        refused = f"{send.message.subject} is refused"
         if "max_payload" in reason or "message size" in reason:
             error = SagalabError(f"{refused}: {reason}")
         elif "maximum" in reason or "insufficient" in reason:
-            error = StreamFull(f"{refused}: {letter.subject} is full ({reason})")
+            error = StreamFull(f"{refused}: {send.subject} is full ({reason})")
         else:
             return True
-        if len(letter.message_ids) > 1:
+        if len(send.message_ids) > 1:
             return True  # An earlier sending was stored and may yet take effect.
-        if not letter.receipt.done():
-            letter.receipt.set_exception(error)
+        if not send.receipt.done():
+            send.receipt.set_exception(error)
         return False
 
     async def _listen(self, saga_type: str) -> None:
-        async def hear(news: Msg) -> None:
-            self._pace.note_news()
-            for saga_id, message_id, verdict, status, ended, note in from_json(news.data):
-                letter = self._letters.get(message_id)
-                if letter and letter.is_for(saga_type, saga_id):
-                    letter.settle(verdict, status, note, saga_id)
+        async def on_notification(notification: Msg) -> None:
+            self._poll_timer.note_notification()
+            for saga_id, message_id, verdict, status, ended, note in from_json(notification.data):
+                send = self._sends.get(message_id)
+                if send and send.is_for(saga_type, saga_id):
+                    send.settle(verdict, status, note, saga_id)
                 if ended:
                     self._end(saga_type, saga_id, status)
 
         if saga_type not in self._listening:
             self._listening.add(saga_type)
-            await self._broker.client.subscribe(self._broker.names.news(saga_type), cb=hear)
+            await self._broker.client.subscribe(
+                self._broker.names.news(saga_type), cb=on_notification
+            )
 
     def _end(self, saga_type: str, saga_id: str, status: str) -> None:
         for ended in self._ends.get((saga_type, saga_id), ()):
             if not ended.done():
                 ended.set_result(status)
 
-    async def _keep_asking(self) -> None:
+    async def _keep_polling(self) -> None:
         awaited_before: set[tuple[str, str]] = set()
         while True:
-            is_urgent = await self._pace.next_round()
+            is_urgent = await self._poll_timer.next_round()
             awaited = set(self._ends)
-            # An end that has been awaited for less than a round will most likely be in the news.
-            await self._ask_about_overdue(awaited if is_urgent else awaited & awaited_before)
+            # The end of a saga that has been awaited for less than a round will probably be
+            # notified.
+            await self._poll_overdue(awaited if is_urgent else awaited & awaited_before)
             awaited_before = awaited
 
-    async def _ask_about_overdue(self, awaited: set[tuple[str, str]]) -> None:
-        """Ask about these sagas, and about the letters that the broker has had for a while."""
-        overdue: dict[str, dict[str, list[Letter]]] = defaultdict(dict)
+    async def _poll_overdue(self, awaited: set[tuple[str, str]]) -> None:
+        """Poll for these sagas, and for the messages that the broker stored a while ago."""
+        overdue: dict[str, dict[str, list[PendingSend]]] = defaultdict(dict)
         for saga_type, saga_id in awaited:
             overdue[saga_type][saga_id] = []
         stale_at = time.monotonic() - ASK_S
-        for letter in set(self._letters.values()):
-            if letter.stored_at and letter.stored_at < stale_at:
-                overdue[letter.saga_type].setdefault(letter.message.subject, []).append(letter)
+        for send in set(self._sends.values()):
+            if send.stored_at and send.stored_at < stale_at:
+                overdue[send.saga_type].setdefault(send.message.subject, []).append(send)
         for saga_type, by_saga in overdue.items():
             await self._listen(saga_type)
             try:
                 await self._ask(saga_type, by_saga)
             except SagalabError as error:
-                for letters in by_saga.values():
-                    for letter in letters:
-                        letter.trouble = str(error)
+                for sends in by_saga.values():
+                    for send in sends:
+                        send.queued_reason = str(error)
 
-    async def _ask(self, saga_type: str, by_saga: dict[str, list[Letter]]) -> None:
+    async def _ask(self, saga_type: str, by_saga: dict[str, list[PendingSend]]) -> None:
         subject = self._broker.names.ask_saga(saga_type)
         status = await ask(self._broker, subject, "status", timeout_s=ANSWER_S_MAX)
         wanted = {
-            saga_id: [one for x in letters for one in x.message_ids[-_SENDINGS_ASKED_ABOUT:]]
-            for saga_id, letters in by_saga.items()
+            saga_id: [one for send in sends for one in send.message_ids[-_ATTEMPTS_POLLED:]]
+            for saga_id, sends in by_saga.items()
         }
         for part in in_parts(wanted):
             found = await ask_for_receipts(self._broker, saga_type, part)
             for saga_id in part:
-                for letter in by_saga[saga_id]:
-                    self._judge(letter, found, status)
+                for send in by_saga[saga_id]:
+                    self._settle_or_resend(send, found, status)
             for saga_id, saga in found.sagas.items():
                 if saga["ended"]:
                     self._end(saga_type, saga_id, saga["status"])
 
-    def _judge(self, letter: Letter, found: Findings, status: dict[str, Any]) -> None:
-        saga = found.sagas.get(letter.message.subject, {})
-        for message_id in letter.message_ids:
-            if handled := found.verdicts.get((letter.message.subject, message_id)):
+    def _settle_or_resend(
+        self, send: PendingSend, found: PollResult, status: dict[str, Any]
+    ) -> None:
+        saga = found.sagas.get(send.message.subject, {})
+        for message_id in send.message_ids:
+            if handled := found.verdicts.get((send.message.subject, message_id)):
                 verdict, note = handled
-                letter.settle(verdict, saga.get("status"), note)
-        if letter.receipt.done() or letter.message_ids[-1] not in self._letters:
+                send.settle(verdict, saga.get("status"), note)
+        if send.receipt.done() or send.message_ids[-1] not in self._sends:
             return
         if stall := status["stall"]:
-            letter.trouble = f"{letter.saga_type} is stalled: {stall['error']}"
-            if not letter.waits_out_stalls:
-                letter.settle(QUEUED, saga.get("status"), letter.trouble)
-        elif letter.horizon is None:
-            letter.horizon = status["last"]
-        elif letter.is_due_again and found.checkpoint >= min(letter.horizon, status["last"]):
-            self._send(letter, letter.message.model_copy(update={"id": new_message_id()}))
+            send.queued_reason = f"{send.saga_type} is stalled: {stall['error']}"
+            if not send.waits_out_stalls:
+                send.settle(QUEUED, saga.get("status"), send.queued_reason)
+        elif send.log_end is None:
+            send.log_end = status["last"]
+        elif send.is_due_again and found.checkpoint >= min(send.log_end, status["last"]):
+            self._send(send, send.message.model_copy(update={"id": new_message_id()}))

@@ -1,4 +1,4 @@
-"""News is not stored, so a client asks about what it has not heard of: when, and in what parts."""
+"""Notifications can be lost, so a client also polls. This decides when, and splits the requests."""
 
 import asyncio
 import time
@@ -20,8 +20,8 @@ _PUNCTUATION = 3
 Wanted = Mapping[str, Sequence[str]]
 
 
-class Pace:
-    """Decides when to ask."""
+class PollTimer:
+    """Decides when to poll the coordinator."""
 
     def __init__(self, is_waiting: Callable[[], bool]) -> None:
         self._is_waiting = is_waiting
@@ -31,17 +31,17 @@ class Pace:
         self._heard_at = 0.0
         self._asked_at = time.monotonic()
 
-    def expect_news(self, *, urgently: bool = False) -> None:
+    def expect_notification(self, *, urgently: bool = False) -> None:
         self._began_waiting.set()
         if urgently:
             self._is_urgent = True
             self._alarm.ring()
 
-    def note_news(self) -> None:
+    def note_notification(self) -> None:
         self._heard_at = time.monotonic()
 
     async def next_round(self) -> bool:
-        """Returns when it is time to ask, and says whether that is because someone is urgent."""
+        """Wait until it is time to poll. Returns whether a caller asked to poll at once."""
         while True:
             while not self._is_waiting():
                 await self._began_waiting.wait()
@@ -49,14 +49,15 @@ class Pace:
             began = time.monotonic()
             await self._alarm.wait(ASK_S)
             is_urgent, self._is_urgent = self._is_urgent, False
-            # While news keeps coming, the coordinator is only busy, and questions would slow it.
+            # While notifications keep coming, the coordinator is only busy, and polls would slow
+            # it.
             is_busy = self._heard_at > began and began < self._asked_at + BUSY_ASK_S
             if is_urgent or not is_busy:
                 self._asked_at = time.monotonic()
                 return is_urgent
 
 
-class Findings(NamedTuple):
+class PollResult(NamedTuple):
     """What the coordinator's store held when it was at `checkpoint`."""
 
     checkpoint: int
@@ -67,7 +68,7 @@ class Findings(NamedTuple):
 
 
 def in_parts(wanted: Wanted) -> Iterator[Wanted]:
-    """Each part is small enough for one question."""
+    """Split `wanted` into parts that each fit in one request."""
     part: dict[str, Sequence[str]] = {}
     size = 0
     for saga_id, message_ids in wanted.items():
@@ -81,7 +82,7 @@ def in_parts(wanted: Wanted) -> Iterator[Wanted]:
         yield part
 
 
-async def ask_for_receipts(broker: Broker, saga_type: str, wanted: Wanted) -> Findings:
+async def ask_for_receipts(broker: Broker, saga_type: str, wanted: Wanted) -> PollResult:
     found = await ask(
         broker,
         broker.names.ask_saga(saga_type),
@@ -100,4 +101,4 @@ async def ask_for_receipts(broker: Broker, saga_type: str, wanted: Wanted) -> Fi
         for message_id in handled:
             its_saga = found.get("saga_of", {}).get(message_id, saga_id)
             verdicts[its_saga, message_id] = tuple(found["messages"][message_id])
-    return Findings(found["checkpoint"], found["sagas"], verdicts)
+    return PollResult(found["checkpoint"], found["sagas"], verdicts)

@@ -21,15 +21,16 @@ class Pending:
 @dataclass(slots=True)
 class Call:
     saga_id: str
-    # The action's, also in its compensation.
+    # The action's operation id, even while its compensation runs.
     operation_id: str
-    # For a provider: the same in every attempt, and different for the action and its compensation.
+    # The key to give a provider. It is the same in every attempt, and differs between an action and
+    # its compensation.
     idempotency_key: str
     # The open transaction, a `sqlite3` or `psycopg` connection. An external call has none.
     tx: Any = None
     # What the participant's `resource` yielded.
     resource: Any = None
-    # The message's data as it came; for a compensation, what the saga sent along.
+    # The message's raw data. For a compensation, this is whatever the saga sent with it.
     data: dict[str, Any] = field(default_factory=dict)
     events: list[tuple[Event, str]] = field(default_factory=list)
 

@@ -9,7 +9,7 @@ from ...shared.settings import Settings
 class Effect(NamedTuple):
     """One thing that took place, read from the business's own records."""
 
-    # The action's, also for a compensation.
+    # The action's operation id, even if this effect is a compensation.
     operation_id: str
     # The command that it carried out, such as "charge" or "refund".
     kind: str
@@ -23,5 +23,5 @@ class LedgerView(NamedTuple):
     # A read-only transaction on the participant's store.
     tx: Any
     settings: Settings
-    # If not None, only these are of interest. Listing others as well is slower, not wrong.
+    # If not None, only these operations are wanted. Listing others too is slower, but not wrong.
     operation_ids: Sequence[str] | None = None

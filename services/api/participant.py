@@ -42,10 +42,11 @@ class Handler:
 
 
 class Participant:
-    """`sqlite` and `postgres` are the migrations of its own tables, oldest first.
+    """A service that carries out sagas' commands.
 
-    It keeps its records in PostgreSQL if it declares `postgres` and `database_url` is set.
-    `events` are the domain events that it may publish.
+    `sqlite` and `postgres` are the migrations of its own tables, oldest first. It keeps its records
+    in PostgreSQL if it declares `postgres` and `database_url` is set. `events` are the domain
+    events that it may publish.
     """
 
     def __init__(
@@ -65,7 +66,7 @@ class Participant:
         self.sqlite = sqlite
         self.postgres = postgres
         self.events = set(events)
-        # Both by command: an action's name or a compensation's.
+        # Both are keyed by the name of a command, which is an action or a compensation.
         self.operations: dict[str, Operation[Any, Any]] = {}
         self.handlers: dict[str, Handler] = {}
         self.list_effects: Callable[[LedgerView], Iterable[Effect]] | None = None
@@ -103,7 +104,7 @@ class Participant:
         return function
 
     def invariant(self, function: F) -> F:
-        """`(view)` yields a sentence for each way in which the books do not add up."""
+        """`(view)` yields a sentence for each inconsistency in the participant's own data."""
         self.invariants.append(function)
         return function
 
@@ -129,7 +130,7 @@ class Participant:
         return function
 
     def check(self) -> None:
-        """What can only be checked once all handlers are declared."""
+        """Make the checks that have to wait until all handlers are declared."""
         if not self.operations:
             raise DefinitionError(f"participant {self.name} handles no operation")
         for command in self.operations.keys() - self.handlers.keys():

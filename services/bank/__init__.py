@@ -16,6 +16,7 @@ from ...shared.contracts.transfer import (
     TransferFailed,
     TransferRequested,
 )
+from ...shared.database import select_by_ids
 from .. import Call, Effect, LedgerView, Participant, Refused
 from .accounts import MIGRATIONS, SIGNS, AccountOpened, append, load
 
@@ -81,13 +82,11 @@ def transfer_failed(reason: str, call: Call) -> None:
 
 @bank.ledger
 def postings(view: LedgerView) -> list[Effect]:
-    query, values = "SELECT operation_id, type, data, time FROM events", []
-    if view.operation_ids is not None:
-        query += " WHERE operation_id IN (SELECT value FROM json_each(?))"
-        values = [json.dumps(view.operation_ids)]
+    query = "SELECT operation_id, type, data, time FROM events"
+    rows = select_by_ids(view.tx, query, "operation_id", view.operation_ids)
     return [
         Effect(operation_id, _COMMANDS[kind], json.loads(data)["amount_cents"], time=time)
-        for operation_id, kind, data, time in view.tx.execute(query, values)
+        for operation_id, kind, data, time in rows
         if kind in _COMMANDS
     ]
 

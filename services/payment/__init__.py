@@ -30,7 +30,7 @@ async def refund(command: Charge, result: Receipt, call: Call) -> None:
 
 @payment.ledger
 def gateway_statement(view: LedgerView) -> list[Effect]:
-    """From the gateway's books, not payment's own: that is where the money moved."""
+    """Reads the gateway's ledger and not payment's own records, since the money moved there."""
     return [
         Effect(reference, kind, amount_cents, time=time)
         for reference, kind, amount_cents, time in statement(view.settings.dir, view.operation_ids)

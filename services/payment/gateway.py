@@ -1,7 +1,6 @@
 """A simulated card provider, with a ledger of its own that no payment transaction covers."""
 
 import asyncio
-import json
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -9,7 +8,7 @@ from functools import partial
 from hashlib import blake2b
 from pathlib import Path
 
-from ...shared.database import Database, execute_rows, open_database, reading
+from ...shared.database import Database, execute_rows, open_database, reading, select_by_ids
 
 _FILE = "gateway.db"
 _SCHEMA = {
@@ -81,9 +80,6 @@ async def open_gateway(directory: Path, *, create: bool) -> AsyncIterator[Gatewa
 def statement(
     directory: Path, references: Sequence[str] | None
 ) -> list[tuple[str, str, int, float]]:
-    query, values = "SELECT reference, kind, amount_cents, time FROM entries", []
-    if references is not None:
-        query += " WHERE reference IN (SELECT value FROM json_each(?))"
-        values = [json.dumps(references)]
+    query = "SELECT reference, kind, amount_cents, time FROM entries"
     with reading(directory / _FILE) as db:
-        return db.execute(query, values).fetchall()
+        return select_by_ids(db, query, "reference", references).fetchall()

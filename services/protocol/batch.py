@@ -1,4 +1,4 @@
-"""Handles a batch of messages and reports inside one transaction, each all or nothing."""
+"""Handles a batch of messages and call results in one transaction. Each item is atomic."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ from .records import Changes, OperationRecord, Transaction
 from .replies import Replies
 from .results import shortened
 from .transitions import Protocol
-from .work import Finished, Job, Stopwatch, Undecided, action_id, inquired_undo
+from .work import Finished, PendingCall, Stopwatch, Undecided, action_id, inquired_undo
 
 Work = Envelope | Finished | Undecided
 
@@ -32,7 +32,7 @@ log = logging.getLogger("sagalab.participant")
 
 
 class Batch:
-    """Made for one transaction. Work that raises leaves no trace in it, and is in `errors`."""
+    """The work of one transaction. An item that raises is rolled back and listed in `errors`."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Batch:
         resource: Any,
     ) -> None:
         self.changes = Changes()
-        self.jobs: list[Job] = []
+        self.calls: list[PendingCall] = []
         self.errors: dict[int, Exception] = {}
         self.records: dict[str, OperationRecord] = {}
         self._participant = participant
@@ -56,7 +56,7 @@ class Batch:
         self._handlers = handlers = Handlers(
             participant, replies, self.changes.outgoing, transaction.tx, identity, resource
         )
-        self._protocol = Protocol(participant, process.injector, handlers, replies, self.jobs)
+        self._protocol = Protocol(participant, process.injector, handlers, replies, self.calls)
 
     def handle(self, batch: Sequence[Work]) -> None:
         self.records = self._transaction.lock({_id_of(work) for work in batch})
@@ -67,7 +67,7 @@ class Batch:
                 self._atomically(index, work, self._finish)
             else:
                 self._atomically(index, work, self._receive)
-        self.changes.begun = {job.record.id for job in self.jobs}
+        self.changes.begun = {pending.record.id for pending in self.calls}
 
     def _atomically(
         self, index: int, work: Any, step: Callable[[Any, OperationRecord], None]
@@ -75,7 +75,7 @@ class Batch:
         key, changes = _id_of(work), self.changes
         before = self.records.get(key)
         record = replace(before) if before else OperationRecord(key, "", received_us=now_us())
-        outgoing, spans, jobs = len(changes.outgoing), len(changes.spans), len(self.jobs)
+        outgoing, spans, calls = len(changes.outgoing), len(changes.spans), len(self.calls)
         try:
             step(work, record)
             self._handlers.keep()
@@ -83,7 +83,7 @@ class Batch:
             raise
         except Exception as error:
             self._handlers.discard()
-            del changes.outgoing[outgoing:], changes.spans[spans:], self.jobs[jobs:]
+            del changes.outgoing[outgoing:], changes.spans[spans:], self.calls[calls:]
             self._note_error(work, error)
             if not (isinstance(work, Envelope) and self._answer_failed_undo(work, error)):
                 self.errors[index] = error
@@ -93,7 +93,7 @@ class Batch:
 
     def _receive(self, message: Envelope, record: OperationRecord) -> None:
         watch = Stopwatch(self._process.tracer, message)
-        asked, result = _under(watch.context, message), "rejected"
+        asked, result = _with_trace_parent(watch.context, message), "rejected"
         name = str(message.data.get("command")) if message.type == INQUIRE else message.type
         operation = self._participant.operations.get(name)
         if operation is None:
@@ -116,7 +116,7 @@ class Batch:
 
     def _finish(self, finished: Finished, record: OperationRecord) -> None:
         span = finished.span
-        # Without it, a webhook or another process has recorded the outcome first.
+        # If it is no longer under way, a webhook or another process recorded the outcome first.
         if stored := record.under_way(is_undo=finished.is_undo):
             asked = Envelope.model_validate_json(stored)
             if finished.by_webhook:
@@ -131,7 +131,10 @@ class Batch:
         self._keep_span(span)
 
     def _answer_failed_undo(self, message: Envelope, error: Exception) -> bool:
-        """Its saga sends it again. Were each copy also retried here, they would fill the queue."""
+        """Answer that a compensation has failed, and return whether the message was one.
+
+        Its saga will send it again. If each copy were also retried here, they would fill the queue.
+        """
         operation = self._participant.operations.get(message.type)
         if operation and message.undoes:
             reason = shortened(describe(error))
@@ -148,7 +151,7 @@ class Batch:
             attributes = {"error.type": type(error).__name__, "saga.note": describe(error)}
             span = Stopwatch(self._process.tracer, work).stop(f"process {work.type}", attributes)
             self._keep_span(span)
-            self.changes.complaints.append(
+            self.changes.message_problems.append(
                 (now_us(), work.subject, work.type, shortened(describe(error)))
             )
             about = {"saga_id": work.subject, "trace_id": span.trace_id if span else ""}
@@ -159,6 +162,8 @@ def _id_of(work: Work) -> str:
     return action_id(work) if isinstance(work, Envelope) else work.action_id
 
 
-def _under(context: TraceContext | None, message: Envelope) -> Envelope:
-    """The message as the cause of what follows: that hangs from the span that handles it."""
+def _with_trace_parent(context: TraceContext | None, message: Envelope) -> Envelope:
+    """A copy of the message whose trace parent is the span that handles it, so that its replies
+    become children of that span.
+    """
     return message.model_copy(update={"traceparent": context.traceparent}) if context else message

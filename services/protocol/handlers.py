@@ -1,4 +1,4 @@
-"""Runs users' code inside the batch's transaction, so that its writes alone can be taken back."""
+"""Runs users' handlers in the batch's transaction, each under a savepoint of its own."""
 
 from typing import Any
 
@@ -37,9 +37,10 @@ class Handlers:
         self._savepoints = 0
 
     def run(self, record: OperationRecord, asked: Envelope) -> HandlerResult:
-        """The action's handler or the compensation's, whichever is `asked` for.
+        """Run the handler of the action or compensation that `asked` requests.
 
-        Work whose result or event is too large to send is taken back, and so it is a refusal.
+        If its result or an event is too large to send, its work is rolled back and counts as
+        refused.
         """
         operation = self._participant.operations[asked.type]
         arguments = handler_arguments(operation, record, is_undo=bool(asked.undoes))
@@ -67,13 +68,16 @@ class Handlers:
             self._publish(asked, call)
 
     def keep(self) -> None:
-        """Ends one piece of work. PostgreSQL refuses this if a handler swallowed an SQL error."""
+        """Keep what the handlers wrote for one item.
+
+        PostgreSQL refuses this if a handler swallowed an SQL error.
+        """
         if self._savepoints:
             self._tx.execute("RELEASE SAVEPOINT handler_1")
             self._savepoints = 0
 
     def discard(self) -> None:
-        """Ends one piece of work, and takes back all that handlers wrote for it."""
+        """Roll back everything that the handlers wrote for one item."""
         if self._savepoints:
             self._tx.execute("ROLLBACK TO SAVEPOINT handler_1")
             self.keep()

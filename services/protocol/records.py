@@ -10,11 +10,12 @@ from ...shared.outbox.table import Outgoing
 from ...shared.tracing.spans import Span
 from .admission import ActionState, UndoState
 
-# The one outbox key of a service's domain events. No saga id can be the same.
+# All of a service's domain events share this outbox key, which no saga id can equal.
 EVENTS_KEY = "#events"
 
-# Time in µs, saga id, message type, why.
-Complaint = tuple[int, str, str, str]
+# A message that could not be handled or answered: the time in µs, saga id, message type and reason.
+# The table and the JSON key for these are named `complaints`.
+MessageProblem = tuple[int, str, str, str]
 
 
 @dataclass(slots=True)
@@ -35,7 +36,7 @@ class OperationRecord:
     undone_us: int | None = None
 
     def under_way(self, *, is_undo: bool) -> str | None:
-        """The message that asked for the action, or the compensation, while that is under way."""
+        """While the action (or its compensation) is under way, the message that requested it."""
         if is_undo:
             return self.undo_asked if self.undo is UndoState.UNDER_WAY else None
         return self.action_asked
@@ -77,15 +78,15 @@ class Changes:
     """What a batch writes, besides what its handlers did in the same transaction."""
 
     records: dict[str, OperationRecord] = field(default_factory=dict)
-    # Of those, the ones whose work this process goes on with after the commit.
+    # The ids of the records whose calls this process starts after the commit.
     begun: set[str] = field(default_factory=set)
     outgoing: list[Outgoing] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
-    # Messages that ran nothing, and replies that are set aside.
-    complaints: list[Complaint] = field(default_factory=list)
+    # Messages that could not be handled, and replies that are set aside.
+    message_problems: list[MessageProblem] = field(default_factory=list)
     # Outbox rows that the broker has acknowledged.
     sent: list[Outgoing] = field(default_factory=list)
-    # Of those, the domain events.
+    # The domain events among `sent`.
     sent_events: list[EventCopy] = field(default_factory=list)
 
 
@@ -95,13 +96,15 @@ class Transaction(Protocol):
     fatal: tuple[type[Exception], ...]
 
     def lock(self, operation_ids: Collection[str]) -> dict[str, OperationRecord]:
-        """The records that exist. Until the commit, no other process decides on any of the ids."""
+        """Return the records that exist, and keep other processes off all these ids until the
+        commit.
+        """
 
     def save(self, changes: Changes) -> list[Outgoing]:
         """Returns the messages that this process is to send after the commit."""
 
     def adopt(self) -> tuple[list[OperationRecord], list[Outgoing]]:
-        """Take on the work under way and the unsent messages that no live process has."""
+        """Take over the calls under way and the unsent messages that no live process owns."""
 
     def expire_spans(self, before_us: int) -> int: ...
     def expire_sent_events(self, before_us: int) -> int: ...

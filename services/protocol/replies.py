@@ -1,4 +1,4 @@
-"""Addresses what a participant sends: answers to their askers, domain events to their handlers."""
+"""Addresses a participant's messages: replies to the sender, and domain events to subscribers."""
 
 import logging
 from typing import Any
@@ -21,15 +21,18 @@ class Replies:
 
     def __init__(self, source: str, names: Names, registry: Registry, changes: Changes) -> None:
         self._outgoing = changes.outgoing
-        self._complaints = changes.complaints
+        self._message_problems = changes.message_problems
         self._source = source
         self._names = names
         self._sagas = registry.sagas
 
     def answer(
-        self, asked: Envelope, reply: Reply[Any], data: dict[str, Any], *, is_news: bool = False
+        self, asked: Envelope, reply: Reply[Any], data: dict[str, Any], *, is_new: bool = False
     ) -> None:
-        """An outcome that is a domain event also reaches other saga types, while it `is_news`."""
+        """Reply to `asked`.
+
+        A new outcome that is a domain event also goes to its other subscribers.
+        """
         message = self._envelope(asked, reply.message_type, asked.subject, data, asked.operationid)
         if not issubclass(reply.model, Event):
             if asked.replyto:
@@ -38,13 +41,13 @@ class Replies:
         asker = self._names.saga_type_at(asked.replyto or "")
         if subject := self._path(asker, reply.model) if asker else asked.replyto:
             self._outgoing.append(Outgoing.of(message, subject, EVENTS_KEY))
-        if is_news:
+        if is_new:
             self._outgoing += self._copies(asked, reply.model, asked.subject, data, but=asker)
 
     def reject(self, asked: Envelope, reason: str) -> None:
-        """Nothing ran. That says nothing about the operation, so it is never an outcome."""
+        """Reply that nothing ran. This says nothing about the operation, so it is no outcome."""
         log.warning("%s refused: %s", asked.type, reason, extra={"saga_id": asked.subject})
-        self._complaints.append((now_us(), asked.subject, asked.type, reason))
+        self._message_problems.append((now_us(), asked.subject, asked.type, reason))
         self.answer(asked, _REJECTION, {"reason": reason})
 
     def publish(self, cause: Envelope, event: Event, subject: str) -> None:
@@ -70,7 +73,10 @@ class Replies:
         ]
 
     def _path(self, saga_type: str, kind: type[Event]) -> str:
-        """The skip-set goes through the log, and the rest by the live path. Nothing takes both."""
+        """A sourced event goes to the log of an ordered saga type.
+
+        Any other goes to its live queue.
+        """
         ordered = self._sagas.get(saga_type, Subscription()).ordered
         path = self._names.log if ordered and issubclass(kind, SourcedEvent) else self._names.live
         return path(saga_type).subject

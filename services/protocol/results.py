@@ -1,4 +1,4 @@
-"""What a handler returned, as a record can hold it and a message can carry it."""
+"""Converts what a handler returned into data that can be recorded and sent."""
 
 from contextlib import suppress
 from typing import Any
@@ -31,7 +31,7 @@ def result_data(operation: Operation[Any, Any], returned: object) -> Json:
 
 
 def result_to_record(operation: Operation[Any, Any], returned: object) -> Json:
-    """The effect has happened, so whatever is wrong with its result must not stop the record."""
+    """The data to record. The effect has happened, so even an invalid result must be recorded."""
     try:
         return result_data(operation, returned)
     except Exception as error:  # The model's own validators and serializers can raise anything.
@@ -39,13 +39,13 @@ def result_to_record(operation: Operation[Any, Any], returned: object) -> Json:
 
 
 def recorded_result(operation: Operation[Any, Any], data: Json) -> BaseModel:
-    """For a compensation. A result that is not valid has just the fields that the call gave."""
+    """The result to give a compensation. An invalid one has only the fields that the call gave."""
     model: type[BaseModel] = operation.succeeded.model
     return model.model_construct(**data[_FIELDS]) if _FLAW in data else model.model_validate(data)
 
 
 def why_unsendable(operation: Operation[Any, Any], data: Json, asked: Envelope) -> str | None:
-    """What keeps this result out of the answer to `asked`, if anything does."""
+    """Why this result cannot be sent in the reply to `asked`, or None if it can."""
     if _FLAW in data:
         return str(data[_FLAW])
     if len(to_json(data)) > _DATA_BYTES_SAFE:

@@ -1,4 +1,4 @@
-"""Carries out what the barrier decides: moves an operation's record on, and answers."""
+"""Carries out an admission decision: updates the operation's record, and replies."""
 
 import logging
 from typing import Any
@@ -12,14 +12,14 @@ from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import INQUIRE, Operation, ResultWithheld
 from ..api.call import Pending, Refused
 from ..api.participant import Participant
-from . import admission as barrier
+from . import admission
 from .admission import ActionState, Admission, UndoState
 from .handlers import Handlers
 from .records import OperationRecord
 from .replies import Replies
 from .results import result_to_record, sendable_reason, why_unsendable
 from .undo_fence import allow_no_further_attempt, fence_undo, is_last_attempt, undo_state
-from .work import HandlerResult, Job, inquired_undo
+from .work import HandlerResult, PendingCall, inquired_undo
 
 NEVER_RECEIVED = "never received"
 
@@ -35,37 +35,37 @@ class Protocol:
         injector: Injector,
         handlers: Handlers,
         replies: Replies,
-        jobs: list[Job],
+        calls: list[PendingCall],
     ) -> None:
-        """Work that is to go on after the commit is added to `jobs`."""
+        """Calls that are to start after the commit are added to `calls`."""
         self._participant = participant
         self._injector = injector
         self._handlers = handlers
         self._replies = replies
-        self._jobs = jobs
+        self._calls = calls
 
     def admit(self, operation: AnyOperation, record: OperationRecord, asked: Envelope) -> Admission:
         if inquired_undo(asked):
-            admission = barrier.admit_undo_inquiry(record.action, undo_state(record))
+            decision = admission.admit_undo_inquiry(record.action, undo_state(record))
         elif asked.type == INQUIRE:
-            admission = barrier.admit_inquiry(record.action)
+            decision = admission.admit_inquiry(record.action)
         elif asked.undoes:
-            admission = barrier.admit_undo(record.action, undo_state(record))
+            decision = admission.admit_undo(record.action, undo_state(record))
         else:
-            admission = barrier.admit_action(record.action, same_data=record.command == asked.data)
+            decision = admission.admit_action(record.action, same_data=record.command == asked.data)
 
-        match admission:
+        match decision:
             case Admission.RUN:
                 self._begin(operation, record, asked)
             case Admission.REPEAT_OUTCOME:
-                self._answer_outcome(operation, record, asked, is_news=False)
+                self._answer_outcome(operation, record, asked, is_new=False)
             case Admission.SAY_PENDING:
                 self._replies.answer(asked, operation.pending, {})
             case Admission.REPORT_MISMATCH:
                 self._replies.reject(asked, "this operation id was used with other data")
             case Admission.FENCE:
                 self._fail(record, asked, ActionState.FENCED, NEVER_RECEIVED)
-                self._answer_outcome(operation, record, asked, is_news=True)
+                self._answer_outcome(operation, record, asked, is_new=True)
             case Admission.FENCE_AND_CONFIRM:
                 self._fail(record, asked, ActionState.FENCED, NEVER_RECEIVED)
                 self._replies.answer(asked, operation.undone, {})
@@ -82,10 +82,10 @@ class Protocol:
                 self._fence_undo(operation, record, asked)
             case Admission.FENCE_UNDO_IF_IT_FAILS:
                 allow_no_further_attempt(record)
-        return admission
+        return decision
 
     def finish(self, record: OperationRecord, asked: Envelope, outcome: HandlerResult) -> None:
-        """End work that was under way, and take up a compensation that has waited for it."""
+        """Record the outcome of a call, and then admit any compensation that was waiting for it."""
         if isinstance(outcome, Pending):  # Only a webhook can pass it.
             raise SagalabError(f"Pending is no outcome, so nothing is recorded for {record.id}")
         operation = self._participant.operations[record.name]
@@ -115,7 +115,7 @@ class Protocol:
             record.undo, record.undo_asked = UndoState.UNDER_WAY, _stored(asked)
         else:
             record.action, record.action_asked = ActionState.UNDER_WAY, _stored(asked)
-        self._jobs.append(Job(record, asked, slowed))
+        self._calls.append(PendingCall(record, asked, slowed))
 
     def _conclude(
         self,
@@ -140,7 +140,7 @@ class Protocol:
             record.action, record.decided_us = ActionState.SUCCEEDED, now_us()
             record.outcome = result_to_record(operation, outcome)
         record.action_asked = None
-        self._answer_outcome(operation, record, asked, is_news=True)
+        self._answer_outcome(operation, record, asked, is_new=True)
 
     def _fence_undo(
         self, operation: AnyOperation, record: OperationRecord, asked: Envelope
@@ -155,20 +155,20 @@ class Protocol:
         self._handlers.after_failure(reason, record, asked)
 
     def _answer_outcome(
-        self, operation: AnyOperation, record: OperationRecord, asked: Envelope, *, is_news: bool
+        self, operation: AnyOperation, record: OperationRecord, asked: Envelope, *, is_new: bool
     ) -> None:
         data = record.outcome or {}
         if record.action is not ActionState.SUCCEEDED:
-            self._replies.answer(asked, operation.failed, data, is_news=is_news)
+            self._replies.answer(asked, operation.failed, data, is_new=is_new)
         elif obstacle := why_unsendable(operation, data, asked):
             # A success with other data would be an invented result, and a failure would be untrue.
             reason = f"{operation.name} succeeded, but its result cannot be sent: {obstacle}"
-            if is_news:
+            if is_new:
                 log.error("%s", reason, extra={"saga_id": asked.subject})
             withheld = ResultWithheld(reason=reason).model_dump()
             self._replies.answer(asked, operation.pending, withheld)
         else:
-            self._replies.answer(asked, operation.succeeded, data, is_news=is_news)
+            self._replies.answer(asked, operation.succeeded, data, is_new=is_new)
 
 
 def _stored(asked: Envelope) -> str:

@@ -19,7 +19,10 @@ def fence_undo(record: OperationRecord) -> None:
 
 
 def allow_no_further_attempt(record: OperationRecord) -> None:
-    """Mark a compensation that is under way, by giving it a time before it is done."""
+    """Make the running attempt the last.
+
+    This is stored as a time of undoing on a compensation that is still under way.
+    """
     record.undone_us = record.undone_us or now_us()
 
 

@@ -1,4 +1,4 @@
-"""What a participant's transactions are made of, and the spans that describe it."""
+"""The items that a participant's batch handles besides messages, and the spans that time them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,13 +40,16 @@ def handler_arguments(
 
 
 @dataclass(slots=True)
-class Job:
-    """Work that is committed as under way, and goes on outside any transaction."""
+class PendingCall:
+    """A handler call that is recorded as under way, and continues outside any transaction.
+
+    It is a call to a provider, or a transactional handler that a `slow` fault delays.
+    """
 
     record: OperationRecord
     asked: Envelope
     slowed: Sequence[Hit] = ()
-    # Another attempt may have reached the provider.
+    # Whether an earlier attempt may have reached the provider.
     resumed: bool = False
 
     @property
@@ -59,11 +62,11 @@ class Job:
 
 
 class Finished(NamedTuple):
-    """The end of a job, from its call or from a webhook."""
+    """The outcome of a pending call, from the call itself or from a webhook."""
 
     action_id: str
     is_undo: bool
-    # Not used where the handler is yet to run, in the transaction.
+    # This is unused for a delayed transactional handler, which has yet to run.
     outcome: HandlerResult = None
     span: Span | None = None
     by_webhook: bool = False
@@ -77,7 +80,7 @@ class Undecided(NamedTuple):
     span: Span | None
 
 
-Report = Finished | Undecided
+CallResult = Finished | Undecided
 
 
 class Stopwatch:
@@ -91,7 +94,7 @@ class Stopwatch:
         if tracer.enabled:
             self._parent = parent = parse_traceparent(cause.traceparent, cause.tracestate)
             trace_id = parent.trace_id if parent else random_id(32)
-            # Any other message with no context is from a saga that is not traced.
+            # Only a start begins a trace. Any other message without a context is not traced.
             is_first = asks_for_start(cause.operationid)
             if parent.sampled if parent else is_first and tracer.samples(trace_id, None):
                 self.context = (parent or TraceContext(trace_id, ""))._replace(

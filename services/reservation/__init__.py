@@ -1,12 +1,12 @@
 """Reservation: one item, with real stock. The option `stock` says how much was ever supplied."""
 
-import json
 import sqlite3
 import time
 from collections.abc import Iterator
 
 from ...shared import Nothing, SagalabError, Settings
 from ...shared.contracts.purchase import RESERVE, Reserve
+from ...shared.database import select_by_ids
 from .. import Call, Effect, LedgerView, Participant, Refused
 
 ENOUGH = 1_000_000_000_000
@@ -60,11 +60,9 @@ def _note(kind: str, command: Reserve, call: Call) -> None:
 
 @reservation.ledger
 def movements(view: LedgerView) -> list[Effect]:
-    query, values = "SELECT operation_id, kind, NULL, quantity, time FROM movements", []
-    if view.operation_ids is not None:
-        query += " WHERE operation_id IN (SELECT value FROM json_each(?))"
-        values = [json.dumps(view.operation_ids)]
-    return [Effect(*row) for row in view.tx.execute(query, values)]
+    query = "SELECT operation_id, kind, NULL, quantity, time FROM movements"
+    rows = select_by_ids(view.tx, query, "operation_id", view.operation_ids)
+    return [Effect(*row) for row in rows]
 
 
 @reservation.invariant

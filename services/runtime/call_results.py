@@ -1,4 +1,4 @@
-"""What jobs and webhooks have to tell, kept until a transaction has recorded it."""
+"""Queues the results of external calls and webhooks until a transaction has recorded them."""
 
 import asyncio
 from collections import deque
@@ -8,30 +8,30 @@ from ...shared.errors import SagalabError
 from ..api.call import Refused
 from ..protocol.admission import ActionState
 from ..protocol.records import OperationRecord
-from ..protocol.work import Finished, HandlerResult, Report
+from ..protocol.work import CallResult, Finished, HandlerResult
 
 RETRY_S = 1.0
 
 
-class Reports:
+class CallResults:
     def __init__(self, identity: str, on_arrival: Callable[[], object]) -> None:
         self._identity = identity
         self._on_arrival = on_arrival
-        self._queue: deque[Report] = deque()
+        self._queue: deque[CallResult] = deque()
         self._webhooks: dict[int, asyncio.Future[ActionState]] = {}
 
     def __len__(self) -> int:
         return len(self._queue)
 
-    def add(self, report: Report) -> None:
-        self._queue.append(report)
+    def add(self, result: CallResult) -> None:
+        self._queue.append(result)
         self._on_arrival()
 
-    def take(self, count: int) -> list[Report]:
+    def take(self, count: int) -> list[CallResult]:
         return [self._queue.popleft() for _ in range(min(count, len(self._queue)))]
 
-    def put_back(self, reports: Sequence[Report]) -> None:
-        self._queue.extendleft(reversed(reports))
+    def put_back(self, results: Sequence[CallResult]) -> None:
+        self._queue.extendleft(reversed(results))
 
     async def from_webhook(self, idempotency_key: str, outcome: HandlerResult) -> None:
         """Returns once the outcome is committed."""
@@ -49,13 +49,13 @@ class Reports:
             raise SagalabError(f"{action} is already recorded as {state}")
 
     def settle(
-        self, report: Report, record: OperationRecord | None, error: Exception | None
+        self, result: CallResult, record: OperationRecord | None, error: Exception | None
     ) -> None:
-        """After the commit. `error` is what kept this report out of it."""
-        webhook = self._webhooks.pop(id(report), None)
+        """Call it after the commit. `error` is why this result was not recorded, if it was not."""
+        webhook = self._webhooks.pop(id(result), None)
         if webhook is None:
             if error:
-                asyncio.get_running_loop().call_later(RETRY_S, self.add, report)
+                asyncio.get_running_loop().call_later(RETRY_S, self.add, result)
         elif webhook.cancelled():
             pass  # Its caller has gone.
         elif error:

@@ -37,17 +37,19 @@ class Intake:
         if self._is_closed:
             return []
         taken = self.inquiries.take(count)
-        if commands_too and self.commands.buffer and not await self._inquiries_wait():
+        if commands_too and self.commands.buffer and not await self._must_wait_for_inquiries():
             taken += self.commands.take(count - len(taken))
         await self.inquiries.ask()
         await self.commands.ask()
-        if self._is_closed:  # That happened while this waited for the broker.
+        if self._is_closed:  # It was closed while this call waited for the broker.
             await self.commands.answer(taken, _HAND_BACK)
             return []
         return taken
 
     async def close(self) -> None:
-        """Take nothing more, and let another process have at once what was fetched ahead."""
+        """Stop taking messages, and hand the prefetched ones back so that another process gets
+        them.
+        """
         self._is_closed = True
         await self._pulls.aclose()
         for queue in (self.inquiries, self.commands):
@@ -65,8 +67,12 @@ class Intake:
             return f"replyto {envelope.replyto} is outside the namespace"
         return envelope
 
-    async def _inquiries_wait(self) -> bool:
-        """After an outage, stale charges are to be fenced, not charged and then refunded."""
+    async def _must_wait_for_inquiries(self) -> bool:
+        """Whether commands must wait for inquiries to be handled first.
+
+        After an outage, an inquiry should fence a stale charge before it runs and has to be
+        refunded.
+        """
         moment = now_us()
         is_stale = moment - Delivery.of(self.commands.buffer[0]).time_us > STALE_US
         if not is_stale:

@@ -39,8 +39,11 @@ class Membership:
         self._claim = StoreClaim(identity=store.identity, start=secrets.token_hex(6))
 
     @asynccontextmanager
-    async def showing_life(self) -> AsyncIterator[None]:
-        """Enter this before `join`, so that whoever finds the claim also finds it live."""
+    async def answering_liveness_checks(self) -> AsyncIterator[None]:
+        """Answer other stores' liveness checks.
+
+        Enter it before `join`, so that the claim is never seen without a live process behind it.
+        """
 
         async def say_where(question: Msg) -> None:
             with suppress(*OUTAGE):
@@ -114,7 +117,9 @@ class Membership:
         raise self._refusal(answer.data.decode(errors="replace"))
 
     async def _check_who_answers(self) -> None:
-        """Finds a rival with no claim: it is of release 0.1.0, or its claim was just lost."""
+        """Find another store that has no claim, because it runs release 0.1.0 or its claim was
+        lost.
+        """
         subject = self._broker.names.ask_participant(self._name)
         try:
             status = await ask(self._broker, subject, "status", timeout_s=_ANSWER_S)

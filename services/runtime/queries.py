@@ -1,4 +1,4 @@
-"""What can be read from a participant's store, directly or through its process. All is JSON."""
+"""Queries on a participant's store, which run directly or through its process and return JSON."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,13 +11,17 @@ from ..protocol.undo_fence import undo_state
 from ..storage import open_reader
 from ..storage.base import Reader
 
-_COMPLAINTS_SHOWN = 20
+_PROBLEMS_SHOWN = 20
 
 
 def books(
     participant: Participant, settings: Settings, reader: Reader, *, prefix: str = ""
 ) -> dict[str, Any]:
-    """The operations whose ids start with `prefix`, and their effects; None if it lists none."""
+    """What the audit needs, which the wire format calls a participant's "books".
+
+    These are the operations whose ids start with `prefix`, their effects (None if the participant
+    has no ledger), and any broken invariants.
+    """
     operations = reader.operations(prefix)
     view = LedgerView(reader.tx, settings, [record.id for record in operations] if prefix else None)
     effects = None
@@ -60,7 +64,7 @@ def activity(participant: Participant, settings: Settings, reader: Reader) -> di
         "last_reply": decided_us and decided_us / 1e6,
         "complaints": [
             {"time": time_us / 1e6, "saga": saga, "message": message, "reason": reason}
-            for time_us, saga, message, reason in reader.complaints(_COMPLAINTS_SHOWN)
+            for time_us, saga, message, reason in reader.message_problems(_PROBLEMS_SHOWN)
         ],
     }
 

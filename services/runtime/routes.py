@@ -1,4 +1,4 @@
-"""Where a participant's messages can go: who takes its events, and what has no stream."""
+"""Tracks which saga types subscribe to a participant's events, and which replies have no stream."""
 
 import asyncio
 import logging
@@ -18,12 +18,12 @@ from ...shared.jetstream.registry import (
 )
 from ...shared.sender import Sender
 from ...shared.tracing.spans import now_us
-from ..protocol.records import Complaint
+from ..protocol.records import MessageProblem
 
 # A coordinator that starts makes its log a moment before it registers. That is no problem yet.
 _PATIENCE_S = 1.0
 _RECHECK_S = 0.25
-_COMPLAINTS_A_SUBJECT = 20
+_PROBLEMS_PER_SUBJECT = 20
 
 log = logging.getLogger("sagalab.participant")
 
@@ -57,7 +57,7 @@ class Subscribers:
         return registry
 
     async def watch(self, on_known: Callable[[], object]) -> None:
-        """Notices a loss while no command comes, and the end of one while none is taken."""
+        """Keep checking the registry, so that its loss and its recovery are noticed while idle."""
         read_at = 0.0
         while self._subscriptions:
             await asyncio.sleep(_RECHECK_S)
@@ -68,30 +68,34 @@ class Subscribers:
                     on_known()
 
 
-async def set_aside_strays(
-    broker: Broker, sender: Sender, complain: Callable[[Complaint], object]
+async def set_aside_unroutable(
+    broker: Broker, sender: Sender, on_problem: Callable[[MessageProblem], object]
 ) -> None:
-    """A `replyto` with no stream is its asker's mistake, and must not make this process unready.
+    """Set aside replies whose `replyto` has no stream.
 
-    The reply keeps its outbox row, and is delivered if the stream appears.
+    That is the sender's mistake, so it must not make this process unready. The reply keeps its
+    outbox row, and is delivered if the stream appears.
     """
     while True:
         await asyncio.sleep(_PATIENCE_S)
         with suppress(*OUTAGE):
             for subject in sender.stuck_subjects:
-                if not await _is_stray(broker, subject):
+                if not await _is_unroutable(broker, subject):
                     continue
                 reason = (
                     f"no stream takes its replyto, {subject}; the command was handled, and its "
                     "reply is set aside until there is one"
                 )
-                for message in sender.set_aside(subject)[:_COMPLAINTS_A_SUBJECT]:
+                for message in sender.set_aside(subject)[:_PROBLEMS_PER_SUBJECT]:
                     reply = message.envelope()
-                    complain((now_us(), reply.subject, reply.type, reason))
+                    on_problem((now_us(), reply.subject, reply.type, reason))
 
 
-async def _is_stray(broker: Broker, subject: str) -> bool:
-    """A known saga type's stream that is missing is an outage instead."""
+async def _is_unroutable(broker: Broker, subject: str) -> bool:
+    """Whether the subject has no stream and should have none.
+
+    If a known saga type's stream is missing, that is an outage.
+    """
     with suppress(NotFoundError):
         await broker.js.find_stream_name_by_subject(subject)
         return False

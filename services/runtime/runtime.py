@@ -24,19 +24,19 @@ from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import Operation
 from ..api.participant import Participant
 from ..protocol.batch import Batch, Work
-from ..protocol.records import EVENTS_KEY, Complaint, EventCopy, Transaction
-from ..protocol.work import Finished, HandlerResult, Report
+from ..protocol.records import EVENTS_KEY, EventCopy, MessageProblem, Transaction
+from ..protocol.work import CallResult, Finished, HandlerResult
 from ..storage import open_store
 from ..storage.base import ParticipantStore, StoreUnavailable
 from . import queries
-from .call_results import Reports
-from .external_calls import JOBS_MAX, Jobs
+from .call_results import CallResults
+from .external_calls import PENDING_CALLS_MAX, ExternalCalls
 from .intake import RETRY_AFTER, Intake, open_intake
 from .membership import Membership
-from .routes import Subscribers, set_aside_strays
+from .routes import Subscribers, set_aside_unroutable
 from .upkeep import Upkeep
 
-# How long an acknowledged message's row may wait for a batch to take it along.
+# How long the outbox row of a sent message may wait for a batch that deletes it.
 FLUSH_S = 0.1
 # How long a stop waits for the broker to store replies. What is left stays in the outbox.
 LAST_REPLIES_S = 1.0
@@ -58,7 +58,7 @@ async def run_participant(participant: Participant, settings: Settings) -> None:
         process = await enter(open_process(settings, name, settings.node or name))
         broker, store = process.broker, await enter(open_store(participant, settings))
         membership = Membership(broker, name, store)
-        await enter(membership.showing_life())
+        await enter(membership.answering_liveness_checks())
         await patiently(f"enter {name} in the registry", membership.join)
         if set_up := participant.set_up:
             try:
@@ -67,8 +67,8 @@ async def run_participant(participant: Participant, settings: Settings) -> None:
                 raise SagalabError(f"the setup of {name} failed: {error}") from None
         intake = await enter(open_intake(broker, name, alarm.ring))
         runtime = Runtime(participant, process, store, intake, alarm)
-        runtime.jobs.resource = await enter(participant.open_resource(runtime))
-        stack.enter_context(closing(runtime.jobs))
+        runtime.calls.resource = await enter(participant.open_resource(runtime))
+        stack.enter_context(closing(runtime.calls))
         await enter(answering(broker, broker.names.ask_participant(name), runtime.answer))
         await stopping_cleanly(process.run(runtime.run(), membership.keep()), runtime.wind_down)
 
@@ -84,10 +84,10 @@ class Runtime:
     ) -> None:
         self.settings = process.settings
         self.sender = Sender(process.broker, process.injector, self._on_sent)
-        self._reports = Reports(store.identity, alarm.ring)
-        self.jobs = Jobs(participant, process, store.identity, self._reports.add)
+        self._results = CallResults(store.identity, alarm.ring)
+        self.calls = ExternalCalls(participant, process, store.identity, self._results.add)
         publishes, retention_s = bool(participant.events), self.settings.span_retention
-        self._upkeep = Upkeep(store, self.sender, self.jobs, retention_s, publishes=publishes)
+        self._upkeep = Upkeep(store, self.sender, self.calls, retention_s, publishes=publishes)
         self._subscribers = Subscribers(process.broker, publishes=publishes)
         self._participant = participant
         self._process = process
@@ -95,7 +95,7 @@ class Runtime:
         self._intake = intake
         self._alarm = alarm
         self._sent: list[Outgoing] = []
-        self._complaints: list[Complaint] = []
+        self._message_problems: list[MessageProblem] = []
         self._last_reply: float | None = None
         self._problem: str | None = None
         self._is_committing = False
@@ -103,7 +103,7 @@ class Runtime:
         process.injector.opposites = opposites_of(participant.operations.values())
 
     async def record(self, idempotency_key: str, outcome: HandlerResult) -> None:
-        await self._reports.from_webhook(idempotency_key, outcome)
+        await self._results.from_webhook(idempotency_key, outcome)
 
     async def answer(self, question: str, arguments: dict[str, Any]) -> Any:
         if question != "status":
@@ -115,11 +115,11 @@ class Runtime:
             *(self._problem, self._subscribers.problem, sending["problem"]),
             *(self._intake.commands.problem, self._intake.inquiries.problem),
         )
-        # Until its sending is recorded, the audit takes an event to be on its way.
+        # The audit treats an event as on its way until its sending is recorded.
         unrecorded = sum(message.key == EVENTS_KEY for message in self._sent)
         return {
             **sending,
-            "under_way": len(self.jobs) + len(self._reports) + self._is_committing + unrecorded,
+            "under_way": len(self.calls) + len(self._results) + self._is_committing + unrecorded,
             "last_reply": self._last_reply,
             "problem": "; also, ".join(str(problem) for problem in problems if problem) or None,
             "store": self._store.identity,
@@ -127,28 +127,28 @@ class Runtime:
 
     async def run(self) -> None:
         await together(
-            self._take_turns(),
+            self._process_batches(),
             self.sender.run(),
             self._subscribers.watch(self._alarm.ring),
-            set_aside_strays(self._process.broker, self.sender, self._complain),
+            set_aside_unroutable(self._process.broker, self.sender, self._note_problem),
         )
 
     async def wind_down(self) -> None:
         """Returns when `run` can be cancelled with no call cut off, or the grace is over."""
         self._is_stopping = True
-        self.jobs.stop_calling()
+        self.calls.stop_calling()
         try:
             async with asyncio.timeout(self.settings.stop_grace):
                 await self._intake.close()
-                while self.jobs.calling or self._is_committing:
+                while self.calls.calling or self._is_committing:
                     await asyncio.sleep(_STOP_POLL_S)
                 await self._send_last_replies()
         except TimeoutError:
-            if self.jobs.calling:
+            if self.calls.calling:
                 log.warning(
                     "stop_grace is over, and the outcome of %d calls is not recorded; "
                     "they will be tried again",
-                    self.jobs.calling,
+                    self.calls.calling,
                 )
 
     async def _send_last_replies(self) -> None:
@@ -158,21 +158,21 @@ class Runtime:
                     self._alarm.ring()
                     await asyncio.sleep(_STOP_POLL_S)
 
-    async def _take_turns(self) -> None:
+    async def _process_batches(self) -> None:
         batch_size, flush_at = self.settings.batch_size, 0.0
         while True:
             try:
-                messages, reports = [], []
+                messages, results = [], []
                 if not self._is_stopping:
                     await self._upkeep.do_what_is_due(self._sent)
                 if self._subscribers.are_known:
                     if not self.sender.is_full:
-                        has_room = len(self.jobs) < JOBS_MAX
+                        has_room = len(self.calls) < PENDING_CALLS_MAX
                         messages = await self._intake.take(batch_size, commands_too=has_room)
-                    reports = self._reports.take(batch_size)
+                    results = self._results.take(batch_size)
                 is_flush_due = self._sent and (self._is_stopping or time.monotonic() >= flush_at)
-                if messages or reports or is_flush_due or self._complaints or self._problem:
-                    await self._take_turn(messages, reports)
+                if messages or results or is_flush_due or self._message_problems or self._problem:
+                    await self._process_batch(messages, results)
                     self._problem, flush_at = None, time.monotonic() + FLUSH_S
                     continue
             except RegistryIncomplete:
@@ -187,45 +187,45 @@ class Runtime:
             busy = self._sent or self.sender.is_full or self._intake.commands.buffer
             await self._alarm.wait(FLUSH_S if busy else self._store.adopt_every_s or RENEW_S)
 
-    async def _take_turn(self, messages: list[Msg], reports: list[Report]) -> None:
+    async def _process_batch(self, messages: list[Msg], results: list[CallResult]) -> None:
         sent, self._sent, self._is_committing = self._sent, [], True
-        complaints, self._complaints = self._complaints, []
+        message_problems, self._message_problems = self._message_problems, []
         try:
-            clerk, again = await self._commit(messages, reports, sent, complaints)
+            batch, again = await self._commit(messages, results, sent, message_problems)
         except (StoreUnavailable, RegistryIncomplete, *OUTAGE):
             self._sent += sent
-            self._complaints += complaints
-            self._reports.put_back(reports)
+            self._message_problems += message_problems
+            self._results.put_back(results)
             await self._intake.commands.answer(messages, RETRY_AFTER)
             raise
         finally:
             self._is_committing = False
-        self._process.tracer.export(clerk.changes.spans)
-        for index, report in enumerate(reports):
-            record, error = clerk.records.get(report.action_id), clerk.errors.get(index)
-            self._reports.settle(report, record, error)
-            is_recorded = isinstance(report, Finished) and not error
-            if is_recorded or not (record and record.under_way(is_undo=report.is_undo)):
-                self.jobs.end(report)
-        for job in clerk.jobs:
-            self.jobs.start(job)
-        # Last: a crash above this line only causes a redelivery.
+        self._process.tracer.export(batch.changes.spans)
+        for index, result in enumerate(results):
+            record, error = batch.records.get(result.action_id), batch.errors.get(index)
+            self._results.settle(result, record, error)
+            is_recorded = isinstance(result, Finished) and not error
+            if is_recorded or not (record and record.under_way(is_undo=result.is_undo)):
+                self.calls.end(result)
+        for pending in batch.calls:
+            self.calls.start(pending)
+        # Acknowledge last, so that a crash before this line only causes a redelivery.
         await self._intake.commands.answer(list(again.values()), RETRY_AFTER)
         await self._intake.commands.answer([m for m in messages if id(m) not in again])
 
     async def _commit(
         self,
         messages: list[Msg],
-        reports: list[Report],
+        results: list[CallResult],
         sent: list[Outgoing],
-        complaints: list[Complaint],
+        message_problems: list[MessageProblem],
     ) -> tuple[Batch, dict[int, Msg]]:
-        """Also returns the messages whose handlers raised, by `id`."""
+        """Returns the committed batch, and the messages whose handlers raised, keyed by `id()`."""
         participant, process, injector = self._participant, self._process, self._process.injector
         # Read for each batch, so that a saga type gets every event from its registration on.
-        needs_routes = participant.events and (messages or reports)
+        needs_routes = participant.events and (messages or results)
         registry = await self._subscribers.read() if needs_routes else _NO_ROUTES
-        batch: list[Work] = [*reports]
+        items: list[Work] = [*results]
         carriers: dict[int, Msg] = {}
         unreadable = []
         for message in messages:
@@ -233,28 +233,28 @@ class Runtime:
                 log.warning("a message is dropped: %s", decoded)
                 unreadable.append((now_us(), "", "?", decoded))
             else:
-                carriers[len(batch)] = message
-                batch.append(decoded)
-        envelopes = [work for work in batch if isinstance(work, Envelope)] if injector.rules else []
+                carriers[len(items)] = message
+                items.append(decoded)
+        envelopes = [work for work in items if isinstance(work, Envelope)] if injector.rules else []
 
         def write(transaction: Transaction) -> tuple[Batch, list[Outgoing]]:
-            identity, resource = self._store.identity, self.jobs.resource
-            clerk = Batch(participant, process, registry, transaction, identity, resource)
-            clerk.changes.sent += sent
+            identity, resource = self._store.identity, self.calls.resource
+            batch = Batch(participant, process, registry, transaction, identity, resource)
+            batch.changes.sent += sent
             if participant.events:
-                clerk.changes.sent_events += [EventCopy.of(m) for m in sent if m.key == EVENTS_KEY]
-            clerk.changes.complaints += complaints + unreadable
-            clerk.handle(batch)
-            outgoing = transaction.save(clerk.changes)
+                batch.changes.sent_events += [EventCopy.of(m) for m in sent if m.key == EVENTS_KEY]
+            batch.changes.message_problems += message_problems + unreadable
+            batch.handle(items)
+            outgoing = transaction.save(batch.changes)
             if injector.rules:
-                envelopes.extend(message.envelope() for message in clerk.changes.outgoing)
+                envelopes.extend(message.envelope() for message in batch.changes.outgoing)
                 injector.crash_point("before-commit", envelopes)
-            return clerk, outgoing
+            return batch, outgoing
 
-        clerk, outgoing = await self._store.transaction(write)
+        batch, outgoing = await self._store.transaction(write)
         injector.crash_point("after-commit", envelopes)
         self.sender.submit(outgoing)
-        return clerk, {id(carriers[i]): carriers[i] for i in clerk.errors if i in carriers}
+        return batch, {id(carriers[i]): carriers[i] for i in batch.errors if i in carriers}
 
     def _on_sent(self, message: Outgoing) -> None:
         if not self._sent:
@@ -262,8 +262,8 @@ class Runtime:
         self._sent.append(message)
         self._last_reply = time.time()
 
-    def _complain(self, complaint: Complaint) -> None:
-        self._complaints.append(complaint)
+    def _note_problem(self, problem: MessageProblem) -> None:
+        self._message_problems.append(problem)
         self._alarm.ring()
 
 

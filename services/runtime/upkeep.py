@@ -8,9 +8,9 @@ from ...shared.sender import Sender
 from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope
 from ..protocol.records import Transaction
-from ..protocol.work import Job
+from ..protocol.work import PendingCall
 from ..storage.base import ParticipantStore
-from .external_calls import Jobs
+from .external_calls import ExternalCalls
 
 EXPIRY_S = 10.0
 
@@ -20,7 +20,7 @@ class Upkeep:
         self,
         store: ParticipantStore,
         sender: Sender,
-        jobs: Jobs,
+        calls: ExternalCalls,
         span_retention_s: float,
         *,
         publishes: bool,
@@ -28,7 +28,7 @@ class Upkeep:
         self._publishes = publishes
         self._store = store
         self._sender = sender
-        self._jobs = jobs
+        self._calls = calls
         self._span_retention_us = int(1e6 * span_retention_s)
         self._adopt_at: float | None = 0.0
         self._expire_at = 0.0
@@ -44,7 +44,7 @@ class Upkeep:
             self._expire_at = now + (0 if more else EXPIRY_S)
 
     def after_outage(self) -> None:
-        """A commit whose end is unknown may have left work that nobody has."""
+        """Look for work to adopt now, since a commit with an unknown outcome may have left some."""
         if self._store.adopt_every_s:
             self._adopt_at = 0.0
 
@@ -56,9 +56,9 @@ class Upkeep:
     async def _adopt(self, sent: Iterable[Outgoing]) -> None:
         under_way, unsent = await self._store.transaction(lambda tx: tx.adopt())
         if unsent:
-            # After a lost connection, a process also inherits from itself.
+            # After a lost connection, a process also adopts rows that it is already sending.
             in_hand = {message.row for message in (*self._sender.unsent, *sent)}
             self._sender.submit([message for message in unsent if message.row not in in_hand])
         for record in under_way:
             asked = Envelope.model_validate_json(record.action_asked or record.undo_asked or "")
-            self._jobs.start(Job(record, asked, resumed=True))
+            self._calls.start(PendingCall(record, asked, resumed=True))

@@ -1,4 +1,4 @@
-"""Chooses a participant's store from its definition and the settings."""
+"""A participant's stores, in SQLite and PostgreSQL, and the choice between them."""
 
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from importlib.util import find_spec

@@ -46,7 +46,7 @@ _MIGRATIONS = (
     CREATE TABLE complaints (time_us INTEGER, saga TEXT, message TEXT, reason TEXT);
     """,
 )
-# A part of its own, which only a publisher has, and which release 0.1.0 leaves alone.
+# Only a participant that publishes events has this part of the schema. Release 0.1.0 ignores it.
 _EVENT_MIGRATIONS = (
     """
     CREATE TABLE sagalab_sent_events (
@@ -64,7 +64,7 @@ _EXPIRED_A_PASS = 5000
 _COLUMNS = len(fields(OperationRecord))
 
 
-class SqliteBooks:
+class SqliteTransaction:
     fatal: tuple[type[Exception], ...] = ()
 
     def __init__(self, db: sqlite3.Connection) -> None:
@@ -75,11 +75,12 @@ class SqliteBooks:
         return {r.id: r for r in self._select("id IN (SELECT value FROM json_each(?))", ids)}
 
     def save(self, changes: Changes) -> list[Outgoing]:
-        if changes == Changes():  # A probe after an outage: it must write to prove anything.
+        # An empty batch tests the store after an outage, so it has to write something.
+        if changes == Changes():
             self.tx.execute("PRAGMA user_version = 0")
         rows = [record.as_row() for record in changes.records.values()]
         execute_rows(self.tx, "REPLACE INTO operations VALUES {rows}", rows)
-        execute_rows(self.tx, "INSERT INTO complaints VALUES {rows}", changes.complaints)
+        execute_rows(self.tx, "INSERT INTO complaints VALUES {rows}", changes.message_problems)
         outbox.delete_sent(self.tx, changes.sent)
         events = [(*event, spans.now_us()) for event in changes.sent_events]
         execute_rows(self.tx, "INSERT INTO sagalab_sent_events VALUES {rows}", events)
@@ -118,7 +119,7 @@ class SqliteBooks:
     def spans(self, saga_id: str) -> list[Span]:
         return spans.load_spans(self.tx, saga_id)
 
-    def complaints(self, limit: int) -> list[tuple[int, str, str, str]]:
+    def message_problems(self, limit: int) -> list[tuple[int, str, str, str]]:
         query = "SELECT * FROM complaints ORDER BY rowid DESC LIMIT ?"
         return self.tx.execute(query, (limit,)).fetchall()
 
@@ -145,7 +146,7 @@ class SqliteStore:
         self._is_working = False
 
     def authorize(self, action: int, *details: object) -> int:
-        """A handler's own commit would make its effect stand with no outcome recorded."""
+        """Deny a handler's own commit, which would keep its effect with no outcome recorded."""
         ends_transaction = self._is_working and action == sqlite3.SQLITE_TRANSACTION
         return sqlite3.SQLITE_DENY if ends_transaction else sqlite3.SQLITE_OK
 
@@ -153,7 +154,7 @@ class SqliteStore:
         def guarded(db: sqlite3.Connection) -> T:
             self._is_working = True
             try:
-                return work(SqliteBooks(db))
+                return work(SqliteTransaction(db))
             finally:
                 self._is_working = False
 
@@ -179,11 +180,13 @@ async def open_sqlite_store(
         **({"events": _EVENT_MIGRATIONS} if participant.events else {}),
         "own": participant.sqlite,
     }
-    with file_lock(path.with_suffix(".lock")) as had:
-        if not had:
+    with file_lock(path.with_suffix(".lock")) as acquired:
+        if not acquired:
             raise SagalabError(f"another {participant.name} process is already using {path}")
         async with open_database(path, schema, create=settings.create_schema) as database:
-            (row,) = await database.execute_fetchall("SELECT identity FROM identity")
+            row = await database.run(
+                lambda db: db.execute("SELECT identity FROM identity").fetchone()
+            )
             store = SqliteStore(path, database, row[0])
             await database.run(lambda db: db.set_authorizer(store.authorize))
             yield store
@@ -192,4 +195,4 @@ async def open_sqlite_store(
 @contextmanager
 def open_sqlite_reader(participant: Participant, settings: Settings) -> Iterator[Reader]:
     with reading(sqlite_path(participant, settings)) as db:
-        yield SqliteBooks(db)
+        yield SqliteTransaction(db)

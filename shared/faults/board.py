@@ -1,6 +1,7 @@
 """The directory through which a lab's processes share the fault plan and the record of firings.
 
-Files and not the broker or a store, so that it works while either is the thing that is broken.
+A firing is one occasion on which a fault rule took effect. Both are kept in files, so that they
+still work while the broker or a store is the thing that is broken.
 """
 
 from collections.abc import Iterator
@@ -29,15 +30,15 @@ class Firing(BaseModel):
     # For a fault that strikes storage: its stream, bucket or log, and the saga type, if only one.
     target: str = ""
     saga_type: str = ""
-    # It could not be brought about, and `ended` says why. This is its only entry.
+    # The fault could not be injected, and `ended` says why. Such a firing has only this entry.
     failed: bool = False
-    # For a fault that lasts, a second entry tells how it ended.
+    # A fault that lasts gets a second entry, which says how it ended.
     ended: str | None = None
     ended_us: int | None = None
     span: Span | None = None
 
     def end(self, how: str) -> Self:
-        """The second entry, whose span covers the whole time."""
+        """The entry that ends this firing. Its span covers the whole duration."""
         moment, span = now_us(), self.span
         if span:
             span = span._replace(end_us=moment, attributes={**span.attributes, "fault.ended": how})
@@ -64,7 +65,7 @@ class _Journal:
         self._read_bytes = 0
 
     def append(self, line: bytes) -> None:
-        """One appending write, which neither kill -9 nor another process can tear."""
+        """Use a single write, so that neither kill -9 nor another process can split the line."""
         with self._path.open("ab", buffering=0) as file:
             file.write(line + b"\n")
 
@@ -112,7 +113,7 @@ class Board:
         self._firings.append(firing.model_dump_json(exclude_defaults=True).encode())
 
     def new_firings(self) -> list[Firing]:
-        """Those that this object has not returned before."""
+        """The firings that this object has not returned before."""
         return [Firing.model_validate_json(line) for line in self._firings.new_lines()]
 
     def note(self, attempt: Attempt) -> None:

@@ -20,7 +20,7 @@ from .rules import Armed, Plan, Rule
 REFRESH_S = 0.05
 RELEASE_POLL_S = 0.25
 
-# For `contradict`: by outcome and then by operation, the opposite's type and data.
+# For the `contradict` fault: the type and data of the opposite outcome, by outcome and operation.
 Opposites = dict[str, dict[str, tuple[str, dict[str, object]]]]
 
 
@@ -31,7 +31,7 @@ class InjectedFault(RuntimeError):
 class Hit(NamedTuple):
     armed: Armed
     firing: Firing
-    # The rule's `by`, with this firing's share of its jitter.
+    # The rule's `by`, plus the jitter that was drawn for this firing.
     wait_s: float
 
     @property
@@ -55,7 +55,7 @@ class Injector:
 
     @property
     def rules(self) -> dict[int, Armed]:
-        """Those in force. They are read on use, so an idle process does not poll for them."""
+        """The rules in force. They are read when needed, so an idle process does not poll."""
         if self._board and (now := time.monotonic()) >= self._fresh_until:
             if (stamp := self._board.plan_stamp()) != self._stamp:
                 self._plan = self._board.plan()
@@ -81,7 +81,7 @@ class Injector:
                 os.kill(os.getpid(), signal.SIGKILL)
 
     def disturb_handler(self, message: Envelope) -> None:
-        """Throw or block, in the handler's own thread."""
+        """Apply `raise` and `hang` faults. Call it on the handler's own thread."""
         for hit in self.hits(("raise", "hang"), message):
             if hit.rule.do == "raise":
                 raise InjectedFault(f"injected by fault {hit.armed.number}: {hit.rule}")
@@ -96,7 +96,7 @@ class Injector:
         return armed is None or armed.releases > hit.armed.releases
 
     async def wait_out(self, hit: Hit) -> None:
-        """Let a `delay` or a `slow` take its time, unless it is released first."""
+        """Sleep for the duration of a `delay` or `slow` fault, or until it is released."""
         ends_at = time.monotonic() + hit.wait_s
         while (left_s := ends_at - time.monotonic()) > 0:
             if self.is_released(hit):
@@ -122,9 +122,10 @@ class Injector:
         return Hit(armed, firing, rule.by + rule.jitter * share)
 
     def _fired_attempt(self, armed: Armed, message: Envelope) -> int | None:
-        """Which attempt at this message it is, if the rule fires on it.
+        """If the rule fires on this message, the number of this attempt at it.
 
-        Counted in the shared record, so that a restart or a takeover changes no answer.
+        Attempts are counted in the shared directory, so that a restart or takeover changes no
+        answer.
         """
         assert self._board, "there are no rules without a board"
         for number, saga, kind, fired in self._board.new_attempts():
@@ -151,7 +152,7 @@ class Injector:
                 "messaging.message.id": message.id,
                 "messaging.message.conversation_id": message.subject,
             }
-            # A client's message has no trace yet; the viewer hangs this span from the root.
+            # A client's message has no trace yet, so the viewer attaches this span to the root.
             trace_id, parent_id = cause[:2] if cause else ("", None)
             name = f"fault {rule.do} {rule.point or message.type}"
             service = self._tracer.service

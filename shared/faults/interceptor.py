@@ -27,7 +27,7 @@ class _Hold(NamedTuple):
 
 
 class Interceptor:
-    """A message that it takes keeps its outbox row, so a crash meanwhile loses nothing."""
+    """An intercepted message keeps its outbox row, so a crash in the meantime loses nothing."""
 
     def __init__(
         self, broker: Broker, injector: Injector, relay: Relay, on_lost: Callable[[Outgoing], None]
@@ -94,13 +94,14 @@ class Interceptor:
         for hit in hits:
             if hit not in waits:
                 await asyncio.sleep(hit.wait_s)
-                self._relay.submit(self._followers(hit, outgoing, message))
+                self._relay.submit(self._extra_copies(hit, outgoing, message))
 
-    def _followers(self, hit: Hit, outgoing: Outgoing, message: Envelope) -> list[Outgoing]:
+    def _extra_copies(self, hit: Hit, outgoing: Outgoing, message: Envelope) -> list[Outgoing]:
         changes: list[dict[str, object]] = [{}] * hit.rule.copies
         if hit.rule.do == "contradict":
-            # Operations can share a failure. Unless the step's name tells which one this is,
-            # each one's opposite is sent, and the saga rejects those that answer nothing.
+            # Several operations can share a failure type. Unless the step's name says which one
+            # this is, the opposite of each is sent, and the saga rejects those that it never asked
+            # for.
             known = self._injector.opposites[message.type]
             step = split_operation_id(message.operationid or "")[2].partition("~")[0]
             opposites = [known[step]] if step in known else list(known.values())
@@ -125,7 +126,8 @@ class Interceptor:
             elif hold.hit.rule.until and hold.saga_type:
                 waiting[hold.saga_type, hold.hit.rule.until].append(hold)
         for (saga_type, until), holds in waiting.items():
-            with suppress(SagalabError):  # No holder just now; the next round asks again.
+            # No coordinator has the lease now. The next round asks again.
+            with suppress(SagalabError):
                 subject, sagas = self._broker.names.ask_saga(saga_type), [h.saga for h in holds]
                 seen = await ask(
                     self._broker, subject, "seen", timeout_s=1, sagas=sagas, kind=until

@@ -24,7 +24,7 @@ BUCKETS = ("lease", "registry", "snapshots")
 STORAGE_FAULTS = ("trim", "reset", "fill", "delete")
 
 _MATCHING = {"on", "saga", "probability", "times"}
-# For each fault: the keys that it needs, and those that it also takes.
+# For each fault: its required keys, and its optional keys.
 KEYS: dict[str, tuple[set[str], set[str]]] = {
     "delay": ({"on", "by"}, _MATCHING | {"jitter"}),
     "hold": ({"on"}, _MATCHING | {"until", "until_saga"}),
@@ -67,7 +67,7 @@ class Rule(BaseModel):
     by: Duration = 0.0
     jitter: Duration = 0.0
     until: str | None = None
-    # Whose `until` event counts, if not that of the held message's own saga.
+    # The saga whose `until` event releases the message. By default it is the message's own saga.
     until_saga: Id | None = None
     copies: int = Field(default=1, ge=1, le=100)
     process: str | None = None
@@ -126,12 +126,12 @@ class Rule(BaseModel):
 
     @property
     def is_timed(self) -> bool:
-        """The supervisor injects these; each process injects the others itself."""
+        """Whether the supervisor injects it at a set time. Processes inject the other faults."""
         return self.do in STORAGE_FAULTS or (self.process is not None and self.point is None)
 
     @property
     def needs_own_broker(self) -> bool:
-        """A lab does not do these to a broker that is someone else's."""
+        """Whether the fault is allowed only on a broker that the lab started itself."""
         return self.process == "broker" or self.do in ("partition", "fill", "delete")
 
     @property
@@ -142,7 +142,7 @@ class Rule(BaseModel):
         return fnmatchcase(message_type, self.on or "*") and fnmatchcase(saga, self.saga or "*")
 
     def as_table(self) -> dict[str, Any]:
-        """As a scenario file has it."""
+        """The rule as it would be written in a scenario file."""
         return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
     def __str__(self) -> str:
@@ -159,7 +159,7 @@ class Armed(BaseModel):
     rule: Rule
     # When `at` starts to count, in seconds since 1970; None until the lab is ready.
     since: float | None = None
-    # Each `fault release` adds one, which frees what the rule holds at that moment.
+    # Each `fault release` adds one, which frees the messages that the rule holds at that moment.
     releases: int = 0
     # A scenario's `heal_at` has ended it. It stays in the plan for the report.
     healed: bool = False
@@ -185,9 +185,11 @@ class Plan(BaseModel):
         return {armed.number: armed for armed in self.rules if not armed.healed}
 
     def chance(self, armed: Armed, *occasion: object) -> float:
-        """From 0 to 1, fixed by the seed, the rule and the occasion, and not by timing.
+        """A number from 0 to 1 that depends on the seed, the rule and the occasion, but not on
+        timing.
 
-        The rule counts by its words, so taking one out of a scenario leaves the others' hits.
+        The rule is identified by its text, so removing one rule from a scenario does not change
+        when the others fire.
         """
         text = repr((self.seed, armed.words, *occasion)).encode()
         return int.from_bytes(blake2b(text, digest_size=6).digest()) / 2**48

@@ -31,7 +31,7 @@ PING_S, PINGS_UNANSWERED_MAX = 1, 3
 # A server closes the connection over a protocol line of more than 4,096 bytes.
 _SUBJECTS_LENGTH_MAX = 4000
 
-# By JetStream's error code: refusals that no retry can change, and those that may pass.
+# Remedies by JetStream's error code: first for permanent errors, then for those that may pass.
 _LASTING_REFUSALS = {
     10074: "set replicas to 1, or name a cluster in nats_url",
     10113: "give each stream a size with --stream-bytes-max",
@@ -74,7 +74,9 @@ class MessageTooLarge(nats.errors.MaxPayloadError):
 
 
 class _Client(Client):
-    """nats-py's client, mended where it would hang or have its connection closed for good."""
+    """nats-py's client, with fixes for the cases in which it would hang or be disconnected for
+    good.
+    """
 
     decodes_login = True
     _announced_payload_max: int | None = None
@@ -169,7 +171,7 @@ class Broker:
 
 
 async def patiently(what: str, call: Callable[[], Awaitable[T]]) -> T:
-    """Repeat a call through a leader election or a restart; `what` words the final error."""
+    """Retry a call during a leader election or a restart. `what` names it in the final error."""
     give_up_at = asyncio.get_running_loop().time() + PATIENCE_S
     while True:
         try:
@@ -227,7 +229,7 @@ async def _open(
         nonlocal trouble
         if was_connected and (trouble is None or str(error) != str(trouble)):
             log.info("broker: %s", describe(error))
-        # At the start, a node that refuses the login says more than another that is down.
+        # While first connecting, a refused login is more useful to report than a node that is down.
         if was_connected or not (trouble and is_refused_login(trouble)):
             trouble = error
 

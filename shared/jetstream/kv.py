@@ -43,12 +43,13 @@ class KvValue:
             if error.err_code != NO_MESSAGE:
                 raise
             state = (await self._broker.js.stream_info(self._stream)).state
-            # If the first value has arrived meanwhile, revision 0 makes the caller's write lose.
+            # If the first value has been written in the meantime, revision 0 makes the caller's
+            # write fail.
             return (0 if state.messages else state.last_seq), None
         return message.seq or 0, message.data
 
     async def swap(self, revision: int, value: bytes) -> int | None:
-        """The new revision, or None if the cell has moved on from `revision`."""
+        """Write the value and return its revision, or None if it has changed since `revision`."""
         headers = {"Nats-Expected-Last-Sequence": str(revision)}
         if revision == 0:
             headers["Nats-Expected-Last-Subject-Sequence"] = "0"  # 2.9 ignores a 0 above.

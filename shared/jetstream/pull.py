@@ -1,7 +1,7 @@
 """Taking messages from a consumer as they arrive.
 
 `fetch` in nats-py can sit on a part of a batch and costs two tasks a message, so this keeps
-a pull request standing and lets the server deliver into a buffer.
+a pull request open and lets the server deliver into a buffer.
 """
 
 import asyncio
@@ -24,12 +24,13 @@ from ..wire.subjects import Channel
 from .broker import OUTAGE, Broker, broker_says
 
 RENEW_S = 4.0
-# A request expires after the first time. If the broker has not said so by the second, it is lost.
+# A pull request expires after the first duration. If the broker has not confirmed that by the
+# second, the request counts as lost.
 _EXPIRES_S, _LOST_AFTER_S = 3.0, 0.9 * RENEW_S
 # A server drops a client for which it has too much waiting to be sent: 64 MiB by default.
 _REQUEST_BYTES_MAX = 4 * 1024 * 1024
 _REFUSED_RETRY_S = 0.5
-# Pulls fail for a moment whenever a consumer changes its leader. For longer, that is a problem.
+# Pulls fail briefly whenever a consumer changes its leader. Only longer failures are reported.
 _FAILING_S_MAX = 3.0
 _LIMIT = re.compile(r"Exceeded MaxRequest(Batch|MaxBytes|Expires) of (\S+)")
 _UNIT_NS = {"ms": 1e6, "s": 1e9}
@@ -62,7 +63,7 @@ class Delivery(NamedTuple):
 
 
 class Alarm:
-    """An event that can be awaited with a limit, and is cleared by the wait."""
+    """An event that can be awaited with a timeout, and that each wait clears."""
 
     def __init__(self) -> None:
         self._event = asyncio.Event()
@@ -79,10 +80,11 @@ class Alarm:
 
 
 class Pull:
-    """At most a `window` of messages, asked for ahead of need.
+    """Prefetches up to `window` messages into `buffer`.
 
-    One request stands at a time, so its `max_bytes` bounds all that is on the way. Each request has
-    a reply subject of its own, which tells the end of this one from the late end of an earlier one.
+    Only one pull request is open at a time, so its `max_bytes` bounds all the data in transit. Each
+    request has its own reply subject, so that the late end of an earlier one is not mistaken for
+    its end.
     """
 
     def __init__(self, broker: Broker, window: int, on_arrival: Callable[[], object]) -> None:
@@ -101,7 +103,8 @@ class Pull:
         self._bytes_max = _REQUEST_BYTES_MAX
         self._expires_ns = int(_EXPIRES_S * 1e9)
         self._is_next_too_large = False
-        # The standing request: its number, how many messages it has yet to bring, and its end.
+        # The open request: its number, how many messages it may still bring, and when it counts as
+        # lost.
         self._request = 0
         self._awaited = 0
         self._lost_at = 0.0
@@ -122,7 +125,7 @@ class Pull:
                 await self._close()
 
     async def ask(self, stream: str, consumer: str) -> None:
-        """Keep a request standing. Call it after taking messages, and each `RENEW_S`."""
+        """Keep a pull request open. Call it after taking messages, and every `RENEW_S` seconds."""
         self._stream, self._consumer = stream, consumer
         now, client = time.monotonic(), self._broker.client
         if self._retry or not client.is_connected or (self._awaited and now < self._lost_at):
@@ -261,7 +264,7 @@ class WorkQueue:
                 pending_max = int(limit[0])
 
     async def ask(self) -> None:
-        """Keep messages coming, also from a broker that has lost the queue."""
+        """Keep messages coming, and create the queue again if the broker has lost it."""
         now = self._asked_at = time.monotonic()
         is_doubtful = self._pull.failing_since or self._set_up_problem
         every_s = self._broker.settings.poll_interval if is_doubtful else _QUEUE_CHECK_S
@@ -287,7 +290,10 @@ class WorkQueue:
         self._set_up_problem, self._reconnects = problem, reconnects
 
     def take(self, count: int) -> list[Msg]:
-        """They stay this reader's until it answers them, or takes again without having done so."""
+        """Take buffered messages.
+
+        This reader keeps them until it answers them or calls `take` again.
+        """
         self._taken = [self.buffer.popleft() for _ in range(min(count, len(self.buffer)))]
         if self._taken:
             self._checked_at = time.monotonic()  # A queue that delivers needs no check.
@@ -308,7 +314,7 @@ class WorkQueue:
             if time.monotonic() - self._asked_at < patience_s and self._broker.client.is_connected:
                 with suppress(*OUTAGE):
                     for message in held:
-                        # Most are answered within one round, and need no word.
+                        # Most messages are answered within one round, and need no notice.
                         if message.reply in held_before and not message.is_acked:
                             await self._broker.client.publish(message.reply, _IN_PROGRESS)
             held_before = {message.reply for message in held}
@@ -322,9 +328,10 @@ class WorkQueue:
         return info.num_ack_pending or 0
 
     async def answer(self, messages: list[Msg], verb: bytes = b"") -> None:
-        """Acknowledge, or with `verb` refuse. A lost answer only causes a redelivery."""
+        """Acknowledge, or send `verb` instead. A lost answer only causes a redelivery."""
         for message in messages:
-            message._ackd = True  # Marked on the message, since it may be another queue's.
+            # The flag is kept on the message, since it may come from another queue.
+            message._ackd = True
         with suppress(*OUTAGE):
             for message in messages:
                 await self._broker.client.publish(message.reply, verb)

@@ -30,7 +30,8 @@ class StoreClaim(BaseModel):
     """The store that last served a participant."""
 
     identity: str
-    # New at each start, so that a rival notices a restart between its check and its own claim.
+    # This changes at each start, so another store notices a restart between its check and its
+    # claim.
     start: str
 
 
@@ -40,7 +41,7 @@ class Registry(BaseModel):
     sagas: dict[str, Subscription] = {}
     participants: set[str] = set()
     stores: dict[str, StoreClaim] = {}
-    # New at each write. A revision cannot name a write, as a new bucket counts from 1 again.
+    # This changes at each write. The revision would not do, since a new bucket counts from 1 again.
     stamp: str = ""
 
 
@@ -49,7 +50,7 @@ class RegistryIncomplete(SagalabError):
 
 
 class Subscriptions:
-    """The registry as a publisher of domain events needs it: whole, or not at all."""
+    """Reads the registry for a publisher of domain events, which must know every subscriber."""
 
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
@@ -90,7 +91,7 @@ class Subscriptions:
 
 
 async def read_entries(broker: Broker) -> Registry:
-    """Only what the bucket holds, which after its loss is nothing, or a part."""
+    """Only the entries in the bucket. After the bucket was lost, some or all may be missing."""
     try:
         _, value = await KvValue(broker, broker.names.registry).read()
     except NotFoundError:
@@ -111,16 +112,16 @@ async def read_registry(broker: Broker) -> Registry:
 
 
 async def register(broker: Broker, change: Callable[[Registry], object]) -> None:
-    cell = KvValue(broker, broker.names.registry)
-    await cell.ensure()
-    while True:  # Each lost round is another process's won one, so this ends.
-        revision, before = await cell.read()
+    stored = KvValue(broker, broker.names.registry)
+    await stored.ensure()
+    while True:  # A write fails only when another process's write succeeds, so this loop ends.
+        revision, before = await stored.read()
         registry = Registry.model_validate_json(before or "{}")
         change(registry)
         if registry == Registry.model_validate_json(before or "{}"):
             return
         registry.stamp = secrets.token_hex(8)
-        if await cell.swap(revision, registry.model_dump_json().encode()):
+        if await stored.swap(revision, registry.model_dump_json().encode()):
             return
 
 
@@ -129,7 +130,7 @@ async def _types_with_log(broker: Broker) -> set[str]:
 
 
 async def _owners(broker: Broker, stream_pattern: str, subject_pattern: str) -> set[str]:
-    """What stands in the place of `*` in the names of the streams that fit both patterns."""
+    """The part that matches `*` in the name of each stream that fits both patterns."""
     streams: list[str] = []
     while True:
         # nats-py has no call that lists the streams of a subject.

@@ -1,4 +1,7 @@
-"""Asking a running process something over NATS: for status, inspection and operators' commands."""
+"""Request and reply over NATS, for status, inspection and operators' commands.
+
+A request names a "question", which is the remote procedure to call, and its arguments.
+"""
 
 import asyncio
 import logging
@@ -23,7 +26,7 @@ log = logging.getLogger("sagalab.questions")
 
 
 class NoAnswer(SagalabError):
-    """Nobody answered. An operator's command that met this may still have been carried out."""
+    """No process answered. An operator's command may nevertheless have been carried out."""
 
 
 async def ask(

@@ -42,7 +42,7 @@ class _Ack(BaseModel):
 
 
 def read(subject: str, answer: bytes) -> int | Refusal:
-    """The message's sequence in its stream. It is 0 if the stream knows only the message's id."""
+    """The message's sequence in its stream, or 0 if the stream has only noted its id."""
     try:
         ack = _Ack.model_validate_json(answer)
     except ValidationError:

@@ -25,12 +25,12 @@ RETRY_S = 0.2
 SET_ASIDE_RETRY_S = 3.0
 # After this long, a sending that went unanswered is no longer being replicated.
 REPLICATION_S_MAX = 10.0
-# Both for each subject.
+# These two limits apply to each subject separately.
 IN_FLIGHT_MAX = 1024
 RETRIED_AT_ONCE = 32
 # Past this many unsent messages, a process takes on no new work.
 BACKLOG_MAX = 20_000
-# Messages for a subject that takes none count only against this limit, which bounds the memory.
+# Messages for a stuck subject count only against this limit, which bounds the memory.
 STUCK_MAX = 200_000
 _PROBLEMS_SHOWN = 3
 
@@ -43,9 +43,9 @@ class _Sending:
 
     message: Outgoing
     sent_at: float = 0.0
-    # How many values of `Nats-Msg-Id` the broker has spoiled; see `Relay._on_unstored_duplicate`.
+    # How many `Nats-Msg-Id` values have become unusable; see `Relay._on_unstored_duplicate`.
     spoiled_ids: int = 0
-    # From when on no earlier sending can still be stored. None if that is not known.
+    # The time after which no earlier attempt can still be stored, or None if that is not known.
     settled_at: float | None = None
 
     def headers(self) -> dict[str, str]:
@@ -85,13 +85,13 @@ class Relay:
         on_acked: Callable[[Outgoing], object],
         on_refused: Callable[[Outgoing, str], bool] = lambda message, reason: True,
     ) -> None:
-        """`on_refused` hears why the broker would not store a message, and says: try again?"""
+        """`on_refused` is told why the broker refused a message, and returns whether to retry."""
         self._broker = broker
         self._on_acked = on_acked
         self._on_refused = on_refused
         self._count = 0
         self._destinations: dict[str, _Destination] = {}
-        # Of those, the ones that may have something to publish, and the ones with failures.
+        # The destinations that may have something to publish, and those that have failures.
         self._due: dict[str, _Destination] = {}
         self._stuck: dict[str, _Destination] = {}
         # By reply subject, oldest first.
@@ -154,7 +154,7 @@ class Relay:
                 self._wake(destination)
 
     def set_aside(self, subject: str) -> list[Outgoing]:
-        """Try a stuck subject only now and then, and call it no problem, until it takes a message.
+        """Retry a stuck subject rarely, and stop reporting it, until it accepts a message.
 
         Returns the messages that wait for it.
         """
@@ -217,7 +217,10 @@ class Relay:
             self._retry(destination, len(destination.to_retry))
 
     def _give_up_on_unanswered(self) -> None:
-        """No ack means unknown. The same message id lets the broker drop a second copy."""
+        """Without an ack, a message may or may not be stored.
+
+        It is sent again under the same id, so that the broker drops a second copy.
+        """
         before = time.monotonic() - ACK_TIMEOUT_S
         overdue = itertools.takewhile(lambda i: i[1].sent_at <= before, self._in_flight.items())
         for reply, _ in list(overdue):
@@ -239,7 +242,8 @@ class Relay:
             sending.message.sequence = ack
             destination = self._destinations[sending.message.subject]
             destination.is_set_aside = False
-            if sending in destination.failures:  # What failed with it is likely to work now too.
+            # The other failed messages are likely to succeed now too.
+            if sending in destination.failures:
                 self._retry(destination, len(destination.to_retry))
             self._advance(sending)
             self._on_acked(sending.message)

@@ -1,4 +1,4 @@
-"""Stored spans as the OpenTelemetry SDK's, for its sampler and its OTLP exporter."""
+"""Converts stored spans to the OpenTelemetry SDK's, and uses its sampler and OTLP exporter."""
 
 import base64
 import threading

@@ -1,4 +1,4 @@
-"""Spans as they are stored: in the transaction of the work that they describe."""
+"""Spans, which are stored in the same transaction as the work that they describe."""
 
 import json
 import re
@@ -40,7 +40,8 @@ class TraceContext(NamedTuple):
     trace_id: str
     span_id: str
     sampled: bool = True
-    # W3C's other flag: the trace id was drawn at random. Flags that it has not defined are cleared.
+    # W3C's flag for a trace id that was drawn at random. Flags that W3C has not defined are
+    # cleared.
     is_random: bool = False
     state: str | None = None
 
@@ -53,13 +54,13 @@ class TraceContext(NamedTuple):
         return f"00-{self.trace_id}-{self.span_id}-{self.flags:02x}"
 
     def attributes(self) -> dict[str, Any]:
-        """How a stored span keeps what its caller passed on, for the export."""
+        """The attributes in which a stored span keeps its trace state and flag for export."""
         state = {TRACE_STATE: self.state} if self.state else {}
         return {**state, TRACE_IS_RANDOM: True} if self.is_random else state
 
 
 def parse_traceparent(header: str | None, state: str | None = None) -> TraceContext | None:
-    """W3C has a receiver ignore a header that it cannot read."""
+    """None if the header is missing or unreadable, since W3C says to ignore such a header."""
     match = _TRACEPARENT.fullmatch(header) if header else None
     if not match:
         return None
@@ -137,7 +138,7 @@ def load_spans(db: sqlite3.Connection, saga: str) -> list[Span]:
 
 
 def expire_spans(db: sqlite3.Connection, before_us: int) -> int:
-    """Delete some of the spans past their retention. Rows are in time order, so no index."""
+    """Delete some expired spans. Rows are in time order, so this needs no index."""
     return db.execute(
         "DELETE FROM spans WHERE end_us < ? AND rowid < (SELECT min(rowid) FROM spans) + ?",
         (before_us, _EXPIRED_A_PASS),

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def export_is_wanted(signal: str) -> bool:
-    """Of `traces` or `metrics`. Unlike the SDK's default, no endpoint means no export."""
+    """`signal` is "traces" or "metrics". Unlike in the SDK, no endpoint means no export."""
     if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return False
     named = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER")
@@ -36,7 +36,7 @@ class Tracer:
         return caller.sampled if caller else True
 
     def export(self, spans: Sequence[Span]) -> None:
-        """Only after their commit: a collector must not see work that was rolled back."""
+        """Call it only after the spans are committed: a collector must not see rolled-back work."""
         if self._sdk:
             self._sdk.export(spans)
 

@@ -25,12 +25,12 @@ def new_message_id() -> str:
 
 
 def fingerprint(data: dict[str, Any]) -> str:
-    """Equal for equal data, in whatever order its keys came."""
+    """A short hash that is equal for equal data, whatever the order of its keys."""
     return blake2b(_canonical.encode(data).encode(), digest_size=12).hexdigest()
 
 
 def _readable_state(state: object) -> str | None:
-    """W3C has a receiver drop a trace state that it cannot pass on, and keep the message."""
+    """W3C says to drop a trace state that cannot be passed on, and to keep the message."""
     return state if isinstance(state, str) and re.fullmatch(r"[ -~]{1,512}", state) else None
 
 

@@ -188,7 +188,7 @@ def _outcome(default_type: str, model: type[M]) -> Reply[M]:
 
 
 def operation_id(saga_type: str, saga_id: str, step: str) -> str:
-    """The same for every sending and every replay. No part of it can hold a slash."""
+    """An operation's id, which is the same in every resend and replay. No part contains a slash."""
     return f"{saga_type}/{saga_id}/{step}"
 
 

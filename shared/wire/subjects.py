@@ -31,7 +31,9 @@ class Names:
         return self._channel("inquiries", participant)
 
     def detour(self, participant: str) -> Channel:
-        """In a lab: the way to and from a participant that cannot inject faults itself."""
+        """In a lab, the queue through which messages pass to and from a participant that cannot
+        inject faults itself.
+        """
         return self._channel("detour", participant)
 
     def lease(self, saga_type: str) -> str:
@@ -45,6 +47,7 @@ class Names:
         return f"{self.namespace}_registry"
 
     def news(self, saga_type: str) -> str:
+        """The subject on which a coordinator notifies clients of verdicts and of sagas that end."""
         return f"{self.namespace}.news.{saga_type}"
 
     @property
@@ -58,11 +61,13 @@ class Names:
         return f"{self.namespace}.ask.participant.{participant}"
 
     def store(self, participant: str, identity: str) -> str:
-        """Where the processes of one store of a participant show that they are live."""
+        """The subject on which the processes that use this store answer, to show that they are
+        alive.
+        """
         return f"{self.namespace}.ask.store.{participant}.{identity}"
 
     def saga_type_at(self, subject: str) -> str | None:
-        """The saga type whose log or live path a subject is."""
+        """The saga type whose log or live queue has this subject, if any."""
         _, kind, name, *_ = (*subject.split("."), "", "")
         return name if kind in ("log", "live") else None
 

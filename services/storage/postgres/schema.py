@@ -65,7 +65,7 @@ _MIGRATIONS = (
     );
     """,
 )
-# A part of its own, which only a publisher has, and which release 0.1.0 leaves alone.
+# Only a participant that publishes events has this part of the schema. Release 0.1.0 ignores it.
 _EVENT_MIGRATIONS = (
     """
     CREATE TABLE {ours}.sent_events (
@@ -83,7 +83,7 @@ _EVENT_MIGRATIONS = (
 
 
 def schema_of(participant: Participant, settings: Settings) -> str:
-    """Quoted. Neither part of the name can hold a quote."""
+    """The schema's name, quoted for SQL. Neither part of the name can contain a quote."""
     name = f"{settings.namespace}_{participant.name}"
     if len(name) > _NAME_LENGTH_MAX:
         raise SagalabError(
@@ -99,7 +99,7 @@ def lock_key(ours: str, name: str) -> int:
 
 
 def migrate(db: Connection, ours: str, participant: Participant, *, create: bool) -> str:
-    """All that is missing, in one transaction. Returns the store's identity."""
+    """Run all missing migrations in one transaction, and return the store's identity."""
     parts = {
         "participant": [script.format(ours=ours) for script in _MIGRATIONS],
         "events": [script.format(ours=ours) for script in _EVENT_MIGRATIONS if participant.events],

@@ -1,4 +1,4 @@
-"""A process's one connection: on a thread of its own, and made anew when it is lost."""
+"""A process's one connection to PostgreSQL. It has its own thread, and reconnects when lost."""
 
 import asyncio
 import secrets
@@ -19,7 +19,7 @@ from ...api.participant import Participant
 from ...protocol.records import Transaction
 from ..base import ParticipantStore, Reader, StoreUnavailable
 from .schema import Connection, migrate, schema_of
-from .transaction import PostgresBooks
+from .transaction import PostgresTransaction
 
 T = TypeVar("T")
 
@@ -71,12 +71,12 @@ class PostgresStore:
         try:
             db, alone = self._session(), time.monotonic() < self._alone_until
             with db.transaction():
-                return work(PostgresBooks(db, self._ours, self._owner, alone=alone))
+                return work(PostgresTransaction(db, self._ours, self._owner, alone=alone))
         except DeadlockDetected:
             self._alone_until = time.monotonic() + ALONE_AFTER_DEADLOCK_S
             raise StoreUnavailable("handlers deadlocked; batches now take turns") from None
         except psycopg.Error as error:
-            # It may have committed. Under a new owner, what it left is adopted like any other's.
+            # It may have committed. The next session is a new owner, and adopts what this one left.
             self._end_session()
             raise StoreUnavailable(f"cannot write to PostgreSQL: {_one_line(error)}") from None
 
@@ -84,7 +84,7 @@ class PostgresStore:
         if self._db is None:
             settings = self._settings
             self._db, self._owner = _connect(settings), secrets.randbits(63)
-            # Whatever the database's default is: a decision must see the latest commit.
+            # Override the database's default, since a decision must see the latest commit.
             self._db.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
             # The server ends the session of a process that is frozen or cut off.
             self._db.execute(
@@ -117,7 +117,7 @@ def open_reader(participant: Participant, settings: Settings) -> Iterator[Reader
     try:
         with closing(_connect(settings)) as db:
             db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            yield PostgresBooks(db, schema_of(participant, settings))
+            yield PostgresTransaction(db, schema_of(participant, settings))
     except psycopg.Error as error:
         raise NoAnswer(f"cannot read PostgreSQL: {_one_line(error)}") from None
 
@@ -127,7 +127,7 @@ def _connect(settings: Settings) -> Connection:
     try:
         given = conninfo_to_dict(settings.database_url.get_secret_value())
     except psycopg.ProgrammingError:
-        # Its own words would repeat the URL, password and all.
+        # psycopg's message would repeat the URL, including the password.
         raise SagalabError("database_url must look like postgresql://USER@HOST/DATABASE") from None
     options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "utf8"}
     return psycopg.connect(**options, autocommit=True, fallback_application_name="sagalab")

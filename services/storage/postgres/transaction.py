@@ -14,7 +14,7 @@ from ....shared.tracing.spans import Span, now_us, span_of_row, span_row
 from ...protocol.records import EVENTS_KEY, Changes, EventCopy, OperationRecord
 from .schema import Connection, lock_key
 
-# Locks live in a shared table of fixed size, so a larger batch takes the gate instead.
+# PostgreSQL's lock table has a fixed size, so a larger batch takes one exclusive lock, the gate.
 _LOCKS_MAX = 512
 _EXPIRED_A_PASS = 5000
 _UNDER_WAY = "(action = 'under way' OR undo = 'under way')"
@@ -27,8 +27,8 @@ _REPLACE_RECORD = """
 """
 
 
-class PostgresBooks:
-    # The rest of the batch would run into the same locks, a second at a time.
+class PostgresTransaction:
+    # After a deadlock, the rest of the batch would wait a second for each of the same locks.
     fatal: tuple[type[Exception], ...] = (DeadlockDetected,)
 
     def __init__(self, db: Connection, ours: str, owner: int = 0, *, alone: bool = False) -> None:
@@ -46,10 +46,10 @@ class PostgresBooks:
             self.tx.execute("SELECT pg_advisory_xact_lock(%s)", [gate])
         else:
             self.tx.execute("SELECT pg_advisory_xact_lock_shared(%s)", [gate])
-            # In one order everywhere, so that two batches never wait for each other.
+            # Every process locks in the same order, so that two batches cannot deadlock.
             keys = sorted(lock_key(self._ours, operation) for operation in operation_ids)
             self.tx.execute("SELECT pg_advisory_xact_lock(unnest(%s::bigint[]))", [keys])
-        # A statement of its own, so that it sees what the locks' last holders committed.
+        # This is a separate statement, so that it sees what the locks' last holders committed.
         return {r.id: r for r in self._select("id = ANY(%s)", list(operation_ids))}
 
     def save(self, changes: Changes) -> list[Outgoing]:
@@ -59,7 +59,9 @@ class PostgresBooks:
         ]
         self._insert("operations", records, _REPLACE_RECORD)
         self._insert("spans", [span_row(span) for span in changes.spans])
-        self._insert("complaints", [(*c[:3], c[3].replace("\0", "")) for c in changes.complaints])
+        self._insert(
+            "complaints", [(*c[:3], c[3].replace("\0", "")) for c in changes.message_problems]
+        )
         self._insert("sent_events", [(*event, now_us()) for event in changes.sent_events])
         has_events = any(m.key == EVENTS_KEY for m in (*changes.outgoing, *changes.sent))
         if has_events:
@@ -115,7 +117,7 @@ class PostgresBooks:
         rows = self.tx.execute(f"SELECT * FROM {self._ours}.spans WHERE saga = %s", [saga_id])
         return [span_of_row(row) for row in rows]
 
-    def complaints(self, limit: int) -> list[tuple[int, str, str, str]]:
+    def message_problems(self, limit: int) -> list[tuple[int, str, str, str]]:
         query = f"SELECT * FROM {self._ours}.complaints ORDER BY id DESC LIMIT %s"
         return [row[:4] for row in self.tx.execute(query, [limit])]
 
@@ -141,13 +143,14 @@ class PostgresBooks:
         self._insert("outbox", rows)
 
     def _lock_events(self) -> None:
-        """Held to the commit, so the order of the events' ids is the order of their commits."""
+        """The lock is held until the commit, so that events get their ids in commit order."""
         self.tx.execute("SELECT pg_advisory_xact_lock(%s)", [lock_key(self._ours, " events")])
 
     def _claim_events(self) -> list[Outgoing]:
-        """The events for one subject have one sender at a time, which keeps them in order.
+        """Claim unsent events. Each subject has one sender at a time, which keeps its events in
+        order.
 
-        While it has some left, it takes the new ones too.
+        A process that still has events to send to a subject also takes the new ones for it.
         """
         return self._take_outgoing(self._claimable(), EVENTS_KEY, self._owner)
 

@@ -29,7 +29,7 @@ from sagalab.coordinator import Client
 from sagalab.coordinator.sagas import Purchase
 from sagalab.shared.contracts.purchase import PurchaseRequested
 from sagalab.shared.envelope import new_message_id
-from sagalab.shared.spans import random_id
+from sagalab.shared.tracing.spans import random_id
 
 async def work(name):
     random.seed(1)
