@@ -5,10 +5,12 @@ import inspect
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import wraps
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from ...shared import SagalabError, Settings
 from ...shared.jetstream.broker import OUTAGE, broker_says
@@ -19,15 +21,53 @@ from ..terminal.output import Output
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
+
+def _hide_flag_types(params: list[Any]) -> list[Any]:
+    """Typer 0.29 shows a flag as `--help <bool>`, as if it took a value."""
+    for param in params:
+        if isinstance(param, TyperOption) and param.is_flag:
+            param.metavar = ""
+    return params
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _hide_flag_types(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _hide_flag_types(super().get_params(ctx))
+
+
 cli = typer.Typer(
+    cls=_Group,
     help="A saga coordinator on NATS JetStream, and a lab around it.",
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"sagalab {version('sagalab')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _global_flags(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
 def group(name: str, help: str, panel: str) -> typer.Typer:
-    commands = typer.Typer(help=help)
+    commands = typer.Typer(cls=_Group, help=help)
     cli.add_typer(commands, name=name, rich_help_panel=panel)
     return commands
 
@@ -50,7 +90,7 @@ WHERE = _flags(
     nats_creds=(Path, "A NATS credentials file."),
     tls_ca=(Path, "The authority that signed the broker's certificate."),
     tls_cert=(Path, "A client certificate."),
-    tls_key=(Path, "Its key."),
+    tls_key=(Path, "The client certificate's key."),
     tls_handshake_first=(bool, "Start TLS before the broker's greeting."),
     database_url=(str, "PostgreSQL, for the participants that support it."),
 )
@@ -60,7 +100,7 @@ ENGINE = _flags(
     ordered_inbound=(bool, "Take event-sourced events through the log."),
     unordered=(list[str], "A saga type that takes all domain events by the live path."),
     poll_interval=(str, "How often to retry a stall and check an idle log."),
-    lease=(str, "How long a silent holder keeps a saga type."),
+    lease=(str, "How long a lease lasts without being renewed."),
     batch_size=(int, "Records in one commit, at most."),
     dispatch_timeout=(str, "How long a handler may run."),
     call_timeout=(str, "How long an external call may take."),
@@ -72,7 +112,7 @@ ENGINE = _flags(
     span_retention=(str, "How long spans are kept."),
     log_format=(str, "text or json."),
     monitor_port=(int, "For `serve`: the port of /metrics, /healthz and /readyz."),
-    monitor_host=(str, "Their address; by default 127.0.0.1."),
+    monitor_host=(str, "The address for --monitor-port; by default 127.0.0.1."),
     deadlines=(list[str], "NAME=DURATION: overrides a deadline.", "--deadline"),
     options=(list[str], "NAME=VALUE for participants, such as stock=10.", "--option"),
 )
@@ -129,7 +169,7 @@ def command(
         ]
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        within.command(name, rich_help_panel=panel)(run)
+        within.command(name, cls=_Command, rich_help_panel=panel)(run)
         return function
 
     return register

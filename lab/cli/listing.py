@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.text import Text
 
 from ...shared.errors import SagalabError, suggest
 from ...shared.values import Json, format_amount
@@ -36,7 +37,9 @@ async def list_sagas(
     older_than: OlderThan = None,
     waiting_for: WaitingFor = None,
     orphans: Annotated[bool, typer.Option("--orphans", help="Events with no saga yet.")] = False,
-    limit: Annotated[int | None, typer.Option(min=0, help="50 on screen; all in a file.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=0, help="By default 50, or all with --csv or --json.")
+    ] = None,
     csv_file: Annotated[Path | None, typer.Option("--csv", help="Write CSV; - to print.")] = None,
 ) -> None:
     """List sagas, newest first, and sum the money at risk."""
@@ -59,8 +62,7 @@ async def list_sagas(
             (
                 s["id"],
                 s["type"],
-                word(s["status"]),
-                flags_of(s),
+                Text(" ").join(filter(None, [word(s["status"]), flags_of(s)])),
                 ", ".join(s["waiting_for"]),
                 s["at_risk"],
                 ago(s["started"]),
@@ -68,7 +70,8 @@ async def list_sagas(
             for s in found["sagas"]
         ]
         if rows and not csv_file:
-            out.show(table(("id", "type", "status", "", "waiting for", "at risk", "started"), rows))
+            columns = ("id", "type", "status", "waiting for", "at risk", "started")
+            out.show(table(columns, rows, compact=True))
         shown = f"{len(rows):,} of " if len(rows) < found["total"] else ""
         where = f", written to {csv_file}" if csv_file else ""
         out.say(f"{shown}{found['total']:,} sagas, {found['at_risk']} at risk{where}")
@@ -110,7 +113,7 @@ async def _checked_filters(view: LabView, *, status: str | None, waiting_for: st
     return {"status": status, "waiting_for": waiting_for}
 
 
-def flags_of(saga: Json) -> object:
+def flags_of(saga: Json) -> Text:
     return text("disputed" if saga["disputed"] else "escalated" if saga["escalated"] else "", "red")
 
 

@@ -1,5 +1,6 @@
 """The audit and the result of a run, in the terminal."""
 
+import shlex
 from collections.abc import Mapping
 
 from rich.text import Text
@@ -12,6 +13,11 @@ _VIOLATIONS_SHOWN = 10
 
 def counts(named: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in named.items() if count) or "none"
+
+
+def _count_lines(named: Mapping[str, int]) -> Text:
+    lines = [text(f"{count:,} {name}") for name, count in named.items() if count]
+    return Text("\n").join(lines) or text("none")
 
 
 def verdict_of(findings: Json) -> Text:
@@ -27,14 +33,24 @@ def verdict_of(findings: Json) -> Text:
     return Text.assemble(*parts)
 
 
-def draw_violations(out: Output, findings: Json, limit: int | None = _VIOLATIONS_SHOWN) -> None:
+def draw_violations(
+    out: Output,
+    findings: Json,
+    limit: int | None = _VIOLATIONS_SHOWN,
+    *,
+    run_name: str = "",
+    directory: str = "",
+) -> None:
     if violations := findings["violations"]:
         shown = violations[:limit]
         out.say()
+        if run_name:
+            out.say(f"What the audit found in the {run_name} run:")
         rows = [(v["saga"], text(v["rule"], "red"), v["detail"], v["amount"]) for v in shown]
         out.show(table(("saga", "rule", "found", "amount"), rows))
         if more := len(violations) - len(shown):
-            out.say(f"and {more:,} more: `sagalab audit` lists all")
+            out.say(f"and {more:,} more. To list them all:")
+            out.say("  sagalab audit", f" --dir {shlex.quote(directory)}" if directory else "")
     for name, why in findings["not_audited"].items():
         out.say(f"{name} is not audited: {why}", style="yellow")
 
@@ -42,16 +58,18 @@ def draw_violations(out: Output, findings: Json, limit: int | None = _VIOLATIONS
 def draw_results(out: Output, results: Mapping[str, Json]) -> None:
     """One run, or several side by side under their names."""
     runs = results.values()
+    # Columns side by side are narrow, so there each count gets a line of its own.
+    listed = _count_lines if len(results) > 1 else counts
     rows = [
-        ("sagas", *(counts(run["sagas"] | run["statuses"]) for run in runs)),
-        ("events", *(counts(run["events"]) for run in runs)),
-        ("ledgers", *(counts(run["ledgers"]) for run in runs)),
+        ("sagas", *(listed(run["sagas"] | run["statuses"]) for run in runs)),
+        ("events", *(listed(run["events"]) for run in runs)),
+        ("ledgers", *(listed(run["ledgers"]) for run in runs)),
         ("faults", *(f"{run['faults_fired']:,} fired" for run in runs)),
         ("audit", *(verdict_of(run["audit"]) for run in runs)),
     ]
     out.show(table(("", *results), [(text(label, "dim"), *cells) for label, *cells in rows]))
     for name, run in results.items():
-        draw_violations(out, run["audit"])
+        draw_violations(out, run["audit"], run_name=name, directory=run["dir"])
         prefix = f"{name}: " if name else ""
         for remark in _remarks(run):
             out.say(prefix, remark, style="yellow")
@@ -66,7 +84,7 @@ def _remarks(run: Json) -> list[str]:
         if not fault["fired"]
     ]
     if held := run["released_at_end"]:
-        remarks.append(f"still held at the end, and then released: {held:,}")
+        remarks.append(f"messages that a fault still held at the end, now released: {held:,}")
     if run["timed_out"]:
         remarks.append(f"stopped after {run['seconds']} s by `run_for`, before all had settled")
     if waiting := run["not_accepted"]:

@@ -31,7 +31,7 @@ async def demo(settings: Settings, out: Output) -> bool:
     """A short tour: the same faults against the naive and the careful saga."""
     scenario = load_scenario("tour")
     out.say("A timeout is an unknown outcome.", style="bold")
-    out.say(scenario.description.strip().replace("\n", " "))
+    out.show(text(" ".join(scenario.description.split())))
     out.say()
     results = await _compare(scenario, settings, out)
     careful = Settings(dir=Path(results["careful"]["dir"]))
@@ -41,7 +41,9 @@ async def demo(settings: Settings, out: Output) -> bool:
     def draw() -> None:
         draw_results(out, results)
         out.say()
-        out.say("The naive saga took silence for failure. This is how the careful one kept count:")
+        out.say("The naive saga treated a timeout as a failure, so it left these charges in place.")
+        out.say("The careful saga waited for evidence. Here is its trace of one purchase:")
+        out.say()
         draw_trace(out, trace)
         out.say()
         out.say("Next: `sagalab show p-1`, `sagalab ui`, `sagalab explore naive-purchase`.")

@@ -148,9 +148,8 @@ async def _start(
     ]
     is_fine = report_receipts(out, receipts, applied="accepted")
     if wait and (still_open := len(waited) - len(ended)):
-        out.say(
-            f"not ended within {timeout}, so the outcome is unknown: {still_open:,}", style="yellow"
-        )
+        which = "1 saga has" if still_open == 1 else f"{still_open:,} sagas have"
+        out.say(f"{which} not ended within {timeout}, so the outcome is unknown.", style="yellow")
         out.say(how_to_send_again(same_ids))
         return False
     return is_fine

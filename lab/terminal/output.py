@@ -41,8 +41,12 @@ def word(value: object) -> Text:
     return text(value, STYLES.get(str(value), ""))
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+def table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], *, compact: bool = False
+) -> Table:
     built = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=any(columns))
+    if compact:
+        built.padding = (0, 1, 0, 0)
     for column in columns:
         built.add_column(text(column), overflow="fold")
     for row in rows:

@@ -1,53 +1,92 @@
-"""A trace in the terminal. What stands out is said in a word as well as in colour."""
+"""Draws a trace in the terminal. A span that stands out is marked by a word and by a colour."""
 
-from typing import Any
-
+from rich.padding import Padding
 from rich.text import Text
 
+from ...shared.values import Json
 from ..operations.trace import as_tree, highlight
 from .output import STYLES, Output, span_of, table, text
 
 _DEPTH_SHOWN_MAX = 8
+# The bars get the columns that are left after this many have gone to text.
+_TEXT_COLUMNS = 72
+
+# The stored values of `saga.admission` and `fault.ended`, in words that need no glossary.
+_ADMISSIONS = {
+    "repeat outcome": "answered with its recorded outcome",
+    "say pending": "answered that it is still working",
+    "report mismatch": "refused: same id, other data",
+    "fence": "the action had not arrived, and now will never run",
+    "fence and confirm": "nothing to undo, and the action will never run",
+    "confirm": "confirmed: nothing is left to undo",
+    "wait for action": "waits for the action to finish",
+    "already undoing": "the compensation is already under way",
+    "fence undo": "the compensation will never run",
+    "fence both": "neither the action nor its compensation will ever run",
+    "fence undo if it fails": "the compensation is under way, and will not be retried",
+    "repeat undo fence": "not run: the compensation is fenced",
+}
+_FAULT_ENDINGS = {
+    "elapsed": "ended when its time was up",
+    "woke": "ended when the handler went on",
+    "released": "ended by a release",
+}
 
 
-def draw_trace(out: Output, trace: dict[str, Any]) -> None:
+def draw_trace(out: Output, trace: Json) -> None:
     spans = trace["spans"]
     first = min(span["start"] for span in spans)
     length = max(max(span["end"] for span in spans) - first, 1e-6)
-    width = max(10, min(40, out.console.width - 92))
-    rows = []
+    width = max(8, min(40, out.console.width - _TEXT_COLUMNS))
+    waterfall = table(("at (s)", "service", "timeline", "span"), [], compact=True)
+    for column in waterfall.columns[:-1]:
+        column.no_wrap = True
     for depth, span in as_tree(spans):
         mark = highlight(span)
         style = f"bold {STYLES[mark]}" if mark else ""
         left = min(int((span["start"] - first) / length * width), width - 1)
         filled = max(1, round((span["end"] - span["start"]) / length * width))
         bar = (" " * left + ("░" if mark == "fault" else "█") * filled)[:width]
-        rows.append(
-            (
-                text(f"{span['start'] - first:.3f}", "dim"),
-                span["service"],
-                text(" " * min(depth, _DEPTH_SHOWN_MAX) + span["name"], style),
-                text(bar, style or "blue"),
-                Text.assemble(text(f"{mark.upper()} " if mark else "", style), text(remark(span))),
-            )
+        waterfall.add_row(
+            text(f"{span['start'] - first:.3f}", "dim"),
+            text(span["service"]),
+            text(bar, style or "blue"),
+            # Padding keeps a line that wraps at its depth in the tree.
+            Padding.indent(_label(span, mark, style), min(depth, _DEPTH_SHOWN_MAX)),
         )
     services = len({span["service"] for span in spans})
     extent = f"{len(spans)} spans from {services} services over {span_of(length)}"
-    out.say(text(trace["saga"], "bold"), f", trace {trace['trace_id']}: {extent}")
-    out.show(table(("s", "service", "span", "", ""), rows))
-    if trace["lacking"]:
-        out.say(f"lacking the spans of {', '.join(trace['lacking'])}: out of reach", style="yellow")
+    out.say(text(trace["saga"], "bold"), f": {extent}")
+    out.say(f"trace id {trace['trace_id']}", style="dim")
+    out.show(waterfall)
+    if lacking := ", ".join(trace["lacking"]):
+        out.say(f"The spans of {lacking} are missing: it could not be reached.", style="yellow")
 
 
-def remark(span: dict[str, Any]) -> str:
+def _label(span: Json, mark: str | None, style: str) -> Text:
+    if mark == "fault":
+        parts = [text("FAULT " + span["name"].removeprefix("fault "), style)]
+    else:
+        parts = [text(span["name"], style), text((mark or "").upper(), style)]
+    if said := remark(span):
+        parts.append(text(f"({said})"))
+    return Text(" ").join(filter(None, parts))
+
+
+def remark(span: Json) -> str:
+    """What came of a span, in a few words."""
     attributes = span["attributes"]
     before, after = attributes.get("saga.status.before"), attributes.get("saga.status.after")
-    admission = attributes.get("saga.admission")
+    admission, ended = attributes.get("saga.admission", ""), attributes.get("fault.ended", "")
     remarks = [
-        f"→ {after}" if before != after else None,
+        f"now {after}" if before != after else None,
         attributes.get("saga.note"),
-        admission if admission != "run" else attributes["saga.operation.state"],
+        attributes["saga.operation.state"]
+        if admission == "run"
+        else _ADMISSIONS.get(admission, admission),
         attributes.get("saga.outcome"),
-        attributes.get("fault.ended"),
+        f"until {ended.removeprefix('saw ')}"
+        if ended.startswith("saw ")
+        else _FAULT_ENDINGS.get(ended, ended),
     ]
     return ", ".join(filter(None, remarks))
