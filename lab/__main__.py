@@ -12,7 +12,8 @@ _GC_THRESHOLD = 50_000
 
 def main() -> None:
     gc.set_threshold(_GC_THRESHOLD)
-    atexit.register(gc.freeze)  # Or the exit would go through every object once more.
+    # Without this, the garbage collector would visit every object again at exit.
+    atexit.register(gc.freeze)
     if sys.argv[1:2] == [CHILD]:
         from .serve.serving import serve_as_child
 

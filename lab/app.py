@@ -29,11 +29,14 @@ SHIPPED_SAGAS: dict[str, type[Saga]] = {
 
 @dataclass(frozen=True)
 class App:
-    """All that can be named. A user's saga or participant replaces a shipped one of its name."""
+    """The available sagas and participants.
+
+    A user's own replaces a shipped one of the same name.
+    """
 
     sagas: dict[str, type[Saga]]
     participants: dict[str, Participant]
-    # What runs unless more is asked for: the user's own, or without an app all that is shipped.
+    # What runs by default: the user's own, or everything shipped if there is no app.
     default_sagas: list[str]
     default_participants: list[str]
 
@@ -119,7 +122,10 @@ def import_attribute(spec: str, directory: Path = Path()) -> object:
 
 
 def starting_event(saga: type[Saga], data: dict[str, Any], saga_id: str) -> tuple[Message, str]:
-    """The starting message that `data` fits, and its saga's id: its own field's, else `saga_id`."""
+    """The starting message that `data` fits, and the saga's id.
+
+    The id comes from the message if it has one, and is otherwise `saga_id`.
+    """
     complaints = []
     for handler in saga.definition.starters:
         fields = {handler.by: saga_id, **data} if handler.by else data

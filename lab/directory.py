@@ -1,4 +1,7 @@
-"""A lab's directory: what is in it, and how to find the one that a command means."""
+"""The files in a lab's directory, and how a command finds the lab to act on.
+
+A persistent lab is started by `up` and runs until `down`. Any other lab exists for one run.
+"""
 
 import json
 import os
@@ -21,6 +24,7 @@ DEFAULT = Path(".sagalab")
 
 class Manifest(BaseModel):
     format: int = 1
+    # Whether the lab is persistent.
     standing: bool
     pid: int
     ready: bool = False
@@ -49,13 +53,13 @@ class LabDirectory:
 
     @classmethod
     def to_inspect(cls) -> "LabDirectory":
-        """The standing lab if it is up, else whichever lab was used last."""
-        standing = cls(DEFAULT)
-        labs = [lab for lab in (standing, *map(cls, DEFAULT.glob("runs/*"))) if lab.is_lab]
-        if standing.is_up or not labs:
-            return standing
-        runs = [lab for lab in labs if lab is not standing]
-        return max(runs, key=lambda lab: lab.path.name) if runs else standing
+        """The persistent lab if it is up, else whichever lab was used last."""
+        persistent = cls(DEFAULT)
+        labs = [lab for lab in (persistent, *map(cls, DEFAULT.glob("runs/*"))) if lab.is_lab]
+        if persistent.is_up or not labs:
+            return persistent
+        runs = [lab for lab in labs if lab is not persistent]
+        return max(runs, key=lambda lab: lab.path.name) if runs else persistent
 
     @property
     def is_lab(self) -> bool:
@@ -87,19 +91,19 @@ class LabDirectory:
         self._write("processes.json", processes)
 
     def settings(self) -> Settings:
-        """As its processes have them, wherever the directory has been moved since."""
+        """The settings of the lab's processes, with paths adjusted if the directory has moved."""
         stored = self._read(LAB_SETTINGS) or {}
         return Settings(**{**stored, "dir": self.path, "faults": self.faults})
 
     def write_settings(self, settings: Settings) -> None:
         self._write(LAB_SETTINGS, revealed(settings), mode=0o600)
 
-    def kept_books(self, participant: str) -> Any:
-        """What an external participant showed the audit at the end of a run, if anything."""
+    def saved_ledger(self, participant: str) -> Any:
+        """The ledger that was saved for an external participant at the end of a run, if any."""
         return self._read(f"{participant}.books.json")
 
-    def keep_books(self, participant: str, books: object) -> None:
-        self._write(f"{participant}.books.json", books)
+    def save_ledger(self, participant: str, ledger: object) -> None:
+        self._write(f"{participant}.books.json", ledger)
 
     def accepted(self) -> set[tuple[str, str]]:
         """The (type, id) of each start that a client of the lab was told was accepted."""
@@ -112,7 +116,7 @@ class LabDirectory:
             file.write("".join(f"{saga_type}/{saga_id}\n" for saga_id in saga_ids).encode())
 
     def take_numbers(self, saga_type: str, count: int, *, from_start: bool = False) -> int:
-        """The first of `count` numbers for ids that no other command gets."""
+        """Reserve `count` consecutive numbers for saga ids, and return the first."""
         with file_lock(self.path / "numbers.lock", wait=True):
             used = self._read("numbers.json") or {}
             first = 1 if from_start else used.get(saga_type, 0) + 1
@@ -131,7 +135,7 @@ class LabDirectory:
 
 
 def write_file(path: Path, text: str, mode: int) -> None:
-    """A reader sees the old content or the new, and nobody else ever sees a secret."""
+    """Replace the file atomically. It has `mode` from the start, so secrets are never exposed."""
     draft = path.with_name(f"{path.name}.draft")
     draft.unlink(missing_ok=True)
     with open(

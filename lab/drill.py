@@ -73,7 +73,10 @@ class Drill:
         return Step(name, decision.verdict, standing, sent, dict(decision.facts), decision.note)
 
     def _resolution(self, name: str) -> Resolve:
-        """From `resolve:refund.confirmed`. Each has evidence of its own, so none is a repeat."""
+        """Parse a name such as `resolve:refund.confirmed`.
+
+        Each gets different evidence, so that none counts as a duplicate.
+        """
         step, _, outcome = name.partition(":")[2].rpartition(".")
         evidence = f"an operator's word, event {len(self.fixture.history)}"
         try:

@@ -27,7 +27,7 @@ from . import (  # noqa: F401  Importing a module registers its commands.
 from .command import cli
 from .resend_advice import how_to_send_again
 
-_PANELS = ["Play", "Without a broker", "A standing lab", "Sagas", "Inspect", "Operate", "Deploy"]
+_PANELS = ["Play", "Without a broker", "A persistent lab", "Sagas", "Inspect", "Operate", "Deploy"]
 cli.registered_commands.sort(key=lambda command: _PANELS.index(str(command.rich_help_panel)))
 
 

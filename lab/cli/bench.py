@@ -37,8 +37,8 @@ async def bench(
             "processes": {"coordinators": coordinators, "brokers": brokers, "stores": stores},
         }
     )
-    standing = measure == "idle"
-    spec = build_spec(scenario, settings, standing=standing, sync_each_write=sync_each_write)
+    persistent = measure == "idle"
+    spec = build_spec(scenario, settings, persistent=persistent, sync_each_write=sync_each_write)
     gc.freeze()
     with out.progress("starting the broker and the processes") as update:
         async with launch(spec, directory_for("bench", settings)) as lab:

@@ -69,7 +69,7 @@ async def skip(
     reason: Reason = "",
     yes: Yes = False,
 ) -> None:
-    """Pass the record that a saga type is stalled on. Its saga is escalated."""
+    """Skip the record that a saga type is stalled on. Its saga is escalated."""
     holder = _holder(view, saga_type)
     out.confirm(f"Record {at} of {saga_type} will never be handled. Skip it?", yes)
     done = await holder.skip(at, reason=reason)
@@ -160,7 +160,7 @@ async def prune(
     reason: Reason = "",
     yes: Yes = False,
 ) -> None:
-    """Delete old sagas' state and history. What stops them from starting again stays."""
+    """Delete old sagas' state and history. Their ids still cannot start again."""
     age = timedelta(seconds=seconds("--older-than", older_than) or 0)
     holders = {name: _holder(view, name) for name in _types(view, saga_type)}
     out.confirm(f"Delete the history of sagas settled more than {older_than} ago?", yes)

@@ -1,4 +1,4 @@
-"""Commands that change a standing lab's faults."""
+"""Commands that change a persistent lab's faults."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Commands for a standing lab, and for one process of a deployment."""
+"""Commands for a persistent lab, and for one process of a deployment."""
 
 import asyncio
 import os
@@ -25,7 +25,7 @@ from ..terminal.output import Output, text
 from .command import command, parsed
 from .run import SyncEachWrite
 
-PANEL = "A standing lab"
+PANEL = "A persistent lab"
 # Set for the process that `up --detach` leaves behind.
 _DETACHED = "_SAGALAB_DETACHED"
 _POLL_S = 0.05
@@ -45,7 +45,7 @@ async def up(
 ) -> None:
     """Start a lab that runs until `down` or Ctrl-C."""
     chosen = load_scenario(scenario) if scenario else Scenario()
-    spec = build_spec(chosen, settings, standing=True, sync_each_write=sync_each_write)
+    spec = build_spec(chosen, settings, persistent=True, sync_each_write=sync_each_write)
     directory = LabDirectory(settings.dir)
     if directory.is_up:
         raise SagalabError(f"a lab is already up in {directory.path}; `sagalab down` stops it")
@@ -72,7 +72,7 @@ async def _stand(spec: LabSpec, directory: LabDirectory, port: int | None, out: 
 
 
 async def _start_inspector(lab: RunningLab, port: int) -> None:
-    """In a process of its own: the lab's messages pass through this one."""
+    """The inspector gets its own process, because this one relays the lab's messages."""
     ui = [*_SAGALAB, "ui", "--no-open", "--host", _LOOPBACK, "--port", str(port)]
     child = Child("inspector", ui, environment_for(lab.settings))
     await lab.supervisor.start(child)
@@ -136,7 +136,7 @@ def _announce(out: Output, directory: LabDirectory, how_to_stop: str) -> None:
 
 @command("down", PANEL)
 def down(settings: Settings, out: Output) -> None:
-    """Stop the standing lab. Its files stay, and `up` goes on from them."""
+    """Stop the lab that `up` started. Its files stay, and the next `up` resumes from them."""
     directory = LabDirectory(settings.dir)
     manifest, was_up = directory.manifest(), directory.is_up
     if was_up and manifest:  # The lock shows that the pid is still the supervisor's.

@@ -103,7 +103,7 @@ async def select(
 
 
 async def _checked_filters(view: LabView, *, status: str | None, waiting_for: str | None) -> Json:
-    """A mistyped name must not look like a clean bill of health."""
+    """Refuse an unknown name, because an empty list would look like good news."""
     known = [await view.ask_saga(saga_type, "names") for saga_type in view.saga_types]
     for flag, value in (("status", status), ("waiting_for", waiting_for)):
         choices = {name for names in known for name in names[flag]}

@@ -35,7 +35,7 @@ async def resolve(
     saga_type: SagaType = None,
     dry_run: DryRun = False,
 ) -> bool:
-    """Give an unknown outcome, a due compensation or a dispute its answer, with evidence."""
+    """Settle an unknown outcome, a due compensation or a dispute by hand, with evidence."""
     if bool(saga_id) == bool(csv_file):
         raise SagalabError("give a saga's id or --csv FILE, one of the two")
     fields = {"step": step, "outcome": outcome, "evidence": evidence, "result": result}

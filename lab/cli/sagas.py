@@ -174,7 +174,10 @@ async def _choose_ids(
 
 @contextmanager
 def _advising(out: Output, ids: list[str], same_ids: list[str]) -> Iterator[None]:
-    """Repeating the command as it was typed could start every saga a second time."""
+    """After an unknown outcome, say how to resend safely.
+
+    Repeating the command as it was typed could start every saga a second time.
+    """
     named = f"{ids[0]} to {ids[-1]}" if ids[1:] else ids[0]
     unknown, advice = f"the outcome of {named} is unknown", how_to_send_again(same_ids)
     try:
@@ -189,7 +192,7 @@ def _advising(out: Output, ids: list[str], same_ids: list[str]) -> Iterator[None
 def report_receipts(
     out: Output, receipts: Sequence[Receipt], *, applied: str = "applied", dry_run: bool = False
 ) -> bool:
-    """Whether none was rejected."""
+    """Print the receipts, and return whether none was rejected."""
     verdicts = Counter(str(receipt.verdict) for receipt in receipts)
 
     def draw() -> None:

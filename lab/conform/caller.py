@@ -55,7 +55,7 @@ class Caller:
         await self.broker.js.publish(queue(participant).subject, message.encode(), headers=headers)
 
     async def reply_to(self, message: Envelope) -> Envelope:
-        """Waits without end."""
+        """Wait for the reply, with no time limit."""
         return await self._replies[message.id].get()
 
     async def take(self, message: Msg) -> None:
@@ -87,7 +87,7 @@ def action_id(operation: Operation[Any, Any], saga: str) -> str:
 
 @asynccontextmanager
 async def calling(broker: Broker) -> AsyncIterator[Caller]:
-    """The stream of replies stays: without it, a late reply would be sent again for ever."""
+    """The reply stream is not deleted afterwards, or a late reply would be resent for ever."""
     namespace = broker.names.namespace
     config = api.StreamConfig(
         name=f"{namespace}_{SAGA_TYPE}",

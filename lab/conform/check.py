@@ -40,7 +40,8 @@ async def conform(
                     }
                 )
                 if isinstance(broken, Silent) and rule is RULES[0]:
-                    break  # Every other rule would only wait as long, to say the same.
+                    # It does not answer, so every other rule would only time out as well.
+                    break
     return {
         "participant": participant,
         "conforms": all(check["holds"] for check in checks),

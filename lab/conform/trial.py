@@ -1,4 +1,4 @@
-"""One operation id, and the moves that a rule can make with it."""
+"""The messages and checks that a rule can use, all under one operation id."""
 
 import asyncio
 import secrets
@@ -94,19 +94,22 @@ class Trial:
             raise Broken(f"{what} was answered with {reply.data}, and at first with {first.data}")
 
     async def expect_effects(self, *kinds: str | None) -> None:
-        """Only where the participant answers `books`; else its replies are all there is to see."""
+        """Check the ledger, if the participant answers the `books` query.
+
+        Otherwise only its replies can be checked.
+        """
         broker = self._caller.broker
         subject = broker.names.ask_participant(self.operation.participant)
         try:
-            books = await ask(broker, subject, "books", timeout_s=self._wait_s, prefix=self.id)
+            ledger = await ask(broker, subject, "books", timeout_s=self._wait_s, prefix=self.id)
         except SagalabError:
             return
-        if books["effects"] is not None:
+        if ledger["effects"] is not None:
             self.has_counted = True
-            found = [Effect(*effect).kind for effect in books["effects"] if effect[0] == self.id]
+            found = [Effect(*effect).kind for effect in ledger["effects"] if effect[0] == self.id]
             if sorted(found) != sorted(map(str, kinds)):
                 wanted = " and ".join(map(str, kinds)) or "nothing"
-                raise Broken(f"its books show {' and '.join(found) or 'nothing'}, not {wanted}")
+                raise Broken(f"its ledger shows {' and '.join(found) or 'nothing'}, not {wanted}")
 
     async def _decided(self, message: Envelope) -> Envelope:
         give_up_at = asyncio.get_running_loop().time() + self._wait_s

@@ -24,7 +24,7 @@ IN_FLIGHT = 200
 _NAMED_MAX = 20
 _ROOM_POLL_S = 0.2
 
-# A saga's type and id, and what to tell it.
+# A saga's type, its id, and the message to send to it.
 Telling = tuple[str, str, Message]
 
 
@@ -48,7 +48,7 @@ class Numbering(NamedTuple):
 
 
 async def new_numbering(view: LabView, saga_type: str, count: int) -> Numbering:
-    """A lab's directory keeps the count. Anywhere else, the prefix is unique by chance."""
+    """Choose new ids. A lab keeps a counter in its directory; elsewhere a random prefix is used."""
     prefix = id_prefix(saga_type)
     if not view.manifest:
         return Numbering(f"{prefix}-{secrets.token_hex(8)}", 1, count)
@@ -118,7 +118,10 @@ async def when_there_is_room(send: Callable[[], Awaitable[Receipt]]) -> Receipt:
 
 
 def _may_have_arrived(error: SagalabError, begun: int, answered: int) -> bool:
-    """Whether any message of a batch may have. A full stream can take one and refuse the next."""
+    """Whether any message of a batch may have arrived.
+
+    A full stream can accept one message and refuse the next.
+    """
     is_partly_refused = isinstance(error, StreamFull) and begun > 1
     return isinstance(error, OutcomeUnknown) or is_partly_refused or answered > 0
 
@@ -129,7 +132,7 @@ async def cancel(view: LabView, saga_id: str, saga_type: str | None, reason: str
 
 
 async def type_of(view: LabView, saga_id: str, saga_type: str | None) -> str:
-    """A saga whose start is still queued in a named type's log can be told things too."""
+    """The saga's type. If the caller names it, the saga's start may still be waiting in the log."""
     try:
         return str((await view.find(saga_id, saga_type))["type"])
     except NoSuchSaga:
@@ -139,7 +142,7 @@ async def type_of(view: LabView, saga_id: str, saga_type: str | None) -> str:
 
 
 async def tell(view: LabView, tellings: Sequence[Telling], *, dry_run: bool) -> list[Receipt]:
-    """Receipts in the same order. What goes to one saga goes in order."""
+    """Send the messages, in order for each saga, and return their receipts in the order given."""
     client = view.client
     receipts: dict[int, Receipt] = {}
     groups: dict[object, list[int]] = defaultdict(list)
@@ -208,5 +211,7 @@ async def release_faults(
 
 
 async def _take_effect() -> None:
-    """Processes reread a plan this old, so what the user does next meets the change."""
+    """Wait until every process will reread the fault plan, so the user's next command sees the
+    change.
+    """
     await asyncio.sleep(REFRESH_S)

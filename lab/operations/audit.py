@@ -32,8 +32,8 @@ class Violation(NamedTuple):
     amount_cents: int = 0
 
 
-class Books:
-    """All participants' ledgers, by saga and operation."""
+class Ledgers:
+    """The ledgers of all participants, indexed by saga and operation."""
 
     def __init__(self, by_participant: dict[str, Json]) -> None:
         self.audited = {name for name, b in by_participant.items() if b["effects"] is not None}
@@ -43,19 +43,19 @@ class Books:
         self.counts = Counter(dict.fromkeys([*LEDGER_NAMES.values(), "fenced"], 0))
         self.broken = [
             Violation(None, "books do not add up", f"{name}: {text}")
-            for name, books in by_participant.items()
-            for text in books["broken"]
+            for name, ledger in by_participant.items()
+            for text in ledger["broken"]
         ]
-        for books in by_participant.values():
-            for effect in map(Effect._make, books["effects"] or ()):
-                side = self.undone if effect.kind in books["undoes"] else self.done
+        for ledger in by_participant.values():
+            for effect in map(Effect._make, ledger["effects"] or ()):
+                side = self.undone if effect.kind in ledger["undoes"] else self.done
                 key = split_operation_id(effect.operation_id)[:2]
                 side[key].setdefault(effect.operation_id, []).append(effect)
                 self.counts[LEDGER_NAMES.get(effect.kind, effect.kind)] += 1
-            self.states |= {key: record[1] for key, record in books["operations"].items()}
+            self.states |= {key: record[1] for key, record in ledger["operations"].items()}
         self.counts["fenced"] = sum(state == "fenced" for state in self.states.values())
 
-    def standing(self, saga: SagaKey) -> list[Effect]:
+    def in_effect(self, saga: SagaKey) -> list[Effect]:
         undone = self.undone.get(saga, {})
         return [
             effect
@@ -65,7 +65,10 @@ class Books:
 
 
 async def audit(view: LabView) -> Json:
-    """Claims, ledgers, then claims again: only sagas that did not change meanwhile are judged."""
+    """Read the sagas' states ("claims"), then the ledgers, then the states again.
+
+    Only sagas that did not change between the two readings are judged.
+    """
     accepted = view.directory.accepted()
     before = {name: await view.ask_saga(name, "claims") for name in view.saga_types}
     ledgers, lacking = {}, {}
@@ -75,14 +78,14 @@ async def audit(view: LabView) -> Json:
         except NoAnswer as error:
             lacking[name] = str(error)
     after = {t: await view.ask_saga(t, "claims", with_commands=False) for t in view.saga_types}
-    publishers = [name for name, books in ledgers.items() if books.get("publishes")]
+    publishers = [name for name, ledger in ledgers.items() if ledger.get("publishes")]
     events = await audit_events(view, publishers)
-    return judge(before, Books(ledgers), after, accepted, lacking, events)
+    return judge(before, Ledgers(ledgers), after, accepted, lacking, events)
 
 
 def judge(
     before: dict[str, Json],
-    books: Books,
+    ledgers: Ledgers,
     after: dict[str, Json],
     accepted: set[SagaKey],
     lacking: dict[str, str],
@@ -90,29 +93,31 @@ def judge(
 ) -> Json:
     events = events or EventFindings()
     lacking = events.lacking | lacking
-    violations, unjudged, exposure = list(books.broken), 0, 0
+    violations, unjudged, exposure = list(ledgers.broken), 0, 0
     violations += [Violation(saga, "a domain event was lost", what) for saga, what in events.lost]
     for saga_type, claims in after.items():
         earlier = before[saga_type]
         if earlier["replaying"] or earlier["generation"] != claims["generation"]:
-            unjudged += max(1, len(claims["sagas"]))  # A reset has taken the claims back in time.
+            # A reset happened between the two readings.
+            unjudged += max(1, len(claims["sagas"]))
             continue
         for saga_id, claim in claims["sagas"].items():
             key, first = (saga_type, saga_id), earlier["sagas"].get(saga_id)
-            violations += _repeats(key, books)
+            violations += _repeats(key, ledgers)
             same = first and first["settled"] and first["status"] == claim["status"]
-            found = list(_against_claim(key, first, claims["steps"], books)) if same else []
-            # One that took a record meanwhile may have reopened, so a mismatch proves nothing.
+            found = list(_against_claim(key, first, claims["steps"], ledgers)) if same else []
+            # A saga that handled a record meanwhile may have reopened, so a mismatch proves
+            # nothing.
             if same and claim["settled"] and (first["head"] == claim["head"] or not found):
                 violations += found
-                if _by_hand(first) & {effect.operation_id for effect in books.standing(key)}:
+                if _by_hand(first) & {effect.operation_id for effect in ledgers.in_effect(key)}:
                     lacking[saga_id] = "an operator undid an effect by hand, and no ledger shows it"
-                for name in _to_audit(first, claims["steps"]) - books.audited:
+                for name in _to_audit(first, claims["steps"]) - ledgers.audited:
                     lacking.setdefault(name, f"{name} does not list its effects")
             else:
                 unjudged += 1
-                exposure += sum(effect.amount_cents or 0 for effect in books.standing(key))
-        violations += _without_saga(saga_type, claims["sagas"], accepted, books)
+                exposure += sum(effect.amount_cents or 0 for effect in ledgers.in_effect(key))
+        violations += _without_saga(saga_type, claims["sagas"], accepted, ledgers)
 
     exposure += sum(violation.amount_cents for violation in violations)
     is_open = unjudged or events.counts["on_their_way"]
@@ -127,7 +132,7 @@ def judge(
         "open": unjudged,
         "not_audited": lacking,
         "domain_events": events.counts,
-        "ledgers": dict(books.counts),
+        "ledgers": dict(ledgers.counts),
     }
 
 
@@ -147,8 +152,8 @@ def _matters(operation: str, steps: Json) -> bool:
     return not steps.get(_step_of(operation), {}).get("harmless")
 
 
-def _repeats(key: SagaKey, books: Books) -> Iterator[Violation]:
-    done, undone = books.done.get(key, {}), books.undone.get(key, {})
+def _repeats(key: SagaKey, ledgers: Ledgers) -> Iterator[Violation]:
+    done, undone = ledgers.done.get(key, {}), ledgers.undone.get(key, {})
     for effects in (*done.values(), *undone.values()):
         if len(effects) > 1:
             detail = f"{effects[0].kind} took place {len(effects)} times"
@@ -158,10 +163,10 @@ def _repeats(key: SagaKey, books: Books) -> Iterator[Violation]:
         yield Violation(key[1], "undone but never done", detail, _cents(undone[operation]))
 
 
-def _against_claim(key: SagaKey, claim: Json, steps: Json, books: Books) -> Iterator[Violation]:
-    # Repeats are reported as such, so here each operation counts once.
-    standing = list({effect.operation_id: effect for effect in books.standing(key)}.values())
-    for effect in standing:
+def _against_claim(key: SagaKey, claim: Json, steps: Json, ledgers: Ledgers) -> Iterator[Violation]:
+    # Repeated effects are reported separately, so here each operation counts once.
+    in_effect = list({effect.operation_id: effect for effect in ledgers.in_effect(key)}.values())
+    for effect in in_effect:
         sent = claim["commands"].get(effect.operation_id, {}).get("data", {})
         for field in ("amount_cents", "quantity"):
             found = getattr(effect, field)
@@ -172,37 +177,37 @@ def _against_claim(key: SagaKey, claim: Json, steps: Json, books: Books) -> Iter
                 )
     if claim["status"] == "completed":
         for name, step in steps.items():
-            if step["participant"] in books.audited and not step["harmless"]:
-                its = [e for e in standing if _step_of(e.operation_id) == name]
-                # A step that later code added was never this saga's to send.
+            if step["participant"] in ledgers.audited and not step["harmless"]:
+                its = [e for e in in_effect if _step_of(e.operation_id) == name]
+                # A saga is not expected to have run a step that was added after it started.
                 expected = claim["since_us"] > step["since_us"] or any(
                     _step_of(operation) == name for operation in claim["commands"]
                 )
                 if len(its) > 1 or (expected and not its):
                     detail = f"{len(its)} {step['command']} stand"
                     rule = "completed without exactly one of each effect"
-                    yield Violation(key[1], rule, detail, _cents(its[1:] or standing))
+                    yield Violation(key[1], rule, detail, _cents(its[1:] or in_effect))
     elif claim["status"] == "cancelled":
         by_hand = _by_hand(claim)
-        left = [effect for effect in standing if effect.operation_id not in by_hand]
-        yield from _against_cancelled(key[1], claim, left, steps, books)
-        for action, undos in books.undone.get(key, {}).items():
+        left = [effect for effect in in_effect if effect.operation_id not in by_hand]
+        yield from _against_cancelled(key[1], claim, left, steps, ledgers)
+        for action, undos in ledgers.undone.get(key, {}).items():
             if action in by_hand and claim.get("disputed"):
                 detail = f"{undos[0].kind} was confirmed by an operator, and its participant ran it"
                 yield Violation(key[1], "undone by hand and again", detail, _cents(undos[:1]))
 
 
 def _against_cancelled(
-    saga: str, claim: Json, standing: list[Effect], steps: Json, books: Books
+    saga: str, claim: Json, in_effect: list[Effect], steps: Json, ledgers: Ledgers
 ) -> Iterator[Violation]:
-    for effect in standing:
+    for effect in in_effect:
         if _matters(effect.operation_id, steps):
             detail = f"{effect.kind} stands"
             yield Violation(saga, "cancelled, but an effect stands", detail, _cents([effect]))
     for operation, command in claim["commands"].items():
-        state = books.states.get(operation, "unseen")
+        state = ledgers.states.get(operation, "unseen")
         if (
-            command["to"] in books.audited
+            command["to"] in ledgers.audited
             and state in ("unseen", "under way")
             and _matters(operation, steps)
         ):
@@ -212,12 +217,14 @@ def _against_cancelled(
 
 
 def _without_saga(
-    saga_type: str, sagas: Json, accepted: set[SagaKey], books: Books
+    saga_type: str, sagas: Json, accepted: set[SagaKey], ledgers: Ledgers
 ) -> Iterator[Violation]:
-    for key, operations in books.done.items():
+    for key, operations in ledgers.done.items():
         if key[0] == saga_type and key[1] not in sagas:
             detail = " and ".join(effects[0].kind for effects in operations.values())
-            yield Violation(key[1], "an effect without a saga", detail, _cents(books.standing(key)))
+            yield Violation(
+                key[1], "an effect without a saga", detail, _cents(ledgers.in_effect(key))
+            )
     for key in sorted(accepted):
         if key[0] == saga_type and key[1] not in sagas:
             yield Violation(

@@ -31,7 +31,11 @@ class EventFindings:
 
 
 async def audit_events(view: LabView, publishers: Iterable[str]) -> EventFindings:
-    """Reads in the direction of travel, so that an event on the move is not missed everywhere."""
+    """Read publishers, then streams, then sagas.
+
+    That is the order in which an event travels, so one that moves during the audit is still seen
+    somewhere.
+    """
     findings, names = EventFindings(), Names(view.settings.namespace)
     copies: dict[str, dict[str, tuple[str, EventCopy, bool]]] = defaultdict(dict)
     for name in publishers:

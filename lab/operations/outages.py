@@ -14,7 +14,10 @@ _OUTAGES = ("crash", "pause", "partition", "wipe", *STORAGE_FAULTS)
 def outage_spans(
     firings: Iterable[Firing], saga: Json, participants: Collection[str], trace_id: str
 ) -> Iterator[Span]:
-    """`saga` is as `show` has it. Each span is cut to the saga's life, and has no parent yet."""
+    """`saga` is the result of `show`.
+
+    Each span is clipped to the saga's lifetime, and has no parent yet.
+    """
     if "started" not in saga:
         return
     opened_us = round(1e6 * saga["started"])
@@ -26,7 +29,7 @@ def outage_spans(
     for key, firing in outages.items():
         start_us = max(firing.time_us, opened_us)
         end_us = min(firing.ended_us or closed_us, closed_us)
-        # The saga whose message met a crash point has the firing's own span.
+        # The saga whose message triggered a crash point already has a span for that firing.
         if start_us > end_us or firing.process in strangers or firing.saga == saga["id"]:
             continue
         if firing.saga_type not in ("", saga["type"]):

@@ -86,7 +86,10 @@ def _read_rows(path: Path, text: str, defaults: dict[str, Any]) -> list[Resoluti
 
 
 def _find_table(path: Path, text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The heading row is the first with an `id` cell, and the separator whichever gives it most."""
+    """Find the heading row: the first with an `id` cell.
+
+    The separator is the one that splits that row into the most cells.
+    """
     tables = []
     for separator in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)

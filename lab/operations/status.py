@@ -20,7 +20,7 @@ _NO_SUCH_SEQUENCE = 2**62
 
 
 async def status(view: LabView) -> Json:
-    """What cannot be known, because something is down, is None."""
+    """The lab's status. A value is None if it cannot be read because something is down."""
     sagas, participants = await asyncio.gather(
         asyncio.gather(*(saga_status(view, name) for name in view.saga_types)),
         asyncio.gather(*(participant_status(view, name) for name in view.participants)),
@@ -112,7 +112,10 @@ async def participant_status(view: LabView, name: str) -> Json:
 
 @contextmanager
 def _noting_unreadable(found: Json) -> Iterator[None]:
-    """A store that is out of reach leaves its figures unknown. One that is unreadable is news."""
+    """An unreachable store leaves its figures unknown.
+
+    An unreadable store is reported as a problem.
+    """
     try:
         yield
     except NoAnswer:
@@ -141,7 +144,8 @@ async def write_failure(broker: Broker, *channels: Channel) -> str | None:
                     f"({error.description}): make room on its disk, then restart it"
                 )
         except OUTAGE:
-            return None  # Whoever needs the broker reports an outage.
+            # The outage is reported by the callers that need the broker.
+            return None
     return None
 
 

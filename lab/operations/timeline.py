@@ -1,6 +1,7 @@
-"""One saga as a sequence of entries: who heard what, what was known, and what was true.
+"""Builds a saga's timeline: its messages, what the coordinator knew, and what really happened.
 
-What was known comes from the coordinator's history, what was true from the participants' ledgers.
+What the coordinator knew comes from its history. What really happened comes from the participants'
+ledgers.
 """
 
 import asyncio
@@ -40,7 +41,7 @@ async def load_timeline(view: LabView, saga_id: str, saga_type: str | None = Non
     saga = await view.find(saga_id, saga_type)
     names = sorted({command["to"] for row in saga["history"] for command in row["sent"]})
 
-    async def books_of(name: str) -> Json | None:
+    async def ledger_of(name: str) -> Json | None:
         with suppress(NoAnswer):
             prefix = f"{saga['type']}/{saga['id']}/"
             return dict(await view.ask_participant(name, "books", prefix=prefix))
@@ -49,35 +50,35 @@ async def load_timeline(view: LabView, saga_id: str, saga_type: str | None = Non
     trace = None
     with suppress(NotTraced):
         trace = await trace_of(view, saga)
-    books = dict(zip(names, await asyncio.gather(*map(books_of, names)), strict=True))
-    return build_timeline(saga, trace, books)
+    ledgers = dict(zip(names, await asyncio.gather(*map(ledger_of, names)), strict=True))
+    return build_timeline(saga, trace, ledgers)
 
 
-def build_timeline(saga: Json, trace: Json | None, books: dict[str, Json | None]) -> Timeline:
-    """`books` has None for a participant that is out of reach."""
+def build_timeline(saga: Json, trace: Json | None, ledgers: dict[str, Json | None]) -> Timeline:
+    """`ledgers` has None for a participant that is out of reach."""
     spans = trace["spans"] if trace else []
     commands = [command for row in saga["history"] for command in row["sent"]]
     owners = {step_of(command["operation_id"]): command["to"] for command in commands}
-    entries = _heard(saga, spans)
-    entries += _traced(spans, {command["type"]: command["to"] for command in commands})
-    for name, its_books in books.items():
-        if its_books is None:
+    entries = _from_history(saga, spans)
+    entries += _from_trace(spans, {command["type"]: command["to"] for command in commands})
+    for name, ledger in ledgers.items():
+        if ledger is None:
             unread = State("out of reach", "unread")
             entries[0].truth |= {step: unread for step in owners if owners[step] == name}
         else:
-            add_ledger_changes(entries, name, its_books)
+            add_ledger_changes(entries, name, ledger)
     _connect(entries, spans)
     lanes = [*dict.fromkeys([*owners.values(), *(entry.lane for entry in entries)])]
     lanes.remove(COORDINATOR)
     lanes.insert(min(1, len(lanes)), COORDINATOR)
     entries.sort(key=lambda entry: entry.time)
-    # A harmless step leaves nothing in a ledger, so there is nothing to differ from.
+    # A harmless step leaves nothing in a ledger, so there is nothing to compare it with.
     effective = [step for step in owners if not saga["steps"].get(step, {}).get("harmless")]
     return Timeline(saga, trace, lanes, list(owners), entries, find_gaps(entries, effective))
 
 
-def _heard(saga: Json, spans: list[Json]) -> list[Entry]:
-    """From the history, so that a saga that was not traced has a timeline too."""
+def _from_history(saga: Json, spans: list[Json]) -> list[Entry]:
+    """The coordinator's entries. They come from its history, so an untraced saga has them too."""
     by_record = {
         (a["messaging.message.id"], a.get("saga.position")): span
         for span in spans
@@ -127,8 +128,8 @@ def _sent_for(row: Json, step: str) -> list[Json]:
     return [command for command in row["sent"] if step_of(command["operation_id"]) == step]
 
 
-def _traced(spans: list[Json], receivers: dict[str, str]) -> list[Entry]:
-    """What only the trace knows: the participants' side, failed attempts and faults."""
+def _from_trace(spans: list[Json], receivers: dict[str, str]) -> list[Entry]:
+    """The entries that only the trace has: participants' work, failed attempts and faults."""
     drawn = {
         s["attributes"].get("messaging.message.id")
         for s in spans
@@ -146,14 +147,17 @@ def _traced(spans: list[Json], receivers: dict[str, str]) -> list[Entry]:
             continue
         if (do := about.get("fault.do")) in _UNDELIVERED:
             if do != "drop" and about["messaging.message.id"] in drawn:
-                continue  # It is drawn with the message that it kept back.
-            drawn.add(about["messaging.message.id"])  # Once, however many rules keep it.
+                # The fault is drawn together with the message that it delayed.
+                continue
+            # Draw the message once, even if several rules hold it.
+            drawn.add(about["messaging.message.id"])
             entry.mark, entry.arrived, entry.sender = _UNDELIVERED[do], False, lane
             entry.remark = "" if do == "drop" else "not delivered yet"
             towards = receivers.get(entry.label) if lane == COORDINATOR else COORDINATOR
             entry.lane = towards or lane
         elif do == "duplicate":
-            continue  # Its copies show.
+            # The copies have entries of their own.
+            continue
         elif do:
             entry.label = span["name"].removeprefix("fault ")
             entry.remark = about.get("fault.ended", "")
@@ -200,7 +204,9 @@ def _connect(entries: list[Entry], spans: list[Json]) -> None:
         assert entry.span
         if entry.label == "inquire" and entry.arrived and entry.sender:
             inquiry = entry.span["parent_id"], entry.operation
-            if inquiry in asked:  # Its answer is the same either way, so only its cause tells.
+            # A repeated inquiry gets the same answer, so only its parent span shows that it is a
+            # duplicate.
+            if inquiry in asked:
                 entry.mark, entry.remark = "duplicate", ""
             asked.add(inquiry)
         cause = by_span.get(entry.span["parent_id"])

@@ -1,4 +1,6 @@
-"""What a saga's timeline is made of, and where knowledge and the ledgers part ways in it."""
+"""The entries of a timeline, and the gaps in which the coordinator's view differs from
+the ledgers.
+"""
 
 import time
 from collections.abc import Iterator
@@ -28,19 +30,19 @@ class Entry:
     remark: str = ""
     span: Json | None = None
     operation: str | None = None
-    # For a message: the lane that sent it and, if it was traced, the entry.
+    # For a message: the lane that sent it and, if it was traced, the entry that caused it.
     sender: str | None = None
     cause: "Entry | None" = None
-    # The fault that kept it back.
+    # The span of the fault that delayed or held the message.
     wait: Json | None = None
     arrived: bool = True
-    # By step: what changed here.
+    # What changed here for each step: in the coordinator's view, and in the ledger.
     knew: dict[str, State] = field(default_factory=dict)
     truth: dict[str, State] = field(default_factory=dict)
 
 
 class Gap(NamedTuple):
-    """A stretch in which the coordinator was blind to an effect, or wrong about one."""
+    """A period in which the coordinator did not know of an effect, or was wrong about one."""
 
     step: str
     knew: State
@@ -55,7 +57,7 @@ class Gap(NamedTuple):
 
     @property
     def is_notable(self) -> bool:
-        """Every effect is unknown while its reply travels; that alone is nothing to point at."""
+        """Whether to highlight it. Every effect is briefly unknown while its reply travels."""
         return self.is_wrong or not self.end or self.spans_timeout or self.seconds >= _NOTABLE_S
 
     @property
@@ -78,27 +80,27 @@ def step_of(operation_id: str) -> str:
     return split_operation_id(operation_id.removesuffix("/undo"))[2].partition("~")[0]
 
 
-def _ledger_changes(books: Json) -> Iterator[tuple[float | None, str, State]]:
-    """Each with its time, if the ledger keeps one, and the id of its action or compensation."""
-    for effect in map(Effect._make, books["effects"] or ()):
+def _ledger_changes(ledger: Json) -> Iterator[tuple[float | None, str, State]]:
+    """Yield each change's time (if the ledger has one), its operation id, and the new state."""
+    for effect in map(Effect._make, ledger["effects"] or ()):
         size = format_amount(effect.amount_cents) if effect.amount_cents else effect.quantity
         words = f"{_PAST.get(effect.kind, effect.kind)} {size or ''}".strip()
-        if effect.kind in books["undoes"]:
+        if effect.kind in ledger["undoes"]:
             yield effect.time, undo_id(effect.operation_id), State(words, "undone")
         else:
-            decided = books["operations"].get(effect.operation_id, [None] * 4)[3]
+            decided = ledger["operations"].get(effect.operation_id, [None] * 4)[3]
             yield effect.time or decided, effect.operation_id, State(words, "stands")
-    for operation, (_, action, _, decided) in books["operations"].items():
+    for operation, (_, action, _, decided) in ledger["operations"].items():
         if action in ("failed", "fenced"):
             yield decided, operation, State("refused" if action == "failed" else action, "failed")
-        elif action == "succeeded" and books["effects"] is None:
+        elif action == "succeeded" and ledger["effects"] is None:
             yield decided, operation, State("lists no effects", "unread")
 
 
-def add_ledger_changes(entries: list[Entry], participant: str, books: Json) -> None:
-    for when, operation, state in _ledger_changes(books):
+def add_ledger_changes(entries: list[Entry], participant: str, ledger: Json) -> None:
+    for when, operation, state in _ledger_changes(ledger):
         step = step_of(operation)
-        # Whatever the clocks say, it had happened by the time that the participant said so.
+        # Clocks may disagree, but an effect always happened before the participant reported it.
         heard = [
             m.time
             for m in entries
@@ -113,7 +115,8 @@ def add_ledger_changes(entries: list[Entry], participant: str, books: Json) -> N
             if (m.time <= when <= m.span["end"] if when else not m.mark)
         ]
         if not work:
-            # Such as a charge whose process was killed before it could store the call's span.
+            # No span covers this effect. For example, the process was killed before it stored the
+            # span.
             when = min(when or latest, latest)
             work = [Entry(when, participant, state.words, remark="in its ledger")]
             entries += work

@@ -33,7 +33,7 @@ async def trace_of(view: LabView, saga: Json) -> Json:
             spans += await view.ask_participant(name, "spans", id=saga_id)
         except NoAnswer:
             lacking.append(name)
-    # A replay stores a span again, and the first telling is the true one.
+    # A replay stores a span again. Keep the first copy, which has the real times.
     by_id = {span["span_id"]: span for span in reversed(spans) if span["trace_id"] == trace_id}
     root = min((s for s in by_id.values() if s["parent_id"] not in by_id), key=_rootedness)
     firings = view.firings()
@@ -43,10 +43,11 @@ async def trace_of(view: LabView, saga: Json) -> Json:
         if firing.span and firing.saga == saga_id and firing.span.trace_id in ("", trace_id):
             by_id[firing.span.span_id] = firing.span._replace(trace_id=trace_id).as_json()
     for span in by_id.values():
-        # A fault's record outlives a crash that takes back the work it struck.
+        # A crash can roll back the span that a fault hit, while the fault's own record survives.
         uprooted = "fault.do" in span["attributes"] and span["parent_id"] not in by_id
         if uprooted or (span["parent_id"] is None and span is not root):
-            span["parent_id"] = root["span_id"]  # A fault or a failed attempt before the start.
+            # Attach it to the root. It is a fault, or a failed attempt before the start.
+            span["parent_id"] = root["span_id"]
     ordered = sorted(by_id.values(), key=lambda span: span["start"])
     return {"trace_id": trace_id, "saga": saga_id, "spans": ordered, "lacking": lacking}
 

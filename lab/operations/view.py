@@ -25,7 +25,10 @@ from ..directory import LabDirectory
 
 
 class LabView:
-    """A lab's own files are read directly, which works whatever is down. Others' are asked for."""
+    """A lab's own stores are read from disk, which works while its processes are down.
+
+    Other stores are queried through the broker.
+    """
 
     def __init__(
         self,
@@ -66,7 +69,7 @@ class LabView:
         return name
 
     async def ask_saga(self, saga_type: str, query: str, /, **arguments: Any) -> Any:
-        """One of `coordinator.queries`."""
+        """Run one of the queries in `coordinator.storage.queries`."""
         stores = self.directory.stores(saga_type)
         if self._client and not (self.manifest and stores):
             try:
@@ -80,14 +83,17 @@ class LabView:
         return await asyncio.to_thread(_query_best, stores, query, arguments)
 
     async def ask_participant(self, name: str, query: str, /, **arguments: Any) -> Any:
-        """One of `services.queries`. Raises `NoAnswer` if neither its store nor it is in reach."""
+        """Run a query in `services.runtime.queries`.
+
+        Raises `NoAnswer` if neither the participant nor its store can be reached.
+        """
         is_external = self.manifest and name in self.manifest.external
         participant = None if is_external else self.app.participants.get(name)
         if participant and has_store_here(participant, self.settings):
             run = participant_queries.run
             return await asyncio.to_thread(run, participant, self.settings, query, arguments)
         if not self._client:
-            if query == "books" and (kept := self.directory.kept_books(name)):
+            if query == "books" and (kept := self.directory.saved_ledger(name)):
                 return participant_queries.narrowed(kept, **arguments)
             raise NoAnswer(f"{self.directory.path} has no store of {name}")
         subject = self._client.broker.names.ask_participant(name)
@@ -148,7 +154,7 @@ class NoSuchSaga(SagalabError):
 
 
 def _query_best(stores: list[Path], query: str, arguments: dict[str, Any]) -> Any:
-    """Of separate stores, the holder's is the one that has got furthest."""
+    """Query the store with the highest checkpoint, which is the lease holder's."""
 
     def reach(store: Path) -> tuple[int, int]:
         progress = saga_queries.run(store, "progress", {})
@@ -159,11 +165,12 @@ def _query_best(stores: list[Path], query: str, arguments: dict[str, Any]) -> An
 
 @asynccontextmanager
 async def open_view(given: Settings) -> AsyncIterator[LabView]:
-    """The lab that `--dir` or `--nats-url` names; else the standing lab, else the latest run."""
+    """The lab that `--dir` or `--nats-url` names; else the persistent lab, else the latest run."""
     if "dir" in given.model_fields_set:
         directory = LabDirectory(given.dir)
     elif given.nats_url:
-        directory = LabDirectory(Path(os.devnull))  # Files that happen to be here are not its.
+        # Files in the working directory do not belong to that deployment.
+        directory = LabDirectory(Path(os.devnull))
     else:
         directory = LabDirectory.to_inspect()
     manifest = directory.manifest()

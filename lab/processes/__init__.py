@@ -1,4 +1,6 @@
-"""Starting, watching, disturbing and stopping a lab's processes."""
+"""Starts, watches and stops a lab's processes, and injects the faults that come from
+outside them.
+"""
 
-# How the supervisor starts a child, which then needs none of the command line's imports.
+# The supervisor starts a child with this flag, so that the child need not import the command line.
 CHILD = "--child"

@@ -35,7 +35,7 @@ def broker_names(count: int) -> list[str]:
 
 class Brokers:
     def __init__(self, count: int, *, sync_each_write: bool) -> None:
-        """Only checks and chooses; nothing is written or started yet."""
+        """Check the options and choose ports. Nothing is written or started yet."""
         self.program = find_nats_server()
         version = version_of(self.program)
         if sync_each_write and version < (2, 10):
@@ -65,7 +65,8 @@ class Brokers:
                 "listen": f"127.0.0.1:{self._routes[index]}",
                 "authorization": {"user": "route", "password": self.token},
                 "routes": [f"nats://route:{self.token}@127.0.0.1:{port}" for port in self._routes],
-                "no_advertise": True,  # Or clients would find their way around a partition.
+                # If servers advertised their addresses, clients could bypass a partition.
+                "no_advertise": True,
             }
         write_file(home / "nats.conf", json.dumps(config, indent=2, ensure_ascii=False), 0o600)
         return [str(self.program), "-c", str(home / "nats.conf")]

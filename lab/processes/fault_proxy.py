@@ -1,7 +1,7 @@
-"""Injects faults on behalf of a participant that is a program of its own, and knows of none.
+"""Injects message faults for an external participant: a separate program with no fault support.
 
-While any fault is in force, senders address this go-between's queue instead of the participant's.
-It passes each message on, and has the answers come back through itself.
+While any fault is in force, senders address the proxy's queue (the "detour") instead of the
+participant's. The proxy forwards each message, and routes the replies back through itself.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ def detours(names: Names, participants: Sequence[str]) -> dict[str, str]:
 
 
 def proxy_name(participant: str) -> str:
-    """It answers `status` under this name, which no participant can have."""
+    """The name under which the proxy answers `status`. No participant can have this name."""
     return f"{participant}.detour"
 
 
@@ -48,7 +48,8 @@ class FaultProxy:
         tracer = Tracer(name, enabled=broker.settings.trace)
         self._injector = Injector(broker.settings.faults, name, tracer)
         self._injector.opposites = opposites_of(operations)
-        # Commands have met their faults at their sender; answers meet theirs here.
+        # Faults on a command were already applied by its sender. Faults on replies are applied
+        # here.
         self._inwards = Relay(broker, lambda message: None)
         self._outwards = Sender(broker, self._injector, lambda message: None)
 
@@ -65,7 +66,8 @@ class FaultProxy:
                 try:
                     message = Envelope.model_validate_json(carrier.data)
                 except ValidationError:
-                    continue  # No saga could be found for it.
+                    # A message that cannot be parsed belongs to no saga.
+                    continue
                 if message.type == INQUIRE or message.type in self._operations:
                     self._pass_in(message)
                 else:
@@ -84,7 +86,8 @@ class FaultProxy:
                 data = {"reason": "declined by an injected fault"}
                 blank = {"undoes": None, "replyto": None, "causationid": message.id}
                 return self._pass_out(message.model_copy(update={**refusal, **blank, "data": data}))
-            # Only the participant can refuse for good, and an inquiry makes it do so.
+            # The refusal must be final, so the participant has to record it. An inquiry about a
+            # command that it has not seen makes it do that.
             message.type, message.data = INQUIRE, {"command": operation.name}
         queue = self._names.inquiries if message.type == INQUIRE else self._names.commands
         self._inwards.submit([Outgoing.of(message, queue(self._name).subject)])

@@ -12,8 +12,9 @@ from nats.js import api
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, RETRY_S, Broker
 from ...shared.wire.subjects import Channel
 
-# The stream's description keeps its real limit, so that even a lab that was killed can restore it.
-_MARK = "filled by a fault; its real max_bytes is "
+# The real limit is saved in the stream's description, so that it can be restored even after the lab
+# was killed.
+_PREFIX = "filled by a fault; its real max_bytes is "
 _SETTLE_S = 0.1
 
 
@@ -34,7 +35,9 @@ class Filler:
         finally:
             self._fills[channel] -= 1
             task = asyncio.current_task()
-            if task and not task.cancelling():  # Else the lab stops, and its next start does this.
+            # If the task is being cancelled the lab is stopping, and its next start restores the
+            # limit.
+            if task and not task.cancelling():
                 await self._make_room(channel)
 
     async def _make_room(self, channel: Channel) -> None:
@@ -49,8 +52,8 @@ class Filler:
 
 async def _lower_limit(broker: Broker, channel: Channel) -> None:
     config = (await broker.js.stream_info(channel.stream)).config
-    if not (config.description or "").startswith(_MARK):
-        config.description = f"{_MARK}{config.max_bytes}"
+    if not (config.description or "").startswith(_PREFIX):
+        config.description = f"{_PREFIX}{config.max_bytes}"
     await _change_limit(broker, channel, config, None)
 
 
@@ -60,26 +63,28 @@ async def restore_limit(broker: Broker, channel: Channel) -> None:
     "Stream not found" is raised like any outage: a cluster's node can say it while it recovers.
     """
     config = (await broker.js.stream_info(channel.stream)).config
-    if config.description and config.description.startswith(_MARK):
-        limit = int(config.description.removeprefix(_MARK))
+    if config.description and config.description.startswith(_PREFIX):
+        limit = int(config.description.removeprefix(_PREFIX))
         await _change_limit(broker, channel, config, limit)
 
 
 async def _change_limit(
     broker: Broker, channel: Channel, marked: api.StreamConfig, limit: int | None
 ) -> None:
-    """To `limit`, which ends the fill, or with None to what the stream holds.
+    """Set the limit to `limit`, which ends the fill. With None, set it to the stream's current
+    size.
 
-    The stream stops listening meanwhile, so senders get no answer and try again. A limit below
-    what it holds would delete its oldest messages. And on 2.9 and 2.10 each replica applies a new
-    limit at a moment of its own, so one would store a message that another refuses.
+    The stream accepts no messages during the change, so senders get no answer and retry. There are
+    two reasons. A limit below the stream's size would delete its oldest messages. And on 2.9 and
+    2.10 each replica applies a new limit at a different time, so one could store a message that
+    another refuses.
     """
-    js, deaf = broker.js, marked.evolve(subjects=[f"{channel.subject}.filling"])
+    js, unsubscribed = broker.js, marked.evolve(subjects=[f"{channel.subject}.filling"])
     listener = await broker.client.subscribe(channel.subject, cb=_ignore)
     try:
-        await js.update_stream(deaf)
-        held = await _bytes_when_still(broker, channel)
-        changed = deaf.evolve(max_bytes=max(1, held) if limit is None else limit)
+        await js.update_stream(unsubscribed)
+        held = await _stable_size(broker, channel)
+        changed = unsubscribed.evolve(max_bytes=max(1, held) if limit is None else limit)
         await js.update_stream(changed)
         await asyncio.sleep(_SETTLE_S)
         description = marked.description if limit is None else ""
@@ -89,8 +94,8 @@ async def _change_limit(
             await listener.unsubscribe()
 
 
-async def _bytes_when_still(broker: Broker, channel: Channel) -> int:
-    """Waits for what the stream has taken to land on every replica that can be waited for."""
+async def _stable_size(broker: Broker, channel: Channel) -> int:
+    """The stream's size, once it has stopped growing and the reachable replicas have caught up."""
     last, give_up_at = None, time.monotonic() + PATIENCE_S
     while True:
         await asyncio.sleep(_SETTLE_S)

@@ -1,4 +1,4 @@
-"""A process's way to the broker, which a `partition` fault can cut."""
+"""A TCP proxy between one process and the broker, which a `partition` fault can cut."""
 
 import asyncio
 from contextlib import suppress

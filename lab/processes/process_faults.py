@@ -1,4 +1,9 @@
-"""Brings about the timed faults, and itself those that strike a whole process."""
+"""Schedules every timed fault, and injects those that act on a process: crash, wipe, pause and
+partition.
+
+Timed faults on streams and buckets are handed to `StorageFaults`. Faults on messages and handlers
+are injected inside each process, by `shared.faults`.
+"""
 
 import asyncio
 import math
@@ -35,7 +40,9 @@ class ProcessFaults:
         broker: Broker,
         saga_types: Sequence[str],
     ) -> None:
-        """The first saga type's holder is "coordinator", and its log's leader is "broker"."""
+        """In a rule, "coordinator" means the lease holder of the first saga type, and "broker"
+        means the leader of that type's log.
+        """
         self._supervisor = supervisor
         self._directory = directory
         self._board = directory.board()
@@ -50,7 +57,7 @@ class ProcessFaults:
         self._stamp: object = None
         self._scheduled: set[int] = set()
         self._crashes: dict[int, Firing] = {}
-        # By pid. A process goes on only when the last of its pauses ends.
+        # The number of active pauses for each pid. A process resumes when its last pause ends.
         self._pauses: Counter[int] = Counter()
 
     async def run(self) -> None:
@@ -70,16 +77,17 @@ class ProcessFaults:
         for number, armed in self._rules.items():
             if armed.rule.is_timed and armed.since and number not in self._scheduled:
                 self._scheduled.add(number)
-                self._tasks.create_task(self._strike(armed))
+                self._tasks.create_task(self._inject(armed))
 
-    async def _strike(self, armed: Armed) -> None:
+    async def _inject(self, armed: Armed) -> None:
         assert armed.since
         rule = armed.rule
         await asyncio.sleep(armed.since + rule.at - time.time())
         if rule.do in STORAGE_FAULTS:
-            return await self.storage_faults.strike(armed)
-        # One that is down is struck when it is back, so a slow restart loses no fault.
-        while not ((victim := await self._victim(rule)) and victim.pid):
+            return await self.storage_faults.inject(armed)
+        # If the process is down, wait until it is back, so that a slow restart does not skip the
+        # fault.
+        while not ((target := await self._target(rule)) and target.pid):
             if not self._is_in_force(armed):
                 return
             await asyncio.sleep(_POLL_S)
@@ -89,21 +97,25 @@ class ProcessFaults:
             number=armed.number,
             do=rule.do,
             rule=str(rule),
-            process=victim.name,
-            pid=victim.pid,
+            process=target.name,
+            pid=target.pid,
             time_us=now_us(),
         )
         self._board.record(firing)
         if rule.do in _KILLING:
-            return victim.signal(signal.SIGKILL)
-        with self._paused(victim) if rule.do == "pause" else self._cut_off(victim):
+            return target.signal(signal.SIGKILL)
+        with self._paused(target) if rule.do == "pause" else self._cut_off(target):
             await self._last(firing, math.inf if rule.lasts is None else rule.lasts)
 
     def _is_in_force(self, armed: Armed) -> bool:
         return armed.number in self._rules
 
     def _on_death(self, child: Child, pid: int) -> None:
-        """Whether it was struck or met a crash point, the firing was recorded first."""
+        """Keep a process down if a fault killed it.
+
+        Both timed crashes and crash points record their firing before the process dies, so it can
+        be found here.
+        """
         self._read_plan()
         firings = self._board.new_firings()
         self._crashes |= {f.pid: f for f in firings if f.do in _KILLING and not f.ended}
@@ -111,16 +123,17 @@ class ProcessFaults:
             child.may_restart.clear()
             self._tasks.create_task(self._keep_down(child, firing))
 
-    async def _keep_down(self, victim: Child, firing: Firing) -> None:
+    async def _keep_down(self, target: Child, firing: Firing) -> None:
         if firing.do == "wipe":
-            with suppress(FileNotFoundError):  # It was wiped before, and had yet to start.
-                shutil.rmtree(self._directory.path / victim.name)
+            # An earlier wipe may have removed the directory already.
+            with suppress(FileNotFoundError):
+                shutil.rmtree(self._directory.path / target.name)
         armed = self._rules.get(firing.number)
         await self._last(firing, (armed and armed.rule.lasts) or 0)
-        victim.may_restart.set()
+        target.may_restart.set()
 
     async def _last(self, firing: Firing, lasts_s: float) -> None:
-        """Until the time is up, or the rule is released or cleared."""
+        """Wait until the time is up or the rule is released or cleared, then record the end."""
         armed, ends_at = self._rules.get(firing.number), time.monotonic() + lasts_s
 
         def stands() -> bool:
@@ -136,14 +149,14 @@ class ProcessFaults:
             self._board.record(firing.end(how))
 
     @contextmanager
-    def _paused(self, victim: Child) -> Iterator[None]:
-        pid = victim.pid or 0
+    def _paused(self, target: Child) -> Iterator[None]:
+        pid = target.pid or 0
 
         def count(change: int) -> None:
             self._pauses[pid] += change
-            if victim.pid == pid:
-                victim.paused = self._pauses[pid] > 0
-                victim.signal(signal.SIGSTOP if victim.paused else signal.SIGCONT)
+            if target.pid == pid:
+                target.paused = self._pauses[pid] > 0
+                target.signal(signal.SIGSTOP if target.paused else signal.SIGCONT)
                 self._supervisor.publish()
 
         count(+1)
@@ -153,9 +166,9 @@ class ProcessFaults:
             count(-1)
 
     @contextmanager
-    def _cut_off(self, victim: Child) -> Iterator[None]:
-        """A broker that is cut off is out of every process's reach."""
-        own = self._links.get(victim.name)
+    def _cut_off(self, target: Child) -> Iterator[None]:
+        """Cut the process's link to the broker. If the target is a broker, cut every link."""
+        own = self._links.get(target.name)
         links = [own] if own else list(self._links.values())
         for link in links:
             link.cut()
@@ -165,7 +178,7 @@ class ProcessFaults:
             for link in links:
                 link.mend()
 
-    async def _victim(self, rule: Rule) -> Child | None:
+    async def _target(self, rule: Rule) -> Child | None:
         children, process, name = self._supervisor.children, rule.process or "", None
         if process == FOLLOWER and process not in children:
             return await self._follower(rule.type or self._saga_type)
@@ -180,7 +193,10 @@ class ProcessFaults:
         return children.get(name or "") or max(candidates, key=lambda child: bool(child.pid))
 
     async def _follower(self, saga_type: str) -> Child | None:
-        """None while nobody holds the lease, since any node may then have the only good store."""
+        """A running follower.
+
+        None while nobody holds the lease, because any node might then have the only complete store.
+        """
         with suppress(*OUTAGE):
             if holder := await self._holder(saga_type):
                 for name, child in self._supervisor.children.items():

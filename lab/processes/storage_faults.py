@@ -1,4 +1,4 @@
-"""The faults that strike what the broker stores: trim, reset, fill and delete."""
+"""Injects the faults that act on streams and buckets: trim, reset, fill and delete."""
 
 import asyncio
 import math
@@ -16,7 +16,7 @@ from ...shared.tracing.spans import now_us
 from ...shared.wire.subjects import Channel, Names
 from .full_stream import Filler
 
-# A holder that is killed amid a command never answers it.
+# A lease holder that is killed during a request never answers, so the wait needs a limit.
 _ANSWER_S_MAX = 5.0
 _RETRY_S = 0.2
 
@@ -35,20 +35,22 @@ class StorageFaults:
         is_in_force: Callable[[Armed], bool],
         last: Callable[[Firing, float], Awaitable[None]],
     ) -> None:
-        """`last` waits out a fault that lasts, and records its end."""
+        """`last` waits until a lasting fault is over, and records its end."""
         self._broker = broker
         self._board = board
         self._saga_types = saga_types
         self._is_in_force = is_in_force
         self._last = last
         self._filler = Filler(broker)
-        # By rule: the latest attempt, for as long as none has succeeded.
+        # The latest failed attempt of each rule, kept until an attempt succeeds.
         self._failures: dict[int, Firing] = {}
-        # Attempts that have begun, and those that have ended.
+        # How many attempts have begun and ended. A run does not finish while one is under way.
         self.begun = self.ended = 0
 
-    async def strike(self, armed: Armed) -> None:
-        """Tries again through an outage or a refusal, so that a slow takeover loses no fault."""
+    async def inject(self, armed: Armed) -> None:
+        """Inject the fault, retrying after an outage or a refusal so that a slow takeover does not
+        make the run skip it.
+        """
         give_up_at = time.monotonic() + PATIENCE_S
         try:
             while self._is_in_force(armed) and time.monotonic() < give_up_at:
@@ -74,7 +76,7 @@ class StorageFaults:
                     await stack.enter_async_context(self._filler.filled(channel))
                     outcome = None
                 else:
-                    outcome = await self._strike_once(armed)
+                    outcome = await self._inject_once(armed)
             finally:
                 self.ended += 1
             self._failures.pop(armed.number, None)
@@ -84,7 +86,7 @@ class StorageFaults:
             else:
                 await self._last(firing, math.inf if rule.lasts is None else rule.lasts)
 
-    async def _strike_once(self, armed: Armed) -> str:
+    async def _inject_once(self, armed: Armed) -> str:
         rule, names = armed.rule, self._broker.names
         saga_type = rule.type or self._saga_types[0]
         if rule.bucket:

@@ -14,8 +14,8 @@ from ...shared.errors import SagalabError
 from ...shared.values import parse_duration
 from ..directory import LabDirectory
 
-# It leads the children's process group. When the supervisor's end of the pipe closes, as it does
-# even on kill -9, it kills the group. Unlike a parent-death signal, this works on macOS too.
+# The watchdog leads the children's process group, and kills the group when the supervisor's end of
+# its pipe closes. That happens even on kill -9 and, unlike a parent-death signal, works on macOS.
 _WATCHDOG = "trap '' HUP INT TERM; read _; kill -s KILL 0"
 # How long a process may take to end, on top of the grace that it gives its calls.
 STOP_S_MAX = 5.0
@@ -31,7 +31,7 @@ class Child:
     process: asyncio.subprocess.Process | None = None
     restarts: int = 0
     paused: bool = False
-    # Set at each death. An injected crash clears it for as long as its victim is to stay down.
+    # Set whenever the process dies. An injected crash clears it to keep the process down.
     may_restart: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -54,7 +54,7 @@ class Supervisor:
         # Until this is set, a child's exit is an error of set-up and not a crash to recover from.
         self.is_ready = False
         self.failed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        # Told of each death, so that an injected crash can keep its victim down.
+        # Called whenever a child dies, so that an injected crash can keep it down.
         self.on_death: Callable[[Child, int], None] = lambda child, pid: None
         self._directory = directory
         self._group = group
@@ -66,7 +66,7 @@ class Supervisor:
         self._keepers[child.name] = asyncio.create_task(self._keep(child))
 
     async def stop(self, names: Sequence[str]) -> None:
-        """Ask, then insist."""
+        """Ask the processes to stop, and kill those that do not stop in time."""
         children = [self.children[name] for name in names]
         for child in children:
             if keeper := self._keepers.pop(child.name, None):
@@ -121,7 +121,7 @@ class Supervisor:
                 return self._fail(child)
             child.may_restart.set()
             self.on_death(child, child.process.pid)
-            # A process that ends by itself, and soon, would only do so again at once.
+            # A process that exits by itself soon after starting would probably do so again at once.
             gave_up = code >= 0 and time.monotonic() - started_at < RESTART_S_MAX
             wait_s = min(max(2 * wait_s, 0.1), RESTART_S_MAX) if gave_up else 0.0
             await asyncio.sleep(wait_s)

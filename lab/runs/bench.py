@@ -30,7 +30,7 @@ _POLL_S = 0.01
 async def throughput(
     lab: RunningLab, sagas: int, in_flight: int, say: Callable[[str], object]
 ) -> Json:
-    """A saga counts from its client's first word until its end is committed and heard."""
+    """A saga is timed from the client's first message until the client learns that it has ended."""
     await _drive(lab, "warm-up", WARM_UP_SAGAS, in_flight, lambda done: None)
     cpu_before, memory = _cpu_s(lab), []
 
@@ -91,7 +91,9 @@ async def restart(
 async def takeover(
     lab: RunningLab, sagas: int, in_flight: int, say: Callable[[str], object]
 ) -> Json:
-    """kill -9 the holder under load, and time the other coordinator until it drives."""
+    """Kill the lease holder under load, and time how long the other coordinator takes
+    to take over.
+    """
     broker, under_way = lab.client.broker, asyncio.Event()
 
     def on_done(done: int) -> None:
@@ -119,7 +121,7 @@ async def takeover(
 
 
 async def idle(lab: RunningLab, sagas: int, in_flight: int, say: Callable[[str], object]) -> Json:
-    """The CPU that a standing lab takes with nothing to do, its supervisor's included."""
+    """The CPU that a persistent lab takes with nothing to do, its supervisor's included."""
     await _drive(lab, "p", WARM_UP_SAGAS, in_flight, lambda done: None)
     await asyncio.sleep(IDLE_S / 10)
     say(f"idling for {IDLE_S:.0f} s")

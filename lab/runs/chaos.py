@@ -77,7 +77,8 @@ def schedule(seed: int, purchases: int, *, brokers: int = 1, own_broker: bool = 
                 *_message_faults(dice, purchases),
                 *_crash_points(dice, purchases),
                 *_strikes(dice, stream_s),
-                # Each kind draws after those above it, so adding one leaves a seed's other rules.
+                # Each kind draws its random numbers after those above it, so a kind added at the
+                # end does not change the other rules of a seed.
                 *_storage_faults(dice, stream_s, has_followers=stores == "separate"),
                 *(_cluster_strikes(dice, stream_s) if brokers > 1 else ()),
             ],
@@ -114,7 +115,8 @@ def _message_faults(dice: Random, purchases: int) -> Iterator[Table]:
 def _crash_points(dice: Random, purchases: int) -> Iterator[Table]:
     for process in dice.sample(("coordinator", *_PARTICIPANTS), 2):
         points = [point for point in POINTS if process == "payment" or point != "after-gateway"]
-        # A few of its messages qualify, so the first of them comes somewhere amid the stream.
+        # Only a few messages match, so that the first match falls somewhere in the middle of the
+        # run.
         share = min(1.0, round((15 if process == "bank" else 3) / purchases, 6))
         yield {
             "do": "crash",
@@ -133,10 +135,10 @@ def _strikes(dice: Random, stream_s: float) -> Iterator[Table]:
 
 
 def _storage_faults(dice: Random, stream_s: float, *, has_followers: bool) -> Iterator[Table]:
-    """All of them strike one saga type.
+    """Storage faults, all aimed at the same saga type.
 
-    The follower that is wiped may hold the other type. If that one had been trimmed and had lost
-    its snapshot too, the only copy of its sagas would be gone, and nothing could bring them back.
+    The follower that is wiped may hold the lease of the other type. If that type had also been
+    trimmed and had lost its snapshot, the only copy of its sagas would be gone.
     """
     saga_type = dice.choice(("purchase", "purchase", "transfer"))
     candidates: list[Table] = [

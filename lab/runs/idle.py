@@ -1,4 +1,4 @@
-"""Telling when a lab has come to rest: every saga settled, and nothing in flight or delayed."""
+"""Detects when a lab is idle: every saga is settled, and no message is in flight or delayed."""
 
 import asyncio
 from typing import NamedTuple
@@ -13,22 +13,26 @@ POLL_S = 0.03
 
 
 class Idle(NamedTuple):
-    # Messages that a `hold` still keeps.
+    # The number of messages that a `hold` fault is still keeping back.
     held: int
-    # Counters that any message moves.
+    # Log positions and delivery counts. Any message that moves changes one of them.
     counters: tuple[int, ...]
 
 
 async def check_idle(view: LabView, *, settled: bool = True) -> Idle | None:
-    """Processes are asked one after another, so it takes two equal rounds to be sure."""
+    """None unless the lab is idle.
+
+    Processes are asked one after another, so a message could slip between them; only two equal
+    samples in a row prove that nothing moved.
+    """
     first = await _sample(view, settled)
     return first if first and first == await _sample(view, settled) else None
 
 
 async def wait_until_idle(view: LabView, *, settled: bool = True) -> Idle:
-    while not (rest := await check_idle(view, settled=settled)):
+    while not (idle := await check_idle(view, settled=settled)):
         await asyncio.sleep(POLL_S)
-    return rest
+    return idle
 
 
 async def _sample(view: LabView, settled: bool) -> Idle | None:

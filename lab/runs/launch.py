@@ -1,4 +1,4 @@
-"""Brings up the lab that a spec describes, and takes it down again."""
+"""Starts the lab that a `LabSpec` describes, and stops it again."""
 
 import asyncio
 import json
@@ -75,7 +75,7 @@ async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[Runnin
             for name in brokers.names:
                 await supervisor.start(Child(name, brokers.command(name, path), os.environ))
             await _unless_failed(supervisor, brokers.wait_listening(), "the broker")
-            if spec.standing or any(rule.do == "partition" for rule in spec.rules):
+            if spec.persistent or any(rule.do == "partition" for rule in spec.rules):
                 for name in (*spec.coordinators, *spec.participants):
                     links[name] = link = Link()
                     stack.callback(link.close)
@@ -107,7 +107,7 @@ async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[Runnin
 
 
 def environment_for(settings: Settings) -> dict[str, str]:
-    """Everything is spelled out, so that a child depends on no file and no inherited setting."""
+    """Every setting as a variable, so that a child depends on no file and no inherited setting."""
     inherited = {
         name: value
         for name, value in os.environ.items()
@@ -121,7 +121,9 @@ def environment_for(settings: Settings) -> dict[str, str]:
 
 
 async def _check_users_broker(spec: LabSpec, directory: LabDirectory) -> None:
-    """Before anything is created. Empty stores would replay another lab's log, and charge again."""
+    """Refuse a namespace that another lab has used: empty stores would replay its log and charge
+    again.
+    """
     async with connect(spec.settings) as broker:
         for saga_type in spec.saga_types:
             with suppress(NotFoundError):
@@ -134,12 +136,15 @@ async def _check_users_broker(spec: LabSpec, directory: LabDirectory) -> None:
 
 
 def _check_users_database(spec: LabSpec) -> None:
-    """A new lab uses the same saga ids again, and would be given another lab's outcomes."""
+    """Refuse a database that another lab has used: saga ids repeat, so this lab would get that
+    lab's outcomes.
+    """
     for name in set(spec.participants) - spec.scenario.processes.external.keys():
         participant = spec.app.participants[name]
         if participant.postgres is None:
             continue
-        with suppress(NoAnswer):  # It has no tables yet, or says itself what is wrong.
+        # Either it has no tables yet, or the participant will report the problem when it starts.
+        with suppress(NoAnswer):
             if run_query(participant, spec.settings, "activity", {})["last_reply"]:
                 raise SagalabError(
                     f"the database holds another lab's records of {name}: use an empty one"
@@ -147,7 +152,7 @@ def _check_users_database(spec: LabSpec) -> None:
 
 
 async def _undo_fills(spec: LabSpec, broker: Broker) -> None:
-    """A lab that stopped amid a `fill` has left that stream full."""
+    """Restore the limit of any stream that was left full when the lab last stopped."""
     for target in (*spec.saga_types, *spec.participants):
         channel = fillable(broker.names, target, spec.saga_types)
         await patiently(f"look at {channel.stream}", partial(restore_limit, broker, channel))
@@ -161,7 +166,7 @@ def _claim(
     *,
     own_broker: bool,
 ) -> Manifest:
-    if not spec.standing and directory.is_lab:
+    if not spec.persistent and directory.is_lab:
         raise SagalabError(f"{directory.path} holds a lab already; a run needs a fresh directory")
     try:
         had = stack.enter_context(file_lock(directory.lock, patience_s=0.5))
@@ -170,7 +175,7 @@ def _claim(
     if not had:
         raise SagalabError(f"a lab is already up in {directory.path}; `sagalab down` stops it")
     manifest = Manifest(
-        standing=spec.standing,
+        standing=spec.persistent,
         pid=os.getpid(),
         own_broker=own_broker,
         sagas=spec.saga_types,

@@ -1,4 +1,4 @@
-"""Plays a scenario: start all processes, place the sagas, wait for rest, stop, audit."""
+"""Plays a scenario: starts the processes and the sagas, waits until idle, stops, and audits."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ from .result import conclude, tally
 from .scenario import Cancellation
 from .spec import LabSpec, Series
 
-# Hears the `sagas` counts now and then.
+# Called periodically with the `sagas` counts.
 OnProgress = Callable[[Json], object]
 
 PROGRESS_S = 0.5
@@ -41,7 +41,7 @@ async def play(
             if reporter:
                 reporter.cancel()
         facts["seconds"] = round(time.monotonic() - lab.ready_at, 2)
-        await _keep_external_books(lab)
+        await _save_external_ledgers(lab)
     planned = sum(series.start.count for series in spec.series)
     facts["not_accepted"] = planned - len(directory.accepted()) if facts["timed_out"] else 0
     stopped = LabView(directory, lab.settings, None, spec.saga_types, spec.participants)
@@ -78,12 +78,15 @@ async def place(lab: RunningLab) -> None:
     await together(*starts, *cancels, heal(scenario.timing.heal_at))
 
 
-async def _keep_external_books(lab: RunningLab) -> None:
-    """The audit cannot read these programs' files. Claims must not be newer than the books."""
+async def _save_external_ledgers(lab: RunningLab) -> None:
+    """Save external participants' ledgers, because the audit cannot read their files.
+
+    The coordinators are stopped first, so that no saga's state is newer than the saved ledgers.
+    """
     for name in lab.spec.scenario.processes.external:
         await lab.supervisor.stop(lab.spec.coordinators)
         with suppress(SagalabError):  # The audit then says "not audited".
-            lab.directory.keep_books(name, await lab.view.ask_participant(name, "books"))
+            lab.directory.save_ledger(name, await lab.view.ask_participant(name, "books"))
 
 
 async def _wait_until_finished(lab: RunningLab, facts: Json) -> None:
@@ -93,7 +96,8 @@ async def _wait_until_finished(lab: RunningLab, facts: Json) -> None:
         if held := (await wait_until_idle(lab.view)).held:
             facts["released_at_end"] += held
             await release_faults(lab.view)
-        elif storage_faults.begun == ended_before:  # Else a reset may be about to reopen sagas.
+        # A storage fault that ran meanwhile, such as a reset, may be about to reopen sagas.
+        elif storage_faults.begun == ended_before:
             return
 
 

@@ -58,7 +58,8 @@ async def conclude(view: LabView, expect: Expect, facts: Json) -> Json:
     """The JSON of `run` and `chaos`. `facts` are what only the run itself knows."""
     findings, faults = await audit(view), fault_report(view)
     if facts["not_accepted"] and findings["verdict"] != "fail":
-        findings["verdict"] = "undecided"  # The ledgers say nothing of sagas that are yet to begin.
+        # Some sagas never started, and the ledgers cannot show that.
+        findings["verdict"] = "undecided"
     stalls = {t: (await view.ask_saga(t, "progress"))["stall"] for t in view.saga_types}
     result = {
         "dir": str(view.directory.path),
@@ -76,7 +77,11 @@ async def conclude(view: LabView, expect: Expect, facts: Json) -> Json:
 
 
 async def _latest_complaints(view: LabView) -> dict[str, Json]:
-    """A handler that keeps raising ends in a fence and a clean audit, so it has to be said."""
+    """The latest error of each participant.
+
+    A handler that keeps raising ends in a fence and a clean audit, so without this the error would
+    go unnoticed.
+    """
     latest = {}
     for name in view.participants:
         with suppress(NoAnswer):

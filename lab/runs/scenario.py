@@ -164,7 +164,7 @@ class Scenario(Table):
 
     @property
     def label(self) -> str:
-        """For the start of an error message."""
+        """The prefix that names this scenario in an error message."""
         return f"{self._path}: " if self._path else ""
 
     @property
@@ -192,7 +192,7 @@ class Scenario(Table):
 
 
 def check_bounds(where: str, value: object, depth: int = 0) -> None:
-    """Refuse a value that Python could read, and then fail to print or to pass on."""
+    """Refuse a value that is too large or too deeply nested to print or serialize."""
     if isinstance(value, int) and abs(value) >= 10**DIGITS_MAX:
         raise SagalabError(f"{where}: a number has at most {DIGITS_MAX} digits")
     if isinstance(value, dict | list):

@@ -1,6 +1,6 @@
-"""A scenario, checked against its sagas and turned into the lab that plays it.
+"""Checks a scenario against its sagas, and works out the processes, settings and rules it needs.
 
-Whatever can be wrong with a scenario is found here, before anything is created or started.
+Every error in a scenario is found here, before anything is created or started.
 """
 
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ from .scenario import SAGAS_MAX, Expect, Scenario, Start, Timing
 
 
 class Series(NamedTuple):
-    """Sagas that are started alike, with numbered ids."""
+    """Sagas that are started with the same data and numbered ids."""
 
     saga: type[Saga]
     start: Start
@@ -51,25 +51,29 @@ class LabSpec:
     coordinators: list[str]
     series: list[Series]
     rules: list[Rule]
-    # A standing lab runs until `down`, and can be given any fault later.
-    standing: bool = False
+    # A persistent lab, started by `up`, runs until `down` and can be given any fault later.
+    persistent: bool = False
     sync_each_write: bool = False
 
 
 def build_spec(
-    scenario: Scenario, settings: Settings, *, standing: bool = False, sync_each_write: bool = False
+    scenario: Scenario,
+    settings: Settings,
+    *,
+    persistent: bool = False,
+    sync_each_write: bool = False,
 ) -> LabSpec:
     given_deadlines = set(settings.deadlines)
     try:
         settings = _settings_for(scenario, settings)
         app = load_app(settings)
-        series = _series(scenario, app, standing)
-        wanted = app.default_sagas if standing or settings.app else []
+        series = _series(scenario, app, persistent)
+        wanted = app.default_sagas if persistent or settings.app else []
         types = list(dict.fromkeys([*(s.saga.definition.type for s in series), *wanted])) or [
             "purchase"
         ]
         participants = _participants(
-            scenario, app, types, standing or bool(settings.app), not settings.nats_url
+            scenario, app, types, persistent or bool(settings.app), not settings.nats_url
         )
         _check_timing(scenario.timing, app, types)
         # A policy need not have every deadline that the shipped scenarios time.
@@ -80,16 +84,16 @@ def build_spec(
         coordinators = [f"coordinator-{n + 1}" for n in range(scenario.processes.coordinators)]
         brokers = broker_names(scenario.processes.brokers)
         vocabulary = Vocabulary(app, types, [*participants, *coordinators, *brokers])
-        rules = _rules(scenario, vocabulary, None if standing else series, settings)
+        rules = _rules(scenario, vocabulary, None if persistent else series, settings)
         _spell_counts(scenario.expect, count_names(app.operations(types)))
     except SagalabError as error:
         raise SagalabError(f"{scenario.label}{error}") from None
-    parts = (app, types, participants, coordinators, series, rules, standing, sync_each_write)
+    parts = (app, types, participants, coordinators, series, rules, persistent, sync_each_write)
     return LabSpec(scenario, settings, *parts)
 
 
 def _settings_for(scenario: Scenario, given: Settings) -> Settings:
-    """What the user has set outright wins over the scenario."""
+    """Settings that the user gave explicitly override the scenario's."""
     timing, stock = scenario.timing, scenario.effective_purchases().stock
     if given.nats_url and scenario.processes.brokers > 1:
         raise SagalabError("brokers = 3 starts a cluster of its own; for yours, give --replicas 3")
@@ -115,9 +119,9 @@ def _settings_for(scenario: Scenario, given: Settings) -> Settings:
     return settings.model_copy(update={"app_dir": settings.app_dir.resolve()})
 
 
-def _series(scenario: Scenario, app: App, standing: bool) -> list[Series]:
+def _series(scenario: Scenario, app: App, persistent: bool) -> list[Series]:
     purchases, series = scenario.effective_purchases(), []
-    by_default = not standing and "purchase" in app.default_sagas
+    by_default = not persistent and "purchase" in app.default_sagas
     if purchases.count and (scenario.purchases or by_default):
         data = {"amount_cents": purchases.amount, "quantity": purchases.quantity}
         start = Start(type="purchase", data=data, count=purchases.count, rate=purchases.rate)
@@ -140,7 +144,7 @@ def _series(scenario: Scenario, app: App, standing: bool) -> list[Series]:
         raise SagalabError(f"it starts {total:,} sagas; the limit is {SAGAS_MAX:,}")
     if scenario.cancel and not series:
         raise SagalabError("cancel: it starts no saga to cancel")
-    if not (series or standing or scenario.purchases):
+    if not (series or persistent or scenario.purchases):
         raise SagalabError("it starts no saga: add a [[start]] with `type` and `data`")
     return series
 
@@ -153,7 +157,7 @@ def _participants(
     for name in external.keys() - set(needed):
         raise SagalabError(f"external: no saga uses {name!r}; {suggest(name, needed)}")
     names = [name for name in needed if name in app.participants or name in external]
-    # On the user's broker, one that is in neither place is taken to run elsewhere.
+    # On the user's own broker, a participant that the lab does not start may be running elsewhere.
     if own_broker and (missing := [name for name in needed if name not in names]):
         raise SagalabError(
             f"nobody serves {missing[0]}: add it to the app, or to [processes] external"
@@ -175,7 +179,7 @@ def _check_timing(timing: Timing, app: App, types: list[str]) -> None:
 
 
 def _spell_counts(expect: Expect, names: set[str]) -> None:
-    """Put each count under its name in the result, in whatever case it was typed."""
+    """Respell each expected count as the result spells it, since keys may be typed in any case."""
     counts, by_lower_case = expect.model_extra or {}, {name.lower(): name for name in names}
     for key in [key for key in counts if key not in names]:
         if key.lower() not in by_lower_case:

@@ -17,7 +17,8 @@ _GRACE_S = 1
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # Signals are the process's to handle.
+        # The process handles signals itself.
+        yield
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -31,7 +32,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 async def serve_http(app: ASGIApp, listener: socket.socket) -> None:
-    """Until cancelled."""
+    """Serve requests until cancelled."""
     config = uvicorn.Config(
         app,
         lifespan="off",

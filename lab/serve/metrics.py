@@ -38,7 +38,9 @@ _DURATION_BOUNDS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 3
 
 
 class Probe:
-    """Of a coordinator if it has `saga_types`, else of the participant `name`."""
+    """Reads the metrics of a coordinator if `saga_types` is given, else of the
+    participant `name`.
+    """
 
     def __init__(self, broker: Broker, meter: Meter, name: str, saga_types: Sequence[str]) -> None:
         self._broker = broker
@@ -46,7 +48,8 @@ class Probe:
         self._saga_types = saga_types
         self._readings: list[Reading] = []
         self._lock = asyncio.Lock()
-        # For each saga type: the last row of its history that is counted, or was another's to.
+        # For each saga type: the last history row that this process or an earlier holder has
+        # counted.
         self._counted = dict.fromkeys(saga_types, 0)
         for saga_type in saga_types:
             with suppress(SagalabError):  # A new store has nothing from before this process.
@@ -92,7 +95,10 @@ class Probe:
         return problems
 
     async def sample(self) -> None:
-        """What cannot be read is left out: a gap in a graph is true, and an old value is not."""
+        """Read the metrics.
+
+        One that cannot be read is omitted, because a stale value would mislead.
+        """
         async with self._lock:
             readings: list[Reading] = []
             for saga_type in self._saga_types:

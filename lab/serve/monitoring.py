@@ -22,14 +22,14 @@ from ...shared.tracing.tracer import export_is_wanted
 from .listening import listen, serve_http
 from .metrics import Probe
 
-# For OTLP. A scrape takes a sample of its own.
+# How often metrics are sampled for OTLP. A Prometheus scrape takes its own sample.
 SAMPLE_S = 5.0
 
 log = logging.getLogger("sagalab.monitoring")
 
 
 async def monitor(name: str, settings: Settings, saga_types: Sequence[str]) -> None:
-    """Until cancelled."""
+    """Serve and export metrics until cancelled."""
     readers: list[MetricReader] = []
     listener = None
     if settings.monitor_port is not None:

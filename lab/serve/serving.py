@@ -51,7 +51,7 @@ async def until_signalled(job: Coroutine[Any, Any, object]) -> None:
 
 
 def serve_as_child(name: str, saga_types: Sequence[str]) -> None:
-    """Its settings are all in the environment."""
+    """Run as a child of a lab's supervisor, which passes every setting in the environment."""
     try:
         asyncio.run(serve(name, Settings(), saga_types))
     except SagalabError as error:

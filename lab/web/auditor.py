@@ -1,4 +1,4 @@
-"""Keeps the audit's verdict fresh while somebody is looking, and keeps no page waiting for it."""
+"""Reruns the audit in the background while a page is open, so that no page waits for it."""
 
 import asyncio
 import json
@@ -10,12 +10,12 @@ from typing import Any
 from ..operations.view import LabView
 from ..runs.launch import environment_for
 
-# It rests this many times as long as it took, which bounds its share of a core.
+# After an audit it pauses this many times as long as the audit took, to limit its CPU use.
 _REST = 2
 
 
 class Auditor:
-    """It runs `sagalab audit`: in this process, a large audit would hold the interpreter."""
+    """Runs `sagalab audit` as a subprocess, because a large audit would block this process."""
 
     def __init__(self, view: LabView) -> None:
         self.findings: dict[str, Any] | None = None

@@ -76,7 +76,9 @@ class Form:
 
 
 async def number_purchases(view: LabView, form: Form) -> dict[str, object]:
-    """Sends nothing. The page asks first, so that it has the ids even if no answer follows."""
+    """Choose ids without sending anything, so the page knows them even if the purchase gets no
+    answer.
+    """
     numbering = await _numbering(view, form)
     return {"ids": str(numbering), "fields": _with_ids(form, numbering)}
 

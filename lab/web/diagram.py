@@ -36,13 +36,13 @@ class Row:
     entry: Entry
     x: float
     y: float
-    # Since the row above, if that was long; and how many entries are left out there.
+    # The time since the row above, if it was long, and how many entries are omitted in between.
     pause_s: float
     omitted: int
     # 1 if the label stands to the right, -1 if to the left.
     side: int = 1
     path: str = ""
-    # A message leaves on the label's side, so the label makes way.
+    # The label is raised if an arrow leaves on its side.
     is_raised: bool = False
     # Where the word for a delay or a hold goes.
     wait_at: tuple[float, float] | None = None

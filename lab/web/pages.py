@@ -112,7 +112,8 @@ class _Pages:
         )
         choices = {key: sorted({n for names in known for n in names[key]}) for key in known[0]}
         for key, names in choices.items():
-            if key in given and given[key] not in names:  # It must not look like all is well.
+            # A mistyped filter must be an error, because an empty list would look like good news.
+            if key in given and given[key] not in names:
                 raise SagalabError(f"no saga knows {given[key]!r}; {suggest(given[key], names)}")
         return self._page(
             "sagas",

@@ -26,7 +26,9 @@ class Plots(NamedTuple):
 
 
 def plot(settled: Sequence[Sequence[Any]]) -> Plots | None:
-    """From each saga's (time settled, duration, ...). It ends at the last, so idleness keeps it."""
+    """Plot each saga's (time settled, duration, ...). The plot ends at the last saga to settle, so
+    it stays visible while the lab is idle.
+    """
     if not settled:
         return None
     last = max(saga[0] for saga in settled)

@@ -26,7 +26,10 @@ def saga_report(timeline: Timeline) -> str:
 
 
 async def run_report(view: LabView, scenario: Scenario, results: dict[str, Json], run: Json) -> str:
-    """`view` and `run` are of one of `results`. It tells of the sagas with most to tell."""
+    """A report with the most eventful sagas.
+
+    `view` and `run` belong to one of the runs in `results`.
+    """
     chosen: dict[str, str | None] = {}
     for filters in _TELLING:
         found = await view.sagas(limit=2, **filters)
@@ -35,7 +38,8 @@ async def run_report(view: LabView, scenario: Scenario, results: dict[str, Json]
     timelines = []
     for saga_id in [*dict.fromkeys([*filter(None, violators), *chosen])][:STORIES_MAX]:
         for saga_type in [chosen[saga_id]] if saga_id in chosen else view.saga_types:
-            with suppress(NoSuchSaga):  # That can be the very violation.
+            # A missing saga may be the violation itself.
+            with suppress(NoSuchSaga):
                 timelines.append(await load_timeline(view, saga_id, saga_type))
     values = {"scenario": scenario, "results": results, "run": run, "timelines": timelines}
     return render("report", title=scenario.name, **values)

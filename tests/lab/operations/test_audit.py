@@ -2,7 +2,7 @@
 
 import pytest
 
-from sagalab.lab.operations.audit import Books, judge
+from sagalab.lab.operations.audit import Ledgers, judge
 
 CHARGE, RESERVE = "purchase/p-1/payment", "purchase/p-1/reservation"
 CHARGED, REFUNDED = (CHARGE, "charge", 2500, None, 0), (CHARGE, "refund", 2500, None, 0)
@@ -41,7 +41,7 @@ def books(*effects, charge="succeeded", broken=(), lists_charges=True):
 
     payment = of(CHARGE, charge, "refund") | ({} if lists_charges else {"effects": None})
     reservation = of(RESERVE, "succeeded", "release") | {"broken": broken}
-    return Books({"payment": payment, "reservation": reservation})
+    return Ledgers({"payment": payment, "reservation": reservation})
 
 
 def audit(before, ledgers, after=None, accepted=()):
