@@ -1,5 +1,6 @@
 """Runs the coordinator's own batch code without a broker, and builds example messages for it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -36,43 +37,100 @@ def dump(model: BaseModel) -> dict[str, Any]:
     return to_data(model)
 
 
+def declared_examples(saga: type[Saga]) -> list[Any]:
+    """All of `example` and `example_events`. Each of them holds one message or a sequence."""
+    examples: list[Any] = []
+    for name in ("example", "example_events"):
+        declared = getattr(saga, name)
+        if isinstance(declared, BaseModel):
+            examples.append(declared)
+        elif isinstance(declared, Sequence) and not isinstance(declared, str):
+            examples += declared
+        elif declared is not None:
+            raise SagalabError(
+                f"`{name}` of {saga.__name__} must be a message or a list of them, not {declared!r}"
+            )
+    return examples
+
+
+def handler_of_example(saga: type[Saga], example: object) -> Handler | None:
+    """The handler of the example's own type, or else that of its nearest base class."""
+    by_model = {handler.model: handler for handler in saga.definition.handlers.values()}
+    classes = (model for model in type(example).__mro__ if issubclass(model, Message))
+    return next((by_model[model] for model in classes if model in by_model), None)
+
+
 def example_id(saga: type[Saga]) -> str:
     """The saga id that the saga's examples name, or a default if they name none."""
-    for example in (saga.example, *saga.example_events):
-        handler = saga.definition.handlers.get(getattr(example, "message_type", ""))
+    for example in declared_examples(saga):
+        handler = handler_of_example(saga, example)
         if handler and handler.by:
             return str(getattr(example, handler.by))
     return SAGA_ID
 
 
+def example_messages(saga: type[Saga], handler: Handler, saga_id: str) -> list[Message]:
+    """Every declared example of a message, or else its defaults, addressed to `saga_id`."""
+    messages = []
+    for fields in _declared_fields(saga, handler) or [{}]:
+        if handler.by and str(fields.get(handler.by)) != saga_id:
+            fields[handler.by] = saga_id
+        try:
+            message = handler.model.model_validate(fields, by_name=True)
+        except ValidationError as error:
+            where = "`example`" if handler.starts else "`example_events`"
+            raise SagalabError(
+                f"{saga.__name__} needs a {handler.model.__name__} in its {where}: {explain(error)}"
+            ) from None
+        assert isinstance(message, Message), "replies have their examples in their operations"
+        messages.append(message)
+    return messages
+
+
 def example_message(saga: type[Saga], handler: Handler, saga_id: str) -> Message:
-    """The declared example of a message, or else its defaults, addressed to `saga_id`."""
-    declared = [e for e in (saga.example, *saga.example_events) if isinstance(e, handler.model)]
-    fields = dict(declared[0]) if declared else {}
-    if handler.by and str(fields.get(handler.by)) != saga_id:
-        fields[handler.by] = saga_id
-    try:
-        message = handler.model.model_validate(fields, by_name=True)
-    except ValidationError as error:
-        where = "`example`" if handler.starts else "`example_events`"
-        raise SagalabError(
-            f"{saga.__name__} needs a {handler.model.__name__} in its {where}: {explain(error)}"
-        ) from None
-    assert isinstance(message, Message), "replies have their examples in their operations"
-    return message
+    """The first example of a message."""
+    return example_messages(saga, handler, saga_id)[0]
+
+
+def example_replies(
+    saga: type[Saga], operation: Operation[Any, Any], reply: Reply[Any], saga_id: str
+) -> list[dict[str, Any]]:
+    """The data of every example of a reply, without repeats.
+
+    A reply that is a domain event may also have examples among the saga's `example_events`.
+    """
+    handler = saga.definition.handlers.get(reply.message_type)
+    in_saga = [
+        e for e in declared_examples(saga) if handler and handler_of_example(saga, e) is handler
+    ]
+    if reply is operation.succeeded:
+        examples = [dump(e) for e in (*operation.example_results, *in_saga)] or [{}]
+    else:
+        # A participant that fences a command gives only a reason, whatever the examples are.
+        examples = [{"reason": "refused"} if "reason" in reply.model.model_fields else {}]
+        if reply is operation.failed:
+            examples += [dump(e) for e in (*operation.example_failures, *in_saga)]
+    replies: list[dict[str, Any]] = []
+    for data in examples:
+        if handler and handler.by:
+            data[handler.by] = saga_id
+        try:
+            data = dump(reply.model.model_validate(data))
+        except ValidationError as error:
+            raise SagalabError(
+                f"the operation {operation.name} needs an `example_result`: {explain(error)}"
+            ) from None
+        if data not in replies:
+            replies.append(data)
+    return replies
 
 
 def example_reply(
     saga: type[Saga], operation: Operation[Any, Any], reply: Reply[Any], saga_id: str
 ) -> dict[str, Any]:
-    data = operation.example_result_data() if reply is operation.succeeded else {}
-    if reply is not operation.succeeded and "reason" in reply.model.model_fields:
-        data["reason"] = "refused"
-    if (handler := saga.definition.handlers.get(reply.message_type)) and handler.by:
-        data[handler.by] = saga_id
-    try:
-        return dump(reply.model.model_validate(data))
-    except ValidationError as error:
-        raise SagalabError(
-            f"the operation {operation.name} needs an `example_result`: {explain(error)}"
-        ) from None
+    """The data of the first example of a reply."""
+    return example_replies(saga, operation, reply, saga_id)[0]
+
+
+def _declared_fields(saga: type[Saga], handler: Handler) -> list[dict[str, Any]]:
+    return [dict(e) for e in declared_examples(saga) if handler_of_example(saga, e) is handler]

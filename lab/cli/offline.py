@@ -103,6 +103,9 @@ def explore(
     states: Annotated[int | None, typer.Option(help="The most states to visit.")] = None,
     refusals: Annotated[int | None, typer.Option(help="The most refusals of one step.")] = None,
     losses: Annotated[bool, typer.Option(help="Require it to settle despite losses.")] = True,
+    exhaustive: Annotated[
+        bool, typer.Option("--exhaustive", help="Also exit 1 if the search is not exhausted.")
+    ] = False,
 ) -> bool:
     """Check every ordering of messages, duplicates, losses and deadlines."""
     from .. import explore as explorer
@@ -129,7 +132,7 @@ def explore(
     if saved:
         saved.write_text(to_scenario(saga, playable[0], **where).to_toml(), encoding="utf-8")
     out.report(report.as_json() | {"saved": saved}, lambda: _draw_report(out, name, report, saved))
-    return not report.violations
+    return not report.violations and (report.exhausted or not exhaustive)
 
 
 def _where_to_find(name: str, saga: type[Saga], app: str | None) -> dict[str, str]:
@@ -168,13 +171,19 @@ def _draw_report(out: Output, name: str, report: "Report", saved: Path | None) -
     out.say(f"it can end as: {', '.join(report.endings) or 'nothing'}")
     for gap in report.gaps():
         out.say(gap, style="yellow")
+    for lines in report.unreached:
+        out.say(f"no ordering runs {lines}", style="yellow")
     for violation in report.violations:
         out.say()
         out.say(text(violation.rule, "bold red"), f": {violation.detail}")
         for number, line in enumerate(violation.story, 1):
             out.say(f"  {number}. {line}")
     if not report.violations:
-        out.say(f"no violation of {len(report.rules)} rules", style="green")
+        verdict = f"no violation of {len(report.rules)} rules"
+        if report.exhausted and not report.unreached:
+            out.say(verdict, style="green")
+        else:
+            out.say(f"{verdict} in the part that was explored", style="yellow")
     if saved:
         out.say()
         out.say(f"Watch the first on real processes: sagalab run {saved}")

@@ -1,9 +1,11 @@
 """Turns a path through the model into a counterexample that can be printed and exported."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...shared.values import Json
 from .model import Model, Move
 from .network import Kind, Trigger
 from .participant_model import Reaction
@@ -39,6 +41,13 @@ class Violation:
         return [step.trigger.type for step in self.trace]
 
     @property
+    def examples(self) -> list[Json]:
+        """The `type` and `data` of each message to the saga that the trace uses, if it has data."""
+        used = (trigger for step in self.trace for trigger in (step.trigger, *step.sent))
+        distinct = dict.fromkeys((t.type, t.data) for t in used if t.is_for_saga and t.data != "{}")
+        return [{"type": kind, "data": json.loads(data)} for kind, data in distinct]
+
+    @property
     def story(self) -> list[str]:
         lost = [f"{trigger.type} gets lost" for trigger in self.lost]
         return [*(step.text for step in self.trace), *lost]
@@ -49,23 +58,20 @@ class Violation:
 
 
 def build_violation(model: Model, rule: str, detail: str, moves: list[Move]) -> Violation:
-    network, saga_state, participant_state, trace = model.network, 0, 0, []
+    network, saga_state, trace = model.network, 0, []
     in_flight = Counter(network.members(model.first[2]))
-    for bit, reaction in moves:
+    for bit, choice in moves:
         trigger = network.triggers[bit]
         armed = [
             deadline.type for deadline in network.members(model.saga.states[saga_state].deadlines)
         ]
         is_copy = trigger.kind not in (Kind.DEADLINE, Kind.WORK) and not in_flight[trigger]
-        if reaction is None:
+        reaction = choice.reaction if choice else None
+        if choice:
+            text, sent = _describe_reaction(model, trigger, choice.reaction, is_copy), choice.sent
+        else:
             text = _describe_transition(model, saga_state, bit, is_copy)
             saga_state, sent, *_ = model.saga.transition(saga_state, bit)
-        else:
-            text = _describe_reaction(model, trigger, reaction, is_copy)
-            choices = model.participants.choices(participant_state, bit)
-            participant_state, sent, _ = next(
-                choice for choice in choices if choice.reaction is reaction
-            )
         in_flight -= Counter([trigger])
         in_flight.update(network.members(sent))
         trace.append(
@@ -78,14 +84,15 @@ def build_violation(model: Model, rule: str, detail: str, moves: list[Move]) -> 
 def _describe_transition(model: Model, saga_state: int, bit: int, is_copy: bool) -> str:
     trigger, transition = model.network.triggers[bit], model.saga.transition(saga_state, bit)
     verb = "fires" if trigger.kind is Kind.DEADLINE else "arrives again" if is_copy else "arrives"
+    what = f"{trigger.type} {trigger.data}" if model.has_several_examples(trigger) else trigger.type
     if transition.error:
-        return f"{trigger.type} {verb}: its handler raises"
+        return f"{what} {verb}: its handler raises"
     if not (instance := model.saga.states[transition.saga_state].instance):
-        return f"{trigger.type} {verb} before the start, and waits"
+        return f"{what} {verb} before the start, and waits"
     sent = [command.type for entry in transition.entries for command in entry.decision.commands]
     sends = f"sends {' and '.join(sent)}, and " if sent else ""
     verdict = transition.entries[0].decision.verdict
-    return f"{trigger.type} {verb} ({verdict}): the saga {sends}is {instance.standing.status}"
+    return f"{what} {verb} ({verdict}): the saga {sends}is {instance.standing.status}"
 
 
 def _describe_reaction(model: Model, trigger: Trigger, reaction: Reaction, is_copy: bool) -> str:

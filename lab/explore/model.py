@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Set
 
 from ...coordinator import Saga
-from .network import Network
-from .participant_model import ParticipantModel, Reaction
+from .network import Network, Trigger
+from .participant_model import Choice, ParticipantModel
 from .saga_model import SagaModel
 
 # The numbers of the saga's state and the participants' state, and the set of messages in flight.
 State = tuple[int, int, int]
 # The bit of a trigger, and the participant's reaction to it. That is None if the saga receives it.
-Move = tuple[int, Reaction | None]
+Move = tuple[int, Choice | None]
 
 
 class Model:
@@ -36,8 +36,16 @@ class Model:
                     (transition.saga_state, participant_state, triggers | transition.sent),
                 )
             else:
-                for after, sent, reaction in participants.choices(participant_state, bit):
-                    yield (bit, reaction), (saga_state, after, triggers | sent)
+                for choice in participants.choices(participant_state, bit):
+                    after = (saga_state, choice.participant_state, triggers | choice.sent)
+                    yield (bit, choice), after
+
+    def has_several_examples(self, trigger: Trigger) -> bool:
+        """Whether the saga can get this message with other data too."""
+        return trigger.is_for_saga and any(
+            other.data != trigger.data and other._replace(data=trigger.data) == trigger
+            for other in self.network.triggers.values()
+        )
 
     def wrongly_omitted(self) -> set[str]:
         """The types of the omitted replies to which some state of the saga does react."""

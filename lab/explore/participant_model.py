@@ -38,6 +38,8 @@ class OperationRecord(NamedTuple):
     action: ActionState = ActionState.UNSEEN
     undo: UndoState = UndoState.NONE
     data: str = ""
+    # Which of the examples of its outcome the participant answered with, and will repeat.
+    example: int = 0
 
     @property
     def stands(self) -> bool:
@@ -76,7 +78,7 @@ class ParticipantModel:
         self._refusals = refusals
         self._numbers: dict[object, int] = {}
         self._choices: dict[tuple[int, int], list[Choice]] = {}
-        self._replies: dict[tuple[str, str], Trigger] = {}
+        self._examples: dict[tuple[str, str], list[str]] = {}
         self._number({})
 
     def choices(self, participant_state: int, bit: int) -> list[Choice]:
@@ -95,8 +97,8 @@ class ParticipantModel:
         record = records.get(trigger.operation_id, OperationRecord(operation.name))
         fenced = record._replace(action=ActionState.FENCED)
 
-        def answer(reply: Reply[Any]) -> int:
-            return self._answer(operation, reply, trigger.operation_id)
+        def answer(reply: Reply[Any], example: int = 0) -> int:
+            return self._answer(operation, reply, trigger.operation_id, example)
 
         match _admit(trigger, record):
             case Admission.RUN if trigger.kind is Kind.UNDO:
@@ -108,17 +110,19 @@ class ParticipantModel:
                 yield record, answer(operation.undo_failed), Reaction.REFUSES
             case Admission.RUN:
                 begun = record._replace(data=record.data or trigger.data)
-                done = begun._replace(action=ActionState.SUCCEEDED)
-                yield done, answer(operation.succeeded), Reaction.SUCCEEDS
+                for example in range(len(self.examples(operation, operation.succeeded))):
+                    done = begun._replace(action=ActionState.SUCCEEDED, example=example)
+                    yield done, answer(operation.succeeded, example), Reaction.SUCCEEDS
                 if self._may_refuse(trigger, records):
-                    failed = begun._replace(action=ActionState.FAILED)
-                    yield failed, answer(operation.failed), Reaction.REFUSES
+                    for example in range(len(self.examples(operation, operation.failed))):
+                        failed = begun._replace(action=ActionState.FAILED, example=example)
+                        yield failed, answer(operation.failed, example), Reaction.REFUSES
                 if trigger.kind is Kind.ACTION:
                     yield begun._replace(action=ActionState.UNDER_WAY), 0, Reaction.BEGINS
             case Admission.REPEAT_OUTCOME:
                 succeeded = record.action is ActionState.SUCCEEDED
                 outcome = operation.succeeded if succeeded else operation.failed
-                yield record, answer(outcome), Reaction.ANSWERS
+                yield record, answer(outcome, record.example), Reaction.ANSWERS
             case Admission.SAY_PENDING:
                 yield record, answer(operation.pending), Reaction.ANSWERS
             case Admission.REPORT_MISMATCH:
@@ -153,12 +157,20 @@ class ParticipantModel:
         refused = [family(i, r.operation) for i, r in records.items() if r.action == "failed"]
         return refused.count(own) < self._refusals
 
-    def _answer(self, operation: Operation[Any, Any], reply: Reply[Any], action: str) -> int:
-        if (trigger := self._replies.get((reply.message_type, action))) is None:
-            data = json.dumps(offline.example_reply(self._saga, operation, reply, self._saga_id))
-            answered = undo_id(action) if reply in operation.undo_replies else action
-            trigger = Trigger(Kind.REPLY, reply.message_type, data, answered, operation.name)
-            self._replies[reply.message_type, action] = trigger
+    def examples(self, operation: Operation[Any, Any], reply: Reply[Any]) -> list[str]:
+        """The data, as JSON, with which a participant can give this reply."""
+        key = (operation.name, reply.message_type)
+        if key not in self._examples:
+            found = offline.example_replies(self._saga, operation, reply, self._saga_id)
+            self._examples[key] = [json.dumps(data) for data in found]
+        return self._examples[key]
+
+    def _answer(
+        self, operation: Operation[Any, Any], reply: Reply[Any], action: str, example: int
+    ) -> int:
+        data = self.examples(operation, reply)[example]
+        answered = undo_id(action) if reply in operation.undo_replies else action
+        trigger = Trigger(Kind.REPLY, reply.message_type, data, answered, operation.name)
         is_optional = reply is operation.pending or reply is operation.undo_failed
         return self._network.optional_reply(trigger) if is_optional else self._network.bit(trigger)
 

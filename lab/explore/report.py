@@ -1,12 +1,14 @@
 """Runs the safety and settlement searches, and reports their result."""
 
+import inspect
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ...coordinator import Saga
 from ...shared.errors import SagalabError, suggest
 from .counterexample import Violation, build_violation
+from .coverage import unreached_declarations, unreached_lines
 from .diagram import draw
 from .model import Model, State
 from .rules import RULES, Checker, Invariant, name_of
@@ -27,20 +29,29 @@ class Report:
     # The shortest counterexample to each broken rule, shortest first.
     violations: list[Violation]
     endings: list[str]
-    # The message types that have no example, each with advice on how to give one.
+    # The messages, examples, operations and deadlines that went unused, each with the reason.
     unexplored: dict[str, str]
     diagram: str
+    # The lines of the saga's own methods that no ordering runs. They are looked for only if no
+    # bound and no violation cut the search short.
+    unreached: list[str] = field(default_factory=list)
 
     @property
     def exhausted(self) -> bool:
-        return self.cut_by is None
+        return self.cut_by is None and not self.unexplored
 
-    def check(self, *, exhaustive: bool = True) -> None:
-        """Fail a test on a violation. If `exhaustive`, also fail on anything left unexplored."""
+    def check(self, *, exhaustive: bool = True, every_line: bool = False) -> None:
+        """Fail a test on a violation.
+
+        `exhaustive` also fails it if the search was not exhausted, and `every_line` if no ordering
+        runs some line of the saga's own methods.
+        """
         __tracebackhide__ = True
         problems = [str(violation) for violation in self.violations]
-        if exhaustive and not problems:
+        if (exhaustive or every_line) and not problems:
             problems = self.gaps()
+        if every_line:
+            problems += [f"no ordering runs {lines}" for lines in self.unreached]
         if problems:
             raise AssertionError("\n\n".join(problems))
 
@@ -61,8 +72,15 @@ class Report:
             "rules": self.rules,
             "endings": self.endings,
             "unexplored": self.unexplored,
+            "unreached": self.unreached,
             "violations": [
-                {"rule": v.rule, "events": v.events, "detail": v.detail, "story": v.story}
+                {
+                    "rule": v.rule,
+                    "events": v.events,
+                    "detail": v.detail,
+                    "story": v.story,
+                    "examples": v.examples,
+                }
                 for v in self.violations
             ],
         }
@@ -80,6 +98,11 @@ def explore(
     for rule in ignore:
         if rule not in RULES:
             raise SagalabError(f"there is no rule {rule!r}; {suggest(rule, RULES)}")
+    for invariant in invariants:
+        if inspect.iscoroutinefunction(invariant) or inspect.isgeneratorfunction(invariant):
+            raise SagalabError(
+                f"the invariant {name_of(invariant)} would never run: it must be a plain function"
+            )
     bounds, included = bounds or Bounds(), set[str]()
     while True:
         model = Model(saga, bounds.refusals, included)
@@ -102,7 +125,9 @@ def explore(
         for saga_state in {state[0] for state in search.parents}
     )
     endings = sorted({one.standing.status for one in reached if one and one.ended})
-    saw_all = not (search.cut_by or search.found or model.saga.unexplored)
+    ran_to_the_end = not (search.cut_by or search.found)
+    unexplored = model.saga.unexplored | (unreached_declarations(model) if ran_to_the_end else {})
+    saw_all = ran_to_the_end and not model.saga.unexplored
     if saw_all and set(endings) <= {"cancelled"} and "completion-unreachable" not in ignore:
         violations.append(Violation("completion-unreachable", "no ordering completes it"))
     return Report(
@@ -114,7 +139,8 @@ def explore(
         cut_by=search.cut_by or settlement.cut_by,
         violations=sorted(violations, key=lambda one: (not one.trace, len(one.story))),
         endings=endings,
-        unexplored=model.saga.unexplored,
+        unexplored=unexplored,
+        unreached=unreached_lines(model) if ran_to_the_end else [],
         diagram=diagram,
     )
 

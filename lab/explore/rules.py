@@ -50,7 +50,7 @@ class Snapshot(Generic[S]):
 Invariant = Callable[[Snapshot[Any]], bool | None]
 
 
-def name_of(invariant: Invariant) -> str:
+def name_of(invariant: object) -> str:
     return getattr(invariant, "__name__", repr(invariant))
 
 

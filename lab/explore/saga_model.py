@@ -39,7 +39,7 @@ class SagaModel:
         self.saga_id = offline.example_id(saga)
         self.states: list[SagaState] = []
         self.transitions: dict[tuple[int, int], Transition] = {}
-        # The message types for which no example could be built, each with the reason.
+        # What the model has to leave out, such as a message with no example, each with the reason.
         self.unexplored: dict[str, str] = {}
         self._network = network
         self._numbers: dict[object, int] = {}
@@ -47,10 +47,11 @@ class SagaModel:
         self._number(None, ())
         self.inputs = self.operator_inputs = 0
         self._gather_inputs()
+        self._note_unusable_declarations()
 
     def transition(self, saga_state: int, bit: int) -> Transition:
         if (transition := self.transitions.get((saga_state, bit))) is None:
-            transition = self.transitions[saga_state, bit] = self._handle(
+            transition = self.transitions[saga_state, bit] = self.handle(
                 saga_state, self._network.triggers[bit]
             )
         return transition
@@ -64,21 +65,35 @@ class SagaModel:
             if handler.is_reply:
                 raise SagalabError(f"{kind} answers none of the `operations` of {definition.type}")
             try:
-                message = offline.example_message(self.saga, handler, self.saga_id)
+                messages = offline.example_messages(self.saga, handler, self.saga_id)
             except SagalabError as error:
                 # A resolution is an operator's report, so the model does not invent one.
                 if handler.model is not Resolve:
                     self.unexplored[kind] = str(error)
                 continue
-            data = json.dumps(offline.dump(message))
-            if handler.model in (Cancel, Retry):
-                self.operator_inputs |= self._network.bit(Trigger(Kind.OPERATOR, kind, data))
-            else:
-                self.inputs |= self._network.bit(Trigger(Kind.INPUT, kind, data))
+            for message in messages:
+                data = json.dumps(offline.dump(message))
+                if handler.model in (Cancel, Retry, Resolve):
+                    self.operator_inputs |= self._network.bit(Trigger(Kind.OPERATOR, kind, data))
+                else:
+                    self.inputs |= self._network.bit(Trigger(Kind.INPUT, kind, data))
         if all(starter.message_type in self.unexplored for starter in definition.starters):
             raise SagalabError(self.unexplored[definition.starters[0].message_type])
 
-    def _handle(self, saga_state: int, trigger: Trigger) -> Transition:
+    def _note_unusable_declarations(self) -> None:
+        for example in offline.declared_examples(self.saga):
+            if offline.handler_of_example(self.saga, example) is None:
+                name = getattr(example, "message_type", type(example).__name__)
+                self.unexplored[name] = f"no handler takes the example {example!r}"
+        for operation in self.saga.definition.operations:
+            modelled = self._operations[operation.name]
+            if modelled.participant != operation.participant:
+                self.unexplored[f"{operation.name} of {operation.participant}"] = (
+                    f"{modelled.participant} has an operation of the same name; rename one of them"
+                )
+
+    def handle(self, saga_state: int, trigger: Trigger) -> Transition:
+        """Run the saga's code. `transition` does the same through a cache."""
         instance, orphans, *_ = self.states[saga_state]
         known = LoadedSagas(
             {self.saga_id: instance} if instance else {}, {self.saga_id: [*orphans]}
@@ -94,7 +109,7 @@ class SagaModel:
         )
         try:
             entries = offline.handle(self.saga, known, message)
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # sys.exit(0) must not end the run as a pass.
             return Transition(saga_state, error=_with_place(error))
         waiting = tuple(known.orphans.get(self.saga_id, ()))
         if len(waiting) > EARLY_MAX or len(set(waiting)) < len(waiting):
@@ -102,10 +117,10 @@ class SagaModel:
         sent = 0
         for entry in entries:
             for command in entry.decision.commands:
-                sent |= self._network.bit(self._letter(command))
+                sent |= self._network.bit(self._trigger_of(command))
         return Transition(self._number(known.instances.get(self.saga_id), waiting), sent, entries)
 
-    def _letter(self, command: Command) -> Trigger:
+    def _trigger_of(self, command: Command) -> Trigger:
         withdrawn = action_of_undo_inquiry(command.type, command.operation_id, command.data)
         if withdrawn:
             kind, name = Kind.UNDO_INQUIRY, self._undone_by(command.data["command"])
@@ -142,6 +157,6 @@ class SagaModel:
         return self._numbers[key]
 
 
-def _with_place(error: Exception) -> str:
+def _with_place(error: BaseException) -> str:
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{describe(error)} (in {place.name}, {place.filename}, line {place.lineno})"

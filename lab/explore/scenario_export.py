@@ -34,7 +34,9 @@ def to_scenario(saga: type[Saga], violation: Violation, **top: str) -> Scenario:
     if violation.rule in ("cannot-settle", "handler-error"):
         timing["run_for"] = STUCK_RUN
     cancels = any(step.trigger.type == Cancel.message_type for step in trace)
-    lines = [*str(violation).splitlines(), *_caveats(trace, start.type)]
+    lines = [*str(violation).splitlines(), *_caveats(trace, start.type), *_examples(violation)]
+    if _without_nulls(data) != data:
+        lines.append("TOML has no null, so the start's null fields take their defaults here")
     tables = {
         "description": "".join(f"{line}.\n" for line in lines),
         **top,
@@ -47,7 +49,9 @@ def to_scenario(saga: type[Saga], violation: Violation, **top: str) -> Scenario:
 
 
 def _without_nulls(data: Any) -> Any:
-    """Leave out the fields that are None, because TOML has no null."""
+    """Leave out the values that are None, because TOML has no null."""
+    if isinstance(data, list):
+        return [_without_nulls(item) for item in data if item is not None]
     if not isinstance(data, dict):
         return data
     return {key: _without_nulls(value) for key, value in data.items() if value is not None}
@@ -62,6 +66,13 @@ def _caveats(trace: tuple[TraceStep, ...], start: str) -> Iterator[str]:
     }
     if unscripted := sorted(outside - {start, Cancel.message_type}):
         yield f"A scenario cannot send {' or '.join(unscripted)}: that is up to your app"
+
+
+def _examples(violation: Violation) -> Iterator[str]:
+    """A scenario sets only the start's data, so its description records the other examples."""
+    yield "The explorer used this data. Replies and events in a run carry what your app sends"
+    for example in violation.examples:
+        yield f"  {example['type']}: {json.dumps(example['data'], ensure_ascii=False)}"
 
 
 def _faults(violation: Violation) -> Iterator[Json]:

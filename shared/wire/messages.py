@@ -1,6 +1,7 @@
 """Contracts: the messages and operations that sagas and participants agree on."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Literal, TypeVar, overload
 
@@ -108,6 +109,7 @@ class Operation(Generic[C, R]):
         outcomes: str | None = None,
         failure: type[BaseModel] = Failure,
         example: C | None = None,
+        example_failures: Sequence[BaseModel] = (),
     ) -> None: ...
 
     @overload
@@ -123,6 +125,8 @@ class Operation(Generic[C, R]):
         failure: type[BaseModel] = Failure,
         example: C | None = None,
         example_result: R | None = None,
+        example_results: Sequence[R] = (),
+        example_failures: Sequence[BaseModel] = (),
     ) -> None: ...
 
     def __init__(
@@ -137,6 +141,8 @@ class Operation(Generic[C, R]):
         failure: type[BaseModel] = Failure,
         example: C | None = None,
         example_result: Any = None,
+        example_results: Sequence[Any] = (),
+        example_failures: Sequence[BaseModel] = (),
     ) -> None:
         try:
             self.participant = check_name(participant)
@@ -151,7 +157,15 @@ class Operation(Generic[C, R]):
         self.undo = undo and check_type(undo)
         self.command = command
         self.example = example
-        self.example_result: R | None = example_result
+        first = [] if example_result is None else [example_result]
+        self.example_results: list[R] = [
+            *first,
+            *_check_examples(example_results, result, f"{name}: `example_results`"),
+        ]
+        self.example_result: R | None = next(iter(self.example_results), None)
+        self.example_failures = _check_examples(
+            example_failures, failure, f"{name}: `example_failures`"
+        )
         self.succeeded: Reply[R] = _outcome(f"{prefix}.succeeded", result)
         self.failed = _outcome(f"{prefix}.failed", failure)
         self.pending = Reply(f"{prefix}.pending", Nothing)
@@ -180,6 +194,12 @@ class Operation(Generic[C, R]):
 
     def __repr__(self) -> str:
         return f"<operation {self.name} of {self.participant}>"
+
+
+def _check_examples(examples: Sequence[M], model: type[M], owner: str) -> list[M]:
+    if not (isinstance(examples, Sequence) and all(isinstance(one, model) for one in examples)):
+        raise DefinitionError(f"{owner} must be a list of {model.__name__}, not {examples!r}")
+    return list(examples)
 
 
 def _outcome(default_type: str, model: type[M]) -> Reply[M]:

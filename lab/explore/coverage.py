@@ -1,0 +1,83 @@
+"""Finds the parts of a saga that a finished search never reached.
+
+A search is exhaustive only over the examples that it was given. A branch that depends on other
+data is never taken, and the report has to say so.
+"""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+from ...coordinator import Saga, StepSaga
+from .model import Model
+from .network import Kind
+
+
+def unreached_declarations(model: Model) -> dict[str, str]:
+    """The operations that were never sent, and the saga's own deadlines that never fired."""
+    saga = model.saga.saga
+    seen = {(trigger.kind, trigger.type) for trigger in model.network.triggers.values()}
+    advice = "add an example that leads there"
+    unreached = {
+        operation.name: f"no ordering sends it; {advice}"
+        for operation in saga.definition.operations
+        if (Kind.ACTION, operation.name) not in seen
+    }
+    own = dict(_own_methods(saga))
+    return unreached | {
+        name: f"no ordering arms this deadline; {advice}"
+        for name, deadline in saga.definition.deadlines.items()
+        if deadline.method in own and (Kind.DEADLINE, name) not in seen
+    }
+
+
+def unreached_lines(model: Model) -> list[str]:
+    """The lines of the saga's own methods that no transition runs, one entry for each method.
+
+    The transitions run a second time for this, so that a debugger or a coverage tool keeps its
+    trace function during the search itself.
+    """
+    missing = {code: _lines_of(code) for _, code in _own_methods(model.saga.saga)}
+
+    def trace(frame: FrameType, event: str, argument: Any) -> Any:
+        if not (lines := missing.get(frame.f_code)):
+            return None
+        lines.discard(frame.f_lineno)
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        for saga_state, bit in list(model.saga.transitions):
+            if not any(missing.values()):
+                break
+            model.saga.handle(saga_state, model.network.triggers[bit])
+    finally:
+        sys.settrace(previous)
+    return [
+        f"{code.co_qualname.rpartition('<locals>.')[2]} in {code.co_filename}, "
+        f"line{'s' if len(lines) > 1 else ''} {', '.join(map(str, sorted(lines)))}"
+        for code, lines in missing.items()
+        if lines
+    ]
+
+
+def _own_methods(saga: type[Saga]) -> Iterator[tuple[str, CodeType]]:
+    """The methods that the user wrote, except for upgrades, which the model never runs."""
+    seen = {upgrade.method for upgrade in saga.definition.upgrades.values()}
+    for ancestor in saga.__mro__:
+        for name, member in list(vars(ancestor).items()):
+            function: Any = member.fget if isinstance(member, property) else member
+            function = getattr(function, "__func__", function)
+            is_own = ancestor not in StepSaga.__mro__ and inspect.isfunction(function)
+            if is_own and name not in seen and not name.startswith("__"):
+                function = inspect.unwrap(function)
+                if function.__module__ == ancestor.__module__:
+                    yield name, function.__code__
+            seen.add(name)
+
+
+def _lines_of(code: CodeType) -> set[int]:
+    return {line for _, _, line in code.co_lines() if line and line != code.co_firstlineno}
