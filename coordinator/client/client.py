@@ -19,6 +19,7 @@ from ...shared.settings import Settings
 from ...shared.tracing.spans import TraceContext
 from ...shared.tracing.tracer import Tracer
 from ...shared.values import check_id
+from ...shared.wire.data import plain_data, to_data
 from ...shared.wire.envelope import Envelope, new_message_id
 from ...shared.wire.messages import START, Message, operation_id
 from ..core.operator_messages import Cancel, Resolve, Retry
@@ -37,6 +38,7 @@ class Client:
     "queued". With `timeout_s=None` it waits through both.
 
     `OutcomeUnknown` means that the message may or may not arrive, and has the saga's `id`.
+    A value that would not arrive as it was written raises a `SagalabError`, and nothing is sent.
     Once the connection is closed for good, every method raises a `SagalabError`.
     """
 
@@ -129,7 +131,7 @@ class Client:
         evidence: str,
         result: dict[str, Any] | None = None,
     ) -> Receipt:
-        by = getpass.getuser()
+        by, result = getpass.getuser(), plain_data(result)
         resolution = Resolve(step=step, outcome=outcome, evidence=evidence, by=by, result=result)
         return await self.send(saga, id, resolution)
 
@@ -231,7 +233,7 @@ def _envelope(kind: str, saga_id: str, data: BaseModel) -> Envelope:
         source="client",
         type=kind,
         subject=saga_id,
-        data=data.model_dump(mode="json", by_alias=True),
+        data=to_data(data),
         traceparent=traceparent,
         tracestate=caller.trace_state.to_header(),
     )

@@ -5,6 +5,7 @@ from typing import Any
 from ...shared.errors import SagalabError
 from ...shared.outbox.table import Outgoing
 from ...shared.wire.envelope import Envelope
+from ...shared.wire.refusals import ValueRefused
 from ..api.call import Call, Refused
 from ..api.participant import Participant
 from .records import OperationRecord
@@ -14,7 +15,7 @@ from .work import HandlerResult, handler_arguments, idempotency_key
 
 
 class _Unsendable(SagalabError):
-    """A handler's result or event does not fit in a message."""
+    """A handler's result or event cannot be sent."""
 
 
 class Handlers:
@@ -39,8 +40,8 @@ class Handlers:
     def run(self, record: OperationRecord, asked: Envelope) -> HandlerResult:
         """Run the handler of the action or compensation that `asked` requests.
 
-        If its result or an event is too large to send, its work is rolled back and counts as
-        refused.
+        If its result or an event is too large to send, or would not arrive as it was written, its
+        work is rolled back and counts as refused.
         """
         operation = self._participant.operations[asked.type]
         arguments = handler_arguments(operation, record, is_undo=bool(asked.undoes))
@@ -54,7 +55,7 @@ class Handlers:
                     if obstacle := why_unsendable(operation, data, asked):
                         raise _Unsendable(obstacle)
                 self._publish(asked, call)
-            except _Unsendable as error:
+            except (_Unsendable, ValueRefused) as error:
                 del self._outgoing[published:]
                 outcome = Refused(f"it was rolled back: {error}")
         if isinstance(outcome, Refused):

@@ -6,6 +6,7 @@ from typing import Any
 from ...shared.jetstream.registry import Registry, Subscription
 from ...shared.outbox.table import Outgoing
 from ...shared.tracing.spans import now_us
+from ...shared.wire.data import to_data
 from ...shared.wire.envelope import Envelope, new_message_id
 from ...shared.wire.messages import OPERATION_REJECTED, Event, Failure, Reply, SourcedEvent
 from ...shared.wire.subjects import Names
@@ -51,8 +52,7 @@ class Replies:
         self.answer(asked, _REJECTION, {"reason": reason})
 
     def publish(self, cause: Envelope, event: Event, subject: str) -> None:
-        data = event.model_dump(mode="json", by_alias=True)
-        self._outgoing += self._copies(cause, type(event), subject, data)
+        self._outgoing += self._copies(cause, type(event), subject, to_data(event))
 
     def _copies(
         self,

@@ -3,11 +3,13 @@
 from contextlib import suppress
 from typing import Any
 
-from pydantic import BaseModel
-from pydantic_core import from_json, to_json
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import to_json
 
 from ...shared.errors import SagalabError, describe
 from ...shared.values import Json
+from ...shared.wire.compare import difference
+from ...shared.wire.data import from_data, parse_nested, to_data
 from ...shared.wire.envelope import MESSAGE_BYTES_MAX, Envelope, new_message_id
 from ...shared.wire.messages import Operation
 from ..api.call import Refused
@@ -15,18 +17,18 @@ from ..api.call import Refused
 # Data of this size fits in a message, whatever the other attributes are.
 _DATA_BYTES_SAFE = MESSAGE_BYTES_MAX - 4096
 _TEXT_LENGTH_KEPT = 1000
-# The keys of a recorded result that is not valid: why not, and the fields that it did have.
-_FLAW, _FIELDS = "#flaw", "#fields"
-# JSON is parsed only to a certain depth, and envelopes and saga states nest a result further.
-_NESTING_RESERVE = 8
+# The keys in the record of a result that cannot be sent: the reason, the fields that could be kept,
+# and the names of those that could not.
+_FLAW, _FIELDS, _LOST = "#flaw", "#fields", "#lost"
 
 
 def result_data(operation: Operation[Any, Any], returned: object) -> Json:
-    """Raises unless the saga will be able to read the data back as the operation's result."""
+    """Raises unless the saga will read the data back as the result that was returned."""
     model = operation.succeeded.model
     result = model.model_validate({} if returned is None else returned)
-    data: Json = result.model_dump(mode="json", by_alias=True)
-    model.model_validate(_read_back(data))
+    data = to_data(result)
+    if type(result) is not model:
+        from_data(model, data)  # The saga reads a subclass's data with the declared class.
     return data
 
 
@@ -35,13 +37,21 @@ def result_to_record(operation: Operation[Any, Any], returned: object) -> Json:
     try:
         return result_data(operation, returned)
     except Exception as error:  # The model's own validators and serializers can raise anything.
-        return {_FLAW: shortened(describe(error)), _FIELDS: _storable_fields(returned)}
+        fields = _surviving_fields(operation.succeeded.model, returned)
+        return {_FLAW: shortened(describe(error)), **fields}
 
 
 def recorded_result(operation: Operation[Any, Any], data: Json) -> BaseModel:
-    """The result to give a compensation. An invalid one has only the fields that the call gave."""
+    """The result to give a compensation. A flawed one has only the fields that could be kept."""
     model: type[BaseModel] = operation.succeeded.model
-    return model.model_construct(**data[_FIELDS]) if _FLAW in data else model.model_validate(data)
+    if _FLAW not in data:
+        return from_data(model, data)
+    fields: Json = {name: _typed(model, name, stored) for name, stored in data[_FIELDS].items()}
+    result = model.model_construct(**fields)
+    for name in data.get(_LOST, ()):
+        # Its default would pass for what the provider gave, so reading it must fail instead.
+        vars(result).pop(name, None)
+    return result
 
 
 def why_unsendable(operation: Operation[Any, Any], data: Json, asked: Envelope) -> str | None:
@@ -82,16 +92,23 @@ def _as_unicode(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _read_back(value: object) -> Any:
-    nested = from_json(b"[" * _NESTING_RESERVE + to_json(value) + b"]" * _NESTING_RESERVE)
-    for _ in range(_NESTING_RESERVE):
-        (nested,) = nested
-    return nested
-
-
-def _storable_fields(returned: object) -> Json:
+def _surviving_fields(model: type[BaseModel], returned: object) -> Json:
+    """The record of those fields of a flawed result that can be read back as they were given."""
     fields: Json = {}
+    lost = []
     for name, value in dict(returned if isinstance(returned, BaseModel | dict) else {}).items():
-        with suppress(ValueError):
-            fields |= _read_back({name: value})
-    return fields
+        with suppress(Exception):  # As in `result_to_record`.
+            ((_, stored),) = parse_nested(to_json({name: value}), allow_inf_nan=True).items()
+            if not (difference(value, stored) and difference(value, _typed(model, name, stored))):
+                fields[str(name)] = stored
+                continue
+        lost.append(_as_unicode(str(name)))
+    return {_FIELDS: fields, _LOST: lost}
+
+
+def _typed(model: type[BaseModel], name: str, stored: object) -> object:
+    """One field's value in its declared type, or as it was stored if it is not valid for that."""
+    with suppress(Exception):
+        declared: Any = model.model_fields[name].annotation
+        return TypeAdapter(declared).validate_json(to_json(stored))
+    return stored

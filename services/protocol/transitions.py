@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from ...shared.errors import SagalabError, describe
 from ...shared.faults.injector import Injector
 from ...shared.tracing.spans import now_us
+from ...shared.wire.data import from_data, same_data
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import INQUIRE, Operation, ResultWithheld
 from ..api.call import Pending, Refused
@@ -52,7 +53,10 @@ class Protocol:
         elif asked.undoes:
             decision = admission.admit_undo(record.action, undo_state(record))
         else:
-            decision = admission.admit_action(record.action, same_data=record.command == asked.data)
+            is_repeat = record.command is not None and same_data(
+                operation.command, record.command, asked.data
+            )
+            decision = admission.admit_action(record.action, same_data=is_repeat)
 
         match decision:
             case Admission.RUN:
@@ -102,7 +106,7 @@ class Protocol:
         if not asked.undoes:
             record.command = asked.data
             try:
-                operation.command.model_validate(asked.data)
+                from_data(operation.command, asked.data)
             except ValidationError as error:
                 return self._conclude(operation, record, asked, Refused(describe(error)))
         if injector.rules and injector.hits(("decline",), asked):

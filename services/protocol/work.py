@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from ...shared.faults.injector import Hit
 from ...shared.tracing.spans import Span, TraceContext, now_us, parse_traceparent, random_id
 from ...shared.tracing.tracer import Tracer
+from ...shared.wire.data import from_data
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import Operation, action_of_undo_inquiry, asks_for_start, undo_id
 from ..api.call import Refused
@@ -35,7 +36,7 @@ def handler_arguments(
     operation: Operation[Any, Any], record: OperationRecord, *, is_undo: bool
 ) -> list[BaseModel]:
     """The command and, for a compensation, its result, as they were recorded."""
-    command = operation.command.model_validate(record.command)
+    command = from_data(operation.command, record.command)
     return [command, recorded_result(operation, record.outcome or {})] if is_undo else [command]
 
 

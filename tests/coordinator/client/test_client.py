@@ -28,7 +28,7 @@ import asyncio, ctypes, json, os, random
 from sagalab.coordinator import Client
 from sagalab.coordinator.sagas import Purchase
 from sagalab.shared.contracts.purchase import PurchaseRequested
-from sagalab.shared.envelope import new_message_id
+from sagalab.shared.wire.envelope import new_message_id
 from sagalab.shared.tracing.spans import random_id
 
 async def work(name):
