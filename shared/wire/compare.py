@@ -8,9 +8,9 @@ import dataclasses
 import io
 import pickle
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from datetime import datetime, time
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -69,22 +69,30 @@ def difference(written: Any, read: Any) -> Difference | None:
     kind: type = type(written)
     if kind in _SCALARS and kind is type(read) and written == read:
         return None
+    read_kind: type = type(read)
+    return _comparison(kind, read_kind)(written, read)
+
+
+@lru_cache(maxsize=4096)
+def _comparison(kind: type, read_kind: type) -> Callable[[Any, Any], Difference | None]:
+    """How to compare instances of two classes. It is decided once, as it runs for every value."""
     if (names := field_names(kind)) is not None:
-        if kind is type(read) or _generic_origin(kind) is _generic_origin(type(read)):
-            return _in_fields(written, read, names)
-    elif isinstance(written, dict | Mapping):
-        if isinstance(read, dict | Mapping):
-            return _in_mapping(written, read)
-    elif isinstance(written, list | tuple | deque):
-        is_alike = kind is type(read) or (kind in (list, tuple) and isinstance(read, list | tuple))
-        if is_alike and len(written) == len(read):
-            return _in_sequence(written, read)
-    elif isinstance(written, Set):
-        if isinstance(read, Set):
-            return _in_keys(written, read)
-    elif _is_same_value(written, read):
-        return None
-    return Difference((), written, read)
+        if _generic_origin(kind) is _generic_origin(read_kind):
+            has_extra = getattr(kind, "model_config", {}).get("extra") == "allow"
+            return partial(_in_fields, names, has_extra)
+    elif issubclass(kind, Mapping):
+        if issubclass(read_kind, Mapping):
+            return _in_mapping
+    elif issubclass(kind, list | tuple | deque):
+        if kind is read_kind or (kind in (list, tuple) and issubclass(read_kind, list | tuple)):
+            return _in_sequence
+    elif issubclass(kind, Set):
+        if issubclass(read_kind, Set):
+            return _in_keys
+    # An int may come back as a float or a Decimal, and a StrEnum's member as its text.
+    elif kind is int or issubclass(kind, read_kind) or issubclass(read_kind, kind):
+        return _in_value
+    return partial(Difference, ())
 
 
 def _generic_origin(kind: type) -> type:
@@ -92,30 +100,30 @@ def _generic_origin(kind: type) -> type:
     return getattr(kind, "__pydantic_generic_metadata__", {}).get("origin") or kind
 
 
-def _in_fields(written: object, read: object, names: tuple[str, ...]) -> Difference | None:
+def _in_fields(
+    names: tuple[str, ...], has_extra: bool, written: Any, read: Any
+) -> Difference | None:
     for name in names:
         one, other = getattr(written, name, MISSING), getattr(read, name, MISSING)
         if one is not other and (found := difference(one, other)):
             return found.under(name)
-    if isinstance(written, BaseModel) and isinstance(read, BaseModel):
-        extra = written.__pydantic_extra__
-        if extra is not None:
-            return _in_mapping(extra, read.__pydantic_extra__ or {})
-    return None
+    return _in_mapping(written.model_extra or {}, read.model_extra or {}) if has_extra else None
 
 
 def _in_mapping(written: Mapping[Any, Any], read: Mapping[Any, Any]) -> Difference | None:
+    has_only_text_keys = True
     for key, one in written.items():
         if key not in read:
             return Difference((), key, MISSING, is_key=True)
         if one is not (other := read[key]) and (found := difference(one, other)):
             return found.under(Key(key))
-    if len(written) == len(read) and set(map(type, written)) == set(map(type, read)) <= {str}:
-        return None
-    return _in_keys(written, read)
+        has_only_text_keys &= type(key) is str
+    return None if has_only_text_keys and len(written) == len(read) else _in_keys(written, read)
 
 
-def _in_sequence(written: Iterable[Any], read: Iterable[Any]) -> Difference | None:
+def _in_sequence(written: Collection[Any], read: Collection[Any]) -> Difference | None:
+    if len(written) != len(read):
+        return Difference((), written, read)
     for index, (one, other) in enumerate(zip(written, read, strict=True)):
         if one is not other and (found := difference(one, other)):
             return found.under(Key(index))
@@ -130,11 +138,11 @@ def _in_keys(written: Collection[Any], read: Collection[Any]) -> Difference | No
     return None if len(written) == len(read) else Difference((), written, read)
 
 
+def _in_value(written: object, read: object) -> Difference | None:
+    return None if _is_same_value(written, read) else Difference((), written, read)
+
+
 def _is_same_value(written: Any, read: Any) -> bool:
-    kind, read_kind = type(written), type(read)
-    # An int may come back as a float or a Decimal, and a StrEnum's member as its text.
-    if not (kind is int or issubclass(kind, read_kind) or issubclass(read_kind, kind)):
-        return False
     if isinstance(written, datetime | time) and isinstance(read, datetime | time):
         # In the hour when clocks go back, `==` is false for any two times in different zones.
         local_times = written.replace(tzinfo=None), read.replace(tzinfo=None)
@@ -145,7 +153,7 @@ def _is_same_value(written: Any, read: Any) -> bool:
     except (ValueError, ArithmeticError):
         pass  # Arrays and signalling NaNs refuse to be compared.
     # NaN, and instances of a class without `==`, are the same if their contents are.
-    contents = _contents(written) if kind is read_kind else None
+    contents = _contents(written) if type(written) is type(read) else None
     return contents is not None and contents == _contents(read)
 
 

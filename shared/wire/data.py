@@ -147,7 +147,7 @@ def _try_as_state(value: object, include: set[str] | None) -> None:
 
 def _check_read_back(model: BaseModel, body: bytes) -> None:
     try:
-        read = type(model).model_validate_json(body)
+        read = model.__pydantic_validator__.validate_json(body)
     except Exception as error:  # A custom validator can raise anything.
         if isinstance(error, ValidationError) and error.errors()[0]["type"] == "json_invalid":
             raise refusals.unwritable(model, error, _try_as_state) from None

@@ -65,7 +65,7 @@ def unreadable(model: BaseModel, error: Exception) -> ValueRefused:
     value: object = model
     for step in first["loc"]:
         inner = dict(parts(value))
-        if found := [known for known in (step, Key(step)) if known in inner]:
+        if found := [known for known in (_field_read_as(step, value), Key(step)) if known in inner]:
             path, value = (*path, found[0]), inner[found[0]]
     if why := _known_cause(value):
         return ValueRefused(model, path, why)
@@ -91,6 +91,12 @@ def changed(model: BaseModel, found: Difference) -> ValueRefused:
             "or give its union a discriminator"
         )
     return ValueRefused(model, found.path, why)
+
+
+def _field_read_as(key: str | int, owner: object) -> str:
+    """The name of the field that has this validation alias, or else the key itself."""
+    fields = getattr(type(owner), "__pydantic_fields__", {})
+    return str(next((name for name, f in fields.items() if f.validation_alias == key), key))
 
 
 def _known_cause(value: object) -> str | None:
