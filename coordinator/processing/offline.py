@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from ...shared.errors import SagalabError, explain
-from ...shared.wire.data import to_data
+from ...shared.wire.data import from_data, to_data
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import Message, Operation, Reply
 from ..core.definition import Handler
@@ -115,7 +115,7 @@ def example_replies(
         if handler and handler.by:
             data[handler.by] = saga_id
         try:
-            data = dump(reply.model.model_validate(data))
+            data = dump(from_data(reply.model, data))
         except ValidationError as error:
             raise SagalabError(
                 f"the operation {operation.name} needs an `example_result`: {explain(error)}"

@@ -19,6 +19,7 @@ from . import (  # noqa: F401  Importing a module registers its commands.
     listing,
     offline,
     operate,
+    replay,
     run,
     sagas,
     status,

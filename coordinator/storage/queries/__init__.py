@@ -13,6 +13,7 @@ from ....shared.errors import SagalabError
 from .arrivals import arrivals
 from .details import orphans, publications, saga, sagas, spans
 from .evidence import claims, receipts, seen
+from .histories import history_page, history_totals
 from .totals import actions, handled, names, oldest_unknown, progress, summary
 
 _QUERIES: dict[str, Callable[..., Any]] = {
@@ -20,6 +21,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     for query in (
         *(progress, summary, names, actions, handled, oldest_unknown),
         *(sagas, saga, orphans, spans, publications),
+        *(history_totals, history_page),
         *(claims, seen, receipts, arrivals),
     )
 }

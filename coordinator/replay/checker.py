@@ -1,0 +1,183 @@
+"""Replays stored rows through the decision core, and finds where each saga first differs.
+
+A saga is replayed from its first record, each record on the state that the replay has reached.
+Where that state is not the stored one, for instance because it has a new field, the record is also
+run on the stored state. That is what happens to a saga that is open during the deploy.
+"""
+
+import time
+import traceback
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from ...shared.errors import describe
+from ..core.decide import Decision, decide, skip
+from ..core.instance import Instance, Verdict
+from ..core.records import Record
+from ..core.saga import Saga
+from ..processing.batch import decode
+from .compare import code_changed_between, compare
+from .impurity import watching
+from .report import Difference, Finding
+from .rows import Row
+
+# Watching for impure calls, and a second run on the stored state, are too slow for every record.
+# They are done for this many records of each kind: event, verdict and status before and after.
+SAMPLES = 200
+_KINDS_MAX = 10_000
+HUNG_MAX = 3
+
+
+class HandlerHung(BaseException):
+    """Raised inside a handler that has run too long. `except Exception` does not catch it."""
+
+
+@dataclass
+class Tally:
+    """What one page came to."""
+
+    sagas: int = 0
+    records: int = 0
+    pruned: int = 0
+    differences: list[Difference] = field(default_factory=list)
+    refusal: str | None = None
+    gave_up: bool = False
+
+
+@dataclass
+class _Position:
+    """How far the replay of one saga has got. A history may span several pages."""
+
+    saga: str
+    records: int = 0
+    replayed: Instance | None = None
+    # The saga as the previous row has it, if that row has its whole state.
+    stored: Instance | None = None
+    is_done: bool = False
+
+
+class Checker:
+    def __init__(self, saga: type[Saga], ignore: Collection[str] = ()) -> None:
+        # When the saga's code was called, if it is running. A watchdog reads this.
+        self.running_since: float | None = None
+        self._saga = saga
+        self._ignore = ignore
+        self._at = _Position("")
+        self._samples = Counter[object]()
+        self._impure_events: set[str] = set()
+        self._hung = 0
+
+    def check(self, rows: Iterable[Row]) -> Tally:
+        tally = Tally()
+        for row in rows:
+            if row.saga != self._at.saga:
+                is_pruned = row.message is None
+                self._at = _Position(row.saga, is_done=is_pruned)
+                tally.pruned += is_pruned
+                tally.sagas += not is_pruned
+            at = self._at
+            at.records += 1
+            tally.records += 1
+            if not at.is_done and (findings := self._findings(row)):
+                at.is_done = True
+                tally.differences.append(
+                    Difference(row.saga, at.records, row.position, row.event, tuple(findings))
+                )
+                if self._hung >= HUNG_MAX:
+                    tally.gave_up = True
+                    break
+        return tally
+
+    def _findings(self, row: Row) -> list[Finding]:
+        at, stored = self._at, row.stored_instance()
+        before, previous = at.replayed, at.stored
+        is_sample = self._is_sample(row, before, stored)
+        after, findings = self._attempt(row, before, stored, watch=is_sample)
+        has_diverged = (
+            previous
+            and before
+            and (before.state, before.version) != (previous.state, previous.version)
+        )
+        is_hung = any(finding.kind == "hung" for finding in findings)
+        if has_diverged and (findings or is_sample) and not is_hung:
+            resumed, resumed_findings = self._attempt(row, previous, stored, watch=is_sample)
+            if not findings:
+                note = "if the saga is open when the code is deployed, "
+                findings = [Finding(kind, note + detail) for kind, detail in resumed_findings]
+            elif not resumed_findings and self._was_deployed_before(row, previous, stored):
+                # The real saga went on from its stored state here, so the replay does too.
+                after, findings = resumed, []
+        elif findings and not is_sample and not is_hung:
+            findings = self._attempt(row, before, stored, watch=True)[1] or findings
+        if any(finding.kind in ("clock", "random") for finding in findings):
+            self._impure_events.add(row.event)
+        at.replayed, at.stored = after, stored if row.has_whole_state else None
+        return findings
+
+    def _is_sample(self, row: Row, before: Instance | None, stored: Instance | None) -> bool:
+        """Once a handler is known to be impure, all its records are watched to name each saga."""
+        kind = (
+            row.event,
+            row.verdict,
+            before and before.standing.status,
+            stored and (stored.standing.status, stored.version),
+        )
+        if kind not in self._samples and len(self._samples) >= _KINDS_MAX:
+            kind = (row.event, row.verdict, None, None)  # Statuses may hold ids or amounts.
+        self._samples[kind] += 1
+        return self._samples[kind] <= SAMPLES or row.event in self._impure_events
+
+    def _was_deployed_before(self, row: Row, old: Instance | None, new: Instance | None) -> bool:
+        try:
+            return bool(old and new and code_changed_between(self._saga, row.saga, old, new))
+        except Exception:  # A state does not load, so the difference that was found stands.
+            return False
+
+    def _attempt(
+        self, row: Row, before: Instance | None, stored: Instance | None, *, watch: bool
+    ) -> tuple[Instance | None, list[Finding]]:
+        """Run one record. Return the saga after it, and how that differs from the row."""
+        after, impurities = before, list[Finding]()
+        try:
+            self.running_since = time.monotonic()
+            try:
+                if watch:
+                    with watching() as impurities:
+                        decision = self._decide(row, before, stored)
+                else:
+                    decision = self._decide(row, before, stored)
+                after, findings = decision.instance, compare(self._saga, row, stored, decision)
+            finally:
+                self.running_since = None
+        except _Misrouted as error:
+            findings = [Finding("routing", str(error))]
+        except HandlerHung as error:
+            self._hung += 1
+            findings = [Finding("hung", f"{error} ({_place_of(error, -2)})")]
+        except (Exception, SystemExit) as error:
+            findings = [Finding("error", f"{describe(error)} ({_place_of(error, -1)})")]
+        return after, [one for one in (*impurities, *findings) if one.kind not in self._ignore]
+
+    def _decide(self, row: Row, before: Instance | None, stored: Instance | None) -> Decision:
+        """An orphan has a row of its own where it is released, so each row is one decision."""
+        assert row.message is not None, "only the first row of a pruned saga has no message"
+        definition = self._saga.definition
+        item = decode(definition, Record(row.position, row.time_us, row.message.encode()))
+        if row.verdict == Verdict.SKIPPED and item.message:
+            return skip(definition, before, item.message)
+        if item.error:
+            raise item.error
+        if item.saga != row.saga:
+            raise _Misrouted(f"the record would go to the saga {item.saga}")
+        assert item.message, "a record that does not decode has an error"
+        return decide(self._saga, row.saga, before, item.message, row.time_us)
+
+
+class _Misrouted(Exception):
+    pass
+
+
+def _place_of(error: BaseException, index: int) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[index]
+    return f"in {frame.name}, {frame.filename}, line {frame.lineno}"

@@ -1,0 +1,157 @@
+"""Compares what a record did when it was stored with what it does under the given code."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json, to_json
+
+from ...shared.values import Json
+from ..core.context import Command
+from ..core.decide import Decision
+from ..core.instance import Instance
+from ..core.saga import Saga
+from .report import Finding
+from .rows import Row
+
+_SHOWN_CHARACTERS = 80
+_SHOWN_CHANGES = 3
+_ABSENT = object()
+
+
+def compare(
+    saga: type[Saga], row: Row, stored: Instance | None, decision: Decision
+) -> list[Finding]:
+    """`stored` is the row's instance, which the caller has already read."""
+    replayed = decision.instance
+    changes = {"commands": _command_changes(saga, row.sent, decision.commands)}
+    if stored and replayed:
+        changes["state"] = _state_changes(saga, row, stored, replayed)
+        changes["deadlines"] = _deadline_changes(stored, replayed)
+        changes["standing"] = _standing_changes(stored, replayed)
+    elif stored:
+        changes["state"] = ["the saga had started, and would not have"]
+    elif replayed:
+        changes["state"] = ["the saga had not started, and would have"]
+    return [Finding(kind, _summarise(found)) for kind, found in changes.items() if found]
+
+
+def code_changed_between(saga: type[Saga], saga_id: str, old: Instance, new: Instance) -> bool:
+    """Whether two stored states of a saga were written by different versions of its class."""
+    if old.version != new.version:
+        return True
+    old_fields, new_fields = (set(_unset_fields(_restore(saga, saga_id, i))) for i in (old, new))
+    return bool(old_fields - new_fields)
+
+
+def _restore(saga: type[Saga], saga_id: str, instance: Instance) -> Saga | None:
+    return saga.restore(saga_id, instance.state, instance.version) if instance.state else None
+
+
+def _unset_fields(value: object, path: str = "") -> Iterator[str]:
+    if isinstance(value, BaseModel):
+        for name, inner in value:
+            if name in value.model_fields_set:
+                yield from _unset_fields(inner, f"{path}.{name}")
+            else:
+                yield f"{path}.{name}"
+
+
+def _state_changes(saga: type[Saga], row: Row, stored: Instance, replayed: Instance) -> list[str]:
+    """States are compared as objects, so that upgrades apply and a set's order does not count."""
+    is_same_text = (stored.state, stored.version) == (replayed.state, replayed.version)
+    if is_same_text or not row.has_whole_state:
+        return []
+    return list(_changes(_restore(saga, row.saga, stored), _restore(saga, row.saga, replayed), ""))
+
+
+def _deadline_changes(stored: Instance, replayed: Instance) -> list[str]:
+    if (stored.deadlines, stored.armings) == (replayed.deadlines, replayed.armings):
+        return []
+
+    def describe(instance: Instance, name: str) -> str:
+        if name not in instance.deadlines:
+            return "not armed"
+        times, arming = instance.deadlines[name], instance.armings[name]
+        return f"armed for {times:g} times its duration (arming {arming})"
+
+    names = sorted({*stored.deadlines, *replayed.deadlines})
+    pairs = ((name, describe(stored, name), describe(replayed, name)) for name in names)
+    return [f"{name} was {old}, would be {new}" for name, old, new in pairs if old != new]
+
+
+def _standing_changes(stored: Instance, replayed: Instance) -> list[str]:
+    old, new = (
+        {**vars(one.standing), "ended": one.ended, "skipped": one.skipped}
+        for one in (stored, replayed)
+    )
+    return list(_changes(old, new, ""))
+
+
+def _command_changes(saga: type[Saga], sent: str | None, commands: Sequence[Command]) -> list[str]:
+    stored: list[Json] = from_json(sent) if sent else []
+    old = [(one["type"], one["to"], one["operation_id"]) for one in stored]
+    new = [(one.type, one.participant, one.operation_id) for one in commands]
+    if old != new:
+        return [f"it sent {_name_commands(old)}, and would send {_name_commands(new)}"]
+    changes: list[str] = []
+    for one, command in zip(stored, commands, strict=True):
+        if one["data"] != command.data and not _means_the_same(saga, one["data"], command):
+            changes += _changes(one["data"], command.data, command.type)
+    return changes
+
+
+def _means_the_same(saga: type[Saga], stored: Json, command: Command) -> bool:
+    """Whether the data differs only in fields added with a default, or in the order of a set."""
+    for operation in saga.definition.operations:
+        if (operation.name, operation.participant) == (command.type, command.participant):
+            try:
+                return bool(
+                    operation.command.model_validate_json(json.dumps(stored), extra="forbid")
+                    == operation.command.model_validate_json(json.dumps(command.data))
+                )
+            except ValidationError:
+                return False
+    return False
+
+
+def _name_commands(commands: list[tuple[str, str, str]]) -> str:
+    return ", ".join(f"{kind} to {to} as {id}" for kind, to, id in commands) or "nothing"
+
+
+def _changes(old: Any, new: Any, path: str) -> Iterator[str]:
+    """One sentence for each value that differs. A field that `old` did not store is passed over."""
+    if old == new:
+        return
+    inner: Mapping[Any, tuple[Any, Any]] | None = None
+    if type(old) is type(new):
+        if isinstance(old, BaseModel):
+            names = [name for name, _ in old if name in old.model_fields_set]
+            inner = {name: (getattr(old, name), getattr(new, name, _ABSENT)) for name in names}
+        elif is_dataclass(old):
+            inner = {f.name: (getattr(old, f.name), getattr(new, f.name)) for f in fields(old)}
+        elif isinstance(old, dict):
+            inner = {key: (old.get(key, _ABSENT), new.get(key, _ABSENT)) for key in old | new}
+        elif isinstance(old, list | tuple) and len(old) == len(new):
+            inner = dict(enumerate(zip(old, new, strict=True)))
+    if inner is None:
+        yield f"{path or 'it'} was {_show(old)}, would be {_show(new)}"
+        return
+    for key, pair in inner.items():
+        yield from _changes(*pair, f"{path}.{key}" if path else str(key))
+
+
+def _show(value: object) -> str:
+    if value is _ABSENT:
+        return "absent"
+    # A set is sorted, so that processes with different hash seeds describe it alike.
+    plain = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+    text = to_json(plain, bytes_mode="base64", fallback=repr).decode()
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
+
+
+def _summarise(changes: list[str]) -> str:
+    more = len(changes) - _SHOWN_CHANGES
+    return "; ".join([*changes[:_SHOWN_CHANGES], *([f"and {more} more"] if more > 0 else [])])

@@ -1,0 +1,29 @@
+"""A stored history row, as the `history_page` query returns it."""
+
+from typing import NamedTuple
+
+from ..core.instance import Instance
+from ..storage.history import instance_of
+
+
+class Row(NamedTuple):
+    saga: str
+    id: int
+    position: int | None
+    time_us: int
+    event: str
+    verdict: str
+    # The envelope, as JSON. It is None once the saga has been pruned.
+    message: str | None
+    sent: str | None
+    state: str | None
+    instance: str | None
+
+    @property
+    def has_whole_state(self) -> bool:
+        """Whether a saga can be compared with this row's state, and be resumed from it."""
+        return self.state is not None
+
+    def stored_instance(self) -> Instance | None:
+        """The saga after this record. It is None while only orphans have arrived."""
+        return instance_of(self.state, self.instance) if self.instance else None

@@ -1,0 +1,62 @@
+"""Runs the check that a coordinator makes at its start, on a copy of a few sagas at a time.
+
+The store itself may be on another machine, or be waiting for a migration. So each page of sagas is
+copied into an empty store in memory, which has the tables that this code expects.
+"""
+
+import sqlite3
+from collections.abc import Sequence
+
+from ...shared.errors import describe
+from ..core.saga import Saga
+from ..storage import versions
+from ..storage.schema import SCHEMA
+from .rows import Row
+
+_COPY_ROWS = """
+    INSERT INTO history (saga, id, position, time_us, event, verdict, message, sent, state,
+        instance, committed_us, message_id, note)
+    VALUES (?, ?, ?, ?, ?, ?, CAST(? AS BLOB), ?, ?, ?, 0, '', '')
+"""
+_INDEX_SAGAS = """
+    INSERT INTO sagas (id, head, status, archived, escalated, disputed, waiting_for, at_risk_cents,
+        started_us, updated_us, late, duplicate, rejected, conflict)
+    SELECT s.saga, head, json_extract(instance, '$.standing.status'),
+        coalesce(json_extract(instance, '$.ended'), 0), 0, 0, '', 0, started_us, time_us, 0, 0, 0, 0
+    FROM (
+        SELECT saga, max(id) AS head, min(time_us) AS started_us FROM history
+        WHERE instance IS NOT NULL GROUP BY saga
+    ) s JOIN history ON id = head
+"""
+
+
+class StartCheck:
+    def __init__(self, saga: type[Saga], control: Sequence[object]) -> None:
+        """`control` is the store's checkpoint and metadata, as `history_totals` gives them."""
+        # Like a coordinator, this stops at the first refusal.
+        self.refusal: str | None = None
+        self._saga = saga
+        self._unfinished: list[Row] = []
+        self._db = sqlite3.connect(":memory:")
+        for migrations in SCHEMA.values():
+            for script in migrations:
+                self._db.executescript(script)
+        with self._db:
+            self._db.execute("UPDATE control SET position = ?, time_us = ?, details = ?", control)
+
+    def check(self, page: Sequence[Row]) -> None:
+        """The last saga of a page may go on in the next, so it waits. An empty page is the end."""
+        if self.refusal:
+            return
+        rows, last = [*self._unfinished, *page], page[-1].saga if page else None
+        self._unfinished = [row for row in rows if row.saga == last]
+        self._db.executemany(_COPY_ROWS, [row for row in rows if row.saga != last])
+        self._db.execute(_INDEX_SAGAS)
+        try:
+            versions.check_stored_states(self._db, self._saga)
+        except (Exception, SystemExit) as error:  # An @upgrade is the user's code.
+            self.refusal = describe(error)
+        self._db.rollback()
+
+    def close(self) -> None:
+        self._db.close()

@@ -1,0 +1,120 @@
+"""The command that checks new code against stored histories before a deploy."""
+
+import asyncio
+import json
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from ...coordinator.replay import KINDS, Difference, ReplayReport, replay_histories
+from ...coordinator.replay.driver import HANDLER_TIMEOUT, SEEDS
+from ...shared import SagalabError, Settings
+from ...shared.values import parse_duration
+from ..app import load_app
+from ..operations.view import LabView, open_view
+from ..terminal.output import Output
+from .command import command, parsed
+
+
+@command("replay", "Deploy")
+async def replay(
+    settings: Settings,
+    out: Output,
+    saga_type: Annotated[str, typer.Argument(metavar="TYPE")],
+    only_open: Annotated[bool, typer.Option("--open", help="Leave out settled sagas.")] = False,
+    ignore: Annotated[
+        list[str] | None, typer.Option(help=f"A kind of difference to allow: {', '.join(KINDS)}.")
+    ] = None,
+    handler_timeout: Annotated[
+        str, typer.Option(help="How long a handler may run.")
+    ] = HANDLER_TIMEOUT,
+    seeds: Annotated[int, typer.Option(min=1, max=16, help="Hash seeds to try.")] = SEEDS,
+) -> bool:
+    """Run stored histories under the code of --app, and name each saga that would differ."""
+    timeout_s = parsed("--handler-timeout", parse_duration, handler_timeout)
+    # The code comes from the given settings. The view's settings name the app that is deployed.
+    saga = load_app(settings).saga(saga_type)
+    # The differences wait in a file, since there may be one for every saga in the store.
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:
+
+        def keep(difference: Difference) -> None:
+            print(json.dumps(difference.as_json()) if out.as_json else difference, file=spool)
+
+        async with open_view(settings) as view:
+            with _progress_bar(out) as on_progress:
+                report = await asyncio.to_thread(
+                    replay_histories,
+                    saga,
+                    _asking(view, view.saga_type(saga_type)),
+                    only_open=only_open,
+                    ignore=ignore or (),
+                    handler_timeout_s=timeout_s,
+                    seeds=seeds,
+                    on_difference=keep,
+                    on_progress=on_progress,
+                )
+        spool.seek(0)
+        if out.as_json:
+            _print_json(report, spool)
+        else:
+            _draw(out, report, spool)
+    return report.passed
+
+
+def _asking(view: LabView, saga_type: str) -> Callable[[str, dict[str, Any]], Any]:
+    """Lets the replay's thread query the store. It ends that thread if the command is cancelled."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+
+    def ask(query: str, arguments: dict[str, Any]) -> Any:
+        if task and task.cancelling():
+            raise asyncio.CancelledError
+        try:
+            asked = view.ask_saga(saga_type, query, **arguments)
+            return asyncio.run_coroutine_threadsafe(asked, loop).result()
+        except SagalabError as error:
+            if "does not know" not in str(error):
+                raise
+            raise SagalabError(
+                f"the coordinator of {saga_type} is too old to serve its histories: "
+                "copy its store with sqlite3's .backup, and give --dir"
+            ) from None
+
+    return ask
+
+
+@contextmanager
+def _progress_bar(out: Output) -> Iterator[Callable[[int, int], object]]:
+    """A bar on a terminal, and elsewhere a line now and then. Both go to standard error."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        with Progress(*columns, console=console, transient=True) as bar:
+            task = bar.add_task("replaying", total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=max(done, total))
+    else:
+        with out.progress("replaying") as update:
+            yield lambda done, total: update(f"replayed {done:,} of {total:,} sagas")
+
+
+def _print_json(report: ReplayReport, differences: IO[str]) -> None:
+    totals = {key: value for key, value in report.as_json().items() if key != "differences"}
+    sys.stdout.write(f'{json.dumps(totals).removesuffix("}")}, "differences": [')
+    for number, line in enumerate(differences):
+        sys.stdout.write(f"{',' if number else ''}{line.rstrip()}")
+    sys.stdout.write("]}\n")
+
+
+def _draw(out: Output, report: ReplayReport, differences: IO[str]) -> None:
+    for line in differences:
+        out.say(line.rstrip("\n"), style="" if line.startswith(" ") else "bold")
+    out.say(report.summary(), style="green" if report.passed else "red")
+    for problem in report.problems():
+        out.say(problem, style="red")
+    for gap in report.gaps():
+        out.say(gap, style="yellow")

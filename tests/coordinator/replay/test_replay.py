@@ -1,0 +1,89 @@
+"""The replay with its real worker processes: as a function, and as a command."""
+
+import os
+import sqlite3
+import sys
+from contextlib import closing
+from datetime import timedelta
+
+import pytest
+from apps import baskets
+from apps.baskets import Added, Basket, Closed
+from harness import TESTS
+from stores import to, write_store
+
+from sagalab.coordinator.replay import replay
+from sagalab.shared import SagalabError
+
+APPS = {"PYTHONPATH": os.pathsep.join([str(TESTS / "apps"), *sys.path])}
+
+
+def closed_baskets(*cents):
+    return [to(f"b-{n}", m) for n, c in enumerate(cents, 1) for m in (Added(cents=c), Closed())]
+
+
+def test_a_handler_that_iterates_over_a_set_is_caught(tmp_path):
+    write_store(tmp_path, baskets.IteratesASet, closed_baskets(1))
+    with pytest.raises(AssertionError, match=r"b-1: record 2, Closed.*\n  nondeterministic: "):
+        replay(baskets.IteratesASet, tmp_path, seeds=2).check()
+
+
+def test_hung_handlers_are_named_and_the_third_stops_the_replay(tmp_path):
+    path = write_store(tmp_path, Basket, closed_baskets(200, 1, 200, 200, 200))
+    report = replay(baskets.Hangs, path, handler_timeout="1s", seeds=1)
+    assert [one.saga for one in report.differences] == ["b-1", "b-3", "b-4"]
+    assert "hung: the handler did not return in 1s (in bill, " in str(report.differences[0])
+    assert report.problems() == ["The replay stopped early: handlers hung for 3 sagas."]
+
+
+def test_what_cannot_be_checked_is_never_a_pass(tmp_path):
+    class Local(Basket):
+        pass
+
+    with pytest.raises(SagalabError, match="there is no store of basket"):
+        replay(Basket, tmp_path)
+    path = write_store(tmp_path, Basket, closed_baskets(1))
+    with pytest.raises(SagalabError, match="top level of a module"):
+        replay(Local, path)
+    with pytest.raises(SagalabError, match="cannot ignore 'error'"):
+        replay(Basket, path, ignore=["error"])
+    with pytest.raises(SagalabError, match="a handler has ended it"):
+        replay(baskets.Dies, path, seeds=1)
+    with pytest.raises(AssertionError, match="Nothing was checked"):
+        replay(Basket, path, only_open=True, seeds=1).check()
+
+
+async def test_the_command_reads_a_running_holder_or_its_directory_and_changes_nothing(lab, cli):
+    running = await lab(app="baskets:app", start=[{"type": "basket", "count": 0}])
+
+    async def buy(saga_id, cents):
+        await running.client.start(Basket, Added(cents=cents), id=saga_id)
+        await running.client.send("basket", saga_id, Closed())
+        await running.saga(saga_id, archived=True)
+
+    await buy("pruned", 500)
+    await running.client.checkpoints("basket").prune(timedelta(0), reason="test")
+    await buy("cheap", 100)
+    await buy("dear", 200)
+    with closing(sqlite3.connect(running.dir / "basket.saga.db")) as db:
+        stored = db.execute("SELECT * FROM history").fetchall()
+        command = ("replay", "basket", "--seeds", 1, "--app")
+
+        settings = running.running.settings
+        token = {"SAGALAB_NATS_TOKEN": settings.nats_token.get_secret_value()}
+        remote = ("--nats-url", settings.nats_url, "--json")
+        ran = await cli(*command, "baskets:surcharge", *remote, env=APPS | token)
+        assert (ran.code, ran.json["sagas"], ran.json["pruned"]) == (1, 2, 1)
+        (found,) = ran.json["differences"]
+        assert (found["saga"], found["record"], found["event"]) == ("dear", 2, "Closed")
+        assert found["findings"] == [
+            {"kind": "commands", "detail": "bill.cents was 200, would be 201"}
+        ]
+
+        # The lab's directory names the deployed app, and --app wins over it.
+        ran = await cli(*command, "baskets:surcharge", "--dir", running.dir, env=APPS)
+        assert ran.code == 1 and ran.out.startswith("dear: record 2, Closed at position ")
+        ran = await cli(*command, "baskets:app", "--dir", running.dir, env=APPS)
+        assert ran.code == 0 and "0 of 2 basket sagas would differ" in ran.out
+        assert "Not checked: sagas whose records have been pruned (1)." in ran.out
+        assert db.execute("SELECT * FROM history").fetchall() == stored
