@@ -5,7 +5,6 @@ as it was written or is refused where it is made. No schema is safe enough to sk
 assignment and `model_copy` put values into a model without validating them.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -22,7 +21,7 @@ M = TypeVar("M", bound=BaseModel)
 
 # JSON is parsed only to a certain depth, and envelopes and saga states nest the data further.
 _NESTING_RESERVE = 8
-# This many orders are those of one set of seven members. Trying them takes about 50 ms.
+# This many orders are those of one set of seven members. Trying them takes well under a second.
 _SET_ORDERS_MAX = 5040
 
 
@@ -94,27 +93,27 @@ def start_fingerprint(event: BaseModel) -> str:
     return _fingerprint_as_is(with_sorted_sets(event))
 
 
-def same_start(
-    stored: str, event: BaseModel, first_event: Callable[[], object] = lambda: None
-) -> bool | None:
+def same_start(stored: str, event: BaseModel) -> bool | None:
     """Whether `stored` is the fingerprint of this starting event. None if that cannot be known.
 
     Release 0.1.0 took the fingerprint with sets in whatever order its process had, so each order
-    is tried. If there are too many, `first_event` is asked for the event that started the saga,
-    and returns None if the saga has not kept it.
+    is tried, unless there are too many.
     """
     if stored == start_fingerprint(event):
         return True
-    if not can_hold_sets(type(event)):
-        return False
-    if orders := in_every_order(event, _SET_ORDERS_MAX):
-        return any(stored == _fingerprint_as_is(ordered) for ordered in orders)
-    if stored == _fingerprint_as_is(event):
-        return True
-    first = first_event()
-    if isinstance(first, type(event)):
-        return start_fingerprint(first) == start_fingerprint(event)
-    return None
+    readings = [event]
+    # That release also validated the data as Python objects, which can pick another union member.
+    with suppress(ValidationError):
+        released = type(event).model_validate(event.model_dump(mode="json", by_alias=True))
+        if start_fingerprint(released) != start_fingerprint(event):
+            readings.append(released)
+    answer: bool | None = False
+    for reading in readings:
+        if (orders := in_every_order(reading, _SET_ORDERS_MAX)) is None:
+            orders, answer = iter([reading]), None
+        if any(stored == _fingerprint_as_is(ordered) for ordered in orders):
+            return True
+    return answer
 
 
 def parse_nested(body: bytes, *, allow_inf_nan: bool = False) -> Any:

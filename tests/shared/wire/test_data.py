@@ -237,10 +237,17 @@ def test_a_released_fingerprint_matches_in_whatever_order_its_process_had():
             assert [same_start(stored, other) for other in others] == [False, False]
 
 
-def test_a_released_fingerprint_of_a_large_set_is_decided_by_the_first_event_or_not_at_all():
+def test_a_released_fingerprint_matches_although_that_release_read_another_union_member():
+    model = type(holding(float | Decimal, 0))
+    released = model.model_validate({"item": "1.50"}).model_dump(mode="json")
+    event = from_data(model, {"item": "1.50"})
+    assert fingerprint(released) != start_fingerprint(event)
+    assert same_start(fingerprint(released), event) is True
+    assert same_start(fingerprint(released), from_data(model, {"item": "1.51"})) is False
+
+
+def test_a_released_fingerprint_of_a_large_set_is_not_taken_for_other_data():
     tags = [f"tag-{number:02}" for number in range(30)]
-    stored, event = fingerprint({"tags": tags[::-1]}), Tagged(tags=set(tags))
-    assert same_start(stored, event, lambda: Tagged(tags=set(tags))) is True
-    assert same_start(stored, event, lambda: Tagged(tags=set(tags[1:]))) is False
-    assert same_start(stored, event) is None
+    event = Tagged(tags=set(tags))
+    assert same_start(fingerprint({"tags": tags[::-1]}), event) is None
     assert same_start(start_fingerprint(event), event) is True
