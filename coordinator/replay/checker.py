@@ -10,6 +10,8 @@ import traceback
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 
 from ...shared.errors import describe
 from ..core.decide import Decision, decide, skip
@@ -35,7 +37,7 @@ class HandlerHung(BaseException):
 
 @dataclass
 class Tally:
-    """What one page came to."""
+    """The result of replaying some histories."""
 
     sagas: int = 0
     records: int = 0
@@ -47,14 +49,11 @@ class Tally:
 
 @dataclass
 class _Position:
-    """How far the replay of one saga has got. A history may span several pages."""
+    """How far the replay of one saga has got."""
 
-    saga: str
-    records: int = 0
     replayed: Instance | None = None
     # The saga as the previous row has it, if that row has its whole state.
     stored: Instance | None = None
-    is_done: bool = False
 
 
 class Checker:
@@ -63,34 +62,36 @@ class Checker:
         self.running_since: float | None = None
         self._saga = saga
         self._ignore = ignore
-        self._at = _Position("")
         self._samples = Counter[object]()
         self._impure_events: set[str] = set()
-        self._hung = 0
 
     def check(self, rows: Iterable[Row]) -> Tally:
-        tally = Tally()
-        for row in rows:
-            if row.saga != self._at.saga:
-                is_pruned = row.message is None
-                self._at = _Position(row.saga, is_done=is_pruned)
-                tally.pruned += is_pruned
-                tally.sagas += not is_pruned
-            at = self._at
-            at.records += 1
-            tally.records += 1
-            if not at.is_done and (findings := self._findings(row)):
-                at.is_done = True
-                tally.differences.append(
-                    Difference(row.saga, at.records, row.position, row.event, tuple(findings))
-                )
-                if self._hung >= HUNG_MAX:
+        """`rows` are whole histories, one after the other."""
+        tally, hung = Tally(), 0
+        for _, grouped in groupby(rows, attrgetter("saga")):
+            history = list(grouped)
+            if history[0].message is None:
+                tally.pruned += 1
+                continue
+            tally.sagas += 1
+            tally.records += len(history)
+            if difference := self._first_difference(history):
+                tally.differences.append(difference)
+                hung += difference.has("hung")
+                if hung >= HUNG_MAX:
                     tally.gave_up = True
                     break
         return tally
 
-    def _findings(self, row: Row) -> list[Finding]:
-        at, stored = self._at, row.stored_instance()
+    def _first_difference(self, history: list[Row]) -> Difference | None:
+        at = _Position()
+        for number, row in enumerate(history, 1):
+            if findings := self._findings(at, row):
+                return Difference(row.saga, number, row.position, row.event, tuple(findings))
+        return None
+
+    def _findings(self, at: _Position, row: Row) -> list[Finding]:
+        stored = row.stored_instance()
         before, previous = at.replayed, at.stored
         is_sample = self._is_sample(row, before, stored)
         after, findings = self._attempt(row, before, stored, watch=is_sample)
@@ -153,7 +154,6 @@ class Checker:
         except _Misrouted as error:
             findings = [Finding("routing", str(error))]
         except HandlerHung as error:
-            self._hung += 1
             findings = [Finding("hung", f"{error} ({_place_of(error, -2)})")]
         except (Exception, SystemExit) as error:
             findings = [Finding("error", f"{describe(error)} ({_place_of(error, -1)})")]

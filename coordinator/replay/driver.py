@@ -3,7 +3,9 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +16,15 @@ from ..storage import queries
 from ..storage.schema import store_path
 from .checker import HUNG_MAX, Tally
 from .report import KEPT_MAX, KINDS, Difference, Finding, ReplayReport
-from .worker import Job, Worker
+from .worker import Chunk, Job, Worker
 
 # Answers one of the store's queries, from its file or through its holder.
 Ask = Callable[[str, dict[str, Any]], Any]
 
 HANDLER_TIMEOUT = "10s"
 SEEDS = 4
-# This many seeds replay every history. The others replay only the first page, which is enough to
-# show a set whose members are the same in every saga.
-_FULL_SEEDS = 2
+# Findings that already say why workers may disagree.
+_EXPLANATIONS = ("clock", "random", "hung")
 _NONDETERMINISTIC = Finding(
     "nondeterministic",
     "processes that ran the same record disagree, so the handler depends on the order of a set, "
@@ -72,36 +73,27 @@ def replay_histories(
             raise SagalabError(f"cannot ignore {kind!r}; {suggest(kind, KINDS)}")
     if seeds < 1 or handler_timeout_s <= 0:
         raise SagalabError("a replay needs at least one hash seed, and a handler timeout above 0")
-    job = Job(_import_name(saga), tuple(ignore), handler_timeout_s)
+    code = _import_name(saga)
     totals = ask("history_totals", {"only_open": only_open})
-    report = ReplayReport(
-        saga.definition.type, job.code, unhandled_records=totals["unhandled_records"]
-    )
-    last_named = None
+    job = Job(code, tuple(ignore), handler_timeout_s, totals["control"])
+    report = ReplayReport(saga.definition.type, code, unhandled_records=totals["unhandled_records"])
+    chunks = whole_histories(ask, totals["generation"], only_open=only_open)
+    hung = 0
     with ExitStack() as stack:
-        jobs = [job._replace(control=totals["control"]), *[job] * (seeds - 1)]
-        workers = [stack.enter_context(closing(Worker(j, n))) for n, j in enumerate(jobs, 1)]
-        for rows in _pages(ask, totals["generation"], only_open):
-            for worker in workers:
-                worker.send(rows)
-            tallies = [worker.receive() for worker in workers]
-            while len(workers) > _FULL_SEEDS:
-                workers.pop().close()
-            report.sagas += tallies[0].sagas
-            report.records += tallies[0].records
-            report.pruned += tallies[0].pruned
-            report.refusal = tallies[0].refusal
-            for difference in _merge(tallies):
-                # In a history that spans pages, one worker may differ a page later than another.
-                if difference.saga != last_named:
-                    last_named = difference.saga
-                    report.differing += 1
-                    if len(report.differences) < KEPT_MAX:
-                        report.differences.append(difference)
-                    on_difference(difference)
+        workers = [stack.enter_context(closing(Worker(job, n + 1))) for n in range(seeds)]
+        for tally in _tallies(workers, chunks):
+            report.sagas += tally.sagas
+            report.records += tally.records
+            report.pruned += tally.pruned
+            report.refusal = report.refusal or tally.refusal
+            report.differing += len(tally.differences)
+            report.differences += tally.differences[: KEPT_MAX - len(report.differences)]
+            for difference in tally.differences:
+                hung += difference.has("hung")
+                on_difference(difference)
             on_progress(report.sagas + report.pruned, totals["sagas"])
-            if any(tally.gave_up for tally in tallies):
-                report.stopped = f"handlers hung for {HUNG_MAX} sagas"
+            if hung >= HUNG_MAX:
+                report.stopped = f"handlers hung for {hung} sagas"
                 break
     return report
 
@@ -115,29 +107,63 @@ def _import_name(saga: type[Saga]) -> str:
     return f"{saga.__module__}:{saga.__qualname__}"
 
 
-def _pages(ask: Ask, generation: int, only_open: bool) -> Iterator[Sequence[Sequence[Any]]]:
-    """Every page, including the empty one at the end."""
+def whole_histories(ask: Ask, generation: int, *, only_open: bool = False) -> Iterator[Chunk]:
+    """The store's rows, about a page at a time, cut so that no saga's history is split."""
     after: Sequence[Any] = ("", 0)
+    rows: Chunk = []
     while True:
         page = ask("history_page", {"after": after, "only_open": only_open})
         if page["generation"] != generation:
             raise SagalabError(
                 "a reset, skip, prune or deploy changed the store during the replay; run it again"
             )
-        yield page["rows"]
         if not page["rows"]:
+            yield rows
             return
         after = page["rows"][-1][:2]
+        if rows and rows[-1][0] != after[0]:
+            yield rows + [row for row in page["rows"] if row[0] != after[0]]
+            rows = [row for row in page["rows"] if row[0] == after[0]]
+        else:
+            rows += page["rows"]
 
 
-def _merge(tallies: list[Tally]) -> Iterator[Difference]:
-    """The earliest difference of each saga. Workers that disagree about it show nondeterminism."""
+def _tallies(workers: list[Worker], chunks: Iterator[Chunk]) -> Iterator[Tally]:
+    """Every worker replays the first chunk. They share out the others, to run in parallel.
+
+    One run of a record is already a comparison of two hash seeds, since the coordinator that stored
+    it had its own. A saga that differs is run by a second worker, to tell whether that is why.
+    """
+    first = next(chunks)
+    yield _merged(_run(workers, [first] * len(workers)))
+    while batch := list(islice(chunks, len(workers))):
+        tallies = _run(workers, batch)
+        if len(workers) > 1:
+            suspects = [_suspects(*pair) for pair in zip(batch, tallies, strict=True)]
+            again = _run([*workers[1:], workers[0]], suspects)
+            tallies = [_merged(pair) for pair in zip(tallies, again, strict=True)]
+        yield from tallies
+
+
+def _run(workers: list[Worker], chunks: list[Chunk]) -> list[Tally]:
+    for worker, chunk in zip(workers, chunks, strict=False):
+        worker.send(chunk)
+    return [worker.receive() for worker in workers[: len(chunks)]]
+
+
+def _suspects(chunk: Chunk, tally: Tally) -> Chunk:
+    sagas = {one.saga for one in tally.differences if not one.has(*_EXPLANATIONS)}
+    return [row for row in chunk if row[0] in sagas]
+
+
+def _merged(tallies: Sequence[Tally]) -> Tally:
+    """The first tally, with the earliest difference that any of the workers found for each saga."""
     by_worker = [{one.saga: one for one in tally.differences} for tally in tallies]
+    differences = []
     for saga in sorted(set().union(*by_worker)):
         seen = [found.get(saga) for found in by_worker]
         first = min((one for one in seen if one), key=lambda one: one.record)
-        is_explained = any(kind in ("clock", "random", "hung") for kind, _ in first.findings)
-        if is_explained or all(one == first for one in seen):
-            yield first
-        else:
-            yield Difference(**{**vars(first), "findings": (_NONDETERMINISTIC, *first.findings)})
+        if not (first.has(*_EXPLANATIONS) or all(one == first for one in seen)):
+            first = replace(first, findings=(_NONDETERMINISTIC, *first.findings))
+        differences.append(first)
+    return replace(tallies[0], differences=differences)

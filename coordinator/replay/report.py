@@ -30,6 +30,9 @@ class Difference:
     event: str
     findings: tuple[Finding, ...]
 
+    def has(self, *kinds: str) -> bool:
+        return any(finding.kind in kinds for finding in self.findings)
+
     def as_json(self) -> Json:
         return {**vars(self), "findings": [finding._asdict() for finding in self.findings]}
 

@@ -1,6 +1,6 @@
 """Runs the check that a coordinator makes at its start, on a copy of a few sagas at a time.
 
-The store itself may be on another machine, or be waiting for a migration. So each page of sagas is
+The store itself may be on another machine, or be waiting for a migration. So the sagas are
 copied into an empty store in memory, which has the tables that this code expects.
 """
 
@@ -33,10 +33,7 @@ _INDEX_SAGAS = """
 class StartCheck:
     def __init__(self, saga: type[Saga], control: Sequence[object]) -> None:
         """`control` is the store's checkpoint and metadata, as `history_totals` gives them."""
-        # Like a coordinator, this stops at the first refusal.
-        self.refusal: str | None = None
         self._saga = saga
-        self._unfinished: list[Row] = []
         self._db = sqlite3.connect(":memory:")
         for migrations in SCHEMA.values():
             for script in migrations:
@@ -44,19 +41,17 @@ class StartCheck:
         with self._db:
             self._db.execute("UPDATE control SET position = ?, time_us = ?, details = ?", control)
 
-    def check(self, page: Sequence[Row]) -> None:
-        """The last saga of a page may go on in the next, so it waits. An empty page is the end."""
-        if self.refusal:
-            return
-        rows, last = [*self._unfinished, *page], page[-1].saga if page else None
-        self._unfinished = [row for row in rows if row.saga == last]
-        self._db.executemany(_COPY_ROWS, [row for row in rows if row.saga != last])
+    def refusal_of(self, rows: Sequence[Row]) -> str | None:
+        """Why a coordinator would not start on a store that has these whole histories."""
+        self._db.executemany(_COPY_ROWS, rows)
         self._db.execute(_INDEX_SAGAS)
         try:
             versions.check_stored_states(self._db, self._saga)
         except (Exception, SystemExit) as error:  # An @upgrade is the user's code.
-            self.refusal = describe(error)
-        self._db.rollback()
+            return describe(error)
+        finally:
+            self._db.rollback()
+        return None
 
     def close(self) -> None:
         self._db.close()

@@ -1,4 +1,4 @@
-"""A process that replays the pages it is sent.
+"""A process that replays the histories it is sent.
 
 Handlers run in a process of their own for two reasons: a hash seed can be chosen only when Python
 starts, and a handler that hangs can be interrupted only on a process's main thread.
@@ -29,13 +29,17 @@ _GRACE_S = 30.0
 _GC_THRESHOLD = 50_000
 
 
+# The rows of some whole histories, each with the fields of a `Row`.
+Chunk = list[Sequence[Any]]
+
+
 class Job(NamedTuple):
     # The saga's class, as module:Class.
     code: str
     ignore: tuple[str, ...]
     handler_timeout_s: float
-    # The store's control row, for the one worker that also makes a coordinator's start check.
-    control: Sequence[object] | None = None
+    # The store's control row, for the check that a coordinator makes at its start.
+    control: Sequence[object]
 
 
 class Worker:
@@ -60,7 +64,7 @@ class Worker:
             )
         self._connection.send(job)
 
-    def send(self, rows: Sequence[Sequence[Any]]) -> None:
+    def send(self, rows: Chunk) -> None:
         try:
             self._connection.send(rows)
         except OSError:
@@ -94,7 +98,7 @@ def main(descriptor: int) -> None:
         connection.send(SagalabError(f"a new process cannot import {job.code}: {describe(error)}"))
         return
     checker = Checker(saga, job.ignore)
-    start_check = StartCheck(saga, job.control) if job.control else None
+    start_check = StartCheck(saga, job.control)
     while True:
         try:
             rows = [Row._make(row) for row in connection.recv()]
@@ -102,9 +106,8 @@ def main(descriptor: int) -> None:
             return
         with closing(_Watchdog(checker, job.handler_timeout_s)):
             tally = checker.check(rows)
-            if start_check and not tally.gave_up:
-                start_check.check(rows)
-                tally.refusal = start_check.refusal
+            if not tally.gave_up:
+                tally.refusal = start_check.refusal_of(rows)
         connection.send(tally)
 
 

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 from apps import baskets
@@ -13,6 +14,7 @@ from stores import to, write_store
 from sagalab.coordinator.processing import offline
 from sagalab.coordinator.replay import checker
 from sagalab.coordinator.replay.checker import Checker
+from sagalab.coordinator.replay.driver import whole_histories
 from sagalab.coordinator.replay.rows import Row
 from sagalab.coordinator.replay.start_check import StartCheck
 from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
@@ -23,11 +25,9 @@ THREE_ITEMS = [to("b", Added())] * 3 + [to("b", Closed())]
 
 
 def pages(path, **arguments):
-    after = ("", 0)
-    while rows := queries.run(path, "history_page", {"after": after, **arguments})["rows"]:
-        yield [Row._make(row) for row in rows]
-        after = rows[-1][:2]
-    yield []
+    generation = queries.run(path, "history_totals", {})["generation"]
+    for chunk in whole_histories(partial(queries.run, path), generation, **arguments):
+        yield [Row._make(row) for row in chunk]
 
 
 def differences(path, saga, ignore=()):
@@ -37,9 +37,7 @@ def differences(path, saga, ignore=()):
 
 def refusal(path, saga):
     with closing(StartCheck(saga, queries.run(path, "history_totals", {})["control"])) as check:
-        for page in pages(path):
-            check.check(page)
-        return check.refusal
+        return next(filter(None, map(check.refusal_of, pages(path))), None)
 
 
 def change(path, sql):
@@ -156,7 +154,7 @@ def test_a_store_of_the_first_release_replays_without_a_migration(tmp_path, saga
     path = tmp_path / f"{saga.definition.type}.saga.db"
     with closing(sqlite3.connect(path)) as db:
         db.executescript((TESTS / "released" / "0.1.0" / f"{path.name}.sql").read_text())
-    assert len(next(pages(path))) == 3
+    assert sum(map(len, pages(path))) > 3
     assert (differences(path, saga), refusal(path, saga)) == ([], None)
     if saga is Purchase:
         assert differences(path, NaivePurchase)

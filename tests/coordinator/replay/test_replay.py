@@ -13,6 +13,7 @@ from harness import TESTS
 from stores import to, write_store
 
 from sagalab.coordinator.replay import replay
+from sagalab.coordinator.storage.queries import histories
 from sagalab.shared import SagalabError
 
 APPS = {"PYTHONPATH": os.pathsep.join([str(TESTS / "apps"), *sys.path])}
@@ -22,10 +23,19 @@ def closed_baskets(*cents):
     return [to(f"b-{n}", m) for n, c in enumerate(cents, 1) for m in (Added(cents=c), Closed())]
 
 
-def test_a_handler_that_iterates_over_a_set_is_caught(tmp_path):
-    write_store(tmp_path, baskets.IteratesASet, closed_baskets(1))
-    with pytest.raises(AssertionError, match=r"b-1: record 2, Closed.*\n  nondeterministic: "):
-        replay(baskets.IteratesASet, tmp_path, seeds=2).check()
+def test_workers_share_the_histories_and_tell_a_sets_order_from_a_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(histories, "PAGE_ROWS", 3)
+    write_store(tmp_path, baskets.IteratesASet, closed_baskets(*[1] * 8))
+    write_store(tmp_path, baskets.KeepsASet, [to("z", Added())])
+    with closing(sqlite3.connect(tmp_path / "basket.saga.db")) as db, db:
+        db.execute("UPDATE history SET state = json_set(state, '$.total', 7) WHERE saga = 'z'")
+    report = replay(baskets.IteratesASet, tmp_path, seeds=2)
+    assert (report.sagas, report.records) == (9, 17)
+    assert {one.saga: one.findings[0].kind for one in report.differences if one.saga != "z"} == {
+        f"b-{number}": "nondeterministic" for number in range(1, 9)
+    }
+    with pytest.raises(AssertionError, match=r"z: record 1, Added.*\n  state: total was 7, would"):
+        report.check()
 
 
 def test_hung_handlers_are_named_and_the_third_stops_the_replay(tmp_path):
