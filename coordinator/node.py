@@ -14,11 +14,12 @@ from ..shared.process import open_process
 from ..shared.settings import Settings
 from .admin.endpoints import answer
 from .cluster import streams
+from .cluster.lease import Lease, LeaseRecord
 from .cluster.peers import Peers, Presence
 from .cluster.runner import Runner
 from .core.saga import Saga
-from .storage.store import naming_errors, open_store
-from .storage.versions import check_stored_states
+from .storage.store import SagaStore, naming_errors, open_store
+from .storage.versions import check_against_holder, check_stored_states
 
 
 async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> None:
@@ -37,10 +38,12 @@ async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> No
         peers = Peers(process.broker, presence)
         for saga in sagas:
             store = await stack.enter_async_context(open_store(saga.definition, settings))
-            with naming_errors(store.path):
-                check_stored_states(store.reader, saga)
             set_up = partial(streams.set_up, process.broker, saga.definition)
             await patiently(f"set up the streams of {saga.definition.type}", set_up)
+            lease = Lease(process.broker, saga.definition.type, name, store.id)
+            record = await patiently(f"read the lease of {saga.definition.type}", lease.look)
+            with naming_errors(store.path):
+                _check_code(saga, store, record)
             runners[saga.definition.type] = Runner(process, saga, store, peers, answer)
 
         def holds(saga_type: str) -> bool:
@@ -54,6 +57,15 @@ async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> No
                 for definition in (saga.definition for saga in sagas)
             ),
         )
+
+
+def _check_code(saga: type[Saga], store: SagaStore, lease: LeaseRecord) -> None:
+    """Refuse code that cannot carry on the stored sagas. A takeover checks the store again."""
+    if lease.store not in (None, store.id):
+        check_against_holder(saga, lease.generation)
+        if lease.generation.number > store.metadata.generation.number:
+            return  # A snapshot is about to replace this store.
+    check_stored_states(store.reader, saga)
 
 
 def check_settings(sagas: Sequence[type[Saga]], settings: Settings) -> None:

@@ -10,7 +10,7 @@ docs/testing.md is the guide.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 from pydantic import BaseModel
 
@@ -32,6 +32,7 @@ from .core.instance import Instance, Standing
 from .core.records import Entry, LoadedSagas
 from .core.saga import Saga
 from .processing import offline
+from .storage import compatibility
 
 __all__ = ["SagaFixture", "reply", "wait"]
 
@@ -93,6 +94,7 @@ class SagaFixture(Generic[S]):
         self._due_us: dict[tuple[str, str], int] = {}
         self._when_from = 0
         self._durations_s = {name: d.after_s for name, d in saga.definition.deadlines.items()}
+        self._overridden = set(deadlines or ())
         for name, duration in (deadlines or {}).items():
             if name not in self._durations_s:
                 hint = suggest(name, self._durations_s)
@@ -129,6 +131,26 @@ class SagaFixture(Generic[S]):
             raise AssertionError("\n".join([*complaints, "", self.story()]))
         return self
 
+    def deploy(self, saga: type[Saga]) -> Self:
+        """Go on under other code. It raises where a coordinator would refuse to start."""
+        old, new = self._definition, saga.definition
+        if new.type != old.type:
+            raise SagalabError(f"{saga.__name__} is of type {new.type}, not {old.type}")
+        recorded = compatibility.describe_code(old)
+        compatibility.check_messages(new, recorded, old.version)
+        for saga_id, instance in self._loaded.instances.items():
+            if new.plans:
+                plans = (compatibility.planned_steps(d, instance.plan_version) for d in (old, new))
+                compatibility.check_plan(new, saga_id, instance, *plans)
+            compatibility.check_state(saga, saga_id, instance, is_same_model=False)
+            if not instance.ended:
+                compatibility.check_handlers(new, recorded, old.version, saga_id)
+        self.saga, self._definition = cast(type[S], saga), new
+        for name, deadline in new.deadlines.items():
+            if name not in self._overridden:
+                self._durations_s[name] = deadline.after_s
+        return self
+
     def about(self, saga_id: str) -> Self:
         """Turn to another saga of this type: what follows is sent to it, and checked on it."""
         self.saga_id, self._has_id = saga_id, True
@@ -147,7 +169,7 @@ class SagaFixture(Generic[S]):
         """A copy of the saga, as read back from what the coordinator would store."""
         if self.instance is None or self.instance.state is None:
             raise AssertionError(f"{self.saga_id} has not started\n\n{self.story()}")
-        return self.saga.restore(self.saga_id, self.instance.state, self.instance.version)
+        return self.saga._from_instance(self.saga_id, self.instance)
 
     @property
     def sent(self) -> list[Command]:
@@ -301,7 +323,8 @@ class SagaFixture(Generic[S]):
 
     def _unasked(self, operations: list[str], step: str | None) -> tuple[str, str]:
         """For a reply that comes out of turn: the operation id that its command would have."""
-        steps = self._definition.steps
+        definition, instance = self._definition, self.instance
+        steps = definition.steps_under(instance.plan_version if instance else definition.version)
         planned = {n: s.operation.name for n, s in steps.items() if s.operation.name in operations}
         if step and steps and step not in planned:
             raise SagalabError(f"no step {step!r} takes this reply; {suggest(step, planned)}")

@@ -7,16 +7,15 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
-from pydantic import BaseModel
-
 from ...shared.values import check_id
-from ...shared.wire.data import start_fingerprint
+from ...shared.wire.data import same_start, start_fingerprint
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import OPERATION_REJECTED, asks_for_start
 from .context import Command, Context
 from .definition import Definition, Handler
 from .instance import Instance, Standing, Verdict
 from .operator_messages import SKIPPED_RECORD, Resolve
+from .reading import Reading, read_message
 from .saga import Saga
 
 
@@ -34,7 +33,7 @@ def associate(definition: Definition, message: Envelope) -> str:
     handler = definition.handlers.get(message.type)
     if handler is None or handler.by is None:
         return message.subject
-    return check_id(str(getattr(handler.model.model_validate(message.data), handler.by)))
+    return check_id(str(getattr(read_message(handler, message.data).event, handler.by)))
 
 
 def decide(
@@ -52,19 +51,29 @@ def decide(
         return decision
     if handler is None:
         return Decision(Verdict.REJECTED, before, _why_unhandled(saga.definition, message))
-    event = handler.model.model_validate(message.data)
-    if before and (refusal := _refuse(before, handler, event)):
+    reading = read_message(handler, message.data)
+    event, loss = reading.event, reading.match.loss
+    if loss and handler.is_request:
+        return Decision(Verdict.REJECTED, before, loss)
+    if before and (refusal := _refuse(saga, saga_id, before, handler, reading)):
         return refusal
+    if reading.earlier:
+        message = message.model_copy(update={"data": reading.data})
     if before and before.state is not None:
-        state = saga.restore(saga_id, before.state, before.version)
+        state = saga._from_instance(saga_id, before)
     elif handler.starts:
         state = saga.create(event)
+        if before and before.started_under:
+            state._resume(saga_id, before)  # A replay runs the start under its original version.
     else:
         return Decision(Verdict.ORPHAN, before, "its saga has not started")
 
     deadlines = dict(before.deadlines) if before else {}
     context = Context(saga.definition, saga_id, message, time_us, deadlines)
     verdict = getattr(state, handler.method)(event, context)
+    if loss:
+        # A reply or an event reports a fact, so it cannot be rejected for having a new field.
+        context.note = "; ".join(filter(None, [context.note, f"warning: {loss}"]))
     starts = before.starts if before else {}
     if handler.starts and not handler.repeats:
         starts = {**starts, message.type: start_fingerprint(event)}
@@ -90,7 +99,7 @@ def _handle_deadline(
 ) -> Decision:
     if before is None or before.state is None or not _is_armed(before, message):
         return Decision(Verdict.REJECTED, before, "the deadline is no longer armed")
-    state = saga.restore(saga_id, before.state, before.version)
+    state = saga._from_instance(saga_id, before)
     deadlines = {name: times for name, times in before.deadlines.items() if name != message.type}
     context = Context(saga.definition, saga_id, message, time_us, deadlines)
     if declaration := saga.definition.deadlines.get(message.type):
@@ -106,21 +115,39 @@ def _handle_rejected_fence(
     """The hook is not a declared handler, so a saga can still declare one for other rejections."""
     if before is None or before.state is None:
         return None
-    state = saga.restore(saga_id, before.state, before.version)
+    state = saga._from_instance(saga_id, before)
     context = Context(saga.definition, saga_id, message, time_us, dict(before.deadlines))
     verdict = state._on_fence_unsupported(context)
     return _conclude(state, before, context, verdict, before.starts) if verdict else None
 
 
-def _refuse(before: Instance, handler: Handler, event: BaseModel) -> Decision | None:
+def _refuse(
+    saga: type[Saga], saga_id: str, before: Instance, handler: Handler, reading: Reading
+) -> Decision | None:
     """The decision on a repeated start, or on a message for a saga that has ended."""
     if first := before.starts.get(handler.message_type):
-        if first == start_fingerprint(event):
-            return Decision(Verdict.DUPLICATE, before)
-        return Decision(Verdict.REJECTED, before, "this id was already started with other data")
+        return _answer_repeated_start(saga, saga_id, before, first, reading)
     if before.ended and (before.state is None or not handler.after_end):
         return Decision(Verdict.REJECTED, before, f"the saga has ended as {before.standing.status}")
     return None
+
+
+def _answer_repeated_start(
+    saga: type[Saga], saga_id: str, before: Instance, first: str, reading: Reading
+) -> Decision:
+    """`first` is the fingerprint of the start as the code of that time read it."""
+    matches = [same_start(first, form) for form in (reading.event, *reading.earlier)]
+    if not any(matches) and before.state is not None:
+        # The sender may have been upgraded too, and now writes the same start in its new shape.
+        stored = saga._from_instance(saga_id, before)._starting_message()
+        if isinstance(stored, type(reading.event)):
+            matches = [start_fingerprint(stored) == start_fingerprint(reading.event)]
+    if any(matches):
+        return Decision(Verdict.DUPLICATE, before)
+    if None in matches:
+        note = "this id was already started, and it cannot be told whether with the same data"
+        return Decision(Verdict.REJECTED, before, note)
+    return Decision(Verdict.REJECTED, before, "this id was already started with other data")
 
 
 def _why_unhandled(definition: Definition, message: Envelope) -> str:
@@ -159,9 +186,13 @@ def _conclude(
     armings = dict(before.armings) if before else {}
     for name in sorted(context.armed):  # A set's order differs from process to process.
         armings[name] = armings.get(name, 0) + 1
+    version = state.definition.version
+    has_started = before and (before.state is not None or before.started_under)
+    started_under = before.plan_version if before and has_started else version
     after = Instance(
         state=state.stored(),
-        version=state.definition.version,
+        version=version,
+        started_under=started_under if started_under != version else None,
         standing=standing,
         ended=ending is not None,
         deadlines=context.deadlines,

@@ -9,14 +9,24 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel
 
 from ...shared.errors import DefinitionError, suggest
-from ...shared.values import parse_duration
+from ...shared.values import Json, parse_duration
 from ...shared.wire.messages import Event, Message, Operation, Reply, SourcedEvent, check_type
+from .operator_messages import OPERATOR_MESSAGES
 
 F = TypeVar("F", bound=Callable[..., Any])
 D = TypeVar("D")
 
 # What a handler's error stops: every saga of its type, or only the saga that it was handling.
 OnError = Literal["stall", "park"]
+
+
+@dataclass(frozen=True)
+class MessageUpgrade:
+    from_version: int
+    method: str
+    message_type: str
+    was: type[BaseModel]
+    function: Callable[[Json], Json]
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,14 @@ class Handler:
     after_end: bool = False
     # A reply is addressed to this saga type; any other event has to be subscribed to.
     is_reply: bool = False
+    # Oldest first.
+    upgrades: tuple[MessageUpgrade, ...] = ()
+
+    @property
+    def is_request(self) -> bool:
+        """Whether an application sends it, and hears of a rejection. Others report facts."""
+        is_fact = self.is_reply or issubclass(self.model, Event)
+        return not is_fact and self.model not in OPERATOR_MESSAGES
 
 
 @dataclass(frozen=True)
@@ -55,6 +73,10 @@ class Step:
     # Every step that waits for this one, directly or not.
     later: frozenset[str] = frozenset()
     undo_method: str | None = None
+    # For a declared step: the method that returns its command, and the versions that have it.
+    method: str = ""
+    since: int = 1
+    removed_in: int | None = None
 
 
 @dataclass
@@ -64,7 +86,10 @@ class Definition:
     handlers: dict[str, Handler] = field(default_factory=dict)
     deadlines: dict[str, Deadline] = field(default_factory=dict)
     upgrades: dict[int, Upgrade] = field(default_factory=dict)
+    # The steps of a saga that starts now.
     steps: dict[str, Step] = field(default_factory=dict)
+    # The steps of each version in which they changed, oldest first.
+    plans: dict[int, dict[str, Step]] = field(default_factory=dict)
     operations: list[Operation[Any, Any]] = field(default_factory=list)
     point_of_no_return: str | None = None
     started_through: Operation[Any, Any] | None = None
@@ -77,6 +102,10 @@ class Definition:
                 f"saga {self.type}: {taken.method} and {handler.method} "
                 f"both handle {handler.message_type}"
             )
+
+    def steps_under(self, version: int) -> dict[str, Step]:
+        """The steps of a saga that was started under this version."""
+        return next((self.plans[first] for first in reversed(self.plans) if first <= version), {})
 
     @property
     def starters(self) -> list[Handler]:
@@ -166,10 +195,30 @@ def deadline(name: str, *, after: str | timedelta) -> Callable[[F], F]:
     return decorate
 
 
-def upgrade(*, from_version: int) -> Callable[[F], F]:
-    """Under `@staticmethod`: turns the stored state of one version, a dict, into the next's."""
+def upgrade(
+    *,
+    from_version: int,
+    message: type[Message] | Reply[Any] | None = None,
+    was: type[BaseModel] | None = None,
+) -> Callable[[F], F]:
+    """Under `@staticmethod`: turns the stored state of one version, a dict, into the next's.
+
+    With `message`, a Message class or a reply such as `CHARGE.succeeded`, it turns that message's
+    data instead. `was` is then the model that the message had in `from_version`.
+    """
+    if message is None and was is None:
+        return lambda function: declare(
+            function, Upgrade(from_version, function.__name__), parameters="state"
+        )
+    kind = getattr(message, "message_type", None)
+    if not (kind and isinstance(was, type) and issubclass(was, BaseModel)):
+        raise DefinitionError(
+            "the @upgrade of a message takes `message`, a Message class or an operation's reply, "
+            "and `was`, the model that it had before"
+        )
 
     def decorate(function: F) -> F:
-        return declare(function, Upgrade(from_version, function.__name__), parameters="state")
+        declaration = MessageUpgrade(from_version, function.__name__, kind, was, function)
+        return declare(function, declaration, parameters="data")
 
     return decorate

@@ -41,7 +41,11 @@ class Instance:
 
     # JSON, so that each handler works on a copy. None: its start was skipped, or it is pruned.
     state: Annotated[str | None, Field(exclude=True)] = None
+    # The version of the code that wrote `state`.
     version: int
+    # The version under which the saga started, where that is an earlier one. It is not in the
+    # state, because release 0.1.0 refuses a state with a field that it does not know.
+    started_under: int | None = None
     standing: Standing
     ended: bool = False
     # Each armed deadline, with the multiple of its declared duration that it waits.
@@ -53,6 +57,11 @@ class Instance:
     skipped: bool = False
     # The spans that later spans use as their parent or link to. The core does not read them.
     marks: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def plan_version(self) -> int:
+        """The version whose steps this saga keeps."""
+        return self.started_under or self.version
 
     @property
     def escalated(self) -> bool:

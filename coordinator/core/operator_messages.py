@@ -28,3 +28,6 @@ class Resolve(Message, type="resolve"):
     evidence: Evidence
     by: str = ""
     result: dict[str, Any] | None = None
+
+
+OPERATOR_MESSAGES = (Cancel, Retry, Resolve)

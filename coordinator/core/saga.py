@@ -1,7 +1,9 @@
 """The base class of every saga."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any, ClassVar, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -11,12 +13,13 @@ from ...shared.values import check_name
 from ...shared.wire.data import to_state
 from ...shared.wire.messages import Message, Operation
 from .context import Context
-from .definition import Deadline, Definition, Handler, OnError, Upgrade, declared
-from .instance import Standing, Verdict
+from .definition import Deadline, Definition, Handler, MessageUpgrade, OnError, Upgrade, declared
+from .instance import Instance, Standing, Verdict
+from .message_shapes import shape_of
 
 
 class StateMismatch(SagalabError):
-    """Stored state that this code cannot read."""
+    """Stored sagas, or their messages, that this code cannot carry on."""
 
 
 class Saga(BaseModel):
@@ -77,6 +80,7 @@ class Saga(BaseModel):
             on_error=cls._on_error,
         )
         cls._define(cls.definition)
+        cls._attach_message_upgrades(cls.definition)
         cls._check(cls.definition)
 
     @classmethod
@@ -85,6 +89,17 @@ class Saga(BaseModel):
             definition.add(handler)
         definition.deadlines = {item.name: item for item in declared(cls, Deadline)}
         definition.upgrades = {item.from_version: item for item in declared(cls, Upgrade)}
+
+    @classmethod
+    def _attach_message_upgrades(cls, definition: Definition) -> None:
+        for item in sorted(declared(cls, MessageUpgrade), key=lambda item: item.from_version):
+            kind = item.message_type
+            if (handler := definition.handlers.get(kind)) is None:
+                raise DefinitionError(
+                    f"saga {definition.type}: {item.method} upgrades {kind}, which has no handler"
+                )
+            upgrades = (*handler.upgrades, replace(item, function=getattr(cls, item.method)))
+            definition.handlers[kind] = replace(handler, upgrades=upgrades)
 
     @classmethod
     def _check(cls, definition: Definition) -> None:
@@ -97,6 +112,8 @@ class Saga(BaseModel):
             for old in definition.upgrades
             if old >= definition.version
         ]
+        for handler in definition.handlers.values():
+            mistakes += _mistakes_in_upgrades(handler, definition.version)
         through = definition.started_through
         if through and through.succeeded.model not in [h.model for h in definition.starters]:
             mistakes.append(f"the `result` of {through.name} must be the event that starts it")
@@ -131,19 +148,62 @@ class Saga(BaseModel):
     def restore(cls, saga_id: str, state: str, version: int) -> Self:
         """Stored state as an object, through the declared upgrades."""
         definition = cls.definition
-        problem = "it was written by newer code"
-        if version <= definition.version:
-            for old in range(version, definition.version):
-                if step := definition.upgrades.get(old):
-                    state = json.dumps(getattr(cls, step.method)(json.loads(state)))
-            try:
-                return cls.model_validate_json(state)
-            except ValidationError as error:
-                problem = (
-                    f"{explain(error)}. Give the class a version above {version} "
-                    f"and an @upgrade(from_version={version})"
-                )
-        raise StateMismatch(
-            f"{definition.type} {saga_id}, stored by version {version}, "
-            f"does not fit version {definition.version}: {problem}"
+        if version > definition.version:
+            raise StateMismatch(
+                f"{_misfit(definition, saga_id, version)}: it was written by newer code"
+            )
+        try:
+            return cls.model_validate_json(cls._upgraded_state(state, version))
+        except ValidationError as error:
+            raise cls._mismatch(saga_id, version, explain(error)) from None
+
+    @classmethod
+    def _from_instance(cls, saga_id: str, instance: Instance) -> Self:
+        """The stored saga, ready for a handler."""
+        assert instance.state is not None, "it has not started, or it is pruned"
+        saga = cls.restore(saga_id, instance.state, instance.version)
+        saga._resume(saga_id, instance)
+        return saga
+
+    def _resume(self, saga_id: str, instance: Instance) -> None:
+        """Take from the engine's record whatever the saga needs beside its own state."""
+
+    def _starting_message(self) -> BaseModel | None:
+        """The message that started the saga, if its state keeps it."""
+        return None
+
+    @classmethod
+    def _upgraded_state(cls, state: str, version: int) -> str:
+        for old, step in sorted(cls.definition.upgrades.items()):
+            if old >= version:
+                state = json.dumps(getattr(cls, step.method)(json.loads(state)))
+        return state
+
+    @classmethod
+    def _mismatch(cls, saga_id: str, version: int, problem: str) -> StateMismatch:
+        return StateMismatch(
+            f"{_misfit(cls.definition, saga_id, version)}: {problem}. Give the class a version "
+            f"above {version} and an @upgrade(from_version={version})"
         )
+
+
+def _misfit(definition: Definition, saga_id: str, version: int) -> str:
+    return (
+        f"{definition.type} {saga_id}, stored by version {version}, "
+        f"does not fit version {definition.version}"
+    )
+
+
+def _mistakes_in_upgrades(handler: Handler, version: int) -> Iterator[str]:
+    stages = [*((up.from_version, up.was) for up in handler.upgrades), (version, handler.model)]
+    for (old, was), (new, model) in pairwise(stages):
+        upgrade = f"the upgrade of {handler.message_type} from version {old}"
+        if old >= version:
+            yield f"{upgrade} needs a version above it, not {version}"
+        elif old == new:
+            yield f"{upgrade} is declared twice"
+        elif shape_of(was) == shape_of(model):
+            yield (
+                f"{upgrade} would never run, because {was.__name__} and {model.__name__} have "
+                "the same fields; give a field whose meaning has changed a new name"
+            )

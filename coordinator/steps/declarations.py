@@ -1,5 +1,6 @@
 """How a `StepSaga` declares its steps, and the checks that make them a sound plan."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -8,12 +9,15 @@ from pydantic import BaseModel
 
 from ...shared.errors import DefinitionError, suggest
 from ...shared.wire.messages import Operation
-from ..core.definition import F, Step, declare, declared
+from ..core.definition import Definition, F, Step, declare, declared
 from ..core.operator_messages import SKIPPED_RECORD
 from .plan import Plan
 
 C = TypeVar("C", bound=BaseModel)
 S = TypeVar("S")
+
+# A step's name ends its operation id, in which `/`, `~` and `@` have meanings.
+_NAME = re.compile(r"[A-Za-z0-9._-]{1,64}")
 
 
 @dataclass(frozen=True)
@@ -28,18 +32,41 @@ def step(
     after: str | Sequence[str] = (),
     point_of_no_return: bool = False,
     harmless: bool = False,
+    name: str | None = None,
+    since: int = 1,
+    removed_in: int | None = None,
 ) -> Callable[[Callable[[S], C]], Callable[[S], C]]:
-    """Declare a step, named after the method, which returns its command.
+    """Declare a step. The method returns its command, and gives it its `name` by default.
 
     It is sent once the steps named in `after` have succeeded; steps that do not wait for each
     other run in parallel. A `harmless` step, such as a look-up, leaves nothing to undo.
+
+    Only sagas that were started under version `since` or later, and before version `removed_in`,
+    have the step. In the others, whatever waits for it waits for its own `after` instead.
     """
     if not isinstance(operation, Operation):
         raise DefinitionError(f"@step takes an Operation, not {operation!r}")
+    if name is not None and not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise DefinitionError(f"a step cannot be named {name!r}: use 1 to 64 of A-Z a-z 0-9 . _ -")
+    if type(since) is not int or since < 1:
+        raise DefinitionError(f"a step's `since` must be a version from 1, not {since!r}")
+    if removed_in is not None and (type(removed_in) is not int or removed_in <= since):
+        raise DefinitionError(
+            f"a step's `removed_in` must be a version above {since}, not {removed_in!r}"
+        )
     earlier = (after,) if isinstance(after, str) else tuple(after)
 
     def decorate(method: Callable[[S], C]) -> Callable[[S], C]:
-        declaration = Step(method.__name__, operation, earlier, point_of_no_return, harmless)
+        declaration = Step(
+            name or method.__name__,
+            operation,
+            earlier,
+            point_of_no_return,
+            harmless,
+            method=method.__name__,
+            since=since,
+            removed_in=removed_in,
+        )
         return declare(method, declaration, parameters="self")
 
     return decorate
@@ -54,25 +81,55 @@ def compensation(step: str) -> Callable[[F], F]:
     return decorate
 
 
-def declared_steps(saga: type, saga_type: str) -> dict[str, Step]:
-    steps = {item.name: item for item in declared(saga, Step)}
+def declared_plans(saga: type, definition: Definition) -> dict[int, dict[str, Step]]:
+    """The steps of version 1, and of each later version in which they change."""
     undo_methods = {item.step: item.method for item in declared(saga, _UndoData)}
+    steps: dict[str, Step] = {}
+    where = ""
     try:
+        for item in declared(saga, Step):
+            if (taken := steps.get(item.name)) and taken.method != item.method:
+                raise ValueError(f"{taken.method} and {item.method} are both the step {item.name}")
+            if (version := item.removed_in or item.since) > definition.version:
+                raise ValueError(
+                    f"step {item.name} changes in version {version}, "
+                    f"so the class needs version={version}"
+                )
+            steps[item.name] = replace(item, undo_method=undo_methods.get(item.name))
         _check_names(steps, undo_methods)
-        later = Plan(steps.values()).later
-        planned = {
-            name: replace(item, later=frozenset(later(name)), undo_method=undo_methods.get(name))
-            for name, item in steps.items()
-        }
-        _check_order(planned)
+        versions = {1, *(v for item in steps.values() for v in (item.since, item.removed_in) if v)}
+        plans = {}
+        for version in sorted(versions):
+            where = f", in version {version}" if len(versions) > 1 else ""
+            plans[version] = _plan_under(version, steps)
     except ValueError as error:
-        raise DefinitionError(f"saga {saga_type}: {error}") from None
+        raise DefinitionError(f"saga {definition.type}{where}: {error}") from None
+    return plans
+
+
+def _plan_under(version: int, steps: dict[str, Step]) -> dict[str, Step]:
+    present = {
+        name: item
+        for name, item in steps.items()
+        if item.since <= version and (item.removed_in is None or version < item.removed_in)
+    }
+    if not present:
+        raise ValueError("it has no @step")
+
+    def after(item: Step) -> tuple[str, ...]:
+        names = list(item.after)
+        for name in names:  # The list grows by what each absent step would have waited for.
+            if name not in present:
+                names += [earlier for earlier in steps[name].after if earlier not in names]
+        return tuple(name for name in names if name in present)
+
+    plan = Plan(replace(item, after=after(item)) for item in present.values())
+    planned = {n: replace(item, later=frozenset(plan.later(n))) for n, item in plan.steps.items()}
+    _check_order(planned)
     return planned
 
 
 def _check_names(steps: dict[str, Step], undo_methods: dict[str, str]) -> None:
-    if not steps:
-        raise ValueError("it has no @step")
     for name in steps:
         if name == SKIPPED_RECORD or not name.isascii():
             raise ValueError(f"a step cannot be named {name!r}")

@@ -25,16 +25,19 @@ A saga settles only on evidence: as completed when every step has succeeded, and
 no step can have left anything behind. docs/unknown-outcomes.md has the table of all cases.
 """
 
+import json
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
 from ...shared.errors import DefinitionError, describe, suggest
+from ...shared.wire.data import from_data
 from ...shared.wire.messages import Message, Operation, undo_id
 from ..core.context import Context
 from ..core.definition import Definition, Handler, Step, check_association, deadline, on
 from ..core.instance import Standing, Verdict
 from ..core.operator_messages import Cancel, Resolve, Retry
+from ..core.reading import read_message
 from ..core.saga import Saga
 from .plan import Plan
 from .progress import Fence, Outcome, Progress, Undo
@@ -115,6 +118,22 @@ class StepProtocol(Saga):
     @classmethod
     def create(cls, event: Any) -> Self:
         return cls(request=event)
+
+    def _starting_message(self) -> BaseModel | None:
+        request: BaseModel = self.request
+        return request
+
+    @classmethod
+    def _upgraded_state(cls, state: str, version: int) -> str:
+        """The stored request goes through the same upgrades as a start that is still in the log."""
+        state = super()._upgraded_state(state, version)
+        if version == cls.definition.version:
+            return state
+        fields = json.loads(state)
+        for handler in cls.definition.starters:
+            if handler.upgrades and handler.model is cls.model_fields["request"].annotation:
+                fields["request"] = read_message(handler, fields["request"]).data
+        return json.dumps(fields)
 
     # Events. Each method records what its event proves.
 
@@ -316,7 +335,7 @@ class StepProtocol(Saga):
         needs_result = self._saga_plan.is_awaited(step) or planned.undo_method
         if outcome is Outcome.SUCCEEDED and needs_result:
             try:
-                planned.operation.succeeded.model.model_validate(result or {})
+                from_data(planned.operation.succeeded.model, result or {})
             except ValidationError as error:
                 return ctx.reject(f"the saga may need the result of {step}: {describe(error)}")
         if progress.disputed:

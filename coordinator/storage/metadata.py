@@ -5,7 +5,46 @@ import sqlite3
 from pydantic import BaseModel
 
 from ...shared.values import Json
+from ..core.instance import Instance
+from ..core.message_shapes import Shape
 from ..core.records import Checkpoint
+
+
+class PlannedStep(BaseModel):
+    participant: str
+    command: str
+    undo: str | None
+    harmless: bool
+    # When the code first had this step; 0 if it always has.
+    since_us: int = 0
+    # The message type of its success. Release 0.1.0 recorded neither this nor what follows.
+    succeeded: str | None = None
+    # Every step that it waits for, directly or not.
+    after: list[str] = []
+    point_of_no_return: bool = False
+
+
+class RecordedPlan(BaseModel):
+    """The steps of the sagas that were started under one version, after a record of that time."""
+
+    version: int
+    after_us: int = 0
+    steps: dict[str, PlannedStep]
+
+
+class RecordedCode(BaseModel):
+    """What later code must be compatible with. See versions.py."""
+
+    # Oldest first. New sagas get the last.
+    plans: list[RecordedPlan]
+    # By message type: the shape of each model that the code reads.
+    messages: dict[str, Shape]
+    starters: list[str]
+
+    def plan_of(self, version: int, started_us: int) -> RecordedPlan | None:
+        """A version has several plans if its steps were edited while none of its sagas was open."""
+        its = [plan for plan in self.plans if plan.version == version]
+        return next((p for p in reversed(its) if p.after_us < started_us), its[0] if its else None)
 
 
 class Generation(BaseModel):
@@ -16,6 +55,8 @@ class Generation(BaseModel):
     version: int = 0
     # The holder takes events that bypass the log, so no other store can follow it.
     takes_live: bool = False
+    # None until a node has driven, and after a node of release 0.1.0 has.
+    code: RecordedCode | None = None
 
     @property
     def name(self) -> str:
@@ -48,15 +89,6 @@ class Stall(BaseModel):
     ahead: str | None = None
 
 
-class PlannedStep(BaseModel):
-    participant: str
-    command: str
-    undo: str | None
-    harmless: bool
-    # When the code first had this step; 0 if it always has.
-    since_us: int = 0
-
-
 class StoreMetadata(BaseModel):
     generation: Generation = Generation()
     # The names of the latest generations that this one has come from.
@@ -76,7 +108,9 @@ class StoreMetadata(BaseModel):
     undone_by_hand: set[tuple[str, str]] = set()
     # A fingerprint of the state's JSON Schema, as it was when the stored sagas were last checked.
     state_schema: str = ""
-    # For inspection, which must work without the saga's code.
+    # A fingerprint of the code against which the stored sagas were last checked.
+    checked_code: str = ""
+    # The steps of new sagas. Release 0.1.0 knows no other plan.
     steps: dict[str, PlannedStep] = {}
     stall: Stall | None = None
 
@@ -92,6 +126,14 @@ def change_metadata(db: sqlite3.Connection, **changes: object) -> None:
     db.execute("UPDATE control SET details = ?", (details.model_dump_json(),))
 
 
-def steps_of(db: sqlite3.Connection, state: Json | None) -> dict[str, Json]:
-    """The steps of the saga that has this state, for inspection."""
-    return {name: step.model_dump() for name, step in read_metadata(db).steps.items()}
+def steps_of(
+    db: sqlite3.Connection,
+    state: Json | None,
+    instance: Instance | None = None,
+    started_us: int = 0,
+) -> dict[str, Json]:
+    """The steps of one saga, for inspection, which must work without the saga's code."""
+    metadata = read_metadata(db)
+    code = metadata.generation.code
+    plan = code.plan_of(instance.plan_version, started_us) if code and instance else None
+    return {name: step.model_dump() for name, step in (plan or metadata).steps.items()}

@@ -1,57 +1,223 @@
-"""New saga code over a store with sagas in it: a declared upgrade, or a refusal."""
+"""New saga code over a store: it carries every stored saga on correctly, or it is refused.
+
+The node that takes the lease records its code's plans and message shapes with the store's
+generation, which also reaches the followers. Other code is compared with that record when it
+starts, and again when it takes over, since the store may have changed in between.
+"""
 
 import sqlite3
+from collections.abc import Iterator
+from functools import cache, partial
 
 from ...shared.tracing.spans import now_us
-from ...shared.wire.envelope import fingerprint
+from ...shared.wire.envelope import Envelope, fingerprint
+from ..core.definition import Definition
+from ..core.instance import Instance
 from ..core.saga import Saga, StateMismatch
+from . import compatibility
+from .compatibility import describe_code, plan_changes, planned_steps
 from .generations import begin_generation, record_action
 from .history import instance_of
-from .metadata import Generation, PlannedStep, change_metadata, read_metadata
+from .metadata import (
+    Floor,
+    Generation,
+    RecordedCode,
+    RecordedPlan,
+    StoreMetadata,
+    change_metadata,
+    read_metadata,
+)
+from .queries.details import ORPHANS
 from .schema import read_checkpoint
+
+_WAITING_MESSAGES = f"""
+    SELECT message {ORPHANS} UNION ALL SELECT message FROM publications WHERE status = 'pending'
+"""
+
+
+def check_against_holder(saga: type[Saga], theirs: Generation) -> None:
+    """For a node with a store of its own, which will handle the records that the holder handles."""
+    definition = saga.definition
+    if theirs.code is None or theirs.version > definition.version:
+        return  # Release 0.1.0 records nothing, and older code waits without following.
+    compatibility.check_messages(definition, theirs.code, theirs.version)
+    if problem := _change_of_latest_plan(definition, theirs.code):
+        raise StateMismatch(
+            f"another node starts {definition.type} sagas under version {theirs.version}, "
+            f"and they must keep their plan, but {problem}"
+        )
+
+
+def check_stored_states(db: sqlite3.Connection, saga: type[Saga]) -> None:
+    """Refuse now what would otherwise stall, or go wrong, later."""
+    metadata, definition = read_metadata(db), saga.definition
+    generation = metadata.generation
+    if generation.version > definition.version:
+        raise StateMismatch(
+            f"the store of {definition.type} was written by version "
+            f"{generation.version}, and this code is version {definition.version}"
+        )
+    is_checked = generation.code is not None and metadata.checked_code == _code_fingerprint(saga)
+    if generation.code:
+        compatibility.check_messages(definition, generation.code, generation.version)
+    if not is_checked:
+        _check_sagas(db, saga, metadata)
+        _check_waiting_messages(db, definition, generation.version or definition.version)
+    if generation.code and metadata.has_followed:
+        check_against_holder(saga, generation)
+    is_replaying = read_checkpoint(db).position < metadata.replay_until
+    if is_replaying and _changes_steps(definition, generation):
+        raise StateMismatch(
+            f"{definition.type} is replaying after a reset, and this code would give other steps "
+            "to the sagas that it starts again. Let the replay finish under the old steps first"
+        )
+
+
+def adopt(db: sqlite3.Connection, saga: type[Saga], node: str, *, ordered: bool) -> None:
+    """Check the code that drives from here on, and record it. A change starts a generation."""
+    check_stored_states(db, saga)
+    definition, metadata = saga.definition, read_metadata(db)
+    version, takes_live = definition.version, bool(definition.live_events(ordered=ordered))
+    current, checkpoint = metadata.generation, read_checkpoint(db)
+    code = describe_code(definition)
+    code.plans = _plans_with_ours(db, definition, metadata)
+    if _changes_steps(definition, current):
+        _stop_resets_here(db)
+
+    ours = current.model_copy(update={"version": version, "takes_live": takes_live, "code": code})
+    # Before its first snapshot, a store of release 0.1.0 can gain its record without one.
+    is_first_record = not current.number and ours.model_copy(update={"code": None}) == current
+    if not current.version or is_first_record:
+        change_metadata(db, generation=ours)
+    elif ours != current:
+        if current.version != version:
+            record_action(
+                db, "upgrade", checkpoint, node, f"from version {current.version} to {version}"
+            )
+        begin_generation(db, version=version, takes_live=takes_live, code=code)
+    change_metadata(
+        db,
+        state_schema=_state_schema(saga),
+        checked_code=_code_fingerprint(saga),
+        steps=_dated(code.plans[-1], metadata).steps,
+        has_followed=False,
+    )
 
 
 def _state_schema(saga: type[Saga]) -> str:
     return fingerprint({"version": saga.definition.version, "schema": saga.model_json_schema()})
 
 
-def check_stored_states(db: sqlite3.Connection, saga: type[Saga]) -> None:
-    """Refuse at start what would otherwise stall later. Archived sagas still answer events."""
-    metadata, definition = read_metadata(db), saga.definition
-    if metadata.generation.version > definition.version:
-        raise StateMismatch(
-            f"the store of {definition.type} was written by version "
-            f"{metadata.generation.version}, and this code is version {definition.version}"
+def _code_fingerprint(saga: type[Saga]) -> str:
+    """Of all that the check of stored sagas depends on. While it stays, they are not read."""
+    definition = saga.definition
+    return fingerprint(
+        {
+            "state": _state_schema(saga),
+            "code": describe_code(definition).model_dump(),
+            "plans": [
+                [
+                    version,
+                    {n: s.model_dump() for n, s in planned_steps(definition, version).items()},
+                ]
+                for version in definition.plans
+            ],
+            "upgrades": sorted(definition.upgrades),
+            "message_upgrades": {
+                kind: [upgrade.from_version for upgrade in handler.upgrades]
+                for kind, handler in definition.handlers.items()
+            },
+        }
+    )
+
+
+def _stored_sagas(db: sqlite3.Connection) -> Iterator[tuple[str, int, Instance]]:
+    for saga_id, started_us, state, instance in db.execute(
+        "SELECT s.id, s.started_us, h.state, h.instance FROM sagas s"
+        " JOIN history h ON h.id = s.head"
+    ):
+        yield saga_id, started_us, instance_of(state, instance)
+
+
+def _check_sagas(db: sqlite3.Connection, saga: type[Saga], metadata: StoreMetadata) -> None:
+    """Archived sagas too, since they still answer events."""
+    definition, code = saga.definition, metadata.generation.code
+    is_same_model = code is None and metadata.state_schema == _state_schema(saga)
+    plan_under = cache(partial(planned_steps, definition))
+    for saga_id, started_us, instance in _stored_sagas(db):
+        if instance.state is None:
+            continue
+        new = plan_under(instance.plan_version)
+        if definition.plans and code and (old := code.plan_of(instance.plan_version, started_us)):
+            compatibility.check_plan(definition, saga_id, instance, old.steps, new)
+        elif definition.plans:
+            compatibility.check_unrecorded_plan(definition, saga_id, instance, metadata.steps, new)
+        compatibility.check_state(saga, saga_id, instance, is_same_model=is_same_model)
+        if code and not instance.ended:
+            compatibility.check_handlers(definition, code, metadata.generation.version, saga_id)
+
+
+def _check_waiting_messages(db: sqlite3.Connection, definition: Definition, version: int) -> None:
+    for (body,) in db.execute(_WAITING_MESSAGES):
+        try:
+            message = Envelope.model_validate_json(body)
+        except ValueError:
+            continue  # No code could read it. Handling it will report that.
+        compatibility.check_waiting_message(
+            definition, message.subject, message.type, message.data, version
         )
-    if metadata.state_schema != _state_schema(saga):
-        for saga_id, state, instance in db.execute(
-            "SELECT s.id, h.state, h.instance FROM sagas s JOIN history h ON h.id = s.head"
-            " WHERE h.state IS NOT NULL"
-        ):
-            saga.restore(saga_id, state, instance_of(state, instance).version)
 
 
-def adopt(db: sqlite3.Connection, saga: type[Saga], node: str, *, ordered: bool) -> None:
-    """Note whose code drives from here on. A new version, or path, starts a generation."""
-    definition, metadata = saga.definition, read_metadata(db)
-    version, takes_live = definition.version, bool(definition.live_events(ordered=ordered))
-    current = metadata.generation
-    if not current.version:
-        change_metadata(db, generation=Generation(version=version, takes_live=takes_live))
-    elif (current.version, current.takes_live) != (version, takes_live):
-        if current.version != version:
-            reason = f"from version {current.version} to {version}"
-            record_action(db, "upgrade", read_checkpoint(db), node, reason)
-        begin_generation(db, version=version, takes_live=takes_live)
-    added_us = now_us() if metadata.steps else 0
+def _change_of_latest_plan(definition: Definition, code: RecordedCode) -> str | None:
+    """How this code would change the plan under which sagas were last being started."""
+    latest = code.plans[-1]
+    ours = planned_steps(definition, latest.version)
+    return next(plan_changes(latest.steps, ours, latest.version, definition.version), None)
+
+
+def _changes_steps(definition: Definition, generation: Generation) -> bool:
+    """Whether new sagas get another plan than they got under the code that last drove."""
+    version = definition.version
+    if generation.code:
+        old = generation.code.plans[-1].steps
+    else:
+        old = planned_steps(definition, generation.version or version)
+    return any(plan_changes(old, planned_steps(definition, version), version, version))
+
+
+def _plans_with_ours(
+    db: sqlite3.Connection, definition: Definition, metadata: StoreMetadata
+) -> list[RecordedPlan]:
+    version = definition.version
+    if code := metadata.generation.code:
+        if code.plans[-1].version == version and not _change_of_latest_plan(definition, code):
+            return code.plans
+        after_us = read_checkpoint(db).time_us
+        steps = planned_steps(definition, version)
+        return [*code.plans, RecordedPlan(version=version, after_us=after_us, steps=steps)]
+    # The sagas that release 0.1.0 stored take on the plans that this code has for their versions.
+    versions = {version, *(instance.plan_version for _, _, instance in _stored_sagas(db))}
+    return [
+        _dated(RecordedPlan(version=old, steps=planned_steps(definition, old)), metadata)
+        for old in sorted(versions)
+    ]
+
+
+def _dated(plan: RecordedPlan, metadata: StoreMetadata) -> RecordedPlan:
+    """Note when each step first appeared. Sagas that settled before that never had it."""
+    known, added_us = metadata.steps, now_us() if metadata.steps else 0
     steps = {
-        name: PlannedStep(
-            participant=step.operation.participant,
-            command=step.operation.name,
-            undo=step.operation.undo,
-            harmless=step.harmless,
-            since_us=metadata.steps[name].since_us if name in metadata.steps else added_us,
+        name: step.model_copy(
+            update={"since_us": known[name].since_us if name in known else added_us}
         )
-        for name, step in definition.steps.items()
+        for name, step in plan.steps.items()
     }
-    change_metadata(db, state_schema=_state_schema(saga), steps=steps, has_followed=False)
+    return plan.model_copy(update={"steps": steps})
+
+
+def _stop_resets_here(db: sqlite3.Connection) -> None:
+    """A reset would run earlier starts again, and so give those sagas the new plan."""
+    checkpoint = read_checkpoint(db)
+    (history_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
+    floor = Floor(checkpoint=checkpoint, history_id=history_id, why="the steps were changed")
+    change_metadata(db, floor=floor)

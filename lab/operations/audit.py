@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...services import Effect
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json, format_amount
-from ...shared.wire.messages import split_operation_id
+from ...shared.wire.messages import START, split_operation_id
 from .event_audit import EventFindings, audit_events
 from .view import LabView
 
@@ -105,14 +105,15 @@ def judge(
             key, first = (saga_type, saga_id), earlier["sagas"].get(saga_id)
             violations += _repeats(key, ledgers)
             same = first and first["settled"] and first["status"] == claim["status"]
-            found = list(_against_claim(key, first, claims["steps"], ledgers)) if same else []
+            steps = earlier["plans"][first["plan"]] if same and "plan" in first else claims["steps"]
+            found = list(_against_claim(key, first, steps, ledgers)) if same else []
             # A saga that handled a record meanwhile may have reopened, so a mismatch proves
             # nothing.
             if same and claim["settled"] and (first["head"] == claim["head"] or not found):
                 violations += found
                 if _by_hand(first) & {effect.operation_id for effect in ledgers.in_effect(key)}:
                     lacking[saga_id] = "an operator undid an effect by hand, and no ledger shows it"
-                for name in _to_audit(first, claims["steps"]) - ledgers.audited:
+                for name in _to_audit(first, steps) - ledgers.audited:
                     lacking.setdefault(name, f"{name} does not list its effects")
             else:
                 unjudged += 1
@@ -166,6 +167,10 @@ def _repeats(key: SagaKey, ledgers: Ledgers) -> Iterator[Violation]:
 def _against_claim(key: SagaKey, claim: Json, steps: Json, ledgers: Ledgers) -> Iterator[Violation]:
     # Repeated effects are reported separately, so here each operation counts once.
     in_effect = list({effect.operation_id: effect for effect in ledgers.in_effect(key)}.values())
+    for effect in [effect for effect in in_effect if _is_stray(effect, claim, steps)]:
+        in_effect.remove(effect)
+        detail = f"{effect.kind} stands under {effect.operation_id}"
+        yield Violation(key[1], "an effect belongs to no step", detail, _cents([effect]))
     for effect in in_effect:
         sent = claim["commands"].get(effect.operation_id, {}).get("data", {})
         for field in ("amount_cents", "quantity"):
@@ -195,6 +200,17 @@ def _against_claim(key: SagaKey, claim: Json, steps: Json, ledgers: Ledgers) -> 
             if action in by_hand and claim.get("disputed"):
                 detail = f"{undos[0].kind} was confirmed by an operator, and its participant ran it"
                 yield Violation(key[1], "undone by hand and again", detail, _cents(undos[:1]))
+
+
+def _is_stray(effect: Effect, claim: Json, steps: Json) -> bool:
+    """Whether neither the saga's plan nor its own handlers account for an effect."""
+    if _step_of(effect.operation_id) in (START, *steps):
+        return False
+    sent = claim["commands"].get(effect.operation_id)
+    # A step's command under a name that no step has is what a renamed step leaves behind.
+    if (sent["type"] if sent else effect.kind) in [step["command"] for step in steps.values()]:
+        return True
+    return bool(claim["commands"]) and not sent  # A pruned saga no longer says what it sent.
 
 
 def _against_cancelled(

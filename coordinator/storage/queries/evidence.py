@@ -11,9 +11,18 @@ from .. import history
 from ..metadata import read_metadata
 from ..schema import read_checkpoint
 
+_PLAN_VERSIONS = """
+    SELECT s.id, s.started_us,
+        coalesce(json_extract(h.instance, '$.started_under'), json_extract(h.instance, '$.version'))
+    FROM sagas s JOIN history h ON h.id = s.head
+"""
+
 
 def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
-    """For the audit: what the coordinator says of each saga, and the actions that it sent."""
+    """For the audit: what the coordinator says of each saga, and the actions that it sent.
+
+    A saga's `plan` is an index into `plans`. A saga that has none goes by `steps`.
+    """
     metadata = read_metadata(db)
     found = {
         saga: {"head": head, "status": status, "settled": settled, "since_us": at, "commands": {}}
@@ -21,6 +30,11 @@ def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
             "SELECT id, head, status, archived, updated_us FROM sagas"
         )
     }
+    plans = metadata.generation.code.plans if metadata.generation.code else []
+    if with_commands and metadata.generation.code:
+        for saga_id, started_us, version in db.execute(_PLAN_VERSIONS):
+            if plan := metadata.generation.code.plan_of(version, started_us):
+                found[saga_id]["plan"] = next(n for n, one in enumerate(plans) if one is plan)
     if with_commands:
         for (saga_id,) in db.execute("SELECT id FROM sagas WHERE disputed"):
             found[saga_id]["disputed"] = True
@@ -39,6 +53,7 @@ def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
     return {
         "sagas": found,
         "steps": {name: step.model_dump() for name, step in metadata.steps.items()},
+        "plans": [plan.model_dump()["steps"] for plan in plans],
         "replaying": read_checkpoint(db).position < metadata.replay_until,
         "generation": metadata.generation.number,
     }
@@ -61,7 +76,7 @@ def seen(db: sqlite3.Connection, *, sagas: Sequence[str], kind: str) -> list[str
 
 
 def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence[str]) -> Json:
-    """For a client that has missed the news: how these sagas stand, and these messages fared."""
+    """For a client that has missed notifications: these sagas' statuses and these verdicts."""
     rows = fetch_rows(
         db,
         4,

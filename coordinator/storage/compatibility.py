@@ -1,0 +1,268 @@
+"""Whether new saga code can carry on what older code has left. Nothing here does I/O.
+
+Each check raises `StateMismatch`, which names the saga, the step or field, and the remedy.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+
+from ...shared.errors import SagalabError, describe
+from ...shared.values import Json
+from ..core.definition import Definition, Handler
+from ..core.field_match import match_fields
+from ..core.instance import Instance
+from ..core.message_shapes import breaking_changes, shape_of
+from ..core.operator_messages import OPERATOR_MESSAGES
+from ..core.reading import read_message
+from ..core.saga import Saga, StateMismatch
+from .metadata import PlannedStep, RecordedCode, RecordedPlan
+
+Steps = Mapping[str, PlannedStep]
+
+
+def planned_steps(definition: Definition, version: int) -> dict[str, PlannedStep]:
+    """The plan that this code gives to sagas that were started under a version."""
+    steps = definition.steps_under(version)
+    return {
+        name: PlannedStep(
+            participant=step.operation.participant,
+            command=step.operation.name,
+            undo=step.operation.undo,
+            harmless=step.harmless,
+            succeeded=step.operation.succeeded.message_type,
+            after=sorted(other.name for other in steps.values() if name in other.later),
+            point_of_no_return=step.point_of_no_return,
+        )
+        for name, step in steps.items()
+    }
+
+
+def describe_code(definition: Definition) -> RecordedCode:
+    """What a store that has known no other code would record about this code."""
+    version = definition.version
+    return RecordedCode(
+        plans=[RecordedPlan(version=version, steps=planned_steps(definition, version))],
+        messages={
+            kind: shape_of(handler.model)
+            for kind, handler in definition.handlers.items()
+            if handler.model not in OPERATOR_MESSAGES
+        },
+        starters=[handler.message_type for handler in definition.starters],
+    )
+
+
+def check_messages(definition: Definition, recorded: RecordedCode, old_version: int) -> None:
+    """Messages that the old code could read may still be in the log, or on their way to it."""
+    starters = [handler.message_type for handler in definition.starters]
+    if set(recorded.starters).isdisjoint(starters):
+        raise StateMismatch(
+            f"{definition.type} was started by {recorded.starters[0]}, which may still be in the "
+            f"log, and this code starts only with {' or '.join(starters)}. Keep the message's "
+            f'type, with `class ...(Message, type="{recorded.starters[0]}")`'
+        )
+    for kind, old in recorded.messages.items():
+        if (handler := definition.handlers.get(kind)) is None:
+            continue
+        changes = list(breaking_changes(old, shape_of(handler.model)))
+        is_upgraded = any(
+            upgrade.from_version >= old_version
+            and not any(breaking_changes(old, shape_of(upgrade.was)))
+            for upgrade in handler.upgrades
+        )
+        if changes and not is_upgraded:
+            raise StateMismatch(
+                f"{definition.type} cannot read {kind} as version {old_version} had it, and one "
+                f"may still be in the log or on its way: {'; '.join(changes)}. "
+                f"{_upgrade_remedy(handler, old_version)}"
+            )
+
+
+def check_handlers(
+    definition: Definition, recorded: RecordedCode, old_version: int, saga_id: str
+) -> None:
+    """An open saga may be waiting for a message that the new code would reject."""
+    gone = [kind for kind in recorded.messages if kind not in definition.handlers]
+    if gone and old_version == definition.version:
+        raise StateMismatch(
+            f"{definition.type} {saga_id} is open, and this code no longer handles {gone[0]}. Keep "
+            f"the handler, or give the class a version above {old_version} to have it rejected"
+        )
+
+
+def check_waiting_message(
+    definition: Definition, saga_id: str, kind: str, data: Json, old_version: int
+) -> None:
+    """A message that is stored and has not been handled yet, such as an orphan."""
+    handler = definition.handlers.get(kind)
+    if handler and (problem := _unreadable(handler, data, strictly=handler.is_request)):
+        raise StateMismatch(
+            f"{definition.type} {saga_id} has a waiting message, {kind}, that this code "
+            f"cannot read: {problem}. {_upgrade_remedy(handler, old_version)}"
+        )
+
+
+def check_state(saga: type[Saga], saga_id: str, instance: Instance, *, is_same_model: bool) -> None:
+    """`is_same_model`: release 0.1.0 already ran this model over this state, and accepted it."""
+    assert instance.state is not None, "a pruned saga has no state to check"
+    definition, version = saga.definition, instance.version
+    try:
+        restored = saga._from_instance(saga_id, instance)
+    except StateMismatch:
+        raise
+    except Exception as error:  # An upgrade is the user's code.
+        raise StateMismatch(
+            f"{definition.type} {saga_id} cannot be upgraded from version {version}: "
+            f"{describe(error)}. Correct the @upgrade"
+        ) from error
+    if is_same_model:
+        return
+    data = json.loads(saga._upgraded_state(instance.state, version))
+    if loss := match_fields(restored, data).loss:
+        raise saga._mismatch(saga_id, version, loss)
+    steps = {} if instance.ended else definition.steps_under(instance.plan_version)
+    for name, step in steps.items():
+        # Later steps and compensations may read the results that are stored with the saga.
+        if (result := data.get("steps", {}).get(name, {}).get("result")) is not None:
+            handler = definition.handlers[step.operation.succeeded.message_type]
+            if problem := _unreadable(handler, result, strictly=version < definition.version):
+                raise StateMismatch(
+                    f"{definition.type} {saga_id} has a result of step {name!r} that this code "
+                    f"cannot read: {problem}. {_upgrade_remedy(handler, version)}"
+                )
+
+
+def check_plan(
+    definition: Definition, saga_id: str, instance: Instance, old: Steps, new: Steps
+) -> None:
+    """An open saga keeps its whole plan. A settled one needs the steps that it sent.
+
+    A late reply can dispute a settled saga, and an operator's ruling can then make it undo them.
+    """
+    if instance.ended and not instance.escalated:
+        _check_sent_steps(definition, saga_id, instance, old, new)
+    elif problem := next(plan_changes(old, new, instance.plan_version, definition.version), None):
+        raise StateMismatch(
+            f"{definition.type} {saga_id} is open and must keep the plan that it started with, "
+            f"but {problem}"
+        )
+
+
+def check_unrecorded_plan(
+    definition: Definition, saga_id: str, instance: Instance, known: Steps, new: Steps
+) -> None:
+    """Release 0.1.0 recorded no plans, only the `known` steps of the code that it last ran.
+
+    Its sagas can take on the new code's plan if that explains what they have sent.
+    """
+    _check_sent_steps(definition, saga_id, instance, known, new)
+    if instance.ended:
+        return
+    sent = _sent_steps(instance)
+    for name in sent:
+        if name not in new:
+            problem = _gone(name, _next_version(instance.plan_version, definition.version))
+        elif missed := [earlier for earlier in new[name].after if earlier not in sent]:
+            advice = _since(_next_version(instance.plan_version, definition.version))
+            problem = f"this code puts {missed[0]!r}, which it never sent, before that. {advice}"
+        else:
+            continue
+        raise StateMismatch(
+            f"{definition.type} {saga_id} has sent the step {name!r}, but {problem}"
+        )
+
+
+def plan_changes(old: Steps, new: Steps, version: int, code_version: int) -> Iterator[str]:
+    """Each difference between two plans for the sagas of a version, with its remedy."""
+    next_version = _next_version(version, code_version)
+    for name in old:
+        if name not in new:
+            yield _gone(name, next_version)
+    for name in new:
+        if name not in old:
+            yield f"this code adds the step {name!r}. {_since(next_version)}"
+    for name, was in old.items():
+        if now := new.get(name):
+            change = _operation_change(was, now)
+            if not change and was.after != now.after:
+                change = "what it comes after"
+            if not change and was.point_of_no_return != now.point_of_no_return:
+                change = "point_of_no_return"
+            if change:
+                yield _changed(name, change, next_version)
+
+
+def _check_sent_steps(
+    definition: Definition, saga_id: str, instance: Instance, old: Steps, new: Steps
+) -> None:
+    next_version = _next_version(instance.plan_version, definition.version)
+    for name in _sent_steps(instance) if old else ():
+        if name not in old:
+            continue
+        if name not in new:
+            problem = _gone(name, next_version)
+        elif change := _operation_change(old[name], new[name]):
+            problem = _changed(name, change, next_version)
+        else:
+            continue
+        if instance.ended:
+            problem += ". Or prune the settled sagas first, with `sagalab archive prune`"
+        raise StateMismatch(
+            f"{definition.type} {saga_id} has sent the step {name!r} and may have to undo it, "
+            f"but {problem}"
+        )
+
+
+def _sent_steps(instance: Instance) -> list[str]:
+    """From the state as it is stored, since no upgrade can change the operation ids in use."""
+    return list(json.loads(instance.state or "{}").get("steps", ()))
+
+
+def _operation_change(was: PlannedStep, now: PlannedStep) -> str | None:
+    if (was.participant, was.command) != (now.participant, now.command):
+        return f"its operation, which was {was.command} of {was.participant}"
+    if was.undo not in (None, now.undo):
+        return f"its undo, which was {was.undo}"
+    if was.succeeded not in (None, now.succeeded):
+        return f"the type of its success, which was {was.succeeded}"
+    return "harmless" if was.harmless != now.harmless else None
+
+
+def _next_version(version: int, code_version: int) -> int:
+    """The version in which a change to the steps should take effect."""
+    return max(version + 1, code_version)
+
+
+def _gone(name: str, version: int) -> str:
+    return (
+        f"this code has no step {name!r}. If its method was renamed, declare it with "
+        f'@step(..., name="{name}"). To remove it, keep it with @step(..., removed_in={version}) '
+        f"and give the class version={version}"
+    )
+
+
+def _since(version: int) -> str:
+    return f"Declare it with @step(..., since={version}) and give the class version={version}"
+
+
+def _changed(name: str, change: str, version: int) -> str:
+    return (
+        f"this code changes the step {name!r}: {change}. Keep the old step with "
+        f"@step(..., removed_in={version}), add one of another name with since={version}, "
+        f"and give the class version={version}"
+    )
+
+
+def _unreadable(handler: Handler, data: Json, *, strictly: bool) -> str | None:
+    try:
+        loss = read_message(handler, data).match.loss
+    except (ValueError, SagalabError) as error:
+        return describe(error)
+    return loss if strictly else None
+
+
+def _upgrade_remedy(handler: Handler, version: int) -> str:
+    message = "THE_OPERATION.its_reply" if handler.is_reply else handler.model.__name__
+    return (
+        f"Give the class a version above {version}, keep the old model under another name, and "
+        f"declare @upgrade(from_version={version}, message={message}, was=TheOldModel)"
+    )
