@@ -1,12 +1,17 @@
-"""Writes a saga store with the coordinator's own code, but with no broker."""
+"""Writes a saga store with the coordinator's own code, but with no broker, and replays it here."""
 
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 from sagalab.coordinator.core.records import Checkpoint, Record
 from sagalab.coordinator.processing import offline
 from sagalab.coordinator.processing.batch import Batch, decode
-from sagalab.coordinator.storage import history
+from sagalab.coordinator.replay.checker import Checker
+from sagalab.coordinator.replay.driver import whole_histories
+from sagalab.coordinator.replay.rows import Row
+from sagalab.coordinator.replay.start_check import StartCheck
+from sagalab.coordinator.storage import history, queries
 from sagalab.coordinator.storage.due_times import DueTimes
 from sagalab.coordinator.storage.schema import SCHEMA, store_path
 from sagalab.coordinator.storage.versions import adopt
@@ -35,3 +40,19 @@ def write_store(directory, saga, messages, *, skip=()):
         entries = [entry for entries in batch.done for entry in entries]
         history.append(db, entries, DueTimes(saga.definition, {}), lambda entry: offline.EPOCH_US)
     return path
+
+
+def pages(path, **arguments):
+    generation = queries.run(path, "history_totals", {})["generation"]
+    for chunk in whole_histories(partial(queries.run, path), generation, **arguments):
+        yield [Row._make(row) for row in chunk]
+
+
+def differences(path, saga, ignore=()):
+    replaying = Checker(saga, ignore)
+    return [one for page in pages(path) for one in replaying.check(page).differences]
+
+
+def refusal(path, saga):
+    with closing(StartCheck(saga, queries.run(path, "history_totals", {})["control"])) as check:
+        return next(filter(None, map(check.refusal_of, pages(path))), None)

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection, Pipe
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -99,16 +99,14 @@ def main(descriptor: int) -> None:
         return
     checker = Checker(saga, job.ignore)
     start_check = StartCheck(saga, job.control)
-    while True:
-        try:
+    with suppress(EOFError, ConnectionError):  # The driver has gone.
+        while True:
             rows = [Row._make(row) for row in connection.recv()]
-        except EOFError:
-            return
-        with closing(_Watchdog(checker, job.handler_timeout_s)):
-            tally = checker.check(rows)
-            if not tally.gave_up:
-                tally.refusal = start_check.refusal_of(rows)
-        connection.send(tally)
+            with closing(_Watchdog(checker, job.handler_timeout_s)):
+                tally = checker.check(rows)
+                if not tally.gave_up:
+                    tally.refusal = start_check.refusal_of(rows)
+            connection.send(tally)
 
 
 class _Watchdog:

@@ -3,41 +3,19 @@
 import json
 import sqlite3
 from contextlib import closing
-from functools import partial
 
 import pytest
 from apps import baskets
 from apps.baskets import Added, Basket, Closed
 from harness import TESTS
-from stores import to, write_store
+from stores import differences, pages, refusal, to, write_store
 
 from sagalab.coordinator.processing import offline
 from sagalab.coordinator.replay import checker
-from sagalab.coordinator.replay.checker import Checker
-from sagalab.coordinator.replay.driver import whole_histories
-from sagalab.coordinator.replay.rows import Row
-from sagalab.coordinator.replay.start_check import StartCheck
 from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
-from sagalab.coordinator.storage import queries
 from sagalab.coordinator.storage.queries import histories
 
 THREE_ITEMS = [to("b", Added())] * 3 + [to("b", Closed())]
-
-
-def pages(path, **arguments):
-    generation = queries.run(path, "history_totals", {})["generation"]
-    for chunk in whole_histories(partial(queries.run, path), generation, **arguments):
-        yield [Row._make(row) for row in chunk]
-
-
-def differences(path, saga, ignore=()):
-    replaying = Checker(saga, ignore)
-    return [one for page in pages(path) for one in replaying.check(page).differences]
-
-
-def refusal(path, saga):
-    with closing(StartCheck(saga, queries.run(path, "history_totals", {})["control"])) as check:
-        return next(filter(None, map(check.refusal_of, pages(path))), None)
 
 
 def change(path, sql):
