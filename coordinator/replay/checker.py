@@ -9,13 +9,13 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import attrgetter
 
 from ...shared.errors import describe
 from ..core.decide import Decision, decide, skip
-from ..core.instance import Instance, Verdict
+from ..core.instance import Instance, Standing, Verdict
 from ..core.records import Record
 from ..core.saga import Saga
 from ..processing.batch import decode
@@ -171,7 +171,20 @@ class Checker:
         if item.saga != row.saga:
             raise _Misrouted(f"the record would go to the saga {item.saga}")
         assert item.message, "a record that does not decode has an error"
+        before = self._under_original_version(before, stored)
         return decide(self._saga, row.saga, before, item.message, row.time_us)
+
+    def _under_original_version(
+        self, before: Instance | None, stored: Instance | None
+    ) -> Instance | None:
+        """A saga that an older version started gets that version's plan when it starts again."""
+        is_start = stored and (stored.state or stored.starts) and not (before and before.state)
+        if not (stored and is_start and stored.plan_version < self._saga.definition.version):
+            return before
+        unstarted = before or Instance(
+            version=stored.version, standing=Standing(status="unstarted")
+        )
+        return replace(unstarted, started_under=stored.plan_version)
 
 
 class _Misrouted(Exception):

@@ -27,7 +27,7 @@ def compare(
     """`stored` is the row's instance, which the caller has already read."""
     replayed = decision.instance
     changes = {"commands": _command_changes(saga, row.sent, decision.commands)}
-    if stored and replayed:
+    if stored and replayed and (replayed.state is not None or stored.state is None):
         changes["state"] = _state_changes(saga, row, stored, replayed)
         changes["deadlines"] = _deadline_changes(stored, replayed)
         changes["standing"] = _standing_changes(stored, replayed)
@@ -47,7 +47,7 @@ def code_changed_between(saga: type[Saga], saga_id: str, old: Instance, new: Ins
 
 
 def _restore(saga: type[Saga], saga_id: str, instance: Instance) -> Saga | None:
-    return saga.restore(saga_id, instance.state, instance.version) if instance.state else None
+    return saga._from_instance(saga_id, instance) if instance.state else None
 
 
 def _unset_fields(value: object, path: str = "") -> Iterator[str]:

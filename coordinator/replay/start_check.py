@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from ...shared.errors import describe
 from ..core.saga import Saga
-from ..storage import versions
 from ..storage.schema import SCHEMA
+from ..storage.versions import check_stored_states
 from .rows import Row
 
 _COPY_ROWS = """
@@ -46,7 +46,7 @@ class StartCheck:
         self._db.executemany(_COPY_ROWS, rows)
         self._db.execute(_INDEX_SAGAS)
         try:
-            versions.check_stored_states(self._db, self._saga)
+            check_stored_states(self._db, self._saga)
         except (Exception, SystemExit) as error:  # An @upgrade is the user's code.
             return describe(error)
         finally:
