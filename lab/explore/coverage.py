@@ -11,6 +11,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ...coordinator import Saga, StepSaga
+from ...coordinator.core.definition import Step
 from .model import Model
 from .network import Kind
 
@@ -19,11 +20,13 @@ def unreached_declarations(model: Model) -> dict[str, str]:
     """The operations that were never sent, and the saga's own deadlines that never fired."""
     saga = model.saga.saga
     seen = {(trigger.kind, trigger.type) for trigger in model.network.triggers.values()}
+    removed = {step.operation.name for step in _removed_steps(saga)}
+    removed -= {step.operation.name for step in saga.definition.steps.values()}
     advice = "add an example that leads there"
     unreached = {
         operation.name: f"no ordering sends it; {advice}"
         for operation in saga.definition.operations
-        if (Kind.ACTION, operation.name) not in seen
+        if (Kind.ACTION, operation.name) not in seen and operation.name not in removed
     }
     own = dict(_own_methods(saga))
     return unreached | {
@@ -64,9 +67,19 @@ def unreached_lines(model: Model) -> list[str]:
     ]
 
 
+def _removed_steps(saga: type[Saga]) -> list[Step]:
+    """The model starts its saga under the current version, which no longer has these steps."""
+    definition = saga.definition
+    steps = (step for plan in definition.plans.values() for step in plan.values())
+    return [step for step in steps if step.name not in definition.steps]
+
+
 def _own_methods(saga: type[Saga]) -> Iterator[tuple[str, CodeType]]:
-    """The methods that the user wrote, except for upgrades, which the model never runs."""
-    seen = {upgrade.method for upgrade in saga.definition.upgrades.values()}
+    """The methods that the user wrote, except for those that serve only sagas of older versions."""
+    definition = saga.definition
+    seen: set[str | None] = {upgrade.method for upgrade in definition.upgrades.values()}
+    seen |= {up.method for handler in definition.handlers.values() for up in handler.upgrades}
+    seen |= {name for step in _removed_steps(saga) for name in (step.method, step.undo_method)}
     for ancestor in saga.__mro__:
         for name, member in list(vars(ancestor).items()):
             function: Any = member.fget if isinstance(member, property) else member

@@ -189,6 +189,15 @@ def test_a_branch_that_no_example_takes_is_named():
         report.check(every_line=True)
 
 
+def test_a_removed_step_is_not_reported_as_unused():
+    class Shorter(pricing(example_result=Quote()), version=2):
+        @step(Operation("post", "mail", Quote, undo="recall"), removed_in=2)
+        def letter(self):
+            return Quote()
+
+    explore(Shorter).check(every_line=True)
+
+
 def test_an_operators_resolution_does_not_count_as_a_way_to_settle():
     class OnlyByHand(Approval):
         example_events = (Resolve(step="x", outcome="failed", evidence="seen"),)
