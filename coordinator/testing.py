@@ -32,9 +32,10 @@ from .core.instance import Instance, Standing
 from .core.records import Entry, LoadedSagas
 from .core.saga import Saga
 from .processing import offline
+from .replay import ReplayReport, replay
 from .storage import compatibility
 
-__all__ = ["SagaFixture", "reply", "wait"]
+__all__ = ["ReplayReport", "SagaFixture", "replay", "reply", "wait"]
 
 S = TypeVar("S", bound=Saga)
 

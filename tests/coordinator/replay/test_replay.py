@@ -12,8 +12,8 @@ from apps.baskets import Added, Basket, Closed
 from harness import TESTS
 from stores import to, write_store
 
-from sagalab.coordinator.replay import replay
 from sagalab.coordinator.storage.queries import histories
+from sagalab.coordinator.testing import replay
 from sagalab.shared import SagalabError
 
 APPS = {"PYTHONPATH": os.pathsep.join([str(TESTS / "apps"), *sys.path])}
