@@ -26,15 +26,15 @@ class TraceStep(NamedTuple):
 class Violation:
     rule: str
     detail: str
-    trace: tuple[TraceStep, ...] = ()
+    # The steps of the counterexample. This name is public; `trace` gives the same steps.
+    beats: tuple[TraceStep, ...] = ()
     # The messages that have not arrived when the trace ends, and those of them that must be lost.
     in_flight: tuple[Trigger, ...] = ()
     lost: tuple[Trigger, ...] = ()
 
     @property
-    def beats(self) -> tuple[TraceStep, ...]:
-        """The name that `trace` had in release 0.1.0."""
-        return self.trace
+    def trace(self) -> tuple[TraceStep, ...]:
+        return self.beats
 
     @property
     def events(self) -> list[str]:
