@@ -73,8 +73,9 @@ def check_settings(sagas: Sequence[type[Saga]], settings: Settings) -> None:
     types = [saga.definition.type for saga in sagas]
     if len(set(types)) < len(types):
         raise SagalabError(f"two sagas have the type {max(types, key=types.count)!r}")
-    for name in set(settings.unordered) - set(types):
-        raise SagalabError(f"unordered: there is no saga type {name!r}; {suggest(name, types)}")
+    for setting, names in (("unordered", settings.unordered), ("park", settings.park)):
+        for name in set(names) - set(types):
+            raise SagalabError(f"{setting}: there is no saga type {name!r}; {suggest(name, types)}")
     deadlines = {
         key
         for saga in sagas

@@ -69,6 +69,7 @@ class Settings(BaseSettings):
 
     ordered_inbound: bool = True
     unordered: list[str] = []
+    park: list[str] = []
     poll_interval: Duration = Field(default=1.0, gt=0)
     lease: Duration = 15.0
     batch_size: int = Field(default=256, ge=1, le=4096)

@@ -1,1 +1,2 @@
-"""An operator's commands as the holder carries them out: skip, reset, rebase, trim and prune."""
+"""What the holder answers over NATS (endpoints.py): its status, queries, and the operator's
+commands, such as skip, reset, rebase, trim, prune and unpark."""

@@ -20,6 +20,8 @@ _COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {
     "rebase": repairs.rebase,
     "trim": repairs.trim,
     "prune": repairs.prune,
+    "unpark": repairs.unpark,
+    "skip_parked": repairs.skip_parked,
     "resubmit": repairs.resubmit,
     "rehearse": repairs.rehearse,
 }
@@ -30,7 +32,7 @@ async def answer(holder: Holder, peers: Peers, question: str, arguments: dict[st
         if question in _COMMANDS:
             return await _COMMANDS[question](holder, **arguments)
         if question == "hand_over":
-            return repairs.hand_over(holder, peers, **arguments)
+            return repairs.hand_over_for_rebase(holder, peers, **arguments)
         if question == "status":
             return await _status(holder, peers)
     except OUTAGE as error:

@@ -18,9 +18,10 @@ from ..processing import unordered_events
 from ..processing.batch import Batch, decode
 from ..processing.handler_thread import HandlerThread
 from ..processing.log_reader import LogDamaged
-from ..storage import history
+from ..storage import history, parked
 from ..storage.generations import record_action
 from ..storage.metadata import Floor, change_metadata
+from ..storage.queries.parking import parked as parked_query
 from ..storage.schema import read_checkpoint, write_checkpoint
 
 
@@ -36,7 +37,7 @@ async def skip(holder: Holder, *, at: int, who: str, reason: str) -> dict[str, A
         return {"position": at, "saga": stall.saga, "event": stall.event}
 
 
-def hand_over(holder: Holder, peers: Peers, *, to: str) -> str:
+def hand_over_for_rebase(holder: Holder, peers: Peers, *, to: str) -> str:
     """Give the lease to the node with this name or store id. Returns the id of its store."""
     saga_type = holder.saga.definition.type
     nodes = {
@@ -52,7 +53,7 @@ def hand_over(holder: Holder, peers: Peers, *, to: str) -> str:
         raise SagalabError(f"several coordinators are named {to}; give a store's id: {stores}")
     ((store, node),) = nodes.items()
     if store != holder.store.id:
-        if not (node.duties[saga_type].unlogged or holder.stall):
+        if not (node.duties[saga_type].lost_records or holder.stall):
             raise SagalabError("the log matches the checkpoint, so there is nothing to rebase")
         holder.successor = node.node, store
     return store
@@ -61,8 +62,9 @@ def hand_over(holder: Holder, peers: Peers, *, to: str) -> str:
 async def rebase(
     holder: Holder, *, who: str, reason: str, chosen: bool = False, abandon: bool = False
 ) -> dict[str, Any]:
-    """`chosen`: the lease was handed to this node for the rebase, so its log may be intact.
+    """Keep the store, and move its checkpoint to fit a log that has lost records.
 
+    `chosen`: the lease was handed to this node for the rebase, so its log may be intact.
     `abandon`: what only other nodes' stores know is given up.
     """
     async with holder.between_passes(even_if_behind=chosen or abandon):
@@ -78,6 +80,7 @@ async def rebase(
 
         def move(db: sqlite3.Connection) -> None:
             write_checkpoint(db, resume)
+            parked.rebase(db, resume.position)
             change_metadata(db, abandoned=abandoned)
             _raise_floor(db, "the log was rebased")
             record_action(db, "rebase", resume, who, reason)
@@ -115,7 +118,7 @@ async def _last_handled(holder: Holder) -> Checkpoint | None:
             return None
         while following < state.last_seq and not await reader.time_of(following + 1):
             following += 1
-        return Checkpoint(following, 0)  # Pass the records that were deleted from the middle.
+        return Checkpoint(following, 0)  # Skip the records that were deleted from the middle.
 
     state, pruned_us = await reader.extent(), holder.store.metadata.pruned_us
     found = Checkpoint(state.first_seq - 1 if state.messages else state.last_seq, 0)
@@ -123,7 +126,10 @@ async def _last_handled(holder: Holder) -> Checkpoint | None:
     while low <= high:
         middle = (low + high) // 2
         time_us = await reader.time_of(middle) or 0
-        query = "SELECT 1 FROM history WHERE position = ? AND time_us = ? LIMIT 1"
+        query = (
+            "SELECT 1 FROM history WHERE position = ?1 AND time_us = ?2"
+            " UNION ALL SELECT 1 FROM parked_records WHERE position = ?1 AND time_us = ?2 LIMIT 1"
+        )
         if time_us and (time_us <= pruned_us or db.execute(query, (middle, time_us)).fetchall()):
             found, low = Checkpoint(middle, time_us), middle + 1
         else:
@@ -163,7 +169,7 @@ async def prune(holder: Holder, *, older_than_s: float, who: str, reason: str) -
             db.execute(
                 "SELECT s.id, s.head FROM archive s JOIN history h ON h.id = s.head"
                 " WHERE s.updated_us < ? AND NOT s.escalated AND h.state IS NOT NULL"
-                " AND s.id NOT IN (SELECT saga FROM deadlines)",
+                " AND s.id NOT IN (SELECT saga FROM deadlines UNION SELECT saga FROM parked)",
                 (before_us,),
             )
         )
@@ -186,6 +192,35 @@ async def prune(holder: Holder, *, older_than_s: float, who: str, reason: str) -
     return {"pruned": len(pruned)}
 
 
+async def unpark(holder: Holder, *, ids: list[str] | None) -> dict[str, Any]:
+    """Try these parked sagas now, or all. Returns those that go on, and those still parked."""
+    async with holder.between_passes():
+        ids = _parked_ids(holder, ids)
+    await holder.try_parked_now(ids)
+    still = parked_query(holder.store.reader, ids=ids)
+    return {"unparked": [saga for saga in ids if saga not in still], "parked": still}
+
+
+async def skip_parked(holder: Holder, *, id: str, who: str, reason: str) -> dict[str, Any]:
+    """Skip the record that a saga is parked on, and go on with its others."""
+    async with holder.between_passes():
+        _parked_ids(holder, [id])
+        record = holder.pipeline.parked_on[id]
+        event = parked_query(holder.store.reader, ids=[id])[id]["event"]
+        await holder.commit_and_snapshot(lambda db: record_action(db, "skip", record, who, reason))
+    holder.processor.parking.give_up_attempt(id)
+    await holder.try_parked_now([id])
+    still = parked_query(holder.store.reader, ids=[id])
+    skipped = {"position": record.position, "saga": id, "event": event}
+    return {"skipped": skipped, "unparked": [] if still else [id], "parked": still}
+
+
+def _parked_ids(holder: Holder, ids: list[str] | None) -> list[str]:
+    for saga in set(ids or ()) - holder.pipeline.parked_on.keys():
+        raise SagalabError(f"{saga} is not parked; `sagalab list --parked` shows those that are")
+    return list(holder.pipeline.parked_on if ids is None else dict.fromkeys(ids))
+
+
 async def resubmit(holder: Holder, *, publications: list[int] | None) -> dict[str, Any]:
     async with holder.between_passes():
         return {
@@ -199,11 +234,14 @@ async def rehearse(holder: Holder, *, messages: list[dict[str, Any]]) -> list[di
     """What these messages would come to if they were next in the log. Nothing is kept or sent."""
     definition = holder.saga.definition
     items = [decode(definition, Record(None, now_us(), to_json(message))) for message in messages]
-    known = history.load(holder.store.reader, {item.saga for item in items})
+    sagas = {item.saga for item in items}
+    if waiting := sagas & holder.pipeline.parked_on.keys():
+        raise SagalabError(f"{min(waiting)} is parked, so a message would only wait for it")
+    known = history.load(holder.store.reader, sagas)
     with closing(HandlerThread(holder.process.settings.dispatch_timeout)) as handler_thread:
         result = await handler_thread.run(Batch(holder.saga, items, known, frozenset()))
     if result.failed and result.error:
-        raise SagalabError(f"{result.failed.saga} would stall: {describe(result.error)}")
+        raise SagalabError(f"{result.failed.saga} would fail: {describe(result.error)}")
     return [
         {
             "id": item.saga,

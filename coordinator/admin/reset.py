@@ -8,11 +8,12 @@ from ...shared.errors import SagalabError, describe
 from ...shared.jetstream.pull import RENEW_S, Alarm
 from ..cluster.holder import Holder
 from ..core.instance import Instance
-from ..core.records import Checkpoint, LoadedSagas
+from ..core.records import Checkpoint, Failure, LoadedSagas
 from ..processing.batch import Batch, decode
-from ..processing.handler_thread import HandlerThread
+from ..processing.handler_thread import HandlerThread, TooManyHung
 from ..processing.log_reader import LogReader
-from ..storage import history
+from ..processing.pipeline import failure_of
+from ..storage import history, parked
 from ..storage.generations import record_action
 from ..storage.metadata import change_metadata, read_metadata
 from ..storage.schema import write_checkpoint
@@ -20,7 +21,7 @@ from ..storage.schema import write_checkpoint
 _LISTED_MAX = 200
 _CONFIRMED_BY_HAND = """
     SELECT saga, fact.key FROM history, json_each(facts) fact
-    WHERE history.id > ? AND event = 'resolve' AND fact.value = 'confirmed'
+    WHERE {later} AND event = 'resolve' AND fact.value = 'confirmed'
 """
 _Sent = set[tuple[str, str, str, str]]
 
@@ -30,8 +31,8 @@ async def reset(
 ) -> dict[str, Any]:
     async with holder.between_passes():
         current = holder.store.checkpoint
-        target, history_id = _locate(holder, to)
-        difference = await _replay_in_memory(holder, target, history_id)
+        target, cut = _locate(holder, to)
+        difference = await _replay_in_memory(holder, target, cut)
         if preview:
             return difference
         if not difference["safe"] and not force:
@@ -40,8 +41,11 @@ async def reset(
         def rewind(db: sqlite3.Connection) -> None:
             metadata = read_metadata(db)
             # A compensation that an operator made by hand must not be sent again by the replay.
-            by_hand = metadata.undone_by_hand | set(db.execute(_CONFIRMED_BY_HAND, (history_id,)))
-            history.rewind(db, history_id, holder.processor.due_times)
+            by_hand = metadata.undone_by_hand | set(
+                db.execute(_CONFIRMED_BY_HAND.format(later=cut.later))
+            )
+            parked.rewind(db, to)
+            history.rewind(db, cut, holder.pipeline.due_times)
             write_checkpoint(db, target)
             replay_until = max(current.position, metadata.replay_until)
             change_metadata(db, replay_until=replay_until, undone_by_hand=by_hand)
@@ -51,8 +55,8 @@ async def reset(
         return difference
 
 
-def _locate(holder: Holder, position: int) -> tuple[Checkpoint, int]:
-    """The checkpoint at a position, and the last row of the history up to it."""
+def _locate(holder: Holder, position: int) -> tuple[Checkpoint, history.Cut]:
+    """The checkpoint at a position, and where that cuts the history."""
     store, definition = holder.store, holder.saga.definition
     metadata, last = store.metadata, store.checkpoint.position
     live = definition.live_events(ordered=holder.process.settings.is_ordered(definition.type))
@@ -72,21 +76,23 @@ def _locate(holder: Holder, position: int) -> tuple[Checkpoint, int]:
         )
     if position > last:
         raise SagalabError(f"cannot reset to {position}: the checkpoint is only at {last}")
+    cut = history.Cut(floor.history_id, position)
     if position == floor.checkpoint.position:
-        return floor.checkpoint, floor.history_id
-    history_id, time_us = store.reader.execute(
-        "SELECT max(id), time_us FROM history WHERE id > ? AND position = ?",
-        (floor.history_id, position),
-    ).fetchone()
-    return Checkpoint(position, time_us), history_id
+        return floor.checkpoint, cut
+    ((time_us,),) = store.reader.execute(
+        "SELECT time_us FROM history WHERE id > ?1 AND position = ?2"
+        " UNION ALL SELECT time_us FROM parked_records WHERE position = ?2 LIMIT 1",
+        cut,
+    )
+    return Checkpoint(position, time_us), cut
 
 
-async def _replay_in_memory(holder: Holder, target: Checkpoint, history_id: int) -> dict[str, Any]:
+async def _replay_in_memory(holder: Holder, target: Checkpoint, cut: history.Cut) -> dict[str, Any]:
     db, last = holder.store.reader, holder.store.checkpoint.position
-    known = history.load_as_of(db, history_id)
-    sent_again, failure = await _replay(holder, known, target, last)
+    known, waiting = history.load_as_of(db, cut), parked.as_of(db, cut.position)
+    sent_again, failure = await _replay(holder, known, waiting, target, last)
 
-    rows = db.execute("SELECT saga, sent FROM history WHERE id > ?", (history_id,)).fetchall()
+    rows = db.execute(f"SELECT saga, sent FROM history WHERE {cut.later}").fetchall()
     sent_before = {
         _identity(saga, command["type"], command["operation_id"], command["data"])
         for saga, commands in rows
@@ -101,6 +107,8 @@ async def _replay_in_memory(holder: Holder, target: Checkpoint, history_id: int)
     dropped, added = sorted(sent_before - sent_again), sorted(sent_again - sent_before)
     unsettled = sum(bool(change["settled"]) for change in changed)
     objections = [failure] if failure else []
+    if newly_parked := waiting - holder.pipeline.parked_on.keys():
+        objections.append(f"{len(newly_parked)} more sagas would be parked")
     if unsettled:
         objections.append(f"{unsettled} settled sagas would end differently")
     if dropped:
@@ -120,12 +128,17 @@ async def _replay_in_memory(holder: Holder, target: Checkpoint, history_id: int)
 
 
 async def _replay(
-    holder: Holder, known: LoadedSagas, start: Checkpoint, last: int
+    holder: Holder, known: LoadedSagas, waiting: set[str], start: Checkpoint, last: int
 ) -> tuple[_Sent, str | None]:
-    """Moves `known` on to `last`. Returns the commands sent on the way, and any failure."""
+    """Moves `known` and the parked sagas, `waiting`, on to `last`.
+
+    Returns the commands sent on the way, and the failure that would stall the saga type.
+    """
     settings, definition, alarm = holder.process.settings, holder.saga.definition, Alarm()
     reader = LogReader(holder.process.broker, definition.type, start, alarm.ring)
     handler_thread, sent = HandlerThread(settings.dispatch_timeout), _Sent()
+    to_park: dict[int, Failure] = {}
+    now_parked = holder.pipeline.parked_on
     try:
         await holder.processor.reader.verify()
         while (left := last - reader.checkpoint.position) > 0:
@@ -133,22 +146,47 @@ async def _replay(
                 await alarm.wait(RENEW_S)
                 continue
             items = [decode(definition, record) for record in records]
-            result = await handler_thread.run(
-                Batch(holder.saga, items, known, holder.processor.skips)
-            )
+            # A batch that fails has already changed what it was given, so it gets copies.
+            sagas = {item.saga for item in items}
+            batch = Batch(holder.saga, items, _copy_of(known, sagas), holder.pipeline.skips)
+            batch.parked, batch.to_park = waiting & sagas, to_park
+            result = await handler_thread.run(batch)
+            if result.failed and result.error:
+                is_parked = holder.processor.parking.is_on or result.failed.saga in now_parked
+                if not is_parked or isinstance(result.error, TooManyHung):
+                    position = result.failed.record.identity.position
+                    return sent, f"record {position} would stall: {describe(result.error)}"
+                to_park[result.failed.record.identity.time_us] = failure_of(result)
+                continue
+            _replace_in(known, sagas, batch.known)
+            waiting |= batch.parked
             sent |= {
                 _identity(entry.item.saga, command.type, command.operation_id, command.data)
                 for entry in result.entries
                 for command in entry.decision.commands
             }
-            if result.failed and result.error:
-                position = result.failed.record.position
-                return sent, f"record {position} would stall: {describe(result.error)}"
             reader.advance(result.handled)
     finally:
         handler_thread.close()
         await reader.close()
     return sent, None
+
+
+def _copy_of(known: LoadedSagas, sagas: set[str]) -> LoadedSagas:
+    return LoadedSagas(
+        {saga: known.instances[saga] for saga in sagas & known.instances.keys()},
+        {saga: [*known.orphans[saga]] for saga in sagas & known.orphans.keys()},
+        {saga: [*known.orphans_arrived[saga]] for saga in sagas & known.orphans_arrived.keys()},
+    )
+
+
+def _replace_in(known: LoadedSagas, sagas: set[str], newer: LoadedSagas) -> None:
+    for saga in sagas:
+        known.orphans.pop(saga, None)
+        known.orphans_arrived.pop(saga, None)
+    known.instances |= newer.instances
+    known.orphans |= newer.orphans
+    known.orphans_arrived |= newer.orphans_arrived
 
 
 def _identity(saga: str, kind: str, operation: str, data: object) -> tuple[str, str, str, str]:

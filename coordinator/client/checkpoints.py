@@ -14,6 +14,7 @@ from ...shared.jetstream.rpc import NoAnswer, ask
 
 # The coordinator answers only after it has taken a snapshot and, for a reset, replayed the log.
 _PATIENCE_S = 600.0
+_TAKEOVER_S_MAX = 60.0
 
 
 class Checkpoints:
@@ -29,8 +30,19 @@ class Checkpoints:
         return {**await self._ask("status"), "actions": await self._ask("actions")}
 
     async def skip(self, at: int, *, reason: str) -> dict[str, Any]:
-        """Pass the record that the saga type is stalled on. Its saga is escalated."""
+        """Skip the record that the saga type is stalled on. Its saga is escalated."""
         return await self._change("skip", reason, at=at)
+
+    async def unpark(self, ids: Sequence[str] | None = None) -> dict[str, Any]:
+        """Try parked sagas again now: those named, or all.
+
+        `unparked` lists those that have gone on, and `parked` has the failure of each other one.
+        """
+        return dict(await self._ask("unpark", ids=ids))
+
+    async def skip_parked(self, id: str, *, reason: str) -> dict[str, Any]:
+        """Skip the record that a saga is parked on. The saga is escalated, and goes on."""
+        return await self._change("skip_parked", reason, id=id)
 
     async def preview_reset(self, to: int) -> dict[str, Any]:
         """What `reset` would change. Nothing is changed or sent."""
@@ -68,14 +80,14 @@ class Checkpoints:
         return list((await self._ask("resubmit", publications=publications))["resubmitted"])
 
     async def _wait_until_driven_from(self, store: str) -> None:
-        give_up_at = time.monotonic() + _PATIENCE_S
+        give_up_at = time.monotonic() + _TAKEOVER_S_MAX
         while time.monotonic() < give_up_at:
             with suppress(NoAnswer):  # Nobody answers while the lease changes hands.
                 status = await ask(self._broker, self._subject, "status", timeout_s=2)
-                if status.get("store") == store and status["driving"]:
-                    return
-                if store not in [node["store"] for node in status["nodes"]]:
-                    break
+                if status.get("store") == store:
+                    if status["driving"]:
+                        return
+                    give_up_at = time.monotonic() + _TAKEOVER_S_MAX  # It is taking a snapshot.
             await asyncio.sleep(RETRY_S)
         raise SagalabError("the chosen coordinator has not taken over; see `sagalab status`")
 

@@ -285,8 +285,13 @@ class DeliveryTracker:
                 send.settle(verdict, saga.get("status"), note)
         if send.receipt.done() or send.message_ids[-1] not in self._sends:
             return
-        if stall := status["stall"]:
-            send.queued_reason = f"{send.saga_type} is stalled: {stall['error']}"
+        parked = next((found.parked[one] for one in send.message_ids if one in found.parked), None)
+        if parked or status["stall"]:
+            send.queued_reason = (
+                f"{send.message.subject} is parked: {parked}"
+                if parked
+                else f"{send.saga_type} is stalled: {status['stall']['error']}"
+            )
             if not send.waits_out_stalls:
                 send.settle(QUEUED, saga.get("status"), send.queued_reason)
         elif send.log_end is None:

@@ -65,6 +65,8 @@ class PollResult(NamedTuple):
     sagas: dict[str, dict[str, Any]]
     # By saga id and message id: the verdict and its note.
     verdicts: dict[tuple[str, str], tuple[str, str]]
+    # By message id, for those that wait with a parked saga: the error that it is parked on.
+    parked: dict[str, str]
 
 
 def in_parts(wanted: Wanted) -> Iterator[Wanted]:
@@ -101,4 +103,4 @@ async def ask_for_receipts(broker: Broker, saga_type: str, wanted: Wanted) -> Po
         for message_id in handled:
             its_saga = found.get("saga_of", {}).get(message_id, saga_id)
             verdicts[its_saga, message_id] = tuple(found["messages"][message_id])
-    return PollResult(found["checkpoint"], found["sagas"], verdicts)
+    return PollResult(found["checkpoint"], found["sagas"], verdicts, found.get("parked", {}))

@@ -21,6 +21,7 @@ from ..core.saga import Saga
 from ..processing.handler_thread import HandlerThread
 from ..processing.log_processor import LogProcessor
 from ..processing.notifications import notifications_of
+from ..processing.pipeline import Pipeline
 from ..processing.timers import Timers
 from ..processing.unordered_events import LivePath
 from ..storage import versions
@@ -57,10 +58,9 @@ class Holder:
         self.lease = lease
         self.alarm = Alarm()
         self.outbox = Outbox(process, store)
-        self.processor = LogProcessor(
-            process, saga, store, handler_thread, lease.clock, self.alarm.ring, self._on_commit
-        )
-        self.processor.due_times.backlogs = lease.record.backlogs
+        self.pipeline = Pipeline(process, saga, store, lease.clock, self._on_commit)
+        self.pipeline.due_times.late_sendings = lease.record.late_sendings
+        self.processor = LogProcessor(self.pipeline, handler_thread, self.alarm.ring)
         reader = self.processor.reader
         self.timers = Timers(
             process, saga_type, store, self.outbox, lease.clock, lambda: reader.caught_up_at
@@ -94,15 +94,19 @@ class Holder:
         try:
             await together(self.lease.keep(self.lease_changes), self._drive())
         finally:
-            await self.processor.reader.close()
+            await self.processor.close()
 
     @asynccontextmanager
     async def between_passes(self, *, even_if_behind: bool = False) -> AsyncIterator[None]:
         """Pause the handling of records, for an operator's command."""
         if not self.is_driving:
-            raise SagalabError(f"{self.process.name} cannot drive yet; see `sagalab status`")
+            raise SagalabError(
+                f"{self.process.name} has the lease but is still starting; see `sagalab status`"
+            )
         if not even_if_behind and (behind := self.nodes_ahead.stall()):
-            raise SagalabError(f"{behind.error}; `sagalab checkpoint rebase` goes on from there")
+            raise SagalabError(
+                f"{behind.error}; run `sagalab checkpoint rebase` to go on from its store"
+            )
         self.processor.give_up_retry()
         async with self._pass_lock:
             try:
@@ -123,20 +127,36 @@ class Holder:
             change(db)
             begin_generation(db)
 
-        self.outbox.forget_checkpoint()
+        self.outbox.forget_progress()
         await self.store.write(write)
         await self.processor.restart()
-        self.timers.armed(0)  # A reset arms deadlines anew.
+        self.timers.recheck()  # A reset arms deadlines anew.
         await self._publish_generation()
 
     def lease_changes(self) -> dict[str, object]:
         """What the next write of the lease tells the other nodes."""
-        changes: dict[str, object] = {"backlogs": self.processor.due_times.backlogs}
+        changes: dict[str, object] = {"late_sendings": self.pipeline.due_times.late_sendings}
         if self.is_driving and self.store.metadata.generation == self.lease.record.generation:
             # The reader's checkpoint moves only after a commit's commands are in the outbox.
-            acked_through = self.outbox.acked_through(self.processor.reader.checkpoint)
-            changes |= {"acked_through": acked_through} if acked_through else {}
+            changes |= self.outbox.once_acked(self._progress(self.processor.reader.checkpoint))
         return changes
+
+    def _progress(self, checkpoint: Checkpoint) -> dict[str, object]:
+        """How far a follower may go, and the records at which it must park their sagas."""
+        parked = [record.time_us for record in self.pipeline.parked_on.values()]
+        return {"acked_through": checkpoint, "parked": parked}
+
+    async def try_parked_now(self, sagas: Sequence[str]) -> None:
+        for saga in sagas:
+            await self.processor.parking.try_again(saga, self._pausing)
+
+    @asynccontextmanager
+    async def _pausing(self) -> AsyncIterator[None]:
+        """For the commit that unparks a saga. Its deadlines and its clients have been waiting."""
+        async with self._pass_lock:
+            yield
+        self.timers.recheck()
+        self.alarm.ring()
 
     async def _drive(self) -> None:
         await self._claim()
@@ -152,6 +172,7 @@ class Holder:
             self._passes(),
             self.outbox.run(),
             self.timers.run(),
+            self.processor.parking.run(self._pausing),
             self._expire_spans(),
             self._keep_snapshot(),
         )
@@ -200,7 +221,7 @@ class Holder:
             self._snapshot_stall = None
             # The snapshot includes the unsent commands, so a follower may go to its checkpoint.
             reached = self.store.checkpoint if generation.number else Checkpoint()
-            await self.lease.renew({"generation": generation, "acked_through": reached}.copy)
+            await self.lease.renew({"generation": generation, **self._progress(reached)}.copy)
             if generation.number:
                 await self._snapshots.drop_superseded()
 

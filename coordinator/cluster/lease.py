@@ -9,7 +9,7 @@ no renewal succeeds within the period: `renew` then raises `LeaseLost`, and the 
 goes back to standing by.
 
 The lease only saves work. A frozen holder can wake up and go on for a moment, so safety rests on
-other things. Nodes that share a store are fenced by the claim token in it (storage/store.py).
+other things. Nodes that share a store are fenced by the write token in it (storage/store.py).
 Nodes with separate stores compute the same commands from the same log, and participants
 recognise the repeats.
 
@@ -21,7 +21,7 @@ That works only while replaying the log rebuilds the store. A skip, a reset, a r
 prune or a new saga version changes the store outside the log, so it starts a new generation. The
 holder puts a snapshot in the Object Store and names the generation in the lease before it goes
 on. A node of another generation loads that snapshot before it follows or takes over, unless it
-would lose records by doing so (storage/unlogged.py).
+would lose records by doing so (storage/lost_records.py).
 """
 
 import asyncio
@@ -38,10 +38,10 @@ from ...shared.jetstream.kv import KvValue
 from ..core.records import Checkpoint
 from ..processing.clock import BrokerClock
 from ..processing.log_reader import stored_us
-from ..storage.due_times import Backlog
+from ..storage.due_times import LateSending
 from ..storage.metadata import Generation
 
-RENEWALS_A_LEASE = 3
+RENEWALS_PER_PERIOD = 3
 
 
 class LeaseLost(SagalabError):
@@ -55,12 +55,16 @@ class LeaseRecord(BaseModel):
     holder: str | None = None
     store: str | None = None
     lease_s: float = 0
+    # Its stored key, and its key in `status`, is "mark".
     acked_through: Checkpoint = Field(default=Checkpoint(), alias="mark")
+    # The times of the records that sagas were parked on at that checkpoint.
+    parked: list[int] = []
     generation: Generation = Generation()
-    backlogs: list[Backlog] = []
+    # Which records had their commands sent late; see storage/due_times.py.
+    late_sendings: list[LateSending] = []
 
     @property
-    def names_generation(self) -> bool:
+    def has_generation(self) -> bool:
         """False where the lease is new or was lost, until a holder has said what its store is."""
         return self.generation.version > 0
 
@@ -132,10 +136,10 @@ class Lease:
 
     async def keep(self, changes: Callable[[], dict[str, object]]) -> None:
         while True:
-            await asyncio.sleep(self._lease_s / RENEWALS_A_LEASE)
+            await asyncio.sleep(self._lease_s / RENEWALS_PER_PERIOD)
             await self.renew(changes)
             with suppress(*OUTAGE):  # The clock runs on by itself until the next renewal.
-                async with asyncio.timeout(self._lease_s / RENEWALS_A_LEASE):
+                async with asyncio.timeout(self._lease_s / RENEWALS_PER_PERIOD):
                     await self._set_clock()
 
     async def release(self, **changes: object) -> None:

@@ -3,9 +3,9 @@
 import logging
 
 from ...shared.tracing.spans import now_us
+from ..storage.lost_records import LostRecords, has_handled
 from ..storage.metadata import Stall
 from ..storage.store import SagaStore
-from ..storage.unlogged import Unlogged, has_handled
 from .peers import Peers, Presence
 
 log = logging.getLogger("sagalab.holder")
@@ -18,13 +18,13 @@ class NodesAhead:
         self._peers = peers
         self._since_us = 0
 
-    def by_store(self) -> dict[str, tuple[Presence, Unlogged]]:
+    def by_store(self) -> dict[str, tuple[Presence, LostRecords]]:
         return {
-            duty.store: (peer, duty.unlogged)
+            duty.store: (peer, duty.lost_records)
             for peer, duty in self._peers.serving(self._saga_type)
-            if duty.unlogged
-            and duty.unlogged.time_us > self._store.metadata.abandoned.get(duty.store, 0)
-            and not has_handled(self._store.reader, duty.unlogged)
+            if duty.lost_records
+            and duty.lost_records.time_us > self._store.metadata.abandoned.get(duty.store, 0)
+            and not has_handled(self._store.reader, duty.lost_records)
         }
 
     def stall(self) -> Stall | None:
@@ -33,10 +33,10 @@ class NodesAhead:
             self._since_us = 0
             return None
         store = max(ahead, key=lambda store: ahead[store][1].time_us)
-        peer, unlogged = ahead[store]
+        peer, lost_records = ahead[store]
         error = (
             f"{peer.node} (on {peer.host}, in {peer.dir}) has the data: its store of "
-            f"{unlogged.sagas:,} sagas has records that the holder lacks and the log has lost"
+            f"{lost_records.sagas:,} sagas has records that the holder lacks and the log has lost"
         )
         if not self._since_us:
             self._since_us = now_us()

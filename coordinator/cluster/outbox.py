@@ -1,4 +1,4 @@
-"""The holder's outbox: it sends committed messages, and deletes their rows once they are stored."""
+"""The holder's outbox: it sends committed messages, and deletes those that are acknowledged."""
 
 import asyncio
 import sqlite3
@@ -10,7 +10,6 @@ from ...shared.jetstream.pull import Alarm
 from ...shared.outbox.table import Outgoing, delete_sent, load_unsent
 from ...shared.process import Process, together
 from ...shared.sender import Sender
-from ..core.records import Checkpoint
 from ..storage.store import SagaStore
 
 # How long the row of an acknowledged message may wait for another commit to delete it.
@@ -26,8 +25,8 @@ class Outbox:
         self._alarm = Alarm()
         self._acked: list[Outgoing] = []
         self._flush_at = 0.0
-        # A checkpoint, and the messages that must be acknowledged before followers may reach it.
-        self._awaited: tuple[Checkpoint, set[Outgoing]] | None = None
+        # The holder's progress, and the messages that must leave before followers hear of it.
+        self._awaited: tuple[dict[str, object], set[Outgoing]] | None = None
 
     @property
     def is_full(self) -> bool:
@@ -54,28 +53,28 @@ class Outbox:
         acked, self._acked = self._acked, []
         try:
             yield lambda db: delete_sent(db, acked)
-        except sqlite3.Error:
+        except Exception:
             for message in acked:
                 self._on_acked(message)
             raise
 
-    def acked_through(self, checkpoint: Checkpoint) -> Checkpoint | None:
-        """A checkpoint up to which every command is acknowledged, if there is a new one.
+    def once_acked(self, progress: dict[str, object]) -> dict[str, object]:
+        """The latest `progress` given whose commands are all acknowledged; empty if none is new.
 
-        Under load some message is always unsent. So each call notes the messages that are unsent
-        at `checkpoint`, and a later call returns that checkpoint once all of those have left.
+        Under load some message is always unsent. So a call notes the messages that are unsent at
+        that moment, and a later call returns its `progress` once all of those have left.
         """
         unsent, awaited = self._sender.unsent, self._awaited
         if not unsent:
             self._awaited = None
-            return checkpoint
+            return progress
         if awaited and not awaited[1].isdisjoint(unsent):
-            return None
-        self._awaited = checkpoint, set(unsent)
-        return awaited[0] if awaited else None
+            return {}
+        self._awaited = progress, set(unsent)
+        return awaited[0] if awaited else {}
 
-    def forget_checkpoint(self) -> None:
-        """After a reset or a rebase, the checkpoint that was noted means nothing."""
+    def forget_progress(self) -> None:
+        """After a reset or a rebase, the progress that was noted means nothing."""
         self._awaited = None
 
     def _on_acked(self, message: Outgoing) -> None:

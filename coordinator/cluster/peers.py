@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 from pydantic import BaseModel
 
 from ...shared.jetstream.broker import OUTAGE, Broker
-from ..storage.unlogged import Unlogged
+from ..storage.lost_records import LostRecords
 
 HEARTBEAT_S = 1.0
 _GONE_AFTER_S = 2.5 * HEARTBEAT_S
@@ -27,7 +27,7 @@ class Duty(BaseModel):
     obstacle: str | None = None
     # Why a follower cannot go on. It may still take a vacant lease, so that it can be mended.
     stall: str | None = None
-    unlogged: Unlogged | None = None
+    lost_records: LostRecords | None = None
 
     @property
     def is_ready(self) -> bool:

@@ -68,7 +68,7 @@ class Runner:
             checkpoint=self._checkpoint(),
             obstacle=None if self._holder else standby.obstacle if standby else "starting",
             stall=standby.stall if standby and following and not self._holder else None,
-            unlogged=standby.unlogged if standby and not self._holder else None,
+            lost_records=standby.lost_records if standby and not self._holder else None,
         )
 
     def _checkpoint(self) -> int:

@@ -20,16 +20,16 @@ from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, Broker
 from ...shared.process import Process
 from ..processing.log_reader import LogDamaged, LogReader
+from ..storage.lost_records import LostRecords, lost_by_loading
 from ..storage.metadata import Generation, change_metadata
 from ..storage.schema import SCHEMA
 from ..storage.store import SagaStore
-from ..storage.unlogged import Unlogged, lost_by_loading
 
 _BYTES_A_SECOND_MIN = 500_000
 _CHUNK_BYTES_MAX = 128 * 1024
 _SIZE_REQUIRED = 10113
 
-log = logging.getLogger("sagalab.generations")
+log = logging.getLogger("sagalab.snapshots")
 
 
 async def ensure_snapshots(broker: Broker, saga_type: str) -> ObjectStore:
@@ -42,7 +42,7 @@ async def ensure_snapshots(broker: Broker, saga_type: str) -> ObjectStore:
         except APIError as error:
             if error.err_code != _SIZE_REQUIRED:
                 raise
-            # Only then, since a snapshot is larger than the full log that it is to make room in.
+            # A limit is set only if it is required, as a snapshot can exceed the log's limit.
             sized = config.evolve(max_bytes=broker.settings.stream_bytes_max)
             await broker.js.create_object_store(bucket, sized)
 
@@ -95,7 +95,7 @@ class Snapshots:
                 if stored.name in self._store.metadata.ancestors:
                     await objects.delete(stored.name)
 
-    async def load(self, generation: Generation, reader: LogReader) -> Unlogged | None:
+    async def load(self, generation: Generation, reader: LogReader) -> LostRecords | None:
         """Replace the store's content in one step, or return what only this store knows.
 
         Generation 0 has no snapshot, and starts from an empty store.

@@ -17,13 +17,14 @@ from ..core.saga import Saga
 from ..processing.handler_thread import HandlerThread
 from ..processing.log_processor import LogProcessor
 from ..processing.log_reader import LogDamaged
+from ..processing.pipeline import Pipeline
+from ..storage.lost_records import LostRecords, everything_in
 from ..storage.metadata import Generation, change_metadata
 from ..storage.store import ClaimLost, SagaStore
-from ..storage.unlogged import Unlogged, everything_in
 from .lease import Lease, LeaseRecord
 from .snapshots import Snapshots
 
-LOOKS_A_LEASE = 8
+READS_PER_PERIOD = 8
 COMPARE_S = 30.0
 
 log = logging.getLogger("sagalab.standby")
@@ -42,7 +43,7 @@ class Standby:
         # Why this node could not take over now, if it could not.
         self.obstacle: str | None = "starting"
         # What this store has handled and neither the log nor the holder's snapshot has.
-        self.unlogged: Unlogged | None = None
+        self.lost_records: LostRecords | None = None
         self._compared: tuple[object, float] = (None, 0.0)
         self._settings = process.settings
         self._broker = process.broker
@@ -50,27 +51,27 @@ class Standby:
         self._store = store
         self._lease = lease
         self._alarm = Alarm()
-        self._processor = LogProcessor(
-            process, saga, store, handler_thread, lease.clock, self._alarm.ring
-        )
+        pipeline = Pipeline(process, saga, store, lease.clock)
+        self._processor = LogProcessor(pipeline, handler_thread, self._alarm.ring)
         self._snapshots = Snapshots(process, saga.definition.type, store)
 
     @property
     def stall(self) -> str | None:
-        if self.unlogged:
+        if self.lost_records:
             return "its store has records that the log has lost"
         return self._processor.stall.error if self._processor.stall else None
 
     async def win(self, may_take: Callable[[], bool]) -> None:
         """Returns once this node has the lease, and its store is ready to be driven from."""
-        look_s = min(self._settings.poll_interval, self._settings.lease / LOOKS_A_LEASE, RENEW_S)
+        look_s = min(self._settings.poll_interval, self._settings.lease / READS_PER_PERIOD, RENEW_S)
         try:
             while True:
                 next_look_at = time.monotonic() + look_s
                 try:
                     record = await self._lease.look()
                     vacant = self._lease.is_vacant(has_followed=self._store.metadata.has_followed)
-                    self._processor.due_times.backlogs = record.backlogs
+                    self._processor.pipeline.due_times.late_sendings = record.late_sendings
+                    self._processor.parking.follow(record.parked)
                     self.obstacle = await self._prepare(record, next_look_at)
                     if vacant and not self.obstacle and may_take() and await self._lease.take():
                         return
@@ -84,22 +85,24 @@ class Standby:
                     )
                 await asyncio.sleep(next_look_at - time.monotonic())
         finally:
-            await self._processor.reader.close()
+            await self._processor.close()
 
     async def _prepare(self, record: LeaseRecord, until: float) -> str | None:
         """Bring the store up to date. Returns why this node could not take over, if anything."""
-        if not record.names_generation:
+        if not record.has_generation:
             return await self._prepare_without_holder()
         theirs, ours = record.generation, self._store.metadata.generation
         version = self._definition.version
         if theirs.version > version:
-            return f"version {theirs.version} drives, and this code is version {version}"
+            return (
+                f"the holder runs saga version {theirs.version}, and this code is version {version}"
+            )
         self.is_following = record.store != self._store.id
         if not self.is_following and ours.number >= theirs.number:
-            self.unlogged = None
+            self.lost_records = None
             return None
         if self.is_following and theirs.takes_live:
-            return "it takes live events, so only a node on the holder's store can drive"
+            return "this saga type takes live events, so only the holder's store can be used"
 
         if ours.name != theirs.name:
             await self._load(theirs)
@@ -108,7 +111,7 @@ class Standby:
             if ours != theirs or not self._store.metadata.has_followed:
                 follow = partial(change_metadata, generation=theirs, has_followed=True)
                 await self._store.write(follow)
-        if self.unlogged:
+        if self.lost_records:
             # It cannot follow. It may take a vacant lease, so that an operator can rebase on it.
             return None
         await self._store.expire_spans()
@@ -118,6 +121,10 @@ class Standby:
         is_other_code = theirs.version not in (0, version) and self.is_following
         if is_other_code and (record.holder or not is_caught_up):
             return f"waiting for a snapshot from version {theirs.version}"
+        # The lease says nothing of what is parked past `acked_through`.
+        if self.is_following and self._store.checkpoint.position <= record.acked_through.position:
+            for saga in self._processor.parking.due():
+                await self._processor.parking.try_again(saga)
         return None if is_caught_up else await self._follow(record.acked_through, until)
 
     async def _prepare_without_holder(self) -> str | None:
@@ -128,16 +135,16 @@ class Standby:
             await self._load(newest)
         stored, version = self._store.metadata.generation.version, self._definition.version
         if stored > version:
-            return f"version {stored} has driven, and this code is version {version}"
+            return f"the store is of saga version {stored}, and this code is version {version}"
         return None
 
     async def _load(self, generation: Generation) -> None:
-        if self._is_time_to_compare(generation) or not self.unlogged:
+        if self._is_time_to_compare(generation) or not self.lost_records:
             log.info("%s: loading generation %d", self._definition.type, generation.number)
             # Another node may share the store, and have moved its checkpoint.
             await self._processor.restart()
-            self.unlogged = None  # If the comparison fails, the next look must make it again.
-            self.unlogged = await self._snapshots.load(generation, self._processor.reader)
+            self.lost_records = None  # If the comparison fails, the next look must make it again.
+            self.lost_records = await self._snapshots.load(generation, self._processor.reader)
             await self._processor.restart()
 
     async def _compare_with_log(self, generation: Generation) -> None:
@@ -145,9 +152,9 @@ class Standby:
         if self._is_time_to_compare(generation):
             try:
                 await self._processor.reader.verify()
-                self.unlogged = None
+                self.lost_records = None
             except LogDamaged:
-                self.unlogged = await asyncio.to_thread(everything_in, self._store.path)
+                self.lost_records = await asyncio.to_thread(everything_in, self._store.path)
             except OUTAGE:
                 self._compared = None, 0.0
                 raise

@@ -25,6 +25,13 @@ class Record(NamedTuple):
     time_us: int
     body: bytes
     publication: int | None = None
+    # Where it arrived, if it is handled later: as an orphan, or from a parked saga's queue.
+    arrived: Checkpoint | None = None
+
+    @property
+    def identity(self) -> Checkpoint:
+        """What a stall or a skip names. An event from the live path has the position 0."""
+        return self.arrived or Checkpoint(self.position or 0, self.time_us)
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -45,8 +52,24 @@ class Item(NamedTuple):
     error: Exception | None = None
 
 
+class Failure(NamedTuple):
+    """Why a record was not handled. `kind` is "record" if it does not decode, else "handler"."""
+
+    kind: str
+    error: str
+    traceback: str | None
+
+
+class Waiting(NamedTuple):
+    """A record for a parked saga's queue. The one that parks the saga has its `failure`."""
+
+    saga: str
+    item: Item
+    failure: Failure | None = None
+
+
 class Entry(NamedTuple):
-    """One row of the history. A start makes one more for each early event that it releases."""
+    """One row of the history. A start makes one more for each orphan that it releases."""
 
     item: Item
     before: Instance | None
@@ -63,3 +86,5 @@ class LoadedSagas:
 
     instances: dict[str, Instance] = field(default_factory=dict)
     orphans: dict[str, list[bytes]] = field(default_factory=dict)
+    # Where each orphan arrived, in the same order. Code that has no log leaves this empty.
+    orphans_arrived: dict[str, list[Checkpoint]] = field(default_factory=dict)

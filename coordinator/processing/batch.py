@@ -1,8 +1,9 @@
 """Runs the decision core over a batch of records, in memory, on a handler thread."""
 
 import time
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 
 from ...shared.outbox.table import Outgoing
 from ...shared.tracing.spans import now_us
@@ -12,7 +13,7 @@ from ...shared.wire.subjects import Names
 from ..core.decide import Decision, associate, decide, skip
 from ..core.definition import Definition
 from ..core.instance import STATE, Instance, Verdict
-from ..core.records import Checkpoint, Entry, Item, LoadedSagas, Record
+from ..core.records import Checkpoint, Entry, Failure, Item, LoadedSagas, Record, Waiting
 from ..core.saga import Saga
 from .record_spans import RecordSpans
 
@@ -77,8 +78,18 @@ class Batch:
     # None for a follower and a preview, which send nothing.
     addresser: Addresser | None = None
     before_handler: Callable[[Envelope], None] | None = None
+    # The sagas whose records only join their queue.
+    parked: set[str] = field(default_factory=set)
+    # By their time: the records that are not handled, but park their saga.
+    to_park: Mapping[int, Failure] = field(default_factory=dict)
+    # Records whose handlers must not be run again just now, and the error to give instead.
+    refused: Mapping[Checkpoint, Exception] = field(default_factory=dict)
 
     done: list[list[Entry]] = field(default_factory=list)
+    # Each with the index of the item that brought it.
+    waiting: list[tuple[int, Waiting]] = field(default_factory=list)
+    # What is being handled: one of the `items`, or an orphan that it has released.
+    current: Item | None = None
     began_at: float = field(default_factory=time.monotonic)
     abandoned: bool = False
 
@@ -86,38 +97,60 @@ class Batch:
         for item in self.items:
             if self.abandoned:
                 return
-            self.began_at = time.monotonic()
             entries = self._handle(item)
             if self.abandoned:
                 return
-            if instance := entries[-1].decision.instance:
+            if entries and (instance := entries[-1].decision.instance):
                 self.known.instances[item.saga] = instance
             self.done.append(entries)
 
     def _handle(self, item: Item) -> list[Entry]:
-        before = self.known.instances.get(item.saga)
-        if self.skips and item.record[:2] in self.skips:
-            return [self._skip(item, before)]
+        known = self.known
+        if not (entry := self._take(item, known.instances.get(item.saga))):
+            return []
+        entries, after = [entry], entry.decision.instance
+        if entry.decision.verdict is Verdict.ORPHAN:
+            known.orphans.setdefault(item.saga, []).append(item.record.body)
+            known.orphans_arrived.setdefault(item.saga, []).append(item.record.identity)
+        elif after and after.state is not None and item.saga in known.orphans:
+            arrivals = chain(known.orphans_arrived.pop(item.saga, ()), repeat(None))
+            for body, arrived in zip(known.orphans.pop(item.saga), arrivals, strict=False):
+                record = item.record._replace(body=body, arrived=arrived)
+                orphan = decode(self.saga.definition, record)._replace(saga=item.saga)
+                if released := self._take(orphan, entries[-1].decision.instance):
+                    entries.append(released)
+        return entries
+
+    def _take(self, item: Item, before: Instance | None) -> Entry | None:
+        """None if the record has to wait with a parked saga."""
+        self.current, self.began_at = item, time.monotonic()
+        if self.parked or self.to_park or self.skips or self.refused:
+            identity = item.record.identity
+            # A record that names no saga is parked alone, under a name that no saga can have.
+            saga = item.saga or f"@{identity.position or identity.time_us}"
+            if saga in self.parked:
+                self.waiting.append((len(self.done), Waiting(saga, item)))
+                return None
+            if identity in self.skips:
+                return self._skip(item, before)
+            if failure := self.to_park.get(identity.time_us):
+                self.parked.add(saga)
+                self.waiting.append((len(self.done), Waiting(saga, item, failure)))
+                return None
+            if identity in self.refused:
+                raise self.refused[identity]
         if item.error:
             raise item.error
-        entries = [self._decide(item, before)]
-        after = entries[0].decision.instance
-        if entries[0].decision.verdict is Verdict.ORPHAN:
-            self.known.orphans.setdefault(item.saga, []).append(item.record.body)
-        elif after and after.state is not None:
-            for body in self.known.orphans.pop(item.saga, ()):
-                orphan = decode(self.saga.definition, item.record._replace(body=body))
-                entries.append(self._decide(orphan, entries[-1].decision.instance, len(entries)))
-        return entries
+        return self._decide(item, before)
 
     def _skip(self, item: Item, before: Instance | None) -> Entry:
         if item.message is None:
             return Entry(item, None, Decision(Verdict.SKIPPED, None, "it does not decode"))
         decision = skip(self.saga.definition, before, item.message)
-        span = self.spans.of(item, before, decision, now_us(), 0)[0] if self.spans else None
+        span = self.spans.of(item, before, decision, now_us())[0] if self.spans else None
         return Entry(item, before, decision, span=span)
 
-    def _decide(self, item: Item, before: Instance | None, ordinal: int = 0) -> Entry:
+    def _decide(self, item: Item, before: Instance | None) -> Entry:
         assert item.message, "an item that does not decode has raised its error"
         start_us = now_us()
         if self.before_handler:
@@ -125,7 +158,7 @@ class Batch:
         decision = decide(self.saga, item.saga, before, item.message, item.record.time_us)
         span, trace = None, None
         if self.spans:
-            span, trace = self.spans.of(item, before, decision, start_us, ordinal)
+            span, trace = self.spans.of(item, before, decision, start_us)
         outgoing: Sequence[Outgoing] = ()
         if self.addresser and decision.commands:
             outgoing = self.addresser.address(item, decision, trace)

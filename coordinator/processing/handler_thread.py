@@ -3,13 +3,15 @@
 import asyncio
 import threading
 import time
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import NamedTuple
 
 from ...shared.errors import SagalabError
 from ...shared.values import format_duration
-from ..core.records import Entry, Item, Record
+from ..core.records import Checkpoint, Entry, Item, Waiting
 from .batch import Batch
 
 # Python cannot end a thread, so these limit how many hung threads can pile up.
@@ -21,6 +23,10 @@ class DispatchTimeout(SagalabError):
     pass
 
 
+class TooManyHung(DispatchTimeout):
+    """No handler can run at all, so this is no single saga's fault."""
+
+
 class Dispatched(NamedTuple):
     """The entries of the first `handled` records and, if the next one failed, why."""
 
@@ -28,6 +34,7 @@ class Dispatched(NamedTuple):
     handled: int
     failed: Item | None = None
     error: BaseException | None = None
+    waiting: Sequence[Waiting] = ()
 
 
 _Job = tuple[Batch, asyncio.Future[BaseException | None]]
@@ -37,12 +44,18 @@ class HandlerThread:
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
         self._worker: tuple[threading.Thread, SimpleQueue[_Job | None]] | None = None
-        self._abandoned: list[tuple[threading.Thread, Record]] = []
+        self._abandoned: list[tuple[threading.Thread, Checkpoint]] = []
         self._running: asyncio.Future[BaseException | None] | None = None
 
     async def run(self, batch: Batch) -> Dispatched:
-        if self._abandoned and (refusal := self._too_many_hung(batch)):
-            return Dispatched([], 0, batch.items[0], refusal)
+        if self._abandoned:
+            self._abandoned = [(thread, at) for thread, at in self._abandoned if thread.is_alive()]
+            if len(self._abandoned) >= ABANDONED_MAX:
+                refusal = TooManyHung(
+                    f"{ABANDONED_MAX} handlers are hung; restart this coordinator"
+                )
+                return Dispatched([], 0, batch.items[0], refusal)
+            batch.refused = self._hung_too_often()
         loop = asyncio.get_running_loop()
         self._running = finished = loop.create_future()
         timer: asyncio.TimerHandle
@@ -62,13 +75,14 @@ class HandlerThread:
         finally:
             timer.cancel()
             batch.abandoned = True
-            done = batch.done[:]
+            done, current = batch.done[:], batch.current or batch.items[0]
             if finished.cancelled() or isinstance(finished.result(), DispatchTimeout):
-                self._abandon(batch.items[min(len(done), len(batch.items) - 1)].record)
+                self._abandon(current.record.identity)
         entries = [entry for entries in done for entry in entries]
+        waiting = [one for index, one in batch.waiting[:] if index < len(done)]
         if len(done) == len(batch.items):
-            return Dispatched(entries, len(done))
-        return Dispatched(entries, len(done), batch.items[len(done)], error)
+            return Dispatched(entries, len(done), waiting=waiting)
+        return Dispatched(entries, len(done), current, error, waiting)
 
     def interrupt(self) -> None:
         """Give up on the handler that is running, if one is."""
@@ -82,20 +96,17 @@ class HandlerThread:
             self._worker[1].put(None)
             self._worker = None
 
-    def _abandon(self, record: Record) -> None:
+    def _abandon(self, record: Checkpoint) -> None:
         if self._worker:
             self._abandoned.append((self._worker[0], record))
         self.close()
 
-    def _too_many_hung(self, batch: Batch) -> DispatchTimeout | None:
-        self._abandoned = [(thread, at) for thread, at in self._abandoned if thread.is_alive()]
-        record = batch.items[0].record
-        if len(self._abandoned) >= ABANDONED_MAX:
-            return DispatchTimeout(f"{ABANDONED_MAX} handlers are hung; restart this coordinator")
-        hung_here = sum(at == record for _, at in self._abandoned)
-        if hung_here >= ABANDONED_FOR_A_RECORD_MAX and record[:2] not in batch.skips:
-            return DispatchTimeout(f"{hung_here} attempts are hung; the next waits for one to end")
-        return None
+    def _hung_too_often(self) -> dict[Checkpoint, Exception]:
+        return {
+            record: DispatchTimeout(f"{count} attempts are hung; the next waits for one to end")
+            for record, count in Counter(record for _, record in self._abandoned).items()
+            if count >= ABANDONED_FOR_A_RECORD_MAX
+        }
 
     def _jobs(self) -> SimpleQueue[_Job | None]:
         if self._worker is None:

@@ -3,7 +3,6 @@
 import logging
 import sqlite3
 import time
-import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
@@ -11,78 +10,53 @@ from itertools import takewhile
 from ...shared.database import REBUILD, explain_sqlite, is_damage
 from ...shared.errors import describe
 from ...shared.jetstream.broker import OUTAGE
-from ...shared.outbox.table import store_outgoing
-from ...shared.process import Process
 from ...shared.tracing.spans import Span, now_us, store_spans
-from ..core.records import Checkpoint, Entry, Record
-from ..core.saga import Saga
-from ..storage import history
-from ..storage.due_times import DueTimes
+from ..core.records import Checkpoint, Record
 from ..storage.metadata import Stall, change_metadata
 from ..storage.schema import write_checkpoint
-from ..storage.store import SagaStore
-from .batch import Addresser, Batch, decode
-from .clock import BrokerClock
-from .handler_thread import Dispatched, DispatchTimeout, HandlerThread
+from .handler_thread import Dispatched, HandlerThread
 from .log_reader import LogDamaged, LogReader
-from .record_spans import RecordSpans
+from .parking import PARKED_MAX, Parking
+from .pipeline import Pipeline, failure_of
 
-# The entries of a commit, and when the first deadline that they armed is due.
-OnCommit = Callable[[Sequence[Entry], int | None], None]
-
-log = logging.getLogger("sagalab.inbound")
+log = logging.getLogger("sagalab.log_processor")
 
 
 class LogProcessor:
-    """The holder gives `on_commit`. A follower gives none, and then no command is made or sent."""
-
     def __init__(
-        self,
-        process: Process,
-        saga: type[Saga],
-        store: SagaStore,
-        handler_thread: HandlerThread,
-        clock: BrokerClock,
-        on_arrival: Callable[[], object],
-        on_commit: OnCommit | None = None,
+        self, pipeline: Pipeline, handler_thread: HandlerThread, on_arrival: Callable[[], object]
     ) -> None:
-        saga_type, names = saga.definition.type, process.broker.names
-        self.reader = LogReader(process.broker, saga_type, store.checkpoint, on_arrival)
+        process, store = pipeline.process, pipeline.store
+        self.pipeline = pipeline
+        self.parking = Parking(pipeline)
+        self.handler_thread = handler_thread
+        self._saga_type = pipeline.saga.definition.type
+        self.reader = LogReader(process.broker, self._saga_type, store.checkpoint, on_arrival)
         self.stall: Stall | None = store.metadata.stall
-        self.skips = store.skips()
-        self.due_times = DueTimes(saga.definition, process.settings.deadlines)
-        self._clock = clock
-        self._replay_until = store.metadata.replay_until
         self._process = process
-        self._saga = saga
         self._store = store
-        self._handler_thread = handler_thread
-        self._on_commit = on_commit
-        self._addresser = Addresser(names, saga_type) if on_commit else None
         self._is_retrying = False
-        self._spans = None
-        if process.tracer.enabled:
-            self._spans = RecordSpans(process.tracer, saga_type, names.log(saga_type).subject)
         self._retry_at = 0.0
         self._stalled_at = 0.0
 
     async def restart(self) -> None:
         """Drop what is cached, and go on from the store's checkpoint."""
         await self.reader.close()
-        self.reader.checkpoint, self.skips = self._store.checkpoint, self._store.skips()
-        metadata = self._store.metadata
-        self.stall, self._retry_at = metadata.stall, 0.0
-        self._replay_until = metadata.replay_until
-        if self._addresser:
-            self._addresser.withhold(metadata.undone_by_hand, until=metadata.replay_until)
+        self.reader.checkpoint = self._store.checkpoint
+        self.stall, self._retry_at = self._store.metadata.stall, 0.0
+        self.pipeline.reload()
+
+    async def close(self) -> None:
+        self.parking.close()
+        await self.reader.close()
 
     def give_up_retry(self) -> None:
         """End a retry of the stalled record, so that an operator need not wait for a hung one."""
         if self._is_retrying:
-            self._handler_thread.interrupt()
+            self.handler_thread.interrupt()
 
     async def step(self, limit: Checkpoint | None = None) -> bool:
-        """One pass, up to `limit` if there is one. Returns whether it handled any record."""
+        """One pass, up to `limit` if there is one. Returns whether to go on at once."""
         if time.monotonic() < self._retry_at:
             return False
         try:
@@ -104,49 +78,13 @@ class LogProcessor:
             log.debug("waiting for the broker: %s", describe(error))
         return False
 
-    async def decide(self, records: Sequence[Record]) -> tuple[Dispatched, Span | None]:
-        """Run the handlers. If one fails, the span of that attempt is returned too."""
-        items = [decode(self._saga.definition, record) for record in records]
-        known = history.load(self._store.reader, {item.saga for item in items})
-        batch = Batch(self._saga, items, known, self.skips, self._spans, self._addresser)
-        if self._on_commit and self._process.injector.rules:
-            batch.before_handler = self._process.injector.disturb_handler
-        result = await self._handler_thread.run(batch)
-        if result.failed and result.error and self._spans:
-            before = known.instances.get(result.failed.saga)
-            return result, self._spans.of_failure(result.failed, before, result.error)
-        return result, None
-
     async def commit(
-        self, entries: Sequence[Entry], progress: Callable[[sqlite3.Connection], object]
+        self, result: Dispatched, progress: Callable[[sqlite3.Connection], object]
     ) -> None:
-        """Write states, history, deadlines, outbox, spans and `progress` in one transaction."""
-        outgoing = [message for entry in entries for message in entry.outgoing]
-        spans = [entry.span for entry in entries if entry.span]
-        sending_us = self._clock.now_us() if self._on_commit else None
-        if sending_us:
-            self.due_times.note_sending(entries, sending_us, after=self._replay_until)
-
-        def armed_at(entry: Entry) -> int:
-            position, stored_us = entry.item.record[:2]
-            if not entry.decision.commands:
-                return stored_us
-            if sending_us and (position is None or position > self._replay_until):
-                return max(stored_us, sending_us)
-            return self.due_times.sent_us(position, stored_us)
-
-        def write(db: sqlite3.Connection) -> int | None:
-            progress(db)
-            store_outgoing(db, outgoing)
-            store_spans(db, spans)
-            return history.append(db, entries, self.due_times, armed_at)
-
-        self._crash_point("before-commit", entries)
-        first_due_us = await self._store.write(write, expected=self.reader.checkpoint)
-        self._crash_point("after-commit", entries)
-        if self._on_commit:
-            self._on_commit(entries, first_due_us)
-            self._process.tracer.export(spans)
+        spans = self.parking.failure_spans(result)
+        expected = self.reader.checkpoint
+        await self.pipeline.commit(result, progress, expected=expected, failure_spans=spans)
+        self.parking.committed(result)
 
     async def stall_on_store(self, error: sqlite3.Error) -> None:
         problem = f"cannot write {self._store.path}: {explain_sqlite(error)}"
@@ -157,35 +95,37 @@ class LogProcessor:
         await self._stall(Stall(kind="store", error=problem, remedy=remedy, since_us=now_us()))
 
     async def _pass(self, records: Sequence[Record]) -> bool:
-        self._is_retrying = self.stall is not None and self.stall.position == records[0].position
+        # The stalled record may be an orphan, which the first of these records releases.
+        self._is_retrying = self.stall is not None and self.stall.position is not None
         try:
-            result, failure_span = await self.decide(records)
+            result, failure_span = await self.pipeline.decide(
+                self.handler_thread, records, self.parking.to_park
+            )
         finally:
             self._is_retrying = False
         if result.handled:
             checkpoint = records[result.handled - 1].checkpoint
-            await self.commit(result.entries, lambda db: write_checkpoint(db, checkpoint))
+            await self.commit(result, lambda db: write_checkpoint(db, checkpoint))
             self.reader.advance(result.handled)
             await self._clear_stall()
-        if result.failed and result.error:
-            item, hung = result.failed, isinstance(result.error, DispatchTimeout)
+        if result.failed and self.parking.mark_for_parking(result, failure_span):
+            return True
+        if item := result.failed:
+            kind, error, traceback = failure_of(result)
+            if self.parking.is_on and len(self.pipeline.parked_on) >= PARKED_MAX:
+                error += f" ({PARKED_MAX:,} sagas are parked already, which is the limit)"
             stall = Stall(
-                kind="record" if item.error else "handler",
-                error=describe(result.error),
+                kind=kind,
+                error=error,
                 since_us=now_us(),
-                position=item.record.position,
-                time_us=item.record.time_us,
+                position=item.record.identity.position,
+                time_us=item.record.identity.time_us,
                 saga=item.saga or None,
                 event=item.message.type if item.message else None,
-                traceback=None if hung else "".join(traceback.format_exception(result.error)),
+                traceback=traceback,
             )
             await self._stall(stall, failure_span)
         return result.handled > 0
-
-    def _crash_point(self, point: str, entries: Sequence[Entry]) -> None:
-        if self._on_commit and self._process.injector.rules:
-            messages = [entry.item.message for entry in entries if entry.item.message]
-            self._process.injector.crash_point(point, messages)
 
     async def _stall(self, stall: Stall, span: Span | None = None) -> None:
         """Only a new stall is written and logged; each retry of it is not."""
@@ -197,7 +137,7 @@ class LogProcessor:
                 return
         about = {"saga_id": stall.saga, "trace_id": span and span.trace_id}
         where = f" at record {stall.position}" if stall.position else ""
-        log.error("%s stalls%s: %s", self._saga.definition.type, where, stall.error, extra=about)
+        log.error("%s stalls%s: %s", self._saga_type, where, stall.error, extra=about)
 
         def write(db: sqlite3.Connection) -> None:
             change_metadata(db, stall=stall)
@@ -212,4 +152,4 @@ class LogProcessor:
         if self.stall:
             await self._store.write(lambda db: change_metadata(db, stall=None))
             self.stall = None
-            log.info("%s goes on", self._saga.definition.type)
+            log.info("%s goes on", self._saga_type)

@@ -24,14 +24,14 @@ class RecordSpans:
         self._destination = destination
 
     def of(
-        self, item: Item, before: Instance | None, decision: Decision, start_us: int, ordinal: int
+        self, item: Item, before: Instance | None, decision: Decision, start_us: int
     ) -> tuple[Span | None, str | None]:
         """The span, if the saga is sampled, and the trace context for what the record causes."""
         after = decision.instance
         if after is None or (before and ROOT not in before.marks):
             return None, None
         assert item.message
-        span_id = self._derive(item, ordinal, 8)
+        span_id = self._derive(item, 8)
         root, parent_id, links = self._place(item, before, span_id)
         marks = dict(before.marks) if before else {ROOT: root.traceparent}
         if root.state:
@@ -83,7 +83,7 @@ class RecordSpans:
         cause = parse_traceparent(item.message.traceparent, item.message.tracestate)
         root = parse_traceparent(before.marks[ROOT], before.marks.get(STATE)) if before else None
         if root is None:
-            root = cause or TraceContext(self._derive(item, 0, 16), span_id)
+            root = cause or TraceContext(self._derive(item, 16), span_id)
             sampled = self._tracer.samples(root.trace_id, cause)
             root = root._replace(span_id=span_id, sampled=sampled)
             return root, cause and cause.span_id, []
@@ -100,9 +100,9 @@ class RecordSpans:
             attributes["saga.position"] = item.record.position
         return attributes
 
-    def _derive(self, item: Item, ordinal: int, size: int) -> str:
-        record = item.record
-        identity = f"{self._destination}/{record.position}/{record.time_us}/{item.saga}/{ordinal}"
+    def _derive(self, item: Item, size: int) -> str:
+        position, time_us = item.record.identity
+        identity = f"{self._destination}/{position}/{time_us}/{item.saga}/0"
         return blake2b(identity.encode(), digest_size=size).hexdigest()
 
 

@@ -19,14 +19,16 @@ REFIRE_S_FIRST = 1.0
 REFIRE_S_MAX = 30.0
 IDLE_S = 10.0
 
-_COLUMNS = "SELECT saga, name, arming, traceparent, firings, message_id FROM deadlines"
-_DUE = f"{_COLUMNS} WHERE firings = 0 AND due_us <= ? ORDER BY due_us LIMIT ?"
-_NEXT = """
-    SELECT (SELECT min(due_us) FROM deadlines WHERE firings = 0),
-        EXISTS (SELECT 1 FROM deadlines WHERE firings > 0)
+# A parked saga's deadlines wait for it.
+_ACTIVE = "FROM deadlines WHERE saga NOT IN (SELECT saga FROM parked)"
+_COLUMNS = f"SELECT saga, name, arming, traceparent, firings, message_id {_ACTIVE}"
+_DUE = f"{_COLUMNS} AND firings = 0 AND due_us <= ? ORDER BY due_us LIMIT ?"
+_NEXT = f"""
+    SELECT (SELECT due_us {_ACTIVE} AND firings = 0 ORDER BY due_us LIMIT 1),
+        EXISTS (SELECT 1 {_ACTIVE} AND firings > 0)
 """
 # These were fired, and the log has been read to its end since without their records turning up.
-_LOST = f"{_COLUMNS} WHERE firings > 0 AND due_us <= ? LIMIT ?"
+_LOST = f"{_COLUMNS} AND firings > 0 AND due_us <= ? LIMIT ?"
 
 log = logging.getLogger("sagalab.timers")
 
@@ -62,6 +64,10 @@ class Timers:
     def armed(self, due_us: int) -> None:
         if due_us < self._wakes_us:
             self._alarm.ring()
+
+    def recheck(self) -> None:
+        """Deadlines have changed in some other way than by `armed`."""
+        self._alarm.ring()
 
     async def run(self) -> None:
         while True:

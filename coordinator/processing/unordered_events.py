@@ -31,7 +31,7 @@ class LivePath:
         self._batch_size = batch_size
 
     async def step(self) -> bool:
-        """SagaStore what has arrived and handle what is pending. Returns whether there was any."""
+        """Store what has arrived and handle what is pending. Returns whether there was any."""
         try:
             await self._receive()
             rows = self._store.reader.execute(
@@ -39,7 +39,7 @@ class LivePath:
                 ("pending", self._batch_size),
             ).fetchall()
             if rows:
-                await self._handle([Record._make(row) for row in rows])
+                await self._handle([Record(*row) for row in rows])
         except sqlite3.Error as error:
             await self._processor.stall_on_store(error)
             return False
@@ -55,7 +55,14 @@ class LivePath:
             await self._queue.answer(messages)
 
     async def _handle(self, records: Sequence[Record]) -> None:
-        result, failure_span = await self._processor.decide(records)
+        processor, parking = self._processor, self._processor.parking
+        result, failure_span = await processor.pipeline.decide(
+            processor.handler_thread, records, parking.to_park
+        )
+        # An orphan that fails is no publication that could be marked, so its saga is parked.
+        is_early = bool(result.failed and result.failed.record.arrived)
+        if result.failed and parking.mark_for_parking(result, failure_span, always=is_early):
+            result = result._replace(failed=None)
 
         def record_progress(db: sqlite3.Connection) -> None:
             update = "UPDATE publications SET status = ?, error = ? WHERE id = ?"
@@ -68,7 +75,7 @@ class LivePath:
                 db.execute(update, ("failed", describe(result.error), failed))
                 store_spans(db, [failure_span] if failure_span else [])
 
-        await self._processor.commit(result.entries, record_progress)
+        await processor.commit(result, record_progress)
         if result.failed and result.error:
             number, about = result.failed.record.publication, {"saga_id": result.failed.saga}
             log.error("publication %s failed: %s", number, describe(result.error), extra=about)

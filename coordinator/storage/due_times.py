@@ -15,10 +15,10 @@ from ..core.records import Entry
 
 # A record that is handled sooner than this after it was stored counts as handled at once.
 PROMPT_US = 100_000
-BACKLOGS_MAX = 64
+LATE_SENDINGS_MAX = 64
 
 
-class Backlog(NamedTuple):
+class LateSending(NamedTuple):
     """Records from one position to another, whose commands were sent late."""
 
     first: int
@@ -28,7 +28,8 @@ class Backlog(NamedTuple):
 
 class DueTimes:
     def __init__(self, definition: Definition, overrides: Mapping[str, float]) -> None:
-        self.backlogs: list[Backlog] = []
+        self.late_sendings: list[LateSending] = []
+        self._latest: LateSending | None = None
         self._definition = definition
         self._overrides = overrides
 
@@ -44,14 +45,25 @@ class DueTimes:
         ]
         if not late:
             return
-        backlog, earlier = Backlog(min(late), max(late), now_us), self.backlogs
-        if earlier and earlier[-1].sent_us // 10**6 == now_us // 10**6:
+        backlog, earlier = LateSending(min(late), max(late), now_us), self.late_sendings
+        if (
+            earlier
+            and earlier[-1] is self._latest
+            and earlier[-1].sent_us // 10**6 == now_us // 10**6
+        ):
             backlog, earlier = backlog._replace(first=min(earlier[-1].first, *late)), earlier[:-1]
-        self.backlogs = [*earlier, backlog][-BACKLOGS_MAX:]
+        self.late_sendings = [*earlier, backlog][-LATE_SENDINGS_MAX:]
+        self._latest = backlog
+
+    def note_unparking(self, entries: Sequence[Entry], now_us: int) -> None:
+        """These records were late by themselves, and the records between them were not."""
+        positions = {entry.item.record.position for entry in entries if entry.decision.armed}
+        alone = [LateSending(position, position, now_us) for position in positions if position]
+        self.late_sendings = [*self.late_sendings, *alone][-LATE_SENDINGS_MAX:]
 
     def sent_us(self, position: int | None, stored_us: int) -> int:
         """When the commands of a record that has been handled before were sent."""
-        late = (b.sent_us for b in self.backlogs if b.first <= (position or 0) <= b.last)
+        late = (b.sent_us for b in self.late_sendings if b.first <= (position or 0) <= b.last)
         return max([stored_us, *late])
 
     def due_us(self, deadline: str, times: float, from_us: int) -> int:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from ...shared.database import execute_rows, fetch_rows
 from ...shared.tracing.spans import now_us
 from ..core.instance import ROOT, Instance, Verdict
-from ..core.records import Entry, LoadedSagas
+from ..core.records import Checkpoint, Entry, LoadedSagas
 from .due_times import DueTimes
 
 _COUNTED = (Verdict.LATE, Verdict.DUPLICATE, Verdict.REJECTED, Verdict.CONFLICT)
@@ -55,34 +55,55 @@ def load(db: sqlite3.Connection, sagas: Collection[str]) -> LoadedSagas:
     return known
 
 
-def load_as_of(db: sqlite3.Connection, history_id: int) -> LoadedSagas:
-    """The sagas that later rows are about, as they were after that row."""
-    known, sagas = LoadedSagas(), _touched_after(db, history_id)
+def heads(db: sqlite3.Connection, sagas: Collection[str]) -> dict[str, int]:
+    """Each saga's latest row, which changes with every record that it handles."""
+    return dict(db.execute(f"SELECT id, head FROM sagas WHERE id IN {_IDS}", (_json([*sagas]),)))
+
+
+class Cut(NamedTuple):
+    """A position in the history. Row ids cannot say it, since a parked saga's rows come late."""
+
+    # Rows up to this id are before any cut. Their positions may be those of an earlier log.
+    floor_id: int
+    position: int
+
+    @property
+    def later(self) -> str:
+        """The SQL condition for the rows after it."""
+        return f"(history.id > {self.floor_id:d} AND position > {self.position:d})"
+
+
+def load_as_of(db: sqlite3.Connection, cut: Cut) -> LoadedSagas:
+    """The sagas that later records are about, as they were at the cut."""
+    known, sagas = LoadedSagas(), _touched_after(db, cut)
+    query = "SELECT DISTINCT saga FROM parked_records WHERE position > ?"
+    sagas += [saga for (saga,) in db.execute(query, (cut.position,))]
     for saga, _, state, instance in db.execute(
         f"SELECT saga, max(id), state, instance FROM history WHERE saga IN {_IDS}"
-        " AND id <= ? AND instance IS NOT NULL GROUP BY saga",
-        (_json(sagas), history_id),
+        f" AND NOT {cut.later} AND instance IS NOT NULL GROUP BY saga",
+        (_json(sagas),),
     ):
         known.instances[saga] = instance_of(state, instance)
-    _load_orphans(db, known, sagas, history_id)
+    _load_orphans(db, known, sagas, f"NOT {cut.later}")
     return known
 
 
 def _load_orphans(
-    db: sqlite3.Connection, known: LoadedSagas, sagas: Collection[str], up_to: int = 2**62
+    db: sqlite3.Connection, known: LoadedSagas, sagas: Collection[str], condition: str = "true"
 ) -> None:
     instances = known.instances
     if unstarted := [s for s in sagas if s not in instances or instances[s].state is None]:
-        for saga, body in db.execute(
-            "SELECT saga, message FROM history INDEXED BY orphans_by_saga"
-            f" WHERE verdict = 'orphan' AND saga IN {_IDS} AND id <= ? ORDER BY id",
-            (_json(unstarted), up_to),
+        for saga, body, position, time_us in db.execute(
+            "SELECT saga, message, position, time_us FROM history INDEXED BY orphans_by_saga"
+            f" WHERE verdict = 'orphan' AND saga IN {_IDS} AND {condition} ORDER BY id",
+            (_json(unstarted),),
         ):
             known.orphans.setdefault(saga, []).append(body)
+            known.orphans_arrived.setdefault(saga, []).append(Checkpoint(position or 0, time_us))
 
 
-def _touched_after(db: sqlite3.Connection, history_id: int) -> list[str]:
-    return list({s for (s,) in db.execute("SELECT saga FROM history WHERE id > ?", (history_id,))})
+def _touched_after(db: sqlite3.Connection, cut: Cut) -> list[str]:
+    return list({saga for (saga,) in db.execute(f"SELECT saga FROM history WHERE {cut.later}")})
 
 
 def append(
@@ -95,12 +116,12 @@ def append(
     (last_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
     committed_us = now_us()
     rows, by_saga = [], dict[str, list[Entry]]()
-    heads: dict[str, int] = {}
+    latest: dict[str, int] = {}
     for row_id, entry in enumerate(entries, last_id + 1):
         rows.append(_history_row(row_id, entry, committed_us))
         if entry.decision.instance:
             by_saga.setdefault(entry.item.saga, []).append(entry)
-            heads[entry.item.saga] = row_id
+            latest[entry.item.saga] = row_id
     execute_rows(db, "INSERT INTO history VALUES {rows}", rows)
 
     sagas, armed, disarmed = [], [], []
@@ -110,7 +131,7 @@ def append(
         verdicts = [entry.decision.verdict for entry in its]
         counts = map(verdicts.count, _COUNTED)
         sagas.append(
-            _saga_row(saga, heads[saga], after, its[0].item.record.time_us, committed_us, *counts)
+            _saga_row(saga, latest[saga], after, its[0].item.record.time_us, committed_us, *counts)
         )
         if before:
             disarmed += [(saga, name) for name in before.deadlines if name not in after.deadlines]
@@ -126,11 +147,11 @@ def append(
     return min((row[3] for row in armed), default=None)
 
 
-def rewind(db: sqlite3.Connection, history_id: int, due_times: DueTimes) -> None:
-    """Take sagas, deadlines, orphans and archive back to what they were after that row."""
-    touched = _json(_touched_after(db, history_id))
-    instances = load_as_of(db, history_id).instances
-    db.execute("DELETE FROM history WHERE id > ?", (history_id,))
+def rewind(db: sqlite3.Connection, cut: Cut, due_times: DueTimes) -> None:
+    """Take sagas, deadlines, orphans and archive back to what they were at the cut."""
+    touched = _json(_touched_after(db, cut))
+    instances = load_as_of(db, cut).instances
+    db.execute(f"DELETE FROM history WHERE {cut.later}")
     db.execute(f"DELETE FROM sagas WHERE id IN {_IDS}", (touched,))
     db.execute(f"DELETE FROM deadlines WHERE saga IN {_IDS}", (touched,))
     counts = ", ".join(f"sum(verdict = '{verdict}')" for verdict in _COUNTED)

@@ -1,14 +1,41 @@
 """The tables of a saga type's SQLite file, and its checkpoint."""
 
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from ...shared.database import reading
 from ...shared.outbox import table as outbox
 from ...shared.tracing import spans
 from ..core.records import Checkpoint
 
 STORE_SUFFIX = ".saga.db"
 
+_PARKING = """
+    CREATE TABLE parked (
+        saga TEXT PRIMARY KEY,
+        kind TEXT NOT NULL,
+        error TEXT NOT NULL,
+        traceback TEXT,
+        since_us INTEGER NOT NULL,
+        attempts INTEGER NOT NULL
+    );
+    -- The records that a parked saga has yet to handle, in the order of `place`. An orphan
+    -- is handled at its start's position and time, so where it arrived is kept beside those.
+    CREATE TABLE parked_records (
+        saga TEXT NOT NULL,
+        place INTEGER NOT NULL,
+        position INTEGER,
+        time_us INTEGER NOT NULL,
+        arrived_position INTEGER NOT NULL,
+        arrived_us INTEGER NOT NULL,
+        event TEXT NOT NULL,
+        message_id TEXT NOT NULL,
+        message BLOB NOT NULL,
+        PRIMARY KEY (saga, place)
+    );
+    """
 _MIGRATIONS = (
     """
     CREATE TABLE control (
@@ -95,6 +122,7 @@ _MIGRATIONS = (
         done_us INTEGER NOT NULL
     );
     """,
+    _PARKING,
 )
 
 SCHEMA = {"coordinator": _MIGRATIONS, "outbox": outbox.MIGRATIONS, "spans": spans.MIGRATIONS}
@@ -102,6 +130,16 @@ SCHEMA = {"coordinator": _MIGRATIONS, "outbox": outbox.MIGRATIONS, "spans": span
 
 def store_path(directory: Path, saga_type: str) -> Path:
     return directory / f"{saga_type}{STORE_SUFFIX}"
+
+
+@contextmanager
+def inspecting(path: Path) -> Iterator[sqlite3.Connection]:
+    """One consistent view of a store, which is not migrated. The tables it lacks are empty."""
+    with reading(path) as db:
+        if not db.execute("SELECT 1 FROM sqlite_schema WHERE name = 'parked'").fetchall():
+            for table in _PARKING.split(";")[:-1]:
+                db.execute(table.replace("CREATE TABLE", "CREATE TEMP TABLE"))
+        yield db
 
 
 def read_checkpoint(db: sqlite3.Connection) -> Checkpoint:

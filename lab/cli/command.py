@@ -99,6 +99,7 @@ ENGINE = _flags(
     policy=(str, "The purchase saga: careful, naive or module:Class."),
     ordered_inbound=(bool, "Take event-sourced events through the log."),
     unordered=(list[str], "A saga type that takes all domain events by the live path."),
+    park=(list[str], "A saga type in which a failing handler parks its saga alone."),
     poll_interval=(str, "How often to retry a stall and check an idle log."),
     lease=(str, "How long a lease lasts without being renewed."),
     batch_size=(int, "Records in one commit, at most."),

@@ -35,10 +35,13 @@ def _draw_saga(out: Output, saga: Json) -> None:
     at_risk = (
         f", {format_amount(saga['at_risk_cents'])} at risk" if saga.get("at_risk_cents") else ""
     )
-    flags = (" ", flags_of(saga)) if saga.get("escalated") else ()
+    flags = (" ", flags_of(saga)) if flags_of(saga) else ()
     out.say(
         text(f"{saga['type']} {saga['id']}", "bold"), " is ", word(saga["status"]), *flags, at_risk
     )
+
+    if parked := saga.get("parked"):
+        _draw_parked(out, saga["id"], parked)
 
     known = [
         (fact["fact"], fact["value"], f"{fact['event']}{_at(fact['position'])}", fact["note"])
@@ -57,6 +60,8 @@ def _draw_saga(out: Output, saga: Json) -> None:
         for fact in saga["known"]
         if fact["value"] == Fence.ASKED
     ]
+    if parked:
+        waits.insert(0, "its handler to be mended")
     if saga["skipped"]:
         waits.append("an operator to look at the skipped record (resolve --step skipped)")
     out.say()
@@ -67,7 +72,9 @@ def _draw_saga(out: Output, saga: Json) -> None:
             if deadline["fired"]
             else f"is due in {span_of(deadline['due'] - time.time())}"
         )
-        out.say(f"Deadline {deadline['name']} {when}.")
+        out.say(f"Deadline {deadline['name']} {'waits while it is parked' if parked else when}.")
+    if not saga["history"]:
+        return
 
     began = saga["history"][0]["time"]
     rows = [
@@ -84,6 +91,20 @@ def _draw_saga(out: Output, saga: Json) -> None:
     ]
     out.say()
     out.show(table(("position", "s", "event", "verdict", "status after", "sent", ""), rows))
+
+
+def _draw_parked(out: Output, saga_id: str, parked: Json) -> None:
+    out.say()
+    out.say(
+        f"PARKED on {parked['event']}{_at(parked['position'])}, "
+        f"for {span_of(time.time() - parked['since'])}. "
+        f"Attempts: {parked['attempts']:,}. Records waiting: {parked['records']:,}.",
+        style="bold red",
+    )
+    for line in (parked["traceback"] or parked["error"]).splitlines():
+        out.say(f"  {line}")
+    skip = f"sagalab unpark {saga_id} --skip --reason TEXT"
+    out.say(text("To mend it: ", "bold"), f"restart with the handler fixed, or: {skip}")
 
 
 def _at(position: int | None) -> str:

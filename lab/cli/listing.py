@@ -34,6 +34,7 @@ async def list_sagas(
     status: Status = None,
     escalated: Escalated = False,
     disputed: Disputed = False,
+    parked: Annotated[bool, typer.Option("--parked", help="Only parked sagas, and why.")] = False,
     older_than: OlderThan = None,
     waiting_for: WaitingFor = None,
     orphans: Annotated[bool, typer.Option("--orphans", help="Events with no saga yet.")] = False,
@@ -48,7 +49,7 @@ async def list_sagas(
     if limit is None:
         limit = -1 if csv_file or out.as_json else _LISTED_MAX
     found = await select(
-        view, saga_type, status, escalated, disputed, older_than, waiting_for, limit
+        view, saga_type, status, escalated, disputed, older_than, waiting_for, limit, parked=parked
     )
     for saga in (found, *found["sagas"]):
         saga["at_risk"] = format_amount(saga["at_risk_cents"])
@@ -72,6 +73,9 @@ async def list_sagas(
         if rows and not csv_file:
             columns = ("id", "type", "status", "waiting for", "at risk", "started")
             out.show(table(columns, rows, compact=True))
+        for saga in found["sagas"] if parked and not csv_file else ():
+            why = saga["parked"]
+            out.say(text(saga["id"], "bold"), f" on {why['event']}: {why['error']}")
         shown = f"{len(rows):,} of " if len(rows) < found["total"] else ""
         where = f", written to {csv_file}" if csv_file else ""
         out.say(f"{shown}{found['total']:,} sagas, {found['at_risk']} at risk{where}")
@@ -88,6 +92,7 @@ async def select(
     older_than: str | None,
     waiting_for: str | None,
     limit: int = -1,
+    **flags: bool,
 ) -> Json:
     """The sagas that the filters of `list` and `retry` choose."""
     filters = await _checked_filters(view, status=status, waiting_for=waiting_for)
@@ -99,6 +104,8 @@ async def select(
         disputed=disputed,
         older_than_s=older_than_s,
         **filters,
+        # A coordinator of an earlier release refuses a filter that it does not know.
+        **{flag: True for flag, is_set in flags.items() if is_set},
     )
 
 
@@ -114,7 +121,8 @@ async def _checked_filters(view: LabView, *, status: str | None, waiting_for: st
 
 
 def flags_of(saga: Json) -> Text:
-    return text("disputed" if saga["disputed"] else "escalated" if saga["escalated"] else "", "red")
+    flags = (flag for flag in ("parked", "disputed", "escalated") if saga.get(flag))
+    return text(next(flags, ""), "red")
 
 
 def _write_csv(path: Path, sagas: list[Json]) -> None:

@@ -1,17 +1,19 @@
 """Commands for escalated sagas. An outage escalates hundreds at once, so each takes many."""
 
 import getpass
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ...shared import SagalabError
+from ...shared.values import Json
 from ..operations import actions
 from ..operations.resolutions import read_resolutions, resolution_of
 from ..operations.view import LabView
 from ..terminal.output import Output
-from .command import SagaType, command
+from .command import SagaType, Yes, command
 from .listing import Disputed, Escalated, OlderThan, Status, WaitingFor, select
 from .sagas import report_receipts
 
@@ -81,3 +83,44 @@ async def retry(
         out.say("No saga matches.")
     # One that has settled since it was chosen has nothing to retry, which is no failure.
     return report_receipts(out, receipts, dry_run=dry_run) or not saga_ids
+
+
+@command("unpark", PANEL)
+async def unpark(
+    view: LabView,
+    out: Output,
+    saga_ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="By default, all.")
+    ] = None,
+    skip: Annotated[
+        bool, typer.Option("--skip", help="Pass the record that one saga is parked on.")
+    ] = False,
+    reason: Annotated[str, typer.Option(help="Why it is skipped; it is recorded.")] = "",
+    saga_type: SagaType = None,
+    yes: Yes = False,
+) -> bool:
+    """Try parked sagas again now. Exits 1 if any stays parked."""
+    if skip and not (len(saga_ids or ()) == 1 and reason.strip()):
+        raise SagalabError("--skip takes one saga's id, and --reason TEXT")
+    if reason and not skip:
+        raise SagalabError("--reason goes with --skip")
+    if skip and sys.stdin.isatty():  # A script has shown its intent by giving a reason.
+        out.confirm("The record that it is parked on will never be handled. Skip it?", yes)
+    done: Json = {"unparked": [], "parked": {}}
+    for name, ids in (await actions.parked_by_type(view, saga_ids, saga_type)).items():
+        holder = view.client.checkpoints(name)
+        found = await (holder.skip_parked(ids[0], reason=reason) if skip else holder.unpark(ids))
+        done = found | {
+            "unparked": done["unparked"] + found["unparked"],
+            "parked": done["parked"] | found["parked"],
+        }
+
+    def draw() -> None:
+        if skipped := done.get("skipped"):
+            out.say(f"Skipped record {skipped['position']} ({skipped['event']}).")
+        for saga_id, why in done["parked"].items():
+            out.say(f"{saga_id} is still parked, on {why['event']}: {why['error']}", style="red")
+        out.say(f"Unparked: {len(done['unparked']):,}.")
+
+    out.report(done, draw)
+    return not done["parked"]

@@ -19,6 +19,7 @@ from .lifecycle import PANEL
 from .reports import counts
 
 _FOLLOW_S = 0.2
+_FLAGS = ("parked", "escalated", "disputed", "orphans")
 
 
 @command("status", PANEL)
@@ -80,9 +81,7 @@ def _draw_status(out: Output, found: Json) -> None:
 
 def draw_saga_types(out: Output, sagas: dict[str, Json]) -> None:
     def tally(summary: Json | None) -> str:
-        flags = (
-            {key: summary[key] for key in ("escalated", "disputed", "orphans")} if summary else {}
-        )
+        flags = {key: summary.get(key, 0) for key in _FLAGS} if summary else {}
         return counts(summary["statuses"] | flags) if summary else ""
 
     rows = [
@@ -104,6 +103,8 @@ def draw_saga_types(out: Output, sagas: dict[str, Json]) -> None:
                 out.say(
                     f"{name}: {node['node']} is a {node['role']} at {node['checkpoint']}{obstacle}"
                 )
+        if saga.get("parked"):
+            out.say(f"{name}: {saga['parked']:,} parked; see `sagalab list --parked`", style="red")
         if saga.get("live_failed"):
             out.say(
                 f"{name}: failed live publications: {saga['live_failed']}; see `sagalab live list`",

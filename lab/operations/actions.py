@@ -4,7 +4,7 @@ import asyncio
 import getpass
 import secrets
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -215,3 +215,20 @@ async def _take_effect() -> None:
     change.
     """
     await asyncio.sleep(REFRESH_S)
+
+
+async def parked_by_type(
+    view: LabView, saga_ids: Sequence[str] | None, saga_type: str | None
+) -> dict[str, list[str]]:
+    """The ids of parked sagas: those named, each of which must be parked, or all."""
+    found = (await view.sagas(saga_type, parked=True, ids=saga_ids or None))["sagas"]
+    counts = Counter(saga["id"] for saga in found)
+    for saga_id in saga_ids or ():
+        if not counts[saga_id]:
+            raise SagalabError(f"{saga_id} is not parked; `sagalab list --parked` shows which are")
+        if counts[saga_id] > 1:
+            raise SagalabError(f"several saga types have a parked {saga_id}: choose with --type")
+    by_type: dict[str, list[str]] = {}
+    for saga in found:
+        by_type.setdefault(saga["type"], []).append(saga["id"])
+    return by_type

@@ -52,6 +52,8 @@ def _problems(found: Json) -> Iterator[str]:
             yield f"{name}: {saga['holder']} has the lease and has not begun to work"
         if saga["stall"]:
             yield f"{name} is stalled: {saga['stall']['error']}"
+        if saga.get("parked"):
+            yield f"{name}: {saga['parked']:,} parked; see `sagalab list --parked`"
     for name, participant in found["participants"].items():
         if not (participant["answers"] or participant["is_pulling"]):
             yield f"{name}: no process takes its commands"

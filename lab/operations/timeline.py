@@ -69,7 +69,7 @@ def build_timeline(saga: Json, trace: Json | None, ledgers: dict[str, Json | Non
             add_ledger_changes(entries, name, ledger)
     _connect(entries, spans)
     lanes = [*dict.fromkeys([*owners.values(), *(entry.lane for entry in entries)])]
-    lanes.remove(COORDINATOR)
+    lanes = [lane for lane in lanes if lane != COORDINATOR]
     lanes.insert(min(1, len(lanes)), COORDINATOR)
     entries.sort(key=lambda entry: entry.time)
     # A harmless step leaves nothing in a ledger, so there is nothing to compare it with.

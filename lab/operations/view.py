@@ -102,7 +102,7 @@ class LabView:
     async def find(self, saga_id: str, saga_type: str | None = None) -> dict[str, Any]:
         """The `saga` query, with its `type`, from whichever saga type has this id."""
         try:
-            check_id(saga_id)
+            check_id(saga_id.removeprefix("@"))  # That marks a record that is parked alone.
         except ValueError as error:
             raise SagalabError(str(error)) from None
         found = [

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from ...shared.faults.rules import BUCKETS, POINTS
+from ...shared.faults.rules import BUCKETS, POINTS, Rule
 from ..processes.brokers import broker_names
 from .scenario import Scenario
 
@@ -86,6 +86,11 @@ def schedule(seed: int, purchases: int, *, brokers: int = 1, own_broker: bool = 
         },
         name=f"chaos-{seed}",
     )
+    if dice.random() < 0.5:
+        scenario.on_error = "park"
+        # Parking is cheap, so many handlers can fail, several times each.
+        on, times = dice.choice(_TARGETS[len(_COMMANDS) : -1]), dice.randint(1, 3)
+        scenario.fault.append(Rule(do="raise", on=on, probability=0.1, times=times))
     scenario.fault = [rule for rule in scenario.fault if own_broker or not rule.needs_own_broker]
     return scenario
 

@@ -44,6 +44,8 @@ async def _sample(view: LabView, settled: bool) -> Idle | None:
             holder = await holder_status(broker, saga_type)
             if holder["lag"] or holder["stall"] or holder["live_pending"] or not holder["driving"]:
                 return None
+            if settled and holder["parked"]:
+                return None
             if settled and (await view.ask_saga(saga_type, "summary"))["open"]:
                 return None
             senders.append(holder)

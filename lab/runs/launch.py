@@ -18,7 +18,8 @@ from ...coordinator import Client
 from ...services.runtime.queries import run as run_query
 from ...shared import SagalabError, Settings
 from ...shared.faults.rules import Armed
-from ...shared.jetstream.broker import OUTAGE, Broker, connect, patiently
+from ...shared.jetstream.broker import OUTAGE, RETRY_S, Broker, connect, patiently
+from ...shared.jetstream.kv import KvValue
 from ...shared.jetstream.pull import QUEUE_CONSUMER
 from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.locks import file_lock
@@ -75,6 +76,8 @@ async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[Runnin
             for name in brokers.names:
                 await supervisor.start(Child(name, brokers.command(name, path), os.environ))
             await _unless_failed(supervisor, brokers.wait_listening(), "the broker")
+            if len(brokers.names) > 1:
+                await _unless_failed(supervisor, _wait_for_cluster(settings), "the cluster")
             if spec.persistent or any(rule.do == "partition" for rule in spec.rules):
                 for name in (*spec.coordinators, *spec.participants):
                     links[name] = link = Link()
@@ -226,6 +229,15 @@ async def _unless_failed(supervisor: Supervisor, waiting: Awaitable[None], what:
     if not done:
         raise SagalabError(f"{what} was not ready within {READY_S_MAX:.0f} s; see `sagalab logs`")
     done.pop().result()
+
+
+async def _wait_for_cluster(settings: Settings) -> None:
+    """A new cluster refuses replicated streams until its leader has heard from every node."""
+    async with connect(settings) as broker:
+        while True:
+            with suppress(*OUTAGE):
+                return await KvValue(broker, broker.names.registry).ensure()
+            await asyncio.sleep(RETRY_S)
 
 
 async def _wait_ready(spec: LabSpec, broker: Broker) -> None:

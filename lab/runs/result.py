@@ -12,7 +12,7 @@ from ..operations.audit import LEDGER_NAMES, audit
 from ..operations.view import LabView
 from .scenario import Expect
 
-SAGA_COUNTS = ("started", "completed", "cancelled", "open", "escalated", "disputed")
+SAGA_COUNTS = ("started", "completed", "cancelled", "open", "escalated", "disputed", "parked")
 EVENT_COUNTS = ("late", "duplicate", "rejected", "conflict")
 
 

@@ -26,7 +26,7 @@ SCENARIO_BYTES_MAX = 1_000_000
 SAGAS_MAX = 1_000_000
 DIGITS_MAX = 100
 NESTING_MAX = 50
-_KEYWORDS = ("stores", "audit", "type", "policy")
+_KEYWORDS = ("stores", "audit", "type", "policy", "on_error")
 _SHIPPED = Path(str(files(__package__.rpartition(".")[0]) / "scenarios"))
 
 
@@ -131,6 +131,7 @@ class Scenario(Table):
     seed: int = 0
     policy: str = "careful"
     app: str | None = None
+    on_error: Literal["stall", "park"] = "stall"
     options: dict[str, Any] = {}
     purchases: Purchases | None = None
     start: list[Start] = []

@@ -72,6 +72,8 @@ def build_spec(
         types = list(dict.fromkeys([*(s.saga.definition.type for s in series), *wanted])) or [
             "purchase"
         ]
+        if scenario.on_error == "park":
+            settings.park = types
         participants = _participants(
             scenario, app, types, persistent or bool(settings.app), not settings.nats_url
         )

@@ -10,7 +10,7 @@ from ...coordinator import Checkpoints, Receipt
 from ...shared import OutcomeUnknown, SagalabError
 from ...shared.faults.rules import Rule
 from ...shared.jetstream.rpc import NoAnswer
-from ...shared.values import check_id, parse_amount
+from ...shared.values import Json, check_id, parse_amount
 from ..app import starting_event
 from ..operations import actions
 from ..operations.resolutions import resolution_of
@@ -161,6 +161,25 @@ async def skip(view: LabView, form: Form) -> str:
     return f"Skipped record {at}."
 
 
+async def unpark(view: LabView, form: Form) -> str:
+    with _unknown_if_unanswered():
+        return _unparked(form["id"], await _holder(view, form).unpark([form["id"]]))
+
+
+async def skip_parked(view: LabView, form: Form) -> str:
+    details = ["It will never be handled, and the saga is escalated."]
+    form.ask_first(f"Skip the record that {form['id']} is parked on?", details, why=True)
+    with _unknown_if_unanswered():
+        done = await _holder(view, form).skip_parked(form["id"], reason=form.reason)
+    return f"Skipped record {done['skipped']['position']}. {_unparked(form['id'], done)}"
+
+
+def _unparked(saga_id: str, done: Json) -> str:
+    if why := done["parked"].get(saga_id):
+        return f"{saga_id} is still parked, on {why['event']}: {why['error']}"
+    return f"{saga_id} has gone on."
+
+
 async def reset(view: LabView, form: Form) -> str:
     holder, to, force = _holder(view, form), form.number("to"), "force" in form.fields
     if not form.is_confirmed:
@@ -218,5 +237,6 @@ CONTROLS: dict[str, Callable[[LabView, Form], Awaitable[str]]] = {
     for control in (
         *(purchase, cancel, retry, resolve),
         *(add_fault, release_faults, clear_faults, skip, reset, resubmit),
+        *(unpark, skip_parked),
     )
 }

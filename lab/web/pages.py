@@ -40,7 +40,7 @@ FORM_BYTES_MAX = 64 * 1024
 PLOTTED_RECORDS = 6000
 _RECENT = 8
 _NUMBER_PURCHASES = "number-purchases"
-_FLAGS = ("late", "duplicate", "escalated", "disputed")
+_FLAGS = ("late", "duplicate", "escalated", "disputed", "parked")
 
 
 def create_app(view: LabView, auditor: Auditor, guard: Guard) -> Starlette:

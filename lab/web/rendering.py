@@ -20,7 +20,7 @@ _TONES = {
     **dict.fromkeys(("cancelling", "undecided", "not audited", "late", "orphan"), "warn"),
     **dict.fromkeys(("timeout", "deadline", "fenced", "paused"), "warn"),
     **dict.fromkeys(("fail", "rejected", "conflict", "error", "skipped", "down"), "bad"),
-    **dict.fromkeys(("escalated", "disputed", "stalled"), "bad"),
+    **dict.fromkeys(("escalated", "disputed", "stalled", "parked"), "bad"),
     **dict.fromkeys(("fault", "dropped", "held", "delayed"), "fault"),
 }
 

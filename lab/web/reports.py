@@ -10,6 +10,7 @@ from .rendering import render
 
 STORIES_MAX = 8
 _TELLING: tuple[Json, ...] = (
+    {"parked": True},
     {"escalated": True},
     {"status": "open"},
     {"late": True},

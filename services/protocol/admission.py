@@ -48,6 +48,7 @@ def admit_action(action: ActionState, *, same_data: bool) -> Admission:
         case _ if not same_data:
             return Admission.REPORT_MISMATCH
         case _:
+            # A repeated command runs nothing. It is answered as an inquiry would be.
             return admit_inquiry(action)
 
 

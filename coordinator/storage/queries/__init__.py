@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ....shared.database import reading
 from ....shared.errors import SagalabError
+from ..schema import inspecting
 from .arrivals import arrivals
 from .details import orphans, publications, saga, sagas, spans
 from .evidence import claims, receipts, seen
@@ -30,5 +30,5 @@ _QUERIES: dict[str, Callable[..., Any]] = {
 def run(path: Path, query: str, arguments: dict[str, Any]) -> Any:
     if query not in _QUERIES:
         raise SagalabError(f"this coordinator does not know the question {query!r}")
-    with reading(path) as db:
+    with inspecting(path) as db:
         return _QUERIES[query](db, **arguments)

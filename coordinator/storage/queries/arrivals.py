@@ -21,13 +21,16 @@ def arrivals(db: sqlite3.Connection, *, kinds: Sequence[str]) -> dict[str, Any]:
         f"SELECT {id}, {kind}, {operation} FROM publications WHERE status != 'done'"
         f" AND iif(json_valid(CAST(message AS TEXT)), {kind}, NULL) IN {_KINDS}"
     )
+    parked = f"SELECT message_id, event, {operation} FROM parked_records WHERE event IN {_KINDS}"
     (pruned_to,) = db.execute("SELECT max(position) FROM actions WHERE kind = 'prune'").fetchone()
     (first_live,) = db.execute(
         "SELECT min(sequence) FROM publications WHERE status = 'done'"
     ).fetchone()
     stall = read_metadata(db).stall
     return {
-        "events": db.execute(f"{handled} UNION ALL {waiting}", [json.dumps(kinds)] * 2).fetchall(),
+        "events": db.execute(
+            " UNION ALL ".join((handled, waiting, parked)), [json.dumps(kinds)] * 3
+        ).fetchall(),
         # A checkpoint says nothing about a log that is not the one it was taken in.
         "read_to": 0 if stall and stall.kind == "log" else read_checkpoint(db).position,
         # None if there has been no prune.

@@ -10,6 +10,7 @@ from ....shared.values import Json
 from ...core.instance import Standing
 from .. import history
 from ..metadata import steps_of
+from . import parking
 
 _SORTED_MAX = 20_000
 
@@ -17,7 +18,7 @@ _SORTED_MAX = 20_000
 _SAGA = """
     SELECT id, status, archived, escalated, disputed, waiting_for, at_risk_cents,
         started_us / 1e6 AS started, updated_us / 1e6 AS updated,
-        late, duplicate, rejected, conflict FROM sagas
+        late, duplicate, rejected, conflict
 """
 
 
@@ -38,6 +39,7 @@ def sagas(
     disputed: bool = False,
     late: bool = False,
     duplicate: bool = False,
+    parked: bool = False,
     waiting_for: str | None = None,
     older_than_s: float | None = None,
     limit: int = -1,
@@ -52,10 +54,16 @@ def sagas(
         "disputed": disputed,
         "late": late,
         "duplicate": duplicate,
+        "id IN (SELECT saga FROM parked)": parked,
         "instr(',' || waiting_for || ',', ',' || :waiting_for || ',')": waiting_for,
         "started_us <= :started_us": older_than_s,
     }
-    where = " AND ".join(["WHERE true", *(sql for sql, wanted in filters.items() if wanted)])
+    where = " AND ".join(
+        [
+            f"FROM {parking.all_sagas(db)} WHERE true",
+            *(sql for sql, wanted in filters.items() if wanted),
+        ]
+    )
     values = {
         "ids": json.dumps(ids),
         "search": search,
@@ -66,13 +74,15 @@ def sagas(
         "offset": offset,
     }
     total, at_risk = db.execute(
-        f"SELECT count(*), coalesce(sum(at_risk_cents), 0) FROM sagas {where}", values
+        f"SELECT count(*), coalesce(sum(at_risk_cents), 0) {where}", values
     ).fetchone()
     # A plus sign turns the index off: a few matches are found faster by a scan.
     order = "+started_us" if total < _SORTED_MAX else "started_us"
     page = f"{_SAGA} {where} ORDER BY {order} DESC, id LIMIT :limit OFFSET :offset"
     rows = rows_as_dicts(db.execute(page, values))
+    failures = parking.parked(db, ids=[row["id"] for row in rows])
     for row in rows:
+        row["parked"] = failures.get(row["id"])
         row["waiting_for"] = row["waiting_for"].split(",") if row["waiting_for"] else []
         row |= {flag: bool(row[flag]) for flag in ("archived", "escalated", "disputed")}
     return {"total": total, "at_risk_cents": at_risk, "sagas": rows}
@@ -81,9 +91,9 @@ def sagas(
 def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
     """All about one saga. An id that has only orphans has the status `not started`."""
     rows = [_history_entry(row) for row in _history_rows(db, "FROM history WHERE saga = ?", id)]
-    if not rows:
-        return None
     found = sagas(db, ids=[id])["sagas"]
+    if not (rows or found):
+        return None
     instance = history.load(db, [id]).instances.get(id)
     standing = instance.standing if instance else Standing(status="not started")
     state = json.loads(instance.state) if instance and instance.state else None
@@ -97,6 +107,7 @@ def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
         (id,),
     )
     return {
+        "parked": None,
         **(found[0] if found else {"id": id, "status": "not started", "waiting_for": ["start"]}),
         "unknown": [*standing.unknown],
         "due": [*standing.due],

@@ -10,6 +10,7 @@ from ....shared.wire.messages import action_of_undo_inquiry
 from .. import history
 from ..metadata import read_metadata
 from ..schema import read_checkpoint
+from .parking import all_sagas, parked_messages
 
 _PLAN_VERSIONS = """
     SELECT s.id, s.started_us,
@@ -27,7 +28,9 @@ def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
     found = {
         saga: {"head": head, "status": status, "settled": settled, "since_us": at, "commands": {}}
         for saga, head, status, settled, at in db.execute(
-            "SELECT id, head, status, archived, updated_us FROM sagas"
+            # A parked saga has records to come, whatever it has made of those so far.
+            "SELECT id, head, status, archived AND id NOT IN (SELECT saga FROM parked), updated_us"
+            f" FROM {all_sagas(db)}"
         )
     }
     plans = metadata.generation.code.plans if metadata.generation.code else []
@@ -89,6 +92,7 @@ def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence
     return {
         "checkpoint": read_checkpoint(db).position,
         "messages": {message_id: (verdict, note) for message_id, _, verdict, note in rows},
+        "parked": parked_messages(db, sagas),
         "saga_of": {message_id: saga_id for message_id, saga_id, _, _ in rows},
         "sagas": {
             saga_id: {"status": i.standing.status, "ended": i.ended}

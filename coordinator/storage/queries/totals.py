@@ -7,6 +7,7 @@ from ....shared.values import Json
 from ..metadata import read_metadata
 from ..schema import read_checkpoint
 from .details import ORPHANS
+from .parking import all_sagas
 
 
 def progress(db: sqlite3.Connection) -> Json:
@@ -23,13 +24,15 @@ def progress(db: sqlite3.Connection) -> Json:
         "floor": metadata.floor.checkpoint.position,
         "replaying": checkpoint.position < metadata.replay_until,
         "stall": metadata.stall and metadata.stall.model_dump(),
+        "parked": db.execute("SELECT count(*) FROM parked").fetchone()[0],
         "live_pending": live.get("pending", 0),
         "live_failed": live.get("failed", 0),
     }
 
 
 def summary(db: sqlite3.Connection) -> Json:
-    statuses = dict(db.execute("SELECT status, count(*) FROM sagas GROUP BY status"))
+    sagas = all_sagas(db)
+    statuses = dict(db.execute(f"SELECT status, count(*) FROM {sagas} GROUP BY status"))
     flags = ("escalated", "disputed", "at_risk_cents")
     events = ("late", "duplicate", "rejected", "conflict")
     # Most sagas are archived with nothing to add, and passing over them is the quick part.
@@ -38,7 +41,7 @@ def summary(db: sqlite3.Connection) -> Json:
             "SELECT count(*) FILTER (WHERE NOT archived) AS open,"
             " min(started_us) FILTER (WHERE NOT archived) / 1e6 AS oldest_open,"
             f" {', '.join(f'coalesce(sum({key}), 0) AS {key}' for key in (*flags, *events))}"
-            f" FROM sagas WHERE NOT archived OR {' OR '.join((*flags, *events))}"
+            f" FROM {sagas} WHERE NOT archived OR {' OR '.join((*flags, *events))}"
         )
     )
     return {
@@ -46,6 +49,7 @@ def summary(db: sqlite3.Connection) -> Json:
         "statuses": statuses,
         **{key: sums[key] for key in ("open", "oldest_open", *flags)},
         "events": {key: sums[key] for key in events},
+        "parked": db.execute("SELECT count(*) FROM parked").fetchone()[0],
         "orphans": db.execute(f"SELECT count(*) {ORPHANS}").fetchone()[0],
     }
 

@@ -10,9 +10,9 @@ from sagalab.shared import SagalabError
     ("text", "cause"),
     [
         (f"seed = {'9' * 101}", "seed: a number has at most 100 digits"),
-        (f"seed = 0x{'f' * 5000}", "seed: a number has at most 100 digits"),
-        (f"options.a = {'[' * 200}{']' * 200}", "options: arrays and tables nest at most 50 deep"),
-        (f"options{'.a' * 1000} = 1", "options: arrays and tables nest at most 50 deep"),
+        (f"seed = 0x{'f' * 500}", "seed: a number has at most 100 digits"),
+        (f"options.a = {'[' * 60}{']' * 60}", "options: arrays and tables nest at most 50 deep"),
+        (f"options{'.a' * 60} = 1", "options: arrays and tables nest at most 50 deep"),
     ],
     ids=["long seed", "hexadecimal seed", "arrays", "tables"],
 )

@@ -20,7 +20,20 @@ _COVERS = """
 """
 
 
-class Unlogged(BaseModel):
+_IS_KNOWN = f"""
+    EXISTS (SELECT 1 FROM {{store}}.history theirs WHERE {_COVERS})
+    OR ours.time_us IN (SELECT time_us FROM {{store}}.parked_records)
+"""
+_LAST_REBASE = "SELECT coalesce(max(done_us), 0) FROM main.actions WHERE kind = 'rebase'"
+# Each record that a store has taken from the log: handled, or waiting with a parked saga.
+_TAKEN = """(
+    SELECT saga, position, time_us, committed_us FROM main.history
+    UNION ALL SELECT saga, position, time_us, since_us
+    FROM main.parked_records JOIN main.parked USING (saga)
+) ours"""
+
+
+class LostRecords(BaseModel):
     """How many sagas such records belong to, and which record is the newest."""
 
     sagas: int
@@ -28,15 +41,15 @@ class Unlogged(BaseModel):
     time_us: int
 
 
-def everything_in(store: Path) -> Unlogged | None:
+def everything_in(store: Path) -> LostRecords | None:
     """For a store whose checkpoint the log no longer has."""
     with reading(store) as db:
-        newest = db.execute("SELECT saga, time_us FROM history ORDER BY id DESC LIMIT 1").fetchone()
+        newest = db.execute(f"SELECT saga, max(time_us) FROM {_TAKEN}").fetchone()
         (sagas,) = db.execute("SELECT count(*) FROM sagas").fetchone()
-    return Unlogged(sagas=sagas, saga=newest[0], time_us=newest[1]) if newest else None
+    return LostRecords(sagas=sagas, saga=newest[0], time_us=newest[1]) if newest[1] else None
 
 
-def lost_by_loading(store: Path, snapshot: Path, log_first: int | None) -> Unlogged | None:
+def lost_by_loading(store: Path, snapshot: Path, log_first: int | None) -> LostRecords | None:
     """What the store would lose if the snapshot replaced it and the log was then read on.
 
     `log_first` is the log's first position, or None if the store has read another log.
@@ -50,30 +63,21 @@ def lost_by_loading(store: Path, snapshot: Path, log_first: int | None) -> Unlog
         # Rows from before a rebase have positions in a log that is gone.
         sagas, saga, time_us = db.execute(
             f"""
-            SELECT count(DISTINCT saga), saga, max(time_us) FROM main.history ours
+            SELECT count(DISTINCT saga), saga, max(time_us) FROM {_TAKEN}
             WHERE time_us > :abandoned_us
-            AND NOT coalesce(position >= :first AND position > :replayed_after AND id > :rebased, 0)
-            AND NOT EXISTS (SELECT 1 FROM snapshot.history theirs WHERE {_COVERS})
+            AND NOT coalesce(position >= :first AND committed_us > :rebased_us, 0)
+            AND NOT ({_IS_KNOWN.format(store="snapshot")})
             """,
             {
                 "abandoned_us": abandoned.get(store_id, 0),
-                "first": log_first,
-                "replayed_after": replayed_after,
-                "rebased": _last_row_before_rebase(db),
+                "first": None if log_first is None else max(log_first, replayed_after + 1),
+                "rebased_us": db.execute(_LAST_REBASE).fetchone()[0],
             },
         ).fetchone()
-    return Unlogged(sagas=sagas, saga=saga, time_us=time_us) if sagas else None
+    return LostRecords(sagas=sagas, saga=saga, time_us=time_us) if sagas else None
 
 
-def has_handled(db: sqlite3.Connection, unlogged: Unlogged) -> bool:
+def has_handled(db: sqlite3.Connection, lost_records: LostRecords) -> bool:
     ours = "(SELECT ? AS saga, ? AS time_us) ours"
-    query = f"SELECT 1 FROM {ours}, history theirs WHERE {_COVERS} LIMIT 1"
-    return bool(db.execute(query, (unlogged.saga, unlogged.time_us)).fetchall())
-
-
-def _last_row_before_rebase(db: sqlite3.Connection) -> int:
-    query = """
-        SELECT coalesce(max(id), 0) FROM main.history
-        WHERE committed_us <= (SELECT max(done_us) FROM main.actions WHERE kind = 'rebase')
-    """
-    return int(db.execute(query).fetchone()[0])
+    query = f"SELECT 1 FROM {ours} WHERE {_IS_KNOWN.format(store='main')}"
+    return bool(db.execute(query, (lost_records.saga, lost_records.time_us)).fetchall())

@@ -1,0 +1,187 @@
+"""Parking: a saga whose handler fails waits by itself, while all others go on.
+
+The failed record is stored with its error, and the checkpoint moves past it in the same
+transaction. The saga's later records queue behind it, and its deadlines do not fire. A saga
+depends only on its own records, so this delays it and changes nothing else. That is why parking
+needs no record in the log.
+
+A follower whose code handles the record would drop its commands, since followers send nothing.
+So the lease lists the records that the holder is parked on, and a follower parks on those too.
+"""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from typing import NamedTuple
+
+from ...shared.jetstream.pull import Alarm
+from ...shared.tracing.spans import Span
+from ..core.records import Failure
+from ..storage import history, parked
+from .batch import decode
+from .handler_thread import Dispatched, HandlerThread, TooManyHung
+from .pipeline import Pipeline, failure_of
+
+# With this many parked, the code is taken to be broken for all, and the next failure stalls.
+PARKED_MAX = 1000
+RETRY_S_MAX = 60.0
+PARKED_BY_HOLDER = Failure("handler", "the holder has parked it", None)
+
+log = logging.getLogger("sagalab.parking")
+
+
+class _Backoff(NamedTuple):
+    wait_s: float
+    retry_at: float
+
+
+class Parking:
+    """Decides which failures park a saga, and tries parked sagas again."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        settings, definition = pipeline.process.settings, pipeline.saga.definition
+        self.is_on = definition.on_error == "park" or definition.type in settings.park
+        # By their time: the records at which the next pass parks their sagas.
+        self.to_park: dict[int, Failure] = {}
+        self._pipeline = pipeline
+        self._settings = settings
+        self._failure_spans: dict[int, Span] = {}
+        # A thread of its own, so that a handler that hangs again holds up no other saga.
+        self._thread = HandlerThread(settings.dispatch_timeout)
+        self._trying = asyncio.Lock()
+        self._being_tried: str | None = None
+        self._alarm = Alarm()
+        # A saga that is not in here is tried at once, as all are at the start.
+        self._backoff: dict[str, _Backoff] = {}
+
+    def mark_for_parking(
+        self, result: Dispatched, span: Span | None, *, always: bool = False
+    ) -> bool:
+        """Whether this failure parks its saga. If so, the next pass over the record does that."""
+        assert result.failed
+        is_full = len(self._pipeline.parked_on) >= PARKED_MAX
+        if not (self.is_on or always) or is_full or isinstance(result.error, TooManyHung):
+            return False
+        moment = result.failed.record.identity.time_us
+        self.to_park[moment] = failure_of(result)
+        if span:
+            self._failure_spans[moment] = span
+        return True
+
+    def failure_spans(self, result: Dispatched) -> list[Span]:
+        moments = (one.item.record.identity.time_us for one in result.waiting if one.failure)
+        return [self._failure_spans[moment] for moment in moments if moment in self._failure_spans]
+
+    def committed(self, result: Dispatched) -> None:
+        for saga, item, failure in result.waiting:
+            if failure and failure is not PARKED_BY_HOLDER:
+                self.to_park.pop(item.record.identity.time_us, None)
+                self._failure_spans.pop(item.record.identity.time_us, None)
+                self._back_off(saga)
+                self._alarm.ring()
+                saga_type = self._pipeline.saga.definition.type
+                log.error(
+                    "%s parks %s: %s", saga_type, saga, failure.error, extra={"saga_id": saga}
+                )
+
+    def follow(self, parked_times_us: Iterable[int]) -> None:
+        """A follower is told the times of the records that the holder is parked on."""
+        own = {
+            at: failure for at, failure in self.to_park.items() if failure is not PARKED_BY_HOLDER
+        }
+        self.to_park = own | dict.fromkeys(parked_times_us, PARKED_BY_HOLDER)
+
+    async def run(
+        self,
+        between_passes: Callable[[], AbstractAsyncContextManager[object]],
+    ) -> None:
+        """On the holder: try each parked saga again, at the start and then with back-off."""
+        while True:
+            for saga in self.due():
+                with suppress(sqlite3.Error):  # The next record reports it, as a stall.
+                    await self.try_again(saga, between_passes)
+            retries = [self._backoff.get(saga, (0, 0))[1] for saga in self._pipeline.parked_on]
+            await self._alarm.wait(min(retries) - time.monotonic() if retries else RETRY_S_MAX)
+
+    def due(self) -> list[str]:
+        now, parked_on = time.monotonic(), self._pipeline.parked_on
+        self._backoff = {saga: its for saga, its in self._backoff.items() if saga in parked_on}
+        return [
+            saga
+            for saga, record in parked_on.items()
+            if self._backoff.get(saga, (0, 0))[1] <= now
+            and self.to_park.get(record.time_us) is not PARKED_BY_HOLDER
+        ]
+
+    def give_up_attempt(self, saga: str) -> None:
+        """Its record has been skipped, so there is no need to wait for an attempt that hangs."""
+        if self._being_tried == saga:
+            self._thread.interrupt()
+
+    async def try_again(
+        self,
+        saga: str,
+        between_passes: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
+    ) -> None:
+        """Handle a parked saga's records in order, until none is left or one fails."""
+        async with self._trying:
+            self._back_off(saga)
+            self._being_tried = saga
+            while saga in self._pipeline.parked_on and await self._try_some(saga, between_passes):
+                pass
+
+    def close(self) -> None:
+        self._thread.close()
+
+    async def _try_some(
+        self, saga: str, between_passes: Callable[[], AbstractAsyncContextManager[object]]
+    ) -> bool:
+        """Returns whether the saga may have more records to try."""
+        pipeline, db, count = self._pipeline, self._pipeline.store.reader, self._settings.batch_size
+        records = parked.records_of(db, saga, count)
+        if not records:  # Another node shares the store, and has handled them.
+            pipeline.reload()
+            return False
+        # A record that did not decode before may turn out to be another saga's.
+        sagas = {decode(pipeline.saga.definition, record).saga for record in records}
+
+        def read_basis(db: sqlite3.Connection) -> object:
+            others = parked.among(db, sagas)
+            return history.heads(db, sagas), others, parked.records_of(db, saga, len(records))
+
+        basis = read_basis(db)
+        to_park = {at: why for at, why in self.to_park.items() if why is PARKED_BY_HOLDER}
+        while True:
+            result, _ = await pipeline.decide(self._thread, records, to_park, unparking=saga)
+            if not result.failed:
+                break
+            if isinstance(result.error, TooManyHung):
+                return False
+            # The next round keeps what comes before the failed record, and parks on that one.
+            to_park[result.failed.record.identity.time_us] = failure_of(result)
+
+        def requeue(db: sqlite3.Connection) -> None:
+            if read_basis(db) != basis:
+                raise _Overtaken
+            parked.replace_first(db, saga, len(records), result.waiting)
+
+        async with between_passes():
+            try:
+                await pipeline.commit(result, requeue, expected=None, is_unparking=True)
+            except _Overtaken:
+                return True
+        if saga not in pipeline.parked_on:
+            log.info("%s: %s is no longer parked", pipeline.saga.definition.type, saga)
+        return not any(one.failure for one in result.waiting)
+
+    def _back_off(self, saga: str) -> None:
+        earlier = self._backoff.get(saga)
+        wait_s = min(2 * earlier.wait_s, RETRY_S_MAX) if earlier else self._settings.poll_interval
+        self._backoff[saga] = _Backoff(wait_s, time.monotonic() + wait_s)
+
+
+class _Overtaken(Exception):
+    """A reset or another record changed the saga while its handlers ran. Nothing is committed."""

@@ -1,0 +1,148 @@
+"""Takes records through their handlers to a commit, wherever the records have come from."""
+
+import sqlite3
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+
+from ...shared.errors import describe
+from ...shared.outbox.table import store_outgoing
+from ...shared.process import Process
+from ...shared.tracing.spans import Span, store_spans
+from ..core.records import Checkpoint, Entry, Failure, Record
+from ..core.saga import Saga
+from ..storage import history, parked
+from ..storage.due_times import DueTimes
+from ..storage.store import SagaStore
+from .batch import Addresser, Batch, decode
+from .clock import BrokerClock
+from .handler_thread import Dispatched, DispatchTimeout, HandlerThread
+from .record_spans import RecordSpans
+
+# The entries of a commit, and when the first deadline that they armed is due.
+OnCommit = Callable[[Sequence[Entry], int | None], None]
+
+_ERROR_LENGTH_MAX = 2_000
+_TRACEBACK_LENGTH_MAX = 20_000
+
+
+def failure_of(result: Dispatched) -> Failure:
+    assert result.failed and result.error
+    is_hung = isinstance(result.error, DispatchTimeout)
+    trace = None if is_hung else "".join(traceback.format_exception(result.error))
+    return Failure(
+        "record" if result.failed.error else "handler",
+        _storable(describe(result.error)[:_ERROR_LENGTH_MAX]),
+        trace and _storable(trace[-_TRACEBACK_LENGTH_MAX:]),
+    )
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+class Pipeline:
+    """The holder gives `on_commit`. A follower gives none, and then no command is made or sent."""
+
+    def __init__(
+        self,
+        process: Process,
+        saga: type[Saga],
+        store: SagaStore,
+        clock: BrokerClock,
+        on_commit: OnCommit | None = None,
+    ) -> None:
+        saga_type, names = saga.definition.type, process.broker.names
+        self.process = process
+        self.saga = saga
+        self.store = store
+        self.due_times = DueTimes(saga.definition, process.settings.deadlines)
+        self._clock = clock
+        self._on_commit = on_commit
+        self._addresser = Addresser(names, saga_type) if on_commit else None
+        self._spans = None
+        if process.tracer.enabled:
+            self._spans = RecordSpans(process.tracer, saga_type, names.log(saga_type).subject)
+        self.reload()
+
+    def reload(self) -> None:
+        """Read again what is cached from the store."""
+        metadata = self.store.metadata
+        self.skips = self.store.skips()
+        # The record that each parked saga is parked on. It changes only once a commit's commands
+        # are in the outbox, which is what the lease needs.
+        self.parked_on = parked.first_records(self.store.reader)
+        self._replay_until = metadata.replay_until
+        if self._addresser:
+            self._addresser.withhold(metadata.undone_by_hand, until=metadata.replay_until)
+
+    async def decide(
+        self,
+        thread: HandlerThread,
+        records: Sequence[Record],
+        to_park: Mapping[int, Failure],
+        *,
+        unparking: str | None = None,
+    ) -> tuple[Dispatched, Span | None]:
+        """Run the handlers. If one fails, the span of that attempt is returned too."""
+        items = [decode(self.saga.definition, record) for record in records]
+        db, sagas = self.store.reader, {item.saga for item in items}
+        known = history.load(db, sagas)
+        batch = Batch(self.saga, items, known, self.skips, self._spans, self._addresser)
+        batch.parked, batch.to_park = parked.among(db, sagas - {unparking}), to_park
+        if self._on_commit and self.process.injector.rules:
+            batch.before_handler = self.process.injector.disturb_handler
+        result = await thread.run(batch)
+        if result.failed and result.error and self._spans:
+            before = known.instances.get(result.failed.saga)
+            return result, self._spans.of_failure(result.failed, before, result.error)
+        return result, None
+
+    async def commit(
+        self,
+        result: Dispatched,
+        progress: Callable[[sqlite3.Connection], object],
+        *,
+        expected: Checkpoint | None,
+        is_unparking: bool = False,
+        failure_spans: Sequence[Span] = (),
+    ) -> None:
+        """Write states, history, deadlines, outbox, spans and `progress` in one transaction."""
+        entries = result.entries
+        outgoing = [message for entry in entries for message in entry.outgoing]
+        spans = [*(entry.span for entry in entries if entry.span), *failure_spans]
+        sending_us = self._clock.now_us() if self._on_commit else None
+        sent_through = -1 if is_unparking else self._replay_until
+        if sending_us and is_unparking:
+            self.due_times.note_unparking(entries, sending_us)
+        elif sending_us:
+            self.due_times.note_sending(entries, sending_us, after=sent_through)
+
+        def armed_at(entry: Entry) -> int:
+            position, stored_us = entry.item.record[:2]
+            if not entry.decision.commands:
+                return stored_us
+            if sending_us and (position is None or position > sent_through):
+                return max(stored_us, sending_us)
+            return self.due_times.sent_us(position, stored_us)
+
+        def write(db: sqlite3.Connection) -> int | None:
+            progress(db)
+            if not is_unparking:
+                parked.add(db, result.waiting)
+            store_outgoing(db, outgoing)
+            store_spans(db, spans)
+            return history.append(db, entries, self.due_times, armed_at)
+
+        self._crash_point("before-commit", entries)
+        first_due_us = await self.store.write(write, expected=expected)
+        self._crash_point("after-commit", entries)
+        if self._on_commit:
+            self._on_commit(entries, first_due_us)
+            self.process.tracer.export(spans)
+        if is_unparking or any(waiting.failure for waiting in result.waiting):
+            self.parked_on = parked.first_records(self.store.reader)
+
+    def _crash_point(self, point: str, entries: Sequence[Entry]) -> None:
+        if self._on_commit and self.process.injector.rules:
+            messages = [entry.item.message for entry in entries if entry.item.message]
+            self.process.injector.crash_point(point, messages)
