@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeGuard
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from ..coordinator import Saga
 from ..coordinator.sagas import NaivePurchase, Purchase, Transfer
@@ -130,7 +131,7 @@ def starting_event(saga: type[Saga], data: dict[str, Any], saga_id: str) -> tupl
     for handler in saga.definition.starters:
         fields = {handler.by: saga_id, **data} if handler.by else data
         try:
-            event = handler.model.model_validate(fields, extra="forbid")
+            event = handler.model.model_validate_json(to_json(fields), extra="forbid")
         except ValidationError as error:
             complaints.append(f"{handler.message_type}: {explain(error)}")
         else:

@@ -50,7 +50,10 @@ class Drill:
         replies = (r.message_type for op in definition.operations for r in op.replies)
         names = [*definition.handlers, *definition.deadlines, *replies, OPERATION_REJECTED]
         self._spellings = {name.lower(): name for name in names} | {name: name for name in names}
-        example = getattr(saga.example, "message_type", None)
+        first = (
+            saga.example[0] if isinstance(saga.example, Sequence) and saga.example else saga.example
+        )
+        example = getattr(first, "message_type", None)
         self.start = self.play(Event(example or definition.starters[0].message_type))
         self.steps = [self.play(event) for event in events]
 

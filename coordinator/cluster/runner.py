@@ -128,7 +128,7 @@ class Runner:
                 raise _HandOver("a node with less to do")
             was_failing = holder.is_store_failing
 
-    async def _release(self, holder: Holder, **changes: object) -> None:
+    async def _release(self, holder: Holder, /, **changes: object) -> None:
         with suppress(*OUTAGE, sqlite3.Error, SagalabError):
             await holder.outbox.flush()
             if holder.is_driving and self._successor_has_newer_code():

@@ -13,7 +13,7 @@ from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.jetstream.pull import RENEW_S, Alarm
 from ...shared.process import Process
 from ..core.records import Checkpoint
-from ..core.saga import Saga
+from ..core.saga import Saga, StateMismatch
 from ..processing.handler_thread import HandlerThread
 from ..processing.log_processor import LogProcessor
 from ..processing.log_reader import LogDamaged
@@ -21,6 +21,7 @@ from ..processing.pipeline import Pipeline
 from ..storage.lost_records import LostRecords, everything_in
 from ..storage.metadata import Generation, change_metadata
 from ..storage.store import ClaimLost, SagaStore
+from ..storage.versions import check_against_holder
 from .lease import Lease, LeaseRecord
 from .snapshots import Snapshots
 
@@ -47,6 +48,7 @@ class Standby:
         self._compared: tuple[object, float] = (None, 0.0)
         self._settings = process.settings
         self._broker = process.broker
+        self._saga = saga
         self._definition = saga.definition
         self._store = store
         self._lease = lease
@@ -104,6 +106,11 @@ class Standby:
         if self.is_following and theirs.takes_live:
             return "this saga type takes live events, so only the holder's store can be used"
 
+        if self.is_following and theirs != ours:
+            try:
+                check_against_holder(self._saga, theirs)
+            except StateMismatch as error:
+                return str(error)
         if ours.name != theirs.name:
             await self._load(theirs)
         else:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 
 from ...shared.errors import SagalabError, describe
 from ...shared.values import Json
-from ...shared.wire.data import from_data, to_data
+from ...shared.wire.data import from_data, plain_data, to_data
 from .definition import Handler, MessageUpgrade
 from .field_match import FieldMatch, match_fields
 
@@ -54,10 +54,19 @@ def _misfit(match: FieldMatch) -> tuple[int, bool]:
     return len(match.unknown), bool(match.defaulted)
 
 
+class _Upgraded(RootModel[Json]):
+    pass
+
+
+def _checked(data: Json) -> Json:
+    """Refuse what JSON would change, such as a secret, as for any other message."""
+    return to_data(_Upgraded(plain_data(data)))
+
+
 def _upgraded(old: Reading, upgrade: MessageUpgrade, model: type[BaseModel]) -> Reading:
     blame = f"the upgrade {upgrade.method} of {upgrade.message_type}"
     try:
-        new = _read(model, upgrade.function(to_data(old.event)))
+        new = _read(model, _checked(upgrade.function(to_data(old.event))))
     except Exception as error:
         raise SagalabError(f"{blame} failed: {describe(error)}") from error
     if new.match.loss:

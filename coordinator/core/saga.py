@@ -37,8 +37,8 @@ class Saga(BaseModel):
     operations: ClassVar[Sequence[Operation[Any, Any]]] = ()
     # Where a service publishes the starting event: the operation whose result it is.
     started_through: ClassVar[Operation[Any, Any] | None] = None
-    # The starting message that `explore` and `drill` use, if its defaults are not enough.
-    example: ClassVar[BaseModel | None] = None
+    # The starting message, or several, for `explore` and `drill`, if its defaults are not enough.
+    example: ClassVar[BaseModel | Sequence[BaseModel] | None] = None
     # Likewise for its other messages, which `explore` lets arrive at any moment.
     example_events: ClassVar[Sequence[Message]] = ()
     # Kept on the class, so that a base with no type, and thus no definition, can pass it on.

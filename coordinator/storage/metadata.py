@@ -126,12 +126,7 @@ def change_metadata(db: sqlite3.Connection, **changes: object) -> None:
     db.execute("UPDATE control SET details = ?", (details.model_dump_json(),))
 
 
-def steps_of(
-    db: sqlite3.Connection,
-    state: Json | None,
-    instance: Instance | None = None,
-    started_us: int = 0,
-) -> dict[str, Json]:
+def steps_of(db: sqlite3.Connection, instance: Instance | None, started_us: int) -> dict[str, Json]:
     """The steps of one saga, for inspection, which must work without the saga's code."""
     metadata = read_metadata(db)
     code = metadata.generation.code

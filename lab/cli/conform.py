@@ -10,6 +10,7 @@ from ...shared import Operation, SagalabError, Settings
 from ...shared.errors import suggest
 from ...shared.jetstream.broker import connect
 from ...shared.values import Json
+from ...shared.wire.data import to_data
 from ..app import App, load_app
 from ..operations.view import open_view
 from ..terminal.output import Output, table, text, word
@@ -75,7 +76,7 @@ def _example(operation: Operation[Any, Any], data: str | None) -> Json:
         example = operation.command.model_validate_json(data, extra="forbid")
     if example is None:
         raise SagalabError(f"{operation.name} has no `example`: give it one, or give --data")
-    return example.model_dump(mode="json", by_alias=True)
+    return to_data(example)
 
 
 def _draw(out: Output, result: Json) -> None:

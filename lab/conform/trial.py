@@ -11,6 +11,7 @@ from ...shared import Operation
 from ...shared.errors import SagalabError, explain
 from ...shared.jetstream.rpc import ask
 from ...shared.tracing.spans import parse_traceparent
+from ...shared.wire.data import from_data
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import OPERATION_REJECTED
 from .caller import SAGA_TYPE, Caller, action_id
@@ -143,6 +144,6 @@ class Trial:
         models = {known.message_type: known.model for known in self.operation.replies}
         if reply.type != OPERATION_REJECTED and reply.type in models:
             try:
-                models[reply.type].model_validate(reply.data)
+                from_data(models[reply.type], reply.data)
             except ValidationError as error:
                 raise Broken(f"the data of {reply.type} does not fit: {explain(error)}") from None

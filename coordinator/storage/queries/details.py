@@ -97,6 +97,7 @@ def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
     instance = history.load(db, [id]).instances.get(id)
     standing = instance.standing if instance else Standing(status="not started")
     state = json.loads(instance.state) if instance and instance.state else None
+    started = db.execute("SELECT started_us FROM sagas WHERE id = ?", (id,)).fetchone()
     known = {
         fact: {"fact": fact, "value": value, **{k: row[k] for k in ("event", "position", "note")}}
         for row in rows
@@ -115,7 +116,7 @@ def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
         "skipped": bool(instance and instance.skipped),
         "version": instance and instance.version,
         "state": state,
-        "steps": steps_of(db, state),
+        "steps": steps_of(db, instance, started[0] if started else 0),
         "known": list(known.values()),
         "deadlines": rows_as_dicts(deadlines),
         "history": rows,

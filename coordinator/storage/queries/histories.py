@@ -27,8 +27,7 @@ def history_totals(db: sqlite3.Connection, *, only_open: bool = False) -> Json:
     if only_open:
         sagas -= db.execute("SELECT count(*) FROM archive").fetchone()[0]
     (unhandled,) = db.execute("SELECT count(*) FROM publications WHERE status != 'done'").fetchone()
-    if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'parked_records'").fetchone():
-        unhandled += db.execute("SELECT count(*) FROM parked_records").fetchone()[0]
+    unhandled += db.execute("SELECT count(*) FROM parked_records").fetchone()[0]
     metadata = read_metadata(db)
     return {
         "sagas": sagas,

@@ -5,7 +5,7 @@ from harness import PATIENCE_S
 from tables import ledgers, states
 
 from sagalab.coordinator import Cancel
-from sagalab.lab.runs.idle import wait_until_idle as wait_for_rest
+from sagalab.lab.runs.idle import wait_until_idle
 from sagalab.shared import SagalabError
 
 
@@ -63,7 +63,7 @@ async def test_a_reset_does_not_repeat_a_refund_that_was_made_by_hand(lab):
     lab = await lab(timing={"inquire_after": "1h"}, fault=declines)
     await lab.purchase()
     await lab.saga("p-1", due=["refund"], unknown=[])
-    await asyncio.wait_for(wait_for_rest(lab.view, settled=False), PATIENCE_S)
+    await asyncio.wait_for(wait_until_idle(lab.view, settled=False), PATIENCE_S)
     await lab.client.resolve("purchase", "p-1", "refund", "confirmed", evidence="bank transfer")
     await lab.saga("p-1", status="cancelled")
     await lab.heal()

@@ -66,7 +66,7 @@ async def test_an_empty_holder_stalls_and_rebase_goes_on_from_the_node_with_the_
         await lab.client.checkpoints("purchase").trim(reason="would purge what it needs")
 
     ran = await lab.cli("checkpoint", "rebase", "purchase", "--yes")
-    assert ran.code == 0, ran
+    assert (ran.code, lab.children[EMPTY].restarts) == (0, 0), ran
     await lab.purchase()
     assert (await lab.settle())["verdict"] == "pass"
     await until(lambda: sagas_in(lab, EMPTY) == sagas_in(lab, OLD) == 7)

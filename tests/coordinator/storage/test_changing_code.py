@@ -30,7 +30,8 @@ from sagalab.coordinator.processing import offline
 from sagalab.coordinator.processing.batch import Batch, decode
 from sagalab.coordinator.storage import history, versions
 from sagalab.coordinator.storage.due_times import DueTimes
-from sagalab.coordinator.storage.metadata import change_metadata, read_metadata, steps_of
+from sagalab.coordinator.storage.metadata import change_metadata, read_metadata
+from sagalab.coordinator.storage.queries import details
 from sagalab.coordinator.storage.queries.evidence import claims
 from sagalab.coordinator.storage.schema import SCHEMA, read_checkpoint, write_checkpoint
 from sagalab.lab.operations.audit import Ledgers, judge
@@ -88,11 +89,11 @@ class Store:
 
     def as_released(self):
         """Release 0.1.0 rewrites the metadata with only the fields that it knows."""
-        details = json.loads(read_metadata(self.db).model_dump_json(exclude={"checked_code"}))
-        del details["generation"]["code"]
-        for planned in details["steps"].values():
+        stored = json.loads(read_metadata(self.db).model_dump_json(exclude={"checked_code"}))
+        del stored["generation"]["code"]
+        for planned in stored["steps"].values():
             del planned["after"], planned["succeeded"], planned["point_of_no_return"]
-        self.db.execute("UPDATE control SET details = ?", (json.dumps(details),))
+        self.db.execute("UPDATE control SET details = ?", (json.dumps(stored),))
 
     def audit(self, *more):
         """Every command that was sent has had its effect, and so have `more`."""
@@ -153,7 +154,7 @@ def test_an_inserted_step_is_only_for_sagas_that_start_later(store, version, ans
     assert newer == ["payment", "insurance", "capture"]
 
     assert store.audit() == ("pass", [])
-    shown = [list(steps_of(store.db, None, store.instance(one))) for one in ("g-1", "g-2")]
+    shown = [list(details.saga(store.db, id=one)["steps"]) for one in ("g-1", "g-2")]
     assert shown == [["hall", "payment", "capture"], ["hall", "payment", "capture", "insurance"]]
     stray = ("gala/g-1/insurance", "insure", 9000, None, 0)
     assert store.audit(stray) == ("fail", [("g-1", "an effect belongs to no step")])
