@@ -12,13 +12,19 @@ from .node import run_coordinator
 from .steps.declarations import compensation, step
 from .steps.progress import Outcome, Progress, Undo
 from .steps.step_saga import StepSaga
+from .workflows.business_keys import Key
+from .workflows.flow import Abort, Flow, StepRefused
+from .workflows.workflow import Workflow
 
 __all__ = [
+    "Abort",
     "Cancel",
     "Checkpoints",
     "Client",
     "Command",
     "Context",
+    "Flow",
+    "Key",
     "Outcome",
     "Progress",
     "Receipt",
@@ -26,9 +32,11 @@ __all__ = [
     "Retry",
     "Saga",
     "Standing",
+    "StepRefused",
     "StepSaga",
     "Undo",
     "Verdict",
+    "Workflow",
     "compensation",
     "deadline",
     "on",

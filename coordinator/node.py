@@ -17,6 +17,7 @@ from .cluster import streams
 from .cluster.lease import Lease, LeaseRecord
 from .cluster.peers import Peers, Presence
 from .cluster.runner import Runner
+from .core.definition import STEP_TIMEOUT_PREFIX
 from .core.saga import Saga
 from .storage.store import SagaStore, naming_errors, open_store
 from .storage.versions import check_against_holder, check_stored_states
@@ -82,6 +83,16 @@ def check_settings(sagas: Sequence[type[Saga]], settings: Settings) -> None:
         for name in saga.definition.deadlines
         for key in (name, f"{saga.definition.type}.{name}")
     }
+    deadlines |= {
+        key
+        for saga in sagas
+        for steps in saga.definition.plans.values()
+        for name in (name for name, step in steps.items() if step.timeout_s)
+        for spelling in (name, f"{STEP_TIMEOUT_PREFIX}{name}")
+        for key in (spelling, f"{saga.definition.type}.{spelling}")
+    }
+    if any(saga.definition.is_workflow for saga in sagas):
+        return  # Any other name may be the key of a call, which only running the function shows.
     for name in settings.deadlines.keys() - deadlines:
         raise SagalabError(f"no saga has a deadline {name!r}; {suggest(name, deadlines)}")
 

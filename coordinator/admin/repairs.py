@@ -12,6 +12,7 @@ from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, new_message_id
 from ..cluster.holder import Holder
 from ..cluster.peers import Peers
+from ..core.instance import BUSINESS_KEY
 from ..core.operator_messages import Retry
 from ..core.records import Checkpoint, Record
 from ..processing import unordered_events
@@ -169,8 +170,9 @@ async def prune(holder: Holder, *, older_than_s: float, who: str, reason: str) -
             db.execute(
                 "SELECT s.id, s.head FROM archive s JOIN history h ON h.id = s.head"
                 " WHERE s.updated_us < ? AND NOT s.escalated AND h.state IS NOT NULL"
-                " AND s.id NOT IN (SELECT saga FROM deadlines UNION SELECT saga FROM parked)",
-                (before_us,),
+                " AND s.id NOT IN (SELECT saga FROM deadlines UNION SELECT saga FROM parked)"
+                " AND s.status != ?",
+                (before_us, BUSINESS_KEY),
             )
         )
         db.executemany("DELETE FROM history WHERE saga = ? AND id != ?", pruned)
@@ -204,7 +206,11 @@ async def unpark(holder: Holder, *, ids: list[str] | None) -> dict[str, Any]:
 async def skip_parked(holder: Holder, *, id: str, who: str, reason: str) -> dict[str, Any]:
     """Skip the record that a saga is parked on, and go on with its others."""
     async with holder.between_passes():
-        _parked_ids(holder, [id])
+        if _parked_ids(holder, [id]) and id not in holder.pipeline.parked_on:
+            raise SagalabError(
+                f"{id} is parked in its function, so there is no record to skip: "
+                f"deploy a fix, or undo it with `sagalab cancel {id}`"
+            )
         record = holder.pipeline.parked_on[id]
         event = parked_query(holder.store.reader, ids=[id])[id]["event"]
         await holder.commit_and_snapshot(lambda db: record_action(db, "skip", record, who, reason))
@@ -216,9 +222,10 @@ async def skip_parked(holder: Holder, *, id: str, who: str, reason: str) -> dict
 
 
 def _parked_ids(holder: Holder, ids: list[str] | None) -> list[str]:
-    for saga in set(ids or ()) - holder.pipeline.parked_on.keys():
+    known = holder.pipeline.parked_on | holder.pipeline.parked_functions
+    for saga in set(ids or ()) - known.keys():
         raise SagalabError(f"{saga} is not parked; `sagalab list --parked` shows those that are")
-    return list(holder.pipeline.parked_on if ids is None else dict.fromkeys(ids))
+    return list(known if ids is None else dict.fromkeys(ids))
 
 
 async def resubmit(holder: Holder, *, publications: list[int] | None) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from ...shared.jetstream.rpc import ask
 from ...shared.outbox.table import Outgoing
 from ...shared.process import together
 from ...shared.sender import Sender
-from ...shared.wire.envelope import Envelope, new_message_id
+from ...shared.wire.envelope import Envelope
 from ..core.instance import Verdict
 from .polling import ANSWER_S_MAX, ASK_S, PollResult, PollTimer, ask_for_receipts, in_parts
 
@@ -297,4 +297,4 @@ class DeliveryTracker:
         elif send.log_end is None:
             send.log_end = status["last"]
         elif send.is_due_again and found.checkpoint >= min(send.log_end, status["last"]):
-            self._send(send, send.message.model_copy(update={"id": new_message_id()}))
+            self._send(send, send.message.sent_again())

@@ -6,13 +6,15 @@ To drive is to handle the log's records, send their commands and fire deadlines.
 import asyncio
 import logging
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from itertools import islice
 
 from ...shared.database import explain_sqlite
 from ...shared.errors import SagalabError, describe
-from ...shared.jetstream.broker import OUTAGE, RETRY_S
+from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, RETRY_S
 from ...shared.jetstream.pull import RENEW_S, Alarm, WorkQueue, work_queue
 from ...shared.process import Process, together
 from ...shared.tracing.spans import now_us
@@ -21,10 +23,11 @@ from ..core.saga import Saga
 from ..processing.handler_thread import HandlerThread
 from ..processing.log_processor import LogProcessor
 from ..processing.notifications import notifications_of
+from ..processing.parking import PARKED_MAX
 from ..processing.pipeline import Pipeline
 from ..processing.timers import Timers
 from ..processing.unordered_events import LivePath
-from ..storage import versions
+from ..storage import history, parked, versions
 from ..storage.generations import begin_generation
 from ..storage.metadata import Stall
 from ..storage.store import EXPIRY_S, SagaStore
@@ -143,12 +146,32 @@ class Holder:
 
     def _progress(self, checkpoint: Checkpoint) -> dict[str, object]:
         """How far a follower may go, and the records at which it must park their sagas."""
-        parked = [record.time_us for record in self.pipeline.parked_on.values()]
-        return {"acked_through": checkpoint, "parked": parked}
+        times = [record.time_us for record in self.pipeline.parked_on.values()]
+        # Parked functions have no limit, and the lease must fit in one message.
+        times += islice(self.pipeline.parked_functions.values(), PARKED_MAX)
+        return {"acked_through": checkpoint, "parked": times}
 
     async def try_parked_now(self, sagas: Sequence[str]) -> None:
         for saga in sagas:
             await self.processor.parking.try_again(saga, self._pausing)
+        if functions := [saga for saga in sagas if saga in self.pipeline.parked_functions]:
+            await self._try_functions_now(functions)
+
+    async def _try_functions_now(self, sagas: Sequence[str]) -> None:
+        """Their attempts go through the log, so this waits until each has handled a record."""
+        before = history.heads(self.store.reader, sagas)
+        await self._wake_functions()
+        give_up_at = time.monotonic() + PATIENCE_S
+        while not before.items().isdisjoint(history.heads(self.store.reader, sagas).items()):
+            if time.monotonic() > give_up_at:
+                raise SagalabError("the attempt is queued, and has not been made yet")
+            await asyncio.sleep(RETRY_S)
+
+    async def _wake_functions(self) -> None:
+        if self.pipeline.parked_functions:
+            now_us = self.lease.clock.now_us()
+            await self.store.write(lambda db: parked.wake_functions(db, now_us))
+            self.timers.recheck()
 
     @asynccontextmanager
     async def _pausing(self) -> AsyncIterator[None]:
@@ -198,7 +221,8 @@ class Holder:
             try:
                 await self.store.claim(self.outbox.deleting_acked)
                 await self.store.write(adopt)
-                return await self.processor.restart()
+                await self.processor.restart()
+                return await self._wake_functions()  # This code may have the fix.
             except sqlite3.Error as error:
                 await self.processor.stall_on_store(error)
                 await asyncio.sleep(self.process.settings.poll_interval)

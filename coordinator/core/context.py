@@ -12,7 +12,7 @@ from ...shared.wire.data import to_data
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import INQUIRE, Operation, UndoInquiry, operation_id, undo_id
 from .definition import Definition
-from .instance import Verdict
+from .instance import FunctionFailure, Verdict
 
 C = TypeVar("C", bound=BaseModel)
 
@@ -39,7 +39,7 @@ class Context:
         self.saga_id = saga_id
         self.message = message
         self._definition = definition
-        self._time_us = time_us
+        self.time_us = time_us
         self.commands: list[Command] = []
         self.deadlines = deadlines
         self.armed: set[str] = set()
@@ -47,11 +47,12 @@ class Context:
         self.note = ""
         self.ending: str | None = None
         self.reopened = False
+        self.failure: FunctionFailure | None = None
 
     @property
     def now(self) -> datetime:
         """The time at which the broker stored this record. It is the same in every replay."""
-        return datetime.fromtimestamp(self._time_us / 1e6, UTC)
+        return datetime.fromtimestamp(self.time_us / 1e6, UTC)
 
     def new_id(self, label: str) -> str:
         """A UUID that is the same for this saga and label in every replay."""
@@ -68,13 +69,13 @@ class Context:
             )
         action = self.operation_id(step or operation.name)
         data = to_data(command)
-        self.commands.append(Command(operation.name, operation.participant, action, data))
+        self.commands.append(Command(operation.name, operation.recipient(action), action, data))
 
     def inquire(self, operation: Operation[Any, Any], *, step: str | None = None) -> None:
         """Ask for an outcome. A participant that has not seen the command will refuse it."""
         action = self.operation_id(step or operation.name)
         data = {"command": operation.name}
-        self.commands.append(Command(INQUIRE, operation.participant, action, data))
+        self.commands.append(Command(INQUIRE, operation.recipient(action), action, data))
 
     def undo(
         self,
@@ -89,7 +90,7 @@ class Context:
         action = self.operation_id(step or operation.name)
         fields = to_data(data) if data else {}
         self.commands.append(
-            Command(operation.undo, operation.participant, undo_id(action), fields, action)
+            Command(operation.undo, operation.recipient(action), undo_id(action), fields, action)
         )
 
     def fence_undo(self, operation: Operation[Any, Any], *, step: str | None = None) -> None:
@@ -103,7 +104,7 @@ class Context:
         action = self.operation_id(step or operation.name)
         # Without `undoes`, so that no participant can take it for the compensation itself.
         data = UndoInquiry(command=operation.undo, action=action).model_dump()
-        self.commands.append(Command(INQUIRE, operation.participant, undo_id(action), data))
+        self.commands.append(Command(INQUIRE, operation.recipient(action), undo_id(action), data))
 
     def schedule(self, deadline: str, *, times: float = 1) -> None:
         """Arm a deadline for `times` its declared duration. An earlier arming no longer counts."""
@@ -140,7 +141,7 @@ class Context:
         self.reopened = True
 
     def _declared(self, deadline: str) -> str:
-        if deadline not in self._definition.deadlines:
+        if deadline not in self._definition.deadlines and not self._definition.key_of(deadline):
             hint = suggest(deadline, self._definition.deadlines)
             raise LookupError(f"{self._definition.type} has no deadline {deadline!r}; {hint}")
         return deadline

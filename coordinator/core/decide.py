@@ -40,7 +40,8 @@ def decide(
     saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope, time_us: int
 ) -> Decision:
     """Handle one message. Whatever a handler raises passes through, and `before` is untouched."""
-    handler = saga.definition.handlers.get(message.type)
+    saga = saga._class_for(saga_id)
+    handler = saga.definition.handler_for(message.type)
     if before and _acknowledges_skip(message):
         return _acknowledge_skip(before, Resolve.model_validate(message.data))
     if message.arming is not None:
@@ -51,6 +52,10 @@ def decide(
         return decision
     if handler is None:
         return Decision(Verdict.REJECTED, before, _why_unhandled(saga.definition, message))
+    if (before is None or before.state is None) and (
+        replies := saga._fence_unstarted(message, before)
+    ):
+        return _fence(saga.definition, before, replies)
     reading = read_message(handler, message.data)
     event, loss = reading.event, reading.match.loss
     if loss and handler.is_request:
@@ -68,8 +73,7 @@ def decide(
     else:
         return Decision(Verdict.ORPHAN, before, "its saga has not started")
 
-    deadlines = dict(before.deadlines) if before else {}
-    context = Context(saga.definition, saga_id, message, time_us, deadlines)
+    context = _context(saga, saga_id, before, message, time_us)
     verdict = getattr(state, handler.method)(event, context)
     if loss:
         # A reply or an event reports a fact, so it cannot be rejected for having a new field.
@@ -78,6 +82,22 @@ def decide(
     if handler.starts and not handler.repeats:
         starts = {**starts, message.type: start_fingerprint(event)}
     return _conclude(state, before, context, verdict, starts)
+
+
+def _fence(definition: Definition, before: Instance | None, replies: list[Command]) -> Decision:
+    if before and before.ended:
+        return Decision(Verdict.DUPLICATE, before, commands=replies)
+    fenced = Instance(version=definition.version, standing=Standing(status="cancelled"), ended=True)
+    return Decision(Verdict.APPLIED, fenced, "its parent gave up before it started", replies)
+
+
+def _context(
+    saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope, time_us: int
+) -> Context:
+    deadlines = dict(before.deadlines) if before else {}
+    context = Context(saga.definition, saga_id, message, time_us, deadlines)
+    context.failure = before.failure if before else None
+    return context
 
 
 def skip(definition: Definition, before: Instance | None, message: Envelope) -> Decision:
@@ -100,12 +120,12 @@ def _handle_deadline(
     if before is None or before.state is None or not _is_armed(before, message):
         return Decision(Verdict.REJECTED, before, "the deadline is no longer armed")
     state = saga._from_instance(saga_id, before)
-    deadlines = {name: times for name, times in before.deadlines.items() if name != message.type}
-    context = Context(saga.definition, saga_id, message, time_us, deadlines)
+    context = _context(saga, saga_id, before, message, time_us)
+    del context.deadlines[message.type]
     if declaration := saga.definition.deadlines.get(message.type):
         verdict = getattr(state, declaration.method)(context)
     else:
-        verdict = context.reject("this version of the saga has no such deadline")
+        verdict = state._on_keyed_deadline(message.type, context)
     return _conclude(state, before, context, verdict, before.starts)
 
 
@@ -116,7 +136,7 @@ def _handle_rejected_fence(
     if before is None or before.state is None:
         return None
     state = saga._from_instance(saga_id, before)
-    context = Context(saga.definition, saga_id, message, time_us, dict(before.deadlines))
+    context = _context(saga, saga_id, before, message, time_us)
     verdict = state._on_fence_unsupported(context)
     return _conclude(state, before, context, verdict, before.starts) if verdict else None
 
@@ -186,11 +206,16 @@ def _conclude(
     armings = dict(before.armings) if before else {}
     for name in sorted(context.armed):  # A set's order differs from process to process.
         armings[name] = armings.get(name, 0) + 1
+    for name in armings.keys() - context.deadlines.keys() - state.definition.deadlines.keys():
+        if state.definition.key_of(name):  # Each key is used once, so these must not pile up.
+            del armings[name]
     version = state.definition.version
     has_started = before and (before.state is not None or before.started_under)
     started_under = before.plan_version if before and has_started else version
     after = Instance(
         state=state.stored(),
+        in_memory=state._in_memory(),
+        failure=context.failure,
         version=version,
         started_under=started_under if started_under != version else None,
         standing=standing,

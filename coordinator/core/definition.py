@@ -1,7 +1,7 @@
 """What a saga class declares, as data: the decorators that declare it, and their checks."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal, TypeVar
@@ -18,6 +18,9 @@ D = TypeVar("D")
 
 # What a handler's error stops: every saga of its type, or only the saga that it was handling.
 OnError = Literal["stall", "park"]
+
+# Followed by a key, these name a step's own timeout, and a workflow's timer or wait.
+STEP_TIMEOUT_PREFIX, TIMER_PREFIX = _KEYED_PREFIXES = ("timeout.", "timer.")
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,8 @@ class Step:
     method: str = ""
     since: int = 1
     removed_in: int | None = None
+    # Its own timeout, in place of the saga's.
+    timeout_s: float | None = None
 
 
 @dataclass
@@ -94,6 +99,31 @@ class Definition:
     point_of_no_return: str | None = None
     started_through: Operation[Any, Any] | None = None
     on_error: OnError = "stall"
+    # The rest is for workflows: the types of the messages that they receive, their children's
+    # classes by type, and the handlers of what parents, children and business keys send.
+    is_workflow: bool = False
+    receives: frozenset[str] = frozenset()
+    children: dict[str, Any] = field(default_factory=dict)
+    internal: dict[str, Handler] = field(default_factory=dict)
+
+    def handler_for(self, message_type: str) -> Handler | None:
+        return self.handlers.get(message_type) or self.internal.get(message_type)
+
+    def key_of(self, deadline: str) -> str | None:
+        """The key of the step, wait or timer that an undeclared deadline belongs to."""
+        if deadline in self.deadlines or not deadline.startswith(_KEYED_PREFIXES):
+            return None
+        return deadline.partition(".")[2]
+
+    def wait_s(self, deadline: str, times: float, overrides: Mapping[str, float]) -> float:
+        """How long an arming waits. For a deadline with a key, `times` is that in seconds."""
+        key = self.key_of(deadline)
+        for name in (deadline, key) if key else (deadline,):
+            for spelling in (f"{self.type}.{name}", name):
+                if spelling in overrides:
+                    return overrides[spelling] * (1 if key else times)
+        declared = self.deadlines.get(deadline)
+        return times if key else times * declared.after_s if declared else 0.0
 
     def add(self, handler: Handler) -> None:
         taken = self.handlers.setdefault(handler.message_type, handler)

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
 # Keys of `Instance.marks`. The others are message types, which cannot start with this sign.
 ROOT, STATE, INTENT = "#root", "#state", "#intent"
+
+
+# The status of the small sagas that stand for business keys. Lists and counts leave them out.
+BUSINESS_KEY = "business key"
 
 
 class Verdict(StrEnum):
@@ -35,6 +39,15 @@ class Standing(BaseModel):
     at_risk_cents: int = Field(default=0, ge=-(10**13), le=10**13)
 
 
+class FunctionFailure(NamedTuple):
+    """Why a workflow's function is parked. The rest of the saga goes on handling records."""
+
+    error: str
+    traceback: str
+    # The time of the record at which it first failed.
+    time_us: int
+
+
 @dataclass(slots=True, kw_only=True)
 class Instance:
     """A saga after some record. The core never changes one; it returns the next."""
@@ -57,6 +70,9 @@ class Instance:
     skipped: bool = False
     # The spans that later spans use as their parent or link to. The core does not read them.
     marks: dict[str, str] = field(default_factory=dict)
+    failure: FunctionFailure | None = None
+    # The object that `state` was written from, where reading `state` again would take long.
+    in_memory: Annotated[Any, Field(exclude=True)] = field(default=None, compare=False, repr=False)
 
     @property
     def plan_version(self) -> int:

@@ -11,11 +11,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from ...shared.errors import DefinitionError, SagalabError, explain
 from ...shared.values import check_name
 from ...shared.wire.data import to_state
+from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import Message, Operation
-from .context import Context
+from .context import Command, Context
 from .definition import Deadline, Definition, Handler, MessageUpgrade, OnError, Upgrade, declared
 from .instance import Instance, Standing, Verdict
 from .message_shapes import shape_of
+from .state_patches import whole
 
 
 class StateMismatch(SagalabError):
@@ -141,6 +143,28 @@ class Saga(BaseModel):
         """Sees each `operation.rejected` first. None leaves the message to the declared handler."""
         return None
 
+    def _on_keyed_deadline(self, name: str, ctx: Context) -> Verdict:
+        """For the deadline of one step, wait or timer, which no method declares."""
+        return ctx.reject("this version of the saga has no such deadline")
+
+    @classmethod
+    def _class_for(cls, saga_id: str) -> type["Saga"]:
+        """A workflow's log also has the sagas of its business keys."""
+        return cls
+
+    @classmethod
+    def _fence_unstarted(cls, message: Envelope, before: Instance | None) -> list[Command] | None:
+        """The replies, if this message makes sure that a saga with no state never starts."""
+        return None
+
+    def _in_memory(self) -> Self | None:
+        """After `stored`: this object, if the next record can go on with it."""
+        return None
+
+    def _identity(self) -> str:
+        """For the explorer: equal for two sagas that will behave alike."""
+        return self.stored()
+
     def stored(self) -> str:
         return to_state(self)
 
@@ -153,7 +177,7 @@ class Saga(BaseModel):
                 f"{_misfit(definition, saga_id, version)}: it was written by newer code"
             )
         try:
-            return cls.model_validate_json(cls._upgraded_state(state, version))
+            return cls.model_validate_json(cls._upgraded_state(whole(state), version))
         except ValidationError as error:
             raise cls._mismatch(saga_id, version, explain(error)) from None
 

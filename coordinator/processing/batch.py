@@ -8,8 +8,8 @@ from itertools import chain, repeat
 from ...shared.outbox.table import Outgoing
 from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, new_message_id
-from ...shared.wire.messages import INQUIRE
-from ...shared.wire.subjects import Names
+from ...shared.wire.messages import INQUIRE, saga_addressed
+from ...shared.wire.subjects import Channel, Names
 from ..core.decide import Decision, associate, decide, skip
 from ..core.definition import Definition
 from ..core.instance import STATE, Instance, Verdict
@@ -48,12 +48,16 @@ class Addresser:
         for command in decision.commands:
             if is_replay and (item.saga, command.type) in self._withheld:
                 continue
+            queue: Callable[[str], Channel]
             queue = self._names.inquiries if command.type == INQUIRE else self._names.commands
+            recipient, subject = command.participant, item.saga
+            if other_saga := saga_addressed(recipient):
+                queue, (recipient, subject) = self._names.log, other_saga
             message = Envelope(
                 id=new_message_id(),
                 source=self._source,
                 type=command.type,
-                subject=item.saga,
+                subject=subject,
                 data=command.data,
                 operationid=command.operation_id,
                 undoes=command.undoes,
@@ -62,7 +66,7 @@ class Addresser:
                 traceparent=trace,
                 tracestate=decision.instance.marks.get(STATE) if decision.instance else None,
             )
-            outgoing.append(Outgoing.of(message, queue(command.participant).subject))
+            outgoing.append(Outgoing.of(message, queue(recipient).subject))
         return outgoing
 
 

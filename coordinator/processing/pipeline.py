@@ -8,6 +8,7 @@ from ...shared.errors import describe
 from ...shared.outbox.table import store_outgoing
 from ...shared.process import Process
 from ...shared.tracing.spans import Span, store_spans
+from ..core.instance import Instance
 from ..core.records import Checkpoint, Entry, Failure, Record
 from ..core.saga import Saga
 from ..storage import history, parked
@@ -21,6 +22,8 @@ from .record_spans import RecordSpans
 # The entries of a commit, and when the first deadline that they armed is due.
 OnCommit = Callable[[Sequence[Entry], int | None], None]
 
+# Of the stored states of the large workflows that are kept in memory, which take ten times that.
+_IN_MEMORY_LENGTH_MAX = 4_000_000
 _ERROR_LENGTH_MAX = 2_000
 _TRACEBACK_LENGTH_MAX = 20_000
 
@@ -71,6 +74,10 @@ class Pipeline:
         # The record that each parked saga is parked on. It changes only once a commit's commands
         # are in the outbox, which is what the lease needs.
         self.parked_on = parked.first_records(self.store.reader)
+        # Likewise for workflows whose function is parked, by that record's time.
+        self.parked_functions = parked.functions(self.store.reader)
+        # Large workflows, least recently used first, each with the history row that it is after.
+        self._in_memory: dict[str, tuple[int, Instance]] = {}
         self._replay_until = metadata.replay_until
         if self._addresser:
             self._addresser.withhold(metadata.undone_by_hand, until=metadata.replay_until)
@@ -86,7 +93,9 @@ class Pipeline:
         """Run the handlers. If one fails, the span of that attempt is returned too."""
         items = [decode(self.saga.definition, record) for record in records]
         db, sagas = self.store.reader, {item.saga for item in items}
-        known = history.load(db, sagas)
+        kept = self._still_in_memory(sagas)
+        known = history.load(db, sagas - kept.keys())
+        known.instances |= kept
         batch = Batch(self.saga, items, known, self.skips, self._spans, self._addresser)
         batch.parked, batch.to_park = parked.among(db, sagas - {unparking}), to_park
         if self._on_commit and self.process.injector.rules:
@@ -141,6 +150,28 @@ class Pipeline:
             self.process.tracer.export(spans)
         if is_unparking or any(waiting.failure for waiting in result.waiting):
             self.parked_on = parked.first_records(self.store.reader)
+        if self.saga.definition.is_workflow:
+            self._note_workflows(entries)
+
+    def _note_workflows(self, entries: Sequence[Entry]) -> None:
+        latest = {e.item.saga: after for e in entries if (after := e.decision.instance)}
+        for saga, instance in latest.items():
+            self._in_memory.pop(saga, None)
+            self.parked_functions.pop(saga, None)
+            if instance.failure:
+                self.parked_functions[saga] = instance.failure.time_us
+        if large := [saga for saga, one in latest.items() if one.in_memory and not one.ended]:
+            for saga, head in history.heads(self.store.reader, large).items():
+                self._in_memory[saga] = head, latest[saga]
+            length = sum(len(instance.state or "") for _, instance in self._in_memory.values())
+            while length > _IN_MEMORY_LENGTH_MAX and len(self._in_memory) > 1:
+                length -= len(self._in_memory.pop(next(iter(self._in_memory)))[1].state or "")
+
+    def _still_in_memory(self, sagas: set[str]) -> dict[str, Instance]:
+        if not (kept := sagas & self._in_memory.keys()):
+            return {}
+        heads = history.heads(self.store.reader, kept)
+        return {s: self._in_memory[s][1] for s in kept if self._in_memory[s][0] == heads.get(s)}
 
     def _crash_point(self, point: str, entries: Sequence[Entry]) -> None:
         if self._on_commit and self.process.injector.rules:

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from ...shared.errors import DefinitionError, suggest
+from ...shared.values import parse_duration
 from ...shared.wire.messages import Operation
 from ..core.definition import Definition, F, Step, declare, declared
 from ..core.operator_messages import SKIPPED_RECORD
@@ -35,11 +37,13 @@ def step(
     name: str | None = None,
     since: int = 1,
     removed_in: int | None = None,
+    timeout: str | timedelta | None = None,
 ) -> Callable[[Callable[[S], C]], Callable[[S], C]]:
     """Declare a step. The method returns its command, and gives it its `name` by default.
 
     It is sent once the steps named in `after` have succeeded; steps that do not wait for each
     other run in parallel. A `harmless` step, such as a look-up, leaves nothing to undo.
+    `timeout` is how long this step may take, in place of the deadline `timeout`.
 
     Only sagas that were started under version `since` or later, and before version `removed_in`,
     have the step. In the others, whatever waits for it waits for its own `after` instead.
@@ -54,6 +58,12 @@ def step(
         raise DefinitionError(
             f"a step's `removed_in` must be a version above {since}, not {removed_in!r}"
         )
+    try:
+        timeout_s = None if timeout is None else parse_duration(timeout)
+    except ValueError as error:
+        raise DefinitionError(f"a step's timeout: {error}") from None
+    if timeout_s == 0:
+        raise DefinitionError("a step's timeout must be above zero")
     earlier = (after,) if isinstance(after, str) else tuple(after)
 
     def decorate(method: Callable[[S], C]) -> Callable[[S], C]:
@@ -66,6 +76,7 @@ def step(
             method=method.__name__,
             since=since,
             removed_in=removed_in,
+            timeout_s=timeout_s,
         )
         return declare(method, declaration, parameters="self")
 

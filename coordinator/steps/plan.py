@@ -22,6 +22,11 @@ class Plan:
         for earlier in step.after:
             self._waiting_for.setdefault(earlier, []).append(step.name)
 
+    def add_join(self, name: str, after: Iterable[str]) -> None:
+        """A name that stands for several steps in another step's `after`. It is no step itself."""
+        for earlier in after:
+            self._waiting_for.setdefault(earlier, []).append(name)
+
     def is_awaited(self, name: str) -> bool:
         """Whether any step comes after this one."""
         return name in self._waiting_for

@@ -26,6 +26,7 @@ no step can have left anything behind. docs/unknown-outcomes.md has the table of
 """
 
 import json
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, Field, ValidationError
@@ -73,15 +74,15 @@ class StepProtocol(Saga):
         raise NotImplementedError
 
     def _go_forward(self, ctx: Context) -> None:
-        """Call `_begin_step` for each step that can be sent now."""
+        """Begin each step that can be sent now."""
         raise NotImplementedError
 
     def _has_finished(self) -> bool:
         """Whether every step has succeeded, and no other step will follow."""
         raise NotImplementedError
 
-    def _command_for(self, step: Step) -> BaseModel:
-        """The step's command, which must be the same each time that it is sent."""
+    def _send(self, step: Step, ctx: Context) -> None:
+        """Send the step's command, which must be the same each time, and note its amount."""
         raise NotImplementedError
 
     def _undo_data_for(self, step: Step) -> BaseModel | None:
@@ -256,9 +257,8 @@ class StepProtocol(Saga):
 
     def _on_fence_unsupported(self, ctx: Context) -> Verdict | None:
         """Stop asking a participant that does not know the inquiry. None if it was not asked."""
-        for name, progress in self.steps.items():
-            asked = undo_id(ctx.operation_id(progress.key(name)))
-            if progress.fence is Fence.ASKED and ctx.message.operationid == asked:
+        for name in self._steps_where(lambda progress: progress.fence is Fence.ASKED):
+            if ctx.message.operationid == undo_id(ctx.operation_id(self.steps[name].key(name))):
                 undo = self._undo_name(name)
                 ctx.note = f"{ctx.message.source} cannot fence {undo}, and may still run it"
                 self._note_fence(name, Fence.UNSUPPORTED, ctx)
@@ -314,7 +314,7 @@ class StepProtocol(Saga):
             ctx.establish(f"{self._undo_name(step)} dispute", "resolved")
             return Verdict.APPLIED
         was_sent = progress.undo is Undo.DUE
-        if self._is_stranded(step):
+        if step in self._stranded():
             progress.undo = Undo.DUE  # No command can undo it, but the operator has.
         verdict = self.on_undone(step, ctx)
         if was_sent and progress.undo is Undo.CONFIRMED:
@@ -332,8 +332,7 @@ class StepProtocol(Saga):
         if not (progress.disputed or progress.attested or progress.outcome is Outcome.UNKNOWN):
             return ctx.reject(f"{step} is known to have {progress.outcome}, and nobody disputes it")
         result = event.result or progress.result
-        needs_result = self._saga_plan.is_awaited(step) or planned.undo_method
-        if outcome is Outcome.SUCCEEDED and needs_result:
+        if outcome is Outcome.SUCCEEDED and self._needs_result(step):
             try:
                 from_data(planned.operation.succeeded.model, result or {})
             except ValidationError as error:
@@ -396,10 +395,13 @@ class StepProtocol(Saga):
         self.steps[step].outcome = outcome
         ctx.establish(step, outcome)
         if outcome is Outcome.FAILED:
-            self.give_up(ctx)
+            self._on_failure(step, ctx)
         elif step == self._saga_plan.point_of_no_return and self.cancelling and self._is_intact():
             self.cancelling = self.escalated = False
             ctx.establish("intent", "overtaken by the point of no return")
+
+    def _on_failure(self, step: str, ctx: Context) -> None:
+        self.give_up(ctx)
 
     def give_up(self, ctx: Context) -> None:
         """Set the intent to cancel or, past the point of no return, begin to retry."""
@@ -413,38 +415,29 @@ class StepProtocol(Saga):
     def advance(self, ctx: Context) -> None:
         """Send what is due, settle if the evidence allows it, and set the deadlines to match."""
         if not self.settled:
-            if self.cancelling:
-                self._compensate(ctx)
-            else:
+            if not self.cancelling:
                 self._go_forward(ctx)
+            if self.cancelling:  # A workflow's function may just have given up.
+                self._compensate(ctx)
             if status := self.settlement():
                 self.settled, self.escalated, self.retrying = status, False, False
                 ctx.end(status)
-        troubled = not self.settled and (self.cancelling or self.retrying)
-        if not troubled:
+        if not self._is_troubled():
             ctx.cancel(ESCALATE_AFTER)
         elif not self.escalated and not ctx.is_scheduled(ESCALATE_AFTER):
             ctx.schedule(ESCALATE_AFTER)
-        if not self._to_follow_up():
+        if not self._has_step(self._needs_follow_up):
             self.backoff_times = 1
             ctx.cancel(INQUIRE_AFTER)
         elif not ctx.is_scheduled(INQUIRE_AFTER):
             ctx.schedule(INQUIRE_AFTER)
 
-    def _begin_step(self, step: Step, ctx: Context) -> None:
-        self.steps[step.name] = Progress()
-        self._send(step, ctx)
-        ctx.schedule(TIMEOUT)
-
-    def _send(self, step: Step, ctx: Context) -> None:
-        command, progress = self._command_for(step), self.steps[step.name]
-        ctx.send(step.operation, command, step=progress.key(step.name))
-        progress.amount_cents = vars(command).get("amount_cents", 0)
-
     def _compensate(self, ctx: Context) -> None:
-        for name, progress in self.steps.items():
-            if progress.undo is Undo.NOT_DUE and self.needs_undo(name):
-                progress.undo = Undo.DUE
+        for name in self._steps_where(
+            lambda p: p.undo is Undo.NOT_DUE and p.outcome is Outcome.SUCCEEDED
+        ):
+            if self.needs_undo(name):
+                self.steps[name].undo = Undo.DUE
                 self._send_undo(self._saga_plan.steps[name], ctx)
 
     def _send_undo(self, step: Step, ctx: Context) -> None:
@@ -467,17 +460,30 @@ class StepProtocol(Saga):
                 self._send_undo(step, ctx)
             if progress.fence is Fence.ASKED:
                 ctx.fence_undo(step.operation, step=progress.key(name))
-            if progress.attested or (self.cancelling and progress.outcome is Outcome.UNKNOWN):
+            if self._is_inquired(progress):
                 ctx.inquire(step.operation, step=progress.key(name))
             elif self._is_retried(progress):
                 # Send the command again, since an inquiry would fence a step that has to happen.
                 if progress.outcome is Outcome.FAILED:
-                    self.steps[name] = Progress(attempt=progress.attempt + 1)
+                    self.steps[name] = self._next_attempt(progress)
                 self._send(step, ctx)
         self.backoff_times = backoff_times
         ctx.schedule(INQUIRE_AFTER, times=backoff_times)
 
-    # Questions about the state. These change nothing.
+    def _next_attempt(self, progress: Progress) -> Progress:
+        return Progress(attempt=progress.attempt + 1)
+
+    # Questions about the state. These change nothing. A large workflow answers the first three
+    # from an index, so a `test` may look only at how a step stands, not at its data.
+
+    def _steps_where(self, test: Callable[[Any], object]) -> list[str]:
+        return [name for name, progress in self.steps.items() if test(progress)]
+
+    def _has_step(self, test: Callable[[Any], object]) -> bool:
+        return any(map(test, self.steps.values()))
+
+    def _amount_where(self, test: Callable[[Any], object]) -> int:
+        return sum(progress.amount_cents for progress in self.steps.values() if test(progress))
 
     @property
     def past_return(self) -> bool:
@@ -510,11 +516,11 @@ class StepProtocol(Saga):
         )
 
     def standing(self) -> Standing:
-        unknown, failed, due, disputed = [], [], [], []
-        for name, progress in sorted(self.steps.items()):
-            if progress.outcome is Outcome.UNKNOWN:
-                unknown.append(name)
-            elif self.retrying and progress.outcome is Outcome.FAILED:
+        unknown = sorted(self._steps_where(lambda progress: progress.outcome is Outcome.UNKNOWN))
+        failed, due, disputed = [], [], []
+        for name in sorted(self._steps_where(self._needs_attention)):
+            progress = self.steps[name]
+            if self.retrying and progress.outcome is Outcome.FAILED and self._is_needed(progress):
                 failed.append(name)
             if progress.undo is Undo.DUE:
                 due.append(self._undo_name(name))
@@ -523,7 +529,7 @@ class StepProtocol(Saga):
             if progress.fence is Fence.TOO_LATE:
                 disputed.append(self._undo_name(name))
         due.sort()
-        needs_operator = disputed or (self.cancelling and any(map(self._is_stranded, self.steps)))
+        needs_operator = disputed or self._stranded()
         return Standing(
             status=self.settled or ("cancelling" if self.cancelling else "pending"),
             unknown=tuple(unknown),
@@ -536,24 +542,41 @@ class StepProtocol(Saga):
 
     def at_risk_cents(self) -> int:
         """Money that has or may have moved, and that no settlement accounts for."""
-        return sum(
-            progress.amount_cents
-            for progress in self.steps.values()
-            if progress.disputed
-            or progress.fence is Fence.TOO_LATE
-            or (progress.stands and not self.settled)
+        return self._amount_where(
+            lambda p: p.disputed or p.fence is Fence.TOO_LATE or (p.stands and not self.settled)
         )
 
-    def _is_intact(self) -> bool:
-        """Whether no step has failed, and no compensation has been sent."""
-        return all(p.stands and p.undo is Undo.NOT_DUE for p in self.steps.values())
+    def _needs_attention(self, progress: Progress) -> bool:
+        is_open = progress.undo is Undo.DUE or progress.disputed or progress.fence is Fence.TOO_LATE
+        return is_open or (self.retrying and progress.outcome is Outcome.FAILED)
 
-    def _is_stranded(self, step: str) -> bool:
-        """Whether a ruling has left a success that cannot be undone in a cancelling saga."""
-        planned, progress = self._saga_plan.steps[step], self.steps[step]
-        irreversible = not (planned.operation.undo or planned.harmless)
-        succeeded = progress.outcome is Outcome.SUCCEEDED
-        return self.cancelling and irreversible and succeeded and progress.stands
+    def _is_needed(self, progress: Progress) -> bool:
+        """Whether the saga cannot complete without this step."""
+        return True
+
+    def _is_troubled(self) -> bool:
+        """Whether it is escalated if it goes on like this for long."""
+        return not self.settled and (self.cancelling or self.retrying)
+
+    def _is_intact(self) -> bool:
+        """Whether no step that it needs has failed, and no compensation has been sent."""
+        return not self._has_step(
+            lambda p: p.undo is not Undo.NOT_DUE or (not p.stands and self._is_needed(p))
+        )
+
+    def _stranded(self) -> list[str]:
+        """The successes that a ruling has left in a cancelling saga, and that cannot be undone."""
+        if not self.cancelling:
+            return []
+        steps = self._saga_plan.steps
+        standing = self._steps_where(lambda p: p.outcome is Outcome.SUCCEEDED and p.stands)
+        return [
+            name for name in standing if not (steps[name].operation.undo or steps[name].harmless)
+        ]
+
+    def _needs_result(self, step: str) -> bool:
+        """Whether an operator who says that the step has succeeded must give its result."""
+        return bool(self._saga_plan.is_awaited(step) or self._saga_plan.steps[step].undo_method)
 
     def _can_do_without_result(self, step: str) -> bool:
         """Whether all that is left to do with this step's success is to undo it, with no data."""
@@ -567,17 +590,20 @@ class StepProtocol(Saga):
     def _is_retried(self, progress: Progress) -> bool:
         return self.past_return and not (progress.outcome is Outcome.SUCCEEDED or progress.disputed)
 
-    def _to_follow_up(self) -> list[str]:
-        """The steps about which something must be sent again until it is answered."""
-        return [
-            name
-            for name, progress in self.steps.items()
-            if progress.attested
+    def _is_inquired(self, progress: Progress) -> bool:
+        return progress.attested or (self.cancelling and progress.outcome is Outcome.UNKNOWN)
+
+    def _needs_follow_up(self, progress: Progress) -> bool:
+        """Whether something about this step must be sent again until it is answered."""
+        return (
+            progress.undo is Undo.DUE
             or progress.fence is Fence.ASKED
-            or progress.undo is Undo.DUE
-            or (self.cancelling and progress.outcome is Outcome.UNKNOWN)
+            or self._is_inquired(progress)
             or (self.retrying and self._is_retried(progress))
-        ]
+        )
+
+    def _to_follow_up(self) -> list[str]:
+        return self._steps_where(self._needs_follow_up)
 
     def _undo_name(self, step: str) -> str:
         return self._saga_plan.steps[step].operation.undo or step

@@ -9,14 +9,14 @@ from ...shared.errors import DefinitionError, suggest
 from ...shared.wire.data import from_data
 from ...shared.wire.messages import Operation
 from ..core.context import Context
-from ..core.definition import Definition, Step
-from ..core.instance import Instance
+from ..core.definition import STEP_TIMEOUT_PREFIX, Definition, Step
+from ..core.instance import Instance, Verdict
 from ..core.reading import read_message
 from ..core.saga import StateMismatch
 from .declarations import declared_plans
 from .plan import Plan
-from .progress import Outcome
-from .protocol import StepProtocol
+from .progress import Outcome, Progress
+from .protocol import TIMEOUT, StepProtocol
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -27,6 +27,7 @@ class StepSaga(StepProtocol):
     # By the first version that has it, oldest first.
     _declared_plans: ClassVar[dict[int, Plan]]
     _latest_plan: ClassVar[Plan]
+    _has_own_timeouts: ClassVar[bool]
     # A key of `_declared_plans`, for a saga that started before the steps last changed.
     _earlier_plan: int | None = None
 
@@ -44,6 +45,8 @@ class StepSaga(StepProtocol):
                 cls._handle_replies(definition, step.operation)
         cls._declared_plans = {v: Plan(steps.values()) for v, steps in definition.plans.items()}
         cls._latest_plan = cls._declared_plans[max(definition.plans)]
+        plans = definition.plans.values()
+        cls._has_own_timeouts = any(step.timeout_s for steps in plans for step in steps.values())
         definition.point_of_no_return = cls._latest_plan.point_of_no_return
 
     def _resume(self, saga_id: str, instance: Instance) -> None:
@@ -92,13 +95,39 @@ class StepSaga(StepProtocol):
         for name, step in self._saga_plan.steps.items():
             if name not in self.steps and all(self._is_done(earlier) for earlier in step.after):
                 self._begin_step(step, ctx)
+        if self._has_own_timeouts:
+            self._cancel_spent_timeouts(ctx)
 
     def _has_finished(self) -> bool:
         return all(self._is_done(name) for name in self._saga_plan.steps)
 
-    def _command_for(self, step: Step) -> BaseModel:
-        command: BaseModel = getattr(self, step.method)()
-        return command
+    def _begin_step(self, step: Step, ctx: Context) -> None:
+        self.steps[step.name] = Progress()
+        self._send(step, ctx)
+        if step.timeout_s:
+            ctx.schedule(f"{STEP_TIMEOUT_PREFIX}{step.name}", times=step.timeout_s)
+        else:
+            ctx.schedule(TIMEOUT)
+
+    def _send(self, step: Step, ctx: Context) -> None:
+        command, progress = getattr(self, step.method)(), self.steps[step.name]
+        ctx.send(step.operation, command, step=progress.key(step.name))
+        progress.amount_cents = vars(command).get("amount_cents", 0)
+
+    def _on_keyed_deadline(self, name: str, ctx: Context) -> Verdict:
+        return self.on_timeout(ctx)
+
+    def _cancel_spent_timeouts(self, ctx: Context) -> None:
+        """The saga's timeout must not cut short a step that has a longer one of its own."""
+        is_timeout_needed = False
+        for name, progress in self.steps.items():
+            is_awaited = progress.outcome is Outcome.UNKNOWN or progress.disputed
+            if not self._saga_plan.steps[name].timeout_s:
+                is_timeout_needed |= is_awaited
+            elif not is_awaited:
+                ctx.cancel(f"{STEP_TIMEOUT_PREFIX}{name}")
+        if not is_timeout_needed:
+            ctx.cancel(TIMEOUT)
 
     def _undo_data_for(self, step: Step) -> BaseModel | None:
         return getattr(self, step.undo_method)() if step.undo_method else None

@@ -67,11 +67,5 @@ class DueTimes:
         return max([stored_us, *late])
 
     def due_us(self, deadline: str, times: float, from_us: int) -> int:
-        return from_us + int(1e6 * min(times * self._duration_s(deadline), DURATION_S_MAX))
-
-    def _duration_s(self, deadline: str) -> float:
-        for key in (f"{self._definition.type}.{deadline}", deadline):
-            if key in self._overrides:
-                return self._overrides[key]
-        declared = self._definition.deadlines.get(deadline)
-        return declared.after_s if declared else 0.0
+        wait_s = self._definition.wait_s(deadline, times, self._overrides)
+        return from_us + int(1e6 * min(wait_s, DURATION_S_MAX))

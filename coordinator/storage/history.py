@@ -1,7 +1,7 @@
 """Writes a batch's entries, and keeps the `sagas` and `deadlines` tables in step with them."""
 
 import sqlite3
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
@@ -11,6 +11,7 @@ from ...shared.database import execute_rows, fetch_rows
 from ...shared.tracing.spans import now_us
 from ..core.instance import ROOT, Instance, Verdict
 from ..core.records import Checkpoint, Entry, LoadedSagas
+from ..core.state_patches import SEPARATOR, is_patch, whole
 from .due_times import DueTimes
 
 _COUNTED = (Verdict.LATE, Verdict.DUPLICATE, Verdict.REJECTED, Verdict.CONFLICT)
@@ -38,6 +39,22 @@ def _json(value: object) -> str:
     return to_json(value).decode()
 
 
+def whole_state(db: sqlite3.Connection, saga: str, row_id: int, stored: str | None) -> str | None:
+    """A saga's state after a row. The row itself may have only a patch to the rows before it."""
+    if stored is None or not is_patch(stored):
+        return stored
+    parts = []
+    for (part,) in db.execute(
+        "SELECT state FROM history WHERE saga = ? AND id <= ? AND state IS NOT NULL"
+        " ORDER BY id DESC",
+        (saga, row_id),
+    ):
+        parts.append(part)
+        if not is_patch(part):
+            return whole("".join(reversed(parts)))
+    raise sqlite3.DatabaseError(f"the history of {saga} has only patches, and no whole state")
+
+
 def instance_of(state: str | None, instance: str) -> Instance:
     restored: Instance = _read_instance(instance)
     restored.state = state
@@ -46,11 +63,11 @@ def instance_of(state: str | None, instance: str) -> Instance:
 
 def load(db: sqlite3.Connection, sagas: Collection[str]) -> LoadedSagas:
     known = LoadedSagas()
-    query = "SELECT s.id, h.state, h.instance FROM sagas s JOIN history h ON h.id = s.head"
-    for saga, state, instance in fetch_rows(
-        db, 3, f"{query} WHERE s.id IN {_IDS}", _json([*sagas])
+    query = "SELECT s.id, s.head, h.state, h.instance FROM sagas s JOIN history h ON h.id = s.head"
+    for saga, head, state, instance in fetch_rows(
+        db, 4, f"{query} WHERE s.id IN {_IDS}", _json([*sagas])
     ):
-        known.instances[saga] = instance_of(state, instance)
+        known.instances[saga] = instance_of(whole_state(db, saga, head, state), instance)
     _load_orphans(db, known, sagas)
     return known
 
@@ -78,12 +95,12 @@ def load_as_of(db: sqlite3.Connection, cut: Cut) -> LoadedSagas:
     known, sagas = LoadedSagas(), _touched_after(db, cut)
     query = "SELECT DISTINCT saga FROM parked_records WHERE position > ?"
     sagas += [saga for (saga,) in db.execute(query, (cut.position,))]
-    for saga, _, state, instance in db.execute(
+    for saga, head, state, instance in db.execute(
         f"SELECT saga, max(id), state, instance FROM history WHERE saga IN {_IDS}"
         f" AND NOT {cut.later} AND instance IS NOT NULL GROUP BY saga",
         (_json(sagas),),
     ):
-        known.instances[saga] = instance_of(state, instance)
+        known.instances[saga] = instance_of(whole_state(db, saga, head, state), instance)
     _load_orphans(db, known, sagas, f"NOT {cut.later}")
     return known
 
@@ -135,10 +152,12 @@ def append(
         )
         if before:
             disarmed += [(saga, name) for name in before.deadlines if name not in after.deadlines]
-        for name, times in after.deadlines.items():
-            if armers := [entry for entry in its if name in entry.decision.armed]:
-                due_us = due_times.due_us(name, times, armed_at(armers[-1]))
-                armed.append((saga, name, after.armings[name], due_us, armers[-1].traceparent))
+        armers = {name: entry for entry in its for name in entry.decision.armed}
+        for name in armers.keys() & after.deadlines.keys():
+            due_us = due_times.due_us(name, after.deadlines[name], armed_at(armers[name]))
+            armed.append((saga, name, after.armings[name], due_us, armers[name].traceparent))
+        if after.failure != (before and before.failure):
+            _note_failures(db, {saga: after})
     execute_rows(db, _UPSERT_SAGAS, sagas)
     execute_rows(db, _ARM, armed)
     execute_rows(
@@ -154,6 +173,8 @@ def rewind(db: sqlite3.Connection, cut: Cut, due_times: DueTimes) -> None:
     db.execute(f"DELETE FROM history WHERE {cut.later}")
     db.execute(f"DELETE FROM sagas WHERE id IN {_IDS}", (touched,))
     db.execute(f"DELETE FROM deadlines WHERE saga IN {_IDS}", (touched,))
+    db.execute(f"DELETE FROM parked_functions WHERE saga IN {_IDS}", (touched,))
+    _note_failures(db, {saga: one for saga, one in instances.items() if one.failure})
     counts = ", ".join(f"sum(verdict = '{verdict}')" for verdict in _COUNTED)
     sagas = [
         _saga_row(saga, head, instances[saga], *rest)
@@ -199,9 +220,26 @@ def _history_row(row_id: int, entry: Entry, committed_us: int) -> tuple[Any, ...
         to_json(decision.facts, fallback=str).decode() if decision.facts else None,
         _json(sent) if sent else None,
         record.body,
-        after and after.state,
+        after and _new_part_of_state(entry.before, after),
         after and _write_instance(after, exclude_defaults=True).decode(),
     )
+
+
+def _new_part_of_state(before: Instance | None, after: Instance) -> str | None:
+    is_patched = after.state and (SEPARATOR in after.state or after.in_memory)
+    if is_patched and after.state and before and before.state:
+        return after.state.removeprefix(before.state)
+    return after.state
+
+
+def _note_failures(db: sqlite3.Connection, instances: Mapping[str, Instance]) -> None:
+    for saga, instance in instances.items():
+        if instance.failure:
+            db.execute(
+                "REPLACE INTO parked_functions VALUES (?, ?, ?, ?)", (saga, *instance.failure)
+            )
+        else:
+            db.execute("DELETE FROM parked_functions WHERE saga = ?", (saga,))
 
 
 def _saga_row(saga: str, head: int, instance: Instance, *times_and_counts: int) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from ...shared.database import execute_rows
 from ...shared.tracing.spans import now_us
 from ..core.records import Checkpoint, Record, Waiting
+from ..workflows.function import RESUME_AFTER
 
 _PARK = """
     INSERT INTO parked VALUES (?, ?, ?, ?, ?, 1) ON CONFLICT DO UPDATE SET
@@ -31,6 +32,20 @@ def first_records(db: sqlite3.Connection) -> dict[str, Checkpoint]:
         " WHERE place = (SELECT min(place) FROM parked_records WHERE saga = r.saga)"
     )
     return {saga: Checkpoint(position, time_us) for saga, position, time_us in rows}
+
+
+def functions(db: sqlite3.Connection) -> dict[str, int]:
+    """For each workflow whose function is parked, the time of the record at which it failed."""
+    return dict(db.execute("SELECT saga, since_us FROM parked_functions"))
+
+
+def wake_functions(db: sqlite3.Connection, now_us: int) -> None:
+    """Make their next attempts due. An attempt changes the state, so it must be a record."""
+    db.execute(
+        "UPDATE deadlines SET due_us = min(due_us, ?) WHERE name = ?"
+        " AND saga IN (SELECT saga FROM parked_functions)",
+        (now_us, RESUME_AFTER),
+    )
 
 
 def records_of(db: sqlite3.Connection, saga: str, limit: int) -> list[Record]:

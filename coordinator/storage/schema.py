@@ -35,6 +35,13 @@ _PARKING = """
         message BLOB NOT NULL,
         PRIMARY KEY (saga, place)
     );
+    -- Workflows whose function is parked, and which still handle their records.
+    CREATE TABLE parked_functions (
+        saga TEXT PRIMARY KEY,
+        error TEXT NOT NULL,
+        traceback TEXT NOT NULL,
+        since_us INTEGER NOT NULL
+    );
     """
 _MIGRATIONS = (
     """

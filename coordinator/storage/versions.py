@@ -12,12 +12,12 @@ from functools import cache, partial
 from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, fingerprint
 from ..core.definition import Definition
-from ..core.instance import Instance
+from ..core.instance import BUSINESS_KEY, Instance
 from ..core.saga import Saga, StateMismatch
 from . import compatibility
 from .compatibility import describe_code, plan_changes, planned_steps
 from .generations import begin_generation, record_action
-from .history import instance_of
+from .history import instance_of, whole_state
 from .metadata import (
     Floor,
     Generation,
@@ -122,6 +122,8 @@ def _code_fingerprint(saga: type[Saga]) -> str:
                 ]
                 for version in definition.plans
             ],
+            "children": sorted(definition.children),
+            "operations": [[op.name, op.participant, op.undo] for op in definition.operations],
             "upgrades": sorted(definition.upgrades),
             "message_upgrades": {
                 kind: [upgrade.from_version for upgrade in handler.upgrades]
@@ -132,11 +134,11 @@ def _code_fingerprint(saga: type[Saga]) -> str:
 
 
 def _stored_sagas(db: sqlite3.Connection) -> Iterator[tuple[str, int, Instance]]:
-    for saga_id, started_us, state, instance in db.execute(
-        "SELECT s.id, s.started_us, h.state, h.instance FROM sagas s"
+    for saga_id, started_us, head, state, instance in db.execute(
+        "SELECT s.id, s.started_us, s.head, h.state, h.instance FROM sagas s"
         " JOIN history h ON h.id = s.head"
     ):
-        yield saga_id, started_us, instance_of(state, instance)
+        yield saga_id, started_us, instance_of(whole_state(db, saga_id, head, state), instance)
 
 
 def _check_sagas(db: sqlite3.Connection, saga: type[Saga], metadata: StoreMetadata) -> None:
@@ -145,7 +147,7 @@ def _check_sagas(db: sqlite3.Connection, saga: type[Saga], metadata: StoreMetada
     is_same_model = code is None and metadata.state_schema == _state_schema(saga)
     plan_under = cache(partial(planned_steps, definition))
     for saga_id, started_us, instance in _stored_sagas(db):
-        if instance.state is None:
+        if instance.state is None or instance.standing.status == BUSINESS_KEY:
             continue
         new = plan_under(instance.plan_version)
         if definition.plans and code and (old := code.plan_of(instance.plan_version, started_us)):

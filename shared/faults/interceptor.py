@@ -12,7 +12,7 @@ from ..jetstream.pull import Alarm
 from ..jetstream.rpc import ask
 from ..outbox.relay import Relay
 from ..outbox.table import Outgoing
-from ..wire.envelope import Envelope, new_message_id
+from ..wire.envelope import Envelope
 from ..wire.messages import split_operation_id
 from .injector import Hit, Injector
 
@@ -106,7 +106,7 @@ class Interceptor:
             step = split_operation_id(message.operationid or "")[2].partition("~")[0]
             opposites = [known[step]] if step in known else list(known.values())
             changes = [{"type": kind, "data": data} for kind, data in opposites]
-        copies = (message.model_copy(update={**c, "id": new_message_id()}) for c in changes)
+        copies = (message.sent_again(**change) for change in changes)
         return [Outgoing.of(copy, outgoing.subject, outgoing.key) for copy in copies]
 
     async def _hold(self, hit: Hit, outgoing: Outgoing, message: Envelope) -> str:

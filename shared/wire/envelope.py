@@ -52,6 +52,9 @@ class Envelope(BaseModel):
     causationid: MessageId | None = Field(
         default=None, description="The id of the message that led to this one."
     )
+    original: MessageId | None = Field(
+        default=None, description="On a message that is sent again: the id of its first sending."
+    )
     replyto: str | None = Field(
         default=None,
         max_length=200,
@@ -67,6 +70,11 @@ class Envelope(BaseModel):
     tracestate: Annotated[str | None, BeforeValidator(_readable_state)] = Field(
         default=None, description="W3C trace state. One that cannot be read is ignored."
     )
+
+    def sent_again(self, **changes: object) -> "Envelope":
+        """A new id gets it past the broker's dedupe window, and `original` keeps its identity."""
+        ids = {"id": new_message_id(), "original": self.original or self.id}
+        return self.model_copy(update=ids | changes)
 
     def encode(self) -> bytes:
         body = self.__pydantic_serializer__.to_json(self, exclude_none=True)

@@ -188,6 +188,10 @@ class Operation(Generic[C, R]):
     def undo_replies(self) -> list[Reply[Any]]:
         return [self.undone, self.undo_failed, self.undo_fenced] if self.undo else []
 
+    def recipient(self, action: str) -> str:
+        """Who gets the messages about the action with this operation id."""
+        return self.participant
+
     def example_result_data(self) -> dict[str, Any]:
         example = self.example_result
         return example.model_dump(mode="json", by_alias=True) if example else {}
@@ -210,6 +214,17 @@ def _outcome(default_type: str, model: type[M]) -> Reply[M]:
 def operation_id(saga_type: str, saga_id: str, step: str) -> str:
     """An operation's id, which is the same in every resend and replay. No part contains a slash."""
     return f"{saga_type}/{saga_id}/{step}"
+
+
+def saga_address(saga_type: str, saga_id: str) -> str:
+    """Stands in for a participant's name where a command goes to another saga."""
+    return f"{saga_type}/{saga_id}"
+
+
+def saga_addressed(recipient: str) -> tuple[str, str] | None:
+    """The saga's type and id, or None if the recipient is a participant."""
+    saga_type, _, saga_id = recipient.partition("/")
+    return (saga_type, saga_id) if saga_id else None
 
 
 def asks_for_start(operation: str | None) -> bool:

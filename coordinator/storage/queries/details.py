@@ -54,7 +54,7 @@ def sagas(
         "disputed": disputed,
         "late": late,
         "duplicate": duplicate,
-        "id IN (SELECT saga FROM parked)": parked,
+        f"id IN {parking.PARKED_IDS}": parked,
         "instr(',' || waiting_for || ',', ',' || :waiting_for || ',')": waiting_for,
         "started_us <= :started_us": older_than_s,
     }

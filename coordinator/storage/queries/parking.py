@@ -6,13 +6,22 @@ from collections.abc import Sequence
 
 from ....shared.database import rows_as_dicts
 from ....shared.values import Json
+from ...core.instance import BUSINESS_KEY
 
-_PARKED = """
+_CHOSEN = "(?1 = 'null' OR saga IN (SELECT value FROM json_each(?1)))"
+_ON_RECORDS = f"""
     SELECT saga, kind, error, traceback, since_us / 1e6 AS since, attempts,
         arrived_position AS position, event, count(*) AS records, min(place) AS place
-    FROM parked JOIN parked_records USING (saga)
-    WHERE ?1 = 'null' OR saga IN (SELECT value FROM json_each(?1)) GROUP BY saga ORDER BY since_us
+    FROM parked JOIN parked_records USING (saga) WHERE {_CHOSEN} GROUP BY saga
 """
+_ON_FUNCTIONS = f"""
+    SELECT saga, 'function' AS kind, error, traceback, since_us / 1e6 AS since,
+        count(*) FILTER (WHERE facts ->> 'function' = 'parked') AS attempts,
+        position, event, 0 AS records, min(id) AS place
+    FROM parked_functions JOIN history USING (saga)
+    WHERE {_CHOSEN} AND time_us >= since_us GROUP BY saga
+"""
+PARKED_IDS = "(SELECT saga FROM parked UNION SELECT saga FROM parked_functions)"
 # As rows of `sagas`: those that are parked on their start, and so have no row there yet.
 PARKED_UNSTARTED = """
     SELECT saga AS id, 0 AS head, 'unstarted' AS status, 0 AS archived, 0 AS escalated,
@@ -23,15 +32,29 @@ PARKED_UNSTARTED = """
 
 
 def all_sagas(db: sqlite3.Connection) -> str:
-    """SQL for a table of all sagas. Mostly that is `sagas` itself, which has the indexes."""
+    """SQL for a table of the sagas that users know: not the business keys, unless one is parked."""
+    stored = f"SELECT * FROM sagas WHERE status != '{BUSINESS_KEY}' OR id IN {PARKED_IDS}"
+    # The union cannot use the indexes, so it is made only when it adds a row.
     if db.execute(f"{PARKED_UNSTARTED} LIMIT 1").fetchall():
-        return f"(SELECT * FROM sagas UNION ALL {PARKED_UNSTARTED})"
-    return "sagas"
+        return f"({stored} UNION ALL {PARKED_UNSTARTED})"
+    return f"({stored})"
+
+
+def parked_count(db: sqlite3.Connection) -> int:
+    return int(db.execute(f"SELECT count(*) FROM {PARKED_IDS}").fetchone()[0])
 
 
 def parked(db: sqlite3.Connection, *, ids: Sequence[str] | None = None) -> dict[str, Json]:
-    """By saga id: the record that it is parked on, the failure, and how many records wait."""
-    rows = rows_as_dicts(db.execute(_PARKED, (json.dumps(ids),)))
+    """By saga id: the record that it is parked on, the failure, and how many records wait.
+
+    The `kind` is "function" for a workflow that still handles its records.
+    """
+    chosen = (json.dumps(ids),)
+    rows = [
+        row
+        for sql in (_ON_FUNCTIONS, _ON_RECORDS)
+        for row in rows_as_dicts(db.execute(sql, chosen))
+    ]
     return {row["saga"]: {k: row[k] for k in row if k not in ("saga", "place")} for row in rows}
 
 

@@ -7,7 +7,7 @@ from ....shared.values import Json
 from ..metadata import read_metadata
 from ..schema import read_checkpoint
 from .details import ORPHANS
-from .parking import all_sagas
+from .parking import all_sagas, parked_count
 
 
 def progress(db: sqlite3.Connection) -> Json:
@@ -24,7 +24,7 @@ def progress(db: sqlite3.Connection) -> Json:
         "floor": metadata.floor.checkpoint.position,
         "replaying": checkpoint.position < metadata.replay_until,
         "stall": metadata.stall and metadata.stall.model_dump(),
-        "parked": db.execute("SELECT count(*) FROM parked").fetchone()[0],
+        "parked": parked_count(db),
         "live_pending": live.get("pending", 0),
         "live_failed": live.get("failed", 0),
     }
@@ -49,7 +49,7 @@ def summary(db: sqlite3.Connection) -> Json:
         "statuses": statuses,
         **{key: sums[key] for key in ("open", "oldest_open", *flags)},
         "events": {key: sums[key] for key in events},
-        "parked": db.execute("SELECT count(*) FROM parked").fetchone()[0],
+        "parked": parked_count(db),
         "orphans": db.execute(f"SELECT count(*) {ORPHANS}").fetchone()[0],
     }
 
@@ -60,7 +60,9 @@ def names(db: sqlite3.Connection) -> Json:
     waits = {"operator"}
     for name, step in read_metadata(db).steps.items():
         waits |= {name, step.undo or name}
-    for status, waiting_for in db.execute("SELECT DISTINCT status, waiting_for FROM sagas"):
+    for status, waiting_for in db.execute(
+        f"SELECT DISTINCT status, waiting_for FROM {all_sagas(db)}"
+    ):
         statuses.add(status)
         waits.update(filter(None, waiting_for.split(",")))
     return {"status": sorted(statuses), "waiting_for": sorted(waits)}
@@ -80,7 +82,8 @@ def handled(db: sqlite3.Connection, *, after: int | None = None, last: int = 0) 
     (until,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
     since = (until - last if after is None else after,)
     settled = db.execute(
-        "SELECT updated_us / 1e6, (updated_us - started_us) / 1e6, status FROM sagas"
+        f"SELECT updated_us / 1e6, (updated_us - started_us) / 1e6, status"
+        f" FROM {all_sagas(db)} sagas"
         " WHERE archived AND id IN (SELECT saga FROM history WHERE id > ?1) AND EXISTS"
         " (SELECT 1 FROM history WHERE saga = sagas.id AND id > ?1 AND committed_us = updated_us)",
         since,

@@ -1,0 +1,200 @@
+"""Business keys, with which a message finds a saga by something other than its id.
+
+Each key has a small saga of its own, in the log of the workflow's type and with an id made from
+the key. It is a participant to the workflows that claim it, and it forwards the messages that are
+sent to it. So a saga still depends only on its own records. Lists and counts leave these out.
+"""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic_core import to_json
+
+from ...shared.errors import SagalabError
+from ...shared.values import ID_LENGTH_MAX, ID_PATTERN, Json
+from ...shared.wire.envelope import MESSAGE_BYTES_MAX, Envelope, fingerprint
+from ...shared.wire.messages import INQUIRE, Nothing, Operation, saga_address, split_operation_id
+from ..core.context import Command, Context
+from ..core.definition import TIMER_PREFIX, Definition, Handler
+from ..core.instance import BUSINESS_KEY, Standing, Verdict
+from ..core.saga import Saga
+from .children import action_in, answer
+
+KEY_PREFIX = "key@"
+FORWARD = "key.message"
+WAITING_MAX = 100
+# The waiting messages travel to their saga in one reply.
+WAITING_BYTES_MAX = MESSAGE_BYTES_MAX // 2
+# The setting `deadlines` changes it, under the name `key-expiry`.
+EXPIRY, EXPIRY_S = f"{TIMER_PREFIX}key-expiry", 86400.0
+_REMEMBERED_MAX = 100
+
+
+class Key:
+    """`Key(tracking="1Z9")` stands for the saga that has claimed it with `flow.correlate`."""
+
+    def __init__(self, **fields: str | int) -> None:
+        if not fields or any(
+            type(value) not in (str, int) or value == "" for value in fields.values()
+        ):
+            raise SagalabError(
+                f'a business key has fields that are text or whole numbers, as in tracking="1Z9", '
+                f"not {fields!r:.200}"
+            )
+        self.fields: Json = {name: str(fields[name]) for name in sorted(fields)}
+
+    @property
+    def id(self) -> str:
+        """The id of the key's own saga. It is readable where that is unambiguous."""
+        (name, value), *others = self.fields.items()
+        readable = f"{KEY_PREFIX}{name}:{value}"
+        is_id = len(readable) <= ID_LENGTH_MAX and re.fullmatch(ID_PATTERN, readable)
+        if is_id and name.isidentifier() and not others:
+            return readable
+        return f"{KEY_PREFIX}{fingerprint(self.fields)}"
+
+    def __repr__(self) -> str:
+        return f"Key({', '.join(f'{name}={value!r}' for name, value in self.fields.items())})"
+
+
+class Received(BaseModel):
+    """A message for a workflow's inbox."""
+
+    type: str
+    data: Json
+    # The same for every sending of one message.
+    identity: str
+
+    @classmethod
+    def of(cls, message: Envelope) -> "Received":
+        first = {"id": message.original or message.id, "type": message.type, "data": message.data}
+        return cls(type=message.type, data=message.data, identity=fingerprint(first))
+
+
+class Claimed(BaseModel):
+    """The answer to a claim, with the messages that were waiting for it."""
+
+    messages: list[Received] = []
+
+
+class _Fields(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+class KeyOperation(Operation[Any, Any]):
+    """The claim on one key. Its undo releases it."""
+
+    def __init__(self, address: str = "") -> None:
+        super().__init__("key", "key.claim", _Fields, result=Claimed, undo="key.release")
+        self._address = address
+
+    def recipient(self, action: str) -> str:
+        return self._address
+
+
+CLAIM = KeyOperation()
+
+
+def claim_on(saga_type: str, fields: Json) -> KeyOperation:
+    return KeyOperation(saga_address(saga_type, Key(**fields).id))
+
+
+class BusinessKey(Saga):
+    # The operation id of the claim that holds it.
+    owner: str | None = None
+    # The messages that came before the claim, each with its time. They stay until the release,
+    # since the answer to the claim may have to be repeated.
+    waiting: list[tuple[float, Received]] = Field(default_factory=list)
+    # The latest claims that were refused, fenced or released. A repeat of one takes nothing.
+    closed: dict[str, str | None] = Field(default_factory=dict)
+    # The identities of the latest messages.
+    seen: list[str] = Field(default_factory=list)
+
+    @classmethod
+    def for_workflow(cls, workflow: Definition) -> type["BusinessKey"]:
+        keys: type[BusinessKey] = type("BusinessKey", (cls,), {"__module__": __name__})
+        keys.definition = definition = Definition(workflow.type, workflow.version)
+        assert CLAIM.undo
+        handlers = [
+            Handler(CLAIM.name, _Fields, "_on_claim", is_reply=True),
+            Handler(INQUIRE, _Fields, "_on_claim", is_reply=True),
+            Handler(CLAIM.undo, Nothing, "_on_release", is_reply=True),
+            *(workflow.handlers[kind] for kind in sorted(workflow.receives)),
+        ]
+        for handler in handlers:
+            definition.add(replace(handler, starts=True, repeats=True, after_end=True))
+        return keys
+
+    def standing(self) -> Standing:
+        return Standing(status=BUSINESS_KEY)
+
+    def _on_claim(self, event: BaseModel, ctx: Context) -> Verdict:
+        self._archive(ctx)
+        claim, verdict = action_in(ctx.message), Verdict.DUPLICATE
+        if claim != self.owner and claim not in self.closed:
+            verdict = Verdict.APPLIED
+            if ctx.message.type == INQUIRE:
+                self._close(claim, "never received")
+            elif self.owner:
+                self._close(claim, f"{split_operation_id(self.owner)[1]} has the key")
+            else:
+                self.owner = claim
+                ctx.cancel(EXPIRY)
+        if refusal := self.closed.get(claim):
+            ctx.commands.append(answer(CLAIM, CLAIM.failed, claim, {"reason": refusal}))
+        else:
+            messages = [one for _, one in self.waiting] if claim == self.owner else []
+            claimed = Claimed(messages=messages).model_dump()
+            ctx.commands.append(answer(CLAIM, CLAIM.succeeded, claim, claimed))
+        return verdict
+
+    def _on_release(self, event: BaseModel, ctx: Context) -> Verdict:
+        self._archive(ctx)
+        claim = action_in(ctx.message)
+        ctx.commands.append(answer(CLAIM, CLAIM.undone, claim))
+        if claim != self.owner:
+            return Verdict.DUPLICATE
+        self.owner, self.waiting = None, []
+        self._close(claim, None)
+        return Verdict.APPLIED
+
+    def _on_message(self, event: BaseModel, ctx: Context) -> Verdict:
+        """While a saga has the key, the note is that saga's id, which the client reads."""
+        self._archive(ctx)
+        message = Received.of(ctx.message)
+        saga_type, saga_id, _ = split_operation_id(self.owner or "")
+        ctx.note = saga_id
+        if message.identity in self.seen:
+            return Verdict.DUPLICATE
+        if self.owner:
+            address = saga_address(saga_type, saga_id)
+            ctx.commands.append(Command(FORWARD, address, self.owner, message.model_dump()))
+        else:
+            waiting = [*self.waiting, (ctx.now.timestamp(), message)]
+            if len(waiting) > WAITING_MAX or len(to_json(waiting)) > WAITING_BYTES_MAX:
+                return ctx.reject(
+                    f"no saga has this key, and at most {WAITING_MAX} messages of "
+                    f"{WAITING_BYTES_MAX // 1024} KiB in all can wait for one"
+                )
+            if not self.waiting:
+                ctx.schedule(EXPIRY, times=EXPIRY_S)
+            self.waiting = waiting
+        self.seen = [*self.seen, message.identity][-_REMEMBERED_MAX:]
+        return Verdict.APPLIED
+
+    def _on_keyed_deadline(self, name: str, ctx: Context) -> Verdict:
+        (since, expired), *self.waiting = self.waiting
+        self.seen = [identity for identity in self.seen if identity != expired.identity]
+        ctx.note = f"{expired.type} has expired, since no saga claimed the key"
+        if self.waiting:
+            ctx.schedule(EXPIRY, times=max(0, self.waiting[0][0] - since))
+        return Verdict.APPLIED
+
+    def _close(self, claim: str, refusal: str | None) -> None:
+        self.closed = dict([*self.closed.items(), (claim, refusal)][-_REMEMBERED_MAX:])
+
+    def _archive(self, ctx: Context) -> None:
+        """A key is never open work, so nothing waits for it to settle."""
+        ctx.ending = BUSINESS_KEY

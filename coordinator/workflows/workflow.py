@@ -1,0 +1,595 @@
+"""`Workflow`: a saga whose plan comes from running an `async def`.
+
+Theory of operation
+
+The function never runs for long, and it is not what is stored. Each of its calls is stored under
+its key, with the answer once there is one. To go on, the function is run again from the top and
+given the stored answers in the order in which it first got them (execution.py). The calls that it
+then makes for the first time become new steps of the saga's plan (function.py).
+
+Everything after that is the step protocol, as for a `StepSaga`: timeouts, inquiries, compensation
+in the order of the plan, disputes and escalation. None of it needs the function. So an error in
+the function parks only the function, and the saga can still be cancelled and undone.
+
+This file has the events: replies, messages, timers, and what parents and children tell each other.
+"""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Self, get_type_hints
+
+from pydantic import BaseModel, create_model
+
+from ...shared.errors import DefinitionError, describe
+from ...shared.wire.envelope import Envelope
+from ...shared.wire.messages import INQUIRE, Inquiry, Message, Nothing, Operation, Reply, undo_id
+from ..core.context import Command, Context
+from ..core.definition import TIMER_PREFIX, Definition, Handler, Step, deadline, declared
+from ..core.instance import Instance, Standing, Verdict
+from ..core.operator_messages import Cancel, Resolve, Retry
+from ..core.saga import Saga
+from ..steps.progress import Outcome, Progress
+from ..steps.protocol import TIMEOUT
+from .business_keys import CLAIM, FORWARD, KEY_PREFIX, BusinessKey, Claimed, Received
+from .calls import Kind, WorkflowProgress
+from .children import NEVER_STARTED, ChildOperation, action_in, answer, child_id
+from .function import RESEND_AFTER, RESUME_AFTER, WorkflowFunction
+
+INBOX_MAX = 100
+# With the default deadlines, repeats end up about half an hour apart.
+REPEAT_TIMES_MAX = 1024
+# A longer list in a `Standing` ends with how many names are left out.
+NAMES_LISTED_MAX = 20
+
+
+class Workflow(WorkflowFunction, on_error="park"):
+    """`class Checkout(Workflow, type="checkout", version=1)`, with `async def run(self, flow)`.
+
+    A subclass declares its starting message as `request: Type`, and lists the `operations` that
+    it sends, the messages that it `receives` and the workflows that are its `children`.
+    """
+
+    receives: ClassVar[Sequence[type[Message]]] = ()
+    children: ClassVar[Sequence[type["Workflow"]]] = ()
+
+    # How a parent starts this workflow.
+    _as_child: ClassVar[ChildOperation]
+    _keys: ClassVar[type[BusinessKey]]
+
+    # The definition of the saga type.
+
+    @classmethod
+    def _define(cls, definition: Definition) -> None:
+        super()._define(definition)
+        cls._check_declarations(definition)
+        cls._result_model = _result_model_of(cls, definition)
+        request = definition.starters[0].model
+        cls._as_child = own = ChildOperation(definition.type, request, cls._result_model)
+        definition.children = {child.definition.type: child for child in cls.children}
+        definition.receives = frozenset(message.message_type for message in cls.receives)
+        definition.is_workflow = True
+        as_parent = [child._as_child for child in cls.children]
+        cls._operations = {op.name: op for op in (*cls.operations, *as_parent)}
+        if len(cls._operations) < len({*cls.operations, *as_parent}):
+            raise DefinitionError(f"saga {definition.type}: two of its operations have one name")
+        for operation in cls.operations:
+            cls._handle_replies(definition, operation)
+        for message in cls.receives:
+            definition.add(Handler(message.message_type, message, "_on_message", after_end=True))
+        assert own.undo
+        internal = [
+            Handler(own.name, request, "_on_parents_start", starts=True, repeats=True),
+            Handler(INQUIRE, Inquiry, "_on_parents_inquiry"),
+            Handler(own.undo, Nothing, "_on_parents_cancel"),
+            Handler(own.release, Nothing, "_on_parents_release"),
+            Handler(FORWARD, Received, "_on_message"),
+            *(
+                Handler(reply.message_type, reply.model, "on_reply")
+                for operation in (CLAIM, *as_parent)
+                for reply in operation.replies
+            ),
+        ]
+        for handler in internal:
+            if handler.message_type in definition.handlers:
+                raise DefinitionError(
+                    f"saga {definition.type}: the message type {handler.message_type} is reserved"
+                )
+            definition.internal[handler.message_type] = replace(
+                handler, after_end=True, is_reply=True
+            )
+
+    @classmethod
+    def _attach_message_upgrades(cls, definition: Definition) -> None:
+        super()._attach_message_upgrades(definition)
+        name, upgrades = cls._as_child.name, definition.starters[0].upgrades
+        definition.internal[name] = replace(definition.internal[name], upgrades=upgrades)
+        cls._keys = BusinessKey.for_workflow(definition)
+
+    @classmethod
+    def _check_declarations(cls, definition: Definition) -> None:
+        def check(is_met: object, mistake: str) -> None:
+            if not is_met:
+                raise DefinitionError(f"saga {definition.type}: {mistake}")
+
+        is_own = cls.run is not WorkflowFunction.run and inspect.iscoroutinefunction(cls.run)
+        check(is_own, "a workflow needs `async def run(self, flow)`")
+        check(len(inspect.signature(cls.run).parameters) == 2, "run must take (self, flow)")
+        for name in cls.model_fields.keys() - Workflow.model_fields.keys():
+            check(False, f"a workflow has no field like {name!r}; use a variable in `run`")
+        check(not any(declared(cls, Step)), "a workflow has no @step; use flow.step in `run`")
+        kinds = {
+            "operations": "Operation",
+            "receives": "Message class",
+            "children": "Workflow class",
+        }
+        for name, kind in kinds.items():
+            listed = getattr(cls, name)
+            check(isinstance(listed, tuple | list), f"`{name}` must be a tuple, as in (A,)")
+            for item in listed:
+                check(_is_declarable(name, item), f"`{name}` has {item!r}, which is no {kind}")
+
+    @classmethod
+    def create(cls, event: Any) -> Self:
+        return cls(request=event, version=cls.definition.version)
+
+    def _resume(self, saga_id: str, instance: Instance) -> None:
+        self.version = instance.plan_version
+        super()._resume(saga_id, instance)
+
+    @classmethod
+    def _class_for(cls, saga_id: str) -> type[Saga]:
+        return cls._keys if saga_id.startswith(KEY_PREFIX) else cls
+
+    # The start, outcomes and timers.
+
+    def on_start(self, event: Message, ctx: Context) -> Verdict | None:  # type: ignore[override]
+        if self.parent:
+            return ctx.reject("this id belongs to a child of another saga")
+        self._run(ctx)
+        self.advance(ctx)
+        return None
+
+    def on_reply(self, event: BaseModel, ctx: Context) -> Verdict:
+        answered, kind = ctx.message.operationid or "", ctx.message.type
+        key = answered.removesuffix("/undo").rpartition("/")[2].partition("~")[0]
+        call = self.calls.get(key)
+        if call and call.kind is Kind.NOTIFY:
+            return self._on_notified(key, ctx)
+        if call and kind == CLAIM.undone.message_type:
+            return self._on_key_released(key, ctx)
+        if call and (step := self._step_answered(ctx)):
+            if kind == step.operation.failed.message_type and not call.order:
+                self._call_to_change(key).answer = ctx.message.data
+            elif kind == step.operation.succeeded.message_type:
+                if isinstance(event, Claimed) and self.steps[key].outcome is Outcome.UNKNOWN:
+                    for message in event.messages:
+                        self._take_in(message, ctx)
+                    ctx.message = ctx.message.model_copy(update={"data": {}})
+                elif call.kind is Kind.CHILD and self.is_committed:
+                    self._release_child(key, ctx)
+        return super().on_reply(event, ctx)
+
+    def learn(self, step: str, outcome: Outcome, ctx: Context) -> None:
+        call, progress = self.calls[step], self.steps[step]
+        watching, progress.deadline = progress.deadline, TIMEOUT
+        progress.overdue = outcome is Outcome.FAILED and self.past_return
+        if watching not in ("", TIMEOUT) and not self._has_step(lambda p: p.deadline == watching):
+            ctx.cancel(watching)
+        super().learn(step, outcome, ctx)
+        if not call.order:
+            if step not in self.ready:
+                self.ready.append(step)
+        elif call.refused != (outcome is Outcome.FAILED):
+            # A ruling has reversed what the function was told, and the function cannot go back.
+            ctx.note = f"{ctx.note}; the workflow had been told the opposite".removeprefix("; ")
+            self.give_up(ctx)
+            self.escalated |= self.past_return
+
+    def _on_failure(self, step: str, ctx: Context) -> None:
+        """The function decides what a refusal means, unless it is too late to do without it."""
+        if self.past_return:
+            self.give_up(ctx)
+
+    def give_up(self, ctx: Context) -> None:
+        was_cancelling = self.cancelling
+        if self.past_return:
+            self.retrying = True  # The timeout of other steps goes on.
+        else:
+            super().give_up(ctx)
+        if self.cancelling and not was_cancelling:
+            self.reason = self.reason or ctx.note or ctx.message.type
+            # An inquiry stops a child that is still running, so it is not left until later.
+            for key in self._unanswered_sagas():
+                ctx.inquire(self._saga_plan.steps[key].operation, step=self.steps[key].key(key))
+
+    def on_timeout(self, ctx: Context) -> Verdict:
+        return self._on_keyed_deadline(TIMEOUT, ctx)
+
+    def _on_keyed_deadline(self, name: str, ctx: Context) -> Verdict:
+        if name.startswith(TIMER_PREFIX):
+            key = name.removeprefix(TIMER_PREFIX)
+            self.waits.remove(key)
+            self._answer(key, None)
+        else:
+            late = self._steps_where(lambda p: p.deadline == name and p.outcome is Outcome.UNKNOWN)
+            for key in late:
+                self.steps[key].overdue, self.steps[key].deadline = True, ""
+            if self.past_return or not (late and all(self.calls[key].inquires for key in late)):
+                self.reason = self.reason or f"{', '.join(late[:3]) or 'a dispute'} timed out"
+                self.give_up(ctx)
+        self.advance(ctx)
+        return Verdict.APPLIED
+
+    def on_cancel(self, event: Cancel, ctx: Context) -> Verdict:
+        if self.has_told_parent and not (self.settled or self.cancelling):
+            return ctx.reject("it has returned to its parent, so only the parent can cancel it")
+        return super().on_cancel(event, ctx)
+
+    def on_retry(self, event: Retry, ctx: Context) -> Verdict:
+        if not (self._is_parked() or self._has_resends()):
+            return super().on_retry(event, ctx)
+        if self._to_follow_up():
+            self._follow_up(ctx, 1)
+        self._resend(ctx)
+        self._resend_soon(ctx)
+        if self._is_parked():
+            self._run(ctx)
+        self.advance(ctx)
+        return Verdict.APPLIED
+
+    def _rule(self, step: str, event: Resolve, ctx: Context) -> Verdict:
+        progress = self.steps[step]
+        if progress.is_saga and not progress.disputed:
+            child = child_id(ctx.operation_id(progress.key(step)))
+            is_child = self.calls[step].kind is Kind.CHILD
+            return ctx.reject(
+                f"{step} is the child {child}; cancel or resolve that"
+                if is_child
+                else f"{step} is a business key, which answers by itself"
+            )
+        return super()._rule(step, event, ctx)
+
+    @deadline(RESUME_AFTER, after="1s")
+    def on_resume_after(self, ctx: Context) -> None:
+        """Try the parked function again. The code may have been mended since."""
+        self.resume_times = min(2 * self.resume_times, REPEAT_TIMES_MAX)
+        self._run(ctx)
+        if self.error is None:
+            ctx.establish("function", "going on")
+        self.advance(ctx)
+
+    # Messages.
+
+    def _on_message(self, event: BaseModel, ctx: Context) -> Verdict:
+        message = event if isinstance(event, Received) else Received.of(ctx.message)
+        if message.identity in self.received:
+            return Verdict.DUPLICATE
+        if self.settled or self.returned is not None:
+            return ctx.reject(
+                f"the saga has {f'ended as {self.settled}' if self.settled else 'returned'}"
+            )
+        if len(self.inbox) >= INBOX_MAX and not self._wait_for(message.type):
+            return ctx.reject(f"its inbox is full: {INBOX_MAX} messages are waiting to be received")
+        self._take_in(message, ctx)
+        self.advance(ctx)
+        return Verdict.APPLIED
+
+    def _take_in(self, message: Received, ctx: Context) -> None:
+        if message.identity in self.received:
+            return
+        self.received[message.identity] = len(self.received) + 1
+        self._memory.changed["received"].add(message.identity)
+        self.latest[message.type] = message.data
+        if key := self._wait_for(message.type):
+            self.waits.remove(key)
+            ctx.cancel(f"{TIMER_PREFIX}{key}")
+            ctx.establish(key, "received")
+            self._answer(key, message.data)
+        else:
+            self.inbox.append(message)
+
+    def _wait_for(self, message_type: str) -> str | None:
+        return next((key for key in self.waits if self.calls[key].name == message_type), None)
+
+    # What is sent again until it is answered, but has no timeout: commands to other sagas, the
+    # answer to the parent, and notifications.
+
+    @deadline(RESEND_AFTER, after="2s")
+    def on_resend_after(self, ctx: Context) -> None:
+        self.resend_times = min(2 * self.resend_times, REPEAT_TIMES_MAX)
+        self._resend(ctx)
+        self.advance(ctx)
+
+    def _resend(self, ctx: Context) -> None:
+        for key in () if self.cancelling else self._unanswered_sagas():
+            self._send(self._saga_plan.steps[key], ctx)
+        for key, tries in list(self.notifying.items()):
+            self._send_call(key, key, ctx)
+            self.notifying[key] = tries - 1
+            if tries == 1:
+                del self.notifying[key]
+        for key in self.releasing:
+            self._send_undo(self._saga_plan.steps[key], ctx)
+        if self._awaits_parent():
+            self._answer_parent(ctx)
+
+    def _has_resends(self) -> bool:
+        is_waiting = not self.cancelling and self._has_step(_is_unanswered_saga)
+        return bool(is_waiting or self.notifying or self.releasing or self._awaits_parent())
+
+    def _unanswered_sagas(self) -> list[str]:
+        return self._steps_where(_is_unanswered_saga)
+
+    def _on_notified(self, key: str, ctx: Context) -> Verdict:
+        if ctx.message.type == self._operation_of(self.calls[key]).pending.message_type:
+            return Verdict.APPLIED
+        ctx.note = str(ctx.message.data.get("reason", ""))
+        was_waiting = self.notifying.pop(key, None) is not None
+        self.advance(ctx)
+        return Verdict.APPLIED if was_waiting else Verdict.DUPLICATE
+
+    def _on_key_released(self, key: str, ctx: Context) -> Verdict:
+        if key not in self.releasing:
+            return Verdict.DUPLICATE
+        self.releasing.remove(key)
+        self.advance(ctx)
+        return Verdict.APPLIED
+
+    # As a child.
+
+    def _on_parents_start(self, event: BaseModel, ctx: Context) -> Verdict:
+        if self.parent is None and not (self.calls or self.settled or self.error):
+            self.parent = ctx.message.operationid
+            self._run(ctx)
+            self.advance(ctx)
+            return Verdict.APPLIED
+        if not self._refuses_stranger(ctx) and (self.has_told_parent or self.settled):
+            self._answer_parent(ctx)
+        return Verdict.DUPLICATE
+
+    def _on_parents_inquiry(self, event: Inquiry, ctx: Context) -> Verdict:
+        if self._refuses_stranger(ctx):
+            return Verdict.APPLIED
+        if event.command == self._as_child.undo:
+            return self._on_cancel_withdrawn(ctx)
+        if self.has_told_parent or self.settled:
+            self._answer_parent(ctx)
+            return Verdict.DUPLICATE
+        # As for any participant, the inquiry is a fence: what has not happened yet must not.
+        return self._cancel_for_parent(ctx)
+
+    def _on_parents_cancel(self, event: Nothing, ctx: Context) -> Verdict:
+        if self._refuses_stranger(ctx):
+            return Verdict.APPLIED
+        if self.past_return or self.settled == "completed":
+            reason = "it has completed" if self.settled else "it is past its point of no return"
+            self._tell_parent(self._as_child.undo_failed, ctx, {"reason": reason})
+            return ctx.reject(reason)
+        self.is_cancelled_by_parent = True
+        if self.settled:
+            self._tell_parent(self._as_child.undone, ctx)
+            return Verdict.DUPLICATE
+        return self._cancel_for_parent(ctx)
+
+    def _on_cancel_withdrawn(self, ctx: Context) -> Verdict:
+        """An operator has told the parent that this child was undone by hand."""
+        if self.settled == "cancelled":
+            self._tell_parent(self._as_child.undone, ctx)
+        elif not self.cancelling:
+            self._tell_parent(self._as_child.undo_fenced, ctx)
+            self.is_released = True
+            self.advance(ctx)
+        return Verdict.APPLIED
+
+    def _on_parents_release(self, event: Nothing, ctx: Context) -> Verdict:
+        if self.is_released or action_in(ctx.message) != self.parent:
+            return Verdict.DUPLICATE
+        self.is_released = True
+        self.advance(ctx)
+        return Verdict.APPLIED
+
+    def _cancel_for_parent(self, ctx: Context) -> Verdict:
+        if self.cancelling or self.past_return:
+            return Verdict.DUPLICATE
+        ctx.note = "its parent is cancelling"
+        self.give_up(ctx)
+        self.advance(ctx)
+        return Verdict.APPLIED
+
+    def _refuses_stranger(self, ctx: Context) -> bool:
+        """A client has started a saga under the id that a parent derives for its child."""
+        if (action := action_in(ctx.message)) == self.parent:
+            return False
+        ctx.note = f"another saga has the id {ctx.saga_id}"
+        ctx.commands += _never_ran(self._as_child, action, ctx.message, ctx.note)
+        return True
+
+    @classmethod
+    def _fence_unstarted(cls, message: Envelope, before: Instance | None) -> list[Command] | None:
+        own = cls._as_child
+        has_ended = before is not None and before.ended
+        if message.type in (INQUIRE, own.undo) or (message.type == own.name and has_ended):
+            if before and has_ended and before.standing.status != "cancelled":
+                return None  # It is pruned, and its result is no longer known.
+            return _never_ran(own, action_in(message), message, NEVER_STARTED)
+        return None
+
+    def _awaits_parent(self) -> bool:
+        return self.has_told_parent and not (self.settled or self.cancelling)
+
+    def _answer_parent(self, ctx: Context) -> None:
+        """A success that the parent's cancel has undone was a success all the same."""
+        if self.settled == "cancelled" and not (
+            self.has_told_parent and self.is_cancelled_by_parent
+        ):
+            self._tell_parent(self._as_child.failed, ctx, {"reason": self.reason})
+        else:
+            self._tell_parent(self._as_child.succeeded, ctx, self.returned)
+
+    def _tell_parent(self, reply: Reply[Any], ctx: Context, data: Any = None) -> None:
+        assert self.parent
+        ctx.commands.append(answer(self._as_child, reply, self.parent, data))
+
+    # As a parent.
+
+    def _release_child(self, key: str, ctx: Context) -> None:
+        operation = self._saga_plan.steps[key].operation
+        assert isinstance(operation, ChildOperation)
+        action = ctx.operation_id(self.steps[key].key(key))
+        ctx.commands.append(Command(operation.release, operation.recipient(action), action, {}))
+
+    def _succeeded_sagas(self, kind: Kind) -> list[str]:
+        keys = self._steps_where(lambda p: p.is_saga and p.outcome is Outcome.SUCCEEDED)
+        return [key for key in keys if self.calls[key].kind is kind]
+
+    # What follows from the state.
+
+    def advance(self, ctx: Context) -> None:
+        was_settled = self.settled
+        self.retrying = self.retrying and self._has_step(self._is_retried)
+        super().advance(ctx)
+        if not (self.cancelling or self._is_troubled()):
+            self.escalated, self.reason = False, ""
+        if self.cancelling:
+            self._discard_execution()
+        elif self.parent and not self.has_told_parent and self._is_all_done():
+            self.has_told_parent = True
+            self._answer_parent(ctx)
+            self._resend_soon(ctx)
+        if not self.is_committed and (self.past_return or self.settled == "completed"):
+            self.is_committed = True
+            for key in self._succeeded_sagas(Kind.CHILD):
+                self._release_child(key, ctx)
+        if self.settled and not was_settled:
+            self._on_settled(ctx)
+        self._set_deadlines(ctx)
+
+    def _on_settled(self, ctx: Context) -> None:
+        self.waits, self.ready = [], []
+        if self.settled == "cancelled" and self.parent:
+            if self.is_cancelled_by_parent:
+                self._tell_parent(self._as_child.undone, ctx)
+            else:
+                self._answer_parent(ctx)
+        self.releasing = self._succeeded_sagas(Kind.CORRELATE)
+        self.resend_times = 1
+        for key in self.releasing:
+            self._send_undo(self._saga_plan.steps[key], ctx)
+
+    def _set_deadlines(self, ctx: Context) -> None:
+        if not self._has_step(_is_under_default_timeout):
+            ctx.cancel(TIMEOUT)
+        if self.cancelling:
+            self.error = ctx.failure = None  # Nothing needs the function any more.
+        for name, is_wanted, times in (
+            (RESEND_AFTER, self._has_resends(), self.resend_times),
+            (RESUME_AFTER, self._is_parked(), self.resume_times),
+        ):
+            if not is_wanted:
+                ctx.cancel(name)
+            elif not ctx.is_scheduled(name):
+                ctx.schedule(name, times=times)
+
+    def standing(self) -> Standing:
+        standing = super().standing()
+        waiting_for = standing.waiting_for
+        if not (self.settled or self.cancelling):
+            waiting_for += (*self.waits, *(["parent"] if self.has_told_parent else []))
+            waiting_for = ("function", *waiting_for) if self.error else waiting_for
+        if waiting_for == standing.waiting_for and len(waiting_for) <= NAMES_LISTED_MAX:
+            return standing
+        lists = {"unknown": standing.unknown, "due": standing.due, "waiting_for": waiting_for}
+        return standing.model_copy(update={key: _shortened(names) for key, names in lists.items()})
+
+    def _is_parked(self) -> bool:
+        return self.error is not None
+
+    def _is_troubled(self) -> bool:
+        if self.settled:
+            return False
+        is_money_parked = self._is_parked() and self.at_risk_cents() > 0
+        return super()._is_troubled() or is_money_parked or self._has_step(self._is_inquired)
+
+    def _is_all_done(self) -> bool:
+        return self.returned is not None and not self._has_step(_is_unfinished)
+
+    def _has_finished(self) -> bool:
+        return self._is_all_done() and (self.parent is None or self.is_released)
+
+    def _is_inquired(self, progress: Any) -> bool:
+        is_overdue = progress.overdue and progress.outcome is Outcome.UNKNOWN
+        return super()._is_inquired(progress) or (is_overdue and not self.past_return)
+
+    def _is_retried(self, progress: Any) -> bool:
+        return progress.overdue and not progress.passed_over and super()._is_retried(progress)
+
+    def _next_attempt(self, progress: Any) -> Progress:
+        attempt, is_saga = progress.attempt + 1, progress.is_saga
+        return WorkflowProgress(attempt=attempt, deadline="", overdue=True, is_saga=is_saga)
+
+    def _is_needed(self, progress: Any) -> bool:
+        return not progress.passed_over
+
+    def _stranded(self) -> list[str]:
+        """Also a step that the function went on without, if it turns out to have succeeded."""
+        if self.past_return:
+            return self._steps_where(lambda p: p.passed_over and p.stands)
+        return super()._stranded()
+
+    def _needs_result(self, step: str) -> bool:
+        return not self.calls[step].order and (
+            not self.cancelling or self.calls[step].point_of_no_return
+        )
+
+
+def _is_unanswered_saga(progress: WorkflowProgress) -> bool:
+    return progress.is_saga and progress.outcome is Outcome.UNKNOWN
+
+
+def _is_under_default_timeout(progress: WorkflowProgress) -> bool:
+    is_awaited = progress.outcome is Outcome.UNKNOWN and progress.deadline == TIMEOUT
+    return is_awaited or progress.disputed
+
+
+def _is_unfinished(progress: WorkflowProgress) -> bool:
+    if progress.passed_over:
+        return progress.stands or progress.disputed
+    return progress.outcome is not Outcome.SUCCEEDED or progress.disputed
+
+
+def _shortened(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Each row of the history has these lists, so they must not grow with the steps."""
+    if len(names) <= NAMES_LISTED_MAX:
+        return names
+    last = ("operator",) if "operator" in names[NAMES_LISTED_MAX:] else ()
+    return (*names[:NAMES_LISTED_MAX], f"+{len(names) - NAMES_LISTED_MAX - len(last)} more", *last)
+
+
+def _never_ran(operation: ChildOperation, action: str, asked: Envelope, why: str) -> list[Command]:
+    """The answer of a child that has done nothing for this parent, and never will."""
+    if asked.operationid == undo_id(action):
+        return [answer(operation, operation.undone, action)]
+    return [answer(operation, operation.failed, action, {"reason": why})]
+
+
+def _is_declarable(where: str, item: object) -> bool:
+    if where == "operations":
+        return isinstance(item, Operation)
+    base = Message if where == "receives" else Workflow
+    return (
+        isinstance(item, type)
+        and issubclass(item, base)
+        and (base is Message or hasattr(item, "definition"))
+    )
+
+
+def _result_model_of(workflow: type[Workflow], definition: Definition) -> type[BaseModel]:
+    try:
+        returns = get_type_hints(workflow.run, include_extras=True)["return"]
+        return create_model(f"{workflow.__name__}Result", value=(returns, ...))
+    except KeyError:
+        mistake = "annotate what `run` returns, as in `-> None`"
+    except Exception as error:
+        mistake = f"what `run` returns cannot be stored: {describe(error).splitlines()[0]}"
+    raise DefinitionError(f"saga {definition.type}: {mistake}")
