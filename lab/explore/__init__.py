@@ -1,7 +1,7 @@
 """A model checker that runs a saga's real handlers under every ordering of events, with no broker.
 
 `model` defines the states and transitions, `search` visits them, `rules` says what must hold, and
-`report` puts the result together. See docs/testing.md.
+`report` puts the result together. See docs/explorer.md.
 """
 
 from .counterexample import Violation

@@ -261,7 +261,7 @@ def test_the_diagram_in_the_docs_is_current():
 
 
 def test_the_docs_list_every_rule():
-    page = (REPOSITORY / "docs" / "testing.md").read_text(encoding="utf-8")
+    page = (REPOSITORY / "docs" / "explorer.md").read_text(encoding="utf-8")
     assert [rule for rule in RULES if f"| `{rule}` |" not in page] == []
 
 
