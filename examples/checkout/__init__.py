@@ -1,0 +1,5 @@
+"""A marketplace's checkout."""
+
+from .workflows import Checkout, Shipment
+
+__all__ = ["Checkout", "Shipment"]
