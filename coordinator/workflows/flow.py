@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, overload
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
@@ -107,6 +107,16 @@ class Flow:
         If one fails, the others finish before the first failure is raised.
         """
         return self._execution.fork(list(calls))
+
+    @overload
+    def receive(
+        self, key: str, message: type[M], *, timeout: None = None
+    ) -> Coroutine[Any, Any, M]: ...
+
+    @overload
+    def receive(
+        self, key: str, message: type[M], *, timeout: Duration
+    ) -> Coroutine[Any, Any, M | None]: ...
 
     def receive(
         self, key: str, message: type[M], *, timeout: Duration | None = None

@@ -20,13 +20,16 @@ async def bench(
     out: Output,
     sagas: Annotated[int, typer.Option(min=1, max=SAGAS_MAX)] = 10_000,
     in_flight: Annotated[int, typer.Option(min=1, max=100_000)] = 600,
-    measure: Literal["throughput", "restart", "takeover", "idle"] = "throughput",
+    measure: Literal[
+        "throughput", "restart", "takeover", "idle", "steps", "waiting"
+    ] = "throughput",
     brokers: Annotated[int, typer.Option(help="1, or 3 for a cluster.")] = 1,
     stores: Literal["shared", "separate"] = "shared",
     sync_each_write: SyncEachWrite = False,
 ) -> bool:
     """Measure the real processes. docs/performance.md has the method."""
-    from ..runs.bench import MEASURES  # Only this command needs psutil.
+    from ..runs import bench_workflows  # Only this command needs psutil.
+    from ..runs.bench import MEASURES
 
     coordinators = 2 if measure == "takeover" else 1
     scenario = Scenario.parse(
@@ -37,6 +40,8 @@ async def bench(
             "processes": {"coordinators": coordinators, "brokers": brokers, "stores": stores},
         }
     )
+    if measure in ("steps", "waiting"):
+        scenario.app = f"{bench_workflows.__name__}:app"
     persistent = measure == "idle"
     spec = build_spec(scenario, settings, persistent=persistent, sync_each_write=sync_each_write)
     gc.freeze()

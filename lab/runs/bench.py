@@ -17,6 +17,7 @@ from ...shared.values import Json
 from ..operations import actions
 from ..operations.audit import audit
 from ..operations.status import holder_status
+from .bench_workflows import steps, waiting
 from .idle import wait_until_idle
 from .launch import RunningLab
 
@@ -134,7 +135,9 @@ async def idle(lab: RunningLab, sagas: int, in_flight: int, say: Callable[[str],
     }
 
 
-MEASURES: dict[str, Measure] = {m.__name__: m for m in (throughput, restart, takeover, idle)}
+MEASURES: dict[str, Measure] = {
+    measure.__name__: measure for measure in (throughput, restart, takeover, idle, steps, waiting)
+}
 
 
 async def _drive(
