@@ -3,6 +3,7 @@
 from .client.checkpoints import Checkpoints
 from .client.client import Client
 from .client.delivery import Receipt
+from .client.views import SagaCancelled, SagaView, StepView
 from .core.context import Command, Context
 from .core.definition import deadline, on, upgrade
 from .core.instance import Standing, Verdict
@@ -31,9 +32,12 @@ __all__ = [
     "Resolve",
     "Retry",
     "Saga",
+    "SagaCancelled",
+    "SagaView",
     "Standing",
     "StepRefused",
     "StepSaga",
+    "StepView",
     "Undo",
     "Verdict",
     "Workflow",

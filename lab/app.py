@@ -11,7 +11,10 @@ from typing import Any, TypeGuard
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from ..coordinator import Saga
+from ..coordinator import Key, Saga
+from ..coordinator.client.client import check_key_takes
+from ..coordinator.core.definition import Handler
+from ..coordinator.node import with_children
 from ..coordinator.sagas import NaivePurchase, Purchase, Transfer
 from ..services import Participant
 from ..services.bank import bank
@@ -48,6 +51,13 @@ class App:
             )
         return self.sagas[saga_type]
 
+    def with_children(self, saga_types: Iterable[str]) -> list[str]:
+        """These types, and those of the workflows that they can start."""
+        found = list(dict.fromkeys(saga_types))
+        for saga_type in found:  # The list grows, which brings in the children's children.
+            found += [one for one in self.saga(saga_type).definition.children if one not in found]
+        return found
+
     def operations(self, saga_types: Iterable[str]) -> list[Operation[Any, Any]]:
         definitions = [self.sagas[saga_type].definition for saga_type in saga_types]
         through = [d.started_through for d in definitions if d.started_through]
@@ -58,7 +68,7 @@ def load_app(settings: Settings) -> App:
     purchase = load_saga(settings.policy, settings.app_dir, POLICIES)
     if purchase.definition.type != "purchase":
         raise SagalabError(f"a policy is a saga of type purchase, not {purchase.definition.type}")
-    sagas: dict[str, type[Saga]] = {"purchase": purchase, "transfer": Transfer}
+    sagas = _by_type([purchase, Transfer])
     participants = {part.name: part for part in (reservation, payment, bank)}
     if not settings.app:
         return App(sagas, participants, list(sagas), list(participants))
@@ -79,9 +89,14 @@ def load_app(settings: Settings) -> App:
             )
     if settings.policy != "careful" and "purchase" in own_sagas:
         own_sagas["purchase"] = purchase
+    own_sagas = _by_type(own_sagas.values())
     return App(
         sagas | own_sagas, participants | own_participants, list(own_sagas), list(own_participants)
     )
+
+
+def _by_type(sagas: Iterable[type[Saga]]) -> dict[str, type[Saga]]:
+    return {saga.definition.type: saga for saga in with_children(list(sagas))}
 
 
 def load_saga(
@@ -138,6 +153,41 @@ def starting_event(saga: type[Saga], data: dict[str, Any], saga_id: str) -> tupl
             assert isinstance(event, Message), "a reply cannot start a saga"
             return event, str(getattr(event, handler.by)) if handler.by else saga_id
     raise SagalabError(f"the data does not fit {'; nor '.join(complaints)}")
+
+
+def sendable(saga: type[Saga]) -> dict[str, Handler]:
+    """By type, the messages that can be sent to a running saga: neither replies nor its start."""
+    return {
+        message_type: handler
+        for message_type, handler in saga.definition.handlers.items()
+        if not handler.is_reply and (handler.repeats or not handler.starts)
+    }
+
+
+def message_for(
+    saga: type[Saga], recipient: str | Key, message_type: str, data: dict[str, Any]
+) -> Message:
+    """The message of that type, if the saga takes it and `data` fits it."""
+    definition, handlers = saga.definition, sendable(saga)
+    if (handler := handlers.get(message_type)) is None:
+        if message_type in (starter.message_type for starter in definition.starters):
+            raise SagalabError(
+                f"{message_type} starts a {definition.type}: use `sagalab start` or [[start]]"
+            )
+        hint = suggest(message_type, handlers)
+        raise SagalabError(f"{definition.type} takes no message {message_type!r}; {hint}")
+    by = handler.by if isinstance(recipient, str) else None
+    try:
+        fields = to_json({by: recipient, **data} if by else data)
+        message = handler.model.model_validate_json(fields, extra="forbid")
+    except ValidationError as error:
+        raise SagalabError(f"the data does not fit {message_type}: {explain(error)}") from None
+    assert isinstance(message, Message), "only a reply has another model"
+    if isinstance(recipient, Key):
+        check_key_takes(saga, message)
+    elif by and (named := str(getattr(message, by))) != recipient:
+        raise SagalabError(f"the id {recipient!r} is not the message's {by}, {named!r}")
+    return message
 
 
 def _is_saga(candidate: object) -> TypeGuard[type[Saga]]:

@@ -1,8 +1,12 @@
 """The names that a lab's fault rules can use. A rule that can match nothing is an error."""
 
+import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
+from ..coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX
+from ..coordinator.node import declared_deadlines
+from ..coordinator.workflows.business_keys import CLAIM
 from ..shared.errors import SagalabError, suggest
 from ..shared.faults.rules import Rule
 from ..shared.wire.messages import INQUIRE, OPERATION_REJECTED
@@ -10,6 +14,10 @@ from .app import App
 
 # For `wipe`: a coordinator that does not hold the lease.
 FOLLOWER = "follower"
+# A pattern for the deadline of a workflow's call. Only running the function shows which keys exist.
+_KEYED_DEADLINE = re.compile(
+    rf"({re.escape(STEP_TIMEOUT_PREFIX)}|{re.escape(TIMER_PREFIX)})[][!*?A-Za-z0-9._-]+"
+)
 
 
 class Vocabulary:
@@ -21,7 +29,12 @@ class Vocabulary:
         self.streams = {*saga_types, *(operation.participant for operation in operations)}
         self.commands = {command for operation in operations for command in operation.commands}
         self.outcomes = {r.message_type for op in operations for r in (op.succeeded, op.failed)}
-        self.handled = {name for d in definitions for name in (*d.handlers, *d.deadlines)}
+        self.handled = {
+            name for d in definitions for name in (*d.handlers, *d.internal, *declared_deadlines(d))
+        }
+        self._has_workflows = any(definition.is_workflow for definition in definitions)
+        if self._has_workflows:
+            self.handled.update(CLAIM.commands)
         replies = {reply.message_type for operation in operations for reply in operation.replies}
         self.messages = self.commands | self.handled | replies | {INQUIRE, OPERATION_REJECTED}
         self._calling_out = {
@@ -45,9 +58,9 @@ class Vocabulary:
         }.get(rule.do, ("message", self.messages))
         spelled = {}
         if rule.on is not None:
-            spelled["on"] = _spell("on", rule.on, kind, choices)
+            spelled["on"] = self._spell("on", rule.on, kind, choices)
         if rule.until is not None:
-            spelled["until"] = _spell("until", rule.until, "message", self.messages)
+            spelled["until"] = self._spell("until", rule.until, "message", self.messages)
         for kind, name, known in (
             ("saga type", rule.type, self.saga_types),
             ("stream", rule.stream, self.streams),
@@ -70,6 +83,16 @@ class Vocabulary:
             raise SagalabError(f"{rule.process} calls no gateway, so it has no point after-gateway")
         return rule.model_copy(update=spelled)
 
+    def _spell(self, key: str, pattern: str, kind: str, choices: set[str]) -> str:
+        takes_deadlines = choices is self.messages or choices is self.handled
+        if self._has_workflows and takes_deadlines and _KEYED_DEADLINE.fullmatch(pattern):
+            return pattern
+        by_lower_case = {choice.lower(): choice for choice in choices}
+        for spelling in (pattern, by_lower_case.get(pattern.lower(), pattern.lower())):
+            if any(fnmatchcase(choice, spelling) for choice in choices):
+                return spelling
+        raise SagalabError(f"`{key}` = {pattern!r} matches no {kind}; {suggest(pattern, choices)}")
+
 
 def check_lab_allows(rule: Rule, *, own_broker: bool, has_followers: bool) -> None:
     if rule.needs_own_broker and not own_broker:
@@ -78,11 +101,3 @@ def check_lab_allows(rule: Rule, *, own_broker: bool, has_followers: bool) -> No
         raise SagalabError(
             'wipe needs [processes] with coordinators = 2 or more and stores = "separate"'
         )
-
-
-def _spell(key: str, pattern: str, kind: str, choices: set[str]) -> str:
-    by_lower_case = {choice.lower(): choice for choice in choices}
-    for spelling in (pattern, by_lower_case.get(pattern.lower(), pattern.lower())):
-        if any(fnmatchcase(choice, spelling) for choice in choices):
-            return spelling
-    raise SagalabError(f"`{key}` = {pattern!r} matches no {kind}; {suggest(pattern, choices)}")

@@ -1,11 +1,11 @@
-"""Starts sagas from an application, sends them messages, and waits for them to end."""
+"""Starts sagas from an application, sends them messages, and reads how they stand and end."""
 
 import asyncio
 import getpass
 import uuid
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, overload
 
 from opentelemetry import trace
 from pydantic import BaseModel
@@ -24,8 +24,15 @@ from ...shared.wire.envelope import Envelope, new_message_id
 from ...shared.wire.messages import START, Message, operation_id
 from ..core.operator_messages import Cancel, Resolve, Retry
 from ..core.saga import Saga
+from ..workflows.business_keys import Key
+from ..workflows.flow import Returns
 from .checkpoints import Checkpoints
 from .delivery import DeliveryTracker, PendingSend, Receipt
+from .lookup import look_up
+from .sending import identified, send_once, send_to_key
+from .views import SagaView, result_of
+
+T = TypeVar("T")
 
 TIMEOUT_S = 10.0
 
@@ -80,10 +87,54 @@ class Client:
         """The status that the saga ends with. A `TimeoutError` says nothing about its outcome."""
         with self._tracker.awaiting_end(_type_of(saga), id, ask_now=True) as ended:
             if not (await asyncio.wait([ended], timeout=timeout_s))[0]:
-                raise TimeoutError(
-                    f"{id} has not ended after {timeout_s} s; its outcome is unknown"
-                )
+                raise _not_ended(id, timeout_s)
             return ended.result()
+
+    @overload
+    async def get(
+        self, saga: type[Returns[T]], id: str, *, timeout_s: float | None = TIMEOUT_S
+    ) -> SagaView[T] | None: ...
+
+    @overload
+    async def get(
+        self, saga: type[Saga], id: str, *, timeout_s: float | None = TIMEOUT_S
+    ) -> SagaView[None] | None: ...
+
+    async def get(
+        self, saga: Any, id: str, *, timeout_s: float | None = TIMEOUT_S
+    ) -> SagaView[Any] | None:
+        """The saga as it stands now, or None if there is no such saga.
+
+        Raises `OutcomeUnknown` if that cannot be told in time, as when its start may be queued.
+        """
+        _check_saga(saga, id)
+        return await self._tracker.while_open(lambda: look_up(self.broker, saga, id, timeout_s))
+
+    @overload
+    async def result(
+        self, saga: type[Returns[T]], id: str, *, timeout_s: float | None = None
+    ) -> T: ...
+
+    @overload
+    async def result(
+        self, saga: type[Saga], id: str, *, timeout_s: float | None = None
+    ) -> None: ...
+
+    async def result(self, saga: Any, id: str, *, timeout_s: float | None = None) -> Any:
+        """Wait until the saga completes, and return what a workflow's `run` returned.
+
+        Raises `SagaCancelled`, or a `TimeoutError`, which says nothing about the outcome.
+        """
+        _check_saga(saga, id)
+        try:
+            async with asyncio.timeout(timeout_s):
+                while True:  # A reset or a dispute can reopen it between the two calls.
+                    await self.wait(saga, id)
+                    view = await self.get(saga, id, timeout_s=None)
+                    if view and view.ended:
+                        return result_of(view)
+        except TimeoutError:
+            raise _not_ended(id, timeout_s) from None
 
     async def run(self, saga: type[Saga], event: Message, *, id: str | None = None) -> str:
         """`start`, then `wait`, with no time limit."""
@@ -101,19 +152,33 @@ class Client:
     async def send(
         self,
         saga: type[Saga] | str,
-        id: str,
+        id: str | Key,
         message: Message,
         *,
+        message_id: str | None = None,
         timeout_s: float | None = TIMEOUT_S,
     ) -> Receipt:
-        """Append any message to a saga's log."""
+        """Send any message to a saga, or to the workflow that has claimed a business key.
+
+        Calls with the same `message_id` and the same recipient send one message between them.
+        """
         saga_type = _type_of(saga)
-        if not isinstance(saga, str):
+        if isinstance(id, Key):
+            check_key_takes(saga, message)
+        elif not isinstance(saga, str):
             _id_in(saga, message, id)
-        envelope = _envelope(message.message_type, id, message)
+        envelope = _envelope(message.message_type, id.id if isinstance(id, Key) else id, message)
+        if message_id is not None:
+            envelope = identified(envelope, message_id)
         log = self.broker.names.log(saga_type).subject
         send = PendingSend(saga_type, log, envelope, may_be_redirected=isinstance(saga, str))
-        return await self._tracker.deliver(send, timeout_s)
+        if message_id is None and not isinstance(id, Key):
+            return await self._tracker.deliver(send, timeout_s)
+        self._tracker.check_open()
+        if isinstance(id, Key):
+            may_be_repeat = message_id is not None
+            return await send_to_key(self.broker, self._tracker, send, timeout_s, may_be_repeat)
+        return await send_once(self.broker, self._tracker, send, timeout_s)
 
     async def cancel(self, saga: type[Saga] | str, id: str, reason: str = "") -> Receipt:
         return await self.send(saga, id, Cancel(reason=reason))
@@ -213,15 +278,43 @@ def _id_in(saga: type[Saga], message: Message, given: str | None) -> str | None:
     return named
 
 
+def check_key_takes(saga: type[Saga] | str, message: Message) -> None:
+    if isinstance(saga, str):
+        raise SagalabError(f"to send to a business key, give the workflow's class, not {saga!r}")
+    _id_in(saga, message, None)
+    definition = saga.definition
+    if not definition.is_workflow:
+        raise SagalabError(f"{definition.type} is not a workflow, so it has no business keys")
+    if message.message_type not in definition.receives:
+        raise SagalabError(
+            f"a business key takes only what {definition.type} `receives` "
+            f"({', '.join(sorted(definition.receives)) or 'nothing'}), not {message.message_type}"
+        )
+
+
+def _not_ended(saga_id: str, timeout_s: float | None) -> TimeoutError:
+    return TimeoutError(f"{saga_id} has not ended after {timeout_s} s; its outcome is unknown")
+
+
+def _check_saga(saga: object, saga_id: str) -> None:
+    if not hasattr(saga, "definition"):
+        raise SagalabError(f"give a saga class, not {saga!r}")
+    _check_id(saga_id)
+
+
+def _check_id(saga_id: str) -> None:
+    try:
+        check_id(saga_id)
+    except ValueError as error:
+        raise SagalabError(str(error)) from None
+
+
 def _type_of(saga: type[Saga] | str) -> str:
     return saga if isinstance(saga, str) else saga.definition.type
 
 
 def _envelope(kind: str, saga_id: str, data: BaseModel) -> Envelope:
-    try:
-        check_id(saga_id)
-    except ValueError as error:
-        raise SagalabError(str(error)) from None
+    _check_id(saga_id)
     caller, traceparent = trace.get_current_span().get_span_context(), None
     if caller.is_valid:
         ids = f"{caller.trace_id:032x}", f"{caller.span_id:016x}"

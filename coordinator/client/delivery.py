@@ -25,18 +25,29 @@ from ...shared.process import together
 from ...shared.sender import Sender
 from ...shared.wire.envelope import Envelope
 from ..core.instance import Verdict
-from .polling import ANSWER_S_MAX, ASK_S, PollResult, PollTimer, ask_for_receipts, in_parts
+from .polling import (
+    ANSWER_S_MAX,
+    ASK_S,
+    PollResult,
+    PollTimer,
+    ask_for_receipts,
+    ask_for_sendings,
+    in_parts,
+)
 
 T = TypeVar("T")
 
-QUEUED = "queued"
+QUEUED, WAITING = "queued", "waiting"
 RESEND_S_MAX = 60.0
 # Only the latest attempts are polled for. Earlier ones have repeatedly been found to be lost.
 _ATTEMPTS_POLLED = 10
 
 
 class Receipt(NamedTuple):
-    """The saga's verdict on a message, or "queued" if the saga has not handled it yet."""
+    """The saga's verdict on a message, or "queued" if the saga has not handled it yet.
+
+    A message for a business key that no saga has claimed is "waiting": the key has stored it.
+    """
 
     id: str
     verdict: str
@@ -45,7 +56,7 @@ class Receipt(NamedTuple):
 
     @property
     def accepted(self) -> bool:
-        return self.verdict in (Verdict.APPLIED, Verdict.DUPLICATE)
+        return self.verdict in (Verdict.APPLIED, Verdict.DUPLICATE, WAITING)
 
 
 @dataclass(eq=False)
@@ -135,6 +146,18 @@ class DeliveryTracker:
             task.cancel()
 
     async def deliver(self, send: PendingSend, timeout_s: float | None) -> Receipt:
+        receipt = await self._await_receipt(send, timeout_s)
+        if receipt.verdict == Verdict.DUPLICATE and len(send.message_ids) > 1:
+            # It may only be the duplicate of another of these sendings, whose receipt was missed.
+            found = await ask_for_sendings(
+                self._broker, send.saga_type, receipt.id, send.message_ids
+            )
+            for sending in found.sendings:
+                if sending.verdict == Verdict.APPLIED and sending.id in send.message_ids:
+                    return receipt._replace(verdict=sending.verdict, note=sending.note)
+        return receipt
+
+    async def _await_receipt(self, send: PendingSend, timeout_s: float | None) -> Receipt:
         self.check_open()
         await self._listen(send.saga_type)
         self.check_open()

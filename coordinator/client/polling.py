@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import Broker
 from ...shared.jetstream.pull import Alarm
 from ...shared.jetstream.rpc import ask
@@ -104,3 +105,35 @@ async def ask_for_receipts(broker: Broker, saga_type: str, wanted: Wanted) -> Po
             its_saga = found.get("saga_of", {}).get(message_id, saga_id)
             verdicts[its_saga, message_id] = tuple(found["messages"][message_id])
     return PollResult(found["checkpoint"], found["sagas"], verdicts, found.get("parked", {}))
+
+
+class Sending(NamedTuple):
+    """One sending of a message that has reached its saga."""
+
+    id: str
+    # "queued" while it waits with a parked saga.
+    verdict: str
+    note: str
+    # The fingerprint of the message's type and data.
+    content: str
+
+
+class Sendings(NamedTuple):
+    sendings: Sequence[Sending] = ()
+    status: str | None = None
+    # For a business key: the saga to which it has passed the message on.
+    forwarded_to: str | None = None
+
+
+async def ask_for_sendings(
+    broker: Broker, saga_type: str, saga_id: str, message_ids: Sequence[str], identity: str = ""
+) -> Sendings:
+    """The sendings that are known to have arrived. One that is not listed may have arrived too."""
+    subject = broker.names.ask_saga(saga_type)
+    arguments: dict[str, Any] = {"id": saga_id, "messages": message_ids, "identity": identity}
+    try:
+        found = await ask(broker, subject, "sendings", timeout_s=ANSWER_S_MAX, **arguments)
+    except SagalabError:  # No coordinator has the lease, or one of release 0.1.0 has it.
+        return Sendings()
+    sendings = [Sending(*sending) for sending in found["sendings"]]
+    return Sendings(sendings, found["status"], found["forwarded_to"])

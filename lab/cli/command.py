@@ -114,7 +114,7 @@ ENGINE = _flags(
     log_format=(str, "text or json."),
     monitor_port=(int, "For `serve`: the port of /metrics, /healthz and /readyz."),
     monitor_host=(str, "The address for --monitor-port; by default 127.0.0.1."),
-    deadlines=(list[str], "NAME=DURATION: overrides a deadline.", "--deadline"),
+    deadlines=(list[str], "NAME=DURATION: overrides a deadline or a call's timer.", "--deadline"),
     options=(list[str], "NAME=VALUE for participants, such as stock=10.", "--option"),
 )
 _JSON = {"json": Annotated[bool, typer.Option("--json", help="Print only JSON.")]}

@@ -1,6 +1,7 @@
 """Commands that play a scenario from start to audit."""
 
 import asyncio
+from collections import defaultdict
 from pathlib import Path
 from typing import Annotated
 
@@ -127,12 +128,27 @@ async def play_with_progress(spec: LabSpec, directory: LabDirectory, out: Output
 def draw_run(out: Output, scenario: Scenario, results: dict[str, Json], judged: Json) -> None:
     out.say(text(scenario.name, "bold"), " ", " ".join(scenario.description.split()))
     draw_results(out, results)
+    for name in judged["never_armed"]:
+        out.say(f"no saga armed a deadline {name!r}, so its timing changed nothing", style="yellow")
+    _draw_sends_not_taken(out, judged.get("sends", []))
     for unmet in judged["unmet"]:
         out.say(f"unmet: {unmet}", style="red")
     outcome = text("not as expected", "red") if judged["unmet"] else text("as expected", "green")
     out.say(
         outcome, f" after {judged['seconds']} s, with seed {judged['seed']}, in {judged['dir']}"
     )
+
+
+def _draw_sends_not_taken(out: Output, sends: list[Json]) -> None:
+    """One line for each [[send]] and verdict, however many sagas it went to."""
+    alike = defaultdict[tuple[int, str], list[Json]](list)
+    for sent in sends:
+        if sent["verdict"] not in ("applied", "duplicate", "early"):
+            alike[sent["number"], sent["verdict"]].append(sent)
+    for (number, verdict), (first, *others) in alike.items():
+        more = f" and {len(others):,} more" if others else ""
+        what = f"send[{number}], {first['message']} for {first['id']}{more}"
+        out.say(": ".join(filter(None, (what, verdict, first["note"]))), style="yellow")
 
 
 async def _compare(scenario: Scenario, settings: Settings, out: Output) -> dict[str, Json]:

@@ -1,7 +1,8 @@
-"""Commands that start and cancel sagas."""
+"""Commands that start and cancel sagas, and send them messages."""
 
 import asyncio
 import itertools
+import secrets
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ...coordinator import Receipt
+from ...coordinator import Key, Receipt
 from ...shared import OutcomeUnknown, SagalabError
 from ...shared.input_limits import parse_json
 from ...shared.values import check_id, parse_amount
@@ -84,11 +85,53 @@ async def start(
     timeout: Timeout = "60s",
 ) -> bool:
     """Start sagas of any type."""
-    if not isinstance(
-        fields := parsed("--data is not JSON that can be used", parse_json, data), dict
-    ):
+    return await _start(view, out, saga_type, _fields(data), saga_id, count, first, wait, timeout)
+
+
+@command("send", PANEL)
+async def send(
+    view: LabView,
+    out: Output,
+    saga_type: Annotated[str, typer.Argument(metavar="TYPE")],
+    words: Annotated[list[str], typer.Argument(metavar="[ID] MESSAGE")],
+    data: Annotated[str, typer.Option(help="The message's fields, as JSON.")] = "{}",
+    key: Annotated[
+        list[str] | None, typer.Option(help="NAME=VALUE of a business key, in place of ID.")
+    ] = None,
+    message_id: Annotated[
+        str | None, typer.Option(help="Makes it safe to repeat this command.")
+    ] = None,
+) -> bool:
+    """Send a message to a saga, or to the workflow that has a business key."""
+    if len(words) != (1 if key else 2):
+        raise SagalabError("write `send TYPE ID MESSAGE`, or `send TYPE MESSAGE --key NAME=VALUE`")
+    recipient, same_id = _business_key(key) if key else words[0], []
+    if message_id is None:
+        message_id = secrets.token_hex(8)
+        same_id = ["--message-id", message_id]
+    with _advising(out, [words[-1]], same_id):
+        receipt = await actions.send_message(
+            view, saga_type, recipient, words[-1], _fields(data), message_id
+        )
+    return report_receipts(out, [receipt])
+
+
+def _fields(data: str) -> dict[str, Any]:
+    fields = parsed("--data is not JSON that can be used", parse_json, data)
+    if not isinstance(fields, dict):
         raise SagalabError('--data must be a JSON object, such as {"amount_cents": 2500}')
-    return await _start(view, out, saga_type, fields, saga_id, count, first, wait, timeout)
+    return fields
+
+
+def _business_key(pairs: list[str]) -> Key:
+    fields: dict[str, str] = {}
+    for pair in pairs:
+        name, _, value = pair.partition("=")
+        if not (name and value):
+            raise SagalabError(f"--key takes NAME=VALUE, not {pair!r}")
+        if fields.setdefault(name, value) != value:
+            raise SagalabError(f"--key gives {name} two values")
+    return Key(**fields)
 
 
 @command("cancel", PANEL)
@@ -115,11 +158,7 @@ async def _start(
     timeout: str,
 ) -> bool:
     client, wait_s = view.client, seconds("--timeout", timeout)
-    if saga_type not in view.app.sagas and saga_type in view.saga_types:
-        raise SagalabError(
-            f"the data of {saga_type} cannot be checked without its code: give --app"
-        )
-    saga = view.app.saga(view.saga_type(saga_type))
+    saga = view.saga_class(saga_type)
     ids, same_ids = await _choose_ids(view, saga_type, saga_id, count, first)
     _, in_data = starting_event(saga, data, ids[0])
     if in_data != ids[0]:
@@ -202,8 +241,10 @@ def report_receipts(
             verdict = {
                 "applied": text(applied, "green"),
                 "queued": text("queued, not applied", "yellow"),
+                "waiting": text("waiting", "yellow"),
             }
-            note = f": {receipt.note}" if receipt.note and not receipt.accepted else ""
+            is_handled = receipt.verdict in ("applied", "duplicate")
+            note = f": {receipt.note}" if receipt.note and not is_handled else ""
             status = (", now ", word(receipt.status)) if receipt.status else ()
             out.say(
                 f"{receipt.id} ",

@@ -10,12 +10,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...coordinator import Cancel, Receipt, Retry, Saga
+from ...coordinator import Cancel, Key, Receipt, Retry, Saga
 from ...shared import Message, OutcomeUnknown, SagalabError
 from ...shared.errors import StreamFull
 from ...shared.faults.injector import REFRESH_S
 from ...shared.faults.rules import Armed, Rule
 from ...shared.process import together
+from ..app import message_for, sendable
 from ..vocabulary import Vocabulary, check_lab_allows
 from .status import holder_status
 from .view import LabView, NoSuchSaga
@@ -129,6 +130,22 @@ def _may_have_arrived(error: SagalabError, begun: int, answered: int) -> bool:
 async def cancel(view: LabView, saga_id: str, saga_type: str | None, reason: str = "") -> Receipt:
     saga_type = await type_of(view, saga_id, saga_type)
     return await view.client.send(saga_type, saga_id, Cancel(reason=reason))
+
+
+async def send_message(
+    view: LabView,
+    saga_type: str,
+    saga_id: str | Key,
+    message_type: str,
+    data: dict[str, Any],
+    message_id: str | None = None,
+) -> Receipt:
+    """Send a message to a saga that exists, or to a business key, after checking its data."""
+    client, saga = view.client, view.saga_class(saga_type)
+    message = message_for(saga, saga_id, message_type, data)
+    if isinstance(saga_id, str) and not sendable(saga)[message_type].starts:
+        await type_of(view, saga_id, saga_type)  # A mistyped id would leave an orphan for good.
+    return await client.send(saga, saga_id, message, message_id=message_id)
 
 
 async def type_of(view: LabView, saga_id: str, saga_type: str | None) -> str:

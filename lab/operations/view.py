@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ...coordinator import Client
+from ...coordinator import Client, Saga
 from ...coordinator.storage import queries as saga_queries
 from ...coordinator.storage.schema import STORE_SUFFIX
 from ...services.runtime import queries as participant_queries
@@ -67,6 +67,12 @@ class LabView:
         if name not in self.saga_types:
             raise SagalabError(f"there is no saga type {name!r}; {suggest(name, self.saga_types)}")
         return name
+
+    def saga_class(self, name: str) -> type[Saga]:
+        """The code of one of the lab's saga types, which is needed to check a message's data."""
+        if self.saga_type(name) not in self.app.sagas:
+            raise SagalabError(f"the data of {name} cannot be checked without its code: give --app")
+        return self.app.sagas[name]
 
     async def ask_saga(self, saga_type: str, query: str, /, **arguments: Any) -> Any:
         """Run one of the queries in `coordinator.storage.queries`."""

@@ -3,6 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
+from ...coordinator.workflows.function import RESEND_AFTER
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE
 from ..operations.status import holder_status, process_status, queue_depth
@@ -48,9 +49,14 @@ async def _sample(view: LabView, settled: bool) -> Idle | None:
                 return None
             if settled and (await view.ask_saga(saga_type, "summary"))["open"]:
                 return None
+            definition = view.app.sagas[saga_type].definition
+            # A settled workflow still repeats its notifications and the release of its keys.
+            may_resend = settled and definition.is_workflow
+            if may_resend and await view.ask_saga(saga_type, "armed", name=RESEND_AFTER):
+                return None
             senders.append(holder)
             counters.append(holder["last"])
-            if view.app.sagas[saga_type].definition.domain_events:
+            if definition.domain_events:
                 queues.append(broker.names.live(saga_type))
         for name in view.participants:
             queues += [broker.names.commands(name), broker.names.inquiries(name)]

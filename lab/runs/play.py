@@ -2,21 +2,25 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from itertools import starmap
 
-from ...coordinator import Cancel
+from ...coordinator import Cancel, Receipt
 from ...shared import SagalabError
 from ...shared.process import together
 from ...shared.values import Json
 from ..directory import LabDirectory
-from ..operations.actions import release_faults, start_sagas, when_there_is_room
+from ..operations.actions import IN_FLIGHT, release_faults, start_sagas, when_there_is_room
 from ..operations.view import LabView
 from .idle import wait_until_idle
 from .launch import RunningLab, launch
 from .result import conclude, tally
 from .scenario import Cancellation
-from .spec import LabSpec, Series
+from .sends import send_report
+from .spec import LabSpec, Send, Series
 
 # Called periodically with the `sagas` counts.
 OnProgress = Callable[[Json], object]
@@ -29,12 +33,13 @@ async def play(
 ) -> Json:
     scenario = spec.scenario
     facts: Json = {"seed": scenario.seed, "released_at_end": 0, "timed_out": True}
+    receipts: dict[int, Receipt] = {}
     async with launch(spec, directory) as lab:
         reporter = on_progress and asyncio.create_task(_report(lab.view, on_progress))
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(scenario.timing.run_for):
-                    await place(lab)
+                    await place(lab, receipts.__setitem__)
                     await _wait_until_finished(lab, facts)
                     facts["timed_out"] = False
         finally:
@@ -45,12 +50,19 @@ async def play(
     planned = sum(series.start.count for series in spec.series)
     facts["not_accepted"] = planned - len(directory.accepted()) if facts["timed_out"] else 0
     stopped = LabView(directory, lab.settings, None, spec.saga_types, spec.participants)
+    facts["sends"] = await send_report(stopped, spec.sends, receipts)
     return await conclude(stopped, scenario.expect, facts)
 
 
-async def place(lab: RunningLab) -> None:
-    """Start and cancel the scenario's sagas, and heal its faults, each at its time."""
+async def place(
+    lab: RunningLab, on_receipt: Callable[[int, Receipt], object] = lambda index, receipt: None
+) -> None:
+    """Start and cancel the scenario's sagas, send its messages and heal its faults, each in time.
+
+    `on_receipt` gets the index and the receipt of each of the spec's `sends`.
+    """
     scenario = lab.spec.scenario
+    in_flight = defaultdict[int, asyncio.Semaphore](lambda: asyncio.Semaphore(IN_FLIGHT))
 
     async def start(series: Series) -> None:
         await asyncio.sleep(series.start.at)
@@ -67,6 +79,13 @@ async def place(lab: RunningLab) -> None:
             lambda: lab.client.send(series.saga, cancellation.saga, Cancel(), timeout_s=None)
         )
 
+    async def send(index: int, one: Send) -> None:
+        await asyncio.sleep(one.at)
+        deliver = partial(lab.client.send, one.saga, one.recipient, one.message, timeout_s=None)
+        async with in_flight[one.number]:
+            receipt = await when_there_is_room(partial(deliver, message_id=one.message_id))
+        on_receipt(index, receipt)
+
     async def heal(at_s: float | None) -> None:
         if at_s is not None:
             await asyncio.sleep(at_s)
@@ -75,7 +94,8 @@ async def place(lab: RunningLab) -> None:
                     armed.healed = True
 
     starts, cancels = map(start, lab.spec.series), map(cancel, scenario.cancel)
-    await together(*starts, *cancels, heal(scenario.timing.heal_at))
+    sends = starmap(send, enumerate(lab.spec.sends))
+    await together(*starts, *cancels, *sends, heal(scenario.timing.heal_at))
 
 
 async def _save_external_ledgers(lab: RunningLab) -> None:

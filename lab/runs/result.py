@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from ...coordinator.node import deadline_names, names_in_settings
 from ...shared import Operation
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
@@ -67,6 +68,7 @@ async def conclude(view: LabView, expect: Expect, facts: Json) -> Json:
         "faults_fired": sum(not firing.ended for firing in view.firings()),
         "faults": faults,
         "never_fired": [fault["rule"] for fault in faults if not fault["fired"]],
+        "never_armed": await _never_armed(view),
         "stalls": {saga_type: stall for saga_type, stall in stalls.items() if stall},
         "complaints": await _latest_complaints(view),
         **await tally(view),
@@ -74,6 +76,20 @@ async def conclude(view: LabView, expect: Expect, facts: Json) -> Json:
         "audit": findings,
     }
     return result | {"unmet": unmet(expect, result)}
+
+
+async def _never_armed(view: LabView) -> list[str]:
+    """The names in the setting `deadlines` that were taken for keys of calls, and changed nothing.
+
+    A misspelt key cannot be refused at the start, since only running a workflow shows its keys.
+    """
+    sagas = [view.app.sagas[saga_type] for saga_type in view.saga_types]
+    names = view.settings.deadlines.keys() - deadline_names(sagas)
+    for definition in (saga.definition for saga in sagas):
+        if names and definition.is_workflow:
+            for deadline in await view.ask_saga(definition.type, "deadlines_ever_armed"):
+                names -= names_in_settings(definition, deadline)
+    return sorted(names)
 
 
 async def _latest_complaints(view: LabView) -> dict[str, Json]:

@@ -10,6 +10,8 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
+    StrictInt,
+    StrictStr,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -76,8 +78,28 @@ class Cancellation(Table):
     at: Duration = 0.0
 
 
+class Sending(Table):
+    """A message for a saga, or for the workflow that has a business key."""
+
+    # An id, or a pattern such as "order-*" for each of the sagas that the scenario starts.
+    saga: str | None = None
+    key: dict[str, StrictStr | StrictInt] | None = None
+    # Needed only if several saga types take the message, and the id does not tell which it is.
+    type: str | None = None
+    message: str
+    data: dict[str, Any] = {}
+    message_id: str | None = Field(default=None, min_length=1)
+    at: Duration = 0.0
+
+    @model_validator(mode="after")
+    def _check_recipient(self) -> Self:
+        if (self.saga is None) == (self.key is None):
+            raise ValueError('give either `saga`, an id, or `key`, as in { tracking = "1Z9" }')
+        return self
+
+
 class Timing(Table):
-    """Any other key is the name of a deadline."""
+    """Any other key is the name of a deadline, or the key of a workflow's call."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Duration] = Field(init=False)
@@ -136,6 +158,7 @@ class Scenario(Table):
     purchases: Purchases | None = None
     start: list[Start] = []
     cancel: list[Cancellation] = []
+    send: list[Sending] = []
     timing: Timing = Timing()
     processes: Processes = Processes()
     fault: list[Rule] = []
@@ -145,7 +168,7 @@ class Scenario(Table):
     _path: Path | None = None
     _name: str = "scenario"
 
-    @field_validator("start", "cancel", "fault", mode="before")
+    @field_validator("start", "cancel", "send", "fault", mode="before")
     @classmethod
     def _check_list(cls, given: Any, info: ValidationInfo) -> Any:
         if not isinstance(given, list):

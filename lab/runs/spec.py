@@ -3,24 +3,24 @@
 Every error in a scenario is found here, before anything is created or started.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from ...coordinator import Saga
-from ...coordinator.node import check_settings
+from ...coordinator import Key, Saga
+from ...coordinator.node import check_settings, deadline_names
 from ...shared import Message, Settings
 from ...shared.errors import SagalabError, suggest
 from ...shared.faults.rules import Rule
-from ...shared.values import format_duration
+from ...shared.values import check_id, format_duration
 from ...shared.wire.envelope import MESSAGE_BYTES_MAX
-from ..app import App, load_app, starting_event
+from ..app import App, load_app, message_for, sendable, starting_event
 from ..operations.actions import id_prefix
 from ..processes.brokers import broker_names
 from ..vocabulary import Vocabulary, check_lab_allows
 from .result import count_names
-from .scenario import SAGAS_MAX, Expect, Scenario, Start, Timing
+from .scenario import SAGAS_MAX, Expect, Scenario, Sending, Start, Timing
 
 
 class Series(NamedTuple):
@@ -37,8 +37,22 @@ class Series(NamedTuple):
         for number in range(self.first, self.first + self.start.count):
             yield self.own_id or f"{self.prefix}-{number}"
 
+    def matching(self, pattern: str) -> list[str]:
+        return [saga_id for saga_id in self.ids() if fnmatchcase(saga_id, pattern)]
+
     def events(self) -> Iterator[tuple[Message, str]]:
         return (starting_event(self.saga, self.start.data, saga_id) for saga_id in self.ids())
+
+
+class Send(NamedTuple):
+    """A scenario's [[send]], checked against its saga. A pattern gives one for each saga."""
+
+    number: int
+    saga: type[Saga]
+    recipient: str | Key
+    message: Message
+    message_id: str | None
+    at: float
 
 
 @dataclass(frozen=True)
@@ -54,6 +68,7 @@ class LabSpec:
     # A persistent lab, started by `up`, runs until `down` and can be given any fault later.
     persistent: bool = False
     sync_each_write: bool = False
+    sends: Sequence[Send] = ()
 
 
 def build_spec(
@@ -69,9 +84,10 @@ def build_spec(
         app = load_app(settings)
         series = _series(scenario, app, persistent)
         wanted = app.default_sagas if persistent or settings.app else []
-        types = list(dict.fromkeys([*(s.saga.definition.type for s in series), *wanted])) or [
-            "purchase"
-        ]
+        types = app.with_children(
+            [*(s.saga.definition.type for s in series), *wanted] or ["purchase"]
+        )
+        sends = _sends(scenario, [app.sagas[saga_type] for saga_type in types], series)
         if scenario.on_error == "park":
             settings.park = types
         participants = _participants(
@@ -91,7 +107,7 @@ def build_spec(
     except SagalabError as error:
         raise SagalabError(f"{scenario.label}{error}") from None
     parts = (app, types, participants, coordinators, series, rules, persistent, sync_each_write)
-    return LabSpec(scenario, settings, *parts)
+    return LabSpec(scenario, settings, *parts, sends)
 
 
 def _settings_for(scenario: Scenario, given: Settings) -> Settings:
@@ -137,8 +153,7 @@ def _series(scenario: Scenario, app: App, persistent: bool) -> list[Series]:
             own_id = None if saga_id == "numbered" else saga_id
             if own_id and start.count > 1:
                 raise SagalabError(f"all {start.count} would have the id {own_id}: leave it out")
-            if (size := len(event.model_dump_json().encode())) > MESSAGE_BYTES_MAX:
-                raise SagalabError(f"data is {size:,} bytes; the limit for a message is 256 KiB")
+            _check_size(event)
             series.append(Series(saga, start, prefix, first, own_id))
         except SagalabError as error:
             raise SagalabError(f"start[{index}]: {error}") from None
@@ -149,6 +164,59 @@ def _series(scenario: Scenario, app: App, persistent: bool) -> list[Series]:
     if not (series or persistent or scenario.purchases):
         raise SagalabError("it starts no saga: add a [[start]] with `type` and `data`")
     return series
+
+
+def _sends(scenario: Scenario, sagas: list[type[Saga]], series: list[Series]) -> list[Send]:
+    sends = []
+    for index, sending in enumerate(scenario.send, 1):
+        try:
+            saga = _saga_to_send_to(sending, sagas, series)
+            for recipient in _recipients(sending, saga, series):
+                message = message_for(saga, recipient, sending.message, sending.data)
+                _check_size(message)
+                sends.append(Send(index, saga, recipient, message, sending.message_id, sending.at))
+        except SagalabError as error:
+            raise SagalabError(f"send[{index}]: {error}") from None
+    return sends
+
+
+def _saga_to_send_to(sending: Sending, sagas: list[type[Saga]], series: list[Series]) -> type[Saga]:
+    by_type = {saga.definition.type: saga for saga in sagas}
+    if sending.type is not None:
+        if sending.type not in by_type:
+            hint = suggest(sending.type, by_type)
+            raise SagalabError(f"there is no saga type {sending.type!r}; {hint}")
+        return by_type[sending.type]
+    starting = {one.saga for one in series if sending.saga and one.matching(sending.saga)}
+    fitting = starting or {saga for saga in sagas if sending.message in sendable(saga)}
+    if not fitting:
+        hint = suggest(sending.message, {name for saga in sagas for name in sendable(saga)})
+        raise SagalabError(f"no saga takes a message {sending.message!r}; {hint}")
+    if len(fitting) > 1:
+        types = " or ".join(sorted(saga.definition.type for saga in fitting))
+        raise SagalabError(f"it could be for {types}: choose with `type`")
+    return fitting.pop()
+
+
+def _recipients(sending: Sending, saga: type[Saga], series: list[Series]) -> Sequence[str | Key]:
+    if sending.saga is None:
+        return [Key(**sending.key or {})]
+    if set("*?[").isdisjoint(sending.saga):
+        try:
+            return [check_id(sending.saga)]
+        except ValueError as error:
+            raise SagalabError(str(error)) from None
+    ids = [saga_id for one in series if one.saga is saga for saga_id in one.matching(sending.saga)]
+    if not ids:
+        raise SagalabError(
+            f"`saga` = {sending.saga!r} matches no {saga.definition.type} that the scenario starts"
+        )
+    return ids
+
+
+def _check_size(message: Message) -> None:
+    if (size := len(message.model_dump_json().encode())) > MESSAGE_BYTES_MAX:
+        raise SagalabError(f"data is {size:,} bytes; the limit for a message is 256 KiB")
 
 
 def _participants(
@@ -172,10 +240,10 @@ def _check_timing(timing: Timing, app: App, types: list[str]) -> None:
         raise SagalabError(
             f"timing: heal_at must be before run_for ({format_duration(timing.run_for)})"
         )
-    known = {*Timing.model_fields}
-    for saga_type in types:
-        for name in app.sagas[saga_type].definition.deadlines:
-            known |= {name, f"{saga_type}.{name}"}
+    sagas = [app.sagas[saga_type] for saga_type in types]
+    if any(saga.definition.is_workflow for saga in sagas):
+        return  # Any name may be the key of a call. The result lists those that were never armed.
+    known = {*Timing.model_fields, *deadline_names(sagas)}
     for key in (timing.model_extra or {}).keys() - known:
         raise SagalabError(f"timing: unknown key {key!r}; {suggest(key, known)}")
 
@@ -214,6 +282,14 @@ def _rules(
             check_started("saga", cancellation.saga)
         except SagalabError as error:
             raise SagalabError(f"cancel[{index}]: {error}") from None
+    for index, sending in enumerate(scenario.send, 1):
+        try:
+            check_started("saga", sending.saga)
+            if series is not None and sending.at >= scenario.timing.run_for:
+                end = format_duration(scenario.timing.run_for)
+                raise SagalabError(f"`at` is not before run_for ({end}), so it would never be sent")
+        except SagalabError as error:
+            raise SagalabError(f"send[{index}]: {error}") from None
     rules = []
     for index, rule in enumerate(scenario.fault, 1):
         try:

@@ -21,7 +21,7 @@ from .logs import set_up_logging
 async def serve(name: str, settings: Settings, saga_types: Sequence[str] = ()) -> None:
     app = load_app(settings)
     if name == "coordinator":
-        saga_types = saga_types or app.default_sagas
+        saga_types = app.with_children(saga_types or app.default_sagas)
         sagas = [app.saga(saga_type) for saga_type in saga_types]
         if not sagas:
             raise SagalabError(f"{settings.app} holds no saga")

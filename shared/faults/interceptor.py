@@ -7,8 +7,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..errors import SagalabError
-from ..jetstream.broker import Broker
+from ..jetstream.broker import Broker, patiently
 from ..jetstream.pull import Alarm
+from ..jetstream.registry import read_registry
 from ..jetstream.rpc import ask
 from ..outbox.relay import Relay
 from ..outbox.table import Outgoing
@@ -21,8 +22,8 @@ HOLD_POLL_S = 0.03
 
 class _Hold(NamedTuple):
     hit: Hit
-    saga_type: str
-    saga: str
+    # The type and id of each saga whose `until` event frees it.
+    watched: set[tuple[str, str]]
     freed: asyncio.Future[str]
 
 
@@ -110,29 +111,39 @@ class Interceptor:
         return [Outgoing.of(copy, outgoing.subject, outgoing.key) for copy in copies]
 
     async def _hold(self, hit: Hit, outgoing: Outgoing, message: Envelope) -> str:
-        saga_type = self._broker.names.saga_type_at(outgoing.subject)
-        saga_type = saga_type or split_operation_id(message.operationid or "")[0]
-        saga = hit.rule.until_saga or message.subject
-        hold = _Hold(hit, saga_type, saga, asyncio.get_running_loop().create_future())
+        asker = split_operation_id(message.operationid or "")[:2]
+        saga_type = self._broker.names.saga_type_at(outgoing.subject) or asker[0]
+        watched = {(saga_type, hit.rule.until_saga or message.subject)}
+        if hit.rule.until_saga:  # It may be a parent or a child, and so of another type.
+            watched |= {(other, hit.rule.until_saga) for other in await self._saga_types()}
+        elif message.source.startswith("coordinator/"):
+            watched.add(asker)  # A command to a child or to a business key has two sagas.
+        hold = _Hold(hit, watched, asyncio.get_running_loop().create_future())
         self._holds.append(hold)
         self._alarm.ring()
         return await hold.freed
 
+    async def _saga_types(self) -> list[str]:
+        registry = await patiently("read the registry", lambda: read_registry(self._broker))
+        return list(registry.sagas)
+
     async def _free_holds(self) -> None:
-        waiting: dict[tuple[str, str], list[_Hold]] = defaultdict(list)
+        waiting: dict[tuple[str, str], list[tuple[str, _Hold]]] = defaultdict(list)
         for hold in self._holds:
             if self._injector.is_released(hold.hit):
                 hold.freed.set_result("released")
-            elif hold.hit.rule.until and hold.saga_type:
-                waiting[hold.saga_type, hold.hit.rule.until].append(hold)
+            elif until := hold.hit.rule.until:
+                for saga_type, saga in hold.watched:
+                    if saga_type:
+                        waiting[saga_type, until].append((saga, hold))
         for (saga_type, until), holds in waiting.items():
             # No coordinator has the lease now. The next round asks again.
             with suppress(SagalabError):
-                subject, sagas = self._broker.names.ask_saga(saga_type), [h.saga for h in holds]
+                subject, sagas = self._broker.names.ask_saga(saga_type), [one for one, _ in holds]
                 seen = await ask(
                     self._broker, subject, "seen", timeout_s=1, sagas=sagas, kind=until
                 )
-                for hold in holds:
-                    if hold.saga in seen:
+                for saga, hold in holds:
+                    if saga in seen and not hold.freed.done():
                         hold.freed.set_result(f"saw {until}")
         self._holds = [hold for hold in self._holds if not hold.freed.done()]

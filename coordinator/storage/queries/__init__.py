@@ -14,6 +14,7 @@ from .arrivals import arrivals
 from .details import orphans, publications, saga, sagas, spans
 from .evidence import claims, receipts, seen
 from .histories import history_page, history_totals
+from .lookups import armed, current, deadlines_ever_armed, sendings
 from .totals import actions, handled, names, oldest_unknown, progress, summary
 
 _QUERIES: dict[str, Callable[..., Any]] = {
@@ -22,6 +23,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
         *(progress, summary, names, actions, handled, oldest_unknown),
         *(sagas, saga, orphans, spans, publications),
         *(history_totals, history_page),
+        *(current, sendings, armed, deadlines_ever_armed),
         *(claims, seen, receipts, arrivals),
     )
 }

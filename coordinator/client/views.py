@@ -1,0 +1,118 @@
+"""A saga as an application sees it, and what its end means for a caller that awaits a result."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from pydantic import ValidationError
+
+from ...shared.errors import SagalabError, explain
+from ...shared.values import Json
+from ...shared.wire.data import from_data
+from ..core.saga import Saga
+from ..steps.progress import Outcome, Undo
+from ..steps.protocol import StepProtocol
+from ..workflows.calls import Kind
+from ..workflows.workflow import Workflow
+
+T = TypeVar("T")
+
+
+class SagaCancelled(SagalabError):
+    """The saga has ended as cancelled, so it has no result."""
+
+    def __init__(self, id: str, reason: str) -> None:
+        super().__init__(id, reason)
+        self.id = id
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.id} was cancelled: {self.reason}"
+
+
+@dataclass(frozen=True)
+class StepView:
+    outcome: Outcome
+    # As JSON: the participant's result, or what a child returned.
+    result: Any
+    undo: Undo
+
+
+@dataclass(frozen=True)
+class SagaView(Generic[T]):
+    """From `client.get`."""
+
+    id: str
+    status: str
+    ended: bool
+    waiting_for: list[str]
+    escalated: bool
+    # The error that it is parked on.
+    parked: str | None
+    # By key, the steps that it has sent. A plain `Saga` has none.
+    steps: dict[str, StepView]
+    # Its fields, as JSON.
+    state: Json | None
+    # What a workflow's `run` returned, once the saga has completed.
+    result: T | None
+    # Why it is cancelling or cancelled.
+    reason: str | None
+    # Only its status is left: its steps, state, result and reason are no longer known.
+    pruned: bool
+
+
+def view_of(saga: type[Saga], found: Json) -> SagaView[Any]:
+    """`found` is the answer to the query `current`."""
+    state, result, reason = found["state"], None, found["cause"]
+    if state and issubclass(saga, Workflow):
+        reason = reason and (state.get("reason") or reason)
+        if found["status"] == "completed":
+            result = _returned(saga, found["id"], state)
+    return SagaView(
+        id=found["id"],
+        status=found["status"],
+        ended=found["archived"],
+        waiting_for=found["waiting_for"],
+        escalated=found["escalated"],
+        parked=found["parked"] and found["parked"]["error"],
+        steps=_steps(state) if state and issubclass(saga, StepProtocol) else {},
+        state=state,
+        result=result,
+        reason=reason,
+        pruned=found["pruned"],
+    )
+
+
+def result_of(ended: SagaView[T]) -> T | None:
+    if ended.status == "cancelled":
+        raise SagaCancelled(ended.id, ended.reason or "the reason has been pruned")
+    if ended.pruned:
+        raise SagalabError(
+            f"{ended.id} ended as {ended.status} and has been pruned, so its result is not known"
+        )
+    if ended.status != "completed":
+        raise SagalabError(
+            f"{ended.id} ended as {ended.status}, which is neither completed nor cancelled; "
+            "`wait` returns such a status"
+        )
+    return ended.result
+
+
+def _returned(workflow: type[Workflow], saga_id: str, state: Json) -> Any:
+    try:
+        return vars(from_data(workflow._result_model, state.get("returned")))["value"]
+    except ValidationError as error:
+        raise SagalabError(
+            f"{saga_id} has completed, but its result is not of the type that "
+            f"{workflow.__name__}.run returns in this code: {explain(error)}"
+        ) from None
+
+
+def _steps(state: Json) -> dict[str, StepView]:
+    """A workflow stores no field that has its default value."""
+    steps = {}
+    for key, progress in state.get("steps", {}).items():
+        outcome, result = Outcome(progress.get("outcome", Outcome.UNKNOWN)), progress.get("result")
+        if result and state.get("calls", {}).get(key, {}).get("kind") == Kind.CHILD:
+            result = result["value"]
+        steps[key] = StepView(outcome, result, Undo(progress.get("undo", Undo.NOT_DUE)))
+    return steps

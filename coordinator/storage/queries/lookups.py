@@ -1,0 +1,83 @@
+"""Queries for a client that asks about one saga, and for a run that asks about deadlines."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+
+from ....shared.values import Json
+from ....shared.wire.envelope import fingerprint
+from ....shared.wire.messages import asks_for_start, saga_addressed
+from .. import history
+from .details import sagas
+
+# The record that set the intent to cancel or, for a saga that has no such thing, the one that
+# ended it.
+_CAUSE = """
+    SELECT iif(note = '', event, note) FROM history
+    WHERE saga = ? AND (facts ->> 'intent' = 'to cancel' OR instance ->> 'ended')
+    ORDER BY facts ->> 'intent' IS 'to cancel' DESC, id LIMIT 1
+"""
+_ARRIVED = """
+    SELECT message, verdict, note FROM (
+        SELECT message, verdict, note, 0 AS part, id AS place FROM history WHERE saga = :saga
+        UNION ALL
+        SELECT message, 'queued', saga || ' is parked: ' || error, 1, place
+        FROM parked JOIN parked_records USING (saga) WHERE saga = :saga)
+    WHERE EXISTS (SELECT 1 FROM json_each(:ids) WHERE instr(CAST(message AS TEXT), value))
+    ORDER BY part, place
+"""
+
+
+def current(db: sqlite3.Connection, *, id: str) -> Json | None:
+    """A saga's row in the list, with its state and without its history."""
+    found = sagas(db, ids=[id])["sagas"]
+    if not found:
+        return None
+    (saga,), instance = found, history.load(db, [id]).instances.get(id)
+    state = json.loads(instance.state) if instance and instance.state else None
+    pruned = "SELECT 1 FROM history WHERE saga = ? AND message IS NULL AND note = 'pruned'"
+    is_pruned = state is None and db.execute(pruned, (id,)).fetchone() is not None
+    cause = None
+    if saga["status"] in ("cancelling", "cancelled") and not is_pruned:
+        cause = db.execute(_CAUSE, (id,)).fetchone()
+    return {**saga, "state": state, "pruned": is_pruned, "cause": cause and cause[0]}
+
+
+def sendings(
+    db: sqlite3.Connection, *, id: str, messages: Sequence[str], identity: str = ""
+) -> Json:
+    """Each arrival at a saga of a message that has one of these ids, or had it when first sent.
+
+    With the message's `identity`, a business key also says which saga it has passed it on to.
+    """
+    arrived = []
+    for body, verdict, note in db.execute(_ARRIVED, {"saga": id, "ids": json.dumps(messages)}):
+        message = json.loads(body)
+        # A start that goes through a service arrives as that service's answer to it.
+        is_answer = asks_for_start(message.get("operationid"))
+        sending = message.get("causationid") if is_answer else message["id"]
+        if sending in messages or message.get("original") in messages:
+            content = fingerprint({"type": message["type"], "data": message.get("data", {})})
+            arrived.append((sending, verdict, note, content))
+    status = db.execute("SELECT status FROM sagas WHERE id = ?", (id,)).fetchone()
+    forward = db.execute(
+        "SELECT sent ->> '$[0].to' FROM history WHERE saga = ?1 AND ?2 != '' AND instr(sent, ?2)"
+        " ORDER BY id LIMIT 1",
+        (id, identity),
+    ).fetchone()
+    recipient = forward and saga_addressed(forward[0])
+    return {
+        "sendings": arrived,
+        "status": status and status[0],
+        "forwarded_to": recipient and recipient[1],
+    }
+
+
+def armed(db: sqlite3.Connection, *, name: str) -> bool:
+    """Whether any saga has this deadline armed."""
+    return db.execute("SELECT 1 FROM deadlines WHERE name = ?", (name,)).fetchone() is not None
+
+
+def deadlines_ever_armed(db: sqlite3.Connection) -> list[str]:
+    query = "SELECT DISTINCT key FROM history, json_each(instance, '$.deadlines')"
+    return [name for (name,) in db.execute(query)]
