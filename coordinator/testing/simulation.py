@@ -1,0 +1,157 @@
+"""The sagas of one test, with their virtual clock and the messages that they send each other."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ...shared.errors import SagalabError
+from ...shared.wire.envelope import Envelope
+from ...shared.wire.messages import saga_addressed
+from ..core.instance import Instance
+from ..core.records import Entry, LoadedSagas
+from ..core.saga import Saga
+from ..processing import offline
+from ..storage import compatibility
+from ..workflows.children import child_id
+
+FIRINGS_MAX = 10_000
+
+
+class Address(NamedTuple):
+    type: str
+    id: str
+
+
+class Handled(NamedTuple):
+    saga: Address
+    entry: Entry
+    # Another saga sent the message, and not the test or the clock.
+    is_internal: bool
+
+
+class Simulation:
+    """What one saga sends to another arrives at once. Participants are left to the test."""
+
+    def __init__(self, saga: type[Saga], overrides_s: Mapping[str, float]) -> None:
+        self.classes = with_descendants(saga)
+        self.now_us = offline.EPOCH_US
+        self.handled: list[Handled] = []
+        # The index in `handled` at which the latest `when` began.
+        self.when_from = 0
+        # Every spelling under which `deadlines=` could have named a deadline that was armed.
+        self.armed_names: set[str] = set()
+        self.overrides_s = overrides_s
+        self._loaded: dict[str, LoadedSagas] = defaultdict(LoadedSagas)
+        self._due_us: dict[tuple[Address, str], int] = {}
+        # By parent: each child, with the last part of the operation id that started it.
+        self._children: dict[Address, dict[str, Address]] = defaultdict(dict)
+        self._messages = 0
+
+    def instance(self, saga: Address) -> Instance | None:
+        return self._loaded[saga.type].instances.get(saga.id)
+
+    def state(self, saga: Address) -> Any:
+        """A copy of the saga as it is stored, or None if it has not started."""
+        instance = self.instance(saga)
+        if instance is None or instance.state is None:
+            return None
+        saga_class = self.classes[saga.type]._class_for(saga.id)
+        return saga_class._from_instance(saga.id, replace(instance, in_memory=None))
+
+    def children(self, parent: Address) -> dict[str, Address]:
+        """By key. Where a child was tried again, it is the latest."""
+        return {step.partition("~")[0]: child for step, child in self._children[parent].items()}
+
+    def family(self, saga: Address, path: str = "") -> dict[Address, str]:
+        """The saga and its descendants, each with the keys that lead to it, as in "ship/"."""
+        found = {saga: path}
+        for step, child in self._children[saga].items():
+            found |= self.family(child, f"{path}{step.partition('~')[0]}/")
+        return found
+
+    def deliver(self, saga_type: str, message: Envelope) -> None:
+        """Handle the message, and then all that the sagas tell each other because of it."""
+        queue = deque([(saga_type, message, False)])
+        while queue:
+            saga_type, message, is_internal = queue.popleft()
+            known = self._loaded[saga_type]
+            for entry in offline.handle(self.classes[saga_type], known, message, self.now_us):
+                saga = Address(saga_type, entry.item.saga)
+                self.handled.append(Handled(saga, entry, is_internal))
+                self._note_deadlines(saga, entry)
+                queue += ((kind, sent, True) for kind, sent in self._to_other_sagas(saga, entry))
+
+    def envelope(self, kind: str, saga_id: str, data: dict[str, Any], **more: Any) -> Envelope:
+        """A message with an id of its own, so that no workflow takes it for a repeat."""
+        self._messages += 1
+        message = offline.envelope(kind, saga_id, data, **more)
+        return message.model_copy(update={"id": str(self._messages)})
+
+    def fire(self, saga: Address, deadline: str) -> None:
+        instance = self.instance(saga)
+        arming = instance.armings.get(deadline, 0) if instance else 0
+        self.deliver(saga.type, self.envelope(deadline, saga.id, {}, arming=arming))
+
+    def pass_time(self, seconds: float) -> None:
+        until_us = self.now_us + round(1e6 * seconds)
+        for _ in range(FIRINGS_MAX + 1):
+            first = min(self._due_us, key=self._due_us.__getitem__, default=None)
+            if first is None or self._due_us[first] > until_us:
+                self.now_us = until_us
+                return
+            self.now_us = self._due_us[first]
+            self.fire(*first)
+        raise SagalabError(f"more than {FIRINGS_MAX:,} deadlines fired in one wait")
+
+    def deploy(self, saga: type[Saga]) -> None:
+        """Replace the class of this type, and those of the children that it declares."""
+        classes = with_descendants(saga)
+        for saga_type in classes.keys() & self.classes.keys():
+            self._check_deploy(self.classes[saga_type], classes[saga_type])
+        self.classes |= classes
+
+    def _check_deploy(self, before: type[Saga], saga: type[Saga]) -> None:
+        old, new = before.definition, saga.definition
+        recorded = compatibility.describe_code(old)
+        compatibility.check_messages(new, recorded, old.version)
+        for saga_id, instance in self._loaded[new.type].instances.items():
+            if instance.state is None:
+                continue
+            if new.plans or new.is_workflow:
+                plans = (compatibility.planned_steps(d, instance.plan_version) for d in (old, new))
+                compatibility.check_plan(new, saga_id, instance, *plans)
+            compatibility.check_state(saga, saga_id, instance, is_same_model=False)
+            if not instance.ended:
+                compatibility.check_handlers(new, recorded, old.version, saga_id)
+
+    def _note_deadlines(self, saga: Address, entry: Entry) -> None:
+        definition, decision = self.classes[saga.type].definition, entry.decision
+        armed = decision.instance.deadlines if decision.instance else {}
+        for name in entry.before.deadlines.keys() - armed.keys() if entry.before else ():
+            del self._due_us[saga, name]
+        # Of two deadlines that are due at the same time, the one declared first fires first.
+        for name in dict.fromkeys([*definition.deadlines, *sorted(decision.armed)]):
+            if name in decision.armed:
+                wait_s = definition.wait_s(name, armed[name], self.overrides_s)
+                self._due_us[saga, name] = self.now_us + round(1e6 * wait_s)
+                for spelling in (name, definition.key_of(name) or name):
+                    self.armed_names |= {spelling, f"{saga.type}.{spelling}"}
+
+    def _to_other_sagas(self, sender: Address, entry: Entry) -> Iterator[tuple[str, Envelope]]:
+        for command in entry.decision.commands:
+            if not (addressed := saga_addressed(command.participant)):
+                continue
+            recipient, action = Address(*addressed), command.operation_id
+            if recipient.id == child_id(action):
+                self._children[sender].setdefault(action.split("/")[2], recipient)
+            ids = {"operationid": action, "undoes": command.undoes}
+            yield recipient.type, self.envelope(command.type, recipient.id, command.data, **ids)
+
+
+def with_descendants(saga: type[Saga]) -> dict[str, type[Saga]]:
+    """By type: this class, its children's classes, and theirs."""
+    found: dict[str, type[Saga]] = {}
+    for child in saga.definition.children.values():
+        found |= with_descendants(child)
+    return found | {saga.definition.type: saga}
