@@ -3,5 +3,6 @@
 from .naive_purchase import NaivePurchase
 from .purchase import Purchase
 from .transfer import Transfer
+from .workflow_purchase import WorkflowPurchase
 
-__all__ = ["NaivePurchase", "Purchase", "Transfer"]
+__all__ = ["NaivePurchase", "Purchase", "Transfer", "WorkflowPurchase"]
