@@ -42,6 +42,17 @@ def write_store(directory, saga, messages, *, skip=()):
     return path
 
 
+def write_fixture(directory, fixture):
+    """The stores of all that a `SagaFixture` has handled, by saga type."""
+    simulation = fixture._simulation
+    return {
+        name: write_store(
+            directory, saga, [e.item.message for at, e, _ in simulation.handled if at.type == name]
+        )
+        for name, saga in simulation.classes.items()
+    }
+
+
 def pages(path, **arguments):
     generation = queries.run(path, "history_totals", {})["generation"]
     for chunk in whole_histories(partial(queries.run, path), generation, **arguments):

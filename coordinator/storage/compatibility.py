@@ -5,6 +5,7 @@ Each check raises `StateMismatch`, which names the saga, the step or field, and 
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from ...shared.errors import SagalabError, describe
 from ...shared.values import Json
@@ -15,6 +16,7 @@ from ..core.message_shapes import breaking_changes, shape_of
 from ..core.operator_messages import OPERATOR_MESSAGES
 from ..core.reading import read_message
 from ..core.saga import Saga, StateMismatch
+from ..core.state_patches import whole
 from .metadata import PlannedStep, RecordedCode, RecordedPlan
 
 Steps = Mapping[str, PlannedStep]
@@ -48,6 +50,7 @@ def describe_code(definition: Definition) -> RecordedCode:
             if handler.model not in OPERATOR_MESSAGES
         },
         starters=[handler.message_type for handler in definition.starters],
+        workflow=definition.type if definition.is_workflow else None,
     )
 
 
@@ -104,9 +107,10 @@ def check_waiting_message(
 def check_state(saga: type[Saga], saga_id: str, instance: Instance, *, is_same_model: bool) -> None:
     """`is_same_model`: release 0.1.0 already ran this model over this state, and accepted it."""
     assert instance.state is not None, "a pruned saga has no state to check"
+    saga = saga._class_for(saga_id)
     definition, version = saga.definition, instance.version
     try:
-        restored = saga._from_instance(saga_id, instance)
+        restored = saga._from_instance(saga_id, replace(instance, in_memory=None))
     except StateMismatch:
         raise
     except Exception as error:  # An upgrade is the user's code.
@@ -116,7 +120,7 @@ def check_state(saga: type[Saga], saga_id: str, instance: Instance, *, is_same_m
         ) from error
     if is_same_model:
         return
-    data = json.loads(saga._upgraded_state(instance.state, version))
+    data = json.loads(saga._upgraded_state(whole(instance.state), version))
     if loss := match_fields(restored, data).loss:
         raise saga._mismatch(saga_id, version, loss)
     steps = {} if instance.ended else definition.steps_under(instance.plan_version)
@@ -214,7 +218,7 @@ def _check_sent_steps(
 
 def _sent_steps(instance: Instance) -> list[str]:
     """From the state as it is stored, since no upgrade can change the operation ids in use."""
-    return list(json.loads(instance.state or "{}").get("steps", ()))
+    return list(json.loads(whole(instance.state or "{}")).get("steps", ()))
 
 
 def _operation_change(was: PlannedStep, now: PlannedStep) -> str | None:

@@ -8,6 +8,7 @@ from ...shared.values import Json
 from ..core.instance import Instance
 from ..core.message_shapes import Shape
 from ..core.records import Checkpoint
+from .workflow_plans import own_steps, read_state
 
 
 class PlannedStep(BaseModel):
@@ -40,6 +41,8 @@ class RecordedCode(BaseModel):
     # By message type: the shape of each model that the code reads.
     messages: dict[str, Shape]
     starters: list[str]
+    # The saga type, if the code is a workflow. Each of its sagas then stores a plan of its own.
+    workflow: str | None = None
 
     def plan_of(self, version: int, started_us: int) -> RecordedPlan | None:
         """A version has several plans if its steps were edited while none of its sagas was open."""
@@ -126,9 +129,15 @@ def change_metadata(db: sqlite3.Connection, **changes: object) -> None:
     db.execute("UPDATE control SET details = ?", (details.model_dump_json(),))
 
 
-def steps_of(db: sqlite3.Connection, instance: Instance | None, started_us: int) -> dict[str, Json]:
+def steps_of(
+    db: sqlite3.Connection, instance: Instance | None, started_us: int, saga_id: str | None = None
+) -> dict[str, Json]:
     """The steps of one saga, for inspection, which must work without the saga's code."""
     metadata = read_metadata(db)
     code = metadata.generation.code
+    if code and code.workflow:
+        state = read_state(instance.state) if instance and instance.state else {}
+        return own_steps(state, code.workflow, saga_id)
     plan = code.plan_of(instance.plan_version, started_us) if code and instance else None
-    return {name: step.model_dump() for name, step in (plan or metadata).steps.items()}
+    steps = (plan or metadata).steps
+    return {name: {"kind": "step", **step.model_dump()} for name, step in steps.items()}

@@ -11,6 +11,7 @@ from ...services import Effect
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json, format_amount
 from ...shared.wire.messages import START, split_operation_id
+from .child_audit import against_children, against_parent, child_types
 from .event_audit import EventFindings, audit_events
 from .view import LabView
 
@@ -40,6 +41,8 @@ class Ledgers:
         self.done: dict[SagaKey, dict[str, list[Effect]]] = defaultdict(dict)
         self.undone: dict[SagaKey, dict[str, list[Effect]]] = defaultdict(dict)
         self.states: dict[str, str] = {}
+        # The kinds of effect that some compensation undoes.
+        self.reversible = {kind for b in by_participant.values() for kind in b["undoes"].values()}
         self.counts = Counter(dict.fromkeys([*LEDGER_NAMES.values(), "fenced"], 0))
         self.broken = [
             Violation(None, "books do not add up", f"{name}: {text}")
@@ -95,18 +98,33 @@ def judge(
     lacking = events.lacking | lacking
     violations, unjudged, exposure = list(ledgers.broken), 0, 0
     violations += [Violation(saga, "a domain event was lost", what) for saga, what in events.lost]
+    # The types that were not reset between the two readings.
+    steady = {
+        saga_type: claims["sagas"]
+        for saga_type, claims in after.items()
+        if not before[saga_type]["replaying"]
+        and before[saga_type]["generation"] == claims["generation"]
+    }
+    pruned_workflows = 0
     for saga_type, claims in after.items():
         earlier = before[saga_type]
-        if earlier["replaying"] or earlier["generation"] != claims["generation"]:
-            # A reset happened between the two readings.
+        if saga_type not in steady:
             unjudged += max(1, len(claims["sagas"]))
             continue
         for saga_id, claim in claims["sagas"].items():
             key, first = (saga_type, saga_id), earlier["sagas"].get(saga_id)
             violations += _repeats(key, ledgers)
             same = first and first["settled"] and first["status"] == claim["status"]
-            steps = earlier["plans"][first["plan"]] if same and "plan" in first else claims["steps"]
-            found = list(_against_claim(key, first, steps, ledgers)) if same else []
+            steps = _plan_of(first, earlier) if same else {}
+            found: list[Violation] = []
+            if same and earlier.get("is_workflow") and "steps" not in first:
+                pruned_workflows += key in ledgers.done
+                found += _against_pruned_workflow(key, first, ledgers)
+            elif same:
+                found += _against_claim(key, first, steps, ledgers)
+                mismatches = against_children(key, first, steps, steady)
+                found += [Violation(saga_id, *mismatch) for mismatch in mismatches]
+            violations += [Violation(saga_id, *one) for one in against_parent(first or {}, steady)]
             # A saga that handled a record meanwhile may have reopened, so a mismatch proves
             # nothing.
             if same and claim["settled"] and (first["head"] == claim["head"] or not found):
@@ -115,6 +133,8 @@ def judge(
                     lacking[saga_id] = "an operator undid an effect by hand, and no ledger shows it"
                 for name in _to_audit(first, steps) - ledgers.audited:
                     lacking.setdefault(name, f"{name} does not list its effects")
+                for name in child_types(steps) - after.keys():
+                    lacking[name] = f"{saga_type} has children of type {name}, which is not running"
             else:
                 unjudged += 1
                 exposure += sum(effect.amount_cents or 0 for effect in ledgers.in_effect(key))
@@ -132,14 +152,23 @@ def judge(
         "exposure": format_amount(exposure),
         "open": unjudged,
         "not_audited": lacking,
+        # Their plans are gone, so a missing effect would not be noticed.
+        **({"pruned_workflows": pruned_workflows} if pruned_workflows else {}),
         "domain_events": events.counts,
         "ledgers": dict(ledgers.counts),
     }
 
 
+def _plan_of(claim: Json, claims: Json) -> Json:
+    """A workflow's own plan, or else the plan of the version that the saga started under."""
+    default = claims["plans"][claim["plan"]] if "plan" in claim else claims["steps"]
+    steps: Json = claim.get("steps", default)
+    return steps
+
+
 def _to_audit(claim: Json, steps: Json) -> set[str]:
     """The participants in which the saga may have had an effect."""
-    if not claim["commands"]:  # A pruned saga no longer says what it sent.
+    if not claim["commands"] and "steps" not in claim:  # A pruned saga no longer says what it sent.
         return {step["participant"] for step in steps.values() if not step["harmless"]}
     return {c["to"] for operation, c in claim["commands"].items() if _matters(operation, steps)}
 
@@ -181,17 +210,7 @@ def _against_claim(key: SagaKey, claim: Json, steps: Json, ledgers: Ledgers) -> 
                     key[1], "an effect differs from its command", detail, _cents([effect])
                 )
     if claim["status"] == "completed":
-        for name, step in steps.items():
-            if step["participant"] in ledgers.audited and not step["harmless"]:
-                its = [e for e in in_effect if _step_of(e.operation_id) == name]
-                # A saga is not expected to have run a step that was added after it started.
-                expected = claim["since_us"] > step["since_us"] or any(
-                    _step_of(operation) == name for operation in claim["commands"]
-                )
-                if len(its) > 1 or (expected and not its):
-                    detail = f"{len(its)} {step['command']} stand"
-                    rule = "completed without exactly one of each effect"
-                    yield Violation(key[1], rule, detail, _cents(its[1:] or in_effect))
+        yield from _against_completed(key[1], claim, in_effect, steps, ledgers)
     elif claim["status"] == "cancelled":
         by_hand = _by_hand(claim)
         left = [effect for effect in in_effect if effect.operation_id not in by_hand]
@@ -202,10 +221,55 @@ def _against_claim(key: SagaKey, claim: Json, steps: Json, ledgers: Ledgers) -> 
                 yield Violation(key[1], "undone by hand and again", detail, _cents(undos[:1]))
 
 
+def _against_completed(
+    saga: str, claim: Json, in_effect: list[Effect], steps: Json, ledgers: Ledgers
+) -> Iterator[Violation]:
+    by_step = defaultdict(list)
+    for effect in in_effect:
+        by_step[_step_of(effect.operation_id)].append(effect)
+    sent = {_step_of(operation): operation for operation in claim["commands"]}
+    for name, step in steps.items():
+        if step["participant"] not in ledgers.audited or step["harmless"] or "child" in step:
+            continue
+        its = by_step[name]
+        if step.get("refused"):
+            for effect in its:
+                if effect.operation_id not in _by_hand(claim):
+                    detail = f"{name} was refused, and {effect.kind} stands"
+                    yield Violation(saga, "a refused step has an effect", detail, _cents([effect]))
+            if not its:
+                rule = "a refused step can still happen"
+                yield from _unfenced(saga, rule, sent[name], claim, ledgers)
+            continue
+        # A saga is not expected to have run a step that was added after it started.
+        expected = claim["since_us"] > step["since_us"] or name in sent
+        if len(its) > 1 or (expected and not its):
+            detail = f"{len(its)} {step['command']} stand" + (
+                f" for {name}" if "steps" in claim else ""
+            )
+            rule = "completed without exactly one of each effect"
+            yield Violation(saga, rule, detail, _cents(its[1:] or in_effect))
+
+
+def _against_pruned_workflow(key: SagaKey, claim: Json, ledgers: Ledgers) -> Iterator[Violation]:
+    """With no plan, only what has a compensation can be told from a notification."""
+    if claim["status"] == "completed":
+        for undos in ledgers.undone.get(key, {}).values():
+            detail = f"{undos[0].kind} took place"
+            yield Violation(key[1], "completed, but an effect was undone", detail, _cents(undos))
+        return
+    for effect in ledgers.in_effect(key):
+        if effect.kind in ledgers.reversible or effect.amount_cents:
+            detail = f"{effect.kind} stands"
+            yield Violation(key[1], "cancelled, but an effect stands", detail, _cents([effect]))
+
+
 def _is_stray(effect: Effect, claim: Json, steps: Json) -> bool:
     """Whether neither the saga's plan nor its own handlers account for an effect."""
     if _step_of(effect.operation_id) in (START, *steps):
         return False
+    if "steps" in claim:  # A workflow sends nothing that is not in its plan.
+        return True
     sent = claim["commands"].get(effect.operation_id)
     # A step's command under a name that no step has is what a renamed step leaves behind.
     if (sent["type"] if sent else effect.kind) in [step["command"] for step in steps.values()]:
@@ -220,16 +284,19 @@ def _against_cancelled(
         if _matters(effect.operation_id, steps):
             detail = f"{effect.kind} stands"
             yield Violation(saga, "cancelled, but an effect stands", detail, _cents([effect]))
-    for operation, command in claim["commands"].items():
-        state = ledgers.states.get(operation, "unseen")
-        if (
-            command["to"] in ledgers.audited
-            and state in ("unseen", "under way")
-            and _matters(operation, steps)
-        ):
-            detail = f"{command['type']} is {state}, and no fence stops it"
-            cents = command["data"].get("amount_cents", 0)
-            yield Violation(saga, "cancelled, but an effect can still happen", detail, cents)
+    for operation in claim["commands"]:
+        if _matters(operation, steps):
+            rule = "cancelled, but an effect can still happen"
+            yield from _unfenced(saga, rule, operation, claim, ledgers)
+
+
+def _unfenced(
+    saga: str, rule: str, operation: str, claim: Json, ledgers: Ledgers
+) -> Iterator[Violation]:
+    command, state = claim["commands"][operation], ledgers.states.get(operation, "unseen")
+    if command["to"] in ledgers.audited and state in ("unseen", "under way"):
+        detail = f"{command['type']} is {state}, and no fence stops it"
+        yield Violation(saga, rule, detail, command["data"].get("amount_cents", 0))
 
 
 def _without_saga(

@@ -6,37 +6,45 @@ from collections.abc import Sequence
 
 from ....shared.database import fetch_rows
 from ....shared.values import Json
-from ....shared.wire.messages import action_of_undo_inquiry
+from ....shared.wire.messages import action_of_undo_inquiry, operation_id, saga_addressed
 from .. import history
 from ..metadata import read_metadata
 from ..schema import read_checkpoint
-from .parking import all_sagas, parked_messages
+from ..workflow_plans import own_steps, read_state
+from .parking import PARKED_IDS, all_sagas, parked_messages
 
 _PLAN_VERSIONS = """
     SELECT s.id, s.started_us,
         coalesce(json_extract(h.instance, '$.started_under'), json_extract(h.instance, '$.version'))
     FROM sagas s JOIN history h ON h.id = s.head
 """
+_HEADS = "SELECT s.id, s.head, h.state FROM sagas s JOIN history h ON h.id = s.head"
 
 
 def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
     """For the audit: what the coordinator says of each saga, and the actions that it sent.
 
-    A saga's `plan` is an index into `plans`. A saga that has none goes by `steps`.
+    A saga's `plan` is an index into `plans`. A saga that has none goes by `steps`. A workflow
+    has `steps` of its own until it is pruned, and its `parent` is an operation id or None.
     """
     metadata = read_metadata(db)
     found = {
         saga: {"head": head, "status": status, "settled": settled, "since_us": at, "commands": {}}
         for saga, head, status, settled, at in db.execute(
             # A parked saga has records to come, whatever it has made of those so far.
-            "SELECT id, head, status, archived AND id NOT IN (SELECT saga FROM parked), updated_us"
+            f"SELECT id, head, status, archived AND id NOT IN {PARKED_IDS}, updated_us"
             f" FROM {all_sagas(db)}"
         )
     }
-    plans = metadata.generation.code.plans if metadata.generation.code else []
-    if with_commands and metadata.generation.code:
+    code = metadata.generation.code
+    plans = code.plans if code else []
+    if code and code.workflow:
+        _add_parents(db, found)
+        if with_commands:
+            _add_own_plans(db, code.workflow, found)
+    elif code and with_commands:
         for saga_id, started_us, version in db.execute(_PLAN_VERSIONS):
-            if plan := metadata.generation.code.plan_of(version, started_us):
+            if plan := code.plan_of(version, started_us):
                 found[saga_id]["plan"] = next(n for n, one in enumerate(plans) if one is plan)
     if with_commands:
         for (saga_id,) in db.execute("SELECT id FROM sagas WHERE disputed"):
@@ -51,15 +59,39 @@ def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
                     # action was ruled to have failed. The first inquiry's record tells which.
                     by_hand = "failed" not in json.loads(facts or "{}").values()
                     found[saga_id].setdefault("undone_by_hand", {}).setdefault(action, by_hand)
+                if saga_addressed(command["to"]):
+                    continue  # No ledger shows what one saga tells another.
                 if command["type"] != "inquire" and not command["operation_id"].endswith("/undo"):
                     found[saga_id]["commands"][command["operation_id"]] = command
     return {
         "sagas": found,
         "steps": {name: step.model_dump() for name, step in metadata.steps.items()},
         "plans": [plan.model_dump()["steps"] for plan in plans],
+        "is_workflow": bool(code and code.workflow),
         "replaying": read_checkpoint(db).position < metadata.replay_until,
         "generation": metadata.generation.number,
     }
+
+
+def _add_parents(db: sqlite3.Connection, found: dict[str, Json]) -> None:
+    """The parent is known from a child's first record on, and a saga's first state is whole."""
+    for saga_id, parent in db.execute(
+        "SELECT saga, json_extract(state, '$.parent') FROM history"
+        " WHERE id IN (SELECT min(id) FROM history WHERE state IS NOT NULL GROUP BY saga)"
+    ):
+        if saga_id in found:
+            found[saga_id]["parent"] = parent
+
+
+def _add_own_plans(db: sqlite3.Connection, saga_type: str, found: dict[str, Json]) -> None:
+    for saga_id, head, stored in db.execute(_HEADS):
+        if saga_id in found and (state := history.whole_state(db, saga_id, head, stored)):
+            found[saga_id]["steps"] = steps = own_steps(read_state(state), saga_type, saga_id)
+            for key, step in steps.items():
+                # No compensation is sent for a step that the function went on without.
+                if step["refused"] and step["undone"] and found[saga_id]["status"] == "completed":
+                    action = operation_id(saga_type, saga_id, key)
+                    found[saga_id].setdefault("undone_by_hand", {})[action] = True
 
 
 def seen(db: sqlite3.Connection, *, sagas: Sequence[str], kind: str) -> list[str]:

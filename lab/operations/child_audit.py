@@ -1,0 +1,56 @@
+"""Compares what a workflow claims of its children with what those claim of themselves."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ...shared.values import Json
+from ...shared.wire.messages import split_operation_id
+
+
+class Mismatch(NamedTuple):
+    rule: str
+    detail: str
+
+
+def child_types(steps: Json) -> set[str]:
+    return {step["child"]["type"] for step in steps.values() if "child" in step}
+
+
+def against_children(
+    parent: tuple[str, str], claim: Json, steps: Json, later: Mapping[str, Json]
+) -> Iterator[Mismatch]:
+    """For a settled parent. `later` has the sagas of each type, as read after that claim.
+
+    A child answers before its parent settles, so a later reading must agree with the parent.
+    """
+    by_hand = {split_operation_id(action)[2] for action in claim.get("undone_by_hand", ())}
+    for key, step in steps.items():
+        if (child := step.get("child")) is None or child["type"] not in later:
+            continue
+        is_kept = claim["status"] == "completed" and not step["refused"]
+        for child_id in (*child["earlier_ids"], child["id"]):
+            its = later[child["type"]].get(child_id)
+            status = "missing" if its is None else its["status"]
+            is_stranger = its is not None and _belongs_to_another(its, parent)
+            detail = f"{key} is {child['type']} {child_id}, which is {status}"
+            if is_kept and child_id == child["id"]:
+                # One that is still open has not heard yet that it may complete.
+                if is_stranger or status in ("missing", "cancelling", "cancelled"):
+                    yield Mismatch("completed, but a child has not", detail)
+            elif status != "cancelled" and not is_stranger and key not in by_hand:
+                is_cancelled = claim["status"] == "cancelled"
+                rule = (
+                    "cancelled, but a child lives on" if is_cancelled else "a refused child lives"
+                )
+                yield Mismatch(rule, detail)
+
+
+def against_parent(claim: Json, later: Mapping[str, Json]) -> Iterator[Mismatch]:
+    parent_type, parent_id, _ = split_operation_id(claim.get("parent") or "")
+    if parent_type in later and parent_id not in later[parent_type]:
+        yield Mismatch("a child without a parent", f"there is no {parent_type} {parent_id}")
+
+
+def _belongs_to_another(child: Json, parent: tuple[str, str]) -> bool:
+    """A client had taken the child's id. The parent was told so, as a refusal."""
+    return "parent" in child and split_operation_id(child["parent"] or "")[:2] != parent
