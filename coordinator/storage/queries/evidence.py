@@ -99,11 +99,13 @@ def seen(db: sqlite3.Connection, *, sagas: Sequence[str], kind: str) -> list[str
     rows = db.execute(
         """
         SELECT DISTINCT saga FROM history WHERE saga IN (SELECT value FROM json_each(:sagas))
-        AND (event GLOB :kind OR (
-            EXISTS (SELECT 1 FROM json_each(sent) WHERE json_extract(value, '$.type') GLOB :kind)
-            AND saga NOT IN (
-                SELECT key FROM outbox
-                WHERE json_extract(CAST(body AS TEXT), '$.type') GLOB :kind)))
+        AND (event GLOB :kind OR EXISTS (
+            SELECT 1 FROM json_each(sent) command WHERE command.value ->> 'type' GLOB :kind
+            AND NOT EXISTS (
+                SELECT 1 FROM outbox WHERE CAST(body AS TEXT) ->> 'type' GLOB :kind
+                -- A command to another saga has that saga's id as its key.
+                AND (outbox.key = saga
+                    OR CAST(body AS TEXT) ->> 'operationid' = command.value ->> 'operation_id'))))
         """,
         {"sagas": json.dumps(sagas), "kind": kind},
     )
