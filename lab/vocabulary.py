@@ -26,6 +26,7 @@ class Vocabulary:
         operations = app.operations(saga_types)
         self.processes = {"coordinator", "broker", *processes}
         self.saga_types = set(saga_types)
+        self.parent_types = {definition.type for definition in definitions if definition.children}
         self.streams = {*saga_types, *(operation.participant for operation in operations)}
         self.commands = {command for operation in operations for command in operation.commands}
         self.outcomes = {r.message_type for op in operations for r in (op.succeeded, op.failed)}

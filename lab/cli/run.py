@@ -143,7 +143,7 @@ def _draw_sends_not_taken(out: Output, sends: list[Json]) -> None:
     """One line for each [[send]] and verdict, however many sagas it went to."""
     alike = defaultdict[tuple[int, str], list[Json]](list)
     for sent in sends:
-        if sent["verdict"] not in ("applied", "duplicate", "early"):
+        if sent["verdict"] not in ("applied", "duplicate"):
             alike[sent["number"], sent["verdict"]].append(sent)
     for (number, verdict), (first, *others) in alike.items():
         more = f" and {len(others):,} more" if others else ""

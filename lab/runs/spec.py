@@ -280,6 +280,9 @@ def _rules(
     for index, cancellation in enumerate(scenario.cancel, 1):
         try:
             check_started("saga", cancellation.saga)
+            parent_type, is_derived, _ = cancellation.saga.partition(":")
+            if is_derived and parent_type in vocabulary.parent_types:
+                raise SagalabError('for a child, use [[send]] with `type` and message = "cancel"')
         except SagalabError as error:
             raise SagalabError(f"cancel[{index}]: {error}") from None
     for index, sending in enumerate(scenario.send, 1):

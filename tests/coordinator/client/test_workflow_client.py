@@ -46,7 +46,9 @@ async def test_an_application_reads_workflows_and_sends_to_them(lab):
         await client.result(Festival, "f", timeout_s=0.05)
 
     ada, east = Key(performer="ada"), Arrival(gate="east")
-    assert (await client.send(Act, ada, east, message_id="hook 1"))[:2] == (child, "applied")
+    by_key = ("send", "act", "arrival", "--key", "performer=ada", "--data", '{"gate": "east"}')
+    (receipt,) = (await running.cli(*by_key, "--message-id", "hook 1", "--json")).json["sagas"]
+    assert (receipt["id"], receipt["verdict"]) == (child, "applied")
     assert (await client.send(Act, ada, east, message_id="hook 1"))[:2] == (child, "duplicate")
     assert (await client.send(Act, ada, Arrival(), message_id="hook 1")).verdict == "rejected"
     late = await client.send(Act, ada, Arrival())
