@@ -15,7 +15,7 @@ from ..coordinator import Key, Saga
 from ..coordinator.client.client import check_key_takes
 from ..coordinator.core.definition import Handler
 from ..coordinator.node import with_children
-from ..coordinator.sagas import NaivePurchase, Purchase, Transfer
+from ..coordinator.sagas import NaivePurchase, Purchase, Transfer, WorkflowPurchase
 from ..services import Participant
 from ..services.bank import bank
 from ..services.payment import payment
@@ -23,10 +23,15 @@ from ..services.reservation import reservation
 from ..shared import Message, Operation, Settings
 from ..shared.errors import SagalabError, describe, explain, suggest
 
-POLICIES: dict[str, type[Saga]] = {"careful": Purchase, "naive": NaivePurchase}
+POLICIES: dict[str, type[Saga]] = {
+    "careful": Purchase,
+    "naive": NaivePurchase,
+    "workflow": WorkflowPurchase,
+}
 SHIPPED_SAGAS: dict[str, type[Saga]] = {
     "purchase": Purchase,
     "naive-purchase": NaivePurchase,
+    "workflow-purchase": WorkflowPurchase,
     "transfer": Transfer,
 }
 

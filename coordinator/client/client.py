@@ -2,9 +2,10 @@
 
 import asyncio
 import getpass
+import time
 import uuid
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Literal, TypeVar, overload
 
 from opentelemetry import trace
@@ -35,6 +36,7 @@ from .views import SagaView, result_of
 T = TypeVar("T")
 
 TIMEOUT_S = 10.0
+_FIRST_LOOK_S = 2.0
 
 
 class Client:
@@ -126,8 +128,14 @@ class Client:
         Raises `SagaCancelled`, or a `TimeoutError`, which says nothing about the outcome.
         """
         _check_saga(saga, id)
+        began = time.monotonic()
+        # However short the wait, there is time to find out that the saga has already ended.
+        with suppress(OutcomeUnknown):
+            view = await self.get(saga, id, timeout_s=_FIRST_LOOK_S)
+            if view and view.ended:
+                return result_of(view)
         try:
-            async with asyncio.timeout(timeout_s):
+            async with asyncio.timeout(timeout_s and timeout_s - (time.monotonic() - began)):
                 while True:  # A reset or a dispute can reopen it between the two calls.
                     await self.wait(saga, id)
                     view = await self.get(saga, id, timeout_s=None)

@@ -96,7 +96,7 @@ WHERE = _flags(
 )
 ENGINE = _flags(
     "Engine",
-    policy=(str, "The purchase saga: careful, naive or module:Class."),
+    policy=(str, "The purchase saga: careful, naive, workflow or module:Class."),
     ordered_inbound=(bool, "Take event-sourced events through the log."),
     unordered=(list[str], "A saga type that takes all domain events by the live path."),
     park=(list[str], "A saga type in which a failing handler parks its saga alone."),

@@ -56,6 +56,7 @@ async def test_an_application_reads_workflows_and_sends_to_them(lab):
     assert (await client.send(Festival, "f", Permit(), message_id="1")).verdict == "applied"
     assert await client.result(Festival, "f") == ["east"]
     assert (await client.send(Festival, "f", Permit(), message_id="1")).verdict == "duplicate"
+    assert await client.result(Festival, "f", timeout_s=0) == ["east"]
     assert (await client.get(Festival, "f")).steps["ada"].result == "east"
 
     # A message that comes first waits. Its repeat never reaches the key's next owner.
@@ -86,7 +87,7 @@ async def test_an_application_reads_workflows_and_sends_to_them(lab):
     assert "inbox is full" in refused.note
     await running.heal()
     await client.retry(Act, "full")
-    await wait_until_idle(running.view)
+    assert (await running.settle())["verdict"] == "pass"
     assert (await running.counts())["started"] == 5
 
     await client.checkpoints(Act).prune(timedelta(0), reason="test")
