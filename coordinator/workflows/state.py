@@ -8,6 +8,7 @@ each record stores only a patch. Both give the same decisions.
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, TypeAdapter
@@ -144,7 +145,7 @@ class WorkflowState(StepProtocol):
     def _steps_where(self, test: Callable[[Any], object]) -> list[str]:
         # Sorted, so that commands go out in the same order whether or not the steps are indexed.
         if isinstance(self.steps, IndexedSteps):
-            return sorted(name for group in self.steps.groups(test) for name in group.names)
+            return sorted(chain.from_iterable(group.names for group in self.steps.groups(test)))
         return sorted(super()._steps_where(test))
 
     def _has_step(self, test: Callable[[Any], object]) -> bool:
