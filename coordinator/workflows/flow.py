@@ -235,7 +235,7 @@ class Flow:
             return False
 
         call = Call(kind, operation.name, data, to=operation.participant, undo=operation.undo)
-        call.amount_cents = vars(command).get("amount_cents", 0) if kind is not Kind.CHILD else 0
+        call.amount_cents = 0 if kind is Kind.CHILD else vars(command).get("amount_cents") or 0
         if not self._execution.is_stored(key):
             check_size(f"the command of {key}", data)
             has_defaults = len(command.model_fields_set) < len(type(command).model_fields)

@@ -60,6 +60,16 @@ class Workflow(WorkflowFunction, on_error="park"):
     # The definition of the saga type.
 
     @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        kinds = {"operations": "Operation", "receives": "Message class", "children": "Workflow class"}
+        for name, kind in kinds.items():
+            if not isinstance(listed := getattr(cls, name), tuple | list):
+                raise DefinitionError(f"{cls.__name__}: `{name}` must be a tuple, as in (A,)")
+            for item in (item for item in listed if not _is_declarable(name, item)):
+                raise DefinitionError(f"{cls.__name__}: `{name}` has {item!r}, which is no {kind}")
+        super().__pydantic_init_subclass__(**options)
+
+    @classmethod
     def _define(cls, definition: Definition) -> None:
         super()._define(definition)
         cls._check_declarations(definition)
@@ -118,16 +128,6 @@ class Workflow(WorkflowFunction, on_error="park"):
         for name in cls.model_fields.keys() - Workflow.model_fields.keys():
             check(False, f"a workflow has no field like {name!r}; use a variable in `run`")
         check(not any(declared(cls, Step)), "a workflow has no @step; use flow.step in `run`")
-        kinds = {
-            "operations": "Operation",
-            "receives": "Message class",
-            "children": "Workflow class",
-        }
-        for name, kind in kinds.items():
-            listed = getattr(cls, name)
-            check(isinstance(listed, tuple | list), f"`{name}` must be a tuple, as in (A,)")
-            for item in listed:
-                check(_is_declarable(name, item), f"`{name}` has {item!r}, which is no {kind}")
 
     @classmethod
     def create(cls, event: Any) -> Self:
@@ -385,6 +385,8 @@ class Workflow(WorkflowFunction, on_error="park"):
     def _on_parents_release(self, event: Nothing, ctx: Context) -> Verdict:
         if self.is_released or action_in(ctx.message) != self.parent:
             return Verdict.DUPLICATE
+        if self.settled:  # A ruling has cancelled it since it returned, and the parent must know.
+            self._answer_parent(ctx)
         self.is_released = True
         self.advance(ctx)
         return Verdict.APPLIED

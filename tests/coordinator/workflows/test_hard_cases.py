@@ -480,7 +480,7 @@ def test_an_operators_failed_starts_a_fallback_only_once_the_step_is_fenced():
 
     saga = started(with_fallback).given(ruling("a", "failed")).when(ok("a"))
     saga.then(verdict="conflict", sent=[], disputed=["a"])
-    started(a_then_b).when(ruling("a", "failed")).then(status="cancelling")
+    started(a_then_b).when(ruling("a", "failed")).then(status="cancelled")
 
 
 def test_a_ruling_that_reverses_what_the_function_saw_cancels_or_escalates():
