@@ -61,7 +61,11 @@ class Workflow(WorkflowFunction, on_error="park"):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
-        kinds = {"operations": "Operation", "receives": "Message class", "children": "Workflow class"}
+        kinds = {
+            "operations": "Operation",
+            "receives": "Message class",
+            "children": "Workflow class",
+        }
         for name, kind in kinds.items():
             if not isinstance(listed := getattr(cls, name), tuple | list):
                 raise DefinitionError(f"{cls.__name__}: `{name}` must be a tuple, as in (A,)")

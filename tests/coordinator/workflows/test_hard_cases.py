@@ -8,7 +8,17 @@ import pytest
 from apps.workflows import HIRE, PAY, PRINT, TELL, Arrival, Fee, Permit, Thing, Ticket
 from pydantic import BaseModel, SecretStr
 
-from sagalab.coordinator import Abort, Cancel, Flow, Key, Resolve, Retry, StepRefused, Workflow, step
+from sagalab.coordinator import (
+    Abort,
+    Cancel,
+    Flow,
+    Key,
+    Resolve,
+    Retry,
+    StepRefused,
+    Workflow,
+    step,
+)
 from sagalab.coordinator.core.saga import StateMismatch
 from sagalab.coordinator.testing import SagaFixture, again, reply, to, wait
 from sagalab.coordinator.workflows import execution
@@ -364,7 +374,11 @@ def test_an_irreversible_child_leaves_its_cancelling_parent_to_an_operator():
 
 
 def test_a_childs_id_is_an_id_and_no_other_childs():
-    actions = [f"w/{'p' * 128}/{key}" for key in ("a", "b", "a~2")] + ["w/p.a/b", "w/p/a.b", "v/p/a.b"]
+    actions = [f"w/{'p' * 128}/{key}" for key in ("a", "b", "a~2")] + [
+        "w/p.a/b",
+        "w/p/a.b",
+        "v/p/a.b",
+    ]
     assert len({check_id(child_id(action)) for action in actions}) == len(actions)
 
 
@@ -390,7 +404,9 @@ def test_the_protocol_goes_on_while_the_function_is_parked():
         await hire(flow, "a")
 
     saga = started(lambda flow: flow.all([breaks(flow), hire(flow, "b")])).given(ok("a"))
-    saga.then(parked=True).when(wait("3s")).then(status="cancelling", sent=["unhire", "unhire", "inquire"])
+    saga.then(parked=True).when(wait("3s")).then(
+        status="cancelling", sent=["unhire", "unhire", "inquire"]
+    )
 
 
 async def a_then_b(flow):
@@ -431,7 +447,9 @@ def test_new_code_reaches_only_new_sagas_through_the_version():
 
 
 def test_code_that_could_not_undo_a_stored_step_is_refused():
-    with pytest.raises(StateMismatch, match=r"has sent hire to hall as 'a'.*Keep it in `operations`"):
+    with pytest.raises(
+        StateMismatch, match=r"has sent hire to hall as 'a'.*Keep it in `operations`"
+    ):
         started(a_then_b).deploy(workflow(a_then_b, operations=(PAY,)))
 
 
@@ -530,8 +548,12 @@ def test_a_notification_is_tried_a_few_times_and_never_blocks():
     async def function(flow):
         flow.notify("news", TELL, Thing())
 
-    started(function).then(status="completed").when(wait("1d")).then(sent=["tell"] * 4, scheduled=[])
-    started(function).when(TELL.failed, wait("1d")).then(status="completed", sent=[], escalated=False)
+    started(function).then(status="completed").when(wait("1d")).then(
+        sent=["tell"] * 4, scheduled=[]
+    )
+    started(function).when(TELL.failed, wait("1d")).then(
+        status="completed", sent=[], escalated=False
+    )
 
 
 def test_a_key_is_free_again_once_its_saga_settles_and_an_early_message_expires():

@@ -22,7 +22,10 @@ def events_after(instance, asked, dice):
         name = dice.choice(sorted(instance.deadlines))
         return envelope(name, "s", {}, arming=instance.armings[name])
     if roll < 0.07:
-        outcome, key = dice.choice(["succeeded", "failed", "confirmed"]), command.operation_id.split("/")[2]
+        outcome, key = (
+            dice.choice(["succeeded", "failed", "confirmed"]),
+            command.operation_id.split("/")[2],
+        )
         return envelope("resolve", "s", {"step": key, "outcome": outcome, "evidence": str(roll)})
     if roll > 0.1 and len(asked) > 1:
         asked.remove(command)
