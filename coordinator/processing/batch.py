@@ -137,7 +137,10 @@ class Batch:
                 return None
             if identity in self.skips:
                 return self._skip(item, before)
-            if failure := self.to_park.get(identity.time_us):
+            # A function that the holder has parked may be parked in this store too, if that came
+            # with a snapshot. Any record could resume it, so the follower handles none.
+            since_us = before.failure.time_us if before and before.failure else 0
+            if failure := self.to_park.get(identity.time_us) or self.to_park.get(since_us):
                 self.parked.add(saga)
                 self.waiting.append((len(self.done), Waiting(saga, item, failure)))
                 return None
