@@ -5,10 +5,13 @@ BIN := $(VENV)/bin
 # A lab starts many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-lowest lint install
+.PHONY: demo checkout test test-lowest lint install
 
 demo: $(VENV)/installed
 	$(BIN)/sagalab demo
+
+checkout: $(VENV)/installed-dev
+	PYTHONPATH=examples $(BIN)/python -P -m checkout
 
 test: lint
 	$(BIN)/pytest -n 3 --dist worksteal

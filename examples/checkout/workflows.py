@@ -37,7 +37,6 @@ class Shipment(Workflow, type="shipment", version=1):
         # The carrier knows the parcel only by this number.
         await flow.correlate("tracking", tracking=label.tracking)
         collected = await flow.receive("collection", Collected)
-        assert collected, "a wait with no timeout ends only with its message"
         return Shipped(tracking=label.tracking, depot=collected.depot)
 
 

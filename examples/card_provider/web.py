@@ -21,13 +21,14 @@ Json = dict[str, Any]
 Answer = tuple[int, Json]
 
 TIMEOUT_S = 2.0
+_HEADERS = {"Content-Type": "application/json"}
 
 
 async def post(url: str, body: Json) -> Answer:
     def blocking() -> Answer:
         parts = urlsplit(url)
         with closing(HTTPConnection(parts.netloc, timeout=TIMEOUT_S)) as connection:
-            connection.request("POST", parts.path, json.dumps(body))
+            connection.request("POST", parts.path, json.dumps(body), _HEADERS)
             response = connection.getresponse()
             return response.status, json.load(response)
 

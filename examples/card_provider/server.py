@@ -6,6 +6,8 @@ charges-then-hangs  charges, then does not answer in time
 busy                answers 429 twice, then charges
 webhook             answers "pending", and later calls the webhook, twice
 any other           declines
+
+An authorisation, which is later captured or voided, goes the same way as a charge.
 """
 
 import asyncio
@@ -14,6 +16,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 from pathlib import Path
 
 from .web import TIMEOUT_S, Answer, Json, post, serving
@@ -38,7 +41,7 @@ class Provider:
         self._requests: Counter[str] = Counter()
         self._webhooks: set[asyncio.Task[None]] = set()
 
-    async def charge(self, request: Json) -> Answer:
+    async def use_card(self, kind: str, request: Json) -> Answer:
         key, card = request["key"], request["card"]
         if card not in CARDS:
             return 402, {"status": "declined", "reason": "the card was declined"}
@@ -46,7 +49,7 @@ class Provider:
             self._requests[key] += 1
             if self._requests[key] <= 2:
                 return 429, {}
-        is_new = self._enter("charge", request, PENDING_S if card == "webhook" else 0)
+        is_new = self._enter(kind, request, PENDING_S if card == "webhook" else 0)
         match card if is_new else None:
             case "charges-then-500":
                 return 500, {}
@@ -58,8 +61,8 @@ class Provider:
                 task.add_done_callback(self._webhooks.discard)
         return await self.lookup(request)
 
-    async def refund(self, request: Json) -> Answer:
-        self._enter("refund", request, 0)
+    async def follow_up(self, kind: str, request: Json) -> Answer:
+        self._enter(kind, request, 0)
         return await self.lookup(request)
 
     async def lookup(self, request: Json) -> Answer:
@@ -77,7 +80,7 @@ class Provider:
 
     def _enter(self, kind: str, request: Json, pending_s: float) -> bool:
         """Moves the money, once for each idempotency key."""
-        entry = (request["key"], request["reference"], kind, request["amount_cents"])
+        entry = (request["key"], request["reference"], kind, request.get("amount_cents"))
         insert = "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?)"
         return bool(self._db.execute(insert, (*entry, time.time() + pending_s)).rowcount)
 
@@ -93,12 +96,14 @@ async def run_provider(directory: Path) -> AsyncIterator[str]:
         db.executescript(_SCHEMA)
         provider = Provider(db)
         async with serving(
-            charge=provider.charge, refund=provider.refund, lookup=provider.lookup
+            **{kind: partial(provider.use_card, kind) for kind in ("charge", "authorise")},
+            **{kind: partial(provider.follow_up, kind) for kind in ("refund", "capture", "void")},
+            lookup=provider.lookup,
         ) as url:
             yield url
 
 
-def statement(directory: Path) -> list[tuple[str, str, int]]:
-    """The reference, kind and amount of each movement of money."""
+def statement(directory: Path) -> list[tuple[str, str, int | None]]:
+    """The reference, kind and amount of each entry. A capture has no amount of its own."""
     with closing(sqlite3.connect(directory / _FILE)) as db:
         return db.execute("SELECT reference, kind, amount_cents FROM entries").fetchall()
