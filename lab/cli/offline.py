@@ -103,12 +103,19 @@ def explore(
     states: Annotated[int | None, typer.Option(help="The most states to visit.")] = None,
     refusals: Annotated[int | None, typer.Option(help="The most refusals of one step.")] = None,
     losses: Annotated[bool, typer.Option(help="Require it to settle despite losses.")] = True,
+    reduce: Annotated[
+        list[str] | None, typer.Option(help="A reduction to use beside the default ones, or all.")
+    ] = None,
+    no_reduce: Annotated[
+        list[str] | None, typer.Option("--no-reduce", help="A reduction to switch off, or all.")
+    ] = None,
     exhaustive: Annotated[
         bool, typer.Option("--exhaustive", help="Also exit 1 if the search is not exhausted.")
     ] = False,
 ) -> bool:
     """Check every ordering of messages, duplicates, losses and deadlines."""
     from .. import explore as explorer
+    from ..explore.report import with_real_children
     from ..explore.scenario_export import to_scenario
 
     saga = load_saga(name)
@@ -117,26 +124,45 @@ def explore(
     where = _where_to_find(name, saga, app) if save else {}
     limits = {"depth": depth, "states": states, "refusals": refusals}
     given = {key: limit for key, limit in limits.items() if limit is not None}
+    invariants = [_load_invariant(spec) for spec in invariant or ()]
     with out.progress("exploring") as update:
         report = explorer.explore(
             saga,
-            invariants=[_load_invariant(spec) for spec in invariant or ()],
+            invariants=invariants,
             ignore=ignore or (),
             bounds=explorer.Bounds(**given, losses=losses),
             on_progress=lambda count: update(f"{count:,} states"),
+            reductions=_reductions(saga, reduce or [], no_reduce or []),
         )
+        traced = [violation for violation in report.violations if violation.trace]
+        playable = with_real_children(report, traced[0], invariants) if save and traced else None
     if diagram:
         diagram.write_text(report.diagram, encoding="utf-8")
-    playable = [violation for violation in report.violations if violation.trace]
     saved = save if playable else None
-    if saved:
-        saved.write_text(to_scenario(saga, playable[0], **where).to_toml(), encoding="utf-8")
-    out.report(report.as_json() | {"saved": saved}, lambda: _draw_report(out, name, report, saved))
+    if saved and playable:
+        saved.write_text(to_scenario(saga, playable, **where).to_toml(), encoding="utf-8")
+
+    def draw() -> None:
+        _draw_report(out, name, report, saved)
+        if save and traced and not saved:
+            why = "a search with the real children met its bounds before it found this"
+            out.say(f"{save} was not written: {why}", style="yellow")
+
+    out.report(report.as_json() | {"saved": saved}, draw)
     return not report.violations and (report.exhausted or not exhaustive)
+
+
+def _reductions(saga: type[Saga], added: list[str], removed: list[str]) -> frozenset[str]:
+    from ..explore.reductions import REDUCTIONS, default_reductions, named
+
+    on, off = (named(REDUCTIONS if "all" in names else names) for names in (added, removed))
+    return (default_reductions(saga) | on) - off
 
 
 def _where_to_find(name: str, saga: type[Saga], app: str | None) -> dict[str, str]:
     """The scenario keys that make a run use this saga class and its participants."""
+    from ..explore.reductions import with_descendants
+
     saga_type = saga.definition.type
     where = {"app": app} if app else {}
     if saga_type == "purchase":
@@ -146,7 +172,7 @@ def _where_to_find(name: str, saga: type[Saga], app: str | None) -> dict[str, st
     loaded = load_app(Settings.model_validate(where))
     if loaded.sagas.get(saga_type) is not saga:
         raise SagalabError(f"--app {app} does not hold {name}")
-    needed = {operation.participant for operation in saga.definition.operations}
+    needed = {op.participant for one in with_descendants(saga) for op in one.definition.operations}
     if not app and (missing := sorted(needed - loaded.participants.keys())):
         raise SagalabError(
             f"--save needs --app module:attribute, to run {' and '.join(missing)} beside the saga"
@@ -168,6 +194,12 @@ def _draw_report(out: Output, name: str, report: "Report", saved: Path | None) -
         f"bounds: {bounds.depth} events, {bounds.states:,} states, {bounds.refusals} refusals "
         f"of a step; any number of duplicates{' and losses' if bounds.losses else ''}"
     )
+    out.say(f"reductions: {', '.join(report.reductions) or 'none'}")
+    for child in dict.fromkeys(check["saga"] for check in report.children):
+        checks = [check for check in report.children if check["saga"] == child]
+        requests = f"{len(checks)} request{'s' if len(checks) > 1 else ''}"
+        states = sum(check["states"] for check in checks)
+        out.say(f"the child {child} was checked on its own: {requests}, {states:,} of the states")
     out.say(f"it can end as: {', '.join(report.endings) or 'nothing'}")
     for gap in report.gaps():
         out.say(gap, style="yellow")
@@ -176,6 +208,8 @@ def _draw_report(out: Output, name: str, report: "Report", saved: Path | None) -
     for violation in report.violations:
         out.say()
         out.say(text(violation.rule, "bold red"), f": {violation.detail}")
+        if violation.child:
+            out.say(f"  Found in {violation.child}, under a parent that stands for any parent.")
         for number, line in enumerate(violation.story, 1):
             out.say(f"  {number}. {line}")
     if not report.violations:

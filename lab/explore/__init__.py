@@ -1,12 +1,24 @@
 """A model checker that runs a saga's real handlers under every ordering of events, with no broker.
 
 `model` defines the states and transitions, `search` visits them, `rules` says what must hold, and
-`report` puts the result together. See docs/explorer.md.
+`report` puts the result together. `reductions` lists what keeps a workflow's states few. See
+docs/explorer.md.
 """
 
 from .counterexample import Violation
+from .reductions import REDUCTIONS
 from .report import Report, explore
-from .rules import RULES, Invariant, Snapshot
+from .rules import RULES, WORKFLOW_RULES, Invariant, Snapshot
 from .search import Bounds
 
-__all__ = ["RULES", "Bounds", "Invariant", "Report", "Snapshot", "Violation", "explore"]
+__all__ = [
+    "REDUCTIONS",
+    "RULES",
+    "WORKFLOW_RULES",
+    "Bounds",
+    "Invariant",
+    "Report",
+    "Snapshot",
+    "Violation",
+    "explore",
+]

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from ...shared.values import Json
 from .model import Model, Move
-from .network import Kind, Trigger
+from .network import Kind, Trigger, owner_of, step_of
 from .participant_model import Reaction
+
+FROM_OUTSIDE = (Kind.INPUT, Kind.OPERATOR)
 
 
 class TraceStep(NamedTuple):
@@ -31,6 +33,14 @@ class Violation:
     # The messages that have not arrived when the trace ends, and those of them that must be lost.
     in_flight: tuple[Trigger, ...] = ()
     lost: tuple[Trigger, ...] = ()
+    # The type of the child, if it was found while that child was checked on its own.
+    child: str | None = None
+
+    @property
+    def has_stand_in(self) -> bool:
+        """Whether something in the trace only takes the place of a parent or a child."""
+        acted = (step.trigger for step in self.trace if step.reaction)
+        return bool(self.child) or any(one.operation.startswith("child.") for one in acted)
 
     @property
     def trace(self) -> tuple[TraceStep, ...]:
@@ -58,48 +68,64 @@ class Violation:
 
 
 def build_violation(model: Model, rule: str, detail: str, moves: list[Move]) -> Violation:
-    network, saga_state, trace = model.network, 0, []
+    network, family, family_state, trace = model.network, model.family, 0, []
     in_flight = Counter(network.members(model.first[2]))
     for bit, choice in moves:
         trigger = network.triggers[bit]
+        member = family.members[trigger.to or owner_of(trigger.operation_id)]
         armed = [
-            deadline.type for deadline in network.members(model.saga.states[saga_state].deadlines)
+            one.type for one in network.members(family.state_of(family_state, member).deadlines)
         ]
         is_copy = trigger.kind not in (Kind.DEADLINE, Kind.WORK) and not in_flight[trigger]
         reaction = choice.reaction if choice else None
         if choice:
             text, sent = _describe_reaction(model, trigger, choice.reaction, is_copy), choice.sent
         else:
-            text = _describe_transition(model, saga_state, bit, is_copy)
-            saga_state, sent, *_ = model.saga.transition(saga_state, bit)
+            text = _describe_transition(model, family_state, bit, is_copy)
+            family_state, sent, *_ = family.transition(family_state, bit)
         in_flight -= Counter([trigger])
         in_flight.update(network.members(sent))
-        trace.append(
-            TraceStep(trigger, reaction, list(network.members(sent)), armed, is_copy, text)
-        )
-    sent_only = [one for one in in_flight if one.kind not in (Kind.INPUT, Kind.OPERATOR)]
+        messages = [one for one in network.members(sent) if one.kind not in FROM_OUTSIDE]
+        trace.append(TraceStep(trigger, reaction, messages, armed, is_copy, text))
+    sent_only = [one for one in in_flight if one.kind not in FROM_OUTSIDE]
     return Violation(rule, detail, tuple(trace), tuple(sent_only))
 
 
-def _describe_transition(model: Model, saga_state: int, bit: int, is_copy: bool) -> str:
-    trigger, transition = model.network.triggers[bit], model.saga.transition(saga_state, bit)
+def _describe_transition(model: Model, family_state: int, bit: int, is_copy: bool) -> str:
+    trigger, transition = model.network.triggers[bit], model.family.transition(family_state, bit)
+    member = model.family.members[trigger.to]
     verb = "fires" if trigger.kind is Kind.DEADLINE else "arrives again" if is_copy else "arrives"
-    what = f"{trigger.type} {trigger.data}" if model.has_several_examples(trigger) else trigger.type
+    what = _with_key(model, trigger.type, trigger.operation_id)
+    if model.has_several_examples(trigger):
+        what += f" {trigger.data}"
     if transition.error:
         return f"{what} {verb}: its handler raises"
-    if not (instance := model.saga.states[transition.saga_state].instance):
+    if not (instance := model.family.state_of(transition.saga_state, member).instance):
         return f"{what} {verb} before the start, and waits"
-    sent = [command.type for entry in transition.entries for command in entry.decision.commands]
+    commands = [command for entry in transition.entries for command in entry.decision.commands]
+    sent = [_with_key(model, command.type, command.operation_id) for command in commands]
     sends = f"sends {' and '.join(sent)}, and " if sent else ""
     verdict = transition.entries[0].decision.verdict
-    return f"{what} {verb} ({verdict}): the saga {sends}is {instance.standing.status}"
+    status = "parked" if instance.failure else instance.standing.status
+    return f"{what} {verb} ({verdict}): {member.title} {sends}is {status}"
 
 
 def _describe_reaction(model: Model, trigger: Trigger, reaction: Reaction, is_copy: bool) -> str:
-    operation = model.participants.operations[trigger.operation]
+    operation = model.participants.operation_of(trigger)
     participant = operation.participant
-    if trigger.kind is Kind.WORK:
-        return f"{participant} comes to the end of {trigger.type}, and {reaction}"
     asked = {Kind.INQUIRY: operation.name, Kind.UNDO_INQUIRY: operation.undo}.get(trigger.kind)
-    what = f"the inquiry about {asked}" if asked else trigger.type
+    what = _with_key(model, asked or trigger.type, trigger.operation_id)
+    if trigger.kind is Kind.WORK:
+        return f"{participant} comes to the end of {what}, and {reaction}"
+    what = f"the inquiry about {what}" if asked else what
     return f"{what} reaches {participant}{' again' if is_copy else ''}, which {reaction}"
+
+
+def _with_key(model: Model, message_type: str, operation_id: str) -> str:
+    """Many steps of a workflow can use one operation, so each message names its step."""
+    is_workflow = model.family.root.is_workflow
+    return (
+        f"{message_type} [{step_of(operation_id)}]"
+        if is_workflow and operation_id
+        else message_type
+    )

@@ -10,20 +10,30 @@ from ...coordinator.core.records import Entry
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9 .,_-]|(?<=direction) ", re.IGNORECASE)
 
 
-def draw(entries: Iterable[Entry]) -> str:
-    """Draw a box for each standing, and label the arrows with events and established facts."""
+def draw(entries: Iterable[Entry], *, is_workflow: bool = False) -> str:
+    """Draw a box for each standing, and label the arrows with events and established facts.
+
+    A workflow can have thousands of ways to be cancelling, so they share one box.
+    """
     boxes: dict[str, str] = {}
     arrows: dict[tuple[str, str], dict[str, None]] = {}
     ends: dict[str, None] = {}
 
     def box(instance: Instance | None) -> str:
-        return boxes.setdefault(_label(instance), f"s{len(boxes) + 1}") if instance else "[*]"
+        if not instance:
+            return "[*]"
+        label = "cancelling" if is_shared(instance) else _label(instance)
+        return boxes.setdefault(label, f"s{len(boxes) + 1}")
+
+    def is_shared(instance: Instance | None) -> bool:
+        return bool(is_workflow and instance and instance.standing.status == "cancelling")
 
     for item, before, decision, *_ in entries:
         source, target = box(before), box(decision.instance)
         if item.message and source != target:
             facts = ", ".join(f"{fact} {value}" for fact, value in decision.facts.items())
-            label = _plain(item.message.type) + (f" ⇒ {_plain(facts)}" if facts else "")
+            has_facts = facts and not (is_shared(before) or is_shared(decision.instance))
+            label = _plain(item.message.type) + (f" ⇒ {_plain(facts)}" if has_facts else "")
             arrows.setdefault((source, target), {})[label] = None
         if decision.instance and decision.instance.ended:
             ends[target] = None

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Set
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ...shared.wire.messages import saga_address, split_operation_id
+
 
 class Kind(Enum):
     """The search tries kinds in this order, which breaks ties between equally short traces."""
@@ -23,9 +25,8 @@ class Kind(Enum):
     # This is not a message: a participant finishes work that it has under way.
     WORK = auto()
     OPERATOR = auto()
-
-
-_FOR_SAGA = (Kind.DEADLINE, Kind.INPUT, Kind.REPLY, Kind.OPERATOR)
+    # A parent tells its child that it can no longer cancel.
+    RELEASE = auto()
 
 
 class Trigger(NamedTuple):
@@ -37,18 +38,40 @@ class Trigger(NamedTuple):
     # For a reply, this is the id that it answers. Otherwise it is the id of the action.
     operation_id: str = ""
     operation: str = ""
+    # The address of the saga that receives it. It is empty if a participant does.
+    to: str = ""
+    # Tells apart the messages of an example that is listed more than once.
+    number: int = 0
+    # For the start of a child: its parent is past its point of no return.
+    is_committed: bool = False
 
     @property
     def is_for_saga(self) -> bool:
-        return self.kind in _FOR_SAGA
+        return bool(self.to)
+
+    @property
+    def action(self) -> str:
+        """The id of the action that it is about, also if it answers the compensation."""
+        return "/".join(self.operation_id.split("/")[:3])
+
+
+def owner_of(operation_id: str) -> str:
+    """The address of the saga whose operation it is."""
+    return saga_address(*split_operation_id(operation_id)[:2])
+
+
+def step_of(operation_id: str) -> str:
+    return split_operation_id(operation_id)[2].partition("~")[0]
 
 
 class Network:
-    """`included` names the optional replies that this saga is known to react to."""
+    """`included` names the optional replies that this saga is known to react to. None is all."""
 
-    def __init__(self, included: Set[str]) -> None:
+    def __init__(self, included: Set[str] | None) -> None:
         self.triggers: dict[int, Trigger] = {}
-        self.commands = 0
+        self.commands = self.inputs = self.operator_inputs = 0
+        # By the id of an action, the bits of everything about it.
+        self.about: dict[str, int] = {}
         self.omitted: dict[Trigger, None] = {}
         self._included = included
         self._bits: dict[Trigger, int] = {}
@@ -58,8 +81,14 @@ class Network:
         if trigger not in self._bits:
             self._bits[trigger] = bit = 1 << len(self._bits)
             self.triggers[bit] = trigger
-            if trigger.kind in (Kind.ACTION, Kind.UNDO, Kind.UNDO_INQUIRY):
+            if trigger.kind in (Kind.ACTION, Kind.UNDO, Kind.UNDO_INQUIRY, Kind.RELEASE):
                 self.commands |= bit
+            elif trigger.kind is Kind.INPUT:
+                self.inputs |= bit
+            elif trigger.kind is Kind.OPERATOR:
+                self.operator_inputs |= bit
+            if action := trigger.action:
+                self.about[action] = self.about.get(action, 0) | bit
         return self._bits[trigger]
 
     def optional_reply(self, trigger: Trigger) -> int:
@@ -68,13 +97,13 @@ class Network:
         Most sagas ignore these replies, and each one would double the number of states. After the
         search, the model checks that no state would have reacted to a reply that was left out.
         """
-        if trigger.type in self._included:
+        if self._included is None or trigger.type in self._included:
             return self.bit(trigger)
         self.omitted[trigger] = None
         return 0
 
     def sort(self, triggers: int) -> list[tuple[int, bool]]:
-        """The bits of a set in search order, each with whether the saga is its receiver."""
+        """The bits of a set in search order, each with whether a saga is its receiver."""
         if triggers not in self._sorted:
             bits = [bit for bit in self.triggers if bit & triggers]
             bits.sort(key=lambda bit: self.triggers[bit].kind.value)

@@ -1,23 +1,20 @@
 """The model of the participants: the real admission rules, and every reaction that they allow."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from ...coordinator import Saga
 from ...coordinator.processing import offline
+from ...coordinator.workflows.business_keys import CLAIM
+from ...coordinator.workflows.children import NEVER_STARTED, ChildOperation
 from ...services.protocol import admission
 from ...services.protocol.admission import ActionState, Admission, UndoState
-from ...shared.wire.messages import (
-    INQUIRE,
-    OPERATION_REJECTED,
-    Operation,
-    Reply,
-    split_operation_id,
-    undo_id,
-)
-from .network import Kind, Network, Trigger
+from ...shared.wire.messages import INQUIRE, OPERATION_REJECTED, Operation, Reply, undo_id
+from .family import Family
+from .network import Kind, Network, Trigger, owner_of, step_of
+from .reductions import Reduction
 
 
 class Reaction(StrEnum):
@@ -40,6 +37,12 @@ class OperationRecord(NamedTuple):
     data: str = ""
     # Which of the examples of its outcome the participant answered with, and will repeat.
     example: int = 0
+    # For a child: its parent was past its point of no return when it started it.
+    is_committed: bool = False
+
+    @property
+    def has_failed(self) -> bool:
+        return self.action in (ActionState.FAILED, ActionState.FENCED)
 
     @property
     def stands(self) -> bool:
@@ -64,22 +67,39 @@ class Choice(NamedTuple):
     reaction: Reaction
 
 
-def step_of(operation_id: str) -> str:
-    return split_operation_id(operation_id)[2].partition("~")[0]
+class ChildAnswers(NamedTuple):
+    """The data, as JSON, with which a child can succeed and with which it can fail."""
+
+    results: list[str]
+    failures: list[str]
+
+
+# Finds the answers of the child that an action starts, given the class of its parent.
+ChildContract = Callable[[type[Saga], str, OperationRecord], ChildAnswers]
 
 
 class ParticipantModel:
-    def __init__(self, saga: type[Saga], saga_id: str, network: Network, refusals: int) -> None:
+    def __init__(
+        self, family: Family, network: Network, refusals: int, child_contract: ChildContract
+    ) -> None:
         self.states: list[ParticipantState] = []
-        self.operations = {op.name: op for op in saga.definition.operations}
-        self._saga = saga
-        self._saga_id = saga_id
+        self._family = family
         self._network = network
         self._refusals = refusals
+        self._child_contract = child_contract
         self._numbers: dict[object, int] = {}
         self._choices: dict[tuple[int, int], list[Choice]] = {}
-        self._examples: dict[tuple[str, str], list[str]] = {}
+        self._examples: dict[tuple[str, str, str], list[str]] = {}
+        # The states in which an inquiry could only repeat an answer that is in flight already.
+        self._answered: set[ActionState] = set()
+        if Reduction.ANSWERED_INQUIRIES in family.reductions:
+            self._answered = {ActionState.SUCCEEDED, ActionState.FAILED}
+            if Reduction.FAILURE_DETAILS in family.reductions:
+                self._answered.add(ActionState.FENCED)
         self._number({})
+
+    def operation_of(self, trigger: Trigger) -> Operation[Any, Any]:
+        return self._family.members[owner_of(trigger.operation_id)].operations[trigger.operation]
 
     def choices(self, participant_state: int, bit: int) -> list[Choice]:
         if (choices := self._choices.get((participant_state, bit))) is None:
@@ -90,15 +110,31 @@ class ParticipantModel:
             ]
         return choices
 
+    def plain_failure(
+        self, participant_state: int, reply: Trigger, *, is_retried: bool
+    ) -> tuple[int, int]:
+        """The state and the reply's bit, had the step failed in the first of its possible ways."""
+        records, operation = self.states[participant_state].records, self.operation_of(reply)
+        record = records[reply.action]._replace(example=0)
+        if not is_retried:  # Only the refusals of a step that is tried again have to be counted.
+            record = OperationRecord(record.operation, ActionState.FENCED, record.undo)
+        bit = self._answer(operation, operation.failed, reply.action, record, 0)
+        return self._number({**records, reply.action: record}), bit
+
     def _receive(
         self, trigger: Trigger, records: dict[str, OperationRecord]
     ) -> Iterator[tuple[OperationRecord, int, Reaction]]:
-        operation = self.operations[trigger.operation]
-        record = records.get(trigger.operation_id, OperationRecord(operation.name))
+        if trigger.kind is Kind.RELEASE:
+            return  # It has no answer, and changes nothing that the parent can see.
+        operation, action = self.operation_of(trigger), trigger.operation_id
+        record = records.get(action, OperationRecord(operation.name))
         fenced = record._replace(action=ActionState.FENCED)
+        # A child or a key never says "pending", so its slow work looks like a late start. It does
+        # not refuse a compensation either.
+        is_saga = operation is CLAIM or isinstance(operation, ChildOperation)
 
         def answer(reply: Reply[Any], example: int = 0) -> int:
-            return self._answer(operation, reply, trigger.operation_id, example)
+            return self._answer(operation, reply, action, record, example)
 
         match _admit(trigger, record):
             case Admission.RUN if trigger.kind is Kind.UNDO:
@@ -107,18 +143,24 @@ class ParticipantModel:
                     answer(operation.undone),
                     Reaction.SUCCEEDS,
                 )
-                yield record, answer(operation.undo_failed), Reaction.REFUSES
+                if not is_saga:
+                    yield record, answer(operation.undo_failed), Reaction.REFUSES
             case Admission.RUN:
-                begun = record._replace(data=record.data or trigger.data)
-                for example in range(len(self.examples(operation, operation.succeeded))):
-                    done = begun._replace(action=ActionState.SUCCEEDED, example=example)
+                record = record._replace(
+                    data=record.data or trigger.data, is_committed=trigger.is_committed
+                )
+                results = self._data_of(operation, operation.succeeded, action, record)
+                for example in range(len(results)):
+                    done = record._replace(action=ActionState.SUCCEEDED, example=example)
                     yield done, answer(operation.succeeded, example), Reaction.SUCCEEDS
                 if self._may_refuse(trigger, records):
-                    for example in range(len(self.examples(operation, operation.failed))):
-                        failed = begun._replace(action=ActionState.FAILED, example=example)
+                    failures = self._data_of(operation, operation.failed, action, record)
+                    # The first failure of a child is that of its fence, if it has any other.
+                    for example in range(is_saga and len(failures) > 1, len(failures)):
+                        failed = record._replace(action=ActionState.FAILED, example=example)
                         yield failed, answer(operation.failed, example), Reaction.REFUSES
-                if trigger.kind is Kind.ACTION:
-                    yield begun._replace(action=ActionState.UNDER_WAY), 0, Reaction.BEGINS
+                if trigger.kind is Kind.ACTION and not is_saga:
+                    yield record._replace(action=ActionState.UNDER_WAY), 0, Reaction.BEGINS
             case Admission.REPEAT_OUTCOME:
                 succeeded = record.action is ActionState.SUCCEEDED
                 outcome = operation.succeeded if succeeded else operation.failed
@@ -127,7 +169,9 @@ class ParticipantModel:
                 yield record, answer(operation.pending), Reaction.ANSWERS
             case Admission.REPORT_MISMATCH:
                 data = json.dumps({"reason": "this operation id was used with other data"})
-                complaint = Trigger(Kind.REPLY, OPERATION_REJECTED, data, trigger.operation_id)
+                complaint = Trigger(
+                    Kind.REPLY, OPERATION_REJECTED, data, action, to=owner_of(action)
+                )
                 yield record, self._network.optional_reply(complaint), Reaction.ANSWERS
             case Admission.FENCE:
                 yield fenced, answer(operation.failed), Reaction.FENCES
@@ -149,28 +193,51 @@ class ParticipantModel:
     def _may_refuse(self, trigger: Trigger, records: dict[str, OperationRecord]) -> bool:
         """Refusals are bounded, or a saga that retries under new ids would have endless states."""
 
-        def family(operation_id: str, operation: str) -> str:
-            step = step_of(operation_id)
-            return step if step in self._saga.definition.steps else operation
+        def counted_as(action: str, operation: str) -> tuple[str, str]:
+            owner, step = owner_of(action), step_of(action)
+            definition = self._family.members[owner].saga.definition
+            return owner, step if definition.is_workflow or step in definition.steps else operation
 
-        own = family(trigger.operation_id, trigger.operation)
-        refused = [family(i, r.operation) for i, r in records.items() if r.action == "failed"]
+        own = counted_as(trigger.operation_id, trigger.operation)
+        refused = [counted_as(i, r.operation) for i, r in records.items() if r.action == "failed"]
         return refused.count(own) < self._refusals
 
-    def examples(self, operation: Operation[Any, Any], reply: Reply[Any]) -> list[str]:
+    def _data_of(
+        self,
+        operation: Operation[Any, Any],
+        reply: Reply[Any],
+        action: str,
+        record: OperationRecord,
+    ) -> list[str]:
         """The data, as JSON, with which a participant can give this reply."""
-        key = (operation.name, reply.message_type)
+        owner = self._family.members[owner_of(action)]
+        if isinstance(operation, ChildOperation):
+            if reply is operation.succeeded:
+                return self._child_contract(owner.saga, action, record).results
+            if reply is operation.failed:
+                fence = json.dumps({"reason": NEVER_STARTED})
+                if not record.data:
+                    return [fence]
+                return [fence, *self._child_contract(owner.saga, action, record).failures]
+        key = (owner.address, operation.name, reply.message_type)
         if key not in self._examples:
-            found = offline.example_replies(self._saga, operation, reply, self._saga_id)
+            found = offline.example_replies(owner.saga, operation, reply, owner.saga_id)
             self._examples[key] = [json.dumps(data) for data in found]
         return self._examples[key]
 
     def _answer(
-        self, operation: Operation[Any, Any], reply: Reply[Any], action: str, example: int
+        self,
+        operation: Operation[Any, Any],
+        reply: Reply[Any],
+        action: str,
+        record: OperationRecord,
+        example: int,
     ) -> int:
-        data = self.examples(operation, reply)[example]
+        data = self._data_of(operation, reply, action, record)[example]
         answered = undo_id(action) if reply in operation.undo_replies else action
-        trigger = Trigger(Kind.REPLY, reply.message_type, data, answered, operation.name)
+        trigger = Trigger(
+            Kind.REPLY, reply.message_type, data, answered, operation.name, owner_of(action)
+        )
         is_optional = reply is operation.pending or reply is operation.undo_failed
         return self._network.optional_reply(trigger) if is_optional else self._network.bit(trigger)
 
@@ -182,7 +249,7 @@ class ParticipantModel:
             for action, (name, state, *_) in records.items():
                 if state is ActionState.UNDER_WAY:
                     work |= self._network.bit(Trigger(Kind.WORK, name, "{}", action, name))
-                elif state in (ActionState.SUCCEEDED, ActionState.FAILED):
+                elif state in self._answered:
                     answered |= self._network.bit(
                         Trigger(Kind.INQUIRY, INQUIRE, "{}", action, name)
                     )

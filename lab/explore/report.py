@@ -1,19 +1,25 @@
-"""Runs the safety and settlement searches, and reports their result."""
+"""Explores a saga, and reports the result."""
 
 import inspect
+import json
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ...coordinator import Saga
 from ...shared.errors import SagalabError, suggest
-from .counterexample import Violation, build_violation
-from .coverage import unreached_declarations, unreached_lines
+from ...shared.values import Json
+from .answer_order import ORDERS_MAX
+from .checking import Checking
+from .counterexample import Violation
+from .coverage import unexplored_inputs, unreached_declarations, unreached_lines
 from .diagram import draw
-from .model import Model, State
-from .rules import RULES, Checker, Invariant, name_of
+from .reductions import Reduction, default_reductions, named, sound_for
+from .rules import RULES, WORKFLOW_RULES, Invariant, name_of
 from .saga_model import EARLY_MAX
-from .search import Bounds, Search, SettlementSearch
+from .search import Bounds
+
+_FAMILY_STATES_MAX = 100_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,13 @@ class Report:
     # The lines of the saga's own methods that no ordering runs. They are looked for only if no
     # bound and no violation cut the search short.
     unreached: list[str] = field(default_factory=list)
+    # The reductions that the search has used.
+    reductions: list[str] = field(default_factory=list)
+    # What a workflow can return.
+    results: list[Any] = field(default_factory=list)
+    # The `saga`, `request` and `states` of each child that was checked on its own. Those states
+    # are part of `states`.
+    children: list[Json] = field(default_factory=list)
 
     @property
     def exhausted(self) -> bool:
@@ -70,7 +83,10 @@ class Report:
             "exhausted": self.exhausted,
             "bounds": asdict(self.bounds) | {"early": EARLY_MAX},
             "rules": self.rules,
+            "reductions": self.reductions,
+            "children": self.children,
             "endings": self.endings,
+            "results": self.results,
             "unexplored": self.unexplored,
             "unreached": self.unreached,
             "violations": [
@@ -80,6 +96,7 @@ class Report:
                     "detail": v.detail,
                     "story": v.story,
                     "examples": v.examples,
+                    "child": v.child,
                 }
                 for v in self.violations
             ],
@@ -93,72 +110,81 @@ def explore(
     ignore: Collection[str] = (),
     bounds: Bounds | None = None,
     on_progress: Callable[[int], object] | None = None,
+    reductions: Collection[str] | None = None,
 ) -> Report:
-    """Check every ordering within the bounds. `ignore` names built-in rules to leave out."""
+    """Check every ordering within the bounds. `ignore` names built-in rules to leave out.
+
+    `reductions` names those that the search may use, in place of the default ones.
+    """
+    known = RULES | WORKFLOW_RULES
     for rule in ignore:
-        if rule not in RULES:
-            raise SagalabError(f"there is no rule {rule!r}; {suggest(rule, RULES)}")
+        if rule not in known:
+            raise SagalabError(f"there is no rule {rule!r}; {suggest(rule, known)}")
     for invariant in invariants:
         if inspect.iscoroutinefunction(invariant) or inspect.isgeneratorfunction(invariant):
             raise SagalabError(
                 f"the invariant {name_of(invariant)} would never run: it must be a plain function"
             )
-    bounds, included = bounds or Bounds(), set[str]()
-    while True:
-        model = Model(saga, bounds.refusals, included)
-        search = Search(model, Checker(model, invariants), bounds, ignore)
-        search.run(on_progress)
-        diagram = draw(
-            entry for transition in model.saga.transitions.values() for entry in transition.entries
-        )
-        settlement = SettlementSearch(model, bounds)
-        stuck = None if "cannot-settle" in ignore else settlement.first_stuck(search.safe)
-        if not (missed := model.wrongly_omitted()):
-            break
-        included |= missed
+    bounds = bounds or Bounds()
+    wanted = default_reductions(saga) if reductions is None else named(reductions)
+    sound = wanted & sound_for(saga, ignore)
+    checking = Checking(saga, sound, bounds, invariants, ignore, on_progress)
+    root, explorations = checking.root, checking.explorations
+    models, family = [one.model for one in explorations], root.model.family
 
-    violations = [build_violation(model, rule, *found) for rule, found in search.found.items()]
-    if stuck:
-        violations.append(_stuck_violation(model, search, settlement, stuck))
-    reached = (
-        model.saga.states[saga_state].instance
-        for saga_state in {state[0] for state in search.parents}
-    )
-    endings = sorted({one.standing.status for one in reached if one and one.ended})
-    ran_to_the_end = not (search.cut_by or search.found)
-    unexplored = model.saga.unexplored | (unreached_declarations(model) if ran_to_the_end else {})
-    saw_all = ran_to_the_end and not model.saga.unexplored
+    reached = {state[0] for state in root.search.parents}
+    ends = [end for number in reached if (end := family.state_of(number, family.root)).ended]
+    endings = sorted({end.instance.standing.status for end in ends if end.instance})
+    completed = [end.fields for end in ends if end.fields.get("settled") == "completed"]
+    results = {json.dumps(fields.get("returned", {}).get("value")) for fields in completed}
+    ran_to_the_end = all(one.ran_to_the_end for one in explorations)
+    unexplored = unexplored_inputs(models)
+    violations = checking.violations()
+    saw_all = ran_to_the_end and not unexplored
     if saw_all and set(endings) <= {"cancelled"} and "completion-unreachable" not in ignore:
         violations.append(Violation("completion-unreachable", "no ordering completes it"))
+    if ran_to_the_end:
+        unexplored |= unreached_declarations(models)
+    if any(one.checker.orders and one.checker.orders.gave_up for one in explorations):
+        unexplored["order-dependent"] = f"its answers can come in more than {ORDERS_MAX:,} orders"
+    rules = known if saga.definition.is_workflow else RULES
+    cuts = (search.cut_by for one in explorations for search in (one.search, one.settlement))
     return Report(
         saga=saga,
         bounds=bounds,
-        rules=[*(rule for rule in RULES if rule not in ignore), *map(name_of, invariants)],
-        states=len(search.parents),
-        depth=search.depth,
-        cut_by=search.cut_by or settlement.cut_by,
-        violations=sorted(violations, key=lambda one: (not one.trace, len(one.story))),
+        rules=[*(rule for rule in rules if rule not in ignore), *map(name_of, invariants)],
+        states=sum(len(one.search.parents) for one in explorations),
+        depth=max(one.search.depth for one in explorations),
+        cut_by=next(filter(None, cuts), None),
+        violations=violations,
         endings=endings,
         unexplored=unexplored,
-        unreached=unreached_lines(model) if ran_to_the_end else [],
-        diagram=diagram,
+        unreached=unreached_lines(models) if ran_to_the_end else [],
+        diagram=draw(root.entries, is_workflow=saga.definition.is_workflow),
+        reductions=[one.value for one in Reduction if one in checking.reductions],
+        results=[json.loads(result) for result in sorted(results)],
+        children=[
+            {
+                "saga": check.child.definition.type,
+                "request": json.loads(check.request),
+                "states": len(check.exploration.search.parents),
+            }
+            for check in checking.children.done.values()
+        ],
     )
 
 
-def _stuck_violation(
-    model: Model, search: Search, settlement: SettlementSearch, state: State
-) -> Violation:
-    """The counterexample to `cannot-settle`, with only the losses that it needs."""
-    saga_state, participant_state, triggers = settlement.after_losses(state)
-    instance = model.saga.states[saga_state].instance
-    assert instance, "a saga that has not started is not stuck"
-    detail = f"it is {instance.standing.status}, and nothing that can still happen settles it"
-    violation, lost = build_violation(model, "cannot-settle", detail, search.path(state)), []
-    for trigger in violation.in_flight:
-        if settlement.is_stuck(
-            (saga_state, participant_state, triggers | model.network.bit(trigger))
-        ):
-            triggers |= model.network.bit(trigger)
-        else:
-            lost.append(trigger)
-    return replace(violation, lost=tuple(lost))
+def with_real_children(
+    report: Report, violation: Violation, invariants: Sequence[Invariant] = ()
+) -> Violation | None:
+    """The violation with a counterexample that can be played: one with no stand-in in it.
+
+    That takes a search of the whole family. None if a bound ends it before it breaks the rule.
+    """
+    if not violation.has_stand_in:
+        return violation
+    reductions = named(report.reductions) - {Reduction.CHILD_CONTRACT}
+    others = (RULES | WORKFLOW_RULES).keys() - {violation.rule}
+    bounds = replace(report.bounds, states=min(report.bounds.states, _FAMILY_STATES_MAX))
+    checking = Checking(report.saga, reductions, bounds, invariants, others, until=violation.rule)
+    return next((one for one in checking.violations() if one.rule == violation.rule), None)

@@ -1,19 +1,22 @@
 """What must hold in every state. The rules compare the saga's claims with what really happened."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from ...coordinator import Saga, Standing
+from ...coordinator import Saga, Standing, Workflow
 from ...coordinator.core.instance import Instance
 from ...services.protocol.admission import ActionState
 from ...shared.errors import describe
 from ...shared.wire.messages import INQUIRE
+from . import workflow_rules
+from .answer_order import OrderCheck
+from .facts import Facts, facts_of
 from .model import Model, State
-from .network import Kind, Trigger
-from .participant_model import OperationRecord, step_of
-from .saga_model import Transition
+from .network import Kind, step_of
+from .reductions import HIDDEN, NotReducible, hiding
+from .saga_model import Role, SagaModel
 
 S = TypeVar("S", bound=Saga)
 
@@ -27,6 +30,16 @@ RULES = {
     "handler-error": "no handler raises",
     "cannot-settle": "from every state it can still settle",
     "completion-unreachable": "some ordering completes it",
+}
+
+# These are checked as well if the saga is a workflow.
+WORKFLOW_RULES = {
+    "function-parked": "its function raises nothing but Abort and StepRefused",
+    "fallback-too-early": "it goes on without a step only once that step cannot take effect",
+    "order-dependent": "its commands and its result do not depend on the order of its answers",
+    "child-outlives-parent": "it is never cancelled while a child runs or stands",
+    "irreversible-child": "no child has a point of no return while its parent can still cancel",
+    "key-not-released": "once it has settled, it releases its business keys",
 }
 
 # The name of a broken rule, and a sentence on how it was broken.
@@ -57,107 +70,137 @@ def name_of(invariant: object) -> str:
 class Checker:
     """Checks states and transitions against the safety rules and the user's invariants."""
 
-    def __init__(self, model: Model, invariants: Sequence[Invariant]) -> None:
+    def __init__(
+        self, model: Model, invariants: Sequence[Invariant], ignore: Collection[str]
+    ) -> None:
+        self.orders = None if "order-dependent" in ignore else OrderCheck(model.reductions)
         self._model = model
-        self._steps = model.saga.saga.definition.steps
         self._invariants = invariants
-        self._findings: dict[State, list[Finding]] = {}
+        self._hidden = {name for one in model.reductions for name in HIDDEN.get(one, ())}
+        self._of_states: dict[State, list[Finding]] = {}
+        self._of_transitions: dict[tuple[int, int], list[Finding]] = {}
 
-    def of_transition(self, saga_state: int, transition: Transition) -> list[Finding]:
-        if transition.error:
-            return [("handler-error", transition.error)]
-        states = self._model.saga.states
-        before, after = states[saga_state].instance, states[transition.saga_state].instance
-        if before and after and before.ended:
-            was, now = before.standing.status, after.standing.status
-            if not after.ended or was != now:
-                return [("settlement-changed", f"it had settled as {was}, and now it is {now}")]
-        return []
+    def of_transition(self, family_state: int, bit: int) -> list[Finding]:
+        family, address = self._model.family, self._model.network.triggers[bit].to
+        key = (family.states[family_state].members.get(address, 0), bit)
+        if (findings := self._of_transitions.get(key)) is None:
+            member = family.members[address]
+            findings = self._of_transitions[key] = _about(member, self._check_move(member, *key))
+        return findings
 
     def of_state(self, state: State) -> list[Finding]:
         key = (state[0], state[1], state[2] & self._model.network.commands)
-        if key not in self._findings:
-            instance = self._model.saga.states[state[0]].instance
-            records = self._model.participants.states[state[1]].records
-            sent = list(self._model.network.members(key[2]))
-            self._findings[key] = list(self._check(instance, records, sent)) if instance else []
-        return self._findings[key]
+        if key not in self._of_states:
+            self._of_states[key] = [
+                finding
+                for facts in facts_of(self._model, key)
+                for finding in _about(facts.member, self._check(facts))
+            ]
+        return self._of_states[key]
 
-    def _check(
-        self, instance: Instance, records: dict[str, OperationRecord], sent: list[Trigger]
-    ) -> Iterator[Finding]:
-        for trigger in sent:
-            state = _state_of(trigger, records)
+    def _check_move(self, member: SagaModel, saga_state: int, bit: int) -> Iterator[Finding]:
+        transition = member.transition(saga_state, bit)
+        if transition.error:
+            yield "handler-error", transition.error
+            return
+        before = member.states[saga_state].instance
+        after = member.states[transition.saga_state].instance
+        if before and after and before.ended:
+            was, now = before.standing.status, after.standing.status
+            if not after.ended or was != now:
+                yield "settlement-changed", f"it had settled as {was}, and now it is {now}"
+        if member.is_workflow:
+            yield from workflow_rules.of_move(self._model, member, saga_state, bit, self.orders)
+
+    def _check(self, facts: Facts) -> Iterator[Finding]:
+        for trigger in facts.sent:
+            state = facts.record(trigger.operation_id).action
             if trigger.kind is Kind.UNDO and state is not ActionState.SUCCEEDED:
-                detail = f"{trigger.type} is sent while {trigger.operation} is {state}"
+                detail = f"{trigger.type} is sent while {facts.name(trigger)} is {state}"
                 yield "compensation-without-success", detail
-        effects = Counter(step_of(action) for action, record in records.items() if record.stands)
-        for step, count in effects.items():
+        for step, count in Counter(map(step_of, facts.standing_actions())).items():
             if count > 1:
                 yield "effect-twice", f"{step} has taken effect {count} times"
-        if instance.ended:
-            yield from self._check_settled(instance.standing, records, sent)
-        if self._invariants:
-            saga_model = self._model.saga
-            saga = saga_model.saga.restore(
-                saga_model.saga_id, instance.state or "", instance.version
-            )
-            names = frozenset(trigger.type for trigger in sent if trigger.type != INQUIRE)
-            snapshot = Snapshot(saga, instance.standing, instance.ended, frozenset(effects), names)
-            yield from _check_own(self._invariants, snapshot)
+        if facts.instance.ended:
+            yield from _check_settled(facts)
+        if facts.workflow:
+            yield from workflow_rules.of_state(self._model, facts, facts.workflow)
+        if self._invariants and facts.member.role is Role.ROOT:
+            yield from self._check_own(self._snapshot(facts.member, facts.instance, facts))
 
-    def _check_settled(
-        self, standing: Standing, records: dict[str, OperationRecord], sent: list[Trigger]
-    ) -> Iterator[Finding]:
-        status = standing.status
-        undecided = [
-            trigger.type
-            for trigger in sent
-            if trigger.kind is Kind.ACTION
-            and self._matters(trigger.operation_id)
-            and _state_of(trigger, records) in (ActionState.UNSEEN, ActionState.UNDER_WAY)
-        ]
-        if undecided:
-            detail = f"it is {status}, but {' and '.join(undecided)} can still take effect"
-            yield "settled-with-unknown-outcome", detail
-        elif standing.unknown:
-            detail = f"it is {status} with no outcome for {' and '.join(standing.unknown)}"
-            yield "settled-with-unknown-outcome", detail
-        stand = {action: record for action, record in records.items() if record.stands}
-        if status == "cancelled":
-            # A saga withdraws a compensation when an operator reports having made it by
-            # hand. The model trusts that report.
-            by_hand = {
-                trigger.operation_id for trigger in sent if trigger.kind is Kind.UNDO_INQUIRY
-            }
-            for action, record in stand.items():
-                if self._matters(action) and action not in by_hand:
-                    detail = f"it is cancelled, but {record.operation} stands"
+    def _snapshot(self, member: SagaModel, instance: Instance, facts: Facts) -> Snapshot[Any]:
+        saga = member.saga.restore(member.saga_id, instance.state or "", instance.version)
+        standing = instance.standing.model_copy()
+        if isinstance(saga, Workflow):
+            # What a reduction hides is taken away, so that an invariant cannot read it unnoticed.
+            for holder in (*saga.calls.values(), *saga.steps.values()):
+                for name in self._hidden:
+                    if hasattr(holder, name):
+                        delattr(holder, name)
+            for name in self._hidden:
+                vars(saga).pop(name, None)
+                vars(standing).pop(name, None)
+        names = frozenset(trigger.type for trigger in facts.sent if trigger.type != INQUIRE)
+        effects = frozenset(map(step_of, facts.standing_actions()))
+        return Snapshot(saga, standing, instance.ended, effects, names)
+
+    def _check_own(self, snapshot: Snapshot[Any]) -> Iterator[Finding]:
+        for invariant in self._invariants:
+            try:
+                held = invariant(snapshot)
+            except Exception as error:
+                if isinstance(error, AttributeError) and error.name in self._hidden:
+                    raise NotReducible(hiding([str(error.name)])) from None
+                yield name_of(invariant), describe(error).partition("\n")[0]
+            else:
+                if held is not None and not held:
+                    yield name_of(invariant), "the invariant does not hold"
+
+
+def _check_settled(facts: Facts) -> Iterator[Finding]:
+    standing, sent = facts.instance.standing, facts.sent
+    status = standing.status
+    undecided = [
+        facts.name(trigger)
+        for trigger in sent
+        if trigger.kind is Kind.ACTION
+        and facts.matters(trigger.operation_id)
+        and facts.is_undecided(trigger.operation_id)
+        and not (facts.is_child(trigger.operation_id) and status == "cancelled")
+    ]
+    if undecided:
+        detail = f"it is {status}, but {' and '.join(undecided)} can still take effect"
+        yield "settled-with-unknown-outcome", detail
+    elif standing.unknown:
+        detail = f"it is {status} with no outcome for {' and '.join(standing.unknown)}"
+        yield "settled-with-unknown-outcome", detail
+    if status == "cancelled":
+        # A saga withdraws a compensation when an operator reports having made it by
+        # hand. The model trusts that report.
+        by_hand = {trigger.operation_id for trigger in sent if trigger.kind is Kind.UNDO_INQUIRY}
+        for trigger in sent:
+            action = trigger.operation_id
+            if trigger.kind is not Kind.ACTION or action in by_hand or not facts.matters(action):
+                continue
+            if not facts.is_child(action):
+                if facts.record(action).stands:
+                    detail = f"it is cancelled, but {facts.name(trigger)} stands"
                     yield "success-not-compensated", detail
-        elif status == "completed":
-            undone = {trigger.operation_id for trigger in sent if trigger.kind is Kind.UNDO}
-            lasting = {step_of(action) for action in stand.keys() - undone}
-            for name, step in self._steps.items():
-                if name not in lasting and not step.harmless:
-                    detail = f"it is completed, but no {step.operation.name} stands for good"
-                    yield "completed-without-effect", detail
-
-    def _matters(self, action: str) -> bool:
-        step = self._steps.get(step_of(action))
-        return not (step and step.harmless)
-
-
-def _state_of(trigger: Trigger, records: dict[str, OperationRecord]) -> ActionState:
-    record = records.get(trigger.operation_id)
-    return record.action if record else ActionState.UNSEEN
+            elif facts.record(action).stands or facts.is_undecided(action):
+                how = "is not undone" if facts.record(action).stands else "can still run"
+                detail = f"it is cancelled, but its child {step_of(action)} {how}"
+                yield "child-outlives-parent", detail
+    elif status == "completed":
+        undone = {trigger.operation_id for trigger in sent if trigger.kind is Kind.UNDO}
+        undone |= facts.cancelling_children()
+        lasting = {step_of(action) for action in facts.standing_actions() if action not in undone}
+        for name, step in facts.steps.items():
+            is_passed_over = facts.workflow and facts.workflow.steps[name].passed_over
+            if name not in lasting and not (step.harmless or is_passed_over):
+                what = name if facts.workflow else step.operation.name
+                yield "completed-without-effect", f"it is completed, but no {what} stands for good"
 
 
-def _check_own(invariants: Sequence[Invariant], snapshot: Snapshot[Any]) -> Iterator[Finding]:
-    for invariant in invariants:
-        try:
-            held = invariant(snapshot)
-        except Exception as error:
-            yield name_of(invariant), describe(error).partition("\n")[0]
-        else:
-            if held is not None and not held:
-                yield name_of(invariant), "the invariant does not hold"
+def _about(member: SagaModel, findings: Iterator[Finding]) -> list[Finding]:
+    where = f"in {member.title}, " if member.role.is_child else ""
+    return [(rule, where + detail) for rule, detail in findings]

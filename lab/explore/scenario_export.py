@@ -6,46 +6,98 @@ the speed of the machine.
 
 import json
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from ...coordinator import Cancel, Saga
+from ...coordinator.workflows.business_keys import CLAIM
+from ...shared.errors import SagalabError
 from ...shared.values import Json
 from ..operations.actions import id_prefix
 from ..runs.scenario import Scenario
-from .counterexample import TraceStep, Violation
-from .network import Kind
+from .counterexample import FROM_OUTSIDE, TraceStep, Violation
+from .network import Kind, Trigger, owner_of
 from .participant_model import Reaction
+from .reductions import with_descendants
 
 DEADLINE = "1s"
 SLOW_WORK = "3s"
 # A saga that cannot settle would otherwise keep the run waiting for a minute.
 STUCK_RUN = "15s"
+_LEAVE_IT_OPEN = ("cannot-settle", "handler-error", "function-parked", "child-outlives-parent")
 
 
 def to_scenario(saga: type[Saga], violation: Violation, **top: str) -> Scenario:
     """`top` holds the keys that tell the scenario where the saga's code is: `policy` or `app`."""
+    if violation.has_stand_in:
+        raise SagalabError("this counterexample has a stand-in for a parent or a child in it")
     definition, trace = saga.definition, violation.trace
     starters = {starter.message_type: starter for starter in definition.starters}
     start = next(step.trigger for step in trace if step.trigger.type in starters)
     data = json.loads(start.data)
     data.pop(starters[start.type].by, None)
+    ids = _Ids(start.to, f"{id_prefix(definition.type)}-1")
     timing = {step.trigger.type: DEADLINE for step in trace if step.trigger.kind is Kind.DEADLINE}
-    if violation.rule in ("cannot-settle", "handler-error"):
+    if violation.rule in _LEAVE_IT_OPEN:
         timing["run_for"] = STUCK_RUN
-    cancels = any(step.trigger.type == Cancel.message_type for step in trace)
-    lines = [*str(violation).splitlines(), *_caveats(trace, start.type), *_examples(violation)]
-    if _without_nulls(data) != data:
-        lines.append("TOML has no null, so the start's null fields take their defaults here")
+    outside = dict.fromkeys(step.trigger for step in trace if step.trigger.kind in FROM_OUTSIDE)
+    cancels = [one for one in outside if (one.type, one.to) == (Cancel.message_type, start.to)]
+    others = [one for one in outside if one != start and one not in cancels]
+    sends = [one for one in others if _can_be_sent(saga, one)]
+    unscripted = [one.type for one in others if one not in sends and one.type != start.type]
+    lines = [*str(violation).splitlines(), *_caveats(trace, unscripted, ids), *_examples(violation)]
+    if any(_without_nulls(one) != one for one in (data, *(json.loads(t.data) for t in sends))):
+        lines.append("TOML has no null, so the null fields of messages take their defaults here")
     tables = {
         "description": "".join(f"{line}.\n" for line in lines),
         **top,
         "start": [{"type": definition.type, "data": _without_nulls(data)}],
-        "cancel": [{"saga": f"{id_prefix(definition.type)}-1"}] if cancels else [],
+        "cancel": [{"saga": ids.first}] if cancels else [],
+        "send": [_send(trigger, ids) for trigger in sends],
         "timing": timing,
-        "fault": [*_faults(violation), *_holds(violation)],
+        "fault": [*_faults(violation, ids), *_holds(violation, ids)],
     }
     return Scenario.parse({key: table for key, table in tables.items() if table})
+
+
+class _Ids(NamedTuple):
+    """The first saga's address in the model, and its id in a run."""
+
+    address: str
+    first: str
+
+    def of(self, trigger: Trigger) -> str:
+        """The id, in a run, of the saga that receives it or whose command it is."""
+        address = trigger.to or owner_of(trigger.operation_id)
+        if address == self.address:
+            return self.first
+        saga_type, _, modelled = self.address.partition("/")
+        prefix = f"{saga_type}:{modelled}:"
+        return address.partition("/")[2].replace(prefix, f"{saga_type}:{self.first}:", 1)
+
+    def matching(self, trigger: Trigger, trace: tuple[TraceStep, ...]) -> "_Match":
+        """A rule names its saga only where the trace has several."""
+        has_several = any(self.of(step.trigger) != self.first for step in trace)
+        return _Match(trigger.type, self.of(trigger) if has_several else None)
+
+
+class _Match(NamedTuple):
+    on: str
+    saga: str | None
+
+    def as_keys(self) -> Json:
+        return {"on": self.on} | ({"saga": self.saga} if self.saga else {})
+
+
+def _can_be_sent(saga: type[Saga], trigger: Trigger) -> bool:
+    definitions = {one.definition.type: one.definition for one in with_descendants(saga)}
+    handler = definitions[trigger.to.partition("/")[0]].handlers[trigger.type]
+    return handler.model is Cancel or (handler.is_request and not (handler.starts or handler.by))
+
+
+def _send(trigger: Trigger, ids: _Ids) -> Json:
+    table: Json = {"type": trigger.to.partition("/")[0], "saga": ids.of(trigger)}
+    return table | {"message": trigger.type, "data": _without_nulls(json.loads(trigger.data))}
 
 
 def _without_nulls(data: Any) -> Any:
@@ -57,60 +109,71 @@ def _without_nulls(data: Any) -> Any:
     return {key: _without_nulls(value) for key, value in data.items() if value is not None}
 
 
-def _caveats(trace: tuple[TraceStep, ...], start: str) -> Iterator[str]:
-    arrivals = Counter(step.trigger.type for step in trace if step.trigger.kind is not Kind.WORK)
-    if repeated := [kind for kind, count in arrivals.items() if count > 1]:
+def _caveats(trace: tuple[TraceStep, ...], unscripted: list[str], ids: _Ids) -> Iterator[str]:
+    messages = (step.trigger for step in trace if step.trigger.kind is not Kind.WORK)
+    arrivals = Counter(ids.matching(trigger, trace) for trigger in messages)
+    if repeated := dict.fromkeys(match.on for match, count in arrivals.items() if count > 1):
         yield f"Holds order only the first {' and the first '.join(repeated)}"
-    outside = {
-        step.trigger.type for step in trace if step.trigger.kind in (Kind.INPUT, Kind.OPERATOR)
-    }
-    if unscripted := sorted(outside - {start, Cancel.message_type}):
-        yield f"A scenario cannot send {' or '.join(unscripted)}: that is up to your app"
+    if any(map(_is_refused_claim, trace)):
+        yield "A business key is refused only while another saga has it: that is up to your app"
+    if kinds := sorted(set(unscripted)):
+        yield f"A scenario cannot send {' or '.join(kinds)}: that is up to your app"
+
+
+def _is_refused_claim(step: TraceStep) -> bool:
+    return step.reaction is Reaction.REFUSES and step.trigger.type == CLAIM.name
 
 
 def _examples(violation: Violation) -> Iterator[str]:
-    """A scenario sets only the start's data, so its description records the other examples."""
+    """A scenario does not set the data of replies, so its description records the examples."""
     yield "The explorer used this data. Replies and events in a run carry what your app sends"
     for example in violation.examples:
         yield f"  {example['type']}: {json.dumps(example['data'], ensure_ascii=False)}"
 
 
-def _faults(violation: Violation) -> Iterator[Json]:
+def _faults(violation: Violation, ids: _Ids) -> Iterator[Json]:
     trace, lost = violation.trace, violation.lost
+
+    def counted(triggers: Iterable[Trigger]) -> Iterator[tuple[Json, int]]:
+        counts = Counter(ids.matching(trigger, trace) for trigger in triggers)
+        return ((match.as_keys(), count) for match, count in counts.items())
+
     if violation.rule == "success-not-compensated":
         # The saga no longer resends the compensation, so losing the last one shows the harm.
         undos = (trigger for trigger in violation.in_flight if trigger.kind is Kind.UNDO)
         lost = tuple(trigger for trigger in undos if trigger.type not in violation.events)
-    refused = Counter(step.trigger.type for step in trace if step.reaction is Reaction.REFUSES)
-    slow = Counter(step.trigger.type for step in trace if step.reaction is Reaction.BEGINS)
-    copied = Counter(step.trigger.type for step in trace if step.is_copy)
-    for kind, times in refused.items():
-        yield {"do": "decline", "on": kind, "times": times}
-    for kind, times in slow.items():
-        yield {"do": "slow", "on": kind, "by": SLOW_WORK, "times": times}
-    for kind, copies in copied.items():
-        yield {"do": "duplicate", "on": kind, "copies": copies, "by": DEADLINE, "times": 1}
-    for kind, times in Counter(trigger.type for trigger in lost).items():
-        yield {"do": "drop", "on": kind, "times": times}
+    refusals = [step for step in trace if step.reaction is Reaction.REFUSES]
+    for keys, times in counted(step.trigger for step in refusals if not _is_refused_claim(step)):
+        yield {"do": "decline", **keys, "times": times}
+    for keys, times in counted(step.trigger for step in trace if step.reaction is Reaction.BEGINS):
+        yield {"do": "slow", **keys, "by": SLOW_WORK, "times": times}
+    for keys, copies in counted(step.trigger for step in trace if step.is_copy):
+        yield {"do": "duplicate", **keys, "copies": copies, "by": DEADLINE, "times": 1}
+    for keys, times in counted(lost):
+        yield {"do": "drop", **keys, "times": times}
 
 
-def _holds(violation: Violation) -> Iterator[Json]:
-    until: dict[str, str | None] = {}
+def _holds(violation: Violation, ids: _Ids) -> Iterator[Json]:
+    trace = violation.trace
+    until: dict[_Match, Trigger | None] = {}
     previous: TraceStep | None = None
-    for step in violation.trace:
+    for step in trace:
         if step.trigger.kind is not Kind.WORK:
             follows_anyway = previous is None or step.trigger in previous.sent
-            waits_for = previous.trigger.type if previous and not follows_anyway else None
-            until.setdefault(step.trigger.type, waits_for)
+            waits_for = previous.trigger if previous and not follows_anyway else None
+            until.setdefault(ids.matching(step.trigger, trace), waits_for)
             previous = step
     assert previous, "a counterexample has at least its start"
     # Messages and deadlines that are not in the trace are held until its last event.
-    uninvolved = [trigger.type for trigger in violation.in_flight if trigger not in violation.lost]
-    for kind in [*uninvolved, *(name for step in violation.trace for name in step.armed)]:
-        until.setdefault(kind, previous.trigger.type)
-    first = violation.trace[0].trigger
-    for kind, event in until.items():
+    uninvolved = [trigger for trigger in violation.in_flight if trigger not in violation.lost]
+    armed = [step.trigger._replace(type=name) for step in trace for name in step.armed]
+    for trigger in [*uninvolved, *armed]:
+        until.setdefault(ids.matching(trigger, trace), previous.trigger)
+    first = trace[0].trigger
+    from_clients = {step.trigger.type for step in trace if step.trigger.kind in FROM_OUTSIDE}
+    for match, event in until.items():
         # Only a client's message could overtake the start.
-        follows_start = event == first.type and first.kind is Kind.INPUT
-        if event and (kind == Cancel.message_type or not follows_start):
-            yield {"do": "hold", "on": kind, "until": event}
+        follows_start = event and event.type == first.type and first.kind is Kind.INPUT
+        if event and (match.on in {Cancel.message_type, *from_clients} or not follows_start):
+            watched = {"until_saga": ids.of(event)} if match.saga else {}
+            yield {"do": "hold", **match.as_keys(), "until": event.type, **watched}

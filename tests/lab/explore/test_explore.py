@@ -10,11 +10,10 @@ from pydantic import BaseModel
 from sagalab.coordinator import Saga, Standing, StepSaga, deadline, on, step
 from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
 from sagalab.lab.app import load_saga
-from sagalab.lab.explore import RULES, Bounds, explore
-from sagalab.lab.explore.model import Model
-from sagalab.lab.explore.rules import Checker
+from sagalab.lab.explore import RULES, WORKFLOW_RULES, Bounds, explore
+from sagalab.lab.explore.checking import Checking
+from sagalab.lab.explore.reductions import default_reductions
 from sagalab.lab.explore.scenario_export import to_scenario
-from sagalab.lab.explore.search import Search
 from sagalab.lab.runs.scenario import load_scenario
 from sagalab.lab.runs.spec import build_spec
 from sagalab.shared import Message, Operation, SagalabError, Settings
@@ -131,26 +130,19 @@ def test_a_planted_bug_is_found_by_a_shortest_way_that_makes_a_valid_scenario(bu
 
 
 def test_the_search_sees_all_that_one_without_its_short_cuts_does():
-    def situations(model, states):
-        return {
+    def situations(reductions):
+        model, _, search, *_ = Checking(Transfer, reductions, Bounds()).root
+        return len(search.parents), {
             (
-                getattr(model.saga.states[saga_state].instance, "state", None),
-                *sorted(records.items()),
+                getattr(model.family.state_of(number, model.family.root).instance, "state", None),
+                *sorted(model.participants.states[participant_state].records.items()),
             )
-            for saga_state, participant_state, _ in states
-            for records in [model.participants.states[participant_state].records]
+            for number, participant_state, _ in search.parents
         }
 
-    reduced = Model(Transfer, 2, included=set())
-    search = Search(reduced, Checker(reduced, ()), Bounds(), ())
-    search.run(None)
-    plain = Model(Transfer, 2, included=set(Transfer.definition.handlers))
-    seen, frontier = set(), {plain.first}
-    while frontier:
-        seen |= frontier
-        frontier = {reached for state in frontier for _, reached in plain.moves(state)} - seen
-    assert len(seen) > len(search.parents)
-    assert situations(plain, seen) == situations(reduced, search.parents)
+    (few, reduced), (many, plain) = map(situations, (default_reductions(Transfer), frozenset()))
+    assert many > few
+    assert plain == reduced
 
 
 def test_a_saga_that_always_cancels_is_told_so():
@@ -262,7 +254,7 @@ def test_the_diagram_in_the_docs_is_current():
 
 def test_the_docs_list_every_rule():
     page = (REPOSITORY / "docs" / "explorer.md").read_text(encoding="utf-8")
-    assert [rule for rule in RULES if f"| `{rule}` |" not in page] == []
+    assert [rule for rule in RULES | WORKFLOW_RULES if f"| `{rule}` |" not in page] == []
 
 
 async def test_the_command_reports_and_draws(cli, tmp_path):

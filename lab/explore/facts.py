@@ -1,0 +1,113 @@
+"""What is really so about one saga in one state, in the terms that the rules use."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ...coordinator import Workflow
+from ...coordinator.core.definition import Step
+from ...coordinator.core.instance import Instance
+from ...coordinator.workflows.calls import Kind as CallKind
+from ...services.protocol.admission import ActionState, UndoState
+from .model import Model, State
+from .network import Kind, Trigger, owner_of, step_of
+from .participant_model import OperationRecord
+from .saga_model import Role, SagaModel, SagaState
+
+_UNSEEN = OperationRecord("")
+
+
+@dataclass(frozen=True)
+class Facts:
+    member: SagaModel
+    instance: Instance
+    workflow: Workflow | None
+    # The commands that it has sent, except for inquiries about actions.
+    sent: list[Trigger]
+    # By the id of each of its actions: what the participant, the child or the key has made of it.
+    records: dict[str, OperationRecord]
+    # Likewise, the state of each child that runs in this search.
+    children: dict[str, SagaState]
+
+    @property
+    def steps(self) -> Mapping[str, Step]:
+        """A workflow is judged by its own stored plan."""
+        if self.workflow:
+            return self.workflow._saga_plan.steps
+        return self.member.saga.definition.steps
+
+    def record(self, action: str) -> OperationRecord:
+        return self.records.get(action, _UNSEEN)
+
+    def name(self, trigger: Trigger) -> str:
+        return step_of(trigger.operation_id) if self.workflow else trigger.operation
+
+    def kind_of(self, action: str) -> CallKind:
+        call = self.workflow.calls.get(step_of(action)) if self.workflow else None
+        return call.kind if call else CallKind.STEP
+
+    def is_child(self, action: str) -> bool:
+        return self.kind_of(action) is CallKind.CHILD
+
+    def matters(self, action: str) -> bool:
+        step = self.steps.get(step_of(action))
+        return not (step and step.harmless) and self.kind_of(action) is not CallKind.NOTIFY
+
+    def is_undecided(self, action: str) -> bool:
+        return self.record(action).action in (ActionState.UNSEEN, ActionState.UNDER_WAY)
+
+    def standing_actions(self) -> list[str]:
+        """A notification is best effort and a claim only routes messages, so neither counts."""
+        return [
+            action
+            for action, record in self.records.items()
+            if record.stands and self.kind_of(action) in (CallKind.STEP, CallKind.CHILD)
+        ]
+
+    def cancelling_children(self) -> set[str]:
+        return {action for action, child in self.children.items() if "cancelling" in child.fields}
+
+
+def facts_of(model: Model, state: State) -> Iterator[Facts]:
+    """The facts about each saga that has started."""
+    family, commands = model.family, list(model.network.members(state[2]))
+    all_records = model.participants.states[state[1]].records
+    for member, saga_state in family.started(state[0]):
+        instance = saga_state.instance
+        if member.role is Role.KEY or not instance or instance.state is None:
+            continue
+        sent, records, children = commands, all_records, {}
+        if len(family.members) > 1:
+            sent = [one for one in commands if owner_of(one.operation_id) == member.address]
+            records = {a: r for a, r in all_records.items() if owner_of(a) == member.address}
+            for start in (one for one in sent if one.kind is Kind.ACTION and one.is_for_saga):
+                relative = family.members[start.to]
+                its_state = family.state_of(state[0], relative)
+                if relative.role is Role.KEY:
+                    records[start.operation_id] = _record_of_key(start, its_state)
+                else:
+                    records[start.operation_id] = _record_of_child(start, its_state)
+                    children[start.operation_id] = its_state
+        yield Facts(member, instance, saga_state.workflow, sent, records, children)
+
+
+def _record_of_child(start: Trigger, child: SagaState) -> OperationRecord:
+    if not child.instance:
+        return _UNSEEN
+    is_cancelled = child.ended and child.instance.standing.status == "cancelled"
+    if child.workflow and child.workflow.has_told_parent:
+        undo = UndoState.DONE if is_cancelled else UndoState.NONE
+        return OperationRecord(start.operation, ActionState.SUCCEEDED, undo)
+    action = ActionState.FAILED if is_cancelled else ActionState.UNDER_WAY
+    return OperationRecord(start.operation, action)
+
+
+def _record_of_key(claim: Trigger, key: SagaState) -> OperationRecord:
+    state = json.loads(key.instance.state or "") if key.instance else {"owner": None, "closed": {}}
+    if state["owner"] == claim.operation_id:
+        return OperationRecord(claim.operation, ActionState.SUCCEEDED)
+    if claim.operation_id not in state["closed"]:
+        return _UNSEEN
+    if state["closed"][claim.operation_id]:
+        return OperationRecord(claim.operation, ActionState.FAILED)
+    return OperationRecord(claim.operation, ActionState.SUCCEEDED, UndoState.DONE)

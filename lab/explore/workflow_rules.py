@@ -1,0 +1,92 @@
+"""The rules about a workflow's function, its children and its business keys."""
+
+import re
+from collections.abc import Iterator
+
+from ...coordinator import Workflow
+from ...coordinator.workflows.calls import Kind as CallKind
+from ...coordinator.workflows.children import ChildOperation
+from ...coordinator.workflows.function import RESEND_AFTER
+from ...services.protocol.admission import ActionState
+from .answer_order import OrderCheck
+from .facts import Facts
+from .model import Model
+from .network import Kind, step_of
+from .reductions import NotReducible, Reduction
+from .saga_model import Role, SagaModel
+
+_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
+
+
+def of_move(
+    model: Model, member: SagaModel, saga_state: int, bit: int, orders: OrderCheck | None
+) -> Iterator[tuple[str, str]]:
+    transition, trigger = member.transition(saga_state, bit), model.network.triggers[bit]
+    # The state that the search goes on from may have had its answers in another order.
+    after = transition.entries[-1].decision.instance if transition.resumes else None
+    if orders and after and not after.failure:
+        difference = orders.difference(member.workflow_of(after), member.saga_id)
+        if difference:
+            yield "order-dependent", difference
+    workflow = member.states[saga_state].workflow
+    sent = list(model.network.members(transition.sent))
+    for inquiry in (one for one in sent if one.kind is Kind.INQUIRY and not one.is_for_saga):
+        is_to_child = isinstance(member.operations[inquiry.operation], ChildOperation)
+        if is_to_child and workflow and workflow.is_committed:
+            raise NotReducible([Reduction.CHILD_CONTRACT])  # The stand-in would not inquire.
+    is_from_participant = trigger.kind is Kind.REPLY and trigger.operation
+    if workflow and workflow.settled == "completed" and is_from_participant:
+        # A child that has returned repeats its result until it is released. The participant in its
+        # place does not wait for that, so the search for a way to settle cannot see it.
+        key = step_of(trigger.operation_id)
+        is_result = trigger.type == member.operations[trigger.operation].succeeded.message_type
+        kinds = {one.kind for one in sent}
+        if is_result and workflow.calls[key].kind is CallKind.CHILD and Kind.RELEASE not in kinds:
+            yield "cannot-settle", f"it is completed, but does not release its child {key}"
+
+
+def of_state(model: Model, facts: Facts, workflow: Workflow) -> Iterator[tuple[str, str]]:
+    _check_assumptions_of_children(facts)
+    if failure := facts.instance.failure:
+        frames = _FRAME.findall(failure.traceback)
+        is_own = frames and not failure.error.startswith("WorkflowError")
+        place = " (in {2}, {0}, line {1})".format(*frames[-1]) if is_own else ""
+        yield "function-parked", failure.error + place
+    plan = workflow._saga_plan
+    for key, progress in workflow.steps.items():
+        call, action = workflow.calls[key], f"{facts.member.address}/{progress.key(key)}"
+        record = facts.record(action)
+        if call.refused and plan.is_awaited(key) and not record.has_failed:
+            later = next((name for name in plan.later(key) if name in plan.steps), None)
+            if later:
+                how = "can still take effect" if facts.is_undecided(action) else "has succeeded"
+                yield "fallback-too-early", f"{later} is sent in place of {key}, which {how}"
+        if call.kind is CallKind.CORRELATE and facts.instance.ended and record.stands:
+            is_releasing = key in workflow.releasing and RESEND_AFTER in facts.instance.deadlines
+            if not is_releasing:
+                detail = f"it is {workflow.settled}, and keeps the key that it claimed as {key}"
+                yield "key-not-released", detail
+    if not (workflow.is_committed or facts.member.role is Role.COMMITTED_STAND_IN):
+        for action, child in facts.children.items():
+            if child.workflow and (point := child.workflow._saga_plan.point_of_no_return):
+                detail = (
+                    f"its child {step_of(action)} sends {point}, a point of no return, while the "
+                    "parent can still cancel; start the child after the parent's own"
+                )
+                yield "irreversible-child", detail
+
+
+def _check_assumptions_of_children(facts: Facts) -> None:
+    """A child's own check holds only if its parent sends nothing that the stand-in does not."""
+    to_children = [t for t in facts.sent if not t.is_for_saga and facts.is_child(t.operation_id)]
+    released = {one.operation_id for one in to_children if one.kind is Kind.RELEASE}
+    committed = {one.operation_id for one in to_children if one.is_committed}
+    for trigger in to_children:
+        action = trigger.operation_id
+        has_succeeded = facts.record(action).action is ActionState.SUCCEEDED
+        if (
+            trigger.kind is Kind.UNDO_INQUIRY
+            or (trigger.kind is Kind.UNDO and action in released | committed)
+            or (trigger.kind is Kind.RELEASE and not has_succeeded)
+        ):
+            raise NotReducible([Reduction.CHILD_CONTRACT])
