@@ -9,7 +9,7 @@ import typer
 from ...coordinator import Saga
 from ...shared import SagalabError, Settings
 from .. import exercise
-from ..app import SHIPPED_SAGAS, import_attribute, load_app, load_saga
+from ..app import POLICIES, SHIPPED_SAGAS, import_attribute, load_app, load_saga
 from ..drill import Drill, Event, Step, orderings
 from ..terminal.output import Output, table, text, word
 from .command import command, group
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from ..explore import Report
 
 PANEL = "Without a broker"
-SAGA_HELP = "A shipped saga (purchase, naive-purchase, transfer) or module:Class."
+SAGA_HELP = (
+    "A shipped saga (purchase, workflow-purchase, naive-purchase, transfer) or module:Class."
+)
 SagaName = Annotated[str, typer.Argument(metavar="SAGA", help=SAGA_HELP)]
 
 
@@ -166,7 +168,7 @@ def _where_to_find(name: str, saga: type[Saga], app: str | None) -> dict[str, st
     saga_type = saga.definition.type
     where = {"app": app} if app else {}
     if saga_type == "purchase":
-        where["policy"] = {"purchase": "careful", "naive-purchase": "naive"}.get(name.lower(), name)
+        where["policy"] = next((key for key, one in POLICIES.items() if one is saga), name)
     elif not app and saga not in SHIPPED_SAGAS.values():
         where["app"] = name
     loaded = load_app(Settings.model_validate(where))

@@ -33,8 +33,11 @@ class TimeoutCancelsACompletedPurchase(Purchase):
 
 
 class RefundsBlindly(Purchase):
-    def needs_undo(self, step):
-        return self.steps[step].outcome is not Outcome.FAILED
+    def _compensate(self, ctx):
+        for name, progress in self.steps.items():
+            if progress.undo is Undo.NOT_DUE and progress.outcome is not Outcome.FAILED:
+                progress.undo = Undo.DUE
+                self._send_undo(self._saga_plan.steps[name], ctx)
 
 
 class NeverInquires(Purchase):

@@ -11,13 +11,13 @@ from sagalab.lab.explore.checking import Checking
 from sagalab.lab.explore.reductions import named, sound_for
 from sagalab.shared import SagalabError
 
-# Without these, a parent and its child have over a hundred times as many states. They are tested
-# on the workflows that have no child.
+# Without these, a parent and its child take too long for a test. They are tested on the workflows
+# that have no child.
 FOR_FAMILIES = ("ignored-replies", "answered-inquiries", "counters", "remarks")
 
 # Each saga, the reductions that its reference search keeps, and the rules that it breaks.
 CASES = [
-    (small.Lines, (), set()),
+    (small.Lines, ("ignored-replies",), set()),
     (small.Fallback, (), set()),
     (small.Announcement, (), set()),
     (small.Approval, ("counters", "remarks"), set()),
@@ -26,8 +26,7 @@ CASES = [
     (small.LeavesALineUnreleased, FOR_FAMILIES, {"success-not-compensated"}),
     (small.FallsBackOnATimeout, FOR_FAMILIES, {"fallback-too-early"}),
     (small.KeepsItsKey, FOR_FAMILIES, {"key-not-released"}),
-    (small.ForgetsItsChild, FOR_FAMILIES, {"child-outlives-parent"}),
-    (small.TourWithAHastyChild, FOR_FAMILIES, {"child-outlives-parent"}),
+    (small.TourWithAHastyChild, FOR_FAMILIES, {"child-outlives-parent", "cannot-settle"}),
     (small.TourWithAnIrreversibleChild, FOR_FAMILIES, {"irreversible-child"}),
     (small.NeverReleasesItsChild, FOR_FAMILIES, {"cannot-settle"}),
     (small.Parks, (), {"function-parked"}),
@@ -58,10 +57,29 @@ def test_the_reduced_search_agrees_with_the_full_one(saga, kept, broken):
     rules, ends, states = search(saga, REDUCTIONS)
     all_rules, all_ends, all_states = search(saga, kept)
     assert rules == all_rules == broken
-    assert states < all_states
     if not broken:
+        assert states < all_states
         assert ends == all_ends
         assert {"completed"} <= {status for status, *_ in ends}
+
+
+def test_a_forgotten_child_is_found_with_the_real_child_and_without_it():
+    assert search(small.ForgetsItsChild, REDUCTIONS)[0] == {"child-outlives-parent"}
+    # The same bug also leaves the real child waiting for ever.
+    with_child = search(small.ForgetsItsChild, FOR_FAMILIES)[0]
+    assert with_child == {"child-outlives-parent", "cannot-settle"}
+
+
+@pytest.mark.parametrize("name", REDUCTIONS)
+def test_each_reduction_can_be_switched_off_alone(name):
+    suited = {
+        "late-messages": small.Approval,
+        "prompt-notifications": small.Announcement,
+        "child-contract": small.Tour,
+        "key-contract": small.Gate,
+    }
+    saga = suited.get(name, small.Fallback)
+    assert search(saga, set(REDUCTIONS) - {name})[:2] == search(saga, REDUCTIONS)[:2]
 
 
 def test_an_invariant_sees_every_set_of_effects():

@@ -1,5 +1,6 @@
 """The explorer on workflows."""
 
+import os
 import sys
 
 from apps import planted_workflows as small
@@ -132,7 +133,8 @@ def test_a_steps_own_timeout_is_explored():
 
 
 async def test_a_bug_in_a_child_is_saved_with_its_real_parent_and_fails_a_run(cli):
-    env, module = {"PYTHONPATH": str(TESTS)}, "apps.planted_workflows"
+    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    env, module = {"PYTHONPATH": path}, "apps.planted_workflows"
     saga, app = f"{module}:TourWithAHastyChild", f"{module}:hasty"
     ran = await cli(
         "explore", saga, "--app", app, "--save", "bug.toml", "--no-reduce", "remarks", env=env
@@ -145,5 +147,5 @@ async def test_a_bug_in_a_child_is_saved_with_its_real_parent_and_fails_a_run(cl
     assert ran.code == 1
     shown = await cli("show", "tour-1", "--json", env=env)
     events = [row["event"] for row in shown.json["history"]]
-    assert events.index("child.room.succeeded") < events.index("cancel")
+    assert events[:3] == ["asked", "cancel", "child.room.succeeded"]
     assert "child.room.cancel.confirmed" in events
