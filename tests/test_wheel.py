@@ -1,6 +1,7 @@
 """The built package works outside the checkout, beside packages named like its own folders."""
 
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -10,9 +11,11 @@ import zipfile
 from harness import REPOSITORY
 
 
-def test_the_demo_runs_from_the_wheel_in_a_folder_with_its_own_shared_and_services(tmp_path):
+def test_the_wheel_runs_the_demo_and_a_new_workflow_outside_the_checkout(tmp_path):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
     def run(*command, cwd=tmp_path):
-        ran = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+        ran = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
         assert ran.returncode == 0, ran.stdout + ran.stderr
         return ran.stdout
 
@@ -39,3 +42,6 @@ def test_the_demo_runs_from_the_wheel_in_a_folder_with_its_own_shared_and_servic
         (tmp_path / "project" / package / "__init__.py").write_text("raise SystemExit('mine')")
     demo = json.loads(run(tmp_path / "env/bin/sagalab", "demo", "--json", cwd=tmp_path / "project"))
     assert [demo[side]["audit"]["verdict"] for side in ("naive", "careful")] == ["fail", "pass"]
+
+    run(tmp_path / "env/bin/sagalab", "new", "workflow")
+    assert "6 passed" in run(python, "-m", "pytest", cwd=tmp_path / "orders")

@@ -17,6 +17,7 @@ from . import (  # noqa: F401  Importing a module registers its commands.
     inspect,
     lifecycle,
     listing,
+    new,
     offline,
     operate,
     replay,
