@@ -10,11 +10,16 @@ from ...shared.tracing.spans import (
     now_us,
     parse_traceparent,
     random_id,
+    step_attributes,
 )
 from ...shared.tracing.tracer import Tracer
 from ..core.decide import Decision
-from ..core.instance import INTENT, ROOT, STATE, Instance, Verdict
+from ..core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX
+from ..core.instance import BUSINESS_KEY, INTENT, ROOT, STATE, Instance, Verdict
 from ..core.records import Item
+
+# Before a message type, as a key of `Instance.marks`: it has answered more than one operation.
+_SHARED = "#shared "
 
 
 class RecordSpans:
@@ -27,7 +32,10 @@ class RecordSpans:
         self, item: Item, before: Instance | None, decision: Decision, start_us: int
     ) -> tuple[Span | None, str | None]:
         """The span, if the saga is sampled, and the trace context for what the record causes."""
-        after = decision.instance
+        after, status_before = decision.instance, before.standing.status if before else "none"
+        if status_before == BUSINESS_KEY:
+            # A key serves one saga after another, so each record belongs to its sender's trace.
+            before = None
         if after is None or (before and ROOT not in before.marks):
             return None, None
         assert item.message
@@ -43,10 +51,13 @@ class RecordSpans:
         verdict, kind = decision.verdict, item.message.type
         if verdict is Verdict.LATE and INTENT in marks:
             links.append(_link(root.trace_id, marks[INTENT], "missed"))
-        elif verdict is Verdict.DUPLICATE and kind in marks:
+        elif verdict is Verdict.DUPLICATE and kind in marks and _SHARED + kind not in marks:
             links.append(_link(root.trace_id, marks[kind], "original"))
         if after is not before:
-            if verdict in (Verdict.APPLIED, Verdict.LATE):
+            # Every row of the history has the marks, so there is none for each step or timer.
+            if verdict in (Verdict.APPLIED, Verdict.LATE) and not _keyed_deadline(item):
+                if kind in marks and item.message.operationid:
+                    marks[_SHARED + kind] = ""
                 marks.setdefault(kind, span_id)
             if "intent" in decision.facts:
                 marks[INTENT] = span_id
@@ -54,7 +65,7 @@ class RecordSpans:
 
         attributes = self._attributes(item) | root.attributes()
         attributes["saga.verdict"] = verdict.value
-        attributes["saga.status.before"] = before.standing.status if before else "none"
+        attributes["saga.status.before"] = status_before
         attributes["saga.status.after"] = after.standing.status
         if decision.note:
             attributes["saga.note"] = decision.note
@@ -95,6 +106,9 @@ class RecordSpans:
         assert item.message
         attributes = messaging_attributes(item.message, self._destination)
         attributes["messaging.message.conversation_id"] = item.saga
+        attributes |= step_attributes(item.message)
+        if key := _keyed_deadline(item):
+            attributes["saga.step"] = key
         attributes["saga.type"] = self._saga_type
         if item.record.position is not None:
             attributes["saga.position"] = item.record.position
@@ -104,6 +118,14 @@ class RecordSpans:
         position, time_us = item.record.identity
         identity = f"{self._destination}/{position}/{time_us}/{item.saga}/0"
         return blake2b(identity.encode(), digest_size=size).hexdigest()
+
+
+def _keyed_deadline(item: Item) -> str | None:
+    """The key of the step or the timer, if this record is the firing of its own deadline."""
+    assert item.message
+    is_keyed = item.message.type.startswith((STEP_TIMEOUT_PREFIX, TIMER_PREFIX))
+    is_deadline = item.message.arming is not None
+    return item.message.type.partition(".")[2] if is_keyed and is_deadline else None
 
 
 def _link(trace_id: str, span_id: str, reason: str) -> dict[str, str]:

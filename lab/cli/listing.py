@@ -12,8 +12,9 @@ from rich.text import Text
 
 from ...shared.errors import SagalabError, suggest
 from ...shared.values import Json, format_amount
+from ..operations.calls import named, where_parked
 from ..operations.view import LabView
-from ..terminal.output import Output, ago, table, text, word
+from ..terminal.output import Output, ago, flags_of, table, text, word
 from .command import SagaType, command, seconds
 
 PANEL = "Inspect"
@@ -23,7 +24,7 @@ Status = Annotated[str | None, typer.Option(help="A status, or: open, settled.")
 Escalated = Annotated[bool, typer.Option("--escalated", help="Only escalated sagas.")]
 Disputed = Annotated[bool, typer.Option("--disputed", help="Only disputed sagas.")]
 OlderThan = Annotated[str | None, typer.Option(help="Started at least this long ago, such as 5m.")]
-WaitingFor = Annotated[str | None, typer.Option(help="A step or compensation, or: operator.")]
+WaitingFor = Annotated[str | None, typer.Option(help="A step, wait or compensation; or: operator.")]
 
 
 @command("list", PANEL)
@@ -64,7 +65,7 @@ async def list_sagas(
                 s["id"],
                 s["type"],
                 Text(" ").join(filter(None, [word(s["status"]), flags_of(s)])),
-                ", ".join(s["waiting_for"]),
+                named(s["waiting_for"]),
                 s["at_risk"],
                 ago(s["started"]),
             )
@@ -74,8 +75,7 @@ async def list_sagas(
             columns = ("id", "type", "status", "waiting for", "at risk", "started")
             out.show(table(columns, rows, compact=True))
         for saga in found["sagas"] if parked and not csv_file else ():
-            why = saga["parked"]
-            out.say(text(saga["id"], "bold"), f" on {why['event']}: {why['error']}")
+            out.say(text(saga["id"], "bold"), " ", where_parked(saga["parked"]))
         shown = f"{len(rows):,} of " if len(rows) < found["total"] else ""
         where = f", written to {csv_file}" if csv_file else ""
         out.say(f"{shown}{found['total']:,} sagas, {found['at_risk']} at risk{where}")
@@ -118,11 +118,6 @@ async def _checked_filters(view: LabView, *, status: str | None, waiting_for: st
             hint = suggest(value, choices)
             raise SagalabError(f"--{flag.replace('_', '-')}: no saga knows {value!r}; {hint}")
     return {"status": status, "waiting_for": waiting_for}
-
-
-def flags_of(saga: Json) -> Text:
-    flags = (flag for flag in ("parked", "disputed", "escalated") if saga.get(flag))
-    return text(next(flags, ""), "red")
 
 
 def _write_csv(path: Path, sagas: list[Json]) -> None:

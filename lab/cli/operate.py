@@ -10,6 +10,7 @@ import typer
 from ...shared import SagalabError
 from ...shared.values import Json
 from ..operations import actions
+from ..operations.calls import where_parked
 from ..operations.resolutions import read_resolutions, resolution_of
 from ..operations.view import LabView
 from ..terminal.output import Output
@@ -27,7 +28,7 @@ async def resolve(
     view: LabView,
     out: Output,
     saga_id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
-    step: Annotated[str | None, typer.Option(help="Such as payment, or refund.")] = None,
+    step: Annotated[str | None, typer.Option(help="A step's key, or a compensation.")] = None,
     outcome: Annotated[str | None, typer.Option(help="succeeded, failed or confirmed.")] = None,
     evidence: Annotated[str | None, typer.Option(help="How you know; it is kept.")] = None,
     result: Annotated[str | None, typer.Option(help="JSON, if later steps need it.")] = None,
@@ -47,11 +48,14 @@ async def resolve(
         if csv_file
         else [resolution_of({"id": saga_id, **fields})]
     )
-    types = [await actions.type_of(view, row.saga_id, row.saga_type) for row in rows]
-    steps = {name: (await view.ask_saga(name, "names"))["waiting_for"] for name in set(types)}
-    tellings = [
-        (name, row.saga_id, row.spelled(steps[name])) for name, row in zip(types, rows, strict=True)
-    ]
+    tellings = []
+    for row in rows:
+        name = await actions.type_of(view, row.saga_id, row.saga_type)
+        # Each workflow has keys of its own, so the spelling must come from this very saga.
+        found = await view.ask_saga(name, "saga", id=row.saga_id)
+        steps = found["steps"] if found else {}
+        names = [*steps, *(step["undo"] for step in steps.values() if step["undo"])]
+        tellings.append((name, row.saga_id, row.spelled(names)))
     return report_receipts(
         out, await actions.tell(view, tellings, dry_run=dry_run), dry_run=dry_run
     )
@@ -119,7 +123,7 @@ async def unpark(
         if skipped := done.get("skipped"):
             out.say(f"Skipped record {skipped['position']} ({skipped['event']}).")
         for saga_id, why in done["parked"].items():
-            out.say(f"{saga_id} is still parked, on {why['event']}: {why['error']}", style="red")
+            out.say(f"{saga_id} is still parked, {where_parked(why)}", style="red")
         out.say(f"Unparked: {len(done['unparked']):,}.")
 
     out.report(done, draw)

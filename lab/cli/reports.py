@@ -51,6 +51,9 @@ def draw_violations(
         if more := len(violations) - len(shown):
             out.say(f"and {more:,} more. To list them all:")
             out.say("  sagalab audit", f" --dir {shlex.quote(directory)}" if directory else "")
+    if pruned := findings.get("pruned_workflows"):
+        blind = "Their plans are gone, so a missing effect of theirs would not be noticed."
+        out.say(f"Pruned workflows: {pruned:,}. {blind}", style="yellow")
     for name, why in findings["not_audited"].items():
         out.say(f"{name} is not audited: {why}", style="yellow")
 

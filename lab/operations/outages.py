@@ -23,6 +23,7 @@ def outage_spans(
     opened_us = round(1e6 * saga["started"])
     closed_us = round(1e6 * saga["updated"]) if saga["archived"] else now_us()
     used = {step["participant"] for step in saga["steps"].values()}
+    used |= {command["to"] for row in saga["history"] for command in row["sent"] if used}
     strangers = set(participants) - used if used else set()
     # The entry that tells how a fault ended replaces the one that told of its start.
     outages = {(f.number, f.time_us): f for f in firings if f.do in _OUTAGES and not f.failed}

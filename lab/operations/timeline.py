@@ -6,12 +6,17 @@ ledgers.
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from ...coordinator.core.instance import BUSINESS_KEY
+from ...coordinator.workflows.business_keys import KEY_PREFIX
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
-from .timeline_entries import Entry, Gap, State, add_ledger_changes, find_gaps, step_of
-from .trace import NotTraced, highlight, trace_of
+from ...shared.wire.messages import saga_address, saga_addressed
+from .calls import Group, calls_of, needs_keys, own_step, step_of, step_of_row
+from .family import Family, load_family, parent_of
+from .timeline_entries import Entry, Gap, State, add_ledger_changes, find_gaps
+from .trace import NotTraced, deadline_mark, highlight, trace_of
 from .view import LabView
 
 COORDINATOR = "coordinator"
@@ -25,6 +30,9 @@ class Timeline:
     steps: list[str]
     entries: list[Entry]
     gaps: list[Gap]
+    family: Family = field(default_factory=Family)
+    # A workflow's calls, once they are folded.
+    groups: list[Group] = field(default_factory=list)
 
 
 _UNDELIVERED = {"drop": "dropped", "hold": "held", "delay": "delayed"}
@@ -39,7 +47,15 @@ _UNDO_FENCES = {
 
 async def load_timeline(view: LabView, saga_id: str, saga_type: str | None = None) -> Timeline:
     saga = await view.find(saga_id, saga_type)
-    names = sorted({command["to"] for row in saga["history"] for command in row["sent"]})
+    family, trace = await load_family(view, saga), None
+    with suppress(NotTraced):
+        trace = await trace_of(view, saga, family)
+    return await timeline_of(view, saga, family, trace)
+
+
+async def timeline_of(view: LabView, saga: Json, family: Family, trace: Json | None) -> Timeline:
+    recipients = {command["to"] for row in saga["history"] for command in row["sent"]}
+    names = sorted(name for name in recipients if not saga_addressed(name))
 
     async def ledger_of(name: str) -> Json | None:
         with suppress(NoAnswer):
@@ -47,20 +63,24 @@ async def load_timeline(view: LabView, saga_id: str, saga_type: str | None = Non
             return dict(await view.ask_participant(name, "books", prefix=prefix))
         return None
 
-    trace = None
-    with suppress(NotTraced):
-        trace = await trace_of(view, saga)
     ledgers = dict(zip(names, await asyncio.gather(*map(ledger_of, names)), strict=True))
-    return build_timeline(saga, trace, ledgers)
+    return replace(build_timeline(saga, trace, ledgers), family=family)
 
 
 def build_timeline(saga: Json, trace: Json | None, ledgers: dict[str, Json | None]) -> Timeline:
     """`ledgers` has None for a participant that is out of reach."""
-    spans = trace["spans"] if trace else []
+    everyones = trace["spans"] if trace else []
     commands = [command for row in saga["history"] for command in row["sent"]]
-    owners = {step_of(command["operation_id"]): command["to"] for command in commands}
+    owners = {
+        step: _lane_of(saga, command["to"])
+        for command in commands
+        if (step := own_step(saga, command["operation_id"]))
+    }
+    # An outage belongs to the whole family, and of the others' spans only their mail is drawn.
+    spans = [s for s in everyones if s["saga"] == saga["id"] or "fault.process" in s["attributes"]]
     entries = _from_history(saga, spans)
-    entries += _from_trace(spans, {command["type"]: command["to"] for command in commands})
+    entries += _from_trace(spans, {c["type"]: _lane_of(saga, c["to"]) for c in commands})
+    entries += _to_other_sagas(saga, everyones)
     for name, ledger in ledgers.items():
         if ledger is None:
             unread = State("out of reach", "unread")
@@ -68,17 +88,65 @@ def build_timeline(saga: Json, trace: Json | None, ledgers: dict[str, Json | Non
         else:
             add_ledger_changes(entries, name, ledger)
     _connect(entries, spans)
+    for entry in entries if needs_keys(saga) else ():
+        entry.step = entry.step or own_step(saga, entry.operation)
     lanes = [*dict.fromkeys([*owners.values(), *(entry.lane for entry in entries)])]
     lanes = [lane for lane in lanes if lane != COORDINATOR]
     lanes.insert(min(1, len(lanes)), COORDINATOR)
     entries.sort(key=lambda entry: entry.time)
-    # A harmless step leaves nothing in a ledger, so there is nothing to compare it with.
-    effective = [step for step in owners if not saga["steps"].get(step, {}).get("harmless")]
-    return Timeline(saga, trace, lanes, list(owners), entries, find_gaps(entries, effective))
+    # Neither a harmless step nor a notification must show in a ledger, and sagas keep none.
+    steps = list(owners)
+    if saga.get("workflow"):
+        steps = [call["key"] for call in calls_of(saga) if call["kind"] == "step"]
+    effective = [step for step in steps if not saga["steps"].get(step, {}).get("harmless")]
+    return Timeline(saga, trace, lanes, steps, entries, find_gaps(entries, effective))
+
+
+def _lane_of(saga: Json, recipient: str) -> str:
+    """All children of one type share a lane, and so do all business keys."""
+    address, parent = saga_addressed(recipient), parent_of(saga)
+    if not address:
+        return recipient
+    if parent and address == (parent["type"], parent["id"]):
+        return f"parent {address[0]}"
+    return BUSINESS_KEY if address[1].startswith(KEY_PREFIX) else f"child {address[0]}"
+
+
+def _other_sagas(saga: Json) -> dict[str, str]:
+    """By the id of an action: the saga at its other end, as TYPE/ID."""
+    others = {
+        command["operation_id"].removesuffix("/undo"): command["to"]
+        for row in saga["history"]
+        for command in row["sent"]
+        if saga_addressed(command["to"])
+    }
+    if parent := parent_of(saga):
+        address = saga_address(parent["type"], parent["id"])
+        others[f"{address}/{parent['key']}"] = address
+    return others
+
+
+def _to_other_sagas(saga: Json, spans: list[Json]) -> list[Entry]:
+    """The arrivals of what it has sent to its parent, its children and its business keys."""
+    others, entries = _other_sagas(saga), []
+    for span in spans:
+        about = span["attributes"]
+        other = others.get(about.get("saga.operation_id", "").removesuffix("/undo"))
+        if other and "saga.verdict" in about and not _is_handled_by(saga, span):
+            entry = Entry(span["start"], _lane_of(saga, other), about["saga.message"], span=span)
+            entry.mark, entry.sender, entry.relative = highlight(span), COORDINATOR, other
+            entry.operation = about["saga.operation_id"]
+            entries.append(entry)
+    return entries
+
+
+def _is_handled_by(saga: Json, span: Json) -> bool:
+    return bool(span["attributes"].get("messaging.message.conversation_id") == saga["id"])
 
 
 def _from_history(saga: Json, spans: list[Json]) -> list[Entry]:
     """The coordinator's entries. They come from its history, so an untraced saga has them too."""
+    others, has_keys = _other_sagas(saga), needs_keys(saga)
     by_record = {
         (a["messaging.message.id"], a.get("saga.position")): span
         for span in spans
@@ -87,45 +155,51 @@ def _from_history(saga: Json, spans: list[Json]) -> list[Entry]:
     entries, status, known = [], None, dict[str, State]()
     for row in saga["history"]:
         span, source = by_record.get((row["message_id"], row["position"])), row["source"] or ""
-        is_deadline = source.startswith(f"{COORDINATOR}/")
+        other = others.get((row["operation_id"] or "").removesuffix("/undo"))
+        is_deadline = source.startswith(f"{COORDINATOR}/") and not row["operation_id"]
         mark = row["verdict"] if row["verdict"] != "applied" else None
         if is_deadline and not mark:
-            mark = "timeout" if row["event"] == "timeout" else "deadline"
+            mark = deadline_mark(row["event"])
         entry = Entry(span["start"] if span else row["time"], COORDINATOR, row["event"], mark)
         entry.span, entry.sender = span, None if is_deadline else source
         entry.operation = row["operation_id"]
+        entry.step = step_of_row(saga, row) if has_keys else None
+        if other:
+            entry.sender, entry.relative = _lane_of(saga, other), other
         if row["status"] and row["status"] != status:
             entry.remark, status = f"now {row['status']}", row["status"]
-        entry.knew = {s: k for s, k in _learned(row, saga["steps"]).items() if known.get(s) != k}
+        entry.knew = {s: k for s, k in _learned(saga, row).items() if known.get(s) != k}
         known |= entry.knew
         entries.append(entry)
     return entries
 
 
-def _learned(row: Json, steps: Json) -> dict[str, State]:
-    learned = {}
-    if not steps and row["operation_id"] and row["verdict"] in ("applied", "late"):
+def _learned(saga: Json, row: Json) -> dict[str, State]:
+    steps, about, learned = saga["steps"], step_of_row(saga, row), {}
+    is_plain = not (steps or saga.get("workflow"))
+    if is_plain and row["operation_id"] and row["verdict"] in ("applied", "late"):
         # A saga of plain handlers keeps no outcomes, so all that can be shown is what it heard.
         learned[step_of(row["operation_id"])] = State(row["event"], "unread")
-    for command in row["sent"]:
-        if command["type"] != "inquire" and not command["operation_id"].endswith("/undo"):
-            learned[step_of(command["operation_id"])] = State("unknown", "unknown")
-    for name, step in steps.items():
+    sent = [(own_step(saga, command["operation_id"]), command) for command in row["sent"]]
+    for name, command in sent:
+        is_action = command["type"] != "inquire" and not command["operation_id"].endswith("/undo")
+        if name and is_action and not saga_addressed(command["to"]):
+            learned[name] = State("unknown", "unknown")
+    undoing = {name for name, c in sent if name in steps and c["type"] == steps[name]["undo"]}
+    for name in {about, *undoing, *row["facts"], *row["disputed"]} & steps.keys():
+        undo = steps[name]["undo"]
         if outcome := row["facts"].get(name):
             learned[name] = State(outcome, "stands" if outcome == "succeeded" else "failed")
-        if row["facts"].get(step["undo"]) == "confirmed":
-            learned[name] = State(f"{step['undo']} confirmed", "undone")
-        elif any(c["type"] == step["undo"] for c in _sent_for(row, name)):
-            learned[name] = State(f"{step['undo']} due", "stands")
+        # Steps can share a compensation's name, so the row must be about this one.
+        if name == about and row["facts"].get(undo) == "confirmed":
+            learned[name] = State(f"{undo} confirmed", "undone")
+        elif name in undoing:
+            learned[name] = State(f"{undo} due", "stands")
         if name in row["disputed"]:
             learned[name] = State("disputed", "disputed")
-        elif step_of(row["operation_id"] or "") == name and step["undo"] in row["disputed"]:
-            learned[name] = State(f"{step['undo']} disputed", "disputed")
+        elif name == about and row["operation_id"] and undo in row["disputed"]:
+            learned[name] = State(f"{undo} disputed", "disputed")
     return learned
-
-
-def _sent_for(row: Json, step: str) -> list[Json]:
-    return [command for command in row["sent"] if step_of(command["operation_id"]) == step]
 
 
 def _from_trace(spans: list[Json], receivers: dict[str, str]) -> list[Entry]:

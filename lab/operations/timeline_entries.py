@@ -3,13 +3,15 @@ the ledgers.
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...services import Effect
 from ...shared.values import Json, format_amount
-from ...shared.wire.messages import split_operation_id, undo_id
+from ...shared.wire.messages import undo_id
+from .calls import step_of
 
 _NOTABLE_S = 0.25
 
@@ -30,6 +32,10 @@ class Entry:
     remark: str = ""
     span: Json | None = None
     operation: str | None = None
+    # The key of the step or wait that it is about, where the label does not tell.
+    step: str | None = None
+    # For a message from another saga: that saga, as TYPE/ID.
+    relative: str | None = None
     # For a message: the lane that sent it and, if it was traced, the entry that caused it.
     sender: str | None = None
     cause: "Entry | None" = None
@@ -76,10 +82,6 @@ _AT_ODDS = {
 _PAST = {"charge": "charged", "refund": "refunded", "reserve": "reserved", "release": "released"}
 
 
-def step_of(operation_id: str) -> str:
-    return split_operation_id(operation_id.removesuffix("/undo"))[2].partition("~")[0]
-
-
 def _ledger_changes(ledger: Json) -> Iterator[tuple[float | None, str, State]]:
     """Yield each change's time (if the ledger has one), its operation id, and the new state."""
     for effect in map(Effect._make, ledger["effects"] or ()):
@@ -98,27 +100,32 @@ def _ledger_changes(ledger: Json) -> Iterator[tuple[float | None, str, State]]:
 
 
 def add_ledger_changes(entries: list[Entry], participant: str, ledger: Json) -> None:
+    by_operation = defaultdict(list)
+    for entry in entries:
+        by_operation[entry.operation].append(entry)
     for when, operation, state in _ledger_changes(ledger):
         step = step_of(operation)
         # Clocks may disagree, but an effect always happened before the participant reported it.
         heard = [
             m.time
-            for m in entries
-            if m.sender == participant and m.operation == operation and step in m.knew
+            for m in by_operation[operation]
+            if m.sender == participant and step in m.knew
             if m.knew[step].kind == state.kind
         ]
         latest = min(heard, default=time.time()) - 1e-6
         work = [
             m
-            for m in entries
-            if m.lane == participant and m.span and m.operation == operation and m.time < latest
+            for m in by_operation[operation]
+            if m.lane == participant and m.span and m.time < latest
             if (m.time <= when <= m.span["end"] if when else not m.mark)
         ]
         if not work:
             # No span covers this effect. For example, the process was killed before it stored the
             # span.
             when = min(when or latest, latest)
-            work = [Entry(when, participant, state.words, remark="in its ledger")]
+            work = [
+                Entry(when, participant, state.words, remark="in its ledger", operation=operation)
+            ]
             entries += work
         work[-1].truth[step] = state
 

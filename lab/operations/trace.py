@@ -1,12 +1,16 @@
-"""One saga's trace, merged from the stores of all processes and the record of faults."""
+"""The trace of a saga and its family, merged from all stores and the record of faults."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
+from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX
 from ...shared import SagalabError
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.tracing.spans import Span
 from ...shared.values import Json
+from .calls import calls_of
+from .family import Family, load_family
 from .outages import outage_spans
 from .view import LabView
 
@@ -16,32 +20,46 @@ class NotTraced(SagalabError):
 
 
 async def load_trace(view: LabView, saga_id: str, saga_type: str | None = None) -> Json:
-    return await trace_of(view, await view.find(saga_id, saga_type))
+    saga = await view.find(saga_id, saga_type)
+    return await trace_of(view, saga, await load_family(view, saga))
 
 
-async def trace_of(view: LabView, saga: Json) -> Json:
-    """`lacking` names the processes whose spans were out of reach."""
-    saga_id = saga["id"]
-    spans: list[Json] = await view.ask_saga(saga["type"], "spans", id=saga_id)
-    if not spans:
+async def trace_of(view: LabView, saga: Json, family: Family) -> Json:
+    """`lacking` names the processes and saga types whose spans were out of reach.
+
+    Each span says which `saga` it belongs to, and `family` lists those sagas.
+    """
+    own: list[Json] = await view.ask_saga(saga["type"], "spans", id=saga["id"])
+    if not own:
         raise NotTraced(
-            f"{saga_id} has no stored spans: it was not traced, or they are past their retention"
+            f"{saga['id']} has no stored spans: it was not traced, or they are past their retention"
         )
-    trace_id, lacking = spans[0]["trace_id"], []
-    for name in view.participants:
-        try:
-            spans += await view.ask_participant(name, "spans", id=saga_id)
-        except NoAnswer:
-            lacking.append(name)
+    trace_id, lacking, spans = own[0]["trace_id"], [*family.lacking], []
+    sagas = [member.saga for member in family.members]
+    for one in sagas:
+        found = own if one is saga else await _saga_spans(view, one["type"], one["id"], lacking)
+        used = {command["to"] for row in one["history"] for command in row["sent"]}
+        for name in view.participants:
+            if name not in lacking and (one is saga or name in used):
+                with suppress(NoAnswer):
+                    found += await view.ask_participant(name, "spans", id=one["id"])
+                    continue
+                lacking.append(name)
+        for call in calls_of(one):
+            if key := call.get("business_key"):
+                found += await _saga_spans(view, one["type"], key["id"], lacking)
+        spans += [span | {"saga": one["id"]} for span in found]
     # A replay stores a span again. Keep the first copy, which has the real times.
     by_id = {span["span_id"]: span for span in reversed(spans) if span["trace_id"] == trace_id}
     root = min((s for s in by_id.values() if s["parent_id"] not in by_id), key=_rootedness)
-    firings = view.firings()
-    for outage in outage_spans(firings, saga, view.participants, trace_id):
-        by_id[outage.span_id] = outage.as_json()
+    firings, ids = view.firings(), {one["id"] for one in sagas}
+    for one in sagas:
+        for outage in outage_spans(firings, one, view.participants, trace_id):
+            by_id.setdefault(outage.span_id, outage.as_json() | {"saga": one["id"]})
     for firing in firings:
-        if firing.span and firing.saga == saga_id and firing.span.trace_id in ("", trace_id):
-            by_id[firing.span.span_id] = firing.span._replace(trace_id=trace_id).as_json()
+        if firing.span and firing.saga in ids and firing.span.trace_id in ("", trace_id):
+            fault = firing.span._replace(trace_id=trace_id).as_json()
+            by_id[firing.span.span_id] = fault | {"saga": firing.saga}
     for span in by_id.values():
         # A crash can roll back the span that a fault hit, while the fault's own record survives.
         uprooted = "fault.do" in span["attributes"] and span["parent_id"] not in by_id
@@ -49,7 +67,37 @@ async def trace_of(view: LabView, saga: Json) -> Json:
             # Attach it to the root. It is a fault, or a failed attempt before the start.
             span["parent_id"] = root["span_id"]
     ordered = sorted(by_id.values(), key=lambda span: span["start"])
-    return {"trace_id": trace_id, "saga": saga_id, "spans": ordered, "lacking": lacking}
+    _link_duplicates(ordered)
+    return {
+        "trace_id": trace_id,
+        "saga": saga["id"],
+        "family": [{"type": one["type"], "id": one["id"]} for one in sagas],
+        "spans": ordered,
+        "lacking": lacking,
+    }
+
+
+async def _saga_spans(
+    view: LabView, saga_type: str, saga_id: str, lacking: list[str]
+) -> list[Json]:
+    if saga_type not in lacking:
+        with suppress(NoAnswer):
+            return list(await view.ask_saga(saga_type, "spans", id=saga_id))
+        lacking.append(saga_type)
+    return []
+
+
+def _link_duplicates(spans: list[Json]) -> None:
+    """Where steps share a message type, the coordinator does not know a duplicate's first copy."""
+    firsts: dict[object, str] = {}
+    for span in spans:
+        about = span["attributes"]
+        message = span["saga"], about.get("saga.message"), about.get("saga.operation_id")
+        if about.get("saga.verdict") in ("applied", "late"):
+            firsts.setdefault(message, span["span_id"])
+        elif about.get("saga.verdict") == "duplicate" and message in firsts and not span["links"]:
+            link = {"trace_id": span["trace_id"], "span_id": firsts[message], "reason": "original"}
+            span["links"] = [link]
 
 
 def _rootedness(span: Json) -> tuple[bool, float]:
@@ -59,7 +107,6 @@ def _rootedness(span: Json) -> tuple[bool, float]:
 def stored_spans(trace: Json) -> list[Span]:
     return [
         Span(
-            trace["saga"],
             **{key: value for key, value in span.items() if key not in ("start", "end")},
             start_us=round(span["start"] * 1e6),
             end_us=round(span["end"] * 1e6),
@@ -92,5 +139,11 @@ def highlight(span: Json) -> str | None:
     if attributes.get("saga.verdict", "applied") != "applied":
         return str(attributes["saga.verdict"])
     if "saga.deadline.arming" in attributes:
-        return "timeout" if attributes["saga.message"] == "timeout" else "deadline"
+        return deadline_mark(attributes["saga.message"])
     return None
+
+
+def deadline_mark(name: str) -> str:
+    if name == "timeout" or name.startswith(STEP_TIMEOUT_PREFIX):
+        return "timeout"
+    return "deadline"

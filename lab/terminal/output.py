@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ...shared import SagalabError
-from ...shared.values import printable
+from ...shared.values import Json, printable
 
 _PIPE_COLUMNS = 160
 _LOGGED_PROGRESS_S = 5.0
@@ -24,6 +24,8 @@ STYLES = {
     **dict.fromkeys(("cancelling", "undecided", "not audited", "late", "queued"), "yellow"),
     **dict.fromkeys(("timeout", "deadline", "fenced", "orphan", "paused"), "yellow"),
     **dict.fromkeys(("fail", "rejected", "conflict", "error", "skipped", "down"), "red"),
+    **dict.fromkeys(("unknown", "undo due", "unanswered", "timed out"), "yellow"),
+    **dict.fromkeys(("failed", "refused", "disputed"), "red"),
     "fault": "magenta",
 }
 
@@ -39,6 +41,11 @@ def text(value: object, style: str = "") -> Text:
 def word(value: object) -> Text:
     """A status or a verdict, in its colour."""
     return text(value, STYLES.get(str(value), ""))
+
+
+def flags_of(saga: Json) -> Text:
+    flags = (flag for flag in ("parked", "disputed", "escalated") if saga.get(flag))
+    return text(next(flags, ""), "red")
 
 
 def table(

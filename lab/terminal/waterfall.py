@@ -3,7 +3,9 @@
 from rich.padding import Padding
 from rich.text import Text
 
+from ...coordinator.core.instance import BUSINESS_KEY
 from ...shared.values import Json
+from ..operations.calls import named
 from ..operations.trace import as_tree, highlight
 from .output import STYLES, Output, span_of, table, text
 
@@ -55,10 +57,18 @@ def draw_trace(out: Output, trace: Json) -> None:
             Padding.indent(_label(span, mark, style), min(depth, _DEPTH_SHOWN_MAX)),
         )
     services = len({span["service"] for span in spans})
-    extent = f"{len(spans)} spans from {services} services over {span_of(length)}"
+    extent = (
+        f"{trace.get('stored', len(spans))} spans from {services} services over {span_of(length)}"
+    )
     out.say(text(trace["saga"], "bold"), f": {extent}")
     out.say(f"trace id {trace['trace_id']}", style="dim")
+    if relatives := [one for one in trace.get("family", ()) if one["id"] != trace["saga"]]:
+        out.say("shared with ", named(f"{r['type']} {r['id']}" for r in relatives), style="dim")
     out.show(waterfall)
+    for fold in trace.get("folds", ()):
+        out.say(f"Drawn once: {fold}.", style="dim")
+    if trace.get("folds"):
+        out.say(f"--all shows the other {trace['stored'] - len(spans):,} spans.", style="dim")
     if lacking := ", ".join(trace["lacking"]):
         out.say(f"The spans of {lacking} are missing: it could not be reached.", style="yellow")
 
@@ -68,6 +78,8 @@ def _label(span: Json, mark: str | None, style: str) -> Text:
         parts = [text("FAULT " + span["name"].removeprefix("fault "), style)]
     else:
         parts = [text(span["name"], style), text((mark or "").upper(), style)]
+    if step := span.get("step"):
+        parts.insert(1, text(f"[{step}]", "cyan"))
     if said := remark(span):
         parts.append(text(f"({said})"))
     return Text(" ").join(filter(None, parts))
@@ -79,7 +91,7 @@ def remark(span: Json) -> str:
     before, after = attributes.get("saga.status.before"), attributes.get("saga.status.after")
     admission, ended = attributes.get("saga.admission", ""), attributes.get("fault.ended", "")
     remarks = [
-        f"now {after}" if before != after else None,
+        f"now {after}" if after not in (before, BUSINESS_KEY) else None,
         attributes.get("saga.note"),
         attributes["saga.operation.state"]
         if admission == "run"

@@ -7,12 +7,15 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from ...coordinator import Checkpoints, Receipt
+from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...shared import OutcomeUnknown, SagalabError
 from ...shared.faults.rules import Rule
+from ...shared.input_limits import parse_json
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json, check_id, parse_amount
-from ..app import starting_event
+from ..app import sendable, starting_event
 from ..operations import actions
+from ..operations.calls import where_parked
 from ..operations.resolutions import resolution_of
 from ..operations.view import LabView
 
@@ -133,6 +136,28 @@ async def resolve(view: LabView, form: Form) -> str:
     return _told(await actions.tell(view, telling, dry_run=False))
 
 
+def offered_messages(view: LabView, saga_type: str) -> dict[str, list[str]]:
+    """By type, the fields of each message that a saga's page offers to send.
+
+    It offers none if the inspector lacks the saga's code, and none that has a control of its own.
+    """
+    saga = view.app.sagas.get(saga_type)
+    return {
+        name: [*handler.model.model_fields]
+        for name, handler in sorted(sendable(saga).items() if saga else ())
+        if handler.model not in OPERATOR_MESSAGES
+    }
+
+
+async def send(view: LabView, form: Form) -> str:
+    data = form.parsed("data", parse_json) if "data" in form.fields else {}
+    if not isinstance(data, dict):
+        raise SagalabError('data: give a JSON object, such as {"approved": true}')
+    return _told(
+        [await actions.send_message(view, form["type"], form["id"], form["message"], data)]
+    )
+
+
 async def add_fault(view: LabView, form: Form) -> str:
     rule = Rule.model_validate(form.fields)
     if question := _FAULT_QUESTIONS.get(rule.do):
@@ -176,7 +201,7 @@ async def skip_parked(view: LabView, form: Form) -> str:
 
 def _unparked(saga_id: str, done: Json) -> str:
     if why := done["parked"].get(saga_id):
-        return f"{saga_id} is still parked, on {why['event']}: {why['error']}"
+        return f"{saga_id} is still parked, {where_parked(why)}"
     return f"{saga_id} has gone on."
 
 
@@ -235,7 +260,7 @@ def _told(receipts: Sequence[Receipt]) -> str:
 CONTROLS: dict[str, Callable[[LabView, Form], Awaitable[str]]] = {
     control.__name__.replace("_", "-"): control
     for control in (
-        *(purchase, cancel, retry, resolve),
+        *(purchase, cancel, retry, resolve, send),
         *(add_fault, release_faults, clear_faults, skip, reset, resubmit),
         *(unpark, skip_parked),
     )

@@ -55,6 +55,7 @@ class Diagram:
         self.lanes = {lane: AXIS + MARGIN + n * LANE for n, lane in enumerate(timeline.lanes)}
         self.width = max(self.lanes.values()) + MARGIN + 20
         self.steps = {step: AXIS + n * STEP for n, step in enumerate(timeline.steps)}
+        self.titles = {group.keys[0]: group.title for group in timeline.groups if group.is_folded}
         self.bands_width = AXIS + len(self.steps) * STEP - (STEP - 2 * BAND) + 4
         self.began = min(timeline.entries[0].time, timeline.saga["history"][0]["time"])
         self._rows = self._place(timeline.entries)

@@ -22,13 +22,22 @@ from ...shared.faults.rules import BUCKETS, KEYS, POINTS
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
+from ..operations.folding import folded, with_family
 from ..operations.status import status
 from ..operations.timeline import load_timeline
 from ..operations.view import LabView, NoSuchSaga
 from ..runs.result import fault_report
 from ..vocabulary import FOLLOWER, Vocabulary
 from .auditor import Auditor
-from .controls import CONTROLS, PURCHASES_MAX, AskFirst, BatchUnknown, Form, number_purchases
+from .controls import (
+    CONTROLS,
+    PURCHASES_MAX,
+    AskFirst,
+    BatchUnknown,
+    Form,
+    number_purchases,
+    offered_messages,
+)
 from .guard import Guard
 from .plots import plot
 from .rendering import render
@@ -130,14 +139,23 @@ class _Pages:
         timeline = await load_timeline(
             self._view, request.path_params["id"], request.path_params["type"]
         )
-        return self._page("saga", timeline=timeline)
+        unfolded = "all" in request.query_params
+        return self._page(
+            "saga",
+            timeline=folded(timeline, unfolded=unfolded),
+            unfolded=unfolded,
+            messages=offered_messages(self._view, timeline.saga["type"]) if self._is_up else {},
+        )
 
     async def report(self, request: Request) -> Response:
         timeline = await load_timeline(
             self._view, request.path_params["id"], request.path_params["type"]
         )
         disposition = f'attachment; filename="{timeline.saga["id"]}.html"'
-        return HTMLResponse(saga_report(timeline), headers={"Content-Disposition": disposition})
+        unfolded = "all" in request.query_params
+        timelines = await with_family(self._view, timeline, unfolded=unfolded)
+        page = saga_report(*timelines, unfolded=unfolded)
+        return HTMLResponse(page, headers={"Content-Disposition": disposition})
 
     async def operate(self, request: Request) -> Response:
         async def of_all(query: str) -> list[Json]:

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from ...shared.values import format_amount, printable
+from ..operations import calls
 from ..operations.trace import as_tree, highlight
 from ..terminal.output import ago, span_of
 from ..terminal.waterfall import remark
@@ -22,6 +23,11 @@ _TONES = {
     **dict.fromkeys(("fail", "rejected", "conflict", "error", "skipped", "down"), "bad"),
     **dict.fromkeys(("escalated", "disputed", "stalled", "parked"), "bad"),
     **dict.fromkeys(("fault", "dropped", "held", "delayed"), "fault"),
+    # The states of a workflow's calls.
+    **dict.fromkeys(("succeeded", "received", "delivered", "claimed", "elapsed"), "good"),
+    **dict.fromkeys(("undone", "released"), "calm"),
+    **dict.fromkeys(("unknown", "undo due", "unanswered", "timed out"), "warn"),
+    **dict.fromkeys(("failed", "refused"), "bad"),
 }
 
 
@@ -51,10 +57,19 @@ _environment.filters.update(
     tone=lambda word: _TONES.get(word, "plain"),
     highlight=highlight,
     remark=remark,
+    named=calls.named,
+    as_text=calls.as_text,
     names_by_id=lambda spans: {span["span_id"]: span["name"] for span in spans},
 )
 _environment.globals.update(
-    as_tree=as_tree, saga_path=saga_path, Diagram=diagram.Diagram, BAND=diagram.BAND
+    findings=calls.findings,
+    records=calls.records,
+    hidden_keys=calls.hidden_keys,
+    key_of_deadline=calls.key_of_deadline,
+    as_tree=as_tree,
+    saga_path=saga_path,
+    Diagram=diagram.Diagram,
+    BAND=diagram.BAND,
 )
 
 

@@ -1,8 +1,10 @@
 """Pages that stand alone: one file, no script, nothing to fetch."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from ...shared.values import Json
+from ..operations.folding import folded
 from ..operations.timeline import Timeline, load_timeline
 from ..operations.view import LabView, NoSuchSaga
 from ..runs.scenario import Scenario
@@ -20,9 +22,16 @@ _TELLING: tuple[Json, ...] = (
 )
 
 
-def saga_report(timeline: Timeline) -> str:
+def saga_report(*timelines: Timeline, unfolded: bool = False) -> str:
+    """One saga, followed by those of its relatives that are given."""
+    saga = timelines[0].saga
+    return _report(f"{saga['type']} {saga['id']}", timelines, unfolded=unfolded)
+
+
+def _report(title: str, timelines: Sequence[Timeline], **values: object) -> str:
+    anchors = {(t.saga["type"], t.saga["id"]): f"#s{n}" for n, t in enumerate(timelines, 1)}
     return render(
-        "report", title=f"{timeline.saga['type']} {timeline.saga['id']}", timelines=[timeline]
+        "report", title=title, timelines=timelines, link=lambda *saga: anchors.get(saga), **values
     )
 
 
@@ -41,6 +50,6 @@ async def run_report(view: LabView, scenario: Scenario, results: dict[str, Json]
         for saga_type in [chosen[saga_id]] if saga_id in chosen else view.saga_types:
             # A missing saga may be the violation itself.
             with suppress(NoSuchSaga):
-                timelines.append(await load_timeline(view, saga_id, saga_type))
-    values = {"scenario": scenario, "results": results, "run": run, "timelines": timelines}
-    return render("report", title=scenario.name, **values)
+                timelines.append(folded(await load_timeline(view, saga_id, saga_type)))
+    values = {"scenario": scenario, "results": results, "run": run, "unfolded": False}
+    return _report(scenario.name, timelines, **values)

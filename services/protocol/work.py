@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from ...shared.faults.injector import Hit
-from ...shared.tracing.spans import Span, TraceContext, now_us, parse_traceparent, random_id
+from ...shared.tracing.spans import (
+    Span,
+    TraceContext,
+    now_us,
+    parse_traceparent,
+    random_id,
+    step_attributes,
+)
 from ...shared.tracing.tracer import Tracer
 from ...shared.wire.data import from_data
 from ...shared.wire.envelope import Envelope
@@ -105,7 +112,7 @@ class Stopwatch:
     def stop(self, name: str, attributes: dict[str, Any]) -> Span | None:
         if not self.context:
             return None
-        attributes |= self.context.attributes()
+        attributes |= self.context.attributes() | step_attributes(self._cause)
         parent_id = self._parent.span_id if self._parent else None
         place = (self._cause.subject, self.context.trace_id, self.context.span_id, parent_id)
         return Span(*place, self._tracer.service, name, self._start_us, now_us(), attributes)

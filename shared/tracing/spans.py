@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from ..database import execute_rows
 from ..ids import random_hex
 from ..wire.envelope import Envelope
+from ..wire.messages import START, split_operation_id
 
 MIGRATIONS = (
     """
@@ -118,6 +119,12 @@ def messaging_attributes(message: Envelope, destination: str) -> dict[str, Any]:
     if message.operationid:
         attributes["saga.operation_id"] = message.operationid
     return attributes
+
+
+def step_attributes(message: Envelope) -> dict[str, str]:
+    """The key of the step that a message is about, since several steps can share an operation."""
+    step = split_operation_id(message.operationid or "")[2].partition("~")[0]
+    return {"saga.step": step} if step not in ("", START) else {}
 
 
 def span_row(span: Span) -> tuple[Any, ...]:

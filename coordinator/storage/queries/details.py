@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from ....shared.database import rows_as_dicts
 from ....shared.tracing.spans import load_spans, now_us
@@ -10,7 +11,7 @@ from ....shared.values import Json
 from ...core.instance import Standing
 from .. import history
 from ..metadata import steps_of
-from . import parking
+from . import parking, workflows
 
 _SORTED_MAX = 20_000
 
@@ -19,6 +20,12 @@ _SAGA = """
     SELECT id, status, archived, escalated, disputed, waiting_for, at_risk_cents,
         started_us / 1e6 AS started, updated_us / 1e6 AS updated,
         late, duplicate, rejected, conflict
+"""
+
+
+_WAITING_FOR = """
+    (instr(',' || waiting_for || ',', ',' || :waiting_for || ',')
+        OR id IN (SELECT value FROM json_each(:also_waiting)))
 """
 
 
@@ -46,6 +53,7 @@ def sagas(
     offset: int = 0,
 ) -> Json:
     """Newest first. `total` and `at_risk_cents` cover all that match, whatever the `limit`."""
+    cut = workflows.whole_waits(db) if waiting_for else {}
     filters = {
         "id IN (SELECT value FROM json_each(:ids))": ids is not None,
         "instr(id, :search)": search,
@@ -55,7 +63,7 @@ def sagas(
         "late": late,
         "duplicate": duplicate,
         f"id IN {parking.PARKED_IDS}": parked,
-        "instr(',' || waiting_for || ',', ',' || :waiting_for || ',')": waiting_for,
+        _WAITING_FOR: waiting_for,
         "started_us <= :started_us": older_than_s,
     }
     where = " AND ".join(
@@ -69,6 +77,7 @@ def sagas(
         "search": search,
         "status": status,
         "waiting_for": waiting_for,
+        "also_waiting": json.dumps([saga for saga, names in cut.items() if waiting_for in names]),
         "started_us": now_us() - int(1e6 * (older_than_s or 0)),
         "limit": limit,
         "offset": offset,
@@ -81,9 +90,13 @@ def sagas(
     page = f"{_SAGA} {where} ORDER BY {order} DESC, id LIMIT :limit OFFSET :offset"
     rows = rows_as_dicts(db.execute(page, values))
     failures = parking.parked(db, ids=[row["id"] for row in rows])
+    whole = workflows.whole_waits(
+        db, [row["id"] for row in rows if fnmatchcase(row["waiting_for"], f"*,{workflows.MORE}*")]
+    )
     for row in rows:
         row["parked"] = failures.get(row["id"])
         row["waiting_for"] = row["waiting_for"].split(",") if row["waiting_for"] else []
+        row["waiting_for"] = whole.get(row["id"], row["waiting_for"])
         row |= {flag: bool(row[flag]) for flag in ("archived", "escalated", "disputed")}
     return {"total": total, "at_risk_cents": at_risk, "sagas": rows}
 
@@ -107,16 +120,19 @@ def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
         "SELECT name, due_us / 1e6 AS due, firings > 0 AS fired FROM deadlines WHERE saga = ?",
         (id,),
     )
+    workflow = workflows.workflow_in(db, instance)
+    lists = workflows.whole_lists(workflow, instance) if workflow and instance else dict(standing)
     return {
         "parked": None,
         **(found[0] if found else {"id": id, "status": "not started", "waiting_for": ["start"]}),
-        "unknown": [*standing.unknown],
-        "due": [*standing.due],
+        "unknown": [*lists["unknown"]],
+        "due": [*lists["due"]],
         "disputes": [*standing.disputed],
         "skipped": bool(instance and instance.skipped),
         "version": instance and instance.version,
         "state": state,
-        "steps": steps_of(db, instance, started[0] if started else 0),
+        "steps": steps_of(db, instance, started[0] if started else 0, id),
+        "workflow": workflow and workflows.describe(workflow, rows),
         "known": list(known.values()),
         "deadlines": rows_as_dicts(deadlines),
         "history": rows,

@@ -1,6 +1,9 @@
 """Queries about a saga type as a whole."""
 
+import json
 import sqlite3
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
 from ....shared.database import rows_as_dicts
 from ....shared.values import Json
@@ -8,6 +11,7 @@ from ..metadata import read_metadata
 from ..schema import read_checkpoint
 from .details import ORPHANS
 from .parking import all_sagas, parked_count
+from .workflows import MORE, each_workflow, whole_lists, whole_waits
 
 
 def progress(db: sqlite3.Connection) -> Json:
@@ -65,6 +69,8 @@ def names(db: sqlite3.Connection) -> Json:
     ):
         statuses.add(status)
         waits.update(filter(None, waiting_for.split(",")))
+    waits = {name for name in waits if not fnmatchcase(name, MORE)}
+    waits.update(*whole_waits(db).values())
     return {"status": sorted(statuses), "waiting_for": sorted(waits)}
 
 
@@ -101,6 +107,34 @@ def oldest_unknown(db: sqlite3.Connection) -> float | None:
         CROSS JOIN history head CROSS JOIN json_each(head.instance, '$.standing.unknown') step
         CROSS JOIN history h CROSS JOIN json_each(h.instance, '$.standing.unknown') earlier
         WHERE NOT s.archived AND head.id = s.head AND h.saga = s.id AND earlier.value = step.value
-        """
+            AND step.value NOT GLOB ?
+        """,
+        (MORE,),
     ).fetchone()
-    return since_us / 1e6 if since_us else None
+    times_us = list(filter(None, [since_us, *_first_sent_in_large_workflows(db)]))
+    return min(times_us) / 1e6 if times_us else None
+
+
+def _first_sent_in_large_workflows(db: sqlite3.Connection) -> Iterator[int | None]:
+    """Their lists of unknown steps are cut short, so this goes by their states and commands."""
+    large = db.execute(
+        """
+        SELECT s.id FROM sagas s CROSS JOIN history head
+        WHERE NOT s.archived AND head.id = s.head AND head.instance -> '$.standing.unknown' NOTNULL
+            AND EXISTS (SELECT 1 FROM history
+                WHERE saga = s.id AND instance ->> '$.standing.unknown[#-1]' GLOB ?)
+        """,
+        (MORE,),
+    )
+    for saga, state, instance in each_workflow(db, [saga for (saga,) in large]):
+        steps = [state.steps[key].key(key) for key in whole_lists(state, instance)["unknown"]]
+        # An operation id is TYPE/ID/STEP, and the store does not know its type's name.
+        yield db.execute(
+            """
+            SELECT min(committed_us) FROM history, json_each(sent) command WHERE saga = ?
+                AND substr(command.value ->> 'operation_id',
+                    instr(command.value ->> 'operation_id', '/') + 1)
+                IN (SELECT value FROM json_each(?))
+            """,
+            (saga, json.dumps([f"{saga}/{step}" for step in steps])),
+        ).fetchone()[0]

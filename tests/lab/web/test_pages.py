@@ -1,38 +1,17 @@
 """The inspector's pages and controls over HTTP, on a real lab."""
 
-import asyncio
 import re
-from contextlib import asynccontextmanager
 
-import httpx
 import pytest
+from browsing import browsing, do
 from harness import until
 
 from sagalab.lab.operations.view import open_view
 from sagalab.lab.serve.listening import listen
 from sagalab.lab.web.guard import Guard
-from sagalab.lab.web.server import run_inspector
 from sagalab.shared import SagalabError, Settings
 
 TOKEN = "sixteen-characters"
-
-
-@asynccontextmanager
-async def browsing(view, **options):
-    ready = asyncio.get_running_loop().create_future()
-    serving = asyncio.create_task(
-        run_inspector(view, "127.0.0.1", 0, on_ready=ready.set_result, **options)
-    )
-    try:
-        async with httpx.AsyncClient(base_url=await ready, timeout=60) as http:
-            yield http
-    finally:
-        serving.cancel()
-        await asyncio.wait([serving])
-
-
-async def do(http, control, **form):
-    return (await http.post(f"/do/{control}", data=form)).json()
 
 
 async def listed(http, query):

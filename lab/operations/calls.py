@@ -1,0 +1,229 @@
+"""A saga's steps and other calls as the commands and the pages tell them, with alike steps folded.
+
+Everything here works on the result of the `saga` query.
+"""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX
+from ...shared.values import Json
+from ...shared.wire.messages import split_operation_id
+
+# Fewer alike steps than this are quicker to read than to unfold.
+FOLD_MIN = 5
+_NAMED_MAX = 3
+_JSON_LENGTH_MAX = 400
+# A call in any other state needs attention, or is still to be decided.
+_FOLDABLE_STATES = (
+    *("succeeded", "undone", "claimed", "released"),
+    *("delivered", "elapsed", "received", "read"),
+)
+_KINDS = {"correlate": "business key", "sleep": "timer", "step": ""}
+
+
+class Group(NamedTuple):
+    """Calls that went alike. Unless the group is folded, each of its keys must be named."""
+
+    calls: list[Json]
+    is_folded: bool
+    # The last record that changed the first of the calls.
+    record: Json | None
+
+    @property
+    def keys(self) -> list[str]:
+        return [call["key"] for call in self.calls]
+
+    @property
+    def title(self) -> str:
+        keys = self.keys
+        return f"{keys[0]} and {len(keys) - 1:,} alike" if self.is_folded else ", ".join(keys)
+
+    @property
+    def action(self) -> str:
+        call = self.calls[0]
+        if call["kind"] == "child":
+            return str(call["name"]).replace(".", " ", 1)
+        name = "" if call["kind"] == "correlate" else call["name"]
+        return f"{_KINDS.get(call['kind'], call['kind'])} {name}".strip()
+
+    @property
+    def state(self) -> str:
+        call = self.calls[0]
+        if call["kind"] == "step" and call["state"] == "undo due":
+            return f"{call['undo']} due"
+        return str(call["state"])
+
+    @property
+    def remark(self) -> str:
+        call, record, is_single = self.calls[0], self.record, len(self.calls) == 1
+        fields = call.get("business_key", {}).get("fields", {})
+        remarks = [
+            *(f"{name}={value}" for name, value in fields.items() if is_single),
+            as_text(call["answer"]) if call.get("answer") and is_single else "",
+            f"attempt {call['attempt']}" if call.get("attempt", 1) > 1 else "",
+            "late" if record and record["verdict"] == "late" else "",
+            "by hand" if call.get("by_hand") else "",
+            f"fence {call['fence']}" if call.get("fence") else "",
+            record["note"] if record else "",
+        ]
+        return ", ".join(filter(None, remarks))
+
+
+def calls_of(saga: Json) -> list[Json]:
+    return list(saga["workflow"]["calls"]) if saga.get("workflow") else []
+
+
+def step_of(operation_id: str) -> str:
+    return split_operation_id(operation_id.removesuffix("/undo"))[2].partition("~")[0]
+
+
+def own_step(saga: Json, operation_id: str | None) -> str | None:
+    """None also for an operation of another saga, such as the parent's step that started it."""
+    is_own = (operation_id or "").startswith(f"{saga['type']}/{saga['id']}/")
+    return step_of(operation_id or "") if is_own else None
+
+
+def key_of_deadline(name: str) -> str | None:
+    return name.partition(".")[2] if name.startswith((STEP_TIMEOUT_PREFIX, TIMER_PREFIX)) else None
+
+
+def step_of_row(saga: Json, row: Json) -> str | None:
+    """The step or wait that a row of the history is about."""
+    if row["event"] == "resolve" and isinstance(row["data"], dict):
+        named = row["data"].get("step")
+        steps = [key for key, step in saga["steps"].items() if named in (key, step["undo"])]
+        return steps[0] if len(steps) == 1 else None
+    if not saga.get("workflow"):
+        return own_step(saga, row["operation_id"])
+    received = (key for key, fact in row["facts"].items() if fact == "received")
+    return (
+        next(received, None) or own_step(saga, row["operation_id"]) or key_of_deadline(row["event"])
+    )
+
+
+def needs_keys(saga: Json) -> bool:
+    """Whether a message's type is not enough to tell which step it is about."""
+    commands = [step["command"] for step in saga["steps"].values()]
+    return bool(saga.get("workflow")) or len(set(commands)) < len(commands)
+
+
+def grouped(saga: Json, *, apart: Collection[str] = (), unfolded: bool = False) -> list[Group]:
+    """The workflow's calls, in their order. The keys in `apart` are not folded in any case."""
+    rows = defaultdict(list)
+    for row in saga["history"]:
+        rows[step_of_row(saga, row)].append(row)
+    alike: dict[object, list[Group]] = defaultdict(list)
+    singles = []
+    for call in calls_of(saga):
+        its = rows[call["key"]]
+        changes = [row for row in its if row["verdict"] in ("applied", "late", "conflict")]
+        is_plain = (
+            call["state"] in _FOLDABLE_STATES
+            and call["key"] not in apart
+            and not (call.get("by_hand") or call.get("fence") or call.get("attempt", 1) > 1)
+            and not any(row["note"] or row["verdict"] in ("rejected", "conflict") for row in its)
+        )
+        single = Group([call], False, changes[-1] if changes else None)
+        story = frozenset((row["verdict"], _kind_of(row["event"])) for row in changes)
+        # What is peculiar to a call is left out of a fold, but not out of a list of keys.
+        likeness = (is_plain, single.action, single.state, story if is_plain else single.remark)
+        alike[likeness].append(single)
+        singles.append((single, is_plain, alike[likeness]))
+    groups = []
+    for single, is_plain, same in singles:
+        if unfolded or len(same) < FOLD_MIN:
+            groups.append(single)
+        elif single is same[0]:
+            groups.append(Group([one.calls[0] for one in same], is_plain, single.record))
+    return groups
+
+
+def _kind_of(event: str) -> str:
+    return event.partition(".")[0] if key_of_deadline(event) else event
+
+
+def hidden_keys(groups: Iterable[Group]) -> set[str]:
+    """The first call of each fold stands for the others, which drawings leave out."""
+    return {key for group in groups if group.is_folded for key in group.keys[1:]}
+
+
+class Record(NamedTuple):
+    """A row of the history, in words."""
+
+    row: Json
+    event: str
+    sent: str
+
+
+def records(saga: Json, hidden: Collection[str] = ()) -> list[Record]:
+    """The history, without the rows that concern only hidden steps."""
+    has_keys, status, found = needs_keys(saga), None, []
+    for row in saga["history"]:
+        step, sent = step_of_row(saga, row), defaultdict(list)
+        for command in row["sent"]:
+            sent[command["type"]].append(own_step(saga, command["operation_id"]))
+        sends_shown = any(key not in hidden for keys in sent.values() for key in keys)
+        if step not in hidden or sends_shown or row["status"] != status:
+            is_named = has_keys and step and not key_of_deadline(row["event"])
+            words = [
+                f"{kind} [{named(keys)}]" if has_keys and all(keys) else named([kind] * len(keys))
+                for kind, keys in sent.items()
+            ]
+            event = f"{row['event']} [{step}]" if is_named else row["event"]
+            found.append(Record(row, event, ", ".join(words)))
+        status = row["status"]
+    return found
+
+
+def named(names: Iterable[object], most: int = _NAMED_MAX) -> str:
+    """A list that fits a line: repeats are counted, and so are the names past the first few."""
+    counts = list(Counter(names).items())
+    shown = counts if len(counts) <= most + 1 else counts[:most]
+    words = ", ".join(f"{name} ({count:,})" if count > 1 else str(name) for name, count in shown)
+    more = sum(count for _, count in counts[len(shown) :])
+    return f"{words} and {more:,} more" if more else words
+
+
+def as_text(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _JSON_LENGTH_MAX else f"{text[:_JSON_LENGTH_MAX]}…"
+
+
+def findings(saga: Json) -> list[str]:
+    """What an operator can record now, each as "STEP OUTCOME".
+
+    A compensation goes by its own name where that is unambiguous, and otherwise by its step's key.
+    """
+    steps = saga["steps"]
+    progress = (saga["state"] or {}).get("steps", {}) if steps else {}
+    undos = Counter(step["undo"] for step in steps.values())
+    # Children and business keys answer by themselves.
+    sagas = {call["key"] for call in calls_of(saga) if call["kind"] in ("child", "correlate")}
+    ruled = [key for key in saga["unknown"] if key not in sagas]
+    ruled += [key for key in saga["disputes"] if key in steps or key not in undos]
+    confirmed = [name for name in (*saga["due"], *saga["disputes"]) if undos[name] == 1]
+    confirmed += [name for name in saga["due"] if not undos[name]]
+    confirmed = [name for name in confirmed if name not in ruled]
+    for key, step in steps.items():
+        stands = progress.get(key, {})
+        is_open = stands.get("undo") == "due" or stands.get("fence") == "too late"
+        if is_open and undos[step["undo"]] > 1:
+            confirmed.append(key)
+    confirmed += ["skipped"] if saga["skipped"] else []
+    rulings = [f"{key} {outcome}" for key in ruled for outcome in ("succeeded", "failed")]
+    return [*rulings, *(f"{name} confirmed" for name in confirmed)]
+
+
+def deadline_name(name: str) -> str:
+    key = key_of_deadline(name)
+    if key is None:
+        return f"Deadline {name}"
+    return f"The timer of {key}" if name.startswith(TIMER_PREFIX) else f"The timeout of {key}"
+
+
+def where_parked(parked: Json) -> str:
+    place = "in its function" if parked["kind"] == "function" else f"on {parked['event']}"
+    return f"{place}: {parked['error']}"

@@ -1,0 +1,182 @@
+"""Draws one saga in the terminal, for `show`."""
+
+import time
+from typing import Any
+
+from ...coordinator.steps.progress import Fence
+from ...shared.values import Json, format_amount
+from ..operations.calls import (
+    Group,
+    as_text,
+    calls_of,
+    deadline_name,
+    findings,
+    hidden_keys,
+    named,
+    needs_keys,
+    records,
+)
+from ..operations.family import parent_of
+from .output import Output, flags_of, span_of, table, text, word
+
+
+def draw_saga(out: Output, saga: Json, groups: list[Group]) -> None:
+    at_risk = (
+        f", {format_amount(saga['at_risk_cents'])} at risk" if saga.get("at_risk_cents") else ""
+    )
+    flags = (" ", flags_of(saga)) if flags_of(saga) else ()
+    out.say(
+        text(f"{saga['type']} {saga['id']}", "bold"), " is ", word(saga["status"]), *flags, at_risk
+    )
+    if parent := parent_of(saga):
+        whose = f"{parent['type']} {parent['id']}, whose step {parent['key']} started it"
+        out.say(text("Parent: ", "bold"), whose)
+    if parked := saga.get("parked"):
+        _draw_parked(out, saga["id"], parked)
+    if saga.get("workflow"):
+        _draw_workflow(out, saga, groups)
+    else:
+        _draw_facts(out, saga)
+
+    out.say()
+    out.say(text("Waiting for: ", "bold"), "; ".join(_waits(saga)) or "nothing")
+    for deadline in saga["deadlines"]:
+        when = f"is due in {span_of(deadline['due'] - time.time())}"
+        if parked and parked["kind"] != "function":
+            when = "waits while it is parked"
+        elif deadline["fired"]:
+            when = "has fired"
+        out.say(f"{deadline_name(deadline['name'])} {when}.")
+    if saga["history"]:
+        _draw_history(out, saga, hidden_keys(groups))
+
+
+def _draw_facts(out: Output, saga: Json) -> None:
+    known = [
+        (fact["fact"], fact["value"], f"{fact['event']}{_at(fact['position'])}", fact["note"])
+        for fact in saga["known"]
+    ]
+    known += [(step, text("unknown", "yellow"), "no evidence yet", "") for step in saga["unknown"]]
+    if known:
+        out.say()
+        out.show(table(("fact", "is", "established by", ""), known))
+
+
+def _draw_workflow(out: Output, saga: Json, groups: list[Group]) -> None:
+    workflow, rows = saga["workflow"], []
+    for group in groups:
+        record = group.record if len(group.calls) == 1 else None
+        by = f"{record['event']}{_at(record['position'])}" if record else ""
+        evidence = ", ".join(filter(None, [by, group.remark]))
+        style = word(group.calls[0]["state"]).style
+        rows.append((group.title, group.action, text(group.state, str(style)), evidence))
+    if rows:
+        out.say()
+        out.show(table(("key", "call", "is", "established by"), rows, compact=True))
+    lines = []
+    for group in groups:
+        first, others = group.calls[0], len(group.calls) - 1
+        more = f" (--all names the other {others:,})" if others else ""
+        for child in first.get("children", ()):
+            lines.append(("Child", f"{first['key']} is {child['type']} {child['id']}{more}"))
+    if workflow["inbox"]:
+        lines.append(("Inbox", named(message["type"] for message in workflow["inbox"])))
+    if workflow["has_returned"]:
+        is_void = saga["status"] in ("cancelling", "cancelled")
+        label = "Had returned" if is_void else "Result"
+        lines.append((label, as_text(workflow["result"])))
+    if workflow["reason"]:
+        lines.append(("Reason", workflow["reason"]))
+    if lines:
+        out.say()
+    for label, words in lines:
+        out.say(text(f"{label}: ", "bold"), words)
+
+
+def _waits(saga: Json) -> list[str]:
+    calls, parked = calls_of(saga), saga.get("parked")
+    children = {call["key"] for call in calls if call["kind"] == "child"}
+    waits = []
+    if parked:
+        waits.append(
+            f"its {'function' if parked['kind'] == 'function' else 'handler'} to be mended"
+        )
+    if needs_keys(saga):
+        confirmable = [one.split()[0] for one in findings(saga) if one.endswith(" confirmed")]
+        open_waits = [call for call in calls if call["state"] == "waiting"]
+        lists = {
+            "the outcome of": [key for key in saga["unknown"] if key not in children],
+            "the child": [key for key in saga["unknown"] if key in children],
+            "confirmation of the compensation": [key for key in confirmable if key != "skipped"],
+            "another attempt at": [
+                call["key"]
+                for call in calls
+                if call["state"] == "failed" and call["key"] in saga["waiting_for"]
+            ],
+            "a message for": [call["key"] for call in open_waits if call["kind"] == "receive"],
+            "the timer": [call["key"] for call in open_waits if call["kind"] == "sleep"],
+        }
+        waits += [f"{what} {named(keys)}" for what, keys in lists.items() if keys]
+        if parent_of(saga) and "parent" in saga["waiting_for"]:
+            waits.append("its parent to complete or cancel")
+    else:
+        waits += [f"the outcome of {step}" for step in saga["unknown"]]
+        waits += [f"confirmation of {undo}" for undo in saga["due"]]
+    waits += [f"an operator to resolve the dispute about {step}" for step in saga["disputes"]]
+    if calls:
+        fences = [f"fence of {call['key']}" for call in calls if call.get("fence") == Fence.ASKED]
+    else:
+        fences = [fact["fact"] for fact in saga["known"] if fact["value"] == Fence.ASKED]
+    waits += [f"the participant to set the {fence}" for fence in fences]
+    if saga["skipped"]:
+        waits.append("an operator to look at the skipped record (resolve --step skipped)")
+    return waits or saga["waiting_for"]
+
+
+def _draw_history(out: Output, saga: Json, hidden: set[str]) -> None:
+    began, shown = saga["history"][0]["time"], records(saga, hidden)
+    rows: list[tuple[Any, ...]] = [
+        (
+            row["position"] or "live",
+            text(f"{row['time'] - began:.3f}", "dim"),
+            event,
+            word(row["verdict"]),
+            word(row["status"]),
+            sent,
+            row["note"],
+        )
+        for row, event, sent in shown
+    ]
+    columns: tuple[str, ...] = ("position", "s", "event", "verdict", "status after", "sent", "")
+    if saga.get("workflow"):
+        # Keys make the rows longer, so the note goes with what was sent.
+        columns = ("at", "s", "event", "verdict", "status", "sent, and note")
+        rows = [(*row[:5], "; ".join(filter(None, row[5:]))) for row in rows]
+    out.say()
+    out.show(table(columns, rows, compact=bool(saga.get("workflow"))))
+    if hidden:
+        left_out = len(saga["history"]) - len(shown)
+        said = f"Folded: {len(hidden):,} steps that went alike, with {left_out:,} records."
+        out.say(f"{said} --all shows them.", style="dim")
+
+
+def _draw_parked(out: Output, saga_id: str, parked: Json) -> None:
+    since = f"for {span_of(time.time() - parked['since'])}. Attempts: {parked['attempts']:,}."
+    if parked["kind"] == "function":
+        heading = f"Its function is PARKED, {since}"
+        mend = f"restart with the function fixed, or undo it: sagalab cancel {saga_id}"
+    else:
+        record = f"{parked['event']}{_at(parked['position'])}"
+        heading = f"PARKED on {record}, {since} Records waiting: {parked['records']:,}."
+        mend = f"restart with the handler fixed, or: sagalab unpark {saga_id} --skip --reason TEXT"
+    out.say()
+    out.say(heading, style="bold red")
+    for line in (parked["traceback"] or parked["error"]).splitlines():
+        out.say(f"  {line}")
+    if parked["kind"] == "function":
+        out.say("Replies, deadlines, cancel, resolve and retry are still handled.")
+    out.say(text("To mend it: ", "bold"), mend)
+
+
+def _at(position: int | None) -> str:
+    return f" at {position}" if position else " (live)"
