@@ -91,6 +91,7 @@ def build_timeline(saga: Json, trace: Json | None, ledgers: dict[str, Json | Non
     for entry in entries if needs_keys(saga) else ():
         entry.step = entry.step or own_step(saga, entry.operation)
     lanes = [*dict.fromkeys([*owners.values(), *(entry.lane for entry in entries)])]
+    lanes += {entry.sender for entry in entries if entry.relative and entry.sender} - {*lanes}
     lanes = [lane for lane in lanes if lane != COORDINATOR]
     lanes.insert(min(1, len(lanes)), COORDINATOR)
     entries.sort(key=lambda entry: entry.time)
