@@ -164,8 +164,8 @@ async def test_kill_9_with_commands_in_the_outbox_breaks_no_trace(lab):
 def test_a_collector_that_never_answers_holds_up_neither_work_nor_exit(monkeypatch):
     """Waiting for it would take an hour, so ending at all is the proof."""
     program = """
-from sagalab.shared.spans import Span
-from sagalab.shared.tracing import Tracer
+from sagalab.shared.tracing.spans import Span
+from sagalab.shared.tracing.tracer import Tracer
 tracer = Tracer("coordinator", enabled=True)
 tracer.export([Span("p", "1" * 32, "1" * 16, None, "c", "n", 1, 2, {})] * 5000)
 tracer.close()
