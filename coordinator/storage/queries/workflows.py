@@ -77,7 +77,8 @@ def describe(state: WorkflowState, rows: list[Json]) -> Json:
         split_operation_id(row["operation_id"] or "")[2]: row
         for row in rows
         if row["operation_id"] != state.parent
-        if row["verdict"] == "applied" and not row["event"].endswith(".pending")
+        # An answer to the last try counts as a duplicate, since nothing waits for it any more.
+        if row["verdict"] in ("applied", "duplicate") and not row["event"].endswith(".pending")
     }
     calls = []
     for key, call in state.calls.items():
@@ -128,7 +129,7 @@ def _state_of(key: str, call: Call, state: WorkflowState, reply: Json | None) ->
     """For a call that is not a step."""
     if call.kind is Kind.NOTIFY:
         if reply:
-            return "refused" if reply["note"] or reply["event"].endswith(".failed") else "delivered"
+            return "refused" if reply["event"].endswith(".failed") else "delivered"
         return "being sent" if key in state.notifying else "unanswered"
     if call.kind is Kind.NOW:
         return "read"

@@ -67,6 +67,7 @@ async def check_a_family(lab, http, tmp_path):
     assert re.search(r"s-0 and 29 alike +hire +succeeded", shown)
     assert re.search(r"fee +pay +failed +pay.failed at \d+, no funds", shown)
     assert re.search(r"permit +receive permit +received", shown)
+    assert re.search(r"press +notify tell +(being sent|delivered)", shown)
     assert f"Result: {json.dumps(PERFORMERS)}" in shown
 
     ours, childs = [await load_trace(lab.view, saga_id) for saga_id in ("f-1", ADA)]
