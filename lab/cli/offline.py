@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ...coordinator import Saga
+from ...coordinator.node import with_children
 from ...shared import SagalabError, Settings
 from .. import exercise
 from ..app import POLICIES, SHIPPED_SAGAS, import_attribute, load_app, load_saga
@@ -163,8 +164,6 @@ def _reductions(saga: type[Saga], added: list[str], removed: list[str]) -> froze
 
 def _where_to_find(name: str, saga: type[Saga], app: str | None) -> dict[str, str]:
     """The scenario keys that make a run use this saga class and its participants."""
-    from ..explore.reductions import with_descendants
-
     saga_type = saga.definition.type
     where = {"app": app} if app else {}
     if saga_type == "purchase":
@@ -174,7 +173,7 @@ def _where_to_find(name: str, saga: type[Saga], app: str | None) -> dict[str, st
     loaded = load_app(Settings.model_validate(where))
     if loaded.sagas.get(saga_type) is not saga:
         raise SagalabError(f"--app {app} does not hold {name}")
-    needed = {op.participant for one in with_descendants(saga) for op in one.definition.operations}
+    needed = {op.participant for one in with_children([saga]) for op in one.definition.operations}
     if not app and (missing := sorted(needed - loaded.participants.keys())):
         raise SagalabError(
             f"--save needs --app module:attribute, to run {' and '.join(missing)} beside the saga"

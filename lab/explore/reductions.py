@@ -10,6 +10,7 @@ from enum import StrEnum
 from types import CodeType, FunctionType
 
 from ...coordinator import Resolve, Saga, Workflow
+from ...coordinator.node import with_children
 from ...coordinator.processing import offline
 from ...shared.errors import SagalabError, suggest
 
@@ -84,7 +85,7 @@ def sound_for(saga: type[Saga], ignore: Collection[str]) -> frozenset[Reduction]
     sound = set(Reduction)
     if "order-dependent" in ignore:
         sound.remove(Reduction.ANSWER_ORDER)
-    for workflow in with_descendants(saga):
+    for workflow in with_children([saga]):
         sound -= hiding(set(_names_in_own_protocol(workflow)))
         if changes_protocol(workflow):
             sound.discard(Reduction.SPENT_MESSAGES)
@@ -100,13 +101,6 @@ def sound_for(saga: type[Saga], ignore: Collection[str]) -> frozenset[Reduction]
 
 def hiding(attributes: Collection[str]) -> set[Reduction]:
     return {reduction for reduction, hidden in HIDDEN.items() if not hidden.isdisjoint(attributes)}
-
-
-def with_descendants(saga: type[Saga]) -> list[type[Saga]]:
-    found = [saga]
-    for parent in found:
-        found += [child for child in parent.definition.children.values() if child not in found]
-    return found
 
 
 def changes_protocol(workflow: type[Saga]) -> bool:

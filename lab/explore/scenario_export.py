@@ -10,15 +10,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ...coordinator import Cancel, Saga
+from ...coordinator.node import with_children
 from ...coordinator.workflows.business_keys import CLAIM
 from ...shared.errors import SagalabError
 from ...shared.values import Json
 from ..operations.actions import id_prefix
 from ..runs.scenario import Scenario
 from .counterexample import FROM_OUTSIDE, TraceStep, Violation
-from .network import Kind, Trigger, owner_of
+from .network import Kind, Trigger, owner_of, step_of
 from .participant_model import Reaction
-from .reductions import with_descendants
 
 DEADLINE = "1s"
 SLOW_WORK = "3s"
@@ -90,7 +90,7 @@ class _Match(NamedTuple):
 
 
 def _can_be_sent(saga: type[Saga], trigger: Trigger) -> bool:
-    definitions = {one.definition.type: one.definition for one in with_descendants(saga)}
+    definitions = {one.definition.type: one.definition for one in with_children([saga])}
     handler = definitions[trigger.to.partition("/")[0]].handlers[trigger.type]
     return handler.model is Cancel or (handler.is_request and not (handler.starts or handler.by))
 
@@ -114,6 +114,12 @@ def _caveats(trace: tuple[TraceStep, ...], unscripted: list[str], ids: _Ids) -> 
     arrivals = Counter(ids.matching(trigger, trace) for trigger in messages)
     if repeated := dict.fromkeys(match.on for match, count in arrivals.items() if count > 1):
         yield f"Holds order only the first {' and the first '.join(repeated)}"
+    actions = {one for step in trace for one in step.sent if one.kind is Kind.ACTION}
+    sharing = Counter(ids.matching(action, trace) for action in actions)
+    for refusal in (step.trigger for step in trace if step.reaction is Reaction.REFUSES):
+        if sharing[ids.matching(refusal, trace)] > 1:
+            key = step_of(refusal.operation_id)
+            yield f"A run declines the first {refusal.type} that arrives, which may not be {key}"
     if any(map(_is_refused_claim, trace)):
         yield "A business key is refused only while another saga has it: that is up to your app"
     if kinds := sorted(set(unscripted)):

@@ -3,14 +3,18 @@
 import os
 import sys
 
+import pytest
 from apps import planted_workflows as small
-from apps.workflows import HIRE, PRINT, Permit, Thing
+from apps.workflows import HIRE, PRINT, Permit, Thing, hall
 from harness import REPOSITORY, TESTS
 
 from sagalab.coordinator import Abort, Flow, StepRefused, StepSaga, Workflow, step
 from sagalab.lab.app import load_saga
 from sagalab.lab.explore import REDUCTIONS, explore
+from sagalab.lab.explore.report import with_real_children
 from sagalab.lab.explore.scenario_export import to_scenario
+from sagalab.lab.runs.spec import build_spec
+from sagalab.shared import Settings
 
 
 def only_violation(saga):
@@ -43,6 +47,19 @@ def test_a_counterexample_names_each_step_by_its_key():
         "asked arrives (applied): the saga sends pay [card], and is pending",
         "timeout.card fires (applied): the saga sends pay [spare], and is pending",
     ]
+
+
+@pytest.mark.parametrize(
+    "saga", [small.LeavesALineUnreleased, small.FallsBackOnATimeout, small.ForgetsItsChild]
+)
+def test_a_planted_bug_makes_a_valid_scenario(saga, monkeypatch):
+    report = explore(saga)
+    violation = with_real_children(report, report.violations[0])
+    monkeypatch.setattr(small, "app", [saga, hall], raising=False)
+    scenario = to_scenario(saga, violation, app="apps.planted_workflows:app")
+    assert saga.definition.type in build_spec(scenario, Settings()).saga_types
+    is_ambiguous = "which may not be line-1" in scenario.description
+    assert is_ambiguous == (saga is small.LeavesALineUnreleased)
 
 
 def test_a_parked_function_is_reported_with_its_error_and_its_place():
