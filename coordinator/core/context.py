@@ -10,7 +10,14 @@ from pydantic import BaseModel
 from ...shared.errors import suggest
 from ...shared.wire.data import to_data
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import INQUIRE, Operation, UndoInquiry, operation_id, undo_id
+from ...shared.wire.messages import (
+    INQUIRE,
+    Operation,
+    UndoInquiry,
+    asks_for_start,
+    operation_id,
+    undo_id,
+)
 from .definition import Definition
 from .instance import FunctionFailure, Verdict
 
@@ -53,6 +60,17 @@ class Context:
     def now(self) -> datetime:
         """The time at which the broker stored this record. It is the same in every replay."""
         return datetime.fromtimestamp(self.time_us / 1e6, UTC)
+
+    @property
+    def step(self) -> str | None:
+        """The step that this reply answers, as named when sending. None for any other message.
+
+        The reply to a compensation has the step of its action.
+        """
+        answered, ours = self.message.operationid or "", self.operation_id("")
+        if not answered.startswith(ours) or asks_for_start(answered):
+            return None
+        return answered.removeprefix(ours).removesuffix("/undo")
 
     def new_id(self, label: str) -> str:
         """A UUID that is the same for this saga and label in every replay."""

@@ -11,9 +11,10 @@ from ...shared.values import check_id
 from ...shared.wire.data import same_start, start_fingerprint
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import OPERATION_REJECTED, asks_for_start
+from . import money
 from .context import Command, Context
 from .definition import Definition, Handler
-from .instance import Instance, Standing, Verdict
+from .instance import Instance, Stake, Standing, Verdict
 from .operator_messages import SKIPPED_RECORD, Resolve
 from .reading import Reading, read_message
 from .saga import Saga
@@ -51,7 +52,8 @@ def decide(
     ):
         return decision
     if handler is None:
-        return Decision(Verdict.REJECTED, before, _why_unhandled(saga.definition, message))
+        after = _with_evidence(saga, saga_id, before, message)
+        return Decision(Verdict.REJECTED, after, _why_unhandled(saga.definition, message))
     if (before is None or before.state is None) and (
         replies := saga._fence_unstarted(message, before)
     ):
@@ -82,6 +84,19 @@ def decide(
     if handler.starts and not handler.repeats:
         starts = {**starts, message.type: start_fingerprint(event)}
     return _conclude(state, before, context, verdict, starts)
+
+
+def _with_evidence(
+    saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope
+) -> Instance | None:
+    """A reply that the saga has no handler for still shows what became of the money."""
+    if not (before and before.stakes) or before.ended:
+        return before
+    stakes = money.stakes_after(saga.definition, before.stakes, message, ())
+    if stakes == before.stakes:
+        return before
+    standing = money.with_money(saga._from_instance(saga_id, before).standing(), stakes)
+    return replace(before, stakes=stakes, standing=standing)
 
 
 def _fence(definition: Definition, before: Instance | None, replies: list[Command]) -> Decision:
@@ -190,6 +205,16 @@ def _acknowledge_skip(before: Instance, resolution: Resolve) -> Decision:
     return Decision(Verdict.APPLIED, after, resolution.evidence, facts={"skip": "acknowledged"})
 
 
+def _stakes(
+    definition: Definition, before: Instance | None, context: Context
+) -> dict[str, Stake] | None:
+    """None if they are not counted, or if the count has missed the saga's earlier records."""
+    stakes = before.stakes if before and before.state is not None else {}
+    if stakes is None or not money.is_counted(definition):
+        return None
+    return money.stakes_after(definition, stakes, context.message, context.commands)
+
+
 def _conclude(
     state: Saga,
     before: Instance | None,
@@ -203,6 +228,12 @@ def _conclude(
         ending = before.standing.status
     if ending is not None and ending != standing.status:
         standing = standing.model_copy(update={"status": ending})
+    stakes = _stakes(state.definition, before, context)
+    if ending is None and money.is_counted(state.definition):
+        if stakes is not None:
+            standing = money.with_money(standing, stakes)
+        elif not money.has_own_figure(standing):
+            context.note = "; ".join(filter(None, [context.note, money.UNCOUNTED]))
     armings = dict(before.armings) if before else {}
     for name in sorted(context.armed):  # A set's order differs from process to process.
         armings[name] = armings.get(name, 0) + 1
@@ -216,6 +247,7 @@ def _conclude(
         state=state.stored(),
         in_memory=state._in_memory(),
         failure=context.failure,
+        stakes=stakes,
         version=version,
         started_under=started_under if started_under != version else None,
         standing=standing,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -12,6 +12,9 @@ ROOT, STATE, INTENT = "#root", "#state", "#intent"
 
 # The status of the small sagas that stand for business keys. Lists and counts leave them out.
 BUSINESS_KEY = "business key"
+
+# So that SQLite can store and sum the amounts.
+AT_RISK_CENTS_MAX = 10**13
 
 
 class Verdict(StrEnum):
@@ -35,8 +38,15 @@ class Standing(BaseModel):
     disputed: tuple[str, ...] = ()
     waiting_for: tuple[str, ...] = ()
     escalated: bool = False
-    # Bounded so that SQLite can store and sum it.
-    at_risk_cents: int = Field(default=0, ge=-(10**13), le=10**13)
+    # Where a plain `Saga` does not give it, the engine counts it. See money.py.
+    at_risk_cents: int = Field(default=0, ge=-AT_RISK_CENTS_MAX, le=AT_RISK_CENTS_MAX)
+
+
+class Stake(NamedTuple):
+    """The amount of a command that a plain `Saga` has sent, and what is known of that command."""
+
+    cents: int
+    fate: Literal["unknown", "succeeded", "failed", "undone"]
 
 
 class FunctionFailure(NamedTuple):
@@ -71,6 +81,8 @@ class Instance:
     # The spans that later spans use as their parent or link to. The core does not read them.
     marks: dict[str, str] = field(default_factory=dict)
     failure: FunctionFailure | None = None
+    # By operation id. None for a saga of steps, and where release 0.1.0 wrote this record.
+    stakes: dict[str, Stake] | None = None
     # The object that `state` was written from, where reading `state` again would take long.
     in_memory: Annotated[Any, Field(exclude=True)] = field(default=None, compare=False, repr=False)
 
