@@ -5,10 +5,11 @@ import json
 import pytest
 from apps import planted
 from apps.solved_exercise import Solved
+from apps.workflows import Act, Festival
 from harness import TESTS
 
-from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
-from sagalab.lab.drill import Drill, Event, orderings
+from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer, WorkflowPurchase
+from sagalab.lab.drill import Drill, Event, HandlerFailed, orderings
 from sagalab.lab.exercise import cases, grade
 from sagalab.lab.runs.scenario import load_scenario
 from sagalab.lab.runs.spec import build_spec
@@ -23,8 +24,9 @@ def canonical(runs):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_drill_agrees_with_every_step(case):
-    drill = Drill(Purchase, [Event(step["event"]) for step in case["steps"]])
+@pytest.mark.parametrize("saga", [Purchase, WorkflowPurchase])
+def test_the_drill_agrees_with_every_step(saga, case):
+    drill = Drill(saga, [Event(step["event"]) for step in case["steps"]])
     assert [step.as_json() for step in drill.steps] == case["steps"]
 
 
@@ -32,6 +34,35 @@ async def test_all_derives_the_forty_orderings(cli):
     derived = [one["steps"] for one in (await cli("drill", "--all", "--json")).json["orderings"]]
     assert len(derived) == 40
     assert canonical(derived) == canonical(c["steps"] for c in CASES if c["kind"] == "ordering")
+
+
+def test_the_workflow_has_the_same_forty_orderings():
+    derived = [[step.as_json() for step in steps] for steps in orderings(WorkflowPurchase)]
+    assert canonical(derived) == canonical(c["steps"] for c in CASES if c["kind"] == "ordering")
+
+
+def test_a_workflows_events_name_keys_and_children():
+    names = "hire.succeeded@stage hire.succeeded pay.succeeded timeout@ada hire.succeeded@ada/room"
+    steps = Drill(Festival, [Event(name) for name in names.split()]).steps
+    assert steps[0].standing.unknown == ("lights",)
+    assert (steps[-1].verdict, steps[-1].sent) == ("late", ["unhire"])
+    with pytest.raises(SagalabError, match="no child 'ada'; so far it has none"):
+        Drill(Festival, [Event("timeout@ada")])
+
+
+def test_a_workflows_orderings_include_its_waits_and_its_errors_are_reported():
+    class Waiting(Act):
+        async def run(self, flow) -> str:
+            return (await flow.receive("guest", self.receives[0], timeout="1h")).gate
+
+    class Patient(Act):
+        async def run(self, flow) -> str:
+            return str(await flow.receive("guest", Act.receives[0], timeout="1h"))
+
+    runs = {tuple(s.event for s in steps if s.event != "timeout") for steps in orderings(Patient)}
+    assert runs == {("arrival",), ("timer.guest",)}
+    with pytest.raises(HandlerFailed, match=r"after timer\.guest, s-1 is parked: AttributeError"):
+        Drill(Waiting, [Event("timer.guest")])
 
 
 def test_the_orderings_of_sequential_steps_keep_their_sequence():
@@ -64,7 +95,7 @@ def test_the_exercise_is_graded_on_exactly_the_drill_cases():
     assert canonical(graded) == canonical(case["steps"] for case in CASES)
 
 
-@pytest.mark.parametrize("saga", [Purchase, Solved])
+@pytest.mark.parametrize("saga", [Purchase, Solved, WorkflowPurchase])
 def test_a_right_saga_passes(saga):
     assert grade(saga) == (47, [])
 
