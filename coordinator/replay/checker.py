@@ -3,6 +3,9 @@
 A saga is replayed from its first record, each record on the state that the replay has reached.
 Where that state is not the stored one, for instance because it has a new field, the record is also
 run on the stored state. That is what happens to a saga that is open during the deploy.
+
+An open workflow's function is also run on the answers that it has stored, whether or not a record
+would run it. Its next record will, and must not park it.
 """
 
 import time
@@ -19,10 +22,11 @@ from ..core.instance import Instance, Standing, Verdict
 from ..core.records import Record
 from ..core.saga import Saga
 from ..processing.batch import decode
-from .compare import code_changed_between, compare
+from .compare import code_changed_between, compare, is_stored_alike
 from .impurity import watching
+from .open_function import why_it_would_park
 from .report import Difference, Finding
-from .rows import Row
+from .rows import Row, with_full_states
 
 # Watching for impure calls, and a second run on the stored state, are too slow for every record.
 # They are done for this many records of each kind: event, verdict and status before and after.
@@ -73,7 +77,7 @@ class Checker:
             if history[0].message is None:
                 tally.pruned += 1
                 continue
-            tally.sagas += 1
+            tally.sagas += not self._is_business_key(history[0].saga)
             tally.records += len(history)
             if difference := self._first_difference(history):
                 tally.differences.append(difference)
@@ -85,21 +89,45 @@ class Checker:
 
     def _first_difference(self, history: list[Row]) -> Difference | None:
         at = _Position()
-        for number, row in enumerate(history, 1):
-            if findings := self._findings(at, row):
-                return Difference(row.saga, number, row.position, row.event, tuple(findings))
-        return None
+        first: Difference | None = None
+        for number, row in enumerate(with_full_states(history), 1):
+            if not first and (findings := self._findings(at, row)):
+                first = Difference(row.saga, number, row.position, row.event, tuple(findings))
+        if not (first and first.has("parked", "hung", "error")) and (found := self._if_open(row)):
+            first = first or Difference(row.saga, number, row.position, row.event, ())
+            return replace(first, findings=(*first.findings, found))
+        return first
+
+    def _is_business_key(self, saga_id: str) -> bool:
+        return self._saga._class_for(saga_id) is not self._saga
+
+    def _if_open(self, last: Row) -> Finding | None:
+        """What the function of a workflow that is open now would run into."""
+        stored = last.stored_instance() if self._saga.definition.is_workflow else None
+        if stored is None or stored.state is None or stored.ended:
+            return None
+        try:
+            self.running_since = time.monotonic()
+            try:
+                why = why_it_would_park(self._saga, last.saga, stored)
+            finally:
+                self.running_since = None
+        except HandlerHung as error:
+            return Finding("hung", f"{error} ({_place_of(error, -2)})")
+        except (Exception, SystemExit) as error:
+            return Finding("error", describe(error))
+        return Finding("parked", f"it is open, and its function would park: {why}") if why else None
 
     def _findings(self, at: _Position, row: Row) -> list[Finding]:
         stored = row.stored_instance()
+        if stored and stored.failure:
+            # The function was parked here. Code that mends it goes on from the stored state.
+            at.replayed = at.stored = stored
+            return []
         before, previous = at.replayed, at.stored
         is_sample = self._is_sample(row, before, stored)
         after, findings = self._attempt(row, before, stored, watch=is_sample)
-        has_diverged = (
-            previous
-            and before
-            and (before.state, before.version) != (previous.state, previous.version)
-        )
+        has_diverged = previous and before and not is_stored_alike(self._saga, previous, before)
         is_hung = any(finding.kind == "hung" for finding in findings)
         if has_diverged and (findings or is_sample) and not is_hung:
             resumed, resumed_findings = self._attempt(row, previous, stored, watch=is_sample)
@@ -130,6 +158,8 @@ class Checker:
         return self._samples[kind] <= SAMPLES or row.event in self._impure_events
 
     def _was_deployed_before(self, row: Row, old: Instance | None, new: Instance | None) -> bool:
+        if self._saga.definition.is_workflow:  # It stores no defaults, so its fields show nothing.
+            return bool(old and new and old.version != new.version)
         try:
             return bool(old and new and code_changed_between(self._saga, row.saga, old, new))
         except Exception:  # A state does not load, so the difference that was found stands.
@@ -144,7 +174,7 @@ class Checker:
             self.running_since = time.monotonic()
             try:
                 if watch:
-                    with watching() as impurities:
+                    with watching(is_workflow=self._saga.definition.is_workflow) as impurities:
                         decision = self._decide(row, before, stored)
                 else:
                     decision = self._decide(row, before, stored)

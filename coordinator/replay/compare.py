@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
-from ...shared.values import Json
+from ...shared.values import Json, format_duration
+from ..core import money
 from ..core.context import Command
 from ..core.decide import Decision
 from ..core.instance import Instance
 from ..core.saga import Saga
+from ..core.state_patches import SEPARATOR
+from ..workflows.workflow import Workflow
 from .report import Finding
 from .rows import Row
 
@@ -26,10 +29,12 @@ def compare(
 ) -> list[Finding]:
     """`stored` is the row's instance, which the caller has already read."""
     replayed = decision.instance
+    if replayed and replayed.failure:
+        return [Finding("parked", f"its function would park: {replayed.failure.error}")]
     changes = {"commands": _command_changes(saga, row.sent, decision.commands)}
     if stored and replayed and (replayed.state is not None or stored.state is None):
         changes["state"] = _state_changes(saga, row, stored, replayed)
-        changes["deadlines"] = _deadline_changes(stored, replayed)
+        changes["deadlines"] = _deadline_changes(saga, stored, replayed)
         changes["standing"] = _standing_changes(stored, replayed)
     elif stored:
         changes["state"] = ["the saga had started, and would not have"]
@@ -46,8 +51,36 @@ def code_changed_between(saga: type[Saga], saga_id: str, old: Instance, new: Ins
     return bool(old_fields - new_fields)
 
 
+def is_stored_alike(saga: type[Saga], stored: Instance, replayed: Instance) -> bool:
+    """Whether a record has left the same text in both, given that they agreed before it.
+
+    Two runs of a large workflow write their states whole at different records. Between those, it
+    is enough to compare the latest patches.
+    """
+    if stored.state and replayed.state and not saga.definition.upgrades:
+        start = stored.state.rfind(SEPARATOR)
+        if start >= 0 and replayed.state.endswith(stored.state[start:]):
+            return True
+    return (stored.state, stored.version) == (replayed.state, replayed.version)
+
+
 def _restore(saga: type[Saga], saga_id: str, instance: Instance) -> Saga | None:
-    return saga._from_instance(saga_id, instance) if instance.state else None
+    """A copy, so that a workflow which is kept in memory is not disturbed."""
+    if not instance.state:
+        return None
+    return saga._class_for(saga_id)._from_instance(saga_id, replace(instance, in_memory=None))
+
+
+def _comparable(saga: Saga | None) -> object:
+    """A workflow stores no defaults, so a field that it did not store must be compared too.
+
+    The data of its commands is compared where they are sent.
+    """
+    if not isinstance(saga, Workflow):
+        return saga
+    state = {name: getattr(saga, name) for name in type(saga).model_fields}
+    calls = {key: replace(call, data=None, given="") for key, call in saga.calls.items()}
+    return state | {"calls": calls, "steps": dict(saga.steps.items())}
 
 
 def _unset_fields(value: object, path: str = "") -> Iterator[str]:
@@ -61,13 +94,13 @@ def _unset_fields(value: object, path: str = "") -> Iterator[str]:
 
 def _state_changes(saga: type[Saga], row: Row, stored: Instance, replayed: Instance) -> list[str]:
     """States are compared as objects, so that upgrades apply and a set's order does not count."""
-    is_same_text = (stored.state, stored.version) == (replayed.state, replayed.version)
-    if is_same_text or not row.has_whole_state:
+    if is_stored_alike(saga, stored, replayed) or not row.has_whole_state:
         return []
-    return list(_changes(_restore(saga, row.saga, stored), _restore(saga, row.saga, replayed), ""))
+    old, new = (_comparable(_restore(saga, row.saga, one)) for one in (stored, replayed))
+    return list(_changes(old, new, ""))
 
 
-def _deadline_changes(stored: Instance, replayed: Instance) -> list[str]:
+def _deadline_changes(saga: type[Saga], stored: Instance, replayed: Instance) -> list[str]:
     if (stored.deadlines, stored.armings) == (replayed.deadlines, replayed.armings):
         return []
 
@@ -75,6 +108,8 @@ def _deadline_changes(stored: Instance, replayed: Instance) -> list[str]:
         if name not in instance.deadlines:
             return "not armed"
         times, arming = instance.deadlines[name], instance.armings[name]
+        if saga.definition.key_of(name):
+            return f"armed for {format_duration(times)}"
         return f"armed for {times:g} times its duration (arming {arming})"
 
     names = sorted({*stored.deadlines, *replayed.deadlines})
@@ -87,6 +122,9 @@ def _standing_changes(stored: Instance, replayed: Instance) -> list[str]:
         {**vars(one.standing), "ended": one.ended, "skipped": one.skipped}
         for one in (stored, replayed)
     )
+    is_uncounted = stored.stakes is None and not stored.standing.at_risk_cents
+    if is_uncounted and replayed.standing.at_risk_cents == money.total_cents(replayed.stakes or {}):
+        new["at_risk_cents"] = 0  # Release 0.1.0 did not count a plain saga's money.
     return list(_changes(old, new, ""))
 
 
@@ -105,8 +143,10 @@ def _command_changes(saga: type[Saga], sent: str | None, commands: Sequence[Comm
 
 def _means_the_same(saga: type[Saga], stored: Json, command: Command) -> bool:
     """Whether the data differs only in fields added with a default, or in the order of a set."""
-    for operation in saga.definition.operations:
-        if (operation.name, operation.participant) == (command.type, command.participant):
+    definition = saga.definition
+    for operation in (*definition.operations, *(c._as_child for c in definition.children.values())):
+        recipient = operation.recipient(command.operation_id)
+        if (operation.name, recipient) == (command.type, command.participant):
             try:
                 return bool(
                     operation.command.model_validate_json(json.dumps(stored), extra="forbid")

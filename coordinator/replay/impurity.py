@@ -26,13 +26,14 @@ _HARMLESS_CALLERS = ("logging", "importlib")
 
 
 @contextmanager
-def watching() -> Iterator[list[Finding]]:
+def watching(*, is_workflow: bool = False) -> Iterator[list[Finding]]:
     """Collects a finding for each place where the code under `decide` makes an impure call."""
     findings: list[Finding] = []
 
     def on_call(frame: FrameType, event: str, function: Any) -> None:
         if event == "c_call" and (impurity := _impurity_of(function)) and (place := _blame(frame)):
-            finding = Finding(impurity.kind, f"{place} {impurity.detail}")
+            detail = impurity.detail.replace("ctx.", "flow.") if is_workflow else impurity.detail
+            finding = Finding(impurity.kind, f"{place} {detail}")
             if finding not in findings:
                 findings.append(finding)
 

@@ -13,7 +13,7 @@ KEPT_MAX = 100
 
 
 class Finding(NamedTuple):
-    # One of KINDS, or "routing", "error", "hung" or "nondeterministic".
+    # One of KINDS, or "routing", "error", "parked", "hung" or "nondeterministic".
     kind: str
     detail: str
 

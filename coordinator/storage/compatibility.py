@@ -16,7 +16,7 @@ from ..core.message_shapes import breaking_changes, shape_of
 from ..core.operator_messages import OPERATOR_MESSAGES
 from ..core.reading import read_message
 from ..core.saga import Saga, StateMismatch
-from ..core.state_patches import whole
+from ..core.state_patches import SEPARATOR, whole
 from .metadata import PlannedStep, RecordedCode, RecordedPlan
 
 Steps = Mapping[str, PlannedStep]
@@ -109,6 +109,8 @@ def check_state(saga: type[Saga], saga_id: str, instance: Instance, *, is_same_m
     assert instance.state is not None, "a pruned saga has no state to check"
     saga = saga._class_for(saga_id)
     definition, version = saga.definition, instance.version
+    if definition.is_workflow:
+        _check_is_workflow(definition, saga_id, instance.state)
     try:
         restored = saga._from_instance(saga_id, replace(instance, in_memory=None))
     except StateMismatch:
@@ -193,6 +195,17 @@ def plan_changes(old: Steps, new: Steps, version: int, code_version: int) -> Ite
                 change = "point_of_no_return"
             if change:
                 yield _changed(name, change, next_version)
+
+
+def _check_is_workflow(definition: Definition, saga_id: str, state: str) -> None:
+    """A `StepSaga`'s state would load, but it has no stored calls to undo or to send again."""
+    first = json.loads(state.partition(SEPARATOR)[0])
+    if first.get("steps") and "calls" not in first:
+        raise StateMismatch(
+            f"{definition.type} {saga_id} was run by a StepSaga, and a workflow cannot carry it "
+            "on. Give the workflow a type of its own, or let such sagas settle and prune them, "
+            "with `sagalab archive prune`"
+        )
 
 
 def _check_sent_steps(

@@ -22,7 +22,7 @@ from ..steps.progress import Outcome, Undo
 from ..workflows.business_keys import FORWARD, KEY_PREFIX
 from .happenings import Again, Answer, Happening, ToKey, Wait, reply
 from .replies import Replies, sent_by
-from .simulation import Address, Handled, Simulation
+from .simulation import Address, Simulation
 
 S = TypeVar("S", bound=Saga)
 
@@ -162,11 +162,11 @@ class SagaFixture(Generic[S]):
     def latest(self) -> Entry | None:
         """How the latest event was handled. What sagas tell each other is not an event."""
         simulation = self._simulation
-        since_when: list[Handled] = simulation.handled[simulation.when_from :]
-        for handled in reversed(since_when):
-            message = handled.entry.item.message
+        for handled in reversed(simulation.handled[simulation.when_from :]):
+            entry: Entry = handled.entry
+            message = entry.item.message
             if not handled.is_internal or (message and message.type == FORWARD):
-                return handled.entry
+                return entry
         return None
 
     def observed(self) -> dict[str, Any]:

@@ -118,7 +118,7 @@ class Simulation:
         for saga_id, instance in self._loaded[new.type].instances.items():
             if instance.state is None:
                 continue
-            if new.plans or new.is_workflow:
+            if new.plans:
                 plans = (compatibility.planned_steps(d, instance.plan_version) for d in (old, new))
                 compatibility.check_plan(new, saga_id, instance, *plans)
             compatibility.check_state(saga, saga_id, instance, is_same_model=False)

@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Sequence
 
 from ....shared.values import Json
+from ...core.instance import BUSINESS_KEY
 from ..metadata import read_metadata
 
 PAGE_ROWS = 2000
@@ -26,6 +27,9 @@ def history_totals(db: sqlite3.Connection, *, only_open: bool = False) -> Json:
     (sagas,) = db.execute("SELECT count(DISTINCT saga) FROM history WHERE saga != ''").fetchone()
     if only_open:
         sagas -= db.execute("SELECT count(*) FROM archive").fetchone()[0]
+    else:
+        keys = "SELECT count(*) FROM sagas WHERE status = ?"
+        sagas -= db.execute(keys, (BUSINESS_KEY,)).fetchone()[0]
     (unhandled,) = db.execute("SELECT count(*) FROM publications WHERE status != 'done'").fetchone()
     unhandled += db.execute("SELECT count(*) FROM parked_records").fetchone()[0]
     metadata = read_metadata(db)
