@@ -118,7 +118,7 @@ def explore(
 ) -> bool:
     """Check every ordering of messages, duplicates, losses and deadlines."""
     from .. import explore as explorer
-    from ..explore.report import with_real_children
+    from ..explore.report import playable
     from ..explore.scenario_export import to_scenario
 
     saga = load_saga(name)
@@ -138,12 +138,12 @@ def explore(
             reductions=_reductions(saga, reduce or [], no_reduce or []),
         )
         traced = [violation for violation in report.violations if violation.trace]
-        playable = with_real_children(report, traced[0], invariants) if save and traced else None
+        chosen = playable(report, traced[0], invariants) if save and traced else None
     if diagram:
         diagram.write_text(report.diagram, encoding="utf-8")
-    saved = save if playable else None
-    if saved and playable:
-        saved.write_text(to_scenario(saga, playable, **where).to_toml(), encoding="utf-8")
+    saved = save if chosen else None
+    if saved and chosen:
+        saved.write_text(to_scenario(saga, chosen, **where).to_toml(), encoding="utf-8")
 
     def draw() -> None:
         _draw_report(out, name, report, saved)

@@ -42,6 +42,14 @@ class Violation:
         acted = (step.trigger for step in self.trace if step.reaction)
         return bool(self.child) or any(one.operation.startswith("child.") for one in acted)
 
+    def ambiguous_refusals(self) -> list[Trigger]:
+        """The refused commands that a fault cannot tell from another step's of the same type."""
+        actions = {one for step in self.trace for one in step.sent if one.kind is Kind.ACTION}
+        steps = {(owner_of(a.operation_id), a.type, step_of(a.operation_id)) for a in actions}
+        sharing = Counter((owner, kind) for owner, kind, _ in steps)
+        refused = (step.trigger for step in self.trace if step.reaction is Reaction.REFUSES)
+        return [one for one in refused if sharing[owner_of(one.operation_id), one.type] > 1]
+
     @property
     def trace(self) -> tuple[TraceStep, ...]:
         return self.beats

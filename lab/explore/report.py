@@ -19,7 +19,7 @@ from .rules import RULES, WORKFLOW_RULES, Invariant, name_of
 from .saga_model import EARLY_MAX
 from .search import Bounds
 
-_FAMILY_STATES_MAX = 100_000
+_PLAYABLE_STATES_MAX = 100_000
 
 
 @dataclass(frozen=True)
@@ -174,17 +174,23 @@ def explore(
     )
 
 
-def with_real_children(
+def playable(
     report: Report, violation: Violation, invariants: Sequence[Invariant] = ()
 ) -> Violation | None:
-    """The violation with a counterexample that can be played: one with no stand-in in it.
+    """The violation with a counterexample that a scenario can arrange, searched anew if need be.
 
-    That takes a search of the whole family. None if a bound ends it before it breaks the rule.
+    None if it has a stand-in, and a bound ends the search of the whole family too early.
     """
-    if not violation.has_stand_in:
-        return violation
+
+    def search(reductions: frozenset[Reduction], refusals: int) -> Violation | None:
+        others = (RULES | WORKFLOW_RULES).keys() - {violation.rule}
+        states = min(report.bounds.states, _PLAYABLE_STATES_MAX)
+        bounds = replace(report.bounds, states=states, refusals=refusals)
+        found = Checking(report.saga, reductions, bounds, invariants, others, until=violation.rule)
+        return next((one for one in found.violations() if one.rule == violation.rule), None)
+
     reductions = named(report.reductions) - {Reduction.CHILD_CONTRACT}
-    others = (RULES | WORKFLOW_RULES).keys() - {violation.rule}
-    bounds = replace(report.bounds, states=min(report.bounds.states, _FAMILY_STATES_MAX))
-    checking = Checking(report.saga, reductions, bounds, invariants, others, until=violation.rule)
-    return next((one for one in checking.violations() if one.rule == violation.rule), None)
+    real = search(reductions, report.bounds.refusals) if violation.has_stand_in else violation
+    if real and real.ambiguous_refusals():
+        return search(reductions, 0) or real
+    return real

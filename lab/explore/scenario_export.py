@@ -24,7 +24,13 @@ DEADLINE = "1s"
 SLOW_WORK = "3s"
 # A saga that cannot settle would otherwise keep the run waiting for a minute.
 STUCK_RUN = "15s"
-_LEAVE_IT_OPEN = ("cannot-settle", "handler-error", "function-parked", "child-outlives-parent")
+_LEAVE_IT_OPEN = (
+    "cannot-settle",
+    "handler-error",
+    "function-parked",
+    "fallback-too-early",
+    "child-outlives-parent",
+)
 
 
 def to_scenario(saga: type[Saga], violation: Violation, **top: str) -> Scenario:
@@ -45,7 +51,11 @@ def to_scenario(saga: type[Saga], violation: Violation, **top: str) -> Scenario:
     others = [one for one in outside if one != start and one not in cancels]
     sends = [one for one in others if _can_be_sent(saga, one)]
     unscripted = [one.type for one in others if one not in sends and one.type != start.type]
-    lines = [*str(violation).splitlines(), *_caveats(trace, unscripted, ids), *_examples(violation)]
+    lines = [
+        *str(violation).splitlines(),
+        *_caveats(violation, unscripted, ids),
+        *_examples(violation),
+    ]
     if any(_without_nulls(one) != one for one in (data, *(json.loads(t.data) for t in sends))):
         lines.append("TOML has no null, so the null fields of messages take their defaults here")
     tables = {
@@ -109,17 +119,15 @@ def _without_nulls(data: Any) -> Any:
     return {key: _without_nulls(value) for key, value in data.items() if value is not None}
 
 
-def _caveats(trace: tuple[TraceStep, ...], unscripted: list[str], ids: _Ids) -> Iterator[str]:
+def _caveats(violation: Violation, unscripted: list[str], ids: _Ids) -> Iterator[str]:
+    trace = violation.trace
     messages = (step.trigger for step in trace if step.trigger.kind is not Kind.WORK)
     arrivals = Counter(ids.matching(trigger, trace) for trigger in messages)
     if repeated := dict.fromkeys(match.on for match, count in arrivals.items() if count > 1):
         yield f"Holds order only the first {' and the first '.join(repeated)}"
-    actions = {one for step in trace for one in step.sent if one.kind is Kind.ACTION}
-    sharing = Counter(ids.matching(action, trace) for action in actions)
-    for refusal in (step.trigger for step in trace if step.reaction is Reaction.REFUSES):
-        if sharing[ids.matching(refusal, trace)] > 1:
-            key = step_of(refusal.operation_id)
-            yield f"A run declines the first {refusal.type} that arrives, which may not be {key}"
+    for refusal in violation.ambiguous_refusals():
+        key = step_of(refusal.operation_id)
+        yield f"A run declines the first {refusal.type} that arrives, which may not be {key}"
     if any(map(_is_refused_claim, trace)):
         yield "A business key is refused only while another saga has it: that is up to your app"
     if kinds := sorted(set(unscripted)):

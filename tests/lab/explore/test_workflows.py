@@ -11,7 +11,7 @@ from harness import REPOSITORY, TESTS
 from sagalab.coordinator import Abort, Flow, StepRefused, StepSaga, Workflow, step
 from sagalab.lab.app import load_saga
 from sagalab.lab.explore import REDUCTIONS, explore
-from sagalab.lab.explore.report import with_real_children
+from sagalab.lab.explore.report import playable
 from sagalab.lab.explore.scenario_export import to_scenario
 from sagalab.lab.runs.spec import build_spec
 from sagalab.shared import Settings
@@ -54,12 +54,19 @@ def test_a_counterexample_names_each_step_by_its_key():
 )
 def test_a_planted_bug_makes_a_valid_scenario(saga, monkeypatch):
     report = explore(saga)
-    violation = with_real_children(report, report.violations[0])
+    violation = playable(report, report.violations[0])
     monkeypatch.setattr(small, "app", [saga, hall], raising=False)
     scenario = to_scenario(saga, violation, app="apps.planted_workflows:app")
     assert saga.definition.type in build_spec(scenario, Settings()).saga_types
-    is_ambiguous = "which may not be line-1" in scenario.description
-    assert is_ambiguous == (saga is small.LeavesALineUnreleased)
+
+
+def test_a_saved_counterexample_avoids_a_refusal_that_a_fault_cannot_aim():
+    saga = small.LeavesALineUnreleased
+    report = explore(saga)
+    (shortest,) = report.violations
+    assert "which may not be line-1" in to_scenario(saga, shortest).description
+    faults = to_scenario(saga, playable(report, shortest)).fault
+    assert {rule.do for rule in faults} == {"hold"}
 
 
 def test_a_parked_function_is_reported_with_its_error_and_its_place():
