@@ -14,7 +14,8 @@ from .steps.declarations import compensation, step
 from .steps.progress import Outcome, Progress, Undo
 from .steps.step_saga import StepSaga
 from .workflows.business_keys import Key
-from .workflows.flow import Abort, Flow, StepRefused
+from .workflows.errors import Abort, StepRefused
+from .workflows.flow import Flow
 from .workflows.workflow import Workflow
 
 __all__ = [

@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from ...shared.database import explain_sqlite
 from ...shared.errors import SagalabError, describe
@@ -29,7 +29,7 @@ from ..processing.timers import Timers
 from ..processing.unordered_events import LivePath
 from ..storage import history, parked, versions
 from ..storage.generations import begin_generation
-from ..storage.metadata import Stall
+from ..storage.metadata import Stall, read_metadata
 from ..storage.store import EXPIRY_S, SagaStore
 from . import streams
 from .lease import Lease
@@ -148,7 +148,8 @@ class Holder:
         """How far a follower may go, and the records at which it must park their sagas."""
         times = [record.time_us for record in self.pipeline.parked_on.values()]
         # Parked functions have no limit, and the lease must fit in one message.
-        times += islice(self.pipeline.parked_functions.values(), PARKED_MAX)
+        functions = chain(self.pipeline.parked_functions.values(), self.pipeline.resumed_functions)
+        times += islice(functions, PARKED_MAX)
         return {"acked_through": checkpoint, "parked": times}
 
     async def try_parked_now(self, sagas: Sequence[str]) -> None:
@@ -198,7 +199,17 @@ class Holder:
             self.processor.parking.run(self._pausing),
             self._expire_spans(),
             self._keep_snapshot(),
+            self._snapshot_resumed_functions(),
         )
+
+    async def _snapshot_resumed_functions(self) -> None:
+        """No follower can tell from the log how a parked function went on."""
+        while self.saga.definition.is_workflow:
+            await asyncio.sleep(self.process.settings.poll_interval)
+            if self.pipeline.resumed_functions:
+                with suppress(sqlite3.Error):  # The next record reports it, as a stall.
+                    async with self._pass_lock:
+                        await self.commit_and_snapshot(lambda db: None)
 
     async def _keep_snapshot(self) -> None:
         """Put the snapshot back if the broker has lost it. No new node could start without it."""
@@ -217,10 +228,18 @@ class Holder:
     async def _claim(self) -> None:
         ordered = self.process.settings.is_ordered(self.saga.definition.type)
         adopt = partial(versions.adopt, saga=self.saga, node=self.process.name, ordered=ordered)
+
+        def take_over(db: sqlite3.Connection) -> None:
+            has_followed = read_metadata(db).has_followed
+            adopt(db)
+            if has_followed and self.saga.definition.is_workflow and self.lease.record.parked:
+                # The last holder has run functions that this store holds back, maybe in other code.
+                begin_generation(db)
+
         while True:
             try:
                 await self.store.claim(self.outbox.deleting_acked)
-                await self.store.write(adopt)
+                await self.store.write(take_over)
                 await self.processor.restart()
                 return await self._wake_functions()  # This code may have the fix.
             except sqlite3.Error as error:

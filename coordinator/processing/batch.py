@@ -86,6 +86,9 @@ class Batch:
     parked: set[str] = field(default_factory=set)
     # By their time: the records that are not handled, but park their saga.
     to_park: Mapping[int, Failure] = field(default_factory=dict)
+    # For a follower: a record that would park a workflow's function, or is for one that is
+    # parked, parks the whole saga with this failure instead. parking.py says why.
+    on_parked_function: Failure | None = None
     # Records whose handlers must not be run again just now, and the error to give instead.
     refused: Mapping[Checkpoint, Exception] = field(default_factory=dict)
 
@@ -137,10 +140,7 @@ class Batch:
                 return None
             if identity in self.skips:
                 return self._skip(item, before)
-            # A function that the holder has parked may be parked in this store too, if that came
-            # with a snapshot. Any record could resume it, so the follower handles none.
-            since_us = before.failure.time_us if before and before.failure else 0
-            if failure := self.to_park.get(identity.time_us) or self.to_park.get(since_us):
+            if failure := self.to_park.get(identity.time_us):
                 self.parked.add(saga)
                 self.waiting.append((len(self.done), Waiting(saga, item, failure)))
                 return None
@@ -148,7 +148,14 @@ class Batch:
                 raise self.refused[identity]
         if item.error:
             raise item.error
-        return self._decide(item, before)
+        if not self.on_parked_function:
+            return self._decide(item, before)
+        entry = None if before and before.failure else self._decide(item, before)
+        if entry and not (entry.decision.instance and entry.decision.instance.failure):
+            return entry
+        self.parked.add(item.saga)
+        self.waiting.append((len(self.done), Waiting(item.saga, item, self.on_parked_function)))
+        return None
 
     def _skip(self, item: Item, before: Instance | None) -> Entry:
         if item.message is None:

@@ -7,6 +7,11 @@ needs no record in the log.
 
 A follower whose code handles the record would drop its commands, since followers send nothing.
 So the lease lists the records that the holder is parked on, and a follower parks on those too.
+
+A workflow's function can also be parked by itself, while its saga handles records (see
+workflows/workflow.py). Whether that happens, and when it ends, depends on the code and is not in
+the log. So a follower handles no record of such a saga, and the holder starts a generation once
+the function is no longer parked.
 """
 
 import asyncio
@@ -23,12 +28,11 @@ from ..core.records import Failure
 from ..storage import history, parked
 from .batch import decode
 from .handler_thread import Dispatched, HandlerThread, TooManyHung
-from .pipeline import Pipeline, failure_of
+from .pipeline import PARKED_BY_HOLDER, Pipeline, failure_of
 
 # With this many parked, the code is taken to be broken for all, and the next failure stalls.
 PARKED_MAX = 1000
 RETRY_S_MAX = 60.0
-PARKED_BY_HOLDER = Failure("handler", "the holder has parked it", None)
 
 log = logging.getLogger("sagalab.parking")
 

@@ -24,6 +24,7 @@ OnCommit = Callable[[Sequence[Entry], int | None], None]
 
 # Of the stored states of the large workflows that are kept in memory, which take ten times that.
 _IN_MEMORY_LENGTH_MAX = 4_000_000
+PARKED_BY_HOLDER = Failure("handler", "it waits for what the holder makes of it", None)
 _ERROR_LENGTH_MAX = 2_000
 _TRACEBACK_LENGTH_MAX = 20_000
 
@@ -76,6 +77,8 @@ class Pipeline:
         self.parked_on = parked.first_records(self.store.reader)
         # Likewise for workflows whose function is parked, by that record's time.
         self.parked_functions = parked.functions(self.store.reader)
+        # The same times for functions that have stopped being parked in this generation.
+        self.resumed_functions = parked.resumed_functions(self.store.reader)
         # Large workflows, least recently used first, each with the history row that it is after.
         self._in_memory: dict[str, tuple[int, Instance]] = {}
         self._replay_until = metadata.replay_until
@@ -98,6 +101,8 @@ class Pipeline:
         known.instances |= kept
         batch = Batch(self.saga, items, known, self.skips, self._spans, self._addresser)
         batch.parked, batch.to_park = parked.among(db, sagas - {unparking}), to_park
+        if self.saga.definition.is_workflow and not self._on_commit:
+            batch.on_parked_function = PARKED_BY_HOLDER
         if self._on_commit and self.process.injector.rules:
             batch.before_handler = self.process.injector.disturb_handler
         result = await thread.run(batch)
@@ -160,6 +165,7 @@ class Pipeline:
             self.parked_functions.pop(saga, None)
             if instance.failure:
                 self.parked_functions[saga] = instance.failure.time_us
+        self.resumed_functions += history.resumed_in(entries)
         if large := [saga for saga, one in latest.items() if one.in_memory and not one.ended]:
             for saga, head in history.heads(self.store.reader, large).items():
                 self._in_memory[saga] = head, latest[saga]

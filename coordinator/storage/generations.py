@@ -22,6 +22,7 @@ def begin_generation(db: sqlite3.Connection, **changes: object) -> None:
     metadata = read_metadata(db)
     current = metadata.generation
     following = {"number": current.number + 1, "id": secrets.token_hex(8), **changes}
+    db.execute("DELETE FROM resumed_functions")
     ancestors = [*metadata.ancestors, current.name][-_ANCESTORS_MAX:]
     generation = current.model_copy(update=following)
     change_metadata(db, generation=generation, ancestors=ancestors, stall=None)

@@ -140,6 +140,7 @@ def append(
             by_saga.setdefault(entry.item.saga, []).append(entry)
             latest[entry.item.saga] = row_id
     execute_rows(db, "INSERT INTO history VALUES {rows}", rows)
+    execute_rows(db, "INSERT INTO resumed_functions VALUES {rows}", [*zip(resumed_in(entries))])
 
     sagas, armed, disarmed = [], [], []
     for saga, its in by_saga.items():
@@ -230,6 +231,15 @@ def _new_part_of_state(before: Instance | None, after: Instance) -> str | None:
     if is_patched and after.state and before and before.state:
         return after.state.removeprefix(before.state)
     return after.state
+
+
+def resumed_in(entries: Sequence[Entry]) -> list[int]:
+    """For each function that these entries take out of parking, the time at which it had failed."""
+    return [
+        before.failure.time_us
+        for _, before, decision, *_ in entries
+        if before and before.failure and decision.instance and not decision.instance.failure
+    ]
 
 
 def _note_failures(db: sqlite3.Connection, instances: Mapping[str, Instance]) -> None:

@@ -39,6 +39,10 @@ def functions(db: sqlite3.Connection) -> dict[str, int]:
     return dict(db.execute("SELECT saga, since_us FROM parked_functions"))
 
 
+def resumed_functions(db: sqlite3.Connection) -> list[int]:
+    return [since_us for (since_us,) in db.execute("SELECT since_us FROM resumed_functions")]
+
+
 def wake_functions(db: sqlite3.Connection, now_us: int) -> None:
     """Make their next attempts due. An attempt changes the state, so it must be a record."""
     db.execute(

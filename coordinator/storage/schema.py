@@ -42,6 +42,8 @@ _PARKING = """
         traceback TEXT NOT NULL,
         since_us INTEGER NOT NULL
     );
+    -- Those that have stopped being parked since the generation began.
+    CREATE TABLE resumed_functions (since_us INTEGER NOT NULL);
     """
 _MIGRATIONS = (
     """

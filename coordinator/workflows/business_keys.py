@@ -17,7 +17,7 @@ from ...shared.values import ID_LENGTH_MAX, ID_PATTERN, Json
 from ...shared.wire.envelope import MESSAGE_BYTES_MAX, Envelope, fingerprint
 from ...shared.wire.messages import INQUIRE, Nothing, Operation, saga_address, split_operation_id
 from ..core.context import Command, Context
-from ..core.definition import TIMER_PREFIX, Definition, Handler
+from ..core.definition import TIMER_PREFIX, Deadline, Definition, Handler
 from ..core.instance import BUSINESS_KEY, Standing, Verdict
 from ..core.saga import Saga
 from .children import action_in, answer
@@ -116,6 +116,8 @@ class BusinessKey(Saga):
     def for_workflow(cls, workflow: Definition) -> type["BusinessKey"]:
         keys: type[BusinessKey] = type("BusinessKey", (cls,), {"__module__": __name__})
         keys.definition = definition = Definition(workflow.type, workflow.version)
+        # Declared here, since the engine forgets the armings of other deadlines with a key.
+        definition.deadlines[EXPIRY] = Deadline(EXPIRY, 1, "_on_expiry")
         assert CLAIM.undo
         handlers = [
             Handler(CLAIM.name, _Fields, "_on_claim", is_reply=True),
@@ -184,7 +186,7 @@ class BusinessKey(Saga):
         self.seen = [*self.seen, message.identity][-_REMEMBERED_MAX:]
         return Verdict.APPLIED
 
-    def _on_keyed_deadline(self, name: str, ctx: Context) -> Verdict:
+    def _on_expiry(self, ctx: Context) -> Verdict:
         (since, expired), *self.waiting = self.waiting
         self.seen = [identity for identity in self.seen if identity != expired.identity]
         ctx.note = f"{expired.type} has expired, since no saga claimed the key"

@@ -11,18 +11,15 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, TypeVar
 
-from ...shared.errors import SagalabError, describe
+from ...shared.errors import describe
 from .calls import STEP_KINDS, Call
+from .errors import WorkflowError, severity
 
 T = TypeVar("T")
 
 CALLS_MAX = 10_000
 # More predecessors than this are stored once, as a join, so that the plan grows linearly.
 _PREDECESSORS_MAX = 4
-
-
-class WorkflowError(SagalabError):
-    """A mistake in a workflow's function. It parks the function, and never reaches its code."""
 
 
 @dataclass(slots=True, eq=False)
@@ -47,7 +44,7 @@ class _Fork:
     parent: "_Branch | None" = None
     branches: list["_Branch"] = field(default_factory=list)
     unfinished: int = 0
-    first_failure: Exception | None = None
+    failure: Exception | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -86,10 +83,11 @@ class Execution:
         self.raised: Exception | None = None
         self.is_discarded = False
         self.calls_made = 0
-        # Set when a branch has failed and `flow.all` is holding that back for its siblings.
-        self.holds_new_failure = False
-        # For a trial run: a failure leaves `flow.all` at once.
-        self.fails_fast = False
+        # A `flow.all` is added here each time that it holds a failure back for the siblings. The
+        # workflow counts how many of these it has judged.
+        self.held: list[_Fork] = []
+        self.judged = 0
+        self._fails_fast = False
         self._stored = stored
         self._mistake: Exception | None = None
         self._keys: set[str] = set()
@@ -129,6 +127,14 @@ class Execution:
                 f"the answer to {key!r} cannot be read: {describe(error)}"
             ) from error
         self._run(branch, answer)
+
+    def release(self, index: int) -> None:
+        """For a trial run: raise a held failure now, and let it leave every `flow.all` at once."""
+        fork, self._fails_fast = self.held[index], True
+        if fork.unfinished > 0:
+            assert fork.parent
+            fork.unfinished = -1
+            self._run(fork.parent, fork.failure)
 
     def check_all_reached(self) -> None:
         """After the stored answers are delivered, every stored call must have been made again."""
@@ -262,15 +268,15 @@ class Execution:
             self.has_returned, self.result, self.raised = not failure, branch.result, failure
             return
         assert fork.parent
-        is_first_failure = failure is not None and fork.first_failure is None
-        fork.first_failure = fork.first_failure or failure
+        is_worse = severity(failure) > severity(fork.failure)
+        fork.failure = failure if is_worse else fork.failure
         fork.unfinished -= 1
-        if fork.unfinished and is_first_failure and not self.fails_fast:
-            self.holds_new_failure = True
-        elif not fork.unfinished or is_first_failure:
+        if fork.unfinished > 0 and is_worse and not self._fails_fast:
+            self.held.append(fork)
+        elif fork.unfinished == 0 or (fork.unfinished > 0 and is_worse):
             fork.unfinished = -1  # In a trial run, a sibling that ends later must not resume it.
             fork.parent.after = self._join(fork.branches) or fork.parent.after
-            answer = fork.first_failure or [one.result for one in fork.branches]
+            answer = fork.failure or [one.result for one in fork.branches]
             self._runnable.append((fork.parent, answer))
 
     def _join(self, branches: Sequence[_Branch]) -> tuple[str, ...]:

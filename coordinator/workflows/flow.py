@@ -19,7 +19,8 @@ from ..core.operator_messages import SKIPPED_RECORD
 from ..core.reading import read_message
 from .business_keys import CLAIM, Key
 from .calls import Call, Kind
-from .execution import Execution, Request, WorkflowError
+from .errors import StepRefused, WorkflowError
+from .execution import Execution, Request
 
 if TYPE_CHECKING:
     from ..core.definition import Definition
@@ -35,21 +36,6 @@ Duration = str | timedelta
 _KEY = re.compile(r"[A-Za-z0-9._-]{1,64}")
 # The rest of a message's limit is for its envelope.
 DATA_BYTES_MAX = MESSAGE_BYTES_MAX - 4096
-
-
-class Abort(Exception):
-    """Raise it to cancel the workflow. Everything that has succeeded is undone, in reverse."""
-
-
-class StepRefused(Exception):
-    """A step, a child or a claim has definitely failed. If nothing catches it, the saga cancels."""
-
-    def __init__(self, key: str, reason: str, failure: BaseModel | None = None) -> None:
-        super().__init__(f"{key} was refused: {reason}" if reason else f"{key} was refused")
-        self.key = key
-        self.reason = reason
-        # The reply, as the operation's `failure` model.
-        self.failure = failure
 
 
 class Returns(Protocol[T_co]):
@@ -104,7 +90,8 @@ class Flow:
     def all(self, calls: Iterable[Awaitable[T]]) -> Coroutine[Any, Any, list[T]]:
         """Run steps, children or your own coroutines side by side, and list their results.
 
-        If one fails, the others finish before the first failure is raised.
+        If one fails, the others finish before the first failure is raised. An `Abort` or a
+        bug in any branch goes before a refusal.
         """
         return self._execution.fork(list(calls))
 

@@ -16,9 +16,10 @@ from ..core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX, Step
 from ..core.instance import FunctionFailure
 from ..steps.progress import Outcome
 from ..steps.protocol import TIMEOUT
-from .calls import STEP_KINDS, Call, Kind, WorkflowProgress
-from .execution import Execution, Request, WorkflowError
-from .flow import Abort, Flow, StepRefused, check_size
+from .calls import STEP_KINDS, Kind, WorkflowProgress
+from .errors import Abort, StepRefused, WorkflowError
+from .execution import Execution, Request
+from .flow import Flow, check_size
 from .state import WorkflowState
 
 RESEND_AFTER, RESUME_AFTER = "resend_after", "resume_after"
@@ -68,7 +69,9 @@ class WorkflowFunction(WorkflowState):
             memory.execution = Execution(self.calls)
             self._replay(memory.execution, ctx.saga_id)
             memory.execution.check_all_reached()
-            memory.execution.holds_new_failure = False  # It was judged when it was new.
+            if self.calls and self.error is None:
+                # An earlier run has judged these, and found that the function handles them.
+                memory.execution.judged = len(memory.execution.held)
         execution = memory.execution
         while not self._act_on(execution, ctx) and (key := self._next_answer(ctx)):
             self.ready.remove(key)
@@ -79,18 +82,14 @@ class WorkflowFunction(WorkflowState):
                 progress.passed_over = call.refused = progress.outcome is Outcome.FAILED
                 call.answer = call.answer if call.refused else progress.result
             execution.deliver(key, call)
-            if execution.holds_new_failure and not execution.raised:
-                execution.holds_new_failure = False
-                if escaping := self._would_escape(key, call, ctx.saga_id):
-                    return self._end_with(escaping, ctx)
 
-    def _replay(self, execution: Execution, saga_id: str, *, but: str = "") -> None:
+    def _replay(self, execution: Execution, saga_id: str) -> None:
         """Start the function, and give it the answers that it has had, in their order."""
         # A blank object with its own copy of the request, so that no run can affect the next.
         blank = object.__new__(type(self))
         object.__setattr__(blank, "__dict__", {"request": self.request.model_copy(deep=True)})
         execution.start(blank.run(Flow(self.definition, saga_id, self.version, execution)))
-        answered = [(c.order, key) for key, c in self.calls.items() if c.order and key != but]
+        answered = [(c.order, key) for key, c in self.calls.items() if c.order]
         for _, key in sorted(answered):
             execution.deliver(key, self.calls[key])
 
@@ -101,25 +100,40 @@ class WorkflowFunction(WorkflowState):
             if progress is None or progress.outcome is Outcome.SUCCEEDED:
                 return key
             if progress.outcome is Outcome.FAILED and not self.past_return:
+                if progress.ruled:
+                    # Its participant has said that it succeeded, so no fallback is safe.
+                    self._end_with(Abort(f"an operator has ruled that {key} failed"), ctx)
+                    return None
                 if not progress.attested:
                     return key
                 # Only an operator says so. That is enough to cancel, but a fallback must wait
                 # until the participant has fenced the step.
-                refusal = replace(self.calls[key], refused=True)
-                if escaping := self._would_escape(key, refusal, ctx.saga_id):
+                if escaping := self._would_escape(ctx.saga_id, refusing=key):
                     self._end_with(escaping, ctx)
                     return None
         return None
 
-    def _would_escape(self, key: str, answer: Call, saga_id: str) -> Exception | None:
-        """The failure that this answer would end the function with, if it made no further call.
+    def _held_failure_that_escapes(self, execution: Execution, saga_id: str) -> Exception | None:
+        while execution.judged < len(execution.held):
+            execution.judged += 1
+            if escaping := self._would_escape(saga_id, held=execution.judged - 1):
+                return escaping
+        return None
+
+    def _would_escape(self, saga_id: str, *, held: int = 0, refusing: str = "") -> Exception | None:
+        """What a failure would end the function with, if it then made no further call.
 
         Then nothing is gained by waiting for its siblings in `flow.all`. A trial run finds out.
+        The failure is one that is `held` back, or else the refusal of the step `refusing`.
         """
         with self._trial() as trial:
-            self._replay(trial, saga_id, but=key)
-            trial.fails_fast, calls_made = True, trial.calls_made
-            trial.deliver(key, answer)
+            self._replay(trial, saga_id)
+            calls_made = trial.calls_made
+            if refusing:
+                held = len(trial.held)
+                trial.deliver(refusing, replace(self.calls[refusing], refused=True))
+            if held < len(trial.held):
+                trial.release(held)
             return trial.raised if trial.calls_made == calls_made else None
 
     @contextmanager
@@ -133,11 +147,11 @@ class WorkflowFunction(WorkflowState):
     def _act_on(self, execution: Execution, ctx: Context) -> bool:
         """Start the new calls, or take the function's end. Returns whether it has ended."""
         requests, execution.new = execution.new, []
-        if execution.raised:
-            if isinstance(execution.raised, Abort | StepRefused) and not self.past_return:
+        if failure := execution.raised or self._held_failure_that_escapes(execution, ctx.saga_id):
+            if isinstance(failure, Abort | StepRefused) and not self.past_return:
                 # A notification that came before, such as one about the failure, is still sent.
                 self._begin([one for one in requests if one.call.kind is Kind.NOTIFY], ctx)
-            self._end_with(execution.raised, ctx)
+            self._end_with(failure, ctx)
             return True
         result = None
         if execution.has_returned:

@@ -94,6 +94,7 @@ class WorkflowState(StepProtocol):
     # For a child: the operation id of its parent's step, and what the two have told each other.
     parent: str | None = None
     has_told_parent: bool = False
+    has_told_failure: bool = False
     is_cancelled_by_parent: bool = False
     is_released: bool = False
 

@@ -162,6 +162,11 @@ class Workflow(WorkflowFunction, on_error="park"):
             return self._on_notified(key, ctx)
         if call and kind == CLAIM.undone.message_type:
             return self._on_key_released(key, ctx)
+        if call and isinstance(event, Claimed) and not self._wants_key(key, ctx):
+            # A key remembers only its latest claims, so a repeat of an old one can take it.
+            operation = self._saga_plan.steps[key].operation
+            ctx.undo(operation, step=answered.rpartition("/")[2])
+            return Verdict.DUPLICATE
         if call and (step := self._step_answered(ctx)):
             if kind == step.operation.failed.message_type and not call.order:
                 self._call_to_change(key).answer = ctx.message.data
@@ -333,6 +338,11 @@ class Workflow(WorkflowFunction, on_error="park"):
         self.advance(ctx)
         return Verdict.APPLIED if was_waiting else Verdict.DUPLICATE
 
+    def _wants_key(self, key: str, ctx: Context) -> bool:
+        progress = self.steps[key]
+        is_current = ctx.message.operationid == ctx.operation_id(progress.key(key))
+        return is_current and progress.outcome is not Outcome.FAILED and not self.settled
+
     def _on_key_released(self, key: str, ctx: Context) -> Verdict:
         if key not in self.releasing:
             return Verdict.DUPLICATE
@@ -348,7 +358,8 @@ class Workflow(WorkflowFunction, on_error="park"):
             self._run(ctx)
             self.advance(ctx)
             return Verdict.APPLIED
-        if not self._refuses_stranger(ctx) and (self.has_told_parent or self.settled):
+        has_answer = self.has_told_parent or self.has_told_failure
+        if not self._refuses_stranger(ctx) and has_answer:
             self._answer_parent(ctx)
         return Verdict.DUPLICATE
 
@@ -416,8 +427,11 @@ class Workflow(WorkflowFunction, on_error="park"):
         own = cls._as_child
         has_ended = before is not None and before.ended
         if message.type in (INQUIRE, own.undo) or (message.type == own.name and has_ended):
-            if before and has_ended and before.standing.status != "cancelled":
-                return None  # It is pruned, and its result is no longer known.
+            # One that was fenced has never armed a deadline. Any other has been pruned.
+            if before and has_ended and (before.armings or before.standing.status != "cancelled"):
+                is_undone = before.standing.status == "cancelled" and message.type == own.undo
+                if not is_undone:
+                    return None  # What it once answered is no longer known.
             return _never_ran(own, action_in(message), message, NEVER_STARTED)
         return None
 
@@ -469,15 +483,20 @@ class Workflow(WorkflowFunction, on_error="park"):
                 self._release_child(key, ctx)
         if self.settled and not was_settled:
             self._on_settled(ctx)
+        if self.parent and self.settled == "cancelled" and not self.has_told_failure:
+            self._tell_failure_once_fenced(ctx)
         self._set_deadlines(ctx)
+
+    def _tell_failure_once_fenced(self, ctx: Context) -> None:
+        """The parent may start a fallback, and for that an operator's word is not enough."""
+        if not (self.is_cancelled_by_parent or self._has_step(lambda p: p.attested or p.disputed)):
+            self.has_told_failure = True
+            self._answer_parent(ctx)
 
     def _on_settled(self, ctx: Context) -> None:
         self.waits, self.ready = [], []
-        if self.settled == "cancelled" and self.parent:
-            if self.is_cancelled_by_parent:
-                self._tell_parent(self._as_child.undone, ctx)
-            else:
-                self._answer_parent(ctx)
+        if self.settled == "cancelled" and self.is_cancelled_by_parent:
+            self._tell_parent(self._as_child.undone, ctx)
         self.releasing = self._succeeded_sagas(Kind.CORRELATE)
         self.resend_times = 1
         for key in self.releasing:
@@ -533,6 +552,20 @@ class Workflow(WorkflowFunction, on_error="park"):
     def _next_attempt(self, progress: Any) -> Progress:
         attempt, is_saga = progress.attempt + 1, progress.is_saga
         return WorkflowProgress(attempt=attempt, deadline="", overdue=True, is_saga=is_saga)
+
+    @property
+    def past_return(self) -> bool:
+        """A point of no return that the function went on without does not count."""
+        return super().past_return and not self._has_passed_over_return()
+
+    def _has_passed_over_return(self) -> bool:
+        progress = self.steps.get(self._saga_plan.point_of_no_return or "")
+        return bool(progress and progress.passed_over)
+
+    def _is_intact(self) -> bool:
+        """Once it has settled, it has released its business keys and answered its parent."""
+        has_let_go = self.settled and (self.parent or self._succeeded_sagas(Kind.CORRELATE))
+        return super()._is_intact() and not (has_let_go or self._has_passed_over_return())
 
     def _is_needed(self, progress: Any) -> bool:
         return not progress.passed_over

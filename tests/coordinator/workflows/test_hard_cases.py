@@ -174,6 +174,30 @@ def test_a_failure_that_is_handled_waits_for_its_siblings_whose_successes_stand(
     assert saga.observed()["steps"]["c"] == "succeeded"
 
 
+def test_a_refusal_that_is_handled_hides_no_abort_or_bug_in_a_sibling():
+    def version(failure):
+        async def fails(flow):
+            await hire(flow, "b")
+            raise failure
+
+        async def function(flow):
+            with pytest.raises(StepRefused):
+                await flow.all([hire(flow, "a"), fails(flow), hire(flow, "c")])
+
+        return started(function).when(no("a"), ok("b"))
+
+    version(Abort("fraud")).then(status="cancelling", reason="fraud")
+    saga = version(ZeroDivisionError()).then(parked="ZeroDivisionError")
+    saga.when(ok("c"), wait("1h")).then(parked="ZeroDivisionError", status="pending")
+
+
+def test_a_branch_that_aborts_before_its_first_call_keeps_its_siblings_from_starting():
+    async def aborts():
+        raise Abort("no")
+
+    started(lambda flow: flow.all([hire(flow, "a"), aborts()])).then(status="cancelled", sent=[])
+
+
 # Order of undo
 
 
@@ -514,6 +538,32 @@ def test_a_ruling_that_reverses_what_the_function_saw_cancels_or_escalates():
     saga.when(ruling("a", "succeeded"), Arrival())
     saga.then(status="pending", escalated=True, waiting_for=["operator"], sent=[])
     saga.when(ruling("a", "confirmed", "given back by hand")).then(status="completed")
+
+
+def test_a_fallback_waits_for_the_fence_also_where_the_ruling_is_made_in_a_child():
+    saga = parent_of(hires)
+    saga.child("kid").when(ruling("room", "failed")).then(status="cancelled")
+    saga.when(wait("10s")).then(unknown=["kid"])
+    saga.when(HIRE.failed).then(unknown=[], waiting_for=["permit"])
+
+
+def test_no_fallback_follows_a_step_whose_participant_says_that_it_succeeded():
+    saga = started(with_fallback).given(ruling("a", "failed"), ok("a"))
+    saga.when(ruling("a", "failed", "seen again")).then(status="cancelled", sent=[])
+
+
+@pytest.mark.parametrize("is_seen", [True, False])
+def test_a_ruling_does_not_restart_a_function_that_has_ended_or_lost_its_key(is_seen):
+    async def function(flow):
+        await flow.correlate("claim", order=7)
+        await no_return(flow)
+
+    refused = [PRINT.failed] if is_seen else [wait("2s"), PRINT.failed]
+    saga = started(function).given(*refused).then(status="cancelled")
+    saga.when(PRINT.succeeded, ruling("print", "succeeded")).then(
+        status="cancelling", escalated=True
+    )
+    saga.when(ruling("print", "confirmed", "shredded")).then(status="cancelled")
 
 
 # Messages

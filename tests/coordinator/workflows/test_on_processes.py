@@ -1,7 +1,7 @@
 """Large and parked workflows through restarts, resets and a follower."""
 
 from harness import until
-from tables import rows
+from tables import rows, states
 
 
 async def test_a_parked_function_holds_through_a_reset_and_goes_on_under_a_mended_follower(lab):
@@ -32,10 +32,10 @@ async def test_a_parked_function_holds_through_a_reset_and_goes_on_under_a_mende
     assert (tried["kind"], tried["attempts"]) == ("function", 2)
     assert "thirty is too round" in tried["traceback"]
 
-    states = [(await lab.saga(saga_id))["state"] for saga_id in ("bug", "long")]
+    before = [(await lab.saga(saga_id))["state"] for saga_id in ("bug", "long")]
     await checkpoints.reset(90, reason="amid the patches")
     await lab.status("stocktaking", when=lambda status: not (status["replaying"] or status["lag"]))
-    assert [(await lab.saga(saga_id))["state"] for saga_id in ("bug", "long")] == states
+    assert [(await lab.saga(saga_id))["state"] for saga_id in ("bug", "long")] == before
     await lab.client.cancel(saga, "doomed")
     await lab.saga("doomed", status="cancelled")
     assert await parked() == ["bug"]
@@ -49,3 +49,8 @@ async def test_a_parked_function_holds_through_a_reset_and_goes_on_under_a_mende
     for saga_id in ("bug", "later"):
         await lab.saga(saga_id, status="completed")
     assert (await lab.settle())["verdict"] == "pass"
+
+    # The old holder has both functions parked, and the log does not say how they went on.
+    assert (await lab.client.cancel(saga, "later")).verdict == "rejected"
+    await lab.start(holder, app="broken_stocktaking:mended")
+    await until(lambda: states(lab.dir / holder / store.name)[0] == states(store)[0])
