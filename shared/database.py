@@ -97,7 +97,7 @@ def explain_sqlite(error: Exception) -> str:
     """The error in words, with the remedy if the file is damaged."""
     is_explained = error.__cause__ is not None
     if is_damage(error) and not is_explained:
-        return f"the file is damaged ({error}); {REBUILD}"
+        return f"the file is damaged; {REBUILD}. SQLite says: {error}"
     return str(error)
 
 

@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 import json
 import os
@@ -15,8 +16,9 @@ from servers import nats_version, newest_server, pytest_generate_tests  # noqa: 
 
 from sagalab.lab.directory import LabDirectory
 from sagalab.lab.processes.brokers import Brokers, url_of
+from sagalab.lab.processes.cluster import wait_for_cluster
 from sagalab.lab.processes.supervisor import Child, supervising
-from sagalab.lab.runs.launch import launch
+from sagalab.lab.runs.launch import READY_S_MAX, launch
 from sagalab.lab.runs.scenario import Scenario
 from sagalab.lab.runs.spec import build_spec
 from sagalab.shared import Settings
@@ -91,11 +93,15 @@ async def nats(tmp_path):
                 await harness.until(lambda: all(map(is_listening, brokers.ports)))
             else:
                 await brokers.wait_listening()
-            return Settings(
+            made = Settings(
                 nats_url=url_of(brokers.ports),
                 nats_token=None if has_own_users(server) else SecretStr(brokers.token),
                 replicas=count,
                 **{"dir": directory.path, **settings},
             )
+            if count > 1:
+                async with asyncio.timeout(READY_S_MAX):
+                    await wait_for_cluster(brokers, supervisor, made)
+            return made
 
         yield start

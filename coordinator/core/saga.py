@@ -161,10 +161,6 @@ class Saga(BaseModel):
         """After `stored`: this object, if the next record can go on with it."""
         return None
 
-    def _identity(self) -> str:
-        """For the explorer: equal for two sagas that will behave alike."""
-        return self.stored()
-
     def stored(self) -> str:
         return to_state(self)
 

@@ -87,11 +87,10 @@ class LogProcessor:
         self.parking.committed(result)
 
     async def stall_on_store(self, error: sqlite3.Error) -> None:
+        # A stall shows its remedy apart from its cause.
         problem = f"cannot write {self._store.path}: {explain_sqlite(error)}"
-        problem, remedy = (
-            problem.removesuffix(f"; {REBUILD}"),
-            REBUILD if is_damage(error) else None,
-        )
+        problem = problem.replace(f"; {REBUILD}", "")
+        remedy = REBUILD if is_damage(error) else None
         await self._stall(Stall(kind="store", error=problem, remedy=remedy, since_us=now_us()))
 
     async def _pass(self, records: Sequence[Record]) -> bool:

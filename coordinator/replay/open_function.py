@@ -3,7 +3,7 @@
 from ...shared.errors import describe
 from ..core.instance import Instance
 from ..core.saga import Saga
-from ..workflows.flow import Abort, StepRefused
+from ..workflows.errors import Abort, StepRefused
 from ..workflows.workflow import Workflow
 
 

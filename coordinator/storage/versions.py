@@ -29,6 +29,7 @@ from .metadata import (
 )
 from .queries.details import ORPHANS
 from .schema import read_checkpoint
+from .uncounted_money import count_money_at_risk
 
 _WAITING_MESSAGES = f"""
     SELECT message {ORPHANS} UNION ALL SELECT message FROM publications WHERE status = 'pending'
@@ -76,6 +77,7 @@ def check_stored_states(db: sqlite3.Connection, saga: type[Saga]) -> None:
 def adopt(db: sqlite3.Connection, saga: type[Saga], node: str, *, ordered: bool) -> None:
     """Check the code that drives from here on, and record it. A change starts a generation."""
     check_stored_states(db, saga)
+    count_money_at_risk(db, saga)
     definition, metadata = saga.definition, read_metadata(db)
     version, takes_live = definition.version, bool(definition.live_events(ordered=ordered))
     current, checkpoint = metadata.generation, read_checkpoint(db)

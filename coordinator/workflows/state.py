@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, TypeAdapter
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from ...shared.values import Json
 from ...shared.wire.data import to_state
@@ -240,19 +240,3 @@ class WorkflowState(StepProtocol):
             {name: value for name, value in memory.fields.items() if value != before[name]},
             {name: entries for name, entries in zip(_TABLES, written, strict=True) if entries},
         )
-
-    def _identity(self) -> str:
-        """For the explorer: equal for two workflows that differ only in how they got here.
-
-        It leaves out the order of the answers, and counters that only space out repeats.
-        """
-        state = from_json(
-            self._whole(("answered", "resume_times", "resend_times", "backoff_times"))
-        )
-        for call in state.get("calls", {}).values():
-            call["order"] = bool(call.get("order"))
-        for name in ("ready", "received", "notifying", "releasing"):
-            state[name] = sorted(state.get(name, ()))
-        for name in ("steps", "calls", "joins", "latest"):
-            state[name] = dict(sorted(state.get(name, {}).items()))
-        return to_json(dict(sorted(state.items()))).decode()

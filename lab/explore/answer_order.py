@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from ...coordinator import Abort, StepRefused, Workflow
 from ...coordinator.workflows.calls import Kind
-from ...coordinator.workflows.execution import Execution, WorkflowError
+from ...coordinator.workflows.errors import WorkflowError
+from ...coordinator.workflows.execution import Execution
 from ...shared.errors import describe
 from .reductions import NotReducible, Reduction
 

@@ -18,8 +18,7 @@ from ...coordinator import Client
 from ...services.runtime.queries import run as run_query
 from ...shared import SagalabError, Settings
 from ...shared.faults.rules import Armed
-from ...shared.jetstream.broker import OUTAGE, RETRY_S, Broker, connect, patiently
-from ...shared.jetstream.kv import KvValue
+from ...shared.jetstream.broker import OUTAGE, Broker, connect, patiently
 from ...shared.jetstream.pull import QUEUE_CONSUMER
 from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.locks import file_lock
@@ -28,6 +27,7 @@ from ..directory import LabDirectory, Manifest, revealed
 from ..operations.view import LabView
 from ..processes import CHILD
 from ..processes.brokers import Brokers, url_of
+from ..processes.cluster import wait_for_cluster
 from ..processes.fault_proxy import detours, running_proxy
 from ..processes.full_stream import restore_limit
 from ..processes.link import Link
@@ -77,7 +77,8 @@ async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[Runnin
                 await supervisor.start(Child(name, brokers.command(name, path), os.environ))
             await _unless_failed(supervisor, brokers.wait_listening(), "the broker")
             if len(brokers.names) > 1:
-                await _unless_failed(supervisor, _wait_for_cluster(settings), "the cluster")
+                forming = wait_for_cluster(brokers, supervisor, settings)
+                await _unless_failed(supervisor, forming, "the cluster")
             if spec.persistent or any(rule.do == "partition" for rule in spec.rules):
                 for name in (*spec.coordinators, *spec.participants):
                     links[name] = link = Link()
@@ -229,15 +230,6 @@ async def _unless_failed(supervisor: Supervisor, waiting: Awaitable[None], what:
     if not done:
         raise SagalabError(f"{what} was not ready within {READY_S_MAX:.0f} s; see `sagalab logs`")
     done.pop().result()
-
-
-async def _wait_for_cluster(settings: Settings) -> None:
-    """A new cluster refuses replicated streams until its leader has heard from every node."""
-    async with connect(settings) as broker:
-        while True:
-            with suppress(*OUTAGE):
-                return await KvValue(broker, broker.names.registry).ensure()
-            await asyncio.sleep(RETRY_S)
 
 
 async def _wait_ready(spec: LabSpec, broker: Broker) -> None:
