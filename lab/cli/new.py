@@ -1,4 +1,4 @@
-"""`sagalab new workflow`, which writes a small application to start from."""
+"""`sagalab new`, which writes an exercise or a small application to start from."""
 
 import os
 import shlex
@@ -9,12 +9,33 @@ from typing import Annotated
 import typer
 
 from ...shared import SagalabError
+from .. import exercise
 from ..terminal.output import Output
-from .command import command
-from .offline import new
+from .command import command, group
+from .offline import PANEL
+from .run import check_writable
 
 # The suffix keeps pytest and the import system from taking the templates for our own code.
 _SUFFIX = ".txt"
+
+new = group("new", "Write a file to start from.", PANEL)
+
+
+@command("exercise", within=new)
+def new_exercise(
+    out: Output, path: Annotated[Path, typer.Argument(metavar="FILE")] = Path("exercise.py")
+) -> None:
+    """Write a purchase saga whose cancellation is left for you to finish."""
+    if path.suffix != ".py" or not path.stem.isidentifier():
+        raise SagalabError(f"{path} must be named like a Python module, such as exercise.py")
+    check_writable(path)
+    spec = f"{path.stem if path.parent == Path() else path}:MyPurchase"
+    with path.open("x", encoding="utf-8") as file:
+        file.write(exercise.template().replace("exercise:MyPurchase", spec))
+    out.report(
+        {"file": path, "saga": spec},
+        lambda: out.say(f"Wrote {path}. Finish it, and grade it with: sagalab check {spec}"),
+    )
 
 
 @command("workflow", within=new)

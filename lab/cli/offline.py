@@ -13,7 +13,7 @@ from .. import exercise
 from ..app import POLICIES, SHIPPED_SAGAS, import_attribute, load_app, load_saga
 from ..drill import Drill, Event, Step, orderings
 from ..terminal.output import Output, table, text, word
-from .command import command, group
+from .command import command
 from .run import check_writable
 
 if TYPE_CHECKING:
@@ -222,26 +222,6 @@ def _draw_report(out: Output, name: str, report: "Report", saved: Path | None) -
     if saved:
         out.say()
         out.say(f"Watch the first on real processes: sagalab run {saved}")
-
-
-new = group("new", "Write a file to start from.", PANEL)
-
-
-@command("exercise", within=new)
-def new_exercise(
-    out: Output, path: Annotated[Path, typer.Argument(metavar="FILE")] = Path("exercise.py")
-) -> None:
-    """Write a purchase saga whose cancellation is left for you to finish."""
-    if path.suffix != ".py" or not path.stem.isidentifier():
-        raise SagalabError(f"{path} must be named like a Python module, such as exercise.py")
-    check_writable(path)
-    spec = f"{path.stem if path.parent == Path() else path}:MyPurchase"
-    with path.open("x", encoding="utf-8") as file:
-        file.write(exercise.template().replace("exercise:MyPurchase", spec))
-    out.report(
-        {"file": path, "saga": spec},
-        lambda: out.say(f"Wrote {path}. Finish it, and grade it with: sagalab check {spec}"),
-    )
 
 
 @command("check", PANEL)
