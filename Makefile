@@ -14,7 +14,7 @@ checkout: $(VENV)/installed-dev
 	PYTHONPATH=examples $(BIN)/python -P -m checkout
 
 test: lint
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 4 --dist worksteal
 
 test-lowest:
 	sh .ci/lowest $(PYTHON)

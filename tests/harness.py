@@ -11,6 +11,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from forked_command import run_forked
+
 from sagalab.lab.operations import actions
 from sagalab.lab.operations.audit import audit
 from sagalab.lab.operations.status import saga_status
@@ -65,6 +67,10 @@ class Ran:
 
 async def sagalab(*arguments, cwd, env=None):
     """Run the command as a user would."""
+    # Some variables are read only when Python starts.
+    if env is None:
+        code, out, err = await run_forked([*map(str, arguments)], cwd)
+        return Ran(code, out.decode(), err.decode())
     process = await asyncio.create_subprocess_exec(
         *SAGALAB,
         *map(str, arguments),
