@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # A lab starts many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo checkout test test-lowest lint install
+.PHONY: demo checkout test test-slow test-lowest lint install
 
 demo: $(VENV)/installed
 	$(BIN)/sagalab demo
@@ -14,7 +14,10 @@ checkout: $(VENV)/installed-dev
 	PYTHONPATH=examples $(BIN)/python -P -m checkout
 
 test: lint
-	$(BIN)/pytest -n 4 --dist worksteal
+	$(BIN)/pytest -n 4 --dist worksteal -m 'not slow'
+
+test-slow: $(VENV)/installed-dev
+	$(BIN)/pytest -m slow
 
 test-lowest:
 	sh .ci/lowest $(PYTHON)

@@ -1,7 +1,7 @@
 """Which nats-server a test runs on.
 
 A test runs on the newest server: the one in SAGALAB_NATS_SERVER, or else Debian's newest.
-`@pytest.mark.broker` runs it on 2.10 and 2.9 as well. `@pytest.mark.broker("2.10")` runs it only on
+`@pytest.mark.broker` runs it on 2.9 as well. `@pytest.mark.broker("2.10")` runs it only on
 the versions named, of which "newest" is one. The fixture `nats_version` gives the current name.
 """
 
@@ -16,6 +16,8 @@ from harness import REPOSITORY
 from sagalab.lab.processes.nats_binary import version_of
 
 SUITES = {"newest": "forky", "2.10": "trixie", "2.9": "bookworm"}
+# What a plain `broker` mark means. With 2.10 among them, CI would take too long.
+BROKERS = os.environ.get("TEST_BROKERS", "newest 2.9").split()
 # CI sets this, so that a server which cannot be had fails its tests and does not skip them.
 REQUIRED = bool(os.environ.get("TEST_ALL_BROKERS"))
 
@@ -33,7 +35,7 @@ def fetch(version):
 
 def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("broker"):
-        versions = marker.args or list(SUITES)
+        versions = marker.args or BROKERS
         metafunc.parametrize("nats_version", versions, indirect=True, ids="nats-{}".format)
 
 

@@ -173,6 +173,7 @@ async def test_an_early_event_that_fails_is_blamed_and_skipped_itself(lab, app):
         await checkpoints.skip_parked("l-1", reason="again")
 
 
+@pytest.mark.slow
 async def test_the_setting_parks_and_past_the_limit_the_type_stalls(lab):
     lab = await loans(lab, "stalling", {"park": ["loan"], "poll_interval": "20s", "lease": "1m"})
     starts = (

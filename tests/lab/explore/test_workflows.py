@@ -31,6 +31,7 @@ def test_the_checkout_is_exhausted(monkeypatch):
     assert "waiting for approval" in report.diagram
 
 
+@pytest.mark.slow
 def test_a_fan_out_of_five_is_exhausted():
     class Five(small.Lines):
         example = small.Asked(count=5)

@@ -100,6 +100,7 @@ async def test_chaos_heals_and_passes_the_audit(cli):
     assert "Seed 2" in ran.err
 
 
+@pytest.mark.slow
 async def test_a_saved_chaos_schedule_plays_again(cli):
     first = await cli("chaos", "--seed", 5, "--purchases", 300, "--save", "five.toml", "--json")
     assert_all_settled(first)
