@@ -57,13 +57,15 @@ class Vocabulary:
             "raise": ("event that a saga handles", self.handled),
             "hang": ("event that a saga handles", self.handled),
         }.get(rule.do, ("message", self.messages))
-        spelled = {}
-        if rule.on is not None:
+        spelled, saga_type = {}, rule.type
+        if rule.on is not None and rule.do == "repartition":
+            spelled["on"] = saga_type = rule.on.lower()
+        elif rule.on is not None:
             spelled["on"] = self._spell("on", rule.on, kind, choices)
         if rule.until is not None:
             spelled["until"] = self._spell("until", rule.until, "message", self.messages)
         for kind, name, known in (
-            ("saga type", rule.type, self.saga_types),
+            ("saga type", saga_type, self.saga_types),
             ("stream", rule.stream, self.streams),
         ):
             if name is not None and name not in known:

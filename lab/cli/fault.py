@@ -40,6 +40,7 @@ async def add(
     back: Annotated[int | None, typer.Option(help="How many records a reset goes back.")] = None,
     stream: Annotated[str | None, typer.Option(help="A saga type or a participant.")] = None,
     bucket: Annotated[str | None, typer.Option(help=", ".join(BUCKETS))] = None,
+    partitions: Annotated[int | None, typer.Option(help="How many a repartition makes.")] = None,
     at: Annotated[str | None, typer.Option(help="How long from now.")] = None,
     lasts: Annotated[str | None, typer.Option("--for", help="How long it lasts.")] = None,
 ) -> None:
@@ -48,6 +49,7 @@ async def add(
     keys |= {"process": process, "point": point, "at": at, "for": lasts, "until_saga": until_saga}
     keys |= {"type": saga_type, "stream": stream, "bucket": bucket}
     given = {**keys, "copies": copies, "probability": probability, "times": times, "back": back}
+    given |= {"partitions": partitions}
     try:
         rule = Rule.model_validate(
             {key: value for key, value in given.items() if value is not None}

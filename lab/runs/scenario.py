@@ -20,7 +20,7 @@ from pydantic import (
 
 from ...shared.contracts.purchase import Quantity
 from ...shared.errors import SagalabError, explain, suggest
-from ...shared.faults.rules import Rule
+from ...shared.faults.rules import PARTITIONS_MAX, Rule
 from ...shared.settings import read_toml
 from ...shared.values import Amount, Duration, Id
 
@@ -121,6 +121,8 @@ class Timing(Table):
 class Processes(Table):
     coordinators: int = Field(default=1, ge=1, le=8)
     brokers: int = 1
+    # How many partitions each saga type starts with.
+    partitions: int = Field(default=1, ge=1, le=PARTITIONS_MAX)
     stores: Literal["shared", "separate"] = "shared"
     # Participants that are programs of their own: the command line of each, by name.
     external: dict[str, Annotated[list[str], Field(min_length=1)]] = {}

@@ -21,7 +21,8 @@ from ..values import Duration, Id
 POINTS = ("before-commit", "after-commit", "after-publish", "after-gateway")
 BUCKETS = ("lease", "registry", "snapshots")
 # These strike what the broker stores, and no process.
-STORAGE_FAULTS = ("trim", "reset", "fill", "delete")
+STORAGE_FAULTS = ("trim", "reset", "fill", "delete", "repartition")
+PARTITIONS_MAX = 64
 
 _MATCHING = {"on", "saga", "probability", "times"}
 # For each fault: its required keys, and its optional keys.
@@ -43,6 +44,7 @@ KEYS: dict[str, tuple[set[str], set[str]]] = {
     "reset": (set(), {"type", "back", "at"}),
     "fill": ({"stream"}, {"at", "for"}),
     "delete": ({"bucket"}, {"type", "at"}),
+    "repartition": ({"partitions"}, {"on", "at"}),
 }
 ALL_KEYS = {"do"}.union(*(needs | takes for needs, takes in KEYS.values()))
 
@@ -60,6 +62,7 @@ class Rule(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True)
 
     do: str
+    # A message type or a glob. For `repartition` it is a saga type, and by default all of them.
     on: str | None = None
     saga: str | None = None
     probability: Annotated[float, BeforeValidator(_parse_probability)] = 1.0
@@ -79,6 +82,7 @@ class Rule(BaseModel):
     # A saga type for its log, or a participant for its queue of commands.
     stream: str | None = None
     bucket: str | None = None
+    partitions: int | None = Field(default=None, ge=1, le=PARTITIONS_MAX)
     at: Duration = 0.0
     lasts: Duration | None = Field(default=None, alias="for")
 
@@ -120,7 +124,7 @@ class Rule(BaseModel):
             raise ValueError("all saga types share the registry, so it takes no `type`")
         if self.point and "at" in self.model_fields_set:
             raise ValueError("a crash happens at a `point` or `at` a time, not both")
-        if self.is_timed and (extra := _MATCHING & self.model_fields_set):
+        if self.do == "crash" and self.is_timed and (extra := _MATCHING & self.model_fields_set):
             raise ValueError(f"`{min(extra)}` needs a `point`")
         return self
 
