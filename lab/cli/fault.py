@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from ...shared.errors import SagalabError, explain
 from ...shared.faults.rules import BUCKETS, KEYS, POINTS, Rule
+from ...shared.values import Json
 from ..operations import actions
 from ..operations.view import LabView
 from ..runs.result import fault_report
@@ -28,28 +29,33 @@ async def add(
     on: Annotated[str | None, typer.Option(help="A message type, or a glob.")] = None,
     by: Annotated[str | None, typer.Option(help="A duration, such as 2s.")] = None,
     jitter: Annotated[str | None, typer.Option(help="Up to this much more.")] = None,
+    p50: Annotated[str | None, typer.Option(help="In place of --by: the median wait.")] = None,
+    p99: Annotated[str | None, typer.Option(help="One wait in a hundred is longer.")] = None,
     until: Annotated[str | None, typer.Option(help="The event that ends a hold.")] = None,
     until_saga: Annotated[str | None, typer.Option(help="If that is another saga's.")] = None,
-    copies: Annotated[int | None, typer.Option(help="How many duplicates.")] = None,
+    copies: Annotated[str | None, typer.Option(help="How many duplicates.")] = None,
     saga: Annotated[str | None, typer.Option(help="A saga id, or a glob.")] = None,
-    probability: Annotated[float | None, typer.Option(help="From 0 to 1.")] = None,
-    times: Annotated[int | None, typer.Option(help="At most this often for a saga.")] = None,
+    probability: Annotated[str | None, typer.Option(help="Such as 0.2 or 20%.")] = None,
+    times: Annotated[str | None, typer.Option(help="At most this often for a saga.")] = None,
     process: Annotated[str | None, typer.Option(help="coordinator, broker, a participant.")] = None,
     point: Annotated[str | None, typer.Option(help=", ".join(POINTS))] = None,
     saga_type: Annotated[str | None, typer.Option("--type", help="By default, the first.")] = None,
-    back: Annotated[int | None, typer.Option(help="How many records a reset goes back.")] = None,
+    back: Annotated[str | None, typer.Option(help="How many records a reset goes back.")] = None,
     stream: Annotated[str | None, typer.Option(help="A saga type or a participant.")] = None,
     bucket: Annotated[str | None, typer.Option(help=", ".join(BUCKETS))] = None,
-    partitions: Annotated[int | None, typer.Option(help="How many a repartition makes.")] = None,
+    partitions: Annotated[str | None, typer.Option(help="How many a repartition makes.")] = None,
     at: Annotated[str | None, typer.Option(help="How long from now.")] = None,
     lasts: Annotated[str | None, typer.Option("--for", help="How long it lasts.")] = None,
 ) -> None:
     """Add a rule. The flags are a scenario's keys: `fault add delay --on charge --by 3s`."""
-    keys = {"do": kind or do, "on": on, "by": by, "jitter": jitter, "until": until, "saga": saga}
-    keys |= {"process": process, "point": point, "at": at, "for": lasts, "until_saga": until_saga}
-    keys |= {"type": saga_type, "stream": stream, "bucket": bucket}
-    given = {**keys, "copies": copies, "probability": probability, "times": times, "back": back}
-    given |= {"partitions": partitions}
+    if kind and do and kind.lower() != do.lower():
+        raise SagalabError(f"it is given two faults, {kind} and --do {do}; add them one by one")
+    # Every flag is text, so that the rule reads it exactly as it reads a scenario's key.
+    given = {"do": kind or do, "on": on, "saga": saga, "probability": probability, "times": times}
+    given |= {"by": by, "jitter": jitter, "p50": p50, "p99": p99, "copies": copies}
+    given |= {"until": until, "until_saga": until_saga, "process": process, "point": point}
+    given |= {"type": saga_type, "back": back, "stream": stream, "bucket": bucket}
+    given |= {"partitions": partitions, "at": at, "for": lasts}
     try:
         rule = Rule.model_validate(
             {key: value for key, value in given.items() if value is not None}
@@ -66,10 +72,15 @@ async def list_faults(view: LabView, out: Output) -> None:
     """The rules in force, and how often each has fired."""
     faults = fault_report(view)
     rows = [
-        (f["number"], f["rule"], f["fired"] or text(f["failure"] or "never", "yellow"))
+        (f["number"], _with_window(f), f["fired"] or text(f["failure"] or "never", "yellow"))
         for f in faults
     ]
     out.report({"faults": faults}, lambda: out.show(table(("fault", "rule", "fired"), rows)))
+
+
+def _with_window(reported: Json) -> str:
+    window = reported.get("window", "open")
+    return str(reported["rule"]) if window == "open" else f"{reported['rule']} ({window})"
 
 
 @command("release", within=fault)

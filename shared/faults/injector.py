@@ -31,7 +31,7 @@ class InjectedFault(RuntimeError):
 class Hit(NamedTuple):
     armed: Armed
     firing: Firing
-    # The rule's `by`, plus the jitter that was drawn for this firing.
+    # The wait that was drawn for this firing.
     wait_s: float
 
     @property
@@ -91,9 +91,14 @@ class Injector:
             self.conclude(hit, "woke")
 
     def is_released(self, hit: Hit) -> bool:
-        """Whether `fault release` or `fault clear` has ended it."""
+        """Whether `fault release` or `fault clear` has ended it.
+
+        The end of the rule's `for` also ends a wait that has no length of its own.
+        """
         armed = self.rules.get(hit.armed.number)
-        return armed is None or armed.releases > hit.armed.releases
+        if armed is None or armed.releases > hit.armed.releases:
+            return True
+        return not hit.wait_s and armed.window(time.time()) == "over"
 
     async def wait_out(self, hit: Hit) -> None:
         """Sleep for the duration of a `delay` or `slow` fault, or until it is released."""
@@ -110,7 +115,7 @@ class Injector:
 
     def _fire(self, armed: Armed, message: Envelope) -> Hit | None:
         rule = armed.rule
-        if not rule.matches(message.type, message.subject):
+        if not rule.matches(message.type, message.subject) or armed.window(time.time()) != "open":
             return None
         with self._lock:
             attempt = self._fired_attempt(armed, message)
@@ -119,7 +124,7 @@ class Injector:
             firing = self._firing(armed, message)
             self._record(firing)
         share = self._plan.chance(armed, message.subject, message.type, attempt, "jitter")
-        return Hit(armed, firing, rule.by + rule.jitter * share)
+        return Hit(armed, firing, rule.wait_s(share))
 
     def _fired_attempt(self, armed: Armed, message: Envelope) -> int | None:
         """If the rule fires on this message, the number of this attempt at it.

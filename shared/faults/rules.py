@@ -1,10 +1,12 @@
 """A fault rule, as a scenario or `fault add` gives it, and the set that is in force."""
 
+import math
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from hashlib import blake2b
-from typing import Annotated, Any, Self
+from statistics import NormalDist
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -16,7 +18,7 @@ from pydantic import (
 )
 
 from ..errors import suggest
-from ..values import Duration, Id
+from ..values import Duration, Id, format_duration
 
 POINTS = ("before-commit", "after-commit", "after-publish", "after-gateway")
 BUCKETS = ("lease", "registry", "snapshots")
@@ -25,17 +27,20 @@ STORAGE_FAULTS = ("trim", "reset", "fill", "delete", "repartition")
 PARTITIONS_MAX = 64
 
 _MATCHING = {"on", "saga", "probability", "times"}
+_ON_MESSAGES = _MATCHING | {"at", "for"}
+# A wait is given either as `by`, with any `jitter`, or as `p50` and `p99`.
+_WAITING = {"by", "jitter", "p50", "p99"}
 # For each fault: its required keys, and its optional keys.
 KEYS: dict[str, tuple[set[str], set[str]]] = {
-    "delay": ({"on", "by"}, _MATCHING | {"jitter"}),
-    "hold": ({"on"}, _MATCHING | {"until", "until_saga"}),
-    "drop": ({"on"}, _MATCHING),
-    "duplicate": ({"on"}, _MATCHING | {"copies", "by"}),
-    "decline": ({"on"}, _MATCHING),
-    "slow": ({"on", "by"}, _MATCHING | {"jitter"}),
-    "contradict": ({"on"}, _MATCHING | {"by"}),
-    "raise": ({"on"}, _MATCHING),
-    "hang": ({"on"}, _MATCHING | {"by"}),
+    "delay": ({"on"}, _ON_MESSAGES | _WAITING),
+    "hold": ({"on"}, _ON_MESSAGES | {"until", "until_saga"}),
+    "drop": ({"on"}, _ON_MESSAGES),
+    "duplicate": ({"on"}, _ON_MESSAGES | {"copies", "by"}),
+    "decline": ({"on"}, _ON_MESSAGES),
+    "slow": ({"on"}, _ON_MESSAGES | _WAITING),
+    "contradict": ({"on"}, _ON_MESSAGES | {"by"}),
+    "raise": ({"on"}, _ON_MESSAGES),
+    "hang": ({"on"}, _ON_MESSAGES | {"by"}),
     "crash": ({"process"}, _MATCHING | {"point", "at", "for"}),
     "pause": ({"process"}, {"at", "for"}),
     "partition": ({"process"}, {"at", "for"}),
@@ -50,12 +55,21 @@ ALL_KEYS = {"do"}.union(*(needs | takes for needs, takes in KEYS.values()))
 
 
 def _parse_probability(value: object) -> float:
-    text = str(value)
+    text = str(value).strip()
     with suppress(ValueError):
         share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
         if 0 <= share <= 1:
             return share
     raise ValueError(f'{value!r} is not a probability: write it from 0 to 1, as 0.2 or "20%"')
+
+
+def _check_wait(do: str, given: set[str]) -> None:
+    if not given & {"by", "p50", "p99"}:
+        raise ValueError(f"{do} needs `by`, or `p50` and `p99`")
+    if given & {"p50", "p99"} and (fixed := given & {"by", "jitter"}):
+        raise ValueError(f"{do} takes `{min(fixed)}` or `p50` and `p99`, not both")
+    if given in ({"p50"}, {"p99"}):
+        raise ValueError("`p50` and `p99` go together")
 
 
 class Rule(BaseModel):
@@ -69,6 +83,9 @@ class Rule(BaseModel):
     times: int | None = Field(default=None, ge=1)
     by: Duration = 0.0
     jitter: Duration = 0.0
+    # The median and the 99th percentile of a wait with a long tail.
+    p50: Duration | None = Field(default=None, gt=0)
+    p99: Duration | None = None
     until: str | None = None
     # The saga whose `until` event releases the message. By default it is the message's own saga.
     until_saga: Id | None = None
@@ -110,10 +127,17 @@ class Rule(BaseModel):
             raise ValueError(f"{do} needs {' and '.join(f'`{key}`' for key in sorted(missing))}")
         for key in keys.keys() - needs - takes - {"do"}:
             raise ValueError(f"{do} takes no `{key}`; it takes {', '.join(sorted(needs | takes))}")
+        if takes >= _WAITING:
+            _check_wait(do, _WAITING & keys.keys())
         return keys
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
+        if self.p50 is not None and self.p99 is not None and self.p99 < self.p50:
+            p50, p99 = format_duration(self.p50), format_duration(self.p99)
+            raise ValueError(f"`p99` ({p99}) cannot be shorter than `p50` ({p50})")
+        if self.has_window and self.lasts == 0:
+            raise ValueError("`for` is zero, so it could never fire")
         if self.until_saga and not self.until:
             raise ValueError("`until_saga` needs `until`")
         if self.point and self.point not in POINTS:
@@ -134,6 +158,12 @@ class Rule(BaseModel):
         return self.do in STORAGE_FAULTS or (self.process is not None and self.point is None)
 
     @property
+    def has_window(self) -> bool:
+        """Whether it is a fault on messages or handlers that `at` or `for` limits in time."""
+        is_limited = self.at > 0 or self.lasts is not None
+        return is_limited and not (self.is_timed or self.point)
+
+    @property
     def needs_own_broker(self) -> bool:
         """Whether the fault is allowed only on a broker that the lab started itself."""
         return self.process == "broker" or self.do in ("partition", "fill", "delete")
@@ -144,6 +174,18 @@ class Rule(BaseModel):
 
     def matches(self, message_type: str, saga: str) -> bool:
         return fnmatchcase(message_type, self.on or "*") and fnmatchcase(saga, self.saga or "*")
+
+    def wait_s(self, share: float) -> float:
+        """The wait that this share of the firings stays below.
+
+        `p50` and `p99` describe a log-normal distribution.
+        """
+        if self.p50 is None or self.p99 is None:
+            return self.by + self.jitter * share
+        if share == 0:
+            return 0.0
+        deviations = NormalDist().inv_cdf
+        return self.p50 * math.pow(self.p99 / self.p50, deviations(share) / deviations(0.99))
 
     def as_table(self) -> dict[str, Any]:
         """The rule as it would be written in a scenario file."""
@@ -176,6 +218,16 @@ class Armed(BaseModel):
     @cached_property
     def words(self) -> str:
         return str(self.rule)
+
+    def window(self, now: float) -> Literal["not begun", "open", "over"]:
+        """Where this moment stands between `at` and `for`. A rule with no window is always open."""
+        rule = self.rule
+        elapsed_s = 0.0 if self.since is None else max(0.0, now - self.since)
+        if not rule.has_window:
+            return "open"
+        if elapsed_s < rule.at:
+            return "not begun"
+        return "open" if rule.lasts is None or elapsed_s < rule.at + rule.lasts else "over"
 
 
 class Plan(BaseModel):
