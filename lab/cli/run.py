@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -116,13 +117,8 @@ def check_writable(path: Path | None) -> None:
 
 
 async def play_with_progress(spec: LabSpec, directory: LabDirectory, out: Output) -> Json:
-    total = sum(series.start.count for series in spec.series)
     with out.progress("starting the broker and the processes") as update:
-        return await play(
-            spec,
-            directory,
-            lambda sagas: update(f"sagas: {counts(sagas)} ({total:,} to place)"),
-        )
+        return await play(spec, directory, lambda sagas: update(f"sagas: {counts(sagas)}"))
 
 
 def draw_run(out: Output, scenario: Scenario, results: dict[str, Json], judged: Json) -> None:
@@ -162,6 +158,12 @@ async def _compare(scenario: Scenario, settings: Settings, out: Output) -> dict[
     }
     base = directory_for(scenario.name, settings).path
     paths = {"naive": Path(f"{base}-naive"), "careful": Path(f"{base}.careful")}
-    with out.progress("playing it against the naive and the careful saga"):
-        plays = [play(specs[side], LabDirectory(paths[side])) for side in policies]
+    latest = dict.fromkeys(policies, "starting")
+    with out.progress("playing it against the naive and the careful saga") as update:
+
+        def show(side: str, sagas: Json) -> None:
+            latest[side] = counts(sagas)
+            update("; ".join(f"{name}: {words}" for name, words in latest.items()))
+
+        plays = [play(specs[s], LabDirectory(paths[s]), partial(show, s)) for s in policies]
         return dict(zip(policies, await asyncio.gather(*plays), strict=True))

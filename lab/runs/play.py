@@ -22,7 +22,7 @@ from .scenario import Cancellation
 from .sends import send_report
 from .spec import LabSpec, Send, Series
 
-# Called periodically with the `sagas` counts.
+# Called periodically with the `sagas` counts and "to place", the starts that are not yet accepted.
 OnProgress = Callable[[Json], object]
 
 PROGRESS_S = 0.5
@@ -34,20 +34,28 @@ async def play(
     scenario = spec.scenario
     facts: Json = {"seed": scenario.seed, "released_at_end": 0, "timed_out": True}
     receipts: dict[int, Receipt] = {}
+    planned = to_place = sum(series.start.count for series in spec.series)
+
+    def count_down(receipt: Receipt) -> None:
+        nonlocal to_place
+        to_place -= 1
+
     async with launch(spec, directory) as lab:
-        reporter = on_progress and asyncio.create_task(_report(lab.view, on_progress))
+        reporter = on_progress and asyncio.create_task(
+            _report(lab.view, lambda sagas: on_progress(sagas | {"to place": to_place}))
+        )
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(scenario.timing.run_for):
-                    await place(lab, receipts.__setitem__)
+                    await place(lab, receipts.__setitem__, count_down)
                     await _wait_until_finished(lab, facts)
                     facts["timed_out"] = False
         finally:
             if reporter:
                 reporter.cancel()
         facts["seconds"] = round(time.monotonic() - lab.ready_at, 2)
+        facts["ended"] = time.time()
         await _save_external_ledgers(lab)
-    planned = sum(series.start.count for series in spec.series)
     facts["not_accepted"] = planned - len(directory.accepted()) if facts["timed_out"] else 0
     stopped = LabView(directory, lab.settings, None, spec.saga_types, spec.participants)
     facts["sends"] = await send_report(stopped, spec.sends, receipts)
@@ -55,11 +63,14 @@ async def play(
 
 
 async def place(
-    lab: RunningLab, on_receipt: Callable[[int, Receipt], object] = lambda index, receipt: None
+    lab: RunningLab,
+    on_receipt: Callable[[int, Receipt], object] = lambda index, receipt: None,
+    on_started: Callable[[Receipt], object] = lambda receipt: None,
 ) -> None:
     """Start and cancel the scenario's sagas, send its messages and heal its faults, each in time.
 
-    `on_receipt` gets the index and the receipt of each of the spec's `sends`.
+    `on_receipt` gets the index and the receipt of each of the spec's `sends`, and
+    `on_started` the receipt of each start.
     """
     scenario = lab.spec.scenario
     in_flight = defaultdict[int, asyncio.Semaphore](lambda: asyncio.Semaphore(IN_FLIGHT))
@@ -68,7 +79,13 @@ async def place(
         await asyncio.sleep(series.start.at)
         events, rate = series.events(), series.start.rate
         await start_sagas(
-            lab.view, series.saga, events, rate=rate, timeout_s=None, waits_for_room=True
+            lab.view,
+            series.saga,
+            events,
+            rate=rate,
+            timeout_s=None,
+            waits_for_room=True,
+            on_receipt=on_started,
         )
 
     async def cancel(cancellation: Cancellation) -> None:
