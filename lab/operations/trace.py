@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from enum import StrEnum
 
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX
 from ...shared import SagalabError
@@ -17,6 +18,13 @@ from .view import LabView
 
 class NotTraced(SagalabError):
     pass
+
+
+class Order(StrEnum):
+    """How a waterfall orders its rows: each span under the one that caused it, or as they began."""
+
+    CAUSE = "cause"
+    TIME = "time"
 
 
 async def load_trace(view: LabView, saga_id: str, saga_type: str | None = None) -> Json:

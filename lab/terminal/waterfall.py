@@ -6,7 +6,7 @@ from rich.text import Text
 from ...coordinator.core.instance import BUSINESS_KEY
 from ...shared.values import Json
 from ..operations.calls import named
-from ..operations.trace import as_tree, highlight
+from ..operations.trace import Order, as_tree, highlight
 from .output import STYLES, Output, span_of, table, text
 
 _DEPTH_SHOWN_MAX = 8
@@ -35,7 +35,7 @@ _FAULT_ENDINGS = {
 }
 
 
-def draw_trace(out: Output, trace: Json) -> None:
+def draw_trace(out: Output, trace: Json, order: Order = Order.CAUSE) -> None:
     spans = trace["spans"]
     first = min(span["start"] for span in spans)
     length = max(max(span["end"] for span in spans) - first, 1e-6)
@@ -43,7 +43,7 @@ def draw_trace(out: Output, trace: Json) -> None:
     waterfall = table(("at (s)", "service", "timeline", "span"), [], compact=True)
     for column in waterfall.columns[:-1]:
         column.no_wrap = True
-    for depth, span in as_tree(spans):
+    for depth, span in as_tree(spans) if order is Order.CAUSE else ((0, s) for s in spans):
         mark = highlight(span)
         style = f"bold {STYLES[mark]}" if mark else ""
         left = min(int((span["start"] - first) / length * width), width - 1)

@@ -6,7 +6,9 @@ from contextlib import suppress
 from ...shared.values import Json
 from ..operations.folding import folded
 from ..operations.timeline import Timeline, load_timeline
+from ..operations.trace import Order
 from ..operations.view import LabView, NoSuchSaga
+from ..operations.wording import saga_name
 from ..runs.scenario import Scenario
 from .rendering import render
 
@@ -22,10 +24,10 @@ _TELLING: tuple[Json, ...] = (
 )
 
 
-def saga_report(*timelines: Timeline, unfolded: bool = False) -> str:
+def saga_report(*timelines: Timeline, unfolded: bool = False, order: Order = Order.CAUSE) -> str:
     """One saga, followed by those of its relatives that are given."""
     saga = timelines[0].saga
-    return _report(f"{saga['type']} {saga['id']}", timelines, unfolded=unfolded)
+    return _report(saga_name(saga), timelines, unfolded=unfolded, order=order)
 
 
 def _report(title: str, timelines: Sequence[Timeline], **values: object) -> str:
