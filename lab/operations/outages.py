@@ -25,24 +25,28 @@ def outage_spans(
     used = {step["participant"] for step in saga["steps"].values()}
     used |= {command["to"] for row in saga["history"] for command in row["sent"] if used}
     strangers = set(participants) - used if used else set()
-    # The entry that tells how a fault ended replaces the one that told of its start.
-    outages = {(f.number, f.time_us): f for f in firings if f.do in _OUTAGES and not f.failed}
-    for key, firing in outages.items():
+    for firing in outages_in(firings).values():
         start_us = max(firing.time_us, opened_us)
         end_us = min(firing.ended_us or closed_us, closed_us)
         # The saga whose message triggered a crash point already has a span for that firing.
         if start_us > end_us or firing.process in strangers or firing.saga == saga["id"]:
             continue
-        if firing.saga_type not in ("", saga["type"]):
-            continue
-        attributes = {
-            "fault.do": firing.do,
-            "fault.rule": firing.rule,
-            "fault.process": firing.process,
-            "messaging.message.conversation_id": saga["id"],
-        }
-        if firing.ended:
-            attributes["fault.ended"] = firing.ended
-        span_id = blake2b(repr((trace_id, key)).encode(), digest_size=8).hexdigest()
-        name = f"fault {firing.do} {firing.target or firing.process}"
-        yield Span(saga["id"], trace_id, span_id, None, "lab", name, start_us, end_us, attributes)
+        if firing.saga_type in ("", saga["type"]):
+            yield outage_span(firing, saga["id"], trace_id, start_us, end_us)
+
+
+def outages_in(firings: Iterable[Firing]) -> dict[tuple[int, int], Firing]:
+    """By rule and time. The entry that tells how a fault ended replaces that of its start."""
+    return {(f.number, f.time_us): f for f in firings if f.do in _OUTAGES and not f.failed}
+
+
+def outage_span(firing: Firing, saga_id: str, trace_id: str, start_us: int, end_us: int) -> Span:
+    attributes = {"fault.do": firing.do, "fault.rule": firing.rule, "fault.process": firing.process}
+    if saga_id:
+        attributes["messaging.message.conversation_id"] = saga_id
+    if firing.ended:
+        attributes["fault.ended"] = firing.ended
+    identity = repr((trace_id, (firing.number, firing.time_us)))
+    span_id = blake2b(identity.encode(), digest_size=8).hexdigest()
+    name = f"fault {firing.do} {firing.target or firing.process}"
+    return Span(saga_id, trace_id, span_id, None, "lab", name, start_us, end_us, attributes)

@@ -11,6 +11,7 @@ from ...shared.jetstream.rpc import NoAnswer
 from ...shared.tracing.spans import Span
 from ...shared.values import Json
 from .calls import calls_of
+from .cut_off_calls import CUT_OFF, cut_off_calls
 from .family import Family, load_family
 from .outages import outage_spans
 from .view import LabView
@@ -75,6 +76,7 @@ async def trace_of(view: LabView, saga: Json, family: Family) -> Json:
             # Attach it to the root. It is a fault, or a failed attempt before the start.
             span["parent_id"] = root["span_id"]
     ordered = sorted(by_id.values(), key=lambda span: span["start"])
+    ordered = sorted([*ordered, *cut_off_calls(ordered)], key=lambda span: span["start"])
     _link_duplicates(ordered)
     return {
         "trace_id": trace_id,
@@ -140,6 +142,8 @@ def highlight(span: Json) -> str | None:
     attributes = span["attributes"]
     if "fault.do" in attributes:
         return "fault"
+    if attributes.get("saga.outcome") == CUT_OFF:
+        return CUT_OFF
     if "error.type" in attributes:
         return "error"
     if str(attributes.get("saga.admission")).startswith("fence"):

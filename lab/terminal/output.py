@@ -25,7 +25,7 @@ STYLES = {
     **dict.fromkeys(("timeout", "deadline", "fenced", "orphan", "paused"), "yellow"),
     **dict.fromkeys(("fail", "rejected", "conflict", "error", "skipped", "down"), "red"),
     **dict.fromkeys(("unknown", "undo due", "unanswered", "timed out"), "yellow"),
-    **dict.fromkeys(("failed", "refused", "disputed"), "red"),
+    **dict.fromkeys(("failed", "refused", "disputed", "cut off"), "red"),
     "fault": "magenta",
 }
 

@@ -6,6 +6,7 @@ from rich.text import Text
 from ...coordinator.core.instance import BUSINESS_KEY
 from ...shared.values import Json
 from ..operations.calls import named
+from ..operations.cut_off_calls import CUT_OFF
 from ..operations.trace import Order, as_tree, highlight
 from .output import STYLES, Output, span_of, table, text
 
@@ -96,7 +97,7 @@ def remark(span: Json) -> str:
         attributes["saga.operation.state"]
         if admission == "run"
         else _ADMISSIONS.get(admission, admission),
-        attributes.get("saga.outcome"),
+        outcome if (outcome := attributes.get("saga.outcome")) != CUT_OFF else None,
         f"until {ended.removeprefix('saw ')}"
         if ended.startswith("saw ")
         else _FAULT_ENDINGS.get(ended, ended),

@@ -3,6 +3,7 @@
 import base64
 import threading
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
@@ -21,12 +22,13 @@ SHUTDOWN_S_MAX = 1.0
 _SCOPE = InstrumentationScope("sagalab")
 
 
+@cache
 def service_resource(service: str) -> Resource:
     """The name is set here: one `OTEL_SERVICE_NAME` would merge a lab's processes into one."""
     return Resource.create({"service.name": service})
 
 
-def readable_span(span: Span, resource: Resource) -> ReadableSpan:
+def readable_span(span: Span) -> ReadableSpan:
     handles_message = "messaging.operation.type" in span.attributes
     kind = trace.SpanKind.CLIENT if "saga.call" in span.attributes else trace.SpanKind.INTERNAL
     error = span.attributes.get("error.type")
@@ -37,7 +39,7 @@ def readable_span(span: Span, resource: Resource) -> ReadableSpan:
         span.name,
         context=_context(own),
         parent=_context(own._replace(span_id=span.parent_id)) if span.parent_id else None,
-        resource=resource,
+        resource=service_resource(span.service),
         attributes=attributes,
         links=[
             trace.Link(
@@ -61,8 +63,7 @@ def _context(ours: TraceContext) -> trace.SpanContext:
 
 
 class OtlpExport:
-    def __init__(self, service: str, *, exports: bool) -> None:
-        self._resource = service_resource(service)
+    def __init__(self, *, exports: bool) -> None:
         self._sampler = TracerProvider(shutdown_on_exit=False).sampler
         self._processor = BatchSpanProcessor(OTLPSpanExporter()) if exports else None
 
@@ -76,7 +77,7 @@ class OtlpExport:
     def export(self, spans: Sequence[Span]) -> None:
         if self._processor:
             for span in spans:
-                self._processor.on_end(readable_span(span, self._resource))
+                self._processor.on_end(readable_span(span))
 
     def close(self) -> None:
         if self._processor:
@@ -91,8 +92,7 @@ def shut_down(flush: Callable[[], object]) -> None:
 
 def otlp_json(spans: Sequence[Span]) -> dict[str, Any]:
     """An export request in OTLP's JSON, which unlike protobuf's own has ids in hex."""
-    resources = {span.service: service_resource(span.service) for span in spans}
-    encoded = encode_spans([readable_span(span, resources[span.service]) for span in spans])
+    encoded = encode_spans([readable_span(span) for span in spans])
     request: dict[str, Any] = MessageToDict(encoded, use_integers_for_enums=True)
     for resource in request["resourceSpans"]:
         for span in resource["scopeSpans"][0]["spans"]:

@@ -27,7 +27,7 @@ class Tracer:
         if self.enabled and any(name.startswith("OTEL_") for name in os.environ):
             from . import otlp  # The SDK takes longer to import than all the rest.
 
-            self._sdk = otlp.OtlpExport(service, exports=export_is_wanted("traces"))
+            self._sdk = otlp.OtlpExport(exports=export_is_wanted("traces"))
 
     def samples(self, trace_id: str, caller: TraceContext | None) -> bool:
         """Asked once for a saga, at its start; the answer travels with its messages."""

@@ -49,10 +49,15 @@ def sagas(
     parked: bool = False,
     waiting_for: str | None = None,
     older_than_s: float | None = None,
+    open_during: Sequence[float] | None = None,
     limit: int = -1,
     offset: int = 0,
 ) -> Json:
-    """Newest first. `total` and `at_risk_cents` cover all that match, whatever the `limit`."""
+    """Newest first. `total` and `at_risk_cents` cover all that match, whatever the `limit`.
+
+    `open_during` is the start and the end of a period.
+    """
+    since, until = open_during or (0, 0)
     cut = workflows.whole_waits(db) if waiting_for else {}
     filters = {
         "id IN (SELECT value FROM json_each(:ids))": ids is not None,
@@ -65,6 +70,7 @@ def sagas(
         f"id IN {parking.PARKED_IDS}": parked,
         _WAITING_FOR: waiting_for,
         "started_us <= :started_us": older_than_s,
+        "started_us <= :until_us AND (NOT archived OR updated_us >= :since_us)": open_during,
     }
     where = " AND ".join(
         [
@@ -79,6 +85,8 @@ def sagas(
         "waiting_for": waiting_for,
         "also_waiting": json.dumps([saga for saga, names in cut.items() if waiting_for in names]),
         "started_us": now_us() - int(1e6 * (older_than_s or 0)),
+        "since_us": round(1e6 * since),
+        "until_us": round(1e6 * until),
         "limit": limit,
         "offset": offset,
     }
