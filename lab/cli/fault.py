@@ -7,7 +7,6 @@ from pydantic import ValidationError
 
 from ...shared.errors import SagalabError, explain
 from ...shared.faults.rules import BUCKETS, KEYS, POINTS, Rule
-from ...shared.values import Json
 from ..operations import actions
 from ..operations.view import LabView
 from ..runs.result import fault_report
@@ -72,15 +71,10 @@ async def list_faults(view: LabView, out: Output) -> None:
     """The rules in force, and how often each has fired."""
     faults = fault_report(view)
     rows = [
-        (f["number"], _with_window(f), f["fired"] or text(f["failure"] or "never", "yellow"))
+        (f["number"], f["rule"], f["fired"] or text(f["failure"] or "never", "yellow"))
         for f in faults
     ]
     out.report({"faults": faults}, lambda: out.show(table(("fault", "rule", "fired"), rows)))
-
-
-def _with_window(reported: Json) -> str:
-    window = reported.get("window", "open")
-    return str(reported["rule"]) if window == "open" else f"{reported['rule']} ({window})"
 
 
 @command("release", within=fault)

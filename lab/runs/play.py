@@ -17,6 +17,7 @@ from ..operations.actions import IN_FLIGHT, release_faults, start_sagas, when_th
 from ..operations.view import LabView
 from .idle import wait_until_idle
 from .launch import RunningLab, launch
+from .repeats import repeating
 from .result import conclude, tally
 from .scenario import Cancellation
 from .sends import send_report
@@ -31,7 +32,7 @@ PROGRESS_S = 0.5
 async def play(
     spec: LabSpec, directory: LabDirectory, on_progress: OnProgress | None = None
 ) -> Json:
-    scenario = spec.scenario
+    scenario, run_for = spec.scenario, spec.scenario.timing.run_for
     facts: Json = {"seed": scenario.seed, "released_at_end": 0, "timed_out": True}
     receipts: dict[int, Receipt] = {}
     planned = to_place = sum(series.start.count for series in spec.series)
@@ -46,7 +47,7 @@ async def play(
         )
         try:
             with suppress(TimeoutError):
-                async with asyncio.timeout(scenario.timing.run_for):
+                async with asyncio.timeout(run_for), repeating(lab.view, spec.repeats):
                     await place(lab, receipts.__setitem__, count_down)
                     await _wait_until_finished(lab, facts)
                     facts["timed_out"] = False

@@ -1,6 +1,5 @@
 """What came of a run, and whether it is what the scenario expects."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -51,7 +50,6 @@ def fault_report(view: LabView) -> list[Json]:
     return [
         {"number": armed.number, "rule": str(armed.rule), "fired": fired[armed.number]}
         | {"healed": armed.healed, "failure": failures.get(armed.number)}
-        | ({"window": armed.window(time.time())} if armed.rule.has_window else {})
         | armed.rule.as_table()
         for armed in view.board().plan().rules
     ]

@@ -90,6 +90,8 @@ class Sending(Table):
     data: dict[str, Any] = {}
     message_id: str | None = Field(default=None, min_length=1)
     at: Duration = 0.0
+    # From `at` on, it goes this often to each open saga that `saga` matches, children included.
+    every: Duration | None = Field(default=None, ge=0.01)
 
     @model_validator(mode="after")
     def _check_recipient(self) -> Self:
@@ -201,9 +203,16 @@ class Scenario(Table):
         """One purchase by default, unless the scenario is about other sagas."""
         return self.purchases or Purchases(count=0 if self.start else 1)
 
+    def as_table(self) -> dict[str, Any]:
+        """The scenario as it would be written in a file."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+    def with_table(self, table: dict[str, Any]) -> Self:
+        """Another scenario, read as if from this one's file."""
+        return self.parse(table, self._path, self._name)
+
     def to_toml(self) -> str:
-        table = self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-        return tomli_w.dumps(table, multiline_strings=True)
+        return tomli_w.dumps(self.as_table(), multiline_strings=True)
 
     @classmethod
     def parse(cls, table: dict[str, Any], path: Path | None = None, name: str = "scenario") -> Self:

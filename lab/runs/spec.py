@@ -19,6 +19,7 @@ from ..app import App, load_app, message_for, sendable, starting_event
 from ..operations.actions import id_prefix
 from ..processes.brokers import broker_names
 from ..vocabulary import Vocabulary, check_lab_allows
+from .repeats import Repeat, checked_repeat
 from .result import count_names
 from .scenario import SAGAS_MAX, Expect, Scenario, Sending, Start, Timing
 
@@ -69,6 +70,7 @@ class LabSpec:
     persistent: bool = False
     sync_each_write: bool = False
     sends: Sequence[Send] = ()
+    repeats: Sequence[Repeat] = ()
 
 
 def build_spec(
@@ -87,7 +89,9 @@ def build_spec(
         types = app.with_children(
             [*(s.saga.definition.type for s in series), *wanted] or ["purchase"]
         )
-        sends = _sends(scenario, [app.sagas[saga_type] for saga_type in types], series)
+        sends, repeats = _sends(scenario, [app.sagas[saga_type] for saga_type in types], series)
+        if repeats and persistent:
+            raise SagalabError("send: `every` lasts as long as a run, so `up` does not take it")
         if scenario.on_error == "park":
             settings.park = types
         participants = _participants(
@@ -107,7 +111,7 @@ def build_spec(
     except SagalabError as error:
         raise SagalabError(f"{scenario.label}{error}") from None
     parts = (app, types, participants, coordinators, series, rules, persistent, sync_each_write)
-    return LabSpec(scenario, settings, *parts, sends)
+    return LabSpec(scenario, settings, *parts, sends, repeats)
 
 
 def _settings_for(scenario: Scenario, given: Settings) -> Settings:
@@ -166,10 +170,15 @@ def _series(scenario: Scenario, app: App, persistent: bool) -> list[Series]:
     return series
 
 
-def _sends(scenario: Scenario, sagas: list[type[Saga]], series: list[Series]) -> list[Send]:
-    sends = []
+def _sends(
+    scenario: Scenario, sagas: list[type[Saga]], series: list[Series]
+) -> tuple[list[Send], list[Repeat]]:
+    sends, repeats = [], []
     for index, sending in enumerate(scenario.send, 1):
         try:
+            if sending.every:
+                repeats.append(checked_repeat(dict(sending), sagas))
+                continue
             saga = _saga_to_send_to(sending, sagas, series)
             for recipient in _recipients(sending, saga, series):
                 message = message_for(saga, recipient, sending.message, sending.data)
@@ -177,7 +186,7 @@ def _sends(scenario: Scenario, sagas: list[type[Saga]], series: list[Series]) ->
                 sends.append(Send(index, saga, recipient, message, sending.message_id, sending.at))
         except SagalabError as error:
             raise SagalabError(f"send[{index}]: {error}") from None
-    return sends
+    return sends, repeats
 
 
 def _saga_to_send_to(sending: Sending, sagas: list[type[Saga]], series: list[Series]) -> type[Saga]:
