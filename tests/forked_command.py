@@ -14,11 +14,11 @@ _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["sagalab.lab.cli"])
 
 
-async def run_forked(arguments, cwd):
+async def run_forked(arguments, cwd, environment):
     """Returns the exit code, the output and the error output."""
     with tempfile.TemporaryDirectory() as directory:
         out, err = Path(directory, "out"), Path(directory, "err")
-        process = _processes.Process(target=_run, args=(arguments, cwd, dict(os.environ), out, err))
+        process = _processes.Process(target=_run, args=(arguments, cwd, environment, out, err))
         process.start()
         try:
             await asyncio.to_thread(process.join)

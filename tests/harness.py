@@ -67,15 +67,16 @@ class Ran:
 
 async def sagalab(*arguments, cwd, env=None):
     """Run the command as a user would."""
-    # Some variables are read only when Python starts.
-    if env is None:
-        code, out, err = await run_forked([*map(str, arguments)], cwd)
+    environment = {**os.environ, **(env or {})}
+    # Python's own variables are read only when it starts.
+    if all(environment[n] == os.environ.get(n) for n in environment if n.startswith("PYTHON")):
+        code, out, err = await run_forked([*map(str, arguments)], cwd, environment)
         return Ran(code, out.decode(), err.decode())
     process = await asyncio.create_subprocess_exec(
         *SAGALAB,
         *map(str, arguments),
         cwd=cwd,
-        env={**os.environ, **(env or {})},
+        env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from pathlib import Path
 from ...shared.errors import SagalabError
 from ...shared.values import parse_duration
 from ..directory import LabDirectory
+from . import CHILD, SAGALAB
+from .fork_server import ForkedProcess, fork
 
 # The watchdog leads the children's process group, and kills the group when the supervisor's end of
 # its pipe closes. That happens even on kill -9 and, unlike a parent-death signal, works on macOS.
@@ -20,6 +23,8 @@ _WATCHDOG = "trap '' HUP INT TERM; read _; kill -s KILL 0"
 # How long a process may take to end, on top of the grace that it gives its calls.
 STOP_S_MAX = 5.0
 RESTART_S_MAX = 5.0
+# A lab's coordinators, participants and inspector are forked. Anything else is started as it is.
+_FORKED = [(*SAGALAB, CHILD), (*SAGALAB, "ui")]
 
 
 @dataclass
@@ -28,7 +33,7 @@ class Child:
     command: Sequence[str]
     environment: Mapping[str, str]
     cwd: Path | None = None
-    process: asyncio.subprocess.Process | None = None
+    process: asyncio.subprocess.Process | ForkedProcess | None = None
     restarts: int = 0
     paused: bool = False
     # Set whenever the process dies. An injected crash clears it to keep the process down.
@@ -59,6 +64,7 @@ class Supervisor:
         self._directory = directory
         self._group = group
         self._keepers: dict[str, asyncio.Task[None]] = {}
+        self._forks: Counter[tuple[str, ...]] = Counter()
 
     async def start(self, child: Child) -> None:
         self.children[child.name] = child
@@ -97,7 +103,8 @@ class Supervisor:
     async def _spawn(self, child: Child) -> None:
         with self._log_path(child).open("ab") as log:
             try:
-                child.process = await asyncio.create_subprocess_exec(
+                forked = await self._fork(child, log.fileno())
+                child.process = forked or await asyncio.create_subprocess_exec(
                     *child.command,
                     env=child.environment,
                     cwd=child.cwd,
@@ -111,6 +118,17 @@ class Supervisor:
                 raise SagalabError(problem) from None
         child.paused = False
         self.publish()
+
+    async def _fork(self, child: Child, log: int) -> ForkedProcess | None:
+        command = tuple(child.command)
+        if command[: len(SAGALAB) + 1] not in _FORKED:
+            return None
+        # Two servers take turns, so that a second copy of a process, or its next start, has another
+        # hash seed. With one seed, a lab would hide code that depends on the order of a set.
+        server = self._forks[command] % 2
+        self._forks[command] += 1
+        arguments = command[len(SAGALAB) :]
+        return await fork(arguments, child.environment, child.cwd, log, self._group, server=server)
 
     async def _keep(self, child: Child) -> None:
         wait_s = 0.0
