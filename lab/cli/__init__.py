@@ -24,6 +24,7 @@ from . import (  # noqa: F401  Importing a module registers its commands.
     run,
     sagas,
     status,
+    sweep,
     ui,
 )
 from .command import cli

@@ -74,11 +74,11 @@ def draw_results(out: Output, results: Mapping[str, Json]) -> None:
     for name, run in results.items():
         draw_violations(out, run["audit"], run_name=name, directory=run["dir"])
         prefix = f"{name}: " if name else ""
-        for remark in _remarks(run):
+        for remark in remarks_on(run):
             out.say(prefix, remark, style="yellow")
 
 
-def _remarks(run: Json) -> list[str]:
+def remarks_on(run: Json) -> list[str]:
     remarks = [
         f"not confirmed: {fault['rule']}: {fault['failure']}"
         if fault["failure"]
@@ -86,6 +86,8 @@ def _remarks(run: Json) -> list[str]:
         for fault in run["faults"]
         if not fault["fired"]
     ]
+    for name in run.get("never_armed", ()):
+        remarks.append(f"no saga armed a deadline {name!r}, so its timing changed nothing")
     if held := run["released_at_end"]:
         remarks.append(f"messages that a fault still held at the end, now released: {held:,}")
     if run["timed_out"]:

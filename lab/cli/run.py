@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -124,9 +125,8 @@ async def play_with_progress(spec: LabSpec, directory: LabDirectory, out: Output
 def draw_run(out: Output, scenario: Scenario, results: dict[str, Json], judged: Json) -> None:
     out.say(text(scenario.name, "bold"), " ", " ".join(scenario.description.split()))
     draw_results(out, results)
-    for name in judged["never_armed"]:
-        out.say(f"no saga armed a deadline {name!r}, so its timing changed nothing", style="yellow")
-    _draw_sends_not_taken(out, judged.get("sends", []))
+    for line in sends_not_taken(judged.get("sends", [])):
+        out.say(line, style="yellow")
     for unmet in judged["unmet"]:
         out.say(f"unmet: {unmet}", style="red")
     outcome = text("not as expected", "red") if judged["unmet"] else text("as expected", "green")
@@ -135,7 +135,7 @@ def draw_run(out: Output, scenario: Scenario, results: dict[str, Json], judged: 
     )
 
 
-def _draw_sends_not_taken(out: Output, sends: list[Json]) -> None:
+def sends_not_taken(sends: list[Json]) -> Iterator[str]:
     """One line for each [[send]] and verdict, however many sagas it went to."""
     alike = defaultdict[tuple[int, str], list[Json]](list)
     for sent in sends:
@@ -144,7 +144,7 @@ def _draw_sends_not_taken(out: Output, sends: list[Json]) -> None:
     for (number, verdict), (first, *others) in alike.items():
         more = f" and {len(others):,} more" if others else ""
         what = f"send[{number}], {first['message']} for {first['id']}{more}"
-        out.say(": ".join(filter(None, (what, verdict, first["note"]))), style="yellow")
+        yield ": ".join(filter(None, (what, verdict, first["note"])))
 
 
 async def _compare(scenario: Scenario, settings: Settings, out: Output) -> dict[str, Json]:

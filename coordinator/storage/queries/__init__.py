@@ -11,6 +11,7 @@ from typing import Any
 from ....shared.errors import SagalabError
 from ..schema import inspecting
 from .arrivals import arrivals
+from .courses import courses
 from .details import orphans, publications, saga, sagas, spans
 from .evidence import claims, receipts, seen
 from .histories import history_page, history_totals
@@ -22,7 +23,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     for query in (
         *(progress, summary, names, actions, handled, oldest_unknown),
         *(sagas, saga, orphans, spans, publications),
-        *(history_totals, history_page),
+        *(history_totals, history_page, courses),
         *(current, sendings, armed, deadlines_ever_armed),
         *(claims, seen, receipts, arrivals),
     )
