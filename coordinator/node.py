@@ -17,7 +17,7 @@ from .cluster import streams
 from .cluster.lease import Lease, LeaseRecord
 from .cluster.peers import Peers, Presence
 from .cluster.runner import Runner
-from .core.definition import STEP_TIMEOUT_PREFIX, Definition
+from .core.definition import STEP_TIMEOUT_PREFIX, Definition, all_of_its_kind
 from .core.saga import Saga
 from .storage.store import SagaStore, naming_errors, open_store
 from .storage.versions import check_against_holder, check_stored_states
@@ -103,7 +103,8 @@ def declared_deadlines(definition: Definition) -> set[str]:
 
 def names_in_settings(definition: Definition, deadline: str) -> set[str]:
     """Each name under which the setting `deadlines` changes this deadline."""
-    names = {deadline, definition.key_of(deadline) or deadline}
+    key = definition.key_of(deadline)
+    names = {deadline, key, all_of_its_kind(deadline)} if key else {deadline}
     return names | {f"{definition.type}.{name}" for name in names}
 
 

@@ -195,6 +195,15 @@ def message_for(
     return message
 
 
+def without_nulls(data: Any) -> Any:
+    """Leave out the values that are None, because TOML has no null."""
+    if isinstance(data, list):
+        return [without_nulls(item) for item in data if item is not None]
+    if not isinstance(data, dict):
+        return data
+    return {key: without_nulls(value) for key, value in data.items() if value is not None}
+
+
 def _is_saga(candidate: object) -> TypeGuard[type[Saga]]:
     is_class = isinstance(candidate, type) and issubclass(candidate, Saga)
     return is_class and hasattr(candidate, "definition")

@@ -118,7 +118,7 @@ class Definition:
     def wait_s(self, deadline: str, times: float, overrides: Mapping[str, float]) -> float:
         """How long an arming waits. For a deadline with a key, `times` is that in seconds."""
         key = self.key_of(deadline)
-        for name in (deadline, key) if key else (deadline,):
+        for name in (deadline, key, all_of_its_kind(deadline)) if key else (deadline,):
             for spelling in (f"{self.type}.{name}", name):
                 if spelling in overrides:
                     return overrides[spelling] * (1 if key else times)
@@ -152,6 +152,11 @@ class Definition:
             for handler in self.domain_events
             if not (ordered and issubclass(handler.model, SourcedEvent))
         ]
+
+
+def all_of_its_kind(keyed_deadline: str) -> str:
+    """In the setting `deadlines`, "timer.*" and "timeout.*" stand for every key."""
+    return f"{keyed_deadline.partition('.')[0]}.*"
 
 
 def declare(function: F, declaration: object, *, parameters: str) -> F:

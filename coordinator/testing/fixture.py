@@ -352,6 +352,7 @@ def _check_deadlines(definition: Definition, overrides_s: Mapping[str, float]) -
         return  # Only running its function shows its keys.
     own = [s.name for plan in definition.plans.values() for s in plan.values() if s.timeout_s]
     known = [*definition.deadlines, *own, *(f"{STEP_TIMEOUT_PREFIX}{name}" for name in own)]
+    known += [f"{STEP_TIMEOUT_PREFIX}*"] if own else []
     for name in overrides_s:
         if name not in known:
             hint = suggest(name, known)

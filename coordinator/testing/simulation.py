@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ...shared.errors import SagalabError
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import saga_addressed
+from ..core.definition import all_of_its_kind
 from ..core.instance import Instance
 from ..core.records import Entry, LoadedSagas
 from ..core.saga import Saga
@@ -135,7 +136,8 @@ class Simulation:
             if name in decision.armed:
                 wait_s = definition.wait_s(name, armed[name], self.overrides_s)
                 self._due_us[saga, name] = self.now_us + round(1e6 * wait_s)
-                for spelling in (name, definition.key_of(name) or name):
+                key = definition.key_of(name)
+                for spelling in (name, key, all_of_its_kind(name)) if key else (name,):
                     self.armed_names |= {spelling, f"{saga.type}.{spelling}"}
 
     def _to_other_sagas(self, sender: Address, entry: Entry) -> Iterator[tuple[str, Envelope]]:

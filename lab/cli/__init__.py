@@ -23,6 +23,7 @@ from . import (  # noqa: F401  Importing a module registers its commands.
     replay,
     run,
     sagas,
+    shrink,
     status,
     sweep,
     ui,

@@ -1,19 +1,31 @@
-"""The command that plays a random schedule of faults."""
+"""The command that plays random schedules of faults."""
 
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
+from xml.etree import ElementTree
 
 import typer
 
 from ...shared import SagalabError, Settings
-from ..runs.chaos import schedule
+from ...shared.values import Json
+from ..app import load_app
+from ..directory import LabDirectory
+from ..runs.chaos import PURCHASES, schedule
+from ..runs.chaos_app import SAGAS, app_schedule, has_own_sagas, without_ledger
+from ..runs.failure import read_failures
 from ..runs.junit import write_junit
-from ..runs.scenario import SAGAS_MAX, check_bounds
-from ..runs.spec import build_spec
-from ..terminal.output import Output
+from ..runs.replayable import check_runs_start_empty, keep_settings
+from ..runs.result import unmet
+from ..runs.scenario import SAGAS_MAX, Scenario, check_bounds
+from ..runs.spec import LabSpec, build_spec
+from ..terminal.output import Output, text
 from .command import command
+from .reports import counts
 from .run import PANEL, check_writable, directory_for, draw_run, play_with_progress
+
+SEEDS_MAX = 10_000
 
 
 @command("chaos", PANEL, engine=True)
@@ -21,36 +33,163 @@ async def chaos(
     settings: Settings,
     out: Output,
     seed: Annotated[int | None, typer.Option(min=0, help="By default, a new one.")] = None,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, max=SEEDS_MAX, help="Play this many, from --seed on.")
+    ] = None,
     purchases: Annotated[
-        int, typer.Option(min=1, max=SAGAS_MAX // 2, help="A fifth as many transfers join them.")
-    ] = 300,
+        int | None,
+        typer.Option(
+            min=1,
+            max=SAGAS_MAX // 2,
+            help=f"{PURCHASES} by default. A fifth as many transfers join them.",
+        ),
+    ] = None,
+    sagas: Annotated[
+        int | None,
+        typer.Option(min=1, max=SAGAS_MAX // 2, help=f"How many of --app's; {SAGAS} by default."),
+    ] = None,
     brokers: Annotated[int, typer.Option(help="1, or 3 for a cluster.")] = 1,
-    save: Annotated[Path | None, typer.Option(help="Write the schedule, for `run`.")] = None,
+    save: Annotated[
+        Path | None,
+        typer.Option(help="Write the schedule. With --seeds, a directory for those that fail."),
+    ] = None,
     junit: Annotated[Path | None, typer.Option(help="Write the checks as JUnit XML.")] = None,
 ) -> bool:
     """Play a random schedule of faults, heal, wait for every saga to settle, and audit."""
-    check_writable(save)
     check_writable(junit)
     check_bounds("--seed", seed)
     if brokers not in (1, 3):
         raise SagalabError(f"--brokers: give 1, or 3 for a cluster, not {brokers}")
+    if sagas and (purchases or not settings.app):
+        raise SagalabError("give --sagas with --app, or --purchases for the shipped sagas")
     seed = secrets.randbelow(10**6) if seed is None else seed
-    scenario = schedule(seed, purchases, brokers=brokers, own_broker=not settings.nats_url)
-    scenario.policy = settings.policy
-    spec = build_spec(scenario, settings)
+    app, own_broker = load_app(settings), not settings.nats_url
+
+    def spec_for(seed: int) -> LabSpec:
+        if sagas or (settings.app and not purchases and has_own_sagas(app)):
+            scenario = app_schedule(
+                app, seed, sagas or SAGAS, brokers=brokers, own_broker=own_broker
+            )
+        else:
+            scenario = schedule(
+                seed, purchases or PURCHASES, brokers=brokers, own_broker=own_broker
+            )
+        keep_settings(scenario, settings)
+        return build_spec(scenario, settings)
+
+    if seeds is None:
+        return await _one_seed(spec_for(seed), settings, out, save, junit)
+    return await _many_seeds(spec_for, range(seed, seed + seeds), settings, out, save, junit)
+
+
+async def _one_seed(
+    spec: LabSpec, settings: Settings, out: Output, save: Path | None, junit: Path | None
+) -> bool:
+    scenario = spec.scenario
+    check_writable(save)
     # Both come first, so that a run that has to be interrupted can be repeated too.
-    if save:
-        save.write_text(scenario.to_toml(), encoding="utf-8")
+    _write(scenario, save)
     out.say(f"Seed {scenario.seed}: {len(scenario.fault)} fault rules.")
-    result = await play_with_progress(spec, directory_for(scenario.name, settings), out)
-    kept = Path(result["dir"]) / f"{scenario.name}.toml"
-    kept.write_text(scenario.to_toml(), encoding="utf-8")
+    result = await _play(spec, directory_for(scenario.name, settings), out)
+    _write(scenario, save)
+    result["schedule"] = str(save or result["schedule"])
     if junit:
         write_junit(junit, scenario, result)
 
     def draw() -> None:
         draw_run(out, scenario, {"": result}, result)
-        out.say(f"To play it again: sagalab run {save or kept}")
+        out.say(f"To play it again: sagalab run {result['schedule']}")
+        if result["unmet"]:
+            _advise(out, result)
 
-    out.report(result | {"schedule": str(save or kept)}, draw)
+    out.report(result, draw)
     return not result["unmet"]
+
+
+async def _many_seeds(
+    spec_for: Callable[[int], LabSpec],
+    seeds: range,
+    settings: Settings,
+    out: Output,
+    save: Path | None,
+    junit: Path | None,
+) -> bool:
+    if len(seeds) > 1:
+        check_runs_start_empty(settings, "--seeds")
+    spec_for(seeds[0])  # Bad input must leave no directory behind.
+    if save:
+        if save.is_file():
+            raise SagalabError(f"with --seeds, --save names a directory, and {save} is a file")
+        save.mkdir(parents=True, exist_ok=True)
+    runs, suites = [], ElementTree.Element("testsuites")
+    for seed in seeds:
+        spec = spec_for(seed)
+        scenario = spec.scenario
+        saved, directory = (
+            (save or Path()) / f"{scenario.name}.toml",
+            directory_for(scenario.name, settings),
+        )
+        if "dir" in settings.model_fields_set:
+            directory = LabDirectory(settings.dir / scenario.name)
+        try:
+            result = await _play(spec, directory, out)
+        except SagalabError as error:
+            _write(scenario, saved)
+            raise SagalabError(f"seed {seed}, saved as {saved}: {error}") from None
+        if result["unmet"]:
+            _write(scenario, saved)
+            result["schedule"] = str(saved)
+        if junit:
+            write_junit(junit, scenario, result)
+            suites.extend(ElementTree.parse(junit).getroot())
+            ElementTree.ElementTree(suites).write(junit, encoding="utf-8", xml_declaration=True)
+        runs.append(result)
+        await _draw_seed(out, result)
+    failed = [run for run in runs if run["unmet"]]
+
+    def draw() -> None:
+        out.say(f"{len(runs) - len(failed):,} of {len(runs):,} seeds passed.", style="bold")
+        for name, why in runs[-1]["audit"]["not_audited"].items():
+            out.say(f"{name} is not audited: {why}", style="yellow")
+        if failed:
+            _advise(out, failed[0])
+
+    out.report({"runs": runs, "failed": [run["seed"] for run in failed]}, draw)
+    return not failed
+
+
+async def _play(spec: LabSpec, directory: LabDirectory, out: Output) -> Json:
+    """The run's result, with the path of the schedule that is kept in its directory."""
+    scenario, result = spec.scenario, await play_with_progress(spec, directory, out)
+    findings = result["audit"]
+    # Only a participant that has no ledger at all is excused, and only if a saga has used it.
+    is_excused = findings["not_audited"].keys() <= without_ledger(spec.app)
+    if scenario.expect.audit != "pass" and (findings["verdict"] == "pass" or not is_excused):
+        scenario.expect.audit = "pass"
+        result["unmet"] = unmet(scenario.expect, result)
+    # Shortening every timer is right also for an app that turns out to have none.
+    result["never_armed"] = [name for name in result["never_armed"] if not name.endswith(".*")]
+    kept = Path(result["dir"]) / f"{scenario.name}.toml"
+    _write(scenario, kept)
+    return result | {"schedule": str(kept)}
+
+
+def _write(scenario: Scenario, path: Path | None) -> None:
+    if path:
+        path.write_text(scenario.to_toml(), encoding="utf-8")
+
+
+async def _draw_seed(out: Output, result: Json) -> None:
+    sagas = counts(result["sagas"] | result["statuses"])
+    facts = f"{sagas}; {result['faults_fired']:,} faults, {result['seconds']} s"
+    if failures := await read_failures(result):
+        verdict = text(f"failed: {next(iter(failures))}", "red")
+        out.say(f"Seed {result['seed']} ", verdict, f" ({facts}). Saved as {result['schedule']}")
+    else:
+        out.say(f"Seed {result['seed']} ", text("passed", "green"), f" ({facts})")
+
+
+def _advise(out: Output, result: Json) -> None:
+    if result["sagas"]["open"]:
+        out.say(f"To see what the open sagas wait for: sagalab list --dir {result['dir']}")
+    out.say(f"To find the cause: sagalab shrink {result['schedule']} --save small.toml")

@@ -7,13 +7,14 @@ the speed of the machine.
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...coordinator import Cancel, Saga
 from ...coordinator.node import with_children
 from ...coordinator.workflows.business_keys import CLAIM
 from ...shared.errors import SagalabError
 from ...shared.values import Json
+from ..app import without_nulls
 from ..operations.actions import id_prefix
 from ..runs.scenario import Scenario
 from .counterexample import FROM_OUTSIDE, TraceStep, Violation
@@ -56,12 +57,12 @@ def to_scenario(saga: type[Saga], violation: Violation, **top: str) -> Scenario:
         *_caveats(violation, unscripted, ids),
         *_examples(violation),
     ]
-    if any(_without_nulls(one) != one for one in (data, *(json.loads(t.data) for t in sends))):
+    if any(without_nulls(one) != one for one in (data, *(json.loads(t.data) for t in sends))):
         lines.append("TOML has no null, so the null fields of messages take their defaults here")
     tables = {
         "description": "".join(f"{line}.\n" for line in lines),
         **top,
-        "start": [{"type": definition.type, "data": _without_nulls(data)}],
+        "start": [{"type": definition.type, "data": without_nulls(data)}],
         "cancel": [{"saga": ids.first}] if cancels else [],
         "send": [_send(trigger, ids) for trigger in sends],
         "timing": timing,
@@ -107,16 +108,7 @@ def _can_be_sent(saga: type[Saga], trigger: Trigger) -> bool:
 
 def _send(trigger: Trigger, ids: _Ids) -> Json:
     table: Json = {"type": trigger.to.partition("/")[0], "saga": ids.of(trigger)}
-    return table | {"message": trigger.type, "data": _without_nulls(json.loads(trigger.data))}
-
-
-def _without_nulls(data: Any) -> Any:
-    """Leave out the values that are None, because TOML has no null."""
-    if isinstance(data, list):
-        return [_without_nulls(item) for item in data if item is not None]
-    if not isinstance(data, dict):
-        return data
-    return {key: _without_nulls(value) for key, value in data.items() if value is not None}
+    return table | {"message": trigger.type, "data": without_nulls(json.loads(trigger.data))}
 
 
 def _caveats(violation: Violation, unscripted: list[str], ids: _Ids) -> Iterator[str]:

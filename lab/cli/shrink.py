@@ -1,0 +1,118 @@
+"""The command that cuts a failing scenario down to its cause."""
+
+import shlex
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...shared import SagalabError, Settings
+from ...shared.values import Json, parse_duration
+from ..runs.cuts import Case
+from ..runs.failure import Failure
+from ..runs.replayable import check_runs_start_empty, keep_settings
+from ..runs.scenario import Scenario, find_scenario, load_scenario
+from ..runs.shrink import Search
+from ..runs.spec import build_spec
+from ..runs.trials import Trials
+from ..terminal.output import Output, span_of
+from .command import command, parsed
+from .run import PANEL, check_writable
+
+
+@command("shrink", PANEL, engine=True)
+async def shrink(
+    settings: Settings,
+    out: Output,
+    name: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A scenario that fails.")],
+    save: Annotated[Path, typer.Option(help="Where to write the smaller scenario.")],
+    budget: Annotated[str, typer.Option(help="How long all the runs may take.")] = "5m",
+    repeats: Annotated[
+        int, typer.Option(min=1, max=1000, help="How often to play the result, for its rate.")
+    ] = 5,
+) -> None:
+    """Cut a failing scenario down to the fewest rules and sagas that fail in the same way."""
+    if not (budget_s := parsed("--budget", parse_duration, budget)):
+        raise SagalabError("--budget: give it some time, such as 5m")
+    check_writable(save)
+    check_runs_start_empty(settings, "shrink")
+    path, scenario = find_scenario(name), load_scenario(name)
+    if save.exists() and save.samefile(path):
+        raise SagalabError(f"--save would overwrite {path}: give another file")
+    keep_settings(scenario, settings)
+    build_spec(scenario, settings)
+    given = Case.of(scenario.model_dump(mode="json", exclude_unset=True, exclude_none=True))
+    began, said = time.monotonic(), set[str]()
+
+    def write(failure: Failure, case: Case, rate: str = "") -> Scenario:
+        description = f"{path.name}, shrunk. It fails in that {failure}. {rate}".strip()
+        small = trials.scenario(replace(case, rest=case.rest | {"description": description}))
+        save.write_text(small.to_toml(), encoding="utf-8")
+        return small
+
+    def on_smaller(failure: Failure, case: Case) -> None:
+        write(failure, case)  # An interrupted search leaves the best that it has found.
+        if (line := f"{_size(case)}: {failure}") not in said:
+            said.add(line)
+            out.say(line)
+
+    with out.progress("playing it") as update:
+        trials = Trials(path, settings, lambda n, case: update(f"run {n}: {_size(case)}"))
+        search = Search(trials.play, budget_s=budget_s, repeats=repeats, on_smaller=on_smaller)
+        kept = ""
+        try:
+            shrunk = await search.shrink(given)
+            kept = shrunk.dir
+        except SagalabError as error:
+            kept = trials.latest_directory
+            raise SagalabError(f"{path}: {error}") from None
+        finally:
+            trials.delete_all_but(kept)
+    rate = (
+        f"It failed in that way in {shrunk.failed} of {shrunk.played} more runs."
+        if shrunk.played
+        else "It failed once, and no time was left to see how often it does."
+    )
+    small = write(shrunk.failure, shrunk.case, rate)
+    result: Json = {
+        "saved": str(save),
+        "failure": str(shrunk.failure),
+        "before": {"rules": len(given.fault), "sagas": given.sagas},
+        "after": {"rules": len(small.fault), "sagas": shrunk.case.sagas},
+        "rules": [str(rule) for rule in small.fault],
+        "failed": shrunk.failed,
+        "played": shrunk.played,
+        "finished": shrunk.is_finished,
+        "runs": shrunk.runs,
+        "seconds": round(time.monotonic() - began, 2),
+        "dir": shrunk.dir,
+    }
+
+    def draw() -> None:
+        took = f"in {shrunk.runs} runs and {span_of(result['seconds'])}"
+        out.say()
+        out.say(f"From {_size(given)} to {_size(shrunk.case)}, {took}.", style="bold")
+        for rule in result["rules"]:
+            out.say(f"  {rule}")
+        out.say(rate, style="" if shrunk.failed == repeats else "yellow")
+        if not shrunk.is_finished:
+            out.say(f"The budget ran out. To go on, shrink {save} in turn.", style="yellow")
+        out.say(f"To play it: {_where_the_app_is(small, save)}sagalab run {shlex.quote(str(save))}")
+        out.say(f"A run in which it failed is in {shrunk.dir}")
+
+    out.report(result, draw)
+
+
+def _size(case: Case) -> str:
+    rules, sagas = len(case.fault), case.sagas
+    return f"{rules:,} rule{'s' * (rules != 1)} and {sagas:,} saga{'s' * (sagas != 1)}"
+
+
+def _where_the_app_is(scenario: Scenario, save: Path) -> str:
+    """A scenario's code is looked for beside it, and the smaller one may be saved elsewhere."""
+    has_code = scenario.app or ":" in scenario.policy
+    if not has_code or scenario.directory in (save.resolve().parent, Path.cwd()):
+        return ""
+    return f"SAGALAB_APP_DIR={shlex.quote(str(scenario.directory))} "
