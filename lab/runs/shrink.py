@@ -27,8 +27,9 @@ from .failure import Failure, Failures
 # A scenario that passes this many times in a row is taken not to fail.
 FIRST_TRIES = 3
 GUESSES_MAX = 3
-# A smaller case that takes this many times as long as the given one is stuck in some other way.
-SLOWER_TIMES_MAX = 2.5
+# A smaller case that takes twice as long as the given one, and this much more, is stuck in some
+# other way, and is not waited for.
+PATIENCE_S = 10.0
 
 
 class Struck(NamedTuple):
@@ -160,7 +161,7 @@ class Search:
         """Go on from this case if it fails in the same way."""
         if case == self._case or case in self._passed:
             return False
-        slowest_s = SLOWER_TIMES_MAX * self._found[0].seconds
+        slowest_s = 2 * self._found[0].seconds + PATIENCE_S
         reserved_s = min(self._repeats * self._found[-1].seconds, self._budget_s / 3)
         with suppress(Invalid):
             for _ in range(self._tries):
