@@ -88,6 +88,7 @@ def remarks_on(run: Json) -> list[str]:
     ]
     for name in run.get("never_armed", ()):
         remarks.append(f"no saga armed a deadline {name!r}, so its timing changed nothing")
+    remarks += run.get("option_doubts", ())
     if held := run["released_at_end"]:
         remarks.append(f"messages that a fault still held at the end, now released: {held:,}")
     if run["timed_out"]:

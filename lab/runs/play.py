@@ -34,6 +34,7 @@ async def play(
 ) -> Json:
     scenario, run_for = spec.scenario, spec.scenario.timing.run_for
     facts: Json = {"seed": scenario.seed, "released_at_end": 0, "timed_out": True}
+    facts["option_doubts"] = list(spec.option_doubts)
     receipts: dict[int, Receipt] = {}
     planned = to_place = sum(series.start.count for series in spec.series)
 

@@ -13,12 +13,13 @@ from ...coordinator.node import check_settings, deadline_names
 from ...shared import Message, Settings
 from ...shared.errors import SagalabError, suggest
 from ...shared.faults.rules import Rule
-from ...shared.values import check_id, format_duration
+from ...shared.values import Json, check_id, format_duration
 from ...shared.wire.envelope import MESSAGE_BYTES_MAX
 from ..app import App, load_app, message_for, sendable, starting_event
 from ..operations.actions import id_prefix
 from ..processes.brokers import broker_names
 from ..vocabulary import Vocabulary, check_lab_allows
+from .options import OptionNames
 from .repeats import Repeat, checked_repeat
 from .result import count_names
 from .scenario import SAGAS_MAX, Expect, Scenario, Sending, Start, Timing
@@ -71,6 +72,8 @@ class LabSpec:
     sync_each_write: bool = False
     sends: Sequence[Send] = ()
     repeats: Sequence[Repeat] = ()
+    # A sentence about each option that may have no effect.
+    option_doubts: Sequence[str] = ()
 
 
 def build_spec(
@@ -80,7 +83,7 @@ def build_spec(
     persistent: bool = False,
     sync_each_write: bool = False,
 ) -> LabSpec:
-    given_deadlines = set(settings.deadlines)
+    given_deadlines, given_options = set(settings.deadlines), settings.options
     try:
         settings = _settings_for(scenario, settings)
         app = load_app(settings)
@@ -97,6 +100,8 @@ def build_spec(
         participants = _participants(
             scenario, app, types, persistent or bool(settings.app), not settings.nats_url
         )
+        option_names = OptionNames(app, participants, scenario.processes.external)
+        settings.options = _options(scenario, option_names) | given_options
         _check_timing(scenario.timing, app, types)
         # A policy need not have every deadline that the shipped scenarios time.
         declared = {name for one in types for name in app.sagas[one].definition.deadlines}
@@ -111,12 +116,14 @@ def build_spec(
     except SagalabError as error:
         raise SagalabError(f"{scenario.label}{error}") from None
     parts = (app, types, participants, coordinators, series, rules, persistent, sync_each_write)
-    return LabSpec(scenario, settings, *parts, sends, repeats)
+    return LabSpec(
+        scenario, settings, *parts, sends, repeats, option_names.doubts(settings.options)
+    )
 
 
 def _settings_for(scenario: Scenario, given: Settings) -> Settings:
     """Settings that the user gave explicitly override the scenario's."""
-    timing, stock = scenario.timing, scenario.effective_purchases().stock
+    timing = scenario.timing
     if given.nats_url and scenario.processes.brokers > 1:
         raise SagalabError("brokers = 3 starts a cluster of its own; for yours, give --replicas 3")
     lease = given.lease if "lease" in given.model_fields_set else timing.lease
@@ -132,13 +139,15 @@ def _settings_for(scenario: Scenario, given: Settings) -> Settings:
         from_scenario["app_dir"] = scenario.directory
     changes = {k: value for k, value in from_scenario.items() if k not in given.model_fields_set}
     changes["deadlines"] = timing.deadlines() | given.deadlines
-    changes["options"] = (
-        scenario.options | ({} if stock is None else {"stock": stock}) | given.options
-    )
     settings = given.model_copy(update=changes)
     if settings.lease < 2 * settings.poll_interval:
         raise SagalabError(f"lease ({format_duration(lease)}) must be at least twice poll_interval")
     return settings.model_copy(update={"app_dir": settings.app_dir.resolve()})
+
+
+def _options(scenario: Scenario, names: OptionNames) -> Json:
+    stock = scenario.effective_purchases().stock
+    return names.spelled(scenario.options) | ({} if stock is None else {"stock": stock})
 
 
 def _series(scenario: Scenario, app: App, persistent: bool) -> list[Series]:

@@ -46,7 +46,8 @@ class Participant:
 
     `sqlite` and `postgres` are the migrations of its own tables, oldest first. It keeps its records
     in PostgreSQL if it declares `postgres` and `database_url` is set. `events` are the domain
-    events that it may publish.
+    events that it may publish. `options` are the names that it reads from `settings.options`, which
+    lets a lab refuse a misspelt one.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Participant:
         sqlite: Sequence[str] = (),
         postgres: Sequence[str] | None = None,
         events: Sequence[type[Event]] = (),
+        options: Sequence[str] | None = None,
     ) -> None:
         try:
             self.name = check_name(name)
@@ -63,9 +65,12 @@ class Participant:
             raise DefinitionError(f"participant: {error}") from None
         if isinstance(sqlite, str) or isinstance(postgres, str):
             raise DefinitionError(f"participant {name}: give its migrations as a list")
+        if isinstance(options, str):
+            raise DefinitionError(f"participant {name}: give its options as a list")
         self.sqlite = sqlite
         self.postgres = postgres
         self.events = set(events)
+        self.options = options
         # Both are keyed by the name of a command, which is an action or a compensation.
         self.operations: dict[str, Operation[Any, Any]] = {}
         self.handlers: dict[str, Handler] = {}

@@ -29,7 +29,7 @@ _COMMANDS = {
     DebitPaidBack.message_type: "payback",
 }
 
-bank = Participant("bank", sqlite=MIGRATIONS, events=[DebitPaidBack])
+bank = Participant("bank", sqlite=MIGRATIONS, events=[DebitPaidBack], options=[])
 
 
 @bank.setup

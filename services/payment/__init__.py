@@ -6,7 +6,7 @@ from ...shared.contracts.purchase import CHARGE, Charge, Receipt
 from .. import Call, Effect, LedgerView, Participant, Service
 from .gateway import Gateway, open_gateway, statement
 
-payment = Participant("payment")
+payment = Participant("payment", options=[])
 
 
 @payment.resource

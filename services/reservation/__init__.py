@@ -13,6 +13,7 @@ ENOUGH = 1_000_000_000_000
 
 reservation = Participant(
     "reservation",
+    options=["stock"],
     sqlite=[
         """
         CREATE TABLE stock (supplied INTEGER NOT NULL, available INTEGER NOT NULL);
