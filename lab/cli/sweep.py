@@ -87,18 +87,15 @@ def _show_progress(update: Callable[[str], None], which: str, sagas: Json) -> No
 
 
 def _remarks(sweep: Sweep) -> list[str]:
-    """Each remark once, with the runs that it is about unless it is about all."""
+    """Each remark once, with the runs that it is about."""
     unarmed = sweep.unarmed_keys()
-    labels = defaultdict[str, list[str]](list)
+    trials = defaultdict[str, list[Trial]](list)
     for trial, run in zip(sweep.trials, sweep.runs, strict=True):
         for remark in (*remarks_on(run), *sends_not_taken(run["sends"])):
-            labels[remark].append(trial.label)
+            trials[remark].append(trial)
     return [
         *(f"no saga armed the deadline of {key}, so its value changed nothing" for key in unarmed),
-        *(
-            remark if len(some) == len(sweep.runs) else f"with {' and with '.join(some)}: {remark}"
-            for remark, some in labels.items()
-        ),
+        *(f"{sweep.describe(some)}: {remark}" for remark, some in trials.items()),
     ]
 
 
@@ -116,9 +113,8 @@ def _draw(out: Output, sweep: Sweep, remarks: list[str]) -> None:
         if run["audit"]["violations"] or trial is sweep.trials[0]:
             about = {"run_name": trial.label, "directory": run["dir"]}
             draw_violations(out, run["audit"], _VIOLATIONS_SHOWN, **about)
-    if unmet := [trial.label for trial, run in played if run["unmet"]]:
-        which = "any run" if len(unmet) == len(played) else "; ".join(unmet)
-        out.say(f"[expect] does not hold for {which}.")
+    if unmet := [trial for trial, run in played if run["unmet"]]:
+        out.say(f"{sweep.describe(unmet)}: not as [expect] says")
     trial, run = max(played, key=lambda pair: pair[1]["measures"]["needlessly_cancelled"])
     if saga := run["measures"]["typical_needless"]:
         out.say(f"To see a saga that {trial.label} cancelled needlessly:")

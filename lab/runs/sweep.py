@@ -83,6 +83,16 @@ class Sweep:
         armed = set[str]().union(*self._armed)
         return [key for key, name in self._varied_deadlines().items() if name not in armed]
 
+    def describe(self, some: Sequence[Trial]) -> str:
+        """Words for these trials, as short as they can be."""
+        if len(some) == len(self.trials):
+            return "every run"
+        for key in self._places:
+            typed = dict.fromkeys(trial.values[key].typed for trial in some)
+            if sum(trial.values[key].typed in typed for trial in self.trials) == len(some):
+                return f"{key}={','.join(typed)}"
+        return "; ".join(trial.label for trial in some)
+
     def _trial(self, values: Sequence[Value], settings: Settings) -> Trial:
         named = {one.key: value for one, value in zip(self.varying, values, strict=True)}
         try:

@@ -80,6 +80,7 @@ def test_pairs_reach_into_the_data_of_a_users_workflow_and_leave_the_rest_alone(
         (["start.1.count=1"], "the scenario has no start"),
         (["fault.1.p99=2s,50ms"], "cannot be shorter"),
         (["fault.1.on=charge,chrage"], "did you mean 'charge'"),
+        (["options.stok=1,2"], "did you mean 'stock'"),
         (["expect.open=0,1"], "no bearing"),
         (["timing.timeout=1s", "timing.Timeout=2s"], "varies that already"),
         (["timing.timeout=1s,1000ms"], "every value gives the same run"),
@@ -103,6 +104,14 @@ def test_a_bad_key_or_value_is_refused_before_any_run(vary, cause):
 def test_a_key_that_a_setting_overrides_is_refused(vary, settings):
     with pytest.raises(SagalabError, match="every value gives the same run"):
         sweep_of(vary, **settings)
+
+
+def test_runs_are_described_by_the_values_that_they_share():
+    sweep = sweep_of("timing.timeout=1s,2s", "seed=1,2")
+    first, second, third, fourth = sweep.trials
+    assert sweep.describe([first, third]) == "seed=1"
+    assert sweep.describe([second]) == "timing.timeout=1s, seed=2"
+    assert sweep.describe([first, second, third, fourth]) == "every run"
 
 
 def played(sweep, needless):
