@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ...shared.errors import SagalabError
+from ...shared.errors import OutcomeUnknown, SagalabError
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ..cluster.holder import Holder
 from ..cluster.peers import Peers
@@ -36,7 +36,11 @@ async def answer(holder: Holder, peers: Peers, question: str, arguments: dict[st
         if question == "status":
             return await _status(holder, peers)
     except OUTAGE as error:
-        raise SagalabError(f"{question}: {broker_says(error)}") from None
+        problem = f"{question}: {broker_says(error)}"
+        if question in _COMMANDS and not arguments.get("preview"):
+            # A change is committed to the store before the broker is told of it.
+            raise OutcomeUnknown(f"{problem}, so it may or may not have been done") from None
+        raise SagalabError(problem) from None
     return await asyncio.to_thread(queries.run, holder.store.path, question, arguments)
 
 

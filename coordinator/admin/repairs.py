@@ -12,6 +12,7 @@ from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, new_message_id
 from ..cluster.holder import Holder
 from ..cluster.peers import Peers
+from ..core.decide import Decision
 from ..core.instance import BUSINESS_KEY
 from ..core.operator_messages import Retry
 from ..core.records import Checkpoint, Record
@@ -240,6 +241,8 @@ async def resubmit(holder: Holder, *, publications: list[int] | None) -> dict[st
 async def rehearse(holder: Holder, *, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """What these messages would come to if they were next in the log. Nothing is kept or sent."""
     definition = holder.saga.definition
+    # An older client refuses an answer with keys that it does not know, so a newer one asks.
+    wants_sent = any(message.get("listsent") for message in messages)
     items = [decode(definition, Record(None, now_us(), to_json(message))) for message in messages]
     sagas = {item.saga for item in items}
     if waiting := sagas & holder.pipeline.parked_on.keys():
@@ -255,8 +258,16 @@ async def rehearse(holder: Holder, *, messages: list[dict[str, Any]]) -> list[di
             "verdict": decision.verdict,
             "status": decision.instance and decision.instance.standing.status,
             "note": decision.note,
+            **({"sent": _sent(decision)} if wants_sent else {}),
         }
         for item, _, decision, *_ in result.entries
+    ]
+
+
+def _sent(decision: Decision) -> list[dict[str, str]]:
+    return [
+        {"type": command.type, "to": command.participant, "operation_id": command.operation_id}
+        for command in decision.commands
     ]
 
 

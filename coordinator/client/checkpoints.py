@@ -48,9 +48,15 @@ class Checkpoints:
         """What `reset` would change. Nothing is changed or sent."""
         return await self._change("reset", "", to=to, preview=True)
 
-    async def reset(self, to: int, *, reason: str, force: bool = False) -> dict[str, Any]:
-        """Go back to a position and run the later records again."""
-        return await self._change("reset", reason, to=to, force=force)
+    async def reset(
+        self, to: int, *, reason: str, force: bool = False, expected: dict[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Go back to a position and run the later records again.
+
+        `expected` holds keys of `preview_reset`'s answer. If one has changed, the reset is refused.
+        """
+        condition = {"expected": expected} if expected else {}
+        return await self._change("reset", reason, to=to, force=force, **condition)
 
     async def rebase(self, *, reason: str, from_node: str | None = None) -> dict[str, Any]:
         """Keep the state and go on, in a log that has lost records.

@@ -212,12 +212,26 @@ class Client:
         self, saga: type[Saga] | str, messages: Sequence[tuple[str, Message]]
     ) -> list[Receipt]:
         """A dry run of `send` for each (saga id, message), through the saga's real handlers."""
-        envelopes = [_envelope(message.message_type, id, message) for id, message in messages]
+        return [receipt for receipt, _ in await self.preview(saga, messages)]
+
+    async def preview(
+        self, saga: type[Saga] | str, messages: Sequence[tuple[str, Message]]
+    ) -> list[tuple[Receipt, list[dict[str, str]] | None]]:
+        """`rehearse`, with the `type`, `to` and `operation_id` of each command that would be sent.
+
+        A coordinator of release 0.1.0 does not tell those, which gives None.
+        """
+        # An older coordinator ignores an unknown attribute, but would refuse an unknown argument.
+        envelopes = [
+            _envelope(message.message_type, id, message).model_dump() | {"listsent": True}
+            for id, message in messages
+        ]
         subject = self.broker.names.ask_saga(_type_of(saga))
         answers = await self._tracker.while_open(
             lambda: ask(self.broker, subject, "rehearse", messages=envelopes)
         )
-        return [Receipt(**answer) for answer in answers]
+        sent = [answer.pop("sent", None) for answer in answers]
+        return [(Receipt(**answer), its) for answer, its in zip(answers, sent, strict=True)]
 
     def checkpoints(self, saga: type[Saga] | str) -> Checkpoints:
         self._tracker.check_open()

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import StringConstraints
+from pydantic import Field, StringConstraints
 
 from ...shared.wire.messages import Message
 
@@ -14,6 +14,8 @@ Evidence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1,
 
 class Cancel(Message, type="cancel"):
     reason: str = ""
+    # The operator. It is left out of an application's own cancel, which so stays as it was.
+    by: Annotated[str, Field(exclude_if=lambda name: not name)] = ""
 
 
 class Retry(Message, type="retry"):
@@ -28,6 +30,9 @@ class Resolve(Message, type="resolve"):
     evidence: Evidence
     by: str = ""
     result: dict[str, Any] | None = None
+    # The step's latest ruling as the operator saw it, or "" for none. If another has been made
+    # since, this one is rejected. None makes no such condition.
+    replaces: Annotated[str | None, Field(exclude_if=lambda ruling: ruling is None)] = None
 
 
 OPERATOR_MESSAGES = (Cancel, Retry, Resolve)

@@ -329,6 +329,8 @@ class StepProtocol(Saga):
         # A repeat of an old resolution must not close a dispute that has come up since.
         if ruling == progress.ruling or (not progress.disputed and progress.outcome is outcome):
             return Verdict.DUPLICATE
+        if event.replaces not in (None, progress.ruling or ""):
+            return ctx.reject(f"since its preview, it has been ruled that {step} {progress.ruling}")
         if not (progress.disputed or progress.attested or progress.outcome is Outcome.UNKNOWN):
             return ctx.reject(f"{step} is known to have {progress.outcome}, and nobody disputes it")
         result = event.result or progress.result

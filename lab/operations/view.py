@@ -1,6 +1,7 @@
 """A lab as the command line and the inspector see it: through its files, its broker, or both."""
 
 import asyncio
+import copy
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -58,6 +59,12 @@ class LabView:
                 raise SagalabError("the lab's broker does not answer; see `sagalab status`")
             raise SagalabError("no lab is up: start one with `sagalab up`, or give --nats-url")
         return self._client
+
+    def without_broker(self) -> "LabView":
+        """The same lab through its files alone, so that nothing waits for a broker that is down."""
+        view = copy.copy(self)
+        view._client = None
+        return view
 
     @cached_property
     def app(self) -> App:
