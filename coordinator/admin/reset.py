@@ -6,6 +6,7 @@ from typing import Any
 
 from ...shared.errors import SagalabError, describe
 from ...shared.jetstream.pull import RENEW_S, Alarm
+from ...shared.values import format_amount
 from ..cluster.holder import Holder
 from ..core.instance import Instance
 from ..core.records import Checkpoint, Failure, LoadedSagas
@@ -27,14 +28,24 @@ _Sent = set[tuple[str, str, str, str]]
 
 
 async def reset(
-    holder: Holder, *, to: int, who: str, reason: str, force: bool = False, preview: bool = False
+    holder: Holder,
+    *,
+    to: int,
+    who: str,
+    reason: str,
+    force: bool = False,
+    preview: bool = False,
+    expected: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
+    """`expected` holds the keys of an earlier preview that must not have changed."""
     async with holder.between_passes():
         current = holder.store.checkpoint
         target, cut = _locate(holder, to)
         difference = await _replay_in_memory(holder, target, cut)
         if preview:
             return difference
+        if any(difference.get(key) != value for key, value in (expected or {}).items()):
+            raise SagalabError("reset refused: it would no longer do what its preview said")
         if not difference["safe"] and not force:
             raise SagalabError(f"reset refused: {'; '.join(difference['objections'])}; see --force")
 
@@ -99,18 +110,22 @@ async def _replay_in_memory(holder: Holder, target: Checkpoint, cut: history.Cut
         for command in json.loads(commands or "[]")
     }
     present = history.load(db, {saga for saga, _ in rows}).instances
+    pairs = {saga: (now, known.instances.get(saga)) for saga, now in sorted(present.items())}
     changed = [
         {"id": saga, "now": _status(now), "then": _status(then), "settled": now.ended}
-        for saga, now in sorted(present.items())
-        if _status(now) != _status(then := known.instances.get(saga))
+        | {"before": before, "after": after}
+        for saga, (now, then) in pairs.items()
+        if (before := _in_words(now)) != (after := _in_words(then))
     ]
     dropped, added = sorted(sent_before - sent_again), sorted(sent_again - sent_before)
-    unsettled = sum(bool(change["settled"]) for change in changed)
+    unsettled = sum(now.ended and _status(now) != _status(then) for now, then in pairs.values())
     objections = [failure] if failure else []
     if newly_parked := waiting - holder.pipeline.parked_on.keys():
         objections.append(f"{len(newly_parked)} more sagas would be parked")
     if unsettled:
         objections.append(f"{unsettled} settled sagas would end differently")
+    if erased := sum(len(_disputes(now) - _disputes(then)) for now, then in pairs.values()):
+        objections.append(f"{erased} open disputes would be erased without a ruling")
     if dropped:
         objections.append(f"{len(dropped)} commands already sent would not be sent again")
     return {
@@ -120,6 +135,7 @@ async def _replay_in_memory(holder: Holder, target: Checkpoint, cut: history.Cut
         "sagas": len(present),
         "commands": len(sent_again),
         "changed": changed[:_LISTED_MAX],
+        "changed_total": len(changed),
         "not_sent_again": [{"saga": c[0], "command": c[1]} for c in dropped[:_LISTED_MAX]],
         "newly_sent": [{"saga": c[0], "command": c[1]} for c in added[:_LISTED_MAX]],
         "objections": objections,
@@ -195,3 +211,17 @@ def _identity(saga: str, kind: str, operation: str, data: object) -> tuple[str, 
 
 def _status(instance: Instance | None) -> str:
     return instance.standing.status if instance else "not started"
+
+
+def _disputes(instance: Instance | None) -> set[str]:
+    return set(instance.standing.disputed if instance else ())
+
+
+def _in_words(instance: Instance | None) -> str:
+    """All that an operator must be told of if a reset changes it."""
+    words = [_status(instance), *(f"{step} disputed" for step in sorted(_disputes(instance)))]
+    if instance and instance.escalated and not instance.standing.disputed:
+        words.append("escalated")
+    if instance and instance.standing.at_risk_cents:
+        words.append(f"{format_amount(instance.standing.at_risk_cents)} at risk")
+    return ", ".join(words)

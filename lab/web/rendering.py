@@ -12,17 +12,21 @@ from ..operations import calls
 from ..operations.trace import as_tree, highlight
 from ..terminal.output import ago, span_of
 from ..terminal.waterfall import remark
-from . import diagram
+from . import diagram, picture
 
 # Each tone has a sign as well as a colour.
 _TONES = {
     **dict.fromkeys(("completed", "pass", "running", "applied", "holder"), "good"),
     **dict.fromkeys(("cancelled", "duplicate"), "calm"),
     **dict.fromkeys(("cancelling", "undecided", "not audited", "late", "orphan"), "warn"),
-    **dict.fromkeys(("timeout", "deadline", "fenced", "paused"), "warn"),
+    **dict.fromkeys(("timeout", "deadline", "fenced", "paused", "queued"), "warn"),
     **dict.fromkeys(("fail", "rejected", "conflict", "error", "skipped", "down"), "bad"),
-    **dict.fromkeys(("escalated", "disputed", "stalled", "parked"), "bad"),
+    **dict.fromkeys(("escalated", "disputed", "stalled", "parked", "cut off"), "bad"),
     **dict.fromkeys(("fault", "dropped", "held", "delayed"), "fault"),
+    # The states of the lab, and of its faults.
+    "live": "good",
+    "no broker": "bad",
+    **dict.fromkeys(("holding", "in force"), "fault"),
     # The states of a workflow's calls.
     **dict.fromkeys(("succeeded", "received", "delivered", "claimed", "elapsed"), "good"),
     **dict.fromkeys(("undone", "released"), "calm"),
@@ -70,6 +74,7 @@ _environment.globals.update(
     saga_path=saga_path,
     Diagram=diagram.Diagram,
     BAND=diagram.BAND,
+    **picture.GLOBALS,
 )
 
 

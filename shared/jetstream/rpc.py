@@ -13,7 +13,7 @@ import nats.errors
 from nats.aio.msg import Msg
 from pydantic_core import from_json, to_json
 
-from ..errors import SagalabError, describe
+from ..errors import OutcomeUnknown, SagalabError, describe
 from .broker import OUTAGE, Broker, MessageTooLarge, heeding_cancellation
 
 Answerer = Callable[[str, dict[str, Any]], Awaitable[Any]]
@@ -54,7 +54,7 @@ async def ask(
             await subscription.unsubscribe()
     reply = from_json(b"".join(part[1:] for part in parts))
     if "error" in reply:
-        raise SagalabError(reply["error"])
+        raise (OutcomeUnknown if reply.get("unknown") else SagalabError)(reply["error"])
     return reply["answer"]
 
 
@@ -70,7 +70,7 @@ async def answering(broker: Broker, subject: str, answerer: Answerer) -> AsyncIt
         except Exception as error:
             if not isinstance(error, SagalabError):
                 log.exception("cannot answer a question")
-            body = to_json({"error": describe(error)})
+            body = to_json({"error": describe(error), "unknown": isinstance(error, OutcomeUnknown)})
         part_bytes = min(_PART_BYTES, broker.client.max_payload - len(_MORE))
         with suppress(*OUTAGE):
             for start in range(0, len(body), part_bytes):

@@ -47,6 +47,7 @@ def sagas(
     late: bool = False,
     duplicate: bool = False,
     parked: bool = False,
+    at_risk: bool = False,
     waiting_for: str | None = None,
     older_than_s: float | None = None,
     open_during: Sequence[float] | None = None,
@@ -61,10 +62,11 @@ def sagas(
     cut = workflows.whole_waits(db) if waiting_for else {}
     filters = {
         "id IN (SELECT value FROM json_each(:ids))": ids is not None,
-        "instr(id, :search)": search,
+        "instr(lower(id), lower(:search))": search,
         "(status = :status OR :status = iif(archived, 'settled', 'open'))": status,
         "escalated": escalated,
         "disputed": disputed,
+        "at_risk_cents": at_risk,
         "late": late,
         "duplicate": duplicate,
         f"id IN {parking.PARKED_IDS}": parked,
@@ -90,7 +92,7 @@ def sagas(
         "limit": limit,
         "offset": offset,
     }
-    total, at_risk = db.execute(
+    total, at_risk_cents = db.execute(
         f"SELECT count(*), coalesce(sum(at_risk_cents), 0) {where}", values
     ).fetchone()
     # A plus sign turns the index off: a few matches are found faster by a scan.
@@ -106,7 +108,7 @@ def sagas(
         row["waiting_for"] = row["waiting_for"].split(",") if row["waiting_for"] else []
         row["waiting_for"] = whole.get(row["id"], row["waiting_for"])
         row |= {flag: bool(row[flag]) for flag in ("archived", "escalated", "disputed")}
-    return {"total": total, "at_risk_cents": at_risk, "sagas": rows}
+    return {"total": total, "at_risk_cents": at_risk_cents, "sagas": rows}
 
 
 def saga(db: sqlite3.Connection, *, id: str) -> Json | None:

@@ -13,6 +13,23 @@ from .details import ORPHANS
 from .parking import all_sagas, parked_count
 from .workflows import MORE, each_workflow, whole_lists, whole_waits
 
+# Positions have no index. A row's id is usually near its position, so the search begins there.
+_RECORD = """
+    SELECT saga, event FROM history WHERE id BETWEEN ?1 - 1000 AND ?1 + 1000
+        AND position = ?1 AND time_us = ?2
+    UNION ALL SELECT saga, event FROM history WHERE position = ?1 AND time_us = ?2 LIMIT 1
+"""
+# When a saga settled. A reset commits records anew, so for a saga that was started before one,
+# only the log still has that time: it is that of the first record since which the saga has ended.
+_SETTLED_US = """
+    iif(started_us > (SELECT coalesce(max(done_us), 0) FROM actions WHERE kind = 'reset'),
+        updated_us,
+        min(updated_us, (
+            SELECT min(time_us) FROM history WHERE saga = sagas.id AND instance ->> 'ended'
+            AND id > (SELECT coalesce(max(id), 0) FROM history
+                WHERE saga = sagas.id AND instance IS NOT NULL AND instance ->> 'ended' IS NOT 1))))
+"""
+
 
 def progress(db: sqlite3.Connection) -> Json:
     """How far the store has got. The holder's `status` adds what only it knows."""
@@ -27,6 +44,7 @@ def progress(db: sqlite3.Connection) -> Json:
         "version": metadata.generation.version,
         "floor": metadata.floor.checkpoint.position,
         "replaying": checkpoint.position < metadata.replay_until,
+        "replay_until": metadata.replay_until,
         "stall": metadata.stall and metadata.stall.model_dump(),
         "parked": parked_count(db),
         "live_pending": live.get("pending", 0),
@@ -75,9 +93,17 @@ def names(db: sqlite3.Connection) -> Json:
 
 
 def actions(db: sqlite3.Connection) -> list[Json]:
-    return rows_as_dicts(
-        db.execute("SELECT kind, position, who, reason, done_us / 1e6 AS time FROM actions")
+    """Each has the `saga` and `event` of the record that it skipped, while the history has it."""
+    rows = rows_as_dicts(
+        db.execute(
+            "SELECT kind, position, time_us, who, reason, done_us / 1e6 AS time FROM actions"
+        )
     )
+    for row in rows:
+        record = row["position"], row.pop("time_us")
+        skipped = db.execute(_RECORD, record).fetchone() if row["kind"] == "skip" else None
+        row["saga"], row["event"] = skipped or (None, None)
+    return rows
 
 
 def handled(db: sqlite3.Connection, *, after: int | None = None, last: int = 0) -> Json:
@@ -88,10 +114,11 @@ def handled(db: sqlite3.Connection, *, after: int | None = None, last: int = 0) 
     (until,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
     since = (until - last if after is None else after,)
     settled = db.execute(
-        f"SELECT updated_us / 1e6, (updated_us - started_us) / 1e6, status"
+        f"WITH settled AS MATERIALIZED (SELECT {_SETTLED_US} AS settled_us, started_us, status"
         f" FROM {all_sagas(db)} sagas"
         " WHERE archived AND id IN (SELECT saga FROM history WHERE id > ?1) AND EXISTS"
-        " (SELECT 1 FROM history WHERE saga = sagas.id AND id > ?1 AND committed_us = updated_us)",
+        " (SELECT 1 FROM history WHERE saga = sagas.id AND id > ?1 AND committed_us = updated_us))"
+        " SELECT settled_us / 1e6, (settled_us - started_us) / 1e6, status FROM settled",
         since,
     ).fetchall()
     verdicts = db.execute("SELECT verdict, count(*) FROM history WHERE id > ? GROUP BY 1", since)
