@@ -11,16 +11,16 @@ from ...shared import SagalabError
 from ...shared.values import Json
 from ..operations import actions
 from ..operations.calls import where_parked
+from ..operations.previews import Preview, against_ledger, preview_skip_parked
 from ..operations.resolutions import read_resolutions, resolution_of
 from ..operations.view import LabView
 from ..terminal.output import Output
 from .command import SagaType, Yes, command
 from .listing import Disputed, Escalated, OlderThan, Status, WaitingFor, select
-from .sagas import report_receipts
+from .sagas import DryRun as DryRun
+from .sagas import draw_preview, tell
 
 PANEL = "Operate"
-
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen; send nothing.")]
 
 
 @command("resolve", PANEL)
@@ -48,17 +48,20 @@ async def resolve(
         if csv_file
         else [resolution_of({"id": saga_id, **fields})]
     )
-    tellings = []
+    tellings, checks = [], []
+    unreadable: set[str] = set()
     for row in rows:
         name = await actions.type_of(view, row.saga_id, row.saga_type)
         # Each workflow has keys of its own, so the spelling must come from this very saga.
         found = await view.ask_saga(name, "saga", id=row.saga_id)
         steps = found["steps"] if found else {}
         names = [*steps, *(step["undo"] for step in steps.values() if step["undo"])]
-        tellings.append((name, row.saga_id, row.spelled(names)))
-    return report_receipts(
-        out, await actions.tell(view, tellings, dry_run=dry_run), dry_run=dry_run
-    )
+        tellings.append((name, row.saga_id, message := row.spelled(names)))
+        check = Preview()
+        if found and not dry_run:
+            check = await against_ledger(view, {"type": name, **found}, message, unreadable)
+        checks.append(Preview(warnings=check.warnings))
+    return await tell(view, out, tellings, dry_run=dry_run, previews=checks)
 
 
 @command("retry", PANEL)
@@ -82,11 +85,10 @@ async def retry(
         sagas = [await view.find(saga_id, saga_type) for saga_id in saga_ids]
     else:
         sagas = (await select(view, saga_type, *filters))["sagas"]
-    receipts = await actions.retry(view, sagas, dry_run=dry_run)
-    if not receipts:
+    if not sagas:
         out.say("No saga matches.")
     # One that has settled since it was chosen has nothing to retry, which is no failure.
-    return report_receipts(out, receipts, dry_run=dry_run) or not saga_ids
+    return await tell(view, out, actions.retries(sagas), dry_run=dry_run) or not saga_ids
 
 
 @command("unpark", PANEL)
@@ -108,11 +110,12 @@ async def unpark(
         raise SagalabError("--skip takes one saga's id, and --reason TEXT")
     if reason and not skip:
         raise SagalabError("--reason goes with --skip")
-    if skip and sys.stdin.isatty():  # A script has shown its intent by giving a reason.
-        out.confirm("The record that it is parked on will never be handled. Skip it?", yes)
     done: Json = {"unparked": [], "parked": {}}
     for name, ids in (await actions.parked_by_type(view, saga_ids, saga_type)).items():
         holder = view.client.checkpoints(name)
+        if skip and sys.stdin.isatty():  # A script has shown its intent by giving a reason.
+            draw_preview(out, preview_skip_parked(await view.find(ids[0], name)))
+            out.confirm(f"Skip the record that {ids[0]} is parked on?", yes)
         found = await (holder.skip_parked(ids[0], reason=reason) if skip else holder.unpark(ids))
         done = found | {
             "unparked": done["unparked"] + found["unparked"],

@@ -16,6 +16,7 @@ from ...shared.input_limits import parse_json
 from ...shared.values import check_id, parse_amount
 from ..app import starting_event
 from ..operations import actions
+from ..operations.previews import Preview
 from ..operations.view import LabView
 from ..runs.scenario import SAGAS_MAX
 from ..terminal.output import Output, text, word
@@ -33,6 +34,7 @@ First = Annotated[
 ]
 Amount = Annotated[str, typer.Option(help="Such as 25 or 25.00.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Until they have ended.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen; send nothing.")]
 Timeout = Annotated[str, typer.Option(help="How long to --wait; then the outcome is unknown.")]
 
 
@@ -141,9 +143,27 @@ async def cancel(
     saga_id: Annotated[str, typer.Argument(metavar="ID")],
     saga_type: SagaType = None,
     reason: Annotated[str, typer.Option(help="Kept in its history.")] = "",
+    dry_run: DryRun = False,
 ) -> bool:
     """Ask a saga to cancel. What has already happened is compensated."""
-    return report_receipts(out, [await actions.cancel(view, saga_id, saga_type, reason)])
+    telling = await actions.cancellation(view, saga_id, saga_type, reason)
+    return await tell(view, out, [telling], dry_run=dry_run)
+
+
+async def tell(
+    view: LabView,
+    out: Output,
+    tellings: Sequence[actions.Telling],
+    *,
+    dry_run: bool,
+    previews: Sequence[Preview] = (),
+) -> bool:
+    """Send an operator's messages or rehearse them, and return whether none was rejected."""
+    if not dry_run:
+        return report_receipts(out, await actions.tell(view, tellings), previews=previews)
+    rehearsed = await actions.rehearse(view, tellings)
+    receipts, previews = [one[0] for one in rehearsed], [one[1] for one in rehearsed]
+    return report_receipts(out, receipts, dry_run=True, previews=previews)
 
 
 async def _start(
@@ -229,15 +249,22 @@ def _advising(out: Output, ids: list[str], same_ids: list[str]) -> Iterator[None
 
 
 def report_receipts(
-    out: Output, receipts: Sequence[Receipt], *, applied: str = "applied", dry_run: bool = False
+    out: Output,
+    receipts: Sequence[Receipt],
+    *,
+    applied: str = "applied",
+    dry_run: bool = False,
+    previews: Sequence[Preview] = (),
 ) -> bool:
-    """Print the receipts, and return whether none was rejected."""
+    """Print the receipts, each with its preview if any, and return whether none was rejected."""
+    pairs = list(zip(receipts, previews or [Preview()] * len(receipts), strict=True))
     verdicts = Counter(str(receipt.verdict) for receipt in receipts)
 
     def draw() -> None:
         few = len(receipts) <= _LISTED_MAX
-        notable = [receipt for receipt in receipts if few or not receipt.accepted]
-        for receipt in notable[:_LISTED_MAX]:
+        notable = [pair for pair in pairs if few or not pair[0].accepted]
+        notable += [pair for pair in pairs if not few and pair[0].accepted and pair[1].warnings]
+        for receipt, preview in notable[:_LISTED_MAX]:
             verdict = {
                 "applied": text(applied, "green"),
                 "queued": text("queued, not applied", "yellow"),
@@ -252,6 +279,9 @@ def report_receipts(
                 *status,
                 note,
             )
+            draw_preview(out, preview, indent="  ")
+        if unlisted := sum(bool(preview.warnings) for _, preview in notable[_LISTED_MAX:]):
+            out.say(f"{unlisted:,} more have warnings; --json lists them.", style="yellow")
         if not few:
             statuses = Counter(receipt.status for receipt in receipts if receipt.status)
             named = {applied if name == "applied" else name: n for name, n in verdicts.items()}
@@ -261,6 +291,13 @@ def report_receipts(
         if dry_run:
             out.say("This was a dry run: nothing was sent.", style="yellow")
 
-    sagas = [receipt._asdict() for receipt in receipts]
+    sagas = [one._asdict() | (preview._asdict() if previews else {}) for one, preview in pairs]
     out.report({"sagas": sagas, "verdicts": verdicts, "dry_run": dry_run}, draw)
     return "rejected" not in verdicts
+
+
+def draw_preview(out: Output, preview: Preview, indent: str = "") -> None:
+    for line in preview.details:
+        out.say(f"{indent}{line}")
+    for line in preview.warnings:
+        out.say(f"{indent}{line}", style="yellow")

@@ -29,10 +29,18 @@ async def ui(
     ] = True,
 ) -> None:
     """Serve the web inspector for a lab, a finished run or a deployment, until Ctrl-C."""
-    from ..web.server import run_inspector
+    from ..web.server import lab_token, run_inspector
 
     def announce(address: str) -> None:
-        out.report({"inspector": address}, lambda: out.say(f"Inspector: {address}"))
+        whose = "the one that it was given" if token else "the one that the lab was started with"
+        needs_token = bool(token or lab_token(view))
+
+        def draw() -> None:
+            out.say(f"Inspector: {address}")
+            if needs_token:
+                out.say(f"It needs a token, {whose}: add ?token=... to the address.")
+
+        out.report({"inspector": address, "needs_token": needs_token or "?" in address}, draw)
         sys.stdout.flush()
         if browse and sys.stdout.isatty():
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()

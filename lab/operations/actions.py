@@ -18,6 +18,7 @@ from ...shared.faults.rules import Armed, Rule
 from ...shared.process import together
 from ..app import message_for, sendable
 from ..vocabulary import Vocabulary, check_lab_allows
+from .previews import Preview, Rehearsal, preview_message
 from .status import holder_status
 from .view import LabView, NoSuchSaga
 
@@ -127,9 +128,14 @@ def _may_have_arrived(error: SagalabError, begun: int, answered: int) -> bool:
     return isinstance(error, OutcomeUnknown) or is_partly_refused or answered > 0
 
 
-async def cancel(view: LabView, saga_id: str, saga_type: str | None, reason: str = "") -> Receipt:
-    saga_type = await type_of(view, saga_id, saga_type)
-    return await view.client.send(saga_type, saga_id, Cancel(reason=reason))
+async def cancellation(view: LabView, saga_id: str, saga_type: str | None, reason: str) -> Telling:
+    message = Cancel(reason=reason, by=getpass.getuser())
+    return await type_of(view, saga_id, saga_type), saga_id, message
+
+
+def retries(sagas: Sequence[dict[str, Any]]) -> list[Telling]:
+    message = Retry(by=getpass.getuser())
+    return [(saga["type"], saga["id"], message) for saga in sagas]
 
 
 async def send_message(
@@ -158,30 +164,29 @@ async def type_of(view: LabView, saga_id: str, saga_type: str | None) -> str:
         raise
 
 
-async def tell(view: LabView, tellings: Sequence[Telling], *, dry_run: bool) -> list[Receipt]:
-    """Send the messages, in order for each saga, and return their receipts in the order given."""
-    client = view.client
-    receipts: dict[int, Receipt] = {}
+def _by_saga(tellings: Sequence[Telling]) -> list[list[int]]:
+    """The indexes of each saga's messages."""
     groups: dict[object, list[int]] = defaultdict(list)
     for index, (saga_type, saga_id, _) in enumerate(tellings):
         groups[saga_type, saga_id].append(index)
-    pending = iter(groups.values())
+    return list(groups.values())
+
+
+async def tell(view: LabView, tellings: Sequence[Telling]) -> list[Receipt]:
+    """Send the messages, in order for each saga, and return their receipts in the order given."""
+    client, groups = view.client, _by_saga(tellings)
+    receipts: dict[int, Receipt] = {}
+    pending = iter(groups)
 
     async def lane() -> None:
         for indexes in pending:
-            if dry_run:
-                saga_type, messages = tellings[indexes[0]][0], [tellings[i][1:] for i in indexes]
-                receipts.update(
-                    zip(indexes, await client.rehearse(saga_type, messages), strict=True)
-                )
-            else:
-                for index in indexes:
-                    receipts[index] = await client.send(*tellings[index])
+            for index in indexes:
+                receipts[index] = await client.send(*tellings[index])
 
     try:
-        await together(*(lane() for _ in range(IN_FLIGHT // 10 if dry_run else IN_FLIGHT)))
+        await together(*(lane() for _ in range(IN_FLIGHT)))
     except SagalabError as error:
-        if dry_run or not _may_have_arrived(error, len(groups), len(receipts)):
+        if not _may_have_arrived(error, len(groups), len(receipts)):
             raise
         ids = [*dict.fromkeys(t[1] for index, t in enumerate(tellings) if index not in receipts)]
         more = f" and {len(ids) - _NAMED_MAX:,} more" if ids[_NAMED_MAX:] else ""
@@ -190,9 +195,23 @@ async def tell(view: LabView, tellings: Sequence[Telling], *, dry_run: bool) -> 
     return [receipts[index] for index in range(len(tellings))]
 
 
-async def retry(view: LabView, sagas: Sequence[dict[str, Any]], *, dry_run: bool) -> list[Receipt]:
-    message = Retry(by=getpass.getuser())
-    return await tell(view, [(s["type"], s["id"], message) for s in sagas], dry_run=dry_run)
+async def rehearse(view: LabView, tellings: Sequence[Telling]) -> list[tuple[Receipt, Preview]]:
+    """What `tell` would come to. Nothing is kept or sent."""
+    client, pending = view.client, iter(_by_saga(tellings))
+    found: dict[int, tuple[Receipt, Preview]] = {}
+
+    async def lane() -> None:
+        for indexes in pending:
+            saga_type, saga_id, _ = tellings[indexes[0]]
+            answers = await client.preview(saga_type, [tellings[index][1:] for index in indexes])
+            saga = await view.ask_saga(saga_type, "saga", id=saga_id)
+            saga = saga and {"type": saga_type, **saga}
+            for index, answer in zip(indexes, answers, strict=True):
+                preview = await preview_message(view, saga, tellings[index][2], Rehearsal(*answer))
+                found[index] = answer[0], preview
+
+    await together(*(lane() for _ in range(IN_FLIGHT // 10)))
+    return [found[index] for index in range(len(tellings))]
 
 
 async def add_fault(view: LabView, rule: Rule) -> Armed:

@@ -1,4 +1,4 @@
-"""Reads a CSV file of resolutions, as spreadsheets save one."""
+"""Resolutions: from a form or flags, or from a CSV file as spreadsheets save one."""
 
 import csv
 import io
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from ...coordinator import Resolve
 from ...shared.errors import SagalabError, explain
 from ...shared.input_limits import parse_json
-from ...shared.values import check_id
+from ...shared.values import Json, check_id
 
 FILE_BYTES_MAX = 10_000_000
 _ID_HEADINGS = ("id", "saga", "saga id", "saga_id")
@@ -29,6 +29,27 @@ class Resolution(NamedTuple):
         typed = self.message.step
         alike = [typed] if typed in steps else [s for s in steps if s.lower() == typed.lower()]
         return self.message.model_copy(update={"step": alike[0] if alike else typed})
+
+
+def progress_of(saga: Json) -> dict[str, Json]:
+    """What the saga knows of each step that it has sent. Empty for a saga of plain handlers."""
+    return dict((saga["state"] or {}).get("steps", {})) if saga["steps"] else {}
+
+
+def step_named(saga: Json, name: str) -> str | None:
+    """The step that a resolution is about, which it names by its key or by its compensation."""
+    undone = (key for key, step in saga["steps"].items() if step["undo"] == name)
+    return name if name in saga["steps"] else next(undone, None)
+
+
+def correctable(saga: Json) -> dict[str, str]:
+    """The rulings that no participant has yet answered, by the finding that would correct each."""
+    opposite = {"succeeded": "failed", "failed": "succeeded"}
+    return {
+        f"{key} {opposite[progress['outcome']]}": f"{key} {progress['ruling']}"
+        for key, progress in progress_of(saga).items()
+        if progress.get("attested") and not progress.get("disputed")
+    }
 
 
 def resolution_of(fields: dict[str, Any]) -> Resolution:

@@ -7,8 +7,8 @@ import sys
 import time
 from typing import Any
 
-from ..operations.view import LabView
 from ..runs.launch import environment_for
+from .connection import Connection
 
 # After an audit it pauses this many times as long as the audit took, to limit its CPU use.
 _REST = 2
@@ -17,11 +17,11 @@ _REST = 2
 class Auditor:
     """Runs `sagalab audit` as a subprocess, because a large audit would block this process."""
 
-    def __init__(self, view: LabView) -> None:
+    def __init__(self, connection: Connection) -> None:
         self.findings: dict[str, Any] | None = None
         self.error: str | None = None
         self.time = 0.0
-        self._view = view
+        self._connection = connection
         self._audited: object = None
         self._wanted: object = None
         self._asked = asyncio.Event()
@@ -47,7 +47,7 @@ class Auditor:
     async def _audit(self) -> None:
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", __package__.rpartition(".")[0], "audit", "--json"),
-            env=environment_for(self._view.settings),
+            env=environment_for(self._connection.view.settings),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

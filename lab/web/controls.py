@@ -1,26 +1,29 @@
 """What the inspector's forms do. Each returns what to tell the operator."""
 
+import asyncio
 import getpass
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from ...coordinator import Checkpoints, Receipt
 from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...shared import OutcomeUnknown, SagalabError
-from ...shared.faults.rules import Rule
 from ...shared.input_limits import parse_json
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json, check_id, parse_amount
 from ..app import sendable, starting_event
-from ..operations import actions
+from ..operations import actions, previews
 from ..operations.calls import where_parked
+from ..operations.previews import Preview
 from ..operations.resolutions import resolution_of
 from ..operations.view import LabView
+from .fault_form import rule_of
+from .forms import Form
 
-T = TypeVar("T")
-
+# A cancel can wait in the log for a coordinator, so its preview does not wait for one for long.
+_REHEARSAL_S_MAX = 5.0
 # More would keep a request open for long; `sagalab purchase --count` takes more.
 PURCHASES_MAX = 5000
 _FAULT_QUESTIONS = {
@@ -32,12 +35,14 @@ _FAULT_QUESTIONS = {
     "reset": "Reset {}?",
     "fill": "Leave no room in the stream of {}?",
     "delete": "Delete the {} bucket?",
+    "repartition": "Repartition {}?",
 }
 
 
-class AskFirst(Exception):
-    def __init__(self, question: str, details: Sequence[str] = (), *, why: bool = False) -> None:
-        self.answer = {"question": question, "details": list(details), "why": why}
+class Told(NamedTuple):
+    said: str
+    # The heading for an action that was taken and has not had its whole effect, such as "Queued".
+    short_of: str = ""
 
 
 class BatchUnknown(OutcomeUnknown):
@@ -45,37 +50,6 @@ class BatchUnknown(OutcomeUnknown):
         """`again` is the form that sends the same purchases under the same ids."""
         super().__init__(message)
         self.again = again
-
-
-class Form:
-    def __init__(self, fields: dict[str, str]) -> None:
-        self.fields = {key: value.strip() for key, value in fields.items() if value.strip()}
-        self.is_confirmed = self.fields.pop("confirmed", None) == "yes"
-        self.reason = self.fields.pop("reason", "")
-
-    def __getitem__(self, key: str) -> str:
-        if key not in self.fields:
-            raise SagalabError(f"{key} must be given")
-        return self.fields[key]
-
-    def parsed(self, key: str, parse: Callable[[str], T]) -> T:
-        try:
-            return parse(self[key])
-        except ValueError as error:
-            raise SagalabError(f"{key}: {error}") from None
-
-    def number(self, key: str) -> int:
-        if not (self[key].isdecimal() and len(self[key]) < 19):
-            raise SagalabError(f"{key}: {self[key]!r} is not a whole number of up to 18 digits")
-        return int(self[key])
-
-    def numbers(self) -> list[int]:
-        """The one in `number`, or none, which stands for all."""
-        return [self.number("number")] if "number" in self.fields else []
-
-    def ask_first(self, question: str, details: Sequence[str] = (), *, why: bool = False) -> None:
-        if not self.is_confirmed:
-            raise AskFirst(question, details, why=why)
 
 
 async def number_purchases(view: LabView, form: Form) -> dict[str, object]:
@@ -86,7 +60,7 @@ async def number_purchases(view: LabView, form: Form) -> dict[str, object]:
     return {"ids": str(numbering), "fields": _with_ids(form, numbering)}
 
 
-async def purchase(view: LabView, form: Form) -> str:
+async def purchase(view: LabView, form: Form) -> Told:
     saga, numbering = view.app.saga(view.saga_type("purchase")), await _numbering(view, form)
     data = {"amount_cents": form.parsed("amount", parse_amount)}
     starts = [starting_event(saga, data, saga_id) for saga_id in numbering.ids()]
@@ -113,27 +87,58 @@ def _with_ids(form: Form, numbering: actions.Numbering) -> dict[str, str]:
     return form.fields | {"prefix": numbering.prefix, "first": str(numbering.first)}
 
 
-async def cancel(view: LabView, form: Form) -> str:
-    form.ask_first(f"Cancel {form['id']}?", ["What has happened so far is undone."], why=True)
-    return _told([await actions.cancel(view, form["id"], form["type"], form.reason)])
+async def cancel(view: LabView, form: Form) -> Told:
+    telling = await actions.cancellation(view, form["id"], form["type"], form.reason)
+    if form.needs_preview:
+        try:
+            rehearsing = actions.rehearse(view, [telling])
+            ((receipt, preview),) = await asyncio.wait_for(rehearsing, _REHEARSAL_S_MAX)
+        except (SagalabError, TimeoutError) as error:
+            cause = str(error) or "the coordinator does not answer"
+            preview = Preview(warnings=[f"What it will do cannot be told now: {cause}."])
+        else:
+            _refuse_if_rejected(receipt)
+        details = ["What has happened so far is undone.", *preview.details]
+        warnings = [*preview.warnings, *await _stall_warning(view, telling)]
+        form.ask_first(f"Cancel {form['id']}?", Preview(details, warnings), why=True)
+    return _told(await actions.tell(view, [telling]))
 
 
-async def retry(view: LabView, form: Form) -> str:
+async def retry(view: LabView, form: Form) -> Told:
     saga = await view.find(form["id"], form["type"])
-    return _told(await actions.retry(view, [saga], dry_run=False))
+    return _told(await actions.tell(view, actions.retries([saga])))
 
 
-async def resolve(view: LabView, form: Form) -> str:
+async def resolve(view: LabView, form: Form) -> Told:
     step, _, outcome = form["ruling"].partition(" ")
     fields = {**form.fields, "step": step, "outcome": outcome, "by": getpass.getuser()}
     saga_id, saga_type, message = resolution_of(fields)
-    telling = [(await actions.type_of(view, saga_id, saga_type), saga_id, message)]
-    if not form.is_confirmed:
-        (rehearsed,) = receipts = await actions.tell(view, telling, dry_run=True)
-        _told(receipts)
-        details = [f"Evidence: {message.evidence}", f"It would then be {rehearsed.status}."]
-        form.ask_first(f"Record for {saga_id}: {step} {outcome}?", details)
-    return _told(await actions.tell(view, telling, dry_run=False))
+    saga_type = await actions.type_of(view, saga_id, saga_type)
+    if form.needs_preview:
+        # It is read before the preview, so a ruling that the preview has missed rejects this one.
+        saga = await view.ask_saga(saga_type, "saga", id=saga_id)
+        if saga and outcome != "confirmed":
+            message = message.model_copy(update={"replaces": previews.latest_ruling(saga, message)})
+        telling = saga_type, saga_id, message
+        ((receipt, preview),) = await actions.rehearse(view, [telling])
+        _refuse_if_rejected(receipt)
+        details = [f"Evidence: {message.evidence}", *preview.details]
+        warnings = [*preview.warnings, *await _stall_warning(view, telling)]
+        form.ask_first(f"Record for {saga_id}: {step} {outcome}?", Preview(details, warnings))
+    return _told(await actions.tell(view, [(saga_type, saga_id, message)]))
+
+
+async def _stall_warning(view: LabView, telling: actions.Telling) -> list[str]:
+    saga_type = telling[0]
+    with suppress(NoAnswer, TimeoutError):
+        asking = view.ask_saga(saga_type, "progress")
+        progress = await asyncio.wait_for(asking, _REHEARSAL_S_MAX)
+        if progress["stall"] or progress["replaying"]:
+            state = "stalled" if progress["stall"] else "replaying"
+            return [
+                f"{saga_type} is {state}. Records that are before this may change what it does."
+            ]
+    return []
 
 
 def offered_messages(view: LabView, saga_type: str) -> dict[str, list[str]]:
@@ -149,7 +154,7 @@ def offered_messages(view: LabView, saga_type: str) -> dict[str, list[str]]:
     }
 
 
-async def send(view: LabView, form: Form) -> str:
+async def send(view: LabView, form: Form) -> Told:
     data = form.parsed("data", parse_json) if "data" in form.fields else {}
     if not isinstance(data, dict):
         raise SagalabError('data: give a JSON object, such as {"approved": true}')
@@ -158,79 +163,84 @@ async def send(view: LabView, form: Form) -> str:
     )
 
 
-async def add_fault(view: LabView, form: Form) -> str:
-    rule = Rule.model_validate(form.fields)
+async def add_fault(view: LabView, form: Form) -> Told:
+    rule = rule_of(form.fields)
     if question := _FAULT_QUESTIONS.get(rule.do):
-        target = rule.target or view.saga_types[0]
-        form.ask_first(question.format(target), [f"This adds the fault: {rule}"])
+        target = rule.target or ("every saga type" if rule.partitions else view.saga_types[0])
+        form.ask_first(question.format(target), Preview([f"This adds the fault: {rule}"]))
     armed = await actions.add_fault(view, rule)
-    return f"Fault {armed.number}: {armed.rule}"
+    return Told(f"Fault {armed.number}: {armed.rule}")
 
 
-async def release_faults(view: LabView, form: Form) -> str:
+async def release_faults(view: LabView, form: Form) -> Told:
     done = await actions.release_faults(view, form.numbers())
-    return f"Released: {'; '.join(str(armed.rule) for armed in done) or 'nothing'}"
+    return Told(f"Released: {'; '.join(str(armed.rule) for armed in done) or 'nothing'}")
 
 
-async def clear_faults(view: LabView, form: Form) -> str:
+async def clear_faults(view: LabView, form: Form) -> Told:
     done = await actions.release_faults(view, form.numbers(), clear=True)
-    return f"Cleared: {'; '.join(str(armed.rule) for armed in done) or 'nothing'}"
+    return Told(f"Cleared: {'; '.join(str(armed.rule) for armed in done) or 'nothing'}")
 
 
-async def skip(view: LabView, form: Form) -> str:
+async def skip(view: LabView, form: Form) -> Told:
     holder, at = _holder(view, form), form.number("at")
-    details = ["It will never be handled, and its saga is escalated."]
-    form.ask_first(f"Skip record {at} of {form['type']}?", details, why=True)
+    if form.needs_preview:
+        preview = previews.preview_skip(form["type"], (await holder.show())["stall"], at)
+        question = f"Skip record {at} of {form['type']}?"
+        # The error's words may differ from one attempt to the next. The record does not.
+        form.ask_first(question, preview, why=True, terms=preview.warnings)
     with _unknown_if_unanswered():
-        await holder.skip(at, reason=form.reason)
-    return f"Skipped record {at}."
+        done = await holder.skip(at, reason=form.reason)
+    whose = f" ({done['event']}); {done['saga']} is escalated" if done["saga"] else ""
+    return Told(f"Skipped record {at}{whose}.")
 
 
-async def unpark(view: LabView, form: Form) -> str:
+async def unpark(view: LabView, form: Form) -> Told:
     with _unknown_if_unanswered():
         return _unparked(form["id"], await _holder(view, form).unpark([form["id"]]))
 
 
-async def skip_parked(view: LabView, form: Form) -> str:
-    details = ["It will never be handled, and the saga is escalated."]
-    form.ask_first(f"Skip the record that {form['id']} is parked on?", details, why=True)
+async def skip_parked(view: LabView, form: Form) -> Told:
+    if form.needs_preview:
+        saga = await view.find(form["id"], form["type"])
+        preview = previews.preview_skip_parked(saga)
+        question = f"Skip the record that {form['id']} is parked on?"
+        form.ask_first(question, preview, why=True, terms=[saga["parked"]["position"]])
     with _unknown_if_unanswered():
         done = await _holder(view, form).skip_parked(form["id"], reason=form.reason)
-    return f"Skipped record {done['skipped']['position']}. {_unparked(form['id'], done)}"
+    return Told(f"Skipped record {done['skipped']['position']}. {_unparked(form['id'], done).said}")
 
 
-def _unparked(saga_id: str, done: Json) -> str:
+def _unparked(saga_id: str, done: Json) -> Told:
     if why := done["parked"].get(saga_id):
-        return f"{saga_id} is still parked, {where_parked(why)}"
-    return f"{saga_id} has gone on."
+        return Told(f"{saga_id} is still parked, {where_parked(why)}", "Tried in vain")
+    return Told(f"{saga_id} has gone on.")
 
 
-async def reset(view: LabView, form: Form) -> str:
+async def reset(view: LabView, form: Form) -> Told:
     holder, to, force = _holder(view, form), form.number("to"), "force" in form.fields
-    if not form.is_confirmed:
-        found = await holder.preview_reset(to)
+    terms: Json = {}
+    if form.needs_preview:
+        found, question = await holder.preview_reset(to), f"Reset {form['type']} to {to}?"
         if not (found["safe"] or force):
             raise SagalabError(f"reset refused: {'; '.join(found['objections'])}")
-        details = [
-            f"{found['records']:,} records of {found['sagas']:,} sagas run again.",
-            f"{found['commands']:,} commands are sent under their old operation ids.",
-            *(f"{s['id']} is {s['now']} and would be {s['then']}." for s in found["changed"]),
-            *(f"Not sent again: {c['command']} for {c['saga']}." for c in found["not_sent_again"]),
-            *(f"Newly sent: {c['command']} for {c['saga']}." for c in found["newly_sent"]),
-            *found["objections"],
-        ]
-        if found["safe"] and not found["changed"]:
-            details.append("Every saga comes to the same status.")
-        form.ask_first(f"Reset {form['type']} to {to}?", details, why=True)
+        details, warnings = previews.preview_reset(found)
+        changes = [f"{id} is {a}, and would be {b}." for id, a, b in previews.reset_changes(found)]
+        terms = previews.reset_terms(found, with_later_records=False)
+        if form.is_outdated(question, terms):
+            terms = previews.reset_terms(found, with_later_records=True)
+            details = [*details, previews.LATER_RECORDS]
+        form.ask_first(question, Preview([*details, *changes], warnings), why=True, terms=terms)
     with _unknown_if_unanswered():
-        await holder.reset(to, reason=form.reason, force=force)
-    return f"{form['type']} is back at {to}, and replaying."
+        expected = previews.as_condition(terms)
+        done = await holder.reset(to, reason=form.reason, force=force, expected=expected)
+    return Told(f"{form['type']} is back at {to}, and replaying {done['records']:,} records.")
 
 
-async def resubmit(view: LabView, form: Form) -> str:
+async def resubmit(view: LabView, form: Form) -> Told:
     with _unknown_if_unanswered():
         done = await _holder(view, form).resubmit(form.numbers() or None)
-    return f"Resubmitted {len(done):,}."
+    return Told(f"Resubmitted {len(done):,}.")
 
 
 @contextmanager
@@ -245,23 +255,34 @@ def _holder(view: LabView, form: Form) -> Checkpoints:
     return view.client.checkpoints(view.saga_type(form["type"]))
 
 
-def _told(receipts: Sequence[Receipt]) -> str:
+def _refuse_if_rejected(receipt: Receipt) -> None:
+    if receipt.verdict == "rejected":
+        raise SagalabError(f"{receipt.id} rejected it: {receipt.note}")
+
+
+def _told(receipts: Sequence[Receipt]) -> Told:
     first, last = receipts[0], receipts[-1]
+    verdicts = Counter(str(receipt.verdict) for receipt in receipts)
+    short_of = "Queued" if verdicts.keys() & {"queued", "orphan"} else ""
     if len(receipts) > 1:
-        verdicts = Counter(str(receipt.verdict) for receipt in receipts)
-        return f"{first.id} to {last.id}: {', '.join(f'{n:,} {v}' for v, n in verdicts.items())}"
-    if first.verdict == "rejected":
-        raise SagalabError(f"{first.id} rejected it: {first.note}")
-    if first.verdict == "queued":
-        return f"{first.id}: queued, not applied yet"
-    return f"{first.id}: {first.verdict}, now {first.status}"
+        said = f"{first.id} to {last.id}: {', '.join(f'{n:,} {v}' for v, n in verdicts.items())}"
+        if verdicts["rejected"] == len(receipts):
+            raise SagalabError(f"{said}: {first.note}")
+        return Told(said, "Partly done" if verdicts["rejected"] else short_of)
+    _refuse_if_rejected(first)
+    if short_of:
+        return Told(f"{first.id}: queued, not applied yet ({first.note})", short_of)
+    short_of = "Nothing new" if first.verdict == "duplicate" else ""
+    return Told(f"{first.id}: {first.verdict}, now {first.status}", short_of)
 
 
-CONTROLS: dict[str, Callable[[LabView, Form], Awaitable[str]]] = {
+Control = Callable[[LabView, Form], Awaitable[Told]]
+# Faults are set through files, so they can end a broker's outage. Purchases are safe to repeat.
+TRIED_WITHOUT_BROKER: tuple[Control, ...] = (add_fault, release_faults, clear_faults, purchase)
+CONTROLS: dict[str, Control] = {
     control.__name__.replace("_", "-"): control
     for control in (
-        *(purchase, cancel, retry, resolve, send),
-        *(add_fault, release_faults, clear_faults, skip, reset, resubmit),
-        *(unpark, skip_parked),
+        *TRIED_WITHOUT_BROKER,
+        *(cancel, retry, resolve, send, skip, reset, resubmit, unpark, skip_parked),
     )
 }

@@ -4,7 +4,7 @@ import ipaddress
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
 from starlette.middleware.base import RequestResponseEndpoint
 from starlette.requests import Request
@@ -49,21 +49,38 @@ class Guard:
             return PlainTextResponse("Requests from another site are refused.", 403)
         if not self.token or request.scope["path"] == "/healthz":
             return None
-        if self._accepts(request.query_params.get("token")):
+        # A browser sends a cookie to every port of a host, so each inspector needs its own name.
+        cookie = f"{_COOKIE}_{_port_in(host)}"
+        if (rest := self._query_without_token(request.url.query)) is not None:
             # Moved to a cookie, so that it stays out of the address bar and of copied links.
-            rest = urlencode([(k, v) for k, v in request.query_params.items() if k != "token"])
             response = RedirectResponse(str(request.url.replace(query=rest)), 303)
-            response.set_cookie(_COOKIE, self.token, httponly=True, samesite="lax")
+            response.set_cookie(cookie, quote(self.token, safe=""), httponly=True, samesite="lax")
             return response
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-        if self._accepts(request.cookies.get(_COOKIE)) or self._accepts(bearer):
+        given = unquote(request.cookies.get(cookie, "")), request.cookies.get(_COOKIE), bearer
+        if any(map(self._accepts, given)):
             return None
-        said = "This inspector needs its token: add ?token=... to the address."
+        said = "This inspector needs its token: add ?token=... to the address, with any # as %23."
         return PlainTextResponse(said, 401, {"WWW-Authenticate": "Bearer"})
+
+    def _query_without_token(self, query: str) -> str | None:
+        """None unless the query has the token, either encoded or pasted as it is."""
+        before, found, after = f"&{query}".partition("&token=")
+        value, _, others = after.partition("&")
+        # In a pasted token a + is no space, and an & does not begin the next parameter.
+        for text, rest in ((value, others), (after, "")):
+            if found and any(map(self._accepts, (text, unquote(text), unquote_plus(text)))):
+                return f"{before}&{rest}".strip("&")
+        return None
 
     def _accepts(self, given: str | None) -> bool:
         assert self.token
         return secrets.compare_digest((given or "").encode(), self.token.encode())
+
+
+def _port_in(host: str) -> str:
+    port = host.rpartition(":")[2]
+    return port if port.isascii() and port.isdecimal() else "default"
 
 
 def _name_in(host: str) -> str | None:

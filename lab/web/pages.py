@@ -3,42 +3,45 @@
 import asyncio
 import math
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
 from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
-from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.middleware.base import BaseHTTPMiddleware, DispatchFunction
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from ...shared.errors import OutcomeUnknown, SagalabError, describe, explain, suggest
-from ...shared.faults.rules import BUCKETS, KEYS, POINTS
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
+from ..operations.fault_states import fault_states
 from ..operations.folding import folded, with_family
+from ..operations.resolutions import correctable
 from ..operations.status import status
 from ..operations.timeline import load_timeline
 from ..operations.view import LabView, NoSuchSaga
 from ..runs.result import fault_report
-from ..vocabulary import FOLLOWER, Vocabulary
 from .auditor import Auditor
+from .connection import Connection, broker_answers
 from .controls import (
     CONTROLS,
     PURCHASES_MAX,
-    AskFirst,
+    TRIED_WITHOUT_BROKER,
     BatchUnknown,
-    Form,
     number_purchases,
     offered_messages,
 )
-from .guard import Guard
+from .fault_form import fault_form
+from .forms import AskFirst, Form
+from .picture import order_asked
 from .plots import plot
 from .rendering import render
 from .reports import saga_report
@@ -49,191 +52,237 @@ FORM_BYTES_MAX = 64 * 1024
 PLOTTED_RECORDS = 6000
 _RECENT = 8
 _NUMBER_PURCHASES = "number-purchases"
-_FLAGS = ("late", "duplicate", "escalated", "disputed", "parked")
+_FLAGS = ("late", "duplicate", "escalated", "disputed", "parked", "at_risk")
+_SCRIPTS = ("inspector.js", "live.js", "patch.js", "purchases.js")
+# An action waits for a broker through more pings than a page does, before it is refused.
+_PINGS_BEFORE_ACTING = 5
+_PROGRESS_S_MAX = 2.0
 
 
-def create_app(view: LabView, auditor: Auditor, guard: Guard) -> Starlette:
-    pages = _Pages(view, auditor)
-    static = Path(__file__).parent / "static"
+class Page(NamedTuple):
+    template: str
+    values: Json
+    code: int = 200
+
+
+Reader = Callable[[LabView, Request], Awaitable[Page | Response]]
+
+
+def create_app(connection: Connection, auditor: Auditor, admit: DispatchFunction) -> Starlette:
+    def page(reader: Reader) -> Callable[..., Awaitable[Response]]:
+        async def serve(request: Request, *_: Exception) -> Response:
+            return await connection.read(partial(_respond, reader, request))
+
+        return serve
+
+    async def script(request: Request) -> Response:
+        return FileResponse(Path(__file__).parent / "static" / Path(request.url.path).name)
+
     routes = [
-        Route("/", pages.overview),
-        Route("/sagas", pages.sagas),
-        Route("/sagas/{type}/{id}", pages.saga),
-        Route("/sagas/{type}/{id}/report", pages.report),
-        Route("/operate", pages.operate),
-        Route("/do/{control}", pages.do, methods=["POST"]),
-        Route("/inspector.js", lambda request: FileResponse(static / "inspector.js")),
-        Route("/purchases.js", lambda request: FileResponse(static / "purchases.js")),
+        Route("/", page(partial(_overview, auditor))),
+        Route("/sagas", page(_sagas)),
+        Route("/sagas/{type}/{id}", page(_saga)),
+        Route("/sagas/{type}/{id}/report", page(_report)),
+        Route("/operate", page(_operate)),
+        Route("/do/{control}", partial(_do, connection), methods=["POST"]),
+        *(Route(f"/{name}", script) for name in _SCRIPTS),
         Route("/healthz", lambda request: JSONResponse({"alive": True})),
     ]
     return Starlette(
         routes=routes,
-        middleware=[Middleware(BaseHTTPMiddleware, dispatch=guard)],
-        exception_handlers={SagalabError: pages.problem, 404: pages.problem},
+        middleware=[Middleware(BaseHTTPMiddleware, dispatch=admit)],
+        exception_handlers={404: page(_no_such_page)},
     )
 
 
-class _Pages:
-    def __init__(self, view: LabView, auditor: Auditor) -> None:
-        self._view = view
-        self._auditor = auditor
-
-    async def overview(self, request: Request) -> Response:
-        view = self._view
-        found, recent, *handled = await asyncio.gather(
-            status(view),
-            self._recent(),
-            *(self._ask(name, "handled", last=PLOTTED_RECORDS) for name in view.saga_types),
-        )
-        self._auditor.look(
-            [(saga["checkpoint"], saga.get("generation")) for saga in found["sagas"].values()]
-            + [(part["last_reply"], part.get("held")) for part in found["participants"].values()]
-        )
-        totals, statuses = Counter[str](), Counter[str]()
-        for summary in filter(None, (saga["summary"] for saga in found["sagas"].values())):
-            totals.update(
-                {k: summary[k] for k in ("started", "open", "escalated", "at_risk_cents")}
-            )
-            totals.update(summary["events"])
-            statuses.update(summary["statuses"])
-        return self._page(
-            "overview",
-            status=found,
-            totals=totals,
-            statuses=statuses,
-            recent=recent,
-            auditor=self._auditor,
-            plots=plot([saga for some in handled if some for saga in some["settled"]]),
-            faults=fault_report(view) if view.settings.faults else None,
-            words=self._fault_words(),
-            purchases_max=PURCHASES_MAX,
-        )
-
-    async def sagas(self, request: Request) -> Response:
-        given = {key: text.strip() for key, text in request.query_params.items() if text.strip()}
-        page = max(1, Form(given).number("page")) if "page" in given else 1
-        filters: Json = {key: given.get(key) for key in ("search", "status", "waiting_for")}
-        filters |= {flag: flag in given for flag in _FLAGS}
-        offset = min(page - 1, 10**9) * PAGE_SIZE
-        found, *known = await asyncio.gather(
-            self._view.sagas(given.get("type"), limit=PAGE_SIZE, offset=offset, **filters),
-            *(self._view.ask_saga(name, "names") for name in self._view.saga_types),
-        )
-        choices = {key: sorted({n for names in known for n in names[key]}) for key in known[0]}
-        for key, names in choices.items():
-            # A mistyped filter must be an error, because an empty list would look like good news.
-            if key in given and given[key] not in names:
-                raise SagalabError(f"no saga knows {given[key]!r}; {suggest(given[key], names)}")
-        return self._page(
-            "sagas",
-            found=found,
-            given=given,
-            choices=choices,
-            flags=_FLAGS,
-            page=page,
-            pages=max(1, math.ceil(found["total"] / PAGE_SIZE)),
-            link=lambda number: f"/sagas?{urlencode(given | {'page': number})}",
-        )
-
-    async def saga(self, request: Request) -> Response:
-        timeline = await load_timeline(
-            self._view, request.path_params["id"], request.path_params["type"]
-        )
-        unfolded = "all" in request.query_params
-        return self._page(
-            "saga",
-            timeline=folded(timeline, unfolded=unfolded),
-            unfolded=unfolded,
-            messages=offered_messages(self._view, timeline.saga["type"]) if self._is_up else {},
-        )
-
-    async def report(self, request: Request) -> Response:
-        timeline = await load_timeline(
-            self._view, request.path_params["id"], request.path_params["type"]
-        )
-        disposition = f'attachment; filename="{timeline.saga["id"]}.html"'
-        unfolded = "all" in request.query_params
-        timelines = await with_family(self._view, timeline, unfolded=unfolded)
-        page = saga_report(*timelines, unfolded=unfolded)
-        return HTMLResponse(page, headers={"Content-Disposition": disposition})
-
-    async def operate(self, request: Request) -> Response:
-        async def of_all(query: str) -> list[Json]:
-            types = self._view.saga_types
-            return [{"type": t, **row} for t in types for row in await self._ask(t, query) or ()]
-
-        found, publications, changes = await asyncio.gather(
-            status(self._view), of_all("publications"), of_all("actions")
-        )
-        return self._page("operate", status=found, publications=publications, changes=changes)
-
-    async def do(self, request: Request) -> Response:
-        name, body = request.path_params["control"], b""
-        async for chunk in request.stream():
-            if len(body := body + chunk) > FORM_BYTES_MAX:
-                return JSONResponse({"error": "a form holds at most 64 KiB"}, 413)
-        if name not in (*CONTROLS, _NUMBER_PURCHASES):
-            return JSONResponse({"error": f"no such control; {suggest(name, CONTROLS)}"}, 404)
-        form = Form(dict(parse_qsl(body.decode(errors="replace"))))
-        try:
-            if not self._is_up:
-                raise SagalabError("this lab is not running, so it can only be read")
-            if name == _NUMBER_PURCHASES:
-                return JSONResponse(await number_purchases(self._view, form))
-            return JSONResponse({"said": await CONTROLS[name](self._view, form)})
-        except AskFirst as asking:
-            return JSONResponse(asking.answer)
-        except OutcomeUnknown as error:
-            again = {"again": error.again} if isinstance(error, BatchUnknown) else {}
-            return JSONResponse({"error": str(error), "unknown": True, **again}, 503)
-        except ValidationError as error:
-            return JSONResponse({"error": explain(error)}, 400)
-        except SagalabError as error:
-            return JSONResponse({"error": describe(error)}, 400)
-        except OUTAGE as error:
-            return JSONResponse({"error": broker_says(error)}, 503)
-
-    async def problem(self, request: Request, error: Exception) -> Response:
-        if not isinstance(error, SagalabError):
-            return self._page("problem", 404, cause="there is no such page")
+async def _respond(reader: Reader, request: Request, view: LabView) -> Response:
+    """A page, with what every page must say: whether the lab is live, and what is replaying."""
+    # A replay that begins or ends while the page is read has shaped it too.
+    replays = await _replays(view)
+    try:
+        if view.settings.nats_url and not (view.manifest or view.is_connected):
+            raise NoAnswer("the broker does not answer")
+        page = await reader(view, request)
+    except SagalabError as error:
         code = 404 if isinstance(error, NoSuchSaga) else 503 if isinstance(error, NoAnswer) else 400
-        return self._page("problem", code, cause=str(error))
+        page = Page("problem", {"cause": str(error)}, code)
+    if isinstance(page, Response):
+        return page
+    replays |= await _replays(view)
+    state = "live" if view.is_connected else "no broker"
+    if not (_is_up(view) or (view.settings.nats_url and not view.manifest)):
+        state = "not running"
+    html = render(
+        page.template,
+        here=page.template,
+        where=view.directory.path.resolve().name if view.manifest else view.settings.namespace,
+        is_up=_is_up(view),
+        state=state,
+        types=view.saga_types,
+        replays=replays,
+        **page.values,
+    )
+    return HTMLResponse(html, page.code)
 
-    @property
-    def _is_up(self) -> bool:
-        view = self._view
-        return view.is_connected and (view.directory.is_up or not view.manifest)
 
-    def _page(self, name: str, code: int = 200, /, **values: Any) -> Response:
-        view = self._view
-        where = view.directory.path.resolve().name if view.manifest else view.settings.namespace
-        common = partial(render, here=name, where=where, is_up=self._is_up, types=view.saga_types)
-        return HTMLResponse(common(name, **values), code)
+def _is_up(view: LabView) -> bool:
+    return view.directory.is_up if view.manifest else view.is_connected
 
-    async def _ask(self, saga_type: str, query: str, **arguments: Any) -> Any:
-        """None if the saga type is out of reach, which the page shows in its own way."""
-        with suppress(SagalabError):
-            return await self._view.ask_saga(saga_type, query, **arguments)
+
+async def _replays(view: LabView) -> dict[str, Json]:
+    """The progress of each saga type that is replaying its log after a reset."""
+
+    async def progress_of(name: str) -> Any:
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(_ask(view, name, "progress"), _PROGRESS_S_MAX)
         return None
 
-    async def _recent(self) -> list[Json]:
-        with suppress(SagalabError):
-            return list((await self._view.sagas(limit=_RECENT))["sagas"])
-        return []
+    found = zip(
+        view.saga_types, await asyncio.gather(*map(progress_of, view.saga_types)), strict=True
+    )
+    return {name: progress for name, progress in found if progress and progress["replaying"]}
 
-    def _fault_words(self) -> Json | None:
-        view = self._view
-        if not (self._is_up and view.settings.faults):
-            return None
-        types = [name for name in view.saga_types if name in view.app.sagas]
-        vocabulary = Vocabulary(view.app, types, view.directory.processes() or view.participants)
-        followers = {FOLLOWER} if view.manifest and view.manifest.has_followers else set()
-        return {
-            "keys": {do: sorted(needs | takes) for do, (needs, takes) in KEYS.items()},
-            "messages": sorted(vocabulary.messages),
-            "processes": sorted(vocabulary.processes | followers),
-            "types": sorted(vocabulary.saga_types),
-            "streams": sorted(vocabulary.streams),
-            "buckets": BUCKETS,
-            "points": POINTS,
-        }
+
+async def _overview(auditor: Auditor, view: LabView, request: Request) -> Page:
+    found, recent, *handled = await asyncio.gather(
+        status(view),
+        _recent(view),
+        *(_ask(view, name, "handled", last=PLOTTED_RECORDS) for name in view.saga_types),
+    )
+    auditor.look(
+        [(saga["checkpoint"], saga.get("generation")) for saga in found["sagas"].values()]
+        + [(part["last_reply"], part.get("held")) for part in found["participants"].values()]
+    )
+    totals, statuses = Counter[str](), Counter[str]()
+    for summary in filter(None, (saga["summary"] for saga in found["sagas"].values())):
+        keys = ("started", "open", "escalated", "disputed", "at_risk_cents")
+        totals.update({key: summary[key] for key in keys})
+        totals.update(summary["events"])
+        statuses.update(summary["statuses"])
+    has_faults = bool(view.settings.faults)
+    values = {
+        "status": found,
+        "totals": totals,
+        "statuses": statuses,
+        "recent": recent,
+        "auditor": auditor,
+        "plots": plot([saga for some in handled if some for saga in some["settled"]]),
+        "faults": fault_report(view) if has_faults else None,
+        "fault_states": fault_states(view) if has_faults else {},
+        "fault_form": fault_form(view) if has_faults and _is_up(view) else None,
+        "purchases_max": PURCHASES_MAX,
+    }
+    return Page("overview", values)
+
+
+async def _sagas(view: LabView, request: Request) -> Page:
+    given = {key: text.strip() for key, text in request.query_params.items() if text.strip()}
+    page = max(1, Form(given).number("page")) if "page" in given else 1
+    # An older coordinator refuses a filter that it does not know, so only those in use are sent.
+    filters: Json = {key: given[key] for key in ("search", "status", "waiting_for") if key in given}
+    filters |= {flag: True for flag in _FLAGS if flag in given}
+    offset = min(page - 1, 10**9) * PAGE_SIZE
+    found, *known = await asyncio.gather(
+        view.sagas(given.get("type"), limit=PAGE_SIZE, offset=offset, **filters),
+        *(view.ask_saga(name, "names") for name in view.saga_types),
+    )
+    choices = {key: sorted({n for names in known for n in names[key]}) for key in known[0]}
+    for key, names in choices.items():
+        # A mistyped filter must be an error, because an empty list would look like good news.
+        if key in given and given[key] not in names:
+            raise SagalabError(f"no saga knows {given[key]!r}; {suggest(given[key], names)}")
+    values = {
+        "found": found,
+        "given": given,
+        "choices": choices,
+        "flags": _FLAGS,
+        "page": page,
+        "pages": max(1, math.ceil(found["total"] / PAGE_SIZE)),
+        "link": lambda number: f"/sagas?{urlencode(given | {'page': number})}",
+    }
+    return Page("sagas", values)
+
+
+async def _saga(view: LabView, request: Request) -> Page:
+    timeline = await load_timeline(view, request.path_params["id"], request.path_params["type"])
+    unfolded = "all" in request.query_params
+    values = {
+        "timeline": folded(timeline, unfolded=unfolded),
+        "unfolded": unfolded,
+        "order": order_asked(request.query_params),
+        "messages": offered_messages(view, timeline.saga["type"]) if _is_up(view) else {},
+        "corrections": correctable(timeline.saga),
+    }
+    return Page("saga", values)
+
+
+async def _report(view: LabView, request: Request) -> Response:
+    timeline = await load_timeline(view, request.path_params["id"], request.path_params["type"])
+    disposition = f'attachment; filename="{timeline.saga["id"]}.html"'
+    unfolded = "all" in request.query_params
+    timelines = await with_family(view, timeline, unfolded=unfolded)
+    page = saga_report(*timelines, unfolded=unfolded, order=order_asked(request.query_params))
+    return HTMLResponse(page, headers={"Content-Disposition": disposition})
+
+
+async def _operate(view: LabView, request: Request) -> Page:
+    async def of_all(query: str) -> list[Json]:
+        types = view.saga_types
+        return [{"type": t, **row} for t in types for row in await _ask(view, t, query) or ()]
+
+    found, publications, changes = await asyncio.gather(
+        status(view), of_all("publications"), of_all("actions")
+    )
+    return Page("operate", {"status": found, "publications": publications, "changes": changes})
+
+
+async def _no_such_page(view: LabView, request: Request) -> Page:
+    return Page("problem", {"cause": "there is no such page"}, 404)
+
+
+async def _ask(view: LabView, saga_type: str, query: str, **arguments: Any) -> Any:
+    """None if the saga type is out of reach, which the page shows in its own way."""
+    with suppress(SagalabError):
+        return await view.ask_saga(saga_type, query, **arguments)
+    return None
+
+
+async def _recent(view: LabView) -> list[Json] | None:
+    with suppress(SagalabError):
+        return list((await view.sagas(limit=_RECENT))["sagas"])
+    return None
+
+
+async def _do(connection: Connection, request: Request) -> Response:
+    """An `error` means that nothing was done, unless it comes with `unknown`."""
+    name, body = request.path_params["control"], b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > FORM_BYTES_MAX:
+            return JSONResponse({"error": "a form holds at most 64 KiB"}, 413)
+    if name not in (*CONTROLS, _NUMBER_PURCHASES):
+        return JSONResponse({"error": f"no such control; {suggest(name, CONTROLS)}"}, 404)
+    form, view = Form(dict(parse_qsl(body.decode(errors="replace")))), await connection.current()
+    try:
+        if not _is_up(view):
+            raise SagalabError("this lab is not running, so it can only be read")
+        if name == _NUMBER_PURCHASES:
+            return JSONResponse(await number_purchases(view, form))
+        control = CONTROLS[name]
+        if not (
+            control in TRIED_WITHOUT_BROKER or await broker_answers(view, _PINGS_BEFORE_ACTING)
+        ):
+            # A request that was sent now would be carried out whenever the broker is back.
+            return JSONResponse({"error": "the broker does not answer, so nothing was sent"}, 503)
+        told = await control(view, form)
+        return JSONResponse({key: text for key, text in told._asdict().items() if text})
+    except AskFirst as asking:
+        return JSONResponse(asking.answer)
+    except OutcomeUnknown as error:
+        again = {"again": error.again} if isinstance(error, BatchUnknown) else {}
+        return JSONResponse({"error": str(error), "unknown": True, **again}, 503)
+    except ValidationError as error:
+        return JSONResponse({"error": explain(error)}, 400)
+    except SagalabError as error:
+        return JSONResponse({"error": describe(error)}, 400)
+    except OUTAGE as error:
+        return JSONResponse({"error": broker_says(error), "unknown": True}, 503)

@@ -1,86 +1,65 @@
-// Keeps the parts marked data-live fresh, and sends the forms. Text goes in as text only.
-import { sendPurchases } from "/purchases.js";
+// Sends the forms, asks their questions and tells what came of them. Text goes in as text only.
+import { refresh } from "/live.js";
+import { sendPurchases, showPurchases } from "/purchases.js";
 
-const REFRESH_MS = 1000;
-const FOCUSABLE = "a[href], button, summary, input, select, textarea, [tabindex]";
 const $ = (id) => document.getElementById(id);
-const served = new Map([...document.querySelectorAll("[data-live]")].map((e) => [e.id, e.innerHTML]));
-
-function swap(part, fresh) {
-  const focused = part.contains(document.activeElement) && document.activeElement;
-  const selection = getSelection();
-  if (!selection.isCollapsed && part.contains(selection.anchorNode)) return;
-  if (part.querySelector("a:active, button:active, summary:active") || $("ask").open) return;
-  served.set(part.id, fresh.innerHTML);
-  const key = (e) => [e.getAttribute("href"), e.closest("[id]").id, e.ariaLabel ?? e.name].join();
-  const twins = (wanted) => [...part.querySelectorAll(FOCUSABLE)].filter((e) => key(e) === wanted);
-  const wanted = focused && key(focused);
-  const index = focused && twins(wanted).indexOf(focused);
-  const opened = [...part.querySelectorAll("details[open]")].map((e) => e.id);
-  const scrolled = [...part.querySelectorAll(".scroll")].map((e) => e.scrollLeft);
-  const typed = [...part.querySelectorAll(".fields input")].map((e) => [e.name, e.value]);
-  part.replaceChildren(...fresh.childNodes);
-  for (const [name, value] of typed) {
-    const input = part.querySelector(`.fields input[name="${name}"]`);
-    if (input) input.value = value;
-  }
-  opened.forEach((id) => $(id)?.setAttribute("open", ""));
-  part.querySelectorAll(".scroll").forEach((e, n) => (e.scrollLeft = scrolled[n] ?? 0));
-  if (focused) twins(wanted)[index]?.focus({ preventScroll: true });
-}
-
-async function refresh() {
-  try {
-    const response = await fetch(location.href);
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    $("stale").hidden = response.ok;
-    for (const fresh of page.querySelectorAll("[data-live]")) {
-      if ($(fresh.id) && served.get(fresh.id) !== fresh.innerHTML) swap($(fresh.id), fresh);
-    }
-  } catch {
-    $("stale").hidden = false;
-  }
-}
-
-async function keepFresh() {
-  const began = performance.now();
-  if (!document.hidden) await refresh();
-  setTimeout(keepFresh, Math.max(REFRESH_MS, 4 * (performance.now() - began)));
-}
 
 let quiet;
-function say({ said, error, unknown }) {
-  $("said").textContent = error ? `${unknown ? "Outcome unknown" : "Not done"}: ${error}` : said;
-  $("said").className = unknown ? "warn" : error ? "bad" : "";
+function say(text, tone, lastsMs) {
+  $("said").textContent = text;
+  $("said").className = tone;
   clearTimeout(quiet);
-  quiet = setTimeout(() => ($("said").textContent = ""), error ? 20000 : 6000);
+  if (lastsMs) quiet = setTimeout(() => ($("said").textContent = ""), lastsMs);
 }
 
-function ask({ question, details, why }) {
+function tell({ said, short_of, error, unknown }) {
+  if (unknown) say(`Outcome unknown: ${error}`, "warn", 60000);
+  else if (error) say(`Not done: ${error}`, "bad", 20000);
+  else if (short_of) say(`${short_of}: ${said}`, "warn", 20000);
+  else say(`Done: ${said}`, "", 6000);
+}
+
+function ask({ question, details, warnings, why, changed }) {
+  const item = (className) => (textContent) =>
+    Object.assign(document.createElement("li"), { className, textContent });
   $("question").textContent = question;
-  $("details").replaceChildren(
-    ...details.map((line) => Object.assign(document.createElement("li"), { textContent: line })),
-  );
+  $("changed").hidden = !changed;
+  $("details").replaceChildren(...warnings.map(item("note warn")), ...details.map(item("")));
   $("why").hidden = !why;
-  $("reason").value = $("ask").returnValue = "";
+  if (!changed) $("reason").value = "";
+  $("ask").returnValue = "";
   $("ask").showModal();
   return new Promise((resolve) => ($("ask").onclose = () => resolve($("ask").returnValue === "yes")));
 }
 
 async function post(url, fields) {
-  return (await fetch(url, { method: "POST", body: new URLSearchParams(fields) })).json();
+  say("", "");
+  quiet = setTimeout(() => say("Waiting for the answer…", "plain"), 1500);
+  try {
+    const response = await fetch(url, { method: "POST", body: new URLSearchParams(fields) });
+    if (response.headers.get("content-type") === "application/json") return await response.json();
+    // The inspector turns these away before it reads the form.
+    if ([401, 403].includes(response.status)) return { error: await response.text() };
+  } catch {
+    // The request may have arrived all the same.
+  } finally {
+    say("", "");
+  }
+  return { error: "the inspector gave no answer, so this may or may not have taken effect", unknown: true };
 }
 
-// Gives nothing if the operator declines the question.
+// Gives nothing if the operator declines. The inspector asks again if its preview no longer holds.
 async function sendForm(form, submitter) {
   const fields = new FormData(form, submitter);
   const url = submitter?.getAttribute("formaction") ?? form.getAttribute("action");
-  const answer = await post(url, fields);
-  if (!answer.question) return answer;
-  if (!(await ask(answer))) return null;
-  fields.set("confirmed", "yes");
-  fields.set("reason", $("reason").value);
-  return post(url, fields);
+  for (;;) {
+    const answer = await post(url, fields);
+    if (!answer.question) return answer;
+    if (!(await ask(answer))) return null;
+    fields.set("confirmed", "yes");
+    fields.set("previewed", answer.previewed);
+    fields.set("reason", $("reason").value);
+  }
 }
 
 document.addEventListener("submit", async (event) => {
@@ -92,10 +71,10 @@ document.addEventListener("submit", async (event) => {
   try {
     const isPurchase = form === $("purchases");
     const answer = await (isPurchase ? sendPurchases(form, post) : sendForm(form, event.submitter));
-    if (answer) say(answer);
+    if (answer) tell(answer);
+    else say("Left as it was: nothing was sent.", "plain", 6000);
+    if (answer?.said && form.id === "resolution") form.reset();
     refresh();
-  } catch {
-    say({ error: "the inspector gave no answer, so this may or may not have taken effect", unknown: true });
   } finally {
     form.ariaBusy = null;
   }
@@ -108,13 +87,38 @@ document.addEventListener("click", (event) => {
 document.addEventListener("keydown", (event) => {
   if (event.repeat && event.key === "Enter" && event.target.closest("form")) event.preventDefault();
 });
+$("leave").onclick = () => $("ask").close();
 
-// Each kind of fault takes its own keys.
-function showFaultKeys() {
-  const keys = $("fault-do").selectedOptions[0].dataset.keys.split(" ");
-  for (const input of $("fault-do").form.querySelectorAll("input")) {
-    input.disabled = input.parentElement.hidden = !keys.includes(input.name);
+// Each kind of fault has its own fields.
+function showFaultFields() {
+  $("fault-fields").replaceChildren($(`fault-${$("fault-do").value}-fields`).content.cloneNode(true));
+}
+
+// Evidence is about one step, and must not be left standing under another.
+let evidenceIsAbout = "";
+function dropOthersEvidence(form) {
+  const step = form.elements.ruling.value.split(" ")[0];
+  if (step && evidenceIsAbout && step !== evidenceIsAbout) {
+    form.elements.evidence.value = form.elements.result.value = "";
   }
+  evidenceIsAbout = step || evidenceIsAbout;
+}
+
+document.addEventListener("change", ({ target }) => {
+  if (target.id === "fault-do") showFaultFields();
+  if (target.name === "ruling") dropOthersEvidence(target.form);
+});
+// A wait is given as `by` or as `p50` and `p99`, so the suggested `by` gives way.
+document.addEventListener("input", ({ target }) => {
+  const by = ["p50", "p99"].includes(target.name) && target.form.elements.by;
+  if (by && by.value === by.defaultValue) by.value = "";
+});
+document.addEventListener("reset", () => (evidenceIsAbout = ""));
+
+// A form can appear at any refresh, as when the lab comes up.
+function prepareForms() {
+  if ($("fault-fields")?.childElementCount === 0) showFaultFields();
+  if ($("purchases")) showPurchases($("purchases"));
 }
 
 function openTarget() {
@@ -124,10 +128,9 @@ function openTarget() {
   target.querySelector("summary").focus();
 }
 
-if ($("fault-do")) {
-  $("fault-do").onchange = showFaultKeys;
-  showFaultKeys();
-}
+document.addEventListener("refreshed", prepareForms);
+prepareForms();
+// Back brings a page as it was left, with the filters of the page that came after it.
+addEventListener("pageshow", ({ persisted }) => persisted && $("filters")?.reset());
 addEventListener("hashchange", openTarget);
 openTarget();
-if (served.size) setTimeout(keepFresh, REFRESH_MS);

@@ -19,6 +19,7 @@ export async function sendPurchases(form, post) {
   const earlier = unknownBatch();
   try {
     const batch = earlier ?? (await post("/do/number-purchases", new FormData(form)));
+    if (batch.unknown) return { error: "the inspector gave no answer, and no purchase was sent" };
     if (batch.error) return batch;
     sessionStorage.setItem(KEY, JSON.stringify(batch));
     const answer = await post("/do/purchase", batch.fields);
@@ -27,15 +28,17 @@ export async function sendPurchases(form, post) {
     if (!answer.unknown) sessionStorage.removeItem(KEY);
     return answer;
   } finally {
-    show(form);
+    if (form.isConnected) show(form);
   }
 }
 
-if ($("purchases")) {
+// Does nothing for a form that it has prepared before.
+export function showPurchases(form) {
+  if ($("forget-batch").onclick) return;
   $("forget-batch").onclick = () => {
     sessionStorage.removeItem(KEY);
-    show($("purchases"));
-    $("purchases").querySelector("input").focus();
+    show(form);
+    form.querySelector("input").focus();
   };
-  show($("purchases"));
+  show(form);
 }
