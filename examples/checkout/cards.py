@@ -8,7 +8,7 @@ from sagalab.services import Call, Effect, LedgerView, Participant, Pending, Ref
 
 from .contracts import AUTHORISE, CAPTURE, Authorisation, Payment
 
-cards = Participant("cards")
+cards = Participant("cards", options=[])
 
 
 def authorisation_for(provider_id: str) -> Authorisation:

@@ -42,7 +42,7 @@ SCHEMA = """
 Report = Callable[[str], Awaitable[None]]
 
 log = logging.getLogger(__name__)
-carrier = Participant("carrier")
+carrier = Participant("carrier", options=["van"])
 
 
 def open_books(directory: Path) -> closing[sqlite3.Connection]:

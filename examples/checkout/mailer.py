@@ -4,7 +4,9 @@ from sagalab.services import Call, Effect, LedgerView, Participant
 
 from .contracts import MAIL, Mail
 
-mailer = Participant("mailer", sqlite=["CREATE TABLE mails (operation_id TEXT, recipient TEXT);"])
+SCHEMA = "CREATE TABLE mails (operation_id TEXT, recipient TEXT);"
+
+mailer = Participant("mailer", sqlite=[SCHEMA], options=[])
 
 
 @mailer.action(MAIL)

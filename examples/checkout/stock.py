@@ -15,7 +15,7 @@ SCHEMA = """
     CREATE TABLE moves (operation_id TEXT NOT NULL, kind TEXT NOT NULL, quantity INTEGER NOT NULL);
 """
 
-stock = Participant("stock", sqlite=[SCHEMA])
+stock = Participant("stock", sqlite=[SCHEMA], options=[])
 
 
 def enter(kind: str, line: Line, call: Call) -> None:

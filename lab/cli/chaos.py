@@ -187,6 +187,10 @@ async def _draw_seed(out: Output, result: Json) -> None:
         out.say(f"Seed {result['seed']} ", verdict, f" ({facts}). Saved as {result['schedule']}")
     else:
         out.say(f"Seed {result['seed']} ", text("passed", "green"), f" ({facts})")
+        if result["timed_out"]:
+            out.say(
+                f"  It never became idle, and `run_for` ended it: {result['dir']}", style="yellow"
+            )
 
 
 def _advise(out: Output, result: Json) -> None:
