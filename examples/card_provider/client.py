@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
-from sagalab.services import Call, Pending, Refused, Service
+from sagalab.services import Call, Effect, Pending, Refused, Service
 
-from .server import run_provider
+from .server import read_entries, run_provider
 from .web import Answer, Json, post, serving
 
 R = TypeVar("R")
@@ -51,3 +52,11 @@ async def ask(
         case _:
             # A 500 or a 429 is no refusal: the money may have moved. An error means unknown.
             raise ConnectionError(f"the provider answered {code}")
+
+
+def statement(directory: Path) -> list[Effect]:
+    """What the provider has done, under its own names and at its own times."""
+    return [
+        Effect(entry["reference"], entry["kind"], entry["amount_cents"], time=entry.get("time"))
+        for entry in read_entries(directory)
+    ]

@@ -33,6 +33,7 @@ _SCHEMA = """
         key TEXT PRIMARY KEY, reference TEXT, kind TEXT, amount_cents INTEGER, pending_until REAL
     );
 """
+_ADD_TIMES = "BEGIN; ALTER TABLE entries ADD COLUMN time REAL; PRAGMA user_version = 1; COMMIT;"
 
 
 class Provider:
@@ -81,8 +82,9 @@ class Provider:
     def _enter(self, kind: str, request: Json, pending_s: float) -> bool:
         """Moves the money, once for each idempotency key."""
         entry = (request["key"], request["reference"], kind, request.get("amount_cents"))
-        insert = "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?)"
-        return bool(self._db.execute(insert, (*entry, time.time() + pending_s)).rowcount)
+        insert = "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?, ?)"
+        now = time.time()
+        return bool(self._db.execute(insert, (*entry, now + pending_s, now)).rowcount)
 
     def _find(self, key: str) -> tuple[str, float]:
         query = "SELECT kind || '_' || rowid, pending_until FROM entries WHERE key = ?"
@@ -94,6 +96,8 @@ async def run_provider(directory: Path) -> AsyncIterator[str]:
     """Yields its URL."""
     with closing(sqlite3.connect(directory / _FILE, isolation_level=None)) as db:
         db.executescript(_SCHEMA)
+        if db.execute("PRAGMA user_version").fetchone() == (0,):
+            db.executescript(_ADD_TIMES)
         provider = Provider(db)
         async with serving(
             **{kind: partial(provider.use_card, kind) for kind in ("charge", "authorise")},
@@ -103,7 +107,8 @@ async def run_provider(directory: Path) -> AsyncIterator[str]:
             yield url
 
 
-def statement(directory: Path) -> list[tuple[str, str, int | None]]:
-    """The reference, kind and amount of each entry. A capture has no amount of its own."""
+def read_entries(directory: Path) -> list[Json]:
+    """The provider's books. A capture has no amount of its own, and an old file has no times."""
     with closing(sqlite3.connect(directory / _FILE)) as db:
-        return db.execute("SELECT reference, kind, amount_cents FROM entries").fetchall()
+        db.row_factory = sqlite3.Row
+        return [dict(row) for row in db.execute("SELECT * FROM entries")]

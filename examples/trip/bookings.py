@@ -1,6 +1,7 @@
 """Flights, hotels and cars. Each does its work in the transaction that records the outcome."""
 
 import sqlite3
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,14 +21,15 @@ from .contracts import (
 
 # No unique key: if an effect ever happened twice, the audit must be able to see it.
 ENTRIES = "CREATE TABLE entries (operation_id TEXT NOT NULL, kind TEXT NOT NULL);"
+TIMES = "ALTER TABLE entries ADD COLUMN time DOUBLE PRECISION;"
 ROOMS = """
     CREATE TABLE rooms (city TEXT PRIMARY KEY, built INTEGER NOT NULL, free INTEGER NOT NULL);
     INSERT INTO rooms VALUES ('Lisbon', 100000, 100000), ('Reykjavik', 1, 1);
 """
 
-flights = Participant("flights", sqlite=[ENTRIES])
-cars = Participant("cars", sqlite=[ENTRIES])
-hotels = Participant("hotels", sqlite=[ENTRIES, ROOMS], postgres=[ENTRIES, ROOMS])
+flights = Participant("flights", sqlite=[ENTRIES, TIMES])
+cars = Participant("cars", sqlite=[ENTRIES, TIMES])
+hotels = Participant("hotels", sqlite=[ENTRIES, ROOMS, TIMES], postgres=[ENTRIES, ROOMS, TIMES])
 
 
 def execute(tx: Any, sql: str, *values: object) -> Any:
@@ -36,14 +38,16 @@ def execute(tx: Any, sql: str, *values: object) -> Any:
 
 
 def enter(kind: str, call: Call) -> None:
-    execute(call.tx, "INSERT INTO entries VALUES (?, ?)", call.operation_id, kind)
+    execute(call.tx, "INSERT INTO entries VALUES (?, ?, ?)", call.operation_id, kind, time.time())
 
 
 @flights.ledger
 @hotels.ledger
 @cars.ledger
 def entries(view: LedgerView) -> list[Effect]:
-    return [Effect(*row) for row in view.tx.execute("SELECT operation_id, kind FROM entries")]
+    """Inspection does not migrate a store, so a row may lack its last column, the time."""
+    rows = view.tx.execute("SELECT * FROM entries")
+    return [Effect(operation_id, kind, None, None, *when) for operation_id, kind, *when in rows]
 
 
 @flights.action(HOLD_SEAT)

@@ -39,6 +39,6 @@ async def pay_back(payment: Payment, receipt: Receipt, call: Call) -> Refused | 
 def provider_statement(view: LedgerView) -> list[Effect]:
     """From the provider's books, not our own: that is where the money moved."""
     return [
-        Effect(reference, "pay" if kind == "charge" else "pay_back", amount_cents)
-        for reference, kind, amount_cents in statement(view.settings.dir)
+        effect._replace(kind="pay" if effect.kind == "charge" else "pay_back")
+        for effect in statement(view.settings.dir)
     ]

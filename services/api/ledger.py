@@ -15,7 +15,8 @@ class Effect(NamedTuple):
     kind: str
     amount_cents: int | None = None
     quantity: int | None = None
-    # Seconds since 1970.
+    # When it took place, in seconds since 1970. Without it, a saga's page can say of an effect at
+    # a provider only between which moments it happened.
     time: float | None = None
 
 
