@@ -1,17 +1,19 @@
 """Commands that look into one saga, and the audit."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..operations.audit import audit
+from ..operations.backlog import QUICK, THOROUGH, find_with_backlog
 from ..operations.family import load_family
 from ..operations.folding import Folds, with_family
 from ..operations.mermaid import as_mermaid
 from ..operations.timeline import timeline_of
-from ..operations.trace import stored_spans, trace_of
+from ..operations.trace import Order, stored_spans, trace_of
 from ..operations.view import LabView
 from ..terminal.output import Output, text
 from ..terminal.saga import draw_saga
@@ -22,7 +24,7 @@ from .reports import counts, draw_violations, verdict_of
 from .run import check_writable
 
 SagaId = Annotated[str, typer.Argument(metavar="ID")]
-All = Annotated[bool, typer.Option("--all", help="Do not fold the steps that went alike.")]
+All = Annotated[bool, typer.Option("--all", help="Do not fold repeats, or steps that went alike.")]
 
 
 @command("show", PANEL)
@@ -30,9 +32,12 @@ async def show(
     view: LabView, out: Output, saga_id: SagaId, saga_type: SagaType = None, unfolded: All = False
 ) -> None:
     """What is known about a saga, which event established it, and what it is waiting for."""
-    saga = await view.find(saga_id, saga_type)
-    folds = Folds(await load_family(view, saga), saga_id, unfolded=unfolded)
-    out.report(saga, lambda: draw_saga(out, saga, folds.groups[saga_id]))
+    saga, backlog = await find_with_backlog(view, saga_id, saga_type, THOROUGH)
+    groups = Folds(await load_family(view, saga), saga_id, unfolded=unfolded).groups[saga_id]
+    out.report(
+        saga | {"backlog": backlog},
+        lambda: draw_saga(out, saga, groups, backlog, unfolded=unfolded),
+    )
 
 
 @command("trace", PANEL)
@@ -45,21 +50,24 @@ async def trace(
     otlp: Annotated[Path | None, typer.Option(help="Write the trace as OTLP JSON.")] = None,
     mermaid: Annotated[Path | None, typer.Option(help="Write a Mermaid diagram.")] = None,
     unfolded: All = False,
+    order: Annotated[
+        Order, typer.Option(help="Put each span under its cause, or list them as they began.")
+    ] = Order.CAUSE,
 ) -> None:
     """A saga's trace as a waterfall, with those of its parent and children."""
     for path in (html, otlp, mermaid):
         check_writable(path)
-    saga = await view.find(saga_id, saga_type)
+    saga, backlog = await find_with_backlog(view, saga_id, saga_type, QUICK)
     family = await load_family(view, saga)
     found = await trace_of(view, saga, family)
     files, timelines = {}, []
     if html or mermaid:
-        own = await timeline_of(view, saga, family, found)
+        own = replace(await timeline_of(view, saga, family, found), backlog=backlog)
         timelines = await with_family(view, own, unfolded=unfolded)
     if html:
         from ..web.reports import saga_report
 
-        files[html] = saga_report(*timelines, unfolded=unfolded)
+        files[html] = saga_report(*timelines, unfolded=unfolded, order=order)
     if otlp:
         from ...shared.tracing.otlp import otlp_json
 
@@ -70,7 +78,10 @@ async def trace(
         path.write_text(f"{content}\n", encoding="utf-8")
     written = f"Wrote {', '.join(map(str, files))}."
     drawn = Folds(family, saga_id, found, unfolded=unfolded).trace(found)
-    out.report(found, lambda: out.say(written) if files else draw_trace(out, drawn))
+    out.report(
+        found,
+        lambda: out.say(written) if files else draw_trace(out, drawn, order, unfolded=unfolded),
+    )
 
 
 @command("audit", PANEL)

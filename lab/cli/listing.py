@@ -5,7 +5,7 @@ import sys
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.text import Text
@@ -14,6 +14,7 @@ from ...shared.errors import SagalabError, suggest
 from ...shared.values import Json, format_amount
 from ..operations.calls import named, where_parked
 from ..operations.view import LabView
+from ..operations.wording import counted
 from ..terminal.output import Output, ago, flags_of, table, text, word
 from .command import SagaType, command, seconds
 
@@ -36,6 +37,14 @@ async def list_sagas(
     escalated: Escalated = False,
     disputed: Disputed = False,
     parked: Annotated[bool, typer.Option("--parked", help="Only parked sagas, and why.")] = False,
+    late: Annotated[bool, typer.Option("--late", help="Only sagas with a late outcome.")] = False,
+    duplicate: Annotated[
+        bool, typer.Option("--duplicate", help="Only sagas that got a duplicate.")
+    ] = False,
+    at_risk: Annotated[
+        bool, typer.Option("--at-risk", help="Only sagas with money at risk.")
+    ] = False,
+    search: Annotated[str | None, typer.Option(help="A part of the id, in any case.")] = None,
     older_than: OlderThan = None,
     waiting_for: WaitingFor = None,
     orphans: Annotated[bool, typer.Option("--orphans", help="Events with no saga yet.")] = False,
@@ -45,12 +54,15 @@ async def list_sagas(
     csv_file: Annotated[Path | None, typer.Option("--csv", help="Write CSV; - to print.")] = None,
 ) -> None:
     """List sagas, newest first, and sum the money at risk."""
+    search = (search or "").strip()
     if orphans:
-        return await _list_orphans(view, out)
+        return await _list_orphans(view, out, search)
     if limit is None:
         limit = -1 if csv_file or out.as_json else _LISTED_MAX
+    more: Json = {"parked": parked, "late": late, "duplicate": duplicate, "at_risk": at_risk}
+    more["search"] = search
     found = await select(
-        view, saga_type, status, escalated, disputed, older_than, waiting_for, limit, parked=parked
+        view, saga_type, status, escalated, disputed, older_than, waiting_for, limit, **more
     )
     for saga in (found, *found["sagas"]):
         saga["at_risk"] = format_amount(saga["at_risk_cents"])
@@ -78,7 +90,7 @@ async def list_sagas(
             out.say(text(saga["id"], "bold"), " ", where_parked(saga["parked"]))
         shown = f"{len(rows):,} of " if len(rows) < found["total"] else ""
         where = f", written to {csv_file}" if csv_file else ""
-        out.say(f"{shown}{found['total']:,} sagas, {found['at_risk']} at risk{where}")
+        out.say(f"{shown}{counted(found['total'], 'saga')}, {found['at_risk']} at risk{where}")
 
     return out.report(found, draw)
 
@@ -92,7 +104,7 @@ async def select(
     older_than: str | None,
     waiting_for: str | None,
     limit: int = -1,
-    **flags: bool,
+    **more: Any,
 ) -> Json:
     """The sagas that the filters of `list` and `retry` choose."""
     filters = await _checked_filters(view, status=status, waiting_for=waiting_for)
@@ -105,7 +117,7 @@ async def select(
         older_than_s=older_than_s,
         **filters,
         # A coordinator of an earlier release refuses a filter that it does not know.
-        **{flag: True for flag, is_set in flags.items() if is_set},
+        **{name: value for name, value in more.items() if value},
     )
 
 
@@ -137,11 +149,12 @@ def _write_csv(path: Path, sagas: list[Json]) -> None:
             )
 
 
-async def _list_orphans(view: LabView, out: Output) -> None:
+async def _list_orphans(view: LabView, out: Output, search: str) -> None:
     found = [
         {"type": saga_type, **orphan}
         for saga_type in view.saga_types
         for orphan in await view.ask_saga(saga_type, "orphans")
+        if search.lower() in orphan["saga"].lower()
     ]
     rows = [(o["saga"], o["type"], o["event"], o["position"], ago(o["time"])) for o in found]
     columns = ("id", "type", "event", "position", "arrived")

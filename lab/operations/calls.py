@@ -6,6 +6,7 @@ Everything here works on the result of the `saga` query.
 import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
+from itertools import takewhile
 from typing import NamedTuple
 
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX
@@ -74,6 +75,28 @@ class Group(NamedTuple):
 
 def calls_of(saga: Json) -> list[Json]:
     return list(saga["workflow"]["calls"]) if saga.get("workflow") else []
+
+
+def is_pruned(saga: Json) -> bool:
+    """A prune empties the saga's last row, and deletes the others. Later records add new rows."""
+    first = saga["history"][:1]
+    return any(row["note"] == "pruned" and row["source"] is None for row in first)
+
+
+def kept_history(saga: Json) -> list[Json]:
+    """Without the row that a prune has emptied, which no longer tells what happened."""
+    return list(saga["history"][is_pruned(saga) :])
+
+
+def began_at(saga: Json) -> float:
+    """The moment from which the times in its history count."""
+    return float(saga["started"] if is_pruned(saga) else saga["history"][0]["time"])
+
+
+def settling_row(saga: Json) -> Json | None:
+    """The row that gave a settled saga its status. None if that was pruned."""
+    rows = takewhile(lambda row: row["status"] == saga["status"], reversed(saga["history"]))
+    return None if is_pruned(saga) else next(reversed([*rows]), None)
 
 
 def step_of(operation_id: str) -> str:
@@ -161,7 +184,7 @@ class Record(NamedTuple):
 def records(saga: Json, hidden: Collection[str] = ()) -> list[Record]:
     """The history, without the rows that concern only hidden steps."""
     has_keys, status, found = needs_keys(saga), None, []
-    for row in saga["history"]:
+    for row in kept_history(saga):
         step, sent = step_of_row(saga, row), defaultdict(list)
         for command in row["sent"]:
             sent[command["type"]].append(own_step(saga, command["operation_id"]))
@@ -173,6 +196,8 @@ def records(saga: Json, hidden: Collection[str] = ()) -> list[Record]:
                 for kind, keys in sent.items()
             ]
             event = f"{row['event']} [{step}]" if is_named else row["event"]
+            if row["event"] in ("cancel", "retry") and isinstance(row["data"], dict):
+                event += f" by {row['data']['by']}" if row["data"].get("by") else ""
             found.append(Record(row, event, ", ".join(words)))
         status = row["status"]
     return found

@@ -51,7 +51,7 @@ def _cut_off(admitted: Json, children: list[Json], crashes: list[Json]) -> Itera
         if died_at < free_at:
             continue
         earlier = [span for span in (*calls, *slowings) if span["start"] <= died_at]
-        if any(map(_has_outcome, earlier)):
+        if any(map(has_outcome, earlier)):
             return
         was_answered = is_own and crash["name"] == _AFTER_GATEWAY
         # A call starts after its commit, and after the end of any `slow` fault on it.
@@ -65,7 +65,8 @@ def _cut_off(admitted: Json, children: list[Json], crashes: list[Json]) -> Itera
         free_at = max(crash["end"], died_at + 1e-6)
 
 
-def _has_outcome(span: Json) -> bool:
+def has_outcome(span: Json) -> bool:
+    """Whether the span is of a call or a webhook that brought the provider's answer."""
     outcome = span["attributes"].get("saga.outcome")
     return outcome in ("succeeded", "refused") or span["name"].startswith("webhook ")
 

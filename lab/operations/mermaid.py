@@ -4,6 +4,7 @@ import re
 
 from ...shared.wire.messages import saga_address
 from .timeline import COORDINATOR, Timeline
+from .wording import saga_name
 
 # Anything else could end a line, start a comment or open a tag.
 _UNSAFE = re.compile(r"[^A-Za-z0-9 .,_()+-]")
@@ -11,10 +12,7 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9 .,_()+-]")
 
 def as_mermaid(*timelines: Timeline) -> str:
     """One saga, or the members of a family, each of which gets a lane of its own."""
-    sagas = {
-        saga_address(t.saga["type"], t.saga["id"]): f"{t.saga['type']} {t.saga['id']}"
-        for t in timelines
-    }
+    sagas = {saga_address(t.saga["type"], t.saga["id"]): saga_name(t.saga) for t in timelines}
     lanes: list[str] = [*sagas.values()] if timelines[1:] else [*timelines[0].lanes]
     events, folds = [], []
     for timeline, name in zip(timelines, sagas.values(), strict=True):

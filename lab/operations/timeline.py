@@ -13,13 +13,17 @@ from ...coordinator.workflows.business_keys import KEY_PREFIX
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
 from ...shared.wire.messages import saga_address, saga_addressed
-from .calls import Group, calls_of, needs_keys, own_step, step_of, step_of_row
+from .backlog import QUICK, Backlog, find_with_backlog
+from .calls import Group, calls_of, kept_history, needs_keys, own_step, step_of, step_of_row
+from .cut_off_calls import CUT_OFF
 from .family import Family, load_family, parent_of
-from .timeline_entries import Entry, Gap, State, add_ledger_changes, find_gaps
+from .ledger_entries import add_ledger_changes
+from .timeline_entries import Entry, Gap, State, find_gaps
 from .trace import NotTraced, deadline_mark, highlight, trace_of
 from .view import LabView
 
 COORDINATOR = "coordinator"
+_LONG_CALL_S = 0.25
 
 
 @dataclass
@@ -33,6 +37,7 @@ class Timeline:
     family: Family = field(default_factory=Family)
     # A workflow's calls, once they are folded.
     groups: list[Group] = field(default_factory=list)
+    backlog: Backlog = field(default_factory=Backlog)
 
 
 _UNDELIVERED = {"drop": "dropped", "hold": "held", "delay": "delayed"}
@@ -43,14 +48,22 @@ _UNDO_FENCES = {
     "fence undo if it fails": (None, "its compensation is already under way"),
     "repeat undo fence": ("fenced", "the compensation is not run"),
 }
+# The same for the other ways in which a command is not run.
+_NOT_RUN: dict[str, tuple[str | None, str]] = {
+    **dict.fromkeys(("repeat outcome", "say pending"), ("duplicate", "not run")),
+    **dict.fromkeys(("already undoing", "confirm"), ("duplicate", "not run")),
+    "wait for action": (None, "waits for the action"),
+    "report mismatch": ("rejected", "other data"),
+    "rejected": ("rejected", ""),
+}
 
 
 async def load_timeline(view: LabView, saga_id: str, saga_type: str | None = None) -> Timeline:
-    saga = await view.find(saga_id, saga_type)
+    saga, backlog = await find_with_backlog(view, saga_id, saga_type, QUICK)
     family, trace = await load_family(view, saga), None
     with suppress(NotTraced):
         trace = await trace_of(view, saga, family)
-    return await timeline_of(view, saga, family, trace)
+    return replace(await timeline_of(view, saga, family, trace), backlog=backlog)
 
 
 async def timeline_of(view: LabView, saga: Json, family: Family, trace: Json | None) -> Timeline:
@@ -154,7 +167,7 @@ def _from_history(saga: Json, spans: list[Json]) -> list[Entry]:
         if "saga.verdict" in (a := span["attributes"])
     }
     entries, status, known = [], None, dict[str, State]()
-    for row in saga["history"]:
+    for row in kept_history(saga):
         span, source = by_record.get((row["message_id"], row["position"])), row["source"] or ""
         other = others.get((row["operation_id"] or "").removesuffix("/undo"))
         is_deadline = source.startswith(f"{COORDINATOR}/") and not row["operation_id"]
@@ -164,6 +177,7 @@ def _from_history(saga: Json, spans: list[Json]) -> list[Entry]:
         entry = Entry(span["start"] if span else row["time"], COORDINATOR, row["event"], mark)
         entry.span, entry.sender = span, None if is_deadline else source
         entry.operation = row["operation_id"]
+        entry.sent = {command["operation_id"] for command in row["sent"]}
         entry.step = step_of_row(saga, row) if has_keys else None
         if other:
             entry.sender, entry.relative = _lane_of(saga, other), other
@@ -195,7 +209,7 @@ def _learned(saga: Json, row: Json) -> dict[str, State]:
         if name == about and row["facts"].get(undo) == "confirmed":
             learned[name] = State(f"{undo} confirmed", "undone")
         elif name in undoing:
-            learned[name] = State(f"{undo} due", "stands")
+            learned[name] = State(f"{undo} due", "due")
         if name in row["disputed"]:
             learned[name] = State("disputed", "disputed")
         elif name == about and row["operation_id"] and undo in row["disputed"]:
@@ -216,7 +230,8 @@ def _from_trace(spans: list[Json], receivers: dict[str, str]) -> list[Entry]:
         lane = about.get("fault.process", span["service"])
         if span["service"] in ("client", "lab") and lane not in receivers.values():
             lane = COORDINATOR
-        entry = Entry(span["start"], lane, about.get("saga.message", ""), mark, span=span)
+        label = about.get("saga.message") or span["name"].removeprefix("process ")
+        entry = Entry(span["start"], lane, label, mark, span=span)
         entry.operation = about.get("saga.operation_id")
         if "saga.verdict" in about:
             continue
@@ -237,14 +252,23 @@ def _from_trace(spans: list[Json], receivers: dict[str, str]) -> list[Entry]:
             entry.label = span["name"].removeprefix("fault ")
             entry.remark = about.get("fault.ended", "")
         elif "saga.call" in about:
-            entry.label, entry.remark = f"{about['saga.call']} call", about["saga.outcome"]
+            entry.label, entry.remark = f"{about['saga.call']} call", _outcome_of_call(span)
         elif mark == "error":
             entry.remark = about["error.type"]
-        else:
+        elif label.startswith("webhook "):
+            entry.label, entry.remark = f"{label.partition(' ')[2]} webhook", "brought the outcome"
+        elif "saga.admission" in about:
             entry.sender = COORDINATOR if entry.label in receivers else "client"
             _admitted(entry, about)
         entries.append(entry)
     return entries
+
+
+def _outcome_of_call(span: Json) -> str:
+    """Its row stands at its start, so a long call says when it ended."""
+    outcome, seconds = span["attributes"]["saga.outcome"], span["end"] - span["start"]
+    took = f"after {seconds:.1f} s" if seconds >= _LONG_CALL_S else ""
+    return " ".join(filter(None, [outcome if outcome != CUT_OFF else "", took]))
 
 
 def _admitted(entry: Entry, about: Json) -> None:
@@ -257,14 +281,14 @@ def _admitted(entry: Entry, about: Json) -> None:
         entry.remark = "answers: already undone"
     elif admission == "run":
         entry.remark = "" if about["saga.operation_id"].endswith("/undo") else state
-    elif entry.label == "inquire":
+    elif entry.label == "inquire" and admission != "rejected":
         entry.remark = f"answers: {state}"
-    elif state == "fenced":
+    elif state == "fenced" and admission != "rejected":
         entry.mark, entry.remark = "fenced", "not run"
-    elif admission == "rejected":
-        entry.mark = admission
+    elif admission == "confirm" and state == "failed":
+        entry.remark = "nothing to undo"
     else:
-        entry.mark, entry.remark = "duplicate", "not run"
+        entry.mark, entry.remark = _NOT_RUN.get(admission, (None, admission))
 
 
 def _connect(entries: list[Entry], spans: list[Json]) -> None:

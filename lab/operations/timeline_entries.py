@@ -3,23 +3,21 @@ the ledgers.
 """
 
 import time
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...services import Effect
-from ...shared.values import Json, format_amount
-from ...shared.wire.messages import undo_id
-from .calls import step_of
+from ...shared.values import Json
 
 _NOTABLE_S = 0.25
 
 
 class State(NamedTuple):
     words: str
-    # One of: none, unknown, stands, undone, failed, disputed, unread.
+    # One of: none, unknown, stands, due (it stands, and is to be undone), undone, failed, disputed,
+    # unread.
     kind: str
+    # False if the ledger has no time for it. It then happened at this entry or earlier.
+    is_timed: bool = True
 
 
 @dataclass(eq=False)
@@ -42,6 +40,8 @@ class Entry:
     # The span of the fault that delayed or held the message.
     wait: Json | None = None
     arrived: bool = True
+    # The operations for which the coordinator sent a message here.
+    sent: set[str] = field(default_factory=set)
     # What changed here for each step: in the coordinator's view, and in the ledger.
     knew: dict[str, State] = field(default_factory=dict)
     truth: dict[str, State] = field(default_factory=dict)
@@ -59,7 +59,12 @@ class Gap(NamedTuple):
 
     @property
     def is_wrong(self) -> bool:
-        return self.knew.kind != "unknown"
+        return self.knew.kind != "unknown" and not self.is_unconfirmed
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        """Whether it is about a compensation that has happened, and is still thought to be due."""
+        return (self.knew.kind, self.truth.kind) == ("due", "undone")
 
     @property
     def is_notable(self) -> bool:
@@ -72,62 +77,17 @@ class Gap(NamedTuple):
 
 
 NOT_ASKED, NOTHING = State("not asked", "none"), State("nothing", "none")
+TIME_NOT_KNOWN = State("time not known", "unread")
 _AT_ODDS = {
     ("unknown", "stands"),
     ("failed", "stands"),
     ("undone", "stands"),
     ("stands", "none"),
     ("stands", "failed"),
+    ("due", "none"),
+    ("due", "failed"),
+    ("due", "undone"),
 }
-_PAST = {"charge": "charged", "refund": "refunded", "reserve": "reserved", "release": "released"}
-
-
-def _ledger_changes(ledger: Json) -> Iterator[tuple[float | None, str, State]]:
-    """Yield each change's time (if the ledger has one), its operation id, and the new state."""
-    for effect in map(Effect._make, ledger["effects"] or ()):
-        size = format_amount(effect.amount_cents) if effect.amount_cents else effect.quantity
-        words = f"{_PAST.get(effect.kind, effect.kind)} {size or ''}".strip()
-        if effect.kind in ledger["undoes"]:
-            yield effect.time, undo_id(effect.operation_id), State(words, "undone")
-        else:
-            decided = ledger["operations"].get(effect.operation_id, [None] * 4)[3]
-            yield effect.time or decided, effect.operation_id, State(words, "stands")
-    for operation, (_, action, _, decided) in ledger["operations"].items():
-        if action in ("failed", "fenced"):
-            yield decided, operation, State("refused" if action == "failed" else action, "failed")
-        elif action == "succeeded" and ledger["effects"] is None:
-            yield decided, operation, State("lists no effects", "unread")
-
-
-def add_ledger_changes(entries: list[Entry], participant: str, ledger: Json) -> None:
-    by_operation = defaultdict(list)
-    for entry in entries:
-        by_operation[entry.operation].append(entry)
-    for when, operation, state in _ledger_changes(ledger):
-        step = step_of(operation)
-        # Clocks may disagree, but an effect always happened before the participant reported it.
-        heard = [
-            m.time
-            for m in by_operation[operation]
-            if m.sender == participant and step in m.knew
-            if m.knew[step].kind == state.kind
-        ]
-        latest = min(heard, default=time.time()) - 1e-6
-        work = [
-            m
-            for m in by_operation[operation]
-            if m.lane == participant and m.span and m.time < latest
-            if (m.time <= when <= m.span["end"] if when else not m.mark)
-        ]
-        if not work:
-            # No span covers this effect. For example, the process was killed before it stored the
-            # span.
-            when = min(when or latest, latest)
-            work = [
-                Entry(when, participant, state.words, remark="in its ledger", operation=operation)
-            ]
-            entries += work
-        work[-1].truth[step] = state
 
 
 def find_gaps(entries: list[Entry], steps: list[str]) -> list[Gap]:
@@ -143,4 +103,5 @@ def find_gaps(entries: list[Entry], steps: list[str]) -> list[Gap]:
                     gaps[-1] = gaps[-1]._replace(end=entry)
                 if is_open := (knew.kind, truth.kind) in _AT_ODDS:
                     gaps.append(Gap(step, knew, truth, entry))
-    return gaps
+    # Once a compensation is confirmed, it no longer matters how long the confirmation took.
+    return [gap for gap in gaps if not (gap.is_unconfirmed and gap.end)]

@@ -10,7 +10,7 @@ from ...shared import SagalabError
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.tracing.spans import Span
 from ...shared.values import Json
-from .calls import calls_of
+from .calls import calls_of, is_pruned
 from .cut_off_calls import CUT_OFF, cut_off_calls
 from .family import Family, load_family
 from .outages import outage_spans
@@ -40,9 +40,7 @@ async def trace_of(view: LabView, saga: Json, family: Family) -> Json:
     """
     own: list[Json] = await view.ask_saga(saga["type"], "spans", id=saga["id"])
     if not own:
-        raise NotTraced(
-            f"{saga['id']} has no stored spans: it was not traced, or they are past their retention"
-        )
+        raise NotTraced(f"{saga['id']} has no stored spans: {why_no_spans(saga)}")
     trace_id, lacking, spans = own[0]["trace_id"], [*family.lacking], []
     sagas = [member.saga for member in family.members]
     for one in sagas:
@@ -85,6 +83,14 @@ async def trace_of(view: LabView, saga: Json, family: Family) -> Json:
         "spans": ordered,
         "lacking": lacking,
     }
+
+
+def why_no_spans(saga: Json) -> str:
+    if is_pruned(saga):
+        return "it was pruned"
+    if not saga["history"]:
+        return "it has not started"
+    return "it was not traced, or they are past their retention"
 
 
 async def _saga_spans(

@@ -113,7 +113,7 @@ class Output:
             nonlocal next_line_at
             if time.monotonic() >= next_line_at:
                 next_line_at = time.monotonic() + _LOGGED_PROGRESS_S
-                console.print(text(line))
+                console.print(text(line), soft_wrap=True)
 
         if console.is_terminal:
             with console.status(text(first)) as status:

@@ -5,50 +5,81 @@ from typing import Any
 
 from ...coordinator.steps.progress import Fence
 from ...shared.values import Json, format_amount
+from ..operations.backlog import Backlog, stall_in_words
 from ..operations.calls import (
     Group,
     as_text,
+    began_at,
     calls_of,
     deadline_name,
     findings,
     hidden_keys,
+    is_pruned,
+    kept_history,
     named,
     needs_keys,
-    records,
 )
 from ..operations.family import parent_of
+from ..operations.repeats import history_rows
+from ..operations.wording import counted, saga_name
 from .output import Output, flags_of, span_of, table, text, word
 
 
-def draw_saga(out: Output, saga: Json, groups: list[Group]) -> None:
+def draw_saga(
+    out: Output,
+    saga: Json,
+    groups: list[Group],
+    backlog: Backlog | None = None,
+    *,
+    unfolded: bool = False,
+) -> None:
+    backlog = backlog or Backlog()
     at_risk = (
         f", {format_amount(saga['at_risk_cents'])} at risk" if saga.get("at_risk_cents") else ""
     )
     flags = (" ", flags_of(saga)) if flags_of(saga) else ()
-    out.say(
-        text(f"{saga['type']} {saga['id']}", "bold"), " is ", word(saga["status"]), *flags, at_risk
-    )
+    out.say(text(saga_name(saga), "bold"), " is ", word(saga["status"]), *flags, at_risk)
     if parent := parent_of(saga):
-        whose = f"{parent['type']} {parent['id']}, whose step {parent['key']} started it"
+        whose = f"{saga_name(parent)}, whose step {parent['key']} started it"
         out.say(text("Parent: ", "bold"), whose)
     if parked := saga.get("parked"):
         _draw_parked(out, saga["id"], parked)
+    _draw_backlog(out, backlog)
+    if is_pruned(saga):
+        out.say("It was pruned: its state, its history and its spans are deleted.")
     if saga.get("workflow"):
         _draw_workflow(out, saga, groups)
     else:
         _draw_facts(out, saga)
 
     out.say()
-    out.say(text("Waiting for: ", "bold"), "; ".join(_waits(saga)) or "nothing")
+    waits = [*(f"the stall of {name} to be mended" for name in backlog.stalls), *_waits(saga)]
+    out.say(text("Waiting for: ", "bold"), "; ".join(waits) or "nothing")
     for deadline in saga["deadlines"]:
         when = f"is due in {span_of(deadline['due'] - time.time())}"
         if parked and parked["kind"] != "function":
             when = "waits while it is parked"
+        elif saga["type"] in backlog.stalls and deadline["due"] < time.time():
+            when = "is overdue, and waits behind the stall"
         elif deadline["fired"]:
             when = "has fired"
         out.say(f"{deadline_name(deadline['name'])} {when}.")
-    if saga["history"]:
-        _draw_history(out, saga, hidden_keys(groups))
+    if kept_history(saga):
+        _draw_history(out, saga, hidden_keys(groups), unfolded)
+
+
+def _draw_backlog(out: Output, backlog: Backlog) -> None:
+    if backlog.stalls or backlog.remarks():
+        out.say()
+    for saga_type, stall in backlog.stalls.items():
+        lasted = span_of(time.time() - stall["since_us"] / 1e6)
+        out.say(
+            f"BEHIND A STALL: {stall_in_words(saga_type, stall)}, for {lasted}.", style="bold red"
+        )
+        out.say(f"  {stall['error']}")
+        out.say(text("To mend it: ", "bold"), stall.get("mend", "see `sagalab status`"))
+    for remark in backlog.remarks():
+        out.say(remark, style="yellow")
 
 
 def _draw_facts(out: Output, saga: Json) -> None:
@@ -78,7 +109,7 @@ def _draw_workflow(out: Output, saga: Json, groups: list[Group]) -> None:
         first, others = group.calls[0], len(group.calls) - 1
         more = f" (--all names the other {others:,})" if others else ""
         for child in first.get("children", ()):
-            lines.append(("Child", f"{first['key']} is {child['type']} {child['id']}{more}"))
+            lines.append(("Child", f"{first['key']} is {saga_name(child)}{more}"))
     if workflow["inbox"]:
         lines.append(("Inbox", named(message["type"] for message in workflow["inbox"])))
     if workflow["has_returned"]:
@@ -133,19 +164,19 @@ def _waits(saga: Json) -> list[str]:
     return waits or saga["waiting_for"]
 
 
-def _draw_history(out: Output, saga: Json, hidden: set[str]) -> None:
-    began, shown = saga["history"][0]["time"], records(saga, hidden)
+def _draw_history(out: Output, saga: Json, hidden: set[str], unfolded: bool) -> None:
+    began, folded = began_at(saga), history_rows(saga, hidden, unfolded)
     rows: list[tuple[Any, ...]] = [
         (
             row["position"] or "live",
             text(f"{row['time'] - began:.3f}", "dim"),
-            event,
+            f"{event} and {repeats:,} more like it" if repeats else event,
             word(row["verdict"]),
             word(row["status"]),
             sent,
             row["note"],
         )
-        for row, event, sent in shown
+        for (row, event, sent), repeats, _ in folded.shown
     ]
     columns: tuple[str, ...] = ("position", "s", "event", "verdict", "status after", "sent", "")
     if saga.get("workflow"):
@@ -155,8 +186,11 @@ def _draw_history(out: Output, saga: Json, hidden: set[str]) -> None:
     out.say()
     out.show(table(columns, rows, compact=bool(saga.get("workflow"))))
     if hidden:
-        left_out = len(saga["history"]) - len(shown)
-        said = f"Folded: {len(hidden):,} steps that went alike, with {left_out:,} records."
+        left_out = counted(len(saga["history"]) - folded.total, "record")
+        said = f"Folded: {len(hidden):,} steps that went alike, with {left_out}."
+        out.say(f"{said} --all shows them.", style="dim")
+    if folded.left_out:
+        said = f"Left out: {counted(folded.left_out, 'record')} that decided nothing."
         out.say(f"{said} --all shows them.", style="dim")
 
 

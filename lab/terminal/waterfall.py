@@ -7,7 +7,9 @@ from ...coordinator.core.instance import BUSINESS_KEY
 from ...shared.values import Json
 from ..operations.calls import named
 from ..operations.cut_off_calls import CUT_OFF
-from ..operations.trace import Order, as_tree, highlight
+from ..operations.repeats import waterfall_rows
+from ..operations.trace import Order, highlight
+from ..operations.wording import counted, saga_name
 from .output import STYLES, Output, span_of, table, text
 
 _DEPTH_SHOWN_MAX = 8
@@ -36,15 +38,18 @@ _FAULT_ENDINGS = {
 }
 
 
-def draw_trace(out: Output, trace: Json, order: Order = Order.CAUSE) -> None:
-    spans = trace["spans"]
+def draw_trace(
+    out: Output, trace: Json, order: Order = Order.CAUSE, *, unfolded: bool = False
+) -> None:
+    spans, rows = trace["spans"], waterfall_rows(trace, order, unfolded)
+    stored = trace.get("stored", len(spans))
     first = min(span["start"] for span in spans)
     length = max(max(span["end"] for span in spans) - first, 1e-6)
     width = max(8, min(40, out.console.width - _TEXT_COLUMNS))
     waterfall = table(("at (s)", "service", "timeline", "span"), [], compact=True)
     for column in waterfall.columns[:-1]:
         column.no_wrap = True
-    for depth, span in as_tree(spans) if order is Order.CAUSE else ((0, s) for s in spans):
+    for span, repeats, _ in rows.shown:
         mark = highlight(span)
         style = f"bold {STYLES[mark]}" if mark else ""
         left = min(int((span["start"] - first) / length * width), width - 1)
@@ -55,26 +60,26 @@ def draw_trace(out: Output, trace: Json, order: Order = Order.CAUSE) -> None:
             text(span["service"]),
             text(bar, style or "blue"),
             # Padding keeps a line that wraps at its depth in the tree.
-            Padding.indent(_label(span, mark, style), min(depth, _DEPTH_SHOWN_MAX)),
+            Padding.indent(
+                _label(span, mark, style, repeats), min(span["depth"], _DEPTH_SHOWN_MAX)
+            ),
         )
     services = len({span["service"] for span in spans})
-    extent = (
-        f"{trace.get('stored', len(spans))} spans from {services} services over {span_of(length)}"
-    )
+    extent = f"{counted(stored, 'span')} from {counted(services, 'service')} over {span_of(length)}"
     out.say(text(trace["saga"], "bold"), f": {extent}")
     out.say(f"trace id {trace['trace_id']}", style="dim")
     if relatives := [one for one in trace.get("family", ()) if one["id"] != trace["saga"]]:
-        out.say("shared with ", named(f"{r['type']} {r['id']}" for r in relatives), style="dim")
+        out.say("shared with ", named(map(saga_name, relatives)), style="dim")
     out.show(waterfall)
     for fold in trace.get("folds", ()):
         out.say(f"Drawn once: {fold}.", style="dim")
-    if trace.get("folds"):
-        out.say(f"--all shows the other {trace['stored'] - len(spans):,} spans.", style="dim")
+    if others := stored - len(rows.shown):
+        out.say(f"--all shows the other {counted(others, 'span')}.", style="dim")
     if lacking := ", ".join(trace["lacking"]):
         out.say(f"The spans of {lacking} are missing: it could not be reached.", style="yellow")
 
 
-def _label(span: Json, mark: str | None, style: str) -> Text:
+def _label(span: Json, mark: str | None, style: str, repeats: int) -> Text:
     if mark == "fault":
         parts = [text("FAULT " + span["name"].removeprefix("fault "), style)]
     else:
@@ -83,6 +88,8 @@ def _label(span: Json, mark: str | None, style: str) -> Text:
         parts.insert(1, text(f"[{step}]", "cyan"))
     if said := remark(span):
         parts.append(text(f"({said})"))
+    if repeats:
+        parts.append(text(f"and {repeats:,} more like it", "dim"))
     return Text(" ").join(filter(None, parts))
 
 

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from ..operations.repeats import Folded, picture_rows
 from ..operations.timeline import COORDINATOR, Timeline
 from ..operations.timeline_entries import NOT_ASKED, NOTHING, Entry, Gap, State
 
 TOP, ROW = 80, 34
 AXIS, MARGIN, LANE = 62, 132, 172
 BAND, STEP = 106, 224
-# An escalated saga inquires without end, so the middle of a long timeline is left out.
-ENDS_SHOWN = 40
 _PAUSE_S_MIN = 0.05
 _WAIT_OFFSET = 22
 
@@ -51,14 +50,15 @@ class Row:
 class Diagram:
     """Time runs down. Order is exact; distance grows with the logarithm of a pause."""
 
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, unfolded: bool = False) -> None:
         self.lanes = {lane: AXIS + MARGIN + n * LANE for n, lane in enumerate(timeline.lanes)}
         self.width = max(self.lanes.values()) + MARGIN + 20
         self.steps = {step: AXIS + n * STEP for n, step in enumerate(timeline.steps)}
         self.titles = {group.keys[0]: group.title for group in timeline.groups if group.is_folded}
         self.bands_width = AXIS + len(self.steps) * STEP - (STEP - 2 * BAND) + 4
         self.began = min(timeline.entries[0].time, timeline.saga["history"][0]["time"])
-        self._rows = self._place(timeline.entries)
+        self.folded = picture_rows(timeline.entries, unfolded)
+        self._rows = self._place(self.folded)
         self.rows = list(self._rows.values())
         self.height = self.rows[-1].y + ROW + 8
         for row in self.rows:
@@ -69,15 +69,10 @@ class Diagram:
             for gap in timeline.gaps
         ]
 
-    def _place(self, entries: list[Entry]) -> dict[Entry, Row]:
-        shown = [
-            (n, entry)
-            for n, entry in enumerate(entries)
-            if min(n, len(entries) - n) < ENDS_SHOWN or entry.knew or entry.truth
-        ]
+    def _place(self, folded: Folded[Entry]) -> dict[Entry, Row]:
         rows, y = {}, float(TOP - ROW)
-        for (above, earlier), (n, entry) in pairwise([shown[0], *shown]):
-            pause_s, omitted = entry.time - earlier.time, max(0, n - above - 1)
+        for (earlier, _, _), (entry, _, omitted) in pairwise([folded.shown[0], *folded.shown]):
+            pause_s = entry.time - earlier.time
             pause_s = pause_s if pause_s >= _PAUSE_S_MIN or omitted else 0
             y += ROW + (round(min(24 + 22 * math.log10(1 + pause_s * 20), 80)) if pause_s else 0)
             rows[entry] = Row(entry, self.lanes[entry.lane], y, pause_s, omitted)

@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 
 from ...shared.errors import SagalabError, suggest
-from ..operations import wording
-from ..operations.trace import Order
+from ...shared.values import Json
+from ..operations import calls, repeats, wording
+from ..operations.backlog import stall_in_words
+from ..operations.repeats import Folded
+from ..operations.timeline_entries import TIME_NOT_KNOWN
+from ..operations.trace import Order, why_no_spans
 
 
 def order_asked(query: Mapping[str, str]) -> Order:
@@ -20,9 +24,23 @@ def drawing_query(unfolded: bool, order: str) -> str:
     return f"?{'&'.join(filter(None, parts))}" if any(parts) else ""
 
 
+def _names_by_id(spans: Folded[Json]) -> dict[str, str]:
+    return {one.item["span_id"]: one.item["name"] for one in spans.shown}
+
+
 GLOBALS = {
     "counted": wording.counted,
     "tallied": wording.tallied,
     "saga_name": wording.saga_name,
+    "TIME_NOT_KNOWN": TIME_NOT_KNOWN,
     "drawing_query": drawing_query,
+    "names_by_id": _names_by_id,
+    "history_rows": repeats.history_rows,
+    "waterfall_rows": repeats.waterfall_rows,
+    "began_at": calls.began_at,
+    "is_pruned": calls.is_pruned,
+    "kept_history": calls.kept_history,
+    "settling_row": calls.settling_row,
+    "stall_in_words": stall_in_words,
+    "why_no_spans": why_no_spans,
 }

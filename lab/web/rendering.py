@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from ...shared.values import format_amount, printable
 from ..operations import calls
-from ..operations.trace import as_tree, highlight
+from ..operations.trace import highlight
 from ..terminal.output import ago, span_of
 from ..terminal.waterfall import remark
 from . import diagram, picture
@@ -63,14 +63,11 @@ _environment.filters.update(
     remark=remark,
     named=calls.named,
     as_text=calls.as_text,
-    names_by_id=lambda spans: {span["span_id"]: span["name"] for span in spans},
 )
 _environment.globals.update(
     findings=calls.findings,
-    records=calls.records,
     hidden_keys=calls.hidden_keys,
     key_of_deadline=calls.key_of_deadline,
-    as_tree=as_tree,
     saga_path=saga_path,
     Diagram=diagram.Diagram,
     BAND=diagram.BAND,

@@ -130,6 +130,11 @@ def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
         "SELECT name, due_us / 1e6 AS due, firings > 0 AS fired FROM deadlines WHERE saga = ?",
         (id,),
     )
+    parked_records = db.execute(
+        "SELECT event, arrived_position AS position FROM parked_records WHERE saga = ?"
+        " ORDER BY place",
+        (id,),
+    )
     workflow = workflows.workflow_in(db, instance)
     lists = workflows.whole_lists(workflow, instance) if workflow and instance else dict(standing)
     return {
@@ -145,6 +150,7 @@ def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
         "workflow": workflow and workflows.describe(workflow, rows),
         "known": list(known.values()),
         "deadlines": rows_as_dicts(deadlines),
+        "parked_records": rows_as_dicts(parked_records),
         "history": rows,
     }
 
