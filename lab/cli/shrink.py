@@ -17,7 +17,7 @@ from ..runs.scenario import Scenario, find_scenario, load_scenario
 from ..runs.shrink import Search
 from ..runs.spec import build_spec
 from ..runs.trials import Trials
-from ..terminal.output import Output, span_of
+from ..terminal.output import Output
 from .command import command, parsed
 from .run import PANEL, check_writable
 
@@ -91,7 +91,7 @@ async def shrink(
     }
 
     def draw() -> None:
-        took = f"in {shrunk.runs} runs and {span_of(result['seconds'])}"
+        took = f"in {shrunk.runs} runs and {result['seconds']:.0f} s"
         out.say()
         out.say(f"From {_size(given)} to {_size(shrunk.case)}, {took}.", style="bold")
         for rule in result["rules"]:
@@ -112,7 +112,11 @@ def _size(case: Case) -> str:
 
 def _where_the_app_is(scenario: Scenario, save: Path) -> str:
     """A scenario's code is looked for beside it, and the smaller one may be saved elsewhere."""
-    has_code = scenario.app or ":" in scenario.policy
-    if not has_code or scenario.directory in (save.resolve().parent, Path.cwd()):
+    directory = scenario.directory
+    assert directory, "it was read from a file"
+    modules = (name.rpartition(":")[0] for name in (scenario.app or "", scenario.policy))
+    tops = [module.split("/")[0].split(".")[0] for module in modules if module]
+    is_beside = any((directory / name).exists() for top in tops for name in (top, f"{top}.py"))
+    if not is_beside or directory in (save.resolve().parent, Path.cwd()):
         return ""
-    return f"SAGALAB_APP_DIR={shlex.quote(str(scenario.directory))} "
+    return f"SAGALAB_APP_DIR={shlex.quote(str(directory))} "

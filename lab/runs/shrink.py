@@ -162,7 +162,8 @@ class Search:
         if case == self._case or case in self._passed:
             return False
         slowest_s = 2 * self._found[0].seconds + PATIENCE_S
-        reserved_s = min(self._repeats * self._found[-1].seconds, self._budget_s / 3)
+        # One run's time more than the repeats need, since no two runs take equally long.
+        reserved_s = min((self._repeats + 1) * self._found[-1].seconds, self._budget_s / 3)
         with suppress(Invalid):
             for _ in range(self._tries):
                 if (left_s := self._left_s - reserved_s) <= 0:
