@@ -71,12 +71,13 @@ class Sender:
             self._injector.crash_point("after-publish", (message.envelope(),))
         if message in self.unsent:  # A duplicate that a fault made has no outbox row to clear.
             self._sent(message)
-        self._interceptor.acked(message)
+        self._interceptor.answered(message, is_stored=True)
 
     def _refused(self, message: Outgoing, reason: str) -> bool:
         again = self._on_refused(message, reason)
         if not again:
             self.unsent.discard(message)
+            self._interceptor.answered(message, is_stored=False)
         return again
 
     def _sent(self, message: Outgoing) -> None:

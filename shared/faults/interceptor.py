@@ -39,7 +39,8 @@ class Interceptor:
         self._on_lost = on_lost
         self._tasks: set[asyncio.Task[None]] = set()
         self._holds: list[_Hold] = []
-        self._acks: dict[Outgoing, asyncio.Event] = {}
+        # Whether the broker has stored each diverted message, once that is known.
+        self._acks: dict[Outgoing, asyncio.Future[bool]] = {}
         self._alarm = Alarm()
 
     @property
@@ -61,15 +62,16 @@ class Interceptor:
             hits += self._injector.hits(("contradict",), message)
         waits = [hit for hit in hits if hit.rule.do in ("delay", "hold")]
         if hits:
-            self._acks[outgoing] = asyncio.Event()
+            self._acks[outgoing] = asyncio.get_running_loop().create_future()
             task = asyncio.create_task(self._divert(outgoing, message, hits, waits))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         return bool(waits)  # A message that is only copied keeps its place in the order.
 
-    def acked(self, outgoing: Outgoing) -> None:
-        if outgoing in self._acks:
-            self._acks[outgoing].set()
+    def answered(self, outgoing: Outgoing, *, is_stored: bool) -> None:
+        """The broker has stored the message, or has refused it and the sender has given up."""
+        if (ack := self._acks.get(outgoing)) and not ack.done():
+            ack.set_result(is_stored)
 
     async def run(self) -> None:
         try:
@@ -90,10 +92,10 @@ class Interceptor:
                 self._injector.conclude(hit, await self._hold(hit, outgoing, message))
         if waits:
             self._relay.submit([outgoing])
-        await self._acks[outgoing].wait()
+        is_stored = await self._acks[outgoing]
         del self._acks[outgoing]
         for hit in hits:
-            if hit not in waits:
+            if is_stored and hit not in waits:
                 await asyncio.sleep(hit.wait_s)
                 self._relay.submit(self._extra_copies(hit, outgoing, message))
 
