@@ -43,4 +43,4 @@ async def capture(held: Authorisation, call: Call) -> Refused | Pending | None:
 @cards.ledger
 def provider_statement(view: LedgerView) -> list[Effect]:
     """From the provider's books, not our own: that is where the money moved."""
-    return [Effect(*entry) for entry in statement(view.settings.dir)]
+    return statement(view.settings.dir)
