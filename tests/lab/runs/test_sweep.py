@@ -199,5 +199,5 @@ async def test_a_sweep_over_a_users_workflow(cli, tmp_path):
         assert 0 < found["longest_unknown_s"] < found["settle_p99_s"]
     page = (tmp_path / "s.html").read_text()
     assert {*re.findall(r'href="#([^"]+)"', page)} <= {*re.findall(r' id="([^"]+)"', page)}
-    assert "festival festival-2" in page and 'href="#run-2-typical"' in page
+    assert "festival-2</h1>" in page and 'href="#run-2-typical"' in page
     assert "Needlessly cancelled" in ElementTree.parse(tmp_path / "s.svg").getroot().itertext()
