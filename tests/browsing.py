@@ -1,11 +1,19 @@
-"""An inspector in the test's own process, and its pages over HTTP."""
+"""An inspector in the test's own process, and its pages over HTTP or in Chromium."""
 
 import asyncio
+import shutil
 from contextlib import asynccontextmanager
 
 import httpx
+import pytest
+from harness import PATIENCE_S
+from playwright.async_api import async_playwright, expect
 
 from sagalab.lab.web.server import run_inspector
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+expect.set_options(timeout=1000 * PATIENCE_S)
 
 
 @asynccontextmanager
@@ -24,3 +32,24 @@ async def browsing(view, **options):
 
 async def do(http, control, **form):
     return (await http.post(f"/do/{control}", data=form)).json()
+
+
+@asynccontextmanager
+async def chromium(address):
+    """A page for the inspector at this address. An error in its scripts fails the test."""
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=CHROMIUM)
+        page, errors = await (await browser.new_context(base_url=str(address))).new_page(), []
+        page.set_default_timeout(1000 * PATIENCE_S)
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+        assert not errors
+
+
+async def press(page, name):
+    """By keyboard, as every control must work."""
+    await page.get_by_role("button", name=name).press("Enter")
+
+
+async def said(page, words):
+    await expect(page.get_by_role("status")).to_contain_text(words)

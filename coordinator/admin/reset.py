@@ -125,7 +125,8 @@ async def _replay_in_memory(holder: Holder, target: Checkpoint, cut: history.Cut
     if unsettled:
         objections.append(f"{unsettled} settled sagas would end differently")
     if erased := sum(len(_disputes(now) - _disputes(then)) for now, then in pairs.values()):
-        objections.append(f"{erased} open disputes would be erased without a ruling")
+        disputes = "1 open dispute" if erased == 1 else f"{erased} open disputes"
+        objections.append(f"{disputes} would be erased without a ruling")
     if dropped:
         objections.append(f"{len(dropped)} commands already sent would not be sent again")
     return {

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from ...shared.errors import SagalabError, explain
 from ...shared.faults.rules import BUCKETS, KEYS, POINTS, Rule
 from ..operations import actions
+from ..operations.fault_states import fault_states
 from ..operations.view import LabView
 from ..runs.result import fault_report
 from ..terminal.output import Output, table, text
@@ -68,13 +69,24 @@ async def add(
 
 @command("list", within=fault)
 async def list_faults(view: LabView, out: Output) -> None:
-    """The rules in force, and how often each has fired."""
-    faults = fault_report(view)
-    rows = [
-        (f["number"], f["rule"], f["fired"] or text(f["failure"] or "never", "yellow"))
-        for f in faults
+    """The rules in force, what each is doing now, and how often each has fired."""
+    faults, states = fault_report(view), fault_states(view)
+    faults = [
+        fault | {"state": state.word, "state_detail": state.detail}
+        for fault in faults
+        if (state := states.get(fault["number"]))
     ]
-    out.report({"faults": faults}, lambda: out.show(table(("fault", "rule", "fired"), rows)))
+    rows = [
+        (
+            fault["number"],
+            fault["rule"],
+            fault["fired"] or text("never", "yellow"),
+            ": ".join(filter(None, [fault["state"], fault["state_detail"]])),
+        )
+        for fault in faults
+    ]
+    columns = ("fault", "rule", "fired", "state")
+    out.report({"faults": faults}, lambda: out.show(table(columns, rows)))
 
 
 @command("release", within=fault)

@@ -13,6 +13,7 @@ from ...shared.wire.messages import INQUIRE
 from .calls import named, own_step
 from .resolutions import progress_of, step_named
 from .view import LabView
+from .wording import counted
 
 # A participant that is down is the usual reason for a resolution, so it is not waited for long.
 _LEDGER_S_MAX = 3.0
@@ -157,9 +158,12 @@ def _about_skipping(event: str | None, saga_id: str | None, error: str) -> Previ
 
 def preview_reset(difference: Json) -> Preview:
     """All but the changes to single sagas, which `reset_changes` lists."""
+    records, sagas, commands = (
+        counted(difference[f"{noun}s"], noun) for noun in ("record", "saga", "command")
+    )
     details = [
-        f"{difference['records']:,} records of {difference['sagas']:,} sagas run again.",
-        f"{difference['commands']:,} commands are sent under their old operation ids.",
+        f"{records} of {sagas} run{'s' if difference['records'] == 1 else ''} again.",
+        f"It sends {commands}, under the old operation ids.",
     ]
     warnings = [f"{objection[0].upper()}{objection[1:]}." for objection in difference["objections"]]
     if difference.get("changed_total", 0) > len(difference["changed"]):

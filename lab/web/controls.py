@@ -19,6 +19,7 @@ from ..operations.calls import where_parked
 from ..operations.previews import Preview
 from ..operations.resolutions import resolution_of
 from ..operations.view import LabView
+from ..operations.wording import counted
 from .fault_form import rule_of
 from .forms import Form
 
@@ -234,7 +235,8 @@ async def reset(view: LabView, form: Form) -> Told:
     with _unknown_if_unanswered():
         expected = previews.as_condition(terms)
         done = await holder.reset(to, reason=form.reason, force=force, expected=expected)
-    return Told(f"{form['type']} is back at {to}, and replaying {done['records']:,} records.")
+    records = counted(done["records"], "record")
+    return Told(f"{form['type']} is back at {to}, and replaying {records}.")
 
 
 async def resubmit(view: LabView, form: Form) -> Told:

@@ -1,19 +1,13 @@
 """The inspector that `up` starts, in Chromium."""
 
 import re
-import shutil
 from contextlib import asynccontextmanager
 
 import pytest
-from harness import PATIENCE_S
-from playwright.async_api import async_playwright, expect
+from browsing import chromium, needs_chromium, press, said
+from playwright.async_api import expect
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = [
-    pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH"),
-    pytest.mark.timeout(400),
-]
-expect.set_options(timeout=1000 * PATIENCE_S)
+pytestmark = [needs_chromium, pytest.mark.timeout(400)]
 
 MARKUP = '<img src=x onerror="document.title=1"></svg> & "quoted"'
 
@@ -22,25 +16,11 @@ MARKUP = '<img src=x onerror="document.title=1"></svg> & "quoted"'
 async def inspector(cli, *flags):
     address = (await cli("up", "--detach", "--json", *flags)).json["inspector"]
     try:
-        async with async_playwright() as playwright:
-            browser = await playwright.chromium.launch(executable_path=CHROMIUM)
-            page, errors = await browser.new_page(base_url=address), []
-            page.set_default_timeout(1000 * PATIENCE_S)
-            page.on("pageerror", errors.append)
+        async with chromium(address) as page:
             await page.goto("/")
             yield page
-            assert not errors
     finally:
         await cli("down")
-
-
-async def press(page, name):
-    """By keyboard, as every control must work."""
-    await page.get_by_role("button", name=name).press("Enter")
-
-
-async def said(page, words):
-    await expect(page.get_by_role("status")).to_contain_text(words)
 
 
 async def add_fault(page, do, **keys):

@@ -1,0 +1,193 @@
+"""An action does what its preview said, and the page tells truly what came of it."""
+
+import getpass
+import re
+
+import pytest
+from browsing import browsing, chromium, do, needs_chromium, press, said
+from harness import until
+from playwright.async_api import expect
+
+from sagalab.coordinator import Cancel
+from sagalab.shared.contracts.purchase import PurchaseRequested
+from sagalab.shared.faults.rules import KEYS
+
+pytestmark = [needs_chromium, pytest.mark.timeout(400)]
+
+
+async def start(lab, saga_id):
+    await lab.client.start(lab.view.app.sagas["purchase"], PurchaseRequested(), id=saga_id)
+
+
+async def start_unanswered(lab, saga_id):
+    """A purchase whose steps have both happened, and whose replies are held."""
+    await lab.fault("hold", on="*.succeeded", saga=saga_id)
+    await start(lab, saga_id)
+    await until(lambda: sum(firing.saga == saga_id for firing in lab.view.firings()) >= 2)
+
+
+async def events(lab, saga_id):
+    return [row["event"] for row in (await lab.saga(saga_id))["history"]]
+
+
+async def test_actions_do_what_their_previews_said(lab):
+    lab = await lab(timing={"timeout": "1h", "inquire_after": "1h", "escalate_after": "1h"})
+    async with browsing(lab.view) as http, chromium(http.base_url) as page:
+        await check_a_reset_after_more_records(lab, page, http)
+        await check_a_reset_that_erases_a_dispute(lab, page, http)
+        await check_a_skip(lab, page, http)
+        await check_cancel_and_retry(lab, page, http)
+        await check_two_operators_resolve(lab, page, http)
+        await check_the_fault_form(lab, page, http)
+        await check_a_retry_without_a_broker(lab, page, http)
+
+
+async def check_a_reset_after_more_records(lab, page, http):
+    dialog, at = page.get_by_role("dialog"), (await lab.status())["checkpoint"]
+    await page.goto("/operate")
+    await page.get_by_label("Last position to keep").fill(str(at))
+    await press(page, "Preview…")
+    await expect(dialog).to_contain_text("0 records of 0 sagas")
+    await lab.purchase()
+    await lab.settle()
+    await page.get_by_label("Why").fill("a drill")
+    await press(page, "Go ahead")
+    await expect(dialog).to_contain_text(re.compile("Nothing was done.*3 records of 1 saga", re.S))
+    assert await lab.view.ask_saga("purchase", "actions") == []
+
+    # A log that keeps growing must not make a reset impossible, and the new preview says so.
+    await expect(dialog).to_contain_text("Records that arrive before you go ahead")
+    await lab.purchase()
+    await page.get_by_label("Why").press("Enter")
+    await said(page, f"Done: purchase is back at {at}")
+    await expect(page.locator("#records")).to_contain_text("a drill")
+    await lab.settle()
+
+
+async def check_a_reset_that_erases_a_dispute(lab, page, http):
+    at = (await lab.status())["checkpoint"]
+    await lab.fault("contradict", on="payment.succeeded", saga="disputed")
+    await start(lab, "disputed")
+    await lab.saga("disputed", disputed=True)
+    await lab.heal()
+    await lab.stop("coordinator-1")
+    await lab.start("coordinator-1", policy="naive")
+    await lab.status(when=lambda status: status["driving"])
+    await page.goto("/operate")
+    await page.get_by_label("Last position to keep").fill(str(at))
+    await press(page, "Preview…")
+    await said(page, "Not done: reset refused: 1 open dispute would be erased")
+    await page.get_by_label("even if").check()
+    await press(page, "Preview…")
+    await expect(page.get_by_role("dialog")).to_contain_text("payment disputed, 25.00 at risk, and")
+    await press(page, "Leave it")
+    await said(page, "nothing was sent")
+    shown = await lab.cli("checkpoint", "reset", "purchase", "--to", at, "--dry-run")
+    assert shown.code == 1 and "same status" not in shown.out
+    await lab.stop("coordinator-1")
+    await lab.start("coordinator-1", policy="careful")
+    await lab.status(when=lambda status: status["driving"])
+
+
+async def check_a_skip(lab, page, http):
+    await lab.fault("raise", on="payment.succeeded", saga="stalling")
+    await start(lab, "stalling")
+    await page.goto("/operate")
+    await press(page, "Skip record")
+    await expect(page.get_by_role("dialog")).to_contain_text("payment.succeeded for stalling")
+    await page.get_by_label("Why").press("Enter")
+    await expect(page.locator("#records")).to_contain_text("payment.succeeded of stalling")
+    await lab.heal()
+
+
+async def check_cancel_and_retry(lab, page, http):
+    await start_unanswered(lab, "cancelled")
+    await page.goto("/sagas/purchase/cancelled")
+    await press(page, "Cancel…")
+    await page.get_by_label("Why").fill("the customer rang")
+    await page.get_by_label("Why").press("Enter")
+    await said(page, "Done: cancelled: applied, now cancelling")
+    await press(page, "Retry now")
+    for words in (
+        "the customer rang",
+        *(f"{e} by {getpass.getuser()}" for e in ("cancel", "retry")),
+    ):
+        await expect(page.locator("#history")).to_contain_text(words)
+    await lab.heal()
+
+
+async def check_two_operators_resolve(lab, page, http):
+    await start_unanswered(lab, "r-1")
+    await lab.client.cancel("purchase", "r-1")
+    await page.goto("/sagas/purchase/r-1")
+    dialog, finding, evidence = (
+        page.get_by_role("dialog"),
+        *map(page.get_by_label, ("Finding", "Evidence")),
+    )
+    await finding.select_option("reservation failed")
+    await evidence.fill("the shelf is full")
+    await finding.select_option("payment failed")
+    await expect(evidence).to_have_value("")
+    await evidence.fill("not on the statement")
+    await press(page, "Resolve…")
+    await expect(dialog).to_contain_text("contradicts this: it has the charge of 25.00")
+
+    await lab.fault("hold", on="refund", saga="r-1")
+    ruling = ("r-1", "--step", "payment", "--outcome", "succeeded", "--evidence", "the bank rang")
+    assert (
+        "It sends refund of 25.00 to payment"
+        in (await lab.cli("resolve", *ruling, "--dry-run")).out
+    )
+    await lab.client.resolve("purchase", "r-1", "payment", "succeeded", evidence="the bank rang")
+    await press(page, "Go ahead")
+    await expect(dialog).to_contain_text("earlier ruling, that payment succeeded: the bank rang")
+    assert (await events(lab, "r-1")).count("resolve") == 1
+    await press(page, "Leave it")
+
+    await finding.select_option(label="payment failed (a correction)")
+    await evidence.fill("it was another customer's")
+    await press(page, "Resolve…")
+    await press(page, "Go ahead")
+    await said(page, "Done: r-1: applied")
+    await expect(evidence).to_have_value("")
+    assert (await lab.saga("r-1"))["state"]["steps"]["payment"]["outcome"] == "failed"
+    await lab.heal()
+
+
+async def check_the_fault_form(lab, page, http):
+    await page.goto("/")
+    form = page.locator("form", has=page.locator("#fault-do"))
+    for kind, (needs, takes) in KEYS.items():
+        await page.locator("#fault-do").select_option(kind)
+        fields = await form.evaluate("form => Object.fromEntries(new FormData(form))")
+        assert fields.keys() == {"do", *needs, *takes}
+        if await form.evaluate("form => form.checkValidity()"):
+            assert "error" not in await do(http, "add-fault", **fields), fields
+    assert len(lab.view.board().plan().rules) == 9, "each fault on messages works as it is filled"
+    await lab.heal()
+
+    await page.locator("#fault-do").select_option("hold")
+    for key in ("saga", "until", "times"):
+        field = form.locator(f"[name={key}]")
+        await field.fill(await field.get_attribute("placeholder"))
+    await press(page, "Add fault")
+    await said(page, re.compile(r"Fault \d+: hold payment.succeeded$"))
+    await expect(page.locator("#faults")).to_contain_text("in force")
+    await start(lab, "held")
+    await expect(page.locator("#faults")).to_contain_text("holding 1 message")
+    assert (await lab.cli("fault", "list", "--json")).json["faults"][0]["state"] == "holding"
+    await lab.heal()
+
+
+async def check_a_retry_without_a_broker(lab, page, http):
+    await start_unanswered(lab, "retried")
+    await lab.client.cancel("purchase", "retried")
+    await page.goto("/sagas/purchase/retried")
+    armed = await lab.fault("crash", process="broker", lasts="1h")
+    await until(lambda: not lab.broker.client.is_connected)
+    await press(page, "Retry now")
+    await said(page, "Not done: the broker does not answer, so nothing was sent")
+    await lab.heal(armed.number)
+    # This goes the same way as a retry would have, so it arrives after one.
+    await lab.client.send("purchase", "retried", Cancel(), timeout_s=None)
+    assert "retry" not in await events(lab, "retried")

@@ -1,0 +1,117 @@
+"""`sagalab ui` as a process of its own: on a deployment, on PostgreSQL, and off loopback."""
+
+import asyncio
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+
+import httpx
+import pytest
+from browsing import browsing, do
+from harness import REPOSITORY, SAGALAB, TESTS, until
+
+
+@asynccontextmanager
+async def ui(*flags, cwd):
+    command = [*SAGALAB, "ui", *map(str, flags)]
+    process = await asyncio.create_subprocess_exec(*command, cwd=cwd, stdout=subprocess.PIPE)
+    try:
+        address = (await process.stdout.readline()).decode().removeprefix("Inspector: ").strip()
+        async with httpx.AsyncClient(base_url=address, timeout=60) as http:
+            yield http
+    finally:
+        process.terminate()
+        await process.wait()
+
+
+async def shows(http, path, words):
+    async def page_with_words():
+        page = (await http.get(path)).text
+        return words in page and page
+
+    return await until(page_with_words)
+
+
+async def test_a_deployment_is_read_and_operated_through_its_broker_alone(lab, tmp_path):
+    lab = await lab(timing={"inquire_after": "1h"}, fault=[{"do": "hold", "on": "payment.*"}])
+    settings, elsewhere = lab.running.settings, tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    login = (
+        "--nats-url",
+        settings.nats_url,
+        "--nats-token",
+        settings.nats_token.get_secret_value(),
+    )
+    async with ui(*login, cwd=elsewhere) as http:
+        saga_id = (await do(http, "purchase", amount="7", count="1"))["said"].partition(":")[0]
+        await shows(http, f"/sagas/purchase/{saga_id}", "charged 7.00")
+        assert saga_id in (await http.get("/sagas?at_risk=on")).text
+        saga = {"type": "purchase", "id": saga_id}
+        asked = await do(http, "cancel", **saga)
+        while "question" in asked:  # The reservation may answer between the two.
+            asked = await do(http, "cancel", **saga, confirmed="yes", previewed=asked["previewed"])
+        assert "now cancelling" in asked["said"]
+        asked = await do(http, "resolve", **saga, ruling="payment failed", evidence="a guess")
+        assert "it has the charge of 7.00" in asked["warnings"][0]
+        assert "obey no faults" in (await do(http, "clear-faults"))["error"]
+        await lab.heal()
+        await shows(http, f"/sagas/purchase/{saga_id}", "refunded 7.00")
+
+        await lab.stop("broker")
+        page = await shows(http, "/", "the broker does not answer")
+        assert "no broker" in page and ">live<" not in page
+        assert "unknown" not in await do(http, "retry", **saga)
+    assert not [*elsewhere.iterdir()]
+
+
+async def test_the_trip_is_drawn_from_a_ledger_in_postgres(lab, postgres):
+    lab = await lab(
+        {"app_dir": REPOSITORY / "examples", "database_url": postgres.new_database()},
+        app="trip:app",
+        start=[{"type": "trip", "count": 0}],
+        timing={"timeout": "1h", "inquire_after": "1h"},
+        fault=[{"do": "hold", "on": "hotels.succeeded"}],
+    )
+    trip = lab.view.app.sagas["trip"]
+    await lab.client.start(trip, trip.model_fields["request"].annotation(), id="t-1")
+    await until(lab.view.firings)
+    assert not (lab.dir / "hotels.db").exists()
+    async with browsing(lab.view) as http:
+        await shows(http, "/sagas/trip/t-1", "The ledger says <b>book_room</b>")
+        ruling = {"type": "trip", "id": "t-1", "ruling": "hotel failed", "evidence": "a guess"}
+        warnings = (await do(http, "resolve", **ruling))["warnings"]
+        assert warnings == ["The ledger of hotels contradicts this: it has the book_room."]
+        await lab.heal()
+        await lab.saga("t-1", status="completed")
+        page = (await http.get("/sagas/trip/t-1")).text
+        assert "process book_room" in page and "out of reach" not in page
+
+
+def test_an_address_other_than_loopback_gets_a_token(tmp_path):
+    """It listens in a network namespace of its own, which nothing outside can reach."""
+    if not (shutil.which("unshare") and shutil.which("ip")):
+        pytest.skip("unshare or ip is not on PATH")
+    tried = subprocess.run(["unshare", "-rn", "ip", "link", "set", "lo", "up"], capture_output=True)
+    if tried.returncode:
+        pytest.skip(f"no network namespace can be made here: {tried.stderr.decode().strip()}")
+    lab = shutil.copytree(TESTS / "released" / "0.1.0", tmp_path / ".sagalab")
+    for dump in lab.glob("*.sql"):
+        with closing(sqlite3.connect(dump.with_suffix(""))) as db:
+            db.executescript(dump.read_text())
+
+    visitor = [sys.executable, Path(__file__).with_name("namespace_visitor.py"), *SAGALAB]
+    ran = subprocess.run(["unshare", "-rn", *visitor], cwd=tmp_path, stdout=subprocess.PIPE)
+    seen = json.loads(ran.stdout)
+    assert seen.pop("address").startswith("http://192.0.2.1:8080/?token=")
+    assert seen == {
+        "no token": 401,
+        "a wrong token": 401,
+        "an action without it": 401,
+        "health": 200,
+        "the printed address": 200,
+        "by cookie": 200,
+    }
