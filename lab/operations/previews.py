@@ -84,10 +84,8 @@ def _about_ruling(saga: Json, resolution: Resolve) -> Preview:
         warnings.append(f"It replaces an earlier ruling, that {step} {earlier}")
     if progress.get("disputed"):
         return Preview(warnings=[*warnings, "It closes a dispute, and cannot be corrected."])
-    correction = (
-        "The ruling can be corrected until the participant answers. A command that it sends"
-    )
-    return Preview([f"{correction} cannot be called back."], warnings)
+    correction = "It can be corrected until the participant answers, but what is sent stays sent."
+    return Preview([correction], warnings)
 
 
 async def against_ledger(

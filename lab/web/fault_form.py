@@ -16,8 +16,10 @@ _WHEN_EMPTY = {
     "back": "all",
     "point": "none",
     "at": "now",
+    "jitter": "none",
+    "copies": "one",
+    "probability": "always",
 }
-_DEFAULTS = {"jitter": "0s", "copies": "1", "probability": "1"}
 _FIRST = ("process", "point", "on", "stream", "bucket", "type", "by", "jitter", "p50", "p99")
 _CHOICES = {
     "process": "processes",
@@ -86,14 +88,18 @@ def _field(do: str, key: str, choices: dict[str, list[str]], view: LabView) -> F
         suggested = (name for name in _SUGGESTIONS if name in choices.get(listed, ()))
         return Field(key, True, next(suggested, ""), "", listed)
     value = "3s" if key == "by" and do in ("delay", "slow") else ""
-    placeholders = _WHEN_EMPTY | _DEFAULTS | {"type": view.saga_types[0]}
-    placeholder = "1" if (do, key) == ("crash", "times") else placeholders.get(key, "")
+    placeholder = view.saga_types[0] if key == "type" else _when_empty(do, key)
     return Field(key, False, value, placeholder, listed)
 
 
+def _when_empty(do: str, key: str) -> str:
+    return "once" if (do, key) == ("crash", "times") else _WHEN_EMPTY.get(key, "")
+
+
 def rule_of(fields: dict[str, str]) -> Rule:
-    given = {key: text for key, text in fields.items() if text.lower() != _WHEN_EMPTY.get(key)}
-    needs, _ = KEYS.get(given.get("do", "").lower(), ((), ()))
+    do = fields.get("do", "").lower()
+    given = {key: text for key, text in fields.items() if text.lower() != _when_empty(do, key)}
+    needs, _ = KEYS.get(do, ((), ()))
     if "on" in needs and "on" in fields:
         given.setdefault("on", "*")
     return Rule.model_validate(given)

@@ -73,7 +73,7 @@ document.addEventListener("submit", async (event) => {
     const answer = await (isPurchase ? sendPurchases(form, post) : sendForm(form, event.submitter));
     if (answer) tell(answer);
     else say("Left as it was: nothing was sent.", "plain", 6000);
-    if (answer?.said && form.id === "resolution") form.reset();
+    if (answer?.said && form.matches("#resolution")) form.reset();
     refresh();
   } finally {
     form.ariaBusy = null;
