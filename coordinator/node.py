@@ -1,73 +1,62 @@
-"""A coordinator process: its saga types, each with its own log, lease and store."""
+"""A coordinator process: its saga types, and its share of their partitions."""
 
+import asyncio
 import itertools
 import os
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
-from functools import partial
 
 from ..shared.errors import SagalabError, suggest
-from ..shared.jetstream.broker import connect, patiently
+from ..shared.jetstream.broker import connect
 from ..shared.locks import file_lock
 from ..shared.process import open_process
 from ..shared.settings import Settings
 from .admin.endpoints import answer
-from .cluster import streams
-from .cluster.lease import Lease, LeaseRecord
-from .cluster.peers import Peers, Presence
-from .cluster.runner import Runner
+from .cluster.balance import moves
+from .cluster.layout import Layout
+from .cluster.peers import HEARTBEAT_S, Peers, Presence
+from .cluster.served_type import ServedType
 from .core.definition import STEP_TIMEOUT_PREFIX, Definition, all_of_its_kind
 from .core.saga import Saga
-from .storage.store import SagaStore, naming_errors, open_store
-from .storage.versions import check_against_holder, check_stored_states
 
 
 async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> None:
     """Serve these saga types, and the children of those that are workflows, until cancelled."""
     sagas = with_children(sagas)
     check_settings(sagas, settings)
-    runners: dict[str, Runner] = {}
+    served: list[ServedType] = []
+    layouts: dict[str, Layout] = {}
+    layouts |= {saga.definition.type: Layout(layouts) for saga in sagas}
     async with AsyncExitStack() as stack:
         async with connect(settings):  # A wrong address must leave no directory behind.
             name = stack.enter_context(_node_name(settings))
         process = await stack.enter_async_context(open_process(settings, "coordinator", name))
 
         def presence() -> Presence:
-            duties = {saga_type: runner.duty() for saga_type, runner in runners.items()}
+            duties = {runner.name: runner.duty() for one in served for runner in one.runners}
             return Presence(node=name, host=socket.gethostname(), pid=os.getpid(), duties=duties)
 
         peers = Peers(process.broker, presence)
         for saga in sagas:
-            store = await stack.enter_async_context(open_store(saga.definition, settings))
-            set_up = partial(streams.set_up, process.broker, saga.definition)
-            await patiently(f"set up the streams of {saga.definition.type}", set_up)
-            lease = Lease(process.broker, saga.definition.type, name, store.id)
-            record = await patiently(f"read the lease of {saga.definition.type}", lease.look)
-            with naming_errors(store.path):
-                _check_code(saga, store, record)
-            runners[saga.definition.type] = Runner(process, saga, store, peers, answer)
-
-        def holds(saga_type: str) -> bool:
-            return runners[saga_type].duty().role == "holder"
-
-        await process.run(
-            peers.run(),
-            *(runner.run() for runner in runners.values()),
-            *(
-                streams.stay_registered(process.broker, definition, partial(holds, definition.type))
-                for definition in (saga.definition for saga in sagas)
-            ),
-        )
+            served.append(ServedType(process, saga, layouts, peers, answer, stack))
+            await served[-1].open()
+        await process.run(peers.run(), _keep_balanced(served, peers), *(s.run() for s in served))
 
 
-def _check_code(saga: type[Saga], store: SagaStore, lease: LeaseRecord) -> None:
-    """Refuse code that cannot carry on the stored sagas. A takeover checks the store again."""
-    if lease.store not in (None, store.id):
-        check_against_holder(saga, lease.generation)
-        if lease.generation.number > store.metadata.generation.number:
-            return  # A snapshot is about to replace this store.
-    check_stored_states(store.reader, saga)
+async def _keep_balanced(served: Sequence[ServedType], peers: Peers) -> None:
+    """Spread each type's partitions evenly over the nodes, and likewise the types that have one."""
+    while True:
+        await asyncio.sleep(HEARTBEAT_S)
+        nodes = peers.everyone() if peers.others() else []
+        whole = [one.runners[0].name for one in served if one.layout.counts[-1] == 1]
+        planned = moves(nodes, whole, alone=False)
+        for one in served:
+            if one.layout.counts[-1] > 1 and one.layout.is_settled:
+                planned |= moves(nodes, [runner.name for runner in one.active], alone=True)
+        for one in served:
+            for runner in one.runners:
+                runner.offer(planned.get(runner.name))
 
 
 def check_settings(sagas: Sequence[type[Saga]], settings: Settings) -> None:
@@ -75,8 +64,8 @@ def check_settings(sagas: Sequence[type[Saga]], settings: Settings) -> None:
     types = [saga.definition.type for saga in sagas]
     if len(set(types)) < len(types):
         raise SagalabError(f"two sagas have the type {max(types, key=types.count)!r}")
-    for setting, names in (("unordered", settings.unordered), ("park", settings.park)):
-        for name in set(names) - set(types):
+    for setting in ("unordered", "park", "partitions"):
+        for name in set(getattr(settings, setting)) - set(types):
             raise SagalabError(f"{setting}: there is no saga type {name!r}; {suggest(name, types)}")
     if any(saga.definition.is_workflow for saga in sagas):
         return  # Any other name may be the key of a call, which only running the function shows.

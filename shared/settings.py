@@ -3,7 +3,7 @@
 import json
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
@@ -12,6 +12,7 @@ from .errors import SagalabError, explain, suggest
 from .input_limits import check_limits
 from .locks import is_locked
 from .values import Duration, Name, format_duration
+from .wire.partitions import PARTITIONS_MAX
 
 DEFAULT_FILE = Path("sagalab.toml")
 # Two files in a lab's directory: the lock that is held while it is up, and its settings.
@@ -70,6 +71,7 @@ class Settings(BaseSettings):
     ordered_inbound: bool = True
     unordered: list[str] = []
     park: list[str] = []
+    partitions: dict[str, Annotated[int, Field(ge=1, le=PARTITIONS_MAX)]] = {}
     poll_interval: Duration = Field(default=1.0, gt=0)
     lease: Duration = 15.0
     batch_size: int = Field(default=256, ge=1, le=4096)

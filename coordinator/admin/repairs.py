@@ -21,15 +21,15 @@ from ..processing.batch import Batch, decode
 from ..processing.handler_thread import HandlerThread
 from ..processing.log_reader import LogDamaged
 from ..storage import history, parked
-from ..storage.generations import record_action
-from ..storage.metadata import Floor, change_metadata
+from ..storage.generations import raise_floor, record_action
+from ..storage.metadata import change_metadata
 from ..storage.queries.parking import parked as parked_query
 from ..storage.schema import read_checkpoint, write_checkpoint
 
 
 async def skip(holder: Holder, *, at: int, who: str, reason: str) -> dict[str, Any]:
     async with holder.between_passes():
-        stall, saga_type = holder.processor.stall, holder.saga.definition.type
+        stall, saga_type = holder.processor.stall, holder.store.partition
         if stall is None or stall.position is None:
             raise SagalabError(f"{saga_type} is not stalled on a record, so there is none to skip")
         if stall.position != at:
@@ -41,7 +41,7 @@ async def skip(holder: Holder, *, at: int, who: str, reason: str) -> dict[str, A
 
 def hand_over_for_rebase(holder: Holder, peers: Peers, *, to: str) -> str:
     """Give the lease to the node with this name or store id. Returns the id of its store."""
-    saga_type = holder.saga.definition.type
+    saga_type = str(holder.store.partition)
     nodes = {
         node.duties[saga_type].store: node
         for node in reversed(peers.everyone())
@@ -74,17 +74,20 @@ async def rebase(
         ahead = {store: its.time_us for store, (_, its) in holder.nodes_ahead.by_store().items()}
         abandoned = holder.store.metadata.abandoned | (ahead if abandon else {})
         resume = await _last_handled(holder)
-        if resume is None and not (chosen or ahead):
+        lacks_sagas = holder.repartitioning.stall is not None
+        if resume is None and not (chosen or ahead or lacks_sagas):
             raise SagalabError("the log matches the checkpoint, so there is nothing to rebase")
         resume = resume or before
-        subject = holder.process.broker.names.log(saga_type).subject
+        subject = holder.process.broker.names.log(*holder.store.partition).subject
         asked: list[Outgoing] = []
 
         def move(db: sqlite3.Connection) -> None:
             write_checkpoint(db, resume)
             parked.rebase(db, resume.position)
+            if lacks_sagas:
+                holder.repartitioning.accept_loss(db)
             change_metadata(db, abandoned=abandoned)
-            _raise_floor(db, "the log was rebased")
+            raise_floor(db, "the log was rebased")
             record_action(db, "rebase", resume, who, reason)
             if Retry.message_type in holder.saga.definition.handlers:
                 for (saga,) in db.execute("SELECT id FROM sagas WHERE NOT archived"):
@@ -123,6 +126,8 @@ async def _last_handled(holder: Holder) -> Checkpoint | None:
         return Checkpoint(following, 0)  # Skip the records that were deleted from the middle.
 
     state, pruned_us = await reader.extent(), holder.store.metadata.pruned_us
+    if holder.pipeline.generation.counts != [1]:
+        pruned_us = reader.checkpoint.time_us  # No history shows a record that was forwarded.
     found = Checkpoint(state.first_seq - 1 if state.messages else state.last_seq, 0)
     low, high = found.position + 1, min(state.last_seq, reader.checkpoint.position)
     while low <= high:
@@ -148,12 +153,12 @@ async def trim(holder: Holder, *, who: str, reason: str) -> dict[str, Any]:
         first = (await holder.processor.reader.extent()).first_seq
 
         def record(db: sqlite3.Connection) -> None:
-            _raise_floor(db, "the log was trimmed")
+            raise_floor(db, "the log was trimmed")
             record_action(db, "trim", checkpoint, who, reason)
 
         await holder.commit_and_snapshot(record)
         if checkpoint.position > 1:  # A purge up to 0 or 1 would be taken as a purge of all.
-            stream = broker.names.log(holder.saga.definition.type).stream
+            stream = broker.names.log(*holder.store.partition).stream
             await broker.js.purge_stream(stream, seq=checkpoint.position)
         return {
             "removed": max(0, checkpoint.position - max(first, 1)),
@@ -185,7 +190,7 @@ async def prune(holder: Holder, *, older_than_s: float, who: str, reason: str) -
         db.executemany("DELETE FROM spans WHERE saga = ?", [row[:1] for row in pruned])
         db.execute("DELETE FROM publications WHERE status = 'done' AND time_us < ?", (before_us,))
         if pruned:
-            _raise_floor(db, "the archive was pruned")
+            raise_floor(db, "the archive was pruned")
             change_metadata(db, pruned_us=read_checkpoint(db).time_us)
         record_action(db, "prune", read_checkpoint(db), who, reason)
 
@@ -274,9 +279,3 @@ def _sent(decision: Decision) -> list[dict[str, str]]:
 def _refuse_in_replay(holder: Holder) -> None:
     if holder.store.checkpoint.position < holder.store.metadata.replay_until:
         raise SagalabError("a reset is still replaying; wait until it has caught up")
-
-
-def _raise_floor(db: sqlite3.Connection, why: str) -> None:
-    (history_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
-    floor = Floor(checkpoint=read_checkpoint(db), history_id=history_id, why=why)
-    change_metadata(db, floor=floor, replay_until=0, undone_by_hand=set())

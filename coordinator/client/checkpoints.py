@@ -20,10 +20,11 @@ _TAKEOVER_S_MAX = 60.0
 class Checkpoints:
     """From `client.checkpoints(saga)`. Each change is recorded with `who` and its `reason`."""
 
-    def __init__(self, broker: Broker, saga_type: str) -> None:
+    def __init__(self, broker: Broker, saga_type: str, partition: int | None = None) -> None:
         self.who = getpass.getuser()
         self._broker = broker
         self._subject = broker.names.ask_saga(saga_type)
+        self._where: dict[str, Any] = {} if partition is None else {"partition": partition}
 
     async def show(self) -> dict[str, Any]:
         """The holder, checkpoint, lag and stall, and the changes made so far."""
@@ -81,6 +82,22 @@ class Checkpoints:
         """Drop the state and history of sagas that settled long ago."""
         return await self._change("prune", reason, older_than_s=older_than.total_seconds())
 
+    async def repartition(self, count: int, *, reason: str, wait: bool = True) -> dict[str, Any]:
+        """Change the number of partitions. Once begun, the change ends with or without the caller."""
+        done = await self._change("repartition", reason, count=count, partition=0)
+        give_up_at, problem = time.monotonic() + _PATIENCE_S, None
+        while wait:
+            with suppress(NoAnswer):
+                status = await ask(self._broker, self._subject, "status", timeout_s=2)
+                if status["counts"][-1] == count and not status["repartitioning"]:
+                    break
+                problem = status["problem"]
+            if time.monotonic() > give_up_at:
+                cause = problem or "see `sagalab status`"
+                raise SagalabError(f"the change has begun, and is not finished yet: {cause}")
+            await asyncio.sleep(RETRY_S)
+        return done
+
     async def resubmit(self, publications: Sequence[int] | None = None) -> list[int]:
         """Handle failed live publications again: those named, or all."""
         return list((await self._ask("resubmit", publications=publications))["resubmitted"])
@@ -89,7 +106,9 @@ class Checkpoints:
         give_up_at = time.monotonic() + _TAKEOVER_S_MAX
         while time.monotonic() < give_up_at:
             with suppress(NoAnswer):  # Nobody answers while the lease changes hands.
-                status = await ask(self._broker, self._subject, "status", timeout_s=2)
+                status = await ask(
+                    self._broker, self._subject, "status", timeout_s=2, **self._where
+                )
                 if status.get("store") == store:
                     if status["driving"]:
                         return
@@ -101,4 +120,6 @@ class Checkpoints:
         return dict(await self._ask(command, who=self.who, reason=reason, **arguments))
 
     async def _ask(self, question: str, **arguments: Any) -> Any:
-        return await ask(self._broker, self._subject, question, timeout_s=_PATIENCE_S, **arguments)
+        return await ask(
+            self._broker, self._subject, question, timeout_s=_PATIENCE_S, **self._where | arguments
+        )

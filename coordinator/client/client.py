@@ -178,8 +178,7 @@ class Client:
         envelope = _envelope(message.message_type, id.id if isinstance(id, Key) else id, message)
         if message_id is not None:
             envelope = identified(envelope, message_id)
-        log = self.broker.names.log(saga_type).subject
-        send = PendingSend(saga_type, log, envelope, may_be_redirected=isinstance(saga, str))
+        send = PendingSend(saga_type, envelope, may_be_redirected=isinstance(saga, str))
         if message_id is None and not isinstance(id, Key):
             return await self._tracker.deliver(send, timeout_s)
         self._tracker.check_open()
@@ -233,9 +232,10 @@ class Client:
         sent = [answer.pop("sent", None) for answer in answers]
         return [(Receipt(**answer), its) for answer, its in zip(answers, sent, strict=True)]
 
-    def checkpoints(self, saga: type[Saga] | str) -> Checkpoints:
+    def checkpoints(self, saga: type[Saga] | str, partition: int | None = None) -> Checkpoints:
+        """A type that has several partitions needs one named for a skip, a reset or a rebase."""
         self._tracker.check_open()
-        return Checkpoints(self.broker, _type_of(saga))
+        return Checkpoints(self.broker, _type_of(saga), partition)
 
     async def _prepare_start(
         self, saga: type[Saga], event: Message, saga_id: str | None
@@ -249,15 +249,14 @@ class Client:
                 f"{definition.type} starts with {starters}, not {event.message_type}"
             )
         saga_id = str(uuid.uuid4()) if saga_id is None else saga_id
-        log = names.log(definition.type).subject
         if not (through := definition.started_through):
-            return PendingSend(definition.type, log, _envelope(event.message_type, saga_id, event))
+            return PendingSend(definition.type, _envelope(event.message_type, saga_id, event))
         await self._check_registered(definition.type)
         # The starting event is this command's outcome, so resending the command recovers a lost
         # event.
         command = _envelope(through.name, saga_id, event)
-        command.operationid, command.replyto = operation_id(definition.type, saga_id, START), log
-        return PendingSend(definition.type, names.commands(through.participant).subject, command)
+        command.operationid = operation_id(definition.type, saga_id, START)
+        return PendingSend(definition.type, command, names.commands(through.participant).subject)
 
     async def _check_registered(self, saga_type: str) -> None:
         """With no log to go to, the starting event would hold up all of the service's

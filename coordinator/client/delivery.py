@@ -34,6 +34,7 @@ from .polling import (
     ask_for_sendings,
     in_parts,
 )
+from .routes import Routes
 
 T = TypeVar("T")
 
@@ -64,11 +65,13 @@ class PendingSend:
     """A message that the client has sent, and for which it awaits a receipt."""
 
     saga_type: str
-    subject: str
     message: Envelope
+    # The queue of the service that it goes through. Otherwise it goes to its saga's log.
+    through: str | None = None
     # Whether the message itself may name another saga than the one that it is addressed to.
     may_be_redirected: bool = False
 
+    subject: str = ""
     message_ids: list[str] = field(default_factory=list)
     # When the broker stored the latest attempt.
     stored_at: float | None = None
@@ -106,6 +109,7 @@ class DeliveryTracker:
     def __init__(self, broker: Broker, injector: Injector) -> None:
         self.sender = Sender(broker, injector, self._on_stored, self._on_refused)
         self._broker = broker
+        self._routes = Routes(broker)
         self._sends: dict[str, PendingSend] = {}
         self._ends: dict[tuple[str, str], list[asyncio.Future[str]]] = {}
         self._listening: set[str] = set()
@@ -120,6 +124,7 @@ class DeliveryTracker:
         except Exception as error:
             self._stopped.set_result(describe(error))
         finally:
+            self._routes.close()
             if not self._stopped.done():
                 self._stopped.set_result("this client is closed")
             self._fail_waiters(self._stopped.result())
@@ -160,7 +165,11 @@ class DeliveryTracker:
     async def _await_receipt(self, send: PendingSend, timeout_s: float | None) -> Receipt:
         self.check_open()
         await self._listen(send.saga_type)
+        log = await self._routes.log_of(send.saga_type, send.message.subject)
         self.check_open()
+        send.subject = send.through or log
+        if send.through:
+            send.message.replyto = log
         send.waits_out_stalls = timeout_s is None
         try:
             self._send(send, send.message)
@@ -309,11 +318,14 @@ class DeliveryTracker:
         if send.receipt.done() or send.message_ids[-1] not in self._sends:
             return
         parked = next((found.parked[one] for one in send.message_ids if one in found.parked), None)
-        if parked or status["stall"]:
+        stall = status["stall"] and status["stall"]["error"]
+        if "partitions" in status:
+            stall = found.stalled.get(send.message.subject)
+        if parked or stall:
             send.queued_reason = (
                 f"{send.message.subject} is parked: {parked}"
                 if parked
-                else f"{send.saga_type} is stalled: {status['stall']['error']}"
+                else f"{send.saga_type} is stalled: {stall}"
             )
             if not send.waits_out_stalls:
                 send.settle(QUEUED, saga.get("status"), send.queued_reason)

@@ -65,6 +65,8 @@ class _Lookup:
         status, saga_type = await self._ask("status"), self._saga.definition.type
         if self._log_end is None:
             self._log_end = status["last"]
+        if "partitions" in status:
+            return None  # The coordinator then answers "no such saga" only once it is certain.
         if status["stall"]:
             return f"{saga_type} is stalled: {status['stall']['error']}"
         is_behind = status["checkpoint"] < min(self._log_end, status["last"])

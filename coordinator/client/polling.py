@@ -68,6 +68,8 @@ class PollResult(NamedTuple):
     verdicts: dict[tuple[str, str], tuple[str, str]]
     # By message id, for those that wait with a parked saga: the error that it is parked on.
     parked: dict[str, str]
+    # By saga id: the error that its partition is stalled on.
+    stalled: dict[str, str]
 
 
 def in_parts(wanted: Wanted) -> Iterator[Wanted]:
@@ -104,7 +106,8 @@ async def ask_for_receipts(broker: Broker, saga_type: str, wanted: Wanted) -> Po
         for message_id in handled:
             its_saga = found.get("saga_of", {}).get(message_id, saga_id)
             verdicts[its_saga, message_id] = tuple(found["messages"][message_id])
-    return PollResult(found["checkpoint"], found["sagas"], verdicts, found.get("parked", {}))
+    waiting = found.get("parked", {}), found.get("stalled", {})
+    return PollResult(found["checkpoint"], found["sagas"], verdicts, *waiting)
 
 
 class Sending(NamedTuple):

@@ -70,7 +70,7 @@ async def send_to_key(
         owner, is_new = at_key.note, at_key.verdict == Verdict.APPLIED
     # The key forwards the message, but gets no verdict on it. A second sending does, and the saga
     # takes whichever of the two comes first.
-    direct = PendingSend(send.saga_type, send.subject, message.sent_again(subject=owner))
+    direct = PendingSend(send.saga_type, message.sent_again(subject=owner))
     left_s = timeout_s and max(timeout_s - (time.monotonic() - began), timeout_s / 10)
     receipt = await tracker.deliver(direct, left_s)
     if is_new and receipt.verdict == Verdict.DUPLICATE:

@@ -1,4 +1,4 @@
-"""The holder: the node that has a saga type's lease, and so "drives" it.
+"""The holder: the node that has a partition's lease, and so "drives" it.
 
 To drive is to handle the log's records, send their commands and fire deadlines.
 """
@@ -9,13 +9,13 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
 from itertools import chain, islice
 
 from ...shared.database import explain_sqlite
 from ...shared.errors import SagalabError, describe
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, RETRY_S
 from ...shared.jetstream.pull import RENEW_S, Alarm, WorkQueue, work_queue
+from ...shared.outbox.table import Outgoing
 from ...shared.process import Process, together
 from ...shared.tracing.spans import now_us
 from ..core.records import Checkpoint, Entry
@@ -29,13 +29,14 @@ from ..processing.timers import Timers
 from ..processing.unordered_events import LivePath
 from ..storage import history, parked, versions
 from ..storage.generations import begin_generation
-from ..storage.metadata import Stall, read_metadata
+from ..storage.metadata import Stall, change_generation, read_metadata
 from ..storage.store import EXPIRY_S, SagaStore
 from . import streams
-from .lease import Lease
+from .layout import Layout
 from .nodes_ahead import NodesAhead
 from .outbox import Outbox
 from .peers import Peers
+from .repartitioning import Repartitioning
 from .snapshots import Snapshots
 
 _EXPIRY_PAUSE_S = 0.05
@@ -50,29 +51,38 @@ class Holder:
         process: Process,
         saga: type[Saga],
         store: SagaStore,
-        lease: Lease,
+        layout: Layout,
         handler_thread: HandlerThread,
         peers: Peers,
     ) -> None:
-        saga_type = saga.definition.type
+        lease = layout.leases[store.partition.number]
         self.process = process
         self.saga = saga
         self.store = store
         self.lease = lease
+        self.layout = layout
         self.alarm = Alarm()
         self.outbox = Outbox(process, store)
-        self.pipeline = Pipeline(process, saga, store, lease.clock, self._on_commit)
+        self.pipeline = Pipeline(
+            process, saga, store, lease.clock, self._on_commit, layout.count_of
+        )
         self.pipeline.due_times.late_sendings = lease.record.late_sendings
         self.processor = LogProcessor(self.pipeline, handler_thread, self.alarm.ring)
         reader = self.processor.reader
+        self.repartitioning = Repartitioning(self)
         self.timers = Timers(
-            process, saga_type, store, self.outbox, lease.clock, lambda: reader.caught_up_at
+            process,
+            store,
+            self.outbox,
+            lease.clock,
+            lambda: reader.caught_up_at,
+            lambda: self.repartitioning.holds_deadlines,
         )
         self.is_driving = False
         # The node and store that an operator has chosen to go on from.
         self.successor: tuple[str, str] | None = None
-        self.nodes_ahead = NodesAhead(saga_type, store, peers)
-        self._snapshots = Snapshots(process, saga_type, store)
+        self.nodes_ahead = NodesAhead(store, peers)
+        self._snapshots = Snapshots(process, store)
         self._snapshot_stall: Stall | None = None
         self._live_queue: WorkQueue | None = None
         self._pass_lock = asyncio.Lock()
@@ -80,13 +90,19 @@ class Holder:
 
     @property
     def stall(self) -> Stall | None:
-        return self.nodes_ahead.stall() or self._snapshot_stall or self.processor.stall
+        return (
+            self.nodes_ahead.stall()
+            or self._snapshot_stall
+            or self.repartitioning.stall
+            or self.processor.stall
+        )
 
     @property
     def problem(self) -> str | None:
         """What keeps records from arriving or deadlines from firing."""
         live = self._live_queue
-        return self.processor.reader.problem or (live and live.problem) or self.timers.problem
+        reading = self.processor.reader.problem or (live and live.problem)
+        return reading or self.timers.problem or self.repartitioning.problem
 
     @property
     def is_store_failing(self) -> bool:
@@ -100,7 +116,9 @@ class Holder:
             await self.processor.close()
 
     @asynccontextmanager
-    async def between_passes(self, *, even_if_behind: bool = False) -> AsyncIterator[None]:
+    async def between_passes(
+        self, *, even_if_behind: bool = False, even_if_frozen: bool = False
+    ) -> AsyncIterator[None]:
         """Pause the handling of records, for an operator's command."""
         if not self.is_driving:
             raise SagalabError(
@@ -112,6 +130,8 @@ class Holder:
             )
         self.processor.give_up_retry()
         async with self._pass_lock:
+            if self.pipeline.generation.is_frozen and not even_if_frozen:
+                raise SagalabError(f"{self.saga.definition.type} is being repartitioned")
             try:
                 # This fails if the lease has gone to another node, which must get the command.
                 await self.lease.renew(self.lease_changes)
@@ -177,8 +197,12 @@ class Holder:
     @asynccontextmanager
     async def _pausing(self) -> AsyncIterator[None]:
         """For the commit that unparks a saga. Its deadlines and its clients have been waiting."""
-        async with self._pass_lock:
-            yield
+        while True:
+            async with self._pass_lock:
+                if not self.repartitioning.holds_records:
+                    yield
+                    break
+            await asyncio.sleep(RETRY_S)
         self.timers.recheck()
         self.alarm.ring()
 
@@ -186,13 +210,16 @@ class Holder:
         await self._claim()
         while True:  # If the broker stays away, the lease lapses and that ends the loop.
             with suppress(*OUTAGE):
-                await streams.set_up(self.process.broker, self.saga.definition)
+                await streams.set_up(
+                    self.process.broker, self.saga.definition, self.store.partition.number
+                )
                 break
             await asyncio.sleep(RETRY_S)
         await self._publish_generation()
         self.outbox.resume()
         self.is_driving = True
         await together(
+            self.repartitioning.run(),
             self._passes(),
             self.outbox.run(),
             self.timers.run(),
@@ -225,13 +252,22 @@ class Holder:
                             )
                             await self._snapshots.publish(generation)
 
+    def adopt_code(self, db: sqlite3.Connection) -> None:
+        saga_type, number = self.store.partition
+        ordered = self.process.settings.is_ordered(saga_type)
+        versions.adopt(db, self.saga, self.process.name, ordered=ordered, partition=number)
+
     async def _claim(self) -> None:
-        ordered = self.process.settings.is_ordered(self.saga.definition.type)
-        adopt = partial(versions.adopt, saga=self.saga, node=self.process.name, ordered=ordered)
+        first_counts = await self.repartitioning.counts_for_new_store()
 
         def take_over(db: sqlite3.Connection) -> None:
-            has_followed = read_metadata(db).has_followed
-            adopt(db)
+            metadata = read_metadata(db)
+            has_followed = metadata.has_followed
+            self.adopt_code(db)
+            if first_counts and not metadata.generation.version:
+                change_generation(db, **first_counts)
+                if self.store.partition.number == 0:
+                    begin_generation(db)  # An older release cannot load its snapshot, so stays out.
             if has_followed and self.saga.definition.is_workflow and self.lease.record.parked:
                 # The last holder has run functions that this store holds back, maybe in other code.
                 begin_generation(db)
@@ -272,7 +308,7 @@ class Holder:
         settings, broker = self.process.settings, self.process.broker
         async with AsyncExitStack() as stack:
             live = None
-            if self.saga.definition.domain_events:
+            if self.saga.definition.domain_events and self.store.partition.number == 0:
                 channel = broker.names.live(self.saga.definition.type)
                 self._live_queue = queue = await stack.enter_async_context(
                     work_queue(broker, channel, self.alarm.ring)
@@ -282,14 +318,22 @@ class Holder:
                 busy = False
                 if not (self.outbox.is_full or self.nodes_ahead.stall()):
                     async with self._pass_lock:
-                        busy = await self.processor.step()
-                        busy |= bool(live and await live.step())
+                        if not self.repartitioning.holds_records:
+                            busy = await self.processor.step(None, self._confirm_lease)
+                            busy |= bool(live and await live.step())
                 await self._tell_clients()
                 if not busy:
                     await self.alarm.wait(min(settings.poll_interval, RENEW_S))
 
-    def _on_commit(self, entries: Sequence[Entry], first_due_us: int | None) -> None:
-        self.outbox.submit([message for entry in entries for message in entry.outgoing])
+    async def _confirm_lease(self) -> None:
+        """After a pause of this process, the records' sagas may have moved to other partitions."""
+        if self.lease.has_lapsed:
+            await self.lease.renew(self.lease_changes)
+
+    def _on_commit(
+        self, entries: Sequence[Entry], outgoing: Sequence[Outgoing], first_due_us: int | None
+    ) -> None:
+        self.outbox.submit(outgoing)
         if first_due_us:
             self.timers.armed(first_due_us)
         self._notifications += notifications_of(entries)

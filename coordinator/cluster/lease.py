@@ -1,4 +1,4 @@
-"""The lease, which decides which node drives a saga type.
+"""The lease, which decides which node drives a partition of a saga type.
 
 Theory of operation
 
@@ -18,10 +18,10 @@ it may only go as far as `acked_through`, the checkpoint up to which the broker 
 all of the holder's commands. After a takeover it handles the rest, and sends their commands.
 
 That works only while replaying the log rebuilds the store. A skip, a reset, a rebase, a trim, a
-prune or a new saga version changes the store outside the log, so it starts a new generation. The
-holder puts a snapshot in the Object Store and names the generation in the lease before it goes
-on. A node of another generation loads that snapshot before it follows or takes over, unless it
-would lose records by doing so (storage/lost_records.py).
+prune, a repartitioning or a new saga version changes the store outside the log, so it starts a new
+generation. The holder puts a snapshot in the Object Store and names the generation in the lease
+before it goes on. A node of another generation loads that snapshot before it follows or takes over,
+unless it would lose records by doing so (storage/lost_records.py).
 """
 
 import asyncio
@@ -42,6 +42,7 @@ from ..storage.due_times import LateSending
 from ..storage.metadata import Generation
 
 RENEWALS_PER_PERIOD = 3
+_PROMISE_S_MAX = 3.0
 
 
 class LeaseLost(SagalabError):
@@ -62,6 +63,8 @@ class LeaseRecord(BaseModel):
     generation: Generation = Generation()
     # Which records had their commands sent late; see storage/due_times.py.
     late_sendings: list[LateSending] = []
+    # The id of the node for which the last holder has released it.
+    successor: str | None = None
 
     @property
     def has_generation(self) -> bool:
@@ -70,11 +73,13 @@ class LeaseRecord(BaseModel):
 
 
 class Lease:
-    def __init__(self, broker: Broker, saga_type: str, node: str, store_id: str) -> None:
+    def __init__(
+        self, broker: Broker, saga_type: str, node: str, store_id: str, partition: int = 0
+    ) -> None:
         self.record = LeaseRecord()
         self.clock = BrokerClock()
-        self._value = KvValue(broker, broker.names.lease(saga_type))
-        self._stream = f"KV_{broker.names.lease(saga_type)}"
+        self._value = KvValue(broker, broker.names.lease(saga_type, partition))
+        self._stream = f"KV_{broker.names.lease(saga_type, partition)}"
         self._written_between = (0.0, 0.0)
         self._lease_s = broker.settings.lease
         self._me = (node, store_id)
@@ -90,14 +95,21 @@ class Lease:
         """True after a restart too: the lock on the node's name shows that the old one is dead."""
         return (self.record.holder, self.record.store) == self._me
 
-    def is_vacant(self, *, has_followed: bool) -> bool:
+    @property
+    def has_lapsed(self) -> bool:
+        return time.monotonic() >= self._valid_until
+
+    def is_vacant(self, *, has_followed: bool, node_id: str = "") -> bool:
         """Whether the last `look` found it released, or not renewed for a whole lease period."""
         silent_s = time.monotonic() - self._seen_since
         if self.record.store is None:
             # The broker may have lost the lease and the log together. The last holder's store is
             # then the most complete, so a node that was following lets that one go first.
             return not has_followed or silent_s >= self._lease_s
-        return self.record.holder is None or self.is_mine or silent_s >= self.record.lease_s
+        if self.record.holder is None:
+            is_promised = self.record.successor not in (None, node_id)
+            return not is_promised or silent_s >= min(self.record.lease_s, _PROMISE_S_MAX)
+        return self.is_mine or silent_s >= self.record.lease_s
 
     async def look(self) -> LeaseRecord:
         # If this read fails, the holder cannot renew either, so its silence is timed anew.
@@ -115,7 +127,9 @@ class Lease:
 
     async def take(self) -> bool:
         """Wins only if nothing has been written since the last `look`."""
-        won = await self._swap(holder=self._me[0], store=self._me[1], lease_s=self._lease_s)
+        won = await self._swap(
+            holder=self._me[0], store=self._me[1], lease_s=self._lease_s, successor=None
+        )
         return won and await self._set_clock()
 
     async def renew(self, changes: Callable[[], dict[str, object]]) -> None:

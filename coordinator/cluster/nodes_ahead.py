@@ -12,8 +12,8 @@ log = logging.getLogger("sagalab.holder")
 
 
 class NodesAhead:
-    def __init__(self, saga_type: str, store: SagaStore, peers: Peers) -> None:
-        self._saga_type = saga_type
+    def __init__(self, store: SagaStore, peers: Peers) -> None:
+        self._name = str(store.partition)
         self._store = store
         self._peers = peers
         self._since_us = 0
@@ -21,7 +21,7 @@ class NodesAhead:
     def by_store(self) -> dict[str, tuple[Presence, LostRecords]]:
         return {
             duty.store: (peer, duty.lost_records)
-            for peer, duty in self._peers.serving(self._saga_type)
+            for peer, duty in self._peers.serving(self._name)
             if duty.lost_records
             and duty.lost_records.time_us > self._store.metadata.abandoned.get(duty.store, 0)
             and not has_handled(self._store.reader, duty.lost_records)
@@ -40,5 +40,5 @@ class NodesAhead:
         )
         if not self._since_us:
             self._since_us = now_us()
-            log.error("%s stalls: %s", self._saga_type, error)
+            log.error("%s stalls: %s", self._name, error)
         return Stall(kind="log", error=error, since_us=self._since_us, ahead=store)

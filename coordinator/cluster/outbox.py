@@ -10,6 +10,7 @@ from ...shared.jetstream.pull import Alarm
 from ...shared.outbox.table import Outgoing, delete_sent, load_unsent
 from ...shared.process import Process, together
 from ...shared.sender import Sender
+from ...shared.wire.partitions import FORWARD_KEY
 from ..storage.store import SagaStore
 
 # How long the row of an acknowledged message may wait for another commit to delete it.
@@ -31,6 +32,10 @@ class Outbox:
     @property
     def is_full(self) -> bool:
         return self._sender.is_full
+
+    @property
+    def unsent_forwards(self) -> set[Outgoing]:
+        return {message for message in self._sender.unsent if message.key.endswith(FORWARD_KEY)}
 
     def submit(self, committed: Sequence[Outgoing]) -> None:
         self._sender.submit(committed)

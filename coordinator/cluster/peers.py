@@ -1,9 +1,10 @@
-"""Coordinators tell each other what they do, so that saga types spread over those alive."""
+"""Coordinators tell each other what they do, so that leases spread over those alive."""
 
 import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from hashlib import blake2b
 from typing import Literal
 
 from nats.aio.msg import Msg
@@ -14,10 +15,12 @@ from ..storage.lost_records import LostRecords
 
 HEARTBEAT_S = 1.0
 _GONE_AFTER_S = 2.5 * HEARTBEAT_S
+# Two obstacles that pass once the node is offered the lease.
+CATCHING_UP, NOT_FOLLOWING = "catching up", "another node follows this partition"
 
 
 class Duty(BaseModel):
-    """What one node is doing for one saga type."""
+    """What one node is doing for one partition."""
 
     role: Literal["holder", "standby", "follower"]
     store: str
@@ -28,10 +31,16 @@ class Duty(BaseModel):
     # Why a follower cannot go on. It may still take a vacant lease, so that it can be mended.
     stall: str | None = None
     lost_records: LostRecords | None = None
+    # The id of the node that the holder means to hand over to.
+    offered_to: str | None = None
 
     @property
     def is_ready(self) -> bool:
         return not (self.obstacle or self.stall)
+
+    @property
+    def can_get_ready(self) -> bool:
+        return self.obstacle in (None, CATCHING_UP, NOT_FOLLOWING) and not self.stall
 
 
 class Presence(BaseModel):
@@ -42,11 +51,17 @@ class Presence(BaseModel):
     pid: int
     # Coordinators on one host that have separate directories may have the same name.
     dir: str = ""
+    # By partition, as "TYPE" for the first and "TYPE.NUMBER" for the others.
     duties: dict[str, Duty]
+    knows_partitions: bool = False
 
     @property
-    def identity(self) -> tuple[str, str, str]:
-        return self.host, self.dir, self.node
+    def id(self) -> str:
+        return f"{self.host}:{self.dir}:{self.node}"
+
+    def describe(self, partition: str) -> dict[str, object]:
+        about = {"node": self.node, "host": self.host, "pid": self.pid, "dir": self.dir}
+        return about | dict(self.duties[partition])
 
     @property
     def held(self) -> list[str]:
@@ -58,35 +73,35 @@ class Peers:
         self._broker = broker
         self._describe = me
         self._dir = str(broker.settings.dir.resolve())
-        self._heard: dict[tuple[str, str, str], tuple[float, Presence]] = {}
+        self._heard: dict[str, tuple[float, Presence]] = {}
+        self.id = self._me().id
 
     def _me(self) -> Presence:
-        return self._describe().model_copy(update={"dir": self._dir})
+        return self._describe().model_copy(update={"dir": self._dir, "knows_partitions": True})
 
     def others(self) -> list[Presence]:
         since = time.monotonic() - _GONE_AFTER_S
         self._heard = {key: heard for key, heard in self._heard.items() if heard[0] > since}
         return [presence for _, presence in self._heard.values()]
 
-    def serving(self, saga_type: str) -> list[tuple[Presence, Duty]]:
-        """The other nodes that serve a saga type."""
-        return [(p, p.duties[saga_type]) for p in self.others() if saga_type in p.duties]
+    def serving(self, partition: str) -> list[tuple[Presence, Duty]]:
+        """The other nodes that serve a partition."""
+        return [(p, p.duties[partition]) for p in self.others() if partition in p.duties]
 
     def everyone(self) -> list[Presence]:
         return [self._me(), *self.others()]
 
-    def should_hand_over(self, saga_type: str) -> bool:
-        """Whether a node with at least two saga types fewer is ready for this one."""
-        held = self._me().held
-        wanted = [
-            name
-            for name in held
-            for peer in self.others()
-            if name in peer.duties
-            and peer.duties[name].is_ready
-            and len(peer.held) + 2 <= len(held)
-        ]
-        return wanted[-1:] == [saga_type]
+    def is_offered(self, partition: str) -> bool:
+        return any(duty.offered_to == self.id for _, duty in self.serving(partition))
+
+    def should_follow(self, partition: str, holders_store: str | None) -> bool:
+        """Whether this is the one node that follows it, so that more nodes mean less work each."""
+        others = self.serving(partition)
+        able = [p.id for p, duty in others if duty.store != holders_store and duty.can_get_ready]
+        chosen = min(
+            [self.id, *able], key=lambda id: blake2b(f"{id}/{partition}".encode()).digest()
+        )
+        return chosen == self.id or self.is_offered(partition)
 
     async def run(self) -> None:
         await self._broker.client.subscribe(self._broker.names.presence, cb=self._hear)
@@ -102,8 +117,8 @@ class Peers:
 
     async def _hear(self, message: Msg) -> None:
         presence = Presence.model_validate_json(message.data)
-        key = presence.identity
-        if key != self._me().identity:
+        key = presence.id
+        if key != self.id:
             is_new, self._heard[key] = key not in self._heard, (time.monotonic(), presence)
             if is_new:
                 await self._announce()

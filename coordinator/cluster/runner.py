@@ -1,4 +1,4 @@
-"""One saga type on one node: stand by, hold the lease, and stand by again."""
+"""One partition on one node: stand by, hold the lease, and stand by again."""
 
 import asyncio
 import logging
@@ -10,6 +10,7 @@ from functools import partial
 
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE
+from ...shared.jetstream.pull import Alarm
 from ...shared.jetstream.rpc import answering
 from ...shared.process import Process, together
 from ...shared.values import Json
@@ -19,8 +20,9 @@ from ..processing.handler_thread import HandlerThread
 from ..storage.metadata import Generation
 from ..storage.store import ClaimLost, SagaStore, naming_errors
 from .holder import Holder
-from .lease import Lease, LeaseLost
-from .peers import HEARTBEAT_S, Duty, Peers
+from .layout import Layout
+from .lease import LeaseLost
+from .peers import HEARTBEAT_S, Duty, Peers, Presence
 from .standby import Standby
 
 # After handing a lease over, a node leaves it alone for this long.
@@ -44,19 +46,41 @@ class _HandOver(Exception):
 
 class Runner:
     def __init__(
-        self, process: Process, saga: type[Saga], store: SagaStore, peers: Peers, answer: Endpoints
+        self,
+        process: Process,
+        saga: type[Saga],
+        layout: Layout,
+        store: SagaStore,
+        peers: Peers,
+        answer: Endpoints,
     ) -> None:
+        self.name = str(store.partition)
         self._process = process
         self._saga = saga
-        self._type = saga.definition.type
+        self._layout = layout
         self._store = store
         self._peers = peers
         self._answer = answer
-        self._lease = Lease(process.broker, self._type, process.name, store.id)
+        self._lease = layout.leases[store.partition.number]
         self._handler_thread = HandlerThread(process.settings.dispatch_timeout)
         self._standby: Standby | None = None
         self._holder: Holder | None = None
         self._yield_until = 0.0
+        self._offered_to: str | None = None
+        self._is_offer_taken = False
+        self._alarm = Alarm()
+
+    @property
+    def is_holder(self) -> bool:
+        return self._holder is not None
+
+    def offer(self, node: Presence | None) -> None:
+        """The node hears of an offer in the next heartbeat, and gets the lease once it is ready."""
+        is_known = node is not None and node.id == self._offered_to
+        self._offered_to = node.id if node and self._holder else None
+        self._is_offer_taken = bool(node and is_known and node.duties[self.name].is_ready)
+        if self._is_offer_taken:
+            self._alarm.ring()
 
     def duty(self) -> Duty:
         standby = self._standby
@@ -69,6 +93,7 @@ class Runner:
             obstacle=None if self._holder else standby.obstacle if standby else "starting",
             stall=standby.stall if standby and following and not self._holder else None,
             lost_records=standby.lost_records if standby and not self._holder else None,
+            offered_to=self._offered_to,
         )
 
     def _checkpoint(self) -> int:
@@ -76,31 +101,35 @@ class Runner:
             return self._store.checkpoint.position
 
     async def run(self) -> None:
-        parts = (self._process, self._saga, self._store, self._lease, self._handler_thread)
+        parts = (self._process, self._saga, self._store, self._layout, self._handler_thread)
         with closing(self._handler_thread), naming_errors(self._store.path):
             while True:
-                self._standby = Standby(*parts)
+                self._standby = Standby(*parts, self._peers)
                 await self._standby.win(lambda: time.monotonic() >= self._yield_until)
-                log.info("%s: %s holds the lease", self._type, self._process.name)
+                log.info("%s: %s holds the lease", self.name, self._process.name)
                 self._holder = Holder(*parts, self._peers)
                 try:
                     await self._hold(self._holder)
                 finally:
                     self._holder = None
+                    self.offer(None)
                     self._store.give_up_claim()
 
     async def _hold(self, holder: Holder) -> None:
         broker = self._process.broker
         answerer = partial(self._answer, holder, self._peers)
         try:
-            async with answering(broker, broker.names.ask_saga(self._type), answerer):
+            async with (
+                answering(broker, broker.names.ask_saga(self._store.partition.type), answerer),
+                answering(broker, broker.names.ask_partition(*self._store.partition), answerer),
+            ):
                 await together(holder.run(), self._watch_for_better_node(holder))
         except LeaseLost:
-            log.warning("%s: the lease has lapsed or gone to another node", self._type)
+            log.warning("%s: the lease has lapsed or gone to another node", self.name)
         except ClaimLost:
-            log.warning("%s: the store refused a commit: another node has claimed it", self._type)
+            log.warning("%s: the store refused a commit: another node has claimed it", self.name)
         except _HandOver as hand_over:
-            log.info("%s: handing over to %s", self._type, hand_over)
+            log.info("%s: handing over to %s", self.name, hand_over)
             self._yield_until = time.monotonic() + _YIELD_S
             await self._release(holder, **hand_over.changes)
         except asyncio.CancelledError:
@@ -110,22 +139,18 @@ class Runner:
     async def _watch_for_better_node(self, holder: Holder) -> None:
         was_failing = False
         while True:
-            await asyncio.sleep(HEARTBEAT_S)
+            await self._alarm.wait(HEARTBEAT_S)
             if holder.successor:
                 node, store = holder.successor
                 # With no generation named, it drives from its own store and loads none of ours.
                 start_afresh = {"generation": Generation(), "acked_through": Checkpoint()}
                 raise _HandOver(f"{node}, as asked", holder=node, store=store, **start_afresh)
-            others = [duty for _, duty in self._peers.serving(self._type)]
+            others = [duty for _, duty in self._peers.serving(self.name)]
             can_write = any(duty.is_ready and duty.store != self._store.id for duty in others)
             if was_failing and holder.is_store_failing and can_write:
                 raise _HandOver("a node whose store works")
-            if (
-                others
-                and not holder.nodes_ahead.by_store()
-                and self._peers.should_hand_over(self._type)
-            ):
-                raise _HandOver("a node with less to do")
+            if self._is_offer_taken and not holder.nodes_ahead.by_store():
+                raise _HandOver("a node with less to do", successor=self._offered_to)
             was_failing = holder.is_store_failing
 
     async def _release(self, holder: Holder, /, **changes: object) -> None:
@@ -142,6 +167,6 @@ class Runner:
             )
 
     def _successor_has_newer_code(self) -> bool:
-        duties = [peer.duties.get(self._type) for peer in self._peers.others()]
+        duties = [peer.duties.get(self.name) for peer in self._peers.others()]
         version = self._saga.definition.version
         return any(d and d.store != self._store.id and d.version > version for d in duties)

@@ -19,6 +19,7 @@ from ...shared.database import connect_reader, prepare, reading
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, Broker
 from ...shared.process import Process
+from ...shared.wire.partitions import Partition
 from ..processing.log_reader import LogDamaged, LogReader
 from ..storage.lost_records import LostRecords, lost_by_loading
 from ..storage.metadata import Generation, change_metadata
@@ -32,8 +33,8 @@ _SIZE_REQUIRED = 10113
 log = logging.getLogger("sagalab.snapshots")
 
 
-async def ensure_snapshots(broker: Broker, saga_type: str) -> ObjectStore:
-    bucket = broker.names.snapshots(saga_type)
+async def ensure_snapshots(broker: Broker, partition: Partition) -> ObjectStore:
+    bucket = broker.names.snapshots(*partition)
     config = api.ObjectStoreConfig(bucket, replicas=broker.settings.replicas)
 
     async def create() -> None:
@@ -51,17 +52,16 @@ async def ensure_snapshots(broker: Broker, saga_type: str) -> ObjectStore:
 
 
 class Snapshots:
-    def __init__(self, process: Process, saga_type: str, store: SagaStore) -> None:
+    def __init__(self, process: Process, store: SagaStore) -> None:
         self._broker = process.broker
-        self._saga_type = saga_type
         self._store = store
-        self._bucket = process.broker.names.snapshots(saga_type)
+        self._bucket = process.broker.names.snapshots(*store.partition)
         # A fixed name for each node, so that what a killed node left is removed at its next start.
         self._scratch = store.path.with_name(f"{store.path.stem}.{process.name}.scratch")
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     async def publish(self, generation: Generation) -> None:
-        objects = await ensure_snapshots(self._broker, self._saga_type)
+        objects = await ensure_snapshots(self._broker, self._store.partition)
         await self._drop_unfinished_uploads()
         chunk_bytes = min(_CHUNK_BYTES_MAX, self._broker.client.max_payload // 2)
         meta = api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=chunk_bytes))
@@ -90,7 +90,7 @@ class Snapshots:
     async def drop_superseded(self) -> None:
         """A snapshot that this store has not come from may be the last copy of what it holds."""
         with suppress(*OUTAGE):  # The next generation tries again.
-            objects = await ensure_snapshots(self._broker, self._saga_type)
+            objects = await ensure_snapshots(self._broker, self._store.partition)
             for stored in await self._list():
                 if stored.name in self._store.metadata.ancestors:
                     await objects.delete(stored.name)
@@ -109,7 +109,8 @@ class Snapshots:
                 log_first = (await reader.extent()).first_seq
             except LogDamaged:
                 log_first = None
-            if lost := await asyncio.to_thread(lost_by_loading, self._store.path, copy, log_first):
+            compared = self._store.path, copy, log_first, self._store.partition.number
+            if lost := await asyncio.to_thread(lost_by_loading, *compared):
                 return lost
             if kept := self._path_to_keep(generation, copy):
                 await asyncio.to_thread(self._copy_to, copy.with_name("kept"))
@@ -130,7 +131,7 @@ class Snapshots:
         return None
 
     async def _download(self, generation: Generation, target: Path) -> None:
-        objects = await ensure_snapshots(self._broker, self._saga_type)
+        objects = await ensure_snapshots(self._broker, self._store.partition)
         try:
             size = (await objects.get_info(generation.name)).size or 0
         except NotFoundError:
@@ -161,7 +162,7 @@ class Snapshots:
         return next(p for p in map(self._store.path.with_suffix, suffixes) if not p.exists())
 
     async def _list(self) -> list[api.ObjectInfo]:
-        objects = await ensure_snapshots(self._broker, self._saga_type)
+        objects = await ensure_snapshots(self._broker, self._store.partition)
         stored = []
         for encoded in await self._subjects("M"):
             with suppress(NotFoundError):  # It is deleted.

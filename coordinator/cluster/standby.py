@@ -1,4 +1,4 @@
-"""Waits for a saga type's lease and, with a store of its own, follows the log meanwhile."""
+"""Waits for a partition's lease and, with a store of its own, follows the log meanwhile."""
 
 import asyncio
 import logging
@@ -22,11 +22,14 @@ from ..storage.lost_records import LostRecords, everything_in
 from ..storage.metadata import Generation, change_metadata
 from ..storage.store import ClaimLost, SagaStore
 from ..storage.versions import check_against_holder
-from .lease import Lease, LeaseRecord
+from .layout import Layout
+from .lease import LeaseRecord
+from .peers import CATCHING_UP, NOT_FOLLOWING, Peers
 from .snapshots import Snapshots
 
 READS_PER_PERIOD = 8
 COMPARE_S = 30.0
+_PROMPT_LOOK_S = 0.1
 
 log = logging.getLogger("sagalab.standby")
 
@@ -37,9 +40,11 @@ class Standby:
         process: Process,
         saga: type[Saga],
         store: SagaStore,
-        lease: Lease,
+        layout: Layout,
         handler_thread: HandlerThread,
+        peers: Peers,
     ) -> None:
+        lease = layout.leases[store.partition.number]
         self.is_following = False
         # Why this node could not take over now, if it could not.
         self.obstacle: str | None = "starting"
@@ -52,10 +57,13 @@ class Standby:
         self._definition = saga.definition
         self._store = store
         self._lease = lease
+        self._layout = layout
+        self._peers = peers
+        self._name = str(store.partition)
         self._alarm = Alarm()
         pipeline = Pipeline(process, saga, store, lease.clock)
         self._processor = LogProcessor(pipeline, handler_thread, self._alarm.ring)
-        self._snapshots = Snapshots(process, saga.definition.type, store)
+        self._snapshots = Snapshots(process, store)
 
     @property
     def stall(self) -> str | None:
@@ -68,13 +76,19 @@ class Standby:
         look_s = min(self._settings.poll_interval, self._settings.lease / READS_PER_PERIOD, RENEW_S)
         try:
             while True:
-                next_look_at = time.monotonic() + look_s
+                is_awaited = self._layout.is_changing or self._peers.is_offered(self._name)
+                next_look_at = time.monotonic() + (
+                    min(look_s, _PROMPT_LOOK_S) if is_awaited else look_s
+                )
                 try:
                     record = await self._lease.look()
-                    vacant = self._lease.is_vacant(has_followed=self._store.metadata.has_followed)
+                    has_followed = self._store.metadata.has_followed
+                    vacant = self._lease.is_vacant(
+                        has_followed=has_followed, node_id=self._peers.id
+                    )
                     self._processor.pipeline.due_times.late_sendings = record.late_sendings
                     self._processor.parking.follow(record.parked)
-                    self.obstacle = await self._prepare(record, next_look_at)
+                    self.obstacle = await self._prepare(record, next_look_at, vacant)
                     if vacant and not self.obstacle and may_take() and await self._lease.take():
                         return
                 except ClaimLost:  # Another follower shares this store.
@@ -89,7 +103,7 @@ class Standby:
         finally:
             await self._processor.close()
 
-    async def _prepare(self, record: LeaseRecord, until: float) -> str | None:
+    async def _prepare(self, record: LeaseRecord, until: float, is_vacant: bool) -> str | None:
         """Bring the store up to date. Returns why this node could not take over, if anything."""
         if not record.has_generation:
             return await self._prepare_without_holder()
@@ -103,7 +117,7 @@ class Standby:
         if not self.is_following and ours.number >= theirs.number:
             self.lost_records = None
             return None
-        if self.is_following and theirs.takes_live:
+        if self.is_following and theirs.takes_live and not theirs.is_frozen:
             return "this saga type takes live events, so only the holder's store can be used"
 
         if self.is_following and theirs != ours:
@@ -118,6 +132,7 @@ class Standby:
             if ours != theirs or not self._store.metadata.has_followed:
                 follow = partial(change_metadata, generation=theirs, has_followed=True)
                 await self._store.write(follow)
+                self._processor.pipeline.reload()
         if self.lost_records:
             # It cannot follow. It may take a vacant lease, so that an operator can rebase on it.
             return None
@@ -128,6 +143,12 @@ class Standby:
         is_other_code = theirs.version not in (0, version) and self.is_following
         if is_other_code and (record.holder or not is_caught_up):
             return f"waiting for a snapshot from version {theirs.version}"
+        if theirs.is_frozen:
+            return None
+        is_optional = self._layout.is_partitioned and self.is_following and not is_vacant
+        if is_optional and not self._peers.should_follow(self._name, record.store):
+            await self._processor.reader.close()
+            return None if is_caught_up else NOT_FOLLOWING
         # The lease says nothing of what is parked past `acked_through`.
         if self.is_following and self._store.checkpoint.position <= record.acked_through.position:
             for saga in self._processor.parking.due():
@@ -147,7 +168,7 @@ class Standby:
 
     async def _load(self, generation: Generation) -> None:
         if self._is_time_to_compare(generation) or not self.lost_records:
-            log.info("%s: loading generation %d", self._definition.type, generation.number)
+            log.info("%s: loading generation %d", self._name, generation.number)
             # Another node may share the store, and have moved its checkpoint.
             await self._processor.restart()
             self.lost_records = None  # If the comparison fails, the next look must make it again.
@@ -177,6 +198,8 @@ class Standby:
 
     async def _follow(self, limit: Checkpoint, until: float) -> str | None:
         reader, began_at = self._processor.reader, time.monotonic()
+        if reader.checkpoint != self._store.checkpoint:  # Another node has followed in this store.
+            await self._processor.restart()
         while reader.checkpoint.position < limit.position and time.monotonic() < until:
             if await self._processor.step(limit):
                 continue
@@ -187,4 +210,4 @@ class Standby:
                 # the stall and takes the operator's commands that mend it.
                 return None
             await self._alarm.wait(until - time.monotonic())
-        return "catching up" if reader.checkpoint.position < limit.position else None
+        return CATCHING_UP if reader.checkpoint.position < limit.position else None

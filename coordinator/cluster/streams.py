@@ -2,24 +2,31 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.kv import KvValue
 from ...shared.jetstream.registry import CHECK_S, Registry, Subscription, read_entries, register
+from ...shared.wire.partitions import Partition
 from ..core.definition import Definition
+from .layout import Layout
 from .snapshots import ensure_snapshots
+
+_COUNT_CHECK_S = 0.25
 
 log = logging.getLogger("sagalab.streams")
 
 
-async def set_up(broker: Broker, definition: Definition) -> None:
+async def set_up(broker: Broker, definition: Definition, number: int = 0) -> None:
     """Run at start and with each new lease, since a broker that lost its disk has lost all this."""
-    names = broker.names
-    await broker.ensure(names.log(definition.type))
-    await KvValue(broker, names.lease(definition.type)).ensure()
-    await ensure_snapshots(broker, definition.type)
+    names, partition = broker.names, Partition(definition.type, number)
+    await broker.ensure(names.log(*partition))
+    await KvValue(broker, names.lease(*partition)).ensure()
+    await ensure_snapshots(broker, partition)
+    if number:
+        return
     if definition.domain_events:
         await broker.ensure(names.live(definition.type))
     # Commands can then wait for a participant that has yet to start.
@@ -30,18 +37,25 @@ async def set_up(broker: Broker, definition: Definition) -> None:
 
 
 async def stay_registered(
-    broker: Broker, definition: Definition, is_holder: Callable[[], bool]
+    broker: Broker, definition: Definition, layout: Layout, is_holder: Callable[[], bool]
 ) -> None:
-    """Enter the saga type again when the registry has lost it. Publishers wait until then.
+    """Enter the saga type again when the registry has lost it, or has another count for it.
 
-    Only the holder does so, because a standby may run code that handles other events.
+    Only partition 0's holder does so, because a standby may run code that handles other events.
     """
-    logged = None
+    logged, count, check_at = None, 1, time.monotonic() + CHECK_S
     while True:
-        await asyncio.sleep(CHECK_S)
+        await asyncio.sleep(_COUNT_CHECK_S)
+        is_due = time.monotonic() >= check_at or (layout.is_settled and layout.count != count)
+        if not (is_due and is_holder()):
+            continue
+        check_at = time.monotonic() + CHECK_S
+        count = layout.count if layout.is_settled else count
         try:
-            if is_holder() and definition.type not in (await read_entries(broker)).sagas:
-                await _subscribe(broker, definition)
+            entry = (await read_entries(broker)).sagas.get(definition.type)
+            if not entry or (layout.is_settled and entry.partitions != count):
+                await _subscribe(broker, definition, count)
+            if not entry:
                 log.warning("%s: the registry had lost it, and has it again", definition.type)
         except SagalabError as error:
             if logged != (logged := str(error)):
@@ -54,12 +68,15 @@ def _participants_of(definition: Definition) -> set[str]:
     return {operation.participant for operation in definition.operations}
 
 
-async def _subscribe(broker: Broker, definition: Definition) -> None:
+async def _subscribe(broker: Broker, definition: Definition, count: int | None = None) -> None:
     def subscribe(registry: Registry) -> None:
+        known = registry.sagas.get(definition.type, Subscription())
         registry.participants |= _participants_of(definition)
         registry.sagas[definition.type] = Subscription(
             events=[h.message_type for h in definition.domain_events if not h.is_reply],
             ordered=broker.settings.is_ordered(definition.type),
+            partitions=count or known.partitions,
+            by={h.message_type: h.by for h in definition.domain_events if h.by},
         )
 
     await register(broker, subscribe)

@@ -9,12 +9,14 @@ from ...shared.outbox.table import Outgoing
 from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, new_message_id
 from ...shared.wire.messages import INQUIRE, saga_addressed
-from ...shared.wire.subjects import Channel, Names
+from ...shared.wire.partitions import Partition, partition_of
+from ...shared.wire.subjects import Names
 from ..core.decide import Decision, associate, decide, skip
 from ..core.definition import Definition
 from ..core.instance import STATE, Instance, Verdict
 from ..core.records import Checkpoint, Entry, Failure, Item, LoadedSagas, Record, Waiting
 from ..core.saga import Saga
+from .forwarding import Sorting, forwarded
 from .record_spans import RecordSpans
 
 
@@ -30,10 +32,13 @@ def decode(definition: Definition, record: Record) -> Item:
 class Addresser:
     """Puts a decision's commands into envelopes."""
 
-    def __init__(self, names: Names, saga_type: str) -> None:
+    def __init__(self, names: Names, partition: Partition, count_of: Callable[[str], int]) -> None:
+        """`count_of` gives a saga type's number of partitions."""
         self._names = names
-        self._source = f"coordinator/{saga_type}"
-        self._reply_to = names.log(saga_type).subject
+        self._saga_type = partition.type
+        self._count_of = count_of
+        self._source = f"coordinator/{partition.type}"
+        self._reply_to = names.log(*partition).subject
         self._withheld: Set[tuple[str, str]] = frozenset()
         self._withheld_until = 0
 
@@ -41,18 +46,32 @@ class Addresser:
         """Do not send these (saga, command) pairs for records up to that position."""
         self._withheld, self._withheld_until = commands, until
 
+    def forward(self, item: Item, owner: int) -> Outgoing | None:
+        """None in the replay after a reset, since the record was forwarded the first time."""
+        if self._is_replay(item) and not item.record.arrived:
+            return None
+        return forwarded(item, self._names.log(self._saga_type, owner).subject)
+
+    def _is_replay(self, item: Item) -> bool:
+        return 0 < (item.record.position or 0) <= self._withheld_until
+
     def address(self, item: Item, decision: Decision, trace: str | None) -> list[Outgoing]:
         assert item.message, "only a handler sends commands"
         outgoing = []
-        is_replay = 0 < (item.record.position or 0) <= self._withheld_until
+        is_replay = self._is_replay(item)
         for command in decision.commands:
             if is_replay and (item.saga, command.type) in self._withheld:
                 continue
-            queue: Callable[[str], Channel]
-            queue = self._names.inquiries if command.type == INQUIRE else self._names.commands
             recipient, subject = command.participant, item.saga
             if other_saga := saga_addressed(recipient):
-                queue, (recipient, subject) = self._names.log, other_saga
+                saga_type, subject = other_saga
+                channel = self._names.log(
+                    saga_type, partition_of(subject, self._count_of(saga_type))
+                )
+            elif command.type == INQUIRE:
+                channel = self._names.inquiries(recipient)
+            else:
+                channel = self._names.commands(recipient)
             message = Envelope(
                 id=new_message_id(),
                 source=self._source,
@@ -66,7 +85,7 @@ class Addresser:
                 traceparent=trace,
                 tracestate=decision.instance.marks.get(STATE) if decision.instance else None,
             )
-            outgoing.append(Outgoing.of(message, queue(recipient).subject))
+            outgoing.append(Outgoing.of(message, channel.subject))
         return outgoing
 
 
@@ -91,10 +110,13 @@ class Batch:
     on_parked_function: Failure | None = None
     # Records whose handlers must not be run again just now, and the error to give instead.
     refused: Mapping[Checkpoint, Exception] = field(default_factory=dict)
+    # None while the saga type has always had one partition.
+    sorting: Sorting | None = None
 
     done: list[list[Entry]] = field(default_factory=list)
     # Each with the index of the item that brought it.
     waiting: list[tuple[int, Waiting]] = field(default_factory=list)
+    forwards: list[tuple[int, Outgoing]] = field(default_factory=list)
     # What is being handled: one of the `items`, or an orphan that it has released.
     current: Item | None = None
     began_at: float = field(default_factory=time.monotonic)
@@ -113,6 +135,8 @@ class Batch:
 
     def _handle(self, item: Item) -> list[Entry]:
         known = self.known
+        if self.sorting and self._is_passed_over(item, self.sorting):
+            return []
         if not (entry := self._take(item, known.instances.get(item.saga))):
             return []
         entries, after = [entry], entry.decision.instance
@@ -128,13 +152,22 @@ class Batch:
                     entries.append(released)
         return entries
 
+    def _is_passed_over(self, item: Item, sorting: Sorting) -> bool:
+        owner = sorting.other_owner(item)
+        if owner is None:
+            return sorting.is_repeat(item)
+        if self.addresser and (forward := self.addresser.forward(item, owner)):
+            self.forwards.append((len(self.done), forward))
+        return True
+
     def _take(self, item: Item, before: Instance | None) -> Entry | None:
         """None if the record has to wait with a parked saga."""
         self.current, self.began_at = item, time.monotonic()
         if self.parked or self.to_park or self.skips or self.refused:
             identity = item.record.identity
             # A record that names no saga is parked alone, under a name that no saga can have.
-            saga = item.saga or f"@{identity.position or identity.time_us}"
+            prefix = self.sorting.nameless_prefix if self.sorting else "@"
+            saga = item.saga or f"{prefix}{identity.position or identity.time_us}"
             if saga in self.parked:
                 self.waiting.append((len(self.done), Waiting(saga, item)))
                 return None

@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from ...shared.errors import SagalabError
+from ...shared.outbox.table import Outgoing
 from ...shared.values import format_duration
 from ..core.records import Checkpoint, Entry, Item, Waiting
 from .batch import Batch
@@ -35,6 +36,7 @@ class Dispatched(NamedTuple):
     failed: Item | None = None
     error: BaseException | None = None
     waiting: Sequence[Waiting] = ()
+    forwards: Sequence[Outgoing] = ()
 
 
 _Job = tuple[Batch, asyncio.Future[BaseException | None]]
@@ -80,9 +82,10 @@ class HandlerThread:
                 self._abandon(current.record.identity)
         entries = [entry for entries in done for entry in entries]
         waiting = [one for index, one in batch.waiting[:] if index < len(done)]
+        forwards = [one for index, one in batch.forwards[:] if index < len(done)]
         if len(done) == len(batch.items):
-            return Dispatched(entries, len(done), waiting=waiting)
-        return Dispatched(entries, len(done), current, error, waiting)
+            return Dispatched(entries, len(done), None, None, waiting, forwards)
+        return Dispatched(entries, len(done), current, error, waiting, forwards)
 
     def interrupt(self) -> None:
         """Give up on the handler that is running, if one is."""

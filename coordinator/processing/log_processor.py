@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 
@@ -30,8 +30,8 @@ class LogProcessor:
         self.pipeline = pipeline
         self.parking = Parking(pipeline)
         self.handler_thread = handler_thread
-        self._saga_type = pipeline.saga.definition.type
-        self.reader = LogReader(process.broker, self._saga_type, store.checkpoint, on_arrival)
+        self._partition = store.partition
+        self.reader = LogReader(process.broker, store.partition, store.checkpoint, on_arrival)
         self.stall: Stall | None = store.metadata.stall
         self._process = process
         self._store = store
@@ -55,7 +55,11 @@ class LogProcessor:
         if self._is_retrying:
             self.handler_thread.interrupt()
 
-    async def step(self, limit: Checkpoint | None = None) -> bool:
+    async def step(
+        self,
+        limit: Checkpoint | None = None,
+        before_handling: Callable[[], Awaitable[object]] | None = None,
+    ) -> bool:
         """One pass, up to `limit` if there is one. Returns whether to go on at once."""
         if time.monotonic() < self._retry_at:
             return False
@@ -64,6 +68,8 @@ class LogProcessor:
             if limit:
                 records = list(takewhile(lambda record: record.is_within(limit), records))
             if records:
+                if before_handling:
+                    await before_handling()
                 return await self._pass(records)
             # A stall on a record or on the log ends only once the log has been read to its end.
             if self.stall and (
@@ -136,7 +142,7 @@ class LogProcessor:
                 return
         about = {"saga_id": stall.saga, "trace_id": span and span.trace_id}
         where = f" at record {stall.position}" if stall.position else ""
-        log.error("%s stalls%s: %s", self._saga_type, where, stall.error, extra=about)
+        log.error("%s stalls%s: %s", self._partition, where, stall.error, extra=about)
 
         def write(db: sqlite3.Connection) -> None:
             change_metadata(db, stall=stall)
@@ -151,4 +157,4 @@ class LogProcessor:
         if self.stall:
             await self._store.write(lambda db: change_metadata(db, stall=None))
             self.stall = None
-            log.info("%s goes on", self._saga_type)
+            log.info("%s goes on", self._partition)

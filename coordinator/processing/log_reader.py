@@ -1,4 +1,4 @@
-"""Reads a saga type's log in order from a checkpoint, and notices if the log is not the same."""
+"""Reads a partition's log in order from a checkpoint, and notices if the log is not the same."""
 
 import math
 import time
@@ -12,6 +12,7 @@ from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import Broker, broker_says
 from ...shared.jetstream.kv import NO_MESSAGE
 from ...shared.jetstream.pull import RENEW_S, Delivery, Pull
+from ...shared.wire.partitions import Partition
 from ..core.records import Checkpoint, Record
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -39,7 +40,7 @@ class LogReader:
     def __init__(
         self,
         broker: Broker,
-        saga_type: str,
+        partition: Partition,
         checkpoint: Checkpoint,
         on_arrival: Callable[[], object],
     ) -> None:
@@ -47,7 +48,7 @@ class LogReader:
         # By the monotonic clock: the last moment at which nothing in the log was left to read.
         self.caught_up_at = -math.inf
         self._broker = broker
-        self._channel = broker.names.log(saga_type)
+        self._channel = broker.names.log(*partition)
         self._on_arrival = on_arrival
         self._records: list[Record] = []
         self._pull: Pull | None = None

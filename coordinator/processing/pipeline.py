@@ -5,22 +5,23 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 
 from ...shared.errors import describe
-from ...shared.outbox.table import store_outgoing
+from ...shared.outbox.table import Outgoing, store_outgoing
 from ...shared.process import Process
 from ...shared.tracing.spans import Span, store_spans
 from ..core.instance import Instance
-from ..core.records import Checkpoint, Entry, Failure, Record
+from ..core.records import Checkpoint, Entry, Failure, Item, Record
 from ..core.saga import Saga
 from ..storage import history, parked
 from ..storage.due_times import DueTimes
 from ..storage.store import SagaStore
 from .batch import Addresser, Batch, decode
 from .clock import BrokerClock
+from .forwarding import Sorting
 from .handler_thread import Dispatched, DispatchTimeout, HandlerThread
 from .record_spans import RecordSpans
 
-# The entries of a commit, and when the first deadline that they armed is due.
-OnCommit = Callable[[Sequence[Entry], int | None], None]
+# A commit's entries, its messages, and when the first deadline that it armed is due.
+OnCommit = Callable[[Sequence[Entry], Sequence[Outgoing], int | None], None]
 
 # Of the stored states of the large workflows that are kept in memory, which take ten times that.
 _IN_MEMORY_LENGTH_MAX = 4_000_000
@@ -54,6 +55,7 @@ class Pipeline:
         store: SagaStore,
         clock: BrokerClock,
         on_commit: OnCommit | None = None,
+        count_of: Callable[[str], int] = lambda saga_type: 1,
     ) -> None:
         saga_type, names = saga.definition.type, process.broker.names
         self.process = process
@@ -62,10 +64,12 @@ class Pipeline:
         self.due_times = DueTimes(saga.definition, process.settings.deadlines)
         self._clock = clock
         self._on_commit = on_commit
-        self._addresser = Addresser(names, saga_type) if on_commit else None
+        self._addresser = Addresser(names, store.partition, count_of) if on_commit else None
         self._spans = None
         if process.tracer.enabled:
-            self._spans = RecordSpans(process.tracer, saga_type, names.log(saga_type).subject)
+            self._spans = RecordSpans(
+                process.tracer, saga_type, names.log(*store.partition).subject
+            )
         self.reload()
 
     def reload(self) -> None:
@@ -81,9 +85,15 @@ class Pipeline:
         self.resumed_functions = parked.resumed_functions(self.store.reader)
         # Large workflows, least recently used first, each with the history row that it is after.
         self._in_memory: dict[str, tuple[int, Instance]] = {}
-        self._replay_until = metadata.replay_until
+        self.replay_until = metadata.replay_until
+        self.generation = metadata.generation
         if self._addresser:
             self._addresser.withhold(metadata.undone_by_hand, until=metadata.replay_until)
+
+    def sorting(self, items: Sequence[Item]) -> Sorting | None:
+        if (counts := self.generation.counts) == [1]:
+            return None
+        return Sorting(self.store.reader, self.store.partition.number, counts[-1], items)
 
     async def decide(
         self,
@@ -101,6 +111,7 @@ class Pipeline:
         known.instances |= kept
         batch = Batch(self.saga, items, known, self.skips, self._spans, self._addresser)
         batch.parked, batch.to_park = parked.among(db, sagas - {unparking}), to_park
+        batch.sorting = self.sorting(items)
         if self.saga.definition.is_workflow and not self._on_commit:
             batch.on_parked_function = PARKED_BY_HOLDER
         if self._on_commit and self.process.injector.rules:
@@ -123,9 +134,10 @@ class Pipeline:
         """Write states, history, deadlines, outbox, spans and `progress` in one transaction."""
         entries = result.entries
         outgoing = [message for entry in entries for message in entry.outgoing]
+        outgoing += result.forwards
         spans = [*(entry.span for entry in entries if entry.span), *failure_spans]
         sending_us = self._clock.now_us() if self._on_commit else None
-        sent_through = -1 if is_unparking else self._replay_until
+        sent_through = -1 if is_unparking else self.replay_until
         if sending_us and is_unparking:
             self.due_times.note_unparking(entries, sending_us)
         elif sending_us:
@@ -151,7 +163,7 @@ class Pipeline:
         first_due_us = await self.store.write(write, expected=expected)
         self._crash_point("after-commit", entries)
         if self._on_commit:
-            self._on_commit(entries, first_due_us)
+            self._on_commit(entries, outgoing, first_due_us)
             self.process.tracer.export(spans)
         if is_unparking or any(waiting.failure for waiting in result.waiting):
             self.parked_on = parked.first_records(self.store.reader)

@@ -43,21 +43,22 @@ class Timers:
     def __init__(
         self,
         process: Process,
-        saga_type: str,
         store: SagaStore,
         outbox: Outbox,
         clock: BrokerClock,
         caught_up_at: Callable[[], float],
+        is_held: Callable[[], bool],
     ) -> None:
         # Why no deadline can fire, for as long as the store fails.
         self.problem: str | None = None
         self._clock = clock
         self._settings = process.settings
-        self._subject = process.broker.names.log(saga_type).subject
-        self._source = f"coordinator/{saga_type}"
+        self._subject = process.broker.names.log(*store.partition).subject
+        self._source = f"coordinator/{store.partition.type}"
         self._store = store
         self._outbox = outbox
         self._caught_up_at = caught_up_at
+        self._is_held = is_held
         self._alarm = Alarm()
         self._wakes_us = 0
 
@@ -85,7 +86,7 @@ class Timers:
         self._wakes_us = moment + int(1e6 * self._settings.poll_interval)
         # During a replay nothing is fired, since the log already holds the firings.
         replaying = self._store.checkpoint.position < self._store.metadata.replay_until
-        if not (replaying or self._outbox.is_full):
+        if not (replaying or self._outbox.is_full or self._is_held()):
             due_us, any_fired = reader.execute(_NEXT).fetchone()
             if not any_fired:  # No firing can have been lost, so there is no need to poll.
                 self._wakes_us = moment + int(1e6 * IDLE_S)

@@ -5,7 +5,8 @@ import sqlite3
 
 from ...shared.tracing.spans import now_us
 from ..core.records import Checkpoint
-from .metadata import change_metadata, read_metadata
+from .metadata import Floor, change_metadata, read_metadata
+from .schema import read_checkpoint
 
 _ANCESTORS_MAX = 20
 
@@ -16,6 +17,13 @@ def record_action(db: sqlite3.Connection, kind: str, at: Checkpoint, who: str, r
         " VALUES (?, ?, ?, ?, ?, ?)",
         (kind, *at, who, reason, now_us()),
     )
+
+
+def raise_floor(db: sqlite3.Connection, why: str) -> None:
+    """No reset goes back past the present checkpoint."""
+    (history_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
+    floor = Floor(checkpoint=read_checkpoint(db), history_id=history_id, why=why)
+    change_metadata(db, floor=floor, replay_until=0, undone_by_hand=set())
 
 
 def begin_generation(db: sqlite3.Connection, **changes: object) -> None:

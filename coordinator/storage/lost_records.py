@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from ...shared.database import reading
 from .metadata import read_metadata
+from .moved_sagas import define_ownership
 from .schema import read_checkpoint
 
 # Whether the history `theirs` covers the record `ours`. Pruning keeps only a saga's last row.
@@ -49,27 +50,31 @@ def everything_in(store: Path) -> LostRecords | None:
     return LostRecords(sagas=sagas, saga=newest[0], time_us=newest[1]) if newest[1] else None
 
 
-def lost_by_loading(store: Path, snapshot: Path, log_first: int | None) -> LostRecords | None:
+def lost_by_loading(
+    store: Path, snapshot: Path, log_first: int | None, partition: int = 0
+) -> LostRecords | None:
     """What the store would lose if the snapshot replaced it and the log was then read on.
 
     `log_first` is the log's first position, or None if the store has read another log.
     """
     with reading(snapshot) as db:
         replayed_after = read_checkpoint(db).position
-        abandoned = read_metadata(db).abandoned
+        theirs = read_metadata(db)
     with reading(store) as db:
+        define_ownership(db, partition, theirs.generation.counts[-1])
         (store_id,) = db.execute("SELECT store_id FROM control").fetchone()
         db.execute("ATTACH ? AS snapshot", (f"{snapshot.resolve().as_uri()}?mode=ro",))
-        # Rows from before a rebase have positions in a log that is gone.
+        # Rows from before a rebase have positions in a log that is gone. Sagas that have
+        # moved to another partition are not lost.
         sagas, saga, time_us = db.execute(
             f"""
             SELECT count(DISTINCT saga), saga, max(time_us) FROM {_TAKEN}
-            WHERE time_us > :abandoned_us
+            WHERE time_us > :abandoned_us AND belongs(saga) IS NOT false
             AND NOT coalesce(position >= :first AND committed_us > :rebased_us, 0)
             AND NOT ({_IS_KNOWN.format(store="snapshot")})
             """,
             {
-                "abandoned_us": abandoned.get(store_id, 0),
+                "abandoned_us": theirs.abandoned.get(store_id, 0),
                 "first": None if log_first is None else max(log_first, replayed_after + 1),
                 "rebased_us": db.execute(_LAST_REBASE).fetchone()[0],
             },

@@ -60,6 +60,16 @@ class Generation(BaseModel):
     takes_live: bool = False
     # None until a node has driven, and after a node of release 0.1.0 has.
     code: RecordedCode | None = None
+    # Every number of partitions that the type has had. The last decides which sagas are here.
+    counts: list[int] = [1]
+    # Only in partition 0, while a change is under way. See cluster/repartitioning.py.
+    next_count: int | None = None
+    # It handles nothing until other partitions have taken the sagas that leave it.
+    is_frozen: bool = False
+
+    @property
+    def announced_counts(self) -> list[int]:
+        return [*self.counts, self.next_count] if self.next_count else self.counts
 
     @property
     def name(self) -> str:
@@ -103,6 +113,8 @@ class StoreMetadata(BaseModel):
     replay_until: int = 0
     # The time of the checkpoint's record when the archive was last pruned.
     pruned_us: int = 0
+    # The last history row after the latest repartitioning. Earlier rows may have come from elsewhere.
+    moved_through: int = 0
     # An event has come by the live path, so the log alone no longer explains the store.
     took_live: bool = False
     # Another store's node has held the lease since this store's node last did.
@@ -127,6 +139,10 @@ def read_metadata(db: sqlite3.Connection) -> StoreMetadata:
 def change_metadata(db: sqlite3.Connection, **changes: object) -> None:
     details = read_metadata(db).model_copy(update=changes)
     db.execute("UPDATE control SET details = ?", (details.model_dump_json(),))
+
+
+def change_generation(db: sqlite3.Connection, **changes: object) -> None:
+    change_metadata(db, generation=read_metadata(db).generation.model_copy(update=changes))
 
 
 def steps_of(

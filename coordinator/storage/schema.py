@@ -8,6 +8,7 @@ from pathlib import Path
 from ...shared.database import reading
 from ...shared.outbox import table as outbox
 from ...shared.tracing import spans
+from ...shared.wire.partitions import Partition
 from ..core.records import Checkpoint
 
 STORE_SUFFIX = ".saga.db"
@@ -132,13 +133,21 @@ _MIGRATIONS = (
     );
     """,
     _PARKING,
+    """
+    -- A coordinator from before partitions may have this file open still. It would handle the
+    -- sagas of all partitions here, so it cannot claim the store. Its write tokens have no dash.
+    CREATE TRIGGER keep_older_releases_out BEFORE UPDATE OF claim ON control
+    WHEN NEW.claim != '' AND NOT instr(NEW.claim, '-')
+        AND coalesce(json_extract(NEW.details, '$.generation.counts'), '[1]') != '[1]'
+    BEGIN SELECT RAISE(ABORT, 'this saga type has partitions: upgrade this coordinator'); END;
+    """,
 )
 
 SCHEMA = {"coordinator": _MIGRATIONS, "outbox": outbox.MIGRATIONS, "spans": spans.MIGRATIONS}
 
 
-def store_path(directory: Path, saga_type: str) -> Path:
-    return directory / f"{saga_type}{STORE_SUFFIX}"
+def store_path(directory: Path, saga_type: str, partition: int = 0) -> Path:
+    return directory / f"{Partition(saga_type, partition)}{STORE_SUFFIX}"
 
 
 @contextmanager

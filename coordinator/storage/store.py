@@ -1,4 +1,4 @@
-"""A saga type's SQLite file, and the claim that decides who may write to it."""
+"""A partition's SQLite file, and the claim that decides who may write to it."""
 
 import secrets
 import sqlite3
@@ -17,6 +17,7 @@ from ...shared.database import Database, connect_reader, explain_sqlite, open_da
 from ...shared.errors import SagalabError
 from ...shared.settings import Settings
 from ...shared.tracing.spans import expire_spans, now_us
+from ...shared.wire.partitions import Partition
 from ..core.definition import Definition
 from ..core.records import Checkpoint
 from .metadata import StoreMetadata, read_metadata
@@ -44,11 +45,13 @@ class ClaimLost(SagalabError):
 class SagaStore:
     def __init__(
         self,
+        partition: Partition,
         path: Path,
         database: Database,
         reader: sqlite3.Connection,
         settings: Settings,
     ) -> None:
+        self.partition = partition
         self.path = path
         self.database = database
         # For short reads on the event loop, which cost less than a hop to a thread.
@@ -82,7 +85,7 @@ class SagaStore:
 
     async def claim(self, extra_work: ExtraWork = _no_extra_work) -> None:
         """Write a new write token, so that from now on no earlier holder can commit."""
-        self._claim, self._extra_work = secrets.token_hex(8), extra_work
+        self._claim, self._extra_work = f"2-{secrets.token_hex(8)}", extra_work
         await self.database.transaction(
             lambda db: db.execute("UPDATE control SET claim = ?", (self._claim,)).close()
         )
@@ -112,12 +115,17 @@ class SagaStore:
 
 
 @asynccontextmanager
-async def open_store(definition: Definition, settings: Settings) -> AsyncIterator[SagaStore]:
-    path = store_path(settings.dir, definition.type)
-    async with open_database(path, SCHEMA, create=settings.create_schema) as database:
+async def open_store(
+    definition: Definition, settings: Settings, number: int = 0
+) -> AsyncIterator[SagaStore]:
+    partition = Partition(definition.type, number)
+    path = store_path(settings.dir, *partition)
+    # Partitions are added while the nodes run, so no deploy can make their files beforehand.
+    create = settings.create_schema or (number > 0 and not path.exists())
+    async with open_database(path, SCHEMA, create=create) as database:
         with closing(connect_reader(path)) as reader:
             with naming_errors(path):
-                store = SagaStore(path, database, reader, settings)
+                store = SagaStore(partition, path, database, reader, settings)
             yield store
 
 

@@ -74,12 +74,15 @@ def check_stored_states(db: sqlite3.Connection, saga: type[Saga]) -> None:
         )
 
 
-def adopt(db: sqlite3.Connection, saga: type[Saga], node: str, *, ordered: bool) -> None:
+def adopt(
+    db: sqlite3.Connection, saga: type[Saga], node: str, *, ordered: bool, partition: int = 0
+) -> None:
     """Check the code that drives from here on, and record it. A change starts a generation."""
     check_stored_states(db, saga)
     count_money_at_risk(db, saga)
     definition, metadata = saga.definition, read_metadata(db)
-    version, takes_live = definition.version, bool(definition.live_events(ordered=ordered))
+    version = definition.version
+    takes_live = partition == 0 and bool(definition.live_events(ordered=ordered))
     current, checkpoint = metadata.generation, read_checkpoint(db)
     code = describe_code(definition)
     code.plans = _plans_with_ours(db, definition, metadata)

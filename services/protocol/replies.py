@@ -9,6 +9,7 @@ from ...shared.tracing.spans import now_us
 from ...shared.wire.data import to_data
 from ...shared.wire.envelope import Envelope, new_message_id
 from ...shared.wire.messages import OPERATION_REJECTED, Event, Failure, Reply, SourcedEvent
+from ...shared.wire.partitions import partition_of
 from ...shared.wire.subjects import Names
 from .records import EVENTS_KEY, Changes
 
@@ -40,7 +41,7 @@ class Replies:
                 self._outgoing.append(Outgoing.of(message, asked.replyto))
             return
         asker = self._names.saga_type_at(asked.replyto or "")
-        if subject := self._path(asker, reply.model) if asker else asked.replyto:
+        if subject := self._path(asker, reply.model, message) if asker else asked.replyto:
             self._outgoing.append(Outgoing.of(message, subject, EVENTS_KEY))
         if is_new:
             self._outgoing += self._copies(asked, reply.model, asked.subject, data, but=asker)
@@ -62,24 +63,23 @@ class Replies:
         data: dict[str, Any],
         but: str | None = None,
     ) -> list[Outgoing]:
-        return [
-            Outgoing.of(
-                self._envelope(cause, kind.message_type, subject, data, None),
-                self._path(saga_type, kind),
-                EVENTS_KEY,
-            )
-            for saga_type, subscription in self._sagas.items()
-            if kind.message_type in subscription.events and saga_type != but
-        ]
+        copies = []
+        for saga_type, subscription in self._sagas.items():
+            if kind.message_type in subscription.events and saga_type != but:
+                copy = self._envelope(cause, kind.message_type, subject, data, None)
+                copies.append(Outgoing.of(copy, self._path(saga_type, kind, copy), EVENTS_KEY))
+        return copies
 
-    def _path(self, saga_type: str, kind: type[Event]) -> str:
+    def _path(self, saga_type: str, kind: type[Event], event: Envelope) -> str:
         """A sourced event goes to the log of an ordered saga type.
 
         Any other goes to its live queue.
         """
-        ordered = self._sagas.get(saga_type, Subscription()).ordered
-        path = self._names.log if ordered and issubclass(kind, SourcedEvent) else self._names.live
-        return path(saga_type).subject
+        subscription = self._sagas.get(saga_type, Subscription())
+        if not (subscription.ordered and issubclass(kind, SourcedEvent)):
+            return self._names.live(saga_type).subject
+        saga_id = str(event.data.get(subscription.by.get(event.type, ""), event.subject))
+        return self._names.log(saga_type, partition_of(saga_id, subscription.partitions)).subject
 
     def _envelope(
         self, cause: Envelope, kind: str, subject: str, data: dict[str, Any], operation: str | None

@@ -99,8 +99,4 @@ async def _is_unroutable(broker: Broker, subject: str) -> bool:
     with suppress(NotFoundError):
         await broker.js.find_stream_name_by_subject(subject)
         return False
-    names = broker.names
-    return not any(
-        subject in (names.log(saga_type).subject, names.live(saga_type).subject)
-        for saga_type in (await read_registry(broker)).sagas
-    )
+    return broker.names.saga_type_at(subject) not in (await read_registry(broker)).sagas

@@ -24,6 +24,10 @@ class Subscription(BaseModel):
 
     events: list[str] = []
     ordered: bool = True
+    # Senders use these two to choose a log. Where they are missing, partition 0 forwards.
+    partitions: int = 1
+    # For each event whose saga is named by one of its fields: that field.
+    by: dict[str, str] = {}
 
 
 class StoreClaim(BaseModel):

@@ -29,6 +29,10 @@ class NoAnswer(SagalabError):
     """No process answered. An operator's command may nevertheless have been carried out."""
 
 
+# The errors that keep their class on the way to the asker, by their flag in the reply.
+_ERRORS: dict[str, type[SagalabError]] = {"unknown": OutcomeUnknown, "unanswered": NoAnswer}
+
+
 async def ask(
     broker: Broker, subject: str, question: str, /, *, timeout_s: float = 30.0, **arguments: Any
 ) -> Any:
@@ -54,7 +58,8 @@ async def ask(
             await subscription.unsubscribe()
     reply = from_json(b"".join(part[1:] for part in parts))
     if "error" in reply:
-        raise (OutcomeUnknown if reply.get("unknown") else SagalabError)(reply["error"])
+        kind = next((kind for flag, kind in _ERRORS.items() if reply.get(flag)), SagalabError)
+        raise kind(reply["error"])
     return reply["answer"]
 
 
@@ -70,7 +75,8 @@ async def answering(broker: Broker, subject: str, answerer: Answerer) -> AsyncIt
         except Exception as error:
             if not isinstance(error, SagalabError):
                 log.exception("cannot answer a question")
-            body = to_json({"error": describe(error), "unknown": isinstance(error, OutcomeUnknown)})
+            flags = {flag: isinstance(error, kind) for flag, kind in _ERRORS.items()}
+            body = to_json({"error": describe(error), **flags})
         part_bytes = min(_PART_BYTES, broker.client.max_payload - len(_MORE))
         with suppress(*OUTAGE):
             for start in range(0, len(body), part_bytes):

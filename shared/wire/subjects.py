@@ -16,10 +16,9 @@ class Channel(NamedTuple):
 class Names:
     namespace: str
 
-    def log(self, saga_type: str) -> Channel:
-        # The last token leaves room to partition a log.
-        stream, subject = self._channel("log", saga_type)[:2]
-        return Channel(stream, f"{subject}.0", is_queue=False)
+    def log(self, saga_type: str, partition: int = 0) -> Channel:
+        subject = f"{self.namespace}.log.{saga_type}.{partition}"
+        return Channel(self._numbered("log", saga_type, partition), subject, is_queue=False)
 
     def live(self, saga_type: str) -> Channel:
         return self._channel("live", saga_type)
@@ -36,11 +35,11 @@ class Names:
         """
         return self._channel("detour", participant)
 
-    def lease(self, saga_type: str) -> str:
-        return f"{self.namespace}_lease_{saga_type}"
+    def lease(self, saga_type: str, partition: int = 0) -> str:
+        return self._numbered("lease", saga_type, partition)
 
-    def snapshots(self, saga_type: str) -> str:
-        return f"{self.namespace}_snapshots_{saga_type}"
+    def snapshots(self, saga_type: str, partition: int = 0) -> str:
+        return self._numbered("snapshots", saga_type, partition)
 
     @property
     def registry(self) -> str:
@@ -57,6 +56,10 @@ class Names:
     def ask_saga(self, saga_type: str) -> str:
         return f"{self.namespace}.ask.saga.{saga_type}"
 
+    def ask_partition(self, saga_type: str, partition: int) -> str:
+        """For coordinators alone. Others put their questions to the saga type."""
+        return f"{self.namespace}.ask.partition.{partition}.{saga_type}"
+
     def ask_participant(self, participant: str) -> str:
         return f"{self.namespace}.ask.participant.{participant}"
 
@@ -70,6 +73,10 @@ class Names:
         """The saga type whose log or live queue has this subject, if any."""
         _, kind, name, *_ = (*subject.split("."), "", "")
         return name if kind in ("log", "live") else None
+
+    def _numbered(self, kind: str, saga_type: str, partition: int) -> str:
+        """The number follows the kind, since a saga type's own name may end in one."""
+        return f"{self.namespace}_{kind}{partition or ''}_{saga_type}"
 
     def _channel(self, kind: str, name: str) -> Channel:
         return Channel(f"{self.namespace}_{kind}_{name}", f"{self.namespace}.{kind}.{name}")

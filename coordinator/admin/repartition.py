@@ -1,0 +1,58 @@
+"""The operator's command that begins a change in the number of partitions."""
+
+import sqlite3
+
+from ...shared.errors import SagalabError
+from ...shared.values import Json
+from ...shared.wire.partitions import PARTITIONS_MAX, Partition
+from ..cluster import streams
+from ..cluster.holder import Holder
+from ..cluster.peers import Peers
+from ..storage.generations import record_action
+from ..storage.metadata import change_generation
+from ..storage.schema import read_checkpoint
+
+
+async def repartition(holder: Holder, peers: Peers, *, count: int, who: str, reason: str) -> Json:
+    """Once announced, a change cannot be taken back, so all that could stop it is checked first."""
+    if not (isinstance(count, int) and 1 <= count <= PARTITIONS_MAX):
+        raise SagalabError(f"the number of partitions is from 1 to {PARTITIONS_MAX}, not {count!r}")
+    layout, definition = holder.layout, holder.saga.definition
+    layout.refresh()
+    counts = layout.counts
+    if count == counts[-1]:  # Asking again, after a lost answer, is no error.
+        return {"from": layout.count, "to": count}
+    _check_nodes(holder, peers)
+    for number in range(max(counts), count):
+        await streams.set_up(holder.process.broker, definition, number)
+
+    def announce(db: sqlite3.Connection) -> None:
+        change_generation(db, next_count=count)
+        what = f"from {counts[-1]} to {count} partitions"
+        record_action(db, "repartition", read_checkpoint(db), who, f"{what}: {reason}".strip(": "))
+
+    async with holder.between_passes():
+        if layout.is_changing or holder.store.metadata.generation.announced_counts != counts:
+            raise SagalabError(f"{definition.type} is still being repartitioned")
+        await holder.commit_and_snapshot(announce)
+    layout.refresh()
+    return {"from": counts[-1], "to": count}
+
+
+def _check_nodes(holder: Holder, peers: Peers) -> None:
+    definition = holder.saga.definition
+    for node, duty in peers.serving(definition.type):
+        if not node.knows_partitions:
+            raise SagalabError(
+                f"{node.node} (on {node.host}) runs a release without partitions: upgrade or stop it"
+            )
+        if duty.version != definition.version:
+            raise SagalabError(
+                f"{node.node} (on {node.host}) runs saga version {duty.version}, and "
+                f"{holder.process.name} runs {definition.version}: finish the deploy first"
+            )
+    for number in holder.layout.numbers:
+        name = str(Partition(definition.type, number))
+        duties = [node.duties[name] for node in peers.everyone() if name in node.duties]
+        if any(duty.lost_records for duty in duties):
+            raise SagalabError(f"the log of {name} has lost records; see `sagalab status`")

@@ -1,0 +1,41 @@
+"""Which log a client sends a message to. A wrong guess costs time only: that log forwards it."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from ...shared.jetstream.broker import OUTAGE, Broker
+from ...shared.jetstream.registry import CHECK_S, Registry, read_entries
+from ...shared.wire.partitions import partition_of
+
+_FIRST_READ_S_MAX = 0.5
+
+
+class Routes:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._registry = Registry()
+        self._first_read: asyncio.Task[None] | None = None
+        self._reading: asyncio.Task[None] | None = None
+        self._read_again_at = 0.0
+
+    async def log_of(self, saga_type: str, saga_id: str) -> str:
+        """Only a client's first messages wait for the registry, and not for long."""
+        if time.monotonic() >= self._read_again_at:
+            self._read_again_at = time.monotonic() + CHECK_S
+            self._reading = asyncio.create_task(self._read())
+            self._first_read = self._first_read or self._reading
+        if self._first_read and not self._first_read.done():
+            await asyncio.wait([self._first_read])
+        known = self._registry.sagas.get(saga_type)
+        number = partition_of(saga_id, known.partitions) if known else 0
+        return self._broker.names.log(saga_type, number).subject
+
+    def close(self) -> None:
+        if self._reading:
+            self._reading.cancel()
+
+    async def _read(self) -> None:
+        with suppress(*OUTAGE):
+            async with asyncio.timeout(_FIRST_READ_S_MAX):
+                self._registry = await read_entries(self._broker)

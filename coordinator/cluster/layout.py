@@ -1,0 +1,60 @@
+"""What one node knows of a saga type's partitions, from the leases that it watches or holds."""
+
+import asyncio
+from collections.abc import Mapping
+
+from ..storage.store import SagaStore
+from .lease import Lease
+
+
+class Layout:
+    def __init__(self, all_types: Mapping[str, "Layout"]) -> None:
+        # Every count that the type has had, oldest first. The last may still be on its way.
+        self.counts = [1]
+        # Whether every partition has been seen to work under the last count.
+        self.is_settled = True
+        # Set while it is not.
+        self.unsettled = asyncio.Event()
+        self.leases: dict[int, Lease] = {}
+        self.stores: dict[int, SagaStore] = {}
+        self._all_types = all_types
+
+    @property
+    def is_partitioned(self) -> bool:
+        return self.counts != [1]
+
+    @property
+    def is_changing(self) -> bool:
+        return len(self.counts) > 1 and not self.is_settled
+
+    @property
+    def count(self) -> int:
+        """The count by which to address messages."""
+        return self.counts[-2 if self.is_changing else -1]
+
+    @property
+    def numbers(self) -> range:
+        """With the retired partitions, which go on forwarding what is still sent to them."""
+        return range(max(self.counts))
+
+    def count_of(self, saga_type: str) -> int:
+        """For a type that this node does not serve, partition 0 will forward the message."""
+        layout = self._all_types.get(saga_type)
+        return layout.count if layout else 1
+
+    def has_changed_over(self, number: int) -> bool:
+        record = self.leases[number].record if number in self.leases else None
+        return bool(record and record.has_generation and record.generation.counts == self.counts)
+
+    def refresh(self) -> None:
+        """Partition 0 has the last word, and its store has it while its lease is lost."""
+        first = self.leases[0].record
+        generation = (
+            first.generation if first.has_generation else self.stores[0].metadata.generation
+        )
+        if generation.announced_counts != self.counts:
+            self.counts, self.is_settled = generation.announced_counts, False
+            self.unsettled.set()
+        if not self.is_settled and all(map(self.has_changed_over, self.numbers)):
+            self.is_settled = True
+            self.unsettled.clear()

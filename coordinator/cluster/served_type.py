@@ -1,0 +1,114 @@
+"""One saga type on one node: a runner for each of its partitions, however many there are now."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from functools import partial
+
+from ...shared.jetstream.broker import patiently
+from ...shared.process import Process
+from ...shared.wire.partitions import Partition
+from ..core.saga import Saga
+from ..storage.store import SagaStore, naming_errors, open_store
+from ..storage.versions import check_against_holder, check_stored_states
+from . import streams
+from .layout import Layout
+from .lease import Lease, LeaseRecord
+from .peers import Peers
+from .repartitioning import LOOK_S
+from .runner import Endpoints, Runner
+
+_SETTLED_LOOK_S = 0.25
+
+log = logging.getLogger("sagalab.runner")
+
+
+class ServedType:
+    def __init__(
+        self,
+        process: Process,
+        saga: type[Saga],
+        layouts: Mapping[str, Layout],
+        peers: Peers,
+        answer: Endpoints,
+        stores: AsyncExitStack,
+    ) -> None:
+        self.layout = layouts[saga.definition.type]
+        self.runners: list[Runner] = []
+        self._process = process
+        self._saga = saga
+        self._peers = peers
+        self._answer = answer
+        self._stores = stores
+
+    @property
+    def active(self) -> list[Runner]:
+        """Without the retired partitions, which have next to nothing to do."""
+        return self.runners[: self.layout.counts[-1]]
+
+    async def open(self) -> None:
+        """Open the partitions that this node does not have yet."""
+        while len(self.runners) in self.layout.numbers:
+            await self._open(Partition(self._saga.definition.type, len(self.runners)))
+            self._refresh()
+
+    async def run(self) -> None:
+        broker, definition, started = self._process.broker, self._saga.definition, 0
+        self._warn_of_other_count()
+
+        def is_holder() -> bool:
+            return self.runners[0].is_holder
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(
+                    streams.stay_registered(broker, definition, self.layout, is_holder)
+                )
+                while True:
+                    for runner in self.runners[started:]:
+                        tasks.create_task(runner.run())
+                    started = len(self.runners)
+                    await asyncio.sleep(_SETTLED_LOOK_S if self.layout.is_settled else LOOK_S)
+                    self._refresh()
+                    await self.open()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+
+    def _refresh(self) -> None:
+        with naming_errors(self.layout.stores[0].path):
+            self.layout.refresh()
+
+    async def _open(self, partition: Partition) -> None:
+        process, definition = self._process, self._saga.definition
+        opening = open_store(definition, process.settings, partition.number)
+        store = await self._stores.enter_async_context(opening)
+        set_up = partial(streams.set_up, process.broker, definition, partition.number)
+        await patiently(f"set up the streams of {partition}", set_up)
+        lease = Lease(process.broker, partition.type, process.name, store.id, partition.number)
+        record = await patiently(f"read the lease of {partition}", lease.look)
+        with naming_errors(store.path):
+            _check_code(self._saga, store, record)
+        self.layout.leases[partition.number], self.layout.stores[partition.number] = lease, store
+        self.runners.append(
+            Runner(process, self._saga, self.layout, store, self._peers, self._answer)
+        )
+
+    def _warn_of_other_count(self) -> None:
+        saga_type, count = self._saga.definition.type, self.layout.counts[-1]
+        wanted = self._process.settings.partitions.get(saga_type, count)
+        if wanted != count and self.layout.leases[0].record.has_generation:
+            log.warning(
+                "the number of partitions of %s is %d. The setting, %d, applies only to a new saga "
+                "type; to change this one, run `sagalab checkpoint repartition %s --count %d`",
+                *(saga_type, count, wanted, saga_type, wanted),
+            )
+
+
+def _check_code(saga: type[Saga], store: SagaStore, lease: LeaseRecord) -> None:
+    """Refuse code that cannot carry on the stored sagas. A takeover checks the store again."""
+    if lease.store not in (None, store.id):
+        check_against_holder(saga, lease.generation)
+        if lease.generation.number > store.metadata.generation.number:
+            return  # A snapshot is about to replace this store.
+    check_stored_states(store.reader, saga)
