@@ -64,8 +64,13 @@ def check_settings(sagas: Sequence[type[Saga]], settings: Settings) -> None:
     types = [saga.definition.type for saga in sagas]
     if len(set(types)) < len(types):
         raise SagalabError(f"two sagas have the type {max(types, key=types.count)!r}")
-    for setting in ("unordered", "park", "partitions"):
-        for name in set(getattr(settings, setting)) - set(types):
+    named = {
+        "unordered": settings.unordered,
+        "park": settings.park,
+        "partitions": [name for name in settings.partitions if name != "*"],
+    }
+    for setting, names in named.items():
+        for name in set(names) - set(types):
             raise SagalabError(f"{setting}: there is no saga type {name!r}; {suggest(name, types)}")
     if any(saga.definition.is_workflow for saga in sagas):
         return  # Any other name may be the key of a call, which only running the function shows.

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel, SecretStr
 
-from ..coordinator.storage.schema import STORE_SUFFIX
+from ..coordinator.storage.schema import store_path
 from ..shared import Settings
 from ..shared.faults.board import Board
 from ..shared.locks import file_lock, is_locked
@@ -72,9 +72,9 @@ class LabDirectory:
     def board(self) -> Board:
         return Board(self.faults)
 
-    def stores(self, saga_type: str = "*") -> list[Path]:
-        """More than one for a type, where coordinators keep separate stores."""
-        name = f"{saga_type}{STORE_SUFFIX}"
+    def stores(self, saga_type: str = "*", partition: int = 0) -> list[Path]:
+        """More than one for a partition, where coordinators keep separate stores."""
+        name = store_path(Path(), saga_type, partition).name
         return [*self.path.glob(name), *self.path.glob(f"coordinator-*/{name}")]
 
     def manifest(self) -> Manifest | None:

@@ -5,14 +5,14 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SecretStr, ValidationError, model_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from .errors import SagalabError, explain, suggest
 from .input_limits import check_limits
 from .locks import is_locked
+from .partitions import PARTITIONS_MAX
 from .values import Duration, Name, format_duration
-from .wire.partitions import PARTITIONS_MAX
 
 DEFAULT_FILE = Path("sagalab.toml")
 # Two files in a lab's directory: the lock that is held while it is up, and its settings.
@@ -107,6 +107,14 @@ class Settings(BaseSettings):
         if self.unordered and not self.ordered_inbound:
             raise ValueError("unordered has no effect while ordered_inbound is off for every type")
         return self
+
+    @field_validator("partitions", mode="before")
+    @classmethod
+    def _for_every_type(cls, value: object) -> object:
+        return {"*": value} if isinstance(value, int) else value
+
+    def partitions_for(self, saga_type: str) -> int | None:
+        return self.partitions.get(saga_type, self.partitions.get("*"))
 
     def is_ordered(self, saga_type: str) -> bool:
         return self.ordered_inbound and saga_type not in self.unordered

@@ -3,8 +3,8 @@
 import sqlite3
 
 from ...shared.errors import SagalabError
+from ...shared.partitions import PARTITIONS_MAX, Partition
 from ...shared.values import Json
-from ...shared.wire.partitions import PARTITIONS_MAX, Partition
 from ..cluster import streams
 from ..cluster.holder import Holder
 from ..cluster.peers import Peers
@@ -44,7 +44,8 @@ def _check_nodes(holder: Holder, peers: Peers) -> None:
     for node, duty in peers.serving(definition.type):
         if not node.knows_partitions:
             raise SagalabError(
-                f"{node.node} (on {node.host}) runs a release without partitions: upgrade or stop it"
+                f"{node.node} (on {node.host}) runs a release without partitions: "
+                "upgrade or stop it"
             )
         if duty.version != definition.version:
             raise SagalabError(

@@ -40,7 +40,7 @@ async def reset(
     """`expected` holds the keys of an earlier preview that must not have changed."""
     async with holder.between_passes():
         current = holder.store.checkpoint
-        target, cut = _locate(holder, to)
+        target, cut = await _locate(holder, to)
         difference = await _replay_in_memory(holder, target, cut)
         if preview:
             return difference
@@ -66,7 +66,7 @@ async def reset(
         return difference
 
 
-def _locate(holder: Holder, position: int) -> tuple[Checkpoint, history.Cut]:
+async def _locate(holder: Holder, position: int) -> tuple[Checkpoint, history.Cut]:
     """The checkpoint at a position, and where that cuts the history."""
     store, definition = holder.store, holder.saga.definition
     metadata, last = store.metadata, store.checkpoint.position
@@ -90,11 +90,8 @@ def _locate(holder: Holder, position: int) -> tuple[Checkpoint, history.Cut]:
     cut = history.Cut(floor.history_id, position)
     if position == floor.checkpoint.position:
         return floor.checkpoint, cut
-    ((time_us,),) = store.reader.execute(
-        "SELECT time_us FROM history WHERE id > ?1 AND position = ?2"
-        " UNION ALL SELECT time_us FROM parked_records WHERE position = ?2 LIMIT 1",
-        cut,
-    )
+    if not (time_us := await holder.processor.reader.time_of(position)):
+        raise SagalabError(f"cannot reset to {position}: the log no longer has that record")
     return Checkpoint(position, time_us), cut
 
 
@@ -152,7 +149,7 @@ async def _replay(
     Returns the commands sent on the way, and the failure that would stall the saga type.
     """
     settings, definition, alarm = holder.process.settings, holder.saga.definition, Alarm()
-    reader = LogReader(holder.process.broker, definition.type, start, alarm.ring)
+    reader = LogReader(holder.process.broker, holder.store.partition, start, alarm.ring)
     handler_thread, sent = HandlerThread(settings.dispatch_timeout), _Sent()
     to_park: dict[int, Failure] = {}
     now_parked = holder.pipeline.parked_on
@@ -167,6 +164,7 @@ async def _replay(
             sagas = {item.saga for item in items}
             batch = Batch(holder.saga, items, _copy_of(known, sagas), holder.pipeline.skips)
             batch.parked, batch.to_park = waiting & sagas, to_park
+            batch.sorting = holder.pipeline.sorting(items)
             result = await handler_thread.run(batch)
             if result.failed and result.error:
                 is_parked = holder.processor.parking.is_on or result.failed.saga in now_parked

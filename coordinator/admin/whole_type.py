@@ -11,8 +11,8 @@ from typing import Any
 
 from ...shared.errors import SagalabError
 from ...shared.jetstream.rpc import NoAnswer, ask
+from ...shared.partitions import Partition, partition_of
 from ...shared.values import Json
-from ...shared.wire.partitions import Partition, partition_of
 from ..cluster.holder import Holder
 from ..cluster.peers import Peers
 from ..cluster.repartitioning import LOOK_S
@@ -133,7 +133,7 @@ class WholeType:
         done: Json = {}
         for answer in await ask_each(self.ask_one, command, asked):
             done = added(done, answer)
-        return done
+        return done | {"first": None} if command == "trim" else done  # Each log has its own.
 
     async def _status(self) -> Json:
         counts, numbers = self._layout.counts, self._layout.numbers
@@ -155,7 +155,7 @@ class WholeType:
         }
 
     async def _status_of(self, number: int) -> Json:
-        """For a partition with no holder, this node's own store tells how far it has got at least."""
+        """If it has no holder, this node's own store tells how far it has got at least."""
         with suppress(NoAnswer):
             return dict(await self._ask_briefly(number, "status", {}))
         if not (store := self._layout.stores.get(number)):

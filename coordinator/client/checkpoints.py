@@ -83,7 +83,7 @@ class Checkpoints:
         return await self._change("prune", reason, older_than_s=older_than.total_seconds())
 
     async def repartition(self, count: int, *, reason: str, wait: bool = True) -> dict[str, Any]:
-        """Change the number of partitions. Once begun, the change ends with or without the caller."""
+        """Change the number of partitions. Once begun, the change needs no caller to finish."""
         done = await self._change("repartition", reason, count=count, partition=0)
         give_up_at, problem = time.monotonic() + _PATIENCE_S, None
         while wait:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.registry import CHECK_S, Registry, read_entries
-from ...shared.wire.partitions import partition_of
+from ...shared.partitions import partition_of
 
 _FIRST_READ_S_MAX = 0.5
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 
 from ...shared.jetstream.pull import Alarm
 from ...shared.outbox.table import Outgoing, delete_sent, load_unsent
+from ...shared.partitions import FORWARD_KEY
 from ...shared.process import Process, together
 from ...shared.sender import Sender
-from ...shared.wire.partitions import FORWARD_KEY
 from ..storage.store import SagaStore
 
 # How long the row of an acknowledged message may wait for another commit to delete it.

@@ -27,9 +27,9 @@ from ...shared.database import reading
 from ...shared.errors import SagalabError, describe
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.rpc import ask
+from ...shared.partitions import givers
 from ...shared.process import Process
 from ...shared.tracing.spans import now_us
-from ...shared.wire.partitions import givers
 from ..processing.log_processor import LogProcessor
 from ..storage import moved_sagas
 from ..storage.metadata import Stall, change_generation, read_metadata
@@ -99,7 +99,7 @@ class Repartitioning:
         (saga_type, number), holder = self._partition, self._holder
         if number:
             return {"counts": self._layout.counts[:1]}
-        count = holder.process.settings.partitions.get(saga_type, 1)
+        count = holder.process.settings.partitions_for(saga_type) or 1
         while count > 1 and not holder.store.metadata.generation.version:
             with suppress(*OUTAGE):  # If the broker stays away, the lease lapses and ends this.
                 # Records that are there already may have been handled, as those of one partition.

@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from ...shared.jetstream.broker import patiently
+from ...shared.partitions import Partition
 from ...shared.process import Process
-from ...shared.wire.partitions import Partition
 from ..core.saga import Saga
 from ..storage.store import SagaStore, naming_errors, open_store
 from ..storage.versions import check_against_holder, check_stored_states
@@ -96,7 +96,7 @@ class ServedType:
 
     def _warn_of_other_count(self) -> None:
         saga_type, count = self._saga.definition.type, self.layout.counts[-1]
-        wanted = self._process.settings.partitions.get(saga_type, count)
+        wanted = self._process.settings.partitions_for(saga_type) or count
         if wanted != count and self.layout.leases[0].record.has_generation:
             log.warning(
                 "the number of partitions of %s is %d. The setting, %d, applies only to a new saga "

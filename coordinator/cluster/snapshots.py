@@ -18,8 +18,8 @@ from nats.js.object_store import ObjectStore
 from ...shared.database import connect_reader, prepare, reading
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, Broker
+from ...shared.partitions import Partition
 from ...shared.process import Process
-from ...shared.wire.partitions import Partition
 from ..processing.log_reader import LogDamaged, LogReader
 from ..storage.lost_records import LostRecords, lost_by_loading
 from ..storage.metadata import Generation, change_metadata

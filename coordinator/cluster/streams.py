@@ -9,7 +9,7 @@ from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.kv import KvValue
 from ...shared.jetstream.registry import CHECK_S, Registry, Subscription, read_entries, register
-from ...shared.wire.partitions import Partition
+from ...shared.partitions import Partition
 from ..core.definition import Definition
 from .layout import Layout
 from .snapshots import ensure_snapshots

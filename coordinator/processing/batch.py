@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import chain, repeat
 
 from ...shared.outbox.table import Outgoing
+from ...shared.partitions import Partition, partition_of
 from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, new_message_id
 from ...shared.wire.messages import INQUIRE, saga_addressed
-from ...shared.wire.partitions import Partition, partition_of
 from ...shared.wire.subjects import Names
 from ..core.decide import Decision, associate, decide, skip
 from ..core.definition import Definition

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from ...shared.database import fetch_rows
 from ...shared.outbox.table import Outgoing
-from ...shared.wire.partitions import FORWARD_KEY, partition_of
+from ...shared.partitions import FORWARD_KEY, partition_of
 from ..core.records import Item
 
 _ARRIVALS = """

@@ -12,7 +12,7 @@ from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import Broker, broker_says
 from ...shared.jetstream.kv import NO_MESSAGE
 from ...shared.jetstream.pull import RENEW_S, Delivery, Pull
-from ...shared.wire.partitions import Partition
+from ...shared.partitions import Partition
 from ..core.records import Checkpoint, Record
 
 _EPOCH = datetime.fromtimestamp(0, UTC)

@@ -1,10 +1,11 @@
 """Feeds a store's histories to the worker processes, and merges what they find."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -46,9 +47,21 @@ def replay(
     path = store_path(path, saga.definition.type) if path.is_dir() else path
     if not path.is_file():
         raise SagalabError(f"there is no store of {saga.definition.type} at {path}")
+    counts = queries.run(path, "progress", {})["counts"]
+
+    def ask(query: str, arguments: dict[str, Any]) -> Any:
+        number = arguments.get("partition", 0)
+        file = store_path(path.parent, saga.definition.type, number) if number else path
+        if not file.is_file():
+            raise SagalabError(f"the store of partition {number} is missing: there is no {file}")
+        own = {name: value for name, value in arguments.items() if name != "partition"}
+        return queries.run(file, query, own, counts)
+
+    if counts != [1] and path != store_path(path.parent, saga.definition.type):
+        raise SagalabError(f"{path} is one partition's store; give the directory that has them all")
     return replay_histories(
         saga,
-        lambda query, arguments: queries.run(path, query, arguments),
+        ask,
         only_open=only_open,
         ignore=ignore,
         handler_timeout_s=parse_duration(handler_timeout),
@@ -74,14 +87,27 @@ def replay_histories(
     if seeds < 1 or handler_timeout_s <= 0:
         raise SagalabError("a replay needs at least one hash seed, and a handler timeout above 0")
     code = _import_name(saga)
-    totals = ask("history_totals", {"only_open": only_open})
-    job = Job(code, tuple(ignore), handler_timeout_s, totals["control"])
-    report = ReplayReport(saga.definition.type, code, unhandled_records=totals["unhandled_records"])
-    chunks = whole_histories(ask, totals["generation"], only_open=only_open)
+    counts = ask("progress", {}).get("counts", [1])
+    asks: list[Ask] = [partial(_ask_one, ask, number) for number in range(max(counts))]
+    asks = [ask] if counts == [1] else asks
+    totals = [one("history_totals", {"only_open": only_open}) for one in asks]
+    unhandled, sagas = (sum(its[key] for its in totals) for key in ("unhandled_records", "sagas"))
+    report = ReplayReport(saga.definition.type, code, unhandled_records=unhandled)
+
+    def tallies() -> Generator[Tally, None, None]:
+        for ask_one, its in zip(asks, totals, strict=True):
+            if its["sagas"] or ask_one is asks[0]:
+                job = Job(code, tuple(ignore), handler_timeout_s, its["control"])
+                chunks = whole_histories(ask_one, its["generation"], only_open=only_open)
+                with ExitStack() as stack:
+                    workers = [
+                        stack.enter_context(closing(Worker(job, n + 1))) for n in range(seeds)
+                    ]
+                    yield from _tallies(workers, chunks)
+
     hung = 0
-    with ExitStack() as stack:
-        workers = [stack.enter_context(closing(Worker(job, n + 1))) for n in range(seeds)]
-        for tally in _tallies(workers, chunks):
+    with closing(tallies()) as found:
+        for tally in found:
             report.sagas += tally.sagas
             report.records += tally.records
             report.pruned += tally.pruned
@@ -91,11 +117,15 @@ def replay_histories(
             for difference in tally.differences:
                 hung += difference.has("hung")
                 on_difference(difference)
-            on_progress(report.sagas + report.pruned, totals["sagas"])
+            on_progress(report.sagas + report.pruned, sagas)
             if hung >= HUNG_MAX:
                 report.stopped = f"handlers hung for {hung} sagas"
                 break
     return report
+
+
+def _ask_one(ask: Ask, partition: int, query: str, arguments: dict[str, Any]) -> Any:
+    return ask(query, arguments | {"partition": partition})
 
 
 def _import_name(saga: type[Saga]) -> str:

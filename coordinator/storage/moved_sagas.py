@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Sequence
 from functools import lru_cache
 
-from ...shared.wire.partitions import partition_of
+from ...shared.partitions import partition_of
 from ..core.saga import StateMismatch
 from . import parked
 from .generations import raise_floor

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ...shared.database import reading
 from ...shared.outbox import table as outbox
+from ...shared.partitions import Partition
 from ...shared.tracing import spans
-from ...shared.wire.partitions import Partition
 from ..core.records import Checkpoint
 
 STORE_SUFFIX = ".saga.db"

@@ -15,9 +15,9 @@ from typing import TypeVar
 
 from ...shared.database import Database, connect_reader, explain_sqlite, open_database
 from ...shared.errors import SagalabError
+from ...shared.partitions import Partition
 from ...shared.settings import Settings
 from ...shared.tracing.spans import expire_spans, now_us
-from ...shared.wire.partitions import Partition
 from ..core.definition import Definition
 from ..core.records import Checkpoint
 from .metadata import StoreMetadata, read_metadata

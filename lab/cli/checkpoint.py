@@ -7,6 +7,7 @@ import typer
 
 from ...coordinator import Checkpoints
 from ...shared import SagalabError
+from ...shared.partitions import PARTITIONS_MAX
 from ..operations.status import saga_status
 from ..operations.view import LabView
 from ..terminal.output import Output, ago, table, word
@@ -14,17 +15,20 @@ from .command import Yes, command, group, seconds
 from .operate import PANEL, DryRun
 from .status import draw_saga_types
 
-checkpoint = group("checkpoint", "Show, skip, reset, rebase or trim a saga type's log.", PANEL)
+checkpoint = group(
+    "checkpoint", "Show, skip, reset, rebase, trim or repartition a saga type's log.", PANEL
+)
 live = group("live", "Events that came by the live path.", PANEL)
 archive = group("archive", "Settled sagas.", PANEL)
 
 Type = Annotated[str, typer.Argument(metavar="TYPE")]
 AnyType = Annotated[str | None, typer.Argument(metavar="[TYPE]", help="By default, all.")]
 Reason = Annotated[str, typer.Option(help="Why; it is recorded with your name.")]
+Partition = Annotated[int | None, typer.Option(min=0, help="Needed if the type has several.")]
 
 
-def _holder(view: LabView, saga_type: str) -> Checkpoints:
-    return view.client.checkpoints(view.saga_type(saga_type))
+def _holder(view: LabView, saga_type: str, partition: int | None = None) -> Checkpoints:
+    return view.client.checkpoints(view.saga_type(saga_type), partition)
 
 
 def _types(view: LabView, saga_type: str | None) -> list[str]:
@@ -43,7 +47,7 @@ async def show(view: LabView, out: Output, saga_type: AnyType = None) -> None:
         draw_saga_types(out, found)
         rows = [
             (
-                name,
+                f"{name}, partition {action['partition']}" if "partition" in action else name,
                 action["kind"],
                 action["position"],
                 action["who"],
@@ -66,11 +70,12 @@ async def skip(
     out: Output,
     saga_type: Type,
     at: Annotated[int, typer.Option(help="The position that `status` shows as stalled.")],
+    partition: Partition = None,
     reason: Reason = "",
     yes: Yes = False,
 ) -> None:
     """Skip the record that a saga type is stalled on. Its saga is escalated."""
-    holder = _holder(view, saga_type)
+    holder = _holder(view, saga_type, partition)
     out.confirm(f"Record {at} of {saga_type} will never be handled. Skip it?", yes)
     done = await holder.skip(at, reason=reason)
     whose = f" ({done['event']}); {done['saga']} is escalated" if done["saga"] else ""
@@ -83,13 +88,14 @@ async def reset(
     out: Output,
     saga_type: Type,
     to: Annotated[int, typer.Option(min=0, help="The last position to keep.")],
+    partition: Partition = None,
     force: Annotated[bool, typer.Option("--force", help="Even if endings change.")] = False,
     reason: Reason = "",
     dry_run: DryRun = False,
     yes: Yes = False,
 ) -> bool:
     """Go back to a position and run the later records again. No effect repeats."""
-    holder = _holder(view, saga_type)
+    holder = _holder(view, saga_type, partition)
     difference = await holder.preview_reset(to)
     _draw_difference(out, difference)
     if not dry_run:
@@ -124,6 +130,7 @@ async def rebase(
     view: LabView,
     out: Output,
     saga_type: Type,
+    partition: Partition = None,
     from_node: Annotated[
         str | None,
         typer.Option("--from", help="Go on from this node, and give up what only others know."),
@@ -132,7 +139,7 @@ async def rebase(
     yes: Yes = False,
 ) -> None:
     """Keep the state and go on, in a log that was recreated or has lost records."""
-    holder = _holder(view, saga_type)
+    holder = _holder(view, saga_type, partition)
     out.confirm(f"No reset of {saga_type} will go back past this point. Rebase?", yes)
     done = await holder.rebase(reason=reason, from_node=from_node)
     said = f"Going on after {done['to']}; open sagas asked about again: {done['asked_again']:,}."
@@ -147,8 +154,30 @@ async def trim(
     holder = _holder(view, saga_type)
     out.confirm(f"No reset of {saga_type} will go back past this point. Trim its log?", yes)
     done = await holder.trim(reason=reason)
-    said = f"Removed {done['removed']:,} records; the log starts at {done['first']}."
-    out.report(done, lambda: out.say(said))
+    start = f"; the log starts at {done['first']}" if done["first"] is not None else ""
+    out.report(done, lambda: out.say(f"Removed {done['removed']:,} records{start}."))
+
+
+@command("repartition", within=checkpoint)
+async def repartition(
+    view: LabView,
+    out: Output,
+    saga_type: Type,
+    count: Annotated[int, typer.Option(min=1, max=PARTITIONS_MAX, help="How many partitions.")],
+    reason: Reason = "",
+    yes: Yes = False,
+) -> None:
+    """Change the number of a saga type's partitions, with sagas open and clients sending."""
+    holder = _holder(view, saga_type)
+    out.confirm(
+        f"{saga_type} pauses while its sagas move, and no reset will go back past this point. "
+        f"Change its number of partitions to {count}?",
+        yes,
+    )
+    with out.progress("moving sagas"):
+        done = await holder.repartition(count, reason=reason)
+    was = "as before" if done["from"] == count else f"and was {done['from']}"
+    out.report(done, lambda: out.say(f"The number of partitions of {saga_type} is {count}, {was}."))
 
 
 @command("prune", within=archive)

@@ -100,6 +100,7 @@ ENGINE = _flags(
     ordered_inbound=(bool, "Take event-sourced events through the log."),
     unordered=(list[str], "A saga type that takes all domain events by the live path."),
     park=(list[str], "A saga type in which a failing handler parks its saga alone."),
+    partitions=(list[str], "N, or TYPE=N: how many partitions a new saga type gets."),
     poll_interval=(str, "How often to retry a stall and check an idle log."),
     lease=(str, "How long a lease lasts without being renewed."),
     batch_size=(int, "Records in one commit, at most."),
@@ -193,4 +194,6 @@ def _settings(flags: dict[str, Any]) -> Settings:
             if malformed := [pair for pair in pairs if "=" not in pair]:
                 raise SagalabError(f"--{name[:-1]} takes NAME=VALUE, not {malformed[0]!r}")
             flags[name] = dict(pair.split("=", 1) for pair in pairs)
+    if given := flags.get("partitions"):
+        flags["partitions"] = {t or "*": n for t, _, n in (one.rpartition("=") for one in given)}
     return Settings.load(flags.pop("config"), **{k: v for k, v in flags.items() if v != []})

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from ...shared import SagalabError, Settings
+from ...shared.partitions import PARTITIONS_MAX
 from ...shared.values import check_name
 from ..directory import LabDirectory
 from ..processes.brokers import free_port
@@ -21,6 +22,7 @@ from ..runs.play import place
 from ..runs.scenario import Scenario, load_scenario
 from ..runs.spec import LabSpec, build_spec
 from ..serve import serving
+from ..serve.several import serve_several
 from ..terminal.output import Output, text
 from .command import command, parsed
 from .run import SyncEachWrite
@@ -157,8 +159,17 @@ async def serve(
     saga: Annotated[list[str] | None, typer.Option(help="Only these saga types.")] = None,
     node: Annotated[str | None, typer.Option(help="This process's name in status.")] = None,
     faults: Annotated[Path | None, typer.Option(help="Obey the faults in this directory.")] = None,
+    processes: Annotated[
+        int, typer.Option(min=1, max=PARTITIONS_MAX, help="Coordinators to run, one for each core.")
+    ] = 1,
 ) -> None:
     """Run one process against your broker, as Compose and production do."""
     own = {"node": node and parsed("--node", check_name, node), "faults": faults}
     settings = settings.model_copy(update={key: value for key, value in own.items() if value})
-    await serving.serve(process, settings, saga or ())
+    if processes == 1:
+        return await serving.serve(process, settings, saga or ())
+    if process != "coordinator":
+        raise SagalabError(
+            f"--processes is for the coordinator; run `serve {process}` again instead"
+        )
+    await serving.until_signalled(serve_several(processes, settings, saga or ()))

@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
+from ...coordinator.cluster.peers import NOT_FOLLOWING
 from ...shared import SagalabError, Settings
 from ...shared.errors import suggest
 from ...shared.values import Json, format_amount
 from ..directory import LabDirectory
-from ..operations.status import status
+from ..operations.status import labelled_partitions, status
 from ..operations.view import LabView
 from ..terminal.output import Output, ago, plain, span_of, table, text, word
 from .command import command
@@ -58,7 +59,14 @@ def _draw_status(out: Output, found: Json) -> None:
         out.show(table(("process", "state", "pid", "restarts"), rows))
     out.say()
     draw_saga_types(out, found["sagas"])
-    columns = ("participant", "backlog", "under way", "unsent", "held", "last reply")
+    columns = (
+        "participant",
+        "backlog",
+        "under way",
+        "unsent replies",
+        "held replies",
+        "last reply",
+    )
     queues = [
         (
             name,
@@ -87,17 +95,22 @@ def draw_saga_types(out: Output, sagas: dict[str, Json]) -> None:
     rows = [
         (
             name,
-            saga["holder"] or text("none", "yellow"),
+            saga["holder"] or text("none" if "partitions" not in saga else "see below", "yellow"),
             saga["checkpoint"],
             saga["lag"],
+            saga.get("unsent"),
+            saga.get("held"),
             tally(saga["summary"]),
             saga["summary"] and format_amount(saga["summary"]["at_risk_cents"]),
         )
         for name, saga in sagas.items()
     ]
-    out.show(table(("saga type", "holder", "checkpoint", "lag", "sagas", "at risk"), rows))
+    columns = ("saga type", "holder", "checkpoint", "lag", "unsent", "held", "sagas", "at risk")
+    out.show(table(columns, rows))
     for name, saga in sagas.items():
-        for node in saga.get("nodes", ()):
+        if "partitions" in saga:
+            _draw_partitions(out, name, saga)
+        for node in () if "partitions" in saga else saga.get("nodes", ()):
             if node["role"] != "holder":
                 obstacle = f": {why}" if (why := node["obstacle"] or node["stall"]) else ""
                 out.say(
@@ -112,8 +125,36 @@ def draw_saga_types(out: Output, sagas: dict[str, Json]) -> None:
             )
         if saga.get("problem"):
             out.say(f"{name}: {saga['problem']}", style="red")
-        if stall := saga["stall"]:
-            _draw_stall(out, name, stall)
+        for label, part in labelled_partitions(name, saga):
+            if part["stall"]:
+                _draw_stall(out, label, part["stall"])
+
+
+def _draw_partitions(out: Output, saga_type: str, saga: Json) -> None:
+    def followers(part: Json) -> str:
+        nodes = [node for node in part.get("nodes", ()) if node["role"] != "holder"]
+        return ", ".join(
+            node["node"] + (f" ({why})" if (why := node["obstacle"] or node["stall"]) else "")
+            for node in nodes
+            if node["obstacle"] != NOT_FOLLOWING
+        )
+
+    rows = [
+        (
+            f"{part['partition']}{' (retired)' if part['retired'] else ''}",
+            part.get("holder") or text("none", "yellow"),
+            part["checkpoint"],
+            part.get("lag"),
+            followers(part),
+        )
+        for part in saga["partitions"]
+    ]
+    out.say()
+    out.show(
+        table((f"partition of {saga_type}", "holder", "checkpoint", "lag", "standing by"), rows)
+    )
+    if saga["repartitioning"]:
+        out.say(f"{saga_type} is going to {saga['counts'][-1]} partitions.", style="yellow")
 
 
 def _draw_stall(out: Output, saga_type: str, stall: Json) -> None:

@@ -14,6 +14,8 @@ from nats.js.api import StreamState
 from ...services.protocol.records import EventCopy
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE
+from ...shared.jetstream.rpc import ask
+from ...shared.partitions import PARTITIONS_MAX, Partition
 from ...shared.values import Json
 from ...shared.wire.subjects import Channel, Names
 from .view import LabView
@@ -48,26 +50,37 @@ async def audit_events(view: LabView, publishers: Iterable[str]) -> EventFinding
             for copy in map(EventCopy._make, published[part]):
                 copies[copy.subject][copy.message_id] = name, copy, part == "sent"
     for saga_type in view.saga_types:
-        for channel in (names.log(saga_type), names.live(saga_type)):
+        channels = {names.log(saga_type, number): number for number in range(PARTITIONS_MAX)}
+        for channel, number in (channels | {names.live(saga_type): 0}).items():
             if its := copies.get(channel.subject):
-                await _follow(view, saga_type, channel, list(its.values()), findings)
+                await _follow(
+                    view, Partition(saga_type, number), channel, [*its.values()], findings
+                )
     return findings
 
 
 async def _follow(
     view: LabView,
-    saga_type: str,
+    partition: Partition,
     channel: Channel,
     copies: list[tuple[str, EventCopy, bool]],
     findings: EventFindings,
 ) -> None:
-    stream = None
+    saga_type, stream = partition.type, None
     if view.is_connected:
         with suppress(*OUTAGE):
             stream = (await view.client.broker.js.stream_info(channel.stream)).state
     try:
         kinds = sorted({copy.type for _, copy, _ in copies})
         arrivals = await view.ask_saga(saga_type, "arrivals", kinds=kinds)
+        is_conclusive = "partitions" not in arrivals
+        if not is_conclusive:
+            # An event that one partition has read past may be on its way to another.
+            log = arrivals["partitions"][partition.number]
+            is_conclusive = await _have_forwards_arrived(view, saga_type)
+            later = await view.ask_saga(saga_type, "arrivals", kinds=kinds)
+            pruned = [one["pruned_to"] for one in later["partitions"]]
+            arrivals = log | {"events": later["events"], "pruned_to": pruned[partition.number]}
     except SagalabError as error:
         findings.lacking[saga_type] = str(error)
         return
@@ -81,10 +94,19 @@ async def _follow(
             fate = fate_of_missing(copy.sequence, channel, stream, arrivals)
         else:
             fate = "on_their_way"
+        if fate == "lost" and not is_conclusive:
+            fate = "on_their_way"
         findings.counts[fate] += 1
         if fate == "lost":
             what = f"{publisher} published {copy.type}, and {saga_type} never got it"
             findings.lost.append((copy.saga, what))
+
+
+async def _have_forwards_arrived(view: LabView, saga_type: str) -> bool:
+    if not view.is_connected:
+        return False
+    broker = view.client.broker
+    return bool(await ask(broker, broker.names.ask_saga(saga_type), "drain"))
 
 
 def fate_of_missing(

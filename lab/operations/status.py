@@ -13,6 +13,7 @@ from ...shared.jetstream.pull import QUEUE_CONSUMER
 from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.values import Json
 from ...shared.wire.subjects import Channel
+from ..processes.fault_proxy import proxy_name
 from .view import LabView
 
 _ANSWER_S = 1.0
@@ -46,12 +47,15 @@ def _problems(found: Json) -> Iterator[str]:
         yield "nothing is running"
         return
     for name, saga in found["sagas"].items():
-        if not saga["holder"]:
-            yield f"{name}: no coordinator answers as its holder"
-        elif not (saga["driving"] or saga["stall"]):
-            yield f"{name}: {saga['holder']} has the lease and has not begun to work"
-        if saga["stall"]:
-            yield f"{name} is stalled: {saga['stall']['error']}"
+        for label, part in labelled_partitions(name, saga):
+            if not part.get("holder"):
+                yield f"{label}: no coordinator answers as its holder"
+            elif not (part["driving"] or part["stall"]):
+                yield f"{label}: {part['holder']} has the lease and has not begun to work"
+            if part["stall"]:
+                yield f"{label} is stalled: {part['stall']['error']}"
+        if saga.get("repartitioning"):
+            yield f"{name} is going to {saga['counts'][-1]} partitions; some sagas wait"
         if saga.get("parked"):
             yield f"{name}: {saga['parked']:,} parked; see `sagalab list --parked`"
     for name, participant in found["participants"].items():
@@ -60,6 +64,14 @@ def _problems(found: Json) -> Iterator[str]:
     for name, part in (*found["sagas"].items(), *found["participants"].items()):
         if part.get("problem"):
             yield f"{name}: {part['problem']}"
+
+
+def labelled_partitions(saga_type: str, status: Json) -> list[tuple[str, Json]]:
+    """The status of each partition, with what to call it. A type without any is its own."""
+    parts = status.get("partitions")
+    if not parts:
+        return [(saga_type, status)]
+    return [(f"{saga_type}, partition {part['partition']}", part) for part in parts]
 
 
 async def saga_status(view: LabView, saga_type: str) -> Json:
@@ -73,18 +85,27 @@ async def saga_status(view: LabView, saga_type: str) -> Json:
             found |= await holder_status(broker, saga_type)
         except SagalabError:
             with suppress(*OUTAGE):
-                log = await broker.js.stream_info(broker.names.log(saga_type).stream)
-                found["last"] = log.state.last_seq
-                if found["checkpoint"] is not None:
-                    found["lag"] = max(0, found["last"] - found["checkpoint"])
-        found["problem"] = found.get("problem") or await write_failure(
-            broker, broker.names.log(saga_type)
-        )
+                await _add_lag(broker, saga_type, found)
+        numbers = range(len(found.get("partitions", [found])))
+        logs = (broker.names.log(saga_type, number) for number in numbers)
+        found["problem"] = found.get("problem") or await write_failure(broker, *logs)
     found["problem"] = found.get("unreadable") or found.get("problem")
-    if stall := found["stall"]:
-        stall["age_s"] = round(time.time() - stall["since_us"] / 1e6, 1)
-        stall["mend"] = stall.get("remedy") or _mend(saga_type, stall)
+    for part in (found, *found.get("partitions", ())):
+        if stall := part["stall"]:
+            stall["age_s"] = round(time.time() - stall["since_us"] / 1e6, 1)
+            stall["mend"] = stall.get("remedy") or _mend(saga_type, stall)
     return found
+
+
+async def _add_lag(broker: Broker, saga_type: str, found: Json) -> None:
+    parts = found.get("partitions", [found])
+    for number, part in enumerate(parts):
+        log = await broker.js.stream_info(broker.names.log(saga_type, number).stream)
+        part["last"] = log.state.last_seq
+        if part["checkpoint"] is not None:
+            part["lag"] = max(0, part["last"] - part["checkpoint"])
+    if "partitions" in found:
+        found |= {key: sum(part[key] for part in parts) for key in ("last", "lag")}
 
 
 async def participant_status(view: LabView, name: str) -> Json:
@@ -107,6 +128,10 @@ async def participant_status(view: LabView, name: str) -> Json:
                 "answers": True,
                 "last_reply": live["last_reply"] or found["last_reply"],
             }
+        if view.manifest and name in view.manifest.external:
+            with suppress(SagalabError):  # Faults strike its replies in the proxy.
+                proxy = await process_status(broker, proxy_name(name))
+                found |= {key: proxy[key] for key in ("unsent", "held")}
         found["problem"] = found.get("problem") or await write_failure(broker, *queues)
     found["problem"] = found.get("unreadable") or found.get("problem")
     return found
@@ -168,6 +193,8 @@ async def queue_depth(broker: Broker, queue: Channel) -> tuple[int, int]:
 
 
 def _mend(saga_type: str, stall: Json) -> str:
+    if "partition" in stall:
+        saga_type += f" --partition {stall['partition']}"
     skip = f"sagalab checkpoint skip {saga_type} --at {stall['position']} --reason TEXT"
     return {
         "handler": f"restart with the handler fixed, or: {skip}",

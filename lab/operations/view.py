@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from ...coordinator import Client, Saga
-from ...coordinator.storage import queries as saga_queries
-from ...coordinator.storage.schema import STORE_SUFFIX
 from ...services.runtime import queries as participant_queries
 from ...services.storage import has_store_here
 from ...shared import SagalabError, Settings
@@ -23,6 +21,7 @@ from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.values import check_id
 from ..app import App, load_app
 from ..directory import LabDirectory
+from .store_files import ask_store_files
 
 
 class LabView:
@@ -82,18 +81,18 @@ class LabView:
         return self.app.sagas[name]
 
     async def ask_saga(self, saga_type: str, query: str, /, **arguments: Any) -> Any:
-        """Run one of the queries in `coordinator.storage.queries`."""
+        """Run one of the queries in `coordinator.storage.queries`, on all partitions or one."""
         stores = self.directory.stores(saga_type)
         if self._client and not (self.manifest and stores):
             try:
                 subject = self._client.broker.names.ask_saga(saga_type)
                 return await ask(self._client.broker, subject, query, **arguments)
-            except NoAnswer:
+            except NoAnswer as error:
+                if "partition" in str(error):  # A node's own store of it may be far behind.
+                    raise
                 if not stores:
                     raise NoAnswer(f"no coordinator holds {saga_type}") from None
-        if not stores:
-            raise NoAnswer(f"{self.directory.path} has no store of {saga_type}")
-        return await asyncio.to_thread(_query_best, stores, query, arguments)
+        return await ask_store_files(self.directory, saga_type, query, arguments)
 
     async def ask_participant(self, name: str, query: str, /, **arguments: Any) -> Any:
         """Run a query in `services.runtime.queries`.
@@ -166,16 +165,6 @@ class NoSuchSaga(SagalabError):
     pass
 
 
-def _query_best(stores: list[Path], query: str, arguments: dict[str, Any]) -> Any:
-    """Query the store with the highest checkpoint, which is the lease holder's."""
-
-    def reach(store: Path) -> tuple[int, int]:
-        progress = saga_queries.run(store, "progress", {})
-        return progress["generation"], progress["checkpoint"]
-
-    return saga_queries.run(max(stores, key=reach) if stores[1:] else stores[0], query, arguments)
-
-
 @asynccontextmanager
 async def open_view(given: Settings) -> AsyncIterator[LabView]:
     """The lab that `--dir` or `--nats-url` names; else the persistent lab, else the latest run."""
@@ -204,7 +193,7 @@ async def open_view(given: Settings) -> AsyncIterator[LabView]:
             registry = await patiently("read the registry", lambda: read_registry(client.broker))
             types, participants = sorted(registry.sagas), sorted(registry.participants)
         else:
-            types = sorted({s.name.removesuffix(STORE_SUFFIX) for s in directory.stores()})
+            types = sorted({s.name.partition(".")[0] for s in directory.stores()})
             participants = [
                 name
                 for name, p in load_app(settings).participants.items()

@@ -77,7 +77,8 @@ class FaultProxy:
             await alarm.wait(RENEW_S)
 
     def _pass_in(self, message: Envelope) -> None:
-        if message.replyto and message.replyto == self._log_of(message):
+        asker = split_operation_id(message.operationid or "")[0]
+        if asker and self._names.saga_type_at(message.replyto or "") == asker:
             message.replyto = self._names.detour(self._name).subject
         if message.type != INQUIRE and self._injector.hits(("decline",), message):
             operation = self._operations[message.type]
@@ -97,6 +98,7 @@ class FaultProxy:
             self._outwards.submit([Outgoing.of(answer, log)])
 
     def _log_of(self, message: Envelope) -> str | None:
+        """Partition 0 forwards what is not its own."""
         saga_type = split_operation_id(message.operationid or "")[0]
         return self._names.log(saga_type).subject if saga_type else None
 

@@ -1,4 +1,4 @@
-"""Injects the faults that act on streams and buckets: trim, reset, fill and delete."""
+"""Injects the faults that act on streams and buckets: trim, reset, repartition, fill and delete."""
 
 import asyncio
 import math
@@ -102,17 +102,30 @@ class StorageFaults:
             async with asyncio.timeout(_ANSWER_S_MAX):
                 if rule.do == "trim":
                     return f"removed {(await holder.trim(reason=reason))['removed']:,} records"
+                if rule.partitions:
+                    return await self._repartition(rule.on, rule.partitions, reason)
                 status = await holder.show()
+                if "partitions" in status:  # Each rule takes another one.
+                    status = status["partitions"][armed.number % status["counts"][-1]]
+                    holder = Checkpoints(self._broker, saga_type, status["partition"])
                 to = max(status["floor"], status["checkpoint"] - rule.back if rule.back else 0)
                 done = await holder.reset(to, reason=reason)
                 return f"went back from {done['from']} to {done['to']}"
         except TimeoutError:
             raise SagalabError("the holder gave no answer") from None
 
+    async def _repartition(self, saga_type: str | None, count: int, reason: str) -> str:
+        """It only begins the change, so that other faults can strike while it is under way."""
+        for name in [saga_type] if saga_type else self._saga_types:
+            await Checkpoints(self._broker, name).repartition(count, reason=reason, wait=False)
+        return f"began the change to {count}"
+
     def _firing(self, armed: Armed) -> Firing:
         rule = armed.rule
         saga_type, process = rule.type or self._saga_types[0], "broker"
-        if rule.stream in self._saga_types:
+        if rule.partitions:
+            saga_type, process = rule.on or "", "coordinator"
+        elif rule.stream in self._saga_types:
             saga_type = str(rule.stream)
         elif rule.stream:
             saga_type, process = "", rule.stream

@@ -24,6 +24,7 @@ from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.locks import file_lock
 from ...shared.wire.subjects import Names
 from ..directory import LabDirectory, Manifest, revealed
+from ..operations.outage_export import exporting_outages
 from ..operations.view import LabView
 from ..processes import CHILD
 from ..processes.brokers import Brokers, url_of
@@ -64,6 +65,10 @@ async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[Runnin
         brokers = Brokers(count, sync_each_write=spec.sync_each_write)
         own = {"nats_url": url_of(brokers.ports), "nats_token": SecretStr(brokers.token)}
         settings = settings.model_copy(update=own)
+    if (partitions := spec.scenario.processes.partitions) > 1:
+        settings = settings.model_copy(
+            update={"partitions": {"*": partitions} | settings.partitions}
+        )
     path = directory.path.resolve()
     settings = settings.model_copy(update={"dir": path, "faults": path / directory.faults.name})
 
@@ -105,6 +110,7 @@ async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[Runnin
         process_faults = ProcessFaults(supervisor, directory, links, client.broker, spec.saga_types)
         stack.callback(asyncio.create_task(process_faults.run()).cancel)
         view = LabView(directory, settings, client, spec.saga_types, spec.participants)
+        await stack.enter_async_context(exporting_outages(view))
         yield RunningLab(
             spec, directory, settings, supervisor, client, view, process_faults, ready_at
         )

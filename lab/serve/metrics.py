@@ -7,24 +7,36 @@ import asyncio
 import os
 import socket
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
+from ...coordinator.cluster.peers import NOT_FOLLOWING
 from ...coordinator.storage import queries
 from ...coordinator.storage.schema import store_path
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker
+from ...shared.partitions import PARTITIONS_MAX
 from ...shared.values import Json
-from ..operations.status import holder_status, process_status, queue_depth, write_failure
+from ...shared.wire.subjects import Channel
+from ..operations.status import (
+    holder_status,
+    labelled_partitions,
+    process_status,
+    queue_depth,
+    write_failure,
+)
 
 Reading = tuple[str, float, dict[str, str]]
 
 GAUGES = {
-    "holder": ("", "1 on the node that holds the saga type's lease, else 0."),
+    "holder": ("", "1 on the node that holds the lease, else 0."),
     "lag": ("{record}", "Records in the log after the checkpoint."),
     "stall": ("s", "How long the saga type has been stalled; 0 if it is not."),
     "sagas.open": ("{saga}", "Sagas that have not settled."),
@@ -49,13 +61,13 @@ class Probe:
         self._saga_types = saga_types
         self._readings: list[Reading] = []
         self._lock = asyncio.Lock()
-        # For each saga type: the last history row that this process or an earlier holder has
-        # counted.
-        self._counted = dict.fromkeys(saga_types, 0)
-        for saga_type in saga_types:
-            with suppress(SagalabError):  # A new store has nothing from before this process.
-                store = store_path(broker.settings.dir, saga_type)
-                self._counted[saga_type] = queries.run(store, "handled", {})["until"]
+        # By store: the last history row that this process or an earlier holder has counted.
+        self._counted: dict[Path, int] = defaultdict(int)
+        for saga_type, number in product(saga_types, range(PARTITIONS_MAX)):
+            # A new store has nothing from before this process.
+            if (store := store_path(broker.settings.dir, saga_type, number)).exists():
+                with suppress(SagalabError):
+                    self._counted[store] = queries.run(store, "handled", {})["until"]
         for gauge, (unit, about) in GAUGES.items():
             callback = partial(self._observe, gauge)
             meter.create_observable_gauge(f"sagalab.{gauge}", [callback], unit, about)
@@ -82,18 +94,24 @@ class Probe:
         except SagalabError as error:
             return [str(error)]
         problems = []
-        for saga_type, status in statuses.items():
-            if not (node := _this_node(status)):
-                problems.append(f"{saga_type}: its holder has not heard from this node")
-            elif node["role"] != "holder":
-                problems += [f"{saga_type}: {node['obstacle']}"] if node["obstacle"] else []
-            elif status["stall"]:
-                problems.append(f"{saga_type} is stalled: {status['stall']['error']}")
-            elif problem := status["problem"] or await write_failure(
-                self._broker, names.log(saga_type)
-            ):
-                problems.append(f"{saga_type}: {problem}")
+        for saga_type, whole in statuses.items():
+            for number, (label, status) in enumerate(labelled_partitions(saga_type, whole)):
+                if problem := await self._problem_of(label, status, names.log(saga_type, number)):
+                    problems.append(problem)
         return problems
+
+    async def _problem_of(self, label: str, status: Json, log: Channel) -> str | None:
+        if not status["holder"]:
+            return f"{label}: no coordinator answers as its holder"
+        if not (node := _this_node(status)):
+            return f"{label}: its holder has not heard from this node"
+        if node["role"] != "holder":
+            problem = None if node["obstacle"] == NOT_FOLLOWING else node["obstacle"]
+        elif status["stall"]:
+            return f"{label} is stalled: {status['stall']['error']}"
+        else:
+            problem = status["problem"] or await write_failure(self._broker, log)
+        return problem and f"{label}: {problem}"
 
     async def sample(self) -> None:
         """Read the metrics.
@@ -111,21 +129,31 @@ class Probe:
             self._readings = readings
 
     async def _read_saga_type(self, saga_type: str) -> list[Reading]:
-        labels, status = {"saga.type": saga_type}, None
-        with suppress(SagalabError):
+        labels = {"saga.type": saga_type}
+        try:
             status = await holder_status(self._broker, saga_type)
-        store = store_path(self._broker.settings.dir, saga_type)
+        except SagalabError:
+            return [("holder", 0, labels)]
+        readings = []
+        for number, part in enumerate(status.get("partitions", [status])):
+            its = labels | ({"saga.partition": str(number)} if "partitions" in status else {})
+            store = store_path(self._broker.settings.dir, saga_type, number)
+            readings += await self._read_partition(store, part, its)
+        return readings
 
+    async def _read_partition(
+        self, store: Path, status: Json, labels: dict[str, str]
+    ) -> list[Reading]:
         async def read(query: str, **arguments: Any) -> Any:
             return await asyncio.to_thread(queries.run, store, query, arguments)
 
-        node = status and _this_node(status)
-        if not (status and node and node["role"] == "holder"):
-            if status:
-                self._counted[saga_type] = (await read("handled"))["until"]
+        node = _this_node(status)
+        if not (node and node["role"] == "holder"):
+            if status["holder"]:
+                self._counted[store] = (await read("handled"))["until"]
             return [("holder", 0, labels)]
-        handled = await read("handled", after=self._counted[saga_type])
-        self._counted[saga_type] = handled["until"]
+        handled = await read("handled", after=self._counted[store])
+        self._counted[store] = handled["until"]
         for verdict, count in handled["verdicts"].items():
             self._verdicts.add(count, labels | {"saga.verdict": verdict})
         for _, duration_s, ending in handled["settled"]:

@@ -5,11 +5,11 @@ from typing import Any
 
 from ...shared.jetstream.registry import Registry, Subscription
 from ...shared.outbox.table import Outgoing
+from ...shared.partitions import partition_of
 from ...shared.tracing.spans import now_us
 from ...shared.wire.data import to_data
 from ...shared.wire.envelope import Envelope, new_message_id
 from ...shared.wire.messages import OPERATION_REJECTED, Event, Failure, Reply, SourcedEvent
-from ...shared.wire.partitions import partition_of
 from ...shared.wire.subjects import Names
 from .records import EVENTS_KEY, Changes
 

@@ -7,8 +7,8 @@ from functools import reduce
 from typing import Any
 
 from ....shared.errors import SagalabError
+from ....shared.partitions import partition_of
 from ....shared.values import Json
-from ....shared.wire.partitions import partition_of
 
 # Puts a query, with its arguments, to the partition with this number.
 AskPartition = Callable[[int, str, Json], Awaitable[Any]]
@@ -142,12 +142,12 @@ def _claims(answers: Sequence[Json], arguments: Json) -> Json:
 def _arrivals(answers: Sequence[Json], arguments: Json) -> Json:
     """The positions are each partition's own, and the live path is partition 0's."""
     events = [event for answer in answers for event in answer["events"]]
-    logs = [answer | {"events": []} for answer in answers]
+    logs = [{**answer, "events": None} for answer in answers]
     return answers[0] | {"events": events, "partitions": logs}
 
 
 _MERGES: dict[str, Callable[[Sequence[Any], Json], Any]] = {
-    **dict.fromkeys(("progress", "publications", "armed", "seen", "receipts"), _sum),
+    **dict.fromkeys(("progress", "publications", "armed", "seen", "receipts", "courses"), _sum),
     "summary": _summary,
     "sagas": _sagas,
     "actions": _in_time_order,

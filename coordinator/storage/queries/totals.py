@@ -112,7 +112,7 @@ def handled(db: sqlite3.Connection, *, after: int | None = None, last: int = 0) 
     `settled` has the time, duration and status of each saga that ended in them.
     """
     (until,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
-    since = (until - last if after is None else after,)
+    since = (until - last if after is None else max(after, read_metadata(db).moved_through),)
     settled = db.execute(
         f"WITH settled AS MATERIALIZED (SELECT {_SETTLED_US} AS settled_us, started_us, status"
         f" FROM {all_sagas(db)} sagas"

@@ -1,0 +1,64 @@
+"""Queries a saga type through the stores in a directory, which works while its nodes are down."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ...coordinator.storage import queries
+from ...coordinator.storage.queries.merging import ask_partitions
+from ...shared.jetstream.rpc import NoAnswer
+from ...shared.partitions import Partition
+from ...shared.values import Json
+from ..directory import LabDirectory
+
+_CHANGE_S_MAX = 30.0
+_AGAIN_S = 0.1
+
+
+async def ask_store_files(
+    directory: LabDirectory, saga_type: str, query: str, arguments: Json
+) -> Any:
+    """In a lab that is up, this waits for a change in the number of partitions to end."""
+    give_up_at = time.monotonic() + _CHANGE_S_MAX
+    while True:
+        try:
+            return await _ask(directory, saga_type, query, dict(arguments))
+        except queries.Repartitioning as error:
+            if time.monotonic() > give_up_at or not directory.is_up:
+                raise NoAnswer(f"{saga_type}: {error}") from None
+        await asyncio.sleep(_AGAIN_S)
+
+
+async def _ask(directory: LabDirectory, saga_type: str, query: str, arguments: Json) -> Any:
+    counts = [1]
+
+    async def ask_one(number: int, query: str, arguments: Json) -> Any:
+        if stores := directory.stores(saga_type, number):
+            return await asyncio.to_thread(_query_best, stores, query, arguments, counts)
+        if number and directory.is_up:
+            raise queries.Repartitioning  # Its node is about to create it.
+        raise NoAnswer(f"{directory.path} has no store of {Partition(saga_type, number)}")
+
+    number = arguments.pop("partition", None)
+    if not directory.stores(saga_type, 1):
+        try:
+            return await ask_one(number or 0, query, arguments)
+        except queries.Repartitioning:
+            pass  # It has partitions all the same, and what follows says which store is missing.
+    counts = (await ask_one(0, "progress", {}))["counts"]
+    if number is not None or counts == [1]:
+        return await ask_one(number or 0, query, arguments)
+    return await ask_partitions(ask_one, counts, query, arguments)
+
+
+def _query_best(stores: Sequence[Path], query: str, arguments: Json, counts: list[int]) -> Any:
+    """Query the store with the highest checkpoint, which is the lease holder's."""
+
+    def reach(store: Path) -> tuple[int, int]:
+        progress = queries.run(store, "progress", {})
+        return progress["generation"], progress["checkpoint"]
+
+    best = max(stores, key=reach) if stores[1:] else stores[0]
+    return queries.run(best, query, arguments, counts)
