@@ -9,10 +9,10 @@ from itertools import count
 
 import psutil
 import pytest
-from apps.library import Loan, LoanRequested
-from apps.poisoned_loans import Mended, Remark
-from apps.workflows import Act, Arrival, Festival, FestivalPlanned
-from harness import SAGALAB, until
+from harness import SAGALAB, TESTS, until
+from library import Loan, LoanRequested
+from poisoned_loans import Mended, Remark
+from workflows import Act, Arrival, Festival, FestivalPlanned
 
 from sagalab.coordinator import Key
 from sagalab.coordinator.storage.schema import store_path
@@ -73,7 +73,9 @@ async def test_open_workflows_keep_their_children_and_keys_as_the_count_goes_up_
     listed = await lab.view.sagas("festival", limit=5, offset=1)
     assert (listed["total"], [s["id"] for s in listed["sagas"]][:2]) == (20, ["f-18", "f-17"])
     assert await lab.client.get(Festival, "f-99") is None
-    replayed = await lab.cli("replay", "act", "--app", "apps.workflows:app", "--seeds", 1, "--json")
+    config = lab.dir / "code.toml"
+    config.write_text(f"app = 'workflows:app'\napp_dir = '{TESTS / 'apps'}'")
+    replayed = await lab.cli("replay", "act", "--config", config, "--seeds", 1, "--json")
     assert (replayed.code, replayed.json["sagas"]) == (0, 20)
 
 
@@ -180,9 +182,9 @@ async def test_a_parked_saga_moves_with_its_records_and_a_misdirected_message_co
     await lab.settle()
     assert (await remarks(parked), await remarks(healthy)) == (["rude", "polite"], ["once", "last"])
 
-    with closing(sqlite3.connect(store_path(lab.dir, "loan"))) as older_release:
-        with pytest.raises(sqlite3.IntegrityError, match="upgrade this coordinator"):
-            older_release.execute("UPDATE control SET claim = '0123456789abcdef'")
+    older_release = sqlite3.connect(store_path(lab.dir, "loan"))
+    with closing(older_release), pytest.raises(sqlite3.IntegrityError, match="upgrade this coord"):
+        older_release.execute("UPDATE control SET claim = '0123456789abcdef'")
 
 
 async def test_domain_events_go_straight_to_their_partition_and_pass_the_audit(lab):
