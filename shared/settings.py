@@ -67,6 +67,7 @@ class Settings(BaseSettings):
     namespace: str = Field(default="sagalab", pattern=r"^[a-z][a-z0-9-]{0,39}$")
     replicas: int = Field(default=1, ge=1, le=5)
     stream_bytes_max: int | None = Field(default=None, ge=1024)
+    atomic_batches: bool = False
 
     ordered_inbound: bool = True
     unordered: list[str] = []

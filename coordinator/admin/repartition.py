@@ -4,6 +4,7 @@ import sqlite3
 
 from ...shared.errors import SagalabError
 from ...shared.partitions import PARTITIONS_MAX, Partition
+from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
 from ..cluster import streams
 from ..cluster.holder import Holder
@@ -18,6 +19,8 @@ async def repartition(holder: Holder, peers: Peers, *, count: int, who: str, rea
     if not (isinstance(count, int) and 1 <= count <= PARTITIONS_MAX):
         raise SagalabError(f"the number of partitions is from 1 to {PARTITIONS_MAX}, not {count!r}")
     layout, definition = holder.layout, holder.saga.definition
+    if not holder.is_driving:
+        raise NoAnswer(f"{holder.process.name} has the lease but is still starting")
     layout.refresh()
     counts = layout.counts
     if count == counts[-1]:  # Asking again, after a lost answer, is no error.

@@ -9,12 +9,13 @@ from datetime import timedelta
 from typing import Any
 
 from ...shared.errors import SagalabError
-from ...shared.jetstream.broker import RETRY_S, Broker
+from ...shared.jetstream.broker import PATIENCE_S, RETRY_S, Broker
 from ...shared.jetstream.rpc import NoAnswer, ask
 
 # The coordinator answers only after it has taken a snapshot and, for a reset, replayed the log.
-_PATIENCE_S = 600.0
+_COMMAND_S_MAX = 600.0
 _TAKEOVER_S_MAX = 60.0
+_QUERY_S_MAX = 30.0
 
 
 class Checkpoints:
@@ -84,8 +85,8 @@ class Checkpoints:
 
     async def repartition(self, count: int, *, reason: str, wait: bool = True) -> dict[str, Any]:
         """Change the number of partitions. Once begun, the change needs no caller to finish."""
-        done = await self._change("repartition", reason, count=count, partition=0)
-        give_up_at, problem = time.monotonic() + _PATIENCE_S, None
+        done = await self._begin_repartition(count, reason)
+        give_up_at, problem = time.monotonic() + _COMMAND_S_MAX, None
         while wait:
             with suppress(NoAnswer):
                 status = await ask(self._broker, self._subject, "status", timeout_s=2)
@@ -101,6 +102,17 @@ class Checkpoints:
     async def resubmit(self, publications: Sequence[int] | None = None) -> list[int]:
         """Handle failed live publications again: those named, or all."""
         return list((await self._ask("resubmit", publications=publications))["resubmitted"])
+
+    async def _begin_repartition(self, count: int, reason: str) -> dict[str, Any]:
+        """Asking twice is harmless, so this asks again while the lease changes hands."""
+        give_up_at = time.monotonic() + PATIENCE_S
+        while True:
+            try:
+                return await self._change("repartition", reason, count=count, partition=0)
+            except NoAnswer:
+                if time.monotonic() > give_up_at:
+                    raise
+            await asyncio.sleep(RETRY_S)
 
     async def _wait_until_driven_from(self, store: str) -> None:
         give_up_at = time.monotonic() + _TAKEOVER_S_MAX
@@ -120,6 +132,6 @@ class Checkpoints:
         return dict(await self._ask(command, who=self.who, reason=reason, **arguments))
 
     async def _ask(self, question: str, **arguments: Any) -> Any:
-        return await ask(
-            self._broker, self._subject, question, timeout_s=_PATIENCE_S, **self._where | arguments
-        )
+        timeout_s = _QUERY_S_MAX if question in ("status", "actions") else _COMMAND_S_MAX
+        arguments = self._where | arguments
+        return await ask(self._broker, self._subject, question, timeout_s=timeout_s, **arguments)

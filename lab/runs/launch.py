@@ -64,7 +64,8 @@ async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[Runnin
         count = spec.scenario.processes.brokers
         brokers = Brokers(count, sync_each_write=spec.sync_each_write)
         own = {"nats_url": url_of(brokers.ports), "nats_token": SecretStr(brokers.token)}
-        settings = settings.model_copy(update=own)
+        is_batching = settings.atomic_batches or spec.sync_each_write
+        settings = settings.model_copy(update={**own, "atomic_batches": is_batching})
     if (partitions := spec.scenario.processes.partitions) > 1:
         settings = settings.model_copy(
             update={"partitions": {"*": partitions} | settings.partitions}

@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import subprocess
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import count
 
 import psutil
@@ -16,6 +16,7 @@ from workflows import Act, Arrival, Festival, FestivalPlanned
 
 from sagalab.coordinator import Key
 from sagalab.coordinator.storage.schema import store_path
+from sagalab.lab.operations.status import holder_status
 from sagalab.lab.runs.launch import environment_for
 from sagalab.shared import SagalabError
 from sagalab.shared.partitions import partition_of
@@ -89,20 +90,14 @@ async def test_a_crash_at_any_step_of_a_change_loses_nothing(lab, stores):
     await open_festivals(lab, range(6))
     festivals = lab.client.checkpoints(Festival)
 
-    for partitions in (2, 1):
-
-        async def has_changed(partitions=partitions):
+    async def has_changed(partitions):
+        with suppress(TimeoutError):  # The coordinator that was asked has died.
             await asyncio.wait_for(festivals.repartition(partitions, reason="", wait=False), 1)
-            status = await festivals.show()
+            status = await holder_status(lab.broker, "festival")
             return status["counts"][-1] == partitions and status["driving"]
 
-        async def or_not_yet(condition=has_changed):
-            try:
-                return await condition()
-            except TimeoutError:  # The coordinator that was asked has died.
-                return False
-
-        await until(or_not_yet)
+    await until(lambda: has_changed(2))
+    await until(lambda: has_changed(1))
     await finish_festivals(lab, range(6))
 
     assert len(list(lab.dir.glob("died *"))) >= 16
@@ -154,7 +149,7 @@ async def test_a_parked_saga_moves_with_its_records_and_a_misdirected_message_co
     )
     assert (await lab.saga(parked))["parked"]["records"] == 2
 
-    # A client that knows nothing of partitions sends it to the first log, and another to the right one.
+    # An older client sends it to the first log, and a newer one to the right log.
     remark = Envelope(id="m-1", source="old", type="remark", subject=healthy, data={"text": "once"})
     last = remark.model_copy(update={"id": "m-2", "data": {"text": "last"}})
     for partition, message in ((0, remark), (1, remark), (0, last)):
