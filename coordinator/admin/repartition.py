@@ -3,8 +3,8 @@
 import sqlite3
 
 from ...shared.errors import SagalabError
-from ...shared.partitions import PARTITIONS_MAX, Partition
 from ...shared.jetstream.rpc import NoAnswer
+from ...shared.partitions import PARTITIONS_MAX, Partition
 from ...shared.values import Json
 from ..cluster import streams
 from ..cluster.holder import Holder
