@@ -48,6 +48,8 @@ async def up(
     """Start a lab that runs until `down` or Ctrl-C."""
     chosen = load_scenario(scenario) if scenario else Scenario()
     spec = build_spec(chosen, settings, persistent=True, sync_each_write=sync_each_write)
+    for doubt in spec.option_doubts:
+        out.say(doubt, style="yellow")
     directory = LabDirectory(settings.dir)
     if directory.is_up:
         raise SagalabError(f"a lab is already up in {directory.path}; `sagalab down` stops it")

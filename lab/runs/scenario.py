@@ -20,7 +20,8 @@ from pydantic import (
 
 from ...shared.contracts.purchase import Quantity
 from ...shared.errors import SagalabError, explain, suggest
-from ...shared.faults.rules import PARTITIONS_MAX, Rule
+from ...shared.faults.rules import Rule
+from ...shared.partitions import PARTITIONS_MAX
 from ...shared.settings import read_toml
 from ...shared.values import Amount, Duration, Id
 

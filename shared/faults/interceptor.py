@@ -13,6 +13,7 @@ from ..jetstream.registry import read_registry
 from ..jetstream.rpc import ask
 from ..outbox.relay import Relay
 from ..outbox.table import Outgoing
+from ..partitions import FORWARD_KEY
 from ..wire.envelope import Envelope
 from ..wire.messages import split_operation_id
 from .injector import Hit, Injector
@@ -52,6 +53,8 @@ class Interceptor:
         return len(self._tasks) - len(self._holds)
 
     def takes(self, outgoing: Outgoing) -> bool:
+        if outgoing.key.endswith(FORWARD_KEY):
+            return False  # The faults had their chance when it was first sent.
         message, outgoing.subject = outgoing.envelope(), self._injector.detour(outgoing.subject)
         hits = self._injector.hits(("drop",), message)
         if hits:

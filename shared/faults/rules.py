@@ -18,13 +18,13 @@ from pydantic import (
 )
 
 from ..errors import suggest
+from ..partitions import PARTITIONS_MAX
 from ..values import Duration, Id, format_duration
 
 POINTS = ("before-commit", "after-commit", "after-publish", "after-gateway")
 BUCKETS = ("lease", "registry", "snapshots")
 # These strike what the broker stores, and no process.
 STORAGE_FAULTS = ("trim", "reset", "fill", "delete", "repartition")
-PARTITIONS_MAX = 64
 
 _MATCHING = {"on", "saga", "probability", "times"}
 _ON_MESSAGES = _MATCHING | {"at", "for"}
