@@ -1,5 +1,6 @@
 """Commands that act on a saga type's log, store and live path."""
 
+import sys
 from datetime import timedelta
 from typing import Annotated, Any
 
@@ -8,11 +9,13 @@ import typer
 from ...coordinator import Checkpoints
 from ...shared import SagalabError
 from ...shared.partitions import PARTITIONS_MAX
+from ..operations import previews
 from ..operations.status import saga_status
 from ..operations.view import LabView
 from ..terminal.output import Output, ago, table, word
 from .command import Yes, command, group, seconds
-from .operate import PANEL, DryRun
+from .operate import PANEL
+from .sagas import DryRun, draw_preview
 from .status import draw_saga_types
 
 checkpoint = group(
@@ -47,9 +50,10 @@ async def show(view: LabView, out: Output, saga_type: AnyType = None) -> None:
         draw_saga_types(out, found)
         rows = [
             (
-                f"{name}, partition {action['partition']}" if "partition" in action else name,
+                previews.log_name(name, action.get("partition")),
                 action["kind"],
                 action["position"],
+                action.get("saga") and f"{action['event']} of {action['saga']}",
                 action["who"],
                 action["reason"],
                 ago(action["time"]),
@@ -59,7 +63,8 @@ async def show(view: LabView, out: Output, saga_type: AnyType = None) -> None:
         ]
         if rows:
             out.say()
-            out.show(table(("saga type", "action", "position", "who", "why", "when"), rows))
+            columns = ("saga type", "action", "position", "record", "who", "why", "when")
+            out.show(table(columns, rows))
 
     out.report(found[saga_type] if saga_type else found, draw)
 
@@ -76,7 +81,12 @@ async def skip(
 ) -> None:
     """Skip the record that a saga type is stalled on. Its saga is escalated."""
     holder = _holder(view, saga_type, partition)
-    out.confirm(f"Record {at} of {saga_type} will never be handled. Skip it?", yes)
+    log = previews.log_name(saga_type, partition)
+    if sys.stdin.isatty() and not yes:
+        status = await holder.show()
+        if "partitions" not in status:  # Otherwise the coordinator asks for a partition.
+            draw_preview(out, previews.preview_skip(log, status["stall"], at))
+    out.confirm(f"Record {at} of {log} will never be handled. Skip it?", yes)
     done = await holder.skip(at, reason=reason)
     whose = f" ({done['event']}); {done['saga']} is escalated" if done["saga"] else ""
     out.report(done, lambda: out.say(f"Skipped record {at}{whose}."))
@@ -89,40 +99,43 @@ async def reset(
     saga_type: Type,
     to: Annotated[int, typer.Option(min=0, help="The last position to keep.")],
     partition: Partition = None,
-    force: Annotated[bool, typer.Option("--force", help="Even if endings change.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if endings or disputes change.")
+    ] = False,
     reason: Reason = "",
     dry_run: DryRun = False,
     yes: Yes = False,
 ) -> bool:
     """Go back to a position and run the later records again. No effect repeats."""
     holder = _holder(view, saga_type, partition)
-    difference = await holder.preview_reset(to)
+    log, difference = previews.log_name(saga_type, partition), await holder.preview_reset(to)
     _draw_difference(out, difference)
-    if not dry_run:
+    terms, is_repeated = None, False
+    while not dry_run:
         if not (difference["safe"] or force):
             raise SagalabError(f"reset refused: {'; '.join(difference['objections'])}; see --force")
-        out.confirm(f"Reset {saga_type} to {to}?", yes)
-        difference = await holder.reset(to, reason=reason, force=force)
-    said = "This was a dry run." if dry_run else f"{saga_type} is back at {to}, and replaying."
+        out.confirm(f"Reset {log} to {to}?", yes)
+        if not yes:
+            terms = previews.reset_terms(difference, with_later_records=is_repeated)
+            difference = await holder.preview_reset(to)
+        if not terms or terms == previews.reset_terms(difference, with_later_records=is_repeated):
+            expected = previews.as_condition(terms or {})
+            difference = await holder.reset(to, reason=reason, force=force, expected=expected)
+            break
+        out.say("Nothing was done: things have changed since that preview.", style="red")
+        _draw_difference(out, difference)
+        out.say(previews.LATER_RECORDS)
+        is_repeated = True
+    said = "This was a dry run." if dry_run else f"{log} is back at {to}, and replaying."
     out.report(difference, lambda: out.say(said))
     return not dry_run or bool(difference["safe"])
 
 
 def _draw_difference(out: Output, difference: dict[str, Any]) -> None:
-    out.say(
-        f"{difference['records']:,} records of {difference['sagas']:,} sagas run again, "
-        f"and {difference['commands']:,} commands are sent under their old operation ids."
-    )
-    if changed := difference["changed"]:
-        rows = [(saga["id"], word(saga["now"]), word(saga["then"])) for saga in changed]
+    draw_preview(out, previews.preview_reset(difference))
+    if changes := previews.reset_changes(difference):
+        rows = [(saga_id, word(before), word(after)) for saga_id, before, after in changes]
         out.show(table(("saga", "now", "after the reset"), rows))
-    for key in ("not_sent_again", "newly_sent"):
-        for sent in difference[key]:
-            out.say(
-                f"{key.replace('_', ' ')}: {sent['command']} for {sent['saga']}", style="yellow"
-            )
-    if not (changed or difference["objections"] or difference["newly_sent"]):
-        out.say("Every saga comes to the same status.", style="green")
 
 
 @command("rebase", within=checkpoint)

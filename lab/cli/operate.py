@@ -17,8 +17,7 @@ from ..operations.view import LabView
 from ..terminal.output import Output
 from .command import SagaType, Yes, command
 from .listing import Disputed, Escalated, OlderThan, Status, WaitingFor, select
-from .sagas import DryRun as DryRun
-from .sagas import draw_preview, tell
+from .sagas import DryRun, draw_preview, tell
 
 PANEL = "Operate"
 

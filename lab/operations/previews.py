@@ -128,11 +128,24 @@ async def against_ledger(
     return Preview(warnings=[f"The ledger of {participant} contradicts this: {has}."])
 
 
-def preview_skip(saga_type: str, stall: Json | None, at: int) -> Preview:
+def log_name(saga_type: str, partition: int | None) -> str:
+    return saga_type if partition is None else f"{saga_type}, partition {partition}"
+
+
+def preview_repartition(progress: Json, count: int) -> Preview:
+    if (now := progress.get("counts", [1])[-1]) == count:
+        return Preview([f"It has {counted(now, 'partition')} already, so nothing changes."])
+    return Preview(
+        [f"It has {counted(now, 'partition')} now.", "Clients can go on sending meanwhile."],
+        ["It pauses while its sagas move, and no reset will go back past this point."],
+    )
+
+
+def preview_skip(log: str, stall: Json | None, at: int) -> Preview:
     if not stall or stall["position"] is None:
-        raise SagalabError(f"{saga_type} is not stalled on a record, so there is none to skip")
+        raise SagalabError(f"{log} is not stalled on a record, so there is none to skip")
     if stall["position"] != at:
-        raise SagalabError(f"{saga_type} is stalled at {stall['position']}, not at {at}")
+        raise SagalabError(f"{log} is stalled at {stall['position']}, not at {at}")
     return _about_skipping(stall["event"], stall["saga"], stall["error"])
 
 

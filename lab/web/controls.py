@@ -12,12 +12,14 @@ from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...shared import OutcomeUnknown, SagalabError
 from ...shared.input_limits import parse_json
 from ...shared.jetstream.rpc import NoAnswer
+from ...shared.partitions import PARTITIONS_MAX, partition_of
 from ...shared.values import Json, check_id, parse_amount
 from ..app import sendable, starting_event
 from ..operations import actions, previews
 from ..operations.calls import where_parked
 from ..operations.previews import Preview
 from ..operations.resolutions import resolution_of
+from ..operations.status import labelled_partitions
 from ..operations.view import LabView
 from ..operations.wording import counted
 from .fault_form import rule_of
@@ -130,15 +132,14 @@ async def resolve(view: LabView, form: Form) -> Told:
 
 
 async def _stall_warning(view: LabView, telling: actions.Telling) -> list[str]:
-    saga_type = telling[0]
+    saga_type, saga_id, _ = telling
     with suppress(NoAnswer, TimeoutError):
-        asking = view.ask_saga(saga_type, "progress")
-        progress = await asyncio.wait_for(asking, _REHEARSAL_S_MAX)
-        if progress["stall"] or progress["replaying"]:
-            state = "stalled" if progress["stall"] else "replaying"
-            return [
-                f"{saga_type} is {state}. Records that are before this may change what it does."
-            ]
+        progress = await asyncio.wait_for(view.ask_saga(saga_type, "progress"), _REHEARSAL_S_MAX)
+        number = partition_of(saga_id, progress.get("counts", [1])[-1])
+        label, log = labelled_partitions(saga_type, progress)[number]
+        if log["stall"] or log["replaying"]:
+            state = "stalled" if log["stall"] else "replaying"
+            return [f"{label} is {state}. Records that are before this may change what it does."]
     return []
 
 
@@ -184,10 +185,10 @@ async def clear_faults(view: LabView, form: Form) -> Told:
 
 
 async def skip(view: LabView, form: Form) -> Told:
-    holder, at = _holder(view, form), form.number("at")
+    (holder, log), at = await _one_log(view, form), form.number("at")
     if form.needs_preview:
-        preview = previews.preview_skip(form["type"], (await holder.show())["stall"], at)
-        question = f"Skip record {at} of {form['type']}?"
+        preview = previews.preview_skip(log, (await holder.show())["stall"], at)
+        question = f"Skip record {at} of {log}?"
         # The error's words may differ from one attempt to the next. The record does not.
         form.ask_first(question, preview, why=True, terms=preview.warnings)
     with _unknown_if_unanswered():
@@ -219,10 +220,10 @@ def _unparked(saga_id: str, done: Json) -> Told:
 
 
 async def reset(view: LabView, form: Form) -> Told:
-    holder, to, force = _holder(view, form), form.number("to"), "force" in form.fields
+    (holder, log), to, force = await _one_log(view, form), form.number("to"), "force" in form.fields
     terms: Json = {}
     if form.needs_preview:
-        found, question = await holder.preview_reset(to), f"Reset {form['type']} to {to}?"
+        found, question = await holder.preview_reset(to), f"Reset {log} to {to}?"
         if not (found["safe"] or force):
             raise SagalabError(f"reset refused: {'; '.join(found['objections'])}")
         details, warnings = previews.preview_reset(found)
@@ -236,7 +237,22 @@ async def reset(view: LabView, form: Form) -> Told:
         expected = previews.as_condition(terms)
         done = await holder.reset(to, reason=form.reason, force=force, expected=expected)
     records = counted(done["records"], "record")
-    return Told(f"{form['type']} is back at {to}, and replaying {records}.")
+    return Told(f"{log} is back at {to}, and replaying {records}.")
+
+
+async def repartition(view: LabView, form: Form) -> Told:
+    holder, count = _holder(view, form), form.number("count")
+    if not 1 <= count <= PARTITIONS_MAX:
+        raise SagalabError(f"count: from 1 to {PARTITIONS_MAX}, not {count:,}")
+    wanted = counted(count, "partition")
+    if form.needs_preview:
+        preview = previews.preview_repartition(await view.ask_saga(form["type"], "progress"), count)
+        form.ask_first(f"Give {form['type']} {wanted}?", preview, why=True)
+    with _unknown_if_unanswered():
+        done = await holder.repartition(count, reason=form.reason, wait=False)
+    if done["from"] == count:
+        return Told(f"{form['type']} has {wanted} already.", "Nothing new")
+    return Told(f"{form['type']} is going from {done['from']} to {wanted}.", "Begun")
 
 
 async def resubmit(view: LabView, form: Form) -> Told:
@@ -255,6 +271,19 @@ def _unknown_if_unanswered() -> Iterator[None]:
 
 def _holder(view: LabView, form: Form) -> Checkpoints:
     return view.client.checkpoints(view.saga_type(form["type"]))
+
+
+async def _one_log(view: LabView, form: Form) -> tuple[Checkpoints, str]:
+    """For an action on a position, which means something only within one partition."""
+    saga_type = view.saga_type(form["type"])
+    partition = form.number("partition") if "partition" in form.fields else None
+    count = len((await view.ask_saga(saga_type, "progress")).get("partitions", ()))
+    if count and partition is None:
+        raise SagalabError(f"{saga_type} has partitions, each with its own positions: choose one")
+    if (partition or 0) >= max(count, 1):
+        raise SagalabError(f"{saga_type} has no partition {partition}")
+    partition = partition if count else None
+    return view.client.checkpoints(saga_type, partition), previews.log_name(saga_type, partition)
 
 
 def _refuse_if_rejected(receipt: Receipt) -> None:
@@ -285,6 +314,6 @@ CONTROLS: dict[str, Control] = {
     control.__name__.replace("_", "-"): control
     for control in (
         *TRIED_WITHOUT_BROKER,
-        *(cancel, retry, resolve, send, skip, reset, resubmit, unpark, skip_parked),
+        *(cancel, retry, resolve, send, skip, reset, repartition, resubmit, unpark, skip_parked),
     )
 }

@@ -21,11 +21,12 @@ from starlette.routing import Route
 from ...shared.errors import OutcomeUnknown, SagalabError, describe, explain, suggest
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.jetstream.rpc import NoAnswer
+from ...shared.partitions import PARTITIONS_MAX
 from ...shared.values import Json
 from ..operations.fault_states import fault_states
 from ..operations.folding import folded, with_family
 from ..operations.resolutions import correctable
-from ..operations.status import status
+from ..operations.status import labelled_partitions, status
 from ..operations.timeline import load_timeline
 from ..operations.view import LabView, NoSuchSaga
 from ..runs.result import fault_report
@@ -98,7 +99,7 @@ def create_app(connection: Connection, auditor: Auditor, admit: DispatchFunction
 async def _respond(reader: Reader, request: Request, view: LabView) -> Response:
     """A page, with what every page must say: whether the lab is live, and what is replaying."""
     # A replay that begins or ends while the page is read has shaped it too.
-    replays = await _replays(view)
+    earlier = await _progress(view)
     try:
         if view.settings.nats_url and not (view.manifest or view.is_connected):
             raise NoAnswer("the broker does not answer")
@@ -108,7 +109,8 @@ async def _respond(reader: Reader, request: Request, view: LabView) -> Response:
         page = Page("problem", {"cause": str(error)}, code)
     if isinstance(page, Response):
         return page
-    replays |= await _replays(view)
+    progress = [*earlier, *await _progress(view)]
+    logs = [log for name, its in progress for log in labelled_partitions(name, its)]
     state = "live" if view.is_connected else "no broker"
     if not (_is_up(view) or (view.settings.nats_url and not view.manifest)):
         state = "not running"
@@ -119,7 +121,8 @@ async def _respond(reader: Reader, request: Request, view: LabView) -> Response:
         is_up=_is_up(view),
         state=state,
         types=view.saga_types,
-        replays=replays,
+        replays={label: log for label, log in logs if log["replaying"]},
+        repartitionings={t: its["counts"][-1] for t, its in progress if its.get("repartitioning")},
         **page.values,
     )
     return HTMLResponse(html, page.code)
@@ -129,18 +132,15 @@ def _is_up(view: LabView) -> bool:
     return view.directory.is_up if view.manifest else view.is_connected
 
 
-async def _replays(view: LabView) -> dict[str, Json]:
-    """The progress of each saga type that is replaying its log after a reset."""
+async def _progress(view: LabView) -> list[tuple[str, Json]]:
+    """The progress of each saga type that tells it without delay."""
 
-    async def progress_of(name: str) -> Any:
+    async def progress_of(name: str) -> tuple[str, Any]:
         with suppress(TimeoutError):
-            return await asyncio.wait_for(_ask(view, name, "progress"), _PROGRESS_S_MAX)
-        return None
+            return name, await asyncio.wait_for(_ask(view, name, "progress"), _PROGRESS_S_MAX)
+        return name, None
 
-    found = zip(
-        view.saga_types, await asyncio.gather(*map(progress_of, view.saga_types)), strict=True
-    )
-    return {name: progress for name, progress in found if progress and progress["replaying"]}
+    return [found for found in await asyncio.gather(*map(progress_of, view.saga_types)) if found[1]]
 
 
 async def _overview(auditor: Auditor, view: LabView, request: Request) -> Page:
@@ -233,7 +233,8 @@ async def _operate(view: LabView, request: Request) -> Page:
     found, publications, changes = await asyncio.gather(
         status(view), of_all("publications"), of_all("actions")
     )
-    return Page("operate", {"status": found, "publications": publications, "changes": changes})
+    values = {"status": found, "publications": publications, "changes": changes}
+    return Page("operate", values | {"partitions_max": PARTITIONS_MAX})
 
 
 async def _no_such_page(view: LabView, request: Request) -> Page:

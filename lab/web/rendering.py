@@ -7,8 +7,10 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from ...coordinator.cluster.peers import NOT_FOLLOWING
 from ...shared.values import format_amount, printable
 from ..operations import calls
+from ..operations.status import labelled_partitions
 from ..operations.trace import highlight
 from ..terminal.output import ago, span_of
 from ..terminal.waterfall import remark
@@ -69,6 +71,8 @@ _environment.globals.update(
     hidden_keys=calls.hidden_keys,
     key_of_deadline=calls.key_of_deadline,
     saga_path=saga_path,
+    NOT_FOLLOWING=NOT_FOLLOWING,
+    labelled_partitions=labelled_partitions,
     Diagram=diagram.Diagram,
     BAND=diagram.BAND,
     **picture.GLOBALS,

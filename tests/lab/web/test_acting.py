@@ -1,16 +1,22 @@
 """An action does what its preview said, and the page tells truly what came of it."""
 
+import asyncio
 import getpass
+import os
 import re
+import subprocess
 
 import pytest
 from browsing import browsing, chromium, do, needs_chromium, press, said
-from harness import until
+from harness import PATIENCE_S, SAGALAB, until
 from playwright.async_api import expect
 
 from sagalab.coordinator import Cancel
+from sagalab.lab.runs.idle import wait_until_idle
+from sagalab.shared import SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested
 from sagalab.shared.faults.rules import KEYS
+from sagalab.shared.partitions import partition_of
 
 pytestmark = [needs_chromium, pytest.mark.timeout(400)]
 
@@ -34,11 +40,13 @@ async def test_actions_do_what_their_previews_said(lab):
     lab = await lab(timing={"timeout": "1h", "inquire_after": "1h", "escalate_after": "1h"})
     async with browsing(lab.view) as http, chromium(http.base_url) as page:
         await check_a_reset_after_more_records(lab, page, http)
+        await check_a_reset_in_a_terminal(lab)
         await check_a_reset_that_erases_a_dispute(lab, page, http)
         await check_a_skip(lab, page, http)
         await check_cancel_and_retry(lab, page, http)
         await check_two_operators_resolve(lab, page, http)
         await check_the_fault_form(lab, page, http)
+        await check_partitions(lab, page, http)
         await check_a_retry_without_a_broker(lab, page, http)
 
 
@@ -62,6 +70,28 @@ async def check_a_reset_after_more_records(lab, page, http):
     await said(page, f"Done: purchase is back at {at}")
     await expect(page.locator("#records")).to_contain_text("a drill")
     await lab.settle()
+
+
+async def check_a_reset_in_a_terminal(lab):
+    at = (await lab.status())["checkpoint"]
+    keyboard, terminal = os.openpty()
+    command = [*SAGALAB, "checkpoint", "reset", "purchase", "--to", str(at), "--dir", lab.dir]
+    pipes = {"stdin": terminal, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    process = await asyncio.create_subprocess_exec(*command, **pipes)
+    try:
+        assert b"0 records of 0 sagas" in await process.stdout.readuntil(b"[y/N]")
+        await lab.purchase()
+        os.write(keyboard, b"y\n")
+        assert b"Nothing was done" in await process.stdout.readuntil(b"[y/N]")
+        os.write(keyboard, b"y\n")
+        assert f"back at {at}".encode() in await process.stdout.read()
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+        await process.wait()
+    await lab.settle()
+    with pytest.raises(SagalabError, match="no longer do what its preview said"):
+        await lab.client.checkpoints("purchase").reset(at, reason="", expected={"from": at})
 
 
 async def check_a_reset_that_erases_a_dispute(lab, page, http):
@@ -176,6 +206,46 @@ async def check_the_fault_form(lab, page, http):
     await start(lab, "held")
     await expect(page.locator("#faults")).to_contain_text("holding 1 message")
     assert (await lab.cli("fault", "list", "--json")).json["faults"][0]["state"] == "holding"
+    await lab.heal()
+
+
+async def check_partitions(lab, page, http):
+    total = (await lab.counts())["started"]
+    await page.goto("/operate")
+    await page.get_by_label("Number of partitions").fill("2")
+    await press(page, "Repartition…")
+    await expect(page.get_by_role("dialog")).to_contain_text("It has 1 partition now")
+    await press(page, "Go ahead")
+    await said(page, "Begun: purchase is going from 1 to 2 partitions")
+    await lab.status(when=lambda status: "partitions" in status and status["driving"])
+
+    stalling = next(saga for n in range(99) if partition_of(saga := f"s-{n}", 2) == 1)
+    await lab.fault("raise", on="payment.succeeded", saga=stalling)
+    await start(lab, stalling)
+    await page.goto("/")
+    first, second = (page.locator("tr", has_text=f"partition {n}") for n in (0, 1))
+    await expect(second).to_contain_text(re.compile("coordinator-1.*stalled", re.S))
+    await expect(first).not_to_contain_text("stalled")
+    await expect(page.locator('a.figure[href="/sagas"]')).to_have_text(str(total + 1))
+    await press(page, "Skip record")
+    await expect(page.get_by_role("dialog")).to_contain_text("of purchase, partition 1?")
+    await press(page, "Go ahead")
+    await said(page, f"{stalling} is escalated")
+    await lab.heal()
+
+    await page.goto("/operate")
+    skipped = page.locator("#records tr", has_text=f"payment.succeeded of {stalling}")
+    await expect(skipped).to_contain_text("purchase, partition 1")
+    await asyncio.wait_for(wait_until_idle(lab.view, settled=False), PATIENCE_S)
+    floor = (await lab.status())["partitions"][1]["floor"]
+    await page.get_by_label("Last position to keep").fill(str(floor))
+    await press(page, "Preview…")
+    await said(page, "Not done: purchase has partitions")
+    await page.get_by_label("Partition, if it has several").fill("1")
+    await lab.fault("hang", on="purchase.requested", saga=stalling)
+    await press(page, "Preview…")
+    await press(page, "Go ahead")
+    await expect(page.get_by_text("purchase, partition 1 is replaying")).to_be_visible()
     await lab.heal()
 
 
