@@ -183,8 +183,8 @@ async def prune(holder: Holder, *, older_than_s: float, who: str, reason: str) -
         )
         db.executemany("DELETE FROM history WHERE saga = ? AND id != ?", pruned)
         db.executemany(
-            "UPDATE history SET state = NULL, message = NULL, sent = NULL, facts = NULL,"
-            " note = 'pruned' WHERE saga = ? AND id = ?",
+            "UPDATE history SET packed_state = NULL, packed_message = NULL, packed_sent = NULL,"
+            " facts = NULL, note = 'pruned' WHERE saga = ? AND id = ?",
             pruned,
         )
         db.executemany("DELETE FROM spans WHERE saga = ?", [row[:1] for row in pruned])

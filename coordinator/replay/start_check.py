@@ -14,8 +14,8 @@ from ..storage.versions import check_stored_states
 from .rows import Row
 
 _COPY_ROWS = """
-    INSERT INTO history (saga, id, position, time_us, event, verdict, message, sent, state,
-        instance, committed_us, message_id, note)
+    INSERT INTO history (saga, id, position, time_us, event, verdict, packed_message, packed_sent,
+        packed_state, packed_instance, committed_us, message_id, note)
     VALUES (?, ?, ?, ?, ?, ?, CAST(? AS BLOB), ?, ?, ?, 0, '', '')
 """
 _INDEX_SAGAS = """

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from ...shared.errors import DefinitionError, suggest
-from ...shared.wire.data import from_data
+from ...shared.wire.data import from_data, to_state
 from ...shared.wire.messages import Operation
 from ..core.context import Context
 from ..core.definition import STEP_TIMEOUT_PREFIX, Definition, Step
@@ -70,6 +70,9 @@ class StepSaga(StepProtocol):
                 # A result that no model takes is an error only where `result` is asked for it.
                 with suppress(ValidationError):
                     progress.result = read_message(handler, progress.result).data
+
+    def stored(self) -> str:
+        return to_state(self, plain={"steps"})
 
     def result(self, operation: Operation[Any, R], step: str | None = None) -> R:
         """What an earlier step answered. Name the `step` if several use the operation."""

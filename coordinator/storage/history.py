@@ -13,6 +13,7 @@ from ..core.instance import ROOT, Instance, Verdict
 from ..core.records import Checkpoint, Entry, LoadedSagas
 from ..core.state_patches import SEPARATOR, is_patch, whole
 from .due_times import DueTimes
+from .packing import pack, pack_message
 
 _COUNTED = (Verdict.LATE, Verdict.DUPLICATE, Verdict.REJECTED, Verdict.CONFLICT)
 _UPSERT_SAGAS = """
@@ -204,6 +205,7 @@ def _history_row(row_id: int, entry: Entry, committed_us: int) -> tuple[Any, ...
         entry.decision,
         entry.decision.instance,
     )
+    state = after and _new_part_of_state(entry.before, after)
     sent = [
         {"type": c.type, "to": c.participant, "operation_id": c.operation_id, "data": c.data}
         for c in decision.commands
@@ -219,10 +221,10 @@ def _history_row(row_id: int, entry: Entry, committed_us: int) -> tuple[Any, ...
         str(decision.verdict),
         str(decision.note),
         to_json(decision.facts, fallback=str).decode() if decision.facts else None,
-        _json(sent) if sent else None,
-        record.body,
-        after and _new_part_of_state(entry.before, after),
-        after and _write_instance(after, exclude_defaults=True).decode(),
+        pack("sent", _json(sent)) if sent else None,
+        pack_message(record.body) if message else record.body,
+        state and pack("state", state),
+        after and pack("instance", _write_instance(after, exclude_defaults=True).decode()),
     )
 
 

@@ -10,6 +10,7 @@ from ...shared.outbox import table as outbox
 from ...shared.partitions import Partition
 from ...shared.tracing import spans
 from ..core.records import Checkpoint
+from . import packing
 
 STORE_SUFFIX = ".saga.db"
 
@@ -141,6 +142,7 @@ _MIGRATIONS = (
         AND coalesce(json_extract(NEW.details, '$.generation.counts'), '[1]') != '[1]'
     BEGIN SELECT RAISE(ABORT, 'this saga type has partitions: upgrade this coordinator'); END;
     """,
+    packing.migration(),
 )
 
 SCHEMA = {"coordinator": _MIGRATIONS, "outbox": outbox.MIGRATIONS, "spans": spans.MIGRATIONS}

@@ -18,7 +18,7 @@ _UNCOUNTED = """
 """
 _SET_STAKES = """
     UPDATE history
-    SET instance = json_set(instance, '$.stakes', json(?), '$.standing.at_risk_cents', ?)
+    SET packed_instance = json_set(instance, '$.stakes', json(?), '$.standing.at_risk_cents', ?)
     WHERE id = ?
 """
 

@@ -1,16 +1,18 @@
 """The benchmark's command."""
 
 import gc
+import os
 from typing import Annotated, Literal
 
 import typer
 
-from ...shared import Settings
+from ...shared import SagalabError, Settings
+from ..runs import blocking_purchase
 from ..runs.launch import launch
 from ..runs.scenario import SAGAS_MAX, Scenario
 from ..runs.spec import build_spec
 from ..terminal.output import Output, table, text
-from .command import command
+from .command import command, seconds
 from .run import PANEL, SyncEachWrite, directory_for
 
 
@@ -25,13 +27,23 @@ async def bench(
     ] = "throughput",
     brokers: Annotated[int, typer.Option(help="1, or 3 for a cluster.")] = 1,
     stores: Literal["shared", "separate"] = "shared",
+    coordinators: Annotated[int, typer.Option(min=1, help="See also --partitions.")] = 1,
+    handler_time: Annotated[str | None, typer.Option(help="How long each handler blocks.")] = None,
     sync_each_write: SyncEachWrite = False,
 ) -> bool:
     """Measure the real processes. docs/performance.md has the method."""
     from ..runs import bench_workflows  # Only this command needs psutil.
-    from ..runs.bench import MEASURES
+    from ..runs.bench import MEASURES, wait_until_spread
 
-    coordinators = 2 if measure == "takeover" else 1
+    if blocks_s := seconds("--handler-time", handler_time):
+        if "policy" in settings.model_fields_set:
+            raise SagalabError(
+                "--handler-time has a purchase saga of its own, so it takes no --policy"
+            )
+        os.environ[blocking_purchase.VARIABLE] = str(blocks_s)
+        policy = f"{blocking_purchase.__name__}:BlockingPurchase"
+        settings = settings.model_copy(update={"policy": policy})
+    coordinators = max(coordinators, 2 if measure == "takeover" else 1)
     scenario = Scenario.parse(
         {
             "purchases": {"count": 0},
@@ -47,6 +59,7 @@ async def bench(
     gc.freeze()
     with out.progress("starting the broker and the processes") as update:
         async with launch(spec, directory_for("bench", settings)) as lab:
+            await wait_until_spread(lab)
             figures = await MEASURES[measure](lab, sagas, in_flight, update)
     figures = {"system": "sagalab" if settings.trace else "sagalab-no-trace", **figures}
     rows = [(text(name, "dim"), value) for name, value in figures.items()]

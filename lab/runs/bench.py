@@ -6,12 +6,15 @@ import signal
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 from ...shared import SagalabError
 from ...shared.contracts.purchase import PurchaseRequested
+from ...shared.database import reading
 from ...shared.faults.rules import Rule
+from ...shared.partitions import PARTITIONS_MAX
 from ...shared.process import together
 from ...shared.values import Json
 from ..operations import actions
@@ -26,6 +29,17 @@ Measure = Callable[[RunningLab, int, int, Callable[[str], object]], Awaitable[Js
 WARM_UP_SAGAS = 20
 IDLE_S = 20.0
 _POLL_S = 0.01
+
+
+async def wait_until_spread(lab: RunningLab) -> None:
+    """The coordinator that starts first takes most partitions, and then hands some over."""
+    while True:
+        with suppress(SagalabError):
+            status = await holder_status(lab.client.broker, lab.spec.saga_types[0])
+            held = [len(node.get("partitions", ())) for node in status["nodes"]]
+            if status["driving"] and max(held) - min(held) <= 1:
+                return
+        await asyncio.sleep(10 * _POLL_S)
 
 
 async def throughput(
@@ -56,6 +70,7 @@ async def throughput(
         "cpu_us_a_saga": {
             n: round(1e6 * (s - cpu_before[n]) / sagas) for n, s in cpu_after.items()
         },
+        "coordinator_bytes_a_saga": round(_stored_bytes(lab) / (sagas + WARM_UP_SAGAS)),
         # At each tenth of the run.
         "memory_mb": {
             name: [sample[name] for sample in memory] for name in lab.supervisor.children
@@ -157,6 +172,19 @@ async def _drive(
 
     await together(*(lane() for _ in range(min(in_flight, sagas))))
     return latencies
+
+
+def _stored_bytes(lab: RunningLab) -> int:
+    """The pages in use in one store of each partition, with those that are still in its WAL."""
+    size = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, "
+    size += "pragma_freelist_count, pragma_page_size"
+
+    def used(store: Path) -> int:
+        with reading(store) as db:
+            return int(db.execute(size).fetchone()[0])
+
+    copies = (lab.directory.stores("purchase", number) for number in range(PARTITIONS_MAX))
+    return sum(max(map(used, stores), default=0) for stores in copies)
 
 
 def _processes(lab: RunningLab) -> dict[str, psutil.Process]:

@@ -84,7 +84,7 @@ def test_a_saga_of_the_first_release_gets_its_figure_and_replays_without_a_diffe
         db.execute("UPDATE sagas SET at_risk_cents = 0")
         db.execute(
             "UPDATE history"
-            " SET instance = json_remove(instance, '$.stakes', '$.standing.at_risk_cents')"
+            " SET packed_instance = json_remove(instance, '$.stakes', '$.standing.at_risk_cents')"
         )
         uncounted = history.load(db, ["s-1"]).instances["s-1"]
     assert differences(path, Instalments) == []

@@ -89,7 +89,8 @@ def test_the_stored_order_of_a_set_is_no_difference(tmp_path):
     path = write_store(tmp_path, baskets.KeepsASet, [to("b", Added())])
     tags = json.loads(next(pages(path))[0].state)["tags"][::-1]
     change(
-        path, f"UPDATE history SET state = json_set(state, '$.tags', json('{json.dumps(tags)}'))"
+        path,
+        f"UPDATE history SET packed_state = json_set(state, '$.tags', json('{json.dumps(tags)}'))",
     )
     assert differences(path, baskets.KeepsASet) == []
 
@@ -109,7 +110,7 @@ def test_orphans_skips_deadlines_and_live_events_replay_as_they_happened(tmp_pat
 
 def test_rows_without_a_state_are_replayed_and_their_commands_compared(tmp_path):
     path = write_store(tmp_path, Basket, THREE_ITEMS)
-    change(path, "UPDATE history SET state = NULL WHERE id < 4")
+    change(path, "UPDATE history SET packed_state = NULL WHERE id < 4")
     assert differences(path, Basket) == []
     assert [one.record for one in differences(path, baskets.ThirdItemFree)] == [4]
 
