@@ -184,7 +184,7 @@ def execute_rows(db: sqlite3.Connection, sql: str, rows: Sequence[Sequence[Any]]
     loop. The few sizes keep the statement cache small.
     """
     done = 0
-    for size in _ROWS_A_STATEMENT:
+    for size in _ROWS_A_STATEMENT if rows else ():
         while len(rows) - done >= size:
             db.execute(_with_rows(sql, size, len(rows[0])), [*chain(*rows[done : done + size])])
             done += size
@@ -192,11 +192,8 @@ def execute_rows(db: sqlite3.Connection, sql: str, rows: Sequence[Sequence[Any]]
 
 def fetch_rows(db: sqlite3.Connection, columns: int, sql: str, *values: object) -> list[list[Any]]:
     """Fetch all rows in one step, so that the GIL is retaken only once. No column may be a blob."""
-    names = ",".join(f"c{number}" for number in range(columns))
-    query = (
-        f"WITH found({names}) AS ({sql}) SELECT json_group_array(json_array({names})) FROM found"
-    )
-    rows: list[list[Any]] = from_json(db.execute(query, values).fetchone()[0], cache_strings=False)
+    (text,) = db.execute(_as_one_json_array(sql, columns), values).fetchone()
+    rows: list[list[Any]] = from_json(text, cache_strings=False)
     return rows
 
 
@@ -208,6 +205,12 @@ def select_by_ids(
         return db.execute(query)
     narrowed = f"{query} WHERE {column} IN (SELECT value FROM json_each(?))"
     return db.execute(narrowed, [json.dumps(list(ids))])
+
+
+@lru_cache(maxsize=256)
+def _as_one_json_array(sql: str, columns: int) -> str:
+    names = ",".join(f"c{number}" for number in range(columns))
+    return f"WITH found({names}) AS ({sql}) SELECT json_group_array(json_array({names})) FROM found"
 
 
 @lru_cache(maxsize=256)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ...shared.errors import describe
@@ -74,7 +73,7 @@ class Batch:
     ) -> None:
         key, changes = _id_of(work), self.changes
         before = self.records.get(key)
-        record = replace(before) if before else OperationRecord(key, "", received_us=now_us())
+        record = before.copy() if before else OperationRecord(key, "", received_us=now_us())
         outgoing, spans, calls = len(changes.outgoing), len(changes.spans), len(self.calls)
         try:
             step(work, record)
@@ -93,7 +92,7 @@ class Batch:
 
     def _receive(self, message: Envelope, record: OperationRecord) -> None:
         watch = Stopwatch(self._process.tracer, message)
-        asked, result = _with_trace_parent(watch.context, message), "rejected"
+        asked, admission = _with_trace_parent(watch.context, message), None
         name = str(message.data.get("command")) if message.type == INQUIRE else message.type
         operation = self._participant.operations.get(name)
         if operation is None:
@@ -106,8 +105,9 @@ class Batch:
             self._replies.reject(asked, f"this operation id was used for {record.name}")
         else:
             record.name = operation.name
-            result = self._protocol.admit(operation, record, asked).name.lower().replace("_", " ")
+            admission = self._protocol.admit(operation, record, asked)
         if watch.context:
+            result = admission.name.lower().replace("_", " ") if admission else "rejected"
             names = self._process.broker.names
             queue = names.inquiries if message.type == INQUIRE else names.commands
             attributes = messaging_attributes(message, queue(self._participant.name).subject)

@@ -10,7 +10,7 @@ from ..api.call import Call, Refused
 from ..api.participant import Participant
 from .records import OperationRecord
 from .replies import Replies
-from .results import result_data, why_unsendable
+from .results import CheckedResult, result_data, why_unsendable
 from .work import HandlerResult, handler_arguments, idempotency_key
 
 
@@ -37,7 +37,7 @@ class Handlers:
         self._resource = resource
         self._savepoints = 0
 
-    def run(self, record: OperationRecord, asked: Envelope) -> HandlerResult:
+    def run(self, record: OperationRecord, asked: Envelope) -> HandlerResult | CheckedResult:
         """Run the handler of the action or compensation that `asked` requests.
 
         If its result or an event is too large to send, or would not arrive as it was written, its
@@ -46,7 +46,8 @@ class Handlers:
         operation = self._participant.operations[asked.type]
         arguments = handler_arguments(operation, record, is_undo=bool(asked.undoes))
         call = self._call(record, asked)
-        outcome: HandlerResult = self._participant.handlers[asked.type].function(*arguments, call)
+        handler = self._participant.handlers[asked.type].function
+        outcome: HandlerResult | CheckedResult = handler(*arguments, call)
         if not isinstance(outcome, Refused):
             published = len(self._outgoing)
             try:
@@ -54,6 +55,7 @@ class Handlers:
                     data = result_data(operation, outcome)
                     if obstacle := why_unsendable(operation, data, asked):
                         raise _Unsendable(obstacle)
+                    outcome = CheckedResult(data)
                 self._publish(asked, call)
             except (_Unsendable, ValueRefused) as error:
                 del self._outgoing[published:]

@@ -1,7 +1,8 @@
 """What a participant records of each operation, and the transaction in which it does."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, Self
 
 from pydantic_core import from_json, to_json
@@ -41,9 +42,13 @@ class OperationRecord:
             return self.undo_asked if self.undo is UndoState.UNDER_WAY else None
         return self.action_asked
 
+    def copy(self) -> Self:
+        """`dataclasses.replace` takes ten times as long."""
+        return type(self)(*_record_fields(self))
+
     def as_row(self) -> tuple[Any, ...]:
         return (
-            *(self.id, self.name, self.action.value, self.undo.value),
+            *(self.id, self.name, str(self.action), str(self.undo)),
             *(to_json(self.command).decode(), to_json(self.outcome).decode()),
             *(self.action_asked, self.undo_asked),
             *(self.received_us, self.decided_us, self.undone_us),
@@ -53,6 +58,9 @@ class OperationRecord:
     def of_row(cls, row: Sequence[Any]) -> Self:
         states = ActionState(row[2]), UndoState(row[3])
         return cls(row[0], row[1], *states, from_json(row[4]), from_json(row[5]), *row[6:11])
+
+
+_record_fields = attrgetter(*(one.name for one in fields(OperationRecord)))
 
 
 class EventCopy(NamedTuple):

@@ -1,6 +1,7 @@
 """Converts what a handler returned into data that can be recorded and sent."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -11,7 +12,7 @@ from ...shared.values import Json
 from ...shared.wire.compare import difference
 from ...shared.wire.data import from_data, parse_nested, to_data
 from ...shared.wire.envelope import MESSAGE_BYTES_MAX, Envelope, new_message_id
-from ...shared.wire.messages import Operation
+from ...shared.wire.messages import Nothing, Operation
 from ..api.call import Refused
 
 # Data of this size fits in a message, whatever the other attributes are.
@@ -22,9 +23,18 @@ _TEXT_LENGTH_KEPT = 1000
 _FLAW, _FIELDS, _LOST = "#flaw", "#fields", "#lost"
 
 
+@dataclass(slots=True)
+class CheckedResult:
+    """What `result_data` has made of a result."""
+
+    data: Json
+
+
 def result_data(operation: Operation[Any, Any], returned: object) -> Json:
     """Raises unless the saga will read the data back as the result that was returned."""
     model = operation.succeeded.model
+    if returned is None and model is Nothing:
+        return {}
     result = model.model_validate({} if returned is None else returned)
     data = to_data(result)
     if type(result) is not model:
@@ -34,6 +44,8 @@ def result_data(operation: Operation[Any, Any], returned: object) -> Json:
 
 def result_to_record(operation: Operation[Any, Any], returned: object) -> Json:
     """The data to record. The effect has happened, so even an invalid result must be recorded."""
+    if isinstance(returned, CheckedResult):
+        return returned.data
     try:
         return result_data(operation, returned)
     except Exception as error:  # The model's own validators and serializers can raise anything.

@@ -18,7 +18,7 @@ from .admission import ActionState, Admission, UndoState
 from .handlers import Handlers
 from .records import OperationRecord
 from .replies import Replies
-from .results import result_to_record, sendable_reason, why_unsendable
+from .results import CheckedResult, result_to_record, sendable_reason, why_unsendable
 from .undo_fence import allow_no_further_attempt, fence_undo, is_last_attempt, undo_state
 from .work import HandlerResult, PendingCall, inquired_undo
 
@@ -93,9 +93,10 @@ class Protocol:
         if isinstance(outcome, Pending):  # Only a webhook can pass it.
             raise SagalabError(f"Pending is no outcome, so nothing is recorded for {record.id}")
         operation = self._participant.operations[record.name]
-        if not self._participant.handlers[asked.type].is_external:
-            outcome = self._handlers.run(record, asked)
-        self._conclude(operation, record, asked, outcome)
+        if self._participant.handlers[asked.type].is_external:
+            self._conclude(operation, record, asked, outcome)
+        else:
+            self._conclude(operation, record, asked, self._handlers.run(record, asked))
         if record.undo is UndoState.WAITING and record.undo_asked:
             waiting = Envelope.model_validate_json(record.undo_asked)
             record.undo, record.undo_asked = UndoState.NONE, None
@@ -126,7 +127,7 @@ class Protocol:
         operation: AnyOperation,
         record: OperationRecord,
         asked: Envelope,
-        outcome: HandlerResult,
+        outcome: HandlerResult | CheckedResult,
     ) -> None:
         if asked.undoes and isinstance(outcome, Refused):
             if is_last_attempt(record):

@@ -98,6 +98,7 @@ class Runtime:
         self._message_problems: list[MessageProblem] = []
         self._last_reply: float | None = None
         self._problem: str | None = None
+        self._wakes_soon = False
         self._is_committing = False
         self._is_stopping = False
         process.injector.opposites = opposites_of(participant.operations.values())
@@ -184,8 +185,14 @@ class Runtime:
                 self._upkeep.after_outage()
                 await asyncio.sleep(self.settings.poll_interval)
                 continue
-            busy = self._sent or self.sender.is_full or self._intake.commands.buffer
-            await self._alarm.wait(FLUSH_S if busy else self._store.adopt_every_s or RENEW_S)
+            self._wakes_soon = bool(
+                self._sent
+                or self.sender.is_moving
+                or self.sender.is_full
+                or self._intake.commands.buffer
+            )
+            idle_s = self._store.adopt_every_s or RENEW_S
+            await self._alarm.wait(FLUSH_S if self._wakes_soon else idle_s)
 
     async def _process_batch(self, messages: list[Msg], results: list[CallResult]) -> None:
         sent, self._sent, self._is_committing = self._sent, [], True
@@ -257,7 +264,7 @@ class Runtime:
         return batch, {id(carriers[i]): carriers[i] for i in batch.errors if i in carriers}
 
     def _on_sent(self, message: Outgoing) -> None:
-        if not self._sent:
+        if not (self._sent or self._wakes_soon):
             self._alarm.ring()
         self._sent.append(message)
         self._last_reply = time.time()

@@ -1,12 +1,13 @@
 """A participant's records in a SQLite file, which one process has to itself."""
 
-import json
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import TypeVar
+
+from pydantic_core import to_json
 
 from ...shared.database import Database, execute_rows, fetch_rows, open_database, reading
 from ...shared.errors import SagalabError
@@ -61,6 +62,7 @@ _EVENT_MIGRATIONS = (
     """,
 )
 _EXPIRED_A_PASS = 5000
+_NO_CHANGES = Changes()
 _COLUMNS = len(fields(OperationRecord))
 
 
@@ -71,12 +73,12 @@ class SqliteTransaction:
         self.tx = db
 
     def lock(self, operation_ids: Collection[str]) -> dict[str, OperationRecord]:
-        ids = json.dumps(list(operation_ids))
+        ids = to_json(list(operation_ids)).decode()
         return {r.id: r for r in self._select("id IN (SELECT value FROM json_each(?))", ids)}
 
     def save(self, changes: Changes) -> list[Outgoing]:
         # An empty batch tests the store after an outage, so it has to write something.
-        if changes == Changes():
+        if changes == _NO_CHANGES:
             self.tx.execute("PRAGMA user_version = 0")
         rows = [record.as_row() for record in changes.records.values()]
         execute_rows(self.tx, "REPLACE INTO operations VALUES {rows}", rows)

@@ -2,14 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
 from urllib.parse import unquote
 
 import nats.errors
-from nats.aio.client import Client
-from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
@@ -17,6 +15,9 @@ from ..errors import SagalabError, describe
 from ..settings import Settings
 from ..wire.subjects import Channel, Names
 from .access import access_options, is_refused_login, server_urls, unreachable
+from .nats_client import MessageTooLarge as MessageTooLarge
+from .nats_client import NatsClient
+from .nats_client import heeding_cancellation as heeding_cancellation
 
 T = TypeVar("T")
 
@@ -28,8 +29,7 @@ PATIENCE_S = 20.0
 RETRY_S = 0.1
 # A frozen node keeps its connections open. It is left after this many unanswered pings.
 PING_S, PINGS_UNANSWERED_MAX = 1, 3
-# A server closes the connection over a protocol line of more than 4,096 bytes.
-_SUBJECTS_LENGTH_MAX = 4000
+_ATOMIC_BATCHES_SINCE = (2, 12)
 
 # Remedies by JetStream's error code: first for permanent errors, then for those that may pass.
 _LASTING_REFUSALS = {
@@ -46,90 +46,8 @@ _REMEDIES = _LASTING_REFUSALS | {
 log = logging.getLogger("sagalab.broker")
 
 
-@contextmanager
-def heeding_cancellation() -> Iterator[None]:
-    """nats-py waits with `asyncio.wait_for`, which before Python 3.12 swallows a cancellation
-    that comes together with the answer. A loop that was told to end would then run for ever."""
-    task = asyncio.current_task()
-    requests = task.cancelling() if task else 0
-    try:
-        yield
-    finally:
-        if task and task.cancelling() > requests:
-            raise asyncio.CancelledError
-
-
-class MessageTooLarge(nats.errors.MaxPayloadError):
-    """Nothing was sent, and sending it again cannot help until the broker's limit is raised."""
-
-    def __init__(self, size: int, limit: int) -> None:
-        super().__init__(size, limit)
-
-    def __str__(self) -> str:
-        size, limit = self.args
-        return (
-            f"the message is {size:,} bytes with its headers, "
-            f"and the broker's max_payload is {limit:,}; raise that limit"
-        )
-
-
-class _Client(Client):
-    """nats-py's client, with fixes for the cases in which it would hang or be disconnected for
-    good.
-    """
-
-    decodes_login = True
-    _announced_payload_max: int | None = None
-
-    @property
-    def max_payload(self) -> int:
-        return self._announced_payload_max or super().max_payload
-
-    async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
-        """An account's own limit is announced after the greeting, where nats-py ignores it."""
-        if not initial_connection and info.get("max_payload", 0) > 0:
-            self._announced_payload_max = info["max_payload"]
-        await super()._process_info(info, initial_connection)
-
-    async def publish(
-        self,
-        subject: str,
-        payload: bytes = b"",
-        reply: str = "",
-        headers: dict[str, str] | None = None,
-    ) -> None:
-        """The server counts the headers towards its limit, and nats-py does not."""
-        size = len(payload)
-        if headers is not None:
-            lines = "".join([f"{key}: {value}\r\n" for key, value in headers.items()])
-            size += len(f"NATS/1.0\r\n{lines}\r\n".encode())
-        if size > self.max_payload:
-            raise MessageTooLarge(size, self.max_payload)
-        if len(subject.encode()) + len(reply) > _SUBJECTS_LENGTH_MAX:
-            raise nats.errors.BadSubjectError
-        await super().publish(subject, payload, reply, headers)
-
-    async def request(self, *arguments: Any, **options: Any) -> Msg:
-        with heeding_cancellation():
-            return await super().request(*arguments, **options)
-
-    async def _attempt_reconnect(self) -> None:
-        """nats-py first waits for the old socket to drain, which a frozen node never lets it."""
-        if writer := getattr(self._transport, "_io_writer", None):
-            writer.transport.abort()
-        await super()._attempt_reconnect()
-
-    def _setup_server_pool(self, connect_url: list[str]) -> None:
-        """nats-py sends a URL's user and password without undoing their percent-encoding."""
-        super()._setup_server_pool(connect_url)
-        for server in self._server_pool:
-            if self.decodes_login and server.url_credentials:
-                user, password = server.url_credentials
-                server.url_credentials = unquote(user), password and unquote(password)
-
-
 class Broker:
-    def __init__(self, client: Client, settings: Settings) -> None:
+    def __init__(self, client: NatsClient, settings: Settings) -> None:
         self.client = client
         self.js = client.jetstream(timeout=REQUEST_TIMEOUT_S)
         self.names = Names(settings.namespace)
@@ -141,6 +59,13 @@ class Broker:
     def reconnects(self) -> int:
         return self.client.stats["reconnects"]
 
+    @property
+    def uses_atomic_batches(self) -> bool:
+        if not self.settings.atomic_batches:
+            return False
+        version = self.client.connected_server_version
+        return (version.major, version.minor) >= _ATOMIC_BATCHES_SINCE
+
     async def ensure(self, channel: Channel) -> None:
         """Create a stream that is missing. One that exists keeps what its operator has set."""
         config = api.StreamConfig(
@@ -151,6 +76,7 @@ class Broker:
             num_replicas=self.settings.replicas,
             max_bytes=self.settings.stream_bytes_max,
             discard=api.DiscardPolicy.NEW,  # A full stream must refuse, not forget.
+            allow_atomic=self.uses_atomic_batches or None,
         )
         await self.ensure_stream(channel.stream, lambda: self.js.add_stream(config))
 
@@ -219,7 +145,7 @@ async def _open(
     urls: list[str], settings: Settings, name: str, *, decodes_login: bool
 ) -> Broker | Exception:
     """The connection, or the reason why there is none."""
-    client = _Client()
+    client = NatsClient()
     client.decodes_login = decodes_login
     broker = Broker(client, settings)
     trouble: Exception | None = None
@@ -267,6 +193,6 @@ async def _open(
     return broker
 
 
-async def _close(client: Client) -> None:
+async def _close(client: NatsClient) -> None:
     with suppress(*OUTAGE, OSError):
         await asyncio.wait_for(client.close(), REQUEST_TIMEOUT_S)

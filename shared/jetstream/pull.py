@@ -63,20 +63,45 @@ class Delivery(NamedTuple):
 
 
 class Alarm:
-    """An event that can be awaited with a timeout, and that each wait clears."""
+    """An event that one task at a time awaits with a timeout, and that each wait clears.
+
+    Most waits end early, and setting a timer costs as much as the rest of a wait. So a timer is
+    left running, and is set again only if it turns out to have been too early.
+    """
 
     def __init__(self) -> None:
         self._event = asyncio.Event()
         self.ring = self._event.set
+        self._timer: asyncio.TimerHandle | None = None
+        # By the loop's clock: when the present wait times out.
+        self._limit: float | None = None
 
     async def wait(self, limit_s: float) -> None:
         if not self._event.is_set():
-            timer = asyncio.get_running_loop().call_later(limit_s, self.ring)
+            self._limit = limit = asyncio.get_running_loop().time() + limit_s
+            if self._timer is None or self._timer.when() > limit:
+                self._set_timer(limit)
             try:
                 await self._event.wait()
+            except asyncio.CancelledError:
+                self._set_timer(None)
+                raise
             finally:
-                timer.cancel()
+                self._limit = None
         self._event.clear()
+
+    def _set_timer(self, when: float | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        loop = asyncio.get_running_loop()
+        self._timer = None if when is None else loop.call_at(when, self._on_timer, when)
+
+    def _on_timer(self, when: float) -> None:
+        self._timer = None
+        if self._limit is not None and self._limit <= when:
+            self.ring()
+        else:
+            self._set_timer(self._limit)
 
 
 class Pull:
@@ -112,8 +137,7 @@ class Pull:
         self._close: Callable[[], Awaitable[None]] | None = None
 
     async def open(self) -> None:
-        subscription = await self._broker.client.subscribe(f"{self._inbox}.*", cb=self._take)
-        self._close = subscription.unsubscribe
+        self._close = await self._broker.client.listen(f"{self._inbox}.*", self._take)
         self._broker.on_reconnect.add(self.ask_anew)
 
     async def close(self) -> None:
@@ -127,6 +151,9 @@ class Pull:
     async def ask(self, stream: str, consumer: str) -> None:
         """Keep a pull request open. Call it after taking messages, and every `RENEW_S` seconds."""
         self._stream, self._consumer = stream, consumer
+        self._ask()
+
+    def _ask(self) -> None:
         now, client = time.monotonic(), self._broker.client
         if self._retry or not client.is_connected or (self._awaited and now < self._lost_at):
             return
@@ -140,8 +167,8 @@ class Pull:
             request |= {"batch": min(room, self._batch_max), "max_bytes": self._bytes_max}
         self._request += 1
         self._awaited, self._lost_at = request["batch"], now + _LOST_AFTER_S
-        subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
-        await client.publish(subject, to_json(request), reply=f"{self._inbox}.{self._request}")
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._consumer}"
+        client.send(subject, to_json(request), reply=f"{self._inbox}.{self._request}")
 
     def ask_anew(self) -> None:
         if self._retry:
@@ -149,7 +176,7 @@ class Pull:
         self._awaited, self._retry = 0, None
         self._on_arrival()
 
-    async def _take(self, message: Msg) -> None:
+    def _take(self, message: Msg) -> None:
         if message.reply:
             self.buffer.append(message)
             self.problem = self.failing_since = None
@@ -158,8 +185,7 @@ class Pull:
             if self._awaited:
                 self._awaited -= 1
                 if not self._awaited:  # The buffer goes on filling while the reader is busy.
-                    with suppress(*OUTAGE):
-                        await self.ask(self._stream, self._consumer)
+                    self._ask()
         elif self._awaited and message.subject == f"{self._inbox}.{self._request}":
             self._on_request_end(message.headers or {})
 
@@ -312,11 +338,10 @@ class WorkQueue:
             patience_s = self._broker.settings.dispatch_timeout if self._taken else RENEW_S
             held = [*self._taken, *self.buffer]
             if time.monotonic() - self._asked_at < patience_s and self._broker.client.is_connected:
-                with suppress(*OUTAGE):
-                    for message in held:
-                        # Most messages are answered within one round, and need no notice.
-                        if message.reply in held_before and not message.is_acked:
-                            await self._broker.client.publish(message.reply, _IN_PROGRESS)
+                for message in held:
+                    # Most messages are answered within one round, and need no notice.
+                    if message.reply in held_before and not message.is_acked:
+                        self._broker.client.send(message.reply, _IN_PROGRESS)
             held_before = {message.reply for message in held}
 
     async def undelivered(self) -> int:
@@ -332,9 +357,7 @@ class WorkQueue:
         for message in messages:
             # The flag is kept on the message, since it may come from another queue.
             message._ackd = True
-        with suppress(*OUTAGE):
-            for message in messages:
-                await self._broker.client.publish(message.reply, verb)
+            self._broker.client.send(message.reply, verb)
 
 
 @asynccontextmanager

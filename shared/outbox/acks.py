@@ -39,6 +39,8 @@ class _Error(BaseModel):
 class _Ack(BaseModel):
     seq: int | None = None
     error: _Error | None = None
+    # In the answer to an atomic batch: how many messages are stored.
+    count: int = 0
 
 
 def read(subject: str, answer: bytes) -> int | Refusal:
@@ -55,10 +57,20 @@ def read(subject: str, answer: bytes) -> int | Refusal:
     return ack.seq
 
 
-def check_size(message: Outgoing, headers: dict[str, str], max_payload: int) -> Refusal | None:
+def read_batch(answer: bytes, count: int) -> int | str:
+    """The sequence of the first message of an atomic batch, or why it is not known to be stored."""
+    try:
+        ack = _Ack.model_validate_json(answer)
+    except ValidationError:
+        return _NO_STREAM
+    if ack.error:
+        return ack.error.description
+    return ack.seq - count + 1 if ack.seq and ack.count == count else "it has no atomic batches"
+
+
+def check_size(message: Outgoing, headers: bytes, max_payload: int) -> Refusal | None:
     """The server counts the headers too, and closes the connection of a client that sends more."""
-    framing = len("NATS/1.0\r\n\r\n") + len(headers) * len(": \r\n")
-    size = len(message.body) + framing + sum(len(k) + len(v) for k, v in headers.items())
+    size = len(message.body) + len(headers)
     if size <= max_payload:
         return None
     reason = f"a message of {size:,} bytes is above the server's max_payload of {max_payload:,}"

@@ -2,6 +2,10 @@
 
 Messages with the same key and subject go in order. All others are pipelined, and each subject has
 its own window and its own retries, so a stream that is full or missing holds up no other.
+
+With the setting `atomic_batches`, many messages for one subject first go as one batch, which a
+broker that syncs each write stores with a few syncs. Unless the broker confirms the whole batch,
+its messages are sent again one by one, under the same ids.
 """
 
 import asyncio
@@ -15,7 +19,9 @@ from dataclasses import dataclass, field
 
 from nats.aio.msg import Msg
 
+from ..ids import random_hex
 from ..jetstream.broker import OUTAGE, Broker
+from ..jetstream.nats_client import encode_headers
 from ..jetstream.pull import Alarm
 from . import acks
 from .table import Outgoing
@@ -33,6 +39,12 @@ BACKLOG_MAX = 20_000
 # Messages for a stuck subject count only against this limit, which bounds the memory.
 STUCK_MAX = 200_000
 _PROBLEMS_SHOWN = 3
+# A batch costs the broker as much as about 25 single synced writes. By default it takes 1,000.
+BATCH_MESSAGES_MIN, BATCH_MESSAGES_MAX = 32, 512
+# A large message goes alone, so that a batch holds at most 8 MB.
+_BATCHED_BYTES_MAX = 16 * 1024
+# For this long after a batch has failed, its subject gets single messages.
+NO_BATCHES_S = 10.0
 
 log = logging.getLogger("sagalab.relay")
 
@@ -42,7 +54,6 @@ class _Sending:
     """The oldest unsent message of one key and subject."""
 
     message: Outgoing
-    sent_at: float = 0.0
     # How many `Nats-Msg-Id` values have become unusable; see `Relay._on_unstored_duplicate`.
     spoiled_ids: int = 0
     # The time after which no earlier attempt can still be stored, or None if that is not known.
@@ -59,6 +70,14 @@ class _Sending:
             ):
                 headers["tracestate"] = state
         return headers
+
+
+@dataclass(slots=True, eq=False)
+class _Flight:
+    """What one answer from the broker is about: a single sending, or a batch for one subject."""
+
+    sendings: list[_Sending]
+    sent_at: float
 
 
 @dataclass(slots=True, eq=False)
@@ -95,7 +114,9 @@ class Relay:
         self._due: dict[str, _Destination] = {}
         self._stuck: dict[str, _Destination] = {}
         # By reply subject, oldest first.
-        self._in_flight: dict[str, _Sending] = {}
+        self._in_flight: dict[str, _Flight] = {}
+        # By subject: when a batch last failed, and why.
+        self._failed_batches: dict[str, tuple[float, str]] = {}
         self._alarm = Alarm()
 
     @property
@@ -167,7 +188,7 @@ class Relay:
         client = self._broker.client
         inbox = client.new_inbox()
         replies = (f"{inbox}.{number}" for number in itertools.count())
-        subscription = await client.subscribe(f"{inbox}.*", cb=self._on_answer)
+        unsubscribe = await client.listen(f"{inbox}.*", self._on_answer)
         self._broker.on_reconnect.add(self._resend_all)
         try:
             while True:
@@ -176,45 +197,78 @@ class Relay:
                     self._give_up_on_unanswered()
                 while self._due and client.is_connected:
                     destination = self._due.pop(next(iter(self._due)))
-                    for _ in range(IN_FLIGHT_MAX - destination.in_flight):
-                        if not (destination.ready and client.is_connected):
-                            break  # A reconnection wakes every destination.
-                        await self._publish(destination, next(replies))
+                    for _ in range(IN_FLIGHT_MAX):  # Then it is another subject's turn.
+                        has_room = destination.in_flight < IN_FLIGHT_MAX
+                        if not (has_room and destination.ready and client.is_connected):
+                            break  # An answer or a reconnection wakes it again.
+                        if batch := self._next_batch(destination):
+                            self._publish_batch(destination, batch, next(replies))
+                        else:
+                            self._publish(destination, next(replies))
+                        await client.keep_up()
         finally:
             self._broker.on_reconnect.discard(self._resend_all)
             with suppress(*OUTAGE):
-                await subscription.unsubscribe()
+                await unsubscribe()
 
-    async def _publish(self, destination: _Destination, reply: str) -> None:
+    def _publish(self, destination: _Destination, reply: str) -> None:
         client, sending = self._broker.client, destination.ready.popleft()
-        message, headers = sending.message, sending.headers()
+        message, headers = sending.message, encode_headers(sending.headers())
         if refusal := acks.check_size(message, headers, client.max_payload):
             return self._on_refusal(sending, refusal)
-        sending.sent_at = time.monotonic()
-        self._in_flight[reply] = sending
+        self._in_flight[reply] = _Flight([sending], time.monotonic())
         destination.in_flight += 1
-        with suppress(*OUTAGE):  # It is then handled like any sending that gets no answer.
-            await client.publish(message.subject, message.body, reply, headers)
+        client.send(message.subject, message.body, reply, headers)
+
+    def _next_batch(self, destination: _Destination) -> list[_Sending]:
+        """Take the sendings that are next, if they are worth a batch."""
+        ready = destination.ready
+        if len(ready) < BATCH_MESSAGES_MIN or not self._broker.uses_atomic_batches:
+            return []
+        failed = self._failed_batches.get(destination.subject)
+        if destination.failures or (failed and time.monotonic() < failed[0] + NO_BATCHES_S):
+            return []
+        # Half of the broker's limit leaves room for any headers.
+        size_max = min(_BATCHED_BYTES_MAX, self._broker.client.max_payload // 2 - 512)
+        small = itertools.takewhile(lambda sending: len(sending.message.body) <= size_max, ready)
+        count = len(list(itertools.islice(small, BATCH_MESSAGES_MAX)))
+        return [ready.popleft() for _ in range(count)] if count >= BATCH_MESSAGES_MIN else []
+
+    def _publish_batch(self, destination: _Destination, batch: list[_Sending], reply: str) -> None:
+        self._in_flight[reply] = _Flight(batch, time.monotonic())
+        destination.in_flight += len(batch)
+        batch_id = random_hex(12)
+        for number, sending in enumerate(batch, 1):
+            headers = sending.headers()
+            headers |= {"Nats-Batch-Id": batch_id, "Nats-Batch-Sequence": str(number)}
+            if is_last := number == len(batch):
+                headers["Nats-Batch-Commit"] = "1"
+            body, answer_to = sending.message.body, reply if is_last else ""
+            self._broker.client.send(destination.subject, body, answer_to, encode_headers(headers))
 
     def _wake(self, destination: _Destination) -> None:
         if destination.ready:
             self._due[destination.subject] = destination
             self._alarm.ring()
 
-    def _take_in_flight(self, reply: str) -> _Sending:
-        sending = self._in_flight.pop(reply)
-        destination = self._destinations[sending.message.subject]
-        destination.in_flight -= 1
+    def _take_in_flight(self, reply: str) -> tuple[_Destination, list[_Sending]]:
+        sendings = self._in_flight.pop(reply).sendings
+        destination = self._destinations[sendings[0].message.subject]
+        destination.in_flight -= len(sendings)
         self._wake(destination)
-        return sending
+        return destination, sendings
 
     def _resend_all(self) -> None:
         for reply in list(self._in_flight):
-            sending = self._take_in_flight(reply)
-            sending.settled_at = None
-            self._destinations[sending.message.subject].ready.append(sending)
+            self._resend(*self._take_in_flight(reply))
         for destination in self._destinations.values():
             self._retry(destination, len(destination.to_retry))
+
+    def _resend(self, destination: _Destination, sendings: list[_Sending]) -> None:
+        for sending in sendings:
+            sending.settled_at = None
+        destination.ready += sendings
+        self._wake(destination)
 
     def _give_up_on_unanswered(self) -> None:
         """Without an ack, a message may or may not be stored.
@@ -224,29 +278,48 @@ class Relay:
         before = time.monotonic() - ACK_TIMEOUT_S
         overdue = itertools.takewhile(lambda i: i[1].sent_at <= before, self._in_flight.items())
         for reply, _ in list(overdue):
-            sending = self._take_in_flight(reply)
-            sending.settled_at = None
-            self._fail(sending, acks.unanswered(sending.message.subject))
+            destination, sendings = self._take_in_flight(reply)
+            if len(sendings) > 1:
+                self._on_failed_batch(destination, sendings, "it does not answer")
+            else:
+                sendings[0].settled_at = None
+                self._fail(sendings[0], acks.unanswered(destination.subject))
 
-    async def _on_answer(self, answer: Msg) -> None:
+    def _on_answer(self, answer: Msg) -> None:
         if answer.subject not in self._in_flight:
             return
-        sending = self._take_in_flight(answer.subject)
-        ack = acks.read(sending.message.subject, answer.data)
+        destination, sendings = self._take_in_flight(answer.subject)
+        if len(sendings) > 1:
+            if isinstance(first := acks.read_batch(answer.data, len(sendings)), str):
+                return self._on_failed_batch(destination, sendings, first)
+            for sequence, sending in enumerate(sendings, first):
+                self._on_stored(destination, sending, sequence)
+            return
+        sending, ack = sendings[0], acks.read(destination.subject, answer.data)
         if isinstance(ack, acks.Refusal):
             sending.settled_at = time.monotonic() if ack.is_final else None
             self._on_refusal(sending, ack)
         elif ack == 0:
             self._on_unstored_duplicate(sending)
         else:
-            sending.message.sequence = ack
-            destination = self._destinations[sending.message.subject]
-            destination.is_set_aside = False
-            # The other failed messages are likely to succeed now too.
-            if sending in destination.failures:
-                self._retry(destination, len(destination.to_retry))
-            self._advance(sending)
-            self._on_acked(sending.message)
+            self._on_stored(destination, sending, ack)
+
+    def _on_stored(self, destination: _Destination, sending: _Sending, sequence: int) -> None:
+        sending.message.sequence = sequence
+        destination.is_set_aside = False
+        # The other failed messages are likely to succeed now too.
+        if sending in destination.failures:
+            self._retry(destination, len(destination.to_retry))
+        self._advance(sending)
+        self._on_acked(sending.message)
+
+    def _on_failed_batch(self, destination: _Destination, batch: list[_Sending], why: str) -> None:
+        """One duplicate is enough for the broker to refuse a whole batch."""
+        subject = destination.subject
+        if subject not in self._failed_batches or self._failed_batches[subject][1] != why:
+            log.info("messages for %s go singly, since the broker took no batch: %s", subject, why)
+        self._failed_batches[subject] = time.monotonic(), why
+        self._resend(destination, batch)
 
     def _on_refusal(self, sending: _Sending, refusal: acks.Refusal) -> None:
         if self._on_refused(sending.message, refusal.reason):

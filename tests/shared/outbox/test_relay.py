@@ -181,3 +181,50 @@ async def test_a_broker_that_fails_a_write_is_named_and_its_restart_loses_nothin
     await until(lambda: len(post.sent) == 3)
     assert await post.stored("log") == ["before", "during", "after"]
     assert not post.problem
+
+
+def many(prefix):
+    return [f"{prefix}{number}" for number in range(relay.BATCH_MESSAGES_MIN + 8)]
+
+
+def send_each_under_its_own_key(post, subject, names):
+    post.sender.submit([Outgoing(name, subject, name, None, name.encode()) for name in names])
+
+
+@pytest.mark.parametrize(
+    ("nats_version", "nodes"), [("newest", 1), ("newest", 3), ("2.9", 1)], indirect=["nats_version"]
+)
+async def test_atomic_batches_store_each_message_once_whatever_is_refused(
+    nats, post, nats_version, nodes
+):
+    post = await post(await nats(nodes, atomic_batches=True))
+    broker, log, count = post.broker, post.broker.names.log("purchase"), len(many(""))
+    await patiently("create the log", lambda: broker.ensure(log))
+
+    async def send(subject, names):
+        before = len(post.sent)
+        send_each_under_its_own_key(post, subject, names)
+        await until(lambda: len(post.sent) == before + len(names))
+        return {message.message_id: message.sequence for message in post.sent[before:]}
+
+    places = await send(log.subject, many("a"))
+    assert await post.stored(log.stream) == many("a") == sorted(places, key=places.get)
+    assert sorted(places.values()) == list(range(1, count + 1))
+    is_batched = "Nats-Batch-Id" in (await broker.js.get_msg(log.stream, 1)).headers
+    assert is_batched == (nats_version == "newest")
+
+    # After a restart, a process sends some rows again together with new ones.
+    again = await send(log.subject, ["a3", *many("b")])
+    assert again["a3"] == places["a3"]
+    assert await post.stored(log.stream) == many("a") + many("b")
+
+    await post.create("plain")  # Its operator has not allowed batches.
+    await send("plain", many("c"))
+    assert await post.stored("plain") == many("c")
+
+    await post.create("small", max_msgs=5, allow_atomic=is_batched)
+    send_each_under_its_own_key(post, "small", many("d"))
+    await until(lambda: "raise the stream's limit" in post.problem)
+    await post.change("small", max_msgs=-1)
+    await until(lambda: not post.sender.unsent)
+    assert sorted(await post.stored("small")) == sorted(many("d"))

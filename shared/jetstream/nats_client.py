@@ -1,0 +1,153 @@
+"""nats-py's client, with fixes for the cases in which it would hang or be disconnected for good,
+and with shorter ways in and out for the messages that make up nearly all traffic.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+# A server closes the connection over a protocol line of more than 4,096 bytes.
+_SUBJECTS_LENGTH_MAX = 4000
+
+
+@contextmanager
+def heeding_cancellation() -> Iterator[None]:
+    """nats-py waits with `asyncio.wait_for`, which before Python 3.12 swallows a cancellation
+    that comes together with the answer. A loop that was told to end would then run for ever."""
+    task = asyncio.current_task()
+    requests = task.cancelling() if task else 0
+    try:
+        yield
+    finally:
+        if task and task.cancelling() > requests:
+            raise asyncio.CancelledError
+
+
+class MessageTooLarge(nats.errors.MaxPayloadError):
+    """Nothing was sent, and sending it again cannot help until the broker's limit is raised."""
+
+    def __init__(self, size: int, limit: int) -> None:
+        super().__init__(size, limit)
+
+    def __str__(self) -> str:
+        size, limit = self.args
+        return (
+            f"the message is {size:,} bytes with its headers, "
+            f"and the broker's max_payload is {limit:,}; raise that limit"
+        )
+
+
+def encode_headers(headers: dict[str, str]) -> bytes:
+    lines = "".join([f"{key}: {value}\r\n" for key, value in headers.items()])
+    return f"NATS/1.0\r\n{lines}\r\n".encode()
+
+
+class NatsClient(Client):
+    decodes_login = True
+    _announced_payload_max: int | None = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        # By the subscription's id.
+        self._takers: dict[int, Callable[[Msg], object]] = {}
+
+    @property
+    def max_payload(self) -> int:
+        return self._announced_payload_max or super().max_payload
+
+    async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
+        """An account's own limit is announced after the greeting, where nats-py ignores it."""
+        if not initial_connection and info.get("max_payload", 0) > 0:
+            self._announced_payload_max = info["max_payload"]
+        await super()._process_info(info, initial_connection)
+
+    async def publish(
+        self,
+        subject: str,
+        payload: bytes = b"",
+        reply: str = "",
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        """The server counts the headers towards its limit, and nats-py does not."""
+        size = len(payload)
+        if headers is not None:
+            size += len(encode_headers(headers))
+        if size > self.max_payload:
+            raise MessageTooLarge(size, self.max_payload)
+        if len(subject.encode()) + len(reply) > _SUBJECTS_LENGTH_MAX:
+            raise nats.errors.BadSubjectError
+        await super().publish(subject, payload, reply, headers)
+
+    def send(
+        self, subject: str, payload: bytes = b"", reply: str = "", headers: bytes = b""
+    ) -> None:
+        """Publish a message whose subject and size the caller has checked, without waiting.
+
+        `headers` come from `encode_headers`. After large messages, call `keep_up`.
+        """
+        if headers:
+            line = f"HPUB {subject} {reply} {len(headers)} {len(headers) + len(payload)}\r\n"
+        else:
+            line = f"PUB {subject} {reply} {len(payload)}\r\n"
+        self._pending.append(command := b"".join((line.encode(), headers, payload, b"\r\n")))
+        self._pending_data_size += len(command)
+        if self._flush_queue is not None and self._flush_queue.empty() and self.is_connected:
+            self._flush_queue.put_nowait(asyncio.Future())
+
+    async def keep_up(self) -> None:
+        """Wait for the socket if more has been sent than nats-py would buffer."""
+        if self._pending_data_size > self._max_pending_size:
+            with heeding_cancellation():
+                await self._flush_pending(force_flush=True)
+
+    async def listen(
+        self, subject: str, take: Callable[[Msg], object]
+    ) -> Callable[[], Awaitable[None]]:
+        """Subscribe, and return the function that unsubscribes.
+
+        `take` is called as each message is read, without nats-py's queue and task in between. A
+        stream's message comes without its headers, which are slow to parse.
+        """
+        subscription = await self.subscribe(subject)
+        self._takers[subscription._id] = take
+
+        async def unsubscribe() -> None:
+            self._takers.pop(subscription._id, None)
+            await subscription.unsubscribe()
+
+        return unsubscribe
+
+    async def _process_msg(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
+    ) -> None:
+        if (take := self._takers.get(sid)) is None:
+            return await super()._process_msg(sid, subject, reply, data, headers)
+        parsed = await self._process_headers(headers) if headers and not reply else None
+        try:
+            take(Msg(self, subject.decode(), reply.decode(), data, parsed))
+        except Exception as error:  # It would otherwise end the task that reads the socket.
+            await self._error_cb(error)
+
+    async def request(self, *arguments: Any, **options: Any) -> Msg:
+        with heeding_cancellation():
+            return await super().request(*arguments, **options)
+
+    async def _attempt_reconnect(self) -> None:
+        """nats-py first waits for the old socket to drain, which a frozen node never lets it."""
+        if writer := getattr(self._transport, "_io_writer", None):
+            writer.transport.abort()
+        await super()._attempt_reconnect()
+
+    def _setup_server_pool(self, connect_url: list[str]) -> None:
+        """nats-py sends a URL's user and password without undoing their percent-encoding."""
+        super()._setup_server_pool(connect_url)
+        for server in self._server_pool:
+            if self.decodes_login and server.url_credentials:
+                user, password = server.url_credentials
+                server.url_credentials = unquote(user), password and unquote(password)
