@@ -3,27 +3,23 @@
 It shares no logic with the sagas: it counts effects.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...services import Effect
+from ...shared.errors import SagalabError
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json, format_amount
 from ...shared.wire.messages import START, split_operation_id
+from .audit_reading import read_accepted, read_books, read_claims
+from .audit_tables import LEDGER_NAMES as LEDGER_NAMES
+from .audit_tables import Ledgers as Ledgers
+from .audit_tables import SagaKey
 from .child_audit import against_children, against_parent, child_types
 from .event_audit import EventFindings, audit_events
 from .view import LabView
-
-SagaKey = tuple[str, str]
-
-# The shipped effects have plural names in results. Any other goes by its command.
-LEDGER_NAMES = {
-    "charge": "charges",
-    "refund": "refunds",
-    "reserve": "reservations",
-    "release": "releases",
-}
 
 
 class Violation(NamedTuple):
@@ -33,70 +29,45 @@ class Violation(NamedTuple):
     amount_cents: int = 0
 
 
-class Ledgers:
-    """The ledgers of all participants, indexed by saga and operation."""
-
-    def __init__(self, by_participant: dict[str, Json]) -> None:
-        self.audited = {name for name, b in by_participant.items() if b["effects"] is not None}
-        self.done: dict[SagaKey, dict[str, list[Effect]]] = defaultdict(dict)
-        self.undone: dict[SagaKey, dict[str, list[Effect]]] = defaultdict(dict)
-        self.states: dict[str, str] = {}
-        # The kinds of effect that some compensation undoes.
-        self.reversible = {kind for b in by_participant.values() for kind in b["undoes"].values()}
-        self.counts = Counter(dict.fromkeys([*LEDGER_NAMES.values(), "fenced"], 0))
-        self.broken = [
-            Violation(None, "books do not add up", f"{name}: {text}")
-            for name, ledger in by_participant.items()
-            for text in ledger["broken"]
-        ]
-        for ledger in by_participant.values():
-            for effect in map(Effect._make, ledger["effects"] or ()):
-                side = self.undone if effect.kind in ledger["undoes"] else self.done
-                key = split_operation_id(effect.operation_id)[:2]
-                side[key].setdefault(effect.operation_id, []).append(effect)
-                self.counts[LEDGER_NAMES.get(effect.kind, effect.kind)] += 1
-            self.states |= {key: record[1] for key, record in ledger["operations"].items()}
-        self.counts["fenced"] = sum(state == "fenced" for state in self.states.values())
-
-    def in_effect(self, saga: SagaKey) -> list[Effect]:
-        undone = self.undone.get(saga, {})
-        return [
-            effect
-            for operation, effects in self.done.get(saga, {}).items()
-            for effect in effects[len(undone.get(operation, ())) :]
-        ]
-
-
 async def audit(view: LabView) -> Json:
     """Read the sagas' states ("claims"), then the ledgers, then the states again.
 
     Only sagas that did not change between the two readings are judged.
     """
-    accepted = view.directory.accepted()
-    before = {name: await view.ask_saga(name, "claims") for name in view.saga_types}
-    ledgers, lacking = {}, {}
-    for name in view.participants:
-        try:
-            ledgers[name] = await view.ask_participant(name, "books")
-        except NoAnswer as error:
-            lacking[name] = str(error)
-    after = {t: await view.ask_saga(t, "claims", with_commands=False) for t in view.saga_types}
-    publishers = [name for name, ledger in ledgers.items() if ledger.get("publishes")]
-    events = await audit_events(view, publishers)
-    return judge(before, Ledgers(ledgers), after, accepted, lacking, events)
+    try:
+        accepted = read_accepted(view)
+        before = {
+            name: await read_claims(view, name, with_commands=True) for name in view.saga_types
+        }
+        ledgers, lacking = Ledgers({}), {}
+        for name in view.participants:
+            try:
+                await read_books(view, name, ledgers)
+            except NoAnswer as error:
+                lacking[name] = str(error)
+        after = {
+            name: await read_claims(view, name, with_commands=False) for name in view.saga_types
+        }
+        events = await audit_events(view, ledgers.publishers)
+        return judge(before, ledgers, after, accepted, lacking, events)
+    except sqlite3.OperationalError as error:  # Errors of the stores come as `SagalabError`.
+        raise SagalabError(
+            f"the audit cannot use its temporary files: {error}; TMPDIR says where they go"
+        ) from None
 
 
 def judge(
     before: dict[str, Json],
     ledgers: Ledgers,
     after: dict[str, Json],
-    accepted: set[SagaKey],
+    accepted: Iterable[SagaKey],
     lacking: dict[str, str],
     events: EventFindings | None = None,
 ) -> Json:
     events = events or EventFindings()
     lacking = events.lacking | lacking
-    violations, unjudged, exposure = list(ledgers.broken), 0, 0
+    unjudged, exposure = 0, 0
+    violations = [Violation(None, "books do not add up", text) for text in ledgers.broken]
     violations += [Violation(saga, "a domain event was lost", what) for saga, what in events.lost]
     # The types that were not reset between the two readings.
     steady = {
@@ -118,7 +89,7 @@ def judge(
             steps = _plan_of(first, earlier) if same else {}
             found: list[Violation] = []
             if same and earlier.get("is_workflow") and "steps" not in first:
-                pruned_workflows += key in ledgers.done
+                pruned_workflows += bool(ledgers.done(key))
                 found += _against_pruned_workflow(key, first, ledgers)
             elif same:
                 found += _against_claim(key, first, steps, ledgers)
@@ -155,7 +126,7 @@ def judge(
         # Their plans are gone, so a missing effect would not be noticed.
         **({"pruned_workflows": pruned_workflows} if pruned_workflows else {}),
         "domain_events": events.counts,
-        "ledgers": dict(ledgers.counts),
+        "ledgers": ledgers.counts(),
     }
 
 
@@ -183,7 +154,7 @@ def _matters(operation: str, steps: Json) -> bool:
 
 
 def _repeats(key: SagaKey, ledgers: Ledgers) -> Iterator[Violation]:
-    done, undone = ledgers.done.get(key, {}), ledgers.undone.get(key, {})
+    done, undone = ledgers.done(key), ledgers.undone(key)
     for effects in (*done.values(), *undone.values()):
         if len(effects) > 1:
             detail = f"{effects[0].kind} took place {len(effects)} times"
@@ -215,7 +186,7 @@ def _against_claim(key: SagaKey, claim: Json, steps: Json, ledgers: Ledgers) -> 
         by_hand = _by_hand(claim)
         left = [effect for effect in in_effect if effect.operation_id not in by_hand]
         yield from _against_cancelled(key[1], claim, left, steps, ledgers)
-        for action, undos in ledgers.undone.get(key, {}).items():
+        for action, undos in ledgers.undone(key).items():
             if action in by_hand and claim.get("disputed"):
                 detail = f"{undos[0].kind} was confirmed by an operator, and its participant ran it"
                 yield Violation(key[1], "undone by hand and again", detail, _cents(undos[:1]))
@@ -254,7 +225,7 @@ def _against_completed(
 def _against_pruned_workflow(key: SagaKey, claim: Json, ledgers: Ledgers) -> Iterator[Violation]:
     """With no plan, only what has a compensation can be told from a notification."""
     if claim["status"] == "completed":
-        for undos in ledgers.undone.get(key, {}).values():
+        for undos in ledgers.undone(key).values():
             detail = f"{undos[0].kind} took place"
             yield Violation(key[1], "completed, but an effect was undone", detail, _cents(undos))
         return
@@ -293,26 +264,25 @@ def _against_cancelled(
 def _unfenced(
     saga: str, rule: str, operation: str, claim: Json, ledgers: Ledgers
 ) -> Iterator[Violation]:
-    command, state = claim["commands"][operation], ledgers.states.get(operation, "unseen")
+    command, state = claim["commands"][operation], ledgers.state(operation)
     if command["to"] in ledgers.audited and state in ("unseen", "under way"):
         detail = f"{command['type']} is {state}, and no fence stops it"
         yield Violation(saga, rule, detail, command["data"].get("amount_cents", 0))
 
 
 def _without_saga(
-    saga_type: str, sagas: Json, accepted: set[SagaKey], ledgers: Ledgers
+    saga_type: str, sagas: Json, accepted: Iterable[SagaKey], ledgers: Ledgers
 ) -> Iterator[Violation]:
-    for key, operations in ledgers.done.items():
-        if key[0] == saga_type and key[1] not in sagas:
-            detail = " and ".join(effects[0].kind for effects in operations.values())
+    for key in ledgers.sagas_with_effects(saga_type):
+        if key[1] not in sagas:
+            detail = " and ".join(effects[0].kind for effects in ledgers.done(key).values())
             yield Violation(
                 key[1], "an effect without a saga", detail, _cents(ledgers.in_effect(key))
             )
-    for key in sorted(accepted):
-        if key[0] == saga_type and key[1] not in sagas:
-            yield Violation(
-                key[1], "accepted, but there is no saga", "the client was told it began"
-            )
+    for saga_id in sorted(
+        id for its_type, id in accepted if its_type == saga_type and id not in sagas
+    ):
+        yield Violation(saga_id, "accepted, but there is no saga", "the client was told it began")
 
 
 def _step_of(operation: str) -> str:

@@ -104,7 +104,10 @@ class Participant:
         return self._handles(operation, operation.undo, "command, result, call", True)
 
     def ledger(self, function: F) -> F:
-        """`(view)` lists the effects that took place. Without it the audit says "not audited"."""
+        """`(view)` lists the effects that took place. Without it the audit says "not audited".
+
+        If it yields them, the audit never holds them all in memory.
+        """
         self.list_effects = function
         return function
 

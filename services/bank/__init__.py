@@ -81,14 +81,14 @@ def transfer_failed(reason: str, call: Call) -> None:
 
 
 @bank.ledger
-def postings(view: LedgerView) -> list[Effect]:
+def postings(view: LedgerView) -> Iterator[Effect]:
     query = "SELECT operation_id, type, data, time FROM events"
     rows = select_by_ids(view.tx, query, "operation_id", view.operation_ids)
-    return [
+    return (
         Effect(operation_id, _COMMANDS[kind], json.loads(data)["amount_cents"], time=time)
         for operation_id, kind, data, time in rows
         if kind in _COMMANDS
-    ]
+    )
 
 
 @bank.invariant
@@ -99,7 +99,8 @@ def money_is_conserved(view: LedgerView) -> Iterator[str]:
         if kind in _COMMANDS:
             transfer = operation_id.rpartition("/")[0]
             moved = SIGNS[kind] * json.loads(data)["amount_cents"]
-            in_transit[transfer] = in_transit.get(transfer, 0) - moved
+            if left := in_transit.pop(transfer, 0) - moved:
+                in_transit[transfer] = left
     for transfer, cents in in_transit.items():
         if cents < 0:
             yield f"{transfer} has paid out {-cents} cents more than it took"

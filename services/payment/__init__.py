@@ -1,6 +1,6 @@
 """Payment: charges and refunds through a gateway, outside its own transaction."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from ...shared.contracts.purchase import CHARGE, Charge, Receipt
 from .. import Call, Effect, LedgerView, Participant, Service
@@ -29,9 +29,9 @@ async def refund(command: Charge, result: Receipt, call: Call) -> None:
 
 
 @payment.ledger
-def gateway_statement(view: LedgerView) -> list[Effect]:
+def gateway_statement(view: LedgerView) -> Iterator[Effect]:
     """Reads the gateway's ledger and not payment's own records, since the money moved there."""
-    return [
+    return (
         Effect(reference, kind, amount_cents, time=time)
         for reference, kind, amount_cents, time in statement(view.settings.dir, view.operation_ids)
-    ]
+    )

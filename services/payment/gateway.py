@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from hashlib import blake2b
@@ -79,7 +79,7 @@ async def open_gateway(directory: Path, *, create: bool) -> AsyncIterator[Gatewa
 
 def statement(
     directory: Path, references: Sequence[str] | None
-) -> list[tuple[str, str, int, float]]:
+) -> Iterator[tuple[str, str, int, float]]:
     query = "SELECT reference, kind, amount_cents, time FROM entries"
     with reading(directory / _FILE) as db:
-        return select_by_ids(db, query, "reference", references).fetchall()
+        yield from select_by_ids(db, query, "reference", references)

@@ -60,10 +60,10 @@ def _note(kind: str, command: Reserve, call: Call) -> None:
 
 
 @reservation.ledger
-def movements(view: LedgerView) -> list[Effect]:
+def movements(view: LedgerView) -> Iterator[Effect]:
     query = "SELECT operation_id, kind, NULL, quantity, time FROM movements"
     rows = select_by_ids(view.tx, query, "operation_id", view.operation_ids)
-    return [Effect(*row) for row in rows]
+    return (Effect(*row) for row in rows)
 
 
 @reservation.invariant

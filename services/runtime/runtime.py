@@ -29,6 +29,7 @@ from ..protocol.work import CallResult, Finished, HandlerResult
 from ..storage import open_store
 from ..storage.base import ParticipantStore, StoreUnavailable
 from . import queries
+from .books import send_books
 from .call_results import CallResults
 from .external_calls import PENDING_CALLS_MAX, ExternalCalls
 from .intake import RETRY_AFTER, Intake, open_intake
@@ -107,6 +108,8 @@ class Runtime:
         await self._results.from_webhook(idempotency_key, outcome)
 
     async def answer(self, question: str, arguments: dict[str, Any]) -> Any:
+        if question == "send_books":
+            return await send_books(self._participant, self._process.broker, **arguments)
         if question != "status":
             return await asyncio.to_thread(
                 queries.run, self._participant, self.settings, question, arguments

@@ -118,6 +118,9 @@ class SqliteTransaction:
     def operations(self, prefix: str) -> list[OperationRecord]:
         return self._select("id BETWEEN ? AND ?", prefix, f"{prefix}\x7f")
 
+    def operations_after(self, id: str, limit: int) -> list[OperationRecord]:
+        return self._select("id > ? ORDER BY id LIMIT ?", id, limit)
+
     def spans(self, saga_id: str) -> list[Span]:
         return spans.load_spans(self.tx, saga_id)
 
@@ -133,7 +136,7 @@ class SqliteTransaction:
         ).fetchone()
         return row[0] if row else None
 
-    def _select(self, where: str, *values: str) -> list[OperationRecord]:
+    def _select(self, where: str, *values: object) -> list[OperationRecord]:
         rows = fetch_rows(self.tx, _COLUMNS, f"SELECT * FROM operations WHERE {where}", *values)
         return [OperationRecord.of_row(row) for row in rows]
 

@@ -13,19 +13,35 @@ from ..schema import read_checkpoint
 from ..workflow_plans import own_steps, read_state
 from .parking import PARKED_IDS, all_sagas, parked_messages
 
+_AFTER_ANY_ID = "\U0010ffff"
 _PLAN_VERSIONS = """
     SELECT s.id, s.started_us,
         coalesce(json_extract(h.instance, '$.started_under'), json_extract(h.instance, '$.version'))
-    FROM sagas s JOIN history h ON h.id = s.head
+    FROM sagas s JOIN history h ON h.id = s.head WHERE s.id > ? AND s.id <= ?
 """
-_HEADS = "SELECT s.id, s.head, h.state FROM sagas s JOIN history h ON h.id = s.head"
+_HEADS = """
+    SELECT s.id, s.head, h.state
+    FROM sagas s JOIN history h ON h.id = s.head WHERE s.id > ? AND s.id <= ?
+"""
+
+# The saga id before the first, and the last.
+IdRange = tuple[str, str]
 
 
-def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
+def claims(
+    db: sqlite3.Connection,
+    *,
+    with_commands: bool = True,
+    after: str = "",
+    through: str = _AFTER_ANY_ID,
+    limit: int = -1,
+) -> Json:
     """For the audit: what the coordinator says of each saga, and the actions that it sent.
 
     A saga's `plan` is an index into `plans`. A saga that has none goes by `steps`. A workflow
     has `steps` of its own until it is pruned, and its `parent` is an operation id or None.
+
+    It covers the first `limit` sagas by id, of those after `after` and up to `through`.
     """
     metadata = read_metadata(db)
     found = {
@@ -33,24 +49,30 @@ def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
         for saga, head, status, settled, at in db.execute(
             # A parked saga has records to come, whatever it has made of those so far.
             f"SELECT id, head, status, archived AND id NOT IN {PARKED_IDS}, updated_us"
-            f" FROM {all_sagas(db)}"
+            f" FROM {all_sagas(db)} WHERE id > ? AND id <= ? ORDER BY id LIMIT ?",
+            (after, through, limit),
         )
     }
+    ids = (after, max(found, default=after))
     code = metadata.generation.code
     plans = code.plans if code else []
     if code and code.workflow:
-        _add_parents(db, found)
+        _add_parents(db, ids, found)
         if with_commands:
-            _add_own_plans(db, code.workflow, found)
+            _add_own_plans(db, code.workflow, ids, found)
     elif code and with_commands:
-        for saga_id, started_us, version in db.execute(_PLAN_VERSIONS):
+        for saga_id, started_us, version in db.execute(_PLAN_VERSIONS, ids):
             if plan := code.plan_of(version, started_us):
                 found[saga_id]["plan"] = next(n for n, one in enumerate(plans) if one is plan)
     if with_commands:
-        for (saga_id,) in db.execute("SELECT id FROM sagas WHERE disputed"):
+        for (saga_id,) in db.execute(
+            "SELECT id FROM sagas WHERE id > ? AND id <= ? AND disputed", ids
+        ):
             found[saga_id]["disputed"] = True
         for saga_id, sent, facts in db.execute(
-            "SELECT saga, sent, facts FROM history WHERE sent IS NOT NULL ORDER BY id"
+            "SELECT saga, sent, facts FROM history"
+            " WHERE saga > ? AND saga <= ? AND sent IS NOT NULL ORDER BY saga, id",
+            ids,
         ):
             for command in json.loads(sent):
                 kind, operation = command["type"], command["operation_id"]
@@ -73,18 +95,22 @@ def claims(db: sqlite3.Connection, *, with_commands: bool = True) -> Json:
     }
 
 
-def _add_parents(db: sqlite3.Connection, found: dict[str, Json]) -> None:
+def _add_parents(db: sqlite3.Connection, ids: IdRange, found: dict[str, Json]) -> None:
     """The parent is known from a child's first record on, and a saga's first state is whole."""
     for saga_id, parent in db.execute(
         "SELECT saga, json_extract(state, '$.parent') FROM history"
-        " WHERE id IN (SELECT min(id) FROM history WHERE state IS NOT NULL GROUP BY saga)"
+        " WHERE id IN (SELECT min(id) FROM history"
+        " WHERE saga > ? AND saga <= ? AND state IS NOT NULL GROUP BY saga)",
+        ids,
     ):
         if saga_id in found:
             found[saga_id]["parent"] = parent
 
 
-def _add_own_plans(db: sqlite3.Connection, saga_type: str, found: dict[str, Json]) -> None:
-    for saga_id, head, stored in db.execute(_HEADS):
+def _add_own_plans(
+    db: sqlite3.Connection, saga_type: str, ids: IdRange, found: dict[str, Json]
+) -> None:
+    for saga_id, head, stored in db.execute(_HEADS, ids):
         if saga_id in found and (state := history.whole_state(db, saga_id, head, stored)):
             found[saga_id]["steps"] = steps = own_steps(read_state(state), saga_type, saga_id)
             for key, step in steps.items():

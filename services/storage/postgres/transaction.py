@@ -113,6 +113,9 @@ class PostgresTransaction:
     def operations(self, prefix: str) -> list[OperationRecord]:
         return self._select("id BETWEEN %s AND %s", prefix, f"{prefix}\x7f")
 
+    def operations_after(self, id: str, limit: int) -> list[OperationRecord]:
+        return self._select("id > %s ORDER BY id LIMIT %s", id, limit)
+
     def spans(self, saga_id: str) -> list[Span]:
         rows = self.tx.execute(f"SELECT * FROM {self._ours}.spans WHERE saga = %s", [saga_id])
         return [span_of_row(row) for row in rows]

@@ -1,0 +1,124 @@
+"""What the audit needs of a participant, which the wire format calls its "books".
+
+These are its operations, their effects (None if it has no ledger), and any broken invariants.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from itertools import islice
+
+from ...shared.errors import suggest
+from ...shared.jetstream.broker import Broker
+from ...shared.jetstream.rpc import ask
+from ...shared.settings import Settings
+from ...shared.values import Json
+from ..api.ledger import Effect, LedgerView
+from ..api.participant import Participant
+from ..protocol.records import OperationRecord
+from ..protocol.undo_fence import undo_state
+from ..storage import open_reader
+from ..storage.base import Reader
+
+# Even with the longest ids, a part is then smaller than the largest message.
+PART_ROWS = 500
+
+
+def books(
+    participant: Participant, settings: Settings, reader: Reader, *, prefix: str = ""
+) -> Json:
+    """All in one answer, for the operations whose ids start with `prefix`."""
+    operations = reader.operations(prefix)
+    view = LedgerView(reader.tx, settings, [record.id for record in operations] if prefix else None)
+    effects = [one for one in _effects(participant, view) if one.operation_id.startswith(prefix)]
+    broken = [] if prefix else _broken_invariants(participant, view)
+    broken += _unknown_kinds(participant, {effect.kind for effect in effects})
+    return _part(participant, operations, effects, broken)
+
+
+def narrowed(whole: Json, *, prefix: str = "") -> Json:
+    """What `books` would have answered for this prefix."""
+    effects = whole["effects"] and [e for e in whole["effects"] if e[0].startswith(prefix)]
+    operations = {id: record for id, record in whole["operations"].items() if id.startswith(prefix)}
+    broken = [] if prefix else whole["broken"]
+    return whole | {"effects": effects, "operations": operations, "broken": broken}
+
+
+async def books_in_parts(
+    participant: Participant, settings: Settings
+) -> AsyncGenerator[Json, None]:
+    """The whole books from one view of the store, in parts that each have the form of `books`.
+
+    The ledger is called once. If it yields its effects, only one part is in memory at a time.
+    """
+    # A connection to SQLite belongs to the thread that opened it.
+    thread, parts = ThreadPoolExecutor(1), _read_parts(participant, settings)
+    try:
+        while part := await asyncio.wrap_future(thread.submit(lambda: next(parts, None))):
+            yield part
+    finally:
+        thread.submit(parts.close)
+        thread.shutdown(wait=False)
+
+
+async def send_books(participant: Participant, broker: Broker, *, to: str) -> int:
+    """Send each part to the subject `to`, and return their number.
+
+    Each is a request, so that the next is not read before the last has been taken.
+    """
+    count = 0
+    async with aclosing(books_in_parts(participant, broker.settings)) as parts:
+        async for part in parts:
+            await ask(broker, to, "take", **part)
+            count += 1
+    return count
+
+
+def _read_parts(participant: Participant, settings: Settings) -> Generator[Json, None, None]:
+    with open_reader(participant, settings) as reader:
+        last = ""
+        while operations := reader.operations_after(last, PART_ROWS):
+            yield _part(participant, operations, [], [])
+            last = max(record.id for record in operations)
+        view = LedgerView(reader.tx, settings)
+        listed, kinds = _effects(participant, view), set()
+        while effects := list(islice(listed, PART_ROWS)):
+            kinds |= {effect.kind for effect in effects}
+            yield _part(participant, [], effects, [])
+        broken = _broken_invariants(participant, view) + _unknown_kinds(participant, kinds)
+        yield _part(participant, [], [], broken)
+
+
+def _part(
+    participant: Participant,
+    operations: Iterable[OperationRecord],
+    effects: list[Effect],
+    broken: list[str],
+) -> Json:
+    return {
+        "effects": effects if participant.list_effects else None,
+        "undoes": {op.undo: op.name for op in participant.operations.values() if op.undo},
+        "operations": {
+            r.id: (r.name, r.action, undo_state(r), r.decided_us and r.decided_us / 1e6)
+            for r in operations
+        },
+        "broken": broken,
+        "publishes": bool(participant.events),
+    }
+
+
+def _effects(participant: Participant, view: LedgerView) -> Iterator[Effect]:
+    return iter(participant.list_effects(view) if participant.list_effects else ())
+
+
+def _broken_invariants(participant: Participant, view: LedgerView) -> list[str]:
+    return [text for check in participant.invariants for text in check(view)]
+
+
+def _unknown_kinds(participant: Participant, kinds: set[str]) -> list[str]:
+    return [
+        f"its ledger has the kind {kind!r}, which is none of its commands; "
+        + suggest(kind, participant.operations)
+        for kind in sorted(kinds - participant.operations.keys())
+    ]
