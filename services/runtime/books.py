@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from itertools import islice
 
-from ...shared.errors import suggest
+from ...shared.errors import SagalabError, suggest
 from ...shared.jetstream.broker import Broker
-from ...shared.jetstream.rpc import ask
+from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.settings import Settings
 from ...shared.values import Json
 from ..api.ledger import Effect, LedgerView
@@ -23,6 +23,7 @@ from ..storage.base import Reader
 
 # Even with the longest ids, a part is then smaller than the largest message.
 PART_ROWS = 500
+_TAKE_S_MAX = 10.0
 
 
 def books(
@@ -70,7 +71,10 @@ async def send_books(participant: Participant, broker: Broker, *, to: str) -> in
     count = 0
     async with aclosing(books_in_parts(participant, broker.settings)) as parts:
         async for part in parts:
-            await ask(broker, to, "take", **part)
+            try:
+                await ask(broker, to, "take", timeout_s=_TAKE_S_MAX, **part)
+            except NoAnswer:  # The audit would take that error to mean that this process is down.
+                raise SagalabError("the audit has not taken a part of the books") from None
             count += 1
     return count
 

@@ -11,7 +11,7 @@ from sagalab.lab.operations.audit import Ledgers, audit, judge
 from sagalab.lab.operations.view import open_view
 from sagalab.services.runtime import books
 from sagalab.shared import SagalabError, Settings
-from sagalab.shared.jetstream.rpc import NoAnswer, answering, ask
+from sagalab.shared.jetstream.rpc import answering, ask
 
 IDS = [f"p-{number}" for number in range(11)]
 
@@ -92,7 +92,7 @@ async def test_parts_from_files_from_processes_and_from_older_ones_agree(lab):
             if question == "books":
                 return whole["payment"]
             await ask(lab.broker, arguments["to"], "take", **whole["payment"])
-            raise NoAnswer("it cannot go on")
+            raise SagalabError("it cannot go on")
 
         remote.ask_saga = as_released
         await lab.stop("payment")
