@@ -241,7 +241,9 @@ class Holder:
     async def _keep_snapshot(self) -> None:
         """Put the snapshot back if the broker has lost it. No new node could start without it."""
         while True:
-            await asyncio.sleep(min(self.process.settings.lease, SNAPSHOT_CHECK_S_MAX))
+            await asyncio.sleep(
+                min(self.process.settings.lease, SNAPSHOT_CHECK_S_MAX) * self.layout.idle_factor
+            )
             with suppress(*OUTAGE, OSError, sqlite3.Error):  # The next round tries again.
                 generation = self.lease.record.generation
                 if generation.number and not await self._snapshots.is_stored(generation):
@@ -323,7 +325,10 @@ class Holder:
                             busy |= bool(live and await live.step())
                 await self._tell_clients()
                 if not busy:
-                    await self.alarm.wait(min(settings.poll_interval, RENEW_S))
+                    is_held_up = self.stall or self.outbox.is_full or not self.layout.is_settled
+                    wait_s = settings.poll_interval * (1 if is_held_up else self.layout.idle_factor)
+                    self.processor.reader.idle_check_s = wait_s
+                    await self.alarm.wait(min(wait_s, RENEW_S))
 
     async def _confirm_lease(self) -> None:
         """After a pause of this process, the records' sagas may have moved to other partitions."""

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from ..storage.store import SagaStore
 from .lease import Lease
 
+_CHECKED_AT_FULL_RATE = 8
+
 
 class Layout:
     def __init__(self, all_types: Mapping[str, "Layout"]) -> None:
@@ -36,6 +38,11 @@ class Layout:
     def numbers(self) -> range:
         """With the retired partitions, which go on forwarding what is still sent to them."""
         return range(max(self.counts))
+
+    @property
+    def idle_factor(self) -> float:
+        """With many partitions, each makes its routine checks less often, to keep the sum low."""
+        return max(1, len(self.numbers) / _CHECKED_AT_FULL_RATE)
 
     def count_of(self, saga_type: str) -> int:
         """For a type that this node does not serve, partition 0 will forward the message."""

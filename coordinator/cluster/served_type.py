@@ -8,7 +8,7 @@ from functools import partial
 
 from ...shared.jetstream.broker import patiently
 from ...shared.partitions import Partition
-from ...shared.process import Process
+from ...shared.process import Process, together
 from ..core.saga import Saga
 from ..storage.store import SagaStore, naming_errors, open_store
 from ..storage.versions import check_against_holder, check_stored_states
@@ -20,6 +20,7 @@ from .repartitioning import LOOK_S
 from .runner import Endpoints, Runner
 
 _SETTLED_LOOK_S = 0.25
+_OPENED_AT_ONCE = 16
 
 log = logging.getLogger("sagalab.runner")
 
@@ -49,8 +50,12 @@ class ServedType:
 
     async def open(self) -> None:
         """Open the partitions that this node does not have yet."""
-        while len(self.runners) in self.layout.numbers:
-            await self._open(Partition(self._saga.definition.type, len(self.runners)))
+        while missing := self.layout.numbers[len(self.runners) :][:_OPENED_AT_ONCE]:
+            await together(*(self._open(Partition(self._saga.definition.type, n)) for n in missing))
+            parts = self._process, self._saga, self.layout
+            self.runners += [
+                Runner(*parts, self.layout.stores[n], self._peers, self._answer) for n in missing
+            ]
             self._refresh()
 
     async def run(self) -> None:
@@ -90,9 +95,6 @@ class ServedType:
         with naming_errors(store.path):
             _check_code(self._saga, store, record)
         self.layout.leases[partition.number], self.layout.stores[partition.number] = lease, store
-        self.runners.append(
-            Runner(process, self._saga, self.layout, store, self._peers, self._answer)
-        )
 
     def _warn_of_other_count(self) -> None:
         saga_type, count = self._saga.definition.type, self.layout.counts[-1]

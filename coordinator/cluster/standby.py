@@ -73,9 +73,11 @@ class Standby:
 
     async def win(self, may_take: Callable[[], bool]) -> None:
         """Returns once this node has the lease, and its store is ready to be driven from."""
-        look_s = min(self._settings.poll_interval, self._settings.lease / READS_PER_PERIOD, RENEW_S)
+        settings = self._settings
         try:
             while True:
+                poll_s = settings.poll_interval * self._layout.idle_factor
+                look_s = min(poll_s, settings.lease / READS_PER_PERIOD, RENEW_S)
                 is_awaited = self._layout.is_changing or self._peers.is_offered(self._name)
                 next_look_at = time.monotonic() + (
                     min(look_s, _PROMPT_LOOK_S) if is_awaited else look_s

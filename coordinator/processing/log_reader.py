@@ -47,6 +47,8 @@ class LogReader:
         self.checkpoint = checkpoint
         # By the monotonic clock: the last moment at which nothing in the log was left to read.
         self.caught_up_at = -math.inf
+        # How often an idle log is compared with the checkpoint.
+        self.idle_check_s = broker.settings.poll_interval
         self._broker = broker
         self._channel = broker.names.log(*partition)
         self._on_arrival = on_arrival
@@ -92,7 +94,7 @@ class LogReader:
         if count:
             self.checkpoint = self._records[count - 1].checkpoint
             del self._records[:count]
-            self._check_at = time.monotonic() + self._broker.settings.poll_interval
+            self._check_at = time.monotonic() + self.idle_check_s
             self._was_behind = False
             if self._tail[0] <= self.checkpoint.position:
                 self.caught_up_at = max(self.caught_up_at, self._tail[1])
@@ -154,7 +156,7 @@ class LogReader:
             raise
         self._pull = Pull(self._broker, 2 * self._broker.settings.batch_size, self._on_arrival)
         await self._pull.open()
-        self._check_at = time.monotonic() + self._broker.settings.poll_interval
+        self._check_at = time.monotonic() + self.idle_check_s
         return self._pull
 
     async def _check_idle(self) -> None:
@@ -164,7 +166,7 @@ class LogReader:
         except LogDamaged:
             await self.close()
             raise
-        self._check_at = time.monotonic() + 0.9 * self._broker.settings.poll_interval
+        self._check_at = time.monotonic() + 0.9 * self.idle_check_s
         behind = last > self.checkpoint.position and not (self._pull and self._pull.buffer)
         if last == self.checkpoint.position:
             self.caught_up_at = asked_at

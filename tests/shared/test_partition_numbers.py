@@ -9,7 +9,7 @@ from sagalab.shared.partitions import givers, partition_of
 IDS = [f"p-{number}" for number in range(6000)]
 
 
-def test_the_examples_in_the_wire_format_hold():
+def test_the_examples_in_the_manual_hold():
     found = [partition_of(saga, count) for saga in ("p-1", "order-42") for count in (4, 12, 64)]
     assert found == [1, 6, 20, 2, 2, 63]
 
