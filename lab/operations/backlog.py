@@ -107,6 +107,9 @@ async def _find_queued(
     view: LabView, saga_id: str, saga_type: str | None, effort: Effort
 ) -> tuple[Json, Backlog]:
     doubts = []
+    if view.manifest and view.manifest.standing and not view.directory.is_up:
+        # A run waits for its log to be handled before it stops, and `down` does not.
+        doubts.append("the lab is down, so its log cannot be read")
     for name in [saga_type] if saga_type else view.saga_types:
         backlog = await _backlog_of(view, name, saga_id, effort)
         if backlog.queued:
