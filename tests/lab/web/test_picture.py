@@ -2,25 +2,19 @@
 
 import asyncio
 import re
-import shutil
 import sqlite3
-from contextlib import asynccontextmanager, closing
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
-from browsing import browsing
-from harness import PATIENCE_S, REPOSITORY, until
-from playwright.async_api import async_playwright, expect
+from browsing import browsing, chromium, needs_chromium
+from harness import REPOSITORY, until
+from playwright.async_api import expect
 
 from sagalab.coordinator import Cancel, Resolve
 from sagalab.shared.contracts.purchase import PurchaseRequested
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = [
-    pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH"),
-    pytest.mark.timeout(400),
-]
-expect.set_options(timeout=1000 * PATIENCE_S)
+pytestmark = [needs_chromium, pytest.mark.timeout(400)]
 
 EVIDENCE = "line 12 of the gateway's statement shows the charge"
 TRIPS = """
@@ -33,16 +27,6 @@ timing = {timeout = "1m"}
 """
 
 
-@asynccontextmanager
-async def chromium(**options):
-    """Without scripts, so that a page does not ask a busy lab for more than the test does."""
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=CHROMIUM)
-        page = await browser.new_page(java_script_enabled=False, **options)
-        page.set_default_timeout(1000 * PATIENCE_S)
-        yield page
-
-
 async def words(locator):
     return [" ".join(text.split()) for text in await locator.all_text_contents()]
 
@@ -53,13 +37,15 @@ async def start(lab, saga_id):
     )
 
 
-async def test_a_live_page_tells_what_became_of_its_saga(lab, tmp_path):
+async def test_pages_tell_what_became_of_their_sagas(lab, cli, tmp_path):
     lab = await lab(timing={"inquire_after": "1ms", "timeout": "1h", "escalate_after": "1h"})
-    async with browsing(lab.view) as http, chromium(base_url=str(http.base_url)) as page:
+    async with browsing(lab.view) as http, chromium(http.base_url) as page:
         await check_a_late_payment_in_both_orders(lab, page)
         await check_a_saga_that_keeps_inquiring(lab, page, tmp_path / "saved.html")
         await check_a_pruned_saga(lab, page)
         await check_a_stall(lab, page)
+        await check_the_ledgers_times_and_a_webhook(cli, page, tmp_path)
+        await check_a_report_of_two_runs(cli, page, tmp_path)
 
 
 async def check_a_late_payment_in_both_orders(lab, page):
@@ -136,9 +122,8 @@ async def check_a_pruned_saga(lab, page):
     async def listed(*flags):
         return {saga["id"] for saga in (await lab.cli("list", *flags, "--json")).json["sagas"]}
 
-    assert "twice" not in await listed("--late") and "Late" in await listed("--late")
+    assert await listed("--late") == {"Late"}
     assert await listed("--duplicate", "--search", "IC") == {"twice"}
-    assert "1 saga," in (await lab.cli("list", "--search", "ate")).out
 
     await lab.client.checkpoints("purchase").prune(timedelta(0), reason="")
     await page.goto("/sagas/purchase/twice")
@@ -169,8 +154,7 @@ async def check_a_stall(lab, page):
         for said in (notices, (await lab.cli("show", saga_id)).out):
             assert re.search(r"purchase is stalled at record \d+ \(\S+ of poison\)", said)
             assert re.search(queued, said) and "sagalab checkpoint skip purchase" in said
-    at_risk = (await lab.cli("list", "--at-risk", "--json")).json
-    assert [saga["id"] for saga in at_risk["sagas"]] == ["behind"]
+    assert "1 saga, 25.00 at risk" in (await lab.cli("list", "--at-risk")).out
     poison = (await lab.cli("show", "poison", "--json")).json
     assert (poison["status"], len(poison["backlog"]["queued"])) == ("not started", 1)
     assert "there is no saga 'nobody';" in (await lab.cli("show", "nobody")).error
@@ -178,44 +162,41 @@ async def check_a_stall(lab, page):
     await lab.heal()
     await asyncio.gather(*waiting)
     await lab.settle()
-    await page.reload()
     await expect(page.locator("#heading")).to_contain_text("completed")
     await expect(page.locator("#notices")).to_be_hidden()
 
 
-async def test_saved_pages_give_the_ledgers_times_and_name_their_run(cli, tmp_path):
+async def check_the_ledgers_times_and_a_webhook(cli, page, tmp_path):
     (tmp_path / "trips.toml").write_text(TRIPS)
     for package in ("trip", "card_provider"):
         (tmp_path / package).symlink_to(REPOSITORY / "examples" / package)
-    assert (await cli("run", "trips.toml", "--dir", "run")).code == 0
+    assert (await cli("run", "trips.toml", "--dir", "run", "--report", "trips.html")).code == 0
+    await page.goto((tmp_path / "trips.html").as_uri())
+    names = await words(page.locator(".row[id] h1"))
+    assert sorted(names) == ["trip-1", "trip-2"]
+    failing, hooked = [
+        await words(page.locator(f"#s{names.index(name) + 1}-steps tbody tr"))
+        for name in sorted(names)
+    ]
+    charged = next(n for n, row in enumerate(failing) if "payment: pay 570.00" in row)
+    assert charged < max(n for n, row in enumerate(failing) if "pay call" in row)
+    assert "time not known" not in " ".join(failing + hooked)
+    assert sum("pay webhook" in row for row in hooked) == 1
+    assert not any("duplicate" in row for row in hooked)
+
+    with closing(sqlite3.connect(tmp_path / "run" / "provider.db")) as db, db:
+        db.execute("UPDATE entries SET time = NULL")
+    await cli("trace", "trip-1", "--dir", "run", "--html", "untimed.html")
+    await page.goto((tmp_path / "untimed.html").as_uri())
+    bands = await words(page.locator(".band title"))
+    assert bands[bands.index("time not known") + 1] == "pay 570.00 by now"
+
+
+async def check_a_report_of_two_runs(cli, page, tmp_path):
     await cli("run", "late-payment", "--compare", "--report", "compared.html")
-
-    async def steps_of(saga_id):
-        await cli("trace", saga_id, "--dir", "run", "--html", "trip.html")
-        await page.goto((tmp_path / "trip.html").as_uri())
-        return await words(page.locator("details[id$=steps] tbody tr"))
-
-    async with chromium() as page:
-        steps = await steps_of("trip-1")
-        assert await words(page.locator("h1")) == ["trip-1"]
-        charged = next(n for n, row in enumerate(steps) if "payment: pay 570.00" in row)
-        assert charged < max(n for n, row in enumerate(steps) if "pay call" in row)
-        assert "time not known" not in " ".join(steps)
-
-        steps = await steps_of("trip-2")
-        assert sum("pay webhook" in row for row in steps) == 1
-        assert not any("duplicate" in row for row in steps)
-
-        with closing(sqlite3.connect(tmp_path / "run" / "provider.db")) as db, db:
-            db.execute("UPDATE entries SET time = NULL")
-        await steps_of("trip-1")
-        bands = await words(page.locator(".band title"))
-        assert bands[bands.index("time not known") + 1] == "pay 570.00 by now"
-
-        await page.goto((tmp_path / "compared.html").as_uri())
-        assert await words(page.locator(".row[id] h1")) == [
-            *("Naive run:", "purchase p-1", "Careful run:", "purchase p-1")
-        ]
-        naive = await words(page.locator("#s1 ~ .note:has(~ #s2)"))
-        assert "charged 25.00, and the coordinator still has payment as failed" in naive[0]
-        assert "1 charge" in await words(page.locator(".tiles .card div"))
+    await page.goto((tmp_path / "compared.html").as_uri())
+    headings = await words(page.locator(".row[id] h1"))
+    assert headings == ["Naive run:", "purchase p-1", "Careful run:", "purchase p-1"]
+    naive = await words(page.locator("#s1 ~ .note:has(~ #s2)"))
+    assert "charged 25.00, and the coordinator still has payment as failed" in naive[0]
+    assert "1 charge" in await words(page.locator(".tiles .card div"))
