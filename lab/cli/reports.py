@@ -6,17 +6,18 @@ from collections.abc import Mapping
 from rich.text import Text
 
 from ...shared.values import Json
+from ..operations.wording import tallied
 from ..terminal.output import Output, table, text, word
 
 _VIOLATIONS_SHOWN = 10
 
 
 def counts(named: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in named.items() if count) or "none"
+    return ", ".join(tallied(count, name) for name, count in named.items() if count) or "none"
 
 
 def _count_lines(named: Mapping[str, int]) -> Text:
-    lines = [text(f"{count:,} {name}") for name, count in named.items() if count]
+    lines = [text(tallied(count, name)) for name, count in named.items() if count]
     return Text("\n").join(lines) or text("none")
 
 

@@ -12,7 +12,7 @@ import typer
 from ...shared import SagalabError, Settings
 from ...shared.values import Json
 from ..directory import LabDirectory
-from ..operations.trace import load_trace
+from ..operations.trace import Order, load_trace
 from ..operations.view import open_view
 from ..runs.junit import write_junit
 from ..runs.play import play
@@ -47,7 +47,7 @@ async def demo(settings: Settings, out: Output) -> bool:
         out.say("The naive saga treated a timeout as a failure, so it left these charges in place.")
         out.say("The careful saga waited for evidence. Here is its trace of one purchase:")
         out.say()
-        draw_trace(out, trace)
+        draw_trace(out, trace, Order.TIME)
         out.say()
         out.say("Next: `sagalab show p-1`, `sagalab ui`, `sagalab explore naive-purchase`.")
 

@@ -6,12 +6,14 @@ that reply in the log, and a saga that it lacks may have its start there.
 
 import asyncio
 import json
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nats.js.errors import NotFoundError
 
+from ...coordinator.storage.queries.merging import owner_of
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.rpc import NoAnswer
@@ -26,7 +28,7 @@ _READ_AT_ONCE = 100
 
 
 class Effort(NamedTuple):
-    """How many of the log's unhandled records are searched at most, and for how long."""
+    """How many of a log's unhandled records are searched at most, and for how long."""
 
     records: int
     seconds: float
@@ -38,11 +40,12 @@ QUICK, THOROUGH = Effort(1000, 3.0), Effort(20_000, 20.0)
 
 @dataclass
 class Backlog:
-    # By saga type: the stall of its own type, and of any child that it waits for.
+    # By saga type: the stall that it is behind, and that of any child that it waits for.
     stalls: dict[str, Json] = field(default_factory=dict)
     # Anything else that keeps its type's records from being handled now.
     obstacle: str = ""
-    # Its own unhandled records, each with its `event`, its `position`, and whether it `starts` it.
+    # Its own unhandled records, each with its `event`, its `position`, its `partition` if there are
+    # several, and whether it `starts` the saga.
     queued: list[Json] = field(default_factory=list)
     # How many unhandled records were not searched. None if the log could not be read.
     unsearched: int | None = 0
@@ -68,14 +71,18 @@ class Backlog:
 
 
 def _where(record: Json) -> str:
-    position = record["position"]
-    return f"{record['event']} at record {position}" if position else record["event"]
+    return f"{record['event']}{_at(record)}"
+
+
+def _at(place: Json) -> str:
+    record = f" at record {place['position']}" if place["position"] else ""
+    partition = place.get("partition")
+    return record if partition is None else f"{record} in partition {partition}"
 
 
 def stall_in_words(saga_type: str, stall: Json) -> str:
-    at = f" at record {stall['position']}" if stall["position"] else ""
     about = f" ({stall['event']} of {stall['saga']})" if stall["event"] else ""
-    return f"{saga_type} is stalled{at}{about}"
+    return f"{saga_type} is stalled{_at(stall)}{about}"
 
 
 async def find_with_backlog(
@@ -87,7 +94,7 @@ async def find_with_backlog(
     except NoSuchSaga:
         return await _find_queued(view, saga_id, saga_type, effort)
     backlog = Backlog()
-    if not saga.get("archived") or await _stall_of(view, saga["type"]):
+    if not saga.get("archived") or await _stall_of(view, saga["type"], saga_id):
         backlog = await _backlog_of(view, saga["type"], saga_id, effort)
     if saga.get("archived") and not backlog.queued:
         backlog = Backlog()
@@ -96,9 +103,12 @@ async def find_with_backlog(
     backlog.queued = parked + backlog.queued
     if "started" in saga:
         backlog.queued = [record | {"starts": False} for record in backlog.queued]
-    awaited = {child["type"] for child in children_of(saga) if child["key"] in saga["unknown"]}
-    for child_type in sorted(awaited - backlog.stalls.keys()):
-        if stall := await _stall_of(view, child_type):
+    awaited = defaultdict(list)
+    for child in children_of(saga):
+        if child["key"] in saga["unknown"] and child["type"] not in backlog.stalls:
+            awaited[child["type"]].append(child["id"])
+    for child_type, ids in awaited.items():
+        if stall := await _stall_of(view, child_type, *ids):
             backlog.stalls[child_type] = stall
     return saga, backlog
 
@@ -148,66 +158,90 @@ async def _commands_that_may_start(view: LabView, saga_type: str) -> list[str]:
     return []
 
 
-async def _stall_of(view: LabView, saga_type: str) -> Json | None:
+def _partitions_for(saga_id: str, status: Json) -> list[Json]:
+    """The status of the saga's own partition, and then of any other that may hold its records.
+
+    An older sender writes to the first partition, and one with an earlier count to where the saga
+    was then. Those pass the record on.
+    """
+    if not (parts := status.get("partitions")):
+        return [status]
+    numbers = [owner_of(saga_id, count) for count in reversed(status["counts"])]
+    return [parts[number] for number in dict.fromkeys([*numbers, 0]) if number < len(parts)]
+
+
+async def _stall_of(view: LabView, saga_type: str, *saga_ids: str) -> Json | None:
+    """The stall that any of these sagas is behind, as the store has it."""
     with suppress(NoAnswer):
-        stall: Json | None = (await view.ask_saga(saga_type, "progress"))["stall"]
-        return stall
+        progress = await view.ask_saga(saga_type, "progress")
+        stalls = (_partitions_for(saga_id, progress)[0]["stall"] for saga_id in saga_ids)
+        return next(filter(None, stalls), None)
     return None
 
 
 async def _backlog_of(view: LabView, saga_type: str, saga_id: str, effort: Effort) -> Backlog:
     backlog = Backlog(unsearched=None)
-    with suppress(TimeoutError, *OUTAGE):
-        async with asyncio.timeout(effort.seconds):
-            if unhandled := await _unhandled(view, saga_type, backlog):
-                await _search(view, *unhandled, saga_id, effort, backlog)
+    if not view.is_connected or view.client.broker.client.is_connected:
+        with suppress(TimeoutError, *OUTAGE):
+            async with asyncio.timeout(effort.seconds):
+                await _look(view, saga_type, saga_id, effort, backlog)
     if backlog.unsearched is None:
-        if not backlog.stalls and (stall := await _stall_of(view, saga_type)):
+        if not backlog.stalls and (stall := await _stall_of(view, saga_type, saga_id)):
             backlog.stalls[saga_type] = stall
         if not (backlog.stalls or view.is_connected or view.directory.is_up):
             return Backlog()  # A lab that has stopped, and left no sign of unhandled records.
     stall = backlog.stalls.get(saga_type)
-    positions = {record["position"] for record in backlog.queued}
-    if stall and stall["saga"] == saga_id and stall["position"] not in positions:
-        backlog.queued.insert(0, {"event": stall["event"], "position": stall["position"]})
+    if stall and stall["saga"] == saga_id:
+        record = {key: stall.get(key) for key in ("event", "position", "partition")}
+        backlog.queued = [record, *(other for other in backlog.queued if other != record)]
     starts = _starting_events(view, saga_type) if backlog.queued else set()
     backlog.queued = [record | {"starts": record["event"] in starts} for record in backlog.queued]
     return backlog
 
 
-async def _unhandled(view: LabView, saga_type: str, backlog: Backlog) -> tuple[str, range] | None:
-    """Note what holds the saga type up. Return its log and the positions that wait there."""
-    if view.is_connected and not view.client.broker.client.is_connected:
-        return None
-    status = await saga_status(view, saga_type)
-    if status["stall"]:
-        backlog.stalls[saga_type] = status["stall"]
-    if status["last"] is None or status["checkpoint"] is None:
-        return None
-    if not status["holder"]:
+async def _look(
+    view: LabView, saga_type: str, saga_id: str, effort: Effort, backlog: Backlog
+) -> None:
+    """Fill in `backlog` bit by bit, so that it is right even if the time runs out."""
+    parts = _partitions_for(saga_id, await saga_status(view, saga_type))
+    own = parts[0]
+    if own["stall"]:
+        backlog.stalls[saga_type] = own["stall"]
+    if any(part.get("last") is None or part["checkpoint"] is None for part in parts):
+        return
+    if not own.get("holder"):
         backlog.obstacle = f"no coordinator answers for {saga_type}"
-    elif status.get("replaying"):
+    elif own.get("replaying"):
         backlog.obstacle = f"{saga_type} is replaying its log after a reset"
-    log = view.client.broker.names.log(saga_type).stream
-    return log, range(status["checkpoint"] + 1, status["last"] + 1)
+    backlog.unsearched = sum(len(_unhandled(part)) for part in parts)
+    for part in parts:
+        found_before = len(backlog.queued)
+        await _search(view, saga_type, part, saga_id, effort, backlog)
+        if part["stall"] and backlog.queued[found_before:]:
+            backlog.stalls.setdefault(saga_type, part["stall"])
+
+
+def _unhandled(part: Json) -> range:
+    return range(part["checkpoint"] + 1, part["last"] + 1)
 
 
 async def _search(
-    view: LabView, log: str, positions: range, saga_id: str, effort: Effort, backlog: Backlog
+    view: LabView, saga_type: str, part: Json, saga_id: str, effort: Effort, backlog: Backlog
 ) -> None:
-    """Add what is found as it goes, so that `backlog` is right even if the time runs out."""
+    broker, partition = view.client.broker, part.get("partition")
+    log = broker.names.log(saga_type, partition or 0).stream
 
     async def look_at(position: int) -> None:
         # A record may have been deleted, and need not be a message.
         with suppress(NotFoundError, ValueError):
-            record = await view.client.broker.js.get_msg(log, position)
-            message = json.loads(record.data or b"")
+            message = json.loads((await broker.js.get_msg(log, position)).data or b"")
             if isinstance(message, dict) and message.get("subject") == saga_id:
-                backlog.queued.append({"event": str(message.get("type")), "position": position})
-                backlog.queued.sort(key=lambda queued: queued["position"])
+                place = {"position": position, "partition": partition}
+                backlog.queued.append({"event": str(message.get("type")), **place})
+                backlog.queued.sort(key=lambda one: (one["partition"] or 0, one["position"]))
         backlog.unsearched = (backlog.unsearched or 0) - 1
 
-    backlog.unsearched, half = len(positions), effort.records // 2
+    positions, half = _unhandled(part), effort.records // 2
     # The newest hold what an operator has just sent, and the oldest what has waited longest.
     chosen = [*reversed(positions[half:][-half:]), *positions[:half]]
     for first in range(0, len(chosen), _READ_AT_ONCE):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from ...shared.values import Json, format_amount
+from ..operations.wording import tallied
 from .output import span_of
 
 HEADINGS = (
@@ -24,7 +25,7 @@ def figures(measures: Json, runs: Iterable[Json] = ()) -> list[list[str]]:
     """
     counts = measures["compensations_by_name"]
     names = {*counts, *(name for run in runs for name in run["measures"]["compensations_by_name"])}
-    undone = [f"{counts.get(name, 0):,} {name}" for name in sorted(names)]
+    undone = [tallied(counts.get(name, 0), name) for name in sorted(names)]
     unknown = span_of(measures["longest_unknown_s"])
     return [
         [f"{measures['completed']:,}"],
