@@ -11,127 +11,40 @@ Everything after that is the step protocol, as for a `StepSaga`: timeouts, inqui
 in the order of the plan, disputes and escalation. None of it needs the function. So an error in
 the function parks only the function, and the saga can still be cancelled and undone.
 
-This file has the events: replies, messages, timers, and what parents and children tell each other.
+This file has the replies and timers, and what follows from the state. The base classes have the
+messages (inbox.py), a child's answers to its parent (as_child.py) and the declarations.
 """
 
-import inspect
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, ClassVar, Self, get_type_hints
+from typing import Any, Self
 
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel
 
-from ...shared.errors import DefinitionError, describe
-from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import INQUIRE, Inquiry, Message, Nothing, Operation, Reply, undo_id
+from ...shared.wire.messages import Message
 from ..core.context import Command, Context
-from ..core.definition import TIMER_PREFIX, Definition, Handler, Step, deadline, declared
+from ..core.definition import TIMER_PREFIX, deadline
 from ..core.instance import Instance, Standing, Verdict
 from ..core.operator_messages import Cancel, Resolve, Retry
 from ..core.saga import Saga
 from ..steps.progress import Outcome, Progress
 from ..steps.protocol import TIMEOUT
-from .business_keys import CLAIM, FORWARD, KEY_PREFIX, BusinessKey, Claimed, Received
+from .business_keys import CLAIM, KEY_PREFIX, Claimed
 from .calls import Kind, WorkflowProgress
-from .children import NEVER_STARTED, ChildOperation, action_in, answer, child_id
-from .function import RESEND_AFTER, RESUME_AFTER, WorkflowFunction
+from .children import ChildOperation, child_id
+from .declarations import DeclaredWorkflow
+from .function import RESEND_AFTER, RESUME_AFTER
 
-INBOX_MAX = 100
 # With the default deadlines, repeats end up about half an hour apart.
 REPEAT_TIMES_MAX = 1024
 # A longer list in a `Standing` ends with how many names are left out.
 NAMES_LISTED_MAX = 20
 
 
-class Workflow(WorkflowFunction, on_error="park"):
+class Workflow(DeclaredWorkflow, on_error="park"):
     """`class Checkout(Workflow, type="checkout", version=1)`, with `async def run(self, flow)`.
 
     A subclass declares its starting message as `request: Type`, and lists the `operations` that
     it sends, the messages that it `receives` and the workflows that are its `children`.
     """
-
-    receives: ClassVar[Sequence[type[Message]]] = ()
-    children: ClassVar[Sequence[type["Workflow"]]] = ()
-
-    # How a parent starts this workflow.
-    _as_child: ClassVar[ChildOperation]
-    _keys: ClassVar[type[BusinessKey]]
-
-    # The definition of the saga type.
-
-    @classmethod
-    def __pydantic_init_subclass__(cls, **options: Any) -> None:
-        kinds = {
-            "operations": "Operation",
-            "receives": "Message class",
-            "children": "Workflow class",
-        }
-        for name, kind in kinds.items():
-            if not isinstance(listed := getattr(cls, name), tuple | list):
-                raise DefinitionError(f"{cls.__name__}: `{name}` must be a tuple, as in (A,)")
-            for item in (item for item in listed if not _is_declarable(name, item)):
-                raise DefinitionError(f"{cls.__name__}: `{name}` has {item!r}, which is no {kind}")
-        super().__pydantic_init_subclass__(**options)
-
-    @classmethod
-    def _define(cls, definition: Definition) -> None:
-        super()._define(definition)
-        cls._check_declarations(definition)
-        cls._result_model = _result_model_of(cls, definition)
-        request = definition.starters[0].model
-        cls._as_child = own = ChildOperation(definition.type, request, cls._result_model)
-        definition.children = {child.definition.type: child for child in cls.children}
-        definition.receives = frozenset(message.message_type for message in cls.receives)
-        definition.is_workflow = True
-        as_parent = [child._as_child for child in cls.children]
-        cls._operations = {op.name: op for op in (*cls.operations, *as_parent)}
-        if len(cls._operations) < len({*cls.operations, *as_parent}):
-            raise DefinitionError(f"saga {definition.type}: two of its operations have one name")
-        for operation in cls.operations:
-            cls._handle_replies(definition, operation)
-        for message in cls.receives:
-            definition.add(Handler(message.message_type, message, "_on_message", after_end=True))
-        assert own.undo
-        internal = [
-            Handler(own.name, request, "_on_parents_start", starts=True, repeats=True),
-            Handler(INQUIRE, Inquiry, "_on_parents_inquiry"),
-            Handler(own.undo, Nothing, "_on_parents_cancel"),
-            Handler(own.release, Nothing, "_on_parents_release"),
-            Handler(FORWARD, Received, "_on_message"),
-            *(
-                Handler(reply.message_type, reply.model, "on_reply")
-                for operation in (CLAIM, *as_parent)
-                for reply in operation.replies
-            ),
-        ]
-        for handler in internal:
-            if handler.message_type in definition.handlers:
-                raise DefinitionError(
-                    f"saga {definition.type}: the message type {handler.message_type} is reserved"
-                )
-            definition.internal[handler.message_type] = replace(
-                handler, after_end=True, is_reply=True
-            )
-
-    @classmethod
-    def _attach_message_upgrades(cls, definition: Definition) -> None:
-        super()._attach_message_upgrades(definition)
-        name, upgrades = cls._as_child.name, definition.starters[0].upgrades
-        definition.internal[name] = replace(definition.internal[name], upgrades=upgrades)
-        cls._keys = BusinessKey.for_workflow(definition)
-
-    @classmethod
-    def _check_declarations(cls, definition: Definition) -> None:
-        def check(is_met: object, mistake: str) -> None:
-            if not is_met:
-                raise DefinitionError(f"saga {definition.type}: {mistake}")
-
-        is_own = cls.run is not WorkflowFunction.run and inspect.iscoroutinefunction(cls.run)
-        check(is_own, "a workflow needs `async def run(self, flow)`")
-        check(len(inspect.signature(cls.run).parameters) == 2, "run must take (self, flow)")
-        for name in cls.model_fields.keys() - Workflow.model_fields.keys():
-            check(False, f"a workflow has no field like {name!r}; use a variable in `run`")
-        check(not any(declared(cls, Step)), "a workflow has no @step; use flow.step in `run`")
 
     @classmethod
     def create(cls, event: Any) -> Self:
@@ -268,39 +181,6 @@ class Workflow(WorkflowFunction, on_error="park"):
             ctx.establish("function", "going on")
         self.advance(ctx)
 
-    # Messages.
-
-    def _on_message(self, event: BaseModel, ctx: Context) -> Verdict:
-        message = event if isinstance(event, Received) else Received.of(ctx.message)
-        if message.identity in self.received:
-            return Verdict.DUPLICATE
-        if self.settled or self.returned is not None:
-            return ctx.reject(
-                f"the saga has {f'ended as {self.settled}' if self.settled else 'returned'}"
-            )
-        if len(self.inbox) >= INBOX_MAX and not self._wait_for(message.type):
-            return ctx.reject(f"its inbox is full: {INBOX_MAX} messages are waiting to be received")
-        self._take_in(message, ctx)
-        self.advance(ctx)
-        return Verdict.APPLIED
-
-    def _take_in(self, message: Received, ctx: Context) -> None:
-        if message.identity in self.received:
-            return
-        self.received[message.identity] = len(self.received) + 1
-        self._memory.changed["received"].add(message.identity)
-        self.latest[message.type] = message.data
-        if key := self._wait_for(message.type):
-            self.waits.remove(key)
-            ctx.cancel(f"{TIMER_PREFIX}{key}")
-            ctx.establish(key, "received")
-            self._answer(key, message.data)
-        else:
-            self.inbox.append(message)
-
-    def _wait_for(self, message_type: str) -> str | None:
-        return next((key for key in self.waits if self.calls[key].name == message_type), None)
-
     # What is sent again until it is answered, but has no timeout: commands to other sagas, the
     # answer to the parent, and notifications.
 
@@ -350,107 +230,6 @@ class Workflow(WorkflowFunction, on_error="park"):
         self.advance(ctx)
         return Verdict.APPLIED
 
-    # As a child.
-
-    def _on_parents_start(self, event: BaseModel, ctx: Context) -> Verdict:
-        if self.parent is None and not (self.calls or self.settled or self.error):
-            self.parent = ctx.message.operationid
-            self._run(ctx)
-            self.advance(ctx)
-            return Verdict.APPLIED
-        has_answer = self.has_told_parent or self.has_told_failure
-        if not self._refuses_stranger(ctx) and has_answer:
-            self._answer_parent(ctx)
-        return Verdict.DUPLICATE
-
-    def _on_parents_inquiry(self, event: Inquiry, ctx: Context) -> Verdict:
-        if self._refuses_stranger(ctx):
-            return Verdict.APPLIED
-        if event.command == self._as_child.undo:
-            return self._on_cancel_withdrawn(ctx)
-        if self.has_told_parent or self.settled:
-            self._answer_parent(ctx)
-            return Verdict.DUPLICATE
-        # As for any participant, the inquiry is a fence: what has not happened yet must not.
-        return self._cancel_for_parent(ctx)
-
-    def _on_parents_cancel(self, event: Nothing, ctx: Context) -> Verdict:
-        if self._refuses_stranger(ctx):
-            return Verdict.APPLIED
-        if self.past_return or self.settled == "completed":
-            reason = "it has completed" if self.settled else "it is past its point of no return"
-            self._tell_parent(self._as_child.undo_failed, ctx, {"reason": reason})
-            return ctx.reject(reason)
-        self.is_cancelled_by_parent = True
-        if self.settled:
-            self._tell_parent(self._as_child.undone, ctx)
-            return Verdict.DUPLICATE
-        return self._cancel_for_parent(ctx)
-
-    def _on_cancel_withdrawn(self, ctx: Context) -> Verdict:
-        """An operator has told the parent that this child was undone by hand."""
-        if self.settled == "cancelled":
-            self._tell_parent(self._as_child.undone, ctx)
-        elif not self.cancelling:
-            self._tell_parent(self._as_child.undo_fenced, ctx)
-            self.is_released = True
-            self.advance(ctx)
-        return Verdict.APPLIED
-
-    def _on_parents_release(self, event: Nothing, ctx: Context) -> Verdict:
-        if self.is_released or action_in(ctx.message) != self.parent:
-            return Verdict.DUPLICATE
-        if self.settled:  # A ruling has cancelled it since it returned, and the parent must know.
-            self._answer_parent(ctx)
-        self.is_released = True
-        self.advance(ctx)
-        return Verdict.APPLIED
-
-    def _cancel_for_parent(self, ctx: Context) -> Verdict:
-        if self.cancelling or self.past_return:
-            return Verdict.DUPLICATE
-        ctx.note = "its parent is cancelling"
-        self.give_up(ctx)
-        self.advance(ctx)
-        return Verdict.APPLIED
-
-    def _refuses_stranger(self, ctx: Context) -> bool:
-        """A client has started a saga under the id that a parent derives for its child."""
-        if (action := action_in(ctx.message)) == self.parent:
-            return False
-        ctx.note = f"another saga has the id {ctx.saga_id}"
-        ctx.commands += _never_ran(self._as_child, action, ctx.message, ctx.note)
-        return True
-
-    @classmethod
-    def _fence_unstarted(cls, message: Envelope, before: Instance | None) -> list[Command] | None:
-        own = cls._as_child
-        has_ended = before is not None and before.ended
-        if message.type in (INQUIRE, own.undo) or (message.type == own.name and has_ended):
-            # One that was fenced has never armed a deadline. Any other has been pruned.
-            if before and has_ended and (before.armings or before.standing.status != "cancelled"):
-                is_undone = before.standing.status == "cancelled" and message.type == own.undo
-                if not is_undone:
-                    return None  # What it once answered is no longer known.
-            return _never_ran(own, action_in(message), message, NEVER_STARTED)
-        return None
-
-    def _awaits_parent(self) -> bool:
-        return self.has_told_parent and not (self.settled or self.cancelling)
-
-    def _answer_parent(self, ctx: Context) -> None:
-        """A success that the parent's cancel has undone was a success all the same."""
-        if self.settled == "cancelled" and not (
-            self.has_told_parent and self.is_cancelled_by_parent
-        ):
-            self._tell_parent(self._as_child.failed, ctx, {"reason": self.reason})
-        else:
-            self._tell_parent(self._as_child.succeeded, ctx, self.returned)
-
-    def _tell_parent(self, reply: Reply[Any], ctx: Context, data: Any = None) -> None:
-        assert self.parent
-        ctx.commands.append(answer(self._as_child, reply, self.parent, data))
-
     # As a parent.
 
     def _release_child(self, key: str, ctx: Context) -> None:
@@ -486,12 +265,6 @@ class Workflow(WorkflowFunction, on_error="park"):
         if self.parent and self.settled == "cancelled" and not self.has_told_failure:
             self._tell_failure_once_fenced(ctx)
         self._set_deadlines(ctx)
-
-    def _tell_failure_once_fenced(self, ctx: Context) -> None:
-        """The parent may start a fallback, and for that an operator's word is not enough."""
-        if not (self.is_cancelled_by_parent or self._has_step(lambda p: p.attested or p.disputed)):
-            self.has_told_failure = True
-            self._answer_parent(ctx)
 
     def _on_settled(self, ctx: Context) -> None:
         self.waits, self.ready = [], []
@@ -603,32 +376,3 @@ def _shortened(names: tuple[str, ...]) -> tuple[str, ...]:
         return names
     last = ("operator",) if "operator" in names[NAMES_LISTED_MAX:] else ()
     return (*names[:NAMES_LISTED_MAX], f"+{len(names) - NAMES_LISTED_MAX - len(last)} more", *last)
-
-
-def _never_ran(operation: ChildOperation, action: str, asked: Envelope, why: str) -> list[Command]:
-    """The answer of a child that has done nothing for this parent, and never will."""
-    if asked.operationid == undo_id(action):
-        return [answer(operation, operation.undone, action)]
-    return [answer(operation, operation.failed, action, {"reason": why})]
-
-
-def _is_declarable(where: str, item: object) -> bool:
-    if where == "operations":
-        return isinstance(item, Operation)
-    base = Message if where == "receives" else Workflow
-    return (
-        isinstance(item, type)
-        and issubclass(item, base)
-        and (base is Message or hasattr(item, "definition"))
-    )
-
-
-def _result_model_of(workflow: type[Workflow], definition: Definition) -> type[BaseModel]:
-    try:
-        returns = get_type_hints(workflow.run, include_extras=True)["return"]
-        return create_model(f"{workflow.__name__}Result", value=(returns, ...))
-    except KeyError:
-        mistake = "annotate what `run` returns, as in `-> None`"
-    except Exception as error:
-        mistake = f"what `run` returns cannot be stored: {describe(error).splitlines()[0]}"
-    raise DefinitionError(f"saga {definition.type}: {mistake}")

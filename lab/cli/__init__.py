@@ -5,6 +5,7 @@ from typing import NoReturn
 
 import typer
 from pydantic import ValidationError
+from typer.models import CommandInfo
 
 from ...shared.errors import OutcomeUnknown, SagalabError, describe
 from ..terminal.output import plain
@@ -28,11 +29,23 @@ from . import (  # noqa: F401  Importing a module registers its commands.
     sweep,
     ui,
 )
-from .command import cli
+from .command import FIRST_PANEL, cli
 from .resend_advice import how_to_send_again
 
+# In the order in which a newcomer needs them.
+_FIRST = ["demo", "run", "ui", "explore"]
 _PANELS = ["Play", "Without a broker", "A persistent lab", "Sagas", "Inspect", "Operate", "Deploy"]
-cli.registered_commands.sort(key=lambda command: _PANELS.index(str(command.rich_help_panel)))
+
+
+def _place_in_help(command: CommandInfo) -> int:
+    if command.name in _FIRST:
+        return _FIRST.index(command.name)
+    return len(_FIRST) + _PANELS.index(str(command.rich_help_panel))
+
+
+cli.registered_commands.sort(key=_place_in_help)
+for _command in cli.registered_commands[: len(_FIRST)]:
+    _command.rich_help_panel = FIRST_PANEL
 
 
 def main() -> NoReturn:

@@ -40,9 +40,12 @@ class _Group(TyperGroup):
         return _hide_flag_types(super().get_params(ctx))
 
 
+FIRST_PANEL = "Start here"
+
 cli = typer.Typer(
     cls=_Group,
-    help="A saga coordinator on NATS JetStream, and a lab around it.",
+    help="A saga coordinator on NATS JetStream, and a lab around it.\n\n"
+    "New here? Watch `sagalab demo`, then start your own with `sagalab new workflow`.",
     add_completion=False,
     pretty_exceptions_enable=False,
 )

@@ -11,14 +11,13 @@ import typer
 from ...shared import SagalabError
 from .. import exercise
 from ..terminal.output import Output
-from .command import command, group
-from .offline import PANEL
+from .command import FIRST_PANEL, command, group
 from .run import check_writable
 
 # The suffix keeps pytest and the import system from taking the templates for our own code.
 _SUFFIX = ".txt"
 
-new = group("new", "Write a file to start from.", PANEL)
+new = group("new", "Write a workflow, or an exercise, to start from.", FIRST_PANEL)
 
 
 @command("exercise", within=new)

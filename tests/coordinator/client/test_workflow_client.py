@@ -8,7 +8,7 @@ from apps.workflows import Act, Arrival, Engagement, Festival, FestivalPlanned, 
 from harness import until
 
 from sagalab.coordinator import Key, SagaCancelled
-from sagalab.coordinator.workflows.workflow import INBOX_MAX
+from sagalab.coordinator.workflows.inbox import INBOX_MAX
 from sagalab.lab.runs.idle import wait_until_idle
 from sagalab.shared import OutcomeUnknown, SagalabError
 

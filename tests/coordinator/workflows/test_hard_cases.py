@@ -23,7 +23,7 @@ from sagalab.coordinator.core.saga import StateMismatch
 from sagalab.coordinator.testing import SagaFixture, again, reply, to, wait
 from sagalab.coordinator.workflows import execution
 from sagalab.coordinator.workflows.children import child_id
-from sagalab.coordinator.workflows.workflow import INBOX_MAX
+from sagalab.coordinator.workflows.inbox import INBOX_MAX
 from sagalab.shared import Message, Operation, SagalabError
 from sagalab.shared.values import check_id
 
