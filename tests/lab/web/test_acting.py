@@ -122,6 +122,12 @@ async def check_a_reset_that_erases_a_dispute(lab, page, http):
 async def check_a_skip(lab, page, http):
     await lab.fault("raise", on="payment.succeeded", saga="stalling")
     await start(lab, "stalling")
+    await lab.status(when=lambda status: status["stall"])
+    await page.goto("/sagas/purchase/stalling")
+    await press(page, "Cancel…")
+    await expect(page.get_by_role("dialog")).to_contain_text("purchase is stalled")
+    await press(page, "Go ahead")
+    await said(page, "Queued: stalling: queued, not applied yet")
     await page.goto("/operate")
     await press(page, "Skip record")
     await expect(page.get_by_role("dialog")).to_contain_text("payment.succeeded for stalling")

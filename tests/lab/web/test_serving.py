@@ -22,7 +22,7 @@ async def ui(*flags, cwd):
     try:
         address = (await process.stdout.readline()).decode().removeprefix("Inspector: ").strip()
         async with httpx.AsyncClient(base_url=address, timeout=60) as http:
-            yield http
+            yield http, process.stdout
     finally:
         process.terminate()
         await process.wait()
@@ -46,7 +46,7 @@ async def test_a_deployment_is_read_and_operated_through_its_broker_alone(lab, t
         "--nats-token",
         settings.nats_token.get_secret_value(),
     )
-    async with ui(*login, cwd=elsewhere) as http:
+    async with ui(*login, cwd=elsewhere) as (http, _):
         saga_id = (await do(http, "purchase", amount="7", count="1"))["said"].partition(":")[0]
         await shows(http, f"/sagas/purchase/{saga_id}", "charged 7.00")
         assert saga_id in (await http.get("/sagas?at_risk=on")).text
@@ -91,6 +91,26 @@ async def test_the_trip_is_drawn_from_a_ledger_in_postgres(lab, postgres):
         assert "process book_room" in page and "out of reach" not in page
 
 
+def stopped_lab(directory):
+    lab = shutil.copytree(TESTS / "released" / "0.1.0", directory / ".sagalab")
+    for dump in lab.glob("*.sql"):
+        with closing(sqlite3.connect(dump.with_suffix(""))) as db:
+            db.executescript(dump.read_text())
+    return lab
+
+
+async def test_a_lab_that_was_started_with_a_token_is_served_with_it(tmp_path):
+    settings = stopped_lab(tmp_path) / "settings.json"
+    token = {"inspector_token": "sixteen+characters"}
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | token))
+    async with ui(cwd=tmp_path) as (http, output):
+        assert (await http.get("/sagas")).status_code == 401
+        assert b"the one that the lab was started with" in await output.readline()
+        for typed in ("sixteen+characters", "sixteen%2Bcharacters"):
+            entered = await http.get(f"/sagas?token={typed}&late=on")
+            assert entered.headers["location"].endswith("/sagas?late=on")
+
+
 def test_an_address_other_than_loopback_gets_a_token(tmp_path):
     """It listens in a network namespace of its own, which nothing outside can reach."""
     if not (shutil.which("unshare") and shutil.which("ip")):
@@ -98,11 +118,7 @@ def test_an_address_other_than_loopback_gets_a_token(tmp_path):
     tried = subprocess.run(["unshare", "-rn", "ip", "link", "set", "lo", "up"], capture_output=True)
     if tried.returncode:
         pytest.skip(f"no network namespace can be made here: {tried.stderr.decode().strip()}")
-    lab = shutil.copytree(TESTS / "released" / "0.1.0", tmp_path / ".sagalab")
-    for dump in lab.glob("*.sql"):
-        with closing(sqlite3.connect(dump.with_suffix(""))) as db:
-            db.executescript(dump.read_text())
-
+    stopped_lab(tmp_path)
     visitor = [sys.executable, Path(__file__).with_name("namespace_visitor.py"), *SAGALAB]
     ran = subprocess.run(["unshare", "-rn", *visitor], cwd=tmp_path, stdout=subprocess.PIPE)
     seen = json.loads(ran.stdout)

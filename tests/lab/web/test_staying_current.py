@@ -52,7 +52,7 @@ async def check_a_replay(lab, page):
     await page.goto("/sagas/purchase/replayed")
     await lab.fault("hang", on="purchase.requested")
     await lab.client.checkpoints("purchase").reset(0, reason="")
-    await expect(page.locator("header")).to_contain_text("purchase is replaying after a reset")
+    await expect(page.locator("main")).to_contain_text("purchase is replaying after a reset")
     await page.goto("/")
     notice = page.get_by_text(re.compile("replaying after a reset, and has got to record 0 of"))
     await expect(notice).to_be_visible()
