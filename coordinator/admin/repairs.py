@@ -21,7 +21,7 @@ from ..processing.batch import Batch, decode
 from ..processing.handler_thread import HandlerThread
 from ..processing.log_reader import LogDamaged
 from ..storage import history, parked
-from ..storage.generations import raise_floor, record_action
+from ..storage.generations import raise_floor, record_action, record_skip
 from ..storage.metadata import change_metadata
 from ..storage.queries.parking import parked as parked_query
 from ..storage.schema import read_checkpoint, write_checkpoint
@@ -35,7 +35,9 @@ async def skip(holder: Holder, *, at: int, who: str, reason: str) -> dict[str, A
         if stall.position != at:
             raise SagalabError(f"{saga_type} is stalled at {stall.position}, not at {at}")
         record = Checkpoint(at, stall.time_us)
-        await holder.commit_and_snapshot(lambda db: record_action(db, "skip", record, who, reason))
+        await holder.commit_and_snapshot(
+            lambda db: record_skip(db, record, stall.saga, stall.event, who, reason)
+        )
         return {"position": at, "saga": stall.saga, "event": stall.event}
 
 
@@ -219,7 +221,7 @@ async def skip_parked(holder: Holder, *, id: str, who: str, reason: str) -> dict
             )
         record = holder.pipeline.parked_on[id]
         event = parked_query(holder.store.reader, ids=[id])[id]["event"]
-        await holder.commit_and_snapshot(lambda db: record_action(db, "skip", record, who, reason))
+        await holder.commit_and_snapshot(lambda db: record_skip(db, record, id, event, who, reason))
     holder.processor.parking.give_up_attempt(id)
     await holder.try_parked_now([id])
     still = parked_query(holder.store.reader, ids=[id])

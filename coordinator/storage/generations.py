@@ -9,6 +9,7 @@ from .metadata import Floor, change_metadata, read_metadata
 from .schema import read_checkpoint
 
 _ANCESTORS_MAX = 20
+_SKIPS_NAMED_MAX = 100
 
 
 def record_action(db: sqlite3.Connection, kind: str, at: Checkpoint, who: str, reason: str) -> None:
@@ -24,6 +25,19 @@ def raise_floor(db: sqlite3.Connection, why: str) -> None:
     (history_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
     floor = Floor(checkpoint=read_checkpoint(db), history_id=history_id, why=why)
     change_metadata(db, floor=floor, replay_until=0, undone_by_hand=set())
+
+
+def record_skip(
+    db: sqlite3.Connection,
+    at: Checkpoint,
+    saga: str | None,
+    event: str | None,
+    who: str,
+    reason: str,
+) -> None:
+    record_action(db, "skip", at, who, reason)
+    skipped = [*read_metadata(db).skipped.items(), (at.time_us, (saga, event))]
+    change_metadata(db, skipped=dict(skipped[-_SKIPS_NAMED_MAX:]))
 
 
 def begin_generation(db: sqlite3.Connection, **changes: object) -> None:

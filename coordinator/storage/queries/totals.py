@@ -93,15 +93,19 @@ def names(db: sqlite3.Connection) -> Json:
 
 
 def actions(db: sqlite3.Connection) -> list[Json]:
-    """Each has the `saga` and `event` of the record that it skipped, while the history has it."""
+    """Each has the `saga` and `event` of the record that it skipped, or else None."""
+    named = read_metadata(db).skipped
     rows = rows_as_dicts(
         db.execute(
             "SELECT kind, position, time_us, who, reason, done_us / 1e6 AS time FROM actions"
         )
     )
     for row in rows:
-        record = row["position"], row.pop("time_us")
-        skipped = db.execute(_RECORD, record).fetchone() if row["kind"] == "skip" else None
+        time_us, skipped = row.pop("time_us"), None
+        if row["kind"] == "skip":  # Release 0.1.0 did not name it, so the history has to.
+            skipped = (
+                named.get(time_us) or db.execute(_RECORD, (row["position"], time_us)).fetchone()
+            )
         row["saga"], row["event"] = skipped or (None, None)
     return rows
 

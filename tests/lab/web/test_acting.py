@@ -252,6 +252,7 @@ async def check_partitions(lab, page, http):
     await press(page, "Preview…")
     await press(page, "Go ahead")
     await expect(page.get_by_text("purchase, partition 1 is replaying")).to_be_visible()
+    await expect(skipped).to_be_visible()  # The history no longer has that record.
     await lab.heal()
 
 
