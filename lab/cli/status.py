@@ -126,6 +126,9 @@ def draw_saga_types(out: Output, sagas: dict[str, Json]) -> None:
         if saga.get("problem"):
             out.say(f"{name}: {saga['problem']}", style="red")
         for label, part in labelled_partitions(name, saga):
+            if part.get("replaying"):
+                replaying = f"{label} is replaying after a reset, so its sagas are out of date"
+                out.say(replaying, style="yellow")
             if part["stall"]:
                 _draw_stall(out, label, part["stall"])
 

@@ -56,6 +56,7 @@ async def check_a_replay(lab, page):
     await page.goto("/")
     notice = page.get_by_text(re.compile("replaying after a reset, and has got to record 0 of"))
     await expect(notice).to_be_visible()
+    assert "purchase is replaying after a reset" in (await lab.cli("status")).out
     await lab.heal()
     await expect(notice).to_have_count(0)
     await lab.settle()
