@@ -42,6 +42,8 @@ _ACK_PENDING_MAX = 20_000
 _ACK_PENDING_REFUSED = 10121
 _IN_PROGRESS = b"+WPI"
 _QUEUE_CHECK_S = 10.0
+# A timer that is earlier than this would wake an idle process for nothing.
+_TIMER_EARLY_S_MAX = 0.5
 
 log = logging.getLogger("sagalab.pull")
 
@@ -65,8 +67,8 @@ class Delivery(NamedTuple):
 class Alarm:
     """An event that one task at a time awaits with a timeout, and that each wait clears.
 
-    Most waits end early, and setting a timer costs as much as the rest of a wait. So a timer is
-    left running, and is set again only if it turns out to have been too early.
+    Most waits end early, and setting a timer costs as much as the rest of a wait. So a timer that
+    is only a little too early is left running, and is set again if it goes off.
     """
 
     def __init__(self) -> None:
@@ -79,7 +81,7 @@ class Alarm:
     async def wait(self, limit_s: float) -> None:
         if not self._event.is_set():
             self._limit = limit = asyncio.get_running_loop().time() + limit_s
-            if self._timer is None or self._timer.when() > limit:
+            if self._timer is None or not 0 <= limit - self._timer.when() < _TIMER_EARLY_S_MAX:
                 self._set_timer(limit)
             try:
                 await self._event.wait()
