@@ -3,6 +3,7 @@
 import sqlite3
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 
 from ...shared.errors import describe
 from ...shared.outbox.table import Outgoing, store_outgoing
@@ -25,6 +26,7 @@ OnCommit = Callable[[Sequence[Entry], Sequence[Outgoing], int | None], None]
 
 # Of the stored states of the large workflows that are kept in memory, which take ten times that.
 _IN_MEMORY_LENGTH_MAX = 4_000_000
+_RECENT_MAX, _RECENT_LENGTH_MAX = 2048, 8192
 PARKED_BY_HOLDER = Failure("handler", "it waits for what the holder makes of it", None)
 _ERROR_LENGTH_MAX = 2_000
 _TRACEBACK_LENGTH_MAX = 20_000
@@ -85,6 +87,8 @@ class Pipeline:
         self.resumed_functions = parked.resumed_functions(self.store.reader)
         # Large workflows, least recently used first, each with the history row that it is after.
         self._in_memory: dict[str, tuple[int, Instance]] = {}
+        # On the holder: other open sagas as they were last committed, oldest first.
+        self._recent: dict[str, Instance] = {}
         self.replay_until = metadata.replay_until
         self.generation = metadata.generation
         if self._addresser:
@@ -107,10 +111,14 @@ class Pipeline:
         items = [decode(self.saga.definition, record) for record in records]
         db, sagas = self.store.reader, {item.saga for item in items}
         kept = self._still_in_memory(sagas)
+        if unparking is None:  # Only then can no commit come between this and the use of them.
+            kept |= {saga: self._recent[saga] for saga in sagas & self._recent.keys()}
         known = history.load(db, sagas - kept.keys())
         known.instances |= kept
         batch = Batch(self.saga, items, known, self.skips, self._spans, self._addresser)
-        batch.parked, batch.to_park = parked.among(db, sagas - {unparking}), to_park
+        batch.to_park = to_park
+        if self.parked_on or not self._on_commit:
+            batch.parked = parked.among(db, sagas - {unparking})
         batch.sorting = self.sorting(items)
         if self.saga.definition.is_workflow and not self._on_commit:
             batch.on_parked_function = PARKED_BY_HOLDER
@@ -163,12 +171,24 @@ class Pipeline:
         first_due_us = await self.store.write(write, expected=expected)
         self._crash_point("after-commit", entries)
         if self._on_commit:
+            self._remember(entries)
             self._on_commit(entries, outgoing, first_due_us)
             self.process.tracer.export(spans)
         if is_unparking or any(waiting.failure for waiting in result.waiting):
             self.parked_on = parked.first_records(self.store.reader)
         if self.saga.definition.is_workflow:
             self._note_workflows(entries)
+
+    def _remember(self, entries: Sequence[Entry]) -> None:
+        recent = self._recent
+        for entry in entries:
+            if after := entry.decision.instance:
+                recent.pop(entry.item.saga, None)
+                is_small = after.state and len(after.state) <= _RECENT_LENGTH_MAX
+                if is_small and not (after.ended or after.in_memory):
+                    recent[entry.item.saga] = after
+        for saga in [*islice(recent, max(0, len(recent) - _RECENT_MAX))]:
+            del recent[saga]
 
     def _note_workflows(self, entries: Sequence[Entry]) -> None:
         latest = {e.item.saga: after for e in entries if (after := e.decision.instance)}

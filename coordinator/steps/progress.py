@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
+from operator import is_
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -53,9 +55,9 @@ class Progress:
     # The operator's latest ruling, as "outcome: evidence".
     ruling: str | None = None
     # These two are stored only once they are used, since release 0.1.0 refuses unknown fields.
-    fence: Annotated[Fence, Field(exclude_if=lambda fence: fence is Fence.NONE)] = Fence.NONE
+    fence: Annotated[Fence, Field(exclude_if=partial(is_, Fence.NONE))] = Fence.NONE
     # The evidence with which an operator last confirmed the compensation.
-    undo_evidence: Annotated[str | None, Field(exclude_if=lambda words: words is None)] = None
+    undo_evidence: Annotated[str | None, Field(exclude_if=partial(is_, None))] = None
 
     @property
     def stands(self) -> bool:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 
 from ...shared.errors import DefinitionError, suggest
 from ...shared.wire.data import from_data, to_state
@@ -20,6 +21,8 @@ from .protocol import TIMEOUT, StepProtocol
 
 R = TypeVar("R", bound=BaseModel)
 
+_SAFE_IN_JSON = (str, int, bool, type(None))
+
 
 class StepSaga(StepProtocol):
     """A saga of `@step` methods. A subclass declares its starting message as `request: Type`."""
@@ -28,6 +31,8 @@ class StepSaga(StepProtocol):
     _declared_plans: ClassVar[dict[int, Plan]]
     _latest_plan: ClassVar[Plan]
     _has_own_timeouts: ClassVar[bool]
+    # The request's class, if the saga adds nothing else to its state and no rule about it.
+    _only_state: ClassVar[object]
     # A key of `_declared_plans`, for a saga that started before the steps last changed.
     _earlier_plan: int | None = None
 
@@ -47,7 +52,19 @@ class StepSaga(StepProtocol):
         cls._latest_plan = cls._declared_plans[max(definition.plans)]
         plans = definition.plans.values()
         cls._has_own_timeouts = any(step.timeout_s for steps in plans for step in steps.values())
+        cls._only_state = cls._request_if_alone()
         definition.point_of_no_return = cls._latest_plan.point_of_no_return
+
+    @classmethod
+    def _request_if_alone(cls) -> object:
+        request: Any = cls.model_fields["request"].annotation
+        plain = StepSaga.model_fields | {"request": FieldInfo.from_annotation(request)}
+        is_alone = (
+            repr(cls.model_fields) == repr(plain)
+            and cls.__pydantic_decorators__ == StepSaga.__pydantic_decorators__
+            and cls.model_config == StepSaga.model_config
+        )
+        return request if is_alone else None
 
     def _resume(self, saga_id: str, instance: Instance) -> None:
         definition = self.definition
@@ -72,7 +89,10 @@ class StepSaga(StepProtocol):
                     progress.result = read_message(handler, progress.result).data
 
     def stored(self) -> str:
-        return to_state(self, plain={"steps"})
+        results = [progress.result for progress in self.steps.values() if progress.result]
+        is_plain = all(type(value) in _SAFE_IN_JSON for one in results for value in one.values())
+        is_alone = is_plain and type(self.request) is self._only_state
+        return to_state(self, self.request if is_alone else None)
 
     def result(self, operation: Operation[Any, R], step: str | None = None) -> R:
         """What an earlier step answered. Name the `step` if several use the operation."""

@@ -64,6 +64,8 @@ def instance_of(state: str | None, instance: str) -> Instance:
 
 def load(db: sqlite3.Connection, sagas: Collection[str]) -> LoadedSagas:
     known = LoadedSagas()
+    if not sagas:
+        return known
     query = "SELECT s.id, s.head, h.state, h.instance FROM sagas s JOIN history h ON h.id = s.head"
     for saga, head, state, instance in fetch_rows(
         db, 4, f"{query} WHERE s.id IN {_IDS}", _json([*sagas])

@@ -5,7 +5,6 @@ as it was written or is refused where it is made. No schema is safe enough to sk
 assignment and `model_copy` put values into a model without validating them.
 """
 
-from collections.abc import Set
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -40,16 +39,17 @@ def to_data(model: BaseModel) -> Json:
     return data if ordered is model else from_json(_write_data(ordered))
 
 
-def to_state(model: BaseModel, *, plain: Set[str] = frozenset()) -> str:
+def to_state(model: BaseModel, users_part: BaseModel | None = None) -> str:
     """A saga's state as it is stored. Raises `ValueRefused`, in the handler that set the value.
 
-    The fields in `plain` hold only what came from JSON, so `==` can tell that they are intact.
+    If all the rest is the engine's own, only `users_part` needs to be read back.
     """
     try:
         body = _write_state(model)
     except Exception as error:
         raise refusals.unwritable(model, error, _try_as_state) from error
-    _check_read_back(model, body, plain)
+    if users_part is None or not _reads_back(users_part):
+        _check_read_back(model, body)
     ordered = with_sorted_sets(model)
     return (body if ordered is model else _write_state(ordered)).decode()
 
@@ -148,7 +148,16 @@ def _try_as_state(value: object, include: set[str] | None) -> None:
     from_json(_write_state(value, include) if isinstance(value, BaseModel) else to_json(value))
 
 
-def _check_read_back(model: BaseModel, body: bytes, plain: Set[str] = frozenset()) -> None:
+def _reads_back(model: BaseModel) -> bool:
+    try:
+        return not difference(
+            model, model.__pydantic_validator__.validate_json(_write_state(model))
+        )
+    except Exception:  # The check of the whole state then says what is wrong.
+        return False
+
+
+def _check_read_back(model: BaseModel, body: bytes) -> None:
     try:
         read = model.__pydantic_validator__.validate_json(body)
     except Exception as error:  # A custom validator can raise anything.
@@ -156,10 +165,6 @@ def _check_read_back(model: BaseModel, body: bytes, plain: Set[str] = frozenset(
             raise refusals.unwritable(model, error, _try_as_state) from None
         # pydantic's own message is left out of the traceback, since it quotes the values.
         raise refusals.unreadable(model, error) from None
-    if plain:
-        # The comparison passes over the fields that are the same object.
-        written, copy = vars(model), vars(read)
-        copy |= {name: written[name] for name in plain if written[name] == copy[name]}
     if found := difference(model, read):
         raise refusals.changed(model, found)
 
