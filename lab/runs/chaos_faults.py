@@ -21,6 +21,7 @@ CLUSTER_STREAM_S_MIN = 12.0
 SETTLE_S_MAX = 120
 STRIKES_MAX = 500
 
+_PARTITION_COUNTS = (1, 2, 3, 4)
 _STRIKES = ("crash", "pause", "partition")
 
 
@@ -84,6 +85,10 @@ def add_faults(
         # Parking is cheap, so many handlers can fail, several times each.
         on, times = dice.choice(targets.events), dice.randint(1, 3)
         tables.append({"do": "raise", "on": on, "probability": 0.1, "times": times})
+    # With several partitions, the follower that is wiped may hold another one of the same type. If
+    # that was trimmed and has lost its snapshot, the only copy of its sagas would be gone.
+    if not {"wipe", "trim", "snapshots"} <= {one.get("bucket", one["do"]) for one in tables}:
+        tables += _partitions(scenario, targets, stream_s)
     rules = [*scenario.fault, *map(Rule.model_validate, tables)]
     scenario.fault = [rule for rule in rules if own_broker or not rule.needs_own_broker]
 
@@ -170,3 +175,18 @@ def _cluster_strikes(dice: Random, stream_s: float) -> Iterator[Json]:
     if dice.random() < 0.5:
         do, at = dice.choice(("crash", "pause")), ms(at_s + dice.random())
         yield {"do": do, "process": second, "at": at, "for": ms(dice.uniform(0.1, 2))}
+
+
+def _partitions(scenario: Scenario, targets: Targets, stream_s: float) -> Iterator[Json]:
+    """In about half of the seeds, start with several partitions, change their count, or both."""
+    dice = Random(f"partitions {scenario.seed}")
+    if dice.random() < 0.5:
+        return
+    count = dice.choice(_PARTITION_COUNTS)
+    if count > 1:
+        scenario.processes.partitions = count
+    on = {"on": dice.choice(targets.saga_types)} if dice.random() < 0.5 else {}
+    changes = dice.randint(0 if count > 1 else 1, 2)
+    for at_s in sorted(dice.uniform(0.2, stream_s) for _ in range(changes)):
+        count = dice.choice([other for other in _PARTITION_COUNTS if other != count])
+        yield {"do": "repartition", "partitions": count, "at": ms(at_s), **on}

@@ -89,8 +89,19 @@ def test_an_app_that_only_replaces_shipped_parts_keeps_the_shipped_schedule():
 
 
 def test_a_seed_keeps_the_rules_that_it_had():
-    rules = "\n".join(str(rule) for seed in range(20) for rule in schedule(seed, 300).fault)
+    every = [rule for seed in range(20) for rule in schedule(seed, 300).fault]
+    rules = "\n".join(str(rule) for rule in every if rule.do != "repartition")
     assert hashlib.sha256(rules.encode()).hexdigest()[:16] == "01b18952fe88ae4d"
+
+
+def test_half_of_the_seeds_start_with_several_partitions_or_change_their_count():
+    saved = [Scenario.parse(tomllib.loads(schedule(seed, 20).to_toml())) for seed in range(60)]
+    starts = [scenario.processes.partitions for scenario in saved]
+    changes = [[rule.on for rule in one.fault if rule.do == "repartition"] for one in saved]
+
+    assert 20 <= sum(n > 1 or bool(its) for n, its in zip(starts, changes, strict=True)) <= 40
+    assert set(starts) == {1, 2, 3, 4}
+    assert {on for its in changes for on in its} == {None, "purchase", "transfer"}
 
 
 def test_a_saved_schedule_has_the_options_and_deadlines_that_were_given():
