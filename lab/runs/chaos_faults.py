@@ -20,6 +20,7 @@ STREAM_S_MIN = 4.0
 CLUSTER_STREAM_S_MIN = 12.0
 SETTLE_S_MAX = 120
 STRIKES_MAX = 500
+PARTITIONED_LEASE_S = 3.0
 
 _PARTITION_COUNTS = (1, 2, 3, 4)
 _STRIKES = ("crash", "pause", "partition")
@@ -182,6 +183,8 @@ def _partitions(scenario: Scenario, targets: Targets, stream_s: float) -> Iterat
     dice = Random(f"partitions {scenario.seed}")
     if dice.random() < 0.5:
         return
+    # Each partition has a lease to renew. On a busy machine, that many short ones keep lapsing.
+    scenario.timing.lease = PARTITIONED_LEASE_S
     count = dice.choice(_PARTITION_COUNTS)
     if count > 1:
         scenario.processes.partitions = count

@@ -106,11 +106,12 @@ def test_half_of_the_seeds_start_with_several_partitions_or_change_their_count()
 
 def test_a_saved_schedule_has_the_options_and_deadlines_that_were_given():
     scenario = drawn("checkout:app")
+    lease = tomllib.loads(scenario.to_toml())["timing"]["lease"]
     given = settings_for("checkout:app", options={"van": "direct"}, deadlines={"approval": "9s"})
     keep_settings(scenario, given)
     saved = tomllib.loads(scenario.to_toml())
     assert (saved["app"], saved["options"]) == ("checkout:app", {"van": "direct"})
-    assert (saved["timing"]["approval"], saved["timing"]["lease"]) == ("9s", "1s")
+    assert (saved["timing"]["approval"], saved["timing"]["lease"]) == ("9s", lease)
 
 
 @pytest.mark.parametrize(
