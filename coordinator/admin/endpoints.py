@@ -39,6 +39,8 @@ async def answer(holder: Holder, peers: Peers, question: str, arguments: dict[st
     try:
         if number is None and holder.layout.is_partitioned:
             return await WholeType(holder, peers).answer(question, arguments)
+        if number is None and holder.store.partition.number:
+            number = 0  # Partition 0 has forgotten the others, and its stall says so.
         if number not in (None, holder.store.partition.number):
             return await WholeType(holder, peers).ask_one(number, question, arguments)
         if counts and question in ("drain", "rehearse"):
@@ -73,6 +75,8 @@ async def answer(holder: Holder, peers: Peers, question: str, arguments: dict[st
 
 async def _drain(holder: Holder) -> bool:
     """Whether the records that are in the log now get handled or forwarded within a moment."""
+    if not holder.is_driving:
+        return False  # It has not read the forwards that the last holder left unsent.
     reader, outbox = holder.processor.reader, holder.outbox
     last = (await reader.extent()).last_seq
     with suppress(TimeoutError):

@@ -12,6 +12,7 @@ from ..cluster.peers import Peers
 from ..storage.generations import record_action
 from ..storage.metadata import change_generation
 from ..storage.schema import read_checkpoint
+from .whole_type import WholeType
 
 
 async def repartition(holder: Holder, peers: Peers, *, count: int, who: str, reason: str) -> Json:
@@ -26,6 +27,7 @@ async def repartition(holder: Holder, peers: Peers, *, count: int, who: str, rea
     if count == counts[-1]:  # Asking again, after a lost answer, is no error.
         return {"from": layout.count, "to": count}
     _check_nodes(holder, peers)
+    await _check_stalls(holder, peers)
     for number in range(max(counts), count):
         await streams.set_up(holder.process.broker, definition, number)
 
@@ -40,6 +42,18 @@ async def repartition(holder: Holder, peers: Peers, *, count: int, who: str, rea
         await holder.commit_and_snapshot(announce)
     layout.refresh()
     return {"from": counts[-1], "to": count}
+
+
+async def _check_stalls(holder: Holder, peers: Peers) -> None:
+    """A partition that cannot do its part would keep the others frozen. A failing record moves."""
+    status = await WholeType(holder, peers).answer("status", {})
+    for part in status["partitions"]:
+        stall = part["holder"] and part["stall"]
+        if stall and (stall["position"] is None or part["replaying"]):
+            raise SagalabError(
+                f"partition {part['partition']} of {holder.saga.definition.type} is stalled: "
+                f"{stall['error']}; mend that first"
+            )
 
 
 def _check_nodes(holder: Holder, peers: Peers) -> None:

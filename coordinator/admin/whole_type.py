@@ -54,7 +54,8 @@ class WholeType:
             try:
                 return await self._query(question, arguments)
             except SagalabError as error:
-                if str(error) != str(queries.Repartitioning()):
+                awaits_holder = isinstance(error, NoAnswer) and self._layout.is_changing
+                if not awaits_holder and str(error) != str(queries.Repartitioning()):
                     raise
                 if time.monotonic() > give_up_at:
                     raise NoAnswer(str(error)) from None
@@ -130,8 +131,18 @@ class WholeType:
             asked = dict.fromkeys(by_owner([arguments["id"]], counts), arguments)
         elif arguments.get("ids"):
             asked = {n: {"ids": ids} for n, ids in by_owner(arguments["ids"], counts).items()}
+
+        async def ask_one(number: int, command: str, its: Json) -> Any:
+            try:
+                return await self.ask_one(number, command, its)
+            except SagalabError as error:
+                if len(asked) == 1:
+                    raise
+                problem = f"partition {number}: {error}; the others may have done it"
+                raise type(error)(problem) from None
+
         done: Json = {}
-        for answer in await ask_each(self.ask_one, command, asked):
+        for answer in await ask_each(ask_one, command, asked):
             done = added(done, answer)
         return done | {"first": None} if command == "trim" else done  # Each log has its own.
 

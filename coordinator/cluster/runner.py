@@ -6,12 +6,11 @@ import sqlite3
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
-from functools import partial
 
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.pull import Alarm
-from ...shared.jetstream.rpc import answering
+from ...shared.jetstream.rpc import NoAnswer, answering
 from ...shared.process import Process, together
 from ...shared.values import Json
 from ..core.records import Checkpoint
@@ -117,7 +116,16 @@ class Runner:
 
     async def _hold(self, holder: Holder) -> None:
         broker = self._process.broker
-        answerer = partial(self._answer, holder, self._peers)
+
+        async def answerer(question: str, arguments: Json) -> object:
+            try:
+                return await self._answer(holder, self._peers, question, arguments)
+            except asyncio.CancelledError:  # The caller would otherwise wait out its timeout.
+                raise NoAnswer(
+                    f"{self._process.name} lost the lease of {self.name} before it could answer, "
+                    "so a command may or may not have been carried out"
+                ) from None
+
         try:
             async with (
                 answering(broker, broker.names.ask_saga(self._store.partition.type), answerer),

@@ -147,9 +147,7 @@ def _arrivals(answers: Sequence[Json], arguments: Json) -> Json:
 
 
 _MERGES: dict[str, Callable[[Sequence[Any], Json], Any]] = {
-    **dict.fromkeys(
-        ("progress", "publications", "armed", "seen", "receipts", "courses", "saga_ids"), _sum
-    ),
+    **dict.fromkeys(("progress", "publications", "armed", "seen", "receipts", "courses"), _sum),
     "summary": _summary,
     "sagas": _sagas,
     "actions": _in_time_order,
