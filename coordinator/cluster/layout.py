@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
+from ...shared.partitions import givers
 from ..storage.store import SagaStore
 from .lease import Lease
 
@@ -40,6 +41,20 @@ class Layout:
         return range(max(self.counts))
 
     @property
+    def givers(self) -> range:
+        """The partitions that sagas leave in the last change."""
+        return givers(*self.counts[-2:]) if self.counts[1:] else range(0)
+
+    @property
+    def takers(self) -> list[int]:
+        return [number for number in self.numbers if number not in self.givers]
+
+    @property
+    def counts_kept_by_givers(self) -> list[int] | None:
+        """The counts of the last change, while every giver still has the sagas that leave it."""
+        return self.counts if self.givers and all(map(self.is_frozen, self.givers)) else None
+
+    @property
     def idle_factor(self) -> float:
         """With many partitions, each makes its routine checks less often, to keep the sum low."""
         return max(1, len(self.numbers) / _CHECKED_AT_FULL_RATE)
@@ -52,6 +67,15 @@ class Layout:
     def has_changed_over(self, number: int) -> bool:
         record = self.leases[number].record if number in self.leases else None
         return bool(record and record.has_generation and record.generation.counts == self.counts)
+
+    def has_made_change(self, number: int) -> bool:
+        """Like `has_changed_over`, but while the lease is lost, this node's store answers."""
+        if number in self.leases and not self.leases[number].record.has_generation:
+            return self.stores[number].metadata.generation.counts == self.counts
+        return self.has_changed_over(number)
+
+    def is_frozen(self, number: int) -> bool:
+        return number in self.leases and self.leases[number].record.generation.is_frozen
 
     def refresh(self) -> None:
         """Partition 0 has the last word, and its store has it while its lease is lost."""

@@ -14,6 +14,9 @@ names that generation. So whoever takes over finds the step done or not begun, a
    on. It forwards the records for them that have gathered in its log.
 
 A saga is therefore always stored, and never has two partitions that handle it.
+
+A store that is lost with its snapshot comes back empty, or from an older backup. The other
+partitions then show steps that it does not, and it stalls until an operator rebases it.
 """
 
 import asyncio
@@ -27,12 +30,12 @@ from ...shared.database import reading
 from ...shared.errors import SagalabError, describe
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.rpc import ask
-from ...shared.partitions import givers
 from ...shared.process import Process
 from ...shared.tracing.spans import now_us
 from ..processing.log_processor import LogProcessor
 from ..storage import moved_sagas
 from ..storage.metadata import Stall, change_generation, read_metadata
+from ..storage.schema import store_path
 from ..storage.store import ClaimLost, SagaStore
 from .layout import Layout
 from .lease import LeaseLost
@@ -67,13 +70,17 @@ class Repartitioning:
         self._freeze_after: int | None = None
         self._awaits_forwards = False
         self._lost_since_us = 0
+        # For partition 0: counts that partition 1 knows of, and this store does not.
+        self._forgotten: list[int] | None = None
+        self._has_compared_counts = self._partition.number != 0
 
     @property
     def holds_records(self) -> bool:
-        """A store that is more than one change behind does not know which sagas are its own."""
+        """A new store, or one more than one change behind, does not know which sagas it has."""
         generation = self._pipeline.generation
+        is_new = self._partition.number >= max(generation.counts)
         is_behind = len(generation.counts) < len(self._layout.counts) - 1
-        return generation.is_frozen or is_behind or bool(self._lost_since_us)
+        return generation.is_frozen or is_new or is_behind or bool(self._lost_since_us)
 
     @property
     def holds_deadlines(self) -> bool:
@@ -85,11 +92,14 @@ class Repartitioning:
         if not self._lost_since_us:
             return None
         saga_type, number = self._partition
+        remedy = "put that store back"
+        if self._forgotten:
+            remedy += f"; or, if {saga_type}.1 is left from another deployment, remove its store"
         return Stall(
             kind="log",
             error=f"the store of {self._partition} is older than the last change of partitions, "
             "and the broker has no snapshot of it, so it lacks sagas",
-            remedy="put that store back, or go on without those sagas: "
+            remedy=f"{remedy}; or go on without those sagas: "
             f"sagalab checkpoint rebase {saga_type} --partition {number} --reason TEXT",
             since_us=self._lost_since_us,
         )
@@ -109,15 +119,30 @@ class Repartitioning:
         return {}
 
     def accept_loss(self, db: sqlite3.Connection) -> None:
-        """For a rebase: go on under the present count with what the store has."""
-        moved_sagas.drop_sagas(db, self._partition.number, self._layout.counts[-1])
-        self._change_over(db, self._layout.counts)
+        """For a rebase: go on with what the store has, from the step that the others are at.
+
+        To leave out a step would make healthy givers delete sagas that nobody has taken.
+        """
+        layout, number = self._layout, self._partition.number
+        is_giver = number in layout.givers and not self._forgotten
+        is_over = not is_giver and any(map(layout.has_made_change, layout.givers))
+        counts = self._forgotten or (layout.counts if is_over else layout.counts[:-1])
+        moved_sagas.drop_sagas(db, number, counts[-1])
+        if is_giver:
+            change_generation(db, counts=counts, is_frozen=True)
+        else:
+            self._change_over(db, counts)
 
     async def run(self) -> None:
-        self._awaits_forwards = self._layout.is_changing
+        layout = self._layout
+        has_taken = self._pipeline.generation.counts == layout.counts
+        self._awaits_forwards = has_taken and layout.is_changing
         while True:
-            if not (self._awaits_forwards or self._pipeline.generation.is_frozen):
-                await self._layout.unsettled.wait()
+            generation = self._pipeline.generation
+            is_behind = len(generation.counts) < len(layout.counts)
+            is_busy = generation.is_frozen or self._awaits_forwards or self._lost_since_us
+            if self._has_compared_counts and not (is_behind or is_busy):
+                await layout.unsettled.wait()
             try:
                 await self._advance()
                 self.problem = None
@@ -132,26 +157,43 @@ class Repartitioning:
             await asyncio.sleep(LOOK_S)
 
     async def _advance(self) -> None:
-        generation, counts = self._pipeline.generation, self._layout.counts
-        if len(generation.counts) >= len(counts):
-            self._lost_since_us = 0
-            if self._awaits_forwards and not self._layout.is_changing:
-                await self._wait_for_forwards()
-            return
-        giving = givers(*counts[-2:])
-        is_giver = self._partition.number in giving
-        if is_giver:
-            is_lost = generation.counts != counts[:-1]
-        else:
-            is_lost = any(map(self._layout.has_changed_over, giving))
-        if is_lost:
+        layout, generation = self._layout, self._pipeline.generation
+        if self._forgotten or not self._has_compared_counts:
+            self._forgotten, self._has_compared_counts = self._forgotten_counts(), True
+        is_behind = len(generation.counts) < len(layout.counts)
+        if self._forgotten or (is_behind and self._has_missed_a_step()):
             self._lost_since_us = self._lost_since_us or now_us()
-        elif not is_giver:
-            await self._take(counts, giving)
+            return
+        self._lost_since_us = 0
+        if not is_behind:
+            if self._awaits_forwards and not any(map(layout.is_frozen, layout.givers)):
+                await self._wait_for_forwards()
+        elif self._partition.number not in layout.givers:
+            await self._take(layout.counts, layout.givers)
         elif not generation.is_frozen:
             await self._freeze()
-        elif all(self._layout.has_changed_over(n) for n in self._layout.numbers if n not in giving):
-            await self._let_go(counts)
+        elif all(map(layout.has_changed_over, layout.takers)):
+            await self._let_go(layout.counts)
+
+    def _forgotten_counts(self) -> list[int] | None:
+        """Partition 0 has the last word on the counts, so only another's store can show this."""
+        path = store_path(self._holder.store.path.parent, self._partition.type, 1)
+        if not path.exists():
+            return None
+        with reading(path) as db:
+            theirs = read_metadata(db).generation
+        is_known = self._pipeline.generation.announced_counts[: len(theirs.counts)] == theirs.counts
+        return theirs.counts if theirs.version and not is_known else None
+
+    def _has_missed_a_step(self) -> bool:
+        """Whether this store lacks a step that the other partitions are known to have seen."""
+        layout, generation, number = self._layout, self._pipeline.generation, self._partition.number
+        before = layout.counts[:-1]
+        if number < max(before) and generation.counts != before:
+            return True
+        if number in layout.givers:
+            return not generation.is_frozen and any(map(layout.has_made_change, layout.takers))
+        return any(map(layout.has_made_change, layout.givers))
 
     async def _freeze(self) -> None:
         """Not before the records that an earlier holder may have handled, and sent commands for.
@@ -214,14 +256,10 @@ class Repartitioning:
 
     async def _wait_for_forwards(self) -> None:
         """The wait has a limit, since a timeout that fires early is only an unknown outcome."""
-        broker, (saga_type, own), counts = (
-            self._holder.process.broker,
-            self._partition,
-            self._layout.counts,
-        )
+        broker, (saga_type, own) = self._holder.process.broker, self._partition
         with suppress(SagalabError, TimeoutError):
             async with asyncio.timeout(_DRAIN_S_MAX):
-                for number in givers(*counts[-2:]) if counts[1:] else ():
+                for number in self._layout.givers:
                     subject = broker.names.ask_partition(saga_type, number)
                     while number != own and not await ask(
                         broker, subject, "drain", partition=number

@@ -95,7 +95,9 @@ class Snapshots:
                 if stored.name in self._store.metadata.ancestors:
                     await objects.delete(stored.name)
 
-    async def load(self, generation: Generation, reader: LogReader) -> LostRecords | None:
+    async def load(
+        self, generation: Generation, reader: LogReader, kept_by_givers: list[int] | None
+    ) -> LostRecords | None:
         """Replace the store's content in one step, or return what only this store knows.
 
         Generation 0 has no snapshot, and starts from an empty store.
@@ -110,7 +112,7 @@ class Snapshots:
             except LogDamaged:
                 log_first = None
             compared = self._store.path, copy, log_first, self._store.partition.number
-            if lost := await asyncio.to_thread(lost_by_loading, *compared):
+            if lost := await asyncio.to_thread(lost_by_loading, *compared, kept_by_givers):
                 return lost
             if kept := self._path_to_keep(generation, copy):
                 await asyncio.to_thread(self._copy_to, copy.with_name("kept"))

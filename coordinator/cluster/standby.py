@@ -174,7 +174,9 @@ class Standby:
             # Another node may share the store, and have moved its checkpoint.
             await self._processor.restart()
             self.lost_records = None  # If the comparison fails, the next look must make it again.
-            self.lost_records = await self._snapshots.load(generation, self._processor.reader)
+            self.lost_records = await self._snapshots.load(
+                generation, self._processor.reader, self._layout.counts_kept_by_givers
+            )
             await self._processor.restart()
 
     async def _compare_with_log(self, generation: Generation) -> None:

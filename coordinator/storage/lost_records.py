@@ -51,17 +51,30 @@ def everything_in(store: Path) -> LostRecords | None:
 
 
 def lost_by_loading(
-    store: Path, snapshot: Path, log_first: int | None, partition: int = 0
+    store: Path,
+    snapshot: Path,
+    log_first: int | None,
+    partition: int = 0,
+    kept_by_givers: list[int] | None = None,
 ) -> LostRecords | None:
     """What the store would lose if the snapshot replaced it and the log was then read on.
 
     `log_first` is the log's first position, or None if the store has read another log.
+    `kept_by_givers` has the counts of a change whose givers still have all their sagas.
     """
     with reading(snapshot) as db:
         replayed_after = read_checkpoint(db).position
         theirs = read_metadata(db)
     with reading(store) as db:
-        define_ownership(db, partition, theirs.generation.counts[-1])
+        ours, their_counts = read_metadata(db), theirs.generation.counts
+        counts = ours.generation.counts
+        since_change = "SELECT 1 FROM history WHERE id > ? LIMIT 1", (ours.moved_through,)
+        is_abandoned = counts == kept_by_givers and not db.execute(*since_change).fetchall()
+        if is_abandoned or their_counts[: len(counts)] == counts:
+            counts = their_counts
+        elif len(their_counts) < len(counts):
+            log_first = None  # No log brings back the sagas that a change has moved here.
+        define_ownership(db, partition, counts[-1])
         (store_id,) = db.execute("SELECT store_id FROM control").fetchone()
         db.execute("ATTACH ? AS snapshot", (f"{snapshot.resolve().as_uri()}?mode=ro",))
         # Rows from before a rebase have positions in a log that is gone. Sagas that have

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ...coordinator.storage import queries
+from ...coordinator.storage.metadata import read_metadata
 from ...coordinator.storage.queries.merging import ask_partitions
+from ...shared.database import reading
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.partitions import Partition
 from ...shared.values import Json
@@ -36,6 +38,8 @@ async def _ask(directory: LabDirectory, saga_type: str, query: str, arguments: J
 
     async def ask_one(number: int, query: str, arguments: Json) -> Any:
         if stores := directory.stores(saga_type, number):
+            if counts != [1] and query != "progress" and not directory.manifest():
+                _refuse_followers(stores, Partition(saga_type, number))
             return await asyncio.to_thread(_query_best, stores, query, arguments, counts)
         if number and directory.is_up:
             raise queries.Repartitioning  # Its node is about to create it.
@@ -51,6 +55,18 @@ async def _ask(directory: LabDirectory, saga_type: str, query: str, arguments: J
     if number is not None or counts == [1]:
         return await ask_one(number or 0, query, arguments)
     return await ask_partitions(ask_one, counts, query, arguments)
+
+
+def _refuse_followers(stores: Sequence[Path], partition: Partition) -> None:
+    """Only one node follows each partition. The others keep no more than its last snapshot."""
+    for store in stores:
+        with reading(store) as db:
+            if not read_metadata(db).has_followed:
+                return
+    raise NoAnswer(
+        f"another node has held {partition}, so the copy in {stores[0].parent} may be far behind: "
+        "ask the running coordinators, with --nats-url"
+    )
 
 
 def _query_best(stores: Sequence[Path], query: str, arguments: Json, counts: list[int]) -> Any:

@@ -1,0 +1,269 @@
+"""The steps of a change in partitions, on real stores and without a broker, as stores are lost."""
+
+import asyncio
+import shutil
+import sqlite3
+from contextlib import asynccontextmanager, closing, nullcontext
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
+import pytest
+from harness import until
+from library import Loan, LoanRequested
+from stores import to, write_store
+from tables import rows
+
+from sagalab.coordinator.cluster import repartitioning
+from sagalab.coordinator.cluster.layout import Layout
+from sagalab.coordinator.cluster.lease import LeaseRecord
+from sagalab.coordinator.core.records import Checkpoint
+from sagalab.coordinator.storage.generations import begin_generation
+from sagalab.coordinator.storage.lost_records import lost_by_loading
+from sagalab.coordinator.storage.metadata import change_generation, change_metadata, read_metadata
+from sagalab.coordinator.storage.schema import SCHEMA, store_path
+from sagalab.coordinator.storage.versions import adopt
+from sagalab.lab.directory import LabDirectory
+from sagalab.lab.operations.store_files import ask_store_files
+from sagalab.shared import SagalabError
+from sagalab.shared.database import prepare, reading
+from sagalab.shared.partitions import Partition, partition_of
+from sagalab.shared.wire.subjects import Names
+
+SAGAS = {f"l-{n}" for n in range(40)}
+
+
+def share(number, count):
+    return {saga for saga in SAGAS if partition_of(saga, count) == number}
+
+
+class Holder:
+    """Stands for a partition's holder, store and pipeline. Its log is empty."""
+
+    replay_until, stall = 0, None
+
+    def __init__(self, directory, layout, number):
+        self.partition, self.layout = Partition("loan", number), layout
+        self.path = store_path(directory, *self.partition)
+        self.store = self.processor = self.pipeline = self
+        extent = AsyncMock(return_value=SimpleNamespace(last_seq=0))
+        self.reader = SimpleNamespace(checkpoint=Checkpoint(), extent=extent)
+        self.process = SimpleNamespace(
+            settings=SimpleNamespace(poll_interval=0.05), broker=SimpleNamespace(names=Names("n"))
+        )
+        prepare(self.path, SCHEMA, create=True)
+        if not self.generation.version:
+            self.write(
+                lambda db: change_generation(db, counts=layout.counts[:1] if number else [1])
+            )
+        self.write(self.adopt_code)
+        layout.stores[number] = self
+        self.publish()
+        self.change = repartitioning.Repartitioning(self)
+
+    @property
+    def metadata(self):
+        with reading(self.path) as db:
+            return read_metadata(db)
+
+    @property
+    def generation(self):
+        return self.metadata.generation
+
+    @property
+    def sagas(self):
+        return {saga for (saga,) in rows(self.path, "SELECT id FROM sagas")}
+
+    def write(self, change):
+        with closing(sqlite3.connect(self.path)) as db, db:
+            db.execute("PRAGMA synchronous = OFF")
+            change(db)
+
+    def publish(self):
+        record = LeaseRecord(generation=self.generation)
+        self.layout.leases[self.partition.number] = SimpleNamespace(record=record)
+        self.layout.refresh()
+
+    def between_passes(self, even_if_frozen=False):
+        return nullcontext()
+
+    def adopt_code(self, db):
+        adopt(db, Loan, "test", ordered=True, partition=self.partition.number)
+
+    async def commit_and_snapshot(self, change):
+        self.write(lambda db: (change(db), begin_generation(db)))
+        self.publish()
+
+    async def rebase(self):
+        await until(lambda: self.change.stall)
+        await self.commit_and_snapshot(self.change.accept_loss)
+        await until(lambda: not self.change.stall)
+
+
+class Node:
+    def __init__(self, directory):
+        self.directory = directory
+        write_store(directory, Loan, [to(saga, LoanRequested()) for saga in sorted(SAGAS)])
+        self.start()
+
+    def start(self):
+        self.layout, self.holders = Layout({}), []
+        self.open()
+
+    def open(self):
+        while len(self.holders) in self.layout.numbers:
+            self.holders.append(Holder(self.directory, self.layout, len(self.holders)))
+
+    def lose(self, number):
+        """The store goes, with its lease and its snapshot, and the node starts again."""
+        for file in self.directory.glob(f"{self.holders[number].path.name}*"):
+            file.unlink()
+        self.start()
+
+    async def announce(self, count):
+        await self.holders[0].commit_and_snapshot(
+            lambda db: change_generation(db, next_count=count)
+        )
+        self.open()
+
+    async def change(self, count):
+        await self.announce(count)
+        await self.settle()
+
+    async def settle(self):
+        async with self.running():
+            await until(lambda: self.layout.is_settled)
+
+    @asynccontextmanager
+    async def running(self, *numbers):
+        async with asyncio.TaskGroup() as group:
+            chosen = [self.holders[number] for number in numbers] or self.holders
+            tasks = [group.create_task(holder.change.run()) for holder in chosen]
+            await asyncio.sleep(0)
+            yield
+            for task in tasks:
+                task.cancel()
+
+    def stored(self):
+        return [holder.sagas for holder in self.holders]
+
+
+@pytest.fixture
+def node(tmp_path, monkeypatch):
+    monkeypatch.setattr(repartitioning, "ask", AsyncMock(return_value=True))
+    monkeypatch.setattr(repartitioning, "LOOK_S", 0.01)
+    return Node(tmp_path)
+
+
+def begin_with_two(node):
+    """As if the setting had given the type two partitions from the start."""
+    for holder in node.holders:
+        holder.write(lambda db: change_generation(db, counts=[2]))
+    node.start()
+
+
+async def test_a_new_partition_handles_nothing_before_it_has_its_sagas(node):
+    await node.announce(2)
+    assert [holder.change.holds_records for holder in node.holders] == [False, True]
+    await node.settle()
+    assert [holder.change.holds_records for holder in node.holders] == [False, False]
+    assert node.stored() == [share(0, 2), share(1, 2)]
+
+
+async def test_a_lost_partition_holds_up_no_deadline_of_another(node):
+    await node.change(2)
+    node.lose(1)
+    node.holders[0].publish()
+    async with node.running():
+        await until(lambda: node.holders[1].change.stall)
+        await until(lambda: not node.holders[0].change.holds_deadlines)
+
+
+async def test_giving_up_a_lost_giver_loses_no_saga_of_another_giver(node):
+    await node.change(2)
+    await node.announce(3)
+    node.lose(1)
+    async with node.running():
+        await node.holders[1].rebase()
+        await until(lambda: node.layout.is_settled or node.holders[2].change.stall)
+    assert node.stored() == [share(number, 3) & share(0, 2) for number in range(3)]
+
+
+async def test_a_lost_taker_says_so_and_still_takes_what_is_given(node):
+    await node.change(3)
+    await node.announce(2)
+    node.lose(1)
+    async with node.running():
+        await until(lambda: node.layout.is_settled or node.holders[1].change.stall)
+        assert "lacks sagas" in node.holders[1].change.stall.error
+        await node.holders[1].rebase()
+        await until(lambda: node.layout.is_settled)
+    assert node.stored() == [share(0, 2), share(1, 2) & share(2, 3), set()]
+
+
+async def test_an_empty_store_does_not_pass_for_a_giver_that_has_yet_to_freeze(node):
+    await node.change(2)
+    begin_with_two(node)
+    await node.change(3)
+    node.lose(1)
+    async with node.running():
+        await until(lambda: node.layout.is_settled or node.holders[1].change.stall)
+        assert node.holders[1].change.holds_records
+        await node.holders[1].rebase()
+        await until(lambda: node.layout.is_settled)
+    assert node.stored() == [share(0, 3), set(), share(2, 3)]
+
+
+async def test_a_lost_partition_0_does_not_forget_the_others(node):
+    await node.change(3)
+    node.lose(0)
+    async with node.running():
+        assert node.holders[0].change.holds_records
+        await node.holders[0].rebase()
+    node.open()
+    assert (node.layout.counts, node.stored()) == ([1, 3], [set(), share(1, 3), share(2, 3)])
+
+
+@pytest.mark.parametrize("is_changed", [True, False])
+@pytest.mark.parametrize("number", [0, 1])
+async def test_an_empty_snapshot_never_replaces_a_partitions_sagas(node, number, is_changed):
+    """The broker has lost everything, and a new node has taken the lease first."""
+    await node.change(2)
+    if not is_changed:
+        begin_with_two(node)
+    prepare(empty := node.directory / "snapshot", SCHEMA, create=True)
+    # The new log seems to be intact only to a store that has handled nothing since the change.
+    lost = lost_by_loading(node.holders[number].path, empty, 0 if is_changed else None, number)
+    assert lost and lost.sagas == len(share(number, 2))
+
+
+async def test_a_store_from_before_the_partitions_keeps_all_its_sagas(node):
+    """After the broker was lost, the setting has given the type's new store four partitions."""
+    prepare(empty := node.directory / "snapshot", SCHEMA, create=True)
+    with closing(sqlite3.connect(empty)) as db, db:
+        change_generation(db, counts=[4])
+    assert lost_by_loading(node.holders[0].path, empty, None).sagas == len(SAGAS)
+
+
+async def test_sagas_that_have_moved_or_that_a_giver_still_has_are_not_lost(node):
+    before = shutil.copy(node.holders[0].path, node.directory / "before")
+    prepare(empty := node.directory / "snapshot", SCHEMA, create=True)
+    await node.announce(2)
+    assert node.layout.counts_kept_by_givers is None
+    async with node.running(0):
+        await until(lambda: node.holders[0].generation.is_frozen)
+    async with node.running(1):
+        await until(lambda: node.holders[1].sagas)
+    assert not lost_by_loading(node.holders[1].path, empty, 0, 1, node.layout.counts_kept_by_givers)
+    await node.settle()
+    assert lost_by_loading(node.holders[1].path, empty, 0, 1, node.layout.counts_kept_by_givers)
+    assert not lost_by_loading(before, node.holders[0].path, None, 0)
+
+
+async def test_a_directory_with_a_followers_copy_of_a_partition_gives_no_list(node):
+    await node.change(2)
+    directory = LabDirectory(node.directory)
+    assert (await ask_store_files(directory, "loan", "sagas", {}))["total"] == len(SAGAS)
+    node.holders[1].write(lambda db: change_metadata(db, has_followed=True))
+    with pytest.raises(SagalabError, match=r"loan\.1.*may be far behind.*--nats-url"):
+        await ask_store_files(directory, "loan", "sagas", {})
+    assert await ask_store_files(directory, "loan", "saga", {"id": min(share(0, 2))})
