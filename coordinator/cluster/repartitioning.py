@@ -127,6 +127,8 @@ class Repartitioning:
         is_giver = number in layout.givers and not self._forgotten
         is_over = not is_giver and any(map(layout.has_made_change, layout.givers))
         counts = self._forgotten or (layout.counts if is_over else layout.counts[:-1])
+        if self._forgotten:
+            self._check_others_have_theirs(db, counts[-1])
         moved_sagas.drop_sagas(db, number, counts[-1])
         if is_giver:
             change_generation(db, counts=counts, is_frozen=True)
@@ -185,6 +187,18 @@ class Repartitioning:
         is_known = self._pipeline.generation.announced_counts[: len(theirs.counts)] == theirs.counts
         return theirs.counts if theirs.version and not is_known else None
 
+    def _check_others_have_theirs(self, db: sqlite3.Connection, count: int) -> None:
+        """A store that has forgotten the other partitions may have started sagas of theirs."""
+        saga_type, directory = self._partition.type, self._holder.store.path.parent
+        for number in range(1, count):
+            with reading(store_path(directory, saga_type, number)) as theirs:
+                if saga := moved_sagas.one_missing_from(theirs, db, number, count):
+                    raise SagalabError(
+                        f"the rebase would delete {saga}, which belongs in partition {number} and "
+                        "is not in its store: put back the right store of partition 0, or remove "
+                        "those of the other partitions"
+                    )
+
     def _has_missed_a_step(self) -> bool:
         """Whether this store lacks a step that the other partitions are known to have seen."""
         layout, generation, number = self._layout, self._pipeline.generation, self._partition.number
@@ -206,6 +220,7 @@ class Repartitioning:
         if stall := processor.stall:
             is_replaying = processor.reader.checkpoint.position < self._pipeline.replay_until
             if stall.position is None or is_replaying:
+                self._freeze_after = None  # A rebase may go on in a shorter log.
                 raise SagalabError(f"{self._partition} is stalled: {stall.error}")
         elif processor.reader.checkpoint.position < self._freeze_after:
             return
@@ -237,7 +252,10 @@ class Repartitioning:
         async with self._holder.between_passes():
             self._check_not_replaying()
             self._awaits_forwards = True
-            await self._holder.commit_and_snapshot(take)
+            try:
+                await self._holder.commit_and_snapshot(take)
+            finally:
+                self._awaits_forwards = self._pipeline.generation.counts == counts
 
     async def _let_go(self, counts: list[int]) -> None:
         def let_go(db: sqlite3.Connection) -> None:

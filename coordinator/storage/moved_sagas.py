@@ -68,6 +68,16 @@ def drop_sagas(db: sqlite3.Connection, partition: int, count: int) -> None:
     _close(db)
 
 
+def one_missing_from(
+    owner: sqlite3.Connection, db: sqlite3.Connection, partition: int, count: int
+) -> str | None:
+    """A saga in `db` that belongs to this partition, and that its store `owner` does not have."""
+    define_ownership(db, partition, count)
+    sagas = db.execute("SELECT id FROM sagas WHERE belongs(id)").fetchall()
+    query = "SELECT 1 FROM sagas WHERE id = ?"
+    return next((row[0] for row in sagas if not owner.execute(query, row).fetchall()), None)
+
+
 def _close(db: sqlite3.Connection) -> None:
     raise_floor(db, _WHY)
     change_metadata(db, moved_through=read_metadata(db).floor.history_id)

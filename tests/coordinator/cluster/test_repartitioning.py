@@ -223,6 +223,44 @@ async def test_a_lost_partition_0_does_not_forget_the_others(node):
     assert (node.layout.counts, node.stored()) == ([1, 3], [set(), share(1, 3), share(2, 3)])
 
 
+async def test_rebasing_partition_0_deletes_only_sagas_that_the_others_have(node):
+    first = node.holders[0].path
+    backup = shutil.copy(first, node.directory / "backup")
+    await node.change(2)
+    node.lose(0)
+    shutil.copy(backup, first)
+    newer = next(saga for n in range(9) if partition_of(saga := f"new-{n}", 2))
+    write_store(node.directory, Loan, [to(newer, LoanRequested())])
+    node.start()
+    async with node.running():
+        with pytest.raises(SagalabError, match=f"would delete {newer}"):
+            await node.holders[0].rebase()
+        node.holders[0].write(lambda db: db.execute("DELETE FROM sagas WHERE id = ?", (newer,)))
+        await node.holders[0].rebase()
+    assert node.holders[0].sagas == share(0, 2)
+
+
+async def test_a_giver_whose_log_is_lost_and_rebased_freezes_at_the_end_of_the_new_one(node):
+    giver = node.holders[0]
+    giver.reader.extent.return_value.last_seq = 5
+    await node.announce(2)
+    async with node.running():
+        await until(lambda: giver.reader.extent.called)
+        giver.stall = SimpleNamespace(position=None, error="the log ends at 0")
+        await until(lambda: giver.change.problem)
+        giver.stall, giver.reader.extent.return_value.last_seq = None, 0
+        await until(lambda: node.layout.is_settled)
+
+
+async def test_a_partition_that_cannot_take_sagas_still_fires_its_own_deadlines(node):
+    await node.change(2)
+    node.holders[1].write(lambda db: change_generation(db, version=2))
+    await node.announce(1)
+    async with node.running():
+        assert "version 2" in await until(lambda: node.holders[0].change.problem)
+        assert not node.holders[0].change.holds_deadlines
+
+
 @pytest.mark.parametrize("is_changed", [True, False])
 @pytest.mark.parametrize("number", [0, 1])
 async def test_an_empty_snapshot_never_replaces_a_partitions_sagas(node, number, is_changed):
