@@ -154,6 +154,7 @@ class Holder:
         await self.store.write(write)
         await self.processor.restart()
         self.timers.recheck()  # A reset arms deadlines anew.
+        self.processor.parking.recheck()
         await self._publish_generation()
 
     def lease_changes(self) -> dict[str, object]:

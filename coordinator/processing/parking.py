@@ -110,6 +110,10 @@ class Parking:
             retries = [self._backoff.get(saga, (0, 0))[1] for saga in self._pipeline.parked_on]
             await self._alarm.wait(min(retries) - time.monotonic() if retries else RETRY_S_MAX)
 
+    def recheck(self) -> None:
+        """Sagas may have been parked outside the log, by moving here from another partition."""
+        self._alarm.ring()
+
     def due(self) -> list[str]:
         now, parked_on = time.monotonic(), self._pipeline.parked_on
         self._backoff = {saga: its for saga, its in self._backoff.items() if saga in parked_on}

@@ -10,6 +10,7 @@ from ...coordinator.storage import queries
 from ...coordinator.storage.metadata import read_metadata
 from ...coordinator.storage.queries.merging import ask_partitions
 from ...shared.database import reading
+from ...shared.errors import SagalabError
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.partitions import Partition
 from ...shared.values import Json
@@ -37,10 +38,16 @@ async def _ask(directory: LabDirectory, saga_type: str, query: str, arguments: J
     counts = [1]
 
     async def ask_one(number: int, query: str, arguments: Json) -> Any:
-        if stores := directory.stores(saga_type, number):
-            if counts != [1] and query != "progress" and not directory.manifest():
-                _refuse_followers(stores, Partition(saga_type, number))
-            return await asyncio.to_thread(_query_best, stores, query, arguments, counts)
+        stores = directory.stores(saga_type, number)
+        while stores:
+            try:
+                if counts != [1] and query != "progress" and not directory.manifest():
+                    _refuse_followers(stores, Partition(saga_type, number))
+                return await asyncio.to_thread(_query_best, stores, query, arguments, counts)
+            except SagalabError:
+                listed, stores = stores, [one for one in stores if _is_there(directory, one)]
+                if stores == listed:
+                    raise
         if number and directory.is_up:
             raise queries.Repartitioning  # Its node is about to create it.
         raise NoAnswer(f"{directory.path} has no store of {Partition(saga_type, number)}")
@@ -55,6 +62,16 @@ async def _ask(directory: LabDirectory, saga_type: str, query: str, arguments: J
     if number is not None or counts == [1]:
         return await ask_one(number or 0, query, arguments)
     return await ask_partitions(ask_one, counts, query, arguments)
+
+
+def _is_there(directory: LabDirectory, store: Path) -> bool:
+    """False if it has been deleted since it was listed, or if its node is still creating it."""
+    try:
+        with reading(store) as db:
+            is_made = db.execute("SELECT 1 FROM sqlite_schema WHERE name = 'control'").fetchall()
+        return bool(is_made) or not directory.is_up
+    except SagalabError:
+        return store.exists()
 
 
 def _refuse_followers(stores: Sequence[Path], partition: Partition) -> None:

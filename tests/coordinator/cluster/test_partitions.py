@@ -15,6 +15,7 @@ from poisoned_loans import Mended, Remark
 from workflows import Act, Arrival, Festival, FestivalPlanned
 
 from sagalab.coordinator import Key
+from sagalab.coordinator.processing.parking import RETRY_S_MAX
 from sagalab.coordinator.storage.schema import store_path
 from sagalab.lab.operations.status import holder_status
 from sagalab.lab.runs.launch import environment_for
@@ -147,7 +148,13 @@ async def test_a_parked_saga_moves_with_its_records_and_a_misdirected_message_co
         set(),
         {parked, healthy},
     )
-    assert (await lab.saga(parked))["parked"]["records"] == 2
+    moved = (await lab.saga(parked))["parked"]
+    assert moved["records"] == 2
+
+    async def is_tried_again():
+        return (await lab.saga(parked))["parked"]["attempts"] > moved["attempts"]
+
+    await asyncio.wait_for(until(is_tried_again), RETRY_S_MAX / 2)
 
     # An older client sends it to the first log, and a newer one to the right log.
     remark = Envelope(id="m-1", source="old", type="remark", subject=healthy, data={"text": "once"})

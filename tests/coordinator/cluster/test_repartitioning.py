@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from contextlib import asynccontextmanager, closing, nullcontext
 from types import SimpleNamespace
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 from harness import until
@@ -305,3 +305,16 @@ async def test_a_directory_with_a_followers_copy_of_a_partition_gives_no_list(no
     with pytest.raises(SagalabError, match=r"loan\.1.*may be far behind.*--nats-url"):
         await ask_store_files(directory, "loan", "sagas", {})
     assert await ask_store_files(directory, "loan", "saga", {"id": min(share(0, 2))})
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+async def test_a_store_that_was_just_deleted_or_is_being_made_is_passed_over(node, is_new):
+    other = node.directory / "other"
+    if is_new:
+        prepare(other, {}, create=True)
+    directory = Mock(is_up=True)
+    directory.stores = lambda _, number: [] if number else [other, node.holders[0].path]
+    assert (await ask_store_files(directory, "loan", "sagas", {}))["total"] == len(SAGAS)
+    other.write_text("This store is damaged, and may be the holder's.")
+    with pytest.raises(SagalabError, match="cannot read"):
+        await ask_store_files(directory, "loan", "sagas", {})
