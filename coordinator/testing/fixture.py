@@ -34,6 +34,7 @@ class _NoResult:
         return "no result"
 
 
+_HOUR_US = 3_600_000_000
 _NO_RESULT = _NoResult()
 
 
@@ -188,7 +189,7 @@ class SagaFixture(Generic[S]):
         lines = []
         for index, (item, _, decision, *_) in enumerate(self.history):
             assert item.message, "the fixture sends only what decodes"
-            at = format_duration((item.record.time_us - offline.EPOCH_US) / 1e6)
+            at = _elapsed(item.record.time_us - offline.EPOCH_US)
             status = decision.instance.standing.status if decision.instance else "unstarted"
             sent = ", ".join(command.type for command in decision.commands)
             lines.append(
@@ -345,6 +346,13 @@ class SagaFixture(Generic[S]):
 
 def _is_key(saga: Address) -> bool:
     return saga.id.startswith(KEY_PREFIX)
+
+
+def _elapsed(time_us: int) -> str:
+    days, hours = divmod(time_us // _HOUR_US, 24)
+    seconds = format_duration(time_us % _HOUR_US / 1e6)
+    parts = [part for part in (f"{days}d", f"{hours}h", seconds) if part not in ("0d", "0h", "0s")]
+    return " ".join(parts) or "0s"
 
 
 def _check_deadlines(definition: Definition, overrides_s: Mapping[str, float]) -> None:

@@ -23,12 +23,14 @@ class Kind(StrEnum):
 
 # These go through the step protocol, and so have a `Progress` and a place in the plan.
 STEP_KINDS = (Kind.STEP, Kind.CHILD, Kind.CORRELATE)
+# Joins the types in the name of a `receive` that takes several. No type has a space.
+OR = " or "
 
 
 @dataclass(slots=True)
 class Call:
     kind: Kind = Kind.STEP
-    # The operation's name, or the type of the message that is waited for.
+    # The operation's name, or the types of the messages that are waited for.
     name: str = ""
     # The command, as it is sent and sent again.
     data: Json | None = None
@@ -49,6 +51,22 @@ class Call:
     # Counts from 1 in the order in which the function was given its answers. Once that has
     # happened, the answer never changes. 0 until then.
     order: int = 0
+
+    @property
+    def message_types(self) -> list[str]:
+        """What a `receive` waits for. A `sleep` waits for none."""
+        return self.name.split(OR) if self.name else []
+
+    def answer_for(self, message_type: str, data: Json) -> Json:
+        """How a `receive` stores a message: with its type, if the call does not imply that."""
+        return data if self.name == message_type else {"type": message_type, "data": data}
+
+    def message(self) -> tuple[str, Json]:
+        """The type and the data of the message that is its answer."""
+        assert self.answer is not None
+        if OR in self.name:
+            return self.answer["type"], self.answer["data"]
+        return self.name, self.answer
 
 
 @dataclass(slots=True)

@@ -5,10 +5,12 @@ for it. Nothing else resumes a branch. So giving a new run the same answers in t
 brings it to the same place, which is how a workflow is restored.
 """
 
+import sys
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from types import TracebackType
 from typing import Any, TypeVar
 
 from ...shared.errors import describe
@@ -34,6 +36,12 @@ class Request:
     # Whether the stored call under this key is the same call.
     matches: Callable[[Call], bool] = lambda stored: True
     is_in_all: bool = False
+    # The line of the function that made it, if the call is new.
+    origin: TracebackType | None = None
+
+    def mistake(self, problem: str) -> WorkflowError:
+        """An error whose traceback ends at the call, though it is found after the function ran."""
+        return WorkflowError(problem).with_traceback(self.origin)
 
 
 @dataclass(slots=True, eq=False)
@@ -145,8 +153,10 @@ class Execution:
 
     def check_all_awaited(self) -> None:
         for reason in self._unawaited:
-            what = repr(reason.key) if isinstance(reason, Request) else "flow.all(...)"
-            raise WorkflowError(f"{what} was never awaited, so it would not happen; add `await`")
+            problem = "was never awaited, so it would not happen; add `await`"
+            if isinstance(reason, Request):
+                raise reason.mistake(f"{reason.key!r} {problem}")
+            raise WorkflowError(f"flow.all(...) {problem}")
 
     def is_stored(self, key: str) -> bool:
         return key in self._stored
@@ -175,8 +185,12 @@ class Execution:
             request = make()
             self._claim_key(request)
         except Exception as error:
-            self._mistake = error
+            # The engine's own frames say nothing about a mistake that it has put into words.
+            inner = None if isinstance(error, WorkflowError) else error.__traceback__
+            self._mistake = error.with_traceback(_calling_line(inner))
             return None
+        if request.key not in self._stored:
+            request.origin = _calling_line(None)
         return request
 
     def _claim_key(self, request: Request) -> None:
@@ -287,6 +301,12 @@ class Execution:
         name = f"~{blake2b(' '.join(after).encode(), digest_size=8).hexdigest()}"
         self.joins[name] = after
         return (name,)
+
+
+def _calling_line(inner: TracebackType | None) -> TracebackType:
+    """For `_checked`: the line that called `Flow`, which called `request` or `notify`."""
+    frame = sys._getframe(4)
+    return TracebackType(inner, frame, frame.f_lasti, frame.f_lineno)
 
 
 _REMEDY = "New code reaches open sagas only under `if flow.version >= N:`, with a higher version"

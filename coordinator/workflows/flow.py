@@ -18,7 +18,7 @@ from ...shared.wire.messages import Message, Operation, operation_id
 from ..core.operator_messages import SKIPPED_RECORD
 from ..core.reading import read_message
 from .business_keys import CLAIM, Key
-from .calls import Call, Kind
+from .calls import OR, Call, Kind
 from .errors import StepRefused, WorkflowError
 from .execution import Execution, Request
 
@@ -97,18 +97,21 @@ class Flow:
 
     @overload
     def receive(
-        self, key: str, message: type[M], *, timeout: None = None
+        self, key: str, message: type[M] | tuple[type[M], ...], *, timeout: None = None
     ) -> Coroutine[Any, Any, M]: ...
 
     @overload
     def receive(
-        self, key: str, message: type[M], *, timeout: Duration
+        self, key: str, message: type[M] | tuple[type[M], ...], *, timeout: Duration
     ) -> Coroutine[Any, Any, M | None]: ...
 
     def receive(
-        self, key: str, message: type[M], *, timeout: Duration | None = None
+        self, key: str, message: type[M] | tuple[type[M], ...], *, timeout: Duration | None = None
     ) -> Coroutine[Any, Any, M | None]:
-        """Take the oldest such message, also one that came earlier. None if time runs out first."""
+        """Take the oldest such message, also one that came earlier. None if time runs out first.
+
+        With a tuple of classes, it takes the oldest message of any of them.
+        """
         return self._execution.request(lambda: self._message(Kind.RECEIVE, key, message, timeout))
 
     def latest(self, key: str, message: type[M]) -> Coroutine[Any, Any, M | None]:
@@ -242,14 +245,25 @@ class Flow:
             return StepRefused(key, str(data.get("reason", "")), failure)
         return unwrap(self._read(operation.succeeded.message_type, data))
 
-    def _message(self, kind: Kind, key: str, model: type[M], timeout: Duration | None) -> Request:
-        name = getattr(model, "message_type", "")
-        if name not in self._definition.receives:
-            raise WorkflowError(f"{key}: {model!r} is not in the class's `receives`")
+    def _message(self, kind: Kind, key: str, wanted: object, timeout: Duration | None) -> Request:
+        takes_several = kind is Kind.RECEIVE
+        models = wanted if takes_several and isinstance(wanted, tuple) else (wanted,)
+        if not (models and all(isinstance(model, type) for model in models)):
+            takes = (
+                "a class of message, or a tuple of them"
+                if takes_several
+                else "one class of message"
+            )
+            raise WorkflowError(f"{key}: {kind} takes {takes}, not {wanted!r:.80}")
+        types = set()
+        for model in models:
+            if (name := getattr(model, "message_type", "")) not in self._definition.receives:
+                raise WorkflowError(f"{key}: {model.__name__} is not in the class's `receives`")
+            types.add(name)
         return Request(
             _checked(key),
-            Call(kind, name),
-            lambda call: None if call.answer is None else self._read(name, call.answer),
+            Call(kind, OR.join(sorted(types))),
+            lambda call: None if call.answer is None else self._read(*call.message()),
             _seconds(key, timeout, may_be_zero=True),
         )
 

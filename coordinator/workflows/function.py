@@ -193,15 +193,16 @@ class WorkflowFunction(WorkflowState):
         key, call = request.key, request.call
         if call.point_of_no_return:
             if request.is_in_all:
-                raise WorkflowError(f"{key}: the point of no return cannot be inside flow.all")
+                raise request.mistake(f"{key}: the point of no return cannot be inside flow.all")
             if self.past_return:
                 first = self._saga_plan.point_of_no_return
-                raise WorkflowError(
-                    f"{key}: the saga has passed its point of no return, at {first}"
+                raise request.mistake(
+                    f"{key}: the saga has passed its point of no return, at {first}. It has "
+                    "only one, and no later step is undone, so leave this step unmarked"
                 )
             execution.check_all_awaited()
         elif call.kind is Kind.STEP and not (call.undo or call.harmless or self.past_return):
-            raise WorkflowError(
+            raise request.mistake(
                 f"{key} cannot be undone: give {call.name} an undo, mark the step harmless or "
                 "point_of_no_return, or send it with flow.notify"
             )
@@ -236,9 +237,9 @@ class WorkflowFunction(WorkflowState):
 
     def _begin_wait(self, request: Request, ctx: Context) -> None:
         key, call = request.key, request.call
-        if early := next((one for one in self.inbox if one.type == call.name), None):
+        if early := next((one for one in self.inbox if one.type in call.message_types), None):
             self.inbox.remove(early)
-            self._answer(key, early.data)
+            self._answer(key, call.answer_for(early.type, early.data))
             return
         self.waits.append(key)
         if request.timeout_s is not None:

@@ -36,9 +36,10 @@ class WorkflowInbox(WorkflowFunction):
             self.waits.remove(key)
             ctx.cancel(f"{TIMER_PREFIX}{key}")
             ctx.establish(key, "received")
-            self._answer(key, message.data)
+            self._answer(key, self.calls[key].answer_for(message.type, message.data))
         else:
             self.inbox.append(message)
 
     def _wait_for(self, message_type: str) -> str | None:
-        return next((key for key in self.waits if self.calls[key].name == message_type), None)
+        waits = (key for key in self.waits if message_type in self.calls[key].message_types)
+        return next(waits, None)

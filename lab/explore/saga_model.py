@@ -15,6 +15,7 @@ from ...coordinator.core.instance import Instance
 from ...coordinator.core.records import Entry, LoadedSagas
 from ...coordinator.processing import offline
 from ...coordinator.workflows.business_keys import CLAIM, FORWARD
+from ...coordinator.workflows.calls import OR
 from ...coordinator.workflows.calls import Kind as CallKind
 from ...coordinator.workflows.children import ChildOperation
 from ...shared.errors import SagalabError, describe
@@ -31,7 +32,8 @@ from ...shared.wire.messages import (
 )
 from .identity import MESSAGE_FIELDS, identity
 from .network import Kind, Network, Trigger, owner_of, step_of
-from .reductions import Reduction
+from .places import with_place
+from .reductions import NotReducible, Reduction
 
 # At most this many messages arrive before the start and wait for it as orphans.
 EARLY_MAX = 2
@@ -223,7 +225,8 @@ class SagaModel:
         try:
             entries = offline.handle(self.saga, known, message)
         except (Exception, SystemExit) as error:  # sys.exit(0) must not end the run as a pass.
-            return Transition(saga_state, error=_with_place(error))
+            trace = "".join(traceback.format_exception(error))
+            return Transition(saga_state, error=with_place(describe(error), trace))
         waiting = tuple(known.orphans.get(self.saga_id, ()))
         if len(waiting) > EARLY_MAX or len(set(waiting)) < len(waiting):
             return Transition(saga_state)
@@ -246,6 +249,9 @@ class SagaModel:
         transition = Transition(self._number(after, waiting, fields), sent, entries)
         if fields is before.fields:
             return transition
+        if Reduction.LATE_MESSAGES in self._reductions and _receives_several(fields):
+            # Such a call sees the order of messages of different types, which the reduction loses.
+            raise NotReducible([Reduction.LATE_MESSAGES])
         return transition._replace(
             resumes=fields.get("answered") != before.fields.get("answered"),
             reads=_types_read(before.fields, fields),
@@ -358,11 +364,10 @@ def _types_read(before: Json, after: Json) -> frozenset[str]:
     )
 
 
+def _receives_several(fields: Json) -> bool:
+    return any(OR in call.get("name", "") for call in fields.get("calls", {}).values())
+
+
 def _only_queues(before: Json, after: Json) -> bool:
     others = (before.keys() | after.keys()).difference(MESSAGE_FIELDS)
     return all(before.get(name) == after.get(name) for name in others)
-
-
-def _with_place(error: BaseException) -> str:
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{describe(error)} (in {place.name}, {place.filename}, line {place.lineno})"

@@ -1,6 +1,5 @@
 """The rules about a workflow's function, its children and its business keys."""
 
-import re
 from collections.abc import Iterator
 
 from ...coordinator import Workflow
@@ -12,10 +11,9 @@ from .answer_order import OrderCheck
 from .facts import Facts
 from .model import Model
 from .network import Kind, step_of
+from .places import with_place
 from .reductions import NotReducible, Reduction
 from .saga_model import Role, SagaModel
-
-_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 
 
 def of_move(
@@ -48,10 +46,7 @@ def of_move(
 def of_state(model: Model, facts: Facts, workflow: Workflow) -> Iterator[tuple[str, str]]:
     _check_assumptions_of_children(facts)
     if failure := facts.instance.failure:
-        frames = _FRAME.findall(failure.traceback)
-        is_own = frames and not failure.error.startswith("WorkflowError")
-        place = " (in {2}, {0}, line {1})".format(*frames[-1]) if is_own else ""
-        yield "function-parked", failure.error + place
+        yield "function-parked", with_place(failure.error, failure.traceback)
     plan = workflow._saga_plan
     for key, progress in workflow.steps.items():
         call, action = workflow.calls[key], f"{facts.member.address}/{progress.key(key)}"
