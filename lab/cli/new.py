@@ -61,6 +61,6 @@ def new_workflow(
             out.say(f"  cd {shlex.quote(str(directory))}")
         out.say("  sagalab explore workflow:Order")
         out.say("  sagalab run scenario.toml")
-        out.say("  pytest")
+        out.say("  pip install pytest && pytest")
 
     out.report({"dir": directory, "files": paths, "app": "app:app", "saga": "workflow:Order"}, draw)
