@@ -17,7 +17,7 @@ from .cluster.balance import moves
 from .cluster.layout import Layout
 from .cluster.peers import HEARTBEAT_S, Peers, Presence
 from .cluster.served_type import ServedType
-from .core.definition import STEP_TIMEOUT_PREFIX, Definition, all_of_its_kind
+from .core.definition import STEP_TIMEOUT_PREFIX, Definition, names_of_keyed
 from .core.saga import Saga
 
 
@@ -98,7 +98,7 @@ def declared_deadlines(definition: Definition) -> set[str]:
 def names_in_settings(definition: Definition, deadline: str) -> set[str]:
     """Each name under which the setting `deadlines` changes this deadline."""
     key = definition.key_of(deadline)
-    names = {deadline, key, all_of_its_kind(deadline)} if key else {deadline}
+    names = set(names_of_keyed(deadline)) if key else {deadline}
     return names | {f"{definition.type}.{name}" for name in names}
 
 

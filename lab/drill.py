@@ -13,6 +13,8 @@ from ..coordinator.testing.simulation import with_descendants
 from ..shared.errors import SagalabError, describe
 from ..shared.wire.messages import OPERATION_REJECTED, split_operation_id
 
+# A workflow that can receive without end has orderings without end.
+_ORDERING_LENGTH_MAX = 60
 ORDERINGS_MAX = 20_000
 
 
@@ -148,7 +150,7 @@ class Drill:
                 where = "" if is_plain else f"@{path}/{key}".replace("@/", "@")
                 yield from (Event(f"{answer.message_type}{where}") for answer in answers)
             for key in () if state.cancelling else state.waits:
-                if message_type := state.calls[key].name:
+                for message_type in state.calls[key].message_types:
                     yield Event(f"{message_type}{suffix}")
             for name in fixture.instance.deadlines:
                 is_timeout = path and name == TIMEOUT
@@ -167,7 +169,9 @@ def orderings(saga: type[Saga]) -> list[list[Step]]:
     for _ in range(ORDERINGS_MAX):
         if not pending:
             return found
-        drill = Drill(saga, events := pending.pop())
+        if len(events := pending.pop()) > _ORDERING_LENGTH_MAX:
+            break
+        drill = Drill(saga, events)
         is_workflow = saga.definition.is_workflow
         groups = timeout if is_workflow else [*timeout, *drill.awaited()]
         open_groups = [group for group in groups if not set(group) & set(events)]

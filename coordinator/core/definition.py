@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
@@ -118,9 +119,10 @@ class Definition:
     def wait_s(self, deadline: str, times: float, overrides: Mapping[str, float]) -> float:
         """How long an arming waits. For a deadline with a key, `times` is that in seconds."""
         key = self.key_of(deadline)
-        for name in (deadline, key, all_of_its_kind(deadline)) if key else (deadline,):
+        for name in names_of_keyed(deadline) if key else (deadline,):
             for spelling in (f"{self.type}.{name}", name):
-                if spelling in overrides:
+                # A wait of no time only looks in the inbox, and a pattern must not make it wait.
+                if spelling in overrides and (times or not name.endswith("*")):
                     return overrides[spelling] * (1 if key else times)
         declared = self.deadlines.get(deadline)
         return times if key else times * declared.after_s if declared else 0.0
@@ -154,9 +156,12 @@ class Definition:
         ]
 
 
-def all_of_its_kind(keyed_deadline: str) -> str:
-    """In the setting `deadlines`, "timer.*" and "timeout.*" stand for every key."""
-    return f"{keyed_deadline.partition('.')[0]}.*"
+@lru_cache(maxsize=1024)
+def names_of_keyed(deadline: str) -> tuple[str, ...]:
+    """Its names in the setting `deadlines`, the most exact first. A final `*` matches any rest."""
+    kind, _, key = deadline.partition(".")
+    keys = [key, *(f"{key[:length]}*" for length in range(len(key), 0, -1))]
+    return (*(name for one in keys for name in (f"{kind}.{one}", one)), f"{kind}.*")
 
 
 def declare(function: F, declaration: object, *, parameters: str) -> F:

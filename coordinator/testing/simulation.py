@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...shared.errors import SagalabError
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import saga_addressed
-from ..core.definition import all_of_its_kind
+from ..core.definition import names_of_keyed
 from ..core.instance import Instance
 from ..core.records import Entry, LoadedSagas
 from ..core.saga import Saga
@@ -137,7 +137,7 @@ class Simulation:
                 wait_s = definition.wait_s(name, armed[name], self.overrides_s)
                 self._due_us[saga, name] = self.now_us + round(1e6 * wait_s)
                 key = definition.key_of(name)
-                for spelling in (name, key, all_of_its_kind(name)) if key else (name,):
+                for spelling in names_of_keyed(name) if key else (name,):
                     self.armed_names |= {spelling, f"{saga.type}.{spelling}"}
 
     def _to_other_sagas(self, sender: Address, entry: Entry) -> Iterator[tuple[str, Envelope]]:

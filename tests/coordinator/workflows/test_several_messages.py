@@ -4,8 +4,9 @@ import pytest
 
 from sagalab.coordinator import Flow, Workflow
 from sagalab.coordinator.testing import SagaFixture, wait
+from sagalab.lab.drill import orderings
 from sagalab.lab.explore import explore
-from sagalab.shared import Message
+from sagalab.shared import Message, SagalabError
 
 
 class Go(Message, type="go"):
@@ -95,3 +96,32 @@ def test_the_explorer_tries_each_order_in_the_inbox():
 
     # This needs an `End` that came before the card, although nothing read it at that time.
     assert "(True, 'End')" in explore(calling(looks_first)).results
+
+
+def test_the_drill_derives_an_ordering_for_each_message():
+    # Two messages and the timer, each before and after the timeout.
+    assert len(orderings(calling(either))) == 6
+
+
+def test_a_setting_names_keys_by_their_beginning_and_the_longest_wins():
+    async def naps(flow):
+        for key in ("retry-1", "month-1"):
+            await flow.sleep(key, "30d")
+
+    saga = SagaFixture(calling(naps), deadlines={"retry-*": "1s", "timer.*": "1h"}).given(Go())
+    saga.when(wait("1s")).then(waiting_for=["month-1"])
+    saga.when(wait("1h")).then(status="completed")
+
+
+def test_a_pattern_does_not_lengthen_a_wait_of_no_time():
+    definition = calling(either).definition
+    assert [definition.wait_s("timer.look", times, {"timer.*": 60}) for times in (0, 5)] == [0, 60]
+
+
+def test_the_drill_refuses_to_list_orderings_without_end():
+    async def listens(flow):
+        for number in range(9000):
+            await flow.receive(f"pause-{number}", Pause)
+
+    with pytest.raises(SagalabError, match="too many orderings"):
+        orderings(calling(listens))
