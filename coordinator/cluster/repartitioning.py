@@ -183,6 +183,8 @@ class Repartitioning:
         if not path.exists():
             return None
         with reading(path) as db:
+            if not db.execute("SELECT 1 FROM sqlite_schema WHERE name = 'control'").fetchall():
+                return None  # A node is just creating it.
             theirs = read_metadata(db).generation
         is_known = self._pipeline.generation.announced_counts[: len(theirs.counts)] == theirs.counts
         return theirs.counts if theirs.version and not is_known else None

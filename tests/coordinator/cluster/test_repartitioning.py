@@ -223,6 +223,12 @@ async def test_a_lost_partition_0_does_not_forget_the_others(node):
     assert (node.layout.counts, node.stored()) == ([1, 3], [set(), share(1, 3), share(2, 3)])
 
 
+async def test_a_store_of_partition_1_that_is_still_being_made_is_no_problem(node):
+    prepare(store_path(node.directory, "loan", 1), {}, create=True)
+    async with node.running():
+        assert (node.holders[0].change.problem, node.holders[0].change.stall) == (None, None)
+
+
 async def test_rebasing_partition_0_deletes_only_sagas_that_the_others_have(node):
     first = node.holders[0].path
     backup = shutil.copy(first, node.directory / "backup")
