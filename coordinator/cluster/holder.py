@@ -111,7 +111,9 @@ class Holder:
 
     async def run(self) -> None:
         try:
-            await together(self.lease.keep(self.lease_changes), self._drive())
+            await together(
+                self.lease.keep(self.lease_changes, self.layout.idle_factor), self._drive()
+            )
         finally:
             await self.processor.close()
 
@@ -356,4 +358,4 @@ class Holder:
             has_more = False
             with suppress(sqlite3.Error):  # The next record reports it, as a stall.
                 has_more = await self.store.expire_spans()
-            await asyncio.sleep(_EXPIRY_PAUSE_S if has_more else EXPIRY_S)
+            await asyncio.sleep(_EXPIRY_PAUSE_S if has_more else EXPIRY_S * self.layout.idle_factor)

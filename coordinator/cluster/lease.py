@@ -25,6 +25,7 @@ unless it would lose records by doing so (storage/lost_records.py).
 """
 
 import asyncio
+import itertools
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -148,10 +149,13 @@ class Lease:
                     raise LeaseLost
                 await asyncio.sleep(RETRY_S)
 
-    async def keep(self, changes: Callable[[], dict[str, object]]) -> None:
-        while True:
+    async def keep(self, changes: Callable[[], dict[str, object]], clock_every: float = 1) -> None:
+        """Renew it, and set the clock at each renewal, or at one in `clock_every`."""
+        for renewal in itertools.count(1):
             await asyncio.sleep(self._lease_s / RENEWALS_PER_PERIOD)
             await self.renew(changes)
+            if renewal % round(clock_every):
+                continue
             with suppress(*OUTAGE):  # The clock runs on by itself until the next renewal.
                 async with asyncio.timeout(self._lease_s / RENEWALS_PER_PERIOD):
                     await self._set_clock()

@@ -147,7 +147,8 @@ class Runner:
     async def _watch_for_better_node(self, holder: Holder) -> None:
         was_failing = False
         while True:
-            await self._alarm.wait(HEARTBEAT_S)
+            is_alone = not self._peers.others()
+            await self._alarm.wait(HEARTBEAT_S * (self._layout.idle_factor if is_alone else 1))
             if holder.successor:
                 node, store = holder.successor
                 # With no generation named, it drives from its own store and loads none of ours.

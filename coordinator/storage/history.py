@@ -13,6 +13,7 @@ from ..core.instance import ROOT, Instance, Verdict
 from ..core.records import Checkpoint, Entry, LoadedSagas
 from ..core.state_patches import SEPARATOR, is_patch, whole
 from .due_times import DueTimes
+from .metadata import read_metadata
 from .packing import pack, pack_message
 
 _COUNTED = (Verdict.LATE, Verdict.DUPLICATE, Verdict.REJECTED, Verdict.CONFLICT)
@@ -27,7 +28,7 @@ _UPSERT_SAGAS = """
 """
 _ARM = "REPLACE INTO deadlines (saga, name, arming, due_us, traceparent) VALUES {rows}"
 _ARMED_BY = """
-    SELECT position, time_us, sent FROM history, json_each(instance, '$.armings') arming
+    SELECT history.id, position, time_us, sent FROM history, json_each(instance, '$.armings') arming
     WHERE saga = ? AND arming.key = ? AND arming.value = ? ORDER BY history.id LIMIT 1
 """
 _IDS = "(SELECT value FROM json_each(?))"
@@ -189,12 +190,12 @@ def rewind(db: sqlite3.Connection, cut: Cut, due_times: DueTimes) -> None:
         )
     ]
     execute_rows(db, _UPSERT_SAGAS, sagas)
-    armed = []
+    armed, moved_through = [], read_metadata(db).moved_through
     for saga, instance in instances.items():
         for name, times in instance.deadlines.items():
             arming = instance.armings[name]
-            position, from_us, sent = db.execute(_ARMED_BY, (saga, name, arming)).fetchone()
-            if sent:
+            row, position, from_us, sent = db.execute(_ARMED_BY, (saga, name, arming)).fetchone()
+            if sent and row > moved_through:  # An earlier row's position may be another log's.
                 from_us = due_times.sent_us(position, from_us)
             due_us = due_times.due_us(name, times, from_us)
             armed.append((saga, name, arming, due_us, instance.marks.get(ROOT)))

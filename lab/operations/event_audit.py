@@ -15,7 +15,7 @@ from ...services.protocol.records import EventCopy
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.rpc import ask
-from ...shared.partitions import PARTITIONS_MAX, Partition
+from ...shared.partitions import PARTITIONS_MAX
 from ...shared.values import Json
 from ...shared.wire.subjects import Channel, Names
 from .view import LabView
@@ -50,56 +50,56 @@ async def audit_events(view: LabView, publishers: Iterable[str]) -> EventFinding
             for copy in map(EventCopy._make, published[part]):
                 copies[copy.subject][copy.message_id] = name, copy, part == "sent"
     for saga_type in view.saga_types:
-        channels = {names.log(saga_type, number): number for number in range(PARTITIONS_MAX)}
-        for channel, number in (channels | {names.live(saga_type): 0}).items():
-            if its := copies.get(channel.subject):
-                await _follow(
-                    view, Partition(saga_type, number), channel, [*its.values()], findings
-                )
+        logs = {names.log(saga_type, number): number for number in range(PARTITIONS_MAX)}
+        channels = logs | {names.live(saga_type): 0}
+        if used := {one: number for one, number in channels.items() if one.subject in copies}:
+            try:
+                await _follow(view, saga_type, used, copies, findings)
+            except SagalabError as error:
+                findings.lacking[saga_type] = str(error)
     return findings
 
 
 async def _follow(
     view: LabView,
-    partition: Partition,
-    channel: Channel,
-    copies: list[tuple[str, EventCopy, bool]],
+    saga_type: str,
+    channels: dict[Channel, int],
+    copies: dict[str, dict[str, tuple[str, EventCopy, bool]]],
     findings: EventFindings,
 ) -> None:
-    saga_type, stream = partition.type, None
-    if view.is_connected:
+    """`channels` has the partition that reads each one."""
+    streams: dict[Channel, StreamState] = {}
+    for channel in channels if view.is_connected else ():
         with suppress(*OUTAGE):
-            stream = (await view.client.broker.js.stream_info(channel.stream)).state
-    try:
-        kinds = sorted({copy.type for _, copy, _ in copies})
+            streams[channel] = (await view.client.broker.js.stream_info(channel.stream)).state
+    kinds = sorted({copy.type for one in channels for _, copy, _ in copies[one.subject].values()})
+    arrivals = await view.ask_saga(saga_type, "arrivals", kinds=kinds)
+    readers, is_conclusive = arrivals.get("partitions", [arrivals]), "partitions" not in arrivals
+    if not is_conclusive:
+        # An event that one partition has read past may be on its way to another.
+        is_conclusive = await _have_forwards_arrived(view, saga_type)
         arrivals = await view.ask_saga(saga_type, "arrivals", kinds=kinds)
-        is_conclusive = "partitions" not in arrivals
-        if not is_conclusive:
-            # An event that one partition has read past may be on its way to another.
-            log = arrivals["partitions"][partition.number]
-            is_conclusive = await _have_forwards_arrived(view, saga_type)
-            later = await view.ask_saga(saga_type, "arrivals", kinds=kinds)
-            pruned = [one["pruned_to"] for one in later["partitions"]]
-            arrivals = log | {"events": later["events"], "pruned_to": pruned[partition.number]}
-    except SagalabError as error:
-        findings.lacking[saga_type] = str(error)
-        return
+        for reader, later in zip(readers, arrivals["partitions"], strict=False):
+            reader["pruned_to"] = later["pruned_to"]
     ids = {message_id for message_id, _, _ in arrivals["events"]}
     # An outcome is repeated to its asker under a new id, and any one of those will do.
     outcomes = {(kind, operation) for _, kind, operation in arrivals["events"] if operation}
-    for publisher, copy, is_sent in copies:
-        if copy.message_id in ids or (copy.type, copy.operation_id) in outcomes:
-            fate = "arrived"
-        elif is_sent:
-            fate = fate_of_missing(copy.sequence, channel, stream, arrivals)
-        else:
-            fate = "on_their_way"
-        if fate == "lost" and not is_conclusive:
-            fate = "on_their_way"
-        findings.counts[fate] += 1
-        if fate == "lost":
-            what = f"{publisher} published {copy.type}, and {saga_type} never got it"
-            findings.lost.append((copy.saga, what))
+    for channel, number in channels.items():
+        for publisher, copy, is_sent in copies[channel.subject].values():
+            if copy.message_id in ids or (copy.type, copy.operation_id) in outcomes:
+                fate = "arrived"
+            elif is_sent:
+                fate = fate_of_missing(
+                    copy.sequence, channel, streams.get(channel), readers[number]
+                )
+            else:
+                fate = "on_their_way"
+            if fate == "lost" and not is_conclusive:
+                fate = "on_their_way"
+            findings.counts[fate] += 1
+            if fate == "lost":
+                what = f"{publisher} published {copy.type}, and {saga_type} never got it"
+                findings.lost.append((copy.saga, what))
 
 
 async def _have_forwards_arrived(view: LabView, saga_type: str) -> bool:
