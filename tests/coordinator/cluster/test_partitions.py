@@ -61,7 +61,7 @@ async def test_open_workflows_keep_their_children_and_keys_as_the_count_goes_up_
     lab = await lab(app="workflows:app", processes={"coordinators": 2, "stores": "separate"})
     await open_festivals(lab, range(8))
     await finish_festivals(lab, range(2))
-    before = await lab.saga("f-0")
+    before = await lab.saga("f-0", deadlines=[])  # Its notification has been answered too.
 
     for saga, partitions, opened in ((Festival, 4, 8), (Act, 3, 12), (Festival, 2, 16)):
         change = lab.client.checkpoints(saga).repartition(partitions, reason="growth")

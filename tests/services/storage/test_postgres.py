@@ -35,6 +35,9 @@ async def test_of_a_command_and_its_inquiry_the_effect_or_the_fence_wins(pair):
     async def race():
         nonlocal contested
         for number in rounds:
+            if number % 7 == 0:
+                # Both queues deal their messages in turn. In step, one process would get each pair.
+                await pair.reply_to(await pair.send("inquire", f"alone-{number}"))
             kinds = ["store", "inquire"][:: 1 if number % 2 else -1]
             asked = await asyncio.gather(*(pair.send(kind, f"r-{number}") for kind in kinds))
             first, second = [await pair.reply_to(message) for message in asked]
