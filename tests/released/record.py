@@ -25,7 +25,10 @@ PUBLIC_MODULES = [
         "lab.explore",
     )
 ]
+# The purchase is a workflow and the transfer a StepSaga, so that the record has both formats.
 SCENARIO = """
+policy = "workflow"
+processes = { partitions = 2 }
 purchases = { count = 4 }
 start = [{ type = "transfer" }, { type = "transfer", data = { target = "nobody" } }]
 timing = { timeout = "1s", inquire_after = "1s", escalate_after = "1s", run_for = "4s" }

@@ -1,5 +1,6 @@
 """A lab directory of each release opens, whole, and its open saga goes on to settle."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -40,11 +41,15 @@ async def test_a_released_lab_opens_and_goes_on(cli, tmp_path, release):
         return (await cli("audit", "--json")).json["verdict"] == verdict
 
     assert await audited("undecided")
+    policy = json.loads((lab / "settings.json").read_text())["policy"]
     try:
-        assert (await cli("up", "--detach")).code == 0
+        assert (await cli("up", "--detach", "--policy", policy)).code == 0
         # The broker's files are not text, so the logs start anew.
         for saga_type in ("purchase", "transfer"):
-            assert (await cli("checkpoint", "rebase", saga_type, "--yes")).code == 0
+            count = len(list(lab.glob(f"{saga_type}*.saga.db.sql")))
+            for partition in range(count):
+                which = ("--partition", str(partition)) if count > 1 else ()
+                assert (await cli("checkpoint", "rebase", saga_type, *which, "--yes")).code == 0
         assert (await cli("purchase", "--id", "p-1", "--json")).json["verdicts"] == {"duplicate": 1}
         await until(lambda: audited("pass"))
     finally:
