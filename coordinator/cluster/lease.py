@@ -100,13 +100,13 @@ class Lease:
     def has_lapsed(self) -> bool:
         return time.monotonic() >= self._valid_until
 
-    def is_vacant(self, *, has_followed: bool, node_id: str = "") -> bool:
+    def is_vacant(self, *, may_be_behind: bool, node_id: str = "") -> bool:
         """Whether the last `look` found it released, or not renewed for a whole lease period."""
         silent_s = time.monotonic() - self._seen_since
         if self.record.store is None:
             # The broker may have lost the lease and the log together. The last holder's store is
-            # then the most complete, so a node that was following lets that one go first.
-            return not has_followed or silent_s >= self._lease_s
+            # then the most complete, so a node that may be behind lets that one go first.
+            return not may_be_behind or silent_s >= self._lease_s
         if self.record.holder is None:
             is_promised = self.record.successor not in (None, node_id)
             return not is_promised or silent_s >= min(self.record.lease_s, _PROMISE_S_MAX)

@@ -84,9 +84,9 @@ class Standby:
                 )
                 try:
                     record = await self._lease.look()
-                    has_followed = self._store.metadata.has_followed
+                    may_be_behind = record.store is None and await self._may_be_behind()
                     vacant = self._lease.is_vacant(
-                        has_followed=has_followed, node_id=self._peers.id
+                        may_be_behind=may_be_behind, node_id=self._peers.id
                     )
                     self._processor.pipeline.due_times.late_sendings = record.late_sendings
                     self._processor.parking.follow(record.parked)
@@ -104,6 +104,13 @@ class Standby:
                 await asyncio.sleep(next_look_at - time.monotonic())
         finally:
             await self._processor.close()
+
+    async def _may_be_behind(self) -> bool:
+        """True of a follower's store, and of an empty one where the log has lost its start."""
+        if self._store.metadata.has_followed:
+            return True
+        is_empty = self._store.checkpoint.position == 0
+        return is_empty and (await self._processor.reader.extent()).first_seq > 1
 
     async def _prepare(self, record: LeaseRecord, until: float, is_vacant: bool) -> str | None:
         """Bring the store up to date. Returns why this node could not take over, if anything."""

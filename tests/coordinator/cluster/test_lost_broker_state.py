@@ -15,8 +15,8 @@ QUICK = {"poll_interval": "100ms"}
 OLD, EMPTY = "coordinator-1", "coordinator-2"
 
 
-async def five_sagas_on_one_node(lab, *, trim=True):
-    lab = await lab(QUICK, processes=SEPARATE, timing={"lease": "2s"})
+async def five_sagas_on_one_node(lab, *, trim=True, lease="2s"):
+    lab = await lab(QUICK, processes=SEPARATE, timing={"lease": lease})
     await lab.stop(EMPTY)
     shutil.rmtree(lab.dir / EMPTY)
     await held_by(lab, OLD)
@@ -122,6 +122,28 @@ async def test_without_the_lease_an_empty_node_starts_from_the_snapshot(lab):
     await lab.purchase()
     assert (await lab.settle())["verdict"] == "pass"
     await until(lambda: sagas_in(lab, OLD) == 6)
+
+
+async def test_without_lease_and_snapshot_an_empty_node_lets_the_one_with_the_data_go_first(lab):
+    lab = await five_sagas_on_one_node(lab, lease="60s")
+    js, names = lab.broker.js, lab.broker.names
+
+    async def has_looked_at_the_lease():
+        with suppress(NotFoundError):
+            return await js.key_value(names.lease("purchase"))
+
+    await lab.stop(OLD)
+    await js.delete_object_store(names.snapshots("purchase"))
+    await js.delete_key_value(names.lease("purchase"))
+    await lab.start(EMPTY)
+    await until(has_looked_at_the_lease)
+    await lab.start(OLD)
+
+    status = await lab.status()
+    assert (status["holder"], status["stall"]) == (OLD, None)
+    await lab.purchase()
+    assert (await lab.settle())["verdict"] == "pass"
+    await until(lambda: sagas_in(lab, EMPTY) == 6)
 
 
 async def test_a_kill_amid_a_snapshot_leaves_nothing_behind(lab):
