@@ -2,6 +2,7 @@
 
 import pytest
 from harness import until
+from tables import rows
 
 from sagalab.lab.operations.timeline import load_timeline
 from sagalab.lab.runs.chaos import schedule
@@ -57,6 +58,8 @@ async def test_each_strikes_what_it_names_and_shows_in_an_open_sagas_story(lab):
     assert await strike(lab, "wipe", process="follower") == "restarted"
     assert not (lab.dir / follower / "keepsake").exists()
     assert (lab.dir / holder / "purchase.saga.db").exists()
+    # Once the snapshots are gone too, a node that is still empty could only stall as the holder.
+    await until(lambda: rows(lab.dir / follower / "purchase.saga.db", "SELECT 1 FROM sagas"))
 
     for bucket, stream in [
         ("snapshots", f"OBJ_{names.snapshots('purchase')}"),
