@@ -26,6 +26,7 @@ from ...shared.jetstream.pull import Alarm
 from ...shared.tracing.spans import Span
 from ..core.records import Failure
 from ..storage import history, parked
+from ..storage.metadata import read_metadata
 from .batch import decode
 from .handler_thread import Dispatched, HandlerThread, TooManyHung
 from .pipeline import PARKED_BY_HOLDER, Pipeline, failure_of
@@ -149,6 +150,8 @@ class Parking:
     ) -> bool:
         """Returns whether the saga may have more records to try."""
         pipeline, db, count = self._pipeline, self._pipeline.store.reader, self._settings.batch_size
+        # A reset and its replay can bring back the same rows, so only the generation tells of it.
+        generation = pipeline.generation.name
         records = parked.records_of(db, saga, count)
         if not records:  # Another node shares the store, and has handled them.
             pipeline.reload()
@@ -157,8 +160,7 @@ class Parking:
         sagas = {decode(pipeline.saga.definition, record).saga for record in records}
 
         def read_basis(db: sqlite3.Connection) -> object:
-            others = parked.among(db, sagas)
-            return history.heads(db, sagas), others, parked.records_of(db, saga, len(records))
+            return history.heads(db, sagas), parked.among(db, sagas)
 
         basis = read_basis(db)
         to_park = {at: why for at, why in self.to_park.items() if why is PARKED_BY_HOLDER}
@@ -172,7 +174,11 @@ class Parking:
             to_park[result.failed.record.identity.time_us] = failure_of(result)
 
         def requeue(db: sqlite3.Connection) -> None:
-            if read_basis(db) != basis:
+            if (
+                read_metadata(db).generation.name != generation
+                or parked.records_of(db, saga, len(records)) != records
+                or read_basis(db) != basis
+            ):
                 raise _Overtaken
             parked.replace_first(db, saga, len(records), result.waiting)
 
@@ -180,6 +186,7 @@ class Parking:
             try:
                 await pipeline.commit(result, requeue, expected=None, is_unparking=True)
             except _Overtaken:
+                pipeline.reload()  # A node that shares the store may have begun the generation.
                 return True
         if saga not in pipeline.parked_on:
             log.info("%s: %s is no longer parked", pipeline.saga.definition.type, saga)

@@ -152,6 +152,26 @@ async def test_parking_holds_through_reset_trim_rebase_and_a_follower_with_the_f
     await until(lambda: states(stores[0])[0] == states(stores[1])[0])
 
 
+async def test_an_attempt_that_a_reset_has_overtaken_commits_nothing(lab):
+    timing = {"timeout": "1h"}
+    lab = await lab(QUICK, app="retried_amid_reset:app", start=[{"type": "loan"}], timing=timing)
+    (store,) = lab.running.directory.stores("loan")
+    await lend(lab, "l-1", "")
+    await parked(lab, "l-1")
+    await remark(lab, "l-1", "a")
+    (lab.dir / "hold").touch()
+    await until((lab.dir / "held").exists)
+
+    await lab.client.checkpoints("loan").reset(0, reason="test")
+    await lab.status("loan", when=lambda status: not (status["lag"] or status["replaying"]))
+    (lab.dir / "replayed").touch()
+    await until(lambda: rows(store, "SELECT attempts FROM parked") != [(1,)])
+
+    assert rows(store, "SELECT event, verdict FROM history") == [("loan.requested", "applied")]
+    await deploy(lab, "coordinator-1", "mended")
+    assert (await lab.saga("l-1", status="completed"))["state"]["remarks"] == ["a"]
+
+
 @pytest.mark.parametrize("app", ["poisoned", "stalling"])
 async def test_an_early_event_that_fails_is_blamed_and_skipped_itself(lab, app):
     lab = await loans(lab, app)

@@ -1,0 +1,40 @@
+"""The poisoned loan, with a coordinator in which a reset falls amid an attempt on a parked saga.
+
+Once the file `hold` exists, the next attempt takes its records and waits for a reset. It loads the
+saga after the rewind and before the replay, and commits only once the file `replayed` exists.
+"""
+
+import asyncio
+
+from poisoned_loans import poisoned
+
+from sagalab.coordinator.cluster.holder import Holder
+from sagalab.coordinator.processing.pipeline import Pipeline
+
+decide, publish = Pipeline.decide, Holder._publish_generation
+waiting_for_rewind = []
+
+
+async def decide_amid_reset(pipeline, *arguments, unparking=None):
+    lab = pipeline.process.settings.faults.parent
+    if not (unparking and (lab / "hold").exists()):
+        return await decide(pipeline, *arguments, unparking=unparking)
+    rewound = asyncio.Event()
+    waiting_for_rewind.append(rewound)
+    (lab / "hold").rename(lab / "held")
+    await rewound.wait()
+    decided = await decide(pipeline, *arguments, unparking=unparking)
+    while not (lab / "replayed").exists():
+        await asyncio.sleep(0.01)
+    return decided
+
+
+async def tell_and_publish(holder):
+    while waiting_for_rewind:
+        waiting_for_rewind.pop().set()
+    await publish(holder)
+
+
+Pipeline.decide = decide_amid_reset
+Holder._publish_generation = tell_and_publish
+app = poisoned
