@@ -15,6 +15,7 @@ from ..errors import SagalabError, describe
 from ..settings import Settings
 from ..wire.subjects import Channel, Names
 from .access import access_options, is_refused_login, server_urls, unreachable
+from .context import JetStream
 from .nats_client import MessageTooLarge as MessageTooLarge
 from .nats_client import NatsClient
 from .nats_client import heeding_cancellation as heeding_cancellation
@@ -49,7 +50,7 @@ log = logging.getLogger("sagalab.broker")
 class Broker:
     def __init__(self, client: NatsClient, settings: Settings) -> None:
         self.client = client
-        self.js = client.jetstream(timeout=REQUEST_TIMEOUT_S)
+        self.js = JetStream(client, timeout=REQUEST_TIMEOUT_S)
         self.names = Names(settings.namespace)
         self.settings = settings
         self.closed = asyncio.Event()
