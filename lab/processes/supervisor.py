@@ -25,6 +25,8 @@ STOP_S_MAX = 5.0
 RESTART_S_MAX = 5.0
 # A lab's coordinators, participants and inspector are forked. Anything else is started as it is.
 _FORKED = [(*SAGALAB, CHILD), (*SAGALAB, "ui")]
+# When nats-server crashes, it gives the cause in such a line, and a stack trace after it.
+_GO_CRASH = ("panic: ", "fatal error: ")
 
 
 @dataclass
@@ -36,6 +38,8 @@ class Child:
     process: asyncio.subprocess.Process | ForkedProcess | None = None
     restarts: int = 0
     paused: bool = False
+    # Where this process's output begins in the log, which also has that of earlier runs.
+    log_offset: int = 0
     # Set whenever the process dies. An injected crash clears it to keep the process down.
     may_restart: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -102,6 +106,7 @@ class Supervisor:
 
     async def _spawn(self, child: Child) -> None:
         with self._log_path(child).open("ab") as log:
+            child.log_offset = log.tell()
             try:
                 forked = await self._fork(child, log.fileno())
                 child.process = forked or await asyncio.create_subprocess_exec(
@@ -148,13 +153,19 @@ class Supervisor:
             await self._spawn(child)
 
     def _fail(self, child: Child) -> None:
-        lines = self._log_path(child).read_text(errors="replace").strip().splitlines()
-        cause = lines[-1].removeprefix("error: ") if lines else "it said nothing"
+        output = self._log_path(child).read_bytes()[child.log_offset :]
+        cause = _cause_of_exit(output.decode(errors="replace"))
         if not self.failed.done():
             self.failed.set_exception(SagalabError(f"{child.name} did not start: {cause}"))
 
     def _log_path(self, child: Child) -> Path:
         return self._directory.logs / f"{child.name}.log"
+
+
+def _cause_of_exit(output: str) -> str:
+    lines = output.strip().splitlines() or ["it said nothing"]
+    crashes = (line for line in lines if line.startswith(_GO_CRASH))
+    return next(crashes, lines[-1].removeprefix("error: "))
 
 
 @asynccontextmanager

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import stat
 import subprocess
@@ -11,8 +12,11 @@ import pytest
 from harness import SAGALAB, until
 
 from sagalab.coordinator import Client
+from sagalab.lab.directory import LabDirectory
 from sagalab.lab.processes.nats_binary import find_nats_server, version_of
+from sagalab.lab.processes.supervisor import Child, supervising
 from sagalab.shared import Settings
+from sagalab.shared.errors import SagalabError
 from sagalab.shared.jetstream.broker import connect
 
 
@@ -51,6 +55,25 @@ async def test_a_process_that_cannot_start_is_named_and_the_others_are_stopped(c
     assert error.endswith("file is not a database")
     states = json.loads((tmp_path / "lab/processes.json").read_text())
     assert {process["state"] for process in states.values()} == {"down"}
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [
+        ("ready\npanic: nil map\n\ngoroutine 4 [running]:\n\tserver.go:30", "panic: nil map"),
+        ("fatal error: out of memory\n\n\tserver.go:30", "fatal error: out of memory"),
+        ("starting\nerror: the port is taken", "the port is taken"),
+        ("", "it said nothing"),
+    ],
+)
+async def test_a_failed_start_is_explained_from_its_own_output(tmp_path, output, cause):
+    directory = LabDirectory(tmp_path)
+    async with supervising(directory) as supervisor:
+        (directory.logs / "broker.log").write_text("panic: in an earlier run\n")
+        await supervisor.start(Child("broker", ["printf", "%s", output], os.environ))
+        with pytest.raises(SagalabError) as failure:
+            await supervisor.failed
+    assert str(failure.value) == f"broker did not start: {cause}"
 
 
 async def test_a_standing_lab_keeps_its_sagas_and_runs_beside_another(cli, tmp_path):
