@@ -98,6 +98,9 @@ async def _status(holder: Holder, peers: Peers) -> dict[str, Any]:
     with naming_errors(holder.store.path):
         stored, stall = progress(holder.store.reader), holder.stall
     sending = holder.outbox.status()
+    partitioning = queries.partitioning(holder.lease.record.generation)
+    # This node refuses some commands until it has seen every partition finish the change.
+    partitioning["repartitioning"] |= holder.layout.is_changing
     return {
         **stored,
         **sending,
@@ -109,6 +112,6 @@ async def _status(holder: Holder, peers: Peers) -> dict[str, Any]:
         "lag": max(0, last - stored["checkpoint"]),
         "mark": holder.lease.record.acked_through.position,
         "stall": stall,
-        **queries.partitioning(holder.lease.record.generation),
+        **partitioning,
         "nodes": [peer.describe(name) for peer in peers.everyone() if name in peer.duties],
     }

@@ -16,6 +16,15 @@ from .whole_type import WholeType
 
 
 async def repartition(holder: Holder, peers: Peers, *, count: int, who: str, reason: str) -> Json:
+    """A client that has lost its answer asks again, perhaps while its first request still runs.
+
+    Requests take turns, so that the second finds the change announced and is not refused.
+    """
+    async with holder.repartitioning.request_lock:
+        return await _begin(holder, peers, count, who, reason)
+
+
+async def _begin(holder: Holder, peers: Peers, count: int, who: str, reason: str) -> Json:
     """Once announced, a change cannot be taken back, so all that could stop it is checked first."""
     if not (isinstance(count, int) and 1 <= count <= PARTITIONS_MAX):
         raise SagalabError(f"the number of partitions is from 1 to {PARTITIONS_MAX}, not {count!r}")

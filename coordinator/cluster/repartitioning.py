@@ -63,6 +63,8 @@ class Repartitioning:
     def __init__(self, holder: Holder) -> None:
         # Why this partition cannot do its part.
         self.problem: str | None = None
+        # Held while a request for a change is checked and announced.
+        self.request_lock = asyncio.Lock()
         self._holder = holder
         self._layout = holder.layout
         self._pipeline = holder.processor.pipeline

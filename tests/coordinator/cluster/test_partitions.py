@@ -81,6 +81,26 @@ async def test_open_workflows_keep_their_children_and_keys_as_the_count_goes_up_
     assert (replayed.code, replayed.json["sagas"]) == (0, 20)
 
 
+async def test_a_change_that_is_asked_for_again_before_its_answer_is_made_once(lab):
+    """A client does that when the coordinator that passed its request on hands a lease over."""
+    lab = await lab(processes={"partitions": 2})
+    purchases = lab.client.checkpoints("purchase")
+    answers = await asyncio.gather(*(purchases.repartition(3, reason="") for _ in range(3)))
+    assert {"from": 2, "to": 3} in answers
+    shown = await purchases.show()
+    assert (shown["counts"], len(shown["actions"])) == ([2, 3], 1)
+
+
+async def test_a_change_that_has_returned_does_not_stand_in_the_way_of_the_next_command(lab):
+    lab = await lab(processes={"coordinators": 2, "stores": "separate", "partitions": 4})
+    await lab.status("purchase", lambda status: spread(status) == [2, 2])
+    purchases = lab.client.checkpoints("purchase")
+    for partitions in (1, 4, 1, 4, 1):
+        await purchases.repartition(partitions, reason="")
+        assert (await purchases.unpark())["parked"] == {}
+    assert (await purchases.show())["counts"] == [4, 1, 4, 1, 4, 1]
+
+
 @pytest.mark.parametrize("stores", ["shared", "separate"])
 async def test_a_crash_at_any_step_of_a_change_loses_nothing(lab, stores):
     lab = await lab(
