@@ -24,9 +24,11 @@ from ..wire.subjects import Channel
 from .broker import OUTAGE, Broker, broker_says
 
 RENEW_S = 4.0
-# A pull request expires after the first duration. If the broker has not confirmed that by the
-# second, the request counts as lost.
-_EXPIRES_S, _LOST_AFTER_S = 3.0, 0.9 * RENEW_S
+_EXPIRES_S = 3.0
+# A pull request counts as lost if the broker has not confirmed its expiry this much later. The time
+# is short because nats-server 2.9 says nothing when a request expires just as a message arrives,
+# and that message then waits for the next request while its saga's timeout runs.
+_CONFIRMATION_S_MAX = 0.2
 # A server drops a client for which it has too much waiting to be sent: 64 MiB by default.
 _REQUEST_BYTES_MAX = 4 * 1024 * 1024
 _REFUSED_RETRY_S = 0.5
@@ -135,6 +137,7 @@ class Pull:
         self._request = 0
         self._awaited = 0
         self._lost_at = 0.0
+        self._wake_when_lost: asyncio.TimerHandle | None = None
         self._retry: asyncio.TimerHandle | None = None
         self._close: Callable[[], Awaitable[None]] | None = None
 
@@ -144,8 +147,9 @@ class Pull:
 
     async def close(self) -> None:
         self._broker.on_reconnect.discard(self.ask_anew)
-        if self._retry:
-            self._retry.cancel()
+        for timer in (self._retry, self._wake_when_lost):
+            if timer:
+                timer.cancel()
         if self._close:
             with suppress(*OUTAGE):
                 await self._close()
@@ -168,7 +172,11 @@ class Pull:
         if not self._is_next_too_large:
             request |= {"batch": min(room, self._batch_max), "max_bytes": self._bytes_max}
         self._request += 1
-        self._awaited, self._lost_at = request["batch"], now + _LOST_AFTER_S
+        lost_in_s = self._expires_ns / 1e9 + _CONFIRMATION_S_MAX
+        self._awaited, self._lost_at = request["batch"], now + lost_in_s
+        if self._wake_when_lost:
+            self._wake_when_lost.cancel()
+        self._wake_when_lost = asyncio.get_running_loop().call_later(lost_in_s, self._on_arrival)
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._consumer}"
         client.send(subject, to_json(request), reply=f"{self._inbox}.{self._request}")
 
@@ -190,6 +198,8 @@ class Pull:
                     self._ask()
         elif self._awaited and message.subject == f"{self._inbox}.{self._request}":
             self._on_request_end(message.headers or {})
+        elif (message.headers or {}).get("Status") == "408":
+            self.problem = self.failing_since = None  # The broker answers, only slowly.
 
     def _on_request_end(self, headers: dict[str, str]) -> None:
         status, said = headers.get("Status"), headers.get("Description", "")

@@ -184,3 +184,41 @@ async def test_a_consumer_that_would_abandon_messages_is_refused(nats, open_queu
     await shop.set_consumer(max_deliver=5)
     with pytest.raises(SagalabError, match="max_deliver"):
         await shop.queue.ensure()
+
+
+@pytest.mark.broker
+async def test_a_reader_is_woken_when_its_request_ends_without_a_word(nats, monkeypatch):
+    """nats-server 2.9 sends no status for a request that expires just as a message arrives."""
+    monkeypatch.setattr(Pull, "_on_request_end", lambda pull, headers: unsaid.append(headers))
+    unsaid, woken = [], asyncio.Event()
+    async with (
+        connect(await nats()) as broker,
+        work_queue(broker, broker.names.commands("shop"), woken.set) as queue,
+    ):
+        await queue.ask()
+        woken.clear()
+        await until(lambda: unsaid)
+        await Queue(broker, queue).fill(1)
+
+        async def has_message():
+            if woken.is_set():
+                woken.clear()
+                await queue.ask()
+            return queue.buffer
+
+        await until(has_message)
+        assert (len(queue.buffer), queue.problem) == (1, None)
+
+
+async def test_a_distant_broker_is_not_said_to_be_silent(nats, open_queue, monkeypatch):
+    """The end of each request arrives only after the reader has given it up and asked again."""
+    take, ends = Pull._take, []
+
+    def take_late(pull, message):
+        ends.append(message)
+        asyncio.get_running_loop().call_later(0.5, take, pull, message)
+
+    monkeypatch.setattr(Pull, "_take", take_late)
+    shop = await open_queue(await nats())
+    await shop.until(lambda: len(ends) == 3 or shop.queue.problem)
+    assert shop.queue.problem is None
