@@ -13,7 +13,7 @@ import traceback
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, takewhile
 from operator import attrgetter
 
 from ...shared.errors import describe
@@ -22,8 +22,8 @@ from ..core.instance import Instance, Standing, Verdict
 from ..core.records import Record
 from ..core.saga import Saga
 from ..processing.batch import decode
+from . import impurity
 from .compare import code_changed_between, compare, is_stored_alike
-from .impurity import watching
 from .open_function import why_it_would_park
 from .report import Difference, Finding
 from .rows import Row, with_full_states
@@ -113,7 +113,7 @@ class Checker:
             finally:
                 self.running_since = None
         except HandlerHung as error:
-            return Finding("hung", f"{error} ({_place_of(error, -2)})")
+            return Finding("hung", f"{error} ({_place_of(error)})")
         except (Exception, SystemExit) as error:
             return Finding("error", describe(error))
         return Finding("parked", f"it is open, and its function would park: {why}") if why else None
@@ -174,7 +174,8 @@ class Checker:
             self.running_since = time.monotonic()
             try:
                 if watch:
-                    with watching(is_workflow=self._saga.definition.is_workflow) as impurities:
+                    is_workflow = self._saga.definition.is_workflow
+                    with impurity.watching(is_workflow=is_workflow) as impurities:
                         decision = self._decide(row, before, stored)
                 else:
                     decision = self._decide(row, before, stored)
@@ -184,9 +185,9 @@ class Checker:
         except _Misrouted as error:
             findings = [Finding("routing", str(error))]
         except HandlerHung as error:
-            findings = [Finding("hung", f"{error} ({_place_of(error, -2)})")]
+            findings = [Finding("hung", f"{error} ({_place_of(error)})")]
         except (Exception, SystemExit) as error:
-            findings = [Finding("error", f"{describe(error)} ({_place_of(error, -1)})")]
+            findings = [Finding("error", f"{describe(error)} ({_place_of(error)})")]
         return after, [one for one in (*impurities, *findings) if one.kind not in self._ignore]
 
     def _decide(self, row: Row, before: Instance | None, stored: Instance | None) -> Decision:
@@ -221,6 +222,10 @@ class _Misrouted(Exception):
     pass
 
 
-def _place_of(error: BaseException, index: int) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[index]
+def _place_of(error: BaseException) -> str:
+    """Where the handler was. The watchdog and the watch for impure calls run on top of it."""
+    frames: list[traceback.FrameSummary] = traceback.extract_tb(error.__traceback__)
+    if isinstance(error, HandlerHung):
+        frames.pop()
+    *_, frame = takewhile(lambda frame: frame.filename != impurity.__file__, frames)
     return f"in {frame.name}, {frame.filename}, line {frame.lineno}"

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -11,7 +12,7 @@ from harness import TESTS
 from stores import differences, pages, refusal, to, write_store
 
 from sagalab.coordinator.processing import offline
-from sagalab.coordinator.replay import checker
+from sagalab.coordinator.replay import checker, impurity
 from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
 from sagalab.coordinator.storage.queries import histories
 
@@ -138,3 +139,16 @@ def test_a_store_of_the_first_release_replays_without_a_migration(tmp_path, saga
     if saga is Purchase:
         assert differences(path, NaivePurchase)
         assert {row.saga for page in pages(path, only_open=True) for row in page} == {"p-4"}
+
+
+@pytest.mark.parametrize("error", [checker.HandlerHung, RecursionError])
+def test_an_error_inside_the_watch_for_impure_calls_is_placed_in_the_handler(
+    tmp_path, monkeypatch, error
+):
+    def interrupt(function):
+        if function is time.sleep:
+            raise error("stopped")
+
+    monkeypatch.setattr(impurity, "_impurity_of", interrupt)
+    (difference,) = differences(write_store(tmp_path, Basket, THREE_ITEMS), baskets.Hangs)
+    assert "stopped (in bill, " in str(difference)
