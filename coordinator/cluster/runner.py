@@ -126,11 +126,10 @@ class Runner:
                     "so a command may or may not have been carried out"
                 ) from None
 
+        partition = self._store.partition
+        subjects = broker.names.ask_saga(partition.type), broker.names.ask_partition(*partition)
         try:
-            async with (
-                answering(broker, broker.names.ask_saga(self._store.partition.type), answerer),
-                answering(broker, broker.names.ask_partition(*self._store.partition), answerer),
-            ):
+            async with answering(broker, subjects, answerer):
                 await together(holder.run(), self._watch_for_better_node(holder))
         except LeaseLost:
             log.warning("%s: the lease has lapsed or gone to another node", self.name)

@@ -4,16 +4,18 @@ and with shorter ways in and out for the messages that make up nearly all traffi
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote
 
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
 # A server closes the connection over a protocol line of more than 4,096 bytes.
 _SUBJECTS_LENGTH_MAX = 4000
+_DRAIN_S_MAX = 0.5
 
 
 @contextmanager
@@ -122,6 +124,17 @@ class NatsClient(Client):
             await subscription.unsubscribe()
 
         return unsubscribe
+
+    async def drain_and_unsubscribe(self, subscription: Subscription) -> None:
+        """After a drain that has failed, nats-py would subscribe again when it reconnects."""
+        try:
+            if self.is_connected:
+                with suppress(nats.errors.Error, TimeoutError):
+                    async with asyncio.timeout(_DRAIN_S_MAX):
+                        await subscription.drain()  # type: ignore[no-untyped-call]
+        finally:
+            subscription._stop_processing()
+            self._remove_sub(subscription._id)
 
     async def _process_msg(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes

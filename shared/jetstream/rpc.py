@@ -4,8 +4,9 @@ A request names a "question", which is the remote procedure to call, and its arg
 """
 
 import asyncio
+import inspect
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -64,12 +65,21 @@ async def ask(
 
 
 @asynccontextmanager
-async def answering(broker: Broker, subject: str, answerer: Answerer) -> AsyncIterator[None]:
-    """Answer each question in a task of its own, so that a slow one holds up no other."""
+async def answering(
+    broker: Broker, subjects: str | Sequence[str], answerer: Answerer
+) -> AsyncIterator[None]:
+    """Answer each question in a task of its own, so that a slow one holds up no other.
+
+    At the end, questions that are still on their way are turned away. If they were dropped, their
+    callers would wait out their timeouts.
+    """
     tasks: set[asyncio.Task[None]] = set()
+    has_stopped = False
 
     async def answer(message: Msg) -> None:
         try:
+            if has_stopped:
+                raise NoAnswer("the process that was asked stopped before it read the question")
             request = from_json(message.data)
             body = to_json({"answer": await answerer(request["question"], request["arguments"])})
         except Exception as error:
@@ -89,11 +99,16 @@ async def answering(broker: Broker, subject: str, answerer: Answerer) -> AsyncIt
         tasks.add(task)
         task.add_done_callback(tasks.discard)
 
-    subscription = await broker.client.subscribe(subject, queue="answerers", cb=on_question)
+    subscriptions = []
     try:
+        for subject in [subjects] if isinstance(subjects, str) else subjects:
+            subscriptions.append(await broker.client.subscribe(subject, "answerers", on_question))
         yield
     finally:
+        has_stopped = True
         for task in tasks:
-            task.cancel()
-        with suppress(*OUTAGE):
-            await subscription.unsubscribe()
+            # A task that has not begun must run, to turn its question away.
+            state = inspect.getcoroutinestate(task.get_coro())  # type: ignore[arg-type]
+            if state != inspect.CORO_CREATED:
+                task.cancel()
+        await asyncio.gather(*map(broker.client.drain_and_unsubscribe, subscriptions))
