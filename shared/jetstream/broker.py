@@ -62,10 +62,8 @@ class Broker:
 
     @property
     def uses_atomic_batches(self) -> bool:
-        if not self.settings.atomic_batches:
-            return False
-        version = self.client.connected_server_version
-        return (version.major, version.minor) >= _ATOMIC_BATCHES_SINCE
+        is_wanted = self.settings.atomic_batches
+        return is_wanted and self.client.server_is_at_least(_ATOMIC_BATCHES_SINCE)
 
     async def ensure(self, channel: Channel) -> None:
         """Create a stream that is missing. One that exists keeps what its operator has set."""

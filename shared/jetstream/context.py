@@ -10,11 +10,15 @@ from typing import Any
 
 from nats.js import JetStreamContext, api
 
+from .nats_client import NatsClient
+
 _SAFE_SINCE = (2, 10)
 _POLL_S = 0.01
 
 
 class JetStream(JetStreamContext):
+    _nc: NatsClient
+
     async def stream_info(self, name: str, subjects_filter: str | None = None) -> api.StreamInfo:
         if not subjects_filter:
             return await self._info_once_created(name)
@@ -31,8 +35,7 @@ class JetStream(JetStreamContext):
 
     async def _wait_until_safe(self, stream: str) -> None:
         """Ask every time, because a stream that was lost is created again under the same name."""
-        version = self._nc.connected_server_version
-        if (version.major, version.minor) < _SAFE_SINCE:
+        if not self._nc.server_is_at_least(_SAFE_SINCE):
             await self._info_once_created(stream)
 
     async def _info_once_created(self, stream: str) -> api.StreamInfo:

@@ -63,6 +63,10 @@ class NatsClient(Client):
     def max_payload(self) -> int:
         return self._announced_payload_max or super().max_payload
 
+    def server_is_at_least(self, release: tuple[int, int]) -> bool:
+        version = self.connected_server_version
+        return (version.major, version.minor) >= release
+
     async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
         """An account's own limit is announced after the greeting, where nats-py ignores it."""
         if not initial_connection and info.get("max_payload", 0) > 0:
