@@ -157,8 +157,7 @@ async def write_failure(broker: Broker, *channels: Channel) -> str | None:
     It does give the old error to a request that deletes a message, so this asks it to delete one
     that cannot exist. A replicated stream is left alone, since all replicas would apply that.
     """
-    server = broker.client.connected_server_version
-    if (server.major or 0, server.minor or 0) < (2, 12):
+    if not broker.client.server_is_at_least((2, 12)):
         return None
     for channel in channels:
         try:
