@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forked_command import run_forked
+from nats.js.errors import APIError, NoStreamResponseError
 
 from sagalab.lab.operations import actions
 from sagalab.lab.operations.audit import audit
@@ -45,6 +46,22 @@ async def until(condition):
     raise AssertionError(
         f"never came true: {inspect.getsource(condition).strip()} (last: {last!r})"
     )
+
+
+async def until_stream_listens(broker, subject):
+    """A cluster can confirm a new stream before each node knows where to send its messages."""
+
+    async def is_refused_by_the_stream():
+        try:
+            # The stream refuses a message that expects another stream, so nothing is stored.
+            await broker.js.publish(subject, stream="no-such-stream")
+        except (NoStreamResponseError, TimeoutError):
+            return False
+        except APIError:
+            return True
+        raise AssertionError(f"the probe of {subject} was stored")
+
+    await until(is_refused_by_the_stream)
 
 
 @dataclass

@@ -3,7 +3,7 @@ import signal
 from contextlib import AsyncExitStack
 
 import pytest
-from harness import until
+from harness import until, until_stream_listens
 
 from sagalab.coordinator.cluster.lease import Lease
 from sagalab.coordinator.core.records import Checkpoint
@@ -86,6 +86,9 @@ async def test_racing_challengers_never_both_win_with_three_replicas(nats):
         leases = [
             Lease(broker, "purchase", f"node-{n}", "store") for n, broker in enumerate(brokers)
         ]
+        await patiently("create the lease", leases[0].look)
+        for broker in brokers:
+            await until_stream_listens(broker, f"$KV.{broker.names.lease('purchase')}.value")
         for _ in range(100):
             for lease in leases:
                 await patiently("look", lease.look)

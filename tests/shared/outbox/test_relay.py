@@ -1,12 +1,13 @@
 """The relay against brokers that are full, silent, gone, or wrong about what they have stored."""
 
 import asyncio
+import logging
 import os
 import resource
 from contextlib import AsyncExitStack
 
 import pytest
-from harness import until
+from harness import until, until_stream_listens
 from nats.js import api
 from pydantic import SecretStr
 
@@ -51,6 +52,7 @@ class Post:
             **limits,
         )
         await patiently("create a stream", lambda: self.broker.js.add_stream(config))
+        await until_stream_listens(self.broker, name)
 
     async def change(self, name, **limits):
         info = await self.broker.js.stream_info(name)
@@ -200,6 +202,7 @@ async def test_atomic_batches_store_each_message_once_whatever_is_refused(
     post = await post(await nats(nodes, atomic_batches=True))
     broker, log, count = post.broker, post.broker.names.log("purchase"), len(many(""))
     await patiently("create the log", lambda: broker.ensure(log))
+    await until_stream_listens(broker, log.subject)
 
     async def send(subject, names):
         before = len(post.sent)
@@ -228,3 +231,15 @@ async def test_atomic_batches_store_each_message_once_whatever_is_refused(
     await post.change("small", max_msgs=-1)
     await until(lambda: not post.sender.unsent)
     assert sorted(await post.stored("small")) == sorted(many("d"))
+
+
+async def test_a_batch_that_comes_before_its_stream_is_stored_once(nats, post, caplog):
+    caplog.set_level(logging.INFO, "sagalab.relay")
+    post = await post(await nats(atomic_batches=True))
+    send_each_under_its_own_key(post, "log", many("a"))
+    await until(lambda: "the broker took no batch: no stream" in caplog.text)
+    assert not post.sent
+
+    await post.create("log", allow_atomic=True)
+    await until(lambda: not post.sender.unsent)
+    assert sorted(await post.stored("log")) == sorted(many("a"))
