@@ -4,8 +4,9 @@ import json
 import sqlite3
 from typing import Any
 
+from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError, describe
-from ...shared.jetstream.pull import RENEW_S, Alarm
+from ...shared.jetstream.pull import RENEW_S
 from ...shared.values import format_amount
 from ..cluster.holder import Holder
 from ..core.instance import Instance

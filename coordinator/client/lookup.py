@@ -9,8 +9,8 @@ from typing import Any
 
 from ...shared.errors import OutcomeUnknown
 from ...shared.jetstream.broker import OUTAGE, Broker, broker_says
-from ...shared.jetstream.pull import QUEUE_CONSUMER
 from ...shared.jetstream.rpc import NoAnswer, ask
+from ...shared.jetstream.work_queue import QUEUE_CONSUMER
 from ...shared.wire.subjects import Channel
 from ..core.saga import Saga
 from .views import SagaView, view_of

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import Broker
-from ...shared.jetstream.pull import Alarm
 from ...shared.jetstream.rpc import ask
 from ..processing.notifications import BODY_BYTES_MAX
 

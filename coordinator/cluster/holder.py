@@ -11,10 +11,12 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import chain, islice
 
+from ...shared.alarm import Alarm
 from ...shared.database import explain_sqlite
 from ...shared.errors import SagalabError, describe
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, RETRY_S
-from ...shared.jetstream.pull import RENEW_S, Alarm, WorkQueue, work_queue
+from ...shared.jetstream.pull import RENEW_S
+from ...shared.jetstream.work_queue import WorkQueue, work_queue
 from ...shared.outbox.table import Outgoing
 from ...shared.process import Process, together
 from ...shared.tracing.spans import now_us

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from ...shared.jetstream.pull import Alarm
+from ...shared.alarm import Alarm
 from ...shared.outbox.table import Outgoing, delete_sent, load_unsent
 from ...shared.partitions import FORWARD_KEY
 from ...shared.process import Process, together

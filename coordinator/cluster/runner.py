@@ -7,9 +7,9 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 
+from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE
-from ...shared.jetstream.pull import Alarm
 from ...shared.jetstream.rpc import NoAnswer, answering
 from ...shared.process import Process, together
 from ...shared.values import Json

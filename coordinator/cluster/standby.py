@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from ...shared.alarm import Alarm
 from ...shared.database import explain_sqlite
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, broker_says
-from ...shared.jetstream.pull import RENEW_S, Alarm
+from ...shared.jetstream.pull import RENEW_S
 from ...shared.process import Process
 from ..core.records import Checkpoint
 from ..core.saga import Saga, StateMismatch

@@ -22,7 +22,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import NamedTuple
 
-from ...shared.jetstream.pull import Alarm
+from ...shared.alarm import Alarm
 from ...shared.tracing.spans import Span
 from ..core.records import Failure
 from ..storage import history, parked

@@ -7,8 +7,8 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from ...shared.alarm import Alarm
 from ...shared.database import execute_rows, explain_sqlite, fetch_rows
-from ...shared.jetstream.pull import Alarm
 from ...shared.outbox.table import Outgoing, store_outgoing
 from ...shared.process import Process
 from ...shared.wire.envelope import Envelope, new_message_id

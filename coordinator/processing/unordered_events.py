@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from ...shared.database import execute_rows
 from ...shared.errors import SagalabError, describe
-from ...shared.jetstream.pull import Delivery, WorkQueue
+from ...shared.jetstream.pull import Delivery
+from ...shared.jetstream.work_queue import WorkQueue
 from ...shared.tracing.spans import store_spans
 from ..core.records import Record
 from ..storage.metadata import change_metadata

@@ -9,8 +9,8 @@ from nats.js.errors import APIError
 
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker
-from ...shared.jetstream.pull import QUEUE_CONSUMER
 from ...shared.jetstream.rpc import NoAnswer, ask
+from ...shared.jetstream.work_queue import QUEUE_CONSUMER
 from ...shared.values import Json
 from ...shared.wire.subjects import Channel
 from ..processes.fault_proxy import proxy_name

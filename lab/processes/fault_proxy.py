@@ -13,10 +13,12 @@ from pydantic import ValidationError
 
 from ...services.runtime.runtime import opposites_of
 from ...shared import Operation
+from ...shared.alarm import Alarm
 from ...shared.faults.injector import Injector
 from ...shared.jetstream.broker import Broker, patiently
-from ...shared.jetstream.pull import RENEW_S, Alarm, WorkQueue, work_queue
+from ...shared.jetstream.pull import RENEW_S
 from ...shared.jetstream.rpc import answering
+from ...shared.jetstream.work_queue import WorkQueue, work_queue
 from ...shared.outbox.relay import Relay
 from ...shared.outbox.table import Outgoing
 from ...shared.process import together

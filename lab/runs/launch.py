@@ -19,8 +19,8 @@ from ...services.runtime.queries import run as run_query
 from ...shared import SagalabError, Settings
 from ...shared.faults.rules import Armed
 from ...shared.jetstream.broker import OUTAGE, Broker, connect, patiently
-from ...shared.jetstream.pull import QUEUE_CONSUMER
 from ...shared.jetstream.rpc import NoAnswer, ask
+from ...shared.jetstream.work_queue import QUEUE_CONSUMER
 from ...shared.locks import file_lock
 from ...shared.wire.subjects import Names
 from ..directory import LabDirectory, Manifest, revealed

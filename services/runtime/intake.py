@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from ...shared.errors import describe
 from ...shared.jetstream.broker import OUTAGE, Broker, patiently
-from ...shared.jetstream.pull import Delivery, WorkQueue, work_queue
+from ...shared.jetstream.pull import Delivery
+from ...shared.jetstream.work_queue import WorkQueue, work_queue
 from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import MESSAGE_BYTES_MAX, Envelope
 from ...shared.wire.subjects import Names

@@ -15,9 +15,9 @@ from contextlib import asynccontextmanager, suppress
 import nats.errors
 from nats.aio.msg import Msg
 
+from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker
-from ...shared.jetstream.pull import Alarm
 from ...shared.jetstream.registry import CHECK_S, Registry, StoreClaim, read_entries, register
 from ...shared.jetstream.rpc import ask
 from ..storage.base import ParticipantStore

@@ -9,10 +9,11 @@ from typing import Any
 
 from nats.aio.msg import Msg
 
+from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError, describe
 from ...shared.faults.injector import Opposites
 from ...shared.jetstream.broker import OUTAGE, patiently
-from ...shared.jetstream.pull import RENEW_S, Alarm
+from ...shared.jetstream.pull import RENEW_S
 from ...shared.jetstream.registry import Registry, RegistryIncomplete
 from ...shared.jetstream.rpc import answering
 from ...shared.outbox.table import Outgoing

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..alarm import Alarm
 from ..errors import SagalabError
 from ..jetstream.broker import Broker, patiently
-from ..jetstream.pull import Alarm
 from ..jetstream.registry import read_registry
 from ..jetstream.rpc import ask
 from ..outbox.relay import Relay

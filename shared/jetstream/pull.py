@@ -6,22 +6,17 @@ a pull request open and lets the server deliver into a buffer.
 
 import asyncio
 import logging
-import math
 import re
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from nats.aio.msg import Msg
-from nats.js import api
-from nats.js.errors import APIError, NotFoundError
 from pydantic_core import to_json
 
-from ..errors import SagalabError
-from ..wire.subjects import Channel
-from .broker import OUTAGE, Broker, broker_says
+from .broker import OUTAGE, Broker
 
 RENEW_S = 4.0
 _EXPIRES_S = 3.0
@@ -36,16 +31,6 @@ _REFUSED_RETRY_S = 0.5
 _FAILING_S_MAX = 3.0
 _LIMIT = re.compile(r"Exceeded MaxRequest(Batch|MaxBytes|Expires) of (\S+)")
 _UNIT_NS = {"ms": 1e6, "s": 1e9}
-
-QUEUE_CONSUMER = "workers"
-# How long a message that a dead process had taken waits before another gets it.
-ACK_WAIT_S = 3.0
-_ACK_PENDING_MAX = 20_000
-_ACK_PENDING_REFUSED = 10121
-_IN_PROGRESS = b"+WPI"
-_QUEUE_CHECK_S = 10.0
-# A timer that is earlier than this would wake an idle process for nothing.
-_TIMER_EARLY_S_MAX = 0.5
 
 log = logging.getLogger("sagalab.pull")
 
@@ -64,48 +49,6 @@ class Delivery(NamedTuple):
         first = 5 if len(tokens) == 9 else 7  # Newer servers may add a domain and an account.
         sequence, consumer_sequence, time_ns, pending = map(int, tokens[first : first + 4])
         return cls(sequence, consumer_sequence, time_ns // 1000, pending)
-
-
-class Alarm:
-    """An event that one task at a time awaits with a timeout, and that each wait clears.
-
-    Most waits end early, and setting a timer costs as much as the rest of a wait. So a timer that
-    is only a little too early is left running, and is set again if it goes off.
-    """
-
-    def __init__(self) -> None:
-        self._event = asyncio.Event()
-        self.ring = self._event.set
-        self._timer: asyncio.TimerHandle | None = None
-        # By the loop's clock: when the present wait times out.
-        self._limit: float | None = None
-
-    async def wait(self, limit_s: float) -> None:
-        if not self._event.is_set():
-            self._limit = limit = asyncio.get_running_loop().time() + limit_s
-            if self._timer is None or not 0 <= limit - self._timer.when() < _TIMER_EARLY_S_MAX:
-                self._set_timer(limit)
-            try:
-                await self._event.wait()
-            except asyncio.CancelledError:
-                self._set_timer(None)
-                raise
-            finally:
-                self._limit = None
-        self._event.clear()
-
-    def _set_timer(self, when: float | None) -> None:
-        if self._timer:
-            self._timer.cancel()
-        loop = asyncio.get_running_loop()
-        self._timer = None if when is None else loop.call_at(when, self._on_timer, when)
-
-    def _on_timer(self, when: float) -> None:
-        self._timer = None
-        if self._limit is not None and self._limit <= when:
-            self.ring()
-        else:
-            self._set_timer(self._limit)
 
 
 class Pull:
@@ -243,145 +186,3 @@ class Pull:
             if not self.problem:
                 log.warning("%s", problem)
             self.problem = problem
-
-
-class WorkQueue:
-    """A stream whose messages each go to one of its readers, until one acknowledges it."""
-
-    def __init__(self, broker: Broker, channel: Channel, pull: Pull) -> None:
-        self.buffer = pull.buffer
-        self._broker = broker
-        self._channel = channel
-        self._pull = pull
-        self._checked_at = self._asked_at = -math.inf
-        self._reconnects = broker.reconnects
-        self._set_up_problem: str | None = None
-        self._ack_wait_s = ACK_WAIT_S
-        self._taken: list[Msg] = []
-
-    @property
-    def problem(self) -> str | None:
-        return self._set_up_problem or self._pull.problem
-
-    async def ensure(self) -> None:
-        """Create what is missing. A consumer that exists keeps what its operator has set."""
-        stream = self._channel.stream
-        try:
-            consumer = await self._broker.js.consumer_info(stream, QUEUE_CONSUMER)
-        except NotFoundError:
-            await self._broker.ensure(self._channel)
-            consumer = await self._add_consumer()
-            self._pull.ask_anew()
-        if (consumer.config.max_deliver or 0) > 0:
-            raise SagalabError(
-                f"consumer {QUEUE_CONSUMER} of stream {stream} has max_deliver set, so it would "
-                "abandon messages during an outage; remove that limit"
-            )
-        self._ack_wait_s = consumer.config.ack_wait or ACK_WAIT_S
-
-    async def _add_consumer(self) -> api.ConsumerInfo:
-        stream, pending_max = self._channel.stream, _ACK_PENDING_MAX
-        if not self._broker.settings.create_schema:
-            raise SagalabError(
-                f"consumer {QUEUE_CONSUMER} of stream {stream} does not exist, "
-                "and create_schema is off"
-            )
-        while True:
-            config = api.ConsumerConfig(
-                durable_name=QUEUE_CONSUMER, ack_wait=ACK_WAIT_S, max_ack_pending=pending_max
-            )
-            try:
-                return await self._broker.js.add_consumer(stream, config)
-            except APIError as error:
-                # The refusal names the server's limit, and the next one may name the account's.
-                limit = re.search(r"\d+$", error.description or "")
-                if error.err_code != _ACK_PENDING_REFUSED or not limit:
-                    raise
-                if int(limit[0]) >= pending_max:
-                    raise
-                pending_max = int(limit[0])
-
-    async def ask(self) -> None:
-        """Keep messages coming, and create the queue again if the broker has lost it."""
-        now = self._asked_at = time.monotonic()
-        is_doubtful = self._pull.failing_since or self._set_up_problem
-        every_s = self._broker.settings.poll_interval if is_doubtful else _QUEUE_CHECK_S
-        is_due = now >= self._checked_at + every_s or self._reconnects != self._broker.reconnects
-        if is_due and self._broker.client.is_connected:
-            await self._check()
-        await self._pull.ask(self._channel.stream, QUEUE_CONSUMER)
-
-    async def _check(self) -> None:
-        problem, reconnects = None, self._broker.reconnects
-        try:
-            await self.ensure()
-        except SagalabError as error:
-            problem = str(error)
-        except OUTAGE as error:
-            if not isinstance(error, APIError) or error.code == 503:
-                return  # If the outage lasts, the pull reports it.
-            problem = f"cannot set up stream {self._channel.stream}: {broker_says(error)}"
-        finally:
-            self._checked_at = time.monotonic()
-        if problem and problem != self._set_up_problem:
-            log.warning("%s", problem)
-        self._set_up_problem, self._reconnects = problem, reconnects
-
-    def take(self, count: int) -> list[Msg]:
-        """Take buffered messages.
-
-        This reader keeps them until it answers them or calls `take` again.
-        """
-        self._taken = [self.buffer.popleft() for _ in range(min(count, len(self.buffer)))]
-        if self._taken:
-            self._checked_at = time.monotonic()  # A queue that delivers needs no check.
-        return list(self._taken)
-
-    async def keep_alive(self) -> None:
-        """Tell the broker that the messages held here are in progress, or it sends them again.
-
-        They are left to other readers once this one has stopped asking, or has spent
-        `dispatch_timeout` on one batch.
-        """
-        held_before: set[str] = set()
-        while True:
-            await asyncio.sleep(min(self._ack_wait_s, ACK_WAIT_S) / 4)
-            self._taken = [message for message in self._taken if not message.is_acked]
-            patience_s = self._broker.settings.dispatch_timeout if self._taken else RENEW_S
-            held = [*self._taken, *self.buffer]
-            if time.monotonic() - self._asked_at < patience_s and self._broker.client.is_connected:
-                for message in held:
-                    # Most messages are answered within one round, and need no notice.
-                    if message.reply in held_before and not message.is_acked:
-                        self._broker.client.send(message.reply, _IN_PROGRESS)
-            held_before = {message.reply for message in held}
-
-    async def undelivered(self) -> int:
-        info = await self._broker.js.consumer_info(self._channel.stream, QUEUE_CONSUMER)
-        return info.num_pending or 0
-
-    async def unacknowledged(self) -> int:
-        info = await self._broker.js.consumer_info(self._channel.stream, QUEUE_CONSUMER)
-        return info.num_ack_pending or 0
-
-    async def answer(self, messages: list[Msg], verb: bytes = b"") -> None:
-        """Acknowledge, or send `verb` instead. A lost answer only causes a redelivery."""
-        for message in messages:
-            # The flag is kept on the message, since it may come from another queue.
-            message._ackd = True
-            self._broker.client.send(message.reply, verb)
-
-
-@asynccontextmanager
-async def work_queue(
-    broker: Broker, channel: Channel, on_arrival: Callable[[], object]
-) -> AsyncIterator[WorkQueue]:
-    pull = Pull(broker, 2 * broker.settings.batch_size, on_arrival)
-    await pull.open()
-    queue = WorkQueue(broker, channel, pull)
-    keeping_alive = asyncio.create_task(queue.keep_alive())
-    try:
-        yield queue
-    finally:
-        keeping_alive.cancel()
-        await pull.close()

@@ -19,10 +19,10 @@ from dataclasses import dataclass, field
 
 from nats.aio.msg import Msg
 
+from ..alarm import Alarm
 from ..ids import random_hex
 from ..jetstream.broker import OUTAGE, Broker
 from ..jetstream.nats_client import encode_headers
-from ..jetstream.pull import Alarm
 from . import acks
 from .table import Outgoing
 

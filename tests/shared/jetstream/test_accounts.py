@@ -7,8 +7,8 @@ from nats.errors import BadSubjectError, MaxPayloadError
 from sagalab.shared import SagalabError
 from sagalab.shared.jetstream.broker import connect, patiently
 from sagalab.shared.jetstream.kv import KvValue
-from sagalab.shared.jetstream.pull import work_queue
 from sagalab.shared.jetstream.rpc import answering, ask
+from sagalab.shared.jetstream.work_queue import work_queue
 
 STRICT = {
     "jetstream": {"limits": {"max_ack_pending": 500, "max_request_batch": 256}},

@@ -12,8 +12,10 @@ from harness import until
 from nats.js import api
 
 from sagalab.shared import SagalabError
+from sagalab.shared.alarm import Alarm
 from sagalab.shared.jetstream.broker import connect
-from sagalab.shared.jetstream.pull import Alarm, Delivery, Pull, work_queue
+from sagalab.shared.jetstream.pull import Delivery, Pull
+from sagalab.shared.jetstream.work_queue import work_queue
 
 
 class Queue:

@@ -5,7 +5,7 @@ import time
 
 from harness import PATIENCE_S
 
-from sagalab.shared.jetstream.pull import Alarm
+from sagalab.shared.alarm import Alarm
 
 
 async def waited_s(alarm, limit_s, *, rung=False):

@@ -1,0 +1,170 @@
+"""Reading a queue that several processes share, and keeping its consumer in place."""
+
+import asyncio
+import logging
+import math
+import re
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from nats.aio.msg import Msg
+from nats.js import api
+from nats.js.errors import APIError, NotFoundError
+
+from ..errors import SagalabError
+from ..wire.subjects import Channel
+from .broker import OUTAGE, Broker, broker_says
+from .pull import RENEW_S, Pull
+
+QUEUE_CONSUMER = "workers"
+# How long a message that a dead process had taken waits before another gets it.
+ACK_WAIT_S = 3.0
+_ACK_PENDING_MAX = 20_000
+_ACK_PENDING_REFUSED = 10121
+_IN_PROGRESS = b"+WPI"
+_QUEUE_CHECK_S = 10.0
+
+log = logging.getLogger("sagalab.pull")
+
+
+class WorkQueue:
+    """A stream whose messages each go to one of its readers, until one acknowledges it."""
+
+    def __init__(self, broker: Broker, channel: Channel, pull: Pull) -> None:
+        self.buffer = pull.buffer
+        self._broker = broker
+        self._channel = channel
+        self._pull = pull
+        self._checked_at = self._asked_at = -math.inf
+        self._reconnects = broker.reconnects
+        self._set_up_problem: str | None = None
+        self._ack_wait_s = ACK_WAIT_S
+        self._taken: list[Msg] = []
+
+    @property
+    def problem(self) -> str | None:
+        return self._set_up_problem or self._pull.problem
+
+    async def ensure(self) -> None:
+        """Create what is missing. A consumer that exists keeps what its operator has set."""
+        stream = self._channel.stream
+        try:
+            consumer = await self._broker.js.consumer_info(stream, QUEUE_CONSUMER)
+        except NotFoundError:
+            await self._broker.ensure(self._channel)
+            consumer = await self._add_consumer()
+            self._pull.ask_anew()
+        if (consumer.config.max_deliver or 0) > 0:
+            raise SagalabError(
+                f"consumer {QUEUE_CONSUMER} of stream {stream} has max_deliver set, so it would "
+                "abandon messages during an outage; remove that limit"
+            )
+        self._ack_wait_s = consumer.config.ack_wait or ACK_WAIT_S
+
+    async def _add_consumer(self) -> api.ConsumerInfo:
+        stream, pending_max = self._channel.stream, _ACK_PENDING_MAX
+        if not self._broker.settings.create_schema:
+            raise SagalabError(
+                f"consumer {QUEUE_CONSUMER} of stream {stream} does not exist, "
+                "and create_schema is off"
+            )
+        while True:
+            config = api.ConsumerConfig(
+                durable_name=QUEUE_CONSUMER, ack_wait=ACK_WAIT_S, max_ack_pending=pending_max
+            )
+            try:
+                return await self._broker.js.add_consumer(stream, config)
+            except APIError as error:
+                # The refusal names the server's limit, and the next one may name the account's.
+                limit = re.search(r"\d+$", error.description or "")
+                if error.err_code != _ACK_PENDING_REFUSED or not limit:
+                    raise
+                if int(limit[0]) >= pending_max:
+                    raise
+                pending_max = int(limit[0])
+
+    async def ask(self) -> None:
+        """Keep messages coming, and create the queue again if the broker has lost it."""
+        now = self._asked_at = time.monotonic()
+        is_doubtful = self._pull.failing_since or self._set_up_problem
+        every_s = self._broker.settings.poll_interval if is_doubtful else _QUEUE_CHECK_S
+        is_due = now >= self._checked_at + every_s or self._reconnects != self._broker.reconnects
+        if is_due and self._broker.client.is_connected:
+            await self._check()
+        await self._pull.ask(self._channel.stream, QUEUE_CONSUMER)
+
+    async def _check(self) -> None:
+        problem, reconnects = None, self._broker.reconnects
+        try:
+            await self.ensure()
+        except SagalabError as error:
+            problem = str(error)
+        except OUTAGE as error:
+            if not isinstance(error, APIError) or error.code == 503:
+                return  # If the outage lasts, the pull reports it.
+            problem = f"cannot set up stream {self._channel.stream}: {broker_says(error)}"
+        finally:
+            self._checked_at = time.monotonic()
+        if problem and problem != self._set_up_problem:
+            log.warning("%s", problem)
+        self._set_up_problem, self._reconnects = problem, reconnects
+
+    def take(self, count: int) -> list[Msg]:
+        """Take buffered messages.
+
+        This reader keeps them until it answers them or calls `take` again.
+        """
+        self._taken = [self.buffer.popleft() for _ in range(min(count, len(self.buffer)))]
+        if self._taken:
+            self._checked_at = time.monotonic()  # A queue that delivers needs no check.
+        return list(self._taken)
+
+    async def keep_alive(self) -> None:
+        """Tell the broker that the messages held here are in progress, or it sends them again.
+
+        They are left to other readers once this one has stopped asking, or has spent
+        `dispatch_timeout` on one batch.
+        """
+        held_before: set[str] = set()
+        while True:
+            await asyncio.sleep(min(self._ack_wait_s, ACK_WAIT_S) / 4)
+            self._taken = [message for message in self._taken if not message.is_acked]
+            patience_s = self._broker.settings.dispatch_timeout if self._taken else RENEW_S
+            held = [*self._taken, *self.buffer]
+            if time.monotonic() - self._asked_at < patience_s and self._broker.client.is_connected:
+                for message in held:
+                    # Most messages are answered within one round, and need no notice.
+                    if message.reply in held_before and not message.is_acked:
+                        self._broker.client.send(message.reply, _IN_PROGRESS)
+            held_before = {message.reply for message in held}
+
+    async def undelivered(self) -> int:
+        info = await self._broker.js.consumer_info(self._channel.stream, QUEUE_CONSUMER)
+        return info.num_pending or 0
+
+    async def unacknowledged(self) -> int:
+        info = await self._broker.js.consumer_info(self._channel.stream, QUEUE_CONSUMER)
+        return info.num_ack_pending or 0
+
+    async def answer(self, messages: list[Msg], verb: bytes = b"") -> None:
+        """Acknowledge, or send `verb` instead. A lost answer only causes a redelivery."""
+        for message in messages:
+            # The flag is kept on the message, since it may come from another queue.
+            message._ackd = True
+            self._broker.client.send(message.reply, verb)
+
+
+@asynccontextmanager
+async def work_queue(
+    broker: Broker, channel: Channel, on_arrival: Callable[[], object]
+) -> AsyncIterator[WorkQueue]:
+    pull = Pull(broker, 2 * broker.settings.batch_size, on_arrival)
+    await pull.open()
+    queue = WorkQueue(broker, channel, pull)
+    keeping_alive = asyncio.create_task(queue.keep_alive())
+    try:
+        yield queue
+    finally:
+        keeping_alive.cancel()
+        await pull.close()
