@@ -121,13 +121,16 @@ async def test_orders_over_http(shop, cli, tmp_path):
 async def test_checkouts_settle_under_message_faults_and_kills(cli, tmp_path):
     """The scenario of a thousand, with twenty orders, in a tenth of the time."""
     scenario = tomllib.loads((EXAMPLES / "checkout.toml").read_text())
-    scenario["timing"] |= {"timeout": "5s", "card": "5s", "approval": "3s", "heal_at": "6s"}
+    scenario["timing"] |= {"timeout": "5s", "card": "5s", "approval": "3s"}
     scenario["timing"] |= {"inquire_after": "200ms", "resend_after": "300ms"}
     for start in scenario["start"]:
         start |= {"count": start["count"] // 50, "rate": 10}
     for timed in (*scenario["send"], *scenario["fault"]):
         if "at" in timed:
             timed["at"] = f"{float(timed['at'].removesuffix('s')) / 10}s"
+    # A kill waits for its process to be back, however long that takes. An order that comes after
+    # the last kill is due keeps the run going until then.
+    scenario["start"][-1]["at"] = "5s"
     (tmp_path / "small.toml").write_text(tomli_w.dumps(scenario))
 
     ran = await cli("run", "small.toml", "--json", env={"SAGALAB_APP_DIR": str(EXAMPLES)})
