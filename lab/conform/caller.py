@@ -11,7 +11,7 @@ from nats.js import api
 from pydantic import ValidationError
 
 from ...shared.errors import describe
-from ...shared.jetstream.broker import Broker
+from ...shared.jetstream.broker import Broker, patiently
 from ...shared.tracing.spans import TraceContext, random_id
 from ...shared.wire.envelope import Envelope, new_message_id
 from ...shared.wire.messages import INQUIRE, Operation, UndoInquiry, operation_id, undo_id
@@ -52,7 +52,12 @@ class Caller:
         queue = names.inquiries if message.type == INQUIRE else names.commands
         headers = {"Nats-Msg-Id": message.id, "traceparent": message.traceparent or ""}
         self._replies[message.id] = asyncio.Queue()
-        await self.broker.js.publish(queue(participant).subject, message.encode(), headers=headers)
+        subject, data = queue(participant).subject, message.encode()
+        # If only the acknowledgement was lost, the broker knows the id and stores no second copy.
+        await patiently(
+            f"send {message.type} to {participant}",
+            lambda: self.broker.js.publish(subject, data, headers=headers),
+        )
 
     async def reply_to(self, message: Envelope) -> Envelope:
         """Wait for the reply, with no time limit."""

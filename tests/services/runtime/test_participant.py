@@ -214,3 +214,18 @@ async def test_it_conforms_on_a_broker_that_has_no_coordinator(depot):
     assert (await conform()).error == "ship has no `example`: give it one, or give --data"
     checked = await conform("--operation", "ship", "--data", "{}")
     assert (checked.code, checked.json["left"], checked.json["effects_counted"]) == (0, [], True)
+
+
+async def test_conform_sends_a_command_once_although_its_acknowledgement_is_lost(
+    depot, monkeypatch
+):
+    publish, acks = depot.broker.js.publish, []
+
+    async def lose_the_first(*arguments, **options):
+        acks.append(await publish(*arguments, **options))
+        if len(acks) == 1:
+            raise TimeoutError
+
+    monkeypatch.setattr(depot.broker.js, "publish", lose_the_first)
+    assert (await depot.ask("store", "unacknowledged"))[0] == "depot.succeeded"
+    assert {ack.seq for ack in acks} == {1}
