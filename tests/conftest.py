@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import socket
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from servers import nats_version, newest_server, pytest_generate_tests  # noqa: 
 from sagalab.lab.directory import LabDirectory
 from sagalab.lab.processes.brokers import Brokers, url_of
 from sagalab.lab.processes.cluster import wait_for_cluster
+from sagalab.lab.processes.ports import reserved_port
 from sagalab.lab.processes.supervisor import Child, supervising
 from sagalab.lab.runs.launch import READY_S_MAX, launch
 from sagalab.lab.runs.scenario import Scenario
@@ -54,6 +55,18 @@ async def lab(tmp_path):
         yield start
 
 
+@pytest.fixture
+def stack():
+    """What is entered here lasts until the test has ended."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def free_port(stack):
+    return lambda: stack.enter_context(reserved_port())
+
+
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -83,7 +96,7 @@ async def nats(tmp_path):
             directory = LabDirectory(tmp_path / f"nats-{secrets.token_hex(2)}")
             directory.path.mkdir()
             supervisor = await stack.enter_async_context(supervising(directory))
-            brokers = Brokers(count, sync_each_write=False)
+            brokers = Brokers(count, stack, sync_each_write=False)
             for name in brokers.names:
                 command = brokers.command(name, directory.path)
                 if server:

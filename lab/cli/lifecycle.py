@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from ...shared import SagalabError, Settings
 from ...shared.partitions import PARTITIONS_MAX
 from ...shared.values import check_name
 from ..directory import LabDirectory
-from ..processes.brokers import free_port
+from ..processes.ports import reserved_port
 from ..processes.supervisor import Child
 from ..runs.launch import READY_S_MAX, RunningLab, environment_for, launch
 from ..runs.play import place
@@ -67,9 +68,9 @@ async def up(
 
 
 async def _stand(spec: LabSpec, directory: LabDirectory, port: int | None, out: Output) -> None:
-    async with launch(spec, directory) as lab:
+    async with AsyncExitStack() as stack, launch(spec, directory) as lab:
         if port is not None:
-            await _start_inspector(lab, port or free_port())
+            await _start_inspector(lab, port or stack.enter_context(reserved_port()))
         _announce(out, directory, "Ctrl-C stops it")
         await place(lab)
         await asyncio.Event().wait()

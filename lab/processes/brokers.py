@@ -3,26 +3,13 @@
 import asyncio
 import json
 import secrets
-import socket
+from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
 
 from ...shared.errors import SagalabError
 from ..directory import write_file
 from .nats_binary import find_nats_server, version_of
-
-# Below the ports that the system hands to outgoing connections, so that none of those can take
-# a crashed broker's port before it is back.
-_PORTS = range(15000, 32000)
-
-
-def free_port() -> int:
-    while True:
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port := secrets.choice(_PORTS)))
-            except OSError:
-                continue
-            return port
+from .ports import reserved_port
 
 
 def url_of(ports: list[int]) -> str:
@@ -34,8 +21,10 @@ def broker_names(count: int) -> list[str]:
 
 
 class Brokers:
-    def __init__(self, count: int, *, sync_each_write: bool) -> None:
-        """Check the options and choose ports. Nothing is written or started yet."""
+    def __init__(
+        self, count: int, stack: ExitStack | AsyncExitStack, *, sync_each_write: bool
+    ) -> None:
+        """Check the options, and reserve ports until `stack` closes. Nothing is started yet."""
         self.program = find_nats_server()
         version = version_of(self.program)
         if sync_each_write and version < (2, 10):
@@ -44,9 +33,9 @@ class Brokers:
                 "name version 2.10 or later in SAGALAB_NATS_SERVER"
             )
         self.names = broker_names(count)
-        self.ports = [free_port() for _ in self.names]
+        self.ports = [stack.enter_context(reserved_port()) for _ in self.names]
         self.token = f"t{secrets.token_hex(16)}"
-        self._routes = [free_port() for _ in self.names] if count > 1 else []
+        self._routes = [stack.enter_context(reserved_port()) for _ in self.names if count > 1]
         self._sync_each_write = sync_each_write
 
     def command(self, name: str, lab: Path) -> list[str]:

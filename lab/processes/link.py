@@ -4,7 +4,8 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from .brokers import free_port, url_of
+from .brokers import url_of
+from .ports import reserved_port
 
 
 class Link:
@@ -15,10 +16,12 @@ class Link:
         self._open: set[asyncio.StreamWriter] = set()
 
     async def open(self, broker_ports: list[int]) -> None:
-        ports = [free_port() for _ in broker_ports]
-        for port, broker_port in zip(ports, broker_ports, strict=True):
+        ports = []
+        for broker_port in broker_ports:
             relay = partial(self._relay, broker_port)
-            self._servers.append(await asyncio.start_server(relay, "127.0.0.1", port))
+            with reserved_port() as port:
+                self._servers.append(await asyncio.start_server(relay, "127.0.0.1", port))
+            ports.append(port)
         self.url = url_of(ports)
 
     def cut(self) -> None:

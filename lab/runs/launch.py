@@ -55,26 +55,26 @@ class RunningLab:
 
 @asynccontextmanager
 async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[RunningLab]:
-    brokers, settings = None, spec.settings
-    if settings.database_url and not directory.is_lab:
-        await asyncio.to_thread(_check_users_database, spec)
-    if settings.nats_url:
-        await _check_users_broker(spec, directory)
-    else:
-        count = spec.scenario.processes.brokers
-        brokers = Brokers(count, sync_each_write=spec.sync_each_write)
-        own = {"nats_url": url_of(brokers.ports), "nats_token": SecretStr(brokers.token)}
-        is_batching = settings.atomic_batches or spec.sync_each_write
-        settings = settings.model_copy(update={**own, "atomic_batches": is_batching})
-    if (partitions := spec.scenario.processes.partitions) > 1:
-        settings = settings.model_copy(
-            update={"partitions": {"*": partitions} | settings.partitions}
-        )
-    path = directory.path.resolve()
-    settings = settings.model_copy(update={"dir": path, "faults": path / directory.faults.name})
-
-    is_restart = directory.is_lab
     async with AsyncExitStack() as stack:
+        brokers, settings = None, spec.settings
+        if settings.database_url and not directory.is_lab:
+            await asyncio.to_thread(_check_users_database, spec)
+        if settings.nats_url:
+            await _check_users_broker(spec, directory)
+        else:
+            count = spec.scenario.processes.brokers
+            brokers = Brokers(count, stack, sync_each_write=spec.sync_each_write)
+            own = {"nats_url": url_of(brokers.ports), "nats_token": SecretStr(brokers.token)}
+            is_batching = settings.atomic_batches or spec.sync_each_write
+            settings = settings.model_copy(update={**own, "atomic_batches": is_batching})
+        if (partitions := spec.scenario.processes.partitions) > 1:
+            settings = settings.model_copy(
+                update={"partitions": {"*": partitions} | settings.partitions}
+            )
+        path = directory.path.resolve()
+        settings = settings.model_copy(update={"dir": path, "faults": path / directory.faults.name})
+
+        is_restart = directory.is_lab
         manifest = _claim(stack, spec, directory, settings, own_broker=bool(brokers))
         supervisor = await stack.enter_async_context(supervising(directory))
         links: dict[str, Link] = {}

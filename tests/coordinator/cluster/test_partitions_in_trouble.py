@@ -8,7 +8,6 @@ from harness import PATIENCE_S, until
 from parcels import Delivery, ParcelOrdered
 from prometheus_client.parser import text_string_to_metric_families
 
-from sagalab.lab.processes.brokers import free_port
 from sagalab.shared import SagalabError
 from sagalab.shared.jetstream.rpc import NoAnswer
 from sagalab.shared.partitions import partition_of
@@ -35,7 +34,7 @@ async def lose_lease_amid_a_trim(lab):
     await js.update_stream(snapshots.config, no_ack=False)
 
 
-async def test_partition_0_loses_its_lease_and_then_everything_and_another_its_log(lab):
+async def test_partition_0_loses_its_lease_and_then_everything_and_another_its_log(lab, free_port):
     lab = await lab({"poll_interval": "100ms"}, timing={"lease": "1500ms"})
     js, names, checkpoints = lab.broker.js, lab.broker.names, lab.client.checkpoints
     await checkpoints("purchase").repartition(2, reason="")

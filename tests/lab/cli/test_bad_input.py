@@ -1,6 +1,5 @@
 import pytest
 
-from sagalab.lab.processes.brokers import free_port
 from sagalab.shared import SagalabError
 
 
@@ -25,7 +24,7 @@ async def test_one_clear_line_and_nothing_left_behind(cli, tmp_path, arguments, 
 @pytest.mark.parametrize(
     "command", [("run", "late-payment"), ("status",), ("serve", "coordinator")]
 )
-async def test_an_unreachable_broker_is_named_without_its_secret(cli, tmp_path, command):
+async def test_an_unreachable_broker_is_named_without_its_secret(cli, tmp_path, free_port, command):
     address = f"127.0.0.1:{free_port()}"
     error = (await cli(*command, "--nats-url", f"nats://user:hunter2@{address}")).error
     assert f"cannot reach the broker at nats://{address}" in error

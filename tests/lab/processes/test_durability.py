@@ -22,8 +22,8 @@ from sagalab.shared.jetstream.broker import connect
 @pytest.mark.broker("newest", "2.10")
 @pytest.mark.skipif(not shutil.which("strace"), reason="strace counts the server's syncs")
 @pytest.mark.parametrize("sync_each_write", [True, False])
-async def test_the_server_syncs_each_write_only_when_told_to(tmp_path, sync_each_write):
-    brokers, calls = Brokers(1, sync_each_write=sync_each_write), tmp_path / "calls"
+async def test_the_server_syncs_each_write_only_when_told_to(tmp_path, stack, sync_each_write):
+    brokers, calls = Brokers(1, stack, sync_each_write=sync_each_write), tmp_path / "calls"
     strace = ["strace", "-fy", "--seccomp-bpf", "-e", "trace=fsync,fdatasync", "-o", calls]
     server = subprocess.Popen([*strace, *brokers.command("broker", tmp_path)], process_group=0)
     try:

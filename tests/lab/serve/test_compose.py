@@ -16,7 +16,6 @@ from harness import REPOSITORY, SAGALAB, until
 from prometheus_client.parser import text_string_to_metric_families
 
 from sagalab.lab.directory import LabDirectory
-from sagalab.lab.processes.brokers import free_port
 from sagalab.lab.processes.nats_binary import find_nats_server
 from sagalab.lab.processes.supervisor import Child, supervising
 
@@ -47,8 +46,8 @@ def test_a_service_is_pinned_checked_and_published_on_loopback_only(name):
 class Container:
     """A service with its volumes as directories, and its names and ports as loopback's."""
 
-    def __init__(self, name, root, nats_port, collector):
-        self.service, self.port = SERVICES[name], free_port()
+    def __init__(self, name, root, port, nats_port, collector):
+        self.service, self.port = SERVICES[name], port
         self.url = f"http://127.0.0.1:{self.port}"
         self._local = {
             "0.0.0.0": "127.0.0.1",
@@ -84,7 +83,7 @@ class Container:
         return await check.wait() == 0
 
 
-async def test_the_services_own_commands_carry_a_purchase_and_show_a_stall(tmp_path):
+async def test_the_services_own_commands_carry_a_purchase_and_show_a_stall(tmp_path, free_port):
     with collecting() as collector:
         async with (
             supervising(LabDirectory(tmp_path)) as supervisor,
@@ -95,7 +94,7 @@ async def test_the_services_own_commands_carry_a_purchase_and_show_a_stall(tmp_p
             while waiting:
                 ready = [n for n in waiting if up.keys() >= {*SERVICES[n].get("depends_on", ())}]
                 for name in ready:
-                    up[name] = Container(name, tmp_path, nats_port, collector)
+                    up[name] = Container(name, tmp_path, free_port(), nats_port, collector)
                     await supervisor.start(up[name].child)
                     waiting.remove(name)
                 for name in ready:

@@ -78,9 +78,9 @@ async def post(nats):
 
 
 @pytest.fixture
-async def server(tmp_path):
+async def server(tmp_path, stack):
     """One broker whose process the test can reach: its supervisor, and the settings for it."""
-    brokers = Brokers(1, sync_each_write=False)
+    brokers = Brokers(1, stack, sync_each_write=False)
     async with supervising(LabDirectory(tmp_path)) as supervisor:
         await supervisor.start(Child("broker", brokers.command("broker", tmp_path), os.environ))
         await brokers.wait_listening()
