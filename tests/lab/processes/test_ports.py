@@ -1,7 +1,6 @@
 import json
 import secrets
 import socket
-from contextlib import ExitStack
 
 import pytest
 
@@ -22,15 +21,14 @@ def unlucky(monkeypatch):
     monkeypatch.setattr(secrets, "choice", choice)
 
 
-def test_clusters_that_have_not_started_yet_share_no_port(unlucky, tmp_path):
+def test_clusters_that_have_not_started_yet_share_no_port(unlucky, stack, tmp_path):
     addresses = []
-    with ExitStack() as stack:
-        for _ in range(2):
-            brokers = Brokers(3, stack, sync_each_write=False)
-            for name in brokers.names:
-                brokers.command(name, tmp_path)
-                config = json.loads((tmp_path / name / "nats.conf").read_text())
-                addresses += [config["listen"], config["cluster"]["listen"]]
+    for _ in range(2):
+        brokers = Brokers(3, stack, sync_each_write=False)
+        for name in brokers.names:
+            brokers.command(name, tmp_path)
+            config = json.loads((tmp_path / name / "nats.conf").read_text())
+            addresses += [config["listen"], config["cluster"]["listen"]]
     assert len(set(addresses)) == 12
 
 
