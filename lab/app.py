@@ -22,6 +22,7 @@ from ..services.payment import payment
 from ..services.reservation import reservation
 from ..shared import Message, Operation, Settings
 from ..shared.errors import SagalabError, describe, explain, suggest
+from ..shared.wire.aliases import with_field
 
 POLICIES: dict[str, type[Saga]] = {
     "careful": Purchase,
@@ -149,7 +150,7 @@ def starting_event(saga: type[Saga], data: dict[str, Any], saga_id: str) -> tupl
     """
     complaints = []
     for handler in saga.definition.starters:
-        fields = {handler.by: saga_id, **data} if handler.by else data
+        fields = with_field(handler.model, data, handler.by, saga_id) if handler.by else data
         try:
             event = handler.model.model_validate_json(to_json(fields), extra="forbid")
         except ValidationError as error:
@@ -183,7 +184,7 @@ def message_for(
         raise SagalabError(f"{definition.type} takes no message {message_type!r}; {hint}")
     by = handler.by if isinstance(recipient, str) else None
     try:
-        fields = to_json({by: recipient, **data} if by else data)
+        fields = to_json(with_field(handler.model, data, by, recipient) if by else data)
         message = handler.model.model_validate_json(fields, extra="forbid")
     except ValidationError as error:
         raise SagalabError(f"the data does not fit {message_type}: {explain(error)}") from None

@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
-from pydantic import AliasChoices, AliasPath, BaseModel, RootModel
+from pydantic import BaseModel, RootModel
+
+from ...shared.wire.aliases import accepted_names
 
 _NESTED = (dict, list)
 
@@ -98,12 +100,8 @@ def _layout(kind: type) -> _Layout | None:
     config, keys = kind.model_config, {}
     for name, computed in kind.model_computed_fields.items():
         keys[computed.alias or name] = name
-    for name, field in kind.model_fields.items():
-        alias = field.validation_alias or name
-        for choice in alias.choices if isinstance(alias, AliasChoices) else [alias]:
-            keys[str(choice.path[0]) if isinstance(choice, AliasPath) else choice] = name
-        if config.get("validate_by_name") or config.get("populate_by_name"):
-            keys[name] = name
+    for name in kind.model_fields:
+        keys |= dict.fromkeys(accepted_names(kind, name), name)
     validators = kind.__pydantic_decorators__.model_validators.values()
     takes_any_key = config.get("extra") == "allow" or any(
         validator.info.mode != "after" for validator in validators
