@@ -76,7 +76,7 @@ async def _subscribe(broker: Broker, definition: Definition, count: int | None =
             events=[h.message_type for h in definition.domain_events if not h.is_reply],
             ordered=broker.settings.is_ordered(definition.type),
             partitions=count or known.partitions,
-            by={h.message_type: h.by for h in definition.domain_events if h.by},
+            by={h.message_type: h.id_key for h in definition.domain_events if h.id_key},
         )
 
     await register(broker, subscribe)

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from ...shared.errors import DefinitionError, suggest
 from ...shared.values import Json, parse_duration
+from ...shared.wire.aliases import wire_name
 from ...shared.wire.messages import Event, Message, Operation, Reply, SourcedEvent, check_type
 from .operator_messages import OPERATOR_MESSAGES
 
@@ -46,6 +47,11 @@ class Handler:
     is_reply: bool = False
     # Oldest first.
     upgrades: tuple[MessageUpgrade, ...] = ()
+
+    @property
+    def id_key(self) -> str | None:
+        """The key of the field `by` in the message's data."""
+        return self.by and wire_name(self.model, self.by)
 
     @property
     def is_request(self) -> bool:

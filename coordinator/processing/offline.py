@@ -72,11 +72,11 @@ def example_id(saga: type[Saga]) -> str:
 def example_messages(saga: type[Saga], handler: Handler, saga_id: str) -> list[Message]:
     """Every declared example of a message, or else its defaults, addressed to `saga_id`."""
     messages = []
-    for fields in _declared_fields(saga, handler) or [{}]:
-        if handler.by and str(fields.get(handler.by)) != saga_id:
-            fields[handler.by] = saga_id
+    for data in _declared_data(saga, handler) or [{}]:
+        if handler.id_key and str(data.get(handler.id_key)) != saga_id:
+            data[handler.id_key] = saga_id
         try:
-            message = handler.model.model_validate(fields, by_name=True)
+            message = from_data(handler.model, data)
         except ValidationError as error:
             where = "`example`" if handler.starts else "`example_events`"
             raise SagalabError(
@@ -112,8 +112,8 @@ def example_replies(
             examples += [dump(e) for e in (*operation.example_failures, *in_saga)]
     replies: list[dict[str, Any]] = []
     for data in examples:
-        if handler and handler.by:
-            data[handler.by] = saga_id
+        if handler and handler.id_key:
+            data[handler.id_key] = saga_id
         try:
             data = dump(from_data(reply.model, data))
         except ValidationError as error:
@@ -132,5 +132,5 @@ def example_reply(
     return example_replies(saga, operation, reply, saga_id)[0]
 
 
-def _declared_fields(saga: type[Saga], handler: Handler) -> list[dict[str, Any]]:
-    return [dict(e) for e in declared_examples(saga) if handler_of_example(saga, e) is handler]
+def _declared_data(saga: type[Saga], handler: Handler) -> list[dict[str, Any]]:
+    return [dump(e) for e in declared_examples(saga) if handler_of_example(saga, e) is handler]

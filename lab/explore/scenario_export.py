@@ -42,7 +42,7 @@ def to_scenario(saga: type[Saga], violation: Violation, **top: str) -> Scenario:
     starters = {starter.message_type: starter for starter in definition.starters}
     start = next(step.trigger for step in trace if step.trigger.type in starters)
     data = json.loads(start.data)
-    data.pop(starters[start.type].by, None)
+    data.pop(starters[start.type].id_key, None)
     ids = _Ids(start.to, f"{id_prefix(definition.type)}-1")
     timing = {step.trigger.type: DEADLINE for step in trace if step.trigger.kind is Kind.DEADLINE}
     if violation.rule in _LEAVE_IT_OPEN:

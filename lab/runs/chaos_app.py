@@ -156,7 +156,7 @@ def _examples(saga: type[Saga], handler: Handler) -> Iterator[Json]:
                 f"an example of {handler.model.__name__} in {saga.__name__} has a None, which a "
                 "schedule cannot hold: give that field a value, or make None its default"
             )
-        yield {name: value for name, value in data.items() if name != handler.by}
+        yield {name: value for name, value in data.items() if name != handler.id_key}
 
 
 def _rebuilds(example: Message, data: Json) -> bool:

@@ -14,6 +14,7 @@ from ...shared.input_limits import parse_json
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.partitions import PARTITIONS_MAX, partition_of
 from ...shared.values import Json, check_id, parse_amount
+from ...shared.wire.aliases import wire_name
 from ..app import sendable, starting_event
 from ..operations import actions, previews
 from ..operations.calls import where_parked
@@ -150,7 +151,7 @@ def offered_messages(view: LabView, saga_type: str) -> dict[str, list[str]]:
     """
     saga = view.app.sagas.get(saga_type)
     return {
-        name: [*handler.model.model_fields]
+        name: [wire_name(handler.model, field) for field in handler.model.model_fields]
         for name, handler in sorted(sendable(saga).items() if saga else ())
         if handler.model not in OPERATOR_MESSAGES
     }

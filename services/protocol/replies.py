@@ -78,8 +78,13 @@ class Replies:
         subscription = self._sagas.get(saga_type, Subscription())
         if not (subscription.ordered and issubclass(kind, SourcedEvent)):
             return self._names.live(saga_type).subject
-        saga_id = str(event.data.get(subscription.by.get(event.type, ""), event.subject))
-        return self._names.log(saga_type, partition_of(saga_id, subscription.partitions)).subject
+        key = subscription.by.get(event.type)
+        saga_id = event.data.get(key) if key else event.subject
+        # Where only the saga's own model can find the id, as in an event of an earlier version,
+        # all such events go to partition 0, which forwards them in order.
+        is_known = isinstance(saga_id, str | int)
+        partition = partition_of(str(saga_id), subscription.partitions) if is_known else 0
+        return self._names.log(saga_type, partition).subject
 
     def _envelope(
         self, cause: Envelope, kind: str, subject: str, data: dict[str, Any], operation: str | None

@@ -6,8 +6,9 @@ from ..values import Json
 
 
 def wire_name(model: type[BaseModel], field: str) -> str:
-    """The key under which the model writes this field."""
-    return model.model_fields[field].serialization_alias or field
+    """The key under which the model reads this field: where it can, the one that it writes."""
+    written, names = model.model_fields[field].serialization_alias, accepted_names(model, field)
+    return written if written in names else names[0]
 
 
 def accepted_names(model: type[BaseModel], field: str) -> list[str]:
@@ -22,5 +23,5 @@ def accepted_names(model: type[BaseModel], field: str) -> list[str]:
 
 def with_field(model: type[BaseModel], data: Json, field: str, value: object) -> Json:
     """The data with this value for the field, unless it already gives one."""
-    names = accepted_names(model, field)
-    return data if any(name in data for name in names) else {names[0]: value, **data}
+    is_given = any(name in data for name in accepted_names(model, field))
+    return data if is_given else {wire_name(model, field): value, **data}

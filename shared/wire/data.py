@@ -6,16 +6,17 @@ assignment and `model_copy` put values into a model without validating them.
 """
 
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json, to_json, to_jsonable_python
+from pydantic_core import ErrorDetails, from_json, to_json, to_jsonable_python
 
 from ..values import Json
 from . import refusals
 from .compare import difference
+from .core_schemas import can_hold_sets, needs_round_trip
 from .envelope import fingerprint
-from .set_order import can_hold_sets, in_every_order, with_sorted_sets
+from .set_order import in_every_order, with_sorted_sets
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -23,6 +24,14 @@ M = TypeVar("M", bound=BaseModel)
 _NESTING_RESERVE = 8
 # This many orders are those of one set of seven members. Trying them takes well under a second.
 _SET_ORDERS_MAX = 5040
+# By the error that pydantic gives for a null in its place: an empty collection, as JSON.
+_EMPTY = {
+    "list_type": list,
+    "set_type": list,
+    "frozen_set_type": list,
+    "tuple_type": list,
+    "dict_type": dict,
+}
 
 
 def to_data(model: BaseModel) -> Json:
@@ -60,7 +69,36 @@ def from_data(model: type[M], data: Json | None) -> M:
     It is validated as JSON, since a strict model takes a datetime from JSON text but not from a
     Python string.
     """
-    return model.model_validate_json(to_json(data))
+    body = to_json(data)
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        mended = from_json(body)
+        if not sum(_empty_for_null(model, mended, problem) for problem in error.errors()):
+            raise
+    return model.model_validate_json(to_json(mended))
+
+
+def _empty_for_null(model: type[BaseModel], data: Any, problem: ErrorDetails) -> bool:
+    """Put an empty value where the model refuses a null that means one. Returns whether it has.
+
+    Go writes an empty slice or map as null, and Java and C# do so for text that is not set, such as
+    a failure's reason. A null for a number stays an error, since JavaScript writes NaN that way.
+    """
+    if problem["input"] is not None or not problem["loc"]:
+        return False
+    *outer, last = problem["loc"]
+    field = None if outer else model.model_fields.get(str(last))
+    is_optional_text = problem["type"] == "string_type" and field and field.default == ""
+    empty = str if is_optional_text else _EMPTY.get(problem["type"])
+    for step in outer:
+        with suppress(LookupError, TypeError):  # The step may only name a member of a union.
+            data = data[step]
+    with suppress(LookupError, TypeError):
+        if empty and data[last] is None:
+            data[last] = empty()
+            return True
+    return False
 
 
 def plain_data(value: Any) -> Any:
@@ -131,13 +169,18 @@ def parse_nested(body: bytes, *, allow_inf_nan: bool = False) -> Any:
 
 def _write_data(model: BaseModel, include: set[str] | None = None) -> bytes:
     # A value of an unexpected type needs no warning, since reading it back shows any harm.
-    serializer = model.__pydantic_serializer__
-    return serializer.to_json(model, include=include, by_alias=True, warnings=False)
+    return _write(model, include, warnings=False)
 
 
 def _write_state(model: BaseModel, include: set[str] | None = None) -> bytes:
-    serializer = model.__pydantic_serializer__
-    return serializer.to_json(model, include=include, by_alias=True, warnings="error")
+    return _write(model, include, warnings="error")
+
+
+def _write(model: BaseModel, include: set[str] | None, warnings: Literal[False, "error"]) -> bytes:
+    round_trip = needs_round_trip(type(model))
+    return model.__pydantic_serializer__.to_json(
+        model, include=include, by_alias=True, round_trip=round_trip, warnings=warnings
+    )
 
 
 def _try_as_data(value: object, include: set[str] | None) -> None:

@@ -2,14 +2,16 @@
 
 import json
 import re
+from base64 import b64decode
 from hashlib import blake2b
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic_core import from_json
 
 from ..errors import SagalabError
 from ..ids import random_hex
-from ..values import ID_LENGTH_MAX, ID_PATTERN
+from ..values import ID_LENGTH_MAX, ID_PATTERN, Json
 from .messages import TYPE_PATTERN
 
 MESSAGE_BYTES_MAX = 256 * 1024
@@ -29,8 +31,35 @@ def fingerprint(data: dict[str, Any]) -> str:
     return blake2b(_canonical.encode(data).encode(), digest_size=12).hexdigest()
 
 
+def data_in(event: Json) -> Any:
+    """The data of an event as its writer sent it, in any of the forms that such libraries use.
+
+    Raises `ValueError` if it is encoded and cannot be decoded.
+    """
+    data, encoded = event.get("data"), event.get("data_base64")
+    if encoded not in (None, ""):
+        if data not in (None, ""):
+            raise ValueError("it has both data and data_base64")
+        try:
+            data = from_json(b64decode(encoded, validate=True))
+        except (TypeError, ValueError):
+            raise ValueError("data_base64 is not JSON in base64") from None
+    elif data and isinstance(data, str):  # The library was given JSON text, and took it for text.
+        try:
+            data = from_json(data)
+        except ValueError:
+            raise ValueError("data is text, and not a JSON object") from None
+    # Go writes an empty map as null, and PHP writes it as [].
+    return {} if data in (None, "", []) else data
+
+
+def _readable_parent(parent: object) -> str | None:
+    """W3C says to drop a trace context that cannot be read, and to keep the message."""
+    return parent if isinstance(parent, str) and re.fullmatch(r"[!-~]{1,200}", parent) else None
+
+
 def _readable_state(state: object) -> str | None:
-    """W3C says to drop a trace state that cannot be passed on, and to keep the message."""
+    """The same goes for a trace state that cannot be passed on."""
     return state if isinstance(state, str) and re.fullmatch(r"[ -~]{1,512}", state) else None
 
 
@@ -64,12 +93,24 @@ class Envelope(BaseModel):
     arming: int | None = Field(
         default=None, description="On a deadline: which arming of it has come due."
     )
-    traceparent: str | None = Field(
-        default=None, max_length=200, pattern=r"^[!-~]*$", description="W3C trace context."
+    traceparent: Annotated[str | None, BeforeValidator(_readable_parent)] = Field(
+        default=None, description="W3C trace context. One that cannot be read is ignored."
     )
     tracestate: Annotated[str | None, BeforeValidator(_readable_state)] = Field(
         default=None, description="W3C trace state. One that cannot be read is ignored."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_any_writer(cls, event: Any) -> Any:
+        """CloudEvents takes null for an absent attribute, and Go writes an unset string as ""."""
+        if not isinstance(event, dict):
+            return event
+        attributes = {name: value for name, value in event.items() if value not in (None, "")}
+        if type(event.get("data")) is not dict or "data_base64" in attributes:
+            attributes["data"] = data_in(event)
+            attributes.pop("data_base64", None)
+        return attributes
 
     def sent_again(self, **changes: object) -> "Envelope":
         """A new id gets it past the broker's dedupe window, and `original` keeps its identity."""

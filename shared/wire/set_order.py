@@ -8,7 +8,6 @@ import copy
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence, Set
-from functools import lru_cache
 from itertools import permutations, product
 from typing import Any, TypeVar
 
@@ -16,11 +15,9 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from .compare import field_names
+from .core_schemas import can_hold_sets
 
 M = TypeVar("M", bound=BaseModel)
-
-# The kinds of core schema that can give a set. A validator function can return anything.
-_SOURCES_OF_SETS = ("set", "frozenset", "function-")
 
 
 class _Ordered:
@@ -36,21 +33,6 @@ class _OrderedSet(_Ordered, set[Any]):
 
 class _OrderedFrozenset(_Ordered, frozenset[Any]):
     pass
-
-
-@lru_cache(maxsize=1024)
-def can_hold_sets(model: type[BaseModel]) -> bool:
-    """Decided once for each class, so that a model without sets costs nothing here."""
-    unseen: list[Any] = [dict(model.__pydantic_core_schema__)]
-    while unseen:
-        node = unseen.pop()
-        if isinstance(node, dict):
-            if isinstance(kind := node.get("type"), str) and kind.startswith(_SOURCES_OF_SETS):
-                return True
-            unseen += node.values()
-        elif isinstance(node, list | tuple):
-            unseen += node
-    return False
 
 
 def with_sorted_sets(model: M, *, except_of_ints: bool = False) -> M:

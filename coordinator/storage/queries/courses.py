@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ....shared.values import Json
+from ....shared.wire.envelope import data_in
 from ....shared.wire.messages import INQUIRE, saga_addressed
 from ...core.instance import Verdict
 from .parking import all_sagas
@@ -28,9 +29,8 @@ class _Record(NamedTuple):
 
     @property
     def is_fence(self) -> bool:
-        data = self.message.get("data")
-        is_reply = bool(self.message.get("operationid")) and isinstance(data, dict)
-        return is_reply and self.message["data"].get("reason") == _FENCED
+        is_reply = bool(self.message.get("operationid"))
+        return is_reply and data_in(self.message).get("reason") == _FENCED
 
 
 def courses(

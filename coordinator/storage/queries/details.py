@@ -3,11 +3,13 @@
 import json
 import sqlite3
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from ....shared.database import rows_as_dicts
 from ....shared.tracing.spans import load_spans, now_us
 from ....shared.values import Json
+from ....shared.wire.envelope import data_in
 from ...core.instance import Standing
 from .. import history
 from ..metadata import steps_of
@@ -190,6 +192,8 @@ def _history_rows(db: sqlite3.Connection, source: str, *values: object) -> list[
 def _history_entry(row: Json) -> Json:
     standing = json.loads(row.pop("instance") or "{}").get("standing", {})
     message = _decoded(row.pop("message"))
+    with suppress(ValueError):  # A record that was skipped need not be readable.
+        message["data"] = data_in(message) if message else None
     return {
         **row,
         "source": message.get("source"),

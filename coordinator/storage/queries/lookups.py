@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 
 from ....shared.values import Json
-from ....shared.wire.envelope import fingerprint
+from ....shared.wire.envelope import data_in, fingerprint
 from ....shared.wire.messages import asks_for_start, saga_addressed
 from .. import history
 from .details import sagas
@@ -57,7 +57,7 @@ def sendings(
         is_answer = asks_for_start(message.get("operationid"))
         sending = message.get("causationid") if is_answer else message["id"]
         if sending in messages or message.get("original") in messages:
-            content = fingerprint({"type": message["type"], "data": message.get("data", {})})
+            content = fingerprint({"type": message["type"], "data": data_in(message)})
             arrived.append((sending, verdict, note, content))
     status = db.execute("SELECT status FROM sagas WHERE id = ?", (id,)).fetchone()
     forward = db.execute(

@@ -15,9 +15,11 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
+    Json,
     PlainSerializer,
     PrivateAttr,
     SecretStr,
+    computed_field,
     create_model,
 )
 
@@ -42,6 +44,22 @@ class Animal(BaseModel):
 
 class Dog(Animal):
     tricks: int = 3
+
+
+class Square(BaseModel):
+    side: int = 2
+
+    @computed_field
+    def area(self) -> int:
+        return self.side**2
+
+
+class ClosedSquare(Square, extra="forbid"):
+    pass
+
+
+class OpenSquare(Square, extra="allow"):
+    pass
 
 
 class Colour(StrEnum):
@@ -95,6 +113,7 @@ REFUSED = {
     "untyped datetime": (holding(dict[str, Any], {"at": NOON}), r"item\['at'\] .*datetime"),
     "untyped decimal": (holding(Any, Decimal("1.10")), "item .*Decimal"),
     "untyped set": (holding(Any, {1}), "item .*as set and comes back as list"),
+    "nan in json": (holding(Json[list[float]], [math.nan]), "item"),
     "surrogate": (holding(list[str], ["a", "\ud800"]), r"item\[1\] .*surrogates"),
     "huge int": (holding(int, 10**5000), "item .*out of range"),
     "out of bounds": (holding(int, 0, Field(gt=0)), "item .*greater than 0"),
@@ -113,6 +132,11 @@ KEPT = {
     "int keys": (holding(dict[int, int], {1: 2}), {1: 2}),
     "excluded default": (holding(int, 1, Field(1, exclude=True)), 1),
     "subclass in a union": (holding(Dog | Animal, Dog()), Dog()),
+    "computed, with extras forbidden": (holding(ClosedSquare, ClosedSquare()), ClosedSquare()),
+    "computed, with extras kept": (holding(OpenSquare, OpenSquare()), OpenSquare()),
+    "json": (holding(Json[dict[str, int]], {"a": 1}), {"a": 1}),
+    "json text that looks like json": (holding(Json[Any], "1"), "1"),
+    "json with a set": (holding(Json[set[str]], {"a", "b"}), {"a", "b"}),
     "revealed secret": (
         holding(Annotated[SecretStr, PlainSerializer(SecretStr.get_secret_value)], SecretStr("t")),
         SecretStr("t"),
@@ -134,6 +158,10 @@ def test_a_value_that_loses_nothing_arrives(case):
     model, arrives = KEPT[case]
     assert from_data(type(model), to_data(model)).item == arrives
     assert type(model).model_validate_json(to_state(model)).item == arrives
+
+
+def test_a_computed_field_is_sent_unless_its_own_model_could_not_read_it():
+    assert (to_data(Square()), to_data(ClosedSquare())) == ({"side": 2, "area": 4}, {"side": 2})
 
 
 def test_equality_alone_does_not_decide():
