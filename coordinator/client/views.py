@@ -1,17 +1,18 @@
 """A saga as an application sees it, and what its end means for a caller that awaits a result."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from pydantic import ValidationError
-
-from ...shared.errors import SagalabError, explain
+from ...shared.errors import SagalabError
 from ...shared.values import Json
-from ...shared.wire.data import from_data
+from ..core.definition import Handler
+from ..core.reading import read_message
 from ..core.saga import Saga
 from ..steps.progress import Outcome, Undo
 from ..steps.protocol import StepProtocol
 from ..workflows.calls import Kind
+from ..workflows.results import read_result
 from ..workflows.workflow import Workflow
 
 T = TypeVar("T")
@@ -66,7 +67,8 @@ def view_of(saga: type[Saga], found: Json) -> SagaView[Any]:
     if state and issubclass(saga, Workflow):
         reason = reason and (state.get("reason") or reason)
         if found["status"] == "completed":
-            result = _returned(saga, found["id"], state)
+            reading = read_result(saga.definition, found["id"], state["returned"])
+            result = vars(reading.event)["value"]
     return SagaView(
         id=found["id"],
         status=found["status"],
@@ -74,7 +76,7 @@ def view_of(saga: type[Saga], found: Json) -> SagaView[Any]:
         waiting_for=found["waiting_for"],
         escalated=found["escalated"],
         parked=found["parked"] and found["parked"]["error"],
-        steps=_steps(state) if state and issubclass(saga, StepProtocol) else {},
+        steps=_steps(saga, state) if state and issubclass(saga, StepProtocol) else {},
         state=state,
         result=result,
         reason=reason,
@@ -97,22 +99,28 @@ def result_of(ended: SagaView[T]) -> T | None:
     return ended.result
 
 
-def _returned(workflow: type[Workflow], saga_id: str, state: Json) -> Any:
-    try:
-        return vars(from_data(workflow._result_model, state.get("returned")))["value"]
-    except ValidationError as error:
-        raise SagalabError(
-            f"{saga_id} has completed, but its result is not of the type that "
-            f"{workflow.__name__}.run returns in this code: {explain(error)}"
-        ) from None
-
-
-def _steps(state: Json) -> dict[str, StepView]:
+def _steps(saga: type[Saga], state: Json) -> dict[str, StepView]:
     """A workflow stores no field that has its default value."""
     steps = {}
     for key, progress in state.get("steps", {}).items():
         outcome, result = Outcome(progress.get("outcome", Outcome.UNKNOWN)), progress.get("result")
-        if result and state.get("calls", {}).get(key, {}).get("kind") == Kind.CHILD:
+        call = state.get("calls", {}).get(key, {})
+        handler = _handler_of_result(saga, key, call)
+        if result is not None and handler and handler.upgrades:
+            with suppress(ValueError):  # It is JSON, so one that no model takes is given as it is.
+                result = read_message(handler, result).data
+        if result and call.get("kind") == Kind.CHILD:
             result = result["value"]
         steps[key] = StepView(outcome, result, Undo(progress.get("undo", Undo.NOT_DUE)))
     return steps
+
+
+def _handler_of_result(saga: type[Saga], key: str, call: Json) -> Handler | None:
+    """None for a step that this code does not have."""
+    definition = saga.definition
+    if issubclass(saga, Workflow):
+        operation = saga._operations.get(call.get("name", ""))
+    else:
+        plans = reversed(definition.plans.values())
+        operation = next((plan[key].operation for plan in plans if key in plan), None)
+    return definition.handler_for(operation.succeeded.message_type) if operation else None

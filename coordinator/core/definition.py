@@ -35,6 +35,14 @@ class MessageUpgrade:
 
 
 @dataclass(frozen=True)
+class ResultUpgrade:
+    from_version: int
+    method: str
+    # The type that `run` returned in that version.
+    was: Any
+
+
+@dataclass(frozen=True)
 class Handler:
     message_type: str
     model: type[BaseModel]
@@ -112,6 +120,8 @@ class Definition:
     receives: frozenset[str] = frozenset()
     children: dict[str, Any] = field(default_factory=dict)
     internal: dict[str, Handler] = field(default_factory=dict)
+    # Reads what `run` has returned, which is stored and sent as {"value": ...}.
+    result: Handler | None = None
 
     def handler_for(self, message_type: str) -> Handler | None:
         return self.handlers.get(message_type) or self.internal.get(message_type)
@@ -245,13 +255,23 @@ def upgrade(
     *,
     from_version: int,
     message: type[Message] | Reply[Any] | None = None,
-    was: type[BaseModel] | None = None,
+    result: bool = False,
+    was: Any = None,
 ) -> Callable[[F], F]:
     """Under `@staticmethod`: turns the stored state of one version, a dict, into the next's.
 
     With `message`, a Message class or a reply such as `CHARGE.succeeded`, it turns that message's
     data instead. `was` is then the model that the message had in `from_version`.
+
+    With `result=True`, it turns what a workflow's `run` returned, as JSON. `was` is then the type
+    that `run` returned in `from_version`.
     """
+    if result:
+        if message is not None:
+            raise DefinitionError("an @upgrade is of a `message` or of the `result`, not of both")
+        return lambda function: declare(
+            function, ResultUpgrade(from_version, function.__name__, was), parameters="result"
+        )
     if message is None and was is None:
         return lambda function: declare(
             function, Upgrade(from_version, function.__name__), parameters="state"

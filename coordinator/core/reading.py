@@ -39,9 +39,22 @@ def read_message(handler: Handler, data: Json) -> Reading:
         return _read(handler.model, data)
     # The newest model comes first, so it wins a tie.
     best = min(readings, key=lambda index: _misfit(readings[index].match))
-    reading = readings[best]
-    for upgrade, model in zip(handler.upgrades[best:], models[best + 1 :], strict=True):
-        reading = _upgraded(reading, upgrade, model)
+    return _through(handler.upgrades[best:], handler.model, readings[best])
+
+
+def read_as_oldest(
+    upgrades: Sequence[MessageUpgrade], model: type[BaseModel], data: Json
+) -> Reading:
+    """For data that is known to be of the version that the first of these upgrades is from."""
+    return _through(upgrades, model, _read(upgrades[0].was, data))
+
+
+def _through(
+    upgrades: Sequence[MessageUpgrade], model: type[BaseModel], reading: Reading
+) -> Reading:
+    models = [*(upgrade.was for upgrade in upgrades), model]
+    for upgrade, following in zip(upgrades, models[1:], strict=True):
+        reading = _upgraded(reading, upgrade, following)
     return reading
 
 

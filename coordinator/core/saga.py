@@ -14,7 +14,16 @@ from ...shared.wire.data import to_state
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import Message, Operation
 from .context import Command, Context
-from .definition import Deadline, Definition, Handler, MessageUpgrade, OnError, Upgrade, declared
+from .definition import (
+    Deadline,
+    Definition,
+    Handler,
+    MessageUpgrade,
+    OnError,
+    ResultUpgrade,
+    Upgrade,
+    declared,
+)
 from .instance import Instance, Standing, Verdict
 from .message_shapes import shape_of
 from .state_patches import whole
@@ -114,8 +123,10 @@ class Saga(BaseModel):
             for old in definition.upgrades
             if old >= definition.version
         ]
-        for handler in definition.handlers.values():
+        for handler in filter(None, [*definition.handlers.values(), definition.result]):
             mistakes += _mistakes_in_upgrades(handler, definition.version)
+        if not definition.result and any(declared(cls, ResultUpgrade)):
+            mistakes.append("only a workflow has a result to upgrade")
         through = definition.started_through
         if through and through.succeeded.model not in [h.model for h in definition.starters]:
             mistakes.append(f"the `result` of {through.name} must be the event that starts it")

@@ -9,7 +9,6 @@ from pydantic import BaseModel
 
 from ...shared.errors import SagalabError, suggest
 from ...shared.values import format_duration, parse_duration
-from ...shared.wire.data import from_data
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import OPERATION_REJECTED, Message, Reply
 from ..core.context import Command
@@ -20,6 +19,7 @@ from ..core.saga import Saga
 from ..processing import offline
 from ..steps.progress import Outcome, Undo
 from ..workflows.business_keys import FORWARD, KEY_PREFIX
+from ..workflows.results import read_result
 from .happenings import Again, Answer, Happening, ToKey, Wait, reply
 from .replies import Replies, sent_by
 from .simulation import Address, Simulation
@@ -210,7 +210,8 @@ class SagaFixture(Generic[S]):
         simulation = self._simulation
         state, result = simulation.state(self._address), _NO_RESULT
         if state and state.returned is not None and not state.cancelling:
-            result = from_data(state._result_model, state.returned).value
+            reading = read_result(state.definition, self.saga_id, state.returned)
+            result = vars(reading.event)["value"]
         children = {
             k: simulation.instance(c) for k, c in simulation.children(self._address).items()
         }

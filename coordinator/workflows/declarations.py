@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, get_type_hints
 
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel
 
 from ...shared.errors import DefinitionError, describe
 from ...shared.wire.messages import INQUIRE, Inquiry, Message, Nothing, Operation
@@ -14,6 +14,7 @@ from .as_child import WorkflowAsChild
 from .business_keys import CLAIM, FORWARD, BusinessKey, Received
 from .children import ChildOperation
 from .function import WorkflowFunction
+from .results import result_handler, result_model
 
 
 class DeclaredWorkflow(WorkflowAsChild):
@@ -41,6 +42,7 @@ class DeclaredWorkflow(WorkflowAsChild):
         super()._define(definition)
         cls._check_declarations(definition)
         cls._result_model = _result_model_of(cls, definition)
+        definition.result = result_handler(cls, cls._result_model)
         request = definition.starters[0].model
         cls._as_child = own = ChildOperation(definition.type, request, cls._result_model)
         definition.children = {child.definition.type: child for child in cls.children}
@@ -81,6 +83,11 @@ class DeclaredWorkflow(WorkflowAsChild):
         super()._attach_message_upgrades(definition)
         name, upgrades = cls._as_child.name, definition.starters[0].upgrades
         definition.internal[name] = replace(definition.internal[name], upgrades=upgrades)
+        for child in cls.children:
+            assert child.definition.result
+            name = child._as_child.succeeded.message_type
+            upgrades = child.definition.result.upgrades
+            definition.internal[name] = replace(definition.internal[name], upgrades=upgrades)
         cls._keys = BusinessKey.for_workflow(definition)
 
     @classmethod
@@ -111,7 +118,7 @@ def _is_declarable(where: str, item: object) -> bool:
 def _result_model_of(workflow: type[DeclaredWorkflow], definition: Definition) -> type[BaseModel]:
     try:
         returns = get_type_hints(workflow.run, include_extras=True)["return"]
-        return create_model(f"{workflow.__name__}Result", value=(returns, ...))
+        return result_model(workflow.__name__, returns)
     except KeyError:
         mistake = "annotate what `run` returns, as in `-> None`"
     except Exception as error:

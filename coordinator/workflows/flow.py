@@ -210,7 +210,7 @@ class Flow:
     def _command(
         self, kind: Kind, key: str, operation: Operation[Any, Any], command: BaseModel
     ) -> Request:
-        model = operation.command
+        model: type[BaseModel] = operation.command
         if not isinstance(command, model):
             raise WorkflowError(
                 f"{key}: {operation.name} takes a {model.__name__}, not {command!r:.80}"
@@ -221,8 +221,14 @@ class Flow:
             if stored.data == data or stored.given == start_fingerprint(command):
                 return True
             with suppress(ValidationError):  # The model may have gained a field with a default.
-                return same_data(model, to_data(from_data(model, stored.data)), data)
+                return same_data(model, to_data(read_again(stored.data or {})), data)
             return False
+
+        def read_again(stored: Json) -> BaseModel:
+            if kind is not Kind.CHILD:
+                return from_data(model, stored)
+            child: Definition = self._definition.children[operation.participant].definition
+            return read_message(child.starters[0], stored).event  # It may have an upgrade.
 
         call = Call(kind, operation.name, data, to=operation.participant, undo=operation.undo)
         call.amount_cents = 0 if kind is Kind.CHILD else vars(command).get("amount_cents") or 0
@@ -242,7 +248,7 @@ class Flow:
         data = call.answer or {}
         if call.refused:
             failure = self._read(operation.failed.message_type, data)
-            return StepRefused(key, str(data.get("reason", "")), failure)
+            return StepRefused(key, str(data.get("reason") or ""), failure)
         return unwrap(self._read(operation.succeeded.message_type, data))
 
     def _message(self, kind: Kind, key: str, wanted: object, timeout: Duration | None) -> Request:

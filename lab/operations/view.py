@@ -4,12 +4,13 @@ import asyncio
 import copy
 import os
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ...coordinator import Client, Saga
+from ...coordinator.workflows.results import read_result
 from ...services.runtime import queries as participant_queries
 from ...services.storage import has_store_here
 from ...shared import SagalabError, Settings
@@ -127,7 +128,18 @@ class LabView:
             raise SagalabError(f"{types} each have a saga {saga_id}: choose with --type")
         if not found:
             raise NoSuchSaga(f"there is no saga {saga_id!r}; `sagalab list` shows them")
+        self._upgrade_result(found[0])
         return found[0]
+
+    def _upgrade_result(self, saga: dict[str, Any]) -> None:
+        """Without code that can read a workflow's result, it is shown as it was stored."""
+        workflow = saga.get("workflow")
+        if workflow and workflow["has_returned"]:
+            with suppress(SagalabError):
+                definition = self.saga_class(saga["type"]).definition
+                if definition.result:
+                    returned = {"value": workflow["result"]}
+                    workflow["result"] = read_result(definition, saga["id"], returned).data["value"]
 
     async def sagas(
         self, saga_type: str | None = None, *, limit: int = -1, offset: int = 0, **filters: Any
