@@ -92,7 +92,7 @@ def deadline_names(sagas: Sequence[type[Saga]]) -> set[str]:
 def declared_deadlines(definition: Definition) -> set[str]:
     """The deadlines that the class shows: its own, and the timeouts of single steps."""
     timed = (name for plan in definition.plans.values() for name in plan if plan[name].timeout_s)
-    return {*definition.deadlines, *(f"{STEP_TIMEOUT_PREFIX}{name}" for name in timed)}
+    return {*definition.durations, *(f"{STEP_TIMEOUT_PREFIX}{name}" for name in timed)}
 
 
 def names_in_settings(definition: Definition, deadline: str) -> set[str]:

@@ -14,6 +14,7 @@ from ...shared.wire.messages import (
     INQUIRE,
     Operation,
     UndoInquiry,
+    action_id,
     asks_for_start,
     operation_id,
     undo_id,
@@ -70,7 +71,7 @@ class Context:
         answered, ours = self.message.operationid or "", self.operation_id("")
         if not answered.startswith(ours) or asks_for_start(answered):
             return None
-        return answered.removeprefix(ours).removesuffix("/undo")
+        return action_id(answered).removeprefix(ours)
 
     def new_id(self, label: str) -> str:
         """A UUID that is the same for this saga and label in every replay."""

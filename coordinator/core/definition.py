@@ -13,6 +13,7 @@ from ...shared.errors import DefinitionError, suggest
 from ...shared.values import Json, parse_duration
 from ...shared.wire.aliases import wire_name
 from ...shared.wire.messages import Event, Message, Operation, Reply, SourcedEvent, check_type
+from . import backoff
 from .operator_messages import OPERATOR_MESSAGES
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -71,7 +72,8 @@ class Handler:
 @dataclass(frozen=True)
 class Deadline:
     name: str
-    after_s: float
+    # Without a duration it is armed like any other, and fires only in a test or the explorer.
+    after_s: float | None
     method: str
 
 
@@ -114,6 +116,8 @@ class Definition:
     point_of_no_return: str | None = None
     started_through: Operation[Any, Any] | None = None
     on_error: OnError = "stall"
+    # The deadlines whose waits grow from one arming to the next.
+    backing_off: set[str] = field(default_factory=set)
     # The rest is for workflows: the types of the messages that they receive, their children's
     # classes by type, and the handlers of what parents, children and business keys send.
     is_workflow: bool = False
@@ -132,16 +136,31 @@ class Definition:
             return None
         return deadline.partition(".")[2]
 
-    def wait_s(self, deadline: str, times: float, overrides: Mapping[str, float]) -> float:
+    @property
+    def durations(self) -> list[str]:
+        """The names that the setting `deadlines` can use, apart from those with a key."""
+        return [*self.deadlines, *([backoff.BACKOFF_MAX] if self.backing_off else [])]
+
+    def wait_s(
+        self, saga_id: str, deadline: str, times: float, overrides: Mapping[str, float]
+    ) -> float | None:
         """How long an arming waits. For a deadline with a key, `times` is that in seconds."""
-        key = self.key_of(deadline)
-        for name in names_of_keyed(deadline) if key else (deadline,):
-            for spelling in (f"{self.type}.{name}", name):
-                # A wait of no time only looks in the inbox, and a pattern must not make it wait.
-                if spelling in overrides and (times or not name.endswith("*")):
-                    return overrides[spelling] * (1 if key else times)
+
+        def setting(name: str, default: D) -> float | D:
+            return overrides.get(f"{self.type}.{name}", overrides.get(name, default))
+
+        if self.key_of(deadline):
+            # A wait of no time only looks in the inbox, and a pattern must not make it wait.
+            names = (name for name in names_of_keyed(deadline) if times or not name.endswith("*"))
+            return next((s for name in names if (s := setting(name, None)) is not None), times)
         declared = self.deadlines.get(deadline)
-        return times if key else times * declared.after_s if declared else 0.0
+        after_s = setting(deadline, declared.after_s if declared else 0.0)
+        if after_s is None:
+            return None
+        if deadline in self.backing_off:
+            max_s = setting(backoff.BACKOFF_MAX, backoff.BACKOFF_MAX_S)
+            return backoff.wait_s(after_s, times, max_s, saga_id)
+        return times * after_s
 
     def add(self, handler: Handler) -> None:
         taken = self.handlers.setdefault(handler.message_type, handler)
@@ -237,10 +256,10 @@ def on(
     return decorate
 
 
-def deadline(name: str, *, after: str | timedelta) -> Callable[[F], F]:
+def deadline(name: str, *, after: str | timedelta | None) -> Callable[[F], F]:
     """Declare a deadline, and handle it with `(self, ctx)`. Settings can override `after`."""
     try:
-        after_s = parse_duration(after)
+        after_s = None if after is None else parse_duration(after)
     except ValueError as error:
         raise DefinitionError(f"deadline {name}: {error}") from None
 

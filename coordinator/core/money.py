@@ -4,10 +4,13 @@ Sagas of steps count their own, since they know each step's outcome.
 """
 
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
+from pydantic import BaseModel
+
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import undo_id
+from ...shared.wire.messages import action_id, is_undo_id, undo_id
 from .context import Command
 from .definition import Definition
 from .instance import AT_RISK_CENTS_MAX, Stake, Standing
@@ -24,10 +27,10 @@ def stakes_after(
 ) -> dict[str, Stake]:
     """By operation id. Only a reply takes an amount off, so a timeout changes nothing."""
     stakes = dict(stakes)
-    action = (message.operationid or "").removesuffix("/undo")
+    action = action_id(message.operationid or "")
     if (stake := stakes.get(action)) and stake.fate != "undone":
         if message.operationid == undo_id(action):
-            if message.type.endswith(".confirmed"):
+            if message.type.endswith(".confirmed") and not _undid_nothing(message, stake):
                 stakes[action] = stake._replace(fate="undone")
         elif _is_outcome(definition, message.type, "succeeded"):
             stakes[action] = stake._replace(fate="succeeded")
@@ -35,14 +38,25 @@ def stakes_after(
             stakes[action] = stake._replace(fate="failed")
     for command in sent:
         cents = _amount_of(definition, command)
-        if type(cents) is int and cents and not command.operation_id.endswith("/undo"):
+        if type(cents) is int and cents and not is_undo_id(command.operation_id):
             stakes.setdefault(command.operation_id, Stake(cents, "unknown"))
     return stakes
 
 
 def total_cents(stakes: dict[str, Stake]) -> int:
-    total = sum(stake.cents for stake in stakes.values() if stake.fate in ("unknown", "succeeded"))
-    return max(-AT_RISK_CENTS_MAX, min(total, AT_RISK_CENTS_MAX))
+    return bounded(
+        sum(stake.cents for stake in stakes.values() if stake.fate in ("unknown", "succeeded"))
+    )
+
+
+def cents_in(command: BaseModel) -> int:
+    """The command's `amount_cents`. It is the user's field, and so can be of any type."""
+    amount = vars(command).get("amount_cents")
+    return bounded(round(amount)) if isinstance(amount, int | float | Decimal) else 0
+
+
+def bounded(cents: int) -> int:
+    return max(-AT_RISK_CENTS_MAX, min(cents, AT_RISK_CENTS_MAX))
 
 
 def has_own_figure(standing: Standing) -> bool:
@@ -55,6 +69,10 @@ def with_money(standing: Standing, stakes: dict[str, Stake]) -> Standing:
     if has_own_figure(standing) or not stakes:
         return standing
     return standing.model_copy(update={"at_risk_cents": total_cents(stakes)})
+
+
+def _undid_nothing(message: Envelope, stake: Stake) -> bool:
+    return stake.fate == "succeeded" and message.data.get("nothing_to_undo") is True
 
 
 def _is_outcome(definition: Definition, message_type: str, outcome: str) -> bool:

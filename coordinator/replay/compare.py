@@ -15,6 +15,7 @@ from ..core.decide import Decision
 from ..core.instance import Instance
 from ..core.saga import Saga
 from ..core.state_patches import SEPARATOR
+from ..steps.protocol import REMIND_AFTER, StepProtocol
 from ..workflows.workflow import Workflow
 from .report import Finding
 from .rows import Row
@@ -22,6 +23,8 @@ from .rows import Row
 _SHOWN_CHARACTERS = 80
 _SHOWN_CHANGES = 3
 _ABSENT = object()
+# How soon the engine repeats a message is not up to the code that is being checked.
+_PACING_FIELDS = ("backoff_times", "remind_times", "resend_times", "resume_times")
 
 
 def compare(
@@ -76,6 +79,8 @@ def _comparable(saga: Saga | None) -> object:
 
     The data of its commands is compared where they are sent.
     """
+    if isinstance(saga, StepProtocol):
+        saga = saga.model_copy(update={name: 1 for name in _PACING_FIELDS if hasattr(saga, name)})
     if not isinstance(saga, Workflow):
         return saga
     state = {name: getattr(saga, name) for name in type(saga).model_fields}
@@ -110,9 +115,11 @@ def _deadline_changes(saga: type[Saga], stored: Instance, replayed: Instance) ->
         times, arming = instance.deadlines[name], instance.armings[name]
         if saga.definition.key_of(name):
             return f"armed for {format_duration(times)}"
+        if name in saga.definition.backing_off:
+            return f"armed (arming {arming})"
         return f"armed for {times:g} times its duration (arming {arming})"
 
-    names = sorted({*stored.deadlines, *replayed.deadlines})
+    names = sorted({*stored.deadlines, *replayed.deadlines} - {REMIND_AFTER})
     pairs = ((name, describe(stored, name), describe(replayed, name)) for name in names)
     return [f"{name} was {old}, would be {new}" for name, old, new in pairs if old != new]
 

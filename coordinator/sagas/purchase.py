@@ -4,7 +4,7 @@ from ...shared.contracts.purchase import CHARGE, RESERVE, Charge, PurchaseReques
 from .. import StepSaga, step
 
 
-class Purchase(StepSaga, type="purchase", version=1):
+class Purchase(StepSaga, type="purchase", version=1, timeout="2s"):
     request: PurchaseRequested
 
     @step(RESERVE)

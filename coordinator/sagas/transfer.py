@@ -4,7 +4,7 @@ from ...shared.contracts.transfer import CREDIT, DEBIT, REQUEST_TRANSFER, Postin
 from .. import StepSaga, step
 
 
-class Transfer(StepSaga, type="transfer", version=1):
+class Transfer(StepSaga, type="transfer", version=1, timeout="2s"):
     request: TransferRequested
 
     id_field = "transfer_id"

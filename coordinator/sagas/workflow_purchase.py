@@ -4,7 +4,7 @@ from ...shared.contracts.purchase import CHARGE, RESERVE, Charge, PurchaseReques
 from .. import Flow, Workflow
 
 
-class WorkflowPurchase(Workflow, type="purchase", version=1):
+class WorkflowPurchase(Workflow, type="purchase", version=1, timeout="2s"):
     request: PurchaseRequested
     operations = (RESERVE, CHARGE)
 

@@ -58,12 +58,7 @@ def step(
         raise DefinitionError(
             f"a step's `removed_in` must be a version above {since}, not {removed_in!r}"
         )
-    try:
-        timeout_s = None if timeout is None else parse_duration(timeout)
-    except ValueError as error:
-        raise DefinitionError(f"a step's timeout: {error}") from None
-    if timeout_s == 0:
-        raise DefinitionError("a step's timeout must be above zero")
+    timeout_s = timeout_seconds(timeout, "a step")
     earlier = (after,) if isinstance(after, str) else tuple(after)
 
     def decorate(method: Callable[[S], C]) -> Callable[[S], C]:
@@ -81,6 +76,16 @@ def step(
         return declare(method, declaration, parameters="self")
 
     return decorate
+
+
+def timeout_seconds(timeout: str | timedelta | None, owner: str) -> float | None:
+    try:
+        timeout_s = None if timeout is None else parse_duration(timeout)
+    except ValueError as error:
+        raise DefinitionError(f"{owner}'s timeout: {error}") from None
+    if timeout_s == 0:
+        raise DefinitionError(f"{owner}'s timeout must be above zero")
+    return timeout_s
 
 
 def compensation(step: str) -> Callable[[F], F]:

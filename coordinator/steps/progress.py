@@ -54,15 +54,23 @@ class Progress:
     attested: bool = False
     # The operator's latest ruling, as "outcome: evidence".
     ruling: str | None = None
-    # These two are stored only once they are used, since release 0.1.0 refuses unknown fields.
+    # The rest are rare, and are stored only once they are used.
     fence: Annotated[Fence, Field(exclude_if=partial(is_, Fence.NONE))] = Fence.NONE
     # The evidence with which an operator last confirmed the compensation.
     undo_evidence: Annotated[str | None, Field(exclude_if=partial(is_, None))] = None
+    # The command has been sent again, and no sign of progress has come since.
+    silent: Annotated[bool, Field(exclude_if=partial(is_, False))] = False
+    # Asked for the compensation, its participant knew of no success. That is a dispute.
+    disowned: Annotated[bool, Field(exclude_if=partial(is_, False))] = False
 
     @property
     def stands(self) -> bool:
         """Whether the step has, or may have, an effect that has not been undone."""
         return self.outcome is not Outcome.FAILED and self.undo is not Undo.CONFIRMED
+
+    @property
+    def is_undo_disputed(self) -> bool:
+        return self.fence is Fence.TOO_LATE or (self.disowned and self.undo is Undo.DUE)
 
     def key(self, step: str) -> str:
         """The last part of its operation id."""

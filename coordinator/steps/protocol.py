@@ -15,6 +15,9 @@ Each `on_` method only records what its event proves, and then calls `advance`, 
 the state whatever is now due. So the order of events does not matter, and a success that arrives
 after the timeout is compensated by the same code as one that arrived before it.
 
+A step that stays silent is sent again under its id. That reminder is no fence, so it harms no
+command that is only waiting in a queue. If reminders bring no answer, the saga is escalated.
+
 While a cancelling saga has an unknown outcome, it sends inquiries. An inquiry is also a fence: a
 participant that has not seen the command answers "failed" and refuses the command from then on.
 Inquiries and compensations are repeated with back-off until they are answered. If that takes too
@@ -27,24 +30,28 @@ no step can have left anything behind. docs/unknown-outcomes.md has the table of
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
 from ...shared.errors import DefinitionError, describe, suggest
 from ...shared.wire.data import from_data
-from ...shared.wire.messages import Message, Operation, undo_id
+from ...shared.wire.messages import Message, Operation, action_id, undo_id
+from ..core import backoff, money
 from ..core.context import Context
 from ..core.definition import Definition, Handler, Step, check_association, deadline, on
 from ..core.instance import Standing, Verdict
 from ..core.operator_messages import Cancel, Resolve, Retry
 from ..core.reading import read_message
 from ..core.saga import Saga
+from .declarations import timeout_seconds
 from .plan import Plan
 from .progress import Fence, Outcome, Progress, Undo
 
 TIMEOUT, INQUIRE_AFTER, ESCALATE_AFTER = "timeout", "inquire_after", "escalate_after"
-BACKOFF_TIMES_MAX = 4
+REMIND_AFTER = "remind_after"
 
 
 class StepProtocol(Saga):
@@ -62,9 +69,21 @@ class StepProtocol(Saga):
     escalated: bool = False
     backoff_times: int = 1
     settled: str | None = None
+    remind_times: int = 1
 
     # The field of the request that holds the saga's id; without it the envelope's subject does.
     id_field: ClassVar[str | None] = None
+    # From the class keyword `timeout`, which a subclass inherits.
+    _timeout_s: ClassVar[float | None] = None
+
+    def __init_subclass__(cls, *, timeout: str | timedelta | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if "timeout" in options:
+            cls._timeout_s = timeout_seconds(options["timeout"], cls.__name__)
+        super().__pydantic_init_subclass__(**options)
 
     # What a subclass supplies.
 
@@ -94,6 +113,12 @@ class StepProtocol(Saga):
     @classmethod
     def _define(cls, definition: Definition) -> None:
         super()._define(definition)
+        deadlines = definition.deadlines
+        if cls._timeout_s:
+            deadlines[TIMEOUT] = replace(deadlines[TIMEOUT], after_s=cls._timeout_s)
+        if deadlines[REMIND_AFTER].method != cls._on_remind_after.__name__:
+            raise DefinitionError(f"saga {definition.type}: the deadline {REMIND_AFTER} is taken")
+        definition.backing_off = {INQUIRE_AFTER, REMIND_AFTER}
         request = cls.model_fields["request"].annotation
         if not (isinstance(request, type) and issubclass(request, Message)):
             raise DefinitionError(
@@ -141,7 +166,7 @@ class StepProtocol(Saga):
     def on_start(self, event: Message, ctx: Context) -> None:
         self.advance(ctx)
 
-    @deadline(TIMEOUT, after="2s")
+    @deadline(TIMEOUT, after=None)
     def on_timeout(self, ctx: Context) -> Verdict:
         """A timeout sets the intent to cancel, and proves nothing about any outcome."""
         self.give_up(ctx)
@@ -165,23 +190,18 @@ class StepProtocol(Saga):
         step = self._step_answered(ctx)
         if step is None:
             return self._on_stray_reply(ctx)
-        operation, kind = step.operation, ctx.message.type
-        ctx.note = str(ctx.message.data.get("reason", ""))
+        operation, kind, data = step.operation, ctx.message.type, ctx.message.data
+        ctx.note = str(data.get("reason") or data.get("error") or "")
         if kind == operation.succeeded.message_type:
-            verdict = self.on_outcome(step.name, Outcome.SUCCEEDED, ctx.message.data, ctx)
+            verdict = self.on_outcome(step.name, Outcome.SUCCEEDED, data, ctx)
         elif kind == operation.failed.message_type:
             verdict = self.on_outcome(step.name, Outcome.FAILED, None, ctx)
         elif kind == operation.undone.message_type:
-            is_withdrawn = self.steps[step.name].fence not in (Fence.NONE, Fence.DEFERRED)
-            on_undone = self._on_withdrawn_undo_confirmed if is_withdrawn else self.on_undone
-            verdict = on_undone(step.name, ctx)
+            verdict = self._on_undo_confirmed(step.name, ctx)
         elif kind == operation.undo_fenced.message_type:
             verdict = self._on_undo_fenced(step.name, ctx)
-        elif kind == operation.pending.message_type and ctx.message.data.get("succeeded") is True:
-            verdict = self._on_result_withheld(step.name, ctx)
         elif kind == operation.pending.message_type:
-            waiting = self.steps[step.name].outcome is Outcome.UNKNOWN
-            return Verdict.APPLIED if waiting else ctx.reject("the outcome is known already")
+            verdict = self._on_pending(step.name, ctx)
         else:  # The compensation failed. It stays due, and a later attempt can succeed.
             due = self.steps[step.name].undo is Undo.DUE
             return Verdict.APPLIED if due else ctx.reject("no compensation is due")
@@ -207,11 +227,57 @@ class StepProtocol(Saga):
             case Undo.DUE:
                 self.steps[step].undo = Undo.CONFIRMED
                 ctx.establish(self._undo_name(step), Undo.CONFIRMED)
+                if self.steps[step].disowned:
+                    ctx.establish(f"{self._undo_name(step)} dispute", "resolved")
                 return Verdict.APPLIED
             case Undo.CONFIRMED:
                 return Verdict.DUPLICATE
             case Undo.NOT_DUE:
                 return ctx.reject("no compensation is due")
+
+    def _on_undo_confirmed(self, step: str, ctx: Context) -> Verdict:
+        progress = self.steps[step]
+        is_withdrawn = progress.fence not in (Fence.NONE, Fence.DEFERRED)
+        if ctx.message.data.get("nothing_to_undo") is not True:
+            on_undone = self._on_withdrawn_undo_confirmed if is_withdrawn else self.on_undone
+            return on_undone(step, ctx)
+        if is_withdrawn:  # It has not run, and it never will.
+            return self._on_undo_fenced(step, ctx)
+        if progress.undo is not Undo.DUE:
+            return self.on_undone(step, ctx)
+        if progress.disowned:
+            return Verdict.DUPLICATE
+        progress.disowned = True
+        ctx.note = f"{step} has succeeded, but its participant does not know it, and undid nothing"
+        ctx.establish(f"{self._undo_name(step)} dispute", "open")
+        return Verdict.CONFLICT
+
+    def _on_pending(self, step: str, ctx: Context) -> Verdict:
+        progress, data = self.steps[step], ctx.message.data
+        if data.get("undone") is True:
+            return self._on_already_undone(step, ctx)
+        if data.get("succeeded") is True:
+            return self._on_result_withheld(step, ctx)
+        if progress.outcome is not Outcome.UNKNOWN:
+            return ctx.reject("the outcome is known already")
+        # A participant that is at work is not silent. One whose provider keeps failing is as bad.
+        progress.silent = progress.silent and bool(data.get("error"))
+        return Verdict.APPLIED
+
+    def _on_already_undone(self, step: str, ctx: Context) -> Verdict:
+        """That is news only to a saga that has lost its records, or has been reset."""
+        progress = self.steps[step]
+        if progress.outcome is Outcome.UNKNOWN and not self.past_return:
+            progress.undo = Undo.CONFIRMED
+            self.give_up(ctx)
+            self.learn(step, Outcome.SUCCEEDED, ctx)
+            ctx.establish(self._undo_name(step), Undo.CONFIRMED)
+            return Verdict.APPLIED
+        progress.attested = False
+        is_relied_on = progress.stands and progress.undo is Undo.NOT_DUE
+        if is_relied_on and not (progress.ruled or self._saga_plan.steps[step].harmless):
+            return self._dispute(step, ctx)
+        return Verdict.DUPLICATE
 
     def _on_result_withheld(self, step: str, ctx: Context) -> Verdict:
         """The step has succeeded, but the saga cannot go forward on a result that it lacks."""
@@ -268,7 +334,16 @@ class StepProtocol(Saga):
 
     @deadline(INQUIRE_AFTER, after="1s")
     def on_inquire_after(self, ctx: Context) -> None:
-        self._follow_up(ctx, min(2 * self.backoff_times, BACKOFF_TIMES_MAX))
+        has_new_effects = self.retrying and self._has_step(self._is_attempted_anew)
+        self._follow_up(ctx, backoff.doubled(self.backoff_times, has_new_effects=has_new_effects))
+
+    @deadline(REMIND_AFTER, after="10s")
+    def _on_remind_after(self, ctx: Context) -> None:
+        for name in self._steps_where(self._is_reminded):
+            self.steps[name].silent = True
+            self._send(self._saga_plan.steps[name], ctx)
+        self.remind_times = backoff.doubled(self.remind_times)
+        self.advance(ctx)
 
     @deadline(ESCALATE_AFTER, after="30s")
     def on_escalate_after(self, ctx: Context) -> None:
@@ -277,10 +352,20 @@ class StepProtocol(Saga):
 
     @on(Retry, after_end=True)
     def on_retry(self, event: Retry, ctx: Context) -> Verdict:
-        if not self._to_follow_up():
+        if not self._ask_again(ctx):
             return ctx.reject("no inquiry or compensation is open")
-        self._follow_up(ctx, 1)
         return Verdict.APPLIED
+
+    def _ask_again(self, ctx: Context) -> bool:
+        """Send now what would be sent after its back-off. Returns whether there was anything."""
+        silent = self._steps_where(self._is_silent)
+        for name in silent:
+            self._send(self._saga_plan.steps[name], ctx)
+        if silent:
+            self._remind_soon(ctx)
+        if has_follow_ups := self._has_step(self._needs_follow_up):
+            self._follow_up(ctx, 1)
+        return has_follow_ups or bool(silent)
 
     @on(Resolve, after_end=True)
     def on_resolve(self, event: Resolve, ctx: Context) -> Verdict:
@@ -331,7 +416,10 @@ class StepProtocol(Saga):
             return Verdict.DUPLICATE
         if event.replaces not in (None, progress.ruling or ""):
             return ctx.reject(f"since its preview, it has been ruled that {step} {progress.ruling}")
-        if not (progress.disputed or progress.attested or progress.outcome is Outcome.UNKNOWN):
+        # No attempt is under way, so there is nothing to ask the participant.
+        is_done_by_hand = progress.outcome is Outcome.FAILED and self._is_retried(progress)
+        is_open = progress.disputed or progress.attested or progress.outcome is Outcome.UNKNOWN
+        if not (is_open or is_done_by_hand):
             return ctx.reject(f"{step} is known to have {progress.outcome}, and nobody disputes it")
         result = event.result or progress.result
         if outcome is Outcome.SUCCEEDED and self._needs_result(step):
@@ -341,7 +429,8 @@ class StepProtocol(Saga):
                 return ctx.reject(f"the saga may need the result of {step}: {describe(error)}")
         if progress.disputed:
             ctx.establish(f"{step} dispute", "resolved")
-        progress.ruled, progress.attested = progress.disputed, not progress.disputed
+        progress.ruled = progress.disputed or not is_open
+        progress.attested = not progress.ruled
         progress.disputed, progress.result, progress.ruling = False, result, ruling
         if outcome is Outcome.FAILED and progress.undo is Undo.DUE:
             progress.undo, progress.fence = Undo.NOT_DUE, Fence.DEFERRED
@@ -357,7 +446,7 @@ class StepProtocol(Saga):
 
     def _step_answered(self, ctx: Context) -> Step | None:
         answered, kind = ctx.message.operationid or "", ctx.message.type
-        action = answered.removesuffix("/undo")
+        action = action_id(answered)
         name = action.rpartition("/")[2].partition("~")[0]
         progress = self.steps.get(name)
         if progress is None or action != ctx.operation_id(progress.key(name)):
@@ -394,7 +483,7 @@ class StepProtocol(Saga):
 
     def learn(self, step: str, outcome: Outcome, ctx: Context) -> None:
         """Record a step's outcome, and what it means for the intent to cancel."""
-        self.steps[step].outcome = outcome
+        self.steps[step].outcome, self.steps[step].silent = outcome, False
         ctx.establish(step, outcome)
         if outcome is Outcome.FAILED:
             self._on_failure(step, ctx)
@@ -424,7 +513,13 @@ class StepProtocol(Saga):
             if status := self.settlement():
                 self.settled, self.escalated, self.retrying = status, False, False
                 ctx.end(status)
+        if not self._has_step(self._is_reminded):
+            self.remind_times = 1
+            ctx.cancel(REMIND_AFTER)
+        elif not ctx.is_scheduled(REMIND_AFTER):
+            ctx.schedule(REMIND_AFTER, times=self.remind_times)
         if not self._is_troubled():
+            self.escalated = False
             ctx.cancel(ESCALATE_AFTER)
         elif not self.escalated and not ctx.is_scheduled(ESCALATE_AFTER):
             ctx.schedule(ESCALATE_AFTER)
@@ -433,6 +528,12 @@ class StepProtocol(Saga):
             ctx.cancel(INQUIRE_AFTER)
         elif not ctx.is_scheduled(INQUIRE_AFTER):
             ctx.schedule(INQUIRE_AFTER)
+
+    def _remind_soon(self, ctx: Context) -> None:
+        """Before a new step is added. Other steps must not delay its reminder, nor it theirs."""
+        if self.remind_times > 1 or not self._has_step(self._is_reminded):
+            self.remind_times = 1
+            ctx.schedule(REMIND_AFTER)
 
     def _compensate(self, ctx: Context) -> None:
         for name in self._steps_where(
@@ -528,7 +629,7 @@ class StepProtocol(Saga):
                 due.append(self._undo_name(name))
             if progress.disputed:
                 disputed.append(name)
-            if progress.fence is Fence.TOO_LATE:
+            if progress.is_undo_disputed:
                 disputed.append(self._undo_name(name))
         due.sort()
         needs_operator = disputed or self._stranded()
@@ -539,7 +640,7 @@ class StepProtocol(Saga):
             disputed=tuple(disputed),
             waiting_for=(*unknown, *failed, *due, *(["operator"] if needs_operator else [])),
             escalated=self.escalated or bool(needs_operator),
-            at_risk_cents=self.at_risk_cents(),
+            at_risk_cents=money.bounded(self.at_risk_cents()),
         )
 
     def at_risk_cents(self) -> int:
@@ -558,7 +659,9 @@ class StepProtocol(Saga):
 
     def _is_troubled(self) -> bool:
         """Whether it is escalated if it goes on like this for long."""
-        return not self.settled and (self.cancelling or self.retrying)
+        return not self.settled and (
+            self.cancelling or self.retrying or self._has_step(self._is_silent)
+        )
 
     def _is_intact(self) -> bool:
         """Whether no step that it needs has failed, and no compensation has been sent."""
@@ -591,6 +694,17 @@ class StepProtocol(Saga):
 
     def _is_retried(self, progress: Progress) -> bool:
         return self.past_return and not (progress.outcome is Outcome.SUCCEEDED or progress.disputed)
+
+    def _is_attempted_anew(self, progress: Progress) -> bool:
+        has_been_refused = progress.outcome is Outcome.FAILED or progress.attempt > 1
+        return has_been_refused and self._is_retried(progress)
+
+    def _is_reminded(self, progress: Progress) -> bool:
+        """Whether its outcome is awaited, and nothing else has it sent again or inquired about."""
+        return progress.outcome is Outcome.UNKNOWN and not self._needs_follow_up(progress)
+
+    def _is_silent(self, progress: Progress) -> bool:
+        return progress.silent and self._is_reminded(progress)
 
     def _is_inquired(self, progress: Progress) -> bool:
         return progress.attested or (self.cancelling and progress.outcome is Outcome.UNKNOWN)

@@ -12,6 +12,7 @@ from ...shared.wire.messages import Operation
 from ..core.context import Context
 from ..core.definition import STEP_TIMEOUT_PREFIX, Definition, Step
 from ..core.instance import Instance, Verdict
+from ..core.money import cents_in
 from ..core.reading import read_message
 from ..core.saga import StateMismatch
 from .declarations import declared_plans
@@ -125,6 +126,7 @@ class StepSaga(StepProtocol):
         return all(self._is_done(name) for name in self._saga_plan.steps)
 
     def _begin_step(self, step: Step, ctx: Context) -> None:
+        self._remind_soon(ctx)
         self.steps[step.name] = Progress()
         self._send(step, ctx)
         if step.timeout_s:
@@ -135,7 +137,7 @@ class StepSaga(StepProtocol):
     def _send(self, step: Step, ctx: Context) -> None:
         command, progress = getattr(self, step.method)(), self.steps[step.name]
         ctx.send(step.operation, command, step=progress.key(step.name))
-        progress.amount_cents = vars(command).get("amount_cents", 0)
+        progress.amount_cents = cents_in(command)
 
     def _on_keyed_deadline(self, name: str, ctx: Context) -> Verdict:
         return self.on_timeout(ctx)

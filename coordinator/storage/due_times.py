@@ -66,6 +66,7 @@ class DueTimes:
         late = (b.sent_us for b in self.late_sendings if b.first <= (position or 0) <= b.last)
         return max([stored_us, *late])
 
-    def due_us(self, deadline: str, times: float, from_us: int) -> int:
-        wait_s = self._definition.wait_s(deadline, times, self._overrides)
-        return from_us + int(1e6 * min(wait_s, DURATION_S_MAX))
+    def due_us(self, saga: str, deadline: str, times: float, from_us: int) -> int | None:
+        """None for a deadline that has no duration."""
+        wait_s = self._definition.wait_s(saga, deadline, times, self._overrides)
+        return None if wait_s is None else from_us + int(1e6 * min(wait_s, DURATION_S_MAX))

@@ -159,8 +159,11 @@ def append(
             disarmed += [(saga, name) for name in before.deadlines if name not in after.deadlines]
         armers = {name: entry for entry in its for name in entry.decision.armed}
         for name in armers.keys() & after.deadlines.keys():
-            due_us = due_times.due_us(name, after.deadlines[name], armed_at(armers[name]))
-            armed.append((saga, name, after.armings[name], due_us, armers[name].traceparent))
+            due_us = due_times.due_us(saga, name, after.deadlines[name], armed_at(armers[name]))
+            if due_us is not None:
+                armed.append((saga, name, after.armings[name], due_us, armers[name].traceparent))
+            elif before and name in before.deadlines:  # It may have had a duration before.
+                disarmed.append((saga, name))
         if after.failure != (before and before.failure):
             _note_failures(db, {saga: after})
     execute_rows(db, _UPSERT_SAGAS, sagas)
@@ -197,8 +200,8 @@ def rewind(db: sqlite3.Connection, cut: Cut, due_times: DueTimes) -> None:
             row, position, from_us, sent = db.execute(_ARMED_BY, (saga, name, arming)).fetchone()
             if sent and row > moved_through:  # An earlier row's position may be another log's.
                 from_us = due_times.sent_us(position, from_us)
-            due_us = due_times.due_us(name, times, from_us)
-            armed.append((saga, name, arming, due_us, instance.marks.get(ROOT)))
+            if (due_us := due_times.due_us(saga, name, times, from_us)) is not None:
+                armed.append((saga, name, arming, due_us, instance.marks.get(ROOT)))
     execute_rows(db, _ARM, armed)
 
 

@@ -11,6 +11,7 @@ from ...shared.errors import SagalabError, suggest
 from ...shared.values import format_duration, parse_duration
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import OPERATION_REJECTED, Message, Reply
+from ..core.backoff import BACKOFF_MAX
 from ..core.context import Command
 from ..core.definition import STEP_TIMEOUT_PREFIX, Definition
 from ..core.instance import FunctionFailure, Instance, Standing
@@ -18,6 +19,7 @@ from ..core.records import Entry
 from ..core.saga import Saga
 from ..processing import offline
 from ..steps.progress import Outcome, Undo
+from ..steps.protocol import REMIND_AFTER
 from ..workflows.business_keys import FORWARD, KEY_PREFIX
 from ..workflows.results import read_result
 from .happenings import Again, Answer, Happening, ToKey, Wait, reply
@@ -180,7 +182,7 @@ class SagaFixture(Generic[S]):
             "sent": [command.type for command in self.sent],
             **standing.model_dump(mode="json"),
             "ended": bool(instance and instance.ended),
-            "scheduled": sorted(instance.deadlines) if instance else [],
+            "scheduled": sorted(self._simulation.due(self._address) - {REMIND_AFTER}),
             **(self._observed_of_workflow() if self.saga.definition.is_workflow else {}),
         }
 
@@ -234,7 +236,7 @@ class SagaFixture(Generic[S]):
 
     def _idle_overrides(self) -> list[str]:
         """A workflow's keys are not known beforehand, so a mistyped one shows only here."""
-        armed = self._simulation.armed_names
+        armed = {*self._simulation.armed_names, BACKOFF_MAX}
         return [
             f"`deadlines` names {name!r}, which was never armed"
             for name in self._simulation.overrides_s
@@ -360,7 +362,7 @@ def _check_deadlines(definition: Definition, overrides_s: Mapping[str, float]) -
     if definition.is_workflow:
         return  # Only running its function shows its keys.
     own = [s.name for plan in definition.plans.values() for s in plan.values() if s.timeout_s]
-    known = [*definition.deadlines, *own, *(f"{STEP_TIMEOUT_PREFIX}{name}" for name in own)]
+    known = [*definition.durations, *own, *(f"{STEP_TIMEOUT_PREFIX}{name}" for name in own)]
     known += [f"{STEP_TIMEOUT_PREFIX}*"] if own else []
     for name in overrides_s:
         if name not in known:

@@ -94,6 +94,10 @@ class Simulation:
         arming = instance.armings.get(deadline, 0) if instance else 0
         self.deliver(saga.type, self.envelope(deadline, saga.id, {}, arming=arming))
 
+    def due(self, saga: Address) -> set[str]:
+        """Its deadlines that will fire as time passes."""
+        return {name for owner, name in self._due_us if owner == saga}
+
     def pass_time(self, seconds: float) -> None:
         until_us = self.now_us + round(1e6 * seconds)
         for _ in range(FIRINGS_MAX + 1):
@@ -130,12 +134,13 @@ class Simulation:
         definition, decision = self.classes[saga.type].definition, entry.decision
         armed = decision.instance.deadlines if decision.instance else {}
         for name in entry.before.deadlines.keys() - armed.keys() if entry.before else ():
-            del self._due_us[saga, name]
+            self._due_us.pop((saga, name), None)
         # Of two deadlines that are due at the same time, the one declared first fires first.
         for name in dict.fromkeys([*definition.deadlines, *sorted(decision.armed)]):
             if name in decision.armed:
-                wait_s = definition.wait_s(name, armed[name], self.overrides_s)
-                self._due_us[saga, name] = self.now_us + round(1e6 * wait_s)
+                wait_s = definition.wait_s(saga.id, name, armed[name], self.overrides_s)
+                if wait_s is not None:
+                    self._due_us[saga, name] = self.now_us + round(1e6 * wait_s)
                 key = definition.key_of(name)
                 for spelling in names_of_keyed(name) if key else (name,):
                     self.armed_names |= {spelling, f"{saga.type}.{spelling}"}

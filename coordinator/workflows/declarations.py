@@ -13,7 +13,7 @@ from ..core.definition import Definition, Handler, Step, declared
 from .as_child import WorkflowAsChild
 from .business_keys import CLAIM, FORWARD, BusinessKey, Received
 from .children import ChildOperation
-from .function import WorkflowFunction
+from .function import RESEND_AFTER, RESUME_AFTER, WorkflowFunction
 from .results import result_handler, result_model
 
 
@@ -48,6 +48,7 @@ class DeclaredWorkflow(WorkflowAsChild):
         definition.children = {child.definition.type: child for child in cls.children}
         definition.receives = frozenset(message.message_type for message in cls.receives)
         definition.is_workflow = True
+        definition.backing_off |= {RESEND_AFTER, RESUME_AFTER}
         as_parent = [child._as_child for child in cls.children]
         cls._operations = {op.name: op for op in (*cls.operations, *as_parent)}
         if len(cls._operations) < len({*cls.operations, *as_parent}):

@@ -309,7 +309,10 @@ def _calling_line(inner: TracebackType | None) -> TracebackType:
     return TracebackType(inner, frame, frame.f_lasti, frame.f_lineno)
 
 
-_REMEDY = "New code reaches open sagas only under `if flow.version >= N:`, with a higher version"
+_REMEDY = (
+    "An open saga must go on making the calls that it has made. Raise the class's version to N, "
+    "and put the change under `if flow.version >= N:`, which only sagas started from then on enter"
+)
 
 
 def _not_reached(key: str, call: Call) -> WorkflowError:

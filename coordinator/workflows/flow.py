@@ -15,6 +15,7 @@ from ...shared.values import Json, parse_duration
 from ...shared.wire.data import from_data, same_data, start_fingerprint, to_data
 from ...shared.wire.envelope import MESSAGE_BYTES_MAX
 from ...shared.wire.messages import Message, Operation, operation_id
+from ..core.money import cents_in
 from ..core.operator_messages import SKIPPED_RECORD
 from ..core.reading import read_message
 from .business_keys import CLAIM, Key
@@ -231,7 +232,7 @@ class Flow:
             return read_message(child.starters[0], stored).event  # It may have an upgrade.
 
         call = Call(kind, operation.name, data, to=operation.participant, undo=operation.undo)
-        call.amount_cents = 0 if kind is Kind.CHILD else vars(command).get("amount_cents") or 0
+        call.amount_cents = 0 if kind is Kind.CHILD else cents_in(command)
         if not self._execution.is_stored(key):
             check_size(f"the command of {key}", data)
             has_defaults = len(command.model_fields_set) < len(type(command).model_fields)

@@ -210,6 +210,8 @@ class WorkflowFunction(WorkflowState):
     def _begin(self, requests: list[Request], ctx: Context) -> None:
         # Steps that leave together with the same timeout share a deadline.
         deadlines: dict[float, str] = {}
+        if any(request.call.kind is Kind.STEP for request in requests):
+            self._remind_soon(ctx)
         for request in requests:
             key, call, timeout_s = request.key, request.call, request.timeout_s
             self._add_call(key, call)

@@ -14,8 +14,8 @@ from .calls import WorkflowProgress
 
 # All that the protocol's questions may depend on.
 _standing = attrgetter(
-    *("outcome", "undo", "disputed", "attested", "fence"),
-    *("deadline", "overdue", "passed_over", "is_saga"),
+    *("outcome", "undo", "disputed", "attested", "fence", "silent", "disowned"),
+    *("deadline", "overdue", "passed_over", "is_saga", "attempt"),
 )
 
 

@@ -19,7 +19,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from ...shared.wire.messages import Message
+from ...shared.wire.messages import Message, action_id
+from ..core import backoff
 from ..core.context import Command, Context
 from ..core.definition import TIMER_PREFIX, deadline
 from ..core.instance import Instance, Standing, Verdict
@@ -33,8 +34,6 @@ from .children import ChildOperation, child_id
 from .declarations import DeclaredWorkflow
 from .function import RESEND_AFTER, RESUME_AFTER
 
-# With the default deadlines, repeats end up about half an hour apart.
-REPEAT_TIMES_MAX = 1024
 # A longer list in a `Standing` ends with how many names are left out.
 NAMES_LISTED_MAX = 20
 
@@ -69,7 +68,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
 
     def on_reply(self, event: BaseModel, ctx: Context) -> Verdict:
         answered, kind = ctx.message.operationid or "", ctx.message.type
-        key = answered.removesuffix("/undo").rpartition("/")[2].partition("~")[0]
+        key = action_id(answered).rpartition("/")[2].partition("~")[0]
         call = self.calls.get(key)
         if call and call.kind is Kind.NOTIFY:
             return self._on_notified(key, ctx)
@@ -151,8 +150,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
     def on_retry(self, event: Retry, ctx: Context) -> Verdict:
         if not (self._is_parked() or self._has_resends()):
             return super().on_retry(event, ctx)
-        if self._to_follow_up():
-            self._follow_up(ctx, 1)
+        self._ask_again(ctx)
         self._resend(ctx)
         self._resend_soon(ctx)
         if self._is_parked():
@@ -162,7 +160,8 @@ class Workflow(DeclaredWorkflow, on_error="park"):
 
     def _rule(self, step: str, event: Resolve, ctx: Context) -> Verdict:
         progress = self.steps[step]
-        if progress.is_saga and not progress.disputed:
+        is_between_attempts = progress.outcome is Outcome.FAILED and self._is_retried(progress)
+        if progress.is_saga and not (progress.disputed or is_between_attempts):
             child = child_id(ctx.operation_id(progress.key(step)))
             is_child = self.calls[step].kind is Kind.CHILD
             return ctx.reject(
@@ -175,7 +174,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
     @deadline(RESUME_AFTER, after="1s")
     def on_resume_after(self, ctx: Context) -> None:
         """Try the parked function again. The code may have been mended since."""
-        self.resume_times = min(2 * self.resume_times, REPEAT_TIMES_MAX)
+        self.resume_times = backoff.doubled(self.resume_times)
         self._run(ctx)
         if self.error is None:
             ctx.establish("function", "going on")
@@ -186,7 +185,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
 
     @deadline(RESEND_AFTER, after="2s")
     def on_resend_after(self, ctx: Context) -> None:
-        self.resend_times = min(2 * self.resend_times, REPEAT_TIMES_MAX)
+        self.resend_times = backoff.doubled(self.resend_times)
         self._resend(ctx)
         self.advance(ctx)
 
@@ -249,7 +248,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
         self.retrying = self.retrying and self._has_step(self._is_retried)
         super().advance(ctx)
         if not (self.cancelling or self._is_troubled()):
-            self.escalated, self.reason = False, ""
+            self.reason = ""
         if self.cancelling:
             self._discard_execution()
         elif self.parent and not self.has_told_parent and self._is_all_done():
@@ -318,6 +317,9 @@ class Workflow(DeclaredWorkflow, on_error="park"):
     def _is_inquired(self, progress: Any) -> bool:
         is_overdue = progress.overdue and progress.outcome is Outcome.UNKNOWN
         return super()._is_inquired(progress) or (is_overdue and not self.past_return)
+
+    def _is_reminded(self, progress: Any) -> bool:
+        return not progress.is_saga and super()._is_reminded(progress)
 
     def _is_retried(self, progress: Any) -> bool:
         return progress.overdue and not progress.passed_over and super()._is_retried(progress)

@@ -27,7 +27,7 @@ def main() -> None:
         parser.error(f"cannot listen on port {given.port}: {error}")
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
 
-    up = [*SAGALAB, "up", "--detach", "--app", "checkout:app", "--deadline", "timeout=30s"]
+    up = [*SAGALAB, "up", "--detach", "--app", "checkout:app"]
     up += [] if given.no_van else ["--option", f"van={url}/webhooks/carrier"]
     os.environ["SAGALAB_APP_DIR"] = str(Path(__file__).parent.parent)
     # Being told to stop must stop the lab too, as Ctrl-C does.

@@ -17,7 +17,7 @@ from .contracts import (
 )
 
 
-class Trip(StepSaga, type="trip", version=1):
+class Trip(StepSaga, type="trip", version=1, timeout="2s"):
     request: TripRequested
 
     @step(HOLD_SEAT)

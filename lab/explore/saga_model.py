@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from ...coordinator import Cancel, Command, Resolve, Retry, Saga, Workflow
+from ...coordinator import Cancel, Command, Resolve, Retry, Saga, StepSaga, Workflow
 from ...coordinator.core.instance import Instance
 from ...coordinator.core.records import Entry, LoadedSagas
 from ...coordinator.processing import offline
@@ -30,7 +30,7 @@ from ...shared.wire.messages import (
     saga_addressed,
     undo_id,
 )
-from .identity import MESSAGE_FIELDS, identity
+from .identity import MESSAGE_FIELDS, identity, step_saga_identity
 from .network import Kind, Network, Trigger, owner_of, step_of
 from .places import with_place
 from .reductions import NotReducible, Reduction
@@ -328,6 +328,8 @@ class SagaModel:
                 state = identity(
                     fields, instance.deadlines, self._reductions, tells_reason=tells_reason
                 )
+            elif instance.state and issubclass(self.saga, StepSaga):
+                state = (step_saga_identity(instance.state), *sorted(instance.deadlines))
             key = (state, instance.ended, instance.standing.status, (*sorted(instance.starts),))
         if key not in self._numbers:
             self._numbers[key] = len(self.states)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX
 from ...shared.values import Json
-from ...shared.wire.messages import split_operation_id
+from ...shared.wire.messages import action_id, split_operation_id
 
 # Fewer alike steps than this are quicker to read than to unfold.
 FOLD_MIN = 5
@@ -100,7 +100,7 @@ def settling_row(saga: Json) -> Json | None:
 
 
 def step_of(operation_id: str) -> str:
-    return split_operation_id(operation_id.removesuffix("/undo"))[2].partition("~")[0]
+    return split_operation_id(action_id(operation_id))[2].partition("~")[0]
 
 
 def own_step(saga: Json, operation_id: str | None) -> str | None:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from hashlib import blake2b
 
 from ...shared.values import Json
+from ...shared.wire.messages import is_undo_id
 
 CUT_OFF = "cut off"
 _AFTER_GATEWAY, _AFTER_COMMIT = "fault crash after-gateway", "fault crash after-commit"
@@ -40,7 +41,7 @@ def _cut_off(admitted: Json, children: list[Json], crashes: list[Json]) -> Itera
     about = admitted["attributes"]
     # The recorded state is the action's, so it says nothing about a compensation. A `slow` fault
     # leaves a transactional handler "under way" too.
-    is_action = not about["saga.operation_id"].endswith("/undo")
+    is_action = not is_undo_id(about["saga.operation_id"])
     is_external = bool(calls) or (
         is_action and about["saga.operation.state"] == "under way" and not slowings
     )

@@ -12,7 +12,7 @@ from ...coordinator.core.instance import BUSINESS_KEY
 from ...coordinator.workflows.business_keys import KEY_PREFIX
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
-from ...shared.wire.messages import saga_address, saga_addressed
+from ...shared.wire.messages import action_id, is_undo_id, saga_address, saga_addressed
 from .backlog import QUICK, Backlog, find_with_backlog
 from .calls import Group, calls_of, kept_history, needs_keys, own_step, step_of, step_of_row
 from .cut_off_calls import CUT_OFF
@@ -129,7 +129,7 @@ def _lane_of(saga: Json, recipient: str) -> str:
 def _other_sagas(saga: Json) -> dict[str, str]:
     """By the id of an action: the saga at its other end, as TYPE/ID."""
     others = {
-        command["operation_id"].removesuffix("/undo"): command["to"]
+        action_id(command["operation_id"]): command["to"]
         for row in saga["history"]
         for command in row["sent"]
         if saga_addressed(command["to"])
@@ -145,7 +145,7 @@ def _to_other_sagas(saga: Json, spans: list[Json]) -> list[Entry]:
     others, entries = _other_sagas(saga), []
     for span in spans:
         about = span["attributes"]
-        other = others.get(about.get("saga.operation_id", "").removesuffix("/undo"))
+        other = others.get(action_id(about.get("saga.operation_id", "")))
         if other and "saga.verdict" in about and not _is_handled_by(saga, span):
             entry = Entry(span["start"], _lane_of(saga, other), about["saga.message"], span=span)
             entry.mark, entry.sender, entry.relative = highlight(span), COORDINATOR, other
@@ -169,7 +169,7 @@ def _from_history(saga: Json, spans: list[Json]) -> list[Entry]:
     entries, status, known = [], None, dict[str, State]()
     for row in kept_history(saga):
         span, source = by_record.get((row["message_id"], row["position"])), row["source"] or ""
-        other = others.get((row["operation_id"] or "").removesuffix("/undo"))
+        other = others.get(action_id(row["operation_id"] or ""))
         is_deadline = source.startswith(f"{COORDINATOR}/") and not row["operation_id"]
         mark = row["verdict"] if row["verdict"] != "applied" else None
         if is_deadline and not mark:
@@ -197,7 +197,7 @@ def _learned(saga: Json, row: Json) -> dict[str, State]:
         learned[step_of(row["operation_id"])] = State(row["event"], "unread")
     sent = [(own_step(saga, command["operation_id"]), command) for command in row["sent"]]
     for name, command in sent:
-        is_action = command["type"] != "inquire" and not command["operation_id"].endswith("/undo")
+        is_action = command["type"] != "inquire" and not is_undo_id(command["operation_id"])
         if name and is_action and not saga_addressed(command["to"]):
             learned[name] = State("unknown", "unknown")
     undoing = {name for name, c in sent if name in steps and c["type"] == steps[name]["undo"]}
@@ -280,7 +280,7 @@ def _admitted(entry: Entry, about: Json) -> None:
     elif entry.label == "inquire" and admission == "confirm":
         entry.remark = "answers: already undone"
     elif admission == "run":
-        entry.remark = "" if about["saga.operation_id"].endswith("/undo") else state
+        entry.remark = "" if is_undo_id(about["saga.operation_id"]) else state
     elif entry.label == "inquire" and admission != "rejected":
         entry.remark = f"answers: {state}"
     elif state == "fenced" and admission != "rejected":

@@ -185,9 +185,9 @@ def _deadlines(app: App, dice: Random) -> Json:
         timing[f"{TIMER_PREFIX}*"] = dice.choice(("1s", "2s", "3s"))
     for definition in definitions:
         own = [one for one in definition.deadlines.values() if one.name not in _PROTOCOL_DEADLINES]
-        durations = sorted({one.after_s for one in own if one.after_s > DEADLINE_S_MAX})
+        durations = sorted({s for one in own if (s := one.after_s or 0) > DEADLINE_S_MAX})
         for one in (one for one in own if one.after_s in durations):
-            rank = 1 + durations.index(one.after_s)
+            rank = 1 + durations.index(one.after_s or 0)
             timing[f"{definition.type}.{one.name}"] = ms(DEADLINE_S_MAX + rank)
     return timing
 

@@ -235,6 +235,16 @@ def undo_id(action_id: str) -> str:
     return f"{action_id}/undo"
 
 
+def action_id(operation: str) -> str:
+    """The id of the action that an operation is, or that it undoes."""
+    return operation.removesuffix("/undo") if is_undo_id(operation) else operation
+
+
+def is_undo_id(operation: str) -> bool:
+    """A step may be named "undo" too, and its id then has only the usual three parts."""
+    return operation.endswith("/undo") and operation.count("/") != 2
+
+
 def action_of_undo_inquiry(kind: str, operation: str | None, data: dict[str, Any]) -> str | None:
     """The action's id, if this message is an inquiry about that action's compensation."""
     action = data.get("action") if kind == INQUIRE else None

@@ -146,7 +146,7 @@ def test_a_deploy_reads_large_workflows_and_business_keys():
     saga.when(Cancel(), HIRE.undone).then(status="cancelled")
 
 
-class SlowFee(StepSaga, type="slow-fee"):
+class SlowFee(StepSaga, type="slow-fee", timeout="2s"):
     request: Inventory
 
     @step(HIRE)

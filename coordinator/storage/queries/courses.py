@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ....shared.values import Json
 from ....shared.wire.envelope import data_in
-from ....shared.wire.messages import INQUIRE, saga_addressed
+from ....shared.wire.messages import INQUIRE, is_undo_id, saga_addressed
 from ...core.instance import Verdict
 from .parking import all_sagas
 
@@ -82,7 +82,7 @@ def _to_participants(record: _Record) -> Iterable[Json]:
 
 
 def _is_undo(command: Json) -> bool:
-    return bool(command["operation_id"].endswith("/undo"))
+    return is_undo_id(command["operation_id"])
 
 
 def _commands(

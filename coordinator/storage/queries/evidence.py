@@ -6,7 +6,12 @@ from collections.abc import Sequence
 
 from ....shared.database import fetch_rows
 from ....shared.values import Json
-from ....shared.wire.messages import action_of_undo_inquiry, operation_id, saga_addressed
+from ....shared.wire.messages import (
+    action_of_undo_inquiry,
+    is_undo_id,
+    operation_id,
+    saga_addressed,
+)
 from .. import history
 from ..metadata import read_metadata
 from ..schema import read_checkpoint
@@ -83,7 +88,7 @@ def claims(
                     found[saga_id].setdefault("undone_by_hand", {}).setdefault(action, by_hand)
                 if saga_addressed(command["to"]):
                     continue  # No ledger shows what one saga tells another.
-                if command["type"] != "inquire" and not command["operation_id"].endswith("/undo"):
+                if command["type"] != "inquire" and not is_undo_id(command["operation_id"]):
                     found[saga_id]["commands"][command["operation_id"]] = command
     return {
         "sagas": found,

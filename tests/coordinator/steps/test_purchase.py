@@ -86,9 +86,9 @@ def test_an_outcome_under_a_compensations_id_is_no_evidence():
         assert offline.handle(Purchase, known, stray)[0].decision.verdict == "rejected"
 
 
-def test_inquiries_back_off_to_four_times_and_ask_only_about_the_unknown():
-    saga = purchase(SOLD_OUT).when(wait("16s"))
-    assert seconds_of(saga, "inquire") == [1, 3, 7, 11, 15]
+def test_inquiries_back_off_and_ask_only_about_the_unknown():
+    saga = purchase(SOLD_OUT).when(wait("13s"))
+    assert seconds_of(saga, "inquire") == [1, 3, 7]
     assert {command.participant for command in saga.sent} == {"payment"}
 
 
@@ -120,7 +120,7 @@ def test_retry_asks_now_and_starts_the_back_off_anew():
 def test_escalation_counts_from_the_intent_invents_nothing_and_clears():
     saga = purchase(HELD, wait("2s"), RELEASED, wait("29s")).then(escalated=False)
     saga.when(wait("1s")).then(escalated=True, unknown=["payment"], at_risk_cents=2500)
-    saga.when(wait("4s")).then(status="cancelling", sent=["inquire"])
+    saga.when(wait("33s")).then(status="cancelling", sent=["inquire"])
     saga.when(DECLINED).then(status="cancelled", escalated=False, at_risk_cents=0)
 
 

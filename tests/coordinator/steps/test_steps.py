@@ -24,7 +24,7 @@ ISSUE = Operation("tickets", "issue", Nothing)
 MAIL = Operation("mailer", "mail", Nothing)
 
 
-class Journey(StepSaga, type="journey"):
+class Journey(StepSaga, type="journey", timeout="2s"):
     request: Ordered
 
     @step(QUOTE, harmless=True)

@@ -42,7 +42,7 @@ def workflow(function, name="w", version=1, **attributes):
 
     members = {"operations": (HIRE, PAY, PRINT, TELL), "receives": (Permit, Arrival), **attributes}
     members |= {"run": run, "__annotations__": {"request": Go}, "__module__": __name__}
-    return type(Workflow)("W", (Workflow,), members, type=name, version=version)
+    return type(Workflow)("W", (Workflow,), members, type=name, version=version, timeout="2s")
 
 
 def started(function, **attributes):

@@ -115,7 +115,10 @@ def test_a_setting_names_keys_by_their_beginning_and_the_longest_wins():
 
 def test_a_pattern_does_not_lengthen_a_wait_of_no_time():
     definition = calling(either).definition
-    assert [definition.wait_s("timer.look", times, {"timer.*": 60}) for times in (0, 5)] == [0, 60]
+    assert [definition.wait_s("s", "timer.look", times, {"timer.*": 60}) for times in (0, 5)] == [
+        0,
+        60,
+    ]
 
 
 def test_the_drill_refuses_to_list_orderings_without_end():
