@@ -39,7 +39,8 @@ services:
   # It has no credentials, so its port is not published.
   nats:
     image: nats:2.11.8-alpine
-    command: [nats-server, --jetstream, --store_dir, /data, --addr, 0.0.0.0, --port, "4222", --http_port, "8222"]
+    command: [nats-server, --config, /etc/nats/sagalab.conf]
+    configs: [{source: nats, target: /etc/nats/sagalab.conf}]
     restart: unless-stopped
     volumes: ["nats:/data"]
     healthcheck:
@@ -90,6 +91,17 @@ services:
     healthcheck:
       <<: *healthcheck
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:16686/"]
+
+configs:
+  nats:
+    content: |
+      listen: "0.0.0.0:4222"
+      http: "0.0.0.0:8222"
+      jetstream {
+        store_dir: "/data"
+        # Without this, the server acknowledges a write before it is on disk.
+        sync_interval: always
+      }
 
 volumes:
   nats:

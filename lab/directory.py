@@ -29,6 +29,8 @@ class Manifest(BaseModel):
     pid: int
     ready: bool = False
     own_broker: bool
+    # None for the user's broker, of which it is not known.
+    syncs_each_write: bool | None = None
     sagas: list[str]
     participants: list[str]
     external: list[str] = []

@@ -29,7 +29,7 @@ async def bench(
     stores: Literal["shared", "separate"] = "shared",
     coordinators: Annotated[int, typer.Option(min=1, help="See also --partitions.")] = 1,
     handler_time: Annotated[str | None, typer.Option(help="How long each handler blocks.")] = None,
-    sync_each_write: SyncEachWrite = False,
+    sync_each_write: SyncEachWrite = None,
 ) -> bool:
     """Measure the real processes. docs/performance.md has the method."""
     from ..runs import bench_workflows  # Only this command needs psutil.
@@ -54,14 +54,16 @@ async def bench(
     )
     if measure in ("steps", "waiting"):
         scenario.app = f"{bench_workflows.__name__}:app"
-    persistent = measure == "idle"
-    spec = build_spec(scenario, settings, persistent=persistent, sync_each_write=sync_each_write)
+    scenario.choose_syncing(sync_each_write)
+    spec = build_spec(scenario, settings, persistent=measure == "idle")
     gc.freeze()
     with out.progress("starting the broker and the processes") as update:
         async with launch(spec, directory_for("bench", settings)) as lab:
             await wait_until_spread(lab)
             figures = await MEASURES[measure](lab, sagas, in_flight, update)
     figures = {"system": "sagalab" if settings.trace else "sagalab-no-trace", **figures}
+    manifest = lab.view.manifest
+    figures["syncs_each_write"] = manifest and manifest.syncs_each_write
     rows = [(text(name, "dim"), value) for name, value in figures.items()]
     out.report(figures, lambda: out.show(table(("", ""), rows)))
     return bool(figures.get("audit", "pass") == "pass")

@@ -23,7 +23,7 @@ from ..runs.spec import LabSpec, build_spec
 from ..terminal.output import Output, text
 from .command import command
 from .reports import counts
-from .run import PANEL, check_writable, directory_for, draw_run, play_with_progress
+from .run import PANEL, SyncEachWrite, check_writable, directory_for, draw_run, play_with_progress
 
 SEEDS_MAX = 10_000
 
@@ -54,6 +54,7 @@ async def chaos(
         typer.Option(help="Write the schedule. With --seeds, a directory for those that fail."),
     ] = None,
     junit: Annotated[Path | None, typer.Option(help="Write the checks as JUnit XML.")] = None,
+    sync_each_write: SyncEachWrite = None,
 ) -> bool:
     """Play a random schedule of faults, heal, wait for every saga to settle, and audit."""
     check_writable(junit)
@@ -74,6 +75,7 @@ async def chaos(
             scenario = schedule(
                 seed, purchases or PURCHASES, brokers=brokers, own_broker=own_broker
             )
+        scenario.choose_syncing(sync_each_write)
         keep_settings(scenario, settings)
         return build_spec(scenario, settings)
 

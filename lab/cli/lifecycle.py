@@ -16,6 +16,7 @@ from ...shared import SagalabError, Settings
 from ...shared.partitions import PARTITIONS_MAX
 from ...shared.values import check_name
 from ..directory import LabDirectory
+from ..processes.brokers import will_sync
 from ..processes.ports import reserved_port
 from ..processes.supervisor import Child
 from ..runs.launch import READY_S_MAX, RunningLab, environment_for, launch
@@ -44,11 +45,12 @@ async def up(
     scenario: Annotated[str | None, typer.Option(help="Its timing, faults and sagas.")] = None,
     inspector: Annotated[bool, typer.Option(help="Serve the web inspector on loopback.")] = True,
     inspector_port: Annotated[int, typer.Option(min=0, max=65535, help="0: a free one.")] = 0,
-    sync_each_write: SyncEachWrite = False,
+    sync_each_write: SyncEachWrite = None,
 ) -> None:
     """Start a lab that runs until `down` or Ctrl-C."""
     chosen = load_scenario(scenario) if scenario else Scenario()
-    spec = build_spec(chosen, settings, persistent=True, sync_each_write=sync_each_write)
+    chosen.choose_syncing(sync_each_write)
+    spec = build_spec(chosen, settings, persistent=True)
     for doubt in spec.option_doubts:
         out.say(doubt, style="yellow")
     directory = LabDirectory(settings.dir)
@@ -60,6 +62,8 @@ async def up(
         listen(_LOOPBACK, inspector_port).close()  # A taken port is refused before anything starts.
     if detach and not os.environ.pop(_DETACHED, None):
         await _detach(directory, inspector)
+        if not settings.nats_url:
+            will_sync(chosen.processes.sync_each_write)  # The lab's own warning went to its log.
         where = f" --dir {directory.path}" if "dir" in settings.model_fields_set else ""
         _announce(out, directory, f"`sagalab down{where}` stops it")
     else:

@@ -25,14 +25,16 @@ from .reports import counts, draw_results
 
 PANEL = "Play"
 SyncEachWrite = Annotated[
-    bool, typer.Option("--sync-each-write", help="Have the lab's broker fsync before each ack.")
+    bool | None,
+    typer.Option(help="The lab's broker syncs before it acknowledges; by default, if it can."),
 ]
 
 
 @command("demo", PANEL)
-async def demo(settings: Settings, out: Output) -> bool:
+async def demo(settings: Settings, out: Output, sync_each_write: SyncEachWrite = None) -> bool:
     """A short tour: the same faults against the naive and the careful saga."""
     scenario = load_scenario("tour")
+    scenario.choose_syncing(sync_each_write)
     out.say("A timeout is an unknown outcome.", style="bold")
     out.show(text(" ".join(scenario.description.split())))
     out.say()
@@ -64,19 +66,20 @@ async def run(
     compare: Annotated[bool, typer.Option("--compare", help="Also play it naively.")] = False,
     junit: Annotated[Path | None, typer.Option(help="Write the checks as JUnit XML.")] = None,
     report: Annotated[Path | None, typer.Option(help="Write one page to send on.")] = None,
-    sync_each_write: SyncEachWrite = False,
+    sync_each_write: SyncEachWrite = None,
 ) -> bool:
     """Start all processes, play a scenario, audit, and stop."""
     check_bounds("--seed", seed)
     scenario = load_scenario(name)
     scenario.seed = scenario.seed if seed is None else seed
+    scenario.choose_syncing(sync_each_write)
     check_writable(junit)
     check_writable(report)
     if compare:
         results = await _compare(scenario, settings, out)
         result = results["careful"]
     else:
-        spec = build_spec(scenario, settings, sync_each_write=sync_each_write)
+        spec = build_spec(scenario, settings)
         result = await play_with_progress(spec, directory_for(scenario.name, settings), out)
         results = {"": result}
     if junit:

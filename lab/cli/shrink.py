@@ -19,7 +19,7 @@ from ..runs.spec import build_spec
 from ..runs.trials import Trials
 from ..terminal.output import Output
 from .command import command, parsed
-from .run import PANEL, check_writable
+from .run import PANEL, SyncEachWrite, check_writable
 
 
 @command("shrink", PANEL, engine=True)
@@ -32,6 +32,7 @@ async def shrink(
     repeats: Annotated[
         int, typer.Option(min=1, max=1000, help="How often to play the result, for its rate.")
     ] = 5,
+    sync_each_write: SyncEachWrite = None,
 ) -> None:
     """Cut a failing scenario down to the fewest rules and sagas that fail in the same way."""
     if not (budget_s := parsed("--budget", parse_duration, budget)):
@@ -41,6 +42,7 @@ async def shrink(
     path, scenario = find_scenario(name), load_scenario(name)
     if save.exists() and save.samefile(path):
         raise SagalabError(f"--save would overwrite {path}: give another file")
+    scenario.choose_syncing(sync_each_write)
     keep_settings(scenario, settings)
     build_spec(scenario, settings)
     given = Case.of(scenario.model_dump(mode="json", exclude_unset=True, exclude_none=True))

@@ -51,6 +51,8 @@ def _draw_status(out: Output, found: Json) -> None:
     out.say(found["dir"] or "The deployment", " is ", state, ".")
     if found["inspector"]:
         out.say(f"Inspector: {found['inspector']}")
+    if found["up"] and found["syncs_each_write"] is False:
+        out.say("Its broker acknowledges before it syncs.", style="yellow")
     if found["up"] and found["processes"]:
         rows = [
             (n, word(p["state"]), p["pid"], p["restarts"]) for n, p in found["processes"].items()

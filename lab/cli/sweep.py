@@ -21,7 +21,7 @@ from ..terminal.output import Output, table, text
 from ..terminal.sweep import HEADINGS, figures, footnotes
 from .command import command
 from .reports import counts, draw_violations, remarks_on, verdict_of
-from .run import PANEL, check_writable, sends_not_taken
+from .run import PANEL, SyncEachWrite, check_writable, sends_not_taken
 
 _VIOLATIONS_SHOWN = 3
 
@@ -38,6 +38,7 @@ async def run_sweep(
     seed: Annotated[int | None, typer.Option(help="Replaces the scenario's.")] = None,
     report: Annotated[Path | None, typer.Option(help="Write one page to send on.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Write the plot alone, as SVG.")] = None,
+    sync_each_write: SyncEachWrite = None,
 ) -> bool:
     """Play a scenario for each value of a key, and compare what each costs."""
     check_bounds("--seed", seed)
@@ -46,6 +47,9 @@ async def run_sweep(
         if any(variation.path == ["seed"] for variation in varying):
             raise SagalabError("give --seed or --vary seed, not both")
         scenario.seed = seed
+    if sync_each_write is not None and any("sync_each_write" in one.path for one in varying):
+        raise SagalabError("give the flag for syncing or --vary it, not both")
+    scenario.choose_syncing(sync_each_write)
     sweep = Sweep(scenario, settings, varying)
     check_writable(report)
     check_writable(plot)

@@ -34,6 +34,7 @@ async def status(view: LabView) -> Json:
         "dir": str(view.directory.path) if view.manifest else None,
         "up": is_up,
         "inspector": view.manifest.inspector if view.manifest and is_up else None,
+        "syncs_each_write": view.manifest.syncs_each_write if view.manifest else None,
         "processes": processes,
         "sagas": dict(zip(view.saga_types, sagas, strict=True)),
         "participants": dict(zip(view.participants, participants, strict=True)),

@@ -3,7 +3,9 @@
 import asyncio
 import json
 import secrets
+import sys
 from contextlib import AsyncExitStack, ExitStack
+from functools import cache
 from pathlib import Path
 
 from ...shared.errors import SagalabError
@@ -20,23 +22,36 @@ def broker_names(count: int) -> list[str]:
     return ["broker"] if count == 1 else [f"broker-{n + 1}" for n in range(count)]
 
 
+def will_sync(wanted: bool | None) -> bool:
+    """Whether the lab's broker syncs each write. None asks for that wherever the server can."""
+    version = version_of(find_nats_server())
+    if wanted is False or version >= (2, 10):
+        return wanted is not False
+    cannot = f"nats-server {'.'.join(map(str, version))} cannot sync each write"
+    remedy = "name version 2.10 or later in SAGALAB_NATS_SERVER"
+    if wanted:
+        raise SagalabError(f"{cannot}; {remedy}")
+    _say_once(f"{cannot}, so a power cut can lose what it has acknowledged; {remedy}")
+    return False
+
+
+@cache
+def _say_once(warning: str) -> None:
+    """One command may start many labs."""
+    print(f"warning: {warning}", file=sys.stderr)
+
+
 class Brokers:
     def __init__(
-        self, count: int, stack: ExitStack | AsyncExitStack, *, sync_each_write: bool
+        self, count: int, stack: ExitStack | AsyncExitStack, *, sync_each_write: bool | None
     ) -> None:
         """Check the options, and reserve ports until `stack` closes. Nothing is started yet."""
         self.program = find_nats_server()
-        version = version_of(self.program)
-        if sync_each_write and version < (2, 10):
-            raise SagalabError(
-                f"nats-server {'.'.join(map(str, version))} cannot sync each write; "
-                "name version 2.10 or later in SAGALAB_NATS_SERVER"
-            )
+        self.syncs_each_write = will_sync(sync_each_write)
         self.names = broker_names(count)
         self.ports = [stack.enter_context(reserved_port()) for _ in self.names]
         self.token = f"t{secrets.token_hex(16)}"
         self._routes = [stack.enter_context(reserved_port()) for _ in self.names if count > 1]
-        self._sync_each_write = sync_each_write
 
     def command(self, name: str, lab: Path) -> list[str]:
         index, home = self.names.index(name), (lab / name).resolve()
@@ -46,7 +61,7 @@ class Brokers:
             "server_name": name,
             "listen": f"127.0.0.1:{self.ports[index]}",
             "authorization": {"token": self.token},
-            "jetstream": jetstream | ({"sync_interval": "always"} if self._sync_each_write else {}),
+            "jetstream": jetstream | ({"sync_interval": "always"} if self.syncs_each_write else {}),
         }
         if self._routes:
             config["cluster"] = {

@@ -66,8 +66,9 @@ class Case:
 
     def with_plain_processes(self) -> Self:
         """One coordinator, broker and partition. External participants are a part of the app."""
-        external = self.rest.get("processes", {}).get("external")
-        processes = {"processes": {"external": external}} if external else {}
+        given = self.rest.get("processes", {})
+        kept = {key: given[key] for key in ("external", "sync_each_write") if key in given}
+        processes = {"processes": kept} if kept else {}
         return replace(self, rest=_without(self.rest, "processes") | processes)
 
     def with_series(self, series: Tables) -> Self:

@@ -62,10 +62,11 @@ async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[Runnin
         if settings.nats_url:
             await _check_users_broker(spec, directory)
         else:
-            count = spec.scenario.processes.brokers
-            brokers = Brokers(count, stack, sync_each_write=spec.sync_each_write)
+            processes = spec.scenario.processes
+            brokers = Brokers(processes.brokers, stack, sync_each_write=processes.sync_each_write)
             own = {"nats_url": url_of(brokers.ports), "nats_token": SecretStr(brokers.token)}
-            is_batching = settings.atomic_batches or spec.sync_each_write
+            is_chosen = "atomic_batches" in settings.model_fields_set
+            is_batching = settings.atomic_batches if is_chosen else brokers.syncs_each_write
             settings = settings.model_copy(update={**own, "atomic_batches": is_batching})
         if (partitions := spec.scenario.processes.partitions) > 1:
             settings = settings.model_copy(
@@ -75,7 +76,7 @@ async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[Runnin
         settings = settings.model_copy(update={"dir": path, "faults": path / directory.faults.name})
 
         is_restart = directory.is_lab
-        manifest = _claim(stack, spec, directory, settings, own_broker=bool(brokers))
+        manifest = _claim(stack, spec, directory, settings, brokers)
         supervisor = await stack.enter_async_context(supervising(directory))
         links: dict[str, Link] = {}
         if brokers:
@@ -174,8 +175,7 @@ def _claim(
     spec: LabSpec,
     directory: LabDirectory,
     settings: Settings,
-    *,
-    own_broker: bool,
+    brokers: Brokers | None,
 ) -> Manifest:
     if not spec.persistent and directory.is_lab:
         raise SagalabError(f"{directory.path} holds a lab already; a run needs a fresh directory")
@@ -188,7 +188,8 @@ def _claim(
     manifest = Manifest(
         standing=spec.persistent,
         pid=os.getpid(),
-        own_broker=own_broker,
+        own_broker=bool(brokers),
+        syncs_each_write=brokers.syncs_each_write if brokers else None,
         sagas=spec.saga_types,
         participants=spec.participants,
         has_followers=spec.scenario.processes.has_followers,

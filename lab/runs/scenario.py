@@ -10,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
+    StrictBool,
     StrictInt,
     StrictStr,
     ValidationError,
@@ -30,6 +31,7 @@ SAGAS_MAX = 1_000_000
 DIGITS_MAX = 100
 NESTING_MAX = 50
 _KEYWORDS = ("stores", "audit", "type", "policy", "on_error")
+_SWITCHES = ("sync_each_write",)
 _SHIPPED = Path(str(files(__package__.rpartition(".")[0]) / "scenarios"))
 
 
@@ -51,7 +53,7 @@ class Table(BaseModel):
             for key in table.keys() - known.keys():
                 raise ValueError(f"unknown key {key!r}; {suggest(key, known)}")
         for key, value in table.items():
-            if isinstance(value, bool):
+            if isinstance(value, bool) and key not in _SWITCHES:
                 raise ValueError(f"{key} cannot be true or false")
             if key in _KEYWORDS and isinstance(value, str) and ":" not in value:
                 table[key] = value.strip().lower()
@@ -124,6 +126,8 @@ class Timing(Table):
 class Processes(Table):
     coordinators: int = Field(default=1, ge=1, le=8)
     brokers: int = 1
+    # By default the broker syncs if its server can. True refuses a server that cannot.
+    sync_each_write: StrictBool | None = None
     # How many partitions each saga type starts with.
     partitions: int = Field(default=1, ge=1, le=PARTITIONS_MAX)
     stores: Literal["shared", "separate"] = "shared"
@@ -203,6 +207,11 @@ class Scenario(Table):
     def effective_purchases(self) -> Purchases:
         """One purchase by default, unless the scenario is about other sagas."""
         return self.purchases or Purchases(count=0 if self.start else 1)
+
+    def choose_syncing(self, flag: bool | None) -> None:
+        """A command's flag, if it was given, replaces what the scenario says."""
+        if flag is not None:
+            self.processes = self.processes.model_copy(update={"sync_each_write": flag})
 
     def as_table(self) -> dict[str, Any]:
         """The scenario as it would be written in a file."""

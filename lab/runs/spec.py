@@ -69,20 +69,13 @@ class LabSpec:
     rules: list[Rule]
     # A persistent lab, started by `up`, runs until `down` and can be given any fault later.
     persistent: bool = False
-    sync_each_write: bool = False
     sends: Sequence[Send] = ()
     repeats: Sequence[Repeat] = ()
     # A sentence about each option that may have no effect.
     option_doubts: Sequence[str] = ()
 
 
-def build_spec(
-    scenario: Scenario,
-    settings: Settings,
-    *,
-    persistent: bool = False,
-    sync_each_write: bool = False,
-) -> LabSpec:
+def build_spec(scenario: Scenario, settings: Settings, *, persistent: bool = False) -> LabSpec:
     given_deadlines, given_options = set(settings.deadlines), settings.options
     try:
         settings = _settings_for(scenario, settings)
@@ -115,7 +108,7 @@ def build_spec(
         _spell_counts(scenario.expect, count_names(app.operations(types)))
     except SagalabError as error:
         raise SagalabError(f"{scenario.label}{error}") from None
-    parts = (app, types, participants, coordinators, series, rules, persistent, sync_each_write)
+    parts = (app, types, participants, coordinators, series, rules, persistent)
     return LabSpec(
         scenario, settings, *parts, sends, repeats, option_names.doubts(settings.options)
     )

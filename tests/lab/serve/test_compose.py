@@ -16,10 +16,11 @@ from harness import REPOSITORY, SAGALAB, until
 from prometheus_client.parser import text_string_to_metric_families
 
 from sagalab.lab.directory import LabDirectory
-from sagalab.lab.processes.nats_binary import find_nats_server
+from sagalab.lab.processes.nats_binary import find_nats_server, version_of
 from sagalab.lab.processes.supervisor import Child, supervising
 
-SERVICES = yaml.safe_load((REPOSITORY / "compose.yaml").read_text())["services"]
+COMPOSE = yaml.safe_load((REPOSITORY / "compose.yaml").read_text())
+SERVICES = COMPOSE["services"]
 TOKEN = "a-token-for-this-test"
 
 
@@ -60,6 +61,10 @@ class Container:
         for volume, _, mount in (text.partition(":") for text in self.service["volumes"]):
             (root / volume).mkdir(exist_ok=True)
             self._local[mount] = str(root / volume)
+        for config in self.service.get("configs", ()):
+            file = root / f"{config['source']}.conf"
+            file.write_text(self._localised(COMPOSE["configs"][config["source"]]["content"]))
+            self._local[config["target"]] = str(file)
         program, *arguments = map(self._localised, self.service["command"])
         programs = {"sagalab": SAGALAB, "nats-server": [str(find_nats_server())]}
         environment = {
@@ -84,6 +89,8 @@ class Container:
 
 
 async def test_the_services_own_commands_carry_a_purchase_and_show_a_stall(tmp_path, free_port):
+    if version_of(find_nats_server()) < (2, 10):
+        pytest.skip("the broker's configuration needs nats-server 2.10")
     with collecting() as collector:
         async with (
             supervising(LabDirectory(tmp_path)) as supervisor,
@@ -99,6 +106,9 @@ async def test_the_services_own_commands_carry_a_purchase_and_show_a_stall(tmp_p
                     waiting.remove(name)
                 for name in ready:
                     await until(up[name].is_healthy)
+
+            broker = (await http.get(f"{up['nats'].url}/jsz")).json()
+            assert broker["config"]["sync_always"]
 
             async def do(control, **form):
                 answer = await http.post(f"{up['inspector'].url}/do/{control}", data=form)
