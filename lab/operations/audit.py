@@ -5,19 +5,28 @@ It shares no logic with the sagas: it counts effects.
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...services import Effect
 from ...shared.errors import SagalabError
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json, format_amount
-from ...shared.wire.messages import START, split_operation_id
+from ...shared.wire.messages import START, operation_id, split_operation_id
+from .audit_exposure import (
+    Stake,
+    family,
+    intended,
+    stake_of,
+    standing,
+    standing_under,
+    undone_too_often,
+)
 from .audit_reading import read_accepted, read_books, read_claims
 from .audit_tables import LEDGER_NAMES as LEDGER_NAMES
+from .audit_tables import Exposure, SagaKey
 from .audit_tables import Ledgers as Ledgers
-from .audit_tables import SagaKey
-from .child_audit import against_children, against_parent, child_types
+from .child_audit import Mismatch, against_children, against_parent, child_types
 from .event_audit import EventFindings, audit_events
 from .view import LabView
 
@@ -26,7 +35,7 @@ class Violation(NamedTuple):
     saga: str | None
     rule: str
     detail: str
-    amount_cents: int = 0
+    stakes: Sequence[Stake] = ()
 
 
 async def audit(view: LabView) -> Json:
@@ -66,7 +75,7 @@ def judge(
 ) -> Json:
     events = events or EventFindings()
     lacking = events.lacking | lacking
-    unjudged, exposure = 0, 0
+    unjudged, exposure = 0, Exposure()
     violations = [Violation(None, "books do not add up", text) for text in ledgers.broken]
     violations += [Violation(saga, "a domain event was lost", what) for saga, what in events.lost]
     # The types that were not reset between the two readings.
@@ -81,6 +90,8 @@ def judge(
         earlier = before[saga_type]
         if saga_type not in steady:
             unjudged += max(1, len(claims["sagas"]))
+            for key in ledgers.sagas_with_effects(saga_type):
+                exposure.add(standing(key, ledgers))
             continue
         for saga_id, claim in claims["sagas"].items():
             key, first = (saga_type, saga_id), earlier["sagas"].get(saga_id)
@@ -94,8 +105,9 @@ def judge(
             elif same:
                 found += _against_claim(key, first, steps, ledgers)
                 mismatches = against_children(key, first, steps, steady)
-                found += [Violation(saga_id, *mismatch) for mismatch in mismatches]
-            violations += [Violation(saga_id, *one) for one in against_parent(first or {}, steady)]
+                found += [_in_family(saga_id, one, before, ledgers) for one in mismatches]
+            orphans = against_parent(key, first or {}, steady)
+            violations += [_in_family(saga_id, one, before, ledgers) for one in orphans]
             # A saga that handled a record meanwhile may have reopened, so a mismatch proves
             # nothing.
             if same and claim["settled"] and (first["head"] == claim["head"] or not found):
@@ -108,19 +120,19 @@ def judge(
                     lacking[name] = f"{saga_type} has children of type {name}, which is not running"
             else:
                 unjudged += 1
-                exposure += sum(effect.amount_cents or 0 for effect in ledgers.in_effect(key))
+                exposure.add(standing(key, ledgers))
         violations += _without_saga(saga_type, claims["sagas"], accepted, ledgers)
 
-    exposure += sum(violation.amount_cents for violation in violations)
+    exposure.add(stake for violation in violations for stake in violation.stakes)
     is_open = unjudged or events.counts["on_their_way"]
     verdict = "undecided" if is_open else "not audited" if lacking else "pass"
     return {
         "verdict": "fail" if violations else verdict,
         "violations": [
-            {"saga": saga, "rule": rule, "amount": format_amount(cents), "detail": detail}
-            for saga, rule, detail, cents in violations
+            {"saga": saga, "rule": rule, "amount": _amount(stakes), "detail": detail}
+            for saga, rule, detail, stakes in violations
         ],
-        "exposure": format_amount(exposure),
+        "exposure": format_amount(exposure.cents()),
         "open": unjudged,
         "not_audited": lacking,
         # Their plans are gone, so a missing effect would not be noticed.
@@ -155,50 +167,81 @@ def _matters(operation: str, steps: Json) -> bool:
 
 def _repeats(key: SagaKey, ledgers: Ledgers) -> Iterator[Violation]:
     done, undone = ledgers.done(key), ledgers.undone(key)
-    for effects in (*done.values(), *undone.values()):
+    for operation, effects in done.items():
         if len(effects) > 1:
-            detail = f"{effects[0].kind} took place {len(effects)} times"
-            yield Violation(key[1], "an effect happened twice", detail, _cents(effects[1:]))
-    for operation in undone.keys() - done.keys():
-        detail = f"{undone[operation][0].kind} with nothing to undo"
-        yield Violation(key[1], "undone but never done", detail, _cents(undone[operation]))
+            yield _twice(key, effects, standing_under(key, operation, ledgers)[1:])
+    for operation, undos in undone.items():
+        stakes = undone_too_often(key, operation, ledgers)
+        if len(undos) > 1:
+            yield _twice(key, undos, stakes)
+        if operation not in done:
+            detail = f"{undos[0].kind} with nothing to undo"
+            yield Violation(key[1], "undone but never done", detail, stakes)
+
+
+def _twice(key: SagaKey, effects: list[Effect], stakes: list[Stake]) -> Violation:
+    detail = f"{effects[0].kind} took place {len(effects)} times"
+    return Violation(key[1], "an effect happened twice", detail, stakes)
+
+
+def _in_family(
+    saga: str, mismatch: Mismatch, claims: dict[str, Json], ledgers: Ledgers
+) -> Violation:
+    """What is at stake is the money of the child and of its own children."""
+    stakes: list[Stake] = []
+    for key, claim in family(mismatch.child, claims) if mismatch.child else ():
+        if not mismatch.is_owed:
+            stakes += standing(key, ledgers)
+        elif claim:
+            steps = claim.get("steps", {})
+            for name, operation in _latest_attempts(claim).items():
+                if _matters(operation, steps) and not steps.get(name, {}).get("refused"):
+                    stakes.append(intended(key, operation, claim, ledgers))
+    return Violation(saga, mismatch.rule, mismatch.detail, stakes)
+
+
+def _latest_attempts(claim: Json) -> dict[str, str]:
+    """The id of the operation that each step sent last."""
+    return {_step_of(operation): operation for operation in claim["commands"]}
 
 
 def _against_claim(key: SagaKey, claim: Json, steps: Json, ledgers: Ledgers) -> Iterator[Violation]:
-    # Repeated effects are reported separately, so here each operation counts once.
-    in_effect = list({effect.operation_id: effect for effect in ledgers.in_effect(key)}.values())
+    in_effect = _each_once(ledgers.in_effect(key))
     for effect in [effect for effect in in_effect if _is_stray(effect, claim, steps)]:
         in_effect.remove(effect)
         detail = f"{effect.kind} stands under {effect.operation_id}"
-        yield Violation(key[1], "an effect belongs to no step", detail, _cents([effect]))
+        yield Violation(key[1], "an effect belongs to no step", detail, [stake_of(effect)])
     for effect in in_effect:
         sent = claim["commands"].get(effect.operation_id, {}).get("data", {})
         for field in ("amount_cents", "quantity"):
             found = getattr(effect, field)
             if found is not None and sent.get(field, found) != found:
                 detail = f"{effect.kind}: {field} is {found}, not {sent[field]}"
-                yield Violation(
-                    key[1], "an effect differs from its command", detail, _cents([effect])
-                )
+                stake = stake_of(effect)
+                if field == "amount_cents" and isinstance(sent[field], int):
+                    stake = stake._replace(cents=abs(found - sent[field]))
+                yield Violation(key[1], "an effect differs from its command", detail, [stake])
     if claim["status"] == "completed":
-        yield from _against_completed(key[1], claim, in_effect, steps, ledgers)
+        yield from _against_completed(key, claim, in_effect, steps, ledgers)
     elif claim["status"] == "cancelled":
         by_hand = _by_hand(claim)
         left = [effect for effect in in_effect if effect.operation_id not in by_hand]
-        yield from _against_cancelled(key[1], claim, left, steps, ledgers)
+        yield from _against_cancelled(key, claim, left, steps, ledgers)
         for action, undos in ledgers.undone(key).items():
             if action in by_hand and claim.get("disputed"):
                 detail = f"{undos[0].kind} was confirmed by an operator, and its participant ran it"
-                yield Violation(key[1], "undone by hand and again", detail, _cents(undos[:1]))
+                yield Violation(
+                    key[1], "undone by hand and again", detail, [stake_of(undos[0], -1)]
+                )
 
 
 def _against_completed(
-    saga: str, claim: Json, in_effect: list[Effect], steps: Json, ledgers: Ledgers
+    key: SagaKey, claim: Json, in_effect: list[Effect], steps: Json, ledgers: Ledgers
 ) -> Iterator[Violation]:
-    by_step = defaultdict(list)
+    saga, by_step = key[1], defaultdict(list)
     for effect in in_effect:
         by_step[_step_of(effect.operation_id)].append(effect)
-    sent = {_step_of(operation): operation for operation in claim["commands"]}
+    sent = _latest_attempts(claim)
     for name, step in steps.items():
         if step["participant"] not in ledgers.audited or step["harmless"] or "child" in step:
             continue
@@ -207,10 +250,12 @@ def _against_completed(
             for effect in its:
                 if effect.operation_id not in _by_hand(claim):
                     detail = f"{name} was refused, and {effect.kind} stands"
-                    yield Violation(saga, "a refused step has an effect", detail, _cents([effect]))
+                    yield Violation(
+                        saga, "a refused step has an effect", detail, [stake_of(effect)]
+                    )
             if not its:
                 rule = "a refused step can still happen"
-                yield from _unfenced(saga, rule, sent[name], claim, ledgers)
+                yield from _unfenced(key, rule, sent[name], claim, ledgers)
             continue
         # A saga is not expected to have run a step that was added after it started.
         expected = claim["since_us"] > step["since_us"] or name in sent
@@ -219,7 +264,11 @@ def _against_completed(
                 f" for {name}" if "steps" in claim else ""
             )
             rule = "completed without exactly one of each effect"
-            yield Violation(saga, rule, detail, _cents(its[1:] or in_effect))
+            stakes = [stake_of(effect) for effect in its[1:]]
+            if not its:
+                operation = sent.get(name) or operation_id(*key, name)
+                stakes = [intended(key, operation, claim, ledgers)]
+            yield Violation(saga, rule, detail, stakes)
 
 
 def _against_pruned_workflow(key: SagaKey, claim: Json, ledgers: Ledgers) -> Iterator[Violation]:
@@ -227,12 +276,14 @@ def _against_pruned_workflow(key: SagaKey, claim: Json, ledgers: Ledgers) -> Ite
     if claim["status"] == "completed":
         for undos in ledgers.undone(key).values():
             detail = f"{undos[0].kind} took place"
-            yield Violation(key[1], "completed, but an effect was undone", detail, _cents(undos))
+            yield Violation(
+                key[1], "completed, but an effect was undone", detail, [stake_of(undos[0])]
+            )
         return
-    for effect in ledgers.in_effect(key):
+    for effect in _each_once(ledgers.in_effect(key)):
         if effect.kind in ledgers.reversible or effect.amount_cents:
             detail = f"{effect.kind} stands"
-            yield Violation(key[1], "cancelled, but an effect stands", detail, _cents([effect]))
+            yield Violation(key[1], "cancelled, but an effect stands", detail, [stake_of(effect)])
 
 
 def _is_stray(effect: Effect, claim: Json, steps: Json) -> bool:
@@ -249,25 +300,25 @@ def _is_stray(effect: Effect, claim: Json, steps: Json) -> bool:
 
 
 def _against_cancelled(
-    saga: str, claim: Json, in_effect: list[Effect], steps: Json, ledgers: Ledgers
+    key: SagaKey, claim: Json, in_effect: list[Effect], steps: Json, ledgers: Ledgers
 ) -> Iterator[Violation]:
     for effect in in_effect:
         if _matters(effect.operation_id, steps):
             detail = f"{effect.kind} stands"
-            yield Violation(saga, "cancelled, but an effect stands", detail, _cents([effect]))
+            yield Violation(key[1], "cancelled, but an effect stands", detail, [stake_of(effect)])
     for operation in claim["commands"]:
         if _matters(operation, steps):
             rule = "cancelled, but an effect can still happen"
-            yield from _unfenced(saga, rule, operation, claim, ledgers)
+            yield from _unfenced(key, rule, operation, claim, ledgers)
 
 
 def _unfenced(
-    saga: str, rule: str, operation: str, claim: Json, ledgers: Ledgers
+    key: SagaKey, rule: str, operation: str, claim: Json, ledgers: Ledgers
 ) -> Iterator[Violation]:
     command, state = claim["commands"][operation], ledgers.state(operation)
     if command["to"] in ledgers.audited and state in ("unseen", "under way"):
         detail = f"{command['type']} is {state}, and no fence stops it"
-        yield Violation(saga, rule, detail, command["data"].get("amount_cents", 0))
+        yield Violation(key[1], rule, detail, [intended(key, operation, claim, ledgers)])
 
 
 def _without_saga(
@@ -276,18 +327,21 @@ def _without_saga(
     for key in ledgers.sagas_with_effects(saga_type):
         if key[1] not in sagas:
             detail = " and ".join(effects[0].kind for effects in ledgers.done(key).values())
-            yield Violation(
-                key[1], "an effect without a saga", detail, _cents(ledgers.in_effect(key))
-            )
+            yield Violation(key[1], "an effect without a saga", detail, [*standing(key, ledgers)])
     for saga_id in sorted(
         id for its_type, id in accepted if its_type == saga_type and id not in sagas
     ):
         yield Violation(saga_id, "accepted, but there is no saga", "the client was told it began")
 
 
+def _each_once(effects: list[Effect]) -> list[Effect]:
+    """One effect for each operation, since repeats are reported separately."""
+    return list({effect.operation_id: effect for effect in effects}.values())
+
+
 def _step_of(operation: str) -> str:
     return split_operation_id(operation)[2].partition("~")[0]
 
 
-def _cents(effects: list[Effect]) -> int:
-    return sum(effect.amount_cents or 0 for effect in effects)
+def _amount(stakes: Sequence[Stake]) -> str:
+    return format_amount(sum(stake.cents for stake in stakes))

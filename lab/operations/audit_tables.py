@@ -70,6 +70,22 @@ class SagaKeys:
         return self._db.execute("SELECT type, id FROM keys")
 
 
+class Exposure:
+    """A sum of stakes, in which one that is added again counts only at its largest amount."""
+
+    def __init__(self) -> None:
+        # As text, because a ledger's amounts need not fit SQLite's integers.
+        self._db = _Scratch("CREATE TABLE stakes (operation TEXT, cents TEXT, place INTEGER)")
+
+    def add(self, stakes: Iterable[tuple[str, int, int]]) -> None:
+        rows = ((operation, str(cents), place) for operation, cents, place in stakes if cents)
+        self._db.executemany("INSERT INTO stakes VALUES (?, ?, ?)", rows)
+
+    def cents(self) -> int:
+        query = "SELECT group_concat(cents) FROM stakes GROUP BY operation, place"
+        return sum(max(map(int, amounts.split(","))) for (amounts,) in self._db.execute(query))
+
+
 class Ledgers:
     """The ledgers of all participants, indexed by saga and operation."""
 

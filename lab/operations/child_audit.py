@@ -10,6 +10,10 @@ from ...shared.wire.messages import split_operation_id
 class Mismatch(NamedTuple):
     rule: str
     detail: str
+    # The saga whose money is at stake. None if the id is that of someone else's saga.
+    child: tuple[str, str] | None
+    # Whether the child's effects are missing, as opposed to standing when they should not.
+    is_owed: bool = False
 
 
 def child_types(steps: Json) -> set[str]:
@@ -33,22 +37,27 @@ def against_children(
             status = "missing" if its is None else its["status"]
             is_stranger = its is not None and _belongs_to_another(its, parent)
             detail = f"{key} is {child['type']} {child_id}, which is {status}"
+            concerned = None if is_stranger else (child["type"], child_id)
             if is_kept and child_id == child["id"]:
                 # One that is still open has not heard yet that it may complete.
                 if is_stranger or status in ("missing", "cancelling", "cancelled"):
-                    yield Mismatch("completed, but a child has not", detail)
+                    yield Mismatch(
+                        "completed, but a child has not", detail, concerned, is_owed=True
+                    )
             elif status != "cancelled" and not is_stranger and key not in by_hand:
                 is_cancelled = claim["status"] == "cancelled"
                 rule = (
                     "cancelled, but a child lives on" if is_cancelled else "a refused child lives"
                 )
-                yield Mismatch(rule, detail)
+                yield Mismatch(rule, detail, concerned)
 
 
-def against_parent(claim: Json, later: Mapping[str, Json]) -> Iterator[Mismatch]:
+def against_parent(
+    child: tuple[str, str], claim: Json, later: Mapping[str, Json]
+) -> Iterator[Mismatch]:
     parent_type, parent_id, _ = split_operation_id(claim.get("parent") or "")
     if parent_type in later and parent_id not in later[parent_type]:
-        yield Mismatch("a child without a parent", f"there is no {parent_type} {parent_id}")
+        yield Mismatch("a child without a parent", f"there is no {parent_type} {parent_id}", child)
 
 
 def _belongs_to_another(child: Json, parent: tuple[str, str]) -> bool:
