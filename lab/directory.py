@@ -4,22 +4,31 @@ A persistent lab is started by `up` and runs until `down`. Any other lab exists 
 """
 
 import json
-import os
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, SecretStr
 
 from ..coordinator.storage.schema import store_path
-from ..shared import Settings
+from ..shared import SagalabError, Settings
 from ..shared.faults.board import Board
 from ..shared.locks import file_lock, is_locked
+from ..shared.privacy import (
+    DEFAULT_DIRECTORY,
+    keep_directory_private,
+    open_private,
+    stores_in,
+    write_private,
+)
 from ..shared.settings import LAB_LOCK, LAB_SETTINGS
 
-DEFAULT = Path(".sagalab")
+DEFAULT = DEFAULT_DIRECTORY
+# What a lab writes, under names that the user's own files might have too.
+_NAMES = (LAB_SETTINGS, "processes.json", "numbers.json", "accepted.txt", "faults", "broker")
+_PATTERNS = ("lab.json", "*.books.json", "broker-[1-3]", "coordinator-[1-8]", "chaos-[0-9]*.toml")
 
 
 class Manifest(BaseModel):
@@ -71,6 +80,28 @@ class LabDirectory:
     def is_up(self) -> bool:
         return is_locked(self.lock)
 
+    def prepare(self) -> None:
+        """Make the directory ready for a lab's files, and keep those from other users."""
+        if not self.is_lab and self.path.name != DEFAULT.name:
+            for path in (self.path / name for name in _NAMES):
+                if path.exists():
+                    raise SagalabError(f"{path} is in a lab's way: give another --dir")
+        if DEFAULT in self.path.parents:  # It may hold the runs of an earlier release.
+            keep_directory_private(DEFAULT)
+        keep_directory_private(self.path, self._own_paths)
+        self.logs.mkdir(mode=0o700, exist_ok=True)
+
+    def _own_paths(self, path: Path) -> Iterator[Path]:
+        yield from stores_in(path)
+        if not self.is_lab:
+            return
+        yield from (path / name for name in _NAMES)
+        yield from (found for pattern in _PATTERNS for found in path.glob(pattern))
+        logs = {
+            self.logs / f"{name}.log" for name in ("supervisor", "inspector", *self.processes())
+        }
+        yield from [self.logs] if logs >= set(self.logs.glob("*")) else logs
+
     def board(self) -> Board:
         return Board(self.faults)
 
@@ -98,7 +129,7 @@ class LabDirectory:
         return Settings(**{**stored, "dir": self.path, "faults": self.faults})
 
     def write_settings(self, settings: Settings) -> None:
-        self._write(LAB_SETTINGS, revealed(settings), mode=0o600)
+        self._write(LAB_SETTINGS, revealed(settings))
 
     def saved_ledger(self, participant: str) -> Any:
         """The ledger that was saved for an external participant at the end of a run, if any."""
@@ -114,8 +145,8 @@ class LabDirectory:
         return {(saga_type, id) for saga_type, _, id in (line.partition("/") for line in lines)}
 
     def note_accepted(self, saga_type: str, saga_ids: Iterable[str]) -> None:
-        with (self.path / "accepted.txt").open("ab", buffering=0) as file:
-            file.write("".join(f"{saga_type}/{saga_id}\n" for saga_id in saga_ids).encode())
+        with open_private(self.path / "accepted.txt", "a") as file:
+            file.write("".join(f"{saga_type}/{saga_id}\n" for saga_id in saga_ids))
 
     def take_numbers(self, saga_type: str, count: int, *, from_start: bool = False) -> int:
         """Reserve `count` consecutive numbers for saga ids, and return the first."""
@@ -132,18 +163,15 @@ class LabDirectory:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def _write(self, name: str, value: object, mode: int = 0o644) -> None:
-        write_file(self.path / name, json.dumps(value, indent=2), mode)
+    def _write(self, name: str, value: object) -> None:
+        write_file(self.path / name, json.dumps(value, indent=2))
 
 
-def write_file(path: Path, text: str, mode: int) -> None:
-    """Replace the file atomically. It has `mode` from the start, so secrets are never exposed."""
+def write_file(path: Path, text: str) -> None:
+    """Replace the file atomically, with one that only its owner can read."""
     draft = path.with_name(f"{path.name}.draft")
     draft.unlink(missing_ok=True)
-    with open(
-        draft, "x", encoding="utf-8", opener=lambda p, flags: os.open(p, flags, mode)
-    ) as file:
-        file.write(text)
+    write_private(draft, text)
     draft.replace(path)
 
 

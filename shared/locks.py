@@ -14,7 +14,7 @@ def file_lock(path: Path, *, wait: bool = False, patience_s: float = 0) -> Itera
 
     `patience_s` keeps trying for that long, because `is_locked` holds the lock for a moment.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with path.open("a") as file:
         give_up_at = time.monotonic() + patience_s
         while not (acquired := _try(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))):

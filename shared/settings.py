@@ -12,6 +12,7 @@ from .errors import SagalabError, explain, suggest
 from .input_limits import check_limits
 from .locks import is_locked
 from .partitions import PARTITIONS_MAX
+from .privacy import DEFAULT_DIRECTORY
 from .values import Duration, Name, format_duration
 
 DEFAULT_FILE = Path("sagalab.toml")
@@ -51,7 +52,7 @@ class Settings(BaseSettings):
         extra="forbid",
     )
 
-    dir: Path = Path(".sagalab")
+    dir: Path = DEFAULT_DIRECTORY
     app: str | None = None
     app_dir: Path = Path()
     policy: str = "careful"

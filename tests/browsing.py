@@ -13,17 +13,19 @@ from sagalab.lab.web.server import run_inspector
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+TOKEN = "the-token-of-the-tests"
 expect.set_options(timeout=1000 * PATIENCE_S)
 
 
 @asynccontextmanager
-async def browsing(view, **options):
+async def browsing(view, token=TOKEN, **options):
     ready = asyncio.get_running_loop().create_future()
     serving = asyncio.create_task(
-        run_inspector(view, "127.0.0.1", 0, on_ready=ready.set_result, **options)
+        run_inspector(view, "127.0.0.1", 0, token=token, on_ready=ready.set_result, **options)
     )
     try:
-        async with httpx.AsyncClient(base_url=await ready, timeout=60) as http:
+        headers = {"Authorization": f"Bearer {token}"}
+        async with httpx.AsyncClient(base_url=await ready, headers=headers, timeout=60) as http:
             yield http
     finally:
         serving.cancel()
@@ -42,6 +44,8 @@ async def chromium(address):
         page, errors = await (await browser.new_context(base_url=str(address))).new_page(), []
         page.set_default_timeout(1000 * PATIENCE_S)
         page.on("pageerror", lambda error: errors.append(error))
+        entrance = str(address) if "?token=" in str(address) else f"{address}?token={TOKEN}"
+        await page.context.request.get(entrance, max_redirects=0)  # This sets the cookie.
         yield page
         assert not errors
 

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ...shared.privacy import write_private
 from ..operations.audit import audit
 from ..operations.backlog import QUICK, THOROUGH, find_with_backlog
 from ..operations.family import load_family
@@ -75,7 +76,7 @@ async def trace(
     if mermaid:
         files[mermaid] = as_mermaid(*timelines)
     for path, content in files.items():
-        path.write_text(f"{content}\n", encoding="utf-8")
+        write_private(path, f"{content}\n")
     written = f"Wrote {', '.join(map(str, files))}."
     drawn = Folds(family, saga_id, found, unfolded=unfolded).trace(found)
     out.report(

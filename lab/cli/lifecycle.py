@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import SecretStr
 
 from ...shared import SagalabError, Settings
 from ...shared.partitions import PARTITIONS_MAX
+from ...shared.privacy import open_private
 from ...shared.values import check_name
 from ..directory import LabDirectory
 from ..processes.brokers import will_sync
@@ -26,6 +28,7 @@ from ..runs.spec import LabSpec, build_spec
 from ..serve import serving
 from ..serve.several import serve_several
 from ..terminal.output import Output, text
+from ..web.token import address_with, token_for
 from .command import command, parsed
 from .run import SyncEachWrite
 
@@ -60,7 +63,8 @@ async def up(
         from ..serve.listening import listen
 
         listen(_LOOPBACK, inspector_port).close()  # A taken port is refused before anything starts.
-    if detach and not os.environ.pop(_DETACHED, None):
+    is_detached = bool(os.environ.pop(_DETACHED, None))
+    if detach and not is_detached:
         await _detach(directory, inspector)
         if not settings.nats_url:
             will_sync(chosen.processes.sync_each_write)  # The lab's own warning went to its log.
@@ -68,14 +72,18 @@ async def up(
         _announce(out, directory, f"`sagalab down{where}` stops it")
     else:
         port = inspector_port if inspector else None
-        await serving.until_signalled(_stand(spec, directory, port, out))
+        await serving.until_signalled(_stand(spec, directory, port, None if is_detached else out))
 
 
-async def _stand(spec: LabSpec, directory: LabDirectory, port: int | None, out: Output) -> None:
+async def _stand(
+    spec: LabSpec, directory: LabDirectory, port: int | None, out: Output | None
+) -> None:
+    """A detached lab has no `out`, so that the inspector's token stays out of its log."""
     async with AsyncExitStack() as stack, launch(spec, directory) as lab:
         if port is not None:
             await _start_inspector(lab, port or stack.enter_context(reserved_port()))
-        _announce(out, directory, "Ctrl-C stops it")
+        if out:
+            _announce(out, directory, "Ctrl-C stops it")
         await place(lab)
         await asyncio.Event().wait()
 
@@ -83,7 +91,9 @@ async def _stand(spec: LabSpec, directory: LabDirectory, port: int | None, out: 
 async def _start_inspector(lab: RunningLab, port: int) -> None:
     """The inspector gets its own process, because this one relays the lab's messages."""
     ui = [*_SAGALAB, "ui", "--no-open", "--host", _LOOPBACK, "--port", str(port)]
-    child = Child("inspector", ui, environment_for(lab.settings))
+    token = token_for(lab.settings)
+    settings = lab.settings.model_copy(update={"inspector_token": SecretStr(token)})
+    child = Child("inspector", ui, environment_for(settings))
     await lab.supervisor.start(child)
     while True:
         try:
@@ -97,14 +107,14 @@ async def _start_inspector(lab: RunningLab, port: int) -> None:
             break
     manifest = lab.directory.manifest()
     assert manifest
-    manifest.inspector = f"http://{_LOOPBACK}:{port}/"
+    manifest.inspector = address_with(token, f"http://{_LOOPBACK}:{port}/")
     lab.directory.write_manifest(manifest)
 
 
 async def _detach(directory: LabDirectory, with_inspector: bool) -> None:
-    directory.logs.mkdir(parents=True, exist_ok=True)
+    directory.prepare()
     log_path = directory.logs / "supervisor.log"
-    with log_path.open("wb") as log:
+    with open_private(log_path) as log:
         child = subprocess.Popen(
             [*_SAGALAB, *sys.argv[1:]],
             env={**os.environ, _DETACHED: "1"},

@@ -11,6 +11,7 @@ import typer
 from rich.text import Text
 
 from ...shared.errors import SagalabError, suggest
+from ...shared.privacy import open_private
 from ...shared.values import Json, format_amount
 from ..operations.calls import named, where_parked
 from ..operations.view import LabView
@@ -135,11 +136,7 @@ async def _checked_filters(view: LabView, *, status: str | None, waiting_for: st
 def _write_csv(path: Path, sagas: list[Json]) -> None:
     columns = ["id", "type", "status", "escalated", "disputed", "waiting_for", "at_risk", "started"]
     to_screen = str(path) == "-"
-    with (
-        nullcontext(sys.stdout)
-        if to_screen
-        else path.open("w", newline="", encoding="utf-8") as file
-    ):
+    with nullcontext(sys.stdout) if to_screen else open_private(path) as file:
         writer = csv.DictWriter(file, columns, extrasaction="ignore")
         writer.writeheader()
         for saga in sagas:

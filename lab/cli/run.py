@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from ...shared import SagalabError, Settings
+from ...shared.privacy import write_private
 from ...shared.values import Json
 from ..directory import LabDirectory
 from ..operations.trace import Order, load_trace
@@ -88,7 +89,7 @@ async def run(
         from ..web.reports import run_report
 
         async with open_view(Settings(dir=Path(result["dir"]))) as view:
-            report.write_text(await run_report(view, scenario, results, result), encoding="utf-8")
+            write_private(report, await run_report(view, scenario, results, result))
     out.report(results if compare else result, lambda: draw_run(out, scenario, results, result))
     return not result["unmet"]
 

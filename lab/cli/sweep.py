@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ...shared import SagalabError, Settings
+from ...shared.privacy import write_private
 from ...shared.values import Json
 from ..directory import LabDirectory
 from ..runs.scenario import check_bounds, load_scenario
@@ -66,7 +67,7 @@ async def run_sweep(
     if report:
         from ..web.sweep_report import sweep_report
 
-        report.write_text(await sweep_report(sweep, remarks), encoding="utf-8")
+        write_private(report, await sweep_report(sweep, remarks))
     # The counts in [expect] are bound to differ from value to value, but the audit must hold.
     return all(run["audit"]["verdict"] == scenario.expect.audit for run in sweep.runs)
 

@@ -1,8 +1,7 @@
 """The command that serves the web inspector."""
 
 import sys
-import threading
-import webbrowser
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +11,7 @@ from ...shared import Settings
 from ..operations.view import open_view
 from ..serve.serving import until_signalled
 from ..terminal.output import Output
+from ..web.token import address_with, opened_in_browser, token_for
 from .command import command
 from .listing import PANEL
 
@@ -20,7 +20,7 @@ from .listing import PANEL
 async def ui(
     settings: Settings,
     out: Output,
-    host: Annotated[str, typer.Option(help="Off loopback it needs a token.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0: a free one.")] = 0,
     allow_host: Annotated[list[str] | None, typer.Option(help="A name it is reached by.")] = None,
     faults: Annotated[Path | None, typer.Option(help="A deployment's fault directory.")] = None,
@@ -29,25 +29,29 @@ async def ui(
     ] = True,
 ) -> None:
     """Serve the web inspector for a lab, a finished run or a deployment, until Ctrl-C."""
-    from ..web.server import lab_token, run_inspector
+    from ..web.server import run_inspector
 
-    def announce(address: str) -> None:
-        whose = "the one that it was given" if token else "the one that the lab was started with"
-        needs_token = bool(token or lab_token(view))
+    token, is_terminal = token_for(settings), sys.stdout.isatty()
+    # Whoever chose the token knows it, and it outlives this process, so no log may have it.
+    is_withheld = bool(settings.inspector_token) and not is_terminal
+
+    def announce(bare: str) -> None:
+        address = bare if is_withheld else address_with(token, bare)
 
         def draw() -> None:
             out.say(f"Inspector: {address}")
-            if needs_token:
-                out.say(f"It needs a token, {whose}: add ?token=... to the address.")
+            if is_withheld:
+                out.say("It needs the token that it was given: add ?token=... to the address.")
 
-        out.report({"inspector": address, "needs_token": needs_token or "?" in address}, draw)
+        out.report({"inspector": address, "needs_token": True}, draw)
         sys.stdout.flush()
-        if browse and sys.stdout.isatty():
-            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        if browse and is_terminal:
+            stack.enter_context(opened_in_browser(address))
 
-    token = settings.inspector_token and settings.inspector_token.get_secret_value()
-    async with open_view(settings.model_copy(update={"faults": faults} if faults else {})) as view:
-        names = allow_host or ()
-        await until_signalled(
-            run_inspector(view, host, port, token=token or None, names=names, on_ready=announce)
-        )
+    given = settings.model_copy(update={"faults": faults} if faults else {})
+    with ExitStack() as stack:
+        async with open_view(given) as view:
+            names = allow_host or ()
+            await until_signalled(
+                run_inspector(view, host, port, token=token, names=names, on_ready=announce)
+            )

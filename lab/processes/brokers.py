@@ -55,7 +55,7 @@ class Brokers:
 
     def command(self, name: str, lab: Path) -> list[str]:
         index, home = self.names.index(name), (lab / name).resolve()
-        home.mkdir(exist_ok=True)
+        home.mkdir(mode=0o700, exist_ok=True)
         jetstream = {"store_dir": str(home)}
         config: dict[str, object] = {
             "server_name": name,
@@ -72,7 +72,7 @@ class Brokers:
                 # If servers advertised their addresses, clients could bypass a partition.
                 "no_advertise": True,
             }
-        write_file(home / "nats.conf", json.dumps(config, indent=2, ensure_ascii=False), 0o600)
+        write_file(home / "nats.conf", json.dumps(config, indent=2, ensure_ascii=False))
         return [str(self.program), "-c", str(home / "nats.conf")]
 
     async def wait_listening(self) -> None:

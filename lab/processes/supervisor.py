@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...shared.errors import SagalabError
+from ...shared.privacy import open_private
 from ...shared.values import parse_duration
 from ..directory import LabDirectory
 from . import CHILD, SAGALAB
@@ -105,8 +106,8 @@ class Supervisor:
         )
 
     async def _spawn(self, child: Child) -> None:
-        with self._log_path(child).open("ab") as log:
-            child.log_offset = log.tell()
+        with open_private(self._log_path(child), "a") as log:
+            child.log_offset = os.fstat(log.fileno()).st_size
             try:
                 forked = await self._fork(child, log.fileno())
                 child.process = forked or await asyncio.create_subprocess_exec(

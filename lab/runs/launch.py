@@ -180,6 +180,7 @@ def _claim(
     if not spec.persistent and directory.is_lab:
         raise SagalabError(f"{directory.path} holds a lab already; a run needs a fresh directory")
     try:
+        directory.prepare()
         had = stack.enter_context(file_lock(directory.lock, patience_s=0.5))
     except OSError as error:
         raise SagalabError(f"cannot use {directory.path}: {error.strerror}") from None
@@ -195,8 +196,8 @@ def _claim(
         has_followers=spec.scenario.processes.has_followers,
         external=list(spec.scenario.processes.external),
     )
+    directory.write_manifest(manifest)  # First, since it shows that the other files are a lab's.
     directory.write_settings(settings)
-    directory.write_manifest(manifest)
     for series in spec.series:
         last = series.first + series.start.count - 1
         directory.take_numbers(series.saga.definition.type, last, from_start=True)

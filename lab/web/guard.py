@@ -1,4 +1,4 @@
-"""Who may use the inspector. It can kill processes and settle money, so other sites must not."""
+"""Who may use the inspector. It can kill processes and settle money, so nobody else may."""
 
 import ipaddress
 import secrets
@@ -25,14 +25,12 @@ _HEADERS = {
 @dataclass(frozen=True)
 class Guard:
     hosts: frozenset[str]
-    token: str | None
+    token: str
 
     @classmethod
-    def for_address(cls, address: str, names: Iterable[str], token: str | None) -> "Guard":
-        """`address` is the one bound. Off loopback there is always a token, made up if need be."""
+    def for_address(cls, address: str, names: Iterable[str], token: str) -> "Guard":
+        """`address` is the one bound."""
         bound = ipaddress.ip_address(address)
-        if not (token or bound.is_loopback):
-            token = secrets.token_urlsafe(24)
         own = set() if bound.is_unspecified else {address}
         return cls(frozenset({*_LOOPBACK_NAMES, *own, *(name.lower() for name in names)}), token)
 
@@ -47,7 +45,7 @@ class Guard:
             return PlainTextResponse("This Host is not the inspector's; see --allow-host.", 403)
         if origin is not None and origin not in (f"http://{host}", f"https://{host}"):
             return PlainTextResponse("Requests from another site are refused.", 403)
-        if not self.token or request.scope["path"] == "/healthz":
+        if request.scope["path"] == "/healthz":
             return None
         # A browser sends a cookie to every port of a host, so each inspector needs its own name.
         cookie = f"{_COOKIE}_{_port_in(host)}"
@@ -57,10 +55,13 @@ class Guard:
             response.set_cookie(cookie, quote(self.token, safe=""), httponly=True, samesite="lax")
             return response
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-        given = unquote(request.cookies.get(cookie, "")), request.cookies.get(_COOKIE), bearer
+        given = unquote(request.cookies.get(cookie, "")), bearer
         if any(map(self._accepts, given)):
             return None
-        said = "This inspector needs its token: add ?token=... to the address, with any # as %23."
+        said = (
+            "This inspector needs its token. Open the address that it printed when it started, "
+            "or add ?token=... to this one, with any # as %23."
+        )
         return PlainTextResponse(said, 401, {"WWW-Authenticate": "Bearer"})
 
     def _query_without_token(self, query: str) -> str | None:
@@ -73,9 +74,8 @@ class Guard:
                 return f"{before}&{rest}".strip("&")
         return None
 
-    def _accepts(self, given: str | None) -> bool:
-        assert self.token
-        return secrets.compare_digest((given or "").encode(), self.token.encode())
+    def _accepts(self, given: str) -> bool:
+        return secrets.compare_digest(given.encode(), self.token.encode())
 
 
 def _port_in(host: str) -> str:

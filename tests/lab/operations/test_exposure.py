@@ -1,5 +1,8 @@
 """The audit's exposure is the money of the steps concerned, each counted once."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from sagalab.lab.operations.audit import Ledgers, judge
@@ -84,3 +87,12 @@ def test_each_kind_of_violation_counts_its_own_money_once(sagas, effects, exposu
 def test_an_effect_that_stands_and_is_still_under_way_counts_once():
     findings = audit(CANCELLED, [paid("a/x")], state="under way")
     assert (len(findings["violations"]), findings["exposure"]) == (2, "100.00")
+
+
+async def test_the_command_gives_the_amounts_of_charges_that_the_provider_lacks(lab):
+    lab = await lab({"policy": "workflow"})
+    await lab.purchase(3)
+    assert (await lab.settle())["verdict"] == "pass"
+    with closing(sqlite3.connect(lab.dir / "gateway.db")) as db, db:
+        db.execute("DELETE FROM entries WHERE reference NOT LIKE '%/p-1/%'")
+    assert (await lab.cli("audit", "--json")).json["exposure"] == "50.00"

@@ -8,7 +8,6 @@ from harness import until
 
 from sagalab.lab.operations.view import open_view
 from sagalab.lab.serve.listening import listen
-from sagalab.lab.web.guard import Guard
 from sagalab.shared import SagalabError, Settings
 
 TOKEN = "sixteen-characters"
@@ -127,17 +126,10 @@ async def test_a_finished_naive_run_shows_its_harm_to_those_who_may_look(cli, tm
                 listen("127.0.0.1", http.base_url.port)
 
         async with browsing(view, token=TOKEN, names=["Lab.example"]) as http:
+            del http.headers["Authorization"]
             for path in ("/", "/?token=wrong", "/?token=é", "/sagas/purchase/p-1/report"):
                 assert (await http.get(path)).status_code == 401
             assert (await http.post("/do/retry")).status_code == 401
             assert (await http.get("/healthz", headers={"Host": "lab.example"})).status_code == 200
             entered = await http.get(f"/sagas?late=on&token={TOKEN}", follow_redirects=True)
             assert (entered.status_code, entered.url.query) == (200, b"late=on")
-
-
-@pytest.mark.parametrize(
-    ("address", "needs_token"),
-    [("127.0.0.1", False), ("::1", False), ("0.0.0.0", True), ("::", True), ("192.0.2.1", True)],
-)
-def test_any_address_but_loopback_has_a_token(address, needs_token):
-    assert bool(Guard.for_address(address, (), None).token) == needs_token

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -16,12 +17,16 @@ from harness import REPOSITORY, SAGALAB, TESTS, until
 
 
 @asynccontextmanager
-async def ui(*flags, cwd):
+async def ui(*flags, cwd, env=None):
     command = [*SAGALAB, "ui", *map(str, flags)]
-    process = await asyncio.create_subprocess_exec(*command, cwd=cwd, stdout=subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(
+        *command, cwd=cwd, env=env, stdout=subprocess.PIPE
+    )
     try:
         address = (await process.stdout.readline()).decode().removeprefix("Inspector: ").strip()
-        async with httpx.AsyncClient(base_url=address, timeout=60) as http:
+        async with httpx.AsyncClient(base_url=address.partition("?")[0], timeout=60) as http:
+            assert (await http.get("/sagas")).status_code == 401
+            await http.get(address)
             yield http, process.stdout
     finally:
         process.terminate()
@@ -99,13 +104,12 @@ def stopped_lab(directory):
     return lab
 
 
-async def test_a_lab_that_was_started_with_a_token_is_served_with_it(tmp_path):
-    settings = stopped_lab(tmp_path) / "settings.json"
-    token = {"inspector_token": "sixteen+characters"}
-    settings.write_text(json.dumps(json.loads(settings.read_text()) | token))
-    async with ui(cwd=tmp_path) as (http, output):
+async def test_a_token_that_was_given_is_needed_and_stays_out_of_the_log(tmp_path):
+    stopped_lab(tmp_path)
+    environment = os.environ | {"SAGALAB_INSPECTOR_TOKEN": "sixteen+characters"}
+    async with ui(cwd=tmp_path, env=environment) as (http, output):
         assert (await http.get("/sagas")).status_code == 401
-        assert b"the one that the lab was started with" in await output.readline()
+        assert b"the token that it was given" in await output.readline()
         for typed in ("sixteen+characters", "sixteen%2Bcharacters"):
             entered = await http.get(f"/sagas?token={typed}&late=on")
             assert entered.headers["location"].endswith("/sagas?late=on")

@@ -1,6 +1,5 @@
 """What a page shows is current and agrees with its form, or says how old it is and why."""
 
-import os
 import re
 
 import pytest
@@ -120,25 +119,21 @@ async def check_a_frozen_broker(lab, page):
     await expect(page.get_by_label("Amount")).to_have_value("7.00")
 
 
-async def test_a_separate_inspector_follows_the_lab_and_its_token(cli, tmp_path, monkeypatch):
+async def test_a_separate_inspector_follows_the_lab_and_keeps_its_token(cli, tmp_path):
     up = ("up", "--detach", "--no-inspector")
     await cli(*up)
     try:
         async with (
             open_view(Settings(dir=tmp_path / ".sagalab")) as view,
-            browsing(view) as http,
+            browsing(view, token=TOKEN) as http,
             chromium(http.base_url) as page,
         ):
-            await page.goto("/")
+            await page.goto(f"/?token={TOKEN}")
             await cli("down")
             await expect(page.locator("#state")).to_contain_text("not running")
             await expect(page.get_by_role("button", name="Purchase")).to_have_count(0)
 
-            with monkeypatch.context() as patched:
-                patched.setitem(os.environ, "SAGALAB_INSPECTOR_TOKEN", TOKEN)
-                await cli(*up)
-            await expect(page.locator("header")).to_contain_text("needs its token")
-            await page.goto(f"/?token={TOKEN}")
+            await cli(*up)
             await expect(page.locator("#state")).to_contain_text("live")
 
             async with browsing(view, token="the-token-of-another-inspector") as other:
