@@ -47,8 +47,9 @@ async def bench(
     scenario = Scenario.parse(
         {
             "purchases": {"count": 0},
-            # A purchase that queues behind thousands of others is not meant to time out.
-            "timing": {"timeout": "1h"},
+            # A purchase that queues behind thousands of others is not meant to time out, and those
+            # that `restart` leaves open are not meant to be sent again.
+            "timing": {"timeout": "1h", "remind_after": "1h"},
             "processes": {"coordinators": coordinators, "brokers": brokers, "stores": stores},
         }
     )

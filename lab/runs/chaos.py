@@ -57,6 +57,7 @@ def schedule(seed: int, purchases: int, *, brokers: int = 1, own_broker: bool = 
                 "timeout": dice.choice(("500ms", "1s", "2s")),
                 "inquire_after": dice.choice(("250ms", "500ms")),
                 "escalate_after": "3s",
+                "remind_after": "750ms",
                 "lease": "1s",
                 "heal_at": ms(heal_s),
                 "run_for": ms(heal_s + SETTLE_S_MAX),

@@ -12,7 +12,7 @@ from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...coordinator.node import declared_deadlines
 from ...coordinator.processing.offline import example_messages
 from ...coordinator.sagas import Purchase, Transfer
-from ...coordinator.steps.protocol import ESCALATE_AFTER, INQUIRE_AFTER, TIMEOUT
+from ...coordinator.steps.protocol import ESCALATE_AFTER, INQUIRE_AFTER, REMIND_AFTER, TIMEOUT
 from ...coordinator.workflows.function import RESEND_AFTER, RESUME_AFTER
 from ...services import Participant
 from ...shared import Message, SagalabError
@@ -39,7 +39,14 @@ RATE_MAX = 20
 # A deadline of the app's own that is longer than this is shortened, so that it can fire in a run.
 DEADLINE_S_MAX = 2.0
 
-_PROTOCOL_DEADLINES = (TIMEOUT, INQUIRE_AFTER, ESCALATE_AFTER, RESEND_AFTER, RESUME_AFTER)
+_PROTOCOL_DEADLINES = (
+    TIMEOUT,
+    INQUIRE_AFTER,
+    REMIND_AFTER,
+    ESCALATE_AFTER,
+    RESEND_AFTER,
+    RESUME_AFTER,
+)
 
 
 def has_own_sagas(app: App) -> bool:
@@ -173,6 +180,7 @@ def _deadlines(app: App, dice: Random) -> Json:
     short = {
         TIMEOUT: timeout,
         INQUIRE_AFTER: dice.choice(("250ms", "500ms")),
+        REMIND_AFTER: "1500ms",
         ESCALATE_AFTER: "3s",
         RESEND_AFTER: "500ms",
     }
@@ -185,10 +193,14 @@ def _deadlines(app: App, dice: Random) -> Json:
         timing[f"{TIMER_PREFIX}*"] = dice.choice(("1s", "2s", "3s"))
     for definition in definitions:
         own = [one for one in definition.deadlines.values() if one.name not in _PROTOCOL_DEADLINES]
-        durations = sorted({s for one in own if (s := one.after_s or 0) > DEADLINE_S_MAX})
-        for one in (one for one in own if one.after_s in durations):
-            rank = 1 + durations.index(one.after_s or 0)
-            timing[f"{definition.type}.{one.name}"] = ms(DEADLINE_S_MAX + rank)
+        # One with no duration never fires in production, so it does not here.
+        long = {
+            one.name: one.after_s for one in own if one.after_s and one.after_s > DEADLINE_S_MAX
+        }
+        durations = sorted(set(long.values()))
+        for name, after_s in long.items():
+            rank = 1 + durations.index(after_s)
+            timing[f"{definition.type}.{name}"] = ms(DEADLINE_S_MAX + rank)
     return timing
 
 

@@ -112,6 +112,8 @@ class Timing(Table):
     timeout: Duration | None = None
     inquire_after: Duration | None = Field(default=None, gt=0)
     escalate_after: Duration | None = None
+    remind_after: Duration | None = Field(default=None, gt=0)
+    backoff_max: Duration | None = Field(default=None, gt=0)
     lease: Duration = Field(default=3.0, gt=0)
     dispatch_timeout: Duration = Field(default=60.0, gt=0)
     run_for: Duration = Field(default=60.0, gt=0)

@@ -9,7 +9,9 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ...coordinator import Key, Saga
+from ...coordinator.core.backoff import BACKOFF_MAX
 from ...coordinator.node import check_settings, deadline_names
+from ...coordinator.steps.protocol import INQUIRE_AFTER, TIMEOUT
 from ...shared import Message, Settings
 from ...shared.errors import SagalabError, suggest
 from ...shared.faults.rules import Rule
@@ -23,6 +25,11 @@ from .options import OptionNames
 from .repeats import Repeat, checked_repeat
 from .result import count_names
 from .scenario import SAGAS_MAX, Expect, Scenario, Sending, Start, Timing
+
+# A scenario's timeout for a class that declares none.
+TIMEOUT_S = 2.0
+# In a scenario, back-off grows to this many times `inquire_after`, and to this many seconds.
+BACKOFF_TIMES_MAX, BACKOFF_S_MAX = 4, 4.0
 
 
 class Series(NamedTuple):
@@ -96,8 +103,10 @@ def build_spec(scenario: Scenario, settings: Settings, *, persistent: bool = Fal
         option_names = OptionNames(app, participants, scenario.processes.external)
         settings.options = _options(scenario, option_names) | given_options
         _check_timing(scenario.timing, app, types)
+        if scenario.directory or not persistent:  # A plain `up` has the deadlines of production.
+            _add_default_deadlines(settings.deadlines, [app.sagas[one] for one in types])
         # A policy need not have every deadline that the shipped scenarios time.
-        declared = {name for one in types for name in app.sagas[one].definition.deadlines}
+        declared = {name for one in types for name in app.sagas[one].definition.durations}
         for name in Timing.model_fields.keys() - declared - given_deadlines:
             settings.deadlines.pop(name, None)
         check_settings([app.sagas[saga_type] for saga_type in types], settings)
@@ -136,6 +145,16 @@ def _settings_for(scenario: Scenario, given: Settings) -> Settings:
     if settings.lease < 2 * settings.poll_interval:
         raise SagalabError(f"lease ({format_duration(lease)}) must be at least twice poll_interval")
     return settings.model_copy(update={"app_dir": settings.app_dir.resolve()})
+
+
+def _add_default_deadlines(deadlines: dict[str, float], sagas: list[type[Saga]]) -> None:
+    """A scenario must show what its faults do within seconds, and end soon after they have."""
+    first_s = deadlines.get(INQUIRE_AFTER, BACKOFF_S_MAX)
+    deadlines.setdefault(BACKOFF_MAX, min(BACKOFF_TIMES_MAX * first_s, BACKOFF_S_MAX))
+    for definition in (saga.definition for saga in sagas):
+        declared = definition.deadlines.get(TIMEOUT)
+        if declared and declared.after_s is None and TIMEOUT not in deadlines:
+            deadlines.setdefault(f"{definition.type}.{TIMEOUT}", TIMEOUT_S)
 
 
 def _options(scenario: Scenario, names: OptionNames) -> Json:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from ...coordinator.core.backoff import BACKOFF_MAX
 from ...coordinator.node import deadline_names, names_in_settings
 from ...shared import SagalabError, Settings
 from ...shared.errors import suggest
@@ -119,7 +120,8 @@ class Sweep:
         """By key: the name of the deadline that it varies."""
         names = {key: str(at[-1]) for key, at in self._places.items() if at[:-1] == ["timing"]}
         deadlines = self.trials[0].spec.settings.deadlines
-        return {key: name for key, name in names.items() if name in deadlines}
+        armable = {name for name in deadlines if name.rpartition(".")[2] != BACKOFF_MAX}
+        return {key: name for key, name in names.items() if name in armable}
 
     def _stop_at_misspelt_key(self) -> None:
         """Only running a workflow shows the keys of its calls, so this cannot be checked earlier.
