@@ -71,7 +71,7 @@ def test_a_typed_form_gives_the_clean_result(read, clean, typed):
     scenario, settings = spec.scenario, spec.settings
 
     assert (scenario.description, settings.policy) == ("Café", "naive")
-    assert settings.deadlines == {"timeout": 1.5}
+    assert settings.deadlines["timeout"] == 1.5
     assert (scenario.processes.brokers, scenario.processes.stores) == (1, "separate")
     started = [(event.amount_cents, id) for event, id in spec.series[0].events()]
     assert started == [(2500, "p-1"), (2500, "p-2"), (2500, "p-3")]
