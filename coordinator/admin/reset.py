@@ -152,7 +152,7 @@ async def _replay(
     settings, definition, alarm = holder.process.settings, holder.saga.definition, Alarm()
     reader = LogReader(holder.process.broker, holder.store.partition, start, alarm.ring)
     handler_thread, sent = HandlerThread(settings.dispatch_timeout), _Sent()
-    to_park: dict[int, Failure] = {}
+    to_park: dict[Checkpoint, Failure] = {}
     now_parked = holder.pipeline.parked_on
     try:
         await holder.processor.reader.verify()
@@ -172,7 +172,7 @@ async def _replay(
                 if not is_parked or isinstance(result.error, TooManyHung):
                     position = result.failed.record.identity.position
                     return sent, f"record {position} would stall: {describe(result.error)}"
-                to_park[result.failed.record.identity.time_us] = failure_of(result)
+                to_park[result.failed.record.identity] = failure_of(result)
                 continue
             _replace_in(known, sagas, batch.known)
             waiting |= batch.parked

@@ -171,11 +171,15 @@ class Holder:
 
     def _progress(self, checkpoint: Checkpoint) -> dict[str, object]:
         """How far a follower may go, and the records at which it must park their sagas."""
-        times = [record.time_us for record in self.pipeline.parked_on.values()]
+        records = [*self.pipeline.parked_on.values()]
         # Parked functions have no limit, and the lease must fit in one message.
         functions = chain(self.pipeline.parked_functions.values(), self.pipeline.resumed_functions)
-        times += islice(functions, PARKED_MAX)
-        return {"acked_through": checkpoint, "parked": times}
+        records += islice(functions, PARKED_MAX)
+        return {
+            "acked_through": checkpoint,
+            "parked": [record.time_us for record in records],
+            "parked_positions": [record.position for record in records],
+        }
 
     async def try_parked_now(self, sagas: Sequence[str]) -> None:
         for saga in sagas:

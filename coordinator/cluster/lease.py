@@ -59,13 +59,20 @@ class LeaseRecord(BaseModel):
     lease_s: float = 0
     # Its stored key, and its key in `status`, is "mark".
     acked_through: Checkpoint = Field(default=Checkpoint(), alias="mark")
-    # The times of the records that sagas were parked on at that checkpoint.
+    # The times and the positions of the records that sagas were parked on at that checkpoint.
+    # A lease that release 0.2.0 stored has only the times.
     parked: list[int] = []
+    parked_positions: list[int] = []
     generation: Generation = Generation()
     # Which records had their commands sent late; see storage/due_times.py.
     late_sendings: list[LateSending] = []
     # The id of the node for which the last holder has released it.
     successor: str | None = None
+
+    @property
+    def parked_on(self) -> list[Checkpoint]:
+        pairs = itertools.zip_longest(self.parked_positions, self.parked, fillvalue=0)
+        return [Checkpoint(*pair) for pair in pairs]
 
     @property
     def has_generation(self) -> bool:

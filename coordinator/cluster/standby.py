@@ -90,7 +90,7 @@ class Standby:
                         may_be_behind=may_be_behind, node_id=self._peers.id
                     )
                     self._processor.pipeline.due_times.late_sendings = record.late_sendings
-                    self._processor.parking.follow(record.parked)
+                    self._processor.parking.follow(record.parked_on)
                     self.obstacle = await self._prepare(record, next_look_at, vacant)
                     if vacant and not self.obstacle and may_take() and await self._lease.take():
                         return

@@ -29,6 +29,11 @@ def decode(definition: Definition, record: Record) -> Item:
         return Item(record, message.subject if message else "", message, error)
 
 
+def why_parked(to_park: Mapping[Checkpoint, Failure], record: Checkpoint) -> Failure | None:
+    """Where only a record's time was stored, its position is 0 and stands for any."""
+    return to_park.get(record) or to_park.get(Checkpoint(0, record.time_us))
+
+
 class Addresser:
     """Puts a decision's commands into envelopes."""
 
@@ -103,8 +108,8 @@ class Batch:
     before_handler: Callable[[Envelope], None] | None = None
     # The sagas whose records only join their queue.
     parked: set[str] = field(default_factory=set)
-    # By their time: the records that are not handled, but park their saga.
-    to_park: Mapping[int, Failure] = field(default_factory=dict)
+    # The records that are not handled, but park their saga.
+    to_park: Mapping[Checkpoint, Failure] = field(default_factory=dict)
     # For a follower: a record that would park a workflow's function, or is for one that is
     # parked, parks the whole saga with this failure instead. parking.py says why.
     on_parked_function: Failure | None = None
@@ -173,7 +178,7 @@ class Batch:
                 return None
             if identity in self.skips:
                 return self._skip(item, before)
-            if failure := self.to_park.get(identity.time_us):
+            if failure := why_parked(self.to_park, identity):
                 self.parked.add(saga)
                 self.waiting.append((len(self.done), Waiting(saga, item, failure)))
                 return None

@@ -13,14 +13,14 @@ from pydantic_core import to_json
 from ...shared.database import fetch_rows
 from ...shared.outbox.table import Outgoing
 from ...shared.partitions import FORWARD_KEY, partition_of
-from ..core.records import Item
+from ..core.records import Checkpoint, Item
 
 _ARRIVALS = """
-    SELECT saga, message_id, time_us FROM (
-        SELECT saga, message_id, time_us, 0 AS part, id FROM history
+    SELECT saga, message_id, coalesce(position, 0), time_us FROM (
+        SELECT saga, message_id, position, time_us, 0 AS part, id FROM history
         WHERE saga IN (SELECT value FROM json_each(?1))
-        UNION ALL SELECT saga, message_id, arrived_us, 1, place FROM parked_records
-        WHERE saga IN (SELECT value FROM json_each(?1)))
+        UNION ALL SELECT saga, message_id, arrived_position, arrived_us, 1, place
+        FROM parked_records WHERE saga IN (SELECT value FROM json_each(?1)))
     WHERE message_id IN (SELECT value FROM json_each(?2)) ORDER BY part DESC, id DESC
 """
 
@@ -35,12 +35,12 @@ class Sorting:
         self.nameless_prefix = f"@{partition}." if partition else "@"
         self._partition = partition
         self._count = count
-        # By saga and message id: the time of the first record that brought it.
-        self._first_arrivals: dict[tuple[str, str], int] = {}
+        # By saga and message id: the first record that brought it.
+        self._first_arrivals: dict[tuple[str, str], Checkpoint] = {}
         if keys := [key for item in items if (key := _identity(item))]:
             values = (to_json(column).decode() for column in zip(*keys, strict=True))
-            rows = fetch_rows(db, 3, _ARRIVALS, *values)
-            self._first_arrivals = {(saga, id): time_us for saga, id, time_us in rows}
+            rows = fetch_rows(db, 4, _ARRIVALS, *values)
+            self._first_arrivals = {(saga, id): Checkpoint(*record) for saga, id, *record in rows}
 
     def other_owner(self, item: Item) -> int | None:
         """The partition to forward it to. A record that names no saga stays where it is."""
@@ -50,8 +50,8 @@ class Sorting:
     def is_repeat(self, item: Item) -> bool:
         if item.record.arrived:  # It was sorted before it was parked.
             return False
-        key, time_us = _identity(item), item.record.time_us
-        return key is not None and self._first_arrivals.setdefault(key, time_us) != time_us
+        key, record = _identity(item), item.record.identity
+        return key is not None and self._first_arrivals.setdefault(key, record) != record
 
 
 def _identity(item: Item) -> tuple[str, str] | None:
@@ -65,6 +65,7 @@ def _identity(item: Item) -> tuple[str, str] | None:
 def forwarded(item: Item, subject: str) -> Outgoing:
     """The record as it is. Its id on the broker is new for each hop, and the same on each node."""
     assert item.message, "a record that names a saga has a message"
-    hop = f"{item.message.id}@{item.record.identity.time_us}"
+    position, time_us = item.record.identity
+    hop = f"{item.message.id}@{position}.{time_us}"
     key = item.saga + FORWARD_KEY
     return Outgoing(key, subject, hop, item.message.traceparent, item.record.body)

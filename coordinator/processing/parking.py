@@ -24,10 +24,10 @@ from typing import NamedTuple
 
 from ...shared.alarm import Alarm
 from ...shared.tracing.spans import Span
-from ..core.records import Failure
+from ..core.records import Checkpoint, Failure
 from ..storage import history, parked
 from ..storage.metadata import read_metadata
-from .batch import decode
+from .batch import decode, why_parked
 from .handler_thread import Dispatched, HandlerThread, TooManyHung
 from .pipeline import PARKED_BY_HOLDER, Pipeline, failure_of
 
@@ -49,11 +49,11 @@ class Parking:
     def __init__(self, pipeline: Pipeline) -> None:
         settings, definition = pipeline.process.settings, pipeline.saga.definition
         self.is_on = definition.on_error == "park" or definition.type in settings.park
-        # By their time: the records at which the next pass parks their sagas.
-        self.to_park: dict[int, Failure] = {}
+        # The records at which the next pass parks their sagas.
+        self.to_park: dict[Checkpoint, Failure] = {}
         self._pipeline = pipeline
         self._settings = settings
-        self._failure_spans: dict[int, Span] = {}
+        self._failure_spans: dict[Checkpoint, Span] = {}
         # A thread of its own, so that a handler that hangs again holds up no other saga.
         self._thread = HandlerThread(settings.dispatch_timeout)
         self._trying = asyncio.Lock()
@@ -70,21 +70,21 @@ class Parking:
         is_full = len(self._pipeline.parked_on) >= PARKED_MAX
         if not (self.is_on or always) or is_full or isinstance(result.error, TooManyHung):
             return False
-        moment = result.failed.record.identity.time_us
-        self.to_park[moment] = failure_of(result)
+        record = result.failed.record.identity
+        self.to_park[record] = failure_of(result)
         if span:
-            self._failure_spans[moment] = span
+            self._failure_spans[record] = span
         return True
 
     def failure_spans(self, result: Dispatched) -> list[Span]:
-        moments = (one.item.record.identity.time_us for one in result.waiting if one.failure)
-        return [self._failure_spans[moment] for moment in moments if moment in self._failure_spans]
+        records = (one.item.record.identity for one in result.waiting if one.failure)
+        return [self._failure_spans[record] for record in records if record in self._failure_spans]
 
     def committed(self, result: Dispatched) -> None:
         for saga, item, failure in result.waiting:
             if failure and failure is not PARKED_BY_HOLDER:
-                self.to_park.pop(item.record.identity.time_us, None)
-                self._failure_spans.pop(item.record.identity.time_us, None)
+                self.to_park.pop(item.record.identity, None)
+                self._failure_spans.pop(item.record.identity, None)
                 self._back_off(saga)
                 self._alarm.ring()
                 saga_type = self._pipeline.saga.definition.type
@@ -92,12 +92,12 @@ class Parking:
                     "%s parks %s: %s", saga_type, saga, failure.error, extra={"saga_id": saga}
                 )
 
-    def follow(self, parked_times_us: Iterable[int]) -> None:
-        """A follower is told the times of the records that the holder is parked on."""
+    def follow(self, parked_on: Iterable[Checkpoint]) -> None:
+        """A follower is told the records that the holder is parked on."""
         own = {
             at: failure for at, failure in self.to_park.items() if failure is not PARKED_BY_HOLDER
         }
-        self.to_park = own | dict.fromkeys(parked_times_us, PARKED_BY_HOLDER)
+        self.to_park = own | dict.fromkeys(parked_on, PARKED_BY_HOLDER)
 
     async def run(
         self,
@@ -122,7 +122,7 @@ class Parking:
             saga
             for saga, record in parked_on.items()
             if self._backoff.get(saga, (0, 0))[1] <= now
-            and self.to_park.get(record.time_us) is not PARKED_BY_HOLDER
+            and why_parked(self.to_park, record) is not PARKED_BY_HOLDER
         ]
 
     def give_up_attempt(self, saga: str) -> None:
@@ -171,7 +171,7 @@ class Parking:
             if isinstance(result.error, TooManyHung):
                 return False
             # The next round keeps what comes before the failed record, and parks on that one.
-            to_park[result.failed.record.identity.time_us] = failure_of(result)
+            to_park[result.failed.record.identity] = failure_of(result)
 
         def requeue(db: sqlite3.Connection) -> None:
             if (

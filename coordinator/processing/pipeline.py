@@ -81,9 +81,9 @@ class Pipeline:
         # The record that each parked saga is parked on. It changes only once a commit's commands
         # are in the outbox, which is what the lease needs.
         self.parked_on = parked.first_records(self.store.reader)
-        # Likewise for workflows whose function is parked, by that record's time.
+        # Likewise for workflows whose function is parked.
         self.parked_functions = parked.functions(self.store.reader)
-        # The same times for functions that have stopped being parked in this generation.
+        # The same records for functions that have stopped being parked in this generation.
         self.resumed_functions = parked.resumed_functions(self.store.reader)
         # Large workflows, least recently used first, each with the history row that it is after.
         self._in_memory: dict[str, tuple[int, Instance]] = {}
@@ -103,7 +103,7 @@ class Pipeline:
         self,
         thread: HandlerThread,
         records: Sequence[Record],
-        to_park: Mapping[int, Failure],
+        to_park: Mapping[Checkpoint, Failure],
         *,
         unparking: str | None = None,
     ) -> tuple[Dispatched, Span | None]:
@@ -191,13 +191,16 @@ class Pipeline:
             del recent[saga]
 
     def _note_workflows(self, entries: Sequence[Entry]) -> None:
-        latest = {e.item.saga: after for e in entries if (after := e.decision.instance)}
-        for saga, instance in latest.items():
-            self._in_memory.pop(saga, None)
-            self.parked_functions.pop(saga, None)
-            if instance.failure:
-                self.parked_functions[saga] = instance.failure.time_us
-        self.resumed_functions += history.resumed_in(entries)
+        latest: dict[str, Instance] = {}
+        for entry in entries:
+            if after := entry.decision.instance:
+                saga = entry.item.saga
+                latest[saga] = after
+                self._in_memory.pop(saga, None)
+                if after.failure:
+                    self.parked_functions.setdefault(saga, entry.item.record.identity)
+                elif saga in self.parked_functions:
+                    self.resumed_functions.append(self.parked_functions.pop(saga))
         if large := [saga for saga, one in latest.items() if one.in_memory and not one.ended]:
             for saga, head in history.heads(self.store.reader, large).items():
                 self._in_memory[saga] = head, latest[saga]

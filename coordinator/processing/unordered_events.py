@@ -18,6 +18,9 @@ from ..storage.store import SagaStore
 from .log_processor import LogProcessor
 
 _OPEN = "FROM publications WHERE status != 'done' AND status = ?"
+# These records have no position, so their times must tell them apart, and the broker's repeat. The
+# last digits of the sequence take the place of the microseconds.
+_DISTINCT_TIME_US = "time_us - time_us % 1000 + sequence % 1000"
 
 log = logging.getLogger("sagalab.live")
 
@@ -36,7 +39,7 @@ class LivePath:
         try:
             await self._receive()
             rows = self._store.reader.execute(
-                f"SELECT NULL, time_us, message, id {_OPEN} ORDER BY id LIMIT ?",
+                f"SELECT NULL, {_DISTINCT_TIME_US}, message, id {_OPEN} ORDER BY id LIMIT ?",
                 ("pending", self._batch_size),
             ).fetchall()
             if rows:

@@ -36,7 +36,7 @@ def record_skip(
     reason: str,
 ) -> None:
     record_action(db, "skip", at, who, reason)
-    skipped = [*read_metadata(db).skipped.items(), (at.time_us, (saga, event))]
+    skipped = [*read_metadata(db).skipped.items(), (f"{at.position}@{at.time_us}", (saga, event))]
     change_metadata(db, skipped=dict(skipped[-_SKIPS_NAMED_MAX:]))
 
 

@@ -15,23 +15,26 @@ from .moved_sagas import define_ownership
 from .schema import read_checkpoint
 
 # Whether the history `theirs` covers the record `ours`. Pruning keeps only a saga's last row.
+# Times repeat and a rebase changes positions, so the message's id completes a record's identity.
 _COVERS = """
     theirs.saga = ours.saga AND (
-        theirs.time_us = ours.time_us OR theirs.note = 'pruned' AND theirs.time_us > ours.time_us)
+        theirs.time_us = ours.time_us AND theirs.message_id = ours.message_id
+        OR theirs.note = 'pruned' AND theirs.time_us >= ours.time_us)
 """
 
 
 _IS_KNOWN = f"""
     EXISTS (SELECT 1 FROM {{store}}.history theirs WHERE {_COVERS})
-    OR ours.time_us IN (SELECT time_us FROM {{store}}.parked_records)
+    OR (ours.time_us, ours.message_id) IN (SELECT time_us, message_id FROM {{store}}.parked_records)
 """
 _LAST_REBASE = "SELECT coalesce(max(done_us), 0) FROM main.actions WHERE kind = 'rebase'"
 # Each record that a store has taken from the log: handled, or waiting with a parked saga.
 _TAKEN = """(
-    SELECT saga, position, time_us, committed_us FROM main.history
-    UNION ALL SELECT saga, position, time_us, since_us
+    SELECT saga, position, time_us, message_id, committed_us FROM main.history
+    UNION ALL SELECT saga, position, time_us, message_id, since_us
     FROM main.parked_records JOIN main.parked USING (saga)
 ) ours"""
+_NEWEST = "ORDER BY time_us DESC, position DESC LIMIT 1"
 
 
 class LostRecords(BaseModel):
@@ -40,14 +43,19 @@ class LostRecords(BaseModel):
     sagas: int
     saga: str
     time_us: int
+    message_id: str = ""
 
 
 def everything_in(store: Path) -> LostRecords | None:
     """For a store whose checkpoint the log no longer has."""
     with reading(store) as db:
-        newest = db.execute(f"SELECT saga, max(time_us) FROM {_TAKEN}").fetchone()
+        newest = db.execute(f"SELECT saga, time_us, message_id FROM {_TAKEN} {_NEWEST}").fetchone()
         (sagas,) = db.execute("SELECT count(*) FROM sagas").fetchone()
-    return LostRecords(sagas=sagas, saga=newest[0], time_us=newest[1]) if newest[1] else None
+    return _lost(sagas, *newest) if newest else None
+
+
+def _lost(sagas: int, saga: str, time_us: int, message_id: str) -> LostRecords:
+    return LostRecords(sagas=sagas, saga=saga, time_us=time_us, message_id=message_id)
 
 
 def lost_by_loading(
@@ -79,12 +87,15 @@ def lost_by_loading(
         db.execute("ATTACH ? AS snapshot", (f"{snapshot.resolve().as_uri()}?mode=ro",))
         # Rows from before a rebase have positions in a log that is gone. Sagas that have
         # moved to another partition are not lost.
-        sagas, saga, time_us = db.execute(
+        found = db.execute(
             f"""
-            SELECT count(DISTINCT saga), saga, max(time_us) FROM {_TAKEN}
-            WHERE time_us > :abandoned_us AND belongs(saga) IS NOT false
-            AND NOT coalesce(position >= :first AND committed_us > :rebased_us, 0)
-            AND NOT ({_IS_KNOWN.format(store="snapshot")})
+            WITH lost AS (
+                SELECT * FROM {_TAKEN}
+                WHERE time_us > :abandoned_us AND belongs(saga) IS NOT false
+                AND NOT coalesce(position >= :first AND committed_us > :rebased_us, 0)
+                AND NOT ({_IS_KNOWN.format(store="snapshot")}))
+            SELECT (SELECT count(DISTINCT saga) FROM lost), saga, time_us, message_id
+            FROM lost {_NEWEST}
             """,
             {
                 "abandoned_us": theirs.abandoned.get(store_id, 0),
@@ -92,10 +103,11 @@ def lost_by_loading(
                 "rebased_us": db.execute(_LAST_REBASE).fetchone()[0],
             },
         ).fetchone()
-    return LostRecords(sagas=sagas, saga=saga, time_us=time_us) if sagas else None
+    return _lost(*found) if found else None
 
 
 def has_handled(db: sqlite3.Connection, lost_records: LostRecords) -> bool:
-    ours = "(SELECT ? AS saga, ? AS time_us) ours"
+    ours = "(SELECT ? AS saga, ? AS time_us, ? AS message_id) ours"
     query = f"SELECT 1 FROM {ours} WHERE {_IS_KNOWN.format(store='main')}"
-    return bool(db.execute(query, (lost_records.saga, lost_records.time_us)).fetchall())
+    newest = lost_records.saga, lost_records.time_us, lost_records.message_id
+    return bool(db.execute(query, newest).fetchall())

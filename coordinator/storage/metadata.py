@@ -121,9 +121,9 @@ class StoreMetadata(BaseModel):
     has_followed: bool = False
     # The (saga, compensation) pairs that an operator made by hand. A replay does not send them.
     undone_by_hand: set[tuple[str, str]] = set()
-    # The saga and event of the latest skipped records, by their times. The history cannot always
-    # tell, since a saga may have been pruned or have moved to another partition.
-    skipped: dict[int, tuple[str | None, str | None]] = {}
+    # The saga and event of the latest skipped records, by "POSITION@TIME", or by "TIME" from
+    # release 0.2.0. The history cannot always tell, since a saga may have been pruned or moved.
+    skipped: dict[str, tuple[str | None, str | None]] = {}
     # A fingerprint of the state's JSON Schema, as it was when the stored sagas were last checked.
     state_schema: str = ""
     # A fingerprint of the code against which the stored sagas were last checked.

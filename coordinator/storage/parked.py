@@ -34,13 +34,19 @@ def first_records(db: sqlite3.Connection) -> dict[str, Checkpoint]:
     return {saga: Checkpoint(position, time_us) for saga, position, time_us in rows}
 
 
-def functions(db: sqlite3.Connection) -> dict[str, int]:
-    """For each workflow whose function is parked, the time of the record at which it failed."""
-    return dict(db.execute("SELECT saga, since_us FROM parked_functions"))
+def functions(db: sqlite3.Connection) -> dict[str, Checkpoint]:
+    """For each workflow whose function is parked, its first record with the time of the failure."""
+    rows = db.execute(
+        "SELECT saga, (SELECT min(position) FROM history WHERE saga = parked_functions.saga"
+        " AND time_us = since_us), since_us FROM parked_functions"
+    )
+    return {saga: Checkpoint(position or 0, time_us) for saga, position, time_us in rows}
 
 
-def resumed_functions(db: sqlite3.Connection) -> list[int]:
-    return [since_us for (since_us,) in db.execute("SELECT since_us FROM resumed_functions")]
+def resumed_functions(db: sqlite3.Connection) -> list[Checkpoint]:
+    """These rows last for a moment only, and have no positions."""
+    rows = db.execute("SELECT since_us FROM resumed_functions")
+    return [Checkpoint(0, since_us) for (since_us,) in rows]
 
 
 def wake_functions(db: sqlite3.Connection, now_us: int) -> None:

@@ -103,9 +103,9 @@ def actions(db: sqlite3.Connection) -> list[Json]:
     for row in rows:
         time_us, skipped = row.pop("time_us"), None
         if row["kind"] == "skip":  # Release 0.1.0 did not name it, so the history has to.
-            skipped = (
-                named.get(time_us) or db.execute(_RECORD, (row["position"], time_us)).fetchone()
-            )
+            position = row["position"]
+            skipped = named.get(f"{position}@{time_us}") or named.get(str(time_us))
+            skipped = skipped or db.execute(_RECORD, (position, time_us)).fetchone()
         row["saga"], row["event"] = skipped or (None, None)
     return rows
 
