@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 
 from ..shared.errors import SagalabError, suggest
-from ..shared.jetstream.broker import connect
+from ..shared.jetstream.broker import connect, patiently
 from ..shared.locks import file_lock
 from ..shared.process import open_process
 from ..shared.settings import Settings
 from .admin.endpoints import answer
+from .cluster import streams
 from .cluster.balance import moves
 from .cluster.layout import Layout
 from .cluster.peers import HEARTBEAT_S, Peers, Presence
@@ -38,9 +39,15 @@ async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> No
             return Presence(node=name, host=socket.gethostname(), pid=os.getpid(), duties=duties)
 
         peers = Peers(process.broker, presence)
-        for saga in sagas:
-            served.append(ServedType(process, saga, layouts, peers, answer, stack))
-            await served[-1].open()
+        served += [ServedType(process, saga, layouts, peers, answer, stack) for saga in sagas]
+        counts = [await patiently("read the leases", one.first_count) for one in served]
+        wanted = [(saga.definition, count) for saga, count in zip(sagas, counts, strict=True)]
+        await patiently(
+            "set up the streams", lambda: streams.check_room_for(process.broker, wanted)
+        )
+        for one, count in zip(served, counts, strict=True):
+            await one.open()
+            await one.set_up_partitions(count)
         await process.run(peers.run(), _keep_balanced(served, peers), *(s.run() for s in served))
 
 

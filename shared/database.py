@@ -22,6 +22,8 @@ T = TypeVar("T")
 Schema = Mapping[str, Sequence[str]]
 
 BUSY_TIMEOUT_S = 2.0
+# The queries use the JSON operators -> and ->>.
+_SQLITE_MIN = (3, 38)
 REBUILD = (
     "stop its process and move the file away, with its -wal and -shm. A coordinator then rebuilds "
     "its store from the latest snapshot and the log; restore a participant's from a backup"
@@ -87,6 +89,16 @@ class Database:
             raise
 
 
+def check_sqlite() -> None:
+    """An older SQLite would run the sagas, and then fail each query about them."""
+    if sqlite3.sqlite_version_info < _SQLITE_MIN:
+        raise SagalabError(
+            f"this Python uses SQLite {sqlite3.sqlite_version}, and sagalab needs "
+            f"{'.'.join(map(str, _SQLITE_MIN))} or later; use a Python that brings its own, "
+            "such as one from uv or conda-forge"
+        )
+
+
 def is_damage(error: BaseException) -> bool:
     error = error.__cause__ or error
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -110,6 +122,7 @@ async def open_database(path: Path, schema: Schema, *, create: bool) -> AsyncIte
 
 def prepare(path: Path, schema: Schema, *, create: bool) -> None:
     """Bring a file up to the schema, each migration in a transaction of its own."""
+    check_sqlite()
     if not create and not path.exists():
         raise SagalabError(f"{path} does not exist, and create_schema is off")
     try:
@@ -155,6 +168,7 @@ def check_version(what: str, found: int, wanted: int, *, may_migrate: bool) -> N
 
 def connect_reader(path: Path) -> sqlite3.Connection:
     """Open the file read-only. In WAL mode a reader never waits for a writer."""
+    check_sqlite()
     _refuse_empty(path)
     connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
     connection.isolation_level = None

@@ -37,6 +37,7 @@ async def _begin(holder: Holder, peers: Peers, count: int, who: str, reason: str
         return {"from": layout.count, "to": count}
     _check_nodes(holder, peers)
     await _check_stalls(holder, peers)
+    await streams.check_room_for(holder.process.broker, [(definition, count)])
     for number in range(max(counts), count):
         await streams.set_up(holder.process.broker, definition, number)
 

@@ -48,7 +48,8 @@ class Client:
 
     `OutcomeUnknown` means that the message may or may not arrive, and has the saga's `id`.
     A value that would not arrive as it was written raises a `SagalabError`, and nothing is sent.
-    Once the connection is closed for good, every method raises a `SagalabError`.
+    Every method raises a `SagalabError` once the connection is closed for good, and in any event
+    loop but the one that connected.
     """
 
     def __init__(self, broker: Broker, courier: DeliveryTracker) -> None:
@@ -234,7 +235,7 @@ class Client:
 
     def checkpoints(self, saga: type[Saga] | str, partition: int | None = None) -> Checkpoints:
         """A type that has several partitions needs one named for a skip, a reset or a rebase."""
-        self._tracker.check_open()
+        self._tracker.check_not_closed()
         return Checkpoints(self.broker, _type_of(saga), partition)
 
     async def _prepare_start(

@@ -5,7 +5,6 @@ polls the coordinator, and resends a message that was lost.
 """
 
 import asyncio
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator
@@ -18,7 +17,7 @@ from pydantic_core import from_json
 
 from ...shared.errors import OutcomeUnknown, SagalabError, StreamFull, describe
 from ...shared.faults.injector import Injector
-from ...shared.jetstream.broker import Broker
+from ...shared.jetstream.broker import Broker, NotPermitted
 from ...shared.jetstream.rpc import ask
 from ...shared.outbox.table import Outgoing
 from ...shared.process import together
@@ -114,11 +113,11 @@ class DeliveryTracker:
         self._ends: dict[tuple[str, str], list[asyncio.Future[str]]] = {}
         self._listening: set[str] = set()
         self._poll_timer = PollTimer(lambda: bool(self._sends or self._ends))
-        self._pid = os.getpid()
         # This is set to the cause when the client stops for good.
         self._stopped: asyncio.Future[str] = asyncio.Future()
 
     async def run(self) -> None:
+        self._broker.client.denials.listeners.add(self._on_denied)
         try:
             await together(self.sender.run(), self._keep_polling(), self._broker.wait_closed())
         except Exception as error:
@@ -130,8 +129,10 @@ class DeliveryTracker:
             self._fail_waiters(self._stopped.result())
 
     def check_open(self) -> None:
-        if os.getpid() != self._pid:
-            raise SagalabError("this client was connected before a fork: connect in each worker")
+        self._broker.check_caller()
+        self.check_not_closed()
+
+    def check_not_closed(self) -> None:
         if self._stopped.done():
             raise SagalabError(self._stopped.result())
         if self._broker.client.is_closed:
@@ -207,11 +208,23 @@ class DeliveryTracker:
         for send in self._sends.values():
             if not send.receipt.done():
                 send.receipt.set_exception(send.unknown(cause))
-        for (_, saga_id), waiters in self._ends.items():
-            for ended in waiters:
-                if not ended.done():
-                    problem = f"the outcome of {saga_id} is unknown: {cause}"
-                    ended.set_exception(OutcomeUnknown(problem, saga_id))
+        for saga_type, saga_id in self._ends:
+            self._fail_end(saga_type, saga_id, cause)
+
+    def _fail_end(self, saga_type: str, saga_id: str, cause: str) -> None:
+        for ended in self._ends[saga_type, saga_id]:
+            if not ended.done():
+                problem = f"the outcome of {saga_id} is unknown: {cause}"
+                ended.set_exception(OutcomeUnknown(problem, saga_id))
+
+    def _on_denied(self, denial: NotPermitted) -> None:
+        """The outcome is unknown, since the message stays with the sender, which tries again."""
+        for send in self._sends.values():
+            if send.subject == denial.subject and not send.receipt.done():
+                send.receipt.set_exception(send.unknown(str(denial)))
+        for saga_type, saga_id in self._ends:
+            if self._broker.names.ask_saga(saga_type) == denial.subject:
+                self._fail_end(saga_type, saga_id, str(denial))
 
     def _send(self, send: PendingSend, message: Envelope) -> None:
         outgoing = Outgoing.of(message, send.subject)

@@ -13,8 +13,8 @@ from itertools import chain, islice
 
 from ...shared.alarm import Alarm
 from ...shared.database import explain_sqlite
-from ...shared.errors import SagalabError, describe
-from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, RETRY_S
+from ...shared.errors import SagalabError
+from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, RETRY_S, broker_says
 from ...shared.jetstream.pull import RENEW_S
 from ...shared.jetstream.work_queue import WorkQueue, work_queue
 from ...shared.outbox.table import Outgoing
@@ -22,6 +22,7 @@ from ...shared.process import Process, together
 from ...shared.tracing.spans import now_us
 from ..core.records import Checkpoint, Entry
 from ..core.saga import Saga
+from ..processing.escalations import log_escalations
 from ..processing.handler_thread import HandlerThread
 from ..processing.log_processor import LogProcessor
 from ..processing.notifications import notifications_of
@@ -104,7 +105,8 @@ class Holder:
         """What keeps records from arriving or deadlines from firing."""
         live = self._live_queue
         reading = self.processor.reader.problem or (live and live.problem)
-        return reading or self.timers.problem or self.repartitioning.problem
+        denied = self.process.broker.client.denials.problem
+        return denied or reading or self.timers.problem or self.repartitioning.problem
 
     @property
     def is_store_failing(self) -> bool:
@@ -302,8 +304,8 @@ class Holder:
             except (*OUTAGE, OSError, sqlite3.Error) as error:
                 self._snapshot_stall = Stall(
                     kind="store",
-                    error=f"cannot put a snapshot in the Object Store: {describe(error)}",
-                    remedy="make room on the broker and on this node's disk; it then goes on",
+                    error=f"cannot put a snapshot in the Object Store: {broker_says(error)}",
+                    remedy="mend that, or make room on the broker and on this node's disk",
                     since_us=self._snapshot_stall.since_us if self._snapshot_stall else now_us(),
                 )
                 await asyncio.sleep(self.process.settings.poll_interval)
@@ -351,6 +353,7 @@ class Holder:
         if first_due_us:
             self.timers.armed(first_due_us)
         self._notifications += notifications_of(entries)
+        log_escalations(self.saga.definition.type, entries)
 
     async def _tell_clients(self) -> None:
         """Notifications are not stored. A client that misses one asks instead."""

@@ -3,10 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 
+from nats.js.errors import NotFoundError
+
 from ...shared.jetstream.broker import patiently
+from ...shared.jetstream.kv import KvValue
 from ...shared.partitions import Partition
 from ...shared.process import Process, together
 from ..core.saga import Saga
@@ -48,6 +51,24 @@ class ServedType:
         """Without the retired partitions, which have next to nothing to do."""
         return self.runners[: self.layout.counts[-1]]
 
+    async def first_count(self) -> int:
+        """How many partitions the setting gives a type that no node has driven; otherwise 1."""
+        broker, saga_type = self._process.broker, self._saga.definition.type
+        count = broker.settings.partitions_for(saga_type) or 1
+        if count > 1:
+            with suppress(NotFoundError):
+                _, lease = await KvValue(broker, broker.names.lease(saga_type)).read()
+                if LeaseRecord.model_validate_json(lease or "{}").has_generation:
+                    return 1
+        return count
+
+    async def set_up_partitions(self, count: int) -> None:
+        """A count that a holder has recorded cannot be taken back, so its streams come first."""
+        if self.layout.stores[0].metadata.generation.version:
+            return  # The store has a count already, and only the lease was lost.
+        for first in range(1, count, _OPENED_AT_ONCE):
+            await together(*map(self._set_up, range(first, count)[:_OPENED_AT_ONCE]))
+
     async def open(self) -> None:
         """Open the partitions that this node does not have yet."""
         while missing := self.layout.numbers[len(self.runners) :][:_OPENED_AT_ONCE]:
@@ -84,12 +105,16 @@ class ServedType:
         with naming_errors(self.layout.stores[0].path):
             self.layout.refresh()
 
+    async def _set_up(self, number: int) -> None:
+        definition = self._saga.definition
+        set_up = partial(streams.set_up, self._process.broker, definition, number)
+        await patiently(f"set up the streams of {Partition(definition.type, number)}", set_up)
+
     async def _open(self, partition: Partition) -> None:
         process, definition = self._process, self._saga.definition
         opening = open_store(definition, process.settings, partition.number)
         store = await self._stores.enter_async_context(opening)
-        set_up = partial(streams.set_up, process.broker, definition, partition.number)
-        await patiently(f"set up the streams of {partition}", set_up)
+        await self._set_up(partition.number)
         lease = Lease(process.broker, partition.type, process.name, store.id, partition.number)
         record = await patiently(f"read the lease of {partition}", lease.look)
         with naming_errors(store.path):

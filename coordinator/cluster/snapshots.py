@@ -5,7 +5,7 @@ import logging
 import shutil
 import sqlite3
 import tempfile
-from base64 import urlsafe_b64decode
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import chain, count
@@ -62,7 +62,7 @@ class Snapshots:
 
     async def publish(self, generation: Generation) -> None:
         objects = await ensure_snapshots(self._broker, self._store.partition)
-        await self._drop_unfinished_uploads()
+        await self._drop_leftovers()
         chunk_bytes = min(_CHUNK_BYTES_MAX, self._broker.client.max_payload // 2)
         meta = api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=chunk_bytes))
         with self._scratch_file() as copy:
@@ -90,10 +90,11 @@ class Snapshots:
     async def drop_superseded(self) -> None:
         """A snapshot that this store has not come from may be the last copy of what it holds."""
         with suppress(*OUTAGE):  # The next generation tries again.
-            objects = await ensure_snapshots(self._broker, self._store.partition)
             for stored in await self._list():
                 if stored.name in self._store.metadata.ancestors:
-                    await objects.delete(stored.name)
+                    # The Object Store's own `delete` leaves a tombstone, which each listing reads.
+                    await self._purge("M", urlsafe_b64encode(stored.name.encode()).decode())
+                    await self._purge("C", stored.nuid)
 
     async def load(
         self, generation: Generation, reader: LogReader, kept_by_givers: list[int] | None
@@ -164,19 +165,30 @@ class Snapshots:
         return next(p for p in map(self._store.path.with_suffix, suffixes) if not p.exists())
 
     async def _list(self) -> list[api.ObjectInfo]:
-        objects = await ensure_snapshots(self._broker, self._store.partition)
-        stored = []
-        for encoded in await self._subjects("M"):
-            with suppress(NotFoundError):  # It is deleted.
-                stored.append(await objects.get_info(urlsafe_b64decode(encoded).decode()))
-        return stored
+        return [stored for stored in (await self._entries()).values() if not stored.deleted]
 
-    async def _drop_unfinished_uploads(self) -> None:
-        """A node that is killed amid an upload leaves chunks that belong to no object."""
-        chunks = await self._chunks()
-        for upload in chunks.keys() - {stored.nuid for stored in await self._list()}:
-            subject = f"$O.{self._bucket}.C.{upload}"
-            await self._broker.js.purge_stream(f"OBJ_{self._bucket}", subject=subject)
+    async def _entries(self) -> dict[str, api.ObjectInfo]:
+        """The objects and the tombstones, by the last token of their subjects."""
+        objects = await ensure_snapshots(self._broker, self._store.partition)
+        entries = {}
+        for token in await self._subjects("M"):
+            with suppress(NotFoundError):  # It has been purged meanwhile.
+                name = urlsafe_b64decode(token).decode()
+                entries[token] = await objects.get_info(name, show_deleted=True)
+        return entries
+
+    async def _drop_leftovers(self) -> None:
+        """Drop tombstones, and the chunks of an upload amid which a node was killed."""
+        chunks, entries = await self._chunks(), await self._entries()
+        for upload in chunks.keys() - {one.nuid for one in entries.values() if not one.deleted}:
+            await self._purge("C", upload)
+        for token, entry in entries.items():
+            if entry.deleted:
+                await self._purge("M", token)
+
+    async def _purge(self, kind: str, token: str) -> None:
+        subject = f"$O.{self._bucket}.{kind}.{token}"
+        await self._broker.js.purge_stream(f"OBJ_{self._bucket}", subject=subject)
 
     async def _chunks(self) -> dict[str, int]:
         return await self._subjects("C")

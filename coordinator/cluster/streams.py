@@ -3,13 +3,22 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.kv import KvValue
-from ...shared.jetstream.registry import CHECK_S, Registry, Subscription, read_entries, register
+from ...shared.jetstream.registry import (
+    CHECK_S,
+    Registry,
+    Subscription,
+    read_entries,
+    register,
+    stream_names,
+)
+from ...shared.jetstream.stream_checks import check_keeps_messages, check_room
 from ...shared.partitions import Partition
+from ...shared.wire.subjects import Names
 from ..core.definition import Definition
 from .layout import Layout
 from .snapshots import ensure_snapshots
@@ -24,7 +33,8 @@ async def set_up(broker: Broker, definition: Definition, number: int = 0) -> Non
     names, partition = broker.names, Partition(definition.type, number)
     await broker.ensure(names.log(*partition))
     await KvValue(broker, names.lease(*partition)).ensure()
-    await ensure_snapshots(broker, partition)
+    snapshots = await ensure_snapshots(broker, partition)
+    check_keeps_messages((await snapshots.status()).stream_info.config)
     if number:
         return
     if definition.domain_events:
@@ -34,6 +44,27 @@ async def set_up(broker: Broker, definition: Definition, number: int = 0) -> Non
         await broker.ensure(names.commands(participant))
         await broker.ensure(names.inquiries(participant))
     await _subscribe(broker, definition)
+
+
+async def check_room_for(broker: Broker, counts: Sequence[tuple[Definition, int]]) -> None:
+    """Refuse saga types whose partitions would not fit, before any of their streams is made."""
+    needed = {stream for pair in counts for stream in _streams_of(broker.names, *pair)}
+    if broker.settings.create_schema and (missing := needed - {*await stream_names(broker)}):
+        check_room(await broker.js.account_info(), broker.settings.replicas, len(missing))
+
+
+def _streams_of(names: Names, definition: Definition, count: int) -> Iterator[str]:
+    """What `set_up` makes for all the partitions."""
+    yield f"KV_{names.registry}"
+    for number in range(count):
+        yield names.log(definition.type, number).stream
+        yield f"KV_{names.lease(definition.type, number)}"
+        yield f"OBJ_{names.snapshots(definition.type, number)}"
+    if definition.domain_events:
+        yield names.live(definition.type).stream
+    for participant in _participants_of(definition):
+        yield names.commands(participant).stream
+        yield names.inquiries(participant).stream
 
 
 async def stay_registered(

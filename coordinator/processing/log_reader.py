@@ -1,15 +1,17 @@
 """Reads a partition's log in order from a checkpoint, and notices if the log is not the same."""
 
+import asyncio
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
 from ...shared.errors import SagalabError
-from ...shared.jetstream.broker import Broker, broker_says
+from ...shared.jetstream.broker import OUTAGE, Broker, broker_says
 from ...shared.jetstream.kv import NO_MESSAGE
 from ...shared.jetstream.pull import RENEW_S, Delivery, Pull
 from ...shared.partitions import Partition
@@ -17,6 +19,7 @@ from ..core.records import Checkpoint, Record
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _CONSUMER_IDLE_S = 5 * RENEW_S
+_DELETION_S_MAX = 0.5
 
 
 class LogDamaged(SagalabError):
@@ -104,10 +107,19 @@ class LogReader:
         return bool(self._records) and not self._records[0].is_within(limit)
 
     async def close(self) -> None:
-        """The next `peek` starts afresh from the checkpoint. The server drops the idle consumer."""
+        """The next `peek` starts afresh from the checkpoint."""
         pull, self._pull, self._records, self._was_behind = self._pull, None, [], False
         if pull:
             await pull.close()
+        await self._delete_consumer()
+
+    async def _delete_consumer(self) -> None:
+        """If this fails, the server drops it once idle. Until then it counts against its limits."""
+        if self._consumer and self._broker.client.is_connected:
+            consumer, self._consumer = self._consumer, ""
+            with suppress(*OUTAGE):
+                async with asyncio.timeout(_DELETION_S_MAX):
+                    await self._broker.js.delete_consumer(self._channel.stream, consumer)
 
     async def extent(self) -> api.StreamState:
         try:
@@ -140,6 +152,7 @@ class LogReader:
 
     async def _open(self) -> Pull:
         self._reconnects = self._broker.reconnects
+        await self._delete_consumer()  # It is still there if the reader was closed in an outage.
         await self.verify()
         config = api.ConsumerConfig(
             deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,

@@ -22,6 +22,7 @@ from ...coordinator.storage import queries
 from ...coordinator.storage.schema import store_path
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker
+from ...shared.jetstream.permissions import denied_to_this_process
 from ...shared.partitions import PARTITIONS_MAX
 from ...shared.values import Json
 from ...shared.wire.subjects import Channel
@@ -47,6 +48,7 @@ GAUGES = {
     "outbox.depth": ("{message}", "Committed messages that the broker has not acknowledged."),
     "backlog": ("{message}", "Commands and inquiries that wait for the participant."),
 }
+_READINESS_S_MAX = 2.0
 _DURATION_BOUNDS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600)
 
 
@@ -83,6 +85,14 @@ class Probe:
 
     async def problems(self) -> list[str]:
         """Why the process is not ready; empty if it is."""
+        try:
+            async with asyncio.timeout(_READINESS_S_MAX):
+                problems = await self._problems_of_work()
+        except TimeoutError:
+            problems = ["the broker does not answer in time"]
+        return denied_to_this_process() or problems  # A missing permission explains the others.
+
+    async def _problems_of_work(self) -> list[str]:
         names = self._broker.names
         try:
             if not self._saga_types:
@@ -90,15 +100,17 @@ class Probe:
                 queues = names.commands(self._name), names.inquiries(self._name)
                 problem = status["problem"] or await write_failure(self._broker, *queues)
                 return [problem] if problem else []
-            statuses = {t: await holder_status(self._broker, t) for t in self._saga_types}
+            statuses = await asyncio.gather(
+                *(holder_status(self._broker, t) for t in self._saga_types)
+            )
         except SagalabError as error:
             return [str(error)]
-        problems = []
-        for saga_type, whole in statuses.items():
-            for number, (label, status) in enumerate(labelled_partitions(saga_type, whole)):
-                if problem := await self._problem_of(label, status, names.log(saga_type, number)):
-                    problems.append(problem)
-        return problems
+        checks = [
+            self._problem_of(label, status, names.log(saga_type, number))
+            for saga_type, whole in zip(self._saga_types, statuses, strict=True)
+            for number, (label, status) in enumerate(labelled_partitions(saga_type, whole))
+        ]
+        return [problem for problem in await asyncio.gather(*checks) if problem]
 
     async def _problem_of(self, label: str, status: Json, log: Channel) -> str | None:
         if not status["holder"]:

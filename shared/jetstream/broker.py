@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
@@ -19,6 +20,8 @@ from .context import JetStream
 from .nats_client import MessageTooLarge as MessageTooLarge
 from .nats_client import NatsClient
 from .nats_client import heeding_cancellation as heeding_cancellation
+from .permissions import NotPermitted as NotPermitted
+from .stream_checks import check_keeps_messages
 
 T = TypeVar("T")
 
@@ -55,6 +58,18 @@ class Broker:
         self.settings = settings
         self.closed = asyncio.Event()
         self.on_reconnect: set[Callable[[], object]] = set()
+        self._pid = os.getpid()
+        self._loop = asyncio.get_running_loop()
+
+    def check_caller(self) -> None:
+        """The connection works only in the process and the event loop that opened it."""
+        if os.getpid() != self._pid:
+            raise SagalabError("this client was connected before a fork: connect in each worker")
+        if asyncio.get_running_loop() is not self._loop:
+            raise SagalabError(
+                "this client was connected in another event loop, so nothing was sent: connect in "
+                "this one, or hand the call to the client's with asyncio.run_coroutine_threadsafe"
+            )
 
     @property
     def reconnects(self) -> int:
@@ -77,21 +92,32 @@ class Broker:
             discard=api.DiscardPolicy.NEW,  # A full stream must refuse, not forget.
             allow_atomic=self.uses_atomic_batches or None,
         )
-        await self.ensure_stream(channel.stream, lambda: self.js.add_stream(config))
+        await self.ensure_lasting(config)
 
-    async def ensure_stream(self, stream: str, create: Callable[[], Awaitable[object]]) -> None:
+    async def ensure_lasting(self, config: api.StreamConfig) -> None:
+        """Create a stream that is missing, and refuse one that would forget its messages."""
+        if found := await self.ensure_stream(str(config.name), lambda: self.js.add_stream(config)):
+            check_keeps_messages(found)
+
+    async def ensure_stream(
+        self, stream: str, create: Callable[[], Awaitable[object]]
+    ) -> api.StreamConfig | None:
+        """Returns the stream's configuration if it was there already."""
         try:
-            await self.js.stream_info(stream)
+            return (await self.js.stream_info(stream)).config
         except NotFoundError:
             if not self.settings.create_schema:
                 raise SagalabError(
                     f"stream {stream} does not exist, and create_schema is off"
                 ) from None
             await create()
+            return None
 
     async def wait_closed(self) -> None:
         """Fails when the server has ended the connection for good, so that the process ends."""
         await self.closed.wait()
+        if self.client.last_error is None:
+            raise SagalabError("the connection to the broker is closed")
         raise SagalabError(f"the broker closed the connection: {self.client.last_error}")
 
 
@@ -110,7 +136,7 @@ async def patiently(what: str, call: Callable[[], Awaitable[T]]) -> T:
 def _is_lasting(error: BaseException) -> bool:
     if isinstance(error, APIError):
         return error.err_code in _LASTING_REFUSALS
-    return isinstance(error, MessageTooLarge)
+    return isinstance(error, MessageTooLarge | NotPermitted)
 
 
 def broker_says(error: BaseException) -> str:
@@ -118,7 +144,7 @@ def broker_says(error: BaseException) -> str:
         if remedy := _REMEDIES.get(error.err_code or 0):
             return f"{error.description}; {remedy}"
         return error.description or "JetStream does not answer; is it enabled?"
-    if isinstance(error, MessageTooLarge):
+    if isinstance(error, MessageTooLarge | NotPermitted):
         return str(error)
     return "the broker does not answer" if isinstance(error, TimeoutError) else describe(error)
 
@@ -160,6 +186,7 @@ async def _open(
 
     async def on_reconnect() -> None:
         log.info("broker: reconnected")
+        client.trust_announced_limits()
         for callback in list(broker.on_reconnect):
             callback()
 
@@ -184,12 +211,25 @@ async def _open(
         return trouble or error
     client.options["max_reconnect_attempts"], was_connected = -1, True
     try:
-        with suppress(*OUTAGE), heeding_cancellation():
-            await client.flush(int(REQUEST_TIMEOUT_S))  # By then `max_payload` is the account's.
+        await _check_inbox(client)  # After its round trip, `max_payload` is the account's.
+    except NotPermitted as error:
+        await _close(client)
+        return SagalabError(str(error))
+    except OUTAGE:
+        pass  # It reconnects.
     except asyncio.CancelledError:
         await _close(client)
         raise
     return broker
+
+
+async def _check_inbox(client: NatsClient) -> None:
+    """A user who may not subscribe to an inbox would never get an answer to anything."""
+    inbox = f"{client.new_inbox()}.*"
+    async with client.denials.interrupting(inbox):
+        await (await client.subscribe(inbox)).unsubscribe()
+        with heeding_cancellation():
+            await client.flush(int(REQUEST_TIMEOUT_S))
 
 
 async def _close(client: NatsClient) -> None:

@@ -25,15 +25,20 @@ class KvValue:
         self._subject = f"$KV.{bucket}.value"
 
     async def ensure(self) -> None:
+        """nats-py's `create_key_value` asks for a duplicate window that a server may refuse."""
         settings = self._broker.settings
-        config = api.KeyValueConfig(
-            self._bucket,
-            replicas=settings.replicas,
+        config = api.StreamConfig(
+            name=self._stream,
+            subjects=[f"$KV.{self._bucket}.>"],
+            storage=api.StorageType.FILE,
+            num_replicas=settings.replicas,
             max_bytes=_BUCKET_BYTES_MAX if settings.stream_bytes_max else None,
+            max_msgs_per_subject=1,
+            discard=api.DiscardPolicy.NEW,
+            allow_rollup_hdrs=True,
+            deny_delete=True,
         )
-        await self._broker.ensure_stream(
-            self._stream, lambda: self._broker.js.create_key_value(config)
-        )
+        await self._broker.ensure_lasting(config)
 
     async def read(self) -> tuple[int, bytes | None]:
         """The revision and the value. Raises `NotFoundError` if there is no bucket."""

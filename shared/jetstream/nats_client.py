@@ -13,6 +13,8 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
+from .permissions import Denials
+
 # A server closes the connection over a protocol line of more than 4,096 bytes.
 _SUBJECTS_LENGTH_MAX = 4000
 _DRAIN_S_MAX = 0.5
@@ -53,15 +55,24 @@ def encode_headers(headers: dict[str, str]) -> bytes:
 class NatsClient(Client):
     decodes_login = True
     _announced_payload_max: int | None = None
+    # A new connection's greeting has the server's limit, and the account's follows a moment later.
+    # Until then the last connection's limit holds too.
+    _last_payload_max: int | None = None
 
     def __init__(self) -> None:
         super().__init__()
+        self.denials = Denials()
         # By the subscription's id.
         self._takers: dict[int, Callable[[Msg], object]] = {}
 
     @property
     def max_payload(self) -> int:
-        return self._announced_payload_max or super().max_payload
+        announced = self._announced_payload_max or super().max_payload
+        return min(announced, self._last_payload_max or announced)
+
+    def trust_announced_limits(self) -> None:
+        """Call it once a new connection has made a round trip."""
+        self._last_payload_max = None
 
     def server_is_at_least(self, release: tuple[int, int]) -> bool:
         version = self.connected_server_version
@@ -69,9 +80,13 @@ class NatsClient(Client):
 
     async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
         """An account's own limit is announced after the greeting, where nats-py ignores it."""
-        if not initial_connection and info.get("max_payload", 0) > 0:
+        if info.get("max_payload", 0) > 0:
             self._announced_payload_max = info["max_payload"]
         await super()._process_info(info, initial_connection)
+
+    async def _process_err(self, err_msg: str) -> None:
+        if not self.denials.note(err_msg):
+            await super()._process_err(err_msg)
 
     async def publish(
         self,
@@ -151,14 +166,17 @@ class NatsClient(Client):
         except Exception as error:  # It would otherwise end the task that reads the socket.
             await self._error_cb(error)
 
-    async def request(self, *arguments: Any, **options: Any) -> Msg:
-        with heeding_cancellation():
-            return await super().request(*arguments, **options)
+    async def request(self, subject: str, *arguments: Any, **options: Any) -> Msg:
+        async with self.denials.interrupting(subject):
+            with heeding_cancellation():
+                return await super().request(subject, *arguments, **options)
 
     async def _attempt_reconnect(self) -> None:
         """nats-py first waits for the old socket to drain, which a frozen node never lets it."""
         if writer := getattr(self._transport, "_io_writer", None):
             writer.transport.abort()
+        self._last_payload_max = self.max_payload
+        self.denials.forget()
         await super()._attempt_reconnect()
 
     def _setup_server_pool(self, connect_url: list[str]) -> None:

@@ -107,7 +107,7 @@ class Pull:
         if self._retry or not client.is_connected or (self._awaited and now < self._lost_at):
             return
         if self._awaited and not self.buffer:
-            self._fail("it does not answer", "check its health and this user's permissions")
+            self._fail("it does not answer", "check its health")
         self._awaited, room = 0, self._window - len(self.buffer)
         if 2 * room < self._window:
             return

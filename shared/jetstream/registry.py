@@ -135,6 +135,12 @@ async def _types_with_log(broker: Broker) -> set[str]:
 
 async def _owners(broker: Broker, stream_pattern: str, subject_pattern: str) -> set[str]:
     """The part that matches `*` in the name of each stream that fits both patterns."""
+    prefix, streams = stream_pattern.removesuffix("*"), await stream_names(broker, subject_pattern)
+    return {name.removeprefix(prefix) for name in streams if name.startswith(prefix)}
+
+
+async def stream_names(broker: Broker, subject_pattern: str = "") -> list[str]:
+    """The account's streams: those that take such a subject, or else all."""
     streams: list[str] = []
     while True:
         # nats-py has no call that lists the streams of a subject.
@@ -145,5 +151,4 @@ async def _owners(broker: Broker, stream_pattern: str, subject_pattern: str) -> 
             APIError.from_error(page["error"])
         streams += page["streams"] or ()
         if not page["streams"] or len(streams) >= page["total"]:
-            prefix = stream_pattern.removesuffix("*")
-            return {name.removeprefix(prefix) for name in streams if name.startswith(prefix)}
+            return streams

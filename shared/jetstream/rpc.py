@@ -15,7 +15,7 @@ from nats.aio.msg import Msg
 from pydantic_core import from_json, to_json
 
 from ..errors import OutcomeUnknown, SagalabError, describe
-from .broker import OUTAGE, Broker, MessageTooLarge, heeding_cancellation
+from .broker import OUTAGE, Broker, MessageTooLarge, NotPermitted, heeding_cancellation
 
 Answerer = Callable[[str, dict[str, Any]], Awaitable[Any]]
 
@@ -37,6 +37,7 @@ _ERRORS: dict[str, type[SagalabError]] = {"unknown": OutcomeUnknown, "unanswered
 async def ask(
     broker: Broker, subject: str, question: str, /, *, timeout_s: float = 30.0, **arguments: Any
 ) -> Any:
+    broker.check_caller()
     inbox = broker.client.new_inbox()
     if broker.closed.is_set():
         await broker.wait_closed()
@@ -44,13 +45,14 @@ async def ask(
     parts: list[bytes] = []
     try:
         request = to_json({"question": question, "arguments": arguments})
-        await broker.client.publish(subject, request, reply=inbox)
-        while not parts or parts[-1].startswith(_MORE):
-            with heeding_cancellation():
-                parts.append((await subscription.next_msg(timeout_s)).data)
-            if not parts[-1]:
-                raise nats.errors.NoRespondersError
-    except MessageTooLarge as error:
+        async with broker.client.denials.interrupting(subject):
+            await broker.client.publish(subject, request, reply=inbox)
+            while not parts or parts[-1].startswith(_MORE):
+                with heeding_cancellation():
+                    parts.append((await subscription.next_msg(timeout_s)).data)
+                if not parts[-1]:
+                    raise nats.errors.NoRespondersError
+    except (MessageTooLarge, NotPermitted) as error:
         raise SagalabError(f"cannot send the request: {error}") from None
     except OUTAGE:
         raise NoAnswer(f"no process answers for {subject.rpartition('.')[2]}") from None

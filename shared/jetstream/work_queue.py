@@ -14,7 +14,7 @@ from nats.js.errors import APIError, NotFoundError
 
 from ..errors import SagalabError
 from ..wire.subjects import Channel
-from .broker import OUTAGE, Broker, broker_says
+from .broker import OUTAGE, REQUEST_TIMEOUT_S, Broker, broker_says, heeding_cancellation
 from .pull import RENEW_S, Pull
 
 QUEUE_CONSUMER = "workers"
@@ -44,15 +44,15 @@ class WorkQueue:
 
     @property
     def problem(self) -> str | None:
-        return self._set_up_problem or self._pull.problem
+        return self._broker.client.denials.problem or self._set_up_problem or self._pull.problem
 
     async def ensure(self) -> None:
         """Create what is missing. A consumer that exists keeps what its operator has set."""
         stream = self._channel.stream
+        await self._broker.ensure(self._channel)
         try:
             consumer = await self._broker.js.consumer_info(stream, QUEUE_CONSUMER)
         except NotFoundError:
-            await self._broker.ensure(self._channel)
             consumer = await self._add_consumer()
             self._pull.ask_anew()
         if (consumer.config.max_deliver or 0) > 0:
@@ -61,6 +61,16 @@ class WorkQueue:
                 "abandon messages during an outage; remove that limit"
             )
         self._ack_wait_s = consumer.config.ack_wait or ACK_WAIT_S
+        await self._check_may_acknowledge()
+
+    async def _check_may_acknowledge(self) -> None:
+        """Otherwise each message would come again for ever. No message has the sequence 0."""
+        client = self._broker.client
+        subject = f"$JS.ACK.{self._channel.stream}.{QUEUE_CONSUMER}.1.0.0.0.0"
+        async with client.denials.interrupting(subject):
+            client.send(subject, _IN_PROGRESS)
+            with heeding_cancellation():
+                await client.flush(int(REQUEST_TIMEOUT_S))
 
     async def _add_consumer(self) -> api.ConsumerInfo:
         stream, pending_max = self._channel.stream, _ACK_PENDING_MAX

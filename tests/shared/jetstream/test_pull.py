@@ -160,7 +160,8 @@ async def test_pulls_that_the_user_may_not_send_are_named(nats, open_queue):
     settings = await nats(server={"authorization": {"users": users}})
     settings.nats_url = settings.nats_url.replace("//", "//u:p@")
     shop = await open_queue(settings)
-    assert "this user's permissions" in await shop.until(lambda: shop.queue.problem)
+    problem = await shop.until(lambda: shop.queue.problem)
+    assert "may not publish to $JS.API.CONSUMER.MSG.NEXT.>" in problem
 
 
 @pytest.mark.broker
