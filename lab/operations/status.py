@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from nats.js.errors import APIError
 
 from ...shared import SagalabError
-from ...shared.jetstream.broker import OUTAGE, Broker
+from ...shared.jetstream.broker import OUTAGE, Broker, NotPermitted
 from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.jetstream.work_queue import QUEUE_CONSUMER
 from ...shared.values import Json
@@ -170,6 +170,8 @@ async def write_failure(broker: Broker, *channels: Channel) -> str | None:
                     f"the broker has stopped storing in {channel.stream} after a failed write "
                     f"({error.description}): make room on its disk, then restart it"
                 )
+        except NotPermitted as error:
+            return f"cannot tell whether the broker still stores in {channel.stream}: {error}"
         except OUTAGE:
             # The outage is reported by the callers that need the broker.
             return None
