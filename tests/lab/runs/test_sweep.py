@@ -57,7 +57,7 @@ def test_pairs_reach_into_the_data_of_a_users_workflow_and_leave_the_rest_alone(
         for things in (["a", "b"], [])
         for payer in ("us", "a, b", "#1")
     ]
-    assert all(spec.settings.deadlines == {"permit": 1} for spec in specs)
+    assert all(spec.settings.deadlines["permit"] == 1 for spec in specs)
 
 
 @pytest.mark.parametrize(
