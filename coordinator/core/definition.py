@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
+from ...shared.callables import is_async, takes
 from ...shared.errors import DefinitionError, suggest
 from ...shared.values import Json, parse_duration
 from ...shared.wire.aliases import wire_name
@@ -202,9 +203,9 @@ def names_of_keyed(deadline: str) -> tuple[str, ...]:
 def declare(function: F, declaration: object, *, parameters: str) -> F:
     """Check that the engine can call the method, and attach the declaration to it."""
     name = function.__qualname__
-    if inspect.iscoroutinefunction(function):
+    if is_async(function):
         raise DefinitionError(f"{name} is async; a saga's methods are synchronous and do no I/O")
-    if len(inspect.signature(function).parameters) != len(parameters.split(",")):
+    if not takes(function, len(parameters.split(","))):
         raise DefinitionError(f"{name} must take ({parameters})")
     function.__dict__.setdefault("declarations", []).append(declaration)
     return function

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel
 
+from ...shared.callables import is_async, takes
 from ...shared.errors import DefinitionError
 from ...shared.settings import Settings
 from ...shared.values import check_name
@@ -93,7 +94,8 @@ class Participant:
     ) -> Callable[[ExternalAction[C, R]], ExternalAction[C, R]]:
         """`async (command, call)` asks a provider. An error or a timeout means unknown.
 
-        It is then tried again, through `lookup` first; None from that means "never seen".
+        It is then tried again, through `lookup` first; None from that means "never seen". `lookup`
+        is also asked before the participant says that it knows nothing of an action.
         """
         return self._handles(operation, operation.name, "command, call", True, lookup)
 
@@ -130,7 +132,7 @@ class Participant:
         self, function: Callable[[Service], AsyncIterator[Any]]
     ) -> Callable[[Service], AsyncIterator[Any]]:
         """`async (service)` yields `call.resource`, such as an HTTP client."""
-        if not inspect.isasyncgenfunction(function):
+        if not any(map(inspect.isasyncgenfunction, (function, inspect.unwrap(function)))):
             raise DefinitionError(
                 f"participant {self.name}: a resource is an `async def` that yields"
             )
@@ -159,19 +161,21 @@ class Participant:
             raise refuse(f"{operation.name} belongs to {operation.participant}")
         if command is None:
             raise refuse(f"{operation.name} declares no undo")
-        if lookup and not inspect.iscoroutinefunction(lookup):
+        if lookup and not is_async(lookup):
             raise refuse(f"{operation.name}'s lookup must be async, as it calls out")
+        if lookup and not takes(lookup, 2):
+            raise refuse(f"{operation.name}'s lookup must take (command, call)")
 
         def decorate(function: F) -> F:
             if command in self.handlers or self.operations.get(command, operation) is not operation:
                 raise refuse(f"{command} is handled twice")
-            if inspect.iscoroutinefunction(function) != is_external:
-                kind = (
-                    "async, as it calls out" if is_external else "plain, as it is in a transaction"
-                )
-                raise refuse(f"{function.__name__} must be {kind}")
-            if len(inspect.signature(function).parameters) != len(parameters.split(",")):
-                raise refuse(f"{function.__name__} must take ({parameters})")
+            name = getattr(function, "__name__", f"the handler of {command}")
+            if is_external and not is_async(function):
+                raise refuse(f"{name} must be async, as it calls out")
+            if not is_external and inspect.iscoroutinefunction(function):
+                raise refuse(f"{name} must be plain, as it is in a transaction")
+            if not takes(function, len(parameters.split(","))):
+                raise refuse(f"{name} must take ({parameters})")
             self.handlers[command] = Handler(function, is_external, lookup)
             self.operations |= dict.fromkeys(operation.commands, operation)
             self.events |= {r.model for r in operation.replies if issubclass(r.model, Event)}

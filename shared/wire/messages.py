@@ -41,7 +41,9 @@ class Message(BaseModel):
 
     def __init_subclass__(cls, *, type: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls.message_type = check_type(type or cls.__name__)
+        # pydantic makes `Boxed[int]` as a subclass of the generic `Boxed`, whose type it keeps.
+        if type or "[" not in cls.__name__:
+            cls.message_type = check_type(type or cls.__name__)
 
 
 class Event(Message):
@@ -79,6 +81,24 @@ class ResultWithheld(BaseModel):
 
     succeeded: Literal[True] = True
     reason: str
+
+
+class ActionUndone(ResultWithheld):
+    """The data of `pending` when the action had succeeded, and has since been undone."""
+
+    undone: Literal[True] = True
+
+
+class StillTrying(BaseModel):
+    """The data of `pending` when the last attempt at the action has left its outcome unknown."""
+
+    error: str
+
+
+class NothingToUndo(BaseModel):
+    """The data of `confirmed` when the participant knows of no action that has succeeded."""
+
+    nothing_to_undo: Literal[True] = True
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Mistakes in a participant are reported where it is declared."""
 
+import asyncio
+
 import pytest
 
 from sagalab.services import Effect, Participant
@@ -29,6 +31,7 @@ MISTAKES = {
     "handles no operation": lambda seats: seats.check(),
     "as a list": lambda seats: Participant("seats", sqlite="CREATE TABLE hall (free)"),
     "`async def` that yields": lambda seats: seats.resource(plain),
+    "lookup must take": lambda seats: seats.external(HOLD, lookup=asyncio.Event().wait),
     "lookup must be async": lambda seats: seats.external(HOLD, lookup=plain),
 }
 
