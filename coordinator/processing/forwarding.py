@@ -3,10 +3,11 @@
 A record can be in the wrong log: its sender did not know the count, or the count has changed since.
 The holder passes it on through the outbox, and stores nothing else about it. A message can then
 reach its saga by two ways, which the broker cannot see, so the second arrival is dropped here.
+So is that of a domain event, which its publisher sends again if the broker may have lost it.
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from pydantic_core import to_json
 
@@ -29,15 +30,23 @@ class Sorting:
     """Tells which of a batch's records this partition handles."""
 
     def __init__(
-        self, db: sqlite3.Connection, partition: int, count: int, items: Sequence[Item]
+        self,
+        db: sqlite3.Connection,
+        partition: int,
+        counts: Sequence[int],
+        events: Set[str],
+        items: Sequence[Item],
     ) -> None:
+        """`counts` are the numbers of partitions so far, and `events` the domain events' types."""
         # Positions repeat from one partition to the next, so they alone cannot name a record.
         self.nameless_prefix = f"@{partition}." if partition else "@"
         self._partition = partition
-        self._count = count
+        self._count = counts[-1]
+        self._has_forwarding = max(counts) > 1
+        self._events = events
         # By saga and message id: the first record that brought it.
         self._first_arrivals: dict[tuple[str, str], Checkpoint] = {}
-        if keys := [key for item in items if (key := _identity(item))]:
+        if keys := [key for item in items if (key := self._identity(item))]:
             values = (to_json(column).decode() for column in zip(*keys, strict=True))
             rows = fetch_rows(db, 4, _ARRIVALS, *values)
             self._first_arrivals = {(saga, id): Checkpoint(*record) for saga, id, *record in rows}
@@ -50,16 +59,16 @@ class Sorting:
     def is_repeat(self, item: Item) -> bool:
         if item.record.arrived:  # It was sorted before it was parked.
             return False
-        key, record = _identity(item), item.record.identity
+        key, record = self._identity(item), item.record.identity
         return key is not None and self._first_arrivals.setdefault(key, record) != record
 
-
-def _identity(item: Item) -> tuple[str, str] | None:
-    """None for an outcome or a deadline, since their sagas recognise a repeat themselves."""
-    message = item.message
-    if message is None or message.operationid or message.arming is not None:
-        return None
-    return item.saga, message.id
+    def _identity(self, item: Item) -> tuple[str, str] | None:
+        """None for a plain reply or a deadline, since their sagas recognise a repeat themselves."""
+        message = item.message
+        if message is None or message.arming is not None:
+            return None
+        may_be_forwarded = self._has_forwarding and not message.operationid
+        return (item.saga, message.id) if may_be_forwarded or message.type in self._events else None
 
 
 def forwarded(item: Item, subject: str) -> Outgoing:

@@ -95,9 +95,10 @@ class Pipeline:
             self._addresser.withhold(metadata.undone_by_hand, until=metadata.replay_until)
 
     def sorting(self, items: Sequence[Item]) -> Sorting | None:
-        if (counts := self.generation.counts) == [1]:
+        events = {handler.message_type for handler in self.saga.definition.domain_events}
+        if (counts := self.generation.counts) == [1] and not events:
             return None
-        return Sorting(self.store.reader, self.store.partition.number, counts[-1], items)
+        return Sorting(self.store.reader, self.store.partition.number, counts, events, items)
 
     async def decide(
         self,
