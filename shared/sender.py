@@ -17,6 +17,7 @@ class Sender:
         injector: Injector,
         on_sent: Callable[[Outgoing], object],
         on_refused: Callable[[Outgoing, str], bool] = lambda message, reason: True,
+        may_send: Callable[[Outgoing], bool] = lambda message: True,
     ) -> None:
         """`on_sent` is called once for each message, when it does not have to be sent again."""
         self.unsent: set[Outgoing] = set()
@@ -24,7 +25,7 @@ class Sender:
         self._injector = injector
         self._on_sent = on_sent
         self._on_refused = on_refused
-        self._relay = Relay(broker, self._acked, self._refused)
+        self._relay = Relay(broker, self._acked, self._refused, may_send)
         self._interceptor = Interceptor(broker, injector, self._relay, self._sent)
 
     @property
@@ -48,6 +49,14 @@ class Sender:
         if self._injector.rules:
             messages = [message for message in messages if not self._interceptor.takes(message)]
         self._relay.submit(messages)
+
+    def resume(self, subject: str, key: str, first: Sequence[Outgoing]) -> None:
+        """`first` have been sent before, so the faults have had their turn at them."""
+        self.unsent.update(first)
+        self._relay.resume(subject, key, first)
+
+    def fail_waiting(self, subject: str, key: str, problem: str) -> None:
+        self._relay.fail_waiting(subject, key, problem)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -16,7 +16,7 @@ from harness import PATIENCE_S
 
 class Postgres:
     def __init__(self, programs, folder):
-        self._programs, self._folder, self._server = programs, folder, None
+        self._programs, self.folder, self._server = programs, folder, None
         self._as_user = {"cwd": folder}
         if os.geteuid() == 0:  # It refuses to run as root.
             nobody = pwd.getpwnam("nobody")
@@ -28,7 +28,7 @@ class Postgres:
 
     def start(self):
         # The tests end processes, not the machine, so nothing needs to reach the disk.
-        options = ["-D", "data", "-k", self._folder, "-h", "", "-F"]
+        options = ["-D", "data", "-k", self.folder, "-h", "", "-F"]
         self._server = subprocess.Popen([self._programs / "postgres", *options], **self._as_user)
         give_up_at = time.monotonic() + PATIENCE_S
         while subprocess.call([self._programs / "pg_isready", "-q", "-d", self.url("postgres")]):
@@ -40,8 +40,12 @@ class Postgres:
         self._server.send_signal(signal.SIGQUIT)
         self._server.wait()
 
+    def run_beside(self, *command):
+        """Start a program in the server's folder, as the server's user."""
+        return subprocess.Popen(command, **self._as_user)
+
     def url(self, database):
-        return f"postgresql://test@/{database}?host={self._folder}&port=5432"
+        return f"postgresql://test@/{database}?host={self.folder}&port=5432"
 
     def new_database(self):
         import psycopg

@@ -63,9 +63,8 @@ export class Stock {
   #release(id) {
     const record = this.#records.get(id) ?? this.#fence(id);
     if (record.releaseFenced) return ["release.fenced", {}];
-    if (record.state === "succeeded" && !record.undone) {
-      this.#commit({ ...record, undone: true }, "release");
-    }
+    if (record.state !== "succeeded") return ["release.confirmed", { nothing_to_undo: true }];
+    if (!record.undone) this.#commit({ ...record, undone: true }, "release");
     return ["release.confirmed", {}];
   }
 
@@ -100,8 +99,13 @@ export class Stock {
   }
 }
 
-function outcome({ state, reason }) {
-  return state === "succeeded" ? ["reservation.succeeded", {}] : ["reservation.failed", { reason }];
+function outcome({ state, reason, undone, releaseFenced }) {
+  if (state !== "succeeded") return ["reservation.failed", { reason }];
+  // A saga must not go on with stock that is no longer held.
+  const pending = (data) => ["reservation.pending", { succeeded: true, ...data }];
+  if (undone) return pending({ undone: true, reason: "it has been released" });
+  if (releaseFenced) return pending({ reason: "an operator has taken its release over" });
+  return ["reservation.succeeded", {}];
 }
 
 function rejected(reason) {

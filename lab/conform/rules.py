@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import OPERATION_REJECTED
 from .trial import Broken, Trial
 
@@ -51,17 +52,27 @@ async def unknown_command(trial: Trial) -> None:
 async def early_compensation(trial: Trial) -> None:
     """A compensation before its action is confirmed, and fences the action off."""
     failed = trial.operation.failed.message_type
-    await trial.undo("the early compensation")
+    if not _says_nothing_to_undo(await trial.undo("the early compensation")):
+        trial.remark = (
+            "It does not say `nothing_to_undo`, so a saga cannot notice an action that it forgets."
+        )
     trial.expect(await trial.command(), failed, "there is no fence: the action that came late")
     await trial.expect_effects()
 
 
 async def repeated_compensation(trial: Trial) -> None:
-    """A compensation is confirmed each time and takes effect once; the outcome stands."""
+    """A compensation is confirmed each time and takes effect once; the action stays undone."""
     first = await trial.succeed()
-    await trial.undo("the compensation")
-    await trial.undo("the repeated compensation")
-    trial.expect_same(await trial.command(), first, "the command, repeated after its compensation,")
+    for what in ("the compensation", "the repeated compensation"):
+        if _says_nothing_to_undo(await trial.undo(what)):
+            raise Broken(f"{what} was answered with `nothing_to_undo`, though the action succeeded")
+    for what, ask in (("the command, repeated", trial.command), ("the inquiry", trial.inquire)):
+        if not trial.says_undone(reply := await ask()):
+            trial.expect_same(reply, first, f"{what} after its compensation")
+            trial.remark = (
+                "It reports an undone action as a success, so a saga that has lost its history "
+                "can go on with it."
+            )
     await trial.expect_effects(trial.operation.name, trial.operation.undo)
     if await trial.fences_undo():
         raise Broken("an inquiry about the compensation says that it is fenced, though it has run")
@@ -82,6 +93,10 @@ async def compensation_fence(trial: Trial) -> None:
 
 RULES = (command, repeat, other_data, inquiry, fence, unknown_command)
 UNDO_RULES = (early_compensation, repeated_compensation, compensation_fence)
+
+
+def _says_nothing_to_undo(confirmation: Envelope) -> bool:
+    return confirmation.data.get("nothing_to_undo") is True
 
 
 def _altered(data: dict[str, Any]) -> dict[str, Any]:

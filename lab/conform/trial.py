@@ -61,10 +61,15 @@ class Trial:
     async def inquire(self) -> Envelope:
         return await self._decided(self._caller.inquiry(self.operation, self.saga))
 
-    async def undo(self, what: str) -> None:
+    async def undo(self, what: str) -> Envelope:
         reply = await self._exchange(self._caller.undo(self.operation, self.saga))
         self.expect(reply, self.operation.undone.message_type, what)
         self.may_stand = False
+        return reply
+
+    def says_undone(self, reply: Envelope) -> bool:
+        is_pending = reply.type == self.operation.pending.message_type
+        return is_pending and all(reply.data.get(key) is True for key in ("succeeded", "undone"))
 
     async def fences_undo(self) -> bool:
         """A participant need not know this inquiry, so any other answer, or none, means no."""
@@ -115,9 +120,10 @@ class Trial:
     async def _decided(self, message: Envelope) -> Envelope:
         give_up_at = asyncio.get_running_loop().time() + self._wait_s
         reply = await self._exchange(message)
-        while reply.type == self.operation.pending.message_type:
+        while reply.type == self.operation.pending.message_type and not self.says_undone(reply):
             if asyncio.get_running_loop().time() > give_up_at:
-                reason = f" ({reply.data['reason']})" if reply.data.get("reason") else ""
+                cause = reply.data.get("reason") or reply.data.get("error")
+                reason = f" ({cause})" if cause else ""
                 raise Broken(f"it was still pending after {self._wait_s:g} s{reason}")
             await asyncio.sleep(_PENDING_POLL_S)
             reply = await self._exchange(self._caller.inquiry(self.operation, self.saga))

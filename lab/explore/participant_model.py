@@ -5,13 +5,24 @@ from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel
+
 from ...coordinator import Saga
 from ...coordinator.processing import offline
+from ...coordinator.steps.protocol import StepProtocol
 from ...coordinator.workflows.business_keys import CLAIM
 from ...coordinator.workflows.children import NEVER_STARTED, ChildOperation
 from ...services.protocol import admission
 from ...services.protocol.admission import ActionState, Admission, UndoState
-from ...shared.wire.messages import INQUIRE, OPERATION_REJECTED, Operation, Reply, undo_id
+from ...shared.wire.messages import (
+    INQUIRE,
+    OPERATION_REJECTED,
+    ActionUndone,
+    NothingToUndo,
+    Operation,
+    Reply,
+    undo_id,
+)
 from .family import Family
 from .network import Kind, Network, Trigger, owner_of, step_of
 from .reductions import Reduction
@@ -136,13 +147,19 @@ class ParticipantModel:
         def answer(reply: Reply[Any], example: int = 0) -> int:
             return self._answer(operation, reply, action, record, example)
 
+        def say(reply: Reply[Any], data: BaseModel, answered: str) -> int:
+            about = answered, operation.name, owner_of(action)
+            text = json.dumps(data.model_dump())
+            return self._network.bit(Trigger(Kind.REPLY, reply.message_type, text, *about))
+
+        def confirm() -> int:
+            if is_saga or record.action is ActionState.SUCCEEDED:
+                return answer(operation.undone)
+            return say(operation.undone, NothingToUndo(), undo_id(action))
+
         match _admit(trigger, record):
             case Admission.RUN if trigger.kind is Kind.UNDO:
-                yield (
-                    record._replace(undo=UndoState.DONE),
-                    answer(operation.undone),
-                    Reaction.SUCCEEDS,
-                )
+                yield record._replace(undo=UndoState.DONE), confirm(), Reaction.SUCCEEDS
                 if not is_saga:
                     yield record, answer(operation.undo_failed), Reaction.REFUSES
             case Admission.RUN:
@@ -161,6 +178,10 @@ class ParticipantModel:
                         yield failed, answer(operation.failed, example), Reaction.REFUSES
                 if trigger.kind is Kind.ACTION and not is_saga:
                     yield record._replace(action=ActionState.UNDER_WAY), 0, Reaction.BEGINS
+            case Admission.REPEAT_OUTCOME if record.undo is UndoState.DONE and not is_saga:
+                undone = ActionUndone(reason="it has been undone")
+                if not self._knows_what_it_undid(action):
+                    yield record, say(operation.pending, undone, action), Reaction.ANSWERS
             case Admission.REPEAT_OUTCOME:
                 succeeded = record.action is ActionState.SUCCEEDED
                 outcome = operation.succeeded if succeeded else operation.failed
@@ -176,9 +197,9 @@ class ParticipantModel:
             case Admission.FENCE:
                 yield fenced, answer(operation.failed), Reaction.FENCES
             case Admission.FENCE_AND_CONFIRM:
-                yield fenced, answer(operation.undone), Reaction.FENCES
+                yield fenced, confirm(), Reaction.FENCES
             case Admission.CONFIRM:
-                yield record, answer(operation.undone), Reaction.ANSWERS
+                yield record, confirm(), Reaction.ANSWERS
             case Admission.WAIT_FOR_ACTION | Admission.ALREADY_UNDOING:
                 pass  # A compensation that waits is equivalent to one that arrives later.
             case Admission.FENCE_UNDO | Admission.FENCE_BOTH as admission:
@@ -189,6 +210,14 @@ class ParticipantModel:
                 yield record, answer(operation.undo_fenced), Reaction.ANSWERS
             case Admission.FENCE_UNDO_IF_IT_FAILS:
                 pass  # This is equivalent to an inquiry that arrives just after the attempt.
+
+    def _knows_what_it_undid(self, action: str) -> bool:
+        """Whether the answer "undone" can be left out, as each one doubles the states after it.
+
+        The step protocol takes it as a duplicate once it has sent the compensation.
+        """
+        saga = self._family.members[owner_of(action)].saga
+        return bool(self._answered) and issubclass(saga, StepProtocol)
 
     def _may_refuse(self, trigger: Trigger, records: dict[str, OperationRecord]) -> bool:
         """Refusals are bounded, or a saga that retries under new ids would have endless states."""

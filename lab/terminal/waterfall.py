@@ -21,6 +21,7 @@ _ADMISSIONS = {
     "repeat outcome": "answered with its recorded outcome",
     "say pending": "answered that it is still working",
     "report mismatch": "refused: same id, other data",
+    "look up": "it has no record of the action, and asks the provider",
     "fence": "the action had not arrived, and now will never run",
     "fence and confirm": "nothing to undo, and the action will never run",
     "confirm": "confirmed: nothing is left to undo",

@@ -28,6 +28,8 @@ class Admission(Enum):
     REPEAT_OUTCOME = auto()
     SAY_PENDING = auto()
     REPORT_MISMATCH = auto()
+    # The runtime does this in place of the next two, if it can ask a provider about the action.
+    LOOK_UP = auto()
     FENCE = auto()
     FENCE_AND_CONFIRM = auto()
     CONFIRM = auto()

@@ -15,7 +15,7 @@ from ...shared.tracing.spans import (
     now_us,
 )
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import INQUIRE
+from ...shared.wire.messages import INQUIRE, StillTrying
 from ..api.participant import Participant
 from .admission import ActionState
 from .handlers import Handlers
@@ -57,11 +57,19 @@ class Batch:
         )
         self._protocol = Protocol(participant, process.injector, handlers, replies, self.calls)
 
-    def handle(self, batch: Sequence[Work]) -> None:
+    def handle(self, batch: Sequence[Work], refusal: Exception | None = None) -> None:
+        """With a `refusal`, the database would not commit this work, so it fails with that."""
+
+        def fail(work: Work, record: OperationRecord) -> None:
+            assert refusal
+            raise refusal
+
         self.records = self._transaction.lock({_id_of(work) for work in batch})
         for index, work in enumerate(batch):
             if isinstance(work, Undecided):
-                self._keep_span(work.span)
+                self._note_attempt(work)
+            elif refusal:
+                self._atomically(index, work, fail)
             elif isinstance(work, Finished):
                 self._atomically(index, work, self._finish)
             else:
@@ -78,9 +86,9 @@ class Batch:
         try:
             step(work, record)
             self._handlers.keep()
-        except self._transaction.fatal:
-            raise
         except Exception as error:
+            if self._transaction.is_ended_by(error):
+                raise
             self._handlers.discard()
             del changes.outgoing[outgoing:], changes.spans[spans:], self.calls[calls:]
             self._note_error(work, error)
@@ -129,6 +137,16 @@ class Batch:
                 ).traceparent
             self._protocol.finish(record, asked, finished.outcome)
         self._keep_span(span)
+
+    def _note_attempt(self, attempt: Undecided) -> None:
+        """Record an action's latest error, since any process may be asked about the action."""
+        self._keep_span(attempt.span)
+        record = self.records.get(attempt.action_id)
+        if record and record.action is ActionState.UNDER_WAY:
+            latest = StillTrying(error=attempt.error).model_dump() if attempt.error else None
+            if record.outcome != latest:
+                record.outcome = latest
+                self.changes.records[record.id] = record
 
     def _answer_failed_undo(self, message: Envelope, error: Exception) -> bool:
         """Answer that a compensation has failed, and return whether the message was one.

@@ -1,5 +1,6 @@
 """Runs users' handlers in the batch's transaction, each under a savepoint of its own."""
 
+import inspect
 from typing import Any
 
 from ...shared.errors import SagalabError
@@ -48,6 +49,9 @@ class Handlers:
         call = self._call(record, asked)
         handler = self._participant.handlers[asked.type].function
         outcome: HandlerResult | CheckedResult = handler(*arguments, call)
+        if inspect.iscoroutine(outcome):  # A wrapper hid it, and none of its work has been done.
+            outcome.close()
+            raise SagalabError(f"{asked.type}'s handler must be plain, as it is in a transaction")
         if not isinstance(outcome, Refused):
             published = len(self._outgoing)
             try:
@@ -93,7 +97,8 @@ class Handlers:
 
     def _publish(self, cause: Envelope, call: Call) -> None:
         for event, subject in call.events:
-            if type(event) not in self._participant.events:
+            generic = event.__pydantic_generic_metadata__["origin"]
+            if self._participant.events.isdisjoint((type(event), generic)):
                 raise SagalabError(f"{type(event).__name__} is not in the participant's `events`")
             try:
                 self._replies.publish(cause, event, subject)

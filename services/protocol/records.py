@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 from pydantic_core import from_json, to_json
 
 from ...shared.outbox.table import Outgoing
-from ...shared.tracing.spans import Span
+from ...shared.tracing.spans import Span, now_us
 from .admission import ActionState, UndoState
 
 # All of a service's domain events share this outbox key, which no saga id can equal.
@@ -27,7 +27,9 @@ class OperationRecord:
     name: str
     action: ActionState = ActionState.UNSEEN
     undo: UndoState = UndoState.NONE
+    # None if the command never came here: the action is fenced, or known only from a look-up.
     command: dict[str, Any] | None = None
+    # While the action is under way, this holds the error of its last attempt, if there was one.
     outcome: dict[str, Any] | None = None
     # The messages that are still to be answered, as JSON.
     action_asked: str | None = None
@@ -81,6 +83,14 @@ class EventCopy(NamedTuple):
         return cls(message.message_id, message.subject, *about, message.sequence)
 
 
+def kept_row(event: Outgoing) -> tuple[Any, ...]:
+    return event.subject, event.message_id, event.traceparent, event.body, event.sequence, now_us()
+
+
+def kept_event(row: Sequence[Any]) -> Outgoing:
+    return Outgoing(EVENTS_KEY, row[0], row[1], row[2], row[3], sequence=row[4])
+
+
 @dataclass
 class Changes:
     """What a batch writes, besides what its handlers did in the same transaction."""
@@ -96,12 +106,15 @@ class Changes:
     sent: list[Outgoing] = field(default_factory=list)
     # The domain events among `sent`.
     sent_events: list[EventCopy] = field(default_factory=list)
+    # Those of them that are kept whole, in case the broker loses them.
+    kept_events: list[Outgoing] = field(default_factory=list)
 
 
 class Transaction(Protocol):
     tx: Any
-    # Errors that end the whole transaction, even if a handler's own statement met them.
-    fatal: tuple[type[Exception], ...]
+
+    def is_ended_by(self, error: Exception) -> bool:
+        """Whether an error that a handler's own statement met ends the whole transaction."""
 
     def lock(self, operation_ids: Collection[str]) -> dict[str, OperationRecord]:
         """Return the records that exist, and keep other processes off all these ids until the
@@ -113,6 +126,14 @@ class Transaction(Protocol):
 
     def adopt(self) -> tuple[list[OperationRecord], list[Outgoing]]:
         """Take over the calls under way and the unsent messages that no live process owns."""
+
+    def kept_subjects(self) -> list[str]: ...
+
+    def kept_events(self, subject: str, limit: int | None) -> list[Outgoing]:
+        """The last ones, in the order of their first sending, each with its latest sequence."""
+
+    def forget_events(self, subject: str, before_us: int) -> None:
+        """Delete the kept events that come before the first one that was stored since then."""
 
     def expire_spans(self, before_us: int) -> int: ...
     def expire_sent_events(self, before_us: int) -> int: ...

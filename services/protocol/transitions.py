@@ -10,7 +10,7 @@ from ...shared.faults.injector import Injector
 from ...shared.tracing.spans import now_us
 from ...shared.wire.data import from_data, same_data
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import INQUIRE, Operation, ResultWithheld
+from ...shared.wire.messages import INQUIRE, ActionUndone, NothingToUndo, Operation, ResultWithheld
 from ..api.call import Pending, Refused
 from ..api.participant import Participant
 from . import admission
@@ -23,6 +23,11 @@ from .undo_fence import allow_no_further_attempt, fence_undo, is_last_attempt, u
 from .work import HandlerResult, PendingCall, inquired_undo
 
 NEVER_RECEIVED = "never received"
+# Why a saga must not go forward on a success, by the state of its compensation.
+_MAY_NOT_STAND = {
+    UndoState.UNDER_WAY: "it is being undone",
+    UndoState.FENCED: "an operator has taken its compensation over",
+}
 
 AnyOperation = Operation[Any, Any]
 
@@ -53,10 +58,13 @@ class Protocol:
         elif asked.undoes:
             decision = admission.admit_undo(record.action, undo_state(record))
         else:
-            is_repeat = record.command is not None and same_data(
+            is_repeat = record.command is None or same_data(
                 operation.command, record.command, asked.data
             )
             decision = admission.admit_action(record.action, same_data=is_repeat)
+        is_fence = decision in (Admission.FENCE, Admission.FENCE_AND_CONFIRM)
+        if is_fence and self._participant.handlers[operation.name].lookup:
+            decision = Admission.LOOK_UP
 
         match decision:
             case Admission.RUN:
@@ -64,7 +72,9 @@ class Protocol:
             case Admission.REPEAT_OUTCOME:
                 self._answer_outcome(operation, record, asked, is_new=False)
             case Admission.SAY_PENDING:
-                self._replies.answer(asked, operation.pending, {})
+                self._replies.answer(asked, operation.pending, record.outcome or {})
+            case Admission.LOOK_UP:
+                self._look_up(operation, record, asked)
             case Admission.REPORT_MISMATCH:
                 self._replies.reject(asked, "this operation id was used with other data")
             case Admission.FENCE:
@@ -72,9 +82,9 @@ class Protocol:
                 self._answer_outcome(operation, record, asked, is_new=True)
             case Admission.FENCE_AND_CONFIRM:
                 self._fail(record, asked, ActionState.FENCED, NEVER_RECEIVED)
-                self._replies.answer(asked, operation.undone, {})
+                self._confirm(operation, record, asked)
             case Admission.CONFIRM:
-                self._replies.answer(asked, operation.undone, {})
+                self._confirm(operation, record, asked)
             case Admission.WAIT_FOR_ACTION:
                 record.undo, record.undo_asked = UndoState.WAITING, _stored(asked)
             case Admission.ALREADY_UNDOING:
@@ -93,7 +103,8 @@ class Protocol:
         if isinstance(outcome, Pending):  # Only a webhook can pass it.
             raise SagalabError(f"Pending is no outcome, so nothing is recorded for {record.id}")
         operation = self._participant.operations[record.name]
-        if self._participant.handlers[asked.type].is_external:
+        is_look_up = record.command is None and not asked.undoes
+        if is_look_up or self._participant.handlers[asked.type].is_external:
             self._conclude(operation, record, asked, outcome)
         else:
             self._conclude(operation, record, asked, self._handlers.run(record, asked))
@@ -122,6 +133,20 @@ class Protocol:
             record.action, record.action_asked = ActionState.UNDER_WAY, _stored(asked)
         self._calls.append(PendingCall(record, asked, slowed))
 
+    def _look_up(self, operation: AnyOperation, record: OperationRecord, asked: Envelope) -> None:
+        """Ask the provider about an action that this store may have forgotten.
+
+        The action counts as under way meanwhile, so its command can no longer run.
+        """
+        action = asked.model_copy(
+            update={"type": operation.name, "operationid": record.id, "undoes": None, "data": {}}
+        )
+        if asked.undoes:
+            record.undo, record.undo_asked = UndoState.WAITING, _stored(asked)
+            action.replyto = None
+        record.action, record.action_asked = ActionState.UNDER_WAY, _stored(action)
+        self._calls.append(PendingCall(record, action))
+
     def _conclude(
         self,
         operation: AnyOperation,
@@ -138,14 +163,22 @@ class Protocol:
             return self._replies.answer(asked, operation.undo_failed, {"reason": reason})
         if asked.undoes:
             record.undo, record.undo_asked, record.undone_us = UndoState.DONE, None, now_us()
-            return self._replies.answer(asked, operation.undone, {})
+            return self._confirm(operation, record, asked)
+        has_command = record.command is not None
         if isinstance(outcome, Refused):
-            self._fail(record, asked, ActionState.FAILED, sendable_reason(outcome))
+            state = ActionState.FAILED if has_command else ActionState.FENCED
+            self._fail(record, asked, state, sendable_reason(outcome))
         else:
             record.action, record.decided_us = ActionState.SUCCEEDED, now_us()
             record.outcome = result_to_record(operation, outcome)
         record.action_asked = None
-        self._answer_outcome(operation, record, asked, is_new=True)
+        if has_command or asked.replyto:  # A look-up for a compensation answers only that.
+            self._answer_outcome(operation, record, asked, is_new=True)
+
+    def _confirm(self, operation: AnyOperation, record: OperationRecord, asked: Envelope) -> None:
+        has_undone = record.action is ActionState.SUCCEEDED
+        data = {} if has_undone else NothingToUndo().model_dump()
+        self._replies.answer(asked, operation.undone, data)
 
     def _fence_undo(
         self, operation: AnyOperation, record: OperationRecord, asked: Envelope
@@ -165,6 +198,12 @@ class Protocol:
         data = record.outcome or {}
         if record.action is not ActionState.SUCCEEDED:
             self._replies.answer(asked, operation.failed, data, is_new=is_new)
+        elif undo_state(record) is UndoState.DONE:
+            undone = ActionUndone(reason=f"{operation.name} succeeded, and has been undone")
+            self._replies.answer(asked, operation.pending, undone.model_dump())
+        elif not is_new and (doubt := _MAY_NOT_STAND.get(undo_state(record))):
+            doubtful = ResultWithheld(reason=f"{operation.name} succeeded, but {doubt}")
+            self._replies.answer(asked, operation.pending, doubtful.model_dump())
         elif obstacle := why_unsendable(operation, data, asked):
             # A success with other data would be an invented result, and a failure would be untrue.
             reason = f"{operation.name} succeeded, but its result cannot be sent: {obstacle}"

@@ -22,6 +22,7 @@ from ...shared.wire.messages import Operation, action_of_undo_inquiry, asks_for_
 from ..api.call import Refused
 from .records import OperationRecord
 from .results import recorded_result
+from .unknown_command import UnknownCommand
 
 HandlerResult = BaseModel | Refused | None
 
@@ -41,9 +42,10 @@ def idempotency_key(identity: str, action: str, *, is_undo: bool) -> str:
 
 def handler_arguments(
     operation: Operation[Any, Any], record: OperationRecord, *, is_undo: bool
-) -> list[BaseModel]:
+) -> list[object]:
     """The command and, for a compensation, its result, as they were recorded."""
-    command = from_data(operation.command, record.command)
+    is_known = record.command is not None
+    command = from_data(operation.command, record.command) if is_known else UnknownCommand()
     return [command, recorded_result(operation, record.outcome or {})] if is_undo else [command]
 
 
@@ -86,6 +88,8 @@ class Undecided(NamedTuple):
     action_id: str
     is_undo: bool
     span: Span | None
+    # None if the provider has answered, but has not decided.
+    error: str | None = None
 
 
 CallResult = Finished | Undecided

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from ...shared.errors import SagalabError
+from ...shared.wire.messages import action_id, is_undo_id
 from ..api.call import Refused
 from ..protocol.admission import ActionState
 from ..protocol.records import OperationRecord
@@ -36,7 +37,7 @@ class CallResults:
     async def from_webhook(self, idempotency_key: str, outcome: HandlerResult) -> None:
         """Returns once the outcome is committed."""
         identity, _, operation = idempotency_key.partition(":")
-        action, is_undo = operation.removesuffix("/undo"), operation.endswith("/undo")
+        action, is_undo = action_id(operation), is_undo_id(operation)
         state = ActionState.UNSEEN
         if identity == self._identity and action.isascii() and action.isprintable():
             finished = Finished(action, is_undo, outcome, by_webhook=True)

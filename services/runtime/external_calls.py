@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
 
 from ...shared.errors import describe
 from ...shared.process import Process
 from ..api.call import Call, Pending, Refused
 from ..api.participant import Participant
+from ..protocol.results import shortened
+from ..protocol.transitions import NEVER_RECEIVED
+from ..protocol.unknown_command import COMMAND_IS_LOST, UnknownCommand
 from ..protocol.work import (
     CallResult,
     Finished,
@@ -80,7 +83,8 @@ class ExternalCalls:
         injector = self._process.injector
         for hit in pending.slowed:
             await injector.wait_out(hit)
-        if not self._participant.handlers[pending.asked.type].is_external:
+        is_look_up = pending.record.command is None and not pending.is_undo
+        if not (is_look_up or self._participant.handlers[pending.asked.type].is_external):
             return self._on_result(Finished(*pending.key))
         wait_s = BACKOFF_S_FIRST
         while True:
@@ -100,19 +104,21 @@ class ExternalCalls:
         asked, watch = pending.asked, Stopwatch(self._process.tracer, pending.asked)
         attributes = {"saga.call": asked.type, "saga.operation_id": asked.operationid}
         outcome: HandlerResult | Pending
+        problem = None
         try:
             async with asyncio.timeout(self._process.settings.call_timeout):
                 outcome = await self._call(pending)
         except (Exception, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise  # Any other cancellation is a provider's library giving up.
-            outcome = Pending()
+            outcome, problem = Pending(), shortened(describe(error))
             attributes |= {"error.type": type(error).__name__, "saga.note": describe(error)}
             about = {"saga_id": asked.subject, "trace_id": watch.context and watch.context.trace_id}
             log.warning("%s: outcome unknown: %s", asked.operationid, describe(error), extra=about)
         if isinstance(outcome, Pending):
-            attributes["saga.outcome"] = "unknown" if "error.type" in attributes else "pending"
-            self._on_result(Undecided(*pending.key, watch.stop(f"call {asked.type}", attributes)))
+            attributes["saga.outcome"] = "unknown" if problem else "pending"
+            span = watch.stop(f"call {asked.type}", attributes)
+            self._on_result(Undecided(*pending.key, span, problem))
             return False
         if self._process.injector.rules:
             self._process.injector.crash_point("after-gateway", (asked,))
@@ -129,9 +135,30 @@ class ExternalCalls:
         key = idempotency_key(self._identity, record.id, is_undo=pending.is_undo)
         call = Call(asked.subject, record.id, key, None, self.resource, asked.data)
         arguments = [*handler_arguments(operation, record, is_undo=pending.is_undo), call]
+        if isinstance(command := arguments[0], UnknownCommand):
+            if pending.is_undo:
+                lost = Refused(COMMAND_IS_LOST)
+                return await _unless_it_reads(command, handler.function(*arguments), lost)
+            call.data = cast(Any, command)
+            found = None
+            if handler.lookup:  # A deploy may have removed it since the look-up was recorded.
+                found = await _unless_it_reads(command, handler.lookup(*arguments), None)
+            return Refused(NEVER_RECEIVED) if found is None else found
         outcome: HandlerResult | Pending = None
         if pending.resumed and handler.lookup:
             outcome = await handler.lookup(*arguments)
             if outcome is None and self._is_stopping:
                 return Pending()  # A call begun this late could be cut off.
         return await handler.function(*arguments) if outcome is None else outcome
+
+
+async def _unless_it_reads(
+    command: UnknownCommand, call: Awaitable[HandlerResult | Pending], otherwise: HandlerResult
+) -> HandlerResult | Pending:
+    """The call's outcome, or `otherwise` if it needs the command: no retry could supply that."""
+    try:
+        outcome = await call
+    except Exception:
+        if not command.was_read:
+            raise
+    return otherwise if command.was_read else outcome

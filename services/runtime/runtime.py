@@ -28,13 +28,15 @@ from ..protocol.batch import Batch, Work
 from ..protocol.records import EVENTS_KEY, EventCopy, MessageProblem, Transaction
 from ..protocol.work import CallResult, Finished, HandlerResult
 from ..storage import open_store
-from ..storage.base import ParticipantStore, StoreUnavailable
+from ..storage.base import ParticipantStore, StoreUnavailable, TransactionRefused
 from . import queries
 from .books import send_books
 from .call_results import CallResults
+from .event_keeper import EventKeeper
 from .external_calls import PENDING_CALLS_MAX, ExternalCalls
 from .intake import RETRY_AFTER, Intake, open_intake
 from .membership import Membership
+from .parts import Part
 from .routes import Subscribers, set_aside_unroutable
 from .upkeep import Upkeep
 
@@ -65,7 +67,7 @@ async def run_participant(participant: Participant, settings: Settings) -> None:
         if set_up := participant.set_up:
             try:
                 await store.transaction(lambda transaction: set_up(transaction.tx, settings))
-            except StoreUnavailable as error:
+            except (StoreUnavailable, TransactionRefused) as error:
                 raise SagalabError(f"the setup of {name} failed: {error}") from None
         intake = await enter(open_intake(broker, name, alarm.ring))
         runtime = Runtime(participant, process, store, intake, alarm)
@@ -85,10 +87,13 @@ class Runtime:
         alarm: Alarm,
     ) -> None:
         self.settings = process.settings
-        self.sender = Sender(process.broker, process.injector, self._on_sent)
+        publishes, retention_s = bool(participant.events), self.settings.span_retention
+        self._keeper = keeper = EventKeeper(process.broker, store, publishes=publishes)
+        self.sender = Sender(
+            process.broker, process.injector, self._on_sent, may_send=keeper.may_send
+        )
         self._results = CallResults(store.identity, alarm.ring)
         self.calls = ExternalCalls(participant, process, store.identity, self._results.add)
-        publishes, retention_s = bool(participant.events), self.settings.span_retention
         self._upkeep = Upkeep(store, self.sender, self.calls, retention_s, publishes=publishes)
         self._subscribers = Subscribers(process.broker, publishes=publishes)
         self._participant = participant
@@ -134,6 +139,7 @@ class Runtime:
         await together(
             self._process_batches(),
             self.sender.run(),
+            self._keeper.run(self.sender),
             self._subscribers.watch(self._alarm.ring),
             set_aside_unroutable(self._process.broker, self.sender, self._note_problem),
         )
@@ -199,18 +205,36 @@ class Runtime:
             await self._alarm.wait(FLUSH_S if self._wakes_soon else idle_s)
 
     async def _process_batch(self, messages: list[Msg], results: list[CallResult]) -> None:
-        sent, self._sent, self._is_committing = self._sent, [], True
-        message_problems, self._message_problems = self._message_problems, []
+        """If the database refuses it, commit it in halves, until the item at fault is alone."""
+        parts = [Part(messages, results)]
+        self._is_committing = True
         try:
-            batch, again = await self._commit(messages, results, sent, message_problems)
+            while parts:
+                try:
+                    await self._process_part(parts[0])
+                    del parts[0]
+                except TransactionRefused as refusal:
+                    if parts[0].refusal:  # No handler has run, so no item is at fault.
+                        raise StoreUnavailable(str(refusal)) from None
+                    parts[:1] = parts[0].after(refusal)
         except (StoreUnavailable, RegistryIncomplete, *OUTAGE):
-            self._sent += sent
-            self._message_problems += message_problems
-            self._results.put_back(results)
-            await self._intake.commands.answer(messages, RETRY_AFTER)
+            self._results.put_back([result for part in parts for result in part.results])
+            left = [message for part in parts for message in part.messages]
+            await self._intake.commands.answer(left, RETRY_AFTER)
             raise
         finally:
             self._is_committing = False
+
+    async def _process_part(self, part: Part) -> None:
+        messages, results = part.messages, part.results
+        sent, self._sent = self._sent, []
+        message_problems, self._message_problems = self._message_problems, []
+        try:
+            batch, again = await self._commit(part, sent, message_problems)
+        except Exception:
+            self._sent[:0] = sent
+            self._message_problems += message_problems
+            raise
         self._process.tracer.export(batch.changes.spans)
         for index, result in enumerate(results):
             record, error = batch.records.get(result.action_id), batch.errors.get(index)
@@ -225,14 +249,11 @@ class Runtime:
         await self._intake.commands.answer([m for m in messages if id(m) not in again])
 
     async def _commit(
-        self,
-        messages: list[Msg],
-        results: list[CallResult],
-        sent: list[Outgoing],
-        message_problems: list[MessageProblem],
+        self, part: Part, sent: list[Outgoing], message_problems: list[MessageProblem]
     ) -> tuple[Batch, dict[int, Msg]]:
         """Returns the committed batch, and the messages whose handlers raised, keyed by `id()`."""
         participant, process, injector = self._participant, self._process, self._process.injector
+        messages, results = part.messages, part.results
         # Read for each batch, so that a saga type gets every event from its registration on.
         needs_routes = participant.events and (messages or results)
         registry = await self._subscribers.read() if needs_routes else _NO_ROUTES
@@ -247,6 +268,7 @@ class Runtime:
                 carriers[len(items)] = message
                 items.append(decoded)
         envelopes = [work for work in items if isinstance(work, Envelope)] if injector.rules else []
+        kept = [message for message in sent if self._keeper.keeps(message)]
 
         def write(transaction: Transaction) -> tuple[Batch, list[Outgoing]]:
             identity, resource = self._store.identity, self.calls.resource
@@ -254,8 +276,9 @@ class Runtime:
             batch.changes.sent += sent
             if participant.events:
                 batch.changes.sent_events += [EventCopy.of(m) for m in sent if m.key == EVENTS_KEY]
+                batch.changes.kept_events += kept
             batch.changes.message_problems += message_problems + unreadable
-            batch.handle(items)
+            batch.handle(items, part.refusal)
             outgoing = transaction.save(batch.changes)
             if injector.rules:
                 envelopes.extend(message.envelope() for message in batch.changes.outgoing)
@@ -264,6 +287,7 @@ class Runtime:
 
         batch, outgoing = await self._store.transaction(write)
         injector.crash_point("after-commit", envelopes)
+        self._keeper.recorded(kept)
         self.sender.submit(outgoing)
         return batch, {id(carriers[i]): carriers[i] for i in batch.errors if i in carriers}
 
@@ -271,6 +295,7 @@ class Runtime:
         if not (self._sent or self._wakes_soon):
             self._alarm.ring()
         self._sent.append(message)
+        self._keeper.sent(message)
         self._last_reply = time.time()
 
     def _note_problem(self, problem: MessageProblem) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
+from ...shared.errors import SagalabError
 from ...shared.tracing.spans import Span
 from ..protocol.records import EventCopy, MessageProblem, OperationRecord, Transaction
 
@@ -11,6 +12,10 @@ T = TypeVar("T")
 
 class StoreUnavailable(Exception):
     """The transaction may or may not have committed. Doing its work again is safe."""
+
+
+class TransactionRefused(SagalabError):
+    """The database rolled all of it back for what a handler wrote, as for a deferred constraint."""
 
 
 class Reader(Protocol):
@@ -35,4 +40,4 @@ class ParticipantStore(Protocol):
     adopt_every_s: float | None
 
     async def transaction(self, work: Callable[[Transaction], T]) -> T:
-        """Runs `work` off the event loop. Raises `StoreUnavailable`."""
+        """Runs `work` off the event loop. Raises `StoreUnavailable` or `TransactionRefused`."""

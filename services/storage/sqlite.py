@@ -18,8 +18,16 @@ from ...shared.settings import Settings
 from ...shared.tracing import spans
 from ...shared.tracing.spans import Span
 from ..api.participant import Participant
-from ..protocol.records import EVENTS_KEY, Changes, EventCopy, OperationRecord, Transaction
-from .base import ParticipantStore, Reader, StoreUnavailable
+from ..protocol.records import (
+    EVENTS_KEY,
+    Changes,
+    EventCopy,
+    OperationRecord,
+    Transaction,
+    kept_event,
+    kept_row,
+)
+from .base import ParticipantStore, Reader, StoreUnavailable, TransactionRefused
 
 T = TypeVar("T")
 
@@ -60,17 +68,36 @@ _EVENT_MIGRATIONS = (
         time_us INTEGER NOT NULL
     );
     """,
+    """
+    CREATE TABLE sagalab_kept_events (
+        subject TEXT NOT NULL,
+        message_id TEXT NOT NULL UNIQUE,
+        traceparent TEXT,
+        body BLOB NOT NULL,
+        sequence INTEGER NOT NULL,
+        time_us INTEGER NOT NULL,
+        id INTEGER PRIMARY KEY
+    );
+    CREATE INDEX sagalab_kept_events_by_subject ON sagalab_kept_events (subject);
+    """,
 )
+_KEEP_EVENTS = """
+    INSERT INTO sagalab_kept_events (subject, message_id, traceparent, body, sequence, time_us)
+    VALUES {rows}
+    ON CONFLICT (message_id) DO UPDATE SET sequence = excluded.sequence, time_us = excluded.time_us
+"""
 _EXPIRED_A_PASS = 5000
 _NO_CHANGES = Changes()
 _COLUMNS = len(fields(OperationRecord))
 
 
 class SqliteTransaction:
-    fatal: tuple[type[Exception], ...] = ()
-
     def __init__(self, db: sqlite3.Connection) -> None:
         self.tx = db
+
+    def is_ended_by(self, error: Exception) -> bool:
+        """A constraint or a trigger can be declared to roll everything back."""
+        return isinstance(error, sqlite3.Error) and not self.tx.in_transaction
 
     def lock(self, operation_ids: Collection[str]) -> dict[str, OperationRecord]:
         ids = to_json(list(operation_ids)).decode()
@@ -86,6 +113,7 @@ class SqliteTransaction:
         outbox.delete_sent(self.tx, changes.sent)
         events = [(*event, spans.now_us()) for event in changes.sent_events]
         execute_rows(self.tx, "INSERT INTO sagalab_sent_events VALUES {rows}", events)
+        execute_rows(self.tx, _KEEP_EVENTS, [kept_row(event) for event in changes.kept_events])
         outbox.store_outgoing(self.tx, changes.outgoing)
         spans.store_spans(self.tx, changes.spans)
         return changes.outgoing
@@ -93,6 +121,19 @@ class SqliteTransaction:
     def adopt(self) -> tuple[list[OperationRecord], list[Outgoing]]:
         under_way = self._select("action = 'under way' OR undo = 'under way'")
         return under_way, outbox.load_unsent(self.tx)
+
+    def kept_subjects(self) -> list[str]:
+        return [s for (s,) in self.tx.execute("SELECT DISTINCT subject FROM sagalab_kept_events")]
+
+    def kept_events(self, subject: str, limit: int | None) -> list[Outgoing]:
+        query = "SELECT * FROM sagalab_kept_events WHERE subject = ? ORDER BY id DESC LIMIT ?"
+        return [kept_event(row) for row in self.tx.execute(query, (subject, limit or -1))][::-1]
+
+    def forget_events(self, subject: str, before_us: int) -> None:
+        events = "FROM sagalab_kept_events WHERE subject = ?1"
+        first_to_stay = f"SELECT id {events} AND time_us >= ?2 ORDER BY id LIMIT 1"
+        end = f"coalesce(({first_to_stay}), (SELECT max(id) + 1 {events}))"
+        self.tx.execute(f"DELETE {events} AND id < {end}", (subject, before_us))
 
     def expire_spans(self, before_us: int) -> int:
         self.tx.execute("DELETE FROM complaints WHERE time_us < ?", (before_us,))
@@ -165,6 +206,8 @@ class SqliteStore:
 
         try:
             return await self._database.transaction(guarded)
+        except sqlite3.IntegrityError as error:
+            raise TransactionRefused(f"SQLite refuses the transaction: {error}") from None
         except sqlite3.OperationalError as error:
             raise StoreUnavailable(f"cannot write {self._path}: {error}") from None
 

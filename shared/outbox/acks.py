@@ -53,8 +53,12 @@ def read(subject: str, answer: bytes) -> int | Refusal:
         is_final = error.err_code != _BEING_STORED
         return Refusal(subject, error.description, _remedy(error.description), is_final)
     if ack.seq is None:
-        return Refusal(subject, _NO_STREAM, _CREATE_IT, is_final=False)
+        return no_stream(subject)
     return ack.seq
+
+
+def no_stream(subject: str) -> Refusal:
+    return Refusal(subject, _NO_STREAM, _CREATE_IT, is_final=False)
 
 
 def read_batch(answer: bytes, count: int) -> int | str:

@@ -13,7 +13,7 @@ import itertools
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -90,6 +90,8 @@ class _Destination:
     by_key: dict[str, deque[Outgoing]] = field(default_factory=dict)
     ready: deque[_Sending] = field(default_factory=deque)
     to_retry: deque[_Sending] = field(default_factory=deque)
+    # By key: the sendings that `may_send` has held back.
+    waiting: dict[str, _Sending] = field(default_factory=dict)
     retry_timer: asyncio.TimerHandle | None = None
     # The sendings whose latest attempt failed, each with the cause and the remedy.
     failures: dict[_Sending, str] = field(default_factory=dict)
@@ -103,8 +105,13 @@ class Relay:
         broker: Broker,
         on_acked: Callable[[Outgoing], object],
         on_refused: Callable[[Outgoing, str], bool] = lambda message, reason: True,
+        may_send: Callable[[Outgoing], bool] = lambda message: True,
     ) -> None:
-        """`on_refused` is told why the broker refused a message, and returns whether to retry."""
+        """`on_refused` is told why the broker refused a message, and returns whether to retry.
+
+        `may_send` is asked before each attempt. After a no, the message waits for `resume`.
+        """
+        self._may_send = may_send
         self._broker = broker
         self._on_acked = on_acked
         self._on_refused = on_refused
@@ -174,6 +181,32 @@ class Relay:
                 destination.ready.append(_Sending(message))
                 self._wake(destination)
 
+    def resume(self, subject: str, key: str, first: Sequence[Outgoing]) -> None:
+        """Go on with this key's messages, with `first` ahead of all that have not left yet."""
+        destination = self._destinations.get(subject)
+        if not (destination and (queue := destination.by_key.get(key))):
+            return self.submit(first)
+        self._count += len(first)
+        destination.count += len(first)
+        if waiting := destination.waiting.pop(key, None):
+            destination.ready.append(waiting)
+            self._wake(destination)
+        if not first:
+            return
+        grounded = (*destination.ready, *destination.to_retry)
+        if sending := next((one for one in grounded if one.message is queue[0]), None):
+            sending.message, sending.spoiled_ids, sending.settled_at = first[0], 0, None
+            queue.extendleft(reversed(first))
+        else:
+            in_flight = queue.popleft()
+            queue.extendleft(reversed([in_flight, *first]))
+
+    def fail_waiting(self, subject: str, key: str, problem: str) -> None:
+        """If a message of this key waits, report the problem and ask `may_send` again later."""
+        destination = self._destinations.get(subject)
+        if destination and (sending := destination.waiting.pop(key, None)):
+            self._fail(sending, problem)
+
     def set_aside(self, subject: str) -> list[Outgoing]:
         """Retry a stuck subject rarely, and stop reporting it, until it accepts a message.
 
@@ -213,6 +246,9 @@ class Relay:
 
     def _publish(self, destination: _Destination, reply: str) -> None:
         client, sending = self._broker.client, destination.ready.popleft()
+        if not self._may_send(sending.message):
+            destination.waiting[sending.message.key] = sending
+            return
         message, headers = sending.message, encode_headers(sending.headers())
         if refusal := acks.check_size(message, headers, client.max_payload):
             return self._on_refusal(sending, refusal)
@@ -230,8 +266,10 @@ class Relay:
             return []
         # Half of the broker's limit leaves room for any headers.
         size_max = min(_BATCHED_BYTES_MAX, self._broker.client.max_payload // 2 - 512)
-        small = itertools.takewhile(lambda sending: len(sending.message.body) <= size_max, ready)
-        count = len(list(itertools.islice(small, BATCH_MESSAGES_MAX)))
+        fitting = itertools.takewhile(
+            lambda one: len(one.message.body) <= size_max and self._may_send(one.message), ready
+        )
+        count = len(list(itertools.islice(fitting, BATCH_MESSAGES_MAX)))
         return [ready.popleft() for _ in range(count)] if count >= BATCH_MESSAGES_MIN else []
 
     def _publish_batch(self, destination: _Destination, batch: list[_Sending], reply: str) -> None:

@@ -34,7 +34,11 @@ TABLES = """
     CREATE TABLE counters (name TEXT PRIMARY KEY, number INTEGER);
     INSERT INTO counters VALUES ('a', 0), ('b', 0);
 """
-depot = Participant("depot", sqlite=[TABLES], postgres=[TABLES], events=[Counted])
+SHELVES = """
+    CREATE TABLE shelves (id INTEGER PRIMARY KEY);
+    CREATE TABLE places (shelf INTEGER REFERENCES shelves DEFERRABLE INITIALLY DEFERRED);
+"""
+depot = Participant("depot", sqlite=[TABLES, SHELVES], postgres=[TABLES, SHELVES], events=[Counted])
 app = [depot]
 
 
@@ -79,6 +83,18 @@ def count_up(name, call):
     return call.tx.execute(f"SELECT number FROM counters WHERE name = '{name}'").fetchone()[0]
 
 
+def shelve(call):
+    """Until it is mended, this breaks a rule that fails the whole transaction."""
+    is_mended = (call.resource / "mended").exists()
+    if isinstance(call.tx, sqlite3.Connection):
+        if not is_mended:
+            call.tx.execute("INSERT OR ROLLBACK INTO counters VALUES ('a', 0)")
+        return
+    call.tx.execute("INSERT INTO places VALUES (1)")
+    if is_mended:
+        call.tx.execute("INSERT INTO shelves VALUES (1) ON CONFLICT DO NOTHING")
+
+
 @depot.action(STORE)
 def store(order, call):
     enter("store", call)
@@ -90,6 +106,8 @@ def store(order, call):
         call.tx.commit()
     if order.how == "bad sql":
         call.tx.execute("INSERT INTO counters VALUES ('a', 0)")
+    if order.how == "shelve":
+        shelve(call)
     if order.how == "a, then b":
         count_up("a", call)
         if not (call.resource / "has-a").exists():
@@ -105,6 +123,8 @@ def unstore(order, slip, call):
     enter("unstore", call)
     if (call.resource / "broken").exists():
         raise OSError("broken")
+    if (call.resource / "hides-async").exists():
+        return asyncio.sleep(0)
     return Refused("jammed") if (call.resource / "jammed").exists() else None
 
 
@@ -126,12 +146,19 @@ def note(what, call):
 
 async def look_up(order, call):
     note("lookup", call)
+    if (call.resource / "down").exists():
+        raise ConnectionError("503 Service Unavailable")
+    if (call.resource / "by-key").exists():
+        is_known = (call.resource / "carrier" / call.idempotency_key.replace("/", "+")).exists()
+        return Slip(number=7) if is_known else None
     return Slip(number=8) if order.how == "lose the answer" else None
 
 
 @depot.external(SHIP, lookup=look_up)
 async def ship(order, call):
     note("ship", call)
+    if (call.resource / "down").exists():
+        raise ConnectionError("503 Service Unavailable")
     while order.how == "wait" and not (call.resource / f"go-{call.saga_id}").exists():
         await asyncio.sleep(0.02)
     if order.how == "refuse" or order.size == 0:
@@ -144,6 +171,10 @@ async def ship(order, call):
 
 @depot.external_undo(SHIP)
 async def recall(order, slip, call):
+    while (call.resource / f"hold-{call.saga_id}").exists():
+        await asyncio.sleep(0.02)
+    if call.saga_id == "by-size":
+        note(f"recall-{order.size}", call)
     carry("recall", call)
 
 

@@ -45,6 +45,7 @@ async def test_it_conforms_and_comes_through_faults_and_kill_9(service, lab):
     checked = await lab.cli("conform", "reservation", "--json")
     assert (checked.code, checked.json["conforms"], checked.json["left"]) == (0, True, [])
     assert checked.json["effects_counted"] and len(checked.json["checks"]) == 9
+    assert not any(". It " in check["says"] for check in checked.json["checks"]), "no remarks"
 
     await lab.fault("decline", on="charge", probability=0.3)
     await lab.fault("decline", on="release", times=1)
@@ -68,10 +69,16 @@ FLAWS = {
         'return { id, state: "fenced", reason: "never received" };',
         {"fence", "early compensation"},
     ),
-    "undoes twice": (" && !record.undone", "", {"repeated compensation"}),
+    "undoes twice": ("!record.undone", "true", {"repeated compensation"}),
     "forgets a fence": ("!record.releaseFenced", "false", {"compensation fence"}),
     "fences too late": ("if (record.undone)", "if (false)", {"repeated compensation"}),
     "knows no inquiry about a release": ('data.command === "release"', "false", set()),
+    "denies what it has undone": (
+        'record.state !== "succeeded"',
+        'record.state !== "succeeded" || record.undone',
+        {"repeated compensation"},
+    ),
+    "reports an undone action as it did before": ("if (undone)", "if (false)", set()),
     "ignores data": ("isDeepStrictEqual(known.data, data)", "true", {"other data"}),
 }
 
@@ -90,6 +97,8 @@ async def test_conform_names_the_rule_that_a_flawed_copy_breaks(service, lab, tm
     checked = await lab.cli("conform", "reservation", "--json")
     broken = {c["rule"]: c["detail"] for c in checked.json["checks"] if not c["holds"]}
     assert (checked.code, set(broken)) == (1 if rules else 0, rules)
+    if flaw.startswith("reports an undone"):
+        assert "reports an undone action as a success" in checked.out
     if flaw == "no fence":
         assert "there is no fence" in (await lab.cli("conform", "reservation")).out
         books = await lab.view.ask_participant("reservation", "books")

@@ -79,6 +79,18 @@ _EVENT_MIGRATIONS = (
         id bigserial PRIMARY KEY
     );
     """,
+    """
+    CREATE TABLE {ours}.kept_events (
+        subject text NOT NULL,
+        message_id text NOT NULL UNIQUE,
+        traceparent text,
+        body bytea NOT NULL,
+        sequence bigint NOT NULL,
+        time_us bigint NOT NULL,
+        id bigserial,
+        PRIMARY KEY (subject, id)
+    );
+    """,
 )
 
 

@@ -17,7 +17,8 @@ from ....shared.jetstream.rpc import NoAnswer
 from ....shared.settings import Settings
 from ...api.participant import Participant
 from ...protocol.records import Transaction
-from ..base import ParticipantStore, Reader, StoreUnavailable
+from ..base import ParticipantStore, Reader, StoreUnavailable, TransactionRefused
+from .pooler import check_session, refuse_shared_sessions
 from .schema import Connection, migrate, schema_of
 from .transaction import PostgresTransaction
 
@@ -33,6 +34,12 @@ _DEFAULTS = {
     "keepalives_interval": 2,
     "tcp_user_timeout": 15_000,
 }
+# A reply must not leave before its commit is on disk. A reload of the server's configuration can
+# change the setting at any time, so each transaction looks at it.
+_PREPARE_TRANSACTION = """
+    SELECT pg_backend_pid(), CASE current_setting('synchronous_commit')
+        WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END
+"""
 
 
 class PostgresStore:
@@ -44,13 +51,14 @@ class PostgresStore:
         self._ours = schema_of(participant, settings)
         self._thread = ThreadPoolExecutor(1, "postgres")
         self._db: Connection | None = None
-        self._owner = 0
+        self._owner = self._backend = 0
         self._alone_until = 0.0
 
     async def open(self) -> None:
         def prepare() -> str:
-            create = self._settings.create_schema
-            return migrate(self._session(), self._ours, self._participant, create=create)
+            db, create = self._session(), self._settings.create_schema
+            with self._durable_transaction(db):
+                return migrate(db, self._ours, self._participant, create=create)
 
         try:
             self.identity = await asyncio.wrap_future(self._thread.submit(prepare))
@@ -68,22 +76,37 @@ class PostgresStore:
         return await asyncio.wrap_future(self._thread.submit(self._atomically, work))
 
     def _atomically(self, work: Callable[[Transaction], T]) -> T:
+        is_committing = False
         try:
             db, alone = self._session(), time.monotonic() < self._alone_until
-            with db.transaction():
-                return work(PostgresTransaction(db, self._ours, self._owner, alone=alone))
+            with self._durable_transaction(db):
+                result = work(PostgresTransaction(db, self._ours, self._owner, alone=alone))
+                is_committing = True
+            return result
         except DeadlockDetected:
             self._alone_until = time.monotonic() + ALONE_AFTER_DEADLOCK_S
             raise StoreUnavailable("handlers deadlocked; batches now take turns") from None
         except psycopg.Error as error:
+            # A deferred constraint's trigger can raise an error of any class.
+            if is_committing and not (db.closed or isinstance(error, psycopg.OperationalError)):
+                problem = f"PostgreSQL refuses the commit: {_one_line(error)}"
+                raise TransactionRefused(problem) from None
             # It may have committed. The next session is a new owner, and adopts what this one left.
             self._end_session()
             raise StoreUnavailable(f"cannot write to PostgreSQL: {_one_line(error)}") from None
+
+    @contextmanager
+    def _durable_transaction(self, db: Connection) -> Iterator[None]:
+        with db.transaction():
+            ((backend, _),) = db.execute(_PREPARE_TRANSACTION, prepare=False)
+            check_session(backend, self._backend)
+            yield
 
     def _session(self) -> Connection:
         if self._db is None:
             settings = self._settings
             self._db, self._owner = _connect(settings), secrets.randbits(63)
+            self._backend = refuse_shared_sessions(self._db, lambda: _connect(settings))
             # Override the database's default, since a decision must see the latest commit.
             self._db.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
             # The server ends the session of a process that is frozen or cut off.

@@ -11,7 +11,14 @@ from psycopg.errors import DeadlockDetected
 
 from ....shared.outbox.table import Outgoing
 from ....shared.tracing.spans import Span, now_us, span_of_row, span_row
-from ...protocol.records import EVENTS_KEY, Changes, EventCopy, OperationRecord
+from ...protocol.records import (
+    EVENTS_KEY,
+    Changes,
+    EventCopy,
+    OperationRecord,
+    kept_event,
+    kept_row,
+)
 from .schema import Connection, lock_key
 
 # PostgreSQL's lock table has a fixed size, so a larger batch takes one exclusive lock, the gate.
@@ -25,18 +32,22 @@ _REPLACE_RECORD = """
         decided_us = excluded.decided_us, undone_us = excluded.undone_us,
         owner = coalesce(excluded.owner, operations.owner)
 """
+_NOTE_RESENDING = """
+    ON CONFLICT (message_id) DO UPDATE SET sequence = excluded.sequence, time_us = excluded.time_us
+"""
 
 
 class PostgresTransaction:
-    # After a deadlock, the rest of the batch would wait a second for each of the same locks.
-    fatal: tuple[type[Exception], ...] = (DeadlockDetected,)
-
     def __init__(self, db: Connection, ours: str, owner: int = 0, *, alone: bool = False) -> None:
         """A batch that is to run `alone` waits until no other is open, and keeps them out."""
         self.tx = db
         self._ours = ours
         self._owner = owner
         self._alone = alone
+
+    def is_ended_by(self, error: Exception) -> bool:
+        """After a deadlock, the rest of the batch would wait a second for each of its locks."""
+        return isinstance(error, DeadlockDetected)
 
     def lock(self, operation_ids: Collection[str]) -> dict[str, OperationRecord]:
         if not operation_ids:
@@ -66,6 +77,7 @@ class PostgresTransaction:
         has_events = any(m.key == EVENTS_KEY for m in (*changes.outgoing, *changes.sent))
         if has_events:
             self._lock_events()
+        self._insert("kept_events", [*map(kept_row, changes.kept_events)], _NOTE_RESENDING)
         if changes.sent:
             rows = [message.row for message in changes.sent]
             self.tx.execute(f"DELETE FROM {self._ours}.outbox WHERE id = ANY(%s)", [rows])
@@ -92,6 +104,24 @@ class PostgresTransaction:
         records = self._take("operations", f"owner = ANY(%s) AND {_UNDER_WAY}", dead)
         unsent = self._take_outgoing("owner = ANY(%s)", dead) + self._claim_events()
         return [OperationRecord.of_row(row) for row in records], unsent
+
+    def kept_subjects(self) -> list[str]:
+        query = f"SELECT DISTINCT subject FROM {self._ours}.kept_events"
+        return [subject for (subject,) in self.tx.execute(query)]
+
+    def kept_events(self, subject: str, limit: int | None) -> list[Outgoing]:
+        query = f"SELECT * FROM {self._ours}.kept_events WHERE subject = %s ORDER BY id DESC"
+        rows = self.tx.execute(f"{query} LIMIT %s", [subject, limit])
+        return [kept_event(row) for row in rows][::-1]
+
+    def forget_events(self, subject: str, before_us: int) -> None:
+        events = f"FROM {self._ours}.kept_events WHERE subject = %(subject)s"
+        first_to_stay = f"SELECT id {events} AND time_us >= %(before)s ORDER BY id LIMIT 1"
+        end = f"coalesce(({first_to_stay}), (SELECT max(id) + 1 {events}))"
+        self._lock_events()
+        self.tx.execute(
+            f"DELETE {events} AND id < {end}", {"subject": subject, "before": before_us}
+        )
 
     def expire_spans(self, before_us: int) -> int:
         self.tx.execute(f"DELETE FROM {self._ours}.complaints WHERE time_us < %s", [before_us])

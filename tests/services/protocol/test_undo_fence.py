@@ -14,10 +14,11 @@ async def answer(depot, undo, saga):
 
 
 async def test_it_fences_a_compensation_that_has_not_run(depot):
-    outcome = await depot.ask("store", "queued")
+    await depot.ask("store", "queued")
     assert await answer(depot, "unstore", "queued") == "unstore.fenced"
     assert await depot.ask("unstore", "queued") == ("unstore.fenced", {})
-    assert await depot.ask("inquire", "queued") == outcome
+    kind, data = await depot.ask("inquire", "queued")
+    assert (kind, data["succeeded"], "undone" in data) == ("depot.pending", True, False)
     assert depot.effects("queued") == ["store"]
 
     await depot.ask("store", "ran")

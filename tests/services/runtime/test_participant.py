@@ -38,13 +38,13 @@ async def test_an_operation_has_one_outcome_however_it_is_asked_for(depot):
 
 
 async def test_a_compensation_before_during_and_after_its_action(depot):
-    confirmed = ("unstore.confirmed", {})
-    assert await depot.ask("unstore", "before") == confirmed
+    confirmed, nothing = ("unstore.confirmed", {}), ("unstore.confirmed", {"nothing_to_undo": True})
+    assert await depot.ask("unstore", "before") == nothing
     assert await depot.ask("store", "before") == NEVER_RECEIVED
     assert depot.effects("before") == []
 
     await depot.ask("store", "failed", how="refuse")
-    assert await depot.ask("unstore", "failed") == confirmed
+    assert await depot.ask("unstore", "failed") == nothing
     assert depot.effects("failed") == []
 
     outcome = await depot.ask("store", "after")
@@ -54,9 +54,14 @@ async def test_a_compensation_before_during_and_after_its_action(depot):
     (depot.dir / "jammed").rename(depot.dir / "broken")
     assert await depot.ask("unstore", "after") == ("unstore.failed", {"reason": "OSError: broken"})
     assert depot.effects("after") == ["store"]
-    (depot.dir / "broken").unlink()
-    assert [await depot.ask("unstore", "after") for _ in range(2)] == [confirmed, confirmed]
     assert await depot.ask("store", "after") == outcome
+    (depot.dir / "broken").rename(depot.dir / "hides-async")
+    assert "must be plain" in (await depot.ask("unstore", "after"))[1]["reason"]
+    (depot.dir / "hides-async").unlink()
+    assert [await depot.ask("unstore", "after") for _ in range(2)] == [confirmed, confirmed]
+    undone = {"succeeded": True, "undone": True, "reason": "store succeeded, and has been undone"}
+    assert await depot.ask("store", "after") == ("depot.pending", undone)
+    assert await depot.ask("inquire", "after") == ("depot.pending", undone)
     assert depot.effects("after") == ["store", "unstore"]
 
     for saga, size, ending, effects in [

@@ -10,8 +10,11 @@ from sagalab.shared.wire.envelope import Envelope
 from sagalab.shared.wire.messages import (
     INQUIRE,
     OPERATION_REJECTED,
+    ActionUndone,
     Inquiry,
+    NothingToUndo,
     ResultWithheld,
+    StillTrying,
     UndoInquiry,
 )
 
@@ -21,6 +24,8 @@ DOCS = Path(__file__).parents[3] / "docs"
 def schemas():
     models = {"envelope": Envelope, INQUIRE: Inquiry, OPERATION_REJECTED: Failure}
     models |= {"inquire.compensation": UndoInquiry, "pending.withheld": ResultWithheld}
+    models |= {"pending.undone": ActionUndone, "pending.error": StillTrying}
+    models |= {"confirmed.nothing": NothingToUndo}
     for operation in (RESERVE, CHARGE):
         models |= {operation.name: operation.command, operation.undo: Nothing}
         models |= {reply.message_type: reply.model for reply in operation.replies}
