@@ -34,7 +34,7 @@ from ..storage import history, parked, versions
 from ..storage.generations import begin_generation
 from ..storage.metadata import Stall, change_generation, read_metadata
 from ..storage.store import EXPIRY_S, SagaStore
-from . import streams
+from . import new_programs, streams
 from .layout import Layout
 from .nodes_ahead import NodesAhead
 from .outbox import Outbox
@@ -166,7 +166,9 @@ class Holder:
     def lease_changes(self) -> dict[str, object]:
         """What the next write of the lease tells the other nodes."""
         changes: dict[str, object] = {"late_sendings": self.pipeline.due_times.late_sendings}
-        if self.is_driving and self.store.metadata.generation == self.lease.record.generation:
+        metadata = self.store.metadata if self.is_driving else None
+        if metadata and metadata.generation == self.lease.record.generation:
+            changes["program"] = metadata.program
             # The reader's checkpoint moves only after a commit's commands are in the outbox.
             changes |= self.outbox.once_acked(self._progress(self.processor.reader.checkpoint))
         return changes
@@ -276,6 +278,8 @@ class Holder:
         def take_over(db: sqlite3.Connection) -> None:
             metadata = read_metadata(db)
             has_followed = metadata.has_followed
+            timeout_s = self.process.settings.dispatch_timeout
+            new_programs.check_and_record(db, self.saga, self.lease.record, timeout_s)
             self.adopt_code(db)
             if first_counts and not metadata.generation.version:
                 change_generation(db, **first_counts)

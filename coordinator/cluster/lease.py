@@ -68,6 +68,8 @@ class LeaseRecord(BaseModel):
     late_sendings: list[LateSending] = []
     # The id of the node for which the last holder has released it.
     successor: str | None = None
+    # For a workflow, the fingerprint of the program that last drove; see new_programs.py.
+    program: str = ""
 
     @property
     def parked_on(self) -> list[Checkpoint]:

@@ -15,7 +15,7 @@ from ...shared.process import Process, together
 from ..core.saga import Saga
 from ..storage.store import SagaStore, naming_errors, open_store
 from ..storage.versions import check_against_holder, check_stored_states
-from . import streams
+from . import new_programs, streams
 from .layout import Layout
 from .lease import Lease, LeaseRecord
 from .peers import Peers
@@ -119,6 +119,7 @@ class ServedType:
         record = await patiently(f"read the lease of {partition}", lease.look)
         with naming_errors(store.path):
             _check_code(self._saga, store, record)
+            await new_programs.check_at_start(process, self._saga, store, record)
         self.layout.leases[partition.number], self.layout.stores[partition.number] = lease, store
 
     def _warn_of_other_count(self) -> None:

@@ -25,7 +25,8 @@ class FieldShape(BaseModel):
     limits: dict[str, float] = {}
 
 
-# By path, such as `address.city`. The items of the list or mapping `lines` are `lines[]`.
+# By path, such as `address.city`. The items of the list or mapping `lines` are `lines[]`, and a
+# mapping's keys are `lines[key]`. What the text of a `Json[...]` field holds is `lines[json]`.
 Shape = dict[str, FieldShape]
 
 
@@ -64,6 +65,9 @@ def shape_of(model: type[BaseModel]) -> Shape:
         elif node.get("type") == "object" and "properties" not in node:
             values = node.get("additionalProperties")
             add(values if isinstance(values, dict) else {}, f"{path}[]", within)
+            add({"type": "string"} | node.get("propertyNames", {}), f"{path}[key]", within)
+        elif "contentSchema" in node:
+            add(node["contentSchema"], f"{path}[json]", within)
 
     add(schema, "", ())
     del shape[""]
@@ -102,7 +106,7 @@ def breaking_changes(old: Shape, new: Shape) -> Iterator[str]:
 def _is_field_of(path: str, other: Shape) -> bool:
     """Whether this is a named field of an object that the other shape has too."""
     parent = path.rpartition(".")[0]
-    if path.endswith("[]"):
+    if path.endswith("]"):
         return False
     return not parent or (
         parent in other and not {"object", "any"}.isdisjoint(other[parent].accepts)

@@ -22,9 +22,9 @@ from ..core.instance import Instance, Standing, Verdict
 from ..core.records import Record
 from ..core.saga import Saga
 from ..processing.batch import decode
+from ..workflows.open_function import why_it_would_park
 from . import impurity
 from .compare import code_changed_between, compare, is_stored_alike
-from .open_function import why_it_would_park
 from .report import Difference, Finding
 from .rows import Row, with_full_states
 

@@ -4,22 +4,28 @@ Each check raises `StateMismatch`, which names the saga, the step or field, and 
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ...shared.errors import SagalabError, describe
 from ...shared.values import Json
-from ..core.definition import Definition, Handler
+from ...shared.wire.compare import difference
+from ..core.definition import Definition, Handler, MessageUpgrade
 from ..core.field_match import match_fields
 from ..core.instance import Instance
-from ..core.message_shapes import breaking_changes, shape_of
+from ..core.message_shapes import Shape, breaking_changes, shape_of
 from ..core.operator_messages import OPERATOR_MESSAGES
-from ..core.reading import read_message
+from ..core.reading import Reading, read_as_oldest, read_message
 from ..core.saga import Saga, StateMismatch
 from ..core.state_patches import SEPARATOR, whole
+from ..workflows.results import read_result
+from ..workflows.stored_messages import stored_messages
+from ..workflows.workflow import Workflow
 from .metadata import PlannedStep, RecordedCode, RecordedPlan
 
 Steps = Mapping[str, PlannedStep]
+
+_CHILD_REMEDY = "Give the child's class an @upgrade(..., result=True) for that result"
 
 
 def planned_steps(definition: Definition, version: int) -> dict[str, PlannedStep]:
@@ -51,6 +57,12 @@ def describe_code(definition: Definition) -> RecordedCode:
         },
         starters=[handler.message_type for handler in definition.starters],
         workflow=definition.type if definition.is_workflow else None,
+        result=shape_of(definition.result.model) if definition.result else None,
+        upgrades={
+            kind: [upgrade.from_version for upgrade in handler.upgrades]
+            for kind, handler in (definition.handlers | definition.internal).items()
+            if handler.upgrades
+        },
     )
 
 
@@ -66,18 +78,23 @@ def check_messages(definition: Definition, recorded: RecordedCode, old_version: 
     for kind, old in recorded.messages.items():
         if (handler := definition.handlers.get(kind)) is None:
             continue
-        changes = list(breaking_changes(old, shape_of(handler.model)))
-        is_upgraded = any(
-            upgrade.from_version >= old_version
-            and not any(breaking_changes(old, shape_of(upgrade.was)))
-            for upgrade in handler.upgrades
-        )
-        if changes and not is_upgraded:
+        if changes := _changes_without_upgrade(handler, old, old_version):
             raise StateMismatch(
                 f"{definition.type} cannot read {kind} as version {old_version} had it, and one "
                 f"may still be in the log or on its way: {'; '.join(changes)}. "
                 f"{_upgrade_remedy(handler, old_version)}"
             )
+
+
+def check_result_shape(definition: Definition, recorded: RecordedCode, old_version: int) -> None:
+    """For where the old code has returned results, or still may."""
+    if not (definition.result and recorded.result):
+        return
+    if changes := _changes_without_upgrade(definition.result, recorded.result, old_version):
+        raise StateMismatch(
+            f"{definition.type} cannot read what `run` returned in version {old_version}: "
+            f"{'; '.join(changes)}. {_result_remedy(old_version)}"
+        )
 
 
 def check_handlers(
@@ -104,8 +121,18 @@ def check_waiting_message(
         )
 
 
-def check_state(saga: type[Saga], saga_id: str, instance: Instance, *, is_same_model: bool) -> None:
-    """`is_same_model`: release 0.1.0 already ran this model over this state, and accepted it."""
+def check_state(
+    saga: type[Saga],
+    saga_id: str,
+    instance: Instance,
+    recorded: RecordedCode | None,
+    *,
+    is_same_model: bool = False,
+) -> Saga:
+    """Returns the saga as this code reads it.
+
+    `is_same_model`: release 0.1.0 already ran this model over this state, and accepted it.
+    """
     assert instance.state is not None, "a pruned saga has no state to check"
     saga = saga._class_for(saga_id)
     definition, version = saga.definition, instance.version
@@ -121,7 +148,7 @@ def check_state(saga: type[Saga], saga_id: str, instance: Instance, *, is_same_m
             f"{describe(error)}. Correct the @upgrade"
         ) from error
     if is_same_model:
-        return
+        return restored
     data = json.loads(saga._upgraded_state(whole(instance.state), version))
     if loss := match_fields(restored, data).loss:
         raise saga._mismatch(saga_id, version, loss)
@@ -135,6 +162,22 @@ def check_state(saga: type[Saga], saga_id: str, instance: Instance, *, is_same_m
                     f"{definition.type} {saga_id} has a result of step {name!r} that this code "
                     f"cannot read: {problem}. {_upgrade_remedy(handler, version)}"
                 )
+    _check_stored_messages(restored, saga_id, version, recorded)
+    if isinstance(restored, Workflow) and restored.returned and not restored.cancelling:
+        _check_result(definition, saga_id, restored.returned, version)
+    return restored
+
+
+def check_business_key(
+    saga: type[Saga], key_id: str, instance: Instance, recorded: RecordedCode | None
+) -> None:
+    """Its state is the engine's own, but the messages that wait in it are the application's."""
+    key = saga._class_for(key_id)._from_instance(key_id, instance)
+    _check_stored_messages(key, key_id, instance.version, recorded)
+
+
+def has_result(saga: Saga) -> bool:
+    return isinstance(saga, Workflow) and saga.returned is not None
 
 
 def check_plan(
@@ -195,6 +238,66 @@ def plan_changes(old: Steps, new: Steps, version: int, code_version: int) -> Ite
                 change = "point_of_no_return"
             if change:
                 yield _changed(name, change, next_version)
+
+
+def _check_stored_messages(
+    saga: Saga, saga_id: str, version: int, recorded: RecordedCode | None
+) -> None:
+    """A workflow keeps its answers as they came, so they need their upgrades while it runs."""
+    definition = saga.definition
+    for kind, data in stored_messages(saga):
+        if (handler := definition.handler_for(kind)) is None:
+            continue
+        # A participant may have added one field and left out another, which was only a warning
+        # when its reply came. So that counts as a loss only where an upgrade used to mend it.
+        had = recorded.upgrades.get(kind, ()) if recorded else ()
+        has_lost_upgrade = {*had} - {upgrade.from_version for upgrade in handler.upgrades}
+        is_childs = kind in definition.internal
+        strictly = bool(handler.is_request or is_childs or has_lost_upgrade)
+        if problem := _unreadable(handler, data, strictly=strictly):
+            remedy = _CHILD_REMEDY if is_childs else _upgrade_remedy(handler, version)
+            raise StateMismatch(
+                f"{definition.type} {saga_id} has a stored message, {kind}, that this code "
+                f"cannot read: {problem}. {remedy}"
+            )
+
+
+def _check_result(definition: Definition, saga_id: str, returned: Json, version: int) -> None:
+    """`version` is that of the code which last stored the saga, and could read its result."""
+    assert definition.result
+    try:
+        reading = read_result(definition, saga_id, returned)
+    except SagalabError as error:
+        raise StateMismatch(
+            f"{error}. {_result_remedy(version)}. Or prune the settled sagas first, with "
+            "`sagalab archive prune`"
+        ) from error
+    # Readers tell a result's version from its fields. Here it is known, so a wrong guess shows.
+    due = tuple(one for one in definition.result.upgrades if one.from_version >= version)
+    if len(reading.earlier) < len(due) and _is_changed_by(due, returned, reading):
+        raise StateMismatch(
+            f"{definition.type} {saga_id} has a result of version {version} that also fits a later "
+            f"version, so {due[0].method} would not be applied to it. Give the field whose meaning "
+            "has changed a new name"
+        )
+
+
+def _is_changed_by(upgrades: Sequence[MessageUpgrade], data: Json, reading: Reading) -> bool:
+    try:
+        upgraded = read_as_oldest(upgrades, type(reading.event), data)
+    except (ValueError, SagalabError):
+        return False  # It is not of the old type after all.
+    return difference(upgraded.event, reading.event) is not None
+
+
+def _changes_without_upgrade(handler: Handler, old: Shape, old_version: int) -> list[str]:
+    """Why the handler cannot read data of the old shape, unless one of its upgrades can."""
+    is_upgraded = any(
+        upgrade.from_version >= old_version
+        and not any(breaking_changes(old, shape_of(upgrade.was)))
+        for upgrade in handler.upgrades
+    )
+    return [] if is_upgraded else list(breaking_changes(old, shape_of(handler.model)))
 
 
 def _check_is_workflow(definition: Definition, saga_id: str, state: str) -> None:
@@ -275,6 +378,13 @@ def _unreadable(handler: Handler, data: Json, *, strictly: bool) -> str | None:
     except (ValueError, SagalabError) as error:
         return describe(error)
     return loss if strictly else None
+
+
+def _result_remedy(version: int) -> str:
+    return (
+        f"Give the class a version above {version}, keep the old type under another name, and "
+        f"declare @upgrade(from_version={version}, result=True, was=TheOldType)"
+    )
 
 
 def _upgrade_remedy(handler: Handler, version: int) -> str:

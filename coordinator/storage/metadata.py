@@ -43,6 +43,10 @@ class RecordedCode(BaseModel):
     starters: list[str]
     # The saga type, if the code is a workflow. Each of its sagas then stores a plan of its own.
     workflow: str | None = None
+    # The shape of what a workflow's `run` returns. Release 0.2.0 recorded neither this nor
+    # `upgrades`, which has the versions from which the code upgrades each message type.
+    result: Shape | None = None
+    upgrades: dict[str, list[int]] = {}
 
     def plan_of(self, version: int, started_us: int) -> RecordedPlan | None:
         """A version has several plans if its steps were edited while none of its sagas was open."""
@@ -128,6 +132,8 @@ class StoreMetadata(BaseModel):
     state_schema: str = ""
     # A fingerprint of the code against which the stored sagas were last checked.
     checked_code: str = ""
+    # A fingerprint of the program that last drove, for a workflow. See cluster/new_programs.py.
+    program: str = ""
     # The steps of new sagas. Release 0.1.0 knows no other plan.
     steps: dict[str, PlannedStep] = {}
     stall: Stall | None = None

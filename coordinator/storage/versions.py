@@ -42,6 +42,7 @@ def check_against_holder(saga: type[Saga], theirs: Generation) -> None:
     if theirs.code is None or theirs.version > definition.version:
         return  # Release 0.1.0 records nothing, and older code waits without following.
     compatibility.check_messages(definition, theirs.code, theirs.version)
+    compatibility.check_result_shape(definition, theirs.code, theirs.version)
     if problem := _change_of_latest_plan(definition, theirs.code):
         raise StateMismatch(
             f"another node starts {definition.type} sagas under version {theirs.version}, "
@@ -127,13 +128,14 @@ def _code_fingerprint(saga: type[Saga]) -> str:
                 ]
                 for version in definition.plans
             ],
-            "children": sorted(definition.children),
+            "children": {
+                name: describe_code(child.definition).model_dump(include={"result"})
+                for name, child in definition.children.items()
+            },
             "operations": [[op.name, op.participant, op.undo] for op in definition.operations],
             "upgrades": sorted(definition.upgrades),
-            "message_upgrades": {
-                kind: [upgrade.from_version for upgrade in handler.upgrades]
-                for kind, handler in definition.handlers.items()
-            },
+            "result_upgrades": definition.result
+            and [upgrade.from_version for upgrade in definition.result.upgrades],
         }
     )
 
@@ -151,17 +153,26 @@ def _check_sagas(db: sqlite3.Connection, saga: type[Saga], metadata: StoreMetada
     definition, code = saga.definition, metadata.generation.code
     is_same_model = code is None and metadata.state_schema == _state_schema(saga)
     plan_under = cache(partial(planned_steps, definition))
+    has_results = False
     for saga_id, started_us, instance in _stored_sagas(db):
-        if instance.state is None or instance.standing.status == BUSINESS_KEY:
+        if instance.state is None:
+            continue
+        if instance.standing.status == BUSINESS_KEY:
+            compatibility.check_business_key(saga, saga_id, instance, code)
             continue
         new = plan_under(instance.plan_version)
         if definition.plans and code and (old := code.plan_of(instance.plan_version, started_us)):
             compatibility.check_plan(definition, saga_id, instance, old.steps, new)
         elif definition.plans:
             compatibility.check_unrecorded_plan(definition, saga_id, instance, metadata.steps, new)
-        compatibility.check_state(saga, saga_id, instance, is_same_model=is_same_model)
+        restored = compatibility.check_state(
+            saga, saga_id, instance, code, is_same_model=is_same_model
+        )
+        has_results |= compatibility.has_result(restored)
         if code and not instance.ended:
             compatibility.check_handlers(definition, code, metadata.generation.version, saga_id)
+    if code and has_results:
+        compatibility.check_result_shape(definition, code, metadata.generation.version)
 
 
 def _check_waiting_messages(db: sqlite3.Connection, definition: Definition, version: int) -> None:

@@ -9,12 +9,13 @@ from ...shared.errors import SagalabError
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import saga_addressed
 from ..core.definition import names_of_keyed
-from ..core.instance import Instance
+from ..core.instance import BUSINESS_KEY, Instance
 from ..core.records import Entry, LoadedSagas
 from ..core.saga import Saga
 from ..processing import offline
 from ..storage import compatibility
 from ..workflows.children import child_id
+from ..workflows.open_function import check_function
 
 FIRINGS_MAX = 10_000
 
@@ -123,12 +124,19 @@ class Simulation:
         for saga_id, instance in self._loaded[new.type].instances.items():
             if instance.state is None:
                 continue
+            if instance.standing.status == BUSINESS_KEY:
+                compatibility.check_business_key(saga, saga_id, instance, recorded)
+                continue
             if new.plans:
                 plans = (compatibility.planned_steps(d, instance.plan_version) for d in (old, new))
                 compatibility.check_plan(new, saga_id, instance, *plans)
-            compatibility.check_state(saga, saga_id, instance, is_same_model=False)
+            restored = compatibility.check_state(saga, saga_id, instance, recorded)
+            if compatibility.has_result(restored):
+                compatibility.check_result_shape(new, recorded, old.version)
             if not instance.ended:
                 compatibility.check_handlers(new, recorded, old.version, saga_id)
+            if new.is_workflow and saga is not before:
+                check_function(saga, saga_id, instance)
 
     def _note_deadlines(self, saga: Address, entry: Entry) -> None:
         definition, decision = self.classes[saga.type].definition, entry.decision

@@ -17,6 +17,7 @@ from .details import orphans, publications, saga, sagas, spans
 from .evidence import claims, receipts, seen
 from .histories import history_page, history_totals
 from .lookups import armed, current, deadlines_ever_armed, sendings
+from .open_functions import open_functions
 from .totals import actions, handled, names, oldest_unknown, progress, summary
 
 _QUERIES: dict[str, Callable[..., Any]] = {
@@ -24,7 +25,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     for query in (
         *(progress, summary, names, actions, handled, oldest_unknown),
         *(sagas, saga, orphans, spans, publications),
-        *(history_totals, history_page, courses),
+        *(history_totals, history_page, courses, open_functions),
         *(current, sendings, armed, deadlines_ever_armed),
         *(claims, seen, receipts, arrivals),
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import re
 from datetime import timedelta
 
 import pytest
@@ -455,8 +456,12 @@ async def changes(flow):
         (changes, "'a' was {'name': 'a'}, and this run of the function makes it {'name': 'other'}"),
     ],
 )
-def test_changed_code_parks_and_names_the_key(new, words):
-    saga = started(a_then_b).given(HIRE.succeeded).deploy(workflow(new))
+def test_changed_code_is_refused_and_what_changes_unseen_parks(new, words):
+    functions = [a_then_b]
+    saga = started(lambda flow: functions[-1](flow)).given(HIRE.succeeded)
+    with pytest.raises(StateMismatch, match=f"s-1 is open.*would park it.*{re.escape(words)}"):
+        saga.deploy(workflow(new))
+    functions.append(new)
     saga.when(HIRE.succeeded).then(parked=words, sent=[])
     saga.deploy(workflow(a_then_b)).when(wait("1s")).then(status="completed")
 

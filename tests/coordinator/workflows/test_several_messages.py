@@ -70,7 +70,8 @@ def test_a_deploy_may_reorder_the_classes_but_not_change_them():
     saga = SagaFixture(waiting_for(NewCard, End)).given(Go())
     saga.deploy(waiting_for(End, NewCard)).when(End()).then(result="End()")
     saga = SagaFixture(waiting_for(NewCard, End)).given(Go())
-    saga.deploy(waiting_for(Pause, End)).when(End()).then(parked="was receive end or new-card")
+    with pytest.raises(SagalabError, match="was receive end or new-card"):
+        saga.deploy(waiting_for(Pause, End))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,129 @@
+"""Refuses a new program whose workflow function would park sagas that are open.
+
+No model or version shows that a function has changed, and it may call any module. So a program is
+known by a fingerprint of all its source, which the holder records in its store and in the lease.
+Any other program is tried on the open workflows when it starts, and again when it takes over.
+
+The program that last drove is never refused. Otherwise one saga whose function reads the clock
+could keep every node from starting again, and with no holder nobody could even cancel that saga.
+"""
+
+import asyncio
+import sqlite3
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from hashlib import blake2b
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from ...shared.errors import SagalabError, describe
+from ...shared.jetstream.rpc import ask
+from ...shared.process import Process
+from ...shared.values import format_duration
+from ...shared.wire.envelope import fingerprint
+from ..core.saga import Saga, StateMismatch
+from ..storage.history import instance_of
+from ..storage.metadata import change_metadata, read_metadata
+from ..storage.queries.open_functions import open_functions
+from ..storage.store import SagaStore
+from ..workflows.open_function import check_function
+from .lease import LeaseRecord
+
+_ANSWER_S_MAX = 5.0
+
+# Rows of the query `open_functions`.
+Sample = Sequence[Sequence[str]]
+
+
+async def check_at_start(
+    process: Process, saga: type[Saga], store: SagaStore, lease: LeaseRecord
+) -> None:
+    """A node with a store of its own may be far behind, so it asks for the holder's workflows."""
+    if not saga.definition.is_workflow:
+        return
+    metadata, is_elsewhere = store.metadata, lease.store not in (None, store.id)
+    last = lease.program if is_elsewhere or metadata.has_followed else metadata.program
+    if _program(saga) == last or lease.generation.version > saga.definition.version:
+        return  # Older code does not take over.
+    sample = await _holders_sample(process, store) if is_elsewhere else None
+    if sample is None:
+        if is_elsewhere and lease.generation.number > metadata.generation.number:
+            return  # A snapshot is about to replace this store, and a takeover checks that.
+        sample = open_functions(store.reader)
+    await asyncio.to_thread(_try, saga, sample, process.settings.dispatch_timeout)
+
+
+def check_and_record(
+    db: sqlite3.Connection, saga: type[Saga], lease: LeaseRecord, timeout_s: float
+) -> None:
+    """For a takeover, before anything else about this code is recorded."""
+    if not saga.definition.is_workflow:
+        return
+    metadata = read_metadata(db)
+    if _program(saga) != (lease.program if metadata.has_followed else metadata.program):
+        _try(saga, open_functions(db), timeout_s)
+    change_metadata(db, program=_program(saga))
+
+
+async def _holders_sample(process: Process, store: SagaStore) -> Sample | None:
+    """None if there is no holder, or if it is of a release that does not know the question."""
+    broker, partition = process.broker, store.partition
+    subject = broker.names.ask_partition(*partition)
+    with suppress(SagalabError):
+        sample: Sample = await ask(
+            broker, subject, "open_functions", timeout_s=_ANSWER_S_MAX, partition=partition.number
+        )
+        return sample
+    return None
+
+
+def _try(saga: type[Saga], sample: Sample, timeout_s: float) -> None:
+    """The functions run on a thread that can be left behind, since one may never return."""
+    outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+
+    def run() -> None:
+        try:
+            for saga_id, state, instance in sample:
+                check_function(saga, saga_id, instance_of(state, instance))
+                outcomes.put(None)
+        except BaseException as error:  # The function may even call sys.exit().
+            outcomes.put(error)
+
+    threading.Thread(target=run, name="trial", daemon=True).start()
+    for saga_id, _, _ in sample:
+        whose = f"{saga.definition.type} {saga_id} is open, and its function"
+        try:
+            error = outcomes.get(timeout=timeout_s)
+        except Empty:
+            raise StateMismatch(
+                f"{whose} does not return in this code "
+                f"(dispatch_timeout is {format_duration(timeout_s)})"
+            ) from None
+        if isinstance(error, StateMismatch):
+            raise error
+        if error:
+            raise StateMismatch(f"{whose} fails in this code: {describe(error)}") from error
+
+
+def _program(saga: type[Saga]) -> str:
+    return fingerprint({"class": f"{saga.__module__}:{saga.__qualname__}", "source": _source()})
+
+
+@cache
+def _source() -> str:
+    """A hash of every loaded module outside the standard library, wherever it is installed.
+
+    It is taken once, as the node starts, since a deploy may replace the files while it runs.
+    """
+    hashes = set()
+    for name, module in sys.modules.copy().items():
+        own: dict[str, Any] = getattr(module, "__dict__", {})
+        file = own.get("__file__") or ""
+        if file.endswith((".py", ".pyc")) and name.partition(".")[0] not in sys.stdlib_module_names:
+            # A module that was made at run time has no file to read.
+            with suppress(AttributeError, KeyError, OSError):
+                hashes.add(blake2b(own["__loader__"].get_data(file)).digest())
+    return blake2b(b"".join(sorted(hashes))).hexdigest()

@@ -1,0 +1,43 @@
+"""The open workflows on which a new program's function is tried."""
+
+import sqlite3
+
+from ..history import whole_state
+from ..metadata import read_metadata
+
+# A saga type's partitions share the first figure, but each takes at least the second.
+SAMPLE_MAX, PARTITION_SAMPLE_MIN = 1000, 100
+# The time that a function takes to run again grows with its stored state.
+SAMPLE_BYTES_MAX = 16_000_000
+
+# Sagas that began under one version and wait for the same things have most likely made the same
+# calls. So each such group gives its oldest before any gives its second.
+_SAMPLE = """
+    SELECT id, head FROM (
+        SELECT s.id, s.head, s.started_us, row_number() OVER (
+            PARTITION BY s.status, s.waiting_for, coalesce(
+                json_extract(h.instance, '$.started_under'), json_extract(h.instance, '$.version'))
+            ORDER BY s.started_us, s.id) AS place
+        FROM sagas s JOIN history h ON h.id = s.head
+        WHERE NOT s.archived AND s.id IS NOT ?
+            AND s.id NOT IN (SELECT saga FROM parked UNION ALL SELECT saga FROM parked_functions))
+    ORDER BY place, started_us, id LIMIT ?
+"""
+
+
+def open_functions(db: sqlite3.Connection) -> list[tuple[str, str, str]]:
+    """The id, state and instance of each, without those that are parked or stalled already."""
+    metadata = read_metadata(db)
+    count = max(SAMPLE_MAX // metadata.generation.counts[-1], PARTITION_SAMPLE_MIN)
+    stalled = metadata.stall and metadata.stall.saga
+    sample, size = [], 0
+    for saga_id, head in db.execute(_SAMPLE, (stalled, count)).fetchall():
+        stored, instance = db.execute(
+            "SELECT state, instance FROM history WHERE id = ?", (head,)
+        ).fetchone()
+        if state := whole_state(db, saga_id, head, stored):
+            sample.append((saga_id, state, instance))
+            size += len(state)
+        if size >= SAMPLE_BYTES_MAX:
+            break
+    return sample
