@@ -27,7 +27,7 @@ from ...shared.wire.envelope import fingerprint
 from ..core.saga import Saga, StateMismatch
 from ..storage.history import instance_of
 from ..storage.metadata import change_metadata, read_metadata
-from ..storage.queries.open_functions import open_functions
+from ..storage.queries.open_workflows import open_functions
 from ..storage.store import SagaStore
 from ..workflows.open_function import check_function
 from .lease import LeaseRecord

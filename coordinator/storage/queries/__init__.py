@@ -17,7 +17,7 @@ from .details import orphans, publications, saga, sagas, spans
 from .evidence import claims, receipts, seen
 from .histories import history_page, history_totals
 from .lookups import armed, current, deadlines_ever_armed, sendings
-from .open_functions import open_functions
+from .open_workflows import open_functions
 from .totals import actions, handled, names, oldest_unknown, progress, summary
 
 _QUERIES: dict[str, Callable[..., Any]] = {
