@@ -94,7 +94,9 @@ class _Layout(NamedTuple):
 def _layout(kind: type) -> _Layout | None:
     if dataclasses.is_dataclass(kind):
         names = [field.name for field in dataclasses.fields(kind)]
-        return _Layout(names, {name: name for name in names})
+        declared = getattr(kind, "__pydantic_fields__", {})
+        aliases = {field.alias: name for name, field in declared.items() if field.alias}
+        return _Layout(names, {name: name for name in names} | aliases)
     if not issubclass(kind, BaseModel):
         return None
     config, keys = kind.model_config, {}

@@ -7,8 +7,11 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from pydantic import BaseModel
+
 from ...shared.errors import SagalabError, describe
 from ...shared.values import Json
+from ...shared.wire.aliases import wire_name
 from ...shared.wire.compare import difference
 from ..core.definition import Definition, Handler, MessageUpgrade
 from ..core.field_match import match_fields
@@ -62,6 +65,11 @@ def describe_code(definition: Definition) -> RecordedCode:
             kind: [upgrade.from_version for upgrade in handler.upgrades]
             for kind, handler in (definition.handlers | definition.internal).items()
             if handler.upgrades
+        },
+        aliases={
+            operation.name: aliases
+            for operation in definition.operations
+            if (aliases := _inspected_aliases(operation.command))
         },
     )
 
@@ -238,6 +246,12 @@ def plan_changes(old: Steps, new: Steps, version: int, code_version: int) -> Ite
                 change = "point_of_no_return"
             if change:
                 yield _changed(name, change, next_version)
+
+
+def _inspected_aliases(command: type[BaseModel]) -> dict[str, str]:
+    """The audit compares these fields with a ledger's, and has only the commands' data."""
+    fields = [field for field in ("amount_cents", "quantity") if field in command.model_fields]
+    return {field: key for field in fields if (key := wire_name(command, field)) != field}
 
 
 def _check_stored_messages(

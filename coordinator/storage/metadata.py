@@ -47,6 +47,14 @@ class RecordedCode(BaseModel):
     # `upgrades`, which has the versions from which the code upgrades each message type.
     result: Shape | None = None
     upgrades: dict[str, list[int]] = {}
+    # By command: the aliases of the fields that inspection reads, such as `amount_cents`.
+    aliases: dict[str, dict[str, str]] = {}
+
+    def unaliased(self, command: Json) -> Json:
+        """A stored command, whose data also has those fields under their own names."""
+        data, aliases = command["data"], self.aliases.get(command["type"], {})
+        found = {field: data[alias] for field, alias in aliases.items() if alias in data}
+        return command | {"data": data | found} if found else command
 
     def plan_of(self, version: int, started_us: int) -> RecordedPlan | None:
         """A version has several plans if its steps were edited while none of its sagas was open."""

@@ -9,6 +9,7 @@ from ....shared.values import Json
 from ....shared.wire.envelope import data_in
 from ....shared.wire.messages import INQUIRE, is_undo_id, saga_addressed
 from ...core.instance import Verdict
+from ..metadata import read_metadata
 from .parking import all_sagas
 
 # The reason that the wire format gives to the failure of a fenced command.
@@ -47,12 +48,17 @@ def courses(
       parent or a child, "other", or None.
     - `parent`: the operation id under which another saga started it, if one did.
     """
-    found = []
+    found, code = [], read_metadata(db).generation.code
+
+    def commands_in(sent: str | None) -> list[Json]:
+        commands: list[Json] = json.loads(sent or "[]")
+        return [*map(code.unaliased, commands)] if code else commands
+
     for saga, status, is_settled, started, updated in db.execute(
         f"SELECT id, status, archived, started_us / 1e6, updated_us / 1e6 FROM {all_sagas(db)}"
     ):
         records = [
-            _Record(time, event, verdict, json.loads(sent or "[]"), *map(_decoded, stored))
+            _Record(time, event, verdict, commands_in(sent), *map(_decoded, stored))
             for time, event, verdict, sent, *stored in db.execute(_ROWS, (saga,))
         ]
         is_child = records and records[0].event.startswith("child.")

@@ -89,7 +89,9 @@ def claims(
                 if saga_addressed(command["to"]):
                     continue  # No ledger shows what one saga tells another.
                 if command["type"] != "inquire" and not is_undo_id(command["operation_id"]):
-                    found[saga_id]["commands"][command["operation_id"]] = command
+                    found[saga_id]["commands"][operation] = (
+                        code.unaliased(command) if code else command
+                    )
     return {
         "sagas": found,
         "steps": {name: step.model_dump() for name, step in metadata.steps.items()},

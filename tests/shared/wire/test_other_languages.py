@@ -5,9 +5,16 @@ from base64 import b64encode
 
 import pytest
 from harness import until
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+from pydantic.dataclasses import dataclass
+from stores import write_fixture
 
-from sagalab.shared import Failure
+from sagalab.coordinator import Saga, StepSaga, on, step
+from sagalab.coordinator.storage import queries
+from sagalab.coordinator.testing import SagaFixture
+from sagalab.lab.operations.audit import Ledgers, judge
+from sagalab.shared import Failure, Message, Operation
 from sagalab.shared.wire.data import from_data
 from sagalab.shared.wire.envelope import Envelope
 
@@ -75,6 +82,43 @@ def test_null_is_an_empty_list_or_map_only_where_the_model_has_no_other_use_for_
 
 def test_a_failure_whose_reason_is_null_has_no_reason():
     assert from_data(Failure, {"reason": None}) == Failure()
+
+
+def test_the_audit_compares_an_amount_that_has_an_alias(tmp_path):
+    class Deposit(Message, alias_generator=to_camel):
+        amount_cents: int = 500
+
+    take = Operation("till", "take", Deposit, undo="give_back")
+
+    class Deposited(StepSaga, type="deposit"):
+        request: Deposit
+
+        @step(take)
+        def money(self) -> Deposit:
+            return self.request
+
+    saga = SagaFixture(Deposited).given(Deposit(), take.succeeded)
+    claims = {"deposit": queries.run(write_fixture(tmp_path, saga)["deposit"], "claims", {})}
+    effects = [("deposit/s-1/money", "take", 900, None, 0)]
+    till = {"effects": effects, "undoes": {}, "operations": {}, "broken": []}
+    (violation,) = judge(claims, Ledgers({"till": till}), claims, set(), {})["violations"]
+    assert violation["detail"] == "take: amount_cents is 900, not 500"
+
+
+def test_a_dataclass_with_aliases_is_not_taken_for_a_renamed_field():
+    @dataclass(config=ConfigDict(alias_generator=to_camel))
+    class Door:
+        door_number: int = 1
+
+    class Chosen(Message):
+        door: Door
+
+    class Choice(Saga, type="choice"):
+        @on(Chosen, starts=True)
+        def chosen(self, event, ctx):
+            ctx.end(f"door {event.door.door_number}")
+
+    SagaFixture(Choice).given(Chosen(door=Door(doorNumber=2))).then(status="door 2")
 
 
 async def lockers(lab, **settings):
