@@ -24,6 +24,7 @@ from ...shared.process import together
 from ...shared.sender import Sender
 from ...shared.wire.envelope import Envelope
 from ..core.instance import Verdict
+from ..workflows.inbox import IN_INBOX
 from .polling import (
     ANSWER_S_MAX,
     ASK_S,
@@ -57,6 +58,11 @@ class Receipt(NamedTuple):
     @property
     def accepted(self) -> bool:
         return self.verdict in (Verdict.APPLIED, Verdict.DUPLICATE, WAITING)
+
+    @property
+    def read(self) -> bool:
+        """Whether the saga's code has got the message. It may never get one that only waits."""
+        return self.accepted and self.verdict != WAITING and not self.note.startswith(IN_INBOX)
 
 
 @dataclass(eq=False)

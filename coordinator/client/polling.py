@@ -124,8 +124,11 @@ class Sending(NamedTuple):
 class Sendings(NamedTuple):
     sendings: Sequence[Sending] = ()
     status: str | None = None
-    # For a business key: the saga to which it has passed the message on.
+    # For a business key: the operation id of the claim to which it last passed the message on.
     forwarded_to: str | None = None
+    is_in_inbox: bool = False
+    # Only then does the saga know which messages it has had. A pruned one does not.
+    has_state: bool = False
 
 
 async def ask_for_sendings(
@@ -138,5 +141,4 @@ async def ask_for_sendings(
         found = await ask(broker, subject, "sendings", timeout_s=ANSWER_S_MAX, **arguments)
     except SagalabError:  # No coordinator has the lease, or one of release 0.1.0 has it.
         return Sendings()
-    sendings = [Sending(*sending) for sending in found["sendings"]]
-    return Sendings(sendings, found["status"], found["forwarded_to"])
+    return Sendings(**found | {"sendings": [Sending(*sending) for sending in found["sendings"]]})

@@ -1,4 +1,4 @@
-"""Which log a client sends a message to. A wrong guess costs time only: that log forwards it."""
+"""Which log a client sends a message to. After a wrong guess, that log forwards it."""
 
 import asyncio
 import time

@@ -9,8 +9,10 @@ import time
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import Broker
 from ...shared.wire.envelope import Envelope, fingerprint
+from ...shared.wire.messages import split_operation_id
 from ..core.instance import Verdict
 from ..workflows.business_keys import Received
+from ..workflows.inbox import IN_INBOX
 from .delivery import QUEUED, WAITING, DeliveryTracker, PendingSend, Receipt
 from .polling import Sendings, ask_for_sendings
 
@@ -36,7 +38,8 @@ async def send_once(
         return refusal
     is_kept = (QUEUED, Verdict.ORPHAN)
     if any(one.verdict not in (*is_kept, Verdict.REJECTED) for one in earlier.sendings):
-        return Receipt(message.subject, Verdict.DUPLICATE.value, earlier.status)
+        note = IN_INBOX if earlier.is_in_inbox else ""
+        return Receipt(message.subject, Verdict.DUPLICATE.value, earlier.status, note)
     if earlier.sendings and (latest := earlier.sendings[-1]).verdict in is_kept:
         return Receipt(message.subject, latest.verdict, earlier.status, latest.note)
     return await _deliver_after(earlier, broker, tracker, send, timeout_s)
@@ -54,26 +57,42 @@ async def send_to_key(
     earlier = await _arrivals(broker, send) if may_be_repeat else Sendings()
     if refusal := _refuse_other_data(message, earlier):
         return refusal
+
+    def left_s() -> float | None:
+        return timeout_s and max(timeout_s - (time.monotonic() - began), timeout_s / 10)
+
+    async def ask_owner(claim: str) -> Receipt:
+        """The key forwards the message, but gets no verdict on it. A second sending does, and the
+        saga takes whichever of the two comes first.
+        """
+        direct = message.sent_again(subject=split_operation_id(claim)[1], operationid=claim)
+        return await tracker.deliver(PendingSend(send.saga_type, direct), left_s())
+
     # A repeat goes where the message went before, though another saga may have the key by now.
-    owner, is_new = earlier.forwarded_to, False
-    if owner is None:
-        delivery = (
-            _deliver_after(earlier, broker, tracker, send, timeout_s)
-            if may_be_repeat
-            else tracker.deliver(send, timeout_s)
-        )
-        at_key = (await delivery)._replace(status=None)
-        if not at_key.accepted:
-            return at_key
-        if not at_key.note:
-            return at_key._replace(verdict=WAITING, note=_UNCLAIMED)
-        owner, is_new = at_key.note, at_key.verdict == Verdict.APPLIED
-    # The key forwards the message, but gets no verdict on it. A second sending does, and the saga
-    # takes whichever of the two comes first.
-    direct = PendingSend(send.saga_type, message.sent_again(subject=owner))
-    left_s = timeout_s and max(timeout_s - (time.monotonic() - began), timeout_s / 10)
-    receipt = await tracker.deliver(direct, left_s)
-    if is_new and receipt.verdict == Verdict.DUPLICATE:
+    if former := earlier.forwarded_to:
+        answer = await ask_owner(former)
+        if answer.verdict != Verdict.REJECTED:
+            return answer
+        if not (await ask_for_sendings(broker, send.saga_type, answer.id, [])).has_state:
+            return answer  # It may once have taken the message, so no other saga may get it.
+        afresh = PendingSend(send.saga_type, message.sent_again(operationid=former))
+        at_key = await tracker.deliver(afresh, left_s())
+        if at_key.verdict == Verdict.REJECTED:
+            return answer
+    elif may_be_repeat:
+        at_key = await _deliver_after(earlier, broker, tracker, send, timeout_s)
+    else:
+        at_key = await tracker.deliver(send, timeout_s)
+    at_key, claim = at_key._replace(status=None), at_key.note
+    if not at_key.accepted:
+        return at_key
+    if at_key.verdict == Verdict.DUPLICATE:
+        passed_to = (await _arrivals(broker, send)).forwarded_to
+        claim = claim if passed_to in (None, former) else passed_to or ""
+    if not claim:
+        return at_key._replace(verdict=WAITING, note=_UNCLAIMED)
+    receipt = await ask_owner(claim)
+    if (at_key.verdict, receipt.verdict) == (Verdict.APPLIED, Verdict.DUPLICATE):
         return receipt._replace(verdict=Verdict.APPLIED.value)
     return receipt
 

@@ -82,6 +82,10 @@ class ServedType:
     async def run(self) -> None:
         broker, definition, started = self._process.broker, self._saga.definition, 0
         self._warn_of_other_count()
+        if not self.layout.leases[0].record.has_generation:
+            # Or else a new type's first messages would be forwarded, and could be overtaken.
+            enter = partial(streams.subscribe, broker, definition, self.layout.count)
+            await patiently(f"register {definition.type}", enter)
 
         def is_holder() -> bool:
             return self.runners[0].is_holder

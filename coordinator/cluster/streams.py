@@ -43,7 +43,7 @@ async def set_up(broker: Broker, definition: Definition, number: int = 0) -> Non
     for participant in _participants_of(definition):
         await broker.ensure(names.commands(participant))
         await broker.ensure(names.inquiries(participant))
-    await _subscribe(broker, definition)
+    await subscribe(broker, definition)
 
 
 async def check_room_for(broker: Broker, counts: Sequence[tuple[Definition, int]]) -> None:
@@ -85,7 +85,7 @@ async def stay_registered(
         try:
             entry = (await read_entries(broker)).sagas.get(definition.type)
             if not entry or (layout.is_settled and entry.partitions != count):
-                await _subscribe(broker, definition, count)
+                await subscribe(broker, definition, count)
             if not entry:
                 log.warning("%s: the registry had lost it, and has it again", definition.type)
         except SagalabError as error:
@@ -99,8 +99,8 @@ def _participants_of(definition: Definition) -> set[str]:
     return {operation.participant for operation in definition.operations}
 
 
-async def _subscribe(broker: Broker, definition: Definition, count: int | None = None) -> None:
-    def subscribe(registry: Registry) -> None:
+async def subscribe(broker: Broker, definition: Definition, count: int | None = None) -> None:
+    def enter(registry: Registry) -> None:
         known = registry.sagas.get(definition.type, Subscription())
         registry.participants |= _participants_of(definition)
         registry.sagas[definition.type] = Subscription(
@@ -110,4 +110,4 @@ async def _subscribe(broker: Broker, definition: Definition, count: int | None =
             by={h.message_type: h.id_key for h in definition.domain_events if h.id_key},
         )
 
-    await register(broker, subscribe)
+    await register(broker, enter)

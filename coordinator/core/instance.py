@@ -38,6 +38,8 @@ class Standing(BaseModel):
     disputed: tuple[str, ...] = ()
     waiting_for: tuple[str, ...] = ()
     escalated: bool = False
+    # How many messages a workflow has accepted that its function will never get.
+    unread: int = 0
     # Where a plain `Saga` does not give it, the engine counts it. See money.py.
     at_risk_cents: int = Field(default=0, ge=-AT_RISK_CENTS_MAX, le=AT_RISK_CENTS_MAX)
 

@@ -87,6 +87,7 @@ class Addresser:
                 undoes=command.undoes,
                 causationid=item.message.id,
                 replyto=self._reply_to,
+                sentus=item.record.time_us if other_saga else None,
                 traceparent=trace,
                 tracestate=decision.instance.marks.get(STATE) if decision.instance else None,
             )

@@ -120,6 +120,7 @@ class Timers:
                     type=name,
                     subject=saga,
                     arming=arming,
+                    sentus=moment,
                     traceparent=traceparent,
                 )
                 # Its own outbox key keeps a timeout from waiting behind a stuck command.

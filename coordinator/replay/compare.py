@@ -85,6 +85,7 @@ def _comparable(saga: Saga | None) -> object:
         return saga
     state = {name: getattr(saga, name) for name in type(saga).model_fields}
     calls = {key: replace(call, data=None, given="") for key, call in saga.calls.items()}
+    del state["latest"], state["latest_by_key"]  # They show in the answers of `latest`.
     return state | {"calls": calls, "steps": dict(saga.steps.items())}
 
 
@@ -126,7 +127,7 @@ def _deadline_changes(saga: type[Saga], stored: Instance, replayed: Instance) ->
 
 def _standing_changes(stored: Instance, replayed: Instance) -> list[str]:
     old, new = (
-        {**vars(one.standing), "ended": one.ended, "skipped": one.skipped}
+        {**vars(one.standing), "ended": one.ended, "skipped": one.skipped, "unread": None}
         for one in (stored, replayed)
     )
     is_uncounted = stored.stakes is None and not stored.standing.at_risk_cents

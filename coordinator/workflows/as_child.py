@@ -8,7 +8,8 @@ from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import INQUIRE, Inquiry, Nothing, Reply, undo_id
 from ..core.context import Command, Context
 from ..core.instance import Instance, Verdict
-from .children import NEVER_STARTED, ChildOperation, action_in, answer
+from .children import NEVER_STARTED, ChildOperation, action_in, already_undone, answer
+from .function import TEXT_LENGTH_MAX
 from .inbox import WorkflowInbox
 
 
@@ -103,13 +104,12 @@ class WorkflowAsChild(WorkflowInbox):
         return self.has_told_parent and not (self.settled or self.cancelling)
 
     def _answer_parent(self, ctx: Context) -> None:
-        """A success that the parent's cancel has undone was a success all the same."""
-        if self.settled == "cancelled" and not (
-            self.has_told_parent and self.is_cancelled_by_parent
-        ):
-            self._tell_parent(self._as_child.failed, ctx, {"reason": self.reason})
-        else:
+        if self.settled != "cancelled":
             self._tell_parent(self._as_child.succeeded, ctx, self.returned)
+        elif self.has_told_parent and self.is_cancelled_by_parent:
+            self._tell_parent(self._as_child.pending, ctx, already_undone("it was cancelled"))
+        else:  # The reason is the user's text, and the reply must fit in a message.
+            self._tell_parent(self._as_child.failed, ctx, {"reason": self.reason[:TEXT_LENGTH_MAX]})
 
     def _tell_parent(self, reply: Reply[Any], ctx: Context, data: Any = None) -> None:
         assert self.parent

@@ -7,23 +7,23 @@ sent to it. So a saga still depends only on its own records. Lists and counts le
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from ...shared.errors import SagalabError
 from ...shared.values import ID_LENGTH_MAX, ID_PATTERN, Json
-from ...shared.wire.envelope import MESSAGE_BYTES_MAX, Envelope, fingerprint
+from ...shared.wire.envelope import DATA_BYTES_MAX, MESSAGE_BYTES_MAX, Envelope, fingerprint
 from ...shared.wire.messages import INQUIRE, Nothing, Operation, saga_address, split_operation_id
 from ..core.context import Command, Context
 from ..core.definition import TIMER_PREFIX, Deadline, Definition, Handler
 from ..core.instance import BUSINESS_KEY, Standing, Verdict
 from ..core.saga import Saga
-from .children import action_in, answer
+from .children import action_in, already_undone, answer
 
 KEY_PREFIX = "key@"
-FORWARD = "key.message"
+FORWARD, SYNC, SYNCED = "key.message", "key.sync", "key.synced"
 WAITING_MAX = 100
 # The waiting messages travel to their saga in one reply.
 WAITING_BYTES_MAX = MESSAGE_BYTES_MAX // 2
@@ -66,6 +66,8 @@ class Received(BaseModel):
     data: Json
     # The same for every sending of one message.
     identity: str
+    # In a workflow's state: the key of the call that claimed the business key by which it came.
+    claim: Annotated[str, Field(exclude_if=lambda claim: not claim)] = ""
 
     @classmethod
     def of(cls, message: Envelope) -> "Received":
@@ -77,6 +79,12 @@ class Claimed(BaseModel):
     """The answer to a claim, with the messages that were waiting for it."""
 
     messages: list[Received] = []
+
+
+class Sync(BaseModel):
+    """A workflow's question whether a key has passed on all that it has had, and the answer."""
+
+    wait: str
 
 
 class _Fields(BaseModel):
@@ -109,6 +117,10 @@ class BusinessKey(Saga):
     waiting: list[tuple[float, Received]] = Field(default_factory=list)
     # The latest claims that were refused, fenced or released. A repeat of one takes nothing.
     closed: dict[str, str | None] = Field(default_factory=dict)
+    # When the owner's claim, and each of those, was last sent.
+    sent_us: dict[str, int] = Field(default_factory=dict)
+    # The latest such time among the claims that no longer fit in `closed`.
+    forgotten_us: int = 0
     # The identities of the latest messages.
     seen: list[str] = Field(default_factory=list)
 
@@ -123,6 +135,7 @@ class BusinessKey(Saga):
             Handler(CLAIM.name, _Fields, "_on_claim", is_reply=True),
             Handler(INQUIRE, _Fields, "_on_claim", is_reply=True),
             Handler(CLAIM.undo, Nothing, "_on_release", is_reply=True),
+            Handler(SYNC, Sync, "_on_sync", is_reply=True),
             *(workflow.handlers[kind] for kind in sorted(workflow.receives)),
         ]
         for handler in handlers:
@@ -135,21 +148,30 @@ class BusinessKey(Saga):
     def _on_claim(self, event: BaseModel, ctx: Context) -> Verdict:
         self._archive(ctx)
         claim, verdict = action_in(ctx.message), Verdict.DUPLICATE
-        if claim != self.owner and claim not in self.closed:
+        is_known, sent_us = claim == self.owner or claim in self.closed, ctx.message.sentus
+        if not is_known and sent_us and sent_us <= self.forgotten_us:
+            # A restore or a reset sends old claims again. A saga that is still waiting for its
+            # answer will send a newer one.
+            ctx.note = "it may be a repeat of a claim that this key no longer remembers"
+            return verdict
+        self.sent_us[claim] = max(self.sent_us.get(claim, 0), sent_us or ctx.time_us)
+        if not is_known:
             verdict = Verdict.APPLIED
             if ctx.message.type == INQUIRE:
-                self._close(claim, "never received")
+                self._close(claim, "never received", ctx)
             elif self.owner:
-                self._close(claim, f"{split_operation_id(self.owner)[1]} has the key")
+                self._close(claim, f"{split_operation_id(self.owner)[1]} has the key", ctx)
             else:
                 self.owner = claim
                 ctx.cancel(EXPIRY)
-        if refusal := self.closed.get(claim):
+        if claim == self.owner:
+            claimed = Claimed(messages=[one for _, one in self.waiting]).model_dump()
+            ctx.commands.append(answer(CLAIM, CLAIM.succeeded, claim, claimed))
+        elif refusal := self.closed[claim]:
             ctx.commands.append(answer(CLAIM, CLAIM.failed, claim, {"reason": refusal}))
         else:
-            messages = [one for _, one in self.waiting] if claim == self.owner else []
-            claimed = Claimed(messages=messages).model_dump()
-            ctx.commands.append(answer(CLAIM, CLAIM.succeeded, claim, claimed))
+            released = already_undone("the key has been released")
+            ctx.commands.append(answer(CLAIM, CLAIM.pending, claim, released))
         return verdict
 
     def _on_release(self, event: BaseModel, ctx: Context) -> Verdict:
@@ -159,20 +181,29 @@ class BusinessKey(Saga):
         if claim != self.owner:
             return Verdict.DUPLICATE
         self.owner, self.waiting = None, []
-        self._close(claim, None)
+        self._close(claim, None, ctx)
         return Verdict.APPLIED
 
-    def _on_message(self, event: BaseModel, ctx: Context) -> Verdict:
-        """While a saga has the key, the note is that saga's id, which the client reads."""
+    def _on_sync(self, event: Sync, ctx: Context) -> None:
         self._archive(ctx)
-        message = Received.of(ctx.message)
-        saga_type, saga_id, _ = split_operation_id(self.owner or "")
-        ctx.note = saga_id
-        if message.identity in self.seen:
+        ctx.commands.append(_to_claimant(SYNCED, action_in(ctx.message), event))
+
+    def _on_message(self, event: BaseModel, ctx: Context) -> Verdict:
+        """While a saga has the key, the note is the id of its claim, which the client reads.
+
+        A message that a former owner has rejected comes back with the id of that owner's claim.
+        """
+        self._archive(ctx)
+        message, rejected_by = Received.of(ctx.message), ctx.message.operationid
+        if rejected_by and rejected_by == self.owner:
+            return ctx.reject("the saga that has rejected it still has the key")
+        if (size := len(to_json(message))) > DATA_BYTES_MAX:
+            return ctx.reject(f"it is {size:,} bytes; the limit for a key is {DATA_BYTES_MAX:,}")
+        ctx.note, attempt = self.owner or "", f"{message.identity}{rejected_by or ''}"
+        if attempt in self.seen:
             return Verdict.DUPLICATE
         if self.owner:
-            address = saga_address(saga_type, saga_id)
-            ctx.commands.append(Command(FORWARD, address, self.owner, message.model_dump()))
+            ctx.commands.append(_to_claimant(FORWARD, self.owner, message))
         else:
             waiting = [*self.waiting, (ctx.now.timestamp(), message)]
             if len(waiting) > WAITING_MAX or len(to_json(waiting)) > WAITING_BYTES_MAX:
@@ -183,20 +214,29 @@ class BusinessKey(Saga):
             if not self.waiting:
                 ctx.schedule(EXPIRY, times=EXPIRY_S)
             self.waiting = waiting
-        self.seen = [*self.seen, message.identity][-_REMEMBERED_MAX:]
+        self.seen = [*self.seen, attempt][-_REMEMBERED_MAX:]
         return Verdict.APPLIED
 
     def _on_expiry(self, ctx: Context) -> Verdict:
         (since, expired), *self.waiting = self.waiting
-        self.seen = [identity for identity in self.seen if identity != expired.identity]
+        self.seen = [attempt for attempt in self.seen if not attempt.startswith(expired.identity)]
         ctx.note = f"{expired.type} has expired, since no saga claimed the key"
         if self.waiting:
             ctx.schedule(EXPIRY, times=max(0, self.waiting[0][0] - since))
         return Verdict.APPLIED
 
-    def _close(self, claim: str, refusal: str | None) -> None:
-        self.closed = dict([*self.closed.items(), (claim, refusal)][-_REMEMBERED_MAX:])
+    def _close(self, claim: str, refusal: str | None, ctx: Context) -> None:
+        self.closed[claim] = refusal
+        if len(self.closed) > _REMEMBERED_MAX:
+            oldest = next(iter(self.closed))
+            del self.closed[oldest]
+            self.forgotten_us = max(self.forgotten_us, self.sent_us.pop(oldest, ctx.time_us))
 
     def _archive(self, ctx: Context) -> None:
         """A key is never open work, so nothing waits for it to settle."""
         ctx.ending = BUSINESS_KEY
+
+
+def _to_claimant(kind: str, claim: str, data: BaseModel) -> Command:
+    saga_type, saga_id, _ = split_operation_id(claim)
+    return Command(kind, saga_address(saga_type, saga_id), claim, data.model_dump())

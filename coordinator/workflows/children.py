@@ -53,6 +53,11 @@ def action_in(message: Envelope) -> str:
     return message.undoes or inquired or message.operationid or ""
 
 
+def already_undone(reason: str) -> Json:
+    """The data of `pending`, in answer to a repeat of an action whose success has been undone."""
+    return {"succeeded": True, "undone": True, "reason": reason}
+
+
 def answer(
     operation: Operation[Any, Any], reply: Reply[Any], action: str, data: Json | None = None
 ) -> Command:

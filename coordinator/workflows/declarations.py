@@ -11,7 +11,7 @@ from ...shared.errors import DefinitionError, describe
 from ...shared.wire.messages import INQUIRE, Inquiry, Message, Nothing, Operation
 from ..core.definition import Definition, Handler, Step, declared
 from .as_child import WorkflowAsChild
-from .business_keys import CLAIM, FORWARD, BusinessKey, Received
+from .business_keys import CLAIM, FORWARD, SYNCED, BusinessKey, Received, Sync
 from .children import ChildOperation
 from .function import RESEND_AFTER, RESUME_AFTER, WorkflowFunction
 from .results import result_handler, result_model
@@ -64,6 +64,7 @@ class DeclaredWorkflow(WorkflowAsChild):
             Handler(own.undo, Nothing, "_on_parents_cancel"),
             Handler(own.release, Nothing, "_on_parents_release"),
             Handler(FORWARD, Received, "_on_message"),
+            Handler(SYNCED, Sync, "_on_synced"),
             *(
                 Handler(reply.message_type, reply.model, "on_reply")
                 for operation in (CLAIM, *as_parent)

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from ...shared.errors import suggest
 from ...shared.values import Json, parse_duration
 from ...shared.wire.data import from_data, same_data, start_fingerprint, to_data
-from ...shared.wire.envelope import MESSAGE_BYTES_MAX
+from ...shared.wire.envelope import DATA_BYTES_MAX
 from ...shared.wire.messages import Message, Operation, operation_id
 from ..core.money import cents_in
 from ..core.operator_messages import SKIPPED_RECORD
@@ -35,8 +35,6 @@ T_co = TypeVar("T_co", covariant=True)
 Duration = str | timedelta
 
 _KEY = re.compile(r"[A-Za-z0-9._-]{1,64}")
-# The rest of a message's limit is for its envelope.
-DATA_BYTES_MAX = MESSAGE_BYTES_MAX - 4096
 
 
 class Returns(Protocol[T_co]):
@@ -183,6 +181,7 @@ class Flow:
 
         def make() -> Request:
             data = Key(**fields).fields
+            check_size(f"the business key of {key}", data)
             call = Call(Kind.CORRELATE, CLAIM.name, data, harmless=True)
             return Request(
                 _checked(key),

@@ -24,7 +24,7 @@ from .state import WorkflowState
 
 RESEND_AFTER, RESUME_AFTER = "resend_after", "resume_after"
 NOTIFY_TRIES = 5
-_TEXT_LENGTH_MAX = 4000
+TEXT_LENGTH_MAX = 4000
 
 
 class WorkflowFunction(WorkflowState):
@@ -56,8 +56,8 @@ class WorkflowFunction(WorkflowState):
             self.error, self.resume_times, ctx.failure = None, 1, None
 
     def _park(self, error: Exception, ctx: Context) -> None:
-        self.error = ctx.note = _storable(describe(error))[:_TEXT_LENGTH_MAX]
-        trace = _storable("".join(traceback.format_exception(error)))[-_TEXT_LENGTH_MAX:]
+        self.error = ctx.note = _storable(describe(error))[:TEXT_LENGTH_MAX]
+        trace = _storable("".join(traceback.format_exception(error)))[-TEXT_LENGTH_MAX:]
         ctx.failure = FunctionFailure(
             self.error, trace, ctx.failure.time_us if ctx.failure else ctx.time_us
         )
@@ -174,7 +174,7 @@ class WorkflowFunction(WorkflowState):
                 "be cancelled"
             ) from failure
         self._discard_execution()
-        self.reason = _storable(str(failure))[:_TEXT_LENGTH_MAX] or "aborted"
+        self.reason = _storable(str(failure))[:TEXT_LENGTH_MAX] or "aborted"
         ctx.note = ctx.note or self.reason
         self.give_up(ctx)
 
@@ -231,15 +231,23 @@ class WorkflowFunction(WorkflowState):
                 self._send_call(key, key, ctx)
                 self._resend_soon(ctx)
             elif call.kind is Kind.LATEST:
-                self._answer(key, self.latest.get(call.name))
+                self._answer(key, self._latest_for(key))
             elif call.kind is Kind.NOW:
                 self._answer(key, {"time": ctx.now.isoformat()})
             else:
                 self._begin_wait(request, ctx)
 
+    def _latest_for(self, key: str) -> Json | None:
+        message_type = self.calls[key].name
+        for message in reversed(self.latest_by_key):
+            if message.type == message_type and self._may_have(key, message.claim):
+                return message.data
+        return self.latest.get(message_type)
+
     def _begin_wait(self, request: Request, ctx: Context) -> None:
         key, call = request.key, request.call
-        if early := next((one for one in self.inbox if one.type in call.message_types), None):
+        waiting = (one for one in self.inbox if one.type in call.message_types)
+        if early := next((one for one in waiting if self._may_have(key, one.claim)), None):
             self.inbox.remove(early)
             self._answer(key, call.answer_for(early.type, early.data))
             return

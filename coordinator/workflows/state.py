@@ -23,13 +23,14 @@ from ..core.saga import StateMismatch
 from ..core.state_patches import patched
 from ..steps.plan import Plan
 from ..steps.protocol import StepProtocol
+from .branches import Branches
 from .business_keys import Received, claim_on
 from .calls import STEP_KINDS, Call, Kind, WorkflowProgress
 from .execution import Execution
 from .step_index import IndexedSteps
 
-# A workflow with more calls than this is large.
-SMALL_CALLS_MAX = 16
+# A workflow with more calls than this is large, and so is one that has had more messages.
+SMALL_CALLS_MAX, _SMALL_MESSAGES_MAX = 16, 200
 # The state is written whole again once its patches have made it this many times as long.
 _GROWTH_MAX = 8
 
@@ -68,12 +69,16 @@ class WorkflowState(StepProtocol):
     answered: int = 0
 
     inbox: list[Received] = Field(default_factory=list)
-    # By type, the data of the latest message.
+    # By type, the data of the latest message that was sent to the saga's id.
     latest: dict[str, Json] = Field(default_factory=dict)
+    # Of those that have come by a business key since: the latest of each type and key, in order.
+    latest_by_key: list[Received] = Field(default_factory=list)
     # The identity of each message that it has had, with its number.
     received: dict[str, int] = Field(default_factory=dict)
     # The keys of the open `receive` and `sleep` calls.
     waits: list[str] = Field(default_factory=list)
+    # For each of those whose timer has fired: the claims whose keys may still hold a message.
+    syncing: dict[str, list[str]] = Field(default_factory=dict)
 
     # The function's error, while it is parked on one.
     error: str | None = None
@@ -143,6 +148,35 @@ class WorkflowState(StepProtocol):
         self._memory.changed["calls"].add(key)
         return self.calls[key]
 
+    def _claims(self) -> list[str]:
+        keys = self._steps_where(lambda progress: progress.is_saga)
+        return [key for key in keys if self.calls[key].kind is Kind.CORRELATE]
+
+    def _may_have(self, key: str, claim: str) -> bool:
+        """With one claim there is no need to walk back through what may be a long plan."""
+        is_shared = not claim or len(self._claims()) == 1
+        return is_shared or Branches(self.calls, self.joins).may_have(key, claim)
+
+    def has_in_inbox(self, identity: str) -> bool:
+        return any(message.identity == identity for message in self.inbox)
+
+    def never_read(self) -> list[tuple[str, Json]]:
+        """The type and data of each message that it accepted, and that its function will not get.
+
+        What `latest` has returned counts as read, and so does all that this message superseded.
+        """
+        if not (self.received and (self.cancelling or self.returned is not None)):
+            return []
+        answered = [call for call in self.calls.values() if call.answer is not None]
+        looked_at = [call.message() for call in answered if call.kind is Kind.LATEST]
+        unread: list[tuple[str, Json]] = []
+        for message in self.inbox:
+            unread.append((message.type, message.data))
+            if unread[-1] in looked_at:
+                unread = [one for one in unread if one[0] != message.type]
+        taken = (call for call in answered if call.kind is Kind.RECEIVE and not call.order)
+        return [*(call.message() for call in taken), *unread]
+
     def _steps_where(self, test: Callable[[Any], object]) -> list[str]:
         # Sorted, so that commands go out in the same order whether or not the steps are indexed.
         if isinstance(self.steps, IndexedSteps):
@@ -166,7 +200,7 @@ class WorkflowState(StepProtocol):
             workflow: Self = kept
         else:
             workflow = super()._from_instance(saga_id, instance)
-            if len(workflow.calls) > SMALL_CALLS_MAX and instance.version == cls.definition.version:
+            if workflow._is_large() and instance.version == cls.definition.version:
                 workflow._begin_patches(instance.state or "")
         workflow._memory.stored = None
         return workflow
@@ -184,12 +218,15 @@ class WorkflowState(StepProtocol):
                     "with the same participant and undo, until such sagas are settled and pruned"
                 )
 
+    def _is_large(self) -> bool:
+        return len(self.calls) > SMALL_CALLS_MAX or len(self.received) > _SMALL_MESSAGES_MAX
+
     def _in_memory(self) -> Self | None:
         return self if self._memory.stored is not None else None
 
     def stored(self) -> str:
         memory = self._memory
-        if len(self.calls) <= SMALL_CALLS_MAX:
+        if not self._is_large():
             self._discard_execution()
             return self._whole()
         if memory.base and len(memory.base) < _GROWTH_MAX * memory.whole_length:

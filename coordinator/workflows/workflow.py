@@ -85,7 +85,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
             elif kind == step.operation.succeeded.message_type:
                 if isinstance(event, Claimed) and self.steps[key].outcome is Outcome.UNKNOWN:
                     for message in event.messages:
-                        self._take_in(message, ctx)
+                        self._take_in(message.model_copy(update={"claim": key}), ctx)
                     ctx.message = ctx.message.model_copy(update={"data": {}})
                 elif call.kind is Kind.CHILD and self.is_committed:
                     self._release_child(key, ctx)
@@ -129,9 +129,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
 
     def _on_keyed_deadline(self, name: str, ctx: Context) -> Verdict:
         if name.startswith(TIMER_PREFIX):
-            key = name.removeprefix(TIMER_PREFIX)
-            self.waits.remove(key)
-            self._answer(key, None)
+            self._on_timer(name.removeprefix(TIMER_PREFIX), ctx)
         else:
             late = self._steps_where(lambda p: p.deadline == name and p.outcome is Outcome.UNKNOWN)
             for key in late:
@@ -199,12 +197,15 @@ class Workflow(DeclaredWorkflow, on_error="park"):
                 del self.notifying[key]
         for key in self.releasing:
             self._send_undo(self._saga_plan.steps[key], ctx)
+        for key in self.syncing:
+            self._ask_keys(key, ctx)
         if self._awaits_parent():
             self._answer_parent(ctx)
 
     def _has_resends(self) -> bool:
         is_waiting = not self.cancelling and self._has_step(_is_unanswered_saga)
-        return bool(is_waiting or self.notifying or self.releasing or self._awaits_parent())
+        is_asking = self.notifying or self.releasing or self.syncing
+        return bool(is_waiting or is_asking or self._awaits_parent())
 
     def _unanswered_sagas(self) -> list[str]:
         return self._steps_where(_is_unanswered_saga)
@@ -266,7 +267,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
         self._set_deadlines(ctx)
 
     def _on_settled(self, ctx: Context) -> None:
-        self.waits, self.ready = [], []
+        self.waits, self.ready, self.syncing = [], [], {}
         if self.settled == "cancelled" and self.is_cancelled_by_parent:
             self._tell_parent(self._as_child.undone, ctx)
         self.releasing = self._succeeded_sagas(Kind.CORRELATE)
@@ -290,6 +291,8 @@ class Workflow(DeclaredWorkflow, on_error="park"):
 
     def standing(self) -> Standing:
         standing = super().standing()
+        if unread := self.never_read():
+            standing.unread = len(unread)
         waiting_for = standing.waiting_for
         if not (self.settled or self.cancelling):
             waiting_for += (*self.waits, *(["parent"] if self.has_told_parent else []))
@@ -306,7 +309,8 @@ class Workflow(DeclaredWorkflow, on_error="park"):
         if self.settled:
             return False
         is_money_parked = self._is_parked() and self.at_risk_cents() > 0
-        return super()._is_troubled() or is_money_parked or self._has_step(self._is_inquired)
+        is_asking = bool(self.syncing) or self._has_step(self._is_inquired)
+        return super()._is_troubled() or is_money_parked or is_asking
 
     def _is_all_done(self) -> bool:
         return self.returned is not None and not self._has_step(_is_unfinished)

@@ -45,6 +45,12 @@ async def list_sagas(
     at_risk: Annotated[
         bool, typer.Option("--at-risk", help="Only sagas with money at risk.")
     ] = False,
+    inquiring: Annotated[
+        bool, typer.Option("--inquiring", help="Only sagas settled by hand that still inquire.")
+    ] = False,
+    unread: Annotated[
+        bool, typer.Option("--unread", help="Only workflows that never read some message.")
+    ] = False,
     search: Annotated[str | None, typer.Option(help="A part of the id, in any case.")] = None,
     older_than: OlderThan = None,
     waiting_for: WaitingFor = None,
@@ -61,7 +67,7 @@ async def list_sagas(
     if limit is None:
         limit = -1 if csv_file or out.as_json else _LISTED_MAX
     more: Json = {"parked": parked, "late": late, "duplicate": duplicate, "at_risk": at_risk}
-    more["search"] = search
+    more |= {"inquiring": inquiring, "unread": unread, "search": search}
     found = await select(
         view, saga_type, status, escalated, disputed, older_than, waiting_for, limit, **more
     )

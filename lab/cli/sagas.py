@@ -270,8 +270,7 @@ def report_receipts(
                 "queued": text("queued, not applied", "yellow"),
                 "waiting": text("waiting", "yellow"),
             }
-            is_handled = receipt.verdict in ("applied", "duplicate")
-            note = f": {receipt.note}" if receipt.note and not is_handled else ""
+            note = f": {receipt.note}" if receipt.note and not receipt.read else ""
             status = (", now ", word(receipt.status)) if receipt.status else ()
             out.say(
                 f"{receipt.id} ",

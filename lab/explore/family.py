@@ -6,7 +6,8 @@ family has one member.
 A key is sound to replace because it is a participant with one operation: it grants a claim, refuses
 it or fences it, and repeats its answer. The participant may also refuse, as a key does that another
 saga holds. A message that a key forwards, or sends along with its answer, is taken in just like one
-that was sent straight to the workflow at that moment, and those can arrive at any moment.
+that was sent straight to the workflow at that moment, and those can arrive at any moment. Where
+branches have keys of their own, saga_model.py adds each message once more for each key.
 """
 
 from collections.abc import Iterator

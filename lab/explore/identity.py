@@ -12,7 +12,7 @@ from ...coordinator.workflows.calls import STEP_KINDS, Kind
 from ...shared.values import Json
 from .reductions import BACKOFF_COUNTERS, Reduction
 
-MESSAGE_FIELDS = ("inbox", "latest", "received")
+MESSAGE_FIELDS = ("inbox", "latest", "latest_by_key", "received")
 
 
 def identity(
@@ -105,7 +105,15 @@ def _forget_function(state: Json) -> None:
     decides whether a message cancels its timer.
     """
     waits = state.get("waits", ())
-    _drop(state, "answered", "ready", "inbox", "latest", *(() if waits else ("received",)))
+    _drop(
+        state,
+        "answered",
+        "ready",
+        "inbox",
+        "latest",
+        "latest_by_key",
+        *(() if waits else ("received",)),
+    )
     state["calls"] = {
         key: call
         for key, call in state["calls"].items()

@@ -150,7 +150,7 @@ class PartialOrder:
                 member = family.members[trigger.to]
                 workflow = family.state_of(state[0], member).workflow
                 is_received = trigger.type in member.saga.definition.receives
-                if workflow and is_received and not workflow._wait_for(trigger.type):
+                if workflow and is_received and not workflow._waits_for(trigger.type):
                     bits |= network.bit(trigger)
         return bits
 

@@ -47,13 +47,13 @@ BACKOFF_COUNTERS = ("backoff_times", "remind_times", "resend_times", "resume_tim
 # The attributes of a workflow, its calls, its steps or its standing of which a reduction does not
 # see every value. It cannot be used if the user's code reads one of them.
 HIDDEN = {
-    Reduction.LATE_MESSAGES: {"inbox", "latest", "received"},
+    Reduction.LATE_MESSAGES: {"inbox", "latest", "latest_by_key", "received", "unread"},
     Reduction.PROMPT_NOTIFICATIONS: {"notifying"},
     Reduction.ANSWER_ORDER: {"order", "answered", "ready", "received"},
     Reduction.COUNTERS: {*BACKOFF_COUNTERS, "notifying"},
     Reduction.REMARKS: {"reason", "escalated", "silent"},
     Reduction.FINISHED_FUNCTION: {
-        *("order", "answered", "ready", "inbox", "latest", "received"),
+        *("order", "answered", "ready", "inbox", "latest", "latest_by_key", "received", "unread"),
         *("answer", "refused", "result", "passed_over", "overdue", "deadline"),
     },
     Reduction.FAILURE_DETAILS: {"answer"},

@@ -39,6 +39,7 @@ WORKFLOW_RULES = {
     "order-dependent": "its commands and its result do not depend on the order of its answers",
     "child-outlives-parent": "it is never cancelled while a child runs or stands",
     "irreversible-child": "no child has a point of no return while its parent can still cancel",
+    "ambiguous-wait": "no two of its waits can take each other's messages",
     "key-not-released": "once it has settled, it releases its business keys",
 }
 

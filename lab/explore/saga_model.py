@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from itertools import permutations
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -14,13 +15,15 @@ from ...coordinator import Cancel, Command, Resolve, Retry, Saga, StepSaga, Work
 from ...coordinator.core.instance import Instance
 from ...coordinator.core.records import Entry, LoadedSagas
 from ...coordinator.processing import offline
+from ...coordinator.steps.progress import Outcome
+from ...coordinator.workflows.branches import Branches
 from ...coordinator.workflows.business_keys import CLAIM, FORWARD
 from ...coordinator.workflows.calls import OR
 from ...coordinator.workflows.calls import Kind as CallKind
 from ...coordinator.workflows.children import ChildOperation
 from ...shared.errors import SagalabError, describe
 from ...shared.values import Json
-from ...shared.wire.envelope import Envelope
+from ...shared.wire.envelope import Envelope, fingerprint
 from ...shared.wire.messages import (
     INQUIRE,
     OPERATION_REJECTED,
@@ -253,15 +256,34 @@ class SagaModel:
             # Such a call sees the order of messages of different types, which the reduction loses.
             raise NotReducible([Reduction.LATE_MESSAGES])
         return transition._replace(
+            sent=sent | self._inputs_by_key(self.states[transition.saga_state].workflow),
             resumes=fields.get("answered") != before.fields.get("answered"),
             reads=_types_read(before.fields, fields),
             only_queues=bool(keeps_deadlines and not sent) and _only_queues(before.fields, fields),
         )
 
+    def _inputs_by_key(self, workflow: Workflow | None) -> int:
+        """What a key would pass on, where the participant in its place does not, and it matters."""
+        if not workflow or Reduction.KEY_CONTRACT not in self._reductions:
+            return 0
+        branches, bits = Branches(workflow.calls, workflow.joins), 0
+        for claim, other in permutations(workflow._claims(), 2):
+            progress = workflow.steps[claim]
+            if progress.outcome is Outcome.SUCCEEDED and branches.are_concurrent(claim, other):
+                action = f"{self.address}/{progress.key(claim)}"
+                for trigger in self._network.members(self.inputs):
+                    if trigger.type in workflow.definition.receives:
+                        bits |= self._network.bit(trigger._replace(operation_id=action))
+        return bits
+
     def _envelope(self, trigger: Trigger, instance: Instance | None) -> Envelope:
         action = trigger.operation_id
         is_about_undo = trigger.kind in (Kind.UNDO, Kind.UNDO_INQUIRY)
         is_deadline = instance and trigger.kind is Kind.DEADLINE
+        # The same example is another message for each business key.
+        by_key = ""
+        if trigger.kind is Kind.INPUT and (action or self.role is Role.KEY):
+            by_key = fingerprint({"key": action or self.saga_id})
         return offline.envelope(
             trigger.type,
             self.saga_id,
@@ -269,7 +291,7 @@ class SagaModel:
             operationid=undo_id(action) if is_about_undo else action or None,
             undoes=action if trigger.kind is Kind.UNDO else None,
             arming=instance.armings[trigger.type] if instance and is_deadline else None,
-            original=f"copy-{trigger.number}" if trigger.number else None,
+            original=f"copy-{trigger.number}{by_key}" if trigger.number or by_key else None,
         )
 
     def _bits_of(self, command: Command, fields: Json) -> int:

@@ -1,8 +1,10 @@
 """The rules about a workflow's function, its children and its business keys."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 from ...coordinator import Workflow
+from ...coordinator.workflows.branches import Branches
 from ...coordinator.workflows.calls import Kind as CallKind
 from ...coordinator.workflows.children import ChildOperation
 from ...coordinator.workflows.function import RESEND_AFTER
@@ -47,6 +49,7 @@ def of_state(model: Model, facts: Facts, workflow: Workflow) -> Iterator[tuple[s
     _check_assumptions_of_children(facts)
     if failure := facts.instance.failure:
         yield "function-parked", with_place(failure.error, failure.traceback)
+    yield from _of_waits(workflow)
     plan = workflow._saga_plan
     for key, progress in workflow.steps.items():
         call, action = workflow.calls[key], f"{facts.member.address}/{progress.key(key)}"
@@ -69,6 +72,20 @@ def of_state(model: Model, facts: Facts, workflow: Workflow) -> Iterator[tuple[s
                     "parent can still cancel; start the child after the parent's own"
                 )
                 yield "irreversible-child", detail
+
+
+def _of_waits(workflow: Workflow) -> Iterator[tuple[str, str]]:
+    if workflow.cancelling or len(workflow.waits) < 2:
+        return
+    branches, calls = Branches(workflow.calls, workflow.joins), workflow.calls
+    for one, other in combinations(workflow.waits, 2):
+        shared = set(calls[one].message_types).intersection(calls[other].message_types)
+        if shared and not branches.are_apart(one, other):
+            detail = (
+                f"{one} and {other} both wait for {min(shared)}, and either may get the one that "
+                "is meant for the other; let each branch claim a business key, or wait in turn"
+            )
+            yield "ambiguous-wait", detail
 
 
 def _check_assumptions_of_children(facts: Facts) -> None:

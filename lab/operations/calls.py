@@ -217,6 +217,22 @@ def as_text(value: object) -> str:
     return text if len(text) <= _JSON_LENGTH_MAX else f"{text[:_JSON_LENGTH_MAX]}…"
 
 
+def troubles(saga: Json) -> dict[str, str]:
+    """By step with an unknown outcome: why its participant's latest answer gave none."""
+    latest = {
+        own_step(saga, row["operation_id"]): row["note"]
+        for row in saga["history"]
+        if row["event"].endswith(".pending")
+    }
+    return {step: latest[step] for step in saga["unknown"] if latest.get(step)}
+
+
+def attested(saga: Json) -> list[str]:
+    """The steps whose outcome only an operator has given."""
+    progress = (saga["state"] or {}).get("steps", {}) if saga["steps"] else {}
+    return [key for key, step in progress.items() if step.get("attested")]
+
+
 def findings(saga: Json) -> list[str]:
     """What an operator can record now, each as "STEP OUTCOME".
 
@@ -239,6 +255,9 @@ def findings(saga: Json) -> list[str]:
             confirmed.append(key)
     confirmed += ["skipped"] if saga["skipped"] else []
     rulings = [f"{key} {outcome}" for key in ruled for outcome in ("succeeded", "failed")]
+    # Past the point of no return, a refused step or child can be done by hand.
+    refused = (key for key, stands in progress.items() if stands.get("outcome") == "failed")
+    rulings += [f"{key} succeeded" for key in refused if key in saga["waiting_for"]]
     return [*rulings, *(f"{name} confirmed" for name in confirmed)]
 
 

@@ -9,6 +9,7 @@ from ..operations.backlog import Backlog, stall_in_words
 from ..operations.calls import (
     Group,
     as_text,
+    attested,
     began_at,
     calls_of,
     deadline_name,
@@ -18,6 +19,7 @@ from ..operations.calls import (
     kept_history,
     named,
     needs_keys,
+    troubles,
 )
 from ..operations.family import parent_of
 from ..operations.repeats import history_rows
@@ -43,7 +45,7 @@ def draw_saga(
         whose = f"{saga_name(parent)}, whose step {parent['key']} started it"
         out.say(text("Parent: ", "bold"), whose)
     if parked := saga.get("parked"):
-        _draw_parked(out, saga["id"], parked)
+        _draw_parked(out, saga, parked)
     _draw_backlog(out, backlog)
     if is_pruned(saga):
         out.say("It was pruned: its state, its history and its spans are deleted.")
@@ -110,7 +112,9 @@ def _draw_workflow(out: Output, saga: Json, groups: list[Group]) -> None:
         more = f" (--all names the other {others:,})" if others else ""
         for child in first.get("children", ()):
             lines.append(("Child", f"{first['key']} is {saga_name(child)}{more}"))
-    if workflow["inbox"]:
+    if workflow["never_read"]:
+        lines.append(("Never read", named(message["type"] for message in workflow["never_read"])))
+    elif workflow["inbox"]:
         lines.append(("Inbox", named(message["type"] for message in workflow["inbox"])))
     if workflow["has_returned"]:
         is_void = saga["status"] in ("cancelling", "cancelled")
@@ -153,6 +157,10 @@ def _waits(saga: Json) -> list[str]:
     else:
         waits += [f"the outcome of {step}" for step in saga["unknown"]]
         waits += [f"confirmation of {undo}" for undo in saga["due"]]
+    waits += [
+        f"{step}, whose participant reports: {error}" for step, error in troubles(saga).items()
+    ]
+    waits += [f"its participant to confirm the ruling on {step}" for step in attested(saga)]
     waits += [f"an operator to resolve the dispute about {step}" for step in saga["disputes"]]
     if calls:
         fences = [f"fence of {call['key']}" for call in calls if call.get("fence") == Fence.ASKED]
@@ -194,11 +202,14 @@ def _draw_history(out: Output, saga: Json, hidden: set[str], unfolded: bool) -> 
         out.say(f"{said} --all shows them.", style="dim")
 
 
-def _draw_parked(out: Output, saga_id: str, parked: Json) -> None:
+def _draw_parked(out: Output, saga: Json, parked: Json) -> None:
+    saga_id = saga["id"]
     since = f"for {span_of(time.time() - parked['since'])}. Attempts: {parked['attempts']:,}."
     if parked["kind"] == "function":
         heading = f"Its function is PARKED, {since}"
-        mend = f"restart with the function fixed, or undo it: sagalab cancel {saga_id}"
+        mend = "restart with the function fixed"
+        if saga["workflow"]["can_be_cancelled"]:
+            mend += f", or undo it: sagalab cancel {saga_id}"
     else:
         record = f"{parked['event']}{_at(parked['position'])}"
         heading = f"PARKED on {record}, {since} Records waiting: {parked['records']:,}."

@@ -53,7 +53,7 @@ FORM_BYTES_MAX = 64 * 1024
 PLOTTED_RECORDS = 6000
 _RECENT = 8
 _NUMBER_PURCHASES = "number-purchases"
-_FLAGS = ("late", "duplicate", "escalated", "disputed", "parked", "at_risk")
+_FLAGS = ("late", "duplicate", "escalated", "disputed", "parked", "at_risk", "inquiring", "unread")
 _SCRIPTS = ("inspector.js", "live.js", "patch.js", "purchases.js")
 # An action waits for a broker through more pings than a page does, before it is refused.
 _PINGS_BEFORE_ACTING = 5

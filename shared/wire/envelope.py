@@ -15,6 +15,8 @@ from ..values import ID_LENGTH_MAX, ID_PATTERN, Json
 from .messages import TYPE_PATTERN
 
 MESSAGE_BYTES_MAX = 256 * 1024
+# For data that the engine will send on, in an envelope whose size is not known yet.
+DATA_BYTES_MAX = MESSAGE_BYTES_MAX - 4096
 
 OperationId = Annotated[str, Field(max_length=300, pattern=r"^[!-~]+$")]
 MessageId = Annotated[str, Field(max_length=ID_LENGTH_MAX, pattern=r"^[!-~]+$")]
@@ -89,6 +91,10 @@ class Envelope(BaseModel):
         max_length=200,
         pattern=r"^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)+$",
         description="The NATS subject for answers.",
+    )
+    sentus: int | None = Field(
+        default=None,
+        description="From one part of a coordinator to another: when, in microseconds since 1970.",
     )
     arming: int | None = Field(
         default=None, description="On a deadline: which arming of it has come due."

@@ -11,6 +11,7 @@ from ....shared.tracing.spans import load_spans, now_us
 from ....shared.values import Json
 from ....shared.wire.envelope import data_in
 from ...core.instance import Standing
+from ...steps.protocol import INQUIRE_AFTER
 from .. import history
 from ..metadata import steps_of
 from . import parking, workflows
@@ -29,6 +30,10 @@ _WAITING_FOR = """
     (instr(',' || waiting_for || ',', ',' || :waiting_for || ',')
         OR id IN (SELECT value FROM json_each(:also_waiting)))
 """
+
+
+_INQUIRING = f"archived AND id IN (SELECT saga FROM deadlines WHERE name = '{INQUIRE_AFTER}')"
+_UNREAD = "(SELECT instance ->> '$.standing.unread' FROM history WHERE history.id = head)"
 
 
 ORPHANS = """
@@ -50,6 +55,8 @@ def sagas(
     duplicate: bool = False,
     parked: bool = False,
     at_risk: bool = False,
+    inquiring: bool = False,
+    unread: bool = False,
     waiting_for: str | None = None,
     older_than_s: float | None = None,
     open_during: Sequence[float] | None = None,
@@ -69,6 +76,8 @@ def sagas(
         "escalated": escalated,
         "disputed": disputed,
         "at_risk_cents": at_risk,
+        _INQUIRING: inquiring,
+        _UNREAD: unread,
         "late": late,
         "duplicate": duplicate,
         f"id IN {parking.PARKED_IDS}": parked,

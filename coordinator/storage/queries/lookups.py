@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from ....shared.values import Json
 from ....shared.wire.envelope import data_in, fingerprint
-from ....shared.wire.messages import asks_for_start, saga_addressed
+from ....shared.wire.messages import asks_for_start
 from .. import history
 from .details import sagas
+from .workflows import workflow_in
 
 # The record that set the intent to cancel or, for a saga that has no such thing, the one that
 # ended it.
@@ -48,7 +49,8 @@ def sendings(
 ) -> Json:
     """Each arrival at a saga of a message that has one of these ids, or had it when first sent.
 
-    With the message's `identity`, a business key also says which saga it has passed it on to.
+    With the message's `identity`, a workflow also says whether it is still in the inbox, and a
+    business key to which claim it has last passed it on.
     """
     arrived = []
     for body, verdict, note in db.execute(_ARRIVED, {"saga": id, "ids": json.dumps(messages)}):
@@ -61,15 +63,18 @@ def sendings(
             arrived.append((sending, verdict, note, content))
     status = db.execute("SELECT status FROM sagas WHERE id = ?", (id,)).fetchone()
     forward = db.execute(
-        "SELECT sent ->> '$[0].to' FROM history WHERE saga = ?1 AND ?2 != '' AND instr(sent, ?2)"
-        " ORDER BY id LIMIT 1",
+        "SELECT sent ->> '$[0].operation_id' FROM history"
+        " WHERE saga = ?1 AND ?2 != '' AND instr(sent, ?2) ORDER BY id DESC LIMIT 1",
         (id, identity),
     ).fetchone()
-    recipient = forward and saga_addressed(forward[0])
+    instance = history.load(db, [id]).instances.get(id)
+    workflow = workflow_in(db, instance) if identity else None
     return {
         "sendings": arrived,
         "status": status and status[0],
-        "forwarded_to": recipient and recipient[1],
+        "forwarded_to": forward and forward[0],
+        "is_in_inbox": bool(workflow and workflow.has_in_inbox(identity)),
+        "has_state": bool(instance and instance.state),
     }
 
 

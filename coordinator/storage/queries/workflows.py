@@ -102,6 +102,10 @@ def describe(state: WorkflowState, rows: list[Json]) -> Json:
     return {
         "calls": calls,
         "inbox": [{"type": message.type, "data": message.data} for message in state.inbox],
+        "never_read": [{"type": kind, "data": data} for kind, data in state.never_read()],
+        "can_be_cancelled": not (
+            state.settled or state.cancelling or state.is_committed or state.has_told_parent
+        ),
         "has_returned": state.returned is not None,
         "result": state.returned and state.returned["value"],
         "reason": state.reason,

@@ -33,7 +33,7 @@ PLANTED = {
         "reserve reservation.succeeded charge payment.succeeded timeout",
     ),
     "RefundsBlindly": ("compensation-without-success", "timeout"),
-    "NeverInquires": ("cannot-settle", ""),
+    "NeverInquires": ("cannot-settle", "timeout"),
     "TakesAFailedRefundForDone": (
         "success-not-compensated",
         "reserve reservation.failed charge payment.succeeded refund refund.failed",

@@ -44,7 +44,7 @@ def test_the_published_schemas_are_those_of_the_models():
 def test_the_page_describes_the_envelope_and_its_examples_fit():
     page = (DOCS / "wire-format.md").read_text()
     described = set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE))
-    assert Envelope.model_fields.keys() - described == {"arming"}, "no participant meets that one"
+    assert Envelope.model_fields.keys() - described == {"arming", "sentus"}, "no participant's"
 
     blocks = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
     command, reply = [Envelope.model_validate_json(block, extra="forbid") for block in blocks]
