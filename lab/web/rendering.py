@@ -68,6 +68,7 @@ _environment.filters.update(
 )
 _environment.globals.update(
     findings=calls.findings,
+    troubles=calls.troubles,
     hidden_keys=calls.hidden_keys,
     key_of_deadline=calls.key_of_deadline,
     saga_path=saga_path,
