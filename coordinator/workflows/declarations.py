@@ -1,12 +1,12 @@
 """Checks what a workflow's class declares, and builds its saga type's definition from that."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, get_type_hints
 
 from pydantic import BaseModel
 
+from ...shared.callables import is_async, takes
 from ...shared.errors import DefinitionError, describe
 from ...shared.wire.messages import INQUIRE, Inquiry, Message, Nothing, Operation
 from ..core.definition import Definition, Handler, Step, declared
@@ -98,9 +98,9 @@ class DeclaredWorkflow(WorkflowAsChild):
             if not is_met:
                 raise DefinitionError(f"saga {definition.type}: {mistake}")
 
-        is_own = cls.run is not WorkflowFunction.run and inspect.iscoroutinefunction(cls.run)
+        is_own = cls.run is not WorkflowFunction.run and is_async(cls.run)
         check(is_own, "a workflow needs `async def run(self, flow)`")
-        check(len(inspect.signature(cls.run).parameters) == 2, "run must take (self, flow)")
+        check(takes(cls.run, 2), "run must take (self, flow)")
         for name in cls.model_fields.keys() - WorkflowFunction.model_fields.keys():
             check(False, f"a workflow has no field like {name!r}; use a variable in `run`")
         check(not any(declared(cls, Step)), "a workflow has no @step; use flow.step in `run`")

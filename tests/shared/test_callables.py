@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 import pytest
 
-from sagalab.coordinator import Saga, deadline, on
+from sagalab.coordinator import Saga, Workflow, deadline, on
 from sagalab.coordinator.testing import SagaFixture
 from sagalab.services import Participant
 from sagalab.shared import Message, Nothing, Operation
@@ -65,6 +65,17 @@ def test_a_saga_runs_such_handlers():
             ctx.end(clock)
 
     SagaFixture(Noting).when(Begin(), "later").then(status="noon")
+
+
+def test_a_workflow_runs_such_a_function():
+    class Timed(Workflow, type="timed"):
+        request: Begin
+
+        @with_a_clock
+        async def run(self, flow, clock, nap="1s") -> None:
+            await flow.sleep(clock, nap)
+
+    SagaFixture(Timed).when(Begin(), "timer.noon").then(status="completed")
 
 
 def test_a_generic_message_has_its_type_whatever_it_holds():
