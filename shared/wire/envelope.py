@@ -6,7 +6,7 @@ from base64 import b64decode
 from hashlib import blake2b
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 from pydantic_core import from_json
 
 from ..errors import SagalabError
@@ -21,6 +21,7 @@ DATA_BYTES_MAX = MESSAGE_BYTES_MAX - 4096
 OperationId = Annotated[str, Field(max_length=300, pattern=r"^[!-~]+$")]
 MessageId = Annotated[str, Field(max_length=ID_LENGTH_MAX, pattern=r"^[!-~]+$")]
 
+_TRACE_PARENT_PATTERN = r"^[!-~]{0,200}$"
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
@@ -55,13 +56,8 @@ def data_in(event: Json) -> Any:
     return {} if data in (None, "", []) else data
 
 
-def _readable_parent(parent: object) -> str | None:
-    """W3C says to drop a trace context that cannot be read, and to keep the message."""
-    return parent if isinstance(parent, str) and re.fullmatch(r"[!-~]{1,200}", parent) else None
-
-
 def _readable_state(state: object) -> str | None:
-    """The same goes for a trace state that cannot be passed on."""
+    """W3C says to drop a trace state that cannot be passed on, and to keep the message."""
     return state if isinstance(state, str) and re.fullmatch(r"[ -~]{1,512}", state) else None
 
 
@@ -99,24 +95,26 @@ class Envelope(BaseModel):
     arming: int | None = Field(
         default=None, description="On a deadline: which arming of it has come due."
     )
-    traceparent: Annotated[str | None, BeforeValidator(_readable_parent)] = Field(
-        default=None, description="W3C trace context. One that cannot be read is ignored."
+    traceparent: str | None = Field(
+        default=None,
+        pattern=_TRACE_PARENT_PATTERN,
+        description="W3C trace context. One that cannot be read is ignored.",
     )
     tracestate: Annotated[str | None, BeforeValidator(_readable_state)] = Field(
         default=None, description="W3C trace state. One that cannot be read is ignored."
     )
 
-    @model_validator(mode="before")
     @classmethod
-    def _from_any_writer(cls, event: Any) -> Any:
-        """CloudEvents takes null for an absent attribute, and Go writes an unset string as ""."""
-        if not isinstance(event, dict):
-            return event
-        attributes = {name: value for name, value in event.items() if value not in (None, "")}
-        if type(event.get("data")) is not dict or "data_base64" in attributes:
-            attributes["data"] = data_in(event)
-            attributes.pop("data_base64", None)
-        return attributes
+    def model_validate_json(cls, json_data: str | bytes | bytearray, **options: Any) -> "Envelope":
+        """Reads other writers' forms in a second attempt, so that our own stays fast."""
+        body = json_data.encode() if isinstance(json_data, str) else json_data
+        if b"data_base64" not in body:
+            try:
+                return super().model_validate_json(body, **options)
+            except ValidationError:
+                pass
+        read = _FromAnyWriter.__pydantic_validator__.validate_json(body, **options)
+        return cls(**dict(read))
 
     def sent_again(self, **changes: object) -> "Envelope":
         """A new id gets it past the broker's dedupe window, and `original` keeps its identity."""
@@ -131,3 +129,18 @@ class Envelope(BaseModel):
                 f"the limit for a message is {MESSAGE_BYTES_MAX // 1024} KiB"
             )
         return body
+
+
+class _FromAnyWriter(Envelope, title="Envelope"):
+    @model_validator(mode="before")
+    @classmethod
+    def _in_our_form(cls, event: Any) -> Any:
+        """CloudEvents takes null for an absent attribute, and Go writes an unset string as ""."""
+        if not isinstance(event, dict):
+            return event
+        attributes = {name: value for name, value in event.items() if value not in (None, "")}
+        attributes.pop("data_base64", None)
+        parent = attributes.get("traceparent")
+        if not (isinstance(parent, str) and re.fullmatch(_TRACE_PARENT_PATTERN, parent)):
+            attributes.pop("traceparent", None)  # W3C says to drop it, and to keep the message.
+        return attributes | {"data": data_in(event)}
