@@ -15,6 +15,7 @@ from pydantic_core import from_json
 
 from .errors import SagalabError
 from .locks import file_lock
+from .privacy import keep_directory_private
 
 T = TypeVar("T")
 
@@ -126,6 +127,7 @@ def prepare(path: Path, schema: Schema, *, create: bool) -> None:
     if not create and not path.exists():
         raise SagalabError(f"{path} does not exist, and create_schema is off")
     try:
+        keep_directory_private(path.parent)
         with file_lock(path.with_suffix(".migrating"), wait=True), _existing_or_new(path) as db:
             db.execute("CREATE TABLE IF NOT EXISTS schema_versions (part PRIMARY KEY, version)")
             versions = dict(db.execute("SELECT part, version FROM schema_versions"))
@@ -148,6 +150,7 @@ def _existing_or_new(path: Path) -> closing[sqlite3.Connection]:
     """
     if not path.exists():
         draft = path.with_name(f"{path.name}.draft")
+        draft.touch(mode=0o600)  # SQLite gives the -wal and the -shm the same mode.
         _Connection(draft).close()
         draft.replace(path)
     _refuse_empty(path)

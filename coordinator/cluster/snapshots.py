@@ -19,6 +19,7 @@ from ...shared.database import connect_reader, prepare, reading
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, Broker
 from ...shared.partitions import Partition
+from ...shared.privacy import keep_private
 from ...shared.process import Process
 from ..processing.log_reader import LogDamaged, LogReader
 from ..storage.lost_records import LostRecords, lost_by_loading
@@ -117,6 +118,7 @@ class Snapshots:
                 return lost
             if kept := self._path_to_keep(generation, copy):
                 await asyncio.to_thread(self._copy_to, copy.with_name("kept"))
+                keep_private(copy.with_name("kept"))
                 copy.with_name("kept").replace(kept)
                 log.warning("%s is replaced; its old content is kept as %s", self._store.path, kept)
 

@@ -13,6 +13,8 @@ import psutil
 import pytest
 from harness import SAGALAB, TESTS, until
 
+from sagalab.lab.runs.launch import environment_for
+
 
 @pytest.fixture(autouse=True)
 def usual_umask():
@@ -68,6 +70,20 @@ async def test_a_lab_of_an_earlier_release_is_closed_when_it_starts(cli, tmp_pat
         await cli("down", "--dir", home)
 
 
+async def test_a_new_lab_among_the_users_files_leaves_only_those_readable(cli, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("the user's own")
+    tmp_path.chmod(0o755)
+    (tmp_path / "sagas.csv").write_text("an earlier export")
+    for command in (
+        ("run", "late-payment", "--report", "run.html"),
+        ("list", "--csv", "sagas.csv"),
+        ("trace", "p-1", "--html", "p.html", "--otlp", "p.json", "--mermaid", "p.mmd"),
+    ):
+        assert (await cli(*command, "--dir", ".")).code == 0
+    assert mode(tmp_path) == 0o755
+    assert readable_by_others(tmp_path) == {notes}
+
+
 @pytest.mark.parametrize("command", [("run", "late-payment"), ("up", "--detach")])
 async def test_a_lab_never_takes_over_a_file_of_the_users(cli, tmp_path, command):
     (own := tmp_path / "settings.json").write_text('{"theme": "dark"}')
@@ -76,6 +92,26 @@ async def test_a_lab_never_takes_over_a_file_of_the_users(cli, tmp_path, command
     finally:
         await cli("down", "--dir", ".")
     assert own.read_text() == '{"theme": "dark"}'
+
+
+@pytest.mark.parametrize("process", ["coordinator", "payment"])
+@pytest.mark.parametrize("exists", [False, True], ids=["new", "made by an earlier release"])
+async def test_serve_keeps_its_directory_to_its_owner(nats, tmp_path, process, exists):
+    home = tmp_path / "data"
+    if exists:
+        home.mkdir()
+        with closing(sqlite3.connect(home / "bank.db")) as db:
+            db.execute("CREATE TABLE accounts (name)")
+        (home / "bank.migrating").touch()
+    settings = await nats(dir=home)
+    store = home / ("payment.db" if process == "payment" else "purchase.saga.db")
+    command = [*SAGALAB, "serve", process]
+    with subprocess.Popen(command, cwd=tmp_path, env=environment_for(settings)) as serving:
+        try:
+            await until(store.exists)
+        finally:
+            serving.kill()
+    assert mode(home) == 0o700
 
 
 async def test_the_inspector_needs_a_token_that_only_the_printed_address_carries(cli, tmp_path):
