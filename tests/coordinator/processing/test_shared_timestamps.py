@@ -7,7 +7,11 @@ import pytest
 from harness import until
 from tables import rows
 
+from sagalab.coordinator.cluster.lease import LeaseRecord
+from sagalab.coordinator.core.records import Checkpoint
+from sagalab.coordinator.processing.batch import why_parked
 from sagalab.coordinator.storage.lost_records import everything_in, has_handled
+from sagalab.coordinator.storage.metadata import StoreMetadata
 from sagalab.shared.database import reading
 from sagalab.shared.wire.envelope import Envelope
 
@@ -100,3 +104,15 @@ async def test_a_store_that_lacks_one_record_of_a_timestamp_is_behind(lab, tmp_p
         assert has_handled(db, everything_in(ahead))
         db.execute("DELETE FROM history WHERE id = (SELECT max(id) FROM history)")
         assert not has_handled(db, everything_in(ahead))
+
+
+def test_what_release_0_2_0_stored_by_time_alone_still_counts():
+    def parks(lease):
+        to_park = dict.fromkeys(LeaseRecord.model_validate_json(lease).parked_on, "failure")
+        records = Checkpoint(4, 1000), Checkpoint(5, 1000), Checkpoint(6, 1001)
+        return [record.position for record in records if why_parked(to_park, record)]
+
+    assert parks('{"parked": [1000]}') == [4, 5]
+    assert parks('{"parked": [1000], "parked_positions": [5]}') == [5]
+    stored = StoreMetadata.model_validate_json('{"skipped": {"1000": ["l-1", "remark"]}}')
+    assert stored.skipped["1000"] == ("l-1", "remark")
