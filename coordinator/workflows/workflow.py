@@ -213,7 +213,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
     def _on_notified(self, key: str, ctx: Context) -> Verdict:
         if ctx.message.type == self._operation_of(self.calls[key]).pending.message_type:
             return Verdict.APPLIED
-        ctx.note = str(ctx.message.data.get("reason", ""))
+        ctx.note = str(ctx.message.data.get("reason") or "")
         was_waiting = self.notifying.pop(key, None) is not None
         self.advance(ctx)
         return Verdict.APPLIED if was_waiting else Verdict.DUPLICATE
