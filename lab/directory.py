@@ -181,3 +181,8 @@ def revealed(settings: Settings) -> dict[str, Any]:
     return values | {
         name: value.get_secret_value() for name, value in settings if isinstance(value, SecretStr)
     }
+
+
+def proxy_name(participant: str) -> str:
+    """The name under which an external participant's fault proxy answers `status`."""
+    return f"{participant}.detour"  # No participant can have this name.

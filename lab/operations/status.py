@@ -13,7 +13,7 @@ from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.jetstream.work_queue import QUEUE_CONSUMER
 from ...shared.values import Json
 from ...shared.wire.subjects import Channel
-from ..processes.fault_proxy import proxy_name
+from ..directory import proxy_name
 from .view import LabView
 
 _ANSWER_S = 1.0

@@ -27,6 +27,7 @@ from ...shared.tracing.tracer import Tracer
 from ...shared.wire.envelope import Envelope, new_message_id
 from ...shared.wire.messages import INQUIRE, split_operation_id
 from ...shared.wire.subjects import Names
+from ..directory import proxy_name
 
 
 def detours(names: Names, participants: Sequence[str]) -> dict[str, str]:
@@ -35,11 +36,6 @@ def detours(names: Names, participants: Sequence[str]) -> dict[str, str]:
         for name in participants
         for queue in (names.commands(name), names.inquiries(name))
     }
-
-
-def proxy_name(participant: str) -> str:
-    """The name under which the proxy answers `status`. No participant can have this name."""
-    return f"{participant}.detour"
 
 
 class FaultProxy:

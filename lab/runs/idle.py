@@ -6,9 +6,9 @@ from typing import NamedTuple
 from ...coordinator.workflows.function import RESEND_AFTER
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE
+from ..directory import proxy_name
 from ..operations.status import holder_status, process_status, queue_depth
 from ..operations.view import LabView
-from ..processes.fault_proxy import proxy_name
 
 POLL_S = 0.03
 
