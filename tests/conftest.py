@@ -19,9 +19,9 @@ from sagalab.lab.processes.brokers import Brokers, url_of
 from sagalab.lab.processes.cluster import wait_for_cluster
 from sagalab.lab.processes.ports import reserved_port
 from sagalab.lab.processes.supervisor import Child, supervising
-from sagalab.lab.runs.launch import READY_S_MAX, launch
-from sagalab.lab.runs.scenario import Scenario
-from sagalab.lab.runs.spec import build_spec
+from sagalab.lab.scenarios.launch import READY_S_MAX, launch
+from sagalab.lab.scenarios.scenario import Scenario
+from sagalab.lab.scenarios.spec import build_spec
 from sagalab.shared import Settings
 
 

@@ -14,12 +14,12 @@ from pathlib import Path
 from forked_command import run_forked
 from nats.js.errors import APIError, NoStreamResponseError
 
-from sagalab.lab.operations import actions
-from sagalab.lab.operations.audit import audit
-from sagalab.lab.operations.status import saga_status
-from sagalab.lab.runs.idle import wait_until_idle
-from sagalab.lab.runs.launch import environment_for
-from sagalab.lab.runs.result import tally
+from sagalab.lab.audit.rules import audit
+from sagalab.lab.operating import actions
+from sagalab.lab.scenarios.idle import wait_until_idle
+from sagalab.lab.scenarios.launch import environment_for
+from sagalab.lab.scenarios.result import tally
+from sagalab.lab.status.status import saga_status
 from sagalab.shared import SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested
 from sagalab.shared.faults.rules import Rule

@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 import typer
 
 from ...shared import SagalabError, Settings
-from ..runs import blocking_purchase
-from ..runs.launch import launch
-from ..runs.scenario import SAGAS_MAX, Scenario
-from ..runs.spec import build_spec
+from ..bench import blocking_purchase
+from ..scenarios.launch import launch
+from ..scenarios.scenario import SAGAS_MAX, Scenario
+from ..scenarios.spec import build_spec
 from ..terminal.output import Output, table, text
 from .command import command, seconds
 from .run import PANEL, SyncEachWrite, directory_for
@@ -32,8 +32,8 @@ async def bench(
     sync_each_write: SyncEachWrite = None,
 ) -> bool:
     """Measure the real processes. docs/performance.md has the method."""
-    from ..runs import bench_workflows  # Only this command needs psutil.
-    from ..runs.bench import MEASURES, wait_until_spread
+    from ..bench import workflows as bench_workflows
+    from ..bench.purchases import MEASURES, wait_until_spread
 
     if blocks_s := seconds("--handler-time", handler_time):
         if "policy" in settings.model_fields_set:

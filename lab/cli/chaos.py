@@ -11,15 +11,15 @@ import typer
 from ...shared import SagalabError, Settings
 from ...shared.values import Json
 from ..app import load_app
+from ..chaos.any_app import SAGAS, app_schedule, has_own_sagas, without_ledger
+from ..chaos.shipped_sagas import PURCHASES, schedule
 from ..directory import LabDirectory
-from ..runs.chaos import PURCHASES, schedule
-from ..runs.chaos_app import SAGAS, app_schedule, has_own_sagas, without_ledger
-from ..runs.failure import read_failures
-from ..runs.junit import write_junit
-from ..runs.replayable import check_runs_start_empty, keep_settings
-from ..runs.result import unmet
-from ..runs.scenario import SAGAS_MAX, Scenario, check_bounds
-from ..runs.spec import LabSpec, build_spec
+from ..scenarios.junit import write_junit
+from ..scenarios.replayable import check_runs_start_empty, keep_settings
+from ..scenarios.result import unmet
+from ..scenarios.scenario import SAGAS_MAX, Scenario, check_bounds
+from ..scenarios.spec import LabSpec, build_spec
+from ..shrinking.failure import read_failures
 from ..terminal.output import Output, text
 from .command import command
 from .reports import counts

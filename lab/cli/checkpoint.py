@@ -9,9 +9,9 @@ import typer
 from ...coordinator import Checkpoints
 from ...shared import SagalabError
 from ...shared.partitions import PARTITIONS_MAX
-from ..operations import previews
-from ..operations.status import saga_status
-from ..operations.view import LabView
+from ..operating import previews
+from ..reading.view import LabView
+from ..status.status import saga_status
 from ..terminal.output import Output, ago, table, word
 from .command import Yes, command, group, seconds
 from .operate import PANEL

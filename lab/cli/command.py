@@ -15,7 +15,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 from ...shared import SagalabError, Settings
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.values import parse_duration
-from ..operations.view import open_view
+from ..reading.view import open_view
 from ..terminal.output import Output
 
 F = TypeVar("F", bound=Callable[..., Any])

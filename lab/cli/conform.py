@@ -12,7 +12,7 @@ from ...shared.jetstream.broker import connect
 from ...shared.values import Json
 from ...shared.wire.data import to_data
 from ..app import App, load_app
-from ..operations.view import open_view
+from ..reading.view import open_view
 from ..terminal.output import Output, table, text, word
 from .command import command, seconds
 from .operate import PANEL

@@ -7,10 +7,10 @@ from pydantic import ValidationError
 
 from ...shared.errors import SagalabError, explain
 from ...shared.faults.rules import BUCKETS, KEYS, POINTS, Rule
-from ..operations import actions
-from ..operations.fault_states import fault_states
-from ..operations.view import LabView
-from ..runs.result import fault_report
+from ..faults.states import fault_states
+from ..operating import actions
+from ..reading.view import LabView
+from ..scenarios.result import fault_report
 from ..terminal.output import Output, table, text
 from .command import command, group
 from .lifecycle import PANEL

@@ -8,17 +8,17 @@ from typing import Annotated
 import typer
 
 from ...shared.privacy import write_private
-from ..operations.audit import audit
-from ..operations.backlog import QUICK, THOROUGH, find_with_backlog
-from ..operations.family import load_family
-from ..operations.folding import Folds, with_family
-from ..operations.mermaid import as_mermaid
-from ..operations.timeline import timeline_of
-from ..operations.trace import Order, stored_spans, trace_of
-from ..operations.view import LabView
+from ..audit.rules import audit
+from ..histories.family import load_family
+from ..reading.view import LabView
+from ..status.backlog import QUICK, THOROUGH, find_with_backlog
 from ..terminal.output import Output, text
 from ..terminal.saga import draw_saga
 from ..terminal.waterfall import draw_trace
+from ..traces.folding import Folds, with_family
+from ..traces.mermaid import as_mermaid
+from ..traces.timeline import timeline_of
+from ..traces.trace import Order, stored_spans, trace_of
 from .command import SagaType, command
 from .listing import PANEL
 from .reports import counts, draw_violations, verdict_of

@@ -21,10 +21,10 @@ from ..directory import LabDirectory
 from ..processes.brokers import will_sync
 from ..processes.ports import reserved_port
 from ..processes.supervisor import Child
-from ..runs.launch import READY_S_MAX, RunningLab, environment_for, launch
-from ..runs.play import place
-from ..runs.scenario import Scenario, load_scenario
-from ..runs.spec import LabSpec, build_spec
+from ..scenarios.launch import READY_S_MAX, RunningLab, environment_for, launch
+from ..scenarios.play import place
+from ..scenarios.scenario import Scenario, load_scenario
+from ..scenarios.spec import LabSpec, build_spec
 from ..serve import serving
 from ..serve.several import serve_several
 from ..terminal.output import Output, text

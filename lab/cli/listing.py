@@ -13,10 +13,10 @@ from rich.text import Text
 from ...shared.errors import SagalabError, suggest
 from ...shared.privacy import open_private
 from ...shared.values import Json, format_amount
-from ..operations.calls import named, where_parked
-from ..operations.view import LabView
-from ..operations.wording import counted
+from ..histories.calls import named, where_parked
+from ..reading.view import LabView
 from ..terminal.output import Output, ago, flags_of, table, text, word
+from ..wording import counted
 from .command import SagaType, command, seconds
 
 PANEL = "Inspect"

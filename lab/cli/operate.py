@@ -9,11 +9,11 @@ import typer
 
 from ...shared import SagalabError
 from ...shared.values import Json
-from ..operations import actions
-from ..operations.calls import where_parked
-from ..operations.previews import Preview, against_ledger, preview_skip_parked
-from ..operations.resolutions import read_resolutions, resolution_of
-from ..operations.view import LabView
+from ..histories.calls import where_parked
+from ..operating import actions
+from ..operating.previews import Preview, against_ledger, preview_skip_parked
+from ..operating.resolutions import read_resolutions, resolution_of
+from ..reading.view import LabView
 from ..terminal.output import Output
 from .command import SagaType, Yes, command
 from .listing import Disputed, Escalated, OlderThan, Status, WaitingFor, select

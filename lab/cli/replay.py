@@ -17,7 +17,7 @@ from ...coordinator.replay.driver import HANDLER_TIMEOUT, SEEDS
 from ...shared import SagalabError, Settings
 from ...shared.values import parse_duration
 from ..app import load_app
-from ..operations.view import LabView, open_view
+from ..reading.view import LabView, open_view
 from ..terminal.output import Output
 from .command import command, parsed
 

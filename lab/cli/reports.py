@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from rich.text import Text
 
 from ...shared.values import Json
-from ..operations.wording import tallied
 from ..terminal.output import Output, table, text, word
+from ..wording import tallied
 
 _VIOLATIONS_SHOWN = 10
 

@@ -13,14 +13,20 @@ from ...shared import SagalabError, Settings
 from ...shared.privacy import write_private
 from ...shared.values import Json
 from ..directory import LabDirectory
-from ..operations.trace import Order, load_trace
-from ..operations.view import open_view
-from ..runs.junit import write_junit
-from ..runs.play import play
-from ..runs.scenario import Scenario, check_bounds, find_scenario, load_scenario, shipped_scenarios
-from ..runs.spec import LabSpec, build_spec
+from ..reading.view import open_view
+from ..scenarios.junit import write_junit
+from ..scenarios.play import play
+from ..scenarios.scenario import (
+    Scenario,
+    check_bounds,
+    find_scenario,
+    load_scenario,
+    shipped_scenarios,
+)
+from ..scenarios.spec import LabSpec, build_spec
 from ..terminal.output import Output, table, text
 from ..terminal.waterfall import draw_trace
+from ..traces.trace import Order, load_trace
 from .command import command
 from .reports import counts, draw_results
 

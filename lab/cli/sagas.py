@@ -15,10 +15,10 @@ from ...shared import OutcomeUnknown, SagalabError
 from ...shared.input_limits import parse_json
 from ...shared.values import check_id, parse_amount
 from ..app import starting_event
-from ..operations import actions
-from ..operations.previews import Preview
-from ..operations.view import LabView
-from ..runs.scenario import SAGAS_MAX
+from ..operating import actions
+from ..operating.previews import Preview
+from ..reading.view import LabView
+from ..scenarios.scenario import SAGAS_MAX
 from ..terminal.output import Output, text, word
 from .command import SagaType, command, parsed, seconds
 from .reports import counts

@@ -10,13 +10,13 @@ import typer
 
 from ...shared import SagalabError, Settings
 from ...shared.values import Json, parse_duration
-from ..runs.cuts import Case
-from ..runs.failure import Failure
-from ..runs.replayable import check_runs_start_empty, keep_settings
-from ..runs.scenario import Scenario, find_scenario, load_scenario
-from ..runs.shrink import Search
-from ..runs.spec import build_spec
-from ..runs.trials import Trials
+from ..scenarios.replayable import check_runs_start_empty, keep_settings
+from ..scenarios.scenario import Scenario, find_scenario, load_scenario
+from ..scenarios.spec import build_spec
+from ..shrinking.cuts import Case
+from ..shrinking.failure import Failure
+from ..shrinking.search import Search
+from ..shrinking.trials import Trials
 from ..terminal.output import Output
 from .command import command, parsed
 from .run import PANEL, SyncEachWrite, check_writable

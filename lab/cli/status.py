@@ -12,8 +12,8 @@ from ...shared import SagalabError, Settings
 from ...shared.errors import suggest
 from ...shared.values import Json, format_amount
 from ..directory import LabDirectory
-from ..operations.status import labelled_partitions, status
-from ..operations.view import LabView
+from ..reading.view import LabView
+from ..status.status import labelled_partitions, status
 from ..terminal.output import Output, ago, plain, span_of, table, text, word
 from .command import command
 from .lifecycle import PANEL

@@ -15,9 +15,9 @@ from ...shared import SagalabError, Settings
 from ...shared.privacy import write_private
 from ...shared.values import Json
 from ..directory import LabDirectory
-from ..runs.scenario import check_bounds, load_scenario
-from ..runs.sweep import Sweep, Trial
-from ..runs.variations import Variation
+from ..scenarios.scenario import check_bounds, load_scenario
+from ..sweeps.sweep import Sweep, Trial
+from ..sweeps.variations import Variation
 from ..terminal.output import Output, table, text
 from ..terminal.sweep import HEADINGS, figures, footnotes
 from .command import command

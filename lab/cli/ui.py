@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ...shared import Settings
-from ..operations.view import open_view
+from ..reading.view import open_view
 from ..serve.serving import until_signalled
 from ..terminal.output import Output
 from ..web.token import address_with, opened_in_browser, token_for

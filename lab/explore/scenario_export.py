@@ -15,8 +15,8 @@ from ...coordinator.workflows.business_keys import CLAIM
 from ...shared.errors import SagalabError
 from ...shared.values import Json
 from ..app import without_nulls
-from ..operations.actions import id_prefix
-from ..runs.scenario import Scenario
+from ..operating.actions import id_prefix
+from ..scenarios.scenario import Scenario
 from .counterexample import FROM_OUTSIDE, TraceStep, Violation
 from .network import Kind, Trigger, owner_of, step_of
 from .participant_model import Reaction

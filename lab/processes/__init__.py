@@ -1,6 +1,4 @@
-"""Starts, watches and stops a lab's processes, and injects the faults that come from
-outside them.
-"""
+"""Starts, watches and stops a lab's processes."""
 
 import sys
 

@@ -26,7 +26,7 @@ from ...shared.jetstream.permissions import denied_to_this_process
 from ...shared.partitions import PARTITIONS_MAX
 from ...shared.values import Json
 from ...shared.wire.subjects import Channel
-from ..operations.status import (
+from ..status.status import (
     holder_status,
     labelled_partitions,
     process_status,

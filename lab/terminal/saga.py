@@ -5,8 +5,7 @@ from typing import Any
 
 from ...coordinator.steps.progress import Fence
 from ...shared.values import Json, format_amount
-from ..operations.backlog import Backlog, stall_in_words
-from ..operations.calls import (
+from ..histories.calls import (
     Group,
     as_text,
     attested,
@@ -21,9 +20,10 @@ from ..operations.calls import (
     needs_keys,
     troubles,
 )
-from ..operations.family import parent_of
-from ..operations.repeats import history_rows
-from ..operations.wording import counted, saga_name
+from ..histories.family import parent_of
+from ..status.backlog import Backlog, stall_in_words
+from ..traces.repeats import history_rows
+from ..wording import counted, saga_name
 from .output import Output, flags_of, span_of, table, text, word
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ...shared.values import Json, format_amount
-from ..operations.wording import tallied
+from ..wording import tallied
 from .output import span_of
 
 HEADINGS = (

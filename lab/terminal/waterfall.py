@@ -5,11 +5,11 @@ from rich.text import Text
 
 from ...coordinator.core.instance import BUSINESS_KEY
 from ...shared.values import Json
-from ..operations.calls import named
-from ..operations.cut_off_calls import CUT_OFF
-from ..operations.repeats import waterfall_rows
-from ..operations.trace import Order, highlight
-from ..operations.wording import counted, saga_name
+from ..histories.calls import named
+from ..traces.cut_off_calls import CUT_OFF
+from ..traces.repeats import waterfall_rows
+from ..traces.trace import Order, highlight
+from ..wording import counted, saga_name
 from .output import STYLES, Output, span_of, table, text
 
 _DEPTH_SHOWN_MAX = 8

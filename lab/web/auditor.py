@@ -7,7 +7,7 @@ import sys
 import time
 from typing import Any
 
-from ..runs.launch import environment_for
+from ..scenarios.launch import environment_for
 from .connection import Connection
 
 # After an audit it pauses this many times as long as the audit took, to limit its CPU use.

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ...shared import SagalabError, Settings
 from ...shared.jetstream.broker import OUTAGE, REQUEST_TIMEOUT_S
-from ..operations.view import LabView, open_view
+from ..reading.view import LabView, open_view
 
 T = TypeVar("T")
 

@@ -16,13 +16,13 @@ from ...shared.partitions import PARTITIONS_MAX, partition_of
 from ...shared.values import Json, check_id, parse_amount
 from ...shared.wire.aliases import wire_name
 from ..app import sendable, starting_event
-from ..operations import actions, previews
-from ..operations.calls import where_parked
-from ..operations.previews import Preview
-from ..operations.resolutions import resolution_of
-from ..operations.status import labelled_partitions
-from ..operations.view import LabView
-from ..operations.wording import counted
+from ..histories.calls import where_parked
+from ..operating import actions, previews
+from ..operating.previews import Preview
+from ..operating.resolutions import resolution_of
+from ..reading.view import LabView
+from ..status.status import labelled_partitions
+from ..wording import counted
 from .fault_form import rule_of
 from .forms import Form
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..operations.repeats import Folded, picture_rows
-from ..operations.timeline import COORDINATOR, Timeline
-from ..operations.timeline_entries import NOT_ASKED, NOTHING, Entry, Gap, State
+from ..traces.repeats import Folded, picture_rows
+from ..traces.timeline import COORDINATOR, Timeline
+from ..traces.timeline_entries import NOT_ASKED, NOTHING, Entry, Gap, State
 
 TOP, ROW = 80, 34
 AXIS, MARGIN, LANE = 62, 132, 172

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from ...shared.faults.rules import BUCKETS, KEYS, POINTS, Rule
-from ..operations.view import LabView
-from ..vocabulary import FOLLOWER, Vocabulary
+from ..faults.vocabulary import FOLLOWER, Vocabulary
+from ..reading.view import LabView
 
 # What an empty field stands for. The form shows these words, so typing one means the same.
 _WHEN_EMPTY = {

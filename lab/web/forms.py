@@ -6,7 +6,7 @@ from typing import TypeVar
 from ...shared import SagalabError
 from ...shared.values import Json
 from ...shared.wire.envelope import fingerprint
-from ..operations.previews import Preview
+from ..operating.previews import Preview
 
 T = TypeVar("T")
 

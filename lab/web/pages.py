@@ -23,13 +23,13 @@ from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.partitions import PARTITIONS_MAX
 from ...shared.values import Json
-from ..operations.fault_states import fault_states
-from ..operations.folding import folded, with_family
-from ..operations.resolutions import correctable
-from ..operations.status import labelled_partitions, status
-from ..operations.timeline import load_timeline
-from ..operations.view import LabView, NoSuchSaga
-from ..runs.result import fault_report
+from ..faults.states import fault_states
+from ..operating.resolutions import correctable
+from ..reading.view import LabView, NoSuchSaga
+from ..scenarios.result import fault_report
+from ..status.status import labelled_partitions, status
+from ..traces.folding import folded, with_family
+from ..traces.timeline import load_timeline
 from .auditor import Auditor
 from .connection import Connection, broker_answers
 from .controls import (

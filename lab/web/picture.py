@@ -4,11 +4,13 @@ from collections.abc import Mapping
 
 from ...shared.errors import SagalabError, suggest
 from ...shared.values import Json
-from ..operations import calls, repeats, wording
-from ..operations.backlog import stall_in_words
-from ..operations.repeats import Folded
-from ..operations.timeline_entries import TIME_NOT_KNOWN
-from ..operations.trace import Order, why_no_spans
+from .. import wording
+from ..histories import calls
+from ..status.backlog import stall_in_words
+from ..traces import repeats
+from ..traces.repeats import Folded
+from ..traces.timeline_entries import TIME_NOT_KNOWN
+from ..traces.trace import Order, why_no_spans
 
 
 def order_asked(query: Mapping[str, str]) -> Order:

@@ -9,11 +9,11 @@ from markupsafe import Markup
 
 from ...coordinator.cluster.peers import NOT_FOLLOWING
 from ...shared.values import format_amount, printable
-from ..operations import calls
-from ..operations.status import labelled_partitions
-from ..operations.trace import highlight
+from ..histories import calls
+from ..status.status import labelled_partitions
 from ..terminal.output import ago, span_of
 from ..terminal.waterfall import remark
+from ..traces.trace import highlight
 from . import diagram, picture
 
 # Each tone has a sign as well as a colour.

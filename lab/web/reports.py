@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from ...shared import Settings
 from ...shared.values import Json
-from ..operations.folding import folded
-from ..operations.timeline import Timeline, load_timeline
-from ..operations.trace import Order
-from ..operations.view import LabView, NoSuchSaga, open_view
-from ..operations.wording import saga_name
-from ..runs.scenario import Scenario
+from ..reading.view import LabView, NoSuchSaga, open_view
+from ..scenarios.scenario import Scenario
+from ..traces.folding import folded
+from ..traces.timeline import Timeline, load_timeline
+from ..traces.trace import Order
+from ..wording import saga_name
 from .rendering import render
 
 STORIES_MAX = 8

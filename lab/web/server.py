@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import aclosing
 
 from ...shared.process import together
-from ..operations.view import LabView
+from ..reading.view import LabView
 from ..serve.listening import listen, serve_http
 from .auditor import Auditor
 from .connection import Connection

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...shared.values import Json, format_amount
-from ..runs.sweep import Sweep
+from ..sweeps.sweep import Sweep
 from ..terminal.output import span_of
 from .rendering import render
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from ...shared import Settings
 from ...shared.values import Json
-from ..operations.folding import folded
-from ..operations.timeline import load_timeline
-from ..operations.view import open_view
-from ..runs.sweep import Sweep
+from ..reading.view import open_view
+from ..sweeps.sweep import Sweep
 from ..terminal.sweep import HEADINGS, figures, footnotes
+from ..traces.folding import folded
+from ..traces.timeline import load_timeline
 from .rendering import render
 from .sweep_plot import template_values
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from harness import REPOSITORY, until
 
-from sagalab.lab.runs.scenario import load_scenario
+from sagalab.lab.scenarios.scenario import load_scenario
 
 SOURCE = REPOSITORY / "examples" / "node-reservation"
 

@@ -4,7 +4,7 @@ import asyncio
 
 from harness import REPOSITORY, until
 
-from sagalab.lab.operations.trace import load_trace
+from sagalab.lab.traces.trace import load_trace
 
 EXAMPLES = REPOSITORY / "examples"
 

@@ -11,8 +11,8 @@ from harness import TESTS
 from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer, WorkflowPurchase
 from sagalab.lab.drill import Drill, Event, HandlerFailed, orderings
 from sagalab.lab.exercise import cases, grade
-from sagalab.lab.runs.scenario import load_scenario
-from sagalab.lab.runs.spec import build_spec
+from sagalab.lab.scenarios.scenario import load_scenario
+from sagalab.lab.scenarios.spec import build_spec
 from sagalab.shared import SagalabError, Settings
 
 LINES = (TESTS / "cases" / "purchase-drill.jsonl").read_text().splitlines()

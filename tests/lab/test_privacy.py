@@ -13,7 +13,7 @@ import psutil
 import pytest
 from harness import SAGALAB, TESTS, until
 
-from sagalab.lab.runs.launch import environment_for
+from sagalab.lab.scenarios.launch import environment_for
 
 
 @pytest.fixture(autouse=True)

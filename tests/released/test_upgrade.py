@@ -8,8 +8,8 @@ import pytest
 from harness import REPOSITORY, SAGALAB, TESTS, sagalab, until
 
 from sagalab.coordinator import Client
-from sagalab.lab.operations.status import holder_status
-from sagalab.lab.runs.launch import environment_for
+from sagalab.lab.scenarios.launch import environment_for
+from sagalab.lab.status.status import holder_status
 from sagalab.shared.jetstream.rpc import ask
 
 FIRST_RELEASE = "8bc4754"

@@ -11,9 +11,9 @@ from pydantic import SecretStr
 from sagalab.lab.app import load_app
 from sagalab.lab.conform.caller import action_id, calling
 from sagalab.lab.directory import LabDirectory
-from sagalab.lab.operations.status import process_status, queue_depth
 from sagalab.lab.processes.supervisor import Child, supervising
-from sagalab.lab.runs.launch import environment_for
+from sagalab.lab.scenarios.launch import environment_for
+from sagalab.lab.status.status import process_status, queue_depth
 from sagalab.services.runtime import queries
 from sagalab.shared.faults.injector import REFRESH_S
 from sagalab.shared.faults.rules import Armed, Rule

@@ -3,7 +3,7 @@ import re
 import pytest
 from harness import REPOSITORY
 
-from sagalab.lab.runs.launch import environment_for
+from sagalab.lab.scenarios.launch import environment_for
 from sagalab.shared import SagalabError, Settings
 
 

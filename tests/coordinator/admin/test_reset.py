@@ -5,7 +5,7 @@ from harness import PATIENCE_S
 from tables import ledgers, states
 
 from sagalab.coordinator import Cancel
-from sagalab.lab.runs.idle import wait_until_idle
+from sagalab.lab.scenarios.idle import wait_until_idle
 from sagalab.shared import SagalabError
 
 

@@ -9,7 +9,7 @@ from harness import until
 
 from sagalab.coordinator import Key, SagaCancelled
 from sagalab.coordinator.workflows.inbox import INBOX_MAX
-from sagalab.lab.runs.idle import wait_until_idle
+from sagalab.lab.scenarios.idle import wait_until_idle
 from sagalab.shared import OutcomeUnknown, SagalabError
 
 

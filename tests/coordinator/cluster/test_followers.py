@@ -8,7 +8,7 @@ import pytest
 from harness import PATIENCE_S, sagalab, until
 from tables import states
 
-from sagalab.lab.operations.status import saga_status
+from sagalab.lab.status.status import saga_status
 
 SEPARATE = {"coordinators": 2, "stores": "separate"}
 QUICK = {"poll_interval": "100ms"}

@@ -8,8 +8,8 @@ from harness import until
 
 from sagalab.coordinator import Client, run_coordinator
 from sagalab.coordinator.sagas import Transfer
-from sagalab.lab.operations.status import process_status
-from sagalab.lab.operations.view import open_view
+from sagalab.lab.reading.view import open_view
+from sagalab.lab.status.status import process_status
 from sagalab.shared import Settings
 from sagalab.shared.contracts.transfer import TransferRequested
 from sagalab.shared.jetstream.kv import KvValue

@@ -17,8 +17,8 @@ from workflows import Act, Arrival, Festival, FestivalPlanned
 from sagalab.coordinator import Key
 from sagalab.coordinator.processing.parking import RETRY_S_MAX
 from sagalab.coordinator.storage.schema import store_path
-from sagalab.lab.operations.status import holder_status
-from sagalab.lab.runs.launch import environment_for
+from sagalab.lab.scenarios.launch import environment_for
+from sagalab.lab.status.status import holder_status
 from sagalab.shared import SagalabError
 from sagalab.shared.partitions import partition_of
 from sagalab.shared.wire.envelope import Envelope

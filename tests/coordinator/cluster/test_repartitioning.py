@@ -23,7 +23,7 @@ from sagalab.coordinator.storage.metadata import change_generation, change_metad
 from sagalab.coordinator.storage.schema import SCHEMA, store_path
 from sagalab.coordinator.storage.versions import adopt
 from sagalab.lab.directory import LabDirectory
-from sagalab.lab.operations.store_files import ask_store_files
+from sagalab.lab.reading.store_files import ask_store_files
 from sagalab.shared import SagalabError
 from sagalab.shared.database import prepare, reading
 from sagalab.shared.partitions import Partition, partition_of

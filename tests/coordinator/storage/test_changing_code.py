@@ -34,7 +34,7 @@ from sagalab.coordinator.storage.metadata import change_metadata, read_metadata
 from sagalab.coordinator.storage.queries import details
 from sagalab.coordinator.storage.queries.evidence import claims
 from sagalab.coordinator.storage.schema import SCHEMA, read_checkpoint, write_checkpoint
-from sagalab.lab.operations.audit import Ledgers, judge
+from sagalab.lab.audit.rules import Ledgers, judge
 from sagalab.shared import Message, Operation
 
 

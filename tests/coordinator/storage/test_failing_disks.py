@@ -8,7 +8,7 @@ import pytest
 from harness import until
 
 from sagalab.coordinator.sagas import Purchase
-from sagalab.lab.operations.status import status
+from sagalab.lab.status.status import status
 from sagalab.shared import SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested
 

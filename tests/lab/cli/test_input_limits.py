@@ -2,7 +2,7 @@
 
 import pytest
 
-from sagalab.lab.runs.scenario import load_scenario
+from sagalab.lab.scenarios.scenario import load_scenario
 from sagalab.shared import SagalabError, Settings
 
 DEEP = "[" * 1000 + "]" * 1000

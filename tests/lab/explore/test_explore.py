@@ -14,8 +14,8 @@ from sagalab.lab.explore import RULES, WORKFLOW_RULES, Bounds, explore
 from sagalab.lab.explore.checking import Checking
 from sagalab.lab.explore.reductions import default_reductions
 from sagalab.lab.explore.scenario_export import to_scenario
-from sagalab.lab.runs.scenario import load_scenario
-from sagalab.lab.runs.spec import build_spec
+from sagalab.lab.scenarios.scenario import load_scenario
+from sagalab.lab.scenarios.spec import build_spec
 from sagalab.shared import Message, Operation, SagalabError, Settings
 from sagalab.shared.contracts.purchase import CHARGE, Charge, PurchaseRequested
 

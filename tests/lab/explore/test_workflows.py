@@ -13,7 +13,7 @@ from sagalab.lab.app import load_saga
 from sagalab.lab.explore import REDUCTIONS, explore
 from sagalab.lab.explore.report import playable
 from sagalab.lab.explore.scenario_export import to_scenario
-from sagalab.lab.runs.spec import build_spec
+from sagalab.lab.scenarios.spec import build_spec
 from sagalab.shared import Settings
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sagalab.lab.processes.nats_binary import find_nats_server, version_of
-from sagalab.lab.runs.scenario import load_scenario
+from sagalab.lab.scenarios.scenario import load_scenario
 
 SCENARIO = '[timing]\ntimeout = "1m"\n[processes]\nsync_each_write = false\n'
 

@@ -12,7 +12,7 @@ from harness import PATIENCE_S, SAGALAB, until
 from playwright.async_api import expect
 
 from sagalab.coordinator import Cancel
-from sagalab.lab.runs.idle import wait_until_idle
+from sagalab.lab.scenarios.idle import wait_until_idle
 from sagalab.shared import SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested
 from sagalab.shared.faults.rules import KEYS

@@ -4,9 +4,9 @@ import xml.etree.ElementTree as xml
 
 from harness import until
 
-from sagalab.lab.operations.mermaid import as_mermaid
-from sagalab.lab.operations.timeline import build_timeline, load_timeline
-from sagalab.lab.operations.timeline_entries import Entry
+from sagalab.lab.traces.mermaid import as_mermaid
+from sagalab.lab.traces.timeline import build_timeline, load_timeline
+from sagalab.lab.traces.timeline_entries import Entry
 from sagalab.lab.web.diagram import Diagram
 from sagalab.lab.web.plots import plot
 from sagalab.lab.web.reports import saga_report

@@ -6,7 +6,7 @@ import pytest
 from browsing import browsing, do
 from harness import until
 
-from sagalab.lab.operations.view import open_view
+from sagalab.lab.reading.view import open_view
 from sagalab.lab.serve.listening import listen
 from sagalab.shared import SagalabError, Settings
 

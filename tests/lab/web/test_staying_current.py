@@ -7,7 +7,7 @@ from browsing import browsing, chromium, needs_chromium, press, said
 from harness import until
 from playwright.async_api import expect
 
-from sagalab.lab.operations.view import open_view
+from sagalab.lab.reading.view import open_view
 from sagalab.shared import Settings
 from sagalab.shared.contracts.purchase import PurchaseRequested
 

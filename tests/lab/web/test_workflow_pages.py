@@ -8,7 +8,7 @@ import pytest
 from browsing import browsing, do
 from harness import until
 
-from sagalab.lab.operations.trace import load_trace
+from sagalab.lab.traces.trace import load_trace
 
 KEYS = [f"s-{n}" for n in range(30)]
 PERFORMERS = ["ada", "bo", "cy", "di", "ed", "flo"]

@@ -5,7 +5,7 @@ from functools import partial
 
 from harness import sagalab, until
 
-from sagalab.lab.runs.launch import environment_for
+from sagalab.lab.scenarios.launch import environment_for
 from sagalab.shared.wire.envelope import MESSAGE_BYTES_MAX
 
 NEVER_RECEIVED = ("depot.failed", {"reason": "never received"})

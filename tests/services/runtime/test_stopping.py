@@ -5,8 +5,8 @@ import signal
 
 from harness import until
 
-from sagalab.lab.operations.status import queue_depth
 from sagalab.lab.processes import supervisor
+from sagalab.lab.status.status import queue_depth
 
 
 async def is_not_pulling(depot):

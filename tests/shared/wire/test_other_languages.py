@@ -13,7 +13,7 @@ from stores import write_fixture
 from sagalab.coordinator import Saga, StepSaga, on, step
 from sagalab.coordinator.storage import queries
 from sagalab.coordinator.testing import SagaFixture
-from sagalab.lab.operations.audit import Ledgers, judge
+from sagalab.lab.audit.rules import Ledgers, judge
 from sagalab.shared import Failure, Message, Operation
 from sagalab.shared.wire.data import from_data
 from sagalab.shared.wire.envelope import Envelope

@@ -1,0 +1,65 @@
+"""The money that is at stake in the audit's findings.
+
+Several findings can be about the same money: a charge that stands although its saga is cancelled
+may also differ from its command, and its saga may be a child that should not live. So a finding
+names its stakes, and the exposure counts each stake once, at the largest amount given for it.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ...services import Effect
+from ...shared.values import Json
+from .tables import Ledgers, SagaKey
+
+
+class Stake(NamedTuple):
+    operation: str
+    cents: int
+    # 0 is the one effect that an operation is meant to have, whether or not it took place. Further
+    # effects that stand count up from there, and compensations with nothing to undo count down.
+    place: int = 0
+
+
+def stake_of(effect: Effect, place: int = 0) -> Stake:
+    return Stake(effect.operation_id, abs(effect.amount_cents or 0), place)
+
+
+def standing(saga: SagaKey, ledgers: Ledgers) -> Iterator[Stake]:
+    """The saga's effects that have not been undone."""
+    for operation in ledgers.done(saga):
+        yield from standing_under(saga, operation, ledgers)
+
+
+def standing_under(saga: SagaKey, operation: str, ledgers: Ledgers) -> list[Stake]:
+    effects = ledgers.done(saga)[operation][len(ledgers.undone(saga).get(operation, ())) :]
+    return [stake_of(effect, place) for place, effect in enumerate(effects)]
+
+
+def undone_too_often(saga: SagaKey, operation: str, ledgers: Ledgers) -> list[Stake]:
+    undos = ledgers.undone(saga)[operation][len(ledgers.done(saga).get(operation, ())) :]
+    return [stake_of(undo, -number) for number, undo in enumerate(undos, 1)]
+
+
+def intended(saga: SagaKey, operation: str, claim: Json, ledgers: Ledgers) -> Stake:
+    """The effect that a command is meant to have. A ledger's amount serves if it names none."""
+    cents = claim["commands"].get(operation, {}).get("data", {}).get("amount_cents")
+    if isinstance(cents, int):
+        return Stake(operation, abs(cents))
+    done = ledgers.done(saga).get(operation)
+    return stake_of(done[0]) if done else Stake(operation, 0)
+
+
+def family(saga: SagaKey, claims: Mapping[str, Json]) -> Iterator[tuple[SagaKey, Json]]:
+    """A saga and its descendants, each with its claim, which is empty if the saga is missing."""
+    waiting, seen = [saga], {saga}
+    while waiting:
+        saga_type, saga_id = key = waiting.pop()
+        claim = claims[saga_type]["sagas"].get(saga_id, {}) if saga_type in claims else {}
+        yield key, claim
+        steps = claim.get("steps", {}).values()
+        children = {
+            (step["child"]["type"], step["child"]["id"]) for step in steps if "child" in step
+        }
+        waiting += children - seen
+        seen |= children

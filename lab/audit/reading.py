@@ -1,0 +1,114 @@
+"""Reads what the audit judges, a part at a time, from this release or an earlier one."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import aclosing
+from functools import partial
+
+from ...services.runtime.books import books_in_parts
+from ...services.storage import has_store_here
+from ...shared.errors import SagalabError
+from ...shared.jetstream.broker import Broker
+from ...shared.jetstream.rpc import NoAnswer, answering, ask
+from ...shared.values import Json
+from ..reading.view import LabView
+from .tables import Claims, Ledgers, SagaKey, SagaKeys
+
+PAGE_SAGAS = 500
+# How long a participant may take for the next part of its books, and for all of them.
+_PART_S_MAX, _BOOKS_S_MAX = 30.0, 86400.0
+
+
+def read_accepted(view: LabView) -> SagaKeys:
+    """The starts that a client of the lab was told were accepted."""
+
+    def each() -> Iterator[SagaKey]:
+        if (path := view.directory.path / "accepted.txt").exists():
+            with path.open(encoding="utf-8") as lines:
+                for line in lines:
+                    saga_type, _, saga_id = line.strip().partition("/")
+                    yield saga_type, saga_id
+
+    return SagaKeys(each())
+
+
+async def read_claims(view: LabView, saga_type: str, *, with_commands: bool) -> Json:
+    """What the `claims` query answers, put together from pages of sagas in the order of their ids.
+
+    If the type is reset between two pages, the result is replaying and of no generation, so that
+    the audit judges none of its sagas.
+    """
+    ask_claims = partial(view.ask_saga, saga_type, "claims")
+    sagas, after = Claims(), ""
+    whole: Json = {}
+    plans: list[Json] = []
+    while True:
+        try:
+            page = await ask_claims(with_commands=False, after=after, limit=PAGE_SAGAS)
+        except NoAnswer:
+            raise
+        except SagalabError:
+            if whole:
+                raise
+            # Release 0.1.0 has no pages. Any other refusal is raised again here.
+            return dict(await ask_claims(with_commands=with_commands))
+        # Each partition gives a page of its own, and only this many ids are complete in all.
+        ids = sorted(page["sagas"])[:PAGE_SAGAS]
+        whole = whole or page
+        pages = [page]
+        if with_commands and ids:
+            pages.append(page := await ask_claims(after=after, through=ids[-1]))
+        if any(one["replaying"] for one in pages):
+            whole["replaying"] = True
+        if any(one["generation"] != whole["generation"] for one in pages):
+            whole |= {"replaying": True, "generation": None}
+        claims = {id: claim for id, claim in page["sagas"].items() if id <= ids[-1]}
+        for claim in claims.values():
+            if "plan" in claim:
+                if (plan := page["plans"][claim["plan"]]) not in plans:
+                    plans.append(plan)
+                claim["plan"] = plans.index(plan)
+        sagas.add(claims)
+        if len(ids) < PAGE_SAGAS:
+            return whole | {"sagas": sagas, "plans": plans}
+        after = ids[-1]
+
+
+async def read_books(view: LabView, name: str, ledgers: Ledgers) -> None:
+    """Add all of a participant's books to `ledgers`, or none of them and raise `NoAnswer`."""
+    is_external = view.manifest and name in view.manifest.external
+    participant = None if is_external else view.app.participants.get(name)
+    try:
+        if participant and has_store_here(participant, view.settings):
+            async with aclosing(books_in_parts(participant, view.settings)) as parts:
+                async for part in parts:
+                    ledgers.add(name, part)
+            return
+        if view.is_connected and not is_external:
+            return await _receive_books(view.client.broker, name, partial(ledgers.add, name))
+    except NoAnswer:
+        ledgers.forget(name)
+        raise
+    except SagalabError:
+        # It may be of release 0.1.0, or not built on sagalab. Any other error recurs below.
+        ledgers.forget(name)
+    ledgers.add(name, await view.ask_participant(name, "books"))
+
+
+async def _receive_books(broker: Broker, name: str, take: Callable[[Json], object]) -> None:
+    inbox, subject = broker.client.new_inbox(), broker.names.ask_participant(name)
+    patience, parts = asyncio.timeout(_PART_S_MAX), 0
+
+    async def on_part(question: str, part: Json) -> None:
+        nonlocal parts
+        patience.reschedule(asyncio.get_running_loop().time() + _PART_S_MAX)
+        take(part)
+        parts += 1
+
+    try:
+        async with patience, answering(broker, inbox, on_part):
+            sent = await ask(broker, subject, "send_books", timeout_s=_BOOKS_S_MAX, to=inbox)
+    except TimeoutError:
+        raise NoAnswer(f"no process answers for {name}") from None
+    if not parts or sent != parts:
+        raise SagalabError(f"{name} has not sent its books in parts")

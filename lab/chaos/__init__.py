@@ -1,0 +1,1 @@
+"""Random scenarios, each fixed by its seed."""

@@ -1,0 +1,1 @@
+"""One saga's stored history, told as its calls and its family."""

@@ -1,0 +1,1 @@
+"""What an operator does to sagas, and the preview of each action."""

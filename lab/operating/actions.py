@@ -1,0 +1,270 @@
+"""What an operator does to a running lab. The command line and the inspector both use these."""
+
+import asyncio
+import getpass
+import secrets
+import time
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from ...coordinator import Cancel, Key, Receipt, Retry, Saga
+from ...shared import Message, OutcomeUnknown, SagalabError
+from ...shared.errors import StreamFull
+from ...shared.faults.injector import REFRESH_S
+from ...shared.faults.rules import Armed, Rule
+from ...shared.process import together
+from ..app import message_for, sendable
+from ..faults.vocabulary import Vocabulary, check_lab_allows
+from ..reading.view import LabView, NoSuchSaga
+from ..status.status import holder_status
+from .previews import Preview, Rehearsal, preview_message
+
+IN_FLIGHT = 200
+_NAMED_MAX = 20
+_ROOM_POLL_S = 0.2
+
+# A saga's type, its id, and the message to send to it.
+Telling = tuple[str, str, Message]
+
+
+def id_prefix(saga_type: str) -> str:
+    return "p" if saga_type == "purchase" else saga_type
+
+
+class Numbering(NamedTuple):
+    """The ids of a batch of sagas, in a form that is short enough to give again."""
+
+    prefix: str
+    first: int
+    size: int
+
+    def ids(self) -> list[str]:
+        return [f"{self.prefix}-{n}" for n in range(self.first, self.first + self.size)]
+
+    def __str__(self) -> str:
+        last = f" to {self.prefix}-{self.first + self.size - 1}" if self.size > 1 else ""
+        return f"{self.prefix}-{self.first}{last}"
+
+
+async def new_numbering(view: LabView, saga_type: str, count: int) -> Numbering:
+    """Choose new ids. A lab keeps a counter in its directory; elsewhere a random prefix is used."""
+    prefix = id_prefix(saga_type)
+    if not view.manifest:
+        return Numbering(f"{prefix}-{secrets.token_hex(8)}", 1, count)
+    while True:
+        numbering = Numbering(prefix, view.directory.take_numbers(saga_type, count), count)
+        # Someone may have chosen one of these ids by hand.
+        if not (await view.ask_saga(saga_type, "sagas", ids=numbering.ids()))["sagas"]:
+            return numbering
+
+
+async def new_ids(view: LabView, saga_type: str, count: int) -> list[str]:
+    return (await new_numbering(view, saga_type, count)).ids()
+
+
+async def start_sagas(
+    view: LabView,
+    saga: type[Saga],
+    starts: Iterable[tuple[Message, str]],
+    *,
+    rate: float | None = None,
+    timeout_s: float | None = 10.0,
+    waits_for_room: bool = False,
+    on_receipt: Callable[[Receipt], object] = lambda receipt: None,
+) -> list[Receipt]:
+    """Start each (event, id), and note those accepted for the audit.
+
+    Any failure that may have left some of them started is an `OutcomeUnknown`.
+    """
+    saga_type, client = view.saga_type(saga.definition.type), view.client
+    numbered, began = enumerate(starts), time.monotonic()
+    receipts: dict[int, Receipt] = {}
+    begun = 0
+
+    async def lane() -> None:
+        nonlocal begun
+        for number, (event, saga_id) in numbered:
+            if rate:
+                await asyncio.sleep(began + number / rate - time.monotonic())
+            begun += 1
+            start = partial(client.start, saga, event, id=saga_id, timeout_s=timeout_s)
+            receipt = receipts[number] = await (
+                when_there_is_room(start) if waits_for_room else start()
+            )
+            if receipt.accepted and view.manifest:
+                view.directory.note_accepted(saga_type, [saga_id])
+            on_receipt(receipt)
+
+    try:
+        await together(*(lane() for _ in range(IN_FLIGHT)))
+    except SagalabError as error:
+        if _may_have_arrived(error, begun, len(receipts)):
+            # The client's own advice is about one start, and in terms of Python.
+            cause = error.problem if isinstance(error, OutcomeUnknown) else error
+            accepted = sum(receipt.accepted for receipt in receipts.values())
+            so_far = f"{accepted:,} accepted, and then " if accepted else ""
+            raise OutcomeUnknown(f"{so_far}{cause}") from None
+        raise
+    return [receipts[number] for number in sorted(receipts)]
+
+
+async def when_there_is_room(send: Callable[[], Awaitable[Receipt]]) -> Receipt:
+    """Send again for as long as a full stream refuses it."""
+    while True:
+        with suppress(StreamFull):
+            return await send()
+        await asyncio.sleep(_ROOM_POLL_S)
+
+
+def _may_have_arrived(error: SagalabError, begun: int, answered: int) -> bool:
+    """Whether any message of a batch may have arrived.
+
+    A full stream can accept one message and refuse the next.
+    """
+    is_partly_refused = isinstance(error, StreamFull) and begun > 1
+    return isinstance(error, OutcomeUnknown) or is_partly_refused or answered > 0
+
+
+async def cancellation(view: LabView, saga_id: str, saga_type: str | None, reason: str) -> Telling:
+    message = Cancel(reason=reason, by=getpass.getuser())
+    return await type_of(view, saga_id, saga_type), saga_id, message
+
+
+def retries(sagas: Sequence[dict[str, Any]]) -> list[Telling]:
+    message = Retry(by=getpass.getuser())
+    return [(saga["type"], saga["id"], message) for saga in sagas]
+
+
+async def send_message(
+    view: LabView,
+    saga_type: str,
+    saga_id: str | Key,
+    message_type: str,
+    data: dict[str, Any],
+    message_id: str | None = None,
+) -> Receipt:
+    """Send a message to a saga that exists, or to a business key, after checking its data."""
+    client, saga = view.client, view.saga_class(saga_type)
+    message = message_for(saga, saga_id, message_type, data)
+    if isinstance(saga_id, str) and not sendable(saga)[message_type].starts:
+        await type_of(view, saga_id, saga_type)  # A mistyped id would leave an orphan for good.
+    return await client.send(saga, saga_id, message, message_id=message_id)
+
+
+async def type_of(view: LabView, saga_id: str, saga_type: str | None) -> str:
+    """The saga's type. If the caller names it, the saga's start may still be waiting in the log."""
+    try:
+        return str((await view.find(saga_id, saga_type))["type"])
+    except NoSuchSaga:
+        if saga_type and (await holder_status(view.client.broker, saga_type))["lag"]:
+            return saga_type
+        raise
+
+
+def _by_saga(tellings: Sequence[Telling]) -> list[list[int]]:
+    """The indexes of each saga's messages."""
+    groups: dict[object, list[int]] = defaultdict(list)
+    for index, (saga_type, saga_id, _) in enumerate(tellings):
+        groups[saga_type, saga_id].append(index)
+    return list(groups.values())
+
+
+async def tell(view: LabView, tellings: Sequence[Telling]) -> list[Receipt]:
+    """Send the messages, in order for each saga, and return their receipts in the order given."""
+    client, groups = view.client, _by_saga(tellings)
+    receipts: dict[int, Receipt] = {}
+    pending = iter(groups)
+
+    async def lane() -> None:
+        for indexes in pending:
+            for index in indexes:
+                receipts[index] = await client.send(*tellings[index])
+
+    try:
+        await together(*(lane() for _ in range(IN_FLIGHT)))
+    except SagalabError as error:
+        if not _may_have_arrived(error, len(groups), len(receipts)):
+            raise
+        ids = [*dict.fromkeys(t[1] for index, t in enumerate(tellings) if index not in receipts)]
+        more = f" and {len(ids) - _NAMED_MAX:,} more" if ids[_NAMED_MAX:] else ""
+        named = f"{', '.join(ids[:_NAMED_MAX])}{more}"
+        raise OutcomeUnknown(f"the outcome for {named} is unknown: {error}") from None
+    return [receipts[index] for index in range(len(tellings))]
+
+
+async def rehearse(view: LabView, tellings: Sequence[Telling]) -> list[tuple[Receipt, Preview]]:
+    """What `tell` would come to. Nothing is kept or sent."""
+    client, pending = view.client, iter(_by_saga(tellings))
+    found: dict[int, tuple[Receipt, Preview]] = {}
+
+    async def lane() -> None:
+        for indexes in pending:
+            saga_type, saga_id, _ = tellings[indexes[0]]
+            answers = await client.preview(saga_type, [tellings[index][1:] for index in indexes])
+            saga = await view.ask_saga(saga_type, "saga", id=saga_id)
+            saga = saga and {"type": saga_type, **saga}
+            for index, answer in zip(indexes, answers, strict=True):
+                preview = await preview_message(view, saga, tellings[index][2], Rehearsal(*answer))
+                found[index] = answer[0], preview
+
+    await together(*(lane() for _ in range(IN_FLIGHT // 10)))
+    return [found[index] for index in range(len(tellings))]
+
+
+async def add_fault(view: LabView, rule: Rule) -> Armed:
+    manifest, processes = view.manifest, list(view.directory.processes())
+    if manifest and not view.directory.is_up:
+        raise SagalabError(f"no lab is up in {view.directory.path}: start one with `sagalab up`")
+    if rule.is_timed and not manifest:
+        raise SagalabError(f"only a lab's supervisor can bring about a {rule.do}; use `sagalab up`")
+    if manifest:
+        check_lab_allows(rule, own_broker=manifest.own_broker, has_followers=manifest.has_followers)
+    checked = Vocabulary(view.app, view.saga_types, processes or view.participants).check(rule)
+    with view.board().editing() as plan:
+        plan.numbers_used += 1
+        plan.rules.append(Armed(number=plan.numbers_used, rule=checked, since=time.time()))
+    await _take_effect()
+    return plan.rules[-1]
+
+
+async def release_faults(
+    view: LabView, numbers: Sequence[int] = (), *, clear: bool = False
+) -> list[Armed]:
+    """Free what these rules, or all, are holding. With `clear` they also stop firing."""
+    with view.board().editing() as plan:
+        for number in set(numbers) - {armed.number for armed in plan.rules}:
+            raise SagalabError(f"there is no fault {number}; `sagalab fault list` shows them")
+        chosen = [armed for armed in plan.rules if not numbers or armed.number in numbers]
+        for armed in chosen:
+            armed.releases += 1
+        if clear:
+            plan.rules = [armed for armed in plan.rules if armed not in chosen]
+    await _take_effect()
+    return chosen
+
+
+async def _take_effect() -> None:
+    """Wait until every process will reread the fault plan, so the user's next command sees the
+    change.
+    """
+    await asyncio.sleep(REFRESH_S)
+
+
+async def parked_by_type(
+    view: LabView, saga_ids: Sequence[str] | None, saga_type: str | None
+) -> dict[str, list[str]]:
+    """The ids of parked sagas: those named, each of which must be parked, or all."""
+    found = (await view.sagas(saga_type, parked=True, ids=saga_ids or None))["sagas"]
+    counts = Counter(saga["id"] for saga in found)
+    for saga_id in saga_ids or ():
+        if not counts[saga_id]:
+            raise SagalabError(f"{saga_id} is not parked; `sagalab list --parked` shows which are")
+        if counts[saga_id] > 1:
+            raise SagalabError(f"several saga types have a parked {saga_id}: choose with --type")
+    by_type: dict[str, list[str]] = {}
+    for saga in found:
+        by_type.setdefault(saga["type"], []).append(saga["id"])
+    return by_type

@@ -1,0 +1,215 @@
+"""What an operator's action would do, in the words that the commands and the inspector share."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from ...coordinator import Receipt, Resolve
+from ...services.api.ledger import Effect
+from ...shared import Message, SagalabError
+from ...shared.values import Json, format_amount
+from ...shared.wire.messages import INQUIRE
+from ..histories.calls import named, own_step
+from ..reading.view import LabView
+from ..wording import counted
+from .resolutions import progress_of, step_named
+
+# A participant that is down is the usual reason for a resolution, so it is not waited for long.
+_LEDGER_S_MAX = 3.0
+# The keys of a reset's difference that say what would come of it, however many records it replays.
+_CONSEQUENCES = ("changed", "changed_total", "not_sent_again", "newly_sent", "objections")
+
+
+class Preview(NamedTuple):
+    details: Sequence[str] = ()
+    # What the operator may not expect, or cannot take back.
+    warnings: Sequence[str] = ()
+
+
+class Rehearsal(NamedTuple):
+    receipt: Receipt
+    # The commands that the saga would send. None if its coordinator is too old to tell.
+    sent: list[dict[str, str]] | None
+
+
+async def preview_message(
+    view: LabView, saga: Json | None, message: Message, rehearsal: Rehearsal
+) -> Preview:
+    """`saga` is None if its start is still waiting in the log."""
+    receipt = rehearsal.receipt
+    if receipt.verdict == "rejected":
+        return Preview()
+    if receipt.verdict == "duplicate":
+        return Preview([f"It changes nothing: {receipt.note or 'the saga has been told already'}."])
+    if not (saga and receipt.status):
+        return Preview(["It waits until the saga has started."])
+    details = [_sending(saga, rehearsal.sent), f"It would then be {receipt.status}."]
+    if not isinstance(message, Resolve):
+        return Preview(details)
+    ruling, ledger = _about_ruling(saga, message), await against_ledger(view, saga, message, set())
+    return Preview(
+        [*details, *ledger.details, *ruling.details], [*ledger.warnings, *ruling.warnings]
+    )
+
+
+def _sending(saga: Json, sent: list[dict[str, str]] | None) -> str:
+    if sent is None:
+        return "This coordinator is too old to say which commands it would send."
+    progress, words = progress_of(saga), []
+    for command in sent:
+        step = own_step(saga, command["operation_id"]) or ""
+        cents = progress.get(step, {}).get("amount_cents")
+        if command["type"] == INQUIRE:
+            words.append(f"an inquiry to {command['to']}")
+        else:
+            amount = f" of {format_amount(cents)}" if cents else ""
+            words.append(f"{command['type']}{amount} to {command['to']}")
+    return f"It sends {named(words, 6) or 'no command now'}."
+
+
+def latest_ruling(saga: Json, resolution: Resolve) -> str:
+    """What an operator last ruled about the same step, as "outcome: evidence"; else empty."""
+    return str(progress_of(saga).get(resolution.step, {}).get("ruling") or "")
+
+
+def _about_ruling(saga: Json, resolution: Resolve) -> Preview:
+    step, progress = resolution.step, progress_of(saga).get(resolution.step)
+    if resolution.outcome == "confirmed":
+        return Preview(warnings=["A confirmation cannot be taken back."])
+    if progress is None:
+        return Preview()
+    warnings = []
+    if earlier := latest_ruling(saga, resolution):
+        warnings.append(f"It replaces an earlier ruling, that {step} {earlier}")
+    if progress.get("disputed"):
+        return Preview(warnings=[*warnings, "It closes a dispute, and cannot be corrected."])
+    correction = "It can be corrected until the participant answers, but what is sent stays sent."
+    return Preview([correction], warnings)
+
+
+async def against_ledger(
+    view: LabView, saga: Json, resolution: Resolve, unreadable: set[str]
+) -> Preview:
+    """Compares a resolution with what the participant's ledger says has happened.
+
+    `unreadable` collects the participants that gave no ledger, so that a batch asks each once.
+    """
+    name = step_named(saga, resolution.step)
+    step = saga["steps"].get(name)
+    if not step or step["participant"] not in view.participants:
+        return Preview()
+    participant, effects = step["participant"], None
+    if participant not in unreadable:
+        with suppress(SagalabError, TimeoutError):
+            asking = view.ask_participant(
+                participant, "books", prefix=f"{saga['type']}/{saga['id']}/"
+            )
+            effects = (await asyncio.wait_for(asking, _LEDGER_S_MAX))["effects"]
+    if effects is None:
+        unreadable.add(participant)
+        return Preview([f"The ledger of {participant} cannot be read, so this is not checked."])
+    kind = step["undo"] if resolution.outcome == "confirmed" else step["command"]
+    found = [
+        effect
+        for effect in (Effect(*fields) for fields in effects)
+        if effect.kind == kind and own_step(saga, effect.operation_id) == name
+    ]
+    if not found and (step["harmless"] or not kind):
+        return Preview()  # Neither a harmless step nor an undoing by hand has to show in a ledger.
+    cents = sum(effect.amount_cents or 0 for effect in found)
+    amount = f" of {format_amount(cents)}" if cents else ""
+    has = f"it has the {kind}{amount}" if found else f"it has no {kind}"
+    if bool(found) == (resolution.outcome != "failed"):
+        return Preview([f"The ledger of {participant} agrees: {has}."])
+    if resolution.outcome == "confirmed":
+        advice = "Confirm it only if it was made in some other way."
+        return Preview(warnings=[f"The ledger of {participant} has no {kind}. {advice}"])
+    return Preview(warnings=[f"The ledger of {participant} contradicts this: {has}."])
+
+
+def log_name(saga_type: str, partition: int | None) -> str:
+    return saga_type if partition is None else f"{saga_type}, partition {partition}"
+
+
+def preview_repartition(progress: Json, count: int) -> Preview:
+    if (now := progress.get("counts", [1])[-1]) == count:
+        return Preview([f"It has {counted(now, 'partition')} already, so nothing changes."])
+    return Preview(
+        [f"It has {counted(now, 'partition')} now.", "Clients can go on sending meanwhile."],
+        ["It pauses while its sagas move, and no reset will go back past this point."],
+    )
+
+
+def preview_skip(log: str, stall: Json | None, at: int) -> Preview:
+    if not stall or stall["position"] is None:
+        raise SagalabError(f"{log} is not stalled on a record, so there is none to skip")
+    if stall["position"] != at:
+        raise SagalabError(f"{log} is stalled at {stall['position']}, not at {at}")
+    return _about_skipping(stall["event"], stall["saga"], stall["error"])
+
+
+def preview_skip_parked(saga: Json) -> Preview:
+    if not (parked := saga["parked"]):
+        raise SagalabError(f"{saga['id']} is not parked")
+    if parked["kind"] == "function":
+        raise SagalabError(f"{saga['id']} is parked in its function, so there is no record to skip")
+    event = f"{parked['event']} at record {parked['position']}"
+    return _about_skipping(event, saga["id"], parked["error"])
+
+
+def _about_skipping(event: str | None, saga_id: str | None, error: str) -> Preview:
+    if not saga_id:
+        return Preview([f"It belongs to no saga: {error}"], ["It will never be handled."])
+    return Preview(
+        [f"It is {event} for {saga_id}, and fails with {error}"],
+        [f"It will never be handled, and {saga_id} is escalated."],
+    )
+
+
+def preview_reset(difference: Json) -> Preview:
+    """All but the changes to single sagas, which `reset_changes` lists."""
+    records, sagas, commands = (
+        counted(difference[f"{noun}s"], noun) for noun in ("record", "saga", "command")
+    )
+    details = [
+        f"{records} of {sagas} run{'s' if difference['records'] == 1 else ''} again.",
+        f"It sends {commands}, under the old operation ids.",
+    ]
+    warnings = [f"{objection[0].upper()}{objection[1:]}." for objection in difference["objections"]]
+    if difference.get("changed_total", 0) > len(difference["changed"]):
+        warnings.append(f"{difference['changed_total']:,} sagas change; the first are listed.")
+    for key, label in (("not_sent_again", "Not sent again"), ("newly_sent", "Newly sent")):
+        warnings += [f"{label}: {sent['command']} for {sent['saga']}." for sent in difference[key]]
+    if not (warnings or difference["changed"]):
+        # A coordinator of release 0.1.0 compares nothing but the status.
+        rest = ", disputes, escalation and money at risk" if "changed_total" in difference else ""
+        details.append(f"Every saga comes to the same status{rest}.")
+    return Preview(details, warnings)
+
+
+def reset_changes(difference: Json) -> list[tuple[str, str, str]]:
+    """Each saga that a reset changes: its id, how it stands now, and how it would stand."""
+    return [
+        (saga["id"], saga.get("before", saga["now"]), saga.get("after", saga["then"]))
+        for saga in difference["changed"]
+    ]
+
+
+LATER_RECORDS = (
+    "Records that arrive before you go ahead run again too, provided that they change none of this."
+)
+
+
+def reset_terms(difference: Json, *, with_later_records: bool) -> Json:
+    """What must still hold when the operator goes ahead.
+
+    A busy log grows between any preview and its reset, so a second preview allows for that.
+    """
+    keys = _CONSEQUENCES if with_later_records else ("from", *_CONSEQUENCES)
+    return {key: difference[key] for key in keys if key in difference}
+
+
+def as_condition(terms: Json) -> Json | None:
+    """For `Checkpoints.reset`. A coordinator of release 0.1.0 takes no condition."""
+    return terms if "changed_total" in terms else None

@@ -1,1 +1,0 @@
-"""Looking at and acting on a lab or a deployment. The commands and the inspector share this."""

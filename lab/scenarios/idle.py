@@ -1,0 +1,77 @@
+"""Detects when a lab is idle: every saga is settled, and no message is in flight or delayed."""
+
+import asyncio
+from typing import NamedTuple
+
+from ...coordinator.workflows.function import RESEND_AFTER
+from ...shared import SagalabError
+from ...shared.jetstream.broker import OUTAGE
+from ..directory import proxy_name
+from ..reading.view import LabView
+from ..status.status import holder_status, process_status, queue_depth
+
+POLL_S = 0.03
+
+
+class Idle(NamedTuple):
+    # The number of messages that a `hold` fault is still keeping back.
+    held: int
+    # Log positions and delivery counts. Any message that moves changes one of them.
+    counters: tuple[int, ...]
+
+
+async def check_idle(view: LabView, *, settled: bool = True) -> Idle | None:
+    """None unless the lab is idle.
+
+    Processes are asked one after another, so a message could slip between them; only two equal
+    samples in a row prove that nothing moved.
+    """
+    first = await _sample(view, settled)
+    return first if first and first == await _sample(view, settled) else None
+
+
+async def wait_until_idle(view: LabView, *, settled: bool = True) -> Idle:
+    while not (idle := await check_idle(view, settled=settled)):
+        await asyncio.sleep(POLL_S)
+    return idle
+
+
+async def _sample(view: LabView, settled: bool) -> Idle | None:
+    broker, counters = view.client.broker, []
+    senders = [view.client.sending_status()]
+    queues = []
+    try:
+        for saga_type in view.saga_types:
+            holder = await holder_status(broker, saga_type)
+            if holder["lag"] or holder["stall"] or holder["live_pending"] or not holder["driving"]:
+                return None
+            if settled and holder["parked"]:
+                return None
+            if settled and (await view.ask_saga(saga_type, "summary"))["open"]:
+                return None
+            definition = view.app.sagas[saga_type].definition
+            # A settled workflow still repeats its notifications and the release of its keys.
+            may_resend = settled and definition.is_workflow
+            if may_resend and await view.ask_saga(saga_type, "armed", name=RESEND_AFTER):
+                return None
+            senders.append(holder)
+            counters.append(holder["last"])
+            if definition.domain_events:
+                queues.append(broker.names.live(saga_type))
+        for name in view.participants:
+            queues += [broker.names.commands(name), broker.names.inquiries(name)]
+            if view.manifest and name in view.manifest.external:
+                queues.append(broker.names.detour(name))
+                senders.append(await process_status(broker, proxy_name(name)))
+            else:
+                senders.append(await process_status(broker, name))
+        for queue in queues:
+            waiting, delivered = await queue_depth(broker, queue)
+            if waiting:
+                return None
+            counters.append(delivered)
+    except (SagalabError, *OUTAGE):
+        return None
+    if any(sender["unsent"] or sender.get("under_way") for sender in senders):
+        return None
+    return Idle(sum(int(str(sender["held"])) for sender in senders), tuple(counters))

@@ -1,0 +1,264 @@
+"""Starts the lab that a `LabSpec` describes, and stops it again."""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from nats.js.errors import NotFoundError
+from pydantic import SecretStr
+
+from ...coordinator import Client
+from ...services.runtime.queries import run as run_query
+from ...shared import SagalabError, Settings
+from ...shared.faults.rules import Armed
+from ...shared.jetstream.broker import OUTAGE, Broker, connect, patiently
+from ...shared.jetstream.rpc import NoAnswer, ask
+from ...shared.jetstream.work_queue import QUEUE_CONSUMER
+from ...shared.locks import file_lock
+from ...shared.wire.subjects import Names
+from ..directory import LabDirectory, Manifest, revealed
+from ..faults.full_stream import restore_limit
+from ..faults.link import Link
+from ..faults.process_faults import ProcessFaults
+from ..faults.proxy import detours, running_proxy
+from ..faults.storage_faults import fillable
+from ..processes import CHILD
+from ..processes.brokers import Brokers, url_of
+from ..processes.cluster import wait_for_cluster
+from ..processes.supervisor import Child, Supervisor, supervising
+from ..reading.view import LabView
+from ..traces.outage_export import exporting_outages
+from .spec import LabSpec
+
+READY_S_MAX = 60.0
+
+
+@dataclass(frozen=True)
+class RunningLab:
+    spec: LabSpec
+    directory: LabDirectory
+    settings: Settings
+    supervisor: Supervisor
+    client: Client
+    view: LabView
+    process_faults: ProcessFaults
+    # By the monotonic clock. A scenario's times count from here.
+    ready_at: float
+
+
+@asynccontextmanager
+async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[RunningLab]:
+    async with AsyncExitStack() as stack:
+        brokers, settings = None, spec.settings
+        if settings.database_url and not directory.is_lab:
+            await asyncio.to_thread(_check_users_database, spec)
+        if settings.nats_url:
+            await _check_users_broker(spec, directory)
+        else:
+            processes = spec.scenario.processes
+            brokers = Brokers(processes.brokers, stack, sync_each_write=processes.sync_each_write)
+            own = {"nats_url": url_of(brokers.ports), "nats_token": SecretStr(brokers.token)}
+            is_chosen = "atomic_batches" in settings.model_fields_set
+            is_batching = settings.atomic_batches if is_chosen else brokers.syncs_each_write
+            settings = settings.model_copy(update={**own, "atomic_batches": is_batching})
+        if (partitions := spec.scenario.processes.partitions) > 1:
+            settings = settings.model_copy(
+                update={"partitions": {"*": partitions} | settings.partitions}
+            )
+        path = directory.path.resolve()
+        settings = settings.model_copy(update={"dir": path, "faults": path / directory.faults.name})
+
+        is_restart = directory.is_lab
+        manifest = _claim(stack, spec, directory, settings, brokers)
+        supervisor = await stack.enter_async_context(supervising(directory))
+        links: dict[str, Link] = {}
+        if brokers:
+            for name in brokers.names:
+                await supervisor.start(Child(name, brokers.command(name, path), os.environ))
+            await _unless_failed(supervisor, brokers.wait_listening(), "the broker")
+            if len(brokers.names) > 1:
+                forming = wait_for_cluster(brokers, supervisor, settings)
+                await _unless_failed(supervisor, forming, "the cluster")
+            if spec.persistent or any(rule.do == "partition" for rule in spec.rules):
+                for name in (*spec.coordinators, *spec.participants):
+                    links[name] = link = Link()
+                    stack.callback(link.close)
+                    await link.open(brokers.ports)
+        workers = _children(spec, settings, links)
+        stack.push_async_callback(lambda: supervisor.stop([c.name for c in workers if c.process]))
+        for child in workers:
+            await supervisor.start(child)
+        client = await stack.enter_async_context(Client.connect(settings))
+        for name in manifest.external:
+            operations = spec.app.operations(spec.saga_types)
+            await stack.enter_async_context(running_proxy(client.broker, name, operations))
+        await _unless_failed(supervisor, _wait_ready(spec, client.broker), "a process")
+        supervisor.is_ready = True
+        if brokers and is_restart:
+            await _undo_fills(spec, client.broker)
+
+        with directory.board().editing() as plan:
+            for armed in plan.rules:
+                armed.since = time.time()
+        ready_at = time.monotonic()
+        directory.write_manifest(manifest.model_copy(update={"ready": True}))
+        process_faults = ProcessFaults(supervisor, directory, links, client.broker, spec.saga_types)
+        stack.callback(asyncio.create_task(process_faults.run()).cancel)
+        view = LabView(directory, settings, client, spec.saga_types, spec.participants)
+        await stack.enter_async_context(exporting_outages(view))
+        yield RunningLab(
+            spec, directory, settings, supervisor, client, view, process_faults, ready_at
+        )
+
+
+def environment_for(settings: Settings) -> dict[str, str]:
+    """Every setting as a variable, so that a child depends on no file and no inherited setting."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name.removeprefix("SAGALAB_").partition("__")[0].lower() not in Settings.model_fields
+        or not name.startswith("SAGALAB_")
+    }
+    return inherited | {
+        f"SAGALAB_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
+        for name, value in revealed(settings).items()
+    }
+
+
+async def _check_users_broker(spec: LabSpec, directory: LabDirectory) -> None:
+    """Refuse a namespace that another lab has used: empty stores would replay its log and charge
+    again.
+    """
+    async with connect(spec.settings) as broker:
+        for saga_type in spec.saga_types:
+            with suppress(NotFoundError):
+                log = await broker.js.stream_info(broker.names.log(saga_type).stream)
+                if log.state.last_seq and not directory.stores(saga_type):
+                    raise SagalabError(
+                        f"namespace {broker.names.namespace} holds another lab's records of "
+                        f"{saga_type}: give this lab a --namespace of its own"
+                    )
+
+
+def _check_users_database(spec: LabSpec) -> None:
+    """Refuse a database that another lab has used: saga ids repeat, so this lab would get that
+    lab's outcomes.
+    """
+    for name in set(spec.participants) - spec.scenario.processes.external.keys():
+        participant = spec.app.participants[name]
+        if participant.postgres is None:
+            continue
+        # Either it has no tables yet, or the participant will report the problem when it starts.
+        with suppress(NoAnswer):
+            if run_query(participant, spec.settings, "activity", {})["last_reply"]:
+                raise SagalabError(
+                    f"the database holds another lab's records of {name}: use an empty one"
+                )
+
+
+async def _undo_fills(spec: LabSpec, broker: Broker) -> None:
+    """Restore the limit of any stream that was left full when the lab last stopped."""
+    for target in (*spec.saga_types, *spec.participants):
+        channel = fillable(broker.names, target, spec.saga_types)
+        await patiently(f"look at {channel.stream}", partial(restore_limit, broker, channel))
+
+
+def _claim(
+    stack: AsyncExitStack,
+    spec: LabSpec,
+    directory: LabDirectory,
+    settings: Settings,
+    brokers: Brokers | None,
+) -> Manifest:
+    if not spec.persistent and directory.is_lab:
+        raise SagalabError(f"{directory.path} holds a lab already; a run needs a fresh directory")
+    try:
+        directory.prepare()
+        had = stack.enter_context(file_lock(directory.lock, patience_s=0.5))
+    except OSError as error:
+        raise SagalabError(f"cannot use {directory.path}: {error.strerror}") from None
+    if not had:
+        raise SagalabError(f"a lab is already up in {directory.path}; `sagalab down` stops it")
+    manifest = Manifest(
+        standing=spec.persistent,
+        pid=os.getpid(),
+        own_broker=bool(brokers),
+        syncs_each_write=brokers.syncs_each_write if brokers else None,
+        sagas=spec.saga_types,
+        participants=spec.participants,
+        has_followers=spec.scenario.processes.has_followers,
+        external=list(spec.scenario.processes.external),
+    )
+    directory.write_manifest(manifest)  # First, since it shows that the other files are a lab's.
+    directory.write_settings(settings)
+    for series in spec.series:
+        last = series.first + series.start.count - 1
+        directory.take_numbers(series.saga.definition.type, last, from_start=True)
+    with directory.board().editing() as plan:
+        numbered = enumerate(spec.rules, plan.numbers_used + 1)
+        plan.rules = [Armed(number=number, rule=rule) for number, rule in numbered]
+        plan.seed, plan.numbers_used = spec.scenario.seed, plan.numbers_used + len(plan.rules)
+        plan.detours = detours(Names(settings.namespace), manifest.external)
+    return manifest
+
+
+def _children(spec: LabSpec, settings: Settings, links: dict[str, Link]) -> list[Child]:
+    scenario, children = spec.scenario, []
+    # -P keeps the user's own packages in the working directory from shadowing any of ours.
+    serve = [sys.executable, "-P", "-m", __package__.rpartition(".")[0], CHILD]
+    for name in (*spec.coordinators, *spec.participants):
+        own: dict[str, Any] = {"node": name, "monitor_port": None}  # One port cannot serve all.
+        if name in links:
+            own["nats_url"] = links[name].url
+        command, cwd = [*serve, name], None
+        if name in spec.coordinators:
+            command = [*serve, "coordinator", *spec.saga_types]
+            if scenario.processes.stores == "separate":
+                own["dir"] = settings.dir / name
+        elif name in scenario.processes.external:
+            command, cwd = scenario.processes.external[name], scenario.directory
+        children.append(Child(name, command, environment_for(settings.model_copy(update=own)), cwd))
+    return children
+
+
+async def _unless_failed(supervisor: Supervisor, waiting: Awaitable[None], what: str) -> None:
+    task = asyncio.ensure_future(waiting)
+    try:
+        done, _ = await asyncio.wait(
+            [task, supervisor.failed], timeout=READY_S_MAX, return_when=asyncio.FIRST_COMPLETED
+        )
+    finally:
+        task.cancel()
+    if not done:
+        raise SagalabError(f"{what} was not ready within {READY_S_MAX:.0f} s; see `sagalab logs`")
+    done.pop().result()
+
+
+async def _wait_ready(spec: LabSpec, broker: Broker) -> None:
+    async def has_holder(saga_type: str) -> bool:
+        status = await ask(broker, broker.names.ask_saga(saga_type), "status", timeout_s=1)
+        everyone = len(status["nodes"]) >= len(spec.coordinators)
+        return everyone and bool(status["driving"] or status["stall"])
+
+    async def is_serving(name: str) -> bool:
+        if name not in spec.scenario.processes.external:
+            return bool(
+                await ask(broker, broker.names.ask_participant(name), "status", timeout_s=1)
+            )
+        info = await broker.js.consumer_info(broker.names.commands(name).stream, QUEUE_CONSUMER)
+        return bool(info.num_waiting)
+
+    checks = [(has_holder, saga_type) for saga_type in spec.saga_types]
+    for check, name in checks + [(is_serving, name) for name in spec.participants]:
+        while True:
+            with suppress(SagalabError, *OUTAGE):
+                if await check(name):
+                    break
+            await asyncio.sleep(0.02)

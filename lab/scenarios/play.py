@@ -1,0 +1,147 @@
+"""Plays a scenario: starts the processes and the sagas, waits until idle, stops, and audits."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import starmap
+
+from ...coordinator import Cancel, Receipt
+from ...shared import SagalabError
+from ...shared.process import together
+from ...shared.values import Json
+from ..directory import LabDirectory
+from ..operating.actions import IN_FLIGHT, release_faults, start_sagas, when_there_is_room
+from ..reading.view import LabView
+from .idle import wait_until_idle
+from .launch import RunningLab, launch
+from .repeated_sends import repeating
+from .result import conclude, tally
+from .scenario import Cancellation
+from .sends import send_report
+from .spec import LabSpec, Send, Series
+
+# Called periodically with the `sagas` counts and "to place", the starts that are not yet accepted.
+OnProgress = Callable[[Json], object]
+
+PROGRESS_S = 0.5
+
+
+async def play(
+    spec: LabSpec, directory: LabDirectory, on_progress: OnProgress | None = None
+) -> Json:
+    scenario, run_for = spec.scenario, spec.scenario.timing.run_for
+    facts: Json = {"seed": scenario.seed, "released_at_end": 0, "timed_out": True}
+    facts["option_doubts"] = list(spec.option_doubts)
+    receipts: dict[int, Receipt] = {}
+    planned = to_place = sum(series.start.count for series in spec.series)
+
+    def count_down(receipt: Receipt) -> None:
+        nonlocal to_place
+        to_place -= 1
+
+    async with launch(spec, directory) as lab:
+        reporter = on_progress and asyncio.create_task(
+            _report(lab.view, lambda sagas: on_progress(sagas | {"to place": to_place}))
+        )
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(run_for), repeating(lab.view, spec.repeats):
+                    await place(lab, receipts.__setitem__, count_down)
+                    await _wait_until_finished(lab, facts)
+                    facts["timed_out"] = False
+        finally:
+            if reporter:
+                reporter.cancel()
+        facts["seconds"] = round(time.monotonic() - lab.ready_at, 2)
+        facts["ended"] = time.time()
+        await _save_external_ledgers(lab)
+    facts["not_accepted"] = planned - len(directory.accepted()) if facts["timed_out"] else 0
+    stopped = LabView(directory, lab.settings, None, spec.saga_types, spec.participants)
+    facts["sends"] = await send_report(stopped, spec.sends, receipts)
+    return await conclude(stopped, scenario.expect, facts)
+
+
+async def place(
+    lab: RunningLab,
+    on_receipt: Callable[[int, Receipt], object] = lambda index, receipt: None,
+    on_started: Callable[[Receipt], object] = lambda receipt: None,
+) -> None:
+    """Start and cancel the scenario's sagas, send its messages and heal its faults, each in time.
+
+    `on_receipt` gets the index and the receipt of each of the spec's `sends`, and
+    `on_started` the receipt of each start.
+    """
+    scenario = lab.spec.scenario
+    in_flight = defaultdict[int, asyncio.Semaphore](lambda: asyncio.Semaphore(IN_FLIGHT))
+
+    async def start(series: Series) -> None:
+        await asyncio.sleep(series.start.at)
+        events, rate = series.events(), series.start.rate
+        await start_sagas(
+            lab.view,
+            series.saga,
+            events,
+            rate=rate,
+            timeout_s=None,
+            waits_for_room=True,
+            on_receipt=on_started,
+        )
+
+    async def cancel(cancellation: Cancellation) -> None:
+        await asyncio.sleep(cancellation.at)
+        all_series = lab.spec.series
+        series = next((one for one in all_series if cancellation.saga in one.ids()), all_series[0])
+        await when_there_is_room(
+            lambda: lab.client.send(series.saga, cancellation.saga, Cancel(), timeout_s=None)
+        )
+
+    async def send(index: int, one: Send) -> None:
+        await asyncio.sleep(one.at)
+        deliver = partial(lab.client.send, one.saga, one.recipient, one.message, timeout_s=None)
+        async with in_flight[one.number]:
+            receipt = await when_there_is_room(partial(deliver, message_id=one.message_id))
+        on_receipt(index, receipt)
+
+    async def heal(at_s: float | None) -> None:
+        if at_s is not None:
+            await asyncio.sleep(at_s)
+            with lab.view.board().editing() as plan:
+                for armed in plan.rules:
+                    armed.healed = True
+
+    starts, cancels = map(start, lab.spec.series), map(cancel, scenario.cancel)
+    sends = starmap(send, enumerate(lab.spec.sends))
+    await together(*starts, *cancels, *sends, heal(scenario.timing.heal_at))
+
+
+async def _save_external_ledgers(lab: RunningLab) -> None:
+    """Save external participants' ledgers, because the audit cannot read their files.
+
+    The coordinators are stopped first, so that no saga's state is newer than the saved ledgers.
+    """
+    for name in lab.spec.scenario.processes.external:
+        await lab.supervisor.stop(lab.spec.coordinators)
+        with suppress(SagalabError):  # The audit then says "not audited".
+            lab.directory.save_ledger(name, await lab.view.ask_participant(name, "books"))
+
+
+async def _wait_until_finished(lab: RunningLab, facts: Json) -> None:
+    storage_faults = lab.process_faults.storage_faults
+    while True:
+        ended_before = storage_faults.ended
+        if held := (await wait_until_idle(lab.view)).held:
+            facts["released_at_end"] += held
+            await release_faults(lab.view)
+        # A storage fault that ran meanwhile, such as a reset, may be about to reopen sagas.
+        elif storage_faults.begun == ended_before:
+            return
+
+
+async def _report(view: LabView, on_progress: OnProgress) -> None:
+    while True:
+        with suppress(SagalabError):
+            on_progress((await tally(view))["sagas"])
+        await asyncio.sleep(PROGRESS_S)

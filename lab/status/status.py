@@ -1,0 +1,206 @@
+"""How a lab's processes, saga types and participants are doing."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from nats.js.errors import APIError
+
+from ...shared import SagalabError
+from ...shared.jetstream.broker import OUTAGE, Broker, NotPermitted
+from ...shared.jetstream.rpc import NoAnswer, ask
+from ...shared.jetstream.work_queue import QUEUE_CONSUMER
+from ...shared.values import Json
+from ...shared.wire.subjects import Channel
+from ..directory import proxy_name
+from ..reading.view import LabView
+
+_ANSWER_S = 1.0
+_NO_SUCH_SEQUENCE = 2**62
+
+
+async def status(view: LabView) -> Json:
+    """The lab's status. A value is None if it cannot be read because something is down."""
+    sagas, participants = await asyncio.gather(
+        asyncio.gather(*(saga_status(view, name) for name in view.saga_types)),
+        asyncio.gather(*(participant_status(view, name) for name in view.participants)),
+    )
+    is_up = view.directory.is_up if view.manifest else view.is_connected
+    processes = view.directory.processes()
+    if not is_up:
+        processes = {name: {**p, "pid": None, "state": "down"} for name, p in processes.items()}
+    found = {
+        "dir": str(view.directory.path) if view.manifest else None,
+        "up": is_up,
+        "inspector": view.manifest.inspector if view.manifest and is_up else None,
+        "syncs_each_write": view.manifest.syncs_each_write if view.manifest else None,
+        "processes": processes,
+        "sagas": dict(zip(view.saga_types, sagas, strict=True)),
+        "participants": dict(zip(view.participants, participants, strict=True)),
+    }
+    return found | {"problems": list(_problems(found))}
+
+
+def _problems(found: Json) -> Iterator[str]:
+    """Each reason why some work cannot move."""
+    if not found["up"]:
+        yield "nothing is running"
+        return
+    for name, saga in found["sagas"].items():
+        for label, part in labelled_partitions(name, saga):
+            if not part.get("holder"):
+                yield f"{label}: no coordinator answers as its holder"
+            elif not (part["driving"] or part["stall"]):
+                yield f"{label}: {part['holder']} has the lease and has not begun to work"
+            if part["stall"]:
+                yield f"{label} is stalled: {part['stall']['error']}"
+        if saga.get("repartitioning"):
+            yield f"{name} is going to {saga['counts'][-1]} partitions; some sagas wait"
+        if saga.get("parked"):
+            yield f"{name}: {saga['parked']:,} parked; see `sagalab list --parked`"
+    for name, participant in found["participants"].items():
+        if not (participant["answers"] or participant["is_pulling"]):
+            yield f"{name}: no process takes its commands"
+    for name, part in (*found["sagas"].items(), *found["participants"].items()):
+        if part.get("problem"):
+            yield f"{name}: {part['problem']}"
+
+
+def labelled_partitions(saga_type: str, status: Json) -> list[tuple[str, Json]]:
+    """The status of each partition, with what to call it. A type without any is its own."""
+    parts = status.get("partitions")
+    if not parts:
+        return [(saga_type, status)]
+    return [(f"{saga_type}, partition {part['partition']}", part) for part in parts]
+
+
+async def saga_status(view: LabView, saga_type: str) -> Json:
+    found: Json = dict.fromkeys(("holder", "checkpoint", "last", "lag", "stall", "summary"))
+    with _noting_unreadable(found):
+        found |= await view.ask_saga(saga_type, "progress")
+        found["summary"] = await view.ask_saga(saga_type, "summary")
+    if view.is_connected:
+        broker = view.client.broker
+        try:
+            found |= await holder_status(broker, saga_type)
+        except SagalabError:
+            with suppress(*OUTAGE):
+                await _add_lag(broker, saga_type, found)
+        numbers = range(len(found.get("partitions", [found])))
+        logs = (broker.names.log(saga_type, number) for number in numbers)
+        found["problem"] = found.get("problem") or await write_failure(broker, *logs)
+    found["problem"] = found.get("unreadable") or found.get("problem")
+    for part in (found, *found.get("partitions", ())):
+        if stall := part["stall"]:
+            stall["age_s"] = round(time.time() - stall["since_us"] / 1e6, 1)
+            stall["mend"] = stall.get("remedy") or _mend(saga_type, stall)
+    return found
+
+
+async def _add_lag(broker: Broker, saga_type: str, found: Json) -> None:
+    parts = found.get("partitions", [found])
+    for number, part in enumerate(parts):
+        log = await broker.js.stream_info(broker.names.log(saga_type, number).stream)
+        part["last"] = log.state.last_seq
+        if part["checkpoint"] is not None:
+            part["lag"] = max(0, part["last"] - part["checkpoint"])
+    if "partitions" in found:
+        found |= {key: sum(part[key] for part in parts) for key in ("last", "lag")}
+
+
+async def participant_status(view: LabView, name: str) -> Json:
+    found: Json = {"answers": False, "backlog": None, "last_reply": None, "complaints": []}
+    found["is_pulling"] = False
+    with _noting_unreadable(found):
+        found |= await view.ask_participant(name, "activity")
+    if view.is_connected:
+        broker = view.client.broker
+        queues = (broker.names.commands(name), broker.names.inquiries(name))
+        with suppress(*OUTAGE):
+            found["backlog"] = sum([(await queue_depth(broker, queue))[0] for queue in queues])
+            # A participant in another language need not answer questions.
+            consumer = await broker.js.consumer_info(queues[0].stream, QUEUE_CONSUMER)
+            found["is_pulling"] = bool(consumer.num_waiting)
+        with suppress(SagalabError):
+            live = await process_status(broker, name)
+            found |= {
+                **live,
+                "answers": True,
+                "last_reply": live["last_reply"] or found["last_reply"],
+            }
+        if view.manifest and name in view.manifest.external:
+            with suppress(SagalabError):  # Faults strike its replies in the proxy.
+                proxy = await process_status(broker, proxy_name(name))
+                found |= {key: proxy[key] for key in ("unsent", "held")}
+        found["problem"] = found.get("problem") or await write_failure(broker, *queues)
+    found["problem"] = found.get("unreadable") or found.get("problem")
+    return found
+
+
+@contextmanager
+def _noting_unreadable(found: Json) -> Iterator[None]:
+    """An unreachable store leaves its figures unknown.
+
+    An unreadable store is reported as a problem.
+    """
+    try:
+        yield
+    except NoAnswer:
+        pass
+    except SagalabError as error:
+        found["unreadable"] = str(error)
+
+
+async def write_failure(broker: Broker, *channels: Channel) -> str | None:
+    """After one failed write, nats-server 2.15 stores nothing more in that stream, silently.
+
+    It does give the old error to a request that deletes a message, so this asks it to delete one
+    that cannot exist. A replicated stream is left alone, since all replicas would apply that.
+    """
+    if not broker.client.server_is_at_least((2, 12)):
+        return None
+    for channel in channels:
+        try:
+            if (await broker.js.stream_info(channel.stream)).config.num_replicas == 1:
+                await broker.js.delete_msg(channel.stream, _NO_SUCH_SEQUENCE)
+        except APIError as error:
+            if "/" in (error.description or ""):  # Only a failed write names a file.
+                return (
+                    f"the broker has stopped storing in {channel.stream} after a failed write "
+                    f"({error.description}): make room on its disk, then restart it"
+                )
+        except NotPermitted as error:
+            return f"cannot tell whether the broker still stores in {channel.stream}: {error}"
+        except OUTAGE:
+            # The outage is reported by the callers that need the broker.
+            return None
+    return None
+
+
+async def holder_status(broker: Broker, saga_type: str, timeout_s: float = _ANSWER_S) -> Json:
+    return dict(await ask(broker, broker.names.ask_saga(saga_type), "status", timeout_s=timeout_s))
+
+
+async def process_status(broker: Broker, participant: str) -> Json:
+    subject = broker.names.ask_participant(participant)
+    return dict(await ask(broker, subject, "status", timeout_s=_ANSWER_S))
+
+
+async def queue_depth(broker: Broker, queue: Channel) -> tuple[int, int]:
+    """The messages that are not yet acknowledged, and the deliveries so far."""
+    info = await broker.js.consumer_info(queue.stream, QUEUE_CONSUMER)
+    delivered = info.delivered.consumer_seq if info.delivered else 0
+    return (info.num_pending or 0) + (info.num_ack_pending or 0), delivered
+
+
+def _mend(saga_type: str, stall: Json) -> str:
+    if "partition" in stall:
+        saga_type += f" --partition {stall['partition']}"
+    skip = f"sagalab checkpoint skip {saga_type} --at {stall['position']} --reason TEXT"
+    return {
+        "handler": f"restart with the handler fixed, or: {skip}",
+        "record": skip,
+        "log": f"sagalab checkpoint rebase {saga_type} --reason TEXT",
+        "store": "free the disk, or end the process that has the store locked; it then goes on",
+    }[stall["kind"]]

@@ -1,0 +1,1 @@
+"""Plays one scenario under several values of a key, and compares the runs."""

@@ -1,0 +1,1 @@
+"""Traces and timelines: what happened to a saga, merged from every process's store."""

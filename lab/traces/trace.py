@@ -1,0 +1,167 @@
+"""The trace of a saga and its family, merged from all stores and the record of faults."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import StrEnum
+
+from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX
+from ...shared import SagalabError
+from ...shared.jetstream.rpc import NoAnswer
+from ...shared.tracing.spans import Span
+from ...shared.values import Json
+from ..histories.calls import calls_of, is_pruned
+from ..histories.family import Family, load_family
+from ..reading.view import LabView
+from .cut_off_calls import CUT_OFF, cut_off_calls
+from .outages import outage_spans
+
+
+class NotTraced(SagalabError):
+    pass
+
+
+class Order(StrEnum):
+    """How a waterfall orders its rows: each span under the one that caused it, or as they began."""
+
+    CAUSE = "cause"
+    TIME = "time"
+
+
+async def load_trace(view: LabView, saga_id: str, saga_type: str | None = None) -> Json:
+    saga = await view.find(saga_id, saga_type)
+    return await trace_of(view, saga, await load_family(view, saga))
+
+
+async def trace_of(view: LabView, saga: Json, family: Family) -> Json:
+    """`lacking` names the processes and saga types whose spans were out of reach.
+
+    Each span says which `saga` it belongs to, and `family` lists those sagas.
+    """
+    own: list[Json] = await view.ask_saga(saga["type"], "spans", id=saga["id"])
+    if not own:
+        raise NotTraced(f"{saga['id']} has no stored spans: {why_no_spans(saga)}")
+    trace_id, lacking, spans = own[0]["trace_id"], [*family.lacking], []
+    sagas = [member.saga for member in family.members]
+    for one in sagas:
+        found = own if one is saga else await _saga_spans(view, one["type"], one["id"], lacking)
+        used = {command["to"] for row in one["history"] for command in row["sent"]}
+        for name in view.participants:
+            if name not in lacking and (one is saga or name in used):
+                with suppress(NoAnswer):
+                    found += await view.ask_participant(name, "spans", id=one["id"])
+                    continue
+                lacking.append(name)
+        for call in calls_of(one):
+            if key := call.get("business_key"):
+                found += await _saga_spans(view, one["type"], key["id"], lacking)
+        spans += [span | {"saga": one["id"]} for span in found]
+    # A replay stores a span again. Keep the first copy, which has the real times.
+    by_id = {span["span_id"]: span for span in reversed(spans) if span["trace_id"] == trace_id}
+    root = min((s for s in by_id.values() if s["parent_id"] not in by_id), key=_rootedness)
+    firings, ids = view.firings(), {one["id"] for one in sagas}
+    for one in sagas:
+        for outage in outage_spans(firings, one, view.participants, trace_id):
+            by_id.setdefault(outage.span_id, outage.as_json() | {"saga": one["id"]})
+    for firing in firings:
+        if firing.span and firing.saga in ids and firing.span.trace_id in ("", trace_id):
+            fault = firing.span._replace(trace_id=trace_id).as_json()
+            by_id[firing.span.span_id] = fault | {"saga": firing.saga}
+    for span in by_id.values():
+        # A crash can roll back the span that a fault hit, while the fault's own record survives.
+        uprooted = "fault.do" in span["attributes"] and span["parent_id"] not in by_id
+        if uprooted or (span["parent_id"] is None and span is not root):
+            # Attach it to the root. It is a fault, or a failed attempt before the start.
+            span["parent_id"] = root["span_id"]
+    ordered = sorted(by_id.values(), key=lambda span: span["start"])
+    ordered = sorted([*ordered, *cut_off_calls(ordered)], key=lambda span: span["start"])
+    _link_duplicates(ordered)
+    return {
+        "trace_id": trace_id,
+        "saga": saga["id"],
+        "family": [{"type": one["type"], "id": one["id"]} for one in sagas],
+        "spans": ordered,
+        "lacking": lacking,
+    }
+
+
+def why_no_spans(saga: Json) -> str:
+    if is_pruned(saga):
+        return "it was pruned"
+    if not saga["history"]:
+        return "it has not started"
+    return "it was not traced, or they are past their retention"
+
+
+async def _saga_spans(
+    view: LabView, saga_type: str, saga_id: str, lacking: list[str]
+) -> list[Json]:
+    if saga_type not in lacking:
+        with suppress(NoAnswer):
+            return list(await view.ask_saga(saga_type, "spans", id=saga_id))
+        lacking.append(saga_type)
+    return []
+
+
+def _link_duplicates(spans: list[Json]) -> None:
+    """Where steps share a message type, the coordinator does not know a duplicate's first copy."""
+    firsts: dict[object, str] = {}
+    for span in spans:
+        about = span["attributes"]
+        message = span["saga"], about.get("saga.message"), about.get("saga.operation_id")
+        if about.get("saga.verdict") in ("applied", "late"):
+            firsts.setdefault(message, span["span_id"])
+        elif about.get("saga.verdict") == "duplicate" and message in firsts and not span["links"]:
+            link = {"trace_id": span["trace_id"], "span_id": firsts[message], "reason": "original"}
+            span["links"] = [link]
+
+
+def _rootedness(span: Json) -> tuple[bool, float]:
+    return "error.type" in span["attributes"], span["start"]
+
+
+def stored_spans(trace: Json) -> list[Span]:
+    return [
+        Span(
+            **{key: value for key, value in span.items() if key not in ("start", "end")},
+            start_us=round(span["start"] * 1e6),
+            end_us=round(span["end"] * 1e6),
+        )
+        for span in trace["spans"]
+    ]
+
+
+def as_tree(spans: list[Json]) -> Iterator[tuple[int, Json]]:
+    """Each span with its depth, parents before children."""
+    ids, children = {span["span_id"] for span in spans}, defaultdict(list)
+    for span in spans:
+        children[span["parent_id"] if span["parent_id"] in ids else None].append(span)
+    stack = [(0, span) for span in reversed(children[None])]
+    while stack:
+        depth, span = stack.pop()
+        yield depth, span
+        stack += [(depth + 1, child) for child in reversed(children[span["span_id"]])]
+
+
+def highlight(span: Json) -> str | None:
+    """The word for a span that should stand out."""
+    attributes = span["attributes"]
+    if "fault.do" in attributes:
+        return "fault"
+    if attributes.get("saga.outcome") == CUT_OFF:
+        return CUT_OFF
+    if "error.type" in attributes:
+        return "error"
+    if str(attributes.get("saga.admission")).startswith("fence"):
+        return "fenced"
+    if attributes.get("saga.verdict", "applied") != "applied":
+        return str(attributes["saga.verdict"])
+    if "saga.deadline.arming" in attributes:
+        return deadline_mark(attributes["saga.message"])
+    return None
+
+
+def deadline_mark(name: str) -> str:
+    if name == "timeout" or name.startswith(STEP_TIMEOUT_PREFIX):
+        return "timeout"
+    return "deadline"
