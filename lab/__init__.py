@@ -1,1 +1,6 @@
-"""The lab: processes, scenarios, the audit, the explorer, the inspector and the command line."""
+"""All that surrounds the engine. docs/architecture.md says what each folder holds.
+
+For production: `serve`, `status`, `audit`, `traces`, `operating`, `histories` and `reading`.
+For experiments: `scenarios`, `faults`, `processes`, `chaos`, `shrinking`, `sweeps`, `bench`,
+`explore`, `conform`, `exercise` and `drill`. `cli`, `web` and `terminal` show both.
+"""

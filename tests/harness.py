@@ -15,6 +15,7 @@ from forked_command import run_forked
 from nats.js.errors import APIError, NoStreamResponseError
 
 from sagalab.lab.audit.rules import audit
+from sagalab.lab.faults import arming
 from sagalab.lab.operating import actions
 from sagalab.lab.scenarios.idle import wait_until_idle
 from sagalab.lab.scenarios.launch import environment_for
@@ -130,11 +131,11 @@ class Lab:
     async def fault(self, do, **keys):
         """`lasts` stands for the key `for`."""
         keys = {"for" if key == "lasts" else key: value for key, value in keys.items()}
-        return await actions.add_fault(self.view, Rule.model_validate({"do": do, **keys}))
+        return await arming.add_fault(self.view, Rule.model_validate({"do": do, **keys}))
 
     async def heal(self, *numbers):
         """Clear these rules, or all."""
-        await actions.release_faults(self.view, numbers, clear=True)
+        await arming.release_faults(self.view, numbers, clear=True)
 
     async def saga(self, saga_id, **wanted):
         """The saga as `show` has it, once its keys have the wanted values."""

@@ -18,6 +18,7 @@ from ...shared.partitions import PARTITIONS_MAX
 from ...shared.process import together
 from ...shared.values import Json
 from ..audit.rules import audit
+from ..faults import arming
 from ..operating import actions
 from ..scenarios.idle import wait_until_idle
 from ..scenarios.launch import RunningLab
@@ -119,7 +120,7 @@ async def takeover(
     load = asyncio.create_task(_drive(lab, "p", sagas, in_flight, on_done))
     await under_way.wait()
     first = (await holder_status(broker, "purchase"))["holder"]
-    armed = await actions.add_fault(
+    armed = await arming.add_fault(
         lab.view, Rule.model_validate({"do": "crash", "process": first, "for": "1h"})
     )
     while True:

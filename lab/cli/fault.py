@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from ...shared.errors import SagalabError, explain
 from ...shared.faults.rules import BUCKETS, KEYS, POINTS, Rule
+from ..faults import arming
 from ..faults.states import fault_states
-from ..operating import actions
 from ..reading.view import LabView
 from ..scenarios.result import fault_report
 from ..terminal.output import Output, table, text
@@ -62,7 +62,7 @@ async def add(
         )
     except ValidationError as error:
         raise SagalabError(explain(error)) from None
-    armed = await actions.add_fault(view, rule)
+    armed = await arming.add_fault(view, rule)
     added = {"number": armed.number, "rule": str(armed.rule)}
     out.report(added, lambda: out.say(f"Fault {armed.number}: {armed.rule}"))
 
@@ -92,12 +92,12 @@ async def list_faults(view: LabView, out: Output) -> None:
 @command("release", within=fault)
 async def release(view: LabView, out: Output, numbers: Numbers = None) -> None:
     """Free what is held, delayed, hung, paused, cut off, full or kept down. The rules stay."""
-    done = [armed.number for armed in await actions.release_faults(view, numbers or ())]
+    done = [armed.number for armed in await arming.release_faults(view, numbers or ())]
     out.report({"released": done}, lambda: out.say(f"Released what {len(done)} rules held."))
 
 
 @command("clear", within=fault)
 async def clear(view: LabView, out: Output, numbers: Numbers = None) -> None:
     """Remove rules, and release what they hold."""
-    done = [armed.number for armed in await actions.release_faults(view, numbers or (), clear=True)]
+    done = [armed.number for armed in await arming.release_faults(view, numbers or (), clear=True)]
     out.report({"cleared": done}, lambda: out.say(f"Cleared {len(done)} rules."))

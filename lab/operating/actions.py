@@ -13,11 +13,8 @@ from typing import Any, NamedTuple
 from ...coordinator import Cancel, Key, Receipt, Retry, Saga
 from ...shared import Message, OutcomeUnknown, SagalabError
 from ...shared.errors import StreamFull
-from ...shared.faults.injector import REFRESH_S
-from ...shared.faults.rules import Armed, Rule
 from ...shared.process import together
 from ..app import message_for, sendable
-from ..faults.vocabulary import Vocabulary, check_lab_allows
 from ..reading.view import LabView, NoSuchSaga
 from ..status.status import holder_status
 from .previews import Preview, Rehearsal, preview_message
@@ -212,45 +209,6 @@ async def rehearse(view: LabView, tellings: Sequence[Telling]) -> list[tuple[Rec
 
     await together(*(lane() for _ in range(IN_FLIGHT // 10)))
     return [found[index] for index in range(len(tellings))]
-
-
-async def add_fault(view: LabView, rule: Rule) -> Armed:
-    manifest, processes = view.manifest, list(view.directory.processes())
-    if manifest and not view.directory.is_up:
-        raise SagalabError(f"no lab is up in {view.directory.path}: start one with `sagalab up`")
-    if rule.is_timed and not manifest:
-        raise SagalabError(f"only a lab's supervisor can bring about a {rule.do}; use `sagalab up`")
-    if manifest:
-        check_lab_allows(rule, own_broker=manifest.own_broker, has_followers=manifest.has_followers)
-    checked = Vocabulary(view.app, view.saga_types, processes or view.participants).check(rule)
-    with view.board().editing() as plan:
-        plan.numbers_used += 1
-        plan.rules.append(Armed(number=plan.numbers_used, rule=checked, since=time.time()))
-    await _take_effect()
-    return plan.rules[-1]
-
-
-async def release_faults(
-    view: LabView, numbers: Sequence[int] = (), *, clear: bool = False
-) -> list[Armed]:
-    """Free what these rules, or all, are holding. With `clear` they also stop firing."""
-    with view.board().editing() as plan:
-        for number in set(numbers) - {armed.number for armed in plan.rules}:
-            raise SagalabError(f"there is no fault {number}; `sagalab fault list` shows them")
-        chosen = [armed for armed in plan.rules if not numbers or armed.number in numbers]
-        for armed in chosen:
-            armed.releases += 1
-        if clear:
-            plan.rules = [armed for armed in plan.rules if armed not in chosen]
-    await _take_effect()
-    return chosen
-
-
-async def _take_effect() -> None:
-    """Wait until every process will reread the fault plan, so the user's next command sees the
-    change.
-    """
-    await asyncio.sleep(REFRESH_S)
 
 
 async def parked_by_type(

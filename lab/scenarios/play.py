@@ -13,7 +13,8 @@ from ...shared import SagalabError
 from ...shared.process import together
 from ...shared.values import Json
 from ..directory import LabDirectory
-from ..operating.actions import IN_FLIGHT, release_faults, start_sagas, when_there_is_room
+from ..faults.arming import release_faults
+from ..operating.actions import IN_FLIGHT, start_sagas, when_there_is_room
 from ..reading.view import LabView
 from .idle import wait_until_idle
 from .launch import RunningLab, launch

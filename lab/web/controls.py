@@ -16,6 +16,7 @@ from ...shared.partitions import PARTITIONS_MAX, partition_of
 from ...shared.values import Json, check_id, parse_amount
 from ...shared.wire.aliases import wire_name
 from ..app import sendable, starting_event
+from ..faults import arming
 from ..histories.calls import where_parked
 from ..operating import actions, previews
 from ..operating.previews import Preview
@@ -171,17 +172,17 @@ async def add_fault(view: LabView, form: Form) -> Told:
     if question := _FAULT_QUESTIONS.get(rule.do):
         target = rule.target or ("every saga type" if rule.partitions else view.saga_types[0])
         form.ask_first(question.format(target), Preview([f"This adds the fault: {rule}"]))
-    armed = await actions.add_fault(view, rule)
+    armed = await arming.add_fault(view, rule)
     return Told(f"Fault {armed.number}: {armed.rule}")
 
 
 async def release_faults(view: LabView, form: Form) -> Told:
-    done = await actions.release_faults(view, form.numbers())
+    done = await arming.release_faults(view, form.numbers())
     return Told(f"Released: {'; '.join(str(armed.rule) for armed in done) or 'nothing'}")
 
 
 async def clear_faults(view: LabView, form: Form) -> Told:
-    done = await actions.release_faults(view, form.numbers(), clear=True)
+    done = await arming.release_faults(view, form.numbers(), clear=True)
     return Told(f"Cleared: {'; '.join(str(armed.rule) for armed in done) or 'nothing'}")
 
 
