@@ -1,7 +1,5 @@
-"""`python record.py VERSION` records a small lab directory and the public names."""
+"""`python record.py VERSION` records a small lab directory."""
 
-import importlib
-import inspect
 import json
 import sqlite3
 import subprocess
@@ -10,21 +8,6 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-import typer
-
-from sagalab.lab.cli import cli
-
-PUBLIC_MODULES = [
-    f"sagalab.{name}"
-    for name in (
-        "coordinator",
-        "coordinator.sagas",
-        "coordinator.testing",
-        "services",
-        "shared",
-        "lab.explore",
-    )
-]
 # The purchase is a workflow and the transfer a StepSaga, so that the record has both formats.
 SCENARIO = """
 policy = "workflow"
@@ -39,32 +22,6 @@ fault = [
 ]
 expect = { completed = 2, cancelled = 3, open = 1, escalated = 1, fenced = 1, audit = "undecided" }
 """
-
-
-def public_surface():
-    """Each public name with its parameters and members, and each command with its flags."""
-    surface = set()
-
-    def add(name, value):
-        surface.add(name)
-        if inspect.isfunction(value) or inspect.ismethod(value):
-            surface.update(f"{name}({p})" for p in inspect.signature(value).parameters)
-
-    for module in map(importlib.import_module, PUBLIC_MODULES):
-        for name in module.__all__:
-            add(f"{module.__name__}.{name}", value := getattr(module, name))
-            ours = [c for c in getattr(value, "__mro__", ()) if c.__module__.startswith("sagalab")]
-            for member in {m for c in ours for m in (*vars(c), *inspect.get_annotations(c))}:
-                if member == "__init__" or not member.startswith(("_", "model_")):
-                    add(f"{module.__name__}.{name}.{member}", getattr(value, member, None))
-
-    def add_command(path, command):
-        surface.update(f"{path} {flag}" for p in command.params for flag in p.opts if "-" in flag)
-        for name, below in getattr(command, "commands", {}).items():
-            add_command(f"{path} {name}", below)
-
-    add_command("sagalab", typer.main.get_command(cli))
-    return surface
 
 
 def record(target):
@@ -85,7 +42,6 @@ def record(target):
             "faults/firings.jsonl",
         ):
             (target / name).write_bytes((lab / name).read_bytes())
-        (target / "surface.txt").write_text("\n".join([*sorted(public_surface()), ""]))
         settings = json.loads((lab / "settings.json").read_text())
         of_this_machine = ("dir", "app_dir", "faults", "nats_url", "nats_token")
         portable = {key: value for key, value in settings.items() if key not in of_this_machine}

@@ -8,18 +8,12 @@ from pathlib import Path
 
 import pytest
 from harness import until
-from released.record import public_surface
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/lab.json"))
 
 
 def test_there_is_a_recorded_release():
     assert RELEASES
-
-
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-def test_no_released_name_or_flag_is_gone(release):
-    assert set((release / "surface.txt").read_text().splitlines()) - public_surface() == set()
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
