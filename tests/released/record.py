@@ -1,12 +1,15 @@
-"""`python record.py VERSION` records a small lab directory."""
+"""`python record.py VERSION` records a small lab directory, the manual and the examples."""
 
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
+
+import sagalab
 
 # The purchase is a workflow and the transfer a StepSaga, so that the record has both formats.
 SCENARIO = """
@@ -48,5 +51,15 @@ def record(target):
         (target / "settings.json").write_text(json.dumps(portable, indent=2))
 
 
+def record_manual(target):
+    checkout = Path(sagalab.__file__).resolve().parent
+    command = ["git", "ls-files", "README.md", "docs/*.md", "examples"]
+    for name in subprocess.check_output(command, cwd=checkout, text=True).splitlines():
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(checkout / name, target / name)
+
+
 if __name__ == "__main__":
-    record(Path(__file__).parent / sys.argv[1])
+    release = Path(__file__).parent / sys.argv[1]
+    record(release)
+    record_manual(release / "manual")
