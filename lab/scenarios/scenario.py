@@ -81,7 +81,7 @@ class Cancellation(Table):
     at: Duration = 0.0
 
 
-class Sending(Table):
+class ScheduledMessage(Table):
     """A message for a saga, or for the workflow that has a business key."""
 
     # An id, or a pattern such as "order-*" for each of the sagas that the scenario starts.
@@ -169,7 +169,7 @@ class Scenario(Table):
     purchases: Purchases | None = None
     start: list[Start] = []
     cancel: list[Cancellation] = []
-    send: list[Sending] = []
+    send: list[ScheduledMessage] = []
     timing: Timing = Timing()
     processes: Processes = Processes()
     fault: list[Rule] = []

@@ -24,7 +24,7 @@ from ..processes.brokers import broker_names
 from .options import OptionNames
 from .repeated_sends import Repeat, checked_repeat
 from .result import count_names
-from .scenario import SAGAS_MAX, Expect, Scenario, Sending, Start, Timing
+from .scenario import SAGAS_MAX, Expect, Scenario, ScheduledMessage, Start, Timing
 
 # A scenario's timeout for a class that declares none.
 TIMEOUT_S = 2.0
@@ -210,7 +210,9 @@ def _sends(
     return sends, repeats
 
 
-def _saga_to_send_to(sending: Sending, sagas: list[type[Saga]], series: list[Series]) -> type[Saga]:
+def _saga_to_send_to(
+    sending: ScheduledMessage, sagas: list[type[Saga]], series: list[Series]
+) -> type[Saga]:
     by_type = {saga.definition.type: saga for saga in sagas}
     if sending.type is not None:
         if sending.type not in by_type:
@@ -228,7 +230,9 @@ def _saga_to_send_to(sending: Sending, sagas: list[type[Saga]], series: list[Ser
     return fitting.pop()
 
 
-def _recipients(sending: Sending, saga: type[Saga], series: list[Series]) -> Sequence[str | Key]:
+def _recipients(
+    sending: ScheduledMessage, saga: type[Saga], series: list[Series]
+) -> Sequence[str | Key]:
     if sending.saga is None:
         return [Key(**sending.key or {})]
     if set("*?[").isdisjoint(sending.saga):
