@@ -46,7 +46,7 @@ _DRAIN_S_MAX = 5.0
 log = logging.getLogger("sagalab.repartitioning")
 
 
-class Holder(Protocol):
+class PartitionHolder(Protocol):
     process: Process
     store: SagaStore
     layout: Layout
@@ -60,7 +60,7 @@ class Holder(Protocol):
 
 
 class Repartitioning:
-    def __init__(self, holder: Holder) -> None:
+    def __init__(self, holder: PartitionHolder) -> None:
         # Why this partition cannot do its part.
         self.problem: str | None = None
         # Held while a request for a change is checked and announced.
