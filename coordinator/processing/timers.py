@@ -33,7 +33,7 @@ _LOST = f"{_COLUMNS} AND firings > 0 AND due_us <= ? LIMIT ?"
 log = logging.getLogger("sagalab.timers")
 
 
-class Outbox(Protocol):
+class DeadlineOutbox(Protocol):
     @property
     def is_full(self) -> bool: ...
     def submit(self, committed: Sequence[Outgoing]) -> None: ...
@@ -44,7 +44,7 @@ class Timers:
         self,
         process: Process,
         store: SagaStore,
-        outbox: Outbox,
+        outbox: DeadlineOutbox,
         clock: BrokerClock,
         caught_up_at: Callable[[], float],
         is_held: Callable[[], bool],
