@@ -39,7 +39,7 @@ from .layout import Layout
 from .nodes_ahead import NodesAhead
 from .outbox import Outbox
 from .peers import Peers
-from .repartitioning import Repartitioning
+from .repartitioning import Repartitioner
 from .snapshots import Snapshots
 
 _EXPIRY_PAUSE_S = 0.05
@@ -72,7 +72,7 @@ class Holder:
         self.pipeline.due_times.late_sendings = lease.record.late_sendings
         self.processor = LogProcessor(self.pipeline, handler_thread, self.alarm.ring)
         reader = self.processor.reader
-        self.repartitioning = Repartitioning(self)
+        self.repartitioning = Repartitioner(self)
         self.timers = Timers(
             process,
             store,

@@ -59,7 +59,7 @@ class PartitionHolder(Protocol):
     def adopt_code(self, db: sqlite3.Connection) -> None: ...
 
 
-class Repartitioning:
+class Repartitioner:
     def __init__(self, holder: PartitionHolder) -> None:
         # Why this partition cannot do its part.
         self.problem: str | None = None

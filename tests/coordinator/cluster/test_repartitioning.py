@@ -58,7 +58,7 @@ class Holder:
         self.write(self.adopt_code)
         layout.stores[number] = self
         self.publish()
-        self.change = repartitioning.Repartitioning(self)
+        self.change = repartitioning.Repartitioner(self)
 
     @property
     def metadata(self):
