@@ -36,7 +36,7 @@ class Service(Protocol):
 
 
 @dataclass(frozen=True)
-class Handler:
+class CommandHandler:
     function: Callable[..., Any]
     is_external: bool
     lookup: Callable[..., Awaitable[Any]] | None = None
@@ -74,7 +74,7 @@ class Participant:
         self.options = options
         # Both are keyed by the name of a command, which is an action or a compensation.
         self.operations: dict[str, Operation[Any, Any]] = {}
-        self.handlers: dict[str, Handler] = {}
+        self.handlers: dict[str, CommandHandler] = {}
         self.list_effects: Callable[[LedgerView], Iterable[Effect]] | None = None
         self.invariants: list[Callable[[LedgerView], Iterable[str]]] = []
         self.set_up: Callable[[Any, Settings], None] | None = None
@@ -176,7 +176,7 @@ class Participant:
                 raise refuse(f"{name} must be plain, as it is in a transaction")
             if not takes(function, len(parameters.split(","))):
                 raise refuse(f"{name} must take ({parameters})")
-            self.handlers[command] = Handler(function, is_external, lookup)
+            self.handlers[command] = CommandHandler(function, is_external, lookup)
             self.operations |= dict.fromkeys(operation.commands, operation)
             self.events |= {r.model for r in operation.replies if issubclass(r.model, Event)}
             return function
