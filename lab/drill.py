@@ -24,7 +24,7 @@ class Event(NamedTuple):
     step: str | None = None
 
 
-class Step(NamedTuple):
+class DrillStep(NamedTuple):
     event: str
     verdict: str
     standing: Standing
@@ -63,7 +63,7 @@ class Drill:
         self.start = self.play(Event(example or saga.definition.starters[0].message_type))
         self.steps = [self.play(event) for event in events]
 
-    def play(self, event: Event) -> Step:
+    def play(self, event: Event) -> DrillStep:
         """A name may end in "@" and a key: the step that a reply answers, or else a child."""
         name, _, typed_key = event.name.partition("@")
         name = self._spellings.get(name) or self._spellings.get(name.lower(), name)
@@ -90,7 +90,9 @@ class Drill:
         standing = instance.standing if instance else Standing(status="unstarted")
         decision, sent = latest.decision, [command.type for command in self.fixture.sent]
         shown = f"{name}@{typed_key}" if typed_key else name
-        return Step(shown, decision.verdict, standing, sent, dict(decision.facts), decision.note)
+        return DrillStep(
+            shown, decision.verdict, standing, sent, dict(decision.facts), decision.note
+        )
 
     def _family(self) -> dict[str, SagaFixture[Any]]:
         """The saga under "", and its descendants under their keys, as in "ship/label"."""
@@ -158,13 +160,13 @@ class Drill:
                     yield Event(f"{name}{suffix}")
 
 
-def orderings(saga: type[Saga]) -> list[list[Step]]:
+def orderings(saga: type[Saga]) -> list[list[DrillStep]]:
     """Every order of one timeout, one outcome for each action, and each due confirmation.
 
     A workflow also gets each message that it waits for, and each timer and timeout that has a key.
     """
     timeout = [[Event(TIMEOUT)]] if TIMEOUT in saga.definition.deadlines else []
-    found: list[list[Step]] = []
+    found: list[list[DrillStep]] = []
     pending: list[list[Event]] = [[]]
     for _ in range(ORDERINGS_MAX):
         if not pending:

@@ -11,7 +11,7 @@ from ...coordinator.node import with_children
 from ...shared import SagalabError, Settings
 from .. import exercise
 from ..app import POLICIES, SHIPPED_SAGAS, import_attribute, load_app, load_saga
-from ..drill import Drill, Event, Step, orderings
+from ..drill import Drill, DrillStep, Event, orderings
 from ..terminal.output import Output, table, text, word
 from .command import command
 from .run import check_writable
@@ -51,7 +51,7 @@ def drill(
     )
 
 
-def _draw_steps(out: Output, steps: list[Step]) -> None:
+def _draw_steps(out: Output, steps: list[DrillStep]) -> None:
     columns = ("event", "verdict", "establishes", "sends", "status", "unknown", "due")
     rows = [
         (
@@ -71,7 +71,7 @@ def _draw_steps(out: Output, steps: list[Step]) -> None:
         out.say(f"disputed, so an operator must resolve it: {', '.join(disputed)}", style="red")
 
 
-def _draw_orderings(out: Output, found: list[list[Step]]) -> None:
+def _draw_orderings(out: Output, found: list[list[DrillStep]]) -> None:
     rows, kinds = [], Counter[tuple[str, int]]()
     for number, steps in enumerate(found, 1):
         status = steps[-1].standing.status if steps else "as it started"

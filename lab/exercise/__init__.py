@@ -7,7 +7,7 @@ from ...coordinator import Saga
 from ...coordinator.sagas import Purchase
 from ...shared.errors import SagalabError
 from ...shared.wire.messages import INQUIRE
-from ..drill import Drill, Event, HandlerFailed, Step, orderings
+from ..drill import Drill, DrillStep, Event, HandlerFailed, orderings
 
 REPEATS_AND_CONFLICTS = (
     "timeout payment.succeeded payment.succeeded refund.confirmed refund.confirmed"
@@ -41,7 +41,7 @@ def template() -> str:
     return (files(__package__) / "template.py.txt").read_text(encoding="utf-8")
 
 
-def cases() -> list[list[Step]]:
+def cases() -> list[list[DrillStep]]:
     repeats = [Drill(Purchase, [*map(Event, c.split())]).steps for c in REPEATS_AND_CONFLICTS]
     return [*orderings(Purchase), *repeats]
 
@@ -55,7 +55,7 @@ def grade(saga: type[Saga]) -> Grade:
     return Grade(len(all_cases), sorted(failures, key=lambda failure: len(failure.events)))
 
 
-def _try(saga: type[Saga], known: set[str], case: list[Step]) -> Failure | None:
+def _try(saga: type[Saga], known: set[str], case: list[DrillStep]) -> Failure | None:
     events: list[str] = []
     try:
         drill = Drill(saga)
@@ -73,7 +73,7 @@ def _try(saga: type[Saga], known: set[str], case: list[Step]) -> Failure | None:
     return None
 
 
-def _compare(own: Step, right: Step) -> tuple[str, str] | None:
+def _compare(own: DrillStep, right: DrillStep) -> tuple[str, str] | None:
     """An inquiry is always safe, and so is sending again a compensation that is still due."""
     for command in own.sent:
         if command != INQUIRE and command not in right.standing.due:
@@ -90,7 +90,7 @@ def _compare(own: Step, right: Step) -> tuple[str, str] | None:
     return None
 
 
-def _why_not(command: str, right: Step) -> str:
+def _why_not(command: str, right: DrillStep) -> str:
     if command not in _UNDONE:
         return "the commands went out at the start, and nothing has asked for them again"
     if _UNDONE[command] in right.standing.unknown:
@@ -100,7 +100,7 @@ def _why_not(command: str, right: Step) -> str:
     return f"{_UNDONE[command]} has failed or is compensated already, so nothing is left to undo"
 
 
-def _why_status(right: Step) -> str:
+def _why_status(right: DrillStep) -> str:
     standing = right.standing
     open_points = [
         *(f"the outcome of {step} is unknown" for step in standing.unknown),
