@@ -18,7 +18,7 @@ _ORDERING_LENGTH_MAX = 60
 ORDERINGS_MAX = 20_000
 
 
-class Event(NamedTuple):
+class DrillEvent(NamedTuple):
     name: str
     # Which step a reply answers; by default the latest that it can.
     step: str | None = None
@@ -48,7 +48,7 @@ class HandlerFailed(SagalabError):
 class Drill:
     """A saga that has been started with its example."""
 
-    def __init__(self, saga: type[Saga], events: Sequence[Event] = ()) -> None:
+    def __init__(self, saga: type[Saga], events: Sequence[DrillEvent] = ()) -> None:
         self.fixture = SagaFixture(saga)
         definitions = [one.definition for one in with_descendants(saga).values()]
         operations = [op for definition in definitions for op in definition.operations]
@@ -60,10 +60,10 @@ class Drill:
             saga.example[0] if isinstance(saga.example, Sequence) and saga.example else saga.example
         )
         example = getattr(first, "message_type", None)
-        self.start = self.play(Event(example or saga.definition.starters[0].message_type))
+        self.start = self.play(DrillEvent(example or saga.definition.starters[0].message_type))
         self.steps = [self.play(event) for event in events]
 
-    def play(self, event: Event) -> DrillStep:
+    def play(self, event: DrillEvent) -> DrillStep:
         """A name may end in "@" and a key: the step that a reply answers, or else a child."""
         name, _, typed_key = event.name.partition("@")
         name = self._spellings.get(name) or self._spellings.get(name.lower(), name)
@@ -122,7 +122,7 @@ class Drill:
                 f"{name!r} is no resolution: write resolve:STEP.succeeded, .failed or .confirmed"
             ) from None
 
-    def awaited(self) -> Iterator[list[Event]]:
+    def awaited(self) -> Iterator[list[DrillEvent]]:
         """For each action and compensation sent so far, the answers that would close it."""
         operations = self.fixture.saga.definition.operations
         for entry in self.fixture.history:
@@ -131,9 +131,9 @@ class Drill:
                 for op in operations:
                     if command.type in op.commands:
                         answers = [op.undone] if command.undoes else [op.succeeded, op.failed]
-                        yield [Event(answer.message_type, step) for answer in answers]
+                        yield [DrillEvent(answer.message_type, step) for answer in answers]
 
-    def awaited_by_workflows(self) -> Iterator[Event]:
+    def awaited_by_workflows(self) -> Iterator[DrillEvent]:
         """The outcomes, confirmations, messages and timers that the workflows are waiting for."""
         family = self._family()
         for path, fixture in family.items():
@@ -150,14 +150,14 @@ class Drill:
                     answers = [operation.succeeded, operation.failed]
                 is_plain = len(family) == 1 and names.count(operation.name) == 1
                 where = "" if is_plain else f"@{path}/{key}".replace("@/", "@")
-                yield from (Event(f"{answer.message_type}{where}") for answer in answers)
+                yield from (DrillEvent(f"{answer.message_type}{where}") for answer in answers)
             for key in () if state.cancelling else state.waits:
                 for message_type in state.calls[key].message_types:
-                    yield Event(f"{message_type}{suffix}")
+                    yield DrillEvent(f"{message_type}{suffix}")
             for name in fixture.instance.deadlines:
                 is_timeout = path and name == TIMEOUT
                 if is_timeout or (fixture.saga.definition.key_of(name) and not state.cancelling):
-                    yield Event(f"{name}{suffix}")
+                    yield DrillEvent(f"{name}{suffix}")
 
 
 def orderings(saga: type[Saga]) -> list[list[DrillStep]]:
@@ -165,9 +165,9 @@ def orderings(saga: type[Saga]) -> list[list[DrillStep]]:
 
     A workflow also gets each message that it waits for, and each timer and timeout that has a key.
     """
-    timeout = [[Event(TIMEOUT)]] if TIMEOUT in saga.definition.deadlines else []
+    timeout = [[DrillEvent(TIMEOUT)]] if TIMEOUT in saga.definition.deadlines else []
     found: list[list[DrillStep]] = []
-    pending: list[list[Event]] = [[]]
+    pending: list[list[DrillEvent]] = [[]]
     for _ in range(ORDERINGS_MAX):
         if not pending:
             return found

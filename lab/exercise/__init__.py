@@ -7,7 +7,7 @@ from ...coordinator import Saga
 from ...coordinator.sagas import Purchase
 from ...shared.errors import SagalabError
 from ...shared.wire.messages import INQUIRE
-from ..drill import Drill, DrillStep, Event, HandlerFailed, orderings
+from ..drill import Drill, DrillEvent, DrillStep, HandlerFailed, orderings
 
 REPEATS_AND_CONFLICTS = (
     "timeout payment.succeeded payment.succeeded refund.confirmed refund.confirmed"
@@ -42,7 +42,7 @@ def template() -> str:
 
 
 def cases() -> list[list[DrillStep]]:
-    repeats = [Drill(Purchase, [*map(Event, c.split())]).steps for c in REPEATS_AND_CONFLICTS]
+    repeats = [Drill(Purchase, [*map(DrillEvent, c.split())]).steps for c in REPEATS_AND_CONFLICTS]
     return [*orderings(Purchase), *repeats]
 
 
@@ -66,7 +66,7 @@ def _try(saga: type[Saga], known: set[str], case: list[DrillStep]) -> Failure | 
             events.append(right.event)
             if right.event not in known:
                 return Failure(events, f"it has no handler for {right.event}", "that can arrive")
-            if wrong := _compare(drill.play(Event(right.event)), right):
+            if wrong := _compare(drill.play(DrillEvent(right.event)), right):
                 return Failure(events, *wrong)
     except HandlerFailed as error:
         return Failure(events, str(error), "a handler that raises stalls every purchase")
