@@ -13,7 +13,7 @@ from ...shared.values import Json
 from .tables import Ledgers, SagaKey
 
 
-class Stake(NamedTuple):
+class AmountAtStake(NamedTuple):
     operation: str
     cents: int
     # 0 is the one effect that an operation is meant to have, whether or not it took place. Further
@@ -21,33 +21,33 @@ class Stake(NamedTuple):
     place: int = 0
 
 
-def stake_of(effect: Effect, place: int = 0) -> Stake:
-    return Stake(effect.operation_id, abs(effect.amount_cents or 0), place)
+def stake_of(effect: Effect, place: int = 0) -> AmountAtStake:
+    return AmountAtStake(effect.operation_id, abs(effect.amount_cents or 0), place)
 
 
-def standing(saga: SagaKey, ledgers: Ledgers) -> Iterator[Stake]:
+def standing(saga: SagaKey, ledgers: Ledgers) -> Iterator[AmountAtStake]:
     """The saga's effects that have not been undone."""
     for operation in ledgers.done(saga):
         yield from standing_under(saga, operation, ledgers)
 
 
-def standing_under(saga: SagaKey, operation: str, ledgers: Ledgers) -> list[Stake]:
+def standing_under(saga: SagaKey, operation: str, ledgers: Ledgers) -> list[AmountAtStake]:
     effects = ledgers.done(saga)[operation][len(ledgers.undone(saga).get(operation, ())) :]
     return [stake_of(effect, place) for place, effect in enumerate(effects)]
 
 
-def undone_too_often(saga: SagaKey, operation: str, ledgers: Ledgers) -> list[Stake]:
+def undone_too_often(saga: SagaKey, operation: str, ledgers: Ledgers) -> list[AmountAtStake]:
     undos = ledgers.undone(saga)[operation][len(ledgers.done(saga).get(operation, ())) :]
     return [stake_of(undo, -number) for number, undo in enumerate(undos, 1)]
 
 
-def intended(saga: SagaKey, operation: str, claim: Json, ledgers: Ledgers) -> Stake:
+def intended(saga: SagaKey, operation: str, claim: Json, ledgers: Ledgers) -> AmountAtStake:
     """The effect that a command is meant to have. A ledger's amount serves if it names none."""
     cents = claim["commands"].get(operation, {}).get("data", {}).get("amount_cents")
     if isinstance(cents, int):
-        return Stake(operation, abs(cents))
+        return AmountAtStake(operation, abs(cents))
     done = ledgers.done(saga).get(operation)
-    return stake_of(done[0]) if done else Stake(operation, 0)
+    return stake_of(done[0]) if done else AmountAtStake(operation, 0)
 
 
 def family(saga: SagaKey, claims: Mapping[str, Json]) -> Iterator[tuple[SagaKey, Json]]:

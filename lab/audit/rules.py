@@ -16,7 +16,15 @@ from ...shared.wire.messages import START, operation_id, split_operation_id
 from ..reading.view import LabView
 from .children import Mismatch, against_children, against_parent, child_types
 from .events import EventFindings, audit_events
-from .exposure import Stake, family, intended, stake_of, standing, standing_under, undone_too_often
+from .exposure import (
+    AmountAtStake,
+    family,
+    intended,
+    stake_of,
+    standing,
+    standing_under,
+    undone_too_often,
+)
 from .reading import read_accepted, read_books, read_claims
 from .tables import LEDGER_NAMES as LEDGER_NAMES
 from .tables import Exposure, SagaKey
@@ -27,7 +35,7 @@ class Violation(NamedTuple):
     saga: str | None
     rule: str
     detail: str
-    stakes: Sequence[Stake] = ()
+    stakes: Sequence[AmountAtStake] = ()
 
 
 async def audit(view: LabView) -> Json:
@@ -171,7 +179,7 @@ def _repeats(key: SagaKey, ledgers: Ledgers) -> Iterator[Violation]:
             yield Violation(key[1], "undone but never done", detail, stakes)
 
 
-def _twice(key: SagaKey, effects: list[Effect], stakes: list[Stake]) -> Violation:
+def _twice(key: SagaKey, effects: list[Effect], stakes: list[AmountAtStake]) -> Violation:
     detail = f"{effects[0].kind} took place {len(effects)} times"
     return Violation(key[1], "an effect happened twice", detail, stakes)
 
@@ -180,7 +188,7 @@ def _in_family(
     saga: str, mismatch: Mismatch, claims: dict[str, Json], ledgers: Ledgers
 ) -> Violation:
     """What is at stake is the money of the child and of its own children."""
-    stakes: list[Stake] = []
+    stakes: list[AmountAtStake] = []
     for key, claim in family(mismatch.child, claims) if mismatch.child else ():
         if not mismatch.is_owed:
             stakes += standing(key, ledgers)
@@ -335,5 +343,5 @@ def _step_of(operation: str) -> str:
     return split_operation_id(operation)[2].partition("~")[0]
 
 
-def _amount(stakes: Sequence[Stake]) -> str:
+def _amount(stakes: Sequence[AmountAtStake]) -> str:
     return format_amount(sum(stake.cents for stake in stakes))
