@@ -173,7 +173,7 @@ def hidden_keys(groups: Iterable[Group]) -> set[str]:
     return {key for group in groups if group.is_folded for key in group.keys[1:]}
 
 
-class Record(NamedTuple):
+class RecordInWords(NamedTuple):
     """A row of the history, in words."""
 
     row: Json
@@ -181,7 +181,7 @@ class Record(NamedTuple):
     sent: str
 
 
-def records(saga: Json, hidden: Collection[str] = ()) -> list[Record]:
+def records(saga: Json, hidden: Collection[str] = ()) -> list[RecordInWords]:
     """The history, without the rows that concern only hidden steps."""
     has_keys, status, found = needs_keys(saga), None, []
     for row in kept_history(saga):
@@ -198,7 +198,7 @@ def records(saga: Json, hidden: Collection[str] = ()) -> list[Record]:
             event = f"{row['event']} [{step}]" if is_named else row["event"]
             if row["event"] in ("cancel", "retry") and isinstance(row["data"], dict):
                 event += f" by {row['data']['by']}" if row["data"].get("by") else ""
-            found.append(Record(row, event, ", ".join(words)))
+            found.append(RecordInWords(row, event, ", ".join(words)))
         status = row["status"]
     return found
 

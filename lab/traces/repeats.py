@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...shared.values import Json
-from ..histories.calls import FOLD_MIN, Record, records, step_of
+from ..histories.calls import FOLD_MIN, RecordInWords, records, step_of
 from .timeline_entries import Entry
 from .trace import Order, as_tree
 
@@ -83,7 +83,9 @@ def _is_decision(event: str | None, verdict: str | None) -> bool:
     return is_from_operator or verdict in ("late", "conflict")
 
 
-def history_rows(saga: Json, hidden: Collection[str], unfolded: bool = False) -> Folded[Record]:
+def history_rows(
+    saga: Json, hidden: Collection[str], unfolded: bool = False
+) -> Folded[RecordInWords]:
     """`hidden` are the keys of the steps that another step stands for."""
     rows = records(saga, hidden)
     if unfolded:
