@@ -10,7 +10,7 @@ from ...shared.jetstream.pull import RENEW_S
 from ...shared.values import format_amount
 from ..cluster.holder import Holder
 from ..core.instance import Instance
-from ..core.records import Checkpoint, Failure, LoadedSagas
+from ..core.records import Checkpoint, HandlingFailure, LoadedSagas
 from ..processing.batch import Batch, decode
 from ..processing.handler_thread import HandlerThread, TooManyHung
 from ..processing.log_reader import LogReader
@@ -152,7 +152,7 @@ async def _replay(
     settings, definition, alarm = holder.process.settings, holder.saga.definition, Alarm()
     reader = LogReader(holder.process.broker, holder.store.partition, start, alarm.ring)
     handler_thread, sent = HandlerThread(settings.dispatch_timeout), _Sent()
-    to_park: dict[Checkpoint, Failure] = {}
+    to_park: dict[Checkpoint, HandlingFailure] = {}
     now_parked = holder.pipeline.parked_on
     try:
         await holder.processor.reader.verify()

@@ -52,7 +52,7 @@ class Item(NamedTuple):
     error: Exception | None = None
 
 
-class Failure(NamedTuple):
+class HandlingFailure(NamedTuple):
     """Why a record was not handled. `kind` is "record" if it does not decode, else "handler"."""
 
     kind: str
@@ -65,7 +65,7 @@ class Waiting(NamedTuple):
 
     saga: str
     item: Item
-    failure: Failure | None = None
+    failure: HandlingFailure | None = None
 
 
 class Entry(NamedTuple):

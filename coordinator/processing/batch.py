@@ -14,7 +14,7 @@ from ...shared.wire.subjects import Names
 from ..core.decide import Decision, associate, decide, skip
 from ..core.definition import Definition
 from ..core.instance import STATE, Instance, Verdict
-from ..core.records import Checkpoint, Entry, Failure, Item, LoadedSagas, Record, Waiting
+from ..core.records import Checkpoint, Entry, HandlingFailure, Item, LoadedSagas, Record, Waiting
 from ..core.saga import Saga
 from .forwarding import Sorting, forwarded
 from .record_spans import RecordSpans
@@ -29,7 +29,9 @@ def decode(definition: Definition, record: Record) -> Item:
         return Item(record, message.subject if message else "", message, error)
 
 
-def why_parked(to_park: Mapping[Checkpoint, Failure], record: Checkpoint) -> Failure | None:
+def why_parked(
+    to_park: Mapping[Checkpoint, HandlingFailure], record: Checkpoint
+) -> HandlingFailure | None:
     """Where only a record's time was stored, its position is 0 and stands for any."""
     return to_park.get(record) or to_park.get(Checkpoint(0, record.time_us))
 
@@ -110,10 +112,10 @@ class Batch:
     # The sagas whose records only join their queue.
     parked: set[str] = field(default_factory=set)
     # The records that are not handled, but park their saga.
-    to_park: Mapping[Checkpoint, Failure] = field(default_factory=dict)
+    to_park: Mapping[Checkpoint, HandlingFailure] = field(default_factory=dict)
     # For a follower: a record that would park a workflow's function, or is for one that is
     # parked, parks the whole saga with this failure instead. parking.py says why.
-    on_parked_function: Failure | None = None
+    on_parked_function: HandlingFailure | None = None
     # Records whose handlers must not be run again just now, and the error to give instead.
     refused: Mapping[Checkpoint, Exception] = field(default_factory=dict)
     # None while the saga type has always had one partition.

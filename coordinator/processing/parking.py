@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 from ...shared.alarm import Alarm
 from ...shared.tracing.spans import Span
-from ..core.records import Checkpoint, Failure
+from ..core.records import Checkpoint, HandlingFailure
 from ..storage import history, parked
 from ..storage.metadata import read_metadata
 from .batch import decode, why_parked
@@ -50,7 +50,7 @@ class Parking:
         settings, definition = pipeline.process.settings, pipeline.saga.definition
         self.is_on = definition.on_error == "park" or definition.type in settings.park
         # The records at which the next pass parks their sagas.
-        self.to_park: dict[Checkpoint, Failure] = {}
+        self.to_park: dict[Checkpoint, HandlingFailure] = {}
         self._pipeline = pipeline
         self._settings = settings
         self._failure_spans: dict[Checkpoint, Span] = {}

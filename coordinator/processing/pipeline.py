@@ -10,7 +10,7 @@ from ...shared.outbox.table import Outgoing, store_outgoing
 from ...shared.process import Process
 from ...shared.tracing.spans import Span, store_spans
 from ..core.instance import Instance
-from ..core.records import Checkpoint, Entry, Failure, Item, Record
+from ..core.records import Checkpoint, Entry, HandlingFailure, Item, Record
 from ..core.saga import Saga
 from ..storage import history, parked
 from ..storage.due_times import DueTimes
@@ -27,16 +27,16 @@ OnCommit = Callable[[Sequence[Entry], Sequence[Outgoing], int | None], None]
 # Of the stored states of the large workflows that are kept in memory, which take ten times that.
 _IN_MEMORY_LENGTH_MAX = 4_000_000
 _RECENT_MAX, _RECENT_LENGTH_MAX = 2048, 8192
-PARKED_BY_HOLDER = Failure("handler", "it waits for what the holder makes of it", None)
+PARKED_BY_HOLDER = HandlingFailure("handler", "it waits for what the holder makes of it", None)
 _ERROR_LENGTH_MAX = 2_000
 _TRACEBACK_LENGTH_MAX = 20_000
 
 
-def failure_of(result: Dispatched) -> Failure:
+def failure_of(result: Dispatched) -> HandlingFailure:
     assert result.failed and result.error
     is_hung = isinstance(result.error, DispatchTimeout)
     trace = None if is_hung else "".join(traceback.format_exception(result.error))
-    return Failure(
+    return HandlingFailure(
         "record" if result.failed.error else "handler",
         _storable(describe(result.error)[:_ERROR_LENGTH_MAX]),
         trace and _storable(trace[-_TRACEBACK_LENGTH_MAX:]),
@@ -104,7 +104,7 @@ class Pipeline:
         self,
         thread: HandlerThread,
         records: Sequence[Record],
-        to_park: Mapping[Checkpoint, Failure],
+        to_park: Mapping[Checkpoint, HandlingFailure],
         *,
         unparking: str | None = None,
     ) -> tuple[Dispatched, Span | None]:
