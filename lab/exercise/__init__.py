@@ -23,7 +23,7 @@ REPEATS_AND_CONFLICTS = (
 _UNDONE = {"refund": "payment", "release": "reservation"}
 
 
-class Failure(NamedTuple):
+class FailedOrdering(NamedTuple):
     """`events` follow the start, and end with the one that went wrong."""
 
     events: list[str]
@@ -34,7 +34,7 @@ class Failure(NamedTuple):
 class Grade(NamedTuple):
     cases: int
     # Shortest first.
-    failures: list[Failure]
+    failures: list[FailedOrdering]
 
 
 def template() -> str:
@@ -55,21 +55,25 @@ def grade(saga: type[Saga]) -> Grade:
     return Grade(len(all_cases), sorted(failures, key=lambda failure: len(failure.events)))
 
 
-def _try(saga: type[Saga], known: set[str], case: list[DrillStep]) -> Failure | None:
+def _try(saga: type[Saga], known: set[str], case: list[DrillStep]) -> FailedOrdering | None:
     events: list[str] = []
     try:
         drill = Drill(saga)
         if sorted(drill.start.sent) != ["charge", "reserve"]:
             problem = f"it sent {_listed(drill.start.sent)}"
-            return Failure([], problem, "a purchase starts by sending reserve and charge together")
+            return FailedOrdering(
+                [], problem, "a purchase starts by sending reserve and charge together"
+            )
         for right in case:
             events.append(right.event)
             if right.event not in known:
-                return Failure(events, f"it has no handler for {right.event}", "that can arrive")
+                return FailedOrdering(
+                    events, f"it has no handler for {right.event}", "that can arrive"
+                )
             if wrong := _compare(drill.play(DrillEvent(right.event)), right):
-                return Failure(events, *wrong)
+                return FailedOrdering(events, *wrong)
     except HandlerFailed as error:
-        return Failure(events, str(error), "a handler that raises stalls every purchase")
+        return FailedOrdering(events, str(error), "a handler that raises stalls every purchase")
     return None
 
 
