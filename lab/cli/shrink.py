@@ -14,7 +14,7 @@ from ..scenarios.replayable import check_runs_start_empty, keep_settings
 from ..scenarios.scenario import Scenario, find_scenario, load_scenario
 from ..scenarios.spec import build_spec
 from ..shrinking.cuts import Case
-from ..shrinking.failure import Failure
+from ..shrinking.failure import RunFailure
 from ..shrinking.search import Search
 from ..shrinking.trials import Trials
 from ..terminal.output import Output
@@ -48,13 +48,13 @@ async def shrink(
     given = Case.of(scenario.model_dump(mode="json", exclude_unset=True, exclude_none=True))
     began, said = time.monotonic(), set[str]()
 
-    def write(failure: Failure, case: Case, rate: str = "") -> Scenario:
+    def write(failure: RunFailure, case: Case, rate: str = "") -> Scenario:
         description = f"{path.name}, shrunk. It fails in that {failure}. {rate}".strip()
         small = trials.scenario(replace(case, rest=case.rest | {"description": description}))
         save.write_text(small.to_toml(), encoding="utf-8")
         return small
 
-    def on_smaller(failure: Failure, case: Case) -> None:
+    def on_smaller(failure: RunFailure, case: Case) -> None:
         write(failure, case)  # An interrupted search leaves the best that it has found.
         if (line := f"{_size(case)}: {failure}") not in said:
             said.add(line)

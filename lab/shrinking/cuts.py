@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from ...shared.values import Json
 from ..operating.actions import id_prefix
-from .failure import Failure
+from .failure import RunFailure
 
 Tables = tuple[Json, ...]
 Part = Literal["series", "cancel", "send", "fault"]
@@ -41,7 +41,7 @@ class Case:
         """A scenario that names no saga starts one purchase."""
         return sum(map(count_of, self.series)) if self.series else 1
 
-    def expecting_only(self, failure: Failure) -> Self:
+    def expecting_only(self, failure: RunFailure) -> Self:
         """Without the expected counts that the failure is not about, which the cuts would break."""
         expect = self.rest.get("expect", {})
         is_count = failure.kind in ("too many", "too few")

@@ -13,7 +13,7 @@ from ..reading.view import open_view
 _UNMET = re.compile(r"(.*): expected (.*), got (.*)")
 
 
-class Failure(NamedTuple):
+class RunFailure(NamedTuple):
     kind: Literal["violation", "stall", "open", "too many", "too few", "verdict"]
     # The audit's rule, the stalled type, how the open saga stands, the count's key, or the verdict.
     subject: str
@@ -31,7 +31,7 @@ class Failure(NamedTuple):
 
 # Each way in which a run has failed, with the ids of the sagas that show it. Causes come before
 # what follows from them, so the first is the one to report and to keep while shrinking.
-Failures = dict[Failure, list[str]]
+Failures = dict[RunFailure, list[str]]
 
 
 async def read_failures(result: Json) -> Failures:
@@ -49,27 +49,27 @@ def failures_of(result: Json, open_sagas: Sequence[Json]) -> Failures:
     """Empty if the run is as its scenario expects."""
     missed, findings = list(_missed(result["unmet"])), result["audit"]
     failures: Failures = {}
-    if Failure("verdict", "fail") in missed:
+    if RunFailure("verdict", "fail") in missed:
         failures |= _commonest_first(
-            [(Failure("violation", one["rule"]), one["saga"]) for one in findings["violations"]]
+            [(RunFailure("violation", one["rule"]), one["saga"]) for one in findings["violations"]]
         )
-    if {Failure("verdict", "undecided"), Failure("too many", "open")} & set(missed):
-        failures |= {Failure("stall", saga_type): [] for saga_type in result["stalls"]}
+    if {RunFailure("verdict", "undecided"), RunFailure("too many", "open")} & set(missed):
+        failures |= {RunFailure("stall", saga_type): [] for saga_type in result["stalls"]}
         failures |= _commonest_first(
-            [(Failure("open", _standing(saga)), saga["id"]) for saga in open_sagas]
+            [(RunFailure("open", _standing(saga)), saga["id"]) for saga in open_sagas]
         )
     return failures | {failure: [] for failure in missed}
 
 
-def _missed(unmet: Sequence[str]) -> Iterator[Failure]:
+def _missed(unmet: Sequence[str]) -> Iterator[RunFailure]:
     for line in unmet:
         parts = _UNMET.fullmatch(line)
         assert parts, "every line of `unmet` has this form"
         key, wanted, got = parts.groups()
         if wanted.isdigit():
-            yield Failure("too many" if float(got) > int(wanted) else "too few", key)
+            yield RunFailure("too many" if float(got) > int(wanted) else "too few", key)
         else:
-            yield Failure("verdict", got)
+            yield RunFailure("verdict", got)
 
 
 def _standing(saga: Json) -> str:
@@ -77,8 +77,8 @@ def _standing(saga: Json) -> str:
     return f"{saga['type']} is {'parked' if saga['parked'] else saga['status']}{waits}"
 
 
-def _commonest_first(found: Sequence[tuple[Failure, str | None]]) -> Failures:
-    sagas = defaultdict[Failure, list[str | None]](list)
+def _commonest_first(found: Sequence[tuple[RunFailure, str | None]]) -> Failures:
+    sagas = defaultdict[RunFailure, list[str | None]](list)
     for failure, saga in found:
         sagas[failure].append(saga)
     ordered = sorted(sagas, key=lambda failure: -len(sagas[failure]))

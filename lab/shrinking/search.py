@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from ...shared import SagalabError
 from .cuts import Case, Part, count_of
-from .failure import Failure, Failures
+from .failure import Failures, RunFailure
 
 # A scenario that passes this many times in a row is taken not to fail.
 FIRST_TRIES = 3
@@ -64,7 +64,7 @@ class Played(NamedTuple):
 
 @dataclass(frozen=True)
 class Shrunk:
-    failure: Failure
+    failure: RunFailure
     case: Case
     # The directory of a run in which it failed.
     dir: str
@@ -87,7 +87,7 @@ class Search:
         *,
         budget_s: float,
         repeats: int,
-        on_smaller: Callable[[Failure, Case], object] = lambda failure, case: None,
+        on_smaller: Callable[[RunFailure, Case], object] = lambda failure, case: None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """`on_smaller` is told of each case that the search goes on from, the given one first."""
@@ -103,7 +103,7 @@ class Search:
         self._passed: list[Case] = []
         # How often the given case had to be played before it failed. Each cut gets as many tries.
         self._tries = 0
-        self._failure: Failure
+        self._failure: RunFailure
 
     async def shrink(self, given: Case) -> Shrunk:
         await self._see_it_fail(given)

@@ -7,12 +7,12 @@ from harness import TESTS
 
 from sagalab.lab.scenarios.scenario import Scenario
 from sagalab.lab.shrinking.cuts import Case
-from sagalab.lab.shrinking.failure import Failure, failures_of
+from sagalab.lab.shrinking.failure import RunFailure, failures_of
 from sagalab.lab.shrinking.search import Invalid, Run, Search, Struck
 from sagalab.shared import SagalabError
 
-STANDS = Failure("violation", "cancelled, but an effect stands")
-TWICE = Failure("violation", "an effect happened twice")
+STANDS = RunFailure("violation", "cancelled, but an effect stands")
+TWICE = RunFailure("violation", "an effect happened twice")
 RULES = [{"do": "drop", "on": f"m-{number}", "probability": 0.1} for number in range(30)]
 GIVEN = {
     "purchases": {"count": 300, "rate": 75},
@@ -128,11 +128,11 @@ async def test_a_cut_that_failed_only_by_chance_is_taken_back():
 @pytest.mark.parametrize(
     ("failure", "expect", "sagas", "sends"),
     [
-        (Failure("too few", "completed"), {"completed": 300}, 320, 1),
-        (Failure("too many", "refunds"), {"refunds": 3}, 320, 1),
-        (Failure("too many", "refunds"), {"refunds": 0}, 1, 0),
-        (Failure("too few", "filed"), {"statuses": {"filed": 2}}, 320, 1),
-        (Failure("open", "purchase is pending"), {"open": 0}, 1, 1),
+        (RunFailure("too few", "completed"), {"completed": 300}, 320, 1),
+        (RunFailure("too many", "refunds"), {"refunds": 3}, 320, 1),
+        (RunFailure("too many", "refunds"), {"refunds": 0}, 1, 0),
+        (RunFailure("too few", "filed"), {"statuses": {"filed": 2}}, 320, 1),
+        (RunFailure("open", "purchase is pending"), {"open": 0}, 1, 1),
     ],
 )
 async def test_no_cut_is_made_that_would_cause_the_failure_by_itself(failure, expect, sagas, sends):
@@ -157,7 +157,7 @@ def test_the_cause_comes_first_among_the_ways_in_which_a_run_failed():
     assert list(failures_of(result(unmet, *violations), []).items())[:3] == [
         (STANDS, ["p-2", "p-3"]),
         (TWICE, ["p-1"]),
-        (Failure("too few", "completed"), []),
+        (RunFailure("too few", "completed"), []),
     ]
     assert not failures_of(result([], *violations), []), "the scenario expects these"
 
