@@ -14,7 +14,7 @@ from ...shared.values import Json, format_amount
 from ...shared.wire.messages import undo_id
 from ..histories.calls import step_of
 from .cut_off_calls import CUT_OFF, has_outcome
-from .timeline_entries import TIME_NOT_KNOWN, Entry, State
+from .timeline_entries import TIME_NOT_KNOWN, State, TimelineEntry
 
 # An effect this soon after the start of its call is drawn on the call's row.
 _SAME_MOMENT_S = 0.02
@@ -50,18 +50,18 @@ def _changes(ledger: Json) -> Iterator[_Change]:
             yield _Change(operation, State("lists no effects", "unread"), decided)
 
 
-def add_ledger_changes(entries: list[Entry], participant: str, ledger: Json) -> None:
+def add_ledger_changes(entries: list[TimelineEntry], participant: str, ledger: Json) -> None:
     placer = _Placer(entries, participant)
     for change in _changes(ledger):
         placer.place(change)
 
 
 class _Placer:
-    def __init__(self, entries: list[Entry], participant: str) -> None:
+    def __init__(self, entries: list[TimelineEntry], participant: str) -> None:
         self._entries = entries
         self._participant = participant
         self._about = defaultdict(list)
-        self._first_sent: dict[str, Entry] = {}
+        self._first_sent: dict[str, TimelineEntry] = {}
         for entry in entries:
             self._about[entry.operation].append(entry)
             for operation in entry.sent:
@@ -104,7 +104,7 @@ class _Placer:
         self._placed.add((change.operation, kind))
         return (time.time() if is_second or not heard else min(heard)) - 1e-6
 
-    def _covers(self, entry: Entry, when: float) -> bool:
+    def _covers(self, entry: TimelineEntry, when: float) -> bool:
         """Whether a change at this time can be drawn on the row of this work."""
         assert entry.span
         if not entry.time <= when <= entry.span["end"] or entry.mark == CUT_OFF:
@@ -114,13 +114,13 @@ class _Placer:
         is_later |= any(entry.time < timeout < when for timeout in self._timeouts)
         return not ("saga.call" in entry.span["attributes"] and is_later)
 
-    def _has_made(self, entry: Entry, change: _Change) -> bool:
+    def _has_made(self, entry: TimelineEntry, change: _Change) -> bool:
         """Whether the effect was made in this entry's transaction, and so has its time."""
         assert entry.span
         has_run = entry.span["attributes"].get("saga.admission") == "run"
         return has_run and change.is_recorded and entry.span["span_id"] not in self._continued
 
-    def _place_untimed(self, change: _Change, work: list[Entry], latest: float) -> None:
+    def _place_untimed(self, change: _Change, work: list[TimelineEntry], latest: float) -> None:
         """It happened after it was asked for, and before the first sign that it had."""
         step = step_of(change.operation)
         answers = [m.span["end"] for m in work if m.span and has_outcome(m.span)]
@@ -132,8 +132,8 @@ class _Placer:
         untimed = change.state._replace(is_timed=False)
         self._add(change, by, "by now, at the latest").truth[step] = untimed
 
-    def _add(self, change: _Change, when: float, remark: str) -> Entry:
-        entry = Entry(when, self._participant, change.state.words, remark=remark)
+    def _add(self, change: _Change, when: float, remark: str) -> TimelineEntry:
+        entry = TimelineEntry(when, self._participant, change.state.words, remark=remark)
         entry.operation = change.operation
         self._entries.append(entry)
         return entry

@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...shared.values import Json
 from ..histories.calls import FOLD_MIN, RecordInWords, records, step_of
-from .timeline_entries import Entry
+from .timeline_entries import TimelineEntry
 from .trace import Order, as_tree
 
 T = TypeVar("T")
@@ -133,13 +133,13 @@ def _span_likeness(span: Json, parent: Json) -> Hashable | None:
     return *place, *map(about.get, _ALIKE_IN)
 
 
-def picture_rows(entries: list[Entry], unfolded: bool = False) -> Folded[Entry]:
+def picture_rows(entries: list[TimelineEntry], unfolded: bool = False) -> Folded[TimelineEntry]:
     if unfolded:
         return _whole(entries)
     return fold(entries, [_entry_likeness(entry) for entry in entries], ENTRIES_MAX)
 
 
-def _entry_likeness(entry: Entry) -> Hashable | None:
+def _entry_likeness(entry: TimelineEntry) -> Hashable | None:
     is_turn = entry.knew or entry.truth or entry.remark.startswith("now ")
     if is_turn or _is_decision(entry.label, entry.mark):
         return None

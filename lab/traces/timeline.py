@@ -27,7 +27,7 @@ from ..reading.view import LabView
 from ..status.backlog import QUICK, Backlog, find_with_backlog
 from .cut_off_calls import CUT_OFF
 from .ledger_entries import add_ledger_changes
-from .timeline_entries import Entry, Gap, State, find_gaps
+from .timeline_entries import Gap, State, TimelineEntry, find_gaps
 from .trace import NotTraced, deadline_mark, highlight, trace_of
 
 COORDINATOR = "coordinator"
@@ -40,7 +40,7 @@ class Timeline:
     trace: Json | None
     lanes: list[str]
     steps: list[str]
-    entries: list[Entry]
+    entries: list[TimelineEntry]
     gaps: list[Gap]
     family: Family = field(default_factory=Family)
     # A workflow's calls, once they are folded.
@@ -148,14 +148,16 @@ def _other_sagas(saga: Json) -> dict[str, str]:
     return others
 
 
-def _to_other_sagas(saga: Json, spans: list[Json]) -> list[Entry]:
+def _to_other_sagas(saga: Json, spans: list[Json]) -> list[TimelineEntry]:
     """The arrivals of what it has sent to its parent, its children and its business keys."""
     others, entries = _other_sagas(saga), []
     for span in spans:
         about = span["attributes"]
         other = others.get(action_id(about.get("saga.operation_id", "")))
         if other and "saga.verdict" in about and not _is_handled_by(saga, span):
-            entry = Entry(span["start"], _lane_of(saga, other), about["saga.message"], span=span)
+            entry = TimelineEntry(
+                span["start"], _lane_of(saga, other), about["saga.message"], span=span
+            )
             entry.mark, entry.sender, entry.relative = highlight(span), COORDINATOR, other
             entry.operation = about["saga.operation_id"]
             entries.append(entry)
@@ -166,7 +168,7 @@ def _is_handled_by(saga: Json, span: Json) -> bool:
     return bool(span["attributes"].get("messaging.message.conversation_id") == saga["id"])
 
 
-def _from_history(saga: Json, spans: list[Json]) -> list[Entry]:
+def _from_history(saga: Json, spans: list[Json]) -> list[TimelineEntry]:
     """The coordinator's entries. They come from its history, so an untraced saga has them too."""
     others, has_keys = _other_sagas(saga), needs_keys(saga)
     by_record = {
@@ -182,7 +184,9 @@ def _from_history(saga: Json, spans: list[Json]) -> list[Entry]:
         mark = row["verdict"] if row["verdict"] != "applied" else None
         if is_deadline and not mark:
             mark = deadline_mark(row["event"])
-        entry = Entry(span["start"] if span else row["time"], COORDINATOR, row["event"], mark)
+        entry = TimelineEntry(
+            span["start"] if span else row["time"], COORDINATOR, row["event"], mark
+        )
         entry.span, entry.sender = span, None if is_deadline else source
         entry.operation = row["operation_id"]
         entry.sent = {command["operation_id"] for command in row["sent"]}
@@ -225,7 +229,7 @@ def _learned(saga: Json, row: Json) -> dict[str, State]:
     return learned
 
 
-def _from_trace(spans: list[Json], receivers: dict[str, str]) -> list[Entry]:
+def _from_trace(spans: list[Json], receivers: dict[str, str]) -> list[TimelineEntry]:
     """The entries that only the trace has: participants' work, failed attempts and faults."""
     drawn = {
         s["attributes"].get("messaging.message.id")
@@ -239,7 +243,7 @@ def _from_trace(spans: list[Json], receivers: dict[str, str]) -> list[Entry]:
         if span["service"] in ("client", "lab") and lane not in receivers.values():
             lane = COORDINATOR
         label = about.get("saga.message") or span["name"].removeprefix("process ")
-        entry = Entry(span["start"], lane, label, mark, span=span)
+        entry = TimelineEntry(span["start"], lane, label, mark, span=span)
         entry.operation = about.get("saga.operation_id")
         if "saga.verdict" in about:
             continue
@@ -279,7 +283,7 @@ def _outcome_of_call(span: Json) -> str:
     return " ".join(filter(None, [outcome if outcome != CUT_OFF else "", took]))
 
 
-def _admitted(entry: Entry, about: Json) -> None:
+def _admitted(entry: TimelineEntry, about: Json) -> None:
     admission, state = about.get("saga.admission", ""), about.get("saga.operation.state", "")
     if admission in _UNDO_FENCES:
         entry.mark, entry.remark = _UNDO_FENCES[admission]
@@ -299,7 +303,7 @@ def _admitted(entry: Entry, about: Json) -> None:
         entry.mark, entry.remark = _NOT_RUN.get(admission, (None, admission))
 
 
-def _connect(entries: list[Entry], spans: list[Json]) -> None:
+def _connect(entries: list[TimelineEntry], spans: list[Json]) -> None:
     by_span = {entry.span["span_id"]: entry for entry in entries if entry.span}
     waits = {
         span["attributes"]["messaging.message.id"]: span

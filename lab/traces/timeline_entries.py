@@ -21,7 +21,7 @@ class State(NamedTuple):
 
 
 @dataclass(eq=False)
-class Entry:
+class TimelineEntry:
     time: float
     lane: str
     label: str
@@ -36,7 +36,7 @@ class Entry:
     relative: str | None = None
     # For a message: the lane that sent it and, if it was traced, the entry that caused it.
     sender: str | None = None
-    cause: "Entry | None" = None
+    cause: "TimelineEntry | None" = None
     # The span of the fault that delayed or held the message.
     wait: Json | None = None
     arrived: bool = True
@@ -53,8 +53,8 @@ class Gap(NamedTuple):
     step: str
     knew: State
     truth: State
-    start: Entry
-    end: Entry | None = None
+    start: TimelineEntry
+    end: TimelineEntry | None = None
     spans_timeout: bool = False
 
     @property
@@ -90,7 +90,7 @@ _AT_ODDS = {
 }
 
 
-def find_gaps(entries: list[Entry], steps: list[str]) -> list[Gap]:
+def find_gaps(entries: list[TimelineEntry], steps: list[str]) -> list[Gap]:
     gaps: list[Gap] = []
     for step in steps:
         knew, truth, is_open = NOT_ASKED, NOTHING, False

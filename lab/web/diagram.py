@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..traces.repeats import Folded, picture_rows
 from ..traces.timeline import COORDINATOR, Timeline
-from ..traces.timeline_entries import NOT_ASKED, NOTHING, Entry, Gap, State
+from ..traces.timeline_entries import NOT_ASKED, NOTHING, Gap, State, TimelineEntry
 
 TOP, ROW = 80, 34
 AXIS, MARGIN, LANE = 62, 132, 172
@@ -32,7 +32,7 @@ class Stretch(NamedTuple):
 
 @dataclass
 class Row:
-    entry: Entry
+    entry: TimelineEntry
     x: float
     y: float
     # The time since the row above, if it was long, and how many entries are omitted in between.
@@ -69,7 +69,7 @@ class Diagram:
             for gap in timeline.gaps
         ]
 
-    def _place(self, folded: Folded[Entry]) -> dict[Entry, Row]:
+    def _place(self, folded: Folded[TimelineEntry]) -> dict[TimelineEntry, Row]:
         rows, y = {}, float(TOP - ROW)
         for (earlier, _, _), (entry, _, omitted) in pairwise([folded.shown[0], *folded.shown]):
             pause_s = entry.time - earlier.time
@@ -115,6 +115,6 @@ class Diagram:
                 bands.append(Band(x, *self._extent(start, end), states[start]))
         return bands
 
-    def _extent(self, start: Entry, end: Entry | None) -> tuple[float, float]:
+    def _extent(self, start: TimelineEntry, end: TimelineEntry | None) -> tuple[float, float]:
         top = self._rows[start].y
         return top, (self._rows[end].y if end else self.height - 4) - top

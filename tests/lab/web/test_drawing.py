@@ -6,7 +6,7 @@ from harness import until
 
 from sagalab.lab.traces.mermaid import as_mermaid
 from sagalab.lab.traces.timeline import build_timeline, load_timeline
-from sagalab.lab.traces.timeline_entries import Entry
+from sagalab.lab.traces.timeline_entries import TimelineEntry
 from sagalab.lab.web.diagram import Diagram
 from sagalab.lab.web.plots import plot
 from sagalab.lab.web.reports import saga_report
@@ -74,7 +74,7 @@ async def test_faults_are_drawn_as_what_they_are(lab):
     assert "#60;#47;text#62;#59;#10;#37;#37;#123;init#125;#60;script#62;" in diagram
 
     last = lost.entries[-1].time
-    lost.entries += [Entry(last + n, "payment", "inquire") for n in range(1, 5000)]
+    lost.entries += [TimelineEntry(last + n, "payment", "inquire") for n in range(1, 5000)]
     rows = Diagram(lost).rows
     assert len(rows) < 100 and len(rows) + sum(row.omitted for row in rows) == len(lost.entries)
 
