@@ -30,7 +30,7 @@ Work = Envelope | Finished | Undecided
 log = logging.getLogger("sagalab.participant")
 
 
-class Batch:
+class WorkBatch:
     """The work of one transaction. An item that raises is rolled back and listed in `errors`."""
 
     def __init__(

@@ -24,7 +24,7 @@ from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import Operation
 from ..api.participant import Participant
-from ..protocol.batch import Batch, Work
+from ..protocol.batch import Work, WorkBatch
 from ..protocol.records import EVENTS_KEY, EventCopy, MessageProblem, Transaction
 from ..protocol.work import CallResult, Finished, HandlerResult
 from ..storage import open_store
@@ -250,7 +250,7 @@ class Runtime:
 
     async def _commit(
         self, part: Part, sent: list[Outgoing], message_problems: list[MessageProblem]
-    ) -> tuple[Batch, dict[int, Msg]]:
+    ) -> tuple[WorkBatch, dict[int, Msg]]:
         """Returns the committed batch, and the messages whose handlers raised, keyed by `id()`."""
         participant, process, injector = self._participant, self._process, self._process.injector
         messages, results = part.messages, part.results
@@ -270,9 +270,9 @@ class Runtime:
         envelopes = [work for work in items if isinstance(work, Envelope)] if injector.rules else []
         kept = [message for message in sent if self._keeper.keeps(message)]
 
-        def write(transaction: Transaction) -> tuple[Batch, list[Outgoing]]:
+        def write(transaction: Transaction) -> tuple[WorkBatch, list[Outgoing]]:
             identity, resource = self._store.identity, self.calls.resource
-            batch = Batch(participant, process, registry, transaction, identity, resource)
+            batch = WorkBatch(participant, process, registry, transaction, identity, resource)
             batch.changes.sent += sent
             if participant.events:
                 batch.changes.sent_events += [EventCopy.of(m) for m in sent if m.key == EVENTS_KEY]
