@@ -10,7 +10,7 @@ from .counterexample import Violation, build_violation
 from .model import Model, State
 from .partial_order import PartialOrder
 from .reductions import NotReducible, Reduction
-from .rules import Checker, Invariant
+from .rules import Invariant, RuleChecker
 from .saga_model import Role
 from .search import Bounds, Exploration, Search, SettlementSearch
 
@@ -72,7 +72,7 @@ class Checking:
                 child_contract=self.children.answers,
             )
             order = PartialOrder(model, has_invariants=bool(invariants))
-            checker = Checker(model, invariants, self._ignore)
+            checker = RuleChecker(model, invariants, self._ignore)
             search = Search(model, order, checker, bounds, self._ignore)
             search.run(self._on_progress, self._until)
             transitions = model.family.root.transitions.values()

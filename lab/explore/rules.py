@@ -68,7 +68,7 @@ def name_of(invariant: object) -> str:
     return getattr(invariant, "__name__", repr(invariant))
 
 
-class Checker:
+class RuleChecker:
     """Checks states and transitions against the safety rules and the user's invariants."""
 
     def __init__(

@@ -8,7 +8,7 @@ from ...coordinator.core.records import Entry
 from ...shared.errors import SagalabError
 from .model import Edge, Model, Move, State
 from .partial_order import PartialOrder
-from .rules import Checker, Finding
+from .rules import Finding, RuleChecker
 
 _PROGRESS_STATES = 500
 
@@ -44,7 +44,7 @@ class Search:
         self,
         model: Model,
         order: PartialOrder,
-        checker: Checker,
+        checker: RuleChecker,
         bounds: Bounds,
         ignore: Collection[str],
     ) -> None:
@@ -166,7 +166,7 @@ class Exploration(NamedTuple):
     """The finished searches of one model."""
 
     model: Model
-    checker: Checker
+    checker: RuleChecker
     search: Search
     settlement: SettlementSearch
     # The first state from which it cannot settle.
