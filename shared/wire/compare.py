@@ -30,14 +30,14 @@ class Key(NamedTuple):
 Path = tuple[str | Key, ...]
 
 
-class Difference(NamedTuple):
+class ValueDifference(NamedTuple):
     path: Path
     written: object
     read: object
     # Whether `written` is a dict's key or a set's member, of which nothing equal was read.
     is_key: bool = False
 
-    def under(self, step: str | Key) -> "Difference":
+    def under(self, step: str | Key) -> "ValueDifference":
         return self._replace(path=(step, *self.path))
 
 
@@ -64,7 +64,7 @@ def parts(value: object) -> Iterable[tuple[str | Key, object]]:
     return ()
 
 
-def difference(written: Any, read: Any) -> Difference | None:
+def difference(written: Any, read: Any) -> ValueDifference | None:
     """The first place at which `read` is not what was `written`, or None if nothing is lost."""
     kind: type = type(written)
     if kind in _SCALARS and kind is type(read) and written == read:
@@ -74,7 +74,7 @@ def difference(written: Any, read: Any) -> Difference | None:
 
 
 @lru_cache(maxsize=4096)
-def _comparison(kind: type, read_kind: type) -> Callable[[Any, Any], Difference | None]:
+def _comparison(kind: type, read_kind: type) -> Callable[[Any, Any], ValueDifference | None]:
     """How to compare instances of two classes. It is decided once, as it runs for every value."""
     if (names := field_names(kind)) is not None:
         if _generic_origin(kind) is _generic_origin(read_kind):
@@ -92,7 +92,7 @@ def _comparison(kind: type, read_kind: type) -> Callable[[Any, Any], Difference 
     # An int may come back as a float or a Decimal, and a StrEnum's member as its text.
     elif kind is int or issubclass(kind, read_kind) or issubclass(read_kind, kind):
         return _in_value
-    return partial(Difference, ())
+    return partial(ValueDifference, ())
 
 
 def _generic_origin(kind: type) -> type:
@@ -102,7 +102,7 @@ def _generic_origin(kind: type) -> type:
 
 def _in_fields(
     names: tuple[str, ...], has_extra: bool, written: Any, read: Any
-) -> Difference | None:
+) -> ValueDifference | None:
     for name in names:
         one, other = getattr(written, name, MISSING), getattr(read, name, MISSING)
         if one is not other and (found := difference(one, other)):
@@ -110,36 +110,36 @@ def _in_fields(
     return _in_mapping(written.model_extra or {}, read.model_extra or {}) if has_extra else None
 
 
-def _in_mapping(written: Mapping[Any, Any], read: Mapping[Any, Any]) -> Difference | None:
+def _in_mapping(written: Mapping[Any, Any], read: Mapping[Any, Any]) -> ValueDifference | None:
     has_only_text_keys = True
     for key, one in written.items():
         if key not in read:
-            return Difference((), key, MISSING, is_key=True)
+            return ValueDifference((), key, MISSING, is_key=True)
         if one is not (other := read[key]) and (found := difference(one, other)):
             return found.under(Key(key))
         has_only_text_keys &= type(key) is str
     return None if has_only_text_keys and len(written) == len(read) else _in_keys(written, read)
 
 
-def _in_sequence(written: Collection[Any], read: Collection[Any]) -> Difference | None:
+def _in_sequence(written: Collection[Any], read: Collection[Any]) -> ValueDifference | None:
     if len(written) != len(read):
-        return Difference((), written, read)
+        return ValueDifference((), written, read)
     for index, (one, other) in enumerate(zip(written, read, strict=True)):
         if one is not other and (found := difference(one, other)):
             return found.under(Key(index))
     return None
 
 
-def _in_keys(written: Collection[Any], read: Collection[Any]) -> Difference | None:
+def _in_keys(written: Collection[Any], read: Collection[Any]) -> ValueDifference | None:
     counterparts = {key: key for key in read}
     for key in written:
         if key not in counterparts or difference(key, counterparts[key]):
-            return Difference((), key, MISSING, is_key=True)
-    return None if len(written) == len(read) else Difference((), written, read)
+            return ValueDifference((), key, MISSING, is_key=True)
+    return None if len(written) == len(read) else ValueDifference((), written, read)
 
 
-def _in_value(written: object, read: object) -> Difference | None:
-    return None if _is_same_value(written, read) else Difference((), written, read)
+def _in_value(written: object, read: object) -> ValueDifference | None:
+    return None if _is_same_value(written, read) else ValueDifference((), written, read)
 
 
 def _is_same_value(written: Any, read: Any) -> bool:

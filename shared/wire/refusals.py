@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from ..errors import SagalabError, describe, explain
-from .compare import MISSING, Difference, Key, Path, parts
+from .compare import MISSING, Key, Path, ValueDifference, parts
 
 # A value can contain itself, so the search for the field at fault has to stop somewhere.
 _PATH_LENGTH_MAX = 8
@@ -75,7 +75,7 @@ def unreadable(model: BaseModel, error: Exception) -> ValueRefused:
     return ValueRefused(model, path, why)
 
 
-def changed(model: BaseModel, found: Difference) -> ValueRefused:
+def changed(model: BaseModel, found: ValueDifference) -> ValueRefused:
     was, becomes = type(found.written).__name__, type(found.read).__name__
     if found.is_key:
         why = f"a key or member of type {was} comes back as something else; declare its exact type"
