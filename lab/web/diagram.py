@@ -31,7 +31,7 @@ class Stretch(NamedTuple):
 
 
 @dataclass
-class Row:
+class DiagramRow:
     entry: TimelineEntry
     x: float
     y: float
@@ -69,16 +69,16 @@ class Diagram:
             for gap in timeline.gaps
         ]
 
-    def _place(self, folded: Folded[TimelineEntry]) -> dict[TimelineEntry, Row]:
+    def _place(self, folded: Folded[TimelineEntry]) -> dict[TimelineEntry, DiagramRow]:
         rows, y = {}, float(TOP - ROW)
         for (earlier, _, _), (entry, _, omitted) in pairwise([folded.shown[0], *folded.shown]):
             pause_s = entry.time - earlier.time
             pause_s = pause_s if pause_s >= _PAUSE_S_MIN or omitted else 0
             y += ROW + (round(min(24 + 22 * math.log10(1 + pause_s * 20), 80)) if pause_s else 0)
-            rows[entry] = Row(entry, self.lanes[entry.lane], y, pause_s, omitted)
+            rows[entry] = DiagramRow(entry, self.lanes[entry.lane], y, pause_s, omitted)
         return rows
 
-    def _route(self, row: Row) -> None:
+    def _route(self, row: DiagramRow) -> None:
         entry, middle = row.entry, self.lanes[COORDINATOR]
         row.side = -1 if row.x < middle else 1
         if entry.sender not in self.lanes or entry.sender == entry.lane:
