@@ -14,7 +14,7 @@ from pydantic_core import from_json, to_json
 
 from ..locks import file_lock
 from ..tracing.spans import Span, now_us
-from .rules import Plan
+from .rules import FaultPlan
 
 
 class Firing(BaseModel):
@@ -86,11 +86,11 @@ class Board:
         self._firings = _Journal(directory / "firings.jsonl")
         self._attempts = _Journal(directory / "attempts.jsonl")
 
-    def plan(self) -> Plan:
+    def plan(self) -> FaultPlan:
         try:
-            return Plan.model_validate_json(self._plan_path.read_bytes())
+            return FaultPlan.model_validate_json(self._plan_path.read_bytes())
         except FileNotFoundError:
-            return Plan()
+            return FaultPlan()
 
     def plan_stamp(self) -> tuple[int, int] | None:
         """Changes whenever the plan does."""
@@ -101,7 +101,7 @@ class Board:
         return stat.st_ino, stat.st_mtime_ns
 
     @contextmanager
-    def editing(self) -> Iterator[Plan]:
+    def editing(self) -> Iterator[FaultPlan]:
         with file_lock(self._plan_path.with_suffix(".lock"), wait=True):
             plan = self.plan()
             yield plan

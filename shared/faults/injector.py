@@ -15,7 +15,7 @@ from ..tracing.spans import Span, now_us, parse_traceparent, random_id
 from ..tracing.tracer import Tracer
 from ..wire.envelope import Envelope
 from .board import Attempt, Board, Firing
-from .rules import Armed, Plan, Rule
+from .rules import Armed, FaultPlan, Rule
 
 REFRESH_S = 0.05
 RELEASE_POLL_S = 0.25
@@ -47,7 +47,7 @@ class Injector:
         self._board = Board(directory) if directory else None
         self._process = process
         self._tracer = tracer
-        self._plan = Plan()
+        self._plan = FaultPlan()
         self._stamp: object = None
         self._attempts: Counter[tuple[int, str, str]] = Counter()
         self._fired: Counter[tuple[int, str]] = Counter()

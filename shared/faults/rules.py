@@ -230,7 +230,7 @@ class Armed(BaseModel):
         return "open" if rule.lasts is None or elapsed_s < rule.at + rule.lasts else "over"
 
 
-class Plan(BaseModel):
+class FaultPlan(BaseModel):
     seed: int = 0
     rules: list[Armed] = []
     numbers_used: int = 0
