@@ -23,7 +23,7 @@ from ..steps.protocol import REMIND_AFTER
 from ..workflows.business_keys import FORWARD, KEY_PREFIX
 from ..workflows.results import read_result
 from .happenings import Again, Answer, Happening, ToKey, Wait, reply
-from .replies import Replies, sent_by
+from .replies import FixtureReplies, sent_by
 from .simulation import Address, Simulation
 
 S = TypeVar("S", bound=Saga)
@@ -265,7 +265,7 @@ class SagaFixture(Generic[S]):
 
     def _let_happen(self, happening: Happening) -> None:
         simulation = self._simulation
-        replies = Replies(simulation, self._address)
+        replies = FixtureReplies(simulation, self._address)
         match happening:
             case Wait():
                 simulation.pass_time(happening.seconds)
@@ -288,7 +288,7 @@ class SagaFixture(Generic[S]):
             case _:
                 raise TypeError(f"expected a message, a reply, a wait or a name, not {happening!r}")
 
-    def _let_named_happen(self, name: str, replies: Replies) -> None:
+    def _let_named_happen(self, name: str, replies: FixtureReplies) -> None:
         definition = self.saga.definition
         if name in definition.deadlines:
             self._simulation.fire(self._address, name)

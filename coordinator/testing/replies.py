@@ -55,7 +55,7 @@ def sent_by(simulation: Simulation, saga: Address, start: int = 0) -> list[Sent]
     ]
 
 
-class Replies:
+class FixtureReplies:
     """Answers for one saga and its descendants."""
 
     def __init__(self, simulation: Simulation, saga: Address) -> None:
