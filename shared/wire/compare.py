@@ -21,13 +21,13 @@ MISSING: Any = object()
 _SCALARS = frozenset({str, int, float, bool, bytes})
 
 
-class Key(NamedTuple):
+class Subscript(NamedTuple):
     """A step in a path that is a dict's key or a list's index, and not the name of a field."""
 
     key: object
 
 
-Path = tuple[str | Key, ...]
+Path = tuple[str | Subscript, ...]
 
 
 class ValueDifference(NamedTuple):
@@ -37,7 +37,7 @@ class ValueDifference(NamedTuple):
     # Whether `written` is a dict's key or a set's member, of which nothing equal was read.
     is_key: bool = False
 
-    def under(self, step: str | Key) -> "ValueDifference":
+    def under(self, step: str | Subscript) -> "ValueDifference":
         return self._replace(path=(step, *self.path))
 
 
@@ -51,16 +51,16 @@ def field_names(kind: type) -> tuple[str, ...] | None:
     return None
 
 
-def parts(value: object) -> Iterable[tuple[str | Key, object]]:
+def parts(value: object) -> Iterable[tuple[str | Subscript, object]]:
     """The values directly inside this one, each with the step that leads to it."""
     kind: type = type(value)
     if (names := field_names(kind)) is not None:
         extra = getattr(value, "__pydantic_extra__", None) or {}
         return [*((name, getattr(value, name, MISSING)) for name in names), *extra.items()]
     if isinstance(value, Mapping):
-        return ((Key(key), item) for key, item in value.items())
+        return ((Subscript(key), item) for key, item in value.items())
     if isinstance(value, list | tuple | deque):
-        return ((Key(index), item) for index, item in enumerate(value))
+        return ((Subscript(index), item) for index, item in enumerate(value))
     return ()
 
 
@@ -116,7 +116,7 @@ def _in_mapping(written: Mapping[Any, Any], read: Mapping[Any, Any]) -> ValueDif
         if key not in read:
             return ValueDifference((), key, MISSING, is_key=True)
         if one is not (other := read[key]) and (found := difference(one, other)):
-            return found.under(Key(key))
+            return found.under(Subscript(key))
         has_only_text_keys &= type(key) is str
     return None if has_only_text_keys and len(written) == len(read) else _in_keys(written, read)
 
@@ -126,7 +126,7 @@ def _in_sequence(written: Collection[Any], read: Collection[Any]) -> ValueDiffer
         return ValueDifference((), written, read)
     for index, (one, other) in enumerate(zip(written, read, strict=True)):
         if one is not other and (found := difference(one, other)):
-            return found.under(Key(index))
+            return found.under(Subscript(index))
     return None
 
 

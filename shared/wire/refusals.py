@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from ..errors import SagalabError, describe, explain
-from .compare import MISSING, Key, Path, ValueDifference, parts
+from .compare import MISSING, Path, Subscript, ValueDifference, parts
 
 # A value can contain itself, so the search for the field at fault has to stop somewhere.
 _PATH_LENGTH_MAX = 8
@@ -25,7 +25,7 @@ class ValueRefused(SagalabError):
     """A value that would not arrive as it was written. docs/values.md has the rules."""
 
     def __init__(self, model: BaseModel, path: Path, why: str) -> None:
-        steps = (f"[{reprlib.repr(s.key)}]" if isinstance(s, Key) else f".{s}" for s in path)
+        steps = (f"[{reprlib.repr(s.key)}]" if isinstance(s, Subscript) else f".{s}" for s in path)
         problem = f"{type(model).__name__}{''.join(steps)} would not arrive as written: {why}"
         super().__init__(problem.encode(errors="backslashreplace").decode())
 
@@ -33,7 +33,7 @@ class ValueRefused(SagalabError):
 def unwritable(model: BaseModel, error: Exception, write: Writer) -> ValueRefused:
     """pydantic's errors in writing name no field, so this writes each part until one fails."""
 
-    def fails(owner: object, step: str | Key, part: object) -> bool:
+    def fails(owner: object, step: str | Subscript, part: object) -> bool:
         try:
             if isinstance(owner, BaseModel) and isinstance(step, str):
                 write(owner, {step})
@@ -65,7 +65,9 @@ def unreadable(model: BaseModel, error: Exception) -> ValueRefused:
     value: object = model
     for step in first["loc"]:
         inner = dict(parts(value))
-        if found := [known for known in (_field_read_as(step, value), Key(step)) if known in inner]:
+        if found := [
+            known for known in (_field_read_as(step, value), Subscript(step)) if known in inner
+        ]:
             path, value = (*path, found[0]), inner[found[0]]
     if why := _known_cause(value):
         return ValueRefused(model, path, why)
