@@ -24,7 +24,7 @@ from typing import NamedTuple
 from ...coordinator import Flow, Saga, Workflow
 from ...shared.wire.data import from_data
 from ...shared.wire.messages import Message, split_operation_id
-from .network import Kind, step_of
+from .network import TriggerKind, step_of
 from .participant_model import ChildAnswers, OperationRecord
 from .saga_model import Role
 from .search import Exploration
@@ -97,7 +97,7 @@ def _failures(exploration: Exploration) -> list[str]:
             continue
         for (number, bit), transition in member.transitions.items():
             was, now = member.states[number].fields, member.states[transition.saga_state].fields
-            is_own = model.network.triggers[bit].kind not in (Kind.INQUIRY, Kind.UNDO)
+            is_own = model.network.triggers[bit].kind not in (TriggerKind.INQUIRY, TriggerKind.UNDO)
             if is_own and "cancelling" in now and "cancelling" not in was:
                 instance = transition.entries[-1].decision.instance
                 assert instance

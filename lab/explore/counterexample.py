@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from ...shared.values import Json
 from .model import Model, Move
-from .network import Kind, Trigger, owner_of, step_of
+from .network import Trigger, TriggerKind, owner_of, step_of
 from .participant_model import Reaction
 
-FROM_OUTSIDE = (Kind.INPUT, Kind.OPERATOR)
+FROM_OUTSIDE = (TriggerKind.INPUT, TriggerKind.OPERATOR)
 
 
 class TraceStep(NamedTuple):
@@ -44,7 +44,9 @@ class Violation:
 
     def ambiguous_refusals(self) -> list[Trigger]:
         """The refused commands that a fault cannot tell from another step's of the same type."""
-        actions = {one for step in self.trace for one in step.sent if one.kind is Kind.ACTION}
+        actions = {
+            one for step in self.trace for one in step.sent if one.kind is TriggerKind.ACTION
+        }
         steps = {(owner_of(a.operation_id), a.type, step_of(a.operation_id)) for a in actions}
         sharing = Counter((owner, kind) for owner, kind, _ in steps)
         refused = (step.trigger for step in self.trace if step.reaction is Reaction.REFUSES)
@@ -84,7 +86,9 @@ def build_violation(model: Model, rule: str, detail: str, moves: list[Move]) -> 
         armed = [
             one.type for one in network.members(family.state_of(family_state, member).deadlines)
         ]
-        is_copy = trigger.kind not in (Kind.DEADLINE, Kind.WORK) and not in_flight[trigger]
+        is_copy = (
+            trigger.kind not in (TriggerKind.DEADLINE, TriggerKind.WORK) and not in_flight[trigger]
+        )
         reaction = choice.reaction if choice else None
         if choice:
             text, sent = _describe_reaction(model, trigger, choice.reaction, is_copy), choice.sent
@@ -102,7 +106,13 @@ def build_violation(model: Model, rule: str, detail: str, moves: list[Move]) -> 
 def _describe_transition(model: Model, family_state: int, bit: int, is_copy: bool) -> str:
     trigger, transition = model.network.triggers[bit], model.family.transition(family_state, bit)
     member = model.family.members[trigger.to]
-    verb = "fires" if trigger.kind is Kind.DEADLINE else "arrives again" if is_copy else "arrives"
+    verb = (
+        "fires"
+        if trigger.kind is TriggerKind.DEADLINE
+        else "arrives again"
+        if is_copy
+        else "arrives"
+    )
     what = _with_key(model, trigger.type, trigger.operation_id)
     if model.has_several_examples(trigger):
         what += f" {trigger.data}"
@@ -121,9 +131,11 @@ def _describe_transition(model: Model, family_state: int, bit: int, is_copy: boo
 def _describe_reaction(model: Model, trigger: Trigger, reaction: Reaction, is_copy: bool) -> str:
     operation = model.participants.operation_of(trigger)
     participant = operation.participant
-    asked = {Kind.INQUIRY: operation.name, Kind.UNDO_INQUIRY: operation.undo}.get(trigger.kind)
+    asked = {TriggerKind.INQUIRY: operation.name, TriggerKind.UNDO_INQUIRY: operation.undo}.get(
+        trigger.kind
+    )
     what = _with_key(model, asked or trigger.type, trigger.operation_id)
-    if trigger.kind is Kind.WORK:
+    if trigger.kind is TriggerKind.WORK:
         return f"{participant} comes to the end of {what}, and {reaction}"
     what = f"the inquiry about {what}" if asked else what
     return f"{what} reaches {participant}{' again' if is_copy else ''}, which {reaction}"

@@ -13,7 +13,7 @@ from typing import Any
 from ...coordinator import Saga, StepSaga, Workflow
 from ...coordinator.core.definition import Step
 from .model import Model
-from .network import Kind, Trigger, owner_of
+from .network import Trigger, TriggerKind, owner_of
 from .reductions import changes_protocol, with_nested
 from .saga_model import Role, SagaModel
 
@@ -27,24 +27,26 @@ def unexplored_inputs(models: Sequence[Model]) -> dict[str, str]:
 
 def unreached_declarations(models: Sequence[Model]) -> dict[str, str]:
     """The operations and children never started, and the sagas' own deadlines that never fired."""
-    seen: dict[type[Saga], set[tuple[Kind, str]]] = {}
+    seen: dict[type[Saga], set[tuple[TriggerKind, str]]] = {}
     for model, member in _members(models):
         own = (one for one in model.network.triggers.values() if _belongs_to(one, member))
         seen.setdefault(member.saga, set()).update((one.kind, one.type) for one in own)
     return {name: why for saga in seen for name, why in _unreached_in(saga, seen[saga])}
 
 
-def _unreached_in(saga: type[Saga], seen: set[tuple[Kind, str]]) -> Iterator[tuple[str, str]]:
+def _unreached_in(
+    saga: type[Saga], seen: set[tuple[TriggerKind, str]]
+) -> Iterator[tuple[str, str]]:
     definition = saga.definition
     removed = {step.operation.name for step in _removed_steps(saga)}
     removed -= {step.operation.name for step in definition.steps.values()}
     children = [child._as_child for child in definition.children.values()]
     for operation in (*definition.operations, *children):
-        if (Kind.ACTION, operation.name) not in seen and operation.name not in removed:
+        if (TriggerKind.ACTION, operation.name) not in seen and operation.name not in removed:
             yield operation.name, f"no ordering sends it; {_ADVICE}"
     own = dict(_own_methods(saga))
     for name, deadline in definition.deadlines.items():
-        if deadline.method in own and (Kind.DEADLINE, name) not in seen:
+        if deadline.method in own and (TriggerKind.DEADLINE, name) not in seen:
             yield name, f"no ordering arms this deadline; {_ADVICE}"
 
 

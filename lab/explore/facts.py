@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from ...coordinator import Workflow
 from ...coordinator.core.definition import Step
 from ...coordinator.core.instance import Instance
-from ...coordinator.workflows.calls import Kind as CallKind
+from ...coordinator.workflows.calls import TriggerKind as CallKind
 from ...services.protocol.admission import ActionState, UndoState
 from .model import Model, State
-from .network import Kind, Trigger, owner_of, step_of
+from .network import Trigger, TriggerKind, owner_of, step_of
 from .participant_model import OperationRecord
 from .saga_model import Role, SagaModel, SagaState
 
@@ -80,7 +80,9 @@ def facts_of(model: Model, state: State) -> Iterator[Facts]:
         if len(family.members) > 1:
             sent = [one for one in commands if owner_of(one.operation_id) == member.address]
             records = {a: r for a, r in all_records.items() if owner_of(a) == member.address}
-            for start in (one for one in sent if one.kind is Kind.ACTION and one.is_for_saga):
+            for start in (
+                one for one in sent if one.kind is TriggerKind.ACTION and one.is_for_saga
+            ):
                 relative = family.members[start.to]
                 its_state = family.state_of(state[0], relative)
                 if relative.role is Role.KEY:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from ...coordinator import Command, Saga
 from ...coordinator.workflows.business_keys import CLAIM
 from ...shared.wire.messages import Operation, saga_addressed
-from .network import Kind, Network
+from .network import Network, TriggerKind
 from .reductions import Reduction
 from .saga_model import Role, SagaModel, SagaState, Transition
 
@@ -80,7 +80,7 @@ class Family:
 
     def _tries_child_too_often(self, transition: Transition) -> bool:
         return len(self.members) > 1 and any(
-            trigger.kind is Kind.ACTION
+            trigger.kind is TriggerKind.ACTION
             and trigger.is_for_saga
             and int(trigger.operation_id.partition("~")[2] or 1) > self._refusals + 1
             for trigger in self._network.members(transition.sent)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 
 from ...coordinator import Saga
 from .family import Family
-from .network import Kind, Network, Trigger, step_of
+from .network import Network, Trigger, TriggerKind, step_of
 from .participant_model import ChildContract, Choice, ParticipantModel
 from .reductions import Reduction
 from .saga_model import Role
@@ -71,7 +71,7 @@ class Model:
         takes a repeat for a duplicate whatever its data is.
         """
         reply, (family_state, participant_state, triggers) = self.network.triggers[bit], state
-        if reply.kind is not Kind.REPLY or not reply.operation:
+        if reply.kind is not TriggerKind.REPLY or not reply.operation:
             return state
         if reply.type != self.participants.operation_of(reply).failed.message_type:
             return state

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...shared.wire.messages import saga_address, split_operation_id
 
 
-class Kind(Enum):
+class TriggerKind(Enum):
     """The search tries kinds in this order, which breaks ties between equally short traces."""
 
     DEADLINE = auto()
@@ -32,7 +32,7 @@ class Kind(Enum):
 class Trigger(NamedTuple):
     """What causes a transition: a message arrives, a deadline fires or slow work finishes."""
 
-    kind: Kind
+    kind: TriggerKind
     type: str
     data: str = "{}"
     # For a reply, this is the id that it answers. Otherwise it is the id of the action.
@@ -81,11 +81,16 @@ class Network:
         if trigger not in self._bits:
             self._bits[trigger] = bit = 1 << len(self._bits)
             self.triggers[bit] = trigger
-            if trigger.kind in (Kind.ACTION, Kind.UNDO, Kind.UNDO_INQUIRY, Kind.RELEASE):
+            if trigger.kind in (
+                TriggerKind.ACTION,
+                TriggerKind.UNDO,
+                TriggerKind.UNDO_INQUIRY,
+                TriggerKind.RELEASE,
+            ):
                 self.commands |= bit
-            elif trigger.kind is Kind.INPUT:
+            elif trigger.kind is TriggerKind.INPUT:
                 self.inputs |= bit
-            elif trigger.kind is Kind.OPERATOR:
+            elif trigger.kind is TriggerKind.OPERATOR:
                 self.operator_inputs |= bit
             if action := trigger.action:
                 self.about[action] = self.about.get(action, 0) | bit

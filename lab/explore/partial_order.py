@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .model import Edge, Model, State
-from .network import Kind, owner_of, step_of
+from .network import TriggerKind, owner_of, step_of
 from .participant_model import Reaction
 from .reductions import Reduction
 
@@ -128,7 +128,7 @@ class PartialOrder:
             bit, choice = edge[-1]
             if choice is None:
                 trigger, transition = triggers[bit], family.transition(state[0], bit)
-                if transition.only_queues and trigger.kind is Kind.INPUT:
+                if transition.only_queues and trigger.kind is TriggerKind.INPUT:
                     queued |= bit
                     continue
                 if transition.reads:

@@ -24,7 +24,7 @@ from ...shared.wire.messages import (
     undo_id,
 )
 from .family import Family
-from .network import Kind, Network, Trigger, owner_of, step_of
+from .network import Network, Trigger, TriggerKind, owner_of, step_of
 from .reductions import Reduction
 
 
@@ -135,7 +135,7 @@ class ParticipantModel:
     def _receive(
         self, trigger: Trigger, records: dict[str, OperationRecord]
     ) -> Iterator[tuple[OperationRecord, int, Reaction]]:
-        if trigger.kind is Kind.RELEASE:
+        if trigger.kind is TriggerKind.RELEASE:
             return  # It has no answer, and changes nothing that the parent can see.
         operation, action = self.operation_of(trigger), trigger.operation_id
         record = records.get(action, OperationRecord(operation.name))
@@ -150,7 +150,7 @@ class ParticipantModel:
         def say(reply: Reply[Any], data: BaseModel, answered: str) -> int:
             about = answered, operation.name, owner_of(action)
             text = json.dumps(data.model_dump())
-            return self._network.bit(Trigger(Kind.REPLY, reply.message_type, text, *about))
+            return self._network.bit(Trigger(TriggerKind.REPLY, reply.message_type, text, *about))
 
         def confirm() -> int:
             if is_saga or record.action is ActionState.SUCCEEDED:
@@ -158,7 +158,7 @@ class ParticipantModel:
             return say(operation.undone, NothingToUndo(), undo_id(action))
 
         match _admit(trigger, record):
-            case Admission.RUN if trigger.kind is Kind.UNDO:
+            case Admission.RUN if trigger.kind is TriggerKind.UNDO:
                 yield record._replace(undo=UndoState.DONE), confirm(), Reaction.SUCCEEDS
                 if not is_saga:
                     yield record, answer(operation.undo_failed), Reaction.REFUSES
@@ -176,7 +176,7 @@ class ParticipantModel:
                     for example in range(is_saga and len(failures) > 1, len(failures)):
                         failed = record._replace(action=ActionState.FAILED, example=example)
                         yield failed, answer(operation.failed, example), Reaction.REFUSES
-                if trigger.kind is Kind.ACTION and not is_saga:
+                if trigger.kind is TriggerKind.ACTION and not is_saga:
                     yield record._replace(action=ActionState.UNDER_WAY), 0, Reaction.BEGINS
             case Admission.REPEAT_OUTCOME if record.undo is UndoState.DONE and not is_saga:
                 undone = ActionUndone(reason="it has been undone")
@@ -191,7 +191,7 @@ class ParticipantModel:
             case Admission.REPORT_MISMATCH:
                 data = json.dumps({"reason": "this operation id was used with other data"})
                 complaint = Trigger(
-                    Kind.REPLY, OPERATION_REJECTED, data, action, to=owner_of(action)
+                    TriggerKind.REPLY, OPERATION_REJECTED, data, action, to=owner_of(action)
                 )
                 yield record, self._network.optional_reply(complaint), Reaction.ANSWERS
             case Admission.FENCE:
@@ -265,7 +265,7 @@ class ParticipantModel:
         data = self._data_of(operation, reply, action, record)[example]
         answered = undo_id(action) if reply in operation.undo_replies else action
         trigger = Trigger(
-            Kind.REPLY, reply.message_type, data, answered, operation.name, owner_of(action)
+            TriggerKind.REPLY, reply.message_type, data, answered, operation.name, owner_of(action)
         )
         is_optional = reply is operation.pending or reply is operation.undo_failed
         return self._network.optional_reply(trigger) if is_optional else self._network.bit(trigger)
@@ -277,10 +277,10 @@ class ParticipantModel:
             work = answered = 0
             for action, (name, state, *_) in records.items():
                 if state is ActionState.UNDER_WAY:
-                    work |= self._network.bit(Trigger(Kind.WORK, name, "{}", action, name))
+                    work |= self._network.bit(Trigger(TriggerKind.WORK, name, "{}", action, name))
                 elif state in self._answered:
                     answered |= self._network.bit(
-                        Trigger(Kind.INQUIRY, INQUIRE, "{}", action, name)
+                        Trigger(TriggerKind.INQUIRY, INQUIRE, "{}", action, name)
                     )
             self.states.append(ParticipantState(records, work, answered))
         return self._numbers[key]
@@ -290,13 +290,13 @@ def _admit(trigger: Trigger, record: OperationRecord) -> Admission:
     if record.operation != trigger.operation:
         return Admission.REPORT_MISMATCH
     match trigger.kind:
-        case Kind.ACTION:
+        case TriggerKind.ACTION:
             return admission.admit_action(record.action, same_data=record.data == trigger.data)
-        case Kind.INQUIRY:
+        case TriggerKind.INQUIRY:
             return admission.admit_inquiry(record.action)
-        case Kind.UNDO:
+        case TriggerKind.UNDO:
             return admission.admit_undo(record.action, record.undo)
-        case Kind.UNDO_INQUIRY:
+        case TriggerKind.UNDO_INQUIRY:
             return admission.admit_undo_inquiry(record.action, record.undo)
         case _:
             return Admission.RUN

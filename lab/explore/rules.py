@@ -14,7 +14,7 @@ from . import workflow_rules
 from .answer_order import OrderCheck
 from .facts import Facts, facts_of
 from .model import Model, State
-from .network import Kind, step_of
+from .network import TriggerKind, step_of
 from .reductions import HIDDEN, NotReducible, hiding
 from .saga_model import Role, SagaModel
 
@@ -116,7 +116,7 @@ class RuleChecker:
     def _check(self, facts: Facts) -> Iterator[Finding]:
         for trigger in facts.sent:
             state = facts.record(trigger.operation_id).action
-            if trigger.kind is Kind.UNDO and state is not ActionState.SUCCEEDED:
+            if trigger.kind is TriggerKind.UNDO and state is not ActionState.SUCCEEDED:
                 detail = f"{trigger.type} is sent while {facts.name(trigger)} is {state}"
                 yield "compensation-without-success", detail
         for step, count in Counter(map(step_of, facts.standing_actions())).items():
@@ -164,7 +164,7 @@ def _check_settled(facts: Facts) -> Iterator[Finding]:
     undecided = [
         facts.name(trigger)
         for trigger in sent
-        if trigger.kind is Kind.ACTION
+        if trigger.kind is TriggerKind.ACTION
         and facts.matters(trigger.operation_id)
         and facts.is_undecided(trigger.operation_id)
         and not (facts.is_child(trigger.operation_id) and status == "cancelled")
@@ -178,10 +178,16 @@ def _check_settled(facts: Facts) -> Iterator[Finding]:
     if status == "cancelled":
         # A saga withdraws a compensation when an operator reports having made it by
         # hand. The model trusts that report.
-        by_hand = {trigger.operation_id for trigger in sent if trigger.kind is Kind.UNDO_INQUIRY}
+        by_hand = {
+            trigger.operation_id for trigger in sent if trigger.kind is TriggerKind.UNDO_INQUIRY
+        }
         for trigger in sent:
             action = trigger.operation_id
-            if trigger.kind is not Kind.ACTION or action in by_hand or not facts.matters(action):
+            if (
+                trigger.kind is not TriggerKind.ACTION
+                or action in by_hand
+                or not facts.matters(action)
+            ):
                 continue
             if not facts.is_child(action):
                 if facts.record(action).stands:
@@ -192,7 +198,7 @@ def _check_settled(facts: Facts) -> Iterator[Finding]:
                 detail = f"it is cancelled, but its child {step_of(action)} {how}"
                 yield "child-outlives-parent", detail
     elif status == "completed":
-        undone = {trigger.operation_id for trigger in sent if trigger.kind is Kind.UNDO}
+        undone = {trigger.operation_id for trigger in sent if trigger.kind is TriggerKind.UNDO}
         undone |= facts.cancelling_children()
         lasting = {step_of(action) for action in facts.standing_actions() if action not in undone}
         for name, step in facts.steps.items():

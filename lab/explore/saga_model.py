@@ -19,7 +19,7 @@ from ...coordinator.steps.progress import Outcome
 from ...coordinator.workflows.branches import Branches
 from ...coordinator.workflows.business_keys import CLAIM, FORWARD
 from ...coordinator.workflows.calls import OR
-from ...coordinator.workflows.calls import Kind as CallKind
+from ...coordinator.workflows.calls import TriggerKind as CallKind
 from ...coordinator.workflows.children import ChildOperation
 from ...shared.errors import SagalabError, describe
 from ...shared.values import Json
@@ -34,7 +34,7 @@ from ...shared.wire.messages import (
     undo_id,
 )
 from .identity import MESSAGE_FIELDS, identity, step_saga_identity
-from .network import Kind, Network, Trigger, owner_of, step_of
+from .network import Network, Trigger, TriggerKind, owner_of, step_of
 from .places import with_place
 from .reductions import NotReducible, Reduction
 
@@ -162,13 +162,15 @@ class SagaModel:
             *(workflow.cancelling, workflow.settled, workflow.is_committed),
             *(workflow.has_told_parent, workflow.is_cancelled_by_parent),
         )
-        if trigger.kind is Kind.REPLY and trigger.type != FORWARD:
+        if trigger.kind is TriggerKind.REPLY and trigger.type != FORWARD:
             key = step_of(trigger.operation_id)
             step = tuple(map(str, state.fields.get("steps", {}).get(key, {}).items()))
             call = workflow.calls.get(key)
             is_asked = key in workflow.notifying or key in workflow.releasing
             return phase, step, is_asked, call and (bool(call.order), str(call.answer))
-        is_start = trigger.kind is Kind.INPUT and trigger.type not in self.saga.definition.receives
+        is_start = (
+            trigger.kind is TriggerKind.INPUT and trigger.type not in self.saga.definition.receives
+        )
         is_start = is_start and self.saga.definition.handlers[trigger.type].starts
         return phase if is_start or trigger.type == Cancel.message_type else None
 
@@ -189,7 +191,11 @@ class SagaModel:
                 if handler.model is not Resolve:
                     self.unexplored[kind] = str(error)
                 continue
-            sender = Kind.OPERATOR if handler.model in (Cancel, Retry, Resolve) else Kind.INPUT
+            sender = (
+                TriggerKind.OPERATOR
+                if handler.model in (Cancel, Retry, Resolve)
+                else TriggerKind.INPUT
+            )
             listed = Counter(json.dumps(offline.dump(message)) for message in messages)
             for data, times in listed.items():
                 for number in range(times if kind in definition.receives else 1):
@@ -278,18 +284,18 @@ class SagaModel:
 
     def _envelope(self, trigger: Trigger, instance: Instance | None) -> Envelope:
         action = trigger.operation_id
-        is_about_undo = trigger.kind in (Kind.UNDO, Kind.UNDO_INQUIRY)
-        is_deadline = instance and trigger.kind is Kind.DEADLINE
+        is_about_undo = trigger.kind in (TriggerKind.UNDO, TriggerKind.UNDO_INQUIRY)
+        is_deadline = instance and trigger.kind is TriggerKind.DEADLINE
         # The same example is another message for each business key.
         by_key = ""
-        if trigger.kind is Kind.INPUT and (action or self.role is Role.KEY):
+        if trigger.kind is TriggerKind.INPUT and (action or self.role is Role.KEY):
             by_key = fingerprint({"key": action or self.saga_id})
         return offline.envelope(
             trigger.type,
             self.saga_id,
             json.loads(trigger.data),
             operationid=undo_id(action) if is_about_undo else action or None,
-            undoes=action if trigger.kind is Kind.UNDO else None,
+            undoes=action if trigger.kind is TriggerKind.UNDO else None,
             arming=instance.armings[trigger.type] if instance and is_deadline else None,
             original=f"copy-{trigger.number}{by_key}" if trigger.number or by_key else None,
         )
@@ -300,7 +306,7 @@ class SagaModel:
         if is_for_saga and owner_of(command.operation_id) != self.address:
             if self.role is Role.CHILD_OF_STAND_IN and command.data.keys() == {"reason"}:
                 data = json.dumps({"reason": "refused"})  # The stand-in does not read it.
-            reply = Trigger(Kind.REPLY, command.type, data, command.operation_id)
+            reply = Trigger(TriggerKind.REPLY, command.type, data, command.operation_id)
             return self._network.bit(reply._replace(to=command.participant))
         kind, name, action = self._classify(command)
         operation = self.operations[name]
@@ -314,22 +320,25 @@ class SagaModel:
         trigger = Trigger(
             kind, command.type, "{}" if command.type == INQUIRE else data, action, name
         )
-        if kind is Kind.ACTION and isinstance(operation, ChildOperation):
+        if kind is TriggerKind.ACTION and isinstance(operation, ChildOperation):
             trigger = trigger._replace(is_committed="is_committed" in fields)
         return self._network.bit(trigger)
 
-    def _classify(self, command: Command) -> tuple[Kind, str, str]:
+    def _classify(self, command: Command) -> tuple[TriggerKind, str, str]:
         """Its kind, the name of its operation, and the id of the action that it is about."""
         withdrawn = action_of_undo_inquiry(command.type, command.operation_id, command.data)
         if withdrawn:
-            kind, name = Kind.UNDO_INQUIRY, self._operation_with("undo", command.data["command"])
+            kind, name = (
+                TriggerKind.UNDO_INQUIRY,
+                self._operation_with("undo", command.data["command"]),
+            )
         elif command.type == INQUIRE:
-            kind, name = Kind.INQUIRY, command.data["command"]
+            kind, name = TriggerKind.INQUIRY, command.data["command"]
         elif command.undoes:
-            kind, name = Kind.UNDO, self._operation_with("undo", command.type)
+            kind, name = TriggerKind.UNDO, self._operation_with("undo", command.type)
         else:
             name = self._operation_with("release", command.type)
-            kind = Kind.ACTION if name == command.type else Kind.RELEASE
+            kind = TriggerKind.ACTION if name == command.type else TriggerKind.RELEASE
         if name not in self.operations:
             raise SagalabError(
                 f"{self.saga.__name__} sends {name}, which is not among its `operations`"
@@ -357,7 +366,8 @@ class SagaModel:
             self._numbers[key] = len(self.states)
             names = sorted(instance.deadlines) if instance else []
             deadlines = sum(
-                self._network.bit(Trigger(Kind.DEADLINE, name, to=self.address)) for name in names
+                self._network.bit(Trigger(TriggerKind.DEADLINE, name, to=self.address))
+                for name in names
             )
             ended = bool(instance and instance.ended)
             workflow = self.workflow_of(instance) if instance and fields else None

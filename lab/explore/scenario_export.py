@@ -18,7 +18,7 @@ from ..app import without_nulls
 from ..operating.actions import id_prefix
 from ..scenarios.scenario import Scenario
 from .counterexample import FROM_OUTSIDE, TraceStep, Violation
-from .network import Kind, Trigger, owner_of, step_of
+from .network import Trigger, TriggerKind, owner_of, step_of
 from .participant_model import Reaction
 
 DEADLINE = "1s"
@@ -44,7 +44,9 @@ def to_scenario(saga: type[Saga], violation: Violation, **top: str) -> Scenario:
     data = json.loads(start.data)
     data.pop(starters[start.type].id_key, None)
     ids = _Ids(start.to, f"{id_prefix(definition.type)}-1")
-    timing = {step.trigger.type: DEADLINE for step in trace if step.trigger.kind is Kind.DEADLINE}
+    timing = {
+        step.trigger.type: DEADLINE for step in trace if step.trigger.kind is TriggerKind.DEADLINE
+    }
     if violation.rule in _LEAVE_IT_OPEN:
         timing["run_for"] = STUCK_RUN
     outside = dict.fromkeys(step.trigger for step in trace if step.trigger.kind in FROM_OUTSIDE)
@@ -113,7 +115,7 @@ def _send(trigger: Trigger, ids: _Ids) -> Json:
 
 def _caveats(violation: Violation, unscripted: list[str], ids: _Ids) -> Iterator[str]:
     trace = violation.trace
-    messages = (step.trigger for step in trace if step.trigger.kind is not Kind.WORK)
+    messages = (step.trigger for step in trace if step.trigger.kind is not TriggerKind.WORK)
     arrivals = Counter(ids.matching(trigger, trace) for trigger in messages)
     if repeated := dict.fromkeys(match.on for match, count in arrivals.items() if count > 1):
         yield f"Holds order only the first {' and the first '.join(repeated)}"
@@ -146,7 +148,7 @@ def _faults(violation: Violation, ids: _Ids) -> Iterator[Json]:
 
     if violation.rule == "success-not-compensated":
         # The saga no longer resends the compensation, so losing the last one shows the harm.
-        undos = (trigger for trigger in violation.in_flight if trigger.kind is Kind.UNDO)
+        undos = (trigger for trigger in violation.in_flight if trigger.kind is TriggerKind.UNDO)
         lost = tuple(trigger for trigger in undos if trigger.type not in violation.events)
     refusals = [step for step in trace if step.reaction is Reaction.REFUSES]
     for keys, times in counted(step.trigger for step in refusals if not _is_refused_claim(step)):
@@ -164,7 +166,7 @@ def _holds(violation: Violation, ids: _Ids) -> Iterator[Json]:
     until: dict[_Match, Trigger | None] = {}
     previous: TraceStep | None = None
     for step in trace:
-        if step.trigger.kind is not Kind.WORK:
+        if step.trigger.kind is not TriggerKind.WORK:
             follows_anyway = previous is None or step.trigger in previous.sent
             waits_for = previous.trigger if previous and not follows_anyway else None
             until.setdefault(ids.matching(step.trigger, trace), waits_for)
@@ -179,7 +181,7 @@ def _holds(violation: Violation, ids: _Ids) -> Iterator[Json]:
     from_clients = {step.trigger.type for step in trace if step.trigger.kind in FROM_OUTSIDE}
     for match, event in until.items():
         # Only a client's message could overtake the start.
-        follows_start = event and event.type == first.type and first.kind is Kind.INPUT
+        follows_start = event and event.type == first.type and first.kind is TriggerKind.INPUT
         if event and (match.on in {Cancel.message_type, *from_clients} or not follows_start):
             watched = {"until_saga": ids.of(event)} if match.saga else {}
             yield {"do": "hold", **match.as_keys(), "until": event.type, **watched}

@@ -5,14 +5,14 @@ from itertools import combinations
 
 from ...coordinator import Workflow
 from ...coordinator.workflows.branches import Branches
-from ...coordinator.workflows.calls import Kind as CallKind
+from ...coordinator.workflows.calls import TriggerKind as CallKind
 from ...coordinator.workflows.children import ChildOperation
 from ...coordinator.workflows.function import RESEND_AFTER
 from ...services.protocol.admission import ActionState
 from .answer_order import OrderCheck
 from .facts import Facts
 from .model import Model
-from .network import Kind, step_of
+from .network import TriggerKind, step_of
 from .places import with_place
 from .reductions import NotReducible, Reduction
 from .saga_model import Role, SagaModel
@@ -30,18 +30,22 @@ def of_move(
             yield "order-dependent", difference
     workflow = member.states[saga_state].workflow
     sent = list(model.network.members(transition.sent))
-    for inquiry in (one for one in sent if one.kind is Kind.INQUIRY and not one.is_for_saga):
+    for inquiry in (one for one in sent if one.kind is TriggerKind.INQUIRY and not one.is_for_saga):
         is_to_child = isinstance(member.operations[inquiry.operation], ChildOperation)
         if is_to_child and workflow and workflow.is_committed:
             raise NotReducible([Reduction.CHILD_CONTRACT])  # The stand-in would not inquire.
-    is_from_participant = trigger.kind is Kind.REPLY and trigger.operation
+    is_from_participant = trigger.kind is TriggerKind.REPLY and trigger.operation
     if workflow and workflow.settled == "completed" and is_from_participant:
         # A child that has returned repeats its result until it is released. The participant in its
         # place does not wait for that, so the search for a way to settle cannot see it.
         key = step_of(trigger.operation_id)
         is_result = trigger.type == member.operations[trigger.operation].succeeded.message_type
         kinds = {one.kind for one in sent}
-        if is_result and workflow.calls[key].kind is CallKind.CHILD and Kind.RELEASE not in kinds:
+        if (
+            is_result
+            and workflow.calls[key].kind is CallKind.CHILD
+            and TriggerKind.RELEASE not in kinds
+        ):
             yield "cannot-settle", f"it is completed, but does not release its child {key}"
 
 
@@ -91,14 +95,14 @@ def _of_waits(workflow: Workflow) -> Iterator[tuple[str, str]]:
 def _check_assumptions_of_children(facts: Facts) -> None:
     """A child's own check holds only if its parent sends nothing that the stand-in does not."""
     to_children = [t for t in facts.sent if not t.is_for_saga and facts.is_child(t.operation_id)]
-    released = {one.operation_id for one in to_children if one.kind is Kind.RELEASE}
+    released = {one.operation_id for one in to_children if one.kind is TriggerKind.RELEASE}
     committed = {one.operation_id for one in to_children if one.is_committed}
     for trigger in to_children:
         action = trigger.operation_id
         has_succeeded = facts.record(action).action is ActionState.SUCCEEDED
         if (
-            trigger.kind is Kind.UNDO_INQUIRY
-            or (trigger.kind is Kind.UNDO and action in released | committed)
-            or (trigger.kind is Kind.RELEASE and not has_succeeded)
+            trigger.kind is TriggerKind.UNDO_INQUIRY
+            or (trigger.kind is TriggerKind.UNDO and action in released | committed)
+            or (trigger.kind is TriggerKind.RELEASE and not has_succeeded)
         ):
             raise NotReducible([Reduction.CHILD_CONTRACT])
