@@ -7,11 +7,11 @@ of a key that a sibling has claimed, but only if its own branch has claimed none
 
 from collections.abc import Mapping, Set
 
-from .calls import Call, Kind
+from .calls import FlowCall, Kind
 
 
 class Branches:
-    def __init__(self, calls: Mapping[str, Call], joins: Mapping[str, tuple[str, ...]]) -> None:
+    def __init__(self, calls: Mapping[str, FlowCall], joins: Mapping[str, tuple[str, ...]]) -> None:
         self._calls = calls
         self._joins = joins
         self._before: dict[str, set[str]] = {}

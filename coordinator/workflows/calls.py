@@ -28,7 +28,7 @@ OR = " or "
 
 
 @dataclass(slots=True)
-class Call:
+class FlowCall:
     kind: Kind = Kind.STEP
     # The operation's name, or the types of the messages that are waited for.
     name: str = ""

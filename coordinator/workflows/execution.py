@@ -14,7 +14,7 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from ...shared.errors import describe
-from .calls import STEP_KINDS, Call
+from .calls import STEP_KINDS, FlowCall
 from .errors import WorkflowError, severity
 
 T = TypeVar("T")
@@ -29,12 +29,12 @@ class Request:
     """A call as the running function makes it."""
 
     key: str
-    call: Call
+    call: FlowCall
     # Turns the stored answer into what the `await` returns, or an exception for it to raise.
-    read: Callable[[Call], Any] = lambda call: None
+    read: Callable[[FlowCall], Any] = lambda call: None
     timeout_s: float | None = None
     # Whether the stored call under this key is the same call.
-    matches: Callable[[Call], bool] = lambda stored: True
+    matches: Callable[[FlowCall], bool] = lambda stored: True
     is_in_all: bool = False
     # The line of the function that made it, if the call is new.
     origin: TracebackType | None = None
@@ -82,7 +82,7 @@ class _Suspension:
 
 
 class Execution:
-    def __init__(self, stored: Mapping[str, Call]) -> None:
+    def __init__(self, stored: Mapping[str, FlowCall]) -> None:
         # Calls that the function has made and that are not stored yet.
         self.new: list[Request] = []
         self.joins: dict[str, tuple[str, ...]] = {}
@@ -124,7 +124,7 @@ class Execution:
     def start(self, function: Coroutine[Any, Any, Any]) -> None:
         self._run(self._branch(function.__await__()), None)
 
-    def deliver(self, key: str, call: Call) -> None:
+    def deliver(self, key: str, call: FlowCall) -> None:
         if key not in self._waiting:
             raise _not_reached(key, call)
         branch, request = self._waiting.pop(key)
@@ -315,7 +315,7 @@ _REMEDY = (
 )
 
 
-def _not_reached(key: str, call: Call) -> WorkflowError:
+def _not_reached(key: str, call: FlowCall) -> WorkflowError:
     return WorkflowError(
         f"this saga has made the call {key!r} ({f'{call.kind} {call.name}'.strip()}), and this run "
         f"of its function does not reach it. {_REMEDY}"
@@ -329,7 +329,7 @@ def _changed(key: str, was: str, now: str) -> WorkflowError:
     )
 
 
-def _differences(stored: Call, call: Call) -> tuple[str, str]:
+def _differences(stored: FlowCall, call: FlowCall) -> tuple[str, str]:
     was, now = stored.data or {}, call.data or {}
     fields = [name for name in {**was, **now} if was.get(name) != now.get(name)]
     return str({n: was[n] for n in fields if n in was}), str(

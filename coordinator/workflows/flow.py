@@ -19,7 +19,7 @@ from ..core.money import cents_in
 from ..core.operator_messages import SKIPPED_RECORD
 from ..core.reading import read_message
 from .business_keys import CLAIM, Key
-from .calls import OR, Call, Kind
+from .calls import OR, FlowCall, Kind
 from .errors import StepRefused, WorkflowError
 from .execution import Execution, Request
 
@@ -121,18 +121,20 @@ class Flow:
         """A timer that survives restarts."""
         return self._execution.request(
             lambda: Request(
-                _checked(key), Call(Kind.SLEEP), timeout_s=_seconds(key, duration, may_be_zero=True)
+                _checked(key),
+                FlowCall(Kind.SLEEP),
+                timeout_s=_seconds(key, duration, may_be_zero=True),
             )
         )
 
     def now(self, key: str) -> Coroutine[Any, Any, datetime]:
         """The time of the record that brought the function here. It is the same in every run."""
 
-        def read(call: Call) -> datetime:
+        def read(call: FlowCall) -> datetime:
             assert call.answer
             return datetime.fromisoformat(call.answer["time"])
 
-        return self._execution.request(lambda: Request(_checked(key), Call(Kind.NOW), read))
+        return self._execution.request(lambda: Request(_checked(key), FlowCall(Kind.NOW), read))
 
     def notify(self, key: str, operation: Operation[C, Any], command: C) -> None:
         """Send a command a few times at most. The saga neither waits for it nor minds a failure."""
@@ -182,7 +184,7 @@ class Flow:
         def make() -> Request:
             data = Key(**fields).fields
             check_size(f"the business key of {key}", data)
-            call = Call(Kind.CORRELATE, CLAIM.name, data, harmless=True)
+            call = FlowCall(Kind.CORRELATE, CLAIM.name, data, harmless=True)
             return Request(
                 _checked(key),
                 call,
@@ -217,7 +219,7 @@ class Flow:
             )
         data = to_data(command)
 
-        def matches(stored: Call) -> bool:
+        def matches(stored: FlowCall) -> bool:
             if stored.data == data or stored.given == start_fingerprint(command):
                 return True
             with suppress(ValidationError):  # The model may have gained a field with a default.
@@ -230,7 +232,7 @@ class Flow:
             child: Definition = self._definition.children[operation.participant].definition
             return read_message(child.starters[0], stored).event  # It may have an upgrade.
 
-        call = Call(kind, operation.name, data, to=operation.participant, undo=operation.undo)
+        call = FlowCall(kind, operation.name, data, to=operation.participant, undo=operation.undo)
         call.amount_cents = 0 if kind is Kind.CHILD else cents_in(command)
         if not self._execution.is_stored(key):
             check_size(f"the command of {key}", data)
@@ -242,7 +244,7 @@ class Flow:
         self,
         key: str,
         operation: Operation[Any, Any],
-        call: Call,
+        call: FlowCall,
         unwrap: Callable[[Any], Any] = lambda result: result,
     ) -> Any:
         data = call.answer or {}
@@ -268,7 +270,7 @@ class Flow:
             types.add(name)
         return Request(
             _checked(key),
-            Call(kind, OR.join(sorted(types))),
+            FlowCall(kind, OR.join(sorted(types))),
             lambda call: None if call.answer is None else self._read(*call.message()),
             _seconds(key, timeout, may_be_zero=True),
         )

@@ -25,7 +25,7 @@ from ..steps.plan import Plan
 from ..steps.protocol import StepProtocol
 from .branches import Branches
 from .business_keys import Received, claim_on
-from .calls import STEP_KINDS, Call, Kind, WorkflowProgress
+from .calls import STEP_KINDS, FlowCall, Kind, WorkflowProgress
 from .execution import Execution
 from .step_index import IndexedSteps
 
@@ -36,7 +36,9 @@ _GROWTH_MAX = 8
 
 _TABLES = ("steps", "calls", "joins", "received")
 _write_tables = TypeAdapter(
-    tuple[dict[str, WorkflowProgress], dict[str, Call], dict[str, tuple[str, ...]], dict[str, int]]
+    tuple[
+        dict[str, WorkflowProgress], dict[str, FlowCall], dict[str, tuple[str, ...]], dict[str, int]
+    ]
 ).serializer.to_python
 
 
@@ -61,8 +63,8 @@ class WorkflowState(StepProtocol):
     steps: dict[str, WorkflowProgress] = Field(default_factory=dict)  # type: ignore[assignment]
     # The version under which it started.
     version: int = 1
-    calls: dict[str, Call] = Field(default_factory=dict)
-    # Sets of steps that later steps came after, by the name that stands for each in `Call.after`.
+    calls: dict[str, FlowCall] = Field(default_factory=dict)
+    # Sets of steps that later steps came after, by the name that each has in `FlowCall.after`.
     joins: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     # The calls that have an answer which the function has yet to get, oldest first.
     ready: list[str] = Field(default_factory=list)
@@ -123,16 +125,16 @@ class WorkflowState(StepProtocol):
                 memory.plan.add_join(name, after)
         return memory.plan
 
-    def _as_step(self, key: str, call: Call) -> Step:
+    def _as_step(self, key: str, call: FlowCall) -> Step:
         operation = self._operation_of(call)
         return Step(key, operation, call.after, call.point_of_no_return, call.harmless)
 
-    def _operation_of(self, call: Call) -> Operation[Any, Any]:
+    def _operation_of(self, call: FlowCall) -> Operation[Any, Any]:
         if call.kind is Kind.CORRELATE:
             return claim_on(self.definition.type, call.data or {})
         return self._operations[call.name]
 
-    def _add_call(self, key: str, call: Call) -> None:
+    def _add_call(self, key: str, call: FlowCall) -> None:
         if call.kind in STEP_KINDS:
             self._saga_plan.add(self._as_step(key, call))
         self.calls[key] = call
@@ -144,7 +146,7 @@ class WorkflowState(StepProtocol):
             self.joins[name] = joins[name]
             self._memory.changed["joins"].add(name)
 
-    def _call_to_change(self, key: str) -> Call:
+    def _call_to_change(self, key: str) -> FlowCall:
         self._memory.changed["calls"].add(key)
         return self.calls[key]
 

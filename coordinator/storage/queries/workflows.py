@@ -8,7 +8,7 @@ from ....shared.wire.messages import saga_addressed, split_operation_id, undo_id
 from ...core.instance import BUSINESS_KEY, Instance
 from ...steps.progress import Fence, Outcome, Undo
 from ...workflows.business_keys import Key
-from ...workflows.calls import Call, Kind, WorkflowProgress
+from ...workflows.calls import FlowCall, Kind, WorkflowProgress
 from ...workflows.state import WorkflowState
 from .. import history
 from ..metadata import read_metadata
@@ -113,7 +113,7 @@ def describe(state: WorkflowState, rows: list[Json]) -> Json:
     }
 
 
-def _step(call: Call, step: WorkflowProgress, *, is_released: bool) -> Json:
+def _step(call: FlowCall, step: WorkflowProgress, *, is_released: bool) -> Json:
     state: str = step.outcome.value
     if step.disputed or step.fence is Fence.TOO_LATE:
         state = "disputed"
@@ -129,7 +129,7 @@ def _step(call: Call, step: WorkflowProgress, *, is_released: bool) -> Json:
     }
 
 
-def _state_of(key: str, call: Call, state: WorkflowState, reply: Json | None) -> str:
+def _state_of(key: str, call: FlowCall, state: WorkflowState, reply: Json | None) -> str:
     """For a call that is not a step."""
     if call.kind is Kind.NOTIFY:
         if reply:
