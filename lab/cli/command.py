@@ -35,7 +35,7 @@ class _Command(TyperCommand):
         return _hide_flag_types(super().get_params(ctx))
 
 
-class _Group(TyperGroup):
+class _CommandGroup(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
         return _hide_flag_types(super().get_params(ctx))
 
@@ -43,7 +43,7 @@ class _Group(TyperGroup):
 FIRST_PANEL = "Start here"
 
 cli = typer.Typer(
-    cls=_Group,
+    cls=_CommandGroup,
     help="A saga coordinator on NATS JetStream, and a lab around it.\n\n"
     "New here? Watch `sagalab demo`, then start your own with `sagalab new workflow`.",
     add_completion=False,
@@ -70,7 +70,7 @@ def _global_flags(
 
 
 def group(name: str, help: str, panel: str) -> typer.Typer:
-    commands = typer.Typer(cls=_Group, help=help)
+    commands = typer.Typer(cls=_CommandGroup, help=help)
     cli.add_typer(commands, name=name, rich_help_panel=panel)
     return commands
 
