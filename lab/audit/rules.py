@@ -31,7 +31,7 @@ from .tables import Exposure, SagaKey
 from .tables import Ledgers as Ledgers
 
 
-class Violation(NamedTuple):
+class AuditViolation(NamedTuple):
     saga: str | None
     rule: str
     detail: str
@@ -76,8 +76,10 @@ def judge(
     events = events or EventFindings()
     lacking = events.lacking | lacking
     unjudged, exposure = 0, Exposure()
-    violations = [Violation(None, "books do not add up", text) for text in ledgers.broken]
-    violations += [Violation(saga, "a domain event was lost", what) for saga, what in events.lost]
+    violations = [AuditViolation(None, "books do not add up", text) for text in ledgers.broken]
+    violations += [
+        AuditViolation(saga, "a domain event was lost", what) for saga, what in events.lost
+    ]
     # The types that were not reset between the two readings.
     steady = {
         saga_type: claims["sagas"]
@@ -98,7 +100,7 @@ def judge(
             violations += _repeats(key, ledgers)
             same = first and first["settled"] and first["status"] == claim["status"]
             steps = _plan_of(first, earlier) if same else {}
-            found: list[Violation] = []
+            found: list[AuditViolation] = []
             if same and earlier.get("is_workflow") and "steps" not in first:
                 pruned_workflows += bool(ledgers.done(key))
                 found += _against_pruned_workflow(key, first, ledgers)
@@ -165,7 +167,7 @@ def _matters(operation: str, steps: Json) -> bool:
     return not steps.get(_step_of(operation), {}).get("harmless")
 
 
-def _repeats(key: SagaKey, ledgers: Ledgers) -> Iterator[Violation]:
+def _repeats(key: SagaKey, ledgers: Ledgers) -> Iterator[AuditViolation]:
     done, undone = ledgers.done(key), ledgers.undone(key)
     for operation, effects in done.items():
         if len(effects) > 1:
@@ -176,17 +178,17 @@ def _repeats(key: SagaKey, ledgers: Ledgers) -> Iterator[Violation]:
             yield _twice(key, undos, stakes)
         if operation not in done:
             detail = f"{undos[0].kind} with nothing to undo"
-            yield Violation(key[1], "undone but never done", detail, stakes)
+            yield AuditViolation(key[1], "undone but never done", detail, stakes)
 
 
-def _twice(key: SagaKey, effects: list[Effect], stakes: list[AmountAtStake]) -> Violation:
+def _twice(key: SagaKey, effects: list[Effect], stakes: list[AmountAtStake]) -> AuditViolation:
     detail = f"{effects[0].kind} took place {len(effects)} times"
-    return Violation(key[1], "an effect happened twice", detail, stakes)
+    return AuditViolation(key[1], "an effect happened twice", detail, stakes)
 
 
 def _in_family(
     saga: str, mismatch: Mismatch, claims: dict[str, Json], ledgers: Ledgers
-) -> Violation:
+) -> AuditViolation:
     """What is at stake is the money of the child and of its own children."""
     stakes: list[AmountAtStake] = []
     for key, claim in family(mismatch.child, claims) if mismatch.child else ():
@@ -197,7 +199,7 @@ def _in_family(
             for name, operation in _latest_attempts(claim).items():
                 if _matters(operation, steps) and not steps.get(name, {}).get("refused"):
                     stakes.append(intended(key, operation, claim, ledgers))
-    return Violation(saga, mismatch.rule, mismatch.detail, stakes)
+    return AuditViolation(saga, mismatch.rule, mismatch.detail, stakes)
 
 
 def _latest_attempts(claim: Json) -> dict[str, str]:
@@ -205,12 +207,14 @@ def _latest_attempts(claim: Json) -> dict[str, str]:
     return {_step_of(operation): operation for operation in claim["commands"]}
 
 
-def _against_claim(key: SagaKey, claim: Json, steps: Json, ledgers: Ledgers) -> Iterator[Violation]:
+def _against_claim(
+    key: SagaKey, claim: Json, steps: Json, ledgers: Ledgers
+) -> Iterator[AuditViolation]:
     in_effect = _each_once(ledgers.in_effect(key))
     for effect in [effect for effect in in_effect if _is_stray(effect, claim, steps)]:
         in_effect.remove(effect)
         detail = f"{effect.kind} stands under {effect.operation_id}"
-        yield Violation(key[1], "an effect belongs to no step", detail, [stake_of(effect)])
+        yield AuditViolation(key[1], "an effect belongs to no step", detail, [stake_of(effect)])
     for effect in in_effect:
         sent = claim["commands"].get(effect.operation_id, {}).get("data", {})
         for field in ("amount_cents", "quantity"):
@@ -220,7 +224,7 @@ def _against_claim(key: SagaKey, claim: Json, steps: Json, ledgers: Ledgers) -> 
                 stake = stake_of(effect)
                 if field == "amount_cents" and isinstance(sent[field], int):
                     stake = stake._replace(cents=abs(found - sent[field]))
-                yield Violation(key[1], "an effect differs from its command", detail, [stake])
+                yield AuditViolation(key[1], "an effect differs from its command", detail, [stake])
     if claim["status"] == "completed":
         yield from _against_completed(key, claim, in_effect, steps, ledgers)
     elif claim["status"] == "cancelled":
@@ -230,14 +234,14 @@ def _against_claim(key: SagaKey, claim: Json, steps: Json, ledgers: Ledgers) -> 
         for action, undos in ledgers.undone(key).items():
             if action in by_hand and claim.get("disputed"):
                 detail = f"{undos[0].kind} was confirmed by an operator, and its participant ran it"
-                yield Violation(
+                yield AuditViolation(
                     key[1], "undone by hand and again", detail, [stake_of(undos[0], -1)]
                 )
 
 
 def _against_completed(
     key: SagaKey, claim: Json, in_effect: list[Effect], steps: Json, ledgers: Ledgers
-) -> Iterator[Violation]:
+) -> Iterator[AuditViolation]:
     saga, by_step = key[1], defaultdict(list)
     for effect in in_effect:
         by_step[_step_of(effect.operation_id)].append(effect)
@@ -250,7 +254,7 @@ def _against_completed(
             for effect in its:
                 if effect.operation_id not in _by_hand(claim):
                     detail = f"{name} was refused, and {effect.kind} stands"
-                    yield Violation(
+                    yield AuditViolation(
                         saga, "a refused step has an effect", detail, [stake_of(effect)]
                     )
             if not its:
@@ -268,22 +272,26 @@ def _against_completed(
             if not its:
                 operation = sent.get(name) or operation_id(*key, name)
                 stakes = [intended(key, operation, claim, ledgers)]
-            yield Violation(saga, rule, detail, stakes)
+            yield AuditViolation(saga, rule, detail, stakes)
 
 
-def _against_pruned_workflow(key: SagaKey, claim: Json, ledgers: Ledgers) -> Iterator[Violation]:
+def _against_pruned_workflow(
+    key: SagaKey, claim: Json, ledgers: Ledgers
+) -> Iterator[AuditViolation]:
     """With no plan, only what has a compensation can be told from a notification."""
     if claim["status"] == "completed":
         for undos in ledgers.undone(key).values():
             detail = f"{undos[0].kind} took place"
-            yield Violation(
+            yield AuditViolation(
                 key[1], "completed, but an effect was undone", detail, [stake_of(undos[0])]
             )
         return
     for effect in _each_once(ledgers.in_effect(key)):
         if effect.kind in ledgers.reversible or effect.amount_cents:
             detail = f"{effect.kind} stands"
-            yield Violation(key[1], "cancelled, but an effect stands", detail, [stake_of(effect)])
+            yield AuditViolation(
+                key[1], "cancelled, but an effect stands", detail, [stake_of(effect)]
+            )
 
 
 def _is_stray(effect: Effect, claim: Json, steps: Json) -> bool:
@@ -301,11 +309,13 @@ def _is_stray(effect: Effect, claim: Json, steps: Json) -> bool:
 
 def _against_cancelled(
     key: SagaKey, claim: Json, in_effect: list[Effect], steps: Json, ledgers: Ledgers
-) -> Iterator[Violation]:
+) -> Iterator[AuditViolation]:
     for effect in in_effect:
         if _matters(effect.operation_id, steps):
             detail = f"{effect.kind} stands"
-            yield Violation(key[1], "cancelled, but an effect stands", detail, [stake_of(effect)])
+            yield AuditViolation(
+                key[1], "cancelled, but an effect stands", detail, [stake_of(effect)]
+            )
     for operation in claim["commands"]:
         if _matters(operation, steps):
             rule = "cancelled, but an effect can still happen"
@@ -314,24 +324,28 @@ def _against_cancelled(
 
 def _unfenced(
     key: SagaKey, rule: str, operation: str, claim: Json, ledgers: Ledgers
-) -> Iterator[Violation]:
+) -> Iterator[AuditViolation]:
     command, state = claim["commands"][operation], ledgers.state(operation)
     if command["to"] in ledgers.audited and state in ("unseen", "under way"):
         detail = f"{command['type']} is {state}, and no fence stops it"
-        yield Violation(key[1], rule, detail, [intended(key, operation, claim, ledgers)])
+        yield AuditViolation(key[1], rule, detail, [intended(key, operation, claim, ledgers)])
 
 
 def _without_saga(
     saga_type: str, sagas: Json, accepted: Iterable[SagaKey], ledgers: Ledgers
-) -> Iterator[Violation]:
+) -> Iterator[AuditViolation]:
     for key in ledgers.sagas_with_effects(saga_type):
         if key[1] not in sagas:
             detail = " and ".join(effects[0].kind for effects in ledgers.done(key).values())
-            yield Violation(key[1], "an effect without a saga", detail, [*standing(key, ledgers)])
+            yield AuditViolation(
+                key[1], "an effect without a saga", detail, [*standing(key, ledgers)]
+            )
     for saga_id in sorted(
         id for its_type, id in accepted if its_type == saga_type and id not in sagas
     ):
-        yield Violation(saga_id, "accepted, but there is no saga", "the client was told it began")
+        yield AuditViolation(
+            saga_id, "accepted, but there is no saga", "the client was told it began"
+        )
 
 
 def _each_once(effects: list[Effect]) -> list[Effect]:
