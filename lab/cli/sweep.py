@@ -16,7 +16,7 @@ from ...shared.privacy import write_private
 from ...shared.values import Json
 from ..directory import LabDirectory
 from ..scenarios.scenario import check_bounds, load_scenario
-from ..sweeps.sweep import Sweep, Trial
+from ..sweeps.sweep import PlannedRun, Sweep
 from ..sweeps.variations import Variation
 from ..terminal.output import Output, table, text
 from ..terminal.sweep import HEADINGS, figures, footnotes
@@ -94,7 +94,7 @@ def _show_progress(update: Callable[[str], None], which: str, sagas: Json) -> No
 def _remarks(sweep: Sweep) -> list[str]:
     """Each remark once, with the runs that it is about."""
     unarmed = sweep.unarmed_keys()
-    trials = defaultdict[str, list[Trial]](list)
+    trials = defaultdict[str, list[PlannedRun]](list)
     for trial, run in zip(sweep.trials, sweep.runs, strict=True):
         for remark in (*remarks_on(run), *sends_not_taken(run["sends"])):
             trials[remark].append(trial)
@@ -146,7 +146,7 @@ def _draw_table(out: Output, sweep: Sweep) -> None:
         out.show(table((), turned, compact=True))
 
 
-def _cells(sweep: Sweep, trial: Trial, run: Json) -> list[Text]:
+def _cells(sweep: Sweep, trial: PlannedRun, run: Json) -> list[Text]:
     return [
         *(text(value.typed, "bold") for value in trial.values.values()),
         *(Text("\n").join(map(text, lines)) for lines in figures(run["measures"], sweep.runs)),

@@ -22,7 +22,7 @@ KEYS_MAX = 2
 RUNS_MAX = 100
 
 
-class Trial(NamedTuple):
+class PlannedRun(NamedTuple):
     """One run of a sweep, before it is played."""
 
     values: dict[str, Value]
@@ -84,7 +84,7 @@ class Sweep:
         armed = set[str]().union(*self._armed)
         return [key for key, name in self._varied_deadlines().items() if name not in armed]
 
-    def describe(self, some: Sequence[Trial]) -> str:
+    def describe(self, some: Sequence[PlannedRun]) -> str:
         """Words for these trials, as short as they can be."""
         if len(some) == len(self.trials):
             return "every run"
@@ -94,11 +94,11 @@ class Sweep:
                 return f"{key}={','.join(typed)}"
         return "; ".join(trial.label for trial in some)
 
-    def _trial(self, values: Sequence[Value], settings: Settings) -> Trial:
+    def _trial(self, values: Sequence[Value], settings: Settings) -> PlannedRun:
         named = {one.key: value for one, value in zip(self.varying, values, strict=True)}
         try:
             changes = [(self._places[key], value.parsed) for key, value in named.items()]
-            return Trial(named, build_spec(varied(self.scenario, changes), settings))
+            return PlannedRun(named, build_spec(varied(self.scenario, changes), settings))
         except SagalabError as error:
             cause = str(error).removeprefix(self.scenario.label or f"{self.scenario.name}: ")
             raise SagalabError(f"{self.scenario.name} with {_label(named)}: {cause}") from None
