@@ -20,7 +20,7 @@ from .reductions import NotReducible, Reduction
 ORDERS_MAX = 5040
 
 
-class _Run(NamedTuple):
+class _Playthrough(NamedTuple):
     order: list[str]
     # What the function has done that is not among the stored calls, in words.
     outcome: str
@@ -68,7 +68,9 @@ class OrderCheck:
         return None
 
 
-def _run(workflow: Workflow, saga_id: str, answers: Sequence[str], beginning: list[str]) -> _Run:
+def _run(
+    workflow: Workflow, saga_id: str, answers: Sequence[str], beginning: list[str]
+) -> _Playthrough:
     """Give the answers of `beginning`, and then always the oldest that the function waits for."""
     order: list[str] = []
     others = []
@@ -87,7 +89,7 @@ def _run(workflow: Workflow, saga_id: str, answers: Sequence[str], beginning: li
             outcome = _outcome(workflow, execution)
         except WorkflowError as error:
             outcome = str(error).partition(". New code")[0]
-    return _Run(order, outcome, others)
+    return _Playthrough(order, outcome, others)
 
 
 def _possible(workflow: Workflow, execution: Execution, answers: Sequence[str]) -> list[str]:
