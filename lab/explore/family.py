@@ -30,7 +30,7 @@ class FamilyState(NamedTuple):
     ended: bool
 
 
-class Family:
+class FamilyModel:
     def __init__(
         self,
         saga: type[Saga],

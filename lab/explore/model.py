@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Set
 
 from ...coordinator import Saga
-from .family import Family
+from .family import FamilyModel
 from .network import Network, Trigger, TriggerKind, step_of
 from .participant_model import ChildContract, Choice, ParticipantModel
 from .reductions import Reduction
@@ -31,7 +31,7 @@ class Model:
     ) -> None:
         self.reductions = reductions
         self.network = Network(included if Reduction.IGNORED_REPLIES in reductions else None)
-        self.family = Family(saga, saga_id, role, self.network, reductions, refusals)
+        self.family = FamilyModel(saga, saga_id, role, self.network, reductions, refusals)
         self.participants = ParticipantModel(self.family, self.network, refusals, child_contract)
         self.first: State = (0, 0, self.family.root.inputs)
         self._forgets_failures = Reduction.FAILURE_DETAILS in reductions

@@ -23,7 +23,7 @@ from ...shared.wire.messages import (
     Reply,
     undo_id,
 )
-from .family import Family
+from .family import FamilyModel
 from .network import Network, Trigger, TriggerKind, owner_of, step_of
 from .reductions import Reduction
 
@@ -91,7 +91,7 @@ ChildContract = Callable[[type[Saga], str, OperationRecord], ChildAnswers]
 
 class ParticipantModel:
     def __init__(
-        self, family: Family, network: Network, refusals: int, child_contract: ChildContract
+        self, family: FamilyModel, network: Network, refusals: int, child_contract: ChildContract
     ) -> None:
         self.states: list[ParticipantState] = []
         self._family = family
