@@ -25,7 +25,7 @@ from ...coordinator import Flow, Saga, Workflow
 from ...shared.wire.data import from_data
 from ...shared.wire.messages import Message, split_operation_id
 from .network import TriggerKind, step_of
-from .participant_model import ChildAnswers, OperationRecord
+from .participant_model import ChildAnswers, StoredOperation
 from .saga_model import Role
 from .search import Exploration
 
@@ -48,7 +48,7 @@ class ChildChecks:
         self.done: dict[object, ChildCheck] = {}
         self._explore = explore
 
-    def answers(self, parent: type[Saga], action: str, record: OperationRecord) -> ChildAnswers:
+    def answers(self, parent: type[Saga], action: str, record: StoredOperation) -> ChildAnswers:
         children = parent.definition.children.values()
         child = next(one for one in children if one._as_child.name == record.operation)
         key = (child, record.data, record.is_committed)
@@ -63,7 +63,7 @@ class ChildChecks:
         return self.done[key].answers
 
 
-def _stand_in(child: type[Workflow], action: str, record: OperationRecord) -> type[Workflow]:
+def _stand_in(child: type[Workflow], action: str, record: StoredOperation) -> type[Workflow]:
     key = step_of(action)
     request = from_data(child._as_child.command, json.loads(record.data))
 

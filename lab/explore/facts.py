@@ -11,10 +11,10 @@ from ...coordinator.workflows.calls import TriggerKind as CallKind
 from ...services.protocol.admission import ActionState, UndoState
 from .model import Model, State
 from .network import Trigger, TriggerKind, owner_of, step_of
-from .participant_model import OperationRecord
+from .participant_model import StoredOperation
 from .saga_model import Role, SagaModel, SagaState
 
-_UNSEEN = OperationRecord("")
+_UNSEEN = StoredOperation("")
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Facts:
     # The commands that it has sent, except for inquiries about actions.
     sent: list[Trigger]
     # By the id of each of its actions: what the participant, the child or the key has made of it.
-    records: dict[str, OperationRecord]
+    records: dict[str, StoredOperation]
     # Likewise, the state of each child that runs in this search.
     children: dict[str, SagaState]
 
@@ -36,7 +36,7 @@ class Facts:
             return self.workflow._saga_plan.steps
         return self.member.saga.definition.steps
 
-    def record(self, action: str) -> OperationRecord:
+    def record(self, action: str) -> StoredOperation:
         return self.records.get(action, _UNSEEN)
 
     def name(self, trigger: Trigger) -> str:
@@ -93,23 +93,23 @@ def facts_of(model: Model, state: State) -> Iterator[Facts]:
         yield Facts(member, instance, saga_state.workflow, sent, records, children)
 
 
-def _record_of_child(start: Trigger, child: SagaState) -> OperationRecord:
+def _record_of_child(start: Trigger, child: SagaState) -> StoredOperation:
     if not child.instance:
         return _UNSEEN
     is_cancelled = child.ended and child.instance.standing.status == "cancelled"
     if child.workflow and child.workflow.has_told_parent:
         undo = UndoState.DONE if is_cancelled else UndoState.NONE
-        return OperationRecord(start.operation, ActionState.SUCCEEDED, undo)
+        return StoredOperation(start.operation, ActionState.SUCCEEDED, undo)
     action = ActionState.FAILED if is_cancelled else ActionState.UNDER_WAY
-    return OperationRecord(start.operation, action)
+    return StoredOperation(start.operation, action)
 
 
-def _record_of_key(claim: Trigger, key: SagaState) -> OperationRecord:
+def _record_of_key(claim: Trigger, key: SagaState) -> StoredOperation:
     state = json.loads(key.instance.state or "") if key.instance else {"owner": None, "closed": {}}
     if state["owner"] == claim.operation_id:
-        return OperationRecord(claim.operation, ActionState.SUCCEEDED)
+        return StoredOperation(claim.operation, ActionState.SUCCEEDED)
     if claim.operation_id not in state["closed"]:
         return _UNSEEN
     if state["closed"][claim.operation_id]:
-        return OperationRecord(claim.operation, ActionState.FAILED)
-    return OperationRecord(claim.operation, ActionState.SUCCEEDED, UndoState.DONE)
+        return StoredOperation(claim.operation, ActionState.FAILED)
+    return StoredOperation(claim.operation, ActionState.SUCCEEDED, UndoState.DONE)

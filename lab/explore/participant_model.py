@@ -39,7 +39,7 @@ class Reaction(StrEnum):
     ANSWERS = "answers from its records"
 
 
-class OperationRecord(NamedTuple):
+class StoredOperation(NamedTuple):
     """What a participant has stored about one operation id."""
 
     operation: str
@@ -63,7 +63,7 @@ class OperationRecord(NamedTuple):
 class ParticipantState(NamedTuple):
     """The records of all participants, by operation id."""
 
-    records: dict[str, OperationRecord]
+    records: dict[str, StoredOperation]
     # The bits of the work that is under way, and may finish at any moment.
     work: int
     # The bits of the inquiries that could only repeat an answer. The search drops them.
@@ -86,7 +86,7 @@ class ChildAnswers(NamedTuple):
 
 
 # Finds the answers of the child that an action starts, given the class of its parent.
-ChildContract = Callable[[type[Saga], str, OperationRecord], ChildAnswers]
+ChildContract = Callable[[type[Saga], str, StoredOperation], ChildAnswers]
 
 
 class ParticipantModel:
@@ -128,17 +128,17 @@ class ParticipantModel:
         records, operation = self.states[participant_state].records, self.operation_of(reply)
         record = records[reply.action]._replace(example=0)
         if not is_retried:  # Only the refusals of a step that is tried again have to be counted.
-            record = OperationRecord(record.operation, ActionState.FENCED, record.undo)
+            record = StoredOperation(record.operation, ActionState.FENCED, record.undo)
         bit = self._answer(operation, operation.failed, reply.action, record, 0)
         return self._number({**records, reply.action: record}), bit
 
     def _receive(
-        self, trigger: Trigger, records: dict[str, OperationRecord]
-    ) -> Iterator[tuple[OperationRecord, int, Reaction]]:
+        self, trigger: Trigger, records: dict[str, StoredOperation]
+    ) -> Iterator[tuple[StoredOperation, int, Reaction]]:
         if trigger.kind is TriggerKind.RELEASE:
             return  # It has no answer, and changes nothing that the parent can see.
         operation, action = self.operation_of(trigger), trigger.operation_id
-        record = records.get(action, OperationRecord(operation.name))
+        record = records.get(action, StoredOperation(operation.name))
         fenced = record._replace(action=ActionState.FENCED)
         # A child or a key never says "pending", so its slow work looks like a late start. It does
         # not refuse a compensation either.
@@ -219,7 +219,7 @@ class ParticipantModel:
         saga = self._family.members[owner_of(action)].saga
         return bool(self._answered) and issubclass(saga, StepProtocol)
 
-    def _may_refuse(self, trigger: Trigger, records: dict[str, OperationRecord]) -> bool:
+    def _may_refuse(self, trigger: Trigger, records: dict[str, StoredOperation]) -> bool:
         """Refusals are bounded, or a saga that retries under new ids would have endless states."""
 
         def counted_as(action: str, operation: str) -> tuple[str, str]:
@@ -236,7 +236,7 @@ class ParticipantModel:
         operation: Operation[Any, Any],
         reply: Reply[Any],
         action: str,
-        record: OperationRecord,
+        record: StoredOperation,
     ) -> list[str]:
         """The data, as JSON, with which a participant can give this reply."""
         owner = self._family.members[owner_of(action)]
@@ -259,7 +259,7 @@ class ParticipantModel:
         operation: Operation[Any, Any],
         reply: Reply[Any],
         action: str,
-        record: OperationRecord,
+        record: StoredOperation,
         example: int,
     ) -> int:
         data = self._data_of(operation, reply, action, record)[example]
@@ -270,7 +270,7 @@ class ParticipantModel:
         is_optional = reply is operation.pending or reply is operation.undo_failed
         return self._network.optional_reply(trigger) if is_optional else self._network.bit(trigger)
 
-    def _number(self, records: dict[str, OperationRecord]) -> int:
+    def _number(self, records: dict[str, StoredOperation]) -> int:
         key = frozenset(records.items())
         if key not in self._numbers:
             self._numbers[key] = len(self.states)
@@ -286,7 +286,7 @@ class ParticipantModel:
         return self._numbers[key]
 
 
-def _admit(trigger: Trigger, record: OperationRecord) -> Admission:
+def _admit(trigger: Trigger, record: StoredOperation) -> Admission:
     if record.operation != trigger.operation:
         return Admission.REPORT_MISMATCH
     match trigger.kind:
