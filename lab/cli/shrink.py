@@ -15,7 +15,7 @@ from ..scenarios.scenario import Scenario, find_scenario, load_scenario
 from ..scenarios.spec import build_spec
 from ..shrinking.cuts import Case
 from ..shrinking.failure import RunFailure
-from ..shrinking.search import Search
+from ..shrinking.search import Shrinker
 from ..shrinking.trials import Trials
 from ..terminal.output import Output
 from .command import command, parsed
@@ -62,7 +62,7 @@ async def shrink(
 
     with out.progress("playing it") as update:
         trials = Trials(path, settings, lambda n, case: update(f"run {n}: {_size(case)}"))
-        search = Search(trials.play, budget_s=budget_s, repeats=repeats, on_smaller=on_smaller)
+        search = Shrinker(trials.play, budget_s=budget_s, repeats=repeats, on_smaller=on_smaller)
         kept = ""
         try:
             shrunk = await search.shrink(given)

@@ -80,7 +80,7 @@ class _OutOfTime(Exception):
     pass
 
 
-class Search:
+class Shrinker:
     def __init__(
         self,
         play: Play,

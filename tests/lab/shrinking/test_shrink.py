@@ -8,7 +8,7 @@ from harness import TESTS
 from sagalab.lab.scenarios.scenario import Scenario
 from sagalab.lab.shrinking.cuts import Case
 from sagalab.lab.shrinking.failure import RunFailure, failures_of
-from sagalab.lab.shrinking.search import Invalid, Run, Search, Struck
+from sagalab.lab.shrinking.search import Invalid, Run, Shrinker, Struck
 from sagalab.shared import SagalabError
 
 STANDS = RunFailure("violation", "cancelled, but an effect stands")
@@ -41,7 +41,7 @@ class MadeUpLab:
         return Run(failures, frozenset(range(len(case.fault))), self.struck, "dir")
 
     async def shrink(self, given=GIVEN, budget_s=10_000):
-        search = Search(self.play, budget_s=budget_s, repeats=4, clock=lambda: self.now)
+        search = Shrinker(self.play, budget_s=budget_s, repeats=4, clock=lambda: self.now)
         return await search.shrink(Case.of(given))
 
 
