@@ -9,7 +9,7 @@ from ..coordinator import Resolve, Saga, Standing
 from ..coordinator.steps.progress import Outcome, Undo
 from ..coordinator.steps.protocol import TIMEOUT
 from ..coordinator.testing import Happening, SagaFixture, reply
-from ..coordinator.testing.simulation import with_descendants
+from ..coordinator.testing.offline_sagas import with_descendants
 from ..shared.errors import SagalabError, describe
 from ..shared.wire.messages import OPERATION_REJECTED, split_operation_id
 

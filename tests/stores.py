@@ -44,12 +44,12 @@ def write_store(directory, saga, messages, *, skip=()):
 
 def write_fixture(directory, fixture):
     """The stores of all that a `SagaFixture` has handled, by saga type."""
-    simulation = fixture._simulation
+    sagas = fixture._sagas
     return {
         name: write_store(
-            directory, saga, [e.item.message for at, e, _ in simulation.handled if at.type == name]
+            directory, saga, [e.item.message for at, e, _ in sagas.handled if at.type == name]
         )
-        for name, saga in simulation.classes.items()
+        for name, saga in sagas.classes.items()
     }
 
 

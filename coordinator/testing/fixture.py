@@ -23,8 +23,8 @@ from ..steps.protocol import REMIND_AFTER
 from ..workflows.business_keys import FORWARD, KEY_PREFIX
 from ..workflows.results import read_result
 from .happenings import Again, Answer, Happening, ToKey, Wait, reply
+from .offline_sagas import Address, OfflineSagas
 from .replies import FixtureReplies, sent_by
-from .simulation import Address, Simulation
 
 S = TypeVar("S", bound=Saga)
 
@@ -62,20 +62,20 @@ class SagaFixture(Generic[S]):
         self._has_id = saga_id is not None
         overrides_s = {name: parse_duration(time) for name, time in (deadlines or {}).items()}
         _check_deadlines(saga.definition, overrides_s)
-        self._simulation = Simulation(saga, overrides_s)
+        self._sagas = OfflineSagas(saga, overrides_s)
         # The messages that the test has sent, each with the type of the saga that it was for.
         self._messages: list[tuple[Message, str, Envelope]] = []
 
     def given(self, *happenings: Happening) -> Self:
         """What has happened before. `then` does not look at what it sent."""
         self.when(*happenings)
-        self._simulation.when_from = len(self._simulation.handled)
+        self._sagas.when_from = len(self._sagas.handled)
         return self
 
     def when(self, *happenings: Happening) -> Self:
         """What is under test. A handler's error passes through; a workflow's function parks."""
-        handled = self._simulation.handled
-        self._simulation.when_from = len(handled)
+        handled = self._sagas.handled
+        self._sagas.when_from = len(handled)
         for happening in happenings:
             self._let_happen(happening)
             if not self._has_id and handled and not isinstance(happening, ToKey | Again | Wait):
@@ -109,10 +109,10 @@ class SagaFixture(Generic[S]):
 
     def deploy(self, saga: type[Saga]) -> Self:
         """Go on under other code. It raises where a coordinator would refuse to start."""
-        if saga.definition.type not in self._simulation.classes:
-            types = " or ".join(self._simulation.classes)
+        if saga.definition.type not in self._sagas.classes:
+            types = " or ".join(self._sagas.classes)
             raise SagalabError(f"{saga.__name__} is of type {saga.definition.type}, not {types}")
-        self._simulation.deploy(saga)
+        self._sagas.deploy(saga)
         return self
 
     def about(self, saga_id: str) -> Self:
@@ -122,7 +122,7 @@ class SagaFixture(Generic[S]):
 
     def child(self, key: str) -> "SagaFixture[Any]":
         """A fixture for the child with this key. The two share their sagas and their clock."""
-        children = self._simulation.children(self._address)
+        children = self._sagas.children(self._address)
         if key not in children:
             hint = f"; {suggest(key, children)}" if children else ""
             raise AssertionError(f"{self.saga_id} has no child {key!r}{hint}\n\n{self.story()}")
@@ -132,25 +132,25 @@ class SagaFixture(Generic[S]):
 
     @property
     def saga(self) -> type[S]:
-        return cast(type[S], self._simulation.classes[self._type])
+        return cast(type[S], self._sagas.classes[self._type])
 
     @property
     def history(self) -> list[Entry]:
         """All that has been handled, also by children and business keys."""
-        return [handled.entry for handled in self._simulation.handled]
+        return [handled.entry for handled in self._sagas.handled]
 
     @property
     def now(self) -> datetime:
-        return datetime.fromtimestamp(self._simulation.now_us / 1e6, UTC)
+        return datetime.fromtimestamp(self._sagas.now_us / 1e6, UTC)
 
     @property
     def instance(self) -> Instance | None:
-        return self._simulation.instance(self._address)
+        return self._sagas.instance(self._address)
 
     @property
     def state(self) -> S:
         """A copy of the saga, as read back from what the coordinator would store."""
-        state: S | None = self._simulation.state(self._address)
+        state: S | None = self._sagas.state(self._address)
         if state is None:
             raise AssertionError(f"{self.saga_id} has not started\n\n{self.story()}")
         return state
@@ -158,14 +158,14 @@ class SagaFixture(Generic[S]):
     @property
     def sent(self) -> list[Command]:
         """The commands to participants since the latest `when` began, with those of children."""
-        simulation = self._simulation
-        return [sent.command for sent in sent_by(simulation, self._address, simulation.when_from)]
+        sagas = self._sagas
+        return [sent.command for sent in sent_by(sagas, self._address, sagas.when_from)]
 
     @property
     def latest(self) -> Entry | None:
         """How the latest event was handled. What sagas tell each other is not an event."""
-        simulation = self._simulation
-        for handled in reversed(simulation.handled[simulation.when_from :]):
+        sagas = self._sagas
+        for handled in reversed(sagas.handled[sagas.when_from :]):
             entry: Entry = handled.entry
             message = entry.item.message
             if not handled.is_internal or (message and message.type == FORWARD):
@@ -182,7 +182,7 @@ class SagaFixture(Generic[S]):
             "sent": [command.type for command in self.sent],
             **standing.model_dump(mode="json"),
             "ended": bool(instance and instance.ended),
-            "scheduled": sorted(self._simulation.due(self._address) - {REMIND_AFTER}),
+            "scheduled": sorted(self._sagas.due(self._address) - {REMIND_AFTER}),
             **(self._observed_of_workflow() if self.saga.definition.is_workflow else {}),
         }
 
@@ -195,7 +195,7 @@ class SagaFixture(Generic[S]):
             status = decision.instance.standing.status if decision.instance else "unstarted"
             sent = ", ".join(command.type for command in decision.commands)
             lines.append(
-                f"{'given' if index < self._simulation.when_from else 'when':5} {at:>6} "
+                f"{'given' if index < self._sagas.when_from else 'when':5} {at:>6} "
                 f"{item.saga} {item.message.type}: {decision.verdict}, {status}"
                 + (f", sent {sent}" if sent else "")
                 + (f" ({decision.note})" if decision.note else "")
@@ -209,14 +209,12 @@ class SagaFixture(Generic[S]):
     # What the test observes.
 
     def _observed_of_workflow(self) -> dict[str, Any]:
-        simulation = self._simulation
-        state, result = simulation.state(self._address), _NO_RESULT
+        sagas = self._sagas
+        state, result = sagas.state(self._address), _NO_RESULT
         if state and state.returned is not None and not state.cancelling:
             reading = read_result(state.definition, self.saga_id, state.returned)
             result = vars(reading.event)["value"]
-        children = {
-            k: simulation.instance(c) for k, c in simulation.children(self._address).items()
-        }
+        children = {k: sagas.instance(c) for k, c in sagas.children(self._address).items()}
         return {
             "result": result,
             "parked": "\n".join(failure.error for failure in self._failures().values()) or False,
@@ -230,16 +228,16 @@ class SagaFixture(Generic[S]):
 
     def _failures(self) -> dict[Address, FunctionFailure]:
         """The parked functions of this saga and its descendants."""
-        simulation = self._simulation
-        instances = {saga: simulation.instance(saga) for saga in simulation.family(self._address)}
+        sagas = self._sagas
+        instances = {saga: sagas.instance(saga) for saga in sagas.family(self._address)}
         return {saga: one.failure for saga, one in instances.items() if one and one.failure}
 
     def _idle_overrides(self) -> list[str]:
         """A workflow's keys are not known beforehand, so a mistyped one shows only here."""
-        armed = {*self._simulation.armed_names, BACKOFF_MAX}
+        armed = {*self._sagas.armed_names, BACKOFF_MAX}
         return [
             f"`deadlines` names {name!r}, which was never armed"
-            for name in self._simulation.overrides_s
+            for name in self._sagas.overrides_s
             if name not in armed and self.saga.definition.is_workflow
         ]
 
@@ -257,20 +255,20 @@ class SagaFixture(Generic[S]):
 
     def _can_carry(self, command: Command, data: BaseModel) -> bool:
         """Two commands may have the same fields. A compensation's data has no declared class."""
-        sender = self._simulation.classes[command.operation_id.partition("/")[0]].definition
+        sender = self._sagas.classes[command.operation_id.partition("/")[0]].definition
         models = [op.command for op in sender.operations if op.name == command.type]
         return all(isinstance(data, model) for model in models)
 
     # What the test lets happen.
 
     def _let_happen(self, happening: Happening) -> None:
-        simulation = self._simulation
-        replies = FixtureReplies(simulation, self._address)
+        sagas = self._sagas
+        replies = FixtureReplies(sagas, self._address)
         match happening:
             case Wait():
-                simulation.pass_time(happening.seconds)
+                sagas.pass_time(happening.seconds)
             case Answer():
-                simulation.deliver(*replies.build(happening))
+                sagas.deliver(*replies.build(happening))
             case Reply():
                 self._let_happen(Answer(happening))
             case Message() if happening.message_type in replies.types:
@@ -291,7 +289,7 @@ class SagaFixture(Generic[S]):
     def _let_named_happen(self, name: str, replies: FixtureReplies) -> None:
         definition = self.saga.definition
         if name in definition.deadlines:
-            self._simulation.fire(self._address, name)
+            self._sagas.fire(self._address, name)
         elif handler := definition.handlers.get(name):
             self._let_happen(
                 Answer(name)
@@ -299,7 +297,7 @@ class SagaFixture(Generic[S]):
                 else offline.example_message(self.saga, handler, self.saga_id)
             )
         elif name in (keyed := self._keyed_deadlines()):
-            self._simulation.fire(self._address, keyed[name])
+            self._sagas.fire(self._address, keyed[name])
         else:
             known = {*replies.types, *definition.deadlines, *definition.handlers, *keyed}
             raise SagalabError(f"{definition.type} has no event {name!r}; {suggest(name, known)}")
@@ -309,12 +307,12 @@ class SagaFixture(Generic[S]):
         definition = self.saga.definition
         keyed = {
             name: name
-            for saga, entry, _ in self._simulation.handled
+            for saga, entry, _ in self._sagas.handled
             if saga == self._address
             for name in entry.decision.armed
             if definition.key_of(name)
         }
-        if definition.is_workflow and (state := self._simulation.state(self._address)):
+        if definition.is_workflow and (state := self._sagas.state(self._address)):
             # Steps that leave together share one deadline, which is named after the first.
             for key, progress in state.steps.items():
                 if progress.outcome is Outcome.UNKNOWN and progress.deadline:
@@ -323,7 +321,7 @@ class SagaFixture(Generic[S]):
 
     def _receiver_of(self, sending: ToKey) -> str:
         """A business key belongs to a type: this saga's, or the one descendant's that fits."""
-        kind, classes = sending.message.message_type, self._simulation.classes
+        kind, classes = sending.message.message_type, self._sagas.classes
         types = [name for name, saga in classes.items() if kind in saga.definition.receives]
         if self._type in types:
             return self._type
@@ -336,14 +334,14 @@ class SagaFixture(Generic[S]):
         )
 
     def _send(self, message: Message, saga_type: str, saga_id: str) -> None:
-        envelope = self._simulation.envelope(message.message_type, saga_id, offline.dump(message))
+        envelope = self._sagas.envelope(message.message_type, saga_id, offline.dump(message))
         self._messages.append((message, saga_type, envelope))
-        self._simulation.deliver(saga_type, envelope)
+        self._sagas.deliver(saga_type, envelope)
 
     def _send_again(self, wanted: Message | None) -> None:
         for message, saga_type, envelope in reversed(self._messages):
             if wanted is None or wanted == message:
-                return self._simulation.deliver(saga_type, envelope.sent_again())
+                return self._sagas.deliver(saga_type, envelope.sent_again())
         raise SagalabError("again() has nothing to repeat: the test has sent no such message")
 
 

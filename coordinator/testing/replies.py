@@ -18,7 +18,7 @@ from ...shared.wire.messages import (
 from ..core.context import Command
 from ..processing import offline
 from .happenings import Answer
-from .simulation import Address, Simulation, with_descendants
+from .offline_sagas import Address, OfflineSagas, with_descendants
 
 
 class Sent(NamedTuple):
@@ -43,12 +43,12 @@ class Sent(NamedTuple):
 _Fitting = dict[tuple[str, str], tuple[Operation[Any, Any], Reply[Any]]]
 
 
-def sent_by(simulation: Simulation, saga: Address, start: int = 0) -> list[Sent]:
+def sent_by(sagas: OfflineSagas, saga: Address, start: int = 0) -> list[Sent]:
     """What the saga and its descendants have sent to participants, from a place in the history."""
-    family = simulation.family(saga)
+    family = sagas.family(saga)
     return [
         Sent(sender, family[sender], command)
-        for sender, entry, _ in simulation.handled[start:]
+        for sender, entry, _ in sagas.handled[start:]
         if sender in family
         for command in entry.decision.commands
         if not saga_addressed(command.participant)
@@ -58,14 +58,14 @@ def sent_by(simulation: Simulation, saga: Address, start: int = 0) -> list[Sent]
 class FixtureReplies:
     """Answers for one saga and its descendants."""
 
-    def __init__(self, simulation: Simulation, saga: Address) -> None:
-        self._simulation = simulation
+    def __init__(self, sagas: OfflineSagas, saga: Address) -> None:
+        self._sagas = sagas
         self._saga = saga
-        self._class = simulation.classes[saga.type]
+        self._class = sagas.classes[saga.type]
         self._operations = [
             (saga_type, operation)
             for saga_type in with_descendants(self._class)
-            for operation in simulation.classes[saga_type].definition.operations
+            for operation in sagas.classes[saga_type].definition.operations
         ]
         self.types = {r.message_type for _, op in self._operations for r in op.replies}
 
@@ -87,16 +87,16 @@ class FixtureReplies:
         operation, kind = fitting[saga.type, name]
         data = answer.data
         if data is None:
-            saga_class = self._simulation.classes[saga.type]
+            saga_class = self._sagas.classes[saga.type]
             data = offline.example_reply(saga_class, operation, kind, saga.id)
         answered = undo_id(action) if kind in operation.undo_replies else action
-        return saga.type, self._simulation.envelope(wanted, saga.id, data, operationid=answered)
+        return saga.type, self._sagas.envelope(wanted, saga.id, data, operationid=answered)
 
     def _asked(self, fitting: _Fitting, step: str | None) -> tuple[Address, str, str] | None:
         """The saga, operation and action that the reply is about, if such a command was sent."""
         found: list[tuple[Sent, str]] = []
         actions: list[tuple[Sent, str]] = []
-        for sent in self._of_step(sent_by(self._simulation, self._saga), step):
+        for sent in self._of_step(sent_by(self._sagas, self._saga), step):
             for (saga_type, name), (operation, kind) in fitting.items():
                 command = operation.undo if kind in operation.undo_replies else name
                 if saga_type == sent.saga.type and sent.command.type in (command, name):
@@ -133,13 +133,13 @@ class FixtureReplies:
             for _, operation in self._operations
             for kind in (operation.succeeded, operation.failed, operation.undone)
         }
-        messages = (handled.entry.item.message for handled in self._simulation.handled)
+        messages = (handled.entry.item.message for handled in self._sagas.handled)
         return {message.operationid for message in messages if message and message.type in final}
 
     def _unasked(self, fitting: _Fitting, answer: Answer) -> tuple[Address, str, str]:
         """For a reply that comes out of turn: the operation id that its command would have."""
         definition, step = self._class.definition, answer.step
-        instance = self._simulation.instance(self._saga)
+        instance = self._sagas.instance(self._saga)
         operations = [name for saga_type, name in fitting if saga_type == self._saga.type]
         if definition.is_workflow and (instance or not (step and operations)):
             raise SagalabError(self._why_unanswerable(fitting, step))
@@ -153,14 +153,14 @@ class FixtureReplies:
     def _why_unanswerable(self, fitting: _Fitting, step: str | None) -> str:
         keys = {
             f"{sent.path}{split_operation_id(sent.action)[2]}"
-            for sent in sent_by(self._simulation, self._saga)
+            for sent in sent_by(self._sagas, self._saga)
             if (sent.saga.type, sent.command.type) in fitting
         }
         why = f"{self._saga.id} has sent no {' or '.join(sorted({name for _, name in fitting}))}"
         if step:
             why += f" as {step!r}" + (f"; {suggest(step, keys)}" if keys else "")
-        for saga in self._simulation.family(self._saga):
-            if (instance := self._simulation.instance(saga)) and instance.failure:
+        for saga in self._sagas.family(self._saga):
+            if (instance := self._sagas.instance(saga)) and instance.failure:
                 why += f". The function of {saga.id} is parked: {instance.failure.error}"
         return why
 
@@ -169,7 +169,7 @@ class FixtureReplies:
         owners = [op for _, op in self._operations if op.rejected is answer.kind]
         asked = [
             sent
-            for sent in self._of_step(sent_by(self._simulation, self._saga), answer.step)
+            for sent in self._of_step(sent_by(self._sagas, self._saga), answer.step)
             if all(_subject_of(sent.command) in operation.commands for operation in owners)
         ]
         if not asked:
@@ -178,7 +178,7 @@ class FixtureReplies:
             self._check_unambiguous(asked, answer.step)
         saga, _, command = asked[-1]
         data = answer.data or {"reason": "rejected"}
-        return saga.type, self._simulation.envelope(
+        return saga.type, self._sagas.envelope(
             OPERATION_REJECTED, saga.id, data, operationid=command.operation_id
         )
 

@@ -77,6 +77,6 @@ def test_a_deadline_that_rearms_at_once_does_not_hang_the_test(monkeypatch):
         def spin(self, ctx):
             ctx.schedule("spin")
 
-    monkeypatch.setattr("sagalab.coordinator.testing.simulation.FIRINGS_MAX", 100)
+    monkeypatch.setattr("sagalab.coordinator.testing.offline_sagas.FIRINGS_MAX", 100)
     with pytest.raises(SagalabError, match="more than 100 deadlines fired"):
         SagaFixture(Spinning).given(PurchaseRequested(), wait("1s"))

@@ -53,7 +53,7 @@ def test_a_participant_that_rejects_the_inquiry_is_not_asked_again():
 def test_nor_is_one_that_takes_it_for_an_inquiry_about_an_action():
     saga = refund_due().given(BY_HAND)
     outcome = offline.envelope("payment.failed", "s-1", {}, operationid=UNDO_ID)
-    saga._simulation.deliver("purchase", outcome)
+    saga._sagas.deliver("purchase", outcome)
     saga.then(scheduled=[], disputed=[], status="cancelled")
 
 

@@ -32,7 +32,7 @@ class Handled(NamedTuple):
     is_internal: bool
 
 
-class Simulation:
+class OfflineSagas:
     """What one saga sends to another arrives at once. Participants are left to the test."""
 
     def __init__(self, saga: type[Saga], overrides_s: Mapping[str, float]) -> None:
