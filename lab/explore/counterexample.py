@@ -28,8 +28,7 @@ class TraceStep(NamedTuple):
 class Violation:
     rule: str
     detail: str
-    # The steps of the counterexample. This name is public; `trace` gives the same steps.
-    beats: tuple[TraceStep, ...] = ()
+    trace: tuple[TraceStep, ...] = ()
     # The messages that have not arrived when the trace ends, and those of them that must be lost.
     in_flight: tuple[Trigger, ...] = ()
     lost: tuple[Trigger, ...] = ()
@@ -51,10 +50,6 @@ class Violation:
         sharing = Counter((owner, kind) for owner, kind, _ in steps)
         refused = (step.trigger for step in self.trace if step.reaction is Reaction.REFUSES)
         return [one for one in refused if sharing[owner_of(one.operation_id), one.type] > 1]
-
-    @property
-    def trace(self) -> tuple[TraceStep, ...]:
-        return self.beats
 
     @property
     def events(self) -> list[str]:

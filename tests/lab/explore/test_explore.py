@@ -124,7 +124,7 @@ def test_a_planted_bug_is_found_by_a_shortest_way_that_makes_a_valid_scenario(bu
         report.check()
 
     saved = tmp_path / "saved.toml"
-    for violation in (one for one in report.violations if one.beats):
+    for violation in (one for one in report.violations if one.trace):
         saved.write_text(to_scenario(saga, violation).to_toml())
         assert build_spec(load_scenario(str(saved)), Settings()).saga_types == ["purchase"]
 
