@@ -11,7 +11,7 @@ from ..core.reading import read_message
 from ..core.saga import Saga
 from ..steps.progress import Outcome, Undo
 from ..steps.protocol import StepProtocol
-from ..workflows.calls import Kind
+from ..workflows.calls import CallKind
 from ..workflows.results import read_result
 from ..workflows.workflow import Workflow
 
@@ -109,7 +109,7 @@ def _steps(saga: type[Saga], state: Json) -> dict[str, StepView]:
         if result is not None and handler and handler.upgrades:
             with suppress(ValueError):  # It is JSON, so one that no model takes is given as it is.
                 result = read_message(handler, result).data
-        if result and call.get("kind") == Kind.CHILD:
+        if result and call.get("kind") == CallKind.CHILD:
             result = result["value"]
         steps[key] = StepView(outcome, result, Undo(progress.get("undo", Undo.NOT_DUE)))
     return steps

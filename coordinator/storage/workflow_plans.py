@@ -6,7 +6,7 @@ from ...shared.values import Json
 from ...shared.wire.messages import operation_id
 from ..core.state_patches import whole
 from ..steps.progress import Outcome, Progress, Undo
-from ..workflows.calls import STEP_KINDS, Kind
+from ..workflows.calls import STEP_KINDS, CallKind
 from ..workflows.children import child_id
 
 
@@ -24,8 +24,8 @@ def own_steps(state: Json, saga_type: str, saga_id: str | None) -> dict[str, Jso
     """
     steps = {}
     for key, call in state.get("calls", {}).items():
-        kind = Kind(call.get("kind", Kind.STEP))
-        if kind not in (*STEP_KINDS, Kind.NOTIFY):
+        kind = CallKind(call.get("kind", CallKind.STEP))
+        if kind not in (*STEP_KINDS, CallKind.NOTIFY):
             continue
         progress = state.get("steps", {}).get(key, {})
         steps[key] = {
@@ -33,18 +33,20 @@ def own_steps(state: Json, saga_type: str, saga_id: str | None) -> dict[str, Jso
             "participant": call.get("to", ""),
             "command": call["name"],
             "undo": call.get("undo"),
-            "harmless": call.get("harmless", False) or kind is Kind.NOTIFY,
+            "harmless": call.get("harmless", False) or kind is CallKind.NOTIFY,
             "since_us": 0,
             "succeeded": None,
             "after": call.get("after", []),
             "point_of_no_return": call.get("point_of_no_return", False),
             # Nobody waits for a notification's outcome, so it is not stored.
-            "outcome": None if kind is Kind.NOTIFY else progress.get("outcome", Outcome.UNKNOWN),
+            "outcome": None
+            if kind is CallKind.NOTIFY
+            else progress.get("outcome", Outcome.UNKNOWN),
             "undone": progress.get("undo") == Undo.CONFIRMED,
             # The function was told that it failed, and went on without it.
             "refused": call.get("refused", False),
         }
-        if kind is Kind.CHILD and saga_id:
+        if kind is CallKind.CHILD and saga_id:
             attempts = (Progress(attempt=n + 1).key(key) for n in range(progress.get("attempt", 1)))
             *earlier, latest = (child_id(operation_id(saga_type, saga_id, a)) for a in attempts)
             steps[key]["child"] = {"type": call["to"], "id": latest, "earlier_ids": earlier}

@@ -7,7 +7,7 @@ of a key that a sibling has claimed, but only if its own branch has claimed none
 
 from collections.abc import Mapping, Set
 
-from .calls import FlowCall, Kind
+from .calls import CallKind, FlowCall
 
 
 class Branches:
@@ -21,7 +21,7 @@ class Branches:
         if beside not in self._before:
             self._before[beside] = self._steps_before(beside, set())
         steps = self._steps_before(key, self._before[beside]) & self._calls.keys()
-        return {step for step in steps if self._calls[step].kind is Kind.CORRELATE}
+        return {step for step in steps if self._calls[step].kind is CallKind.CORRELATE}
 
     def may_have(self, key: str, claim: str) -> bool:
         """`claim` is empty for a message that was sent to the saga's id."""

@@ -8,7 +8,7 @@ from ..steps.progress import Progress
 from ..steps.protocol import TIMEOUT
 
 
-class Kind(StrEnum):
+class CallKind(StrEnum):
     """The method of `Flow` that was called."""
 
     STEP = "step"
@@ -22,14 +22,14 @@ class Kind(StrEnum):
 
 
 # These go through the step protocol, and so have a `Progress` and a place in the plan.
-STEP_KINDS = (Kind.STEP, Kind.CHILD, Kind.CORRELATE)
+STEP_KINDS = (CallKind.STEP, CallKind.CHILD, CallKind.CORRELATE)
 # Joins the types in the name of a `receive` that takes several. No type has a space.
 OR = " or "
 
 
 @dataclass(slots=True)
 class FlowCall:
-    kind: Kind = Kind.STEP
+    kind: CallKind = CallKind.STEP
     # The operation's name, or the types of the messages that are waited for.
     name: str = ""
     # The command, as it is sent and sent again.

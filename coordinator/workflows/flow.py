@@ -19,7 +19,7 @@ from ..core.money import cents_in
 from ..core.operator_messages import SKIPPED_RECORD
 from ..core.reading import read_message
 from .business_keys import CLAIM, Key
-from .calls import OR, FlowCall, Kind
+from .calls import OR, CallKind, FlowCall
 from .errors import StepRefused, WorkflowError
 from .execution import Execution, Request
 
@@ -77,7 +77,7 @@ class Flow:
                 raise WorkflowError(
                     f'{key}: on_timeout is "cancel" or "inquire", not {on_timeout!r}'
                 )
-            request = self._command(Kind.STEP, key, self._declared(key, operation), command)
+            request = self._command(CallKind.STEP, key, self._declared(key, operation), command)
             call, request.timeout_s = request.call, _seconds(key, timeout)
             call.point_of_no_return, call.harmless = point_of_no_return, harmless
             call.inquires = on_timeout == "inquire"
@@ -111,18 +111,20 @@ class Flow:
 
         With a tuple of classes, it takes the oldest message of any of them.
         """
-        return self._execution.request(lambda: self._message(Kind.RECEIVE, key, message, timeout))
+        return self._execution.request(
+            lambda: self._message(CallKind.RECEIVE, key, message, timeout)
+        )
 
     def latest(self, key: str, message: type[M]) -> Coroutine[Any, Any, M | None]:
         """The latest such message so far, or None. It neither waits for one nor takes it."""
-        return self._execution.request(lambda: self._message(Kind.LATEST, key, message, None))
+        return self._execution.request(lambda: self._message(CallKind.LATEST, key, message, None))
 
     def sleep(self, key: str, duration: Duration) -> Coroutine[Any, Any, None]:
         """A timer that survives restarts."""
         return self._execution.request(
             lambda: Request(
                 _checked(key),
-                FlowCall(Kind.SLEEP),
+                FlowCall(CallKind.SLEEP),
                 timeout_s=_seconds(key, duration, may_be_zero=True),
             )
         )
@@ -134,13 +136,13 @@ class Flow:
             assert call.answer
             return datetime.fromisoformat(call.answer["time"])
 
-        return self._execution.request(lambda: Request(_checked(key), FlowCall(Kind.NOW), read))
+        return self._execution.request(lambda: Request(_checked(key), FlowCall(CallKind.NOW), read))
 
     def notify(self, key: str, operation: Operation[C, Any], command: C) -> None:
         """Send a command a few times at most. The saga neither waits for it nor minds a failure."""
 
         def make() -> Request:
-            request = self._command(Kind.NOTIFY, key, self._declared(key, operation), command)
+            request = self._command(CallKind.NOTIFY, key, self._declared(key, operation), command)
             if operation.undo or request.call.amount_cents:
                 has = "an undo" if operation.undo else "an amount"
                 raise WorkflowError(
@@ -171,7 +173,7 @@ class Flow:
                     getattr(child, "__name__", ""), [c.__name__ for c in children.values()]
                 )
                 raise WorkflowError(f"{key}: {child!r} is not in the class's `children`; {hint}")
-            made = self._command(Kind.CHILD, key, child._as_child, request)
+            made = self._command(CallKind.CHILD, key, child._as_child, request)
             made.timeout_s = _seconds(key, timeout)
             made.read = lambda call: self._outcome(key, child._as_child, call, lambda r: r.value)
             return made
@@ -184,7 +186,7 @@ class Flow:
         def make() -> Request:
             data = Key(**fields).fields
             check_size(f"the business key of {key}", data)
-            call = FlowCall(Kind.CORRELATE, CLAIM.name, data, harmless=True)
+            call = FlowCall(CallKind.CORRELATE, CLAIM.name, data, harmless=True)
             return Request(
                 _checked(key),
                 call,
@@ -210,7 +212,7 @@ class Flow:
         return operation
 
     def _command(
-        self, kind: Kind, key: str, operation: Operation[Any, Any], command: BaseModel
+        self, kind: CallKind, key: str, operation: Operation[Any, Any], command: BaseModel
     ) -> Request:
         model: type[BaseModel] = operation.command
         if not isinstance(command, model):
@@ -227,13 +229,13 @@ class Flow:
             return False
 
         def read_again(stored: Json) -> BaseModel:
-            if kind is not Kind.CHILD:
+            if kind is not CallKind.CHILD:
                 return from_data(model, stored)
             child: Definition = self._definition.children[operation.participant].definition
             return read_message(child.starters[0], stored).event  # It may have an upgrade.
 
         call = FlowCall(kind, operation.name, data, to=operation.participant, undo=operation.undo)
-        call.amount_cents = 0 if kind is Kind.CHILD else cents_in(command)
+        call.amount_cents = 0 if kind is CallKind.CHILD else cents_in(command)
         if not self._execution.is_stored(key):
             check_size(f"the command of {key}", data)
             has_defaults = len(command.model_fields_set) < len(type(command).model_fields)
@@ -253,8 +255,10 @@ class Flow:
             return StepRefused(key, str(data.get("reason") or ""), failure)
         return unwrap(self._read(operation.succeeded.message_type, data))
 
-    def _message(self, kind: Kind, key: str, wanted: object, timeout: Duration | None) -> Request:
-        takes_several = kind is Kind.RECEIVE
+    def _message(
+        self, kind: CallKind, key: str, wanted: object, timeout: Duration | None
+    ) -> Request:
+        takes_several = kind is CallKind.RECEIVE
         models = wanted if takes_several and isinstance(wanted, tuple) else (wanted,)
         if not (models and all(isinstance(model, type) for model in models)):
             takes = (

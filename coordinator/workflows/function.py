@@ -16,7 +16,7 @@ from ..core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX, Step
 from ..core.instance import FunctionFailure
 from ..steps.progress import Outcome
 from ..steps.protocol import TIMEOUT
-from .calls import STEP_KINDS, Kind, WorkflowProgress
+from .calls import STEP_KINDS, CallKind, WorkflowProgress
 from .errors import Abort, StepRefused, WorkflowError
 from .execution import Execution, Request
 from .flow import Flow, check_size
@@ -150,7 +150,7 @@ class WorkflowFunction(WorkflowState):
         if failure := execution.raised or self._held_failure_that_escapes(execution, ctx.saga_id):
             if isinstance(failure, Abort | StepRefused) and not self.past_return:
                 # A notification that came before, such as one about the failure, is still sent.
-                self._begin([one for one in requests if one.call.kind is Kind.NOTIFY], ctx)
+                self._begin([one for one in requests if one.call.kind is CallKind.NOTIFY], ctx)
             self._end_with(failure, ctx)
             return True
         result = None
@@ -201,7 +201,7 @@ class WorkflowFunction(WorkflowState):
                     "only one, and no later step is undone, so leave this step unmarked"
                 )
             execution.check_all_awaited()
-        elif call.kind is Kind.STEP and not (call.undo or call.harmless or self.past_return):
+        elif call.kind is CallKind.STEP and not (call.undo or call.harmless or self.past_return):
             raise request.mistake(
                 f"{key} cannot be undone: give {call.name} an undo, mark the step harmless or "
                 "point_of_no_return, or send it with flow.notify"
@@ -210,29 +210,29 @@ class WorkflowFunction(WorkflowState):
     def _begin(self, requests: list[Request], ctx: Context) -> None:
         # Steps that leave together with the same timeout share a deadline.
         deadlines: dict[float, str] = {}
-        if any(request.call.kind is Kind.STEP for request in requests):
+        if any(request.call.kind is CallKind.STEP for request in requests):
             self._remind_soon(ctx)
         for request in requests:
             key, call, timeout_s = request.key, request.call, request.timeout_s
             self._add_call(key, call)
             if call.kind in STEP_KINDS:
-                deadline = TIMEOUT if call.kind is Kind.STEP else ""
+                deadline = TIMEOUT if call.kind is CallKind.STEP else ""
                 if timeout_s:
                     deadline = deadlines.setdefault(timeout_s, f"{STEP_TIMEOUT_PREFIX}{key}")
-                is_saga = call.kind is not Kind.STEP
+                is_saga = call.kind is not CallKind.STEP
                 self.steps[key] = WorkflowProgress(deadline=deadline, is_saga=is_saga)
                 self._send(self._saga_plan.steps[key], ctx)
                 if deadline:
                     ctx.schedule(deadline, times=timeout_s or 1)
                 if is_saga:
                     self._resend_soon(ctx)
-            elif call.kind is Kind.NOTIFY:
+            elif call.kind is CallKind.NOTIFY:
                 self.notifying[key] = NOTIFY_TRIES - 1
                 self._send_call(key, key, ctx)
                 self._resend_soon(ctx)
-            elif call.kind is Kind.LATEST:
+            elif call.kind is CallKind.LATEST:
                 self._answer(key, self._latest_for(key))
-            elif call.kind is Kind.NOW:
+            elif call.kind is CallKind.NOW:
                 self._answer(key, {"time": ctx.now.isoformat()})
             else:
                 self._begin_wait(request, ctx)

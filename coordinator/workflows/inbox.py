@@ -9,7 +9,7 @@ from ..core.instance import Verdict
 from ..steps.progress import Outcome
 from .branches import Branches
 from .business_keys import SYNC, Received, Sync
-from .calls import Kind
+from .calls import CallKind
 from .function import WorkflowFunction
 
 # For each type of message.
@@ -23,7 +23,7 @@ class WorkflowInbox(WorkflowFunction):
         message = event if isinstance(event, Received) else Received.of(ctx.message)
         # A message by way of a business key has the operation id of the claim.
         claim = (ctx.step or "").partition("~")[0]
-        if claim in self.calls and self.calls[claim].kind is Kind.CORRELATE:
+        if claim in self.calls and self.calls[claim].kind is CallKind.CORRELATE:
             message.claim = claim
         is_new = message.identity not in self.received
         if is_new and (refusal := self._why_refused(message)):
@@ -98,7 +98,7 @@ class WorkflowInbox(WorkflowFunction):
     def _is_only_looked_at(self, message_type: str) -> bool:
         """Whether the function reads this type with `latest` alone, which needs only the newest."""
         kinds = {call.kind for call in self.calls.values() if message_type in call.message_types}
-        return kinds == {Kind.LATEST}
+        return kinds == {CallKind.LATEST}
 
     # A message to a business key is in the key's log, and reaches this saga only later. So before
     # a timer takes effect, each key is asked. Its answer comes after all that it has passed on.

@@ -25,7 +25,7 @@ from ..steps.plan import Plan
 from ..steps.protocol import StepProtocol
 from .branches import Branches
 from .business_keys import Received, claim_on
-from .calls import STEP_KINDS, FlowCall, Kind, WorkflowProgress
+from .calls import STEP_KINDS, CallKind, FlowCall, WorkflowProgress
 from .execution import Execution
 from .step_index import IndexedSteps
 
@@ -130,7 +130,7 @@ class WorkflowState(StepProtocol):
         return Step(key, operation, call.after, call.point_of_no_return, call.harmless)
 
     def _operation_of(self, call: FlowCall) -> Operation[Any, Any]:
-        if call.kind is Kind.CORRELATE:
+        if call.kind is CallKind.CORRELATE:
             return claim_on(self.definition.type, call.data or {})
         return self._operations[call.name]
 
@@ -152,7 +152,7 @@ class WorkflowState(StepProtocol):
 
     def _claims(self) -> list[str]:
         keys = self._steps_where(lambda progress: progress.is_saga)
-        return [key for key in keys if self.calls[key].kind is Kind.CORRELATE]
+        return [key for key in keys if self.calls[key].kind is CallKind.CORRELATE]
 
     def _may_have(self, key: str, claim: str) -> bool:
         """With one claim there is no need to walk back through what may be a long plan."""
@@ -170,13 +170,13 @@ class WorkflowState(StepProtocol):
         if not (self.received and (self.cancelling or self.returned is not None)):
             return []
         answered = [call for call in self.calls.values() if call.answer is not None]
-        looked_at = [call.message() for call in answered if call.kind is Kind.LATEST]
+        looked_at = [call.message() for call in answered if call.kind is CallKind.LATEST]
         unread: list[tuple[str, Json]] = []
         for message in self.inbox:
             unread.append((message.type, message.data))
             if unread[-1] in looked_at:
                 unread = [one for one in unread if one[0] != message.type]
-        taken = (call for call in answered if call.kind is Kind.RECEIVE and not call.order)
+        taken = (call for call in answered if call.kind is CallKind.RECEIVE and not call.order)
         return [*(call.message() for call in taken), *unread]
 
     def _steps_where(self, test: Callable[[Any], object]) -> list[str]:
@@ -209,11 +209,11 @@ class WorkflowState(StepProtocol):
 
     def _resume(self, saga_id: str, instance: Instance) -> None:
         for key, call in self.calls.items():
-            if not (call.to and call.kind is not Kind.CORRELATE):
+            if not (call.to and call.kind is not CallKind.CORRELATE):
                 continue
             operation = self._operations.get(call.name)
             if not operation or (operation.participant, operation.undo) != (call.to, call.undo):
-                where = "children" if call.kind is Kind.CHILD else "operations"
+                where = "children" if call.kind is CallKind.CHILD else "operations"
                 raise StateMismatch(
                     f"{self.definition.type} {saga_id} has sent {call.name} to {call.to} as "
                     f"{key!r}, and may have to send it again or undo it. Keep it in `{where}`, "

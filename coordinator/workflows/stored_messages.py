@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...shared.values import Json
 from ..core.saga import Saga
 from .business_keys import BusinessKey
-from .calls import Kind
+from .calls import CallKind
 from .workflow import Workflow
 
 
@@ -18,11 +18,11 @@ def stored_messages(saga: Saga) -> Iterator[tuple[str, Json]]:
     yield from ((message.type, message.data) for message in saga.inbox)
     yield from saga.latest.items()
     for key, call in saga.calls.items():
-        if call.kind in (Kind.RECEIVE, Kind.LATEST) and call.answer is not None:
+        if call.kind in (CallKind.RECEIVE, CallKind.LATEST) and call.answer is not None:
             yield call.message()
-        elif call.kind in (Kind.STEP, Kind.CHILD):
+        elif call.kind in (CallKind.STEP, CallKind.CHILD):
             operation = saga._operation_of(call)
-            if call.refused and call.kind is Kind.STEP:
+            if call.refused and call.kind is CallKind.STEP:
                 yield operation.failed.message_type, call.answer or {}
             elif (result := saga.steps[key].result) is not None:
                 yield operation.succeeded.message_type, result

@@ -29,7 +29,7 @@ from ..core.saga import Saga
 from ..steps.progress import Outcome, Progress
 from ..steps.protocol import TIMEOUT
 from .business_keys import CLAIM, KEY_PREFIX, Claimed
-from .calls import Kind, WorkflowProgress
+from .calls import CallKind, WorkflowProgress
 from .children import ChildOperation, child_id
 from .declarations import DeclaredWorkflow
 from .function import RESEND_AFTER, RESUME_AFTER
@@ -70,7 +70,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
         answered, kind = ctx.message.operationid or "", ctx.message.type
         key = action_id(answered).rpartition("/")[2].partition("~")[0]
         call = self.calls.get(key)
-        if call and call.kind is Kind.NOTIFY:
+        if call and call.kind is CallKind.NOTIFY:
             return self._on_notified(key, ctx)
         if call and kind == CLAIM.undone.message_type:
             return self._on_key_released(key, ctx)
@@ -87,7 +87,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
                     for message in event.messages:
                         self._take_in(message.model_copy(update={"claim": key}), ctx)
                     ctx.message = ctx.message.model_copy(update={"data": {}})
-                elif call.kind is Kind.CHILD and self.is_committed:
+                elif call.kind is CallKind.CHILD and self.is_committed:
                     self._release_child(key, ctx)
         return super().on_reply(event, ctx)
 
@@ -161,7 +161,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
         is_between_attempts = progress.outcome is Outcome.FAILED and self._is_retried(progress)
         if progress.is_saga and not (progress.disputed or is_between_attempts):
             child = child_id(ctx.operation_id(progress.key(step)))
-            is_child = self.calls[step].kind is Kind.CHILD
+            is_child = self.calls[step].kind is CallKind.CHILD
             return ctx.reject(
                 f"{step} is the child {child}; cancel or resolve that"
                 if is_child
@@ -238,7 +238,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
         action = ctx.operation_id(self.steps[key].key(key))
         ctx.commands.append(Command(operation.release, operation.recipient(action), action, {}))
 
-    def _succeeded_sagas(self, kind: Kind) -> list[str]:
+    def _succeeded_sagas(self, kind: CallKind) -> list[str]:
         keys = self._steps_where(lambda p: p.is_saga and p.outcome is Outcome.SUCCEEDED)
         return [key for key in keys if self.calls[key].kind is kind]
 
@@ -258,7 +258,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
             self._resend_soon(ctx)
         if not self.is_committed and (self.past_return or self.settled == "completed"):
             self.is_committed = True
-            for key in self._succeeded_sagas(Kind.CHILD):
+            for key in self._succeeded_sagas(CallKind.CHILD):
                 self._release_child(key, ctx)
         if self.settled and not was_settled:
             self._on_settled(ctx)
@@ -270,7 +270,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
         self.waits, self.ready, self.syncing = [], [], {}
         if self.settled == "cancelled" and self.is_cancelled_by_parent:
             self._tell_parent(self._as_child.undone, ctx)
-        self.releasing = self._succeeded_sagas(Kind.CORRELATE)
+        self.releasing = self._succeeded_sagas(CallKind.CORRELATE)
         self.resend_times = 1
         for key in self.releasing:
             self._send_undo(self._saga_plan.steps[key], ctx)
@@ -343,7 +343,7 @@ class Workflow(DeclaredWorkflow, on_error="park"):
 
     def _is_intact(self) -> bool:
         """Once it has settled, it has released its business keys and answered its parent."""
-        has_let_go = self.settled and (self.parent or self._succeeded_sagas(Kind.CORRELATE))
+        has_let_go = self.settled and (self.parent or self._succeeded_sagas(CallKind.CORRELATE))
         return super()._is_intact() and not (has_let_go or self._has_passed_over_return())
 
     def _is_needed(self, progress: Any) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...coordinator import Abort, StepRefused, Workflow
-from ...coordinator.workflows.calls import Kind
+from ...coordinator.workflows.calls import CallKind
 from ...coordinator.workflows.errors import WorkflowError
 from ...coordinator.workflows.execution import Execution
 from ...shared.errors import describe
@@ -95,7 +95,9 @@ def _run(
 def _possible(workflow: Workflow, execution: Execution, answers: Sequence[str]) -> list[str]:
     """`latest` and `now` are answered in the record that makes them, so nothing overtakes them."""
     waiting = [key for key in execution.waiting_keys() if key in answers]
-    at_once = [key for key in waiting if workflow.calls[key].kind in (Kind.LATEST, Kind.NOW)]
+    at_once = [
+        key for key in waiting if workflow.calls[key].kind in (CallKind.LATEST, CallKind.NOW)
+    ]
     return at_once[:1] or sorted(waiting, key=answers.index)
 
 
@@ -105,7 +107,7 @@ def _outcome(workflow: Workflow, execution: Execution) -> str:
     new = sorted(
         f"calls {one.key!r} with {json.dumps(one.call.data)}"
         for one in execution.new
-        if not execution.raised or one.call.kind is Kind.NOTIFY
+        if not execution.raised or one.call.kind is CallKind.NOTIFY
     )
     if execution.raised:
         new.append("cancels")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ...coordinator import Workflow
 from ...coordinator.core.definition import Step
 from ...coordinator.core.instance import Instance
-from ...coordinator.workflows.calls import TriggerKind as CallKind
+from ...coordinator.workflows.calls import CallKind
 from ...services.protocol.admission import ActionState, UndoState
 from .model import Model, State
 from .network import Trigger, TriggerKind, owner_of, step_of

@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable, Set
 
 from ...coordinator.steps.protocol import ESCALATE_AFTER
-from ...coordinator.workflows.calls import STEP_KINDS, Kind
+from ...coordinator.workflows.calls import STEP_KINDS, CallKind
 from ...shared.values import Json
 from .reductions import BACKOFF_COUNTERS, Reduction
 
@@ -117,7 +117,7 @@ def _forget_function(state: Json) -> None:
     state["calls"] = {
         key: call
         for key, call in state["calls"].items()
-        if call.get("kind", Kind.STEP) in (*STEP_KINDS, Kind.NOTIFY) or key in waits
+        if call.get("kind", CallKind.STEP) in (*STEP_KINDS, CallKind.NOTIFY) or key in waits
     }
     for call in state["calls"].values():
         _drop(call, "answer", "refused", "order")

@@ -18,8 +18,7 @@ from ...coordinator.processing import offline
 from ...coordinator.steps.progress import Outcome
 from ...coordinator.workflows.branches import Branches
 from ...coordinator.workflows.business_keys import CLAIM, FORWARD
-from ...coordinator.workflows.calls import OR
-from ...coordinator.workflows.calls import TriggerKind as CallKind
+from ...coordinator.workflows.calls import OR, CallKind
 from ...coordinator.workflows.children import ChildOperation
 from ...shared.errors import SagalabError, describe
 from ...shared.values import Json

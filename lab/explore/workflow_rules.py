@@ -5,7 +5,7 @@ from itertools import combinations
 
 from ...coordinator import Workflow
 from ...coordinator.workflows.branches import Branches
-from ...coordinator.workflows.calls import TriggerKind as CallKind
+from ...coordinator.workflows.calls import CallKind
 from ...coordinator.workflows.children import ChildOperation
 from ...coordinator.workflows.function import RESEND_AFTER
 from ...services.protocol.admission import ActionState

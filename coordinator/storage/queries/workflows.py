@@ -8,7 +8,7 @@ from ....shared.wire.messages import saga_addressed, split_operation_id, undo_id
 from ...core.instance import BUSINESS_KEY, Instance
 from ...steps.progress import Fence, Outcome, Undo
 from ...workflows.business_keys import Key
-from ...workflows.calls import FlowCall, Kind, WorkflowProgress
+from ...workflows.calls import CallKind, FlowCall, WorkflowProgress
 from ...workflows.state import WorkflowState
 from .. import history
 from ..metadata import read_metadata
@@ -88,14 +88,14 @@ def describe(state: WorkflowState, rows: list[Json]) -> Json:
             one |= _step(call, step, is_released=is_released)
         else:
             one["state"] = _state_of(key, call, state, notified.get(key))
-        if call.kind is Kind.CHILD and step:
+        if call.kind is CallKind.CHILD and step:
             # Past the point of no return, each attempt starts a child of its own.
             attempts = (WorkflowProgress(attempt=n).key(key) for n in range(1, step.attempt + 1))
             addresses = filter(None, map(children.get, attempts))
             one["children"] = [{"type": type, "id": id} for type, id in addresses]
-        elif call.kind is Kind.CORRELATE:
+        elif call.kind is CallKind.CORRELATE:
             one["business_key"] = {"fields": call.data, "id": Key(**call.data or {}).id}
-        elif call.kind in (Kind.RECEIVE, Kind.LATEST, Kind.NOW):
+        elif call.kind in (CallKind.RECEIVE, CallKind.LATEST, CallKind.NOW):
             one["answer"] = call.answer
         calls.append(one)
     parent_type, parent_id, parent_key = split_operation_id(state.parent or "")
@@ -119,7 +119,7 @@ def _step(call: FlowCall, step: WorkflowProgress, *, is_released: bool) -> Json:
         state = "disputed"
     elif step.undo is not Undo.NOT_DUE:
         state = "undone" if step.undo is Undo.CONFIRMED else "undo due"
-    elif call.kind is Kind.CORRELATE and step.outcome is Outcome.SUCCEEDED:
+    elif call.kind is CallKind.CORRELATE and step.outcome is Outcome.SUCCEEDED:
         state = "released" if is_released else "claimed"
     return {
         "state": state,
@@ -131,16 +131,16 @@ def _step(call: FlowCall, step: WorkflowProgress, *, is_released: bool) -> Json:
 
 def _state_of(key: str, call: FlowCall, state: WorkflowState, reply: Json | None) -> str:
     """For a call that is not a step."""
-    if call.kind is Kind.NOTIFY:
+    if call.kind is CallKind.NOTIFY:
         if reply:
             return "refused" if reply["event"].endswith(".failed") else "delivered"
         return "being sent" if key in state.notifying else "unanswered"
-    if call.kind is Kind.NOW:
+    if call.kind is CallKind.NOW:
         return "read"
-    if call.kind is Kind.LATEST:
+    if call.kind is CallKind.LATEST:
         return "none had come" if call.answer is None else "read"
     if call.answer is not None:
         return "received"
     if call.order or key in state.ready:
-        return "elapsed" if call.kind is Kind.SLEEP else "timed out"
+        return "elapsed" if call.kind is CallKind.SLEEP else "timed out"
     return "abandoned" if state.cancelling or state.settled else "waiting"
