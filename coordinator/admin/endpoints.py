@@ -110,7 +110,6 @@ async def _status(holder: Holder, peers: Peers) -> dict[str, Any]:
         "driving": holder.is_driving,
         "last": last,
         "lag": max(0, last - stored["checkpoint"]),
-        "mark": holder.lease.record.acked_through.position,
         "stall": stall,
         **partitioning,
         "nodes": [peer.describe(name) for peer in peers.everyone() if name in peer.duties],

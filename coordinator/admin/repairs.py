@@ -248,8 +248,6 @@ async def resubmit(holder: Holder, *, publications: list[int] | None) -> dict[st
 async def rehearse(holder: Holder, *, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """What these messages would come to if they were next in the log. Nothing is kept or sent."""
     definition = holder.saga.definition
-    # An older client refuses an answer with keys that it does not know, so a newer one asks.
-    wants_sent = any(message.get("listsent") for message in messages)
     items = [decode(definition, Record(None, now_us(), to_json(message))) for message in messages]
     sagas = {item.saga for item in items}
     if waiting := sagas & holder.pipeline.parked_on.keys():
@@ -265,7 +263,7 @@ async def rehearse(holder: Holder, *, messages: list[dict[str, Any]]) -> list[di
             "verdict": decision.verdict,
             "status": decision.instance and decision.instance.standing.status,
             "note": decision.note,
-            **({"sent": _sent(decision)} if wants_sent else {}),
+            "sent": _sent(decision),
         }
         for item, _, decision, *_ in result.entries
     ]

@@ -69,11 +69,6 @@ async def _check_stalls(holder: Holder, peers: Peers) -> None:
 def _check_nodes(holder: Holder, peers: Peers) -> None:
     definition = holder.saga.definition
     for node, duty in peers.serving(definition.type):
-        if not node.knows_partitions:
-            raise SagalabError(
-                f"{node.node} (on {node.host}) runs a release without partitions: "
-                "upgrade or stop it"
-            )
         if duty.version != definition.version:
             raise SagalabError(
                 f"{node.node} (on {node.host}) runs saga version {duty.version}, and "

@@ -1,6 +1,6 @@
 """What any holder answers for a partitioned saga type as a whole, by asking its partitions.
 
-So clients, also those that know nothing of partitions, see one type.
+So clients need to know nothing of partitions.
 """
 
 import asyncio

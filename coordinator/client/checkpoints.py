@@ -57,8 +57,7 @@ class Checkpoints:
 
         `expected` holds keys of `preview_reset`'s answer. If one has changed, the reset is refused.
         """
-        condition = {"expected": expected} if expected else {}
-        return await self._change("reset", reason, to=to, force=force, **condition)
+        return await self._change("reset", reason, to=to, force=force, expected=expected)
 
     async def rebase(self, *, reason: str, from_node: str | None = None) -> dict[str, Any]:
         """Keep the state and go on, in a log that has lost records.
@@ -121,7 +120,7 @@ class Checkpoints:
                 status = await ask(
                     self._broker, self._subject, "status", timeout_s=2, **self._where
                 )
-                if status.get("store") == store:
+                if status["store"] == store:
                     if status["driving"]:
                         return
                     give_up_at = time.monotonic() + _TAKEOVER_S_MAX  # It is taking a snapshot.

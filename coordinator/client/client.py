@@ -52,11 +52,11 @@ class Client:
     loop but the one that connected.
     """
 
-    def __init__(self, broker: Broker, courier: DeliveryTracker) -> None:
+    def __init__(self, broker: Broker, tracker: DeliveryTracker) -> None:
         self.broker = broker
-        self._tracker = courier
+        self._tracker = tracker
         self._registered: set[str] = set()
-        self.sending_status = courier.sender.status
+        self.sending_status = tracker.sender.status
 
     @classmethod
     @asynccontextmanager
@@ -208,29 +208,16 @@ class Client:
         resolution = Resolve(step=step, outcome=outcome, evidence=evidence, by=by, result=result)
         return await self.send(saga, id, resolution)
 
-    async def rehearse(
-        self, saga: type[Saga] | str, messages: Sequence[tuple[str, Message]]
-    ) -> list[Receipt]:
-        """A dry run of `send` for each (saga id, message), through the saga's real handlers."""
-        return [receipt for receipt, _ in await self.preview(saga, messages)]
-
     async def preview(
         self, saga: type[Saga] | str, messages: Sequence[tuple[str, Message]]
-    ) -> list[tuple[Receipt, list[dict[str, str]] | None]]:
-        """`rehearse`, with the `type`, `to` and `operation_id` of each command that would be sent.
-
-        A coordinator of release 0.1.0 does not tell those, which gives None.
-        """
-        # An older coordinator ignores an unknown attribute, but would refuse an unknown argument.
-        envelopes = [
-            _envelope(message.message_type, id, message).model_dump() | {"listsent": True}
-            for id, message in messages
-        ]
+    ) -> list[tuple[Receipt, list[dict[str, str]]]]:
+        """A dry run of `send` for each (saga id, message), with the commands that it would send."""
+        envelopes = [_envelope(one.message_type, id, one).model_dump() for id, one in messages]
         subject = self.broker.names.ask_saga(_type_of(saga))
         answers = await self._tracker.while_open(
             lambda: ask(self.broker, subject, "rehearse", messages=envelopes)
         )
-        sent = [answer.pop("sent", None) for answer in answers]
+        sent = [answer.pop("sent") for answer in answers]
         return [(Receipt(**answer), its) for answer, its in zip(answers, sent, strict=True)]
 
     def checkpoints(self, saga: type[Saga] | str, partition: int | None = None) -> Checkpoints:

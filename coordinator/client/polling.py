@@ -96,17 +96,8 @@ async def ask_for_receipts(broker: Broker, saga_type: str, wanted: Wanted) -> Po
         sagas=list(wanted),
         messages=[message_id for message_ids in wanted.values() for message_id in message_ids],
     )
-    verdicts: dict[tuple[str, str], tuple[str, str]] = {}
-    for saga_id, message_ids in wanted.items():
-        handled = [one for one in message_ids if one in found["messages"]]
-        if handled and "saga_of" not in found and len(wanted) > 1:
-            # Release 0.1.0 does not say which of the sagas got a message, so ask about one alone.
-            verdicts |= (await ask_for_receipts(broker, saga_type, {saga_id: handled})).verdicts
-            continue
-        for message_id in handled:
-            its_saga = found.get("saga_of", {}).get(message_id, saga_id)
-            verdicts[its_saga, message_id] = tuple(found["messages"][message_id])
-    waiting = found.get("parked", {}), found.get("stalled", {})
+    verdicts = {(found["saga_of"][id], id): tuple(its) for id, its in found["messages"].items()}
+    waiting = found["parked"], found.get("stalled", {})
     return PollResult(found["checkpoint"], found["sagas"], verdicts, *waiting)
 
 
@@ -139,6 +130,6 @@ async def ask_for_sendings(
     arguments: dict[str, Any] = {"id": saga_id, "messages": message_ids, "identity": identity}
     try:
         found = await ask(broker, subject, "sendings", timeout_s=ANSWER_S_MAX, **arguments)
-    except SagalabError:  # No coordinator has the lease, or one of release 0.1.0 has it.
+    except SagalabError:  # No coordinator has the lease.
         return Sendings()
     return Sendings(**found | {"sendings": [Sending(*sending) for sending in found["sendings"]]})

@@ -12,7 +12,6 @@ BODY_BYTES_MAX = 60_000
 _NOTE_LENGTH_MAX = 500
 
 # Saga id, the client's message id, verdict, status, whether it has just ended, note.
-# Clients of release 0.1.0 unpack exactly these six.
 Item = tuple[str, str | None, str, str | None, bool, str]
 
 

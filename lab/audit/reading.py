@@ -1,4 +1,4 @@
-"""Reads what the audit judges, a part at a time, from this release or an earlier one."""
+"""Reads what the audit judges, a part at a time."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -43,15 +43,7 @@ async def read_claims(view: LabView, saga_type: str, *, with_commands: bool) -> 
     whole: Json = {}
     plans: list[Json] = []
     while True:
-        try:
-            page = await ask_claims(with_commands=False, after=after, limit=PAGE_SAGAS)
-        except NoAnswer:
-            raise
-        except SagalabError:
-            if whole:
-                raise
-            # Release 0.1.0 has no pages. Any other refusal is raised again here.
-            return dict(await ask_claims(with_commands=with_commands))
+        page = await ask_claims(with_commands=False, after=after, limit=PAGE_SAGAS)
         # Each partition gives a page of its own, and only this many ids are complete in all.
         ids = sorted(page["sagas"])[:PAGE_SAGAS]
         whole = whole or page
@@ -90,7 +82,7 @@ async def read_books(view: LabView, name: str, ledgers: Ledgers) -> None:
         ledgers.forget(name)
         raise
     except SagalabError:
-        # It may be of release 0.1.0, or not built on sagalab. Any other error recurs below.
+        # The wire format lets it refuse `send_books`. Any other error recurs below.
         ledgers.forget(name)
     ledgers.add(name, await view.ask_participant(name, "books"))
 

@@ -119,8 +119,7 @@ async def reset(
             terms = previews.reset_terms(difference, with_later_records=is_repeated)
             difference = await holder.preview_reset(to)
         if not terms or terms == previews.reset_terms(difference, with_later_records=is_repeated):
-            expected = previews.as_condition(terms or {})
-            difference = await holder.reset(to, reason=reason, force=force, expected=expected)
+            difference = await holder.reset(to, reason=reason, force=force, expected=terms)
             break
         out.say("Nothing was done: things have changed since that preview.", style="red")
         _draw_difference(out, difference)

@@ -123,8 +123,7 @@ async def select(
         disputed=disputed,
         older_than_s=older_than_s,
         **filters,
-        # A coordinator of an earlier release refuses a filter that it does not know.
-        **{name: value for name, value in more.items() if value},
+        **more,
     )
 
 

@@ -14,7 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from ...coordinator.replay import KINDS, Difference, ReplayReport, replay_histories
 from ...coordinator.replay.driver import HANDLER_TIMEOUT, SEEDS
-from ...shared import SagalabError, Settings
+from ...shared import Settings
 from ...shared.values import parse_duration
 from ..app import load_app
 from ..reading.view import LabView, open_view
@@ -74,16 +74,8 @@ def _asking(view: LabView, saga_type: str) -> Callable[[str, dict[str, Any]], An
     def ask(query: str, arguments: dict[str, Any]) -> Any:
         if task and task.cancelling():
             raise asyncio.CancelledError
-        try:
-            asked = view.ask_saga(saga_type, query, **arguments)
-            return asyncio.run_coroutine_threadsafe(asked, loop).result()
-        except SagalabError as error:
-            if "does not know" not in str(error):
-                raise
-            raise SagalabError(
-                f"the coordinator of {saga_type} is too old to serve its histories: "
-                "copy its store with sqlite3's .backup, and give --dir"
-            ) from None
+        asked = view.ask_saga(saga_type, query, **arguments)
+        return asyncio.run_coroutine_threadsafe(asked, loop).result()
 
     return ask
 

@@ -29,8 +29,8 @@ class Preview(NamedTuple):
 
 class Rehearsal(NamedTuple):
     receipt: Receipt
-    # The commands that the saga would send. None if its coordinator is too old to tell.
-    sent: list[dict[str, str]] | None
+    # The commands that the saga would send.
+    sent: list[dict[str, str]]
 
 
 async def preview_message(
@@ -53,9 +53,7 @@ async def preview_message(
     )
 
 
-def _sending(saga: Json, sent: list[dict[str, str]] | None) -> str:
-    if sent is None:
-        return "This coordinator is too old to say which commands it would send."
+def _sending(saga: Json, sent: list[dict[str, str]]) -> str:
     progress, words = progress_of(saga), []
     for command in sent:
         step = own_step(saga, command["operation_id"]) or ""
@@ -133,7 +131,7 @@ def log_name(saga_type: str, partition: int | None) -> str:
 
 
 def preview_repartition(progress: Json, count: int) -> Preview:
-    if (now := progress.get("counts", [1])[-1]) == count:
+    if (now := progress["counts"][-1]) == count:
         return Preview([f"It has {counted(now, 'partition')} already, so nothing changes."])
     return Preview(
         [f"It has {counted(now, 'partition')} now.", "Clients can go on sending meanwhile."],
@@ -177,23 +175,20 @@ def preview_reset(difference: Json) -> Preview:
         f"It sends {commands}, under the old operation ids.",
     ]
     warnings = [f"{objection[0].upper()}{objection[1:]}." for objection in difference["objections"]]
-    if difference.get("changed_total", 0) > len(difference["changed"]):
+    if difference["changed_total"] > len(difference["changed"]):
         warnings.append(f"{difference['changed_total']:,} sagas change; the first are listed.")
     for key, label in (("not_sent_again", "Not sent again"), ("newly_sent", "Newly sent")):
         warnings += [f"{label}: {sent['command']} for {sent['saga']}." for sent in difference[key]]
     if not (warnings or difference["changed"]):
-        # A coordinator of release 0.1.0 compares nothing but the status.
-        rest = ", disputes, escalation and money at risk" if "changed_total" in difference else ""
-        details.append(f"Every saga comes to the same status{rest}.")
+        details.append(
+            "Every saga comes to the same status, disputes, escalation and money at risk."
+        )
     return Preview(details, warnings)
 
 
 def reset_changes(difference: Json) -> list[tuple[str, str, str]]:
     """Each saga that a reset changes: its id, how it stands now, and how it would stand."""
-    return [
-        (saga["id"], saga.get("before", saga["now"]), saga.get("after", saga["then"]))
-        for saga in difference["changed"]
-    ]
+    return [(saga["id"], saga["before"], saga["after"]) for saga in difference["changed"]]
 
 
 LATER_RECORDS = (
@@ -207,9 +202,4 @@ def reset_terms(difference: Json, *, with_later_records: bool) -> Json:
     A busy log grows between any preview and its reset, so a second preview allows for that.
     """
     keys = _CONSEQUENCES if with_later_records else ("from", *_CONSEQUENCES)
-    return {key: difference[key] for key in keys if key in difference}
-
-
-def as_condition(terms: Json) -> Json | None:
-    """For `Checkpoints.reset`. A coordinator of release 0.1.0 takes no condition."""
-    return terms if "changed_total" in terms else None
+    return {key: difference[key] for key in keys}

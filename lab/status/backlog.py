@@ -161,8 +161,8 @@ async def _commands_that_may_start(view: LabView, saga_type: str) -> list[str]:
 def _partitions_for(saga_id: str, status: Json) -> list[Json]:
     """The status of the saga's own partition, and then of any other that may hold its records.
 
-    An older sender writes to the first partition, and one with an earlier count to where the saga
-    was then. Those pass the record on.
+    A sender that knows no count writes to the first partition, and one with an earlier count to
+    where the saga was then. Those pass the record on.
     """
     if not (parts := status.get("partitions")):
         return [status]

@@ -137,7 +137,7 @@ async def _stall_warning(view: LabView, telling: actions.Telling) -> list[str]:
     saga_type, saga_id, _ = telling
     with suppress(NoAnswer, TimeoutError):
         progress = await asyncio.wait_for(view.ask_saga(saga_type, "progress"), _REHEARSAL_S_MAX)
-        number = partition_of(saga_id, progress.get("counts", [1])[-1])
+        number = partition_of(saga_id, progress["counts"][-1])
         label, log = labelled_partitions(saga_type, progress)[number]
         if log["stall"] or log["replaying"]:
             state = "stalled" if log["stall"] else "replaying"
@@ -236,8 +236,7 @@ async def reset(view: LabView, form: Form) -> Told:
             details = [*details, previews.LATER_RECORDS]
         form.ask_first(question, Preview([*details, *changes], warnings), why=True, terms=terms)
     with _unknown_if_unanswered():
-        expected = previews.as_condition(terms)
-        done = await holder.reset(to, reason=form.reason, force=force, expected=expected)
+        done = await holder.reset(to, reason=form.reason, force=force, expected=terms)
     records = counted(done["records"], "record")
     return Told(f"{log} is back at {to}, and replaying {records}.")
 

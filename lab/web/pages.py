@@ -178,7 +178,6 @@ async def _overview(auditor: Auditor, view: LabView, request: Request) -> Page:
 async def _sagas(view: LabView, request: Request) -> Page:
     given = {key: text.strip() for key, text in request.query_params.items() if text.strip()}
     page = max(1, Form(given).number("page")) if "page" in given else 1
-    # An older coordinator refuses a filter that it does not know, so only those in use are sent.
     filters: Json = {key: given[key] for key in ("search", "status", "waiting_for") if key in given}
     filters |= {flag: True for flag in _FLAGS if flag in given}
     offset = min(page - 1, 10**9) * PAGE_SIZE

@@ -98,10 +98,10 @@ async def test_news_of_another_saga_is_not_taken_for_a_receipt(nats):
         assert await start == ("mine", "rejected", "pending", "no")
 
 
-async def test_a_released_coordinators_answer_is_checked_and_questions_stay_small(nats):
+async def test_a_verdict_counts_only_for_its_own_saga_and_questions_stay_small(nats):
     handled, sizes = {}, []
 
-    async def as_released(question, arguments):
+    async def coordinator(question, arguments):
         sizes.append(len(json.dumps(arguments, separators=(",", ":"))))
         if question == "status":
             return {"stall": None, "last": 10**6}
@@ -111,7 +111,14 @@ async def test_a_released_coordinators_answer_is_checked_and_questions_stay_smal
             for message_id, verdict in handled.get(saga_id, {}).items()
             if message_id in arguments["messages"]
         }
-        return {"checkpoint": 0, "messages": messages, "sagas": {}}
+        saga_of = {id: saga_id for saga_id, its in handled.items() for id in its}
+        return {
+            "checkpoint": 0,
+            "messages": messages,
+            "saga_of": saga_of,
+            "sagas": {},
+            "parked": {},
+        }
 
     async with client_without_coordinator(nats) as client:
         a, b = (
@@ -120,7 +127,7 @@ async def test_a_released_coordinators_answer_is_checked_and_questions_stay_smal
         )
         ids = await logged(client, 2)
         handled["b"] = {ids["a"]: ["applied", ""], ids["b"]: ["applied", ""]}
-        async with answering(client.broker, client.broker.names.ask_saga("purchase"), as_released):
+        async with answering(client.broker, client.broker.names.ask_saga("purchase"), coordinator):
             assert (await b).accepted
             handled["a"] = {ids["a"]: ["rejected", "its own"]}
             assert (await a).note == "its own"
@@ -166,7 +173,7 @@ def calls_of(client):
         lambda: client.start(Purchase, ORDER, timeout_s=None),
         lambda: client.start(Transfer, transfer, timeout_s=None),
         lambda: client.send(Purchase, "p-1", Retry(), timeout_s=None),
-        lambda: client.rehearse(Purchase, [("p-1", Retry())]),
+        lambda: client.preview(Purchase, [("p-1", Retry())]),
         lambda: show_checkpoints(client),
     ]
 

@@ -23,7 +23,7 @@ def calls_of(client):
         lambda: client.cancel(Purchase, "p-1"),
         lambda: client.get(Purchase, "p-1", timeout_s=None),
         lambda: client.result(Purchase, "p-1"),
-        lambda: client.rehearse(Purchase, [("p-1", Cancel())]),
+        lambda: client.preview(Purchase, [("p-1", Cancel())]),
         lambda: checkpoints.show(),
         lambda: checkpoints.repartition(2, reason=""),
     ]

@@ -58,7 +58,7 @@ async def test_a_reset_between_two_pages_leaves_the_type_undecided(during):
     assert (findings["verdict"], findings["open"]) == ("undecided", len(IDS))
 
 
-async def test_parts_from_files_from_processes_and_from_older_ones_agree(lab):
+async def test_parts_from_files_from_processes_and_from_one_that_fails_halfway_agree(lab):
     lab = await lab()
     await lab.purchase(10)
     assert (await lab.settle())["verdict"] == "pass"
@@ -79,14 +79,9 @@ async def test_parts_from_files_from_processes_and_from_older_ones_agree(lab):
     settings = lab.running.settings
     elsewhere = Settings(nats_url=settings.nats_url, nats_token=settings.nats_token)
     async with open_view(elsewhere) as remote:
-        ask_saga, remote.ask_participant = remote.ask_saga, None  # It must need no whole books.
+        remote.ask_participant = None  # It must need no whole books.
         assert await audit(remote) == expected
         del remote.ask_participant
-
-        async def as_released(saga_type, query, *, with_commands=True, **unknown):
-            if unknown:
-                raise SagalabError("TypeError: claims() got an unexpected keyword argument")
-            return await ask_saga(saga_type, query, with_commands=with_commands)
 
         async def fails_halfway(question, arguments):
             if question == "books":
@@ -94,7 +89,6 @@ async def test_parts_from_files_from_processes_and_from_older_ones_agree(lab):
             await ask(lab.broker, arguments["to"], "take", **whole["payment"])
             raise SagalabError("it cannot go on")
 
-        remote.ask_saga = as_released
         await lab.stop("payment")
         async with answering(
             lab.broker, lab.broker.names.ask_participant("payment"), fails_halfway

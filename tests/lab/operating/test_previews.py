@@ -3,7 +3,6 @@
 from sagalab.coordinator import Cancel, Resolve
 from sagalab.coordinator.sagas import Purchase
 from sagalab.coordinator.testing import SagaFixture
-from sagalab.lab.operating.previews import as_condition, preview_reset, reset_terms
 from sagalab.shared.contracts.purchase import PurchaseRequested
 from sagalab.shared.wire.data import to_data
 
@@ -24,10 +23,3 @@ def test_a_ruling_does_not_replace_one_that_its_author_has_not_seen():
 def test_messages_without_the_new_fields_are_written_as_they_were_released():
     assert to_data(Cancel()) == {"reason": ""}
     assert to_data(ruling("failed", "x")).keys() == {"step", "outcome", "evidence", "by", "result"}
-
-
-def test_a_released_coordinator_is_given_no_condition_and_credited_with_no_more_than_it_checks():
-    difference = {"from": 3, "to": 0, "records": 3, "sagas": 1, "commands": 2, "safe": True}
-    difference |= {key: [] for key in ("changed", "not_sent_again", "newly_sent", "objections")}
-    assert as_condition(reset_terms(difference, with_later_records=False)) is None
-    assert preview_reset(difference).details[-1] == "Every saga comes to the same status."
