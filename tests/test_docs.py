@@ -1,64 +1,20 @@
-"""The manual's commands and code run, and its links lead somewhere.
+"""The manual's commands and code run, and its links lead somewhere."""
 
-A `python` or `toml` block whose first line is `# NAME` is saved under that name. A page's `sh`
-blocks then run in order, in one shell, in an empty directory. Every command must exit with 0,
-unless its comment ends with `exits N`. It must then exit with N, and without a traceback.
-"""
-
-import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from harness import REPOSITORY, SAGALAB
+from harness import REPOSITORY
+from manual import BLOCK, run_page, script_of, with_exit_checks
 
 PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-EXITS = re.compile(r"^(\S.*?) +#.*\bexits (\d+)$", re.MULTILINE)
-# A Python crash also exits with 1, so the code alone would not tell it from a failed check.
-EXPECT_EXIT = """
-expect_exit() {
-    local wanted=$1 code=0 errors
-    shift
-    { errors=$("$@" 2>&1 >&3) || code=$?; } 3>&1
-    echo "$errors" >&2
-    [[ $code == "$wanted" && $errors != *Traceback* ]]
-}
-"""
+RUNNABLE = [page for page in PAGES if script_of(page.read_text())]
 
 
-def with_exit_checks(code):
-    return EXPECT_EXIT + EXITS.sub(r"expect_exit \2 \1", code)
-
-
-def script_of(page):
-    lines = []
-    for language, code in BLOCK.findall(page.read_text()):
-        if language == "sh":
-            lines.append(with_exit_checks(code))
-        elif named := re.match(r"# ([\w/.-]+\.(py|toml))\n", code):
-            lines.append(f"mkdir -p $(dirname {named[1]}); cat > {named[1]} <<'END'\n{code}END")
-            lines.append(f"case {named[1]} in *.py) python -m py_compile {named[1]};; esac")
-    return "\n".join(lines)
-
-
-@pytest.mark.parametrize("page", [p for p in PAGES if script_of(p)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_a_page_runs(page, tmp_path):
-    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    try:
-        ran = subprocess.run(
-            ["bash", "-eux", "-c", script_of(page)],
-            cwd=tmp_path,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
-    finally:
-        subprocess.run([*SAGALAB, "down"], cwd=tmp_path, capture_output=True)
-    assert ran.returncode == 0, ran.stdout[-3000:] + ran.stderr[-3000:]
+    run_page(page.read_text(), tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +29,9 @@ def test_only_the_stated_exit_code_passes(program, passes):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_no_command_hides_its_exit_code(page):
-    assert not re.search(r"\|\|\s*(true|:)|^\s*set \+e|^! ", script_of(page), re.MULTILINE)
+    assert not re.search(
+        r"\|\|\s*(true|:)|^\s*set \+e|^! ", script_of(page.read_text()), re.MULTILINE
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,19 +1,14 @@
 """The checkout example, as a user runs it."""
 
 import asyncio
-import os
 import sqlite3
-import subprocess
-import sys
 import tomllib
 from contextlib import closing
 
-import httpx
 import pytest
 import tomli_w
 from harness import PATIENCE_S, REPOSITORY, until
-
-from sagalab.lab.directory import LabDirectory
+from running_examples import open_shop
 
 EXAMPLES = REPOSITORY / "examples"
 BUYER = {"email": "buyer@example.com", "address": "1 High Street", "card": "good"}
@@ -22,24 +17,8 @@ WAIT = {"wait_s": min(PATIENCE_S, 120)}
 
 @pytest.fixture
 async def shop(tmp_path):
-    """The example's one command. Stopping it must stop the lab too."""
-    path = os.pathsep.join([str(EXAMPLES), *filter(None, [os.environ.get("PYTHONPATH")])])
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "checkout", "--port", "0"),
-        cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": path},
-        stdout=subprocess.PIPE,
-    )
-    try:
-        while not (line := (await process.stdout.readline()).decode()).startswith("Shop: "):
-            assert line, "it ended before it served"
-        url = line.split()[1].removesuffix("/docs")
-        async with httpx.AsyncClient(base_url=url, timeout=2 * PATIENCE_S, trust_env=False) as http:
-            yield http
-    finally:
-        process.terminate()
-        assert await process.wait() == 0
-        assert not LabDirectory(tmp_path / ".sagalab").is_up
+    async with open_shop(EXAMPLES, tmp_path) as http:
+        yield http
 
 
 async def test_orders_over_http(shop, cli, tmp_path):

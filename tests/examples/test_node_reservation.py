@@ -1,10 +1,10 @@
 """The reservation service in Node, in the place of ours."""
 
 import shutil
-import subprocess
 
 import pytest
 from harness import REPOSITORY, until
+from running_examples import install_with_npm
 
 from sagalab.lab.scenarios.scenario import load_scenario
 
@@ -13,13 +13,7 @@ SOURCE = REPOSITORY / "examples" / "node-reservation"
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
-    if not shutil.which("npm"):
-        pytest.skip("npm is not installed")
-    folder = tmp_path_factory.mktemp("node") / SOURCE.name
-    shutil.copytree(SOURCE, folder, ignore=shutil.ignore_patterns("node_modules"))
-    install = ["npm", "install", "--no-audit", "--no-fund", "--ignore-scripts", "--prefer-offline"]
-    subprocess.run(install, cwd=folder, check=True)
-    return folder
+    return install_with_npm(SOURCE, tmp_path_factory.mktemp("node"))
 
 
 def external(folder):

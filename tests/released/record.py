@@ -25,6 +25,10 @@ fault = [
 ]
 expect = { completed = 2, cancelled = 3, open = 1, escalated = 1, fenced = 1, audit = "undecided" }
 """
+UPGRADE_STEPS = """\
+# What a user of this release changes in the code of manual/, by following CHANGELOG.md.
+# An [[edit]] replaces `old` with `new` in its `files`. `row` is how the step's row begins there.
+"""
 
 
 def record(target):
@@ -63,3 +67,4 @@ if __name__ == "__main__":
     release = Path(__file__).parent / sys.argv[1]
     record(release)
     record_manual(release / "manual")
+    (release / "upgrade_steps.toml").write_text(UPGRADE_STEPS)
