@@ -47,8 +47,11 @@ VARIABLES = {
     "service": services.Service,
     "settings": shared.Settings,
 }
-# Names in the prose that are the reader's own, or another program's.
-FOREIGN = {"X"}
+# Names in the prose that are not ours.
+READERS_OWN = {"Charge", "Model", "Shipment"}
+FOREIGN = {"Decimal", "Host", "IntEnum", "Origin", "SecretStr", "StrEnum"}
+# A file and a span's attribute, which only look like members of those variables.
+NOT_PYTHON = {"client.py", "service.name"}
 SAGALAB = typer.main.get_command(cli)
 OTHER_PROGRAMS = ("docker", "nats-server", "py-spy", "pytest", "python")
 
@@ -138,10 +141,11 @@ def test_python_blocks_use_what_exists(pages):
 
 def test_python_in_the_prose_uses_what_exists(pages):
     code = "".join(block for text in pages.values() for block in blocks(text, "python"))
-    known = {*PUBLIC, *FOREIGN, *dir(builtins), *re.findall(r"class (\w+)", code)}
+    known = {*PUBLIC, *READERS_OWN, *FOREIGN, *dir(builtins), *re.findall(r"class (\w+)", code)}
     names = {name: value for name, value in PUBLIC.items() if name != "Receipt"} | VARIABLES
     missing = []
-    for span in (span for text in pages.values() for span in spans(text)):
+    methods = listed(pages["docs/client.md"], "Method")  # The client's `wait` is not the fixture's.
+    for span in {span for text in pages.values() for span in spans(text)} - {*methods, *NOT_PYTHON}:
         tree = parse(span)
         missing += missing_in_python(tree, names)
         # A name alone is taken for Python's if it is written as a class or a decorator.
