@@ -50,8 +50,8 @@ VARIABLES = {
 # Names in the prose that are not ours.
 READERS_OWN = {"Charge", "Model", "Shipment"}
 FOREIGN = {"Decimal", "Host", "IntEnum", "Origin", "SecretStr", "StrEnum"}
-# A file and a span's attribute, which only look like members of those variables.
-NOT_PYTHON = {"client.py", "service.name"}
+# Paths and a span's attribute only look like members of those variables.
+NOT_PYTHON = re.compile(r".*\.py|service\.name")
 SAGALAB = typer.main.get_command(cli)
 OTHER_PROGRAMS = ("docker", "nats-server", "py-spy", "pytest", "python")
 
@@ -145,7 +145,9 @@ def test_python_in_the_prose_uses_what_exists(pages):
     names = {name: value for name, value in PUBLIC.items() if name != "Receipt"} | VARIABLES
     missing = []
     methods = listed(pages["docs/client.md"], "Method")  # The client's `wait` is not the fixture's.
-    for span in {span for text in pages.values() for span in spans(text)} - {*methods, *NOT_PYTHON}:
+    for span in {span for text in pages.values() for span in spans(text)}:
+        if span in methods or NOT_PYTHON.fullmatch(span):
+            continue
         tree = parse(span)
         missing += missing_in_python(tree, names)
         # A name alone is taken for Python's if it is written as a class or a decorator.
