@@ -5,6 +5,7 @@ import getpass
 import os
 import re
 import subprocess
+from contextlib import asynccontextmanager
 
 import pytest
 from browsing import browsing, chromium, do, needs_chromium, press, said
@@ -18,7 +19,8 @@ from sagalab.shared.contracts.purchase import PurchaseRequested
 from sagalab.shared.faults.rules import KEYS
 from sagalab.shared.partitions import partition_of
 
-pytestmark = [needs_chromium, pytest.mark.timeout(400)]
+# Each of the nine cases that fails may wait for as long as the tests' patience lasts.
+pytestmark = [needs_chromium, pytest.mark.timeout(400 + 9 * PATIENCE_S)]
 
 
 async def start(lab, saga_id):
@@ -36,18 +38,39 @@ async def events(lab, saga_id):
     return [row["event"] for row in (await lab.saga(saga_id))["history"]]
 
 
-async def test_actions_do_what_their_previews_said(lab):
+async def test_actions_do_what_their_previews_said(lab, subtests):
+    """Subtests, so that the cases share a lab and a browser on whichever worker runs them."""
     lab = await lab(timing={"timeout": "1h", "inquire_after": "1h", "escalate_after": "1h"})
     async with browsing(lab.view) as http, chromium(http.base_url) as page:
-        await check_a_reset_after_more_records(lab, page, http)
-        await check_a_reset_in_a_terminal(lab)
-        await check_a_reset_that_erases_a_dispute(lab, page, http)
-        await check_a_skip(lab, page, http)
-        await check_cancel_and_retry(lab, page, http)
-        await check_two_operators_resolve(lab, page, http)
-        await check_the_fault_form(lab, page, http)
-        await check_partitions(lab, page, http)
-        await check_a_retry_without_a_broker(lab, page, http)
+        for check in (
+            # These two wait for every saga to settle, so they go before any that leaves one open.
+            check_a_reset_after_more_records,
+            check_a_reset_in_a_terminal,
+            check_a_reset_that_erases_a_dispute,
+            check_a_skip,
+            check_cancel_and_retry,
+            check_two_operators_resolve,
+            check_the_fault_form,
+            check_partitions,
+            check_a_retry_without_a_broker,
+        ):
+            with subtests.test(check.__name__):
+                await check(lab, page, http)
+            await lab.heal()
+
+
+@asynccontextmanager
+async def under_the_naive_policy(lab):
+    async def restart(policy):
+        await lab.stop("coordinator-1")
+        await lab.start("coordinator-1", policy=policy)
+        await lab.status(when=lambda status: status["driving"])
+
+    try:
+        await restart("naive")
+        yield
+    finally:
+        await restart("careful")
 
 
 async def check_a_reset_after_more_records(lab, page, http):
@@ -72,7 +95,7 @@ async def check_a_reset_after_more_records(lab, page, http):
     await lab.settle()
 
 
-async def check_a_reset_in_a_terminal(lab):
+async def check_a_reset_in_a_terminal(lab, page, http):
     at = (await lab.status())["checkpoint"]
     keyboard, terminal = os.openpty()
     command = [*SAGALAB, "checkpoint", "reset", "purchase", "--to", str(at), "--dir", lab.dir]
@@ -100,23 +123,20 @@ async def check_a_reset_that_erases_a_dispute(lab, page, http):
     await start(lab, "disputed")
     await lab.saga("disputed", disputed=True)
     await lab.heal()
-    await lab.stop("coordinator-1")
-    await lab.start("coordinator-1", policy="naive")
-    await lab.status(when=lambda status: status["driving"])
-    await page.goto("/operate")
-    await page.get_by_label("Last position to keep").fill(str(at))
-    await press(page, "Preview…")
-    await said(page, "Not done: reset refused: 1 open dispute would be erased")
-    await page.get_by_label("even if").check()
-    await press(page, "Preview…")
-    await expect(page.get_by_role("dialog")).to_contain_text("payment disputed, 25.00 at risk, and")
-    await press(page, "Leave it")
-    await said(page, "nothing was sent")
-    shown = await lab.cli("checkpoint", "reset", "purchase", "--to", at, "--dry-run")
-    assert shown.code == 1 and "same status" not in shown.out
-    await lab.stop("coordinator-1")
-    await lab.start("coordinator-1", policy="careful")
-    await lab.status(when=lambda status: status["driving"])
+    async with under_the_naive_policy(lab):
+        await page.goto("/operate")
+        await page.get_by_label("Last position to keep").fill(str(at))
+        await press(page, "Preview…")
+        await said(page, "Not done: reset refused: 1 open dispute would be erased")
+        await page.get_by_label("even if").check()
+        await press(page, "Preview…")
+        await expect(page.get_by_role("dialog")).to_contain_text(
+            "payment disputed, 25.00 at risk, and"
+        )
+        await press(page, "Leave it")
+        await said(page, "nothing was sent")
+        shown = await lab.cli("checkpoint", "reset", "purchase", "--to", at, "--dry-run")
+        assert shown.code == 1 and "same status" not in shown.out
 
 
 async def check_a_skip(lab, page, http):
@@ -133,7 +153,6 @@ async def check_a_skip(lab, page, http):
     await expect(page.get_by_role("dialog")).to_contain_text("payment.succeeded for stalling")
     await page.get_by_label("Why").press("Enter")
     await expect(page.locator("#records")).to_contain_text("payment.succeeded of stalling")
-    await lab.heal()
 
 
 async def check_cancel_and_retry(lab, page, http):
@@ -149,7 +168,6 @@ async def check_cancel_and_retry(lab, page, http):
         *(f"{e} by {getpass.getuser()}" for e in ("cancel", "retry")),
     ):
         await expect(page.locator("#history")).to_contain_text(words)
-    await lab.heal()
 
 
 async def check_two_operators_resolve(lab, page, http):
@@ -187,7 +205,6 @@ async def check_two_operators_resolve(lab, page, http):
     await said(page, "Done: r-1: applied")
     await expect(evidence).to_have_value("")
     assert (await lab.saga("r-1"))["state"]["steps"]["payment"]["outcome"] == "failed"
-    await lab.heal()
 
 
 async def check_the_fault_form(lab, page, http):
@@ -212,7 +229,6 @@ async def check_the_fault_form(lab, page, http):
     await start(lab, "held")
     await expect(page.locator("#faults")).to_contain_text("holding 1 message")
     assert (await lab.cli("fault", "list", "--json")).json["faults"][0]["state"] == "holding"
-    await lab.heal()
 
 
 async def check_partitions(lab, page, http):
@@ -253,7 +269,6 @@ async def check_partitions(lab, page, http):
     await press(page, "Go ahead")
     await expect(page.get_by_text("purchase, partition 1 is replaying")).to_be_visible()
     await expect(skipped).to_be_visible()  # The history no longer has that record.
-    await lab.heal()
 
 
 async def check_a_retry_without_a_broker(lab, page, http):
