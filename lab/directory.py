@@ -86,7 +86,7 @@ class LabDirectory:
             for path in (self.path / name for name in _NAMES):
                 if path.exists():
                     raise SagalabError(f"{path} is in a lab's way: give another --dir")
-        if DEFAULT in self.path.parents:  # It may hold the runs of an earlier release.
+        if DEFAULT in self.path.parents:  # The other runs in it must be private too.
             keep_directory_private(DEFAULT)
         keep_directory_private(self.path, self._own_paths)
         self.logs.mkdir(mode=0o700, exist_ok=True)

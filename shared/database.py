@@ -122,24 +122,29 @@ async def open_database(path: Path, schema: Schema, *, create: bool) -> AsyncIte
 
 
 def prepare(path: Path, schema: Schema, *, create: bool) -> None:
-    """Bring a file up to the schema, each migration in a transaction of its own."""
+    """Create a file, or bring it up to the schema."""
     check_sqlite()
     if not create and not path.exists():
         raise SagalabError(f"{path} does not exist, and create_schema is off")
     try:
         keep_directory_private(path.parent)
         with file_lock(path.with_suffix(".migrating"), wait=True), _existing_or_new(path) as db:
-            db.execute("CREATE TABLE IF NOT EXISTS schema_versions (part PRIMARY KEY, version)")
-            versions = dict(db.execute("SELECT part, version FROM schema_versions"))
-            for part, migrations in schema.items():
-                found = versions.get(part, 0)
-                check_version(f"{path} ({part})", found, len(migrations), may_migrate=create)
-                for version, script in enumerate(migrations[found:], found + 1):
-                    with db:
-                        db.executescript(f"BEGIN IMMEDIATE; {script}")
-                        db.execute("REPLACE INTO schema_versions VALUES (?, ?)", (part, version))
+            migrate(db, str(path), schema, may_migrate=create)
     except (sqlite3.Error, OSError) as error:
         raise SagalabError(f"cannot open {path}: {explain_sqlite(error)}") from None
+
+
+def migrate(db: sqlite3.Connection, what: str, schema: Schema, *, may_migrate: bool) -> None:
+    """Run the missing migrations. Each commits with its version, so a crash loses nothing."""
+    db.execute("CREATE TABLE IF NOT EXISTS schema_versions (part PRIMARY KEY, version)")
+    versions = dict(db.execute("SELECT part, version FROM schema_versions"))
+    for part, migrations in schema.items():
+        found = versions.get(part, 0)
+        check_version(f"{what} ({part})", found, len(migrations), may_migrate=may_migrate)
+        for version, script in enumerate(migrations[found:], found + 1):
+            with db:
+                db.executescript(f"BEGIN IMMEDIATE; {script}")
+                db.execute("REPLACE INTO schema_versions VALUES (?, ?)", (part, version))
 
 
 def _existing_or_new(path: Path) -> closing[sqlite3.Connection]:

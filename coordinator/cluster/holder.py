@@ -22,6 +22,7 @@ from ...shared.process import Process, together
 from ...shared.tracing.spans import now_us
 from ..core.records import Checkpoint, Entry
 from ..core.saga import Saga
+from ..migrations import first_start
 from ..processing.escalations import log_escalations
 from ..processing.handler_thread import HandlerThread
 from ..processing.log_processor import LogProcessor
@@ -179,11 +180,7 @@ class Holder:
         # Parked functions have no limit, and the lease must fit in one message.
         functions = chain(self.pipeline.parked_functions.values(), self.pipeline.resumed_functions)
         records += islice(functions, PARKED_MAX)
-        return {
-            "acked_through": checkpoint,
-            "parked": [record.time_us for record in records],
-            "parked_positions": [record.position for record in records],
-        }
+        return {"acked_through": checkpoint, "parked_on": records}
 
     async def try_parked_now(self, sagas: Sequence[str]) -> None:
         for saga in sagas:
@@ -270,6 +267,7 @@ class Holder:
     def adopt_code(self, db: sqlite3.Connection) -> None:
         saga_type, number = self.store.partition
         ordered = self.process.settings.is_ordered(saga_type)
+        first_start.convert(db, self.saga)
         versions.adopt(db, self.saga, self.process.name, ordered=ordered, partition=number)
 
     async def _claim(self) -> None:
@@ -284,9 +282,13 @@ class Holder:
             if first_counts and not metadata.generation.version:
                 change_generation(db, **first_counts)
                 if self.store.partition.number == 0:
-                    begin_generation(db)  # An older release cannot load its snapshot, so stays out.
-            if has_followed and self.saga.definition.is_workflow and self.lease.record.parked:
-                # The last holder has run functions that this store holds back, maybe in other code.
+                    # The log does not say how many partitions there are. If the lease is lost, a
+                    # node with an empty store learns that from the snapshot.
+                    begin_generation(db)
+            if has_followed and self.saga.definition.is_workflow and self.lease.record.parked_on:
+                # As a follower, this node left the records of parked workflows unhandled. It now
+                # handles them with its own code, which may decide otherwise than the last holder's
+                # did. So the other nodes must load this store instead of keeping their own.
                 begin_generation(db)
 
         while True:

@@ -31,12 +31,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from nats.js.errors import NotFoundError
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, model_validator
 
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, RETRY_S, Broker
 from ...shared.jetstream.kv import KvValue
 from ..core.records import Checkpoint
+from ..migrations import leases
 from ..processing.clock import BrokerClock
 from ..processing.log_reader import stored_us
 from ..storage.due_times import LateSending
@@ -52,17 +53,14 @@ class LeaseLost(SagalabError):
 
 
 class LeaseRecord(BaseModel):
-    """The lease's value. A release clears only the holder; followers still need the rest."""
+    """The lease's value. Releasing it clears only the holder; followers still need the rest."""
 
     holder: str | None = None
     store: str | None = None
     lease_s: float = 0
-    # Its stored key, and its key in `status`, is "mark".
-    acked_through: Checkpoint = Field(default=Checkpoint(), alias="mark")
-    # The times and the positions of the records that sagas were parked on at that checkpoint.
-    # A lease that release 0.2.0 stored has only the times.
-    parked: list[int] = []
-    parked_positions: list[int] = []
+    acked_through: Checkpoint = Checkpoint()
+    # The records that sagas were parked on at that checkpoint.
+    parked_on: list[Checkpoint] = []
     generation: Generation = Generation()
     # Which records had their commands sent late; see storage/due_times.py.
     late_sendings: list[LateSending] = []
@@ -71,10 +69,7 @@ class LeaseRecord(BaseModel):
     # For a workflow, the fingerprint of the program that last drove; see new_programs.py.
     program: str = ""
 
-    @property
-    def parked_on(self) -> list[Checkpoint]:
-        pairs = itertools.zip_longest(self.parked_positions, self.parked, fillvalue=0)
-        return [Checkpoint(*pair) for pair in pairs]
+    _convert = model_validator(mode="before")(leases.converted)
 
     @property
     def has_generation(self) -> bool:
@@ -185,9 +180,7 @@ class Lease:
 
     async def _swap(self, **changes: object) -> bool:
         record, sent_at = self.record.model_copy(update=changes), time.monotonic()
-        revision = await self._value.swap(
-            self._revision, record.model_dump_json(by_alias=True).encode()
-        )
+        revision = await self._value.swap(self._revision, record.model_dump_json().encode())
         if revision is not None:
             self.record, self._revision = record, revision
             self._valid_until = sent_at + self._lease_s

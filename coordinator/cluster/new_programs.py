@@ -69,7 +69,7 @@ def check_and_record(
 
 
 async def _holders_sample(process: Process, store: SagaStore) -> Sample | None:
-    """None if there is no holder, or if it is of a release that does not know the question."""
+    """None if no holder answers."""
     broker, partition = process.broker, store.partition
     subject = broker.names.ask_partition(*partition)
     with suppress(SagalabError):

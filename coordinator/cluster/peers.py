@@ -53,7 +53,6 @@ class Presence(BaseModel):
     dir: str = ""
     # By partition, as "TYPE" for the first and "TYPE.NUMBER" for the others.
     duties: dict[str, Duty]
-    knows_partitions: bool = False
 
     @property
     def id(self) -> str:
@@ -77,7 +76,7 @@ class Peers:
         self.id = self._me().id
 
     def _me(self) -> Presence:
-        return self._describe().model_copy(update={"dir": self._dir, "knows_partitions": True})
+        return self._describe().model_copy(update={"dir": self._dir})
 
     def others(self) -> list[Presence]:
         since = time.monotonic() - _GONE_AFTER_S

@@ -13,6 +13,7 @@ from ...shared.jetstream.kv import KvValue
 from ...shared.partitions import Partition
 from ...shared.process import Process, together
 from ..core.saga import Saga
+from ..migrations.first_start import converted_metadata
 from ..storage.store import SagaStore, naming_errors, open_store
 from ..storage.versions import check_against_holder, check_stored_states
 from . import new_programs, streams
@@ -143,4 +144,4 @@ def _check_code(saga: type[Saga], store: SagaStore, lease: LeaseRecord) -> None:
         check_against_holder(saga, lease.generation)
         if lease.generation.number > store.metadata.generation.number:
             return  # A snapshot is about to replace this store.
-    check_stored_states(store.reader, saga)
+    check_stored_states(store.reader, saga, converted_metadata(store.reader, saga))

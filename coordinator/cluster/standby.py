@@ -148,18 +148,20 @@ class Standby:
             return None
         await self._store.expire_spans()
         is_caught_up = self._store.checkpoint.position >= record.acked_through.position
-        # A holder that still has the lease may have handled records past `acked_through`. Those
-        # must not be handled again by other code either.
+        # A record must be handled by the version that first handled it. So with other code, this
+        # node follows nothing, and takes over only if no handled record is left for it to repeat.
+        # That is so once the holder has released the lease and this store is as far as its own.
         is_other_code = theirs.version not in (0, version) and self.is_following
         if is_other_code and (record.holder or not is_caught_up):
             return f"waiting for a snapshot from version {theirs.version}"
         if theirs.is_frozen:
-            return None
+            return None  # A frozen partition handles no records, so there is nothing to follow.
         is_optional = self._layout.is_partitioned and self.is_following and not is_vacant
         if is_optional and not self._peers.should_follow(self._name, record.store):
             await self._processor.reader.close()
             return None if is_caught_up else NOT_FOLLOWING
-        # The lease says nothing of what is parked past `acked_through`.
+        # A follower tries a parked saga again once the lease no longer lists its record. The list
+        # is of the moment of `acked_through`, so it is out of date for a store that is past that.
         if self.is_following and self._store.checkpoint.position <= record.acked_through.position:
             for saga in self._processor.parking.due():
                 await self._processor.parking.try_again(saga)

@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...shared.values import check_id
-from ...shared.wire.data import same_start, start_fingerprint
+from ...shared.wire.data import start_fingerprint
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import OPERATION_REJECTED, asks_for_start
+from ..migrations.start_fingerprints import same_start
 from . import money
 from .context import Command, Context
 from .definition import Definition, Handler

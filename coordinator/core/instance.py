@@ -68,8 +68,7 @@ class Instance:
     state: Annotated[str | None, Field(exclude=True)] = None
     # The version of the code that wrote `state`.
     version: int
-    # The version under which the saga started, where that is an earlier one. It is not in the
-    # state, because release 0.1.0 refuses a state with a field that it does not know.
+    # The version under which the saga started, where that is an earlier one.
     started_under: int | None = None
     standing: Standing
     ended: bool = False
@@ -83,7 +82,7 @@ class Instance:
     # The spans that later spans use as their parent or link to. The core does not read them.
     marks: dict[str, str] = field(default_factory=dict)
     failure: FunctionFailure | None = None
-    # By operation id. None for a saga of steps, and where release 0.1.0 wrote this record.
+    # By operation id. None for a saga of steps, which counts its own money.
     stakes: dict[str, Stake] | None = None
     # The object that `state` was written from, where reading `state` again would take long.
     in_memory: Annotated[Any, Field(exclude=True)] = field(default=None, compare=False, repr=False)

@@ -15,7 +15,7 @@ from .context import Command
 from .definition import Definition
 from .instance import AT_RISK_CENTS_MAX, Stake, Standing
 
-UNCOUNTED = "warning: its money at risk is not counted until the coordinator next starts"
+UNCOUNTED = "warning: its money at risk is not counted until this node next takes the lease"
 
 
 def is_counted(definition: Definition) -> bool:

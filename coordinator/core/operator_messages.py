@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StringConstraints
+from pydantic import StringConstraints
 
 from ...shared.wire.messages import Message
 
@@ -14,8 +14,8 @@ Evidence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1,
 
 class Cancel(Message, type="cancel"):
     reason: str = ""
-    # The operator. It is left out of an application's own cancel, which so stays as it was.
-    by: Annotated[str, Field(exclude_if=lambda name: not name)] = ""
+    # The operator. It is empty in an application's own cancel.
+    by: str = ""
 
 
 class Retry(Message, type="retry"):
@@ -32,7 +32,7 @@ class Resolve(Message, type="resolve"):
     result: dict[str, Any] | None = None
     # The step's latest ruling as the operator saw it, or "" for none. If another has been made
     # since, this one is rejected. None makes no such condition.
-    replaces: Annotated[str | None, Field(exclude_if=lambda ruling: ruling is None)] = None
+    replaces: str | None = None
 
 
 OPERATOR_MESSAGES = (Cancel, Retry, Resolve)

@@ -16,6 +16,7 @@ from ..core.definition import Definition
 from ..core.instance import STATE, Instance, Verdict
 from ..core.records import Checkpoint, Entry, HandlingFailure, Item, LoadedSagas, Record, Waiting
 from ..core.saga import Saga
+from ..migrations.leases import find_parked
 from .forwarding import Sorting, forwarded
 from .record_spans import RecordSpans
 
@@ -27,13 +28,6 @@ def decode(definition: Definition, record: Record) -> Item:
         return Item(record, associate(definition, message), message)
     except Exception as error:  # Associating runs the user's validators.
         return Item(record, message.subject if message else "", message, error)
-
-
-def why_parked(
-    to_park: Mapping[Checkpoint, HandlingFailure], record: Checkpoint
-) -> HandlingFailure | None:
-    """Where only a record's time was stored, its position is 0 and stands for any."""
-    return to_park.get(record) or to_park.get(Checkpoint(0, record.time_us))
 
 
 class Addresser:
@@ -181,7 +175,7 @@ class Batch:
                 return None
             if identity in self.skips:
                 return self._skip(item, before)
-            if failure := why_parked(self.to_park, identity):
+            if failure := find_parked(self.to_park, identity):
                 self.parked.add(saga)
                 self.waiting.append((len(self.done), Waiting(saga, item, failure)))
                 return None

@@ -25,9 +25,10 @@ from typing import NamedTuple
 from ...shared.alarm import Alarm
 from ...shared.tracing.spans import Span
 from ..core.records import Checkpoint, HandlingFailure
+from ..migrations.leases import find_parked
 from ..storage import history, parked
 from ..storage.metadata import read_metadata
-from .batch import decode, why_parked
+from .batch import decode
 from .handler_thread import Dispatched, HandlerThread, TooManyHung
 from .pipeline import PARKED_BY_HOLDER, Pipeline, failure_of
 
@@ -122,7 +123,7 @@ class Parking:
             saga
             for saga, record in parked_on.items()
             if self._backoff.get(saga, (0, 0))[1] <= now
-            and why_parked(self.to_park, record) is not PARKED_BY_HOLDER
+            and find_parked(self.to_park, record) is not PARKED_BY_HOLDER
         ]
 
     def give_up_attempt(self, saga: str) -> None:

@@ -17,10 +17,12 @@ from itertools import groupby, takewhile
 from operator import attrgetter
 
 from ...shared.errors import describe
+from ..core import money
 from ..core.decide import Decision, decide, skip
 from ..core.instance import Instance, Standing, Verdict
 from ..core.records import Record
 from ..core.saga import Saga
+from ..migrations.uncounted_money import counted_instances
 from ..processing.batch import decode
 from ..workflows.open_function import why_it_would_park
 from . import impurity
@@ -79,13 +81,20 @@ class Checker:
                 continue
             tally.sagas += not self._is_business_key(history[0].saga)
             tally.records += len(history)
-            if difference := self._first_difference(history):
+            if difference := self._first_difference(self._as_converted(history)):
                 tally.differences.append(difference)
                 hung += difference.has("hung")
                 if hung >= HUNG_MAX:
                     tally.gave_up = True
                     break
         return tally
+
+    def _as_converted(self, history: list[Row]) -> list[Row]:
+        """A store that no node has driven since its migration still lacks what needs the code."""
+        if not money.is_counted(self._saga.definition):
+            return history
+        counted = counted_instances(self._saga, history[0].saga, [row[5:] for row in history])
+        return [row._replace(instance=one) for row, one in zip(history, counted, strict=True)]
 
     def _first_difference(self, history: list[Row]) -> Difference | None:
         at = _Position()

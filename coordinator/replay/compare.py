@@ -9,7 +9,6 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
 from ...shared.values import Json, format_duration
-from ..core import money
 from ..core.context import Command
 from ..core.decide import Decision
 from ..core.instance import Instance
@@ -130,9 +129,6 @@ def _standing_changes(stored: Instance, replayed: Instance) -> list[str]:
         {**vars(one.standing), "ended": one.ended, "skipped": one.skipped, "unread": None}
         for one in (stored, replayed)
     )
-    is_uncounted = stored.stakes is None and not stored.standing.at_risk_cents
-    if is_uncounted and replayed.standing.at_risk_cents == money.total_cents(replayed.stakes or {}):
-        new["at_risk_cents"] = 0  # Release 0.1.0 did not count a plain saga's money.
     return list(_changes(old, new, ""))
 
 

@@ -1,7 +1,6 @@
 """Runs the check that a coordinator makes at its start, on a copy of a few sagas at a time.
 
-The store itself may be on another machine, or be waiting for a migration. So the sagas are
-copied into an empty store in memory, which has the tables that this code expects.
+The store itself may be on another machine, so the sagas are copied into an empty store in memory.
 """
 
 import sqlite3
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 
 from ...shared.errors import describe
 from ..core.saga import Saga
+from ..migrations.first_start import converted_metadata
 from ..storage.schema import SCHEMA
 from ..storage.versions import check_stored_states
 from .rows import Row
@@ -46,7 +46,7 @@ class StartCheck:
         self._db.executemany(_COPY_ROWS, rows)
         self._db.execute(_INDEX_SAGAS)
         try:
-            check_stored_states(self._db, self._saga)
+            check_stored_states(self._db, self._saga, converted_metadata(self._db, self._saga))
         except (Exception, SystemExit) as error:  # An @upgrade is the user's code.
             return describe(error)
         finally:

@@ -54,7 +54,7 @@ class Progress:
     attested: bool = False
     # The operator's latest ruling, as "outcome: evidence".
     ruling: str | None = None
-    # The rest are rare, and are stored only once they are used.
+    # The rest are rare. Leaving them out keeps rows small, and storage/packing.py counts on it.
     fence: Annotated[Fence, Field(exclude_if=partial(is_, Fence.NONE))] = Fence.NONE
     # The evidence with which an operator last confirmed the compensation.
     undo_evidence: Annotated[str | None, Field(exclude_if=partial(is_, None))] = None

@@ -129,25 +129,15 @@ def check_waiting_message(
         )
 
 
-def check_state(
-    saga: type[Saga],
-    saga_id: str,
-    instance: Instance,
-    recorded: RecordedCode | None,
-    *,
-    is_same_model: bool = False,
-) -> Saga:
-    """Returns the saga as this code reads it.
-
-    `is_same_model`: release 0.1.0 already ran this model over this state, and accepted it.
-    """
+def restore(saga: type[Saga], saga_id: str, instance: Instance) -> Saga:
+    """The saga as this code reads it."""
     assert instance.state is not None, "a pruned saga has no state to check"
     saga = saga._class_for(saga_id)
     definition, version = saga.definition, instance.version
     if definition.is_workflow:
         _check_is_workflow(definition, saga_id, instance.state)
     try:
-        restored = saga._from_instance(saga_id, replace(instance, in_memory=None))
+        return saga._from_instance(saga_id, replace(instance, in_memory=None))
     except StateMismatch:
         raise
     except Exception as error:  # An upgrade is the user's code.
@@ -155,8 +145,13 @@ def check_state(
             f"{definition.type} {saga_id} cannot be upgraded from version {version}: "
             f"{describe(error)}. Correct the @upgrade"
         ) from error
-    if is_same_model:
-        return restored
+
+
+def check_state(saga: type[Saga], saga_id: str, instance: Instance, recorded: RecordedCode) -> Saga:
+    """Returns the saga as this code reads it, unless that would lose something."""
+    assert instance.state is not None, "a pruned saga has no state to check"
+    restored, saga = restore(saga, saga_id, instance), saga._class_for(saga_id)
+    definition, version = saga.definition, instance.version
     data = json.loads(saga._upgraded_state(whole(instance.state), version))
     if loss := match_fields(restored, data).loss:
         raise saga._mismatch(saga_id, version, loss)
@@ -177,7 +172,7 @@ def check_state(
 
 
 def check_business_key(
-    saga: type[Saga], key_id: str, instance: Instance, recorded: RecordedCode | None
+    saga: type[Saga], key_id: str, instance: Instance, recorded: RecordedCode
 ) -> None:
     """Its state is the engine's own, but the messages that wait in it are the application's."""
     key = saga._class_for(key_id)._from_instance(key_id, instance)
@@ -196,7 +191,7 @@ def check_plan(
     A late reply can dispute a settled saga, and an operator's ruling can then make it undo them.
     """
     if instance.ended and not instance.escalated:
-        _check_sent_steps(definition, saga_id, instance, old, new)
+        check_sent_steps(definition, saga_id, instance, old, new)
     elif problem := next(plan_changes(old, new, instance.plan_version, definition.version), None):
         raise StateMismatch(
             f"{definition.type} {saga_id} is open and must keep the plan that it started with, "
@@ -204,39 +199,15 @@ def check_plan(
         )
 
 
-def check_unrecorded_plan(
-    definition: Definition, saga_id: str, instance: Instance, known: Steps, new: Steps
-) -> None:
-    """Release 0.1.0 recorded no plans, only the `known` steps of the code that it last ran.
-
-    Its sagas can take on the new code's plan if that explains what they have sent.
-    """
-    _check_sent_steps(definition, saga_id, instance, known, new)
-    if instance.ended:
-        return
-    sent = _sent_steps(instance)
-    for name in sent:
-        if name not in new:
-            problem = _gone(name, _next_version(instance.plan_version, definition.version))
-        elif missed := [earlier for earlier in new[name].after if earlier not in sent]:
-            advice = _since(_next_version(instance.plan_version, definition.version))
-            problem = f"this code puts {missed[0]!r}, which it never sent, before that. {advice}"
-        else:
-            continue
-        raise StateMismatch(
-            f"{definition.type} {saga_id} has sent the step {name!r}, but {problem}"
-        )
-
-
 def plan_changes(old: Steps, new: Steps, version: int, code_version: int) -> Iterator[str]:
     """Each difference between two plans for the sagas of a version, with its remedy."""
-    next_version = _next_version(version, code_version)
+    next_version = version_for_change(version, code_version)
     for name in old:
         if name not in new:
-            yield _gone(name, next_version)
+            yield step_is_gone(name, next_version)
     for name in new:
         if name not in old:
-            yield f"this code adds the step {name!r}. {_since(next_version)}"
+            yield f"this code adds the step {name!r}. {since_remedy(next_version)}"
     for name, was in old.items():
         if now := new.get(name):
             change = _operation_change(was, now)
@@ -254,9 +225,7 @@ def _inspected_aliases(command: type[BaseModel]) -> dict[str, str]:
     return {field: key for field in fields if (key := wire_name(command, field)) != field}
 
 
-def _check_stored_messages(
-    saga: Saga, saga_id: str, version: int, recorded: RecordedCode | None
-) -> None:
+def _check_stored_messages(saga: Saga, saga_id: str, version: int, recorded: RecordedCode) -> None:
     """A workflow keeps its answers as they came, so they need their upgrades while it runs."""
     definition = saga.definition
     for kind, data in stored_messages(saga):
@@ -264,7 +233,7 @@ def _check_stored_messages(
             continue
         # A participant may have added one field and left out another, which was only a warning
         # when its reply came. So that counts as a loss only where an upgrade used to mend it.
-        had = recorded.upgrades.get(kind, ()) if recorded else ()
+        had = recorded.upgrades.get(kind, ())
         has_lost_upgrade = {*had} - {upgrade.from_version for upgrade in handler.upgrades}
         is_childs = kind in definition.internal
         strictly = bool(handler.is_request or is_childs or has_lost_upgrade)
@@ -325,15 +294,15 @@ def _check_is_workflow(definition: Definition, saga_id: str, state: str) -> None
         )
 
 
-def _check_sent_steps(
+def check_sent_steps(
     definition: Definition, saga_id: str, instance: Instance, old: Steps, new: Steps
 ) -> None:
-    next_version = _next_version(instance.plan_version, definition.version)
-    for name in _sent_steps(instance) if old else ():
+    next_version = version_for_change(instance.plan_version, definition.version)
+    for name in sent_steps(instance) if old else ():
         if name not in old:
             continue
         if name not in new:
-            problem = _gone(name, next_version)
+            problem = step_is_gone(name, next_version)
         elif change := _operation_change(old[name], new[name]):
             problem = _changed(name, change, next_version)
         else:
@@ -346,7 +315,7 @@ def _check_sent_steps(
         )
 
 
-def _sent_steps(instance: Instance) -> list[str]:
+def sent_steps(instance: Instance) -> list[str]:
     """From the state as it is stored, since no upgrade can change the operation ids in use."""
     return list(json.loads(whole(instance.state or "{}")).get("steps", ()))
 
@@ -361,12 +330,12 @@ def _operation_change(was: PlannedStep, now: PlannedStep) -> str | None:
     return "harmless" if was.harmless != now.harmless else None
 
 
-def _next_version(version: int, code_version: int) -> int:
+def version_for_change(version: int, code_version: int) -> int:
     """The version in which a change to the steps should take effect."""
     return max(version + 1, code_version)
 
 
-def _gone(name: str, version: int) -> str:
+def step_is_gone(name: str, version: int) -> str:
     return (
         f"this code has no step {name!r}. If its method was renamed, declare it with "
         f'@step(..., name="{name}"). To remove it, keep it with @step(..., removed_in={version}) '
@@ -374,7 +343,7 @@ def _gone(name: str, version: int) -> str:
     )
 
 
-def _since(version: int) -> str:
+def since_remedy(version: int) -> str:
     return f"Declare it with @step(..., since={version}) and give the class version={version}"
 
 

@@ -9,7 +9,6 @@ from .metadata import Floor, change_metadata, read_metadata
 from .schema import read_checkpoint
 
 _ANCESTORS_MAX = 20
-_SKIPS_NAMED_MAX = 100
 
 
 def record_action(db: sqlite3.Connection, kind: str, at: Checkpoint, who: str, reason: str) -> None:
@@ -36,8 +35,10 @@ def record_skip(
     reason: str,
 ) -> None:
     record_action(db, "skip", at, who, reason)
-    skipped = [*read_metadata(db).skipped.items(), (f"{at.position}@{at.time_us}", (saga, event))]
-    change_metadata(db, skipped=dict(skipped[-_SKIPS_NAMED_MAX:]))
+    # The history cannot always name the record, since a saga may be pruned or moved.
+    db.execute(
+        "UPDATE actions SET saga = ?, event = ? WHERE id = last_insert_rowid()", (saga, event)
+    )
 
 
 def begin_generation(db: sqlite3.Connection, **changes: object) -> None:

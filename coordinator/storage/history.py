@@ -63,6 +63,10 @@ def instance_of(state: str | None, instance: str) -> Instance:
     return restored
 
 
+def instance_text(instance: Instance) -> str:
+    return _write_instance(instance, exclude_defaults=True).decode()
+
+
 def load(db: sqlite3.Connection, sagas: Collection[str]) -> LoadedSagas:
     known = LoadedSagas()
     if not sagas:
@@ -230,7 +234,7 @@ def _history_row(row_id: int, entry: Entry, committed_us: int) -> tuple[Any, ...
         pack("sent", _json(sent)) if sent else None,
         pack_message(record.body) if message else record.body,
         state and pack("state", state),
-        after and pack("instance", _write_instance(after, exclude_defaults=True).decode()),
+        after and pack("instance", instance_text(after)),
     )
 
 

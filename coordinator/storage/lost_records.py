@@ -43,7 +43,7 @@ class LostRecords(BaseModel):
     sagas: int
     saga: str
     time_us: int
-    message_id: str = ""
+    message_id: str
 
 
 def everything_in(store: Path) -> LostRecords | None:
@@ -68,7 +68,8 @@ def lost_by_loading(
     """What the store would lose if the snapshot replaced it and the log was then read on.
 
     `log_first` is the log's first position, or None if the store has read another log.
-    `kept_by_givers` has the counts of a change whose givers still have all their sagas.
+    `kept_by_givers` is given during a change of partitions, while the partitions that give sagas
+    away have not deleted them yet. It is the list of counts that the change leads to.
     """
     with reading(snapshot) as db:
         replayed_after = read_checkpoint(db).position
@@ -77,9 +78,12 @@ def lost_by_loading(
         ours, their_counts = read_metadata(db), theirs.generation.counts
         counts = ours.generation.counts
         since_change = "SELECT 1 FROM history WHERE id > ? LIMIT 1", (ours.moved_through,)
-        is_abandoned = counts == kept_by_givers and not db.execute(*since_change).fetchall()
-        if is_abandoned or their_counts[: len(counts)] == counts:
-            counts = their_counts
+        # If this store has only copied sagas in, and their givers still have them, the change can
+        # be made again. So the copies are no loss.
+        has_only_copies = counts == kept_by_givers and not db.execute(*since_change).fetchall()
+        is_snapshot_as_far = their_counts[: len(counts)] == counts
+        if has_only_copies or is_snapshot_as_far:
+            counts = their_counts  # The snapshot decides which sagas belong here.
         elif len(their_counts) < len(counts):
             log_first = None  # No log brings back the sagas that a change has moved here.
         define_ownership(db, partition, counts[-1])

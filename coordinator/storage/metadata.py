@@ -16,9 +16,9 @@ class PlannedStep(BaseModel):
     command: str
     undo: str | None
     harmless: bool
-    # When the code first had this step; 0 if it always has.
+    # Sagas that settled before this time never had the step; 0 if the plan always had it.
     since_us: int = 0
-    # The message type of its success. Release 0.1.0 recorded neither this nor what follows.
+    # The message type of its success, if that is known.
     succeeded: str | None = None
     # Every step that it waits for, directly or not.
     after: list[str] = []
@@ -43,9 +43,9 @@ class RecordedCode(BaseModel):
     starters: list[str]
     # The saga type, if the code is a workflow. Each of its sagas then stores a plan of its own.
     workflow: str | None = None
-    # The shape of what a workflow's `run` returns. Release 0.2.0 recorded neither this nor
-    # `upgrades`, which has the versions from which the code upgrades each message type.
+    # The shape of what a workflow's `run` returns.
     result: Shape | None = None
+    # By message type: the versions from which the code upgrades it.
     upgrades: dict[str, list[int]] = {}
     # By command: the aliases of the fields that inspection reads, such as `amount_cents`.
     aliases: dict[str, dict[str, str]] = {}
@@ -70,7 +70,7 @@ class Generation(BaseModel):
     version: int = 0
     # The holder takes events that bypass the log, so no other store can follow it.
     takes_live: bool = False
-    # None until a node has driven, and after a node of release 0.1.0 has.
+    # None until a node has driven.
     code: RecordedCode | None = None
     # Every number of partitions that the type has had. The last decides which sagas are here.
     counts: list[int] = [1]
@@ -133,18 +133,18 @@ class StoreMetadata(BaseModel):
     has_followed: bool = False
     # The (saga, compensation) pairs that an operator made by hand. A replay does not send them.
     undone_by_hand: set[tuple[str, str]] = set()
-    # The saga and event of the latest skipped records, by "POSITION@TIME", or by "TIME" from
-    # release 0.2.0. The history cannot always tell, since a saga may have been pruned or moved.
-    skipped: dict[str, tuple[str | None, str | None]] = {}
-    # A fingerprint of the state's JSON Schema, as it was when the stored sagas were last checked.
-    state_schema: str = ""
     # A fingerprint of the code against which the stored sagas were last checked.
     checked_code: str = ""
     # A fingerprint of the program that last drove, for a workflow. See cluster/new_programs.py.
     program: str = ""
-    # The steps of new sagas. Release 0.1.0 knows no other plan.
-    steps: dict[str, PlannedStep] = {}
+    # What migrations/first_start.py has yet to do. Only the migrations look inside.
+    unconverted: Json = {}
     stall: Stall | None = None
+
+    @property
+    def steps(self) -> dict[str, PlannedStep]:
+        """The steps of new sagas."""
+        return self.generation.code.plans[-1].steps if self.generation.code else {}
 
 
 def read_metadata(db: sqlite3.Connection) -> StoreMetadata:

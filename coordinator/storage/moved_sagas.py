@@ -103,6 +103,5 @@ def _take_plans(db: sqlite3.Connection, theirs: StoreMetadata) -> None:
         plans.sort(key=lambda plan: (plan.version, plan.after_us))
     else:
         plans = code.plans
-        change_metadata(db, steps=theirs.steps)
     merged = generation.code.model_copy(update={"plans": plans})
     change_metadata(db, generation=generation.model_copy(update={"code": merged}))

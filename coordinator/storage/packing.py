@@ -31,15 +31,15 @@ _PHRASES = {
         ',"armings":{"timeout":1},"starts":{"',
     ),
 }
-_PAIRS = {
+PAIRS = {
     column: [(phrase, chr(code)) for code, phrase in enumerate(phrases, 1)]
     for column, phrases in _PHRASES.items()
 }
-_MESSAGE_PAIRS = [(phrase.encode(), code.encode()) for phrase, code in _PAIRS["message"]]
+_MESSAGE_PAIRS = [(phrase.encode(), code.encode()) for phrase, code in PAIRS["message"]]
 
 
 def pack(column: str, text: str) -> str:
-    for phrase, code in _PAIRS[column]:
+    for phrase, code in PAIRS[column]:
         text = text.replace(phrase, code)
     return text
 
@@ -49,19 +49,3 @@ def pack_message(body: bytes) -> bytes:
     for phrase, code in _MESSAGE_PAIRS:
         body = body.replace(phrase, code)
     return body
-
-
-def migration() -> str:
-    """Rows from before it have none of the characters, so they need no rewriting."""
-    statements = []
-    for column, pairs in _PAIRS.items():
-        whole, kind = f"CAST(packed_{column} AS TEXT)", "TEXT"
-        for phrase, code in pairs:
-            whole = f"replace({whole}, char({ord(code)}), '{phrase}')"
-        if column == "message":
-            whole, kind = f"iif(event = '?', packed_message, CAST({whole} AS BLOB))", "BLOB"
-        statements += [
-            f"ALTER TABLE history RENAME COLUMN {column} TO packed_{column};",
-            f"ALTER TABLE history ADD COLUMN {column} {kind} AS ({whole}) VIRTUAL;",
-        ]
-    return "\n".join(statements)

@@ -85,7 +85,7 @@ class SagaStore:
 
     async def claim(self, extra_work: ExtraWork = _no_extra_work) -> None:
         """Write a new write token, so that from now on no earlier holder can commit."""
-        self._claim, self._extra_work = f"2-{secrets.token_hex(8)}", extra_work
+        self._claim, self._extra_work = secrets.token_hex(8), extra_work
         await self.database.transaction(
             lambda db: db.execute("UPDATE control SET claim = ?", (self._claim,)).close()
         )

@@ -9,7 +9,6 @@ import sqlite3
 from collections.abc import Iterator
 from functools import cache, partial
 
-from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, fingerprint
 from ..core.definition import Definition
 from ..core.instance import BUSINESS_KEY, Instance
@@ -29,7 +28,6 @@ from .metadata import (
 )
 from .queries.details import ORPHANS
 from .schema import read_checkpoint
-from .uncounted_money import count_money_at_risk
 
 _WAITING_MESSAGES = f"""
     SELECT message {ORPHANS} UNION ALL SELECT message FROM publications WHERE status = 'pending'
@@ -40,7 +38,7 @@ def check_against_holder(saga: type[Saga], theirs: Generation) -> None:
     """For a node with a store of its own, which will handle the records that the holder handles."""
     definition = saga.definition
     if theirs.code is None or theirs.version > definition.version:
-        return  # Release 0.1.0 records nothing, and older code waits without following.
+        return  # No node has driven yet, or this code is older and waits without following.
     compatibility.check_messages(definition, theirs.code, theirs.version)
     compatibility.check_result_shape(definition, theirs.code, theirs.version)
     if problem := _change_of_latest_plan(definition, theirs.code):
@@ -50,25 +48,25 @@ def check_against_holder(saga: type[Saga], theirs: Generation) -> None:
         )
 
 
-def check_stored_states(db: sqlite3.Connection, saga: type[Saga]) -> None:
+def check_stored_states(db: sqlite3.Connection, saga: type[Saga], metadata: StoreMetadata) -> None:
     """Refuse now what would otherwise stall, or go wrong, later."""
-    metadata, definition = read_metadata(db), saga.definition
+    definition = saga.definition
     generation = metadata.generation
     if generation.version > definition.version:
         raise StateMismatch(
             f"the store of {definition.type} was written by version "
             f"{generation.version}, and this code is version {definition.version}"
         )
-    is_checked = generation.code is not None and metadata.checked_code == _code_fingerprint(saga)
-    if generation.code:
-        compatibility.check_messages(definition, generation.code, generation.version)
-    if not is_checked:
-        _check_sagas(db, saga, metadata)
-        _check_waiting_messages(db, definition, generation.version or definition.version)
-    if generation.code and metadata.has_followed:
+    if generation.code is None:
+        return  # No node has driven this store, so it has no sagas.
+    compatibility.check_messages(definition, generation.code, generation.version)
+    if metadata.checked_code != code_fingerprint(saga):
+        _check_sagas(db, saga, generation.code, generation.version)
+        check_waiting_messages(db, definition, generation.version)
+    if metadata.has_followed:
         check_against_holder(saga, generation)
     is_replaying = read_checkpoint(db).position < metadata.replay_until
-    if is_replaying and _changes_steps(definition, generation):
+    if is_replaying and _changes_steps(definition, generation.code):
         raise StateMismatch(
             f"{definition.type} is replaying after a reset, and this code would give other steps "
             "to the sagas that it starts again. Let the replay finish under the old steps first"
@@ -79,21 +77,20 @@ def adopt(
     db: sqlite3.Connection, saga: type[Saga], node: str, *, ordered: bool, partition: int = 0
 ) -> None:
     """Check the code that drives from here on, and record it. A change starts a generation."""
-    check_stored_states(db, saga)
-    count_money_at_risk(db, saga)
     definition, metadata = saga.definition, read_metadata(db)
+    check_stored_states(db, saga, metadata)
     version = definition.version
     takes_live = partition == 0 and bool(definition.live_events(ordered=ordered))
     current, checkpoint = metadata.generation, read_checkpoint(db)
     code = describe_code(definition)
-    code.plans = _plans_with_ours(db, definition, metadata)
-    if _changes_steps(definition, current):
-        _stop_resets_here(db)
+    if current.code:
+        code.plans = _plans_with_ours(db, definition, current.code)
+        if _changes_steps(definition, current.code):
+            _stop_resets_here(db)
 
     ours = current.model_copy(update={"version": version, "takes_live": takes_live, "code": code})
-    # Before its first snapshot, a store of release 0.1.0 can gain its record without one.
-    is_first_record = not current.number and ours.model_copy(update={"code": None}) == current
-    if not current.version or is_first_record:
+    if not current.version:
+        # A new store needs no snapshot, since the log alone rebuilds it.
         change_metadata(db, generation=ours)
     elif ours != current:
         if current.version != version:
@@ -101,25 +98,19 @@ def adopt(
                 db, "upgrade", checkpoint, node, f"from version {current.version} to {version}"
             )
         begin_generation(db, version=version, takes_live=takes_live, code=code)
-    change_metadata(
-        db,
-        state_schema=_state_schema(saga),
-        checked_code=_code_fingerprint(saga),
-        steps=_dated(code.plans[-1], metadata).steps,
-        has_followed=False,
-    )
+    change_metadata(db, checked_code=code_fingerprint(saga), has_followed=False)
 
 
-def _state_schema(saga: type[Saga]) -> str:
+def state_schema(saga: type[Saga]) -> str:
     return fingerprint({"version": saga.definition.version, "schema": saga.model_json_schema()})
 
 
-def _code_fingerprint(saga: type[Saga]) -> str:
+def code_fingerprint(saga: type[Saga]) -> str:
     """Of all that the check of stored sagas depends on. While it stays, they are not read."""
     definition = saga.definition
     return fingerprint(
         {
-            "state": _state_schema(saga),
+            "state": state_schema(saga),
             "code": describe_code(definition).model_dump(),
             "plans": [
                 [
@@ -140,7 +131,7 @@ def _code_fingerprint(saga: type[Saga]) -> str:
     )
 
 
-def _stored_sagas(db: sqlite3.Connection) -> Iterator[tuple[str, int, Instance]]:
+def stored_sagas(db: sqlite3.Connection) -> Iterator[tuple[str, int, Instance]]:
     for saga_id, started_us, head, state, instance in db.execute(
         "SELECT s.id, s.started_us, s.head, h.state, h.instance FROM sagas s"
         " JOIN history h ON h.id = s.head"
@@ -148,34 +139,32 @@ def _stored_sagas(db: sqlite3.Connection) -> Iterator[tuple[str, int, Instance]]
         yield saga_id, started_us, instance_of(whole_state(db, saga_id, head, state), instance)
 
 
-def _check_sagas(db: sqlite3.Connection, saga: type[Saga], metadata: StoreMetadata) -> None:
+def _check_sagas(
+    db: sqlite3.Connection, saga: type[Saga], code: RecordedCode, old_version: int
+) -> None:
     """Archived sagas too, since they still answer events."""
-    definition, code = saga.definition, metadata.generation.code
-    is_same_model = code is None and metadata.state_schema == _state_schema(saga)
+    definition = saga.definition
     plan_under = cache(partial(planned_steps, definition))
     has_results = False
-    for saga_id, started_us, instance in _stored_sagas(db):
+    for saga_id, started_us, instance in stored_sagas(db):
         if instance.state is None:
             continue
         if instance.standing.status == BUSINESS_KEY:
             compatibility.check_business_key(saga, saga_id, instance, code)
             continue
-        new = plan_under(instance.plan_version)
-        if definition.plans and code and (old := code.plan_of(instance.plan_version, started_us)):
+        if definition.plans:
+            old = code.plan_of(instance.plan_version, started_us) or code.plans[-1]
+            new = plan_under(instance.plan_version)
             compatibility.check_plan(definition, saga_id, instance, old.steps, new)
-        elif definition.plans:
-            compatibility.check_unrecorded_plan(definition, saga_id, instance, metadata.steps, new)
-        restored = compatibility.check_state(
-            saga, saga_id, instance, code, is_same_model=is_same_model
-        )
+        restored = compatibility.check_state(saga, saga_id, instance, code)
         has_results |= compatibility.has_result(restored)
-        if code and not instance.ended:
-            compatibility.check_handlers(definition, code, metadata.generation.version, saga_id)
-    if code and has_results:
-        compatibility.check_result_shape(definition, code, metadata.generation.version)
+        if not instance.ended:
+            compatibility.check_handlers(definition, code, old_version, saga_id)
+    if has_results:
+        compatibility.check_result_shape(definition, code, old_version)
 
 
-def _check_waiting_messages(db: sqlite3.Connection, definition: Definition, version: int) -> None:
+def check_waiting_messages(db: sqlite3.Connection, definition: Definition, version: int) -> None:
     for (body,) in db.execute(_WAITING_MESSAGES):
         try:
             message = Envelope.model_validate_json(body)
@@ -193,44 +182,22 @@ def _change_of_latest_plan(definition: Definition, code: RecordedCode) -> str | 
     return next(plan_changes(latest.steps, ours, latest.version, definition.version), None)
 
 
-def _changes_steps(definition: Definition, generation: Generation) -> bool:
+def _changes_steps(definition: Definition, code: RecordedCode) -> bool:
     """Whether new sagas get another plan than they got under the code that last drove."""
     version = definition.version
-    if generation.code:
-        old = generation.code.plans[-1].steps
-    else:
-        old = planned_steps(definition, generation.version or version)
-    return any(plan_changes(old, planned_steps(definition, version), version, version))
+    new = planned_steps(definition, version)
+    return any(plan_changes(code.plans[-1].steps, new, version, version))
 
 
 def _plans_with_ours(
-    db: sqlite3.Connection, definition: Definition, metadata: StoreMetadata
+    db: sqlite3.Connection, definition: Definition, code: RecordedCode
 ) -> list[RecordedPlan]:
     version = definition.version
-    if code := metadata.generation.code:
-        if code.plans[-1].version == version and not _change_of_latest_plan(definition, code):
-            return code.plans
-        after_us = read_checkpoint(db).time_us
-        steps = planned_steps(definition, version)
-        return [*code.plans, RecordedPlan(version=version, after_us=after_us, steps=steps)]
-    # The sagas that release 0.1.0 stored take on the plans that this code has for their versions.
-    versions = {version, *(instance.plan_version for _, _, instance in _stored_sagas(db))}
-    return [
-        _dated(RecordedPlan(version=old, steps=planned_steps(definition, old)), metadata)
-        for old in sorted(versions)
-    ]
-
-
-def _dated(plan: RecordedPlan, metadata: StoreMetadata) -> RecordedPlan:
-    """Note when each step first appeared. Sagas that settled before that never had it."""
-    known, added_us = metadata.steps, now_us() if metadata.steps else 0
-    steps = {
-        name: step.model_copy(
-            update={"since_us": known[name].since_us if name in known else added_us}
-        )
-        for name, step in plan.steps.items()
-    }
-    return plan.model_copy(update={"steps": steps})
+    if code.plans[-1].version == version and not _change_of_latest_plan(definition, code):
+        return code.plans
+    after_us = read_checkpoint(db).time_us
+    steps = planned_steps(definition, version)
+    return [*code.plans, RecordedPlan(version=version, after_us=after_us, steps=steps)]
 
 
 def _stop_resets_here(db: sqlite3.Connection) -> None:

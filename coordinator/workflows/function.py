@@ -121,10 +121,15 @@ class WorkflowFunction(WorkflowState):
         return None
 
     def _would_escape(self, saga_id: str, *, held: int = 0, refusing: str = "") -> Exception | None:
-        """What a failure would end the function with, if it then made no further call.
+        """The exception that would end the function if it were told of a failure now, if any.
 
-        Then nothing is gained by waiting for its siblings in `flow.all`. A trial run finds out.
-        The failure is one that is `held` back, or else the refusal of the step `refusing`.
+        `flow.all` holds a branch's failure back until the other branches have ended. If the
+        function does not catch that failure, the wait is useless and the workflow can cancel at
+        once. To find out, this runs a second copy of the function and gives it the failure. The
+        answer is None if that copy goes on, or makes another call before it raises.
+
+        The failure is the refusal of the step `refusing`, or else the one at index `held` among
+        those that are held back.
         """
         with self._trial() as trial:
             self._replay(trial, saga_id)

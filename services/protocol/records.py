@@ -36,7 +36,16 @@ class OperationRecord:
     undo_asked: str | None = None
     received_us: int = 0
     decided_us: int | None = None
+    # On a compensation that is still under way, this is when it was denied a further attempt.
     undone_us: int | None = None
+
+    @property
+    def is_last_undo(self) -> bool:
+        """Whether the compensation that is under way is to be fenced if this attempt fails."""
+        return self.undo is UndoState.UNDER_WAY and self.undone_us is not None
+
+    def allow_no_further_undo(self) -> None:
+        self.undone_us = self.undone_us or now_us()
 
     def under_way(self, *, is_undo: bool) -> str | None:
         """While the action (or its compensation) is under way, the message that requested it."""

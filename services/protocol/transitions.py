@@ -19,7 +19,6 @@ from .handlers import Handlers
 from .records import OperationRecord
 from .replies import Replies
 from .results import CheckedResult, result_to_record, sendable_reason, why_unsendable
-from .undo_fence import allow_no_further_attempt, fence_undo, is_last_attempt, undo_state
 from .work import HandlerResult, PendingCall, inquired_undo
 
 NEVER_RECEIVED = "never received"
@@ -52,11 +51,11 @@ class Protocol:
 
     def admit(self, operation: AnyOperation, record: OperationRecord, asked: Envelope) -> Admission:
         if inquired_undo(asked):
-            decision = admission.admit_undo_inquiry(record.action, undo_state(record))
+            decision = admission.admit_undo_inquiry(record.action, record.undo)
         elif asked.type == INQUIRE:
             decision = admission.admit_inquiry(record.action)
         elif asked.undoes:
-            decision = admission.admit_undo(record.action, undo_state(record))
+            decision = admission.admit_undo(record.action, record.undo)
         else:
             is_repeat = record.command is None or same_data(
                 operation.command, record.command, asked.data
@@ -95,7 +94,7 @@ class Protocol:
             case Admission.FENCE_UNDO | Admission.REPEAT_UNDO_FENCE:
                 self._fence_undo(operation, record, asked)
             case Admission.FENCE_UNDO_IF_IT_FAILS:
-                allow_no_further_attempt(record)
+                record.allow_no_further_undo()
         return decision
 
     def finish(self, record: OperationRecord, asked: Envelope, outcome: HandlerResult) -> None:
@@ -155,7 +154,7 @@ class Protocol:
         outcome: HandlerResult | CheckedResult,
     ) -> None:
         if asked.undoes and isinstance(outcome, Refused):
-            if is_last_attempt(record):
+            if record.is_last_undo:
                 return self._fence_undo(operation, record, asked)
             # Not recorded, so the same compensation can be sent again.
             record.undo, record.undo_asked = UndoState.NONE, None
@@ -183,7 +182,7 @@ class Protocol:
     def _fence_undo(
         self, operation: AnyOperation, record: OperationRecord, asked: Envelope
     ) -> None:
-        fence_undo(record)
+        record.undo, record.undo_asked, record.undone_us = UndoState.FENCED, None, None
         self._replies.answer(asked, operation.undo_fenced, {})
 
     def _fail(
@@ -198,10 +197,10 @@ class Protocol:
         data = record.outcome or {}
         if record.action is not ActionState.SUCCEEDED:
             self._replies.answer(asked, operation.failed, data, is_new=is_new)
-        elif undo_state(record) is UndoState.DONE:
+        elif record.undo is UndoState.DONE:
             undone = ActionUndone(reason=f"{operation.name} succeeded, and has been undone")
             self._replies.answer(asked, operation.pending, undone.model_dump())
-        elif not is_new and (doubt := _MAY_NOT_STAND.get(undo_state(record))):
+        elif not is_new and (doubt := _MAY_NOT_STAND.get(record.undo)):
             doubtful = ResultWithheld(reason=f"{operation.name} succeeded, but {doubt}")
             self._replies.answer(asked, operation.pending, doubtful.model_dump())
         elif obstacle := why_unsendable(operation, data, asked):

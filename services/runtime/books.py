@@ -17,7 +17,6 @@ from ...shared.values import Json
 from ..api.ledger import Effect, LedgerView
 from ..api.participant import Participant
 from ..protocol.records import OperationRecord
-from ..protocol.undo_fence import undo_state
 from ..storage import open_reader
 from ..storage.base import Reader
 
@@ -104,7 +103,7 @@ def _part(
         "effects": effects if participant.list_effects else None,
         "undoes": {op.undo: op.name for op in participant.operations.values() if op.undo},
         "operations": {
-            r.id: (r.name, r.action, undo_state(r), r.decided_us and r.decided_us / 1e6)
+            r.id: (r.name, r.action, r.undo, r.decided_us and r.decided_us / 1e6)
             for r in operations
         },
         "broken": broken,

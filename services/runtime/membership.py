@@ -117,9 +117,7 @@ class Membership:
         raise self._refusal(answer.data.decode(errors="replace"))
 
     async def _check_who_answers(self) -> None:
-        """Find another store that has no claim, because it runs release 0.1.0 or its claim was
-        lost.
-        """
+        """Find another store that has no claim, as when the registry was lost."""
         subject = self._broker.names.ask_participant(self._name)
         try:
             status = await ask(self._broker, subject, "status", timeout_s=_ANSWER_S)
@@ -128,10 +126,10 @@ class Membership:
         # This process has its SQLite file to itself, so whoever answers has another, or a copy.
         is_shared = self._store.adopt_every_s is not None
         identity = status.get("store")
-        if identity not in (None, self._store.identity):
-            await self._check_has_stopped(identity)
-        elif not is_shared:
+        if identity is None or (identity == self._store.identity and not is_shared):
             raise self._refusal("a running process")
+        if identity != self._store.identity:
+            await self._check_has_stopped(identity)
 
     def _refusal(self, who: str) -> RivalStore:
         return RivalStore(

@@ -9,15 +9,17 @@ from typing import TypeVar
 
 from pydantic_core import to_json
 
-from ...shared.database import Database, execute_rows, fetch_rows, open_database, reading
+from ...shared.database import Database, execute_rows, fetch_rows, open_database
 from ...shared.errors import SagalabError
 from ...shared.locks import file_lock
+from ...shared.migrated_copies import reading_migrated
 from ...shared.outbox import table as outbox
 from ...shared.outbox.table import Outgoing
 from ...shared.settings import Settings
 from ...shared.tracing import spans
 from ...shared.tracing.spans import Span
 from ..api.participant import Participant
+from ..migrations.sqlite import EVENTS, RECORDS
 from ..protocol.records import (
     EVENTS_KEY,
     Changes,
@@ -31,56 +33,12 @@ from .base import ParticipantStore, Reader, StoreUnavailable, TransactionRefused
 
 T = TypeVar("T")
 
-_MIGRATIONS = (
-    """
-    CREATE TABLE identity (identity TEXT NOT NULL);
-    INSERT INTO identity VALUES (lower(hex(randomblob(6))));
-
-    CREATE TABLE operations (
-        id TEXT PRIMARY KEY,
-        name TEXT NOT NULL,
-        action TEXT NOT NULL,
-        undo TEXT NOT NULL,
-        command TEXT NOT NULL,
-        outcome TEXT NOT NULL,
-        action_asked TEXT,
-        undo_asked TEXT,
-        received_us INTEGER NOT NULL,
-        decided_us INTEGER,
-        undone_us INTEGER
-    );
-    CREATE INDEX operations_under_way ON operations (received_us)
-        WHERE action = 'under way' OR undo = 'under way';
-
-    CREATE TABLE complaints (time_us INTEGER, saga TEXT, message TEXT, reason TEXT);
-    """,
-)
-# Only a participant that publishes events has this part of the schema. Release 0.1.0 ignores it.
-_EVENT_MIGRATIONS = (
-    """
-    CREATE TABLE sagalab_sent_events (
-        message_id TEXT NOT NULL,
-        subject TEXT NOT NULL,
-        type TEXT NOT NULL,
-        saga TEXT NOT NULL,
-        operation_id TEXT,
-        sequence INTEGER,
-        time_us INTEGER NOT NULL
-    );
-    """,
-    """
-    CREATE TABLE sagalab_kept_events (
-        subject TEXT NOT NULL,
-        message_id TEXT NOT NULL UNIQUE,
-        traceparent TEXT,
-        body BLOB NOT NULL,
-        sequence INTEGER NOT NULL,
-        time_us INTEGER NOT NULL,
-        id INTEGER PRIMARY KEY
-    );
-    CREATE INDEX sagalab_kept_events_by_subject ON sagalab_kept_events (subject);
-    """,
-)
+_SCHEMA = {
+    "participant": RECORDS,
+    "outbox": outbox.MIGRATIONS,
+    "spans": spans.MIGRATIONS,
+    "events": EVENTS,
+}
 _KEEP_EVENTS = """
     INSERT INTO sagalab_kept_events (subject, message_id, traceparent, body, sequence, time_us)
     VALUES {rows}
@@ -147,8 +105,6 @@ class SqliteTransaction:
         ).rowcount
 
     def sent_events(self) -> list[EventCopy]:
-        if not self.tx.execute("SELECT 1 FROM schema_versions WHERE part = 'events'").fetchall():
-            return []  # Only release 0.1.0 has written this file, and it kept no such record.
         return [
             EventCopy(*row[:-1]) for row in self.tx.execute("SELECT * FROM sagalab_sent_events")
         ]
@@ -221,13 +177,7 @@ async def open_sqlite_store(
     participant: Participant, settings: Settings
 ) -> AsyncIterator[ParticipantStore]:
     path = sqlite_path(participant, settings)
-    schema = {
-        "participant": _MIGRATIONS,
-        "outbox": outbox.MIGRATIONS,
-        "spans": spans.MIGRATIONS,
-        **({"events": _EVENT_MIGRATIONS} if participant.events else {}),
-        "own": participant.sqlite,
-    }
+    schema = {**_SCHEMA, "own": participant.sqlite}
     with file_lock(path.with_suffix(".lock")) as acquired:
         if not acquired:
             raise SagalabError(f"another {participant.name} process is already using {path}")
@@ -242,5 +192,5 @@ async def open_sqlite_store(
 
 @contextmanager
 def open_sqlite_reader(participant: Participant, settings: Settings) -> Iterator[Reader]:
-    with reading(sqlite_path(participant, settings)) as db:
+    with reading_migrated(sqlite_path(participant, settings), _SCHEMA) as db:
         yield SqliteTransaction(db)

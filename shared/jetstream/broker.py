@@ -6,7 +6,6 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
-from urllib.parse import unquote
 
 import nats.errors
 from nats.js import api
@@ -153,11 +152,7 @@ def broker_says(error: BaseException) -> str:
 async def connect(settings: Settings, name: str = "client") -> AsyncIterator[Broker]:
     """Fails at once if the broker is unreachable; once connected, reconnects without end."""
     urls = server_urls(settings)
-    broker = await _open(urls, settings, name, decodes_login=True)
-    is_refused = isinstance(broker, Exception) and is_refused_login(broker)
-    if is_refused and any(unquote(url) != url for url in urls):
-        # Release 0.1.0 sent a password as it was written, so one with a literal % must still work.
-        broker = await _open(urls, settings, name, decodes_login=False)
+    broker = await _open(urls, settings, name)
     if isinstance(broker, Exception):
         raise unreachable(urls, broker, settings)
     try:
@@ -166,12 +161,9 @@ async def connect(settings: Settings, name: str = "client") -> AsyncIterator[Bro
         await _close(broker.client)
 
 
-async def _open(
-    urls: list[str], settings: Settings, name: str, *, decodes_login: bool
-) -> Broker | Exception:
+async def _open(urls: list[str], settings: Settings, name: str) -> Broker | Exception:
     """The connection, or the reason why there is none."""
     client = NatsClient()
-    client.decodes_login = decodes_login
     broker = Broker(client, settings)
     trouble: Exception | None = None
     was_connected = False

@@ -53,7 +53,6 @@ def encode_headers(headers: dict[str, str]) -> bytes:
 
 
 class NatsClient(Client):
-    decodes_login = True
     _announced_payload_max: int | None = None
     # A new connection's greeting has the server's limit, and the account's follows a moment later.
     # Until then the last connection's limit holds too.
@@ -183,6 +182,6 @@ class NatsClient(Client):
         """nats-py sends a URL's user and password without undoing their percent-encoding."""
         super()._setup_server_pool(connect_url)
         for server in self._server_pool:
-            if self.decodes_login and server.url_credentials:
+            if server.url_credentials:
                 user, password = server.url_credentials
                 server.url_credentials = unquote(user), password and unquote(password)

@@ -40,8 +40,6 @@ class StoreClaim(BaseModel):
 
 
 class Registry(BaseModel):
-    """Release 0.1.0 drops `stores` and `stamp` when it writes, so either can be missing."""
-
     sagas: dict[str, Subscription] = {}
     participants: set[str] = set()
     stores: dict[str, StoreClaim] = {}
@@ -79,7 +77,7 @@ class Subscriptions:
                     f"{', '.join(missing)}; start or restart a coordinator of each such saga "
                     "type, or delete the log of one that is retired"
                 )
-            self._complete_stamp = registry.stamp or None
+            self._complete_stamp = registry.stamp
         return registry
 
     async def _may_subscribe(self, saga_type: str) -> bool:

@@ -16,14 +16,12 @@ from . import refusals
 from .compare import difference
 from .core_schemas import can_hold_sets, needs_round_trip
 from .envelope import fingerprint
-from .set_order import in_every_order, with_sorted_sets
+from .set_order import with_sorted_sets
 
 M = TypeVar("M", bound=BaseModel)
 
 # JSON is parsed only to a certain depth, and envelopes and saga states nest the data further.
 _NESTING_RESERVE = 8
-# This many orders are those of one set of seven members. Trying them takes well under a second.
-_SET_ORDERS_MAX = 5040
 # By the error that pydantic gives for a null in its place: an empty collection, as JSON.
 _EMPTY = {
     "list_type": list,
@@ -42,8 +40,8 @@ def to_data(model: BaseModel) -> Json:
     except Exception as error:  # A custom serializer can raise anything.
         raise refusals.unwritable(model, error, _try_as_data) from error
     _check_read_back(model, body)
-    # A set of ints has the same order in every process, and participants of release 0.1.0 compare
-    # a repeated command with the first in that order.
+    # A set of ints has the same order in every process. That order is part of the format, since
+    # stored fingerprints of messages depend on it.
     ordered = with_sorted_sets(model, except_of_ints=True)
     return data if ordered is model else from_json(_write_data(ordered))
 
@@ -132,30 +130,7 @@ def same_data(model: type[BaseModel], one: Json | None, other: Json) -> bool:
 
 def start_fingerprint(event: BaseModel) -> str:
     """It is taken of the validated event, so spelling out a default makes no difference."""
-    return _fingerprint_as_is(with_sorted_sets(event))
-
-
-def same_start(stored: str, event: BaseModel) -> bool | None:
-    """Whether `stored` is the fingerprint of this starting event. None if that cannot be known.
-
-    Release 0.1.0 took the fingerprint with sets in whatever order its process had, so each order
-    is tried, unless there are too many.
-    """
-    if stored == start_fingerprint(event):
-        return True
-    readings = [event]
-    # That release also validated the data as Python objects, which can pick another union member.
-    with suppress(ValidationError):
-        released = type(event).model_validate(event.model_dump(mode="json", by_alias=True))
-        if start_fingerprint(released) != start_fingerprint(event):
-            readings.append(released)
-    answer: bool | None = False
-    for reading in readings:
-        if (orders := in_every_order(reading, _SET_ORDERS_MAX)) is None:
-            orders, answer = iter([reading]), None
-        if any(stored == _fingerprint_as_is(ordered) for ordered in orders):
-            return True
-    return answer
+    return fingerprint_as_is(with_sorted_sets(event))
 
 
 def parse_nested(body: bytes, *, allow_inf_nan: bool = False) -> Any:
@@ -212,7 +187,7 @@ def _check_read_back(model: BaseModel, body: bytes) -> None:
         raise refusals.changed(model, found)
 
 
-def _fingerprint_as_is(event: BaseModel) -> str:
+def fingerprint_as_is(event: BaseModel) -> str:
     return fingerprint(event.model_dump(mode="json", exclude_defaults=True))
 
 

@@ -5,10 +5,8 @@ in that order. So the same value would get other JSON, and another fingerprint, 
 """
 
 import copy
-import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence, Set
-from itertools import permutations, product
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -20,18 +18,18 @@ from .core_schemas import can_hold_sets
 M = TypeVar("M", bound=BaseModel)
 
 
-class _Ordered:
+class Ordered:
     members: Sequence[Any]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.members)
 
 
-class _OrderedSet(_Ordered, set[Any]):
+class _OrderedSet(Ordered, set[Any]):
     pass
 
 
-class _OrderedFrozenset(_Ordered, frozenset[Any]):
+class _OrderedFrozenset(Ordered, frozenset[Any]):
     pass
 
 
@@ -40,36 +38,14 @@ def with_sorted_sets(model: M, *, except_of_ints: bool = False) -> M:
     if not can_hold_sets(type(model)):
         return model
 
-    def sort(members: _Ordered) -> None:
+    def sort(members: Ordered) -> None:
         if not all(type(member) is int for member in members):
             members.members = sorted(members, key=lambda m: to_json(m, fallback=_describe))
         elif not except_of_ints:
             members.members = sorted(members)
 
-    ordered: M = _replace_sets(model, sort)
+    ordered: M = replace_sets(model, sort)
     return ordered
-
-
-def in_every_order(model: M, orders_max: int) -> Iterator[M] | None:
-    """An equal model with its sets in each possible order, or None if there are too many orders.
-
-    The same object is yielded each time, so use it before asking for the next.
-    """
-    sets: list[_Ordered] = []
-    ordered: M = _replace_sets(model, sets.append)
-    count = 1
-    for members in sets:
-        count *= math.factorial(min(len(members.members), 20))
-        if count > orders_max:
-            return None
-
-    def reorder() -> Iterator[M]:
-        for orders in product(*(permutations(members.members) for members in sets)):
-            for members, order in zip(sets, orders, strict=True):
-                members.members = order
-            yield ordered
-
-    return reorder()
 
 
 def _describe(member: object) -> object:
@@ -77,10 +53,10 @@ def _describe(member: object) -> object:
     return getattr(member, "__dict__", None) or str(member)
 
 
-def _replace_sets(value: Any, on_set: Callable[[_Ordered], object]) -> Any:
-    """A copy in which each set is `_Ordered`. Parts that hold no set are not copied."""
+def replace_sets(value: Any, on_set: Callable[[Ordered], object]) -> Any:
+    """A copy in which each set is `Ordered`. Parts that hold no set are not copied."""
     if isinstance(value, Set):
-        members = [_replace_sets(member, on_set) for member in value]
+        members = [replace_sets(member, on_set) for member in value]
         ordered = (_OrderedFrozenset if isinstance(value, frozenset) else _OrderedSet)(members)
         ordered.members = members
         on_set(ordered)
@@ -107,9 +83,9 @@ def _replace_sets(value: Any, on_set: Callable[[_Ordered], object]) -> Any:
     return value
 
 
-def _changed(items: dict[Any, Any], on_set: Callable[[_Ordered], object]) -> dict[Any, Any]:
+def _changed(items: dict[Any, Any], on_set: Callable[[Ordered], object]) -> dict[Any, Any]:
     return {
         key: replaced
         for key, item in items.items()
-        if (replaced := _replace_sets(item, on_set)) is not item
+        if (replaced := replace_sets(item, on_set)) is not item
     }

@@ -1,7 +1,4 @@
-"""Queries that page through every stored history, for a replay under other code.
-
-They read only columns that release 0.1.0 has, so they work on a store that is not migrated yet.
-"""
+"""Queries that page through every stored history, for a replay under other code."""
 
 import sqlite3
 from collections.abc import Sequence

@@ -13,12 +13,6 @@ from .details import ORPHANS
 from .parking import all_sagas, parked_count
 from .workflows import MORE, each_workflow, whole_lists, whole_waits
 
-# Positions have no index. A row's id is usually near its position, so the search begins there.
-_RECORD = """
-    SELECT saga, event FROM history WHERE id BETWEEN ?1 - 1000 AND ?1 + 1000
-        AND position = ?1 AND time_us = ?2
-    UNION ALL SELECT saga, event FROM history WHERE position = ?1 AND time_us = ?2 LIMIT 1
-"""
 # When a saga settled. A reset commits records anew, so for a saga that was started before one,
 # only the log still has that time: it is that of the first record since which the saga has ended.
 _SETTLED_US = """
@@ -94,20 +88,8 @@ def names(db: sqlite3.Connection) -> Json:
 
 def actions(db: sqlite3.Connection) -> list[Json]:
     """Each has the `saga` and `event` of the record that it skipped, or else None."""
-    named = read_metadata(db).skipped
-    rows = rows_as_dicts(
-        db.execute(
-            "SELECT kind, position, time_us, who, reason, done_us / 1e6 AS time FROM actions"
-        )
-    )
-    for row in rows:
-        time_us, skipped = row.pop("time_us"), None
-        if row["kind"] == "skip":  # Release 0.1.0 did not name it, so the history has to.
-            position = row["position"]
-            skipped = named.get(f"{position}@{time_us}") or named.get(str(time_us))
-            skipped = skipped or db.execute(_RECORD, (position, time_us)).fetchone()
-        row["saga"], row["event"] = skipped or (None, None)
-    return rows
+    columns = "kind, position, who, reason, done_us / 1e6 AS time, saga, event"
+    return rows_as_dicts(db.execute(f"SELECT {columns} FROM actions"))
 
 
 def handled(db: sqlite3.Connection, *, after: int | None = None, last: int = 0) -> Json:

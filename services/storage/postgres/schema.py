@@ -9,89 +9,12 @@ from ....shared.database import check_version
 from ....shared.errors import SagalabError
 from ....shared.settings import Settings
 from ...api.participant import Participant
+from ...migrations.postgres import EVENTS, RECORDS
 
 Connection = psycopg.Connection[Any]
 
 _NAME_LENGTH_MAX = 63
-# `owner` is the session that is carrying out the work, or sending the message.
-_MIGRATIONS = (
-    """
-    CREATE TABLE {ours}.identity AS SELECT left(md5(gen_random_uuid()::text), 12) AS identity;
-
-    CREATE TABLE {ours}.operations (
-        id text COLLATE "C" PRIMARY KEY,
-        name text NOT NULL,
-        action text NOT NULL,
-        undo text NOT NULL,
-        command text NOT NULL,
-        outcome text NOT NULL,
-        action_asked text,
-        undo_asked text,
-        received_us bigint NOT NULL,
-        decided_us bigint,
-        undone_us bigint,
-        owner bigint
-    );
-    CREATE INDEX ON {ours}.operations (owner) WHERE action = 'under way' OR undo = 'under way';
-    CREATE INDEX ON {ours}.operations (coalesce(undone_us, decided_us));
-
-    CREATE TABLE {ours}.outbox (
-        key text NOT NULL,
-        subject text NOT NULL,
-        message_id text NOT NULL,
-        traceparent text,
-        body bytea NOT NULL,
-        id bigserial PRIMARY KEY,
-        owner bigint
-    );
-
-    CREATE TABLE {ours}.spans (
-        saga text NOT NULL,
-        trace_id text NOT NULL,
-        span_id text NOT NULL,
-        parent_id text,
-        service text NOT NULL,
-        name text NOT NULL,
-        start_us bigint NOT NULL,
-        end_us bigint NOT NULL,
-        attributes text NOT NULL,
-        links text,
-        id bigserial PRIMARY KEY
-    );
-    CREATE INDEX ON {ours}.spans (saga);
-
-    CREATE TABLE {ours}.complaints (
-        time_us bigint, saga text, message text, reason text, id bigserial PRIMARY KEY
-    );
-    """,
-)
-# Only a participant that publishes events has this part of the schema. Release 0.1.0 ignores it.
-_EVENT_MIGRATIONS = (
-    """
-    CREATE TABLE {ours}.sent_events (
-        message_id text NOT NULL,
-        subject text NOT NULL,
-        type text NOT NULL,
-        saga text NOT NULL,
-        operation_id text,
-        sequence bigint,
-        time_us bigint NOT NULL,
-        id bigserial PRIMARY KEY
-    );
-    """,
-    """
-    CREATE TABLE {ours}.kept_events (
-        subject text NOT NULL,
-        message_id text NOT NULL UNIQUE,
-        traceparent text,
-        body bytea NOT NULL,
-        sequence bigint NOT NULL,
-        time_us bigint NOT NULL,
-        id bigserial,
-        PRIMARY KEY (subject, id)
-    );
-    """,
-)
+_SCHEMA = {"participant": RECORDS, "events": EVENTS}
 
 
 def schema_of(participant: Participant, settings: Settings) -> str:
@@ -112,11 +35,8 @@ def lock_key(ours: str, name: str) -> int:
 
 def migrate(db: Connection, ours: str, participant: Participant, *, create: bool) -> str:
     """Run all missing migrations in one transaction, and return the store's identity."""
-    parts = {
-        "participant": [script.format(ours=ours) for script in _MIGRATIONS],
-        "events": [script.format(ours=ours) for script in _EVENT_MIGRATIONS if participant.events],
-        "own": participant.postgres or (),
-    }
+    parts = {part: [one.format(ours=ours) for one in scripts] for part, scripts in _SCHEMA.items()}
+    parts["own"] = list(participant.postgres or ())
     with db.transaction():
         db.execute("SELECT pg_advisory_xact_lock(%s)", [lock_key(ours, " migration")])
         if db.execute("SELECT to_regclass(%s)", [f"{ours}.versions"]).fetchone() == (None,):
@@ -126,7 +46,7 @@ def migrate(db: Connection, ours: str, participant: Participant, *, create: bool
             if db.execute("SELECT to_regnamespace(%s)", [ours]).fetchone() == (None,):
                 db.execute(f"CREATE SCHEMA {ours}")
             db.execute(f"CREATE TABLE {ours}.versions (part text, version integer)")
-        versions = dict(db.execute(f"SELECT part, max(version) FROM {ours}.versions GROUP BY 1"))
+        versions = _versions(db, ours)
         for part, migrations in parts.items():
             found = versions.get(part, 0)
             check_version(f"{ours} ({part})", found, len(migrations), may_migrate=create)
@@ -135,3 +55,16 @@ def migrate(db: Connection, ours: str, participant: Participant, *, create: bool
                 db.execute(f"INSERT INTO {ours}.versions VALUES (%s, %s)", [part, version])
         ((identity,),) = db.execute(f"SELECT identity FROM {ours}.identity")
     return str(identity)
+
+
+def check_is_migrated(db: Connection, ours: str) -> None:
+    """For a reader, which changes nothing and so cannot migrate."""
+    versions = _versions(db, ours)
+    for part, scripts in _SCHEMA.items():
+        if versions.get(part, 0) < len(scripts):
+            raise SagalabError(f"the schema {ours} awaits a migration: start its participant once")
+        check_version(f"{ours} ({part})", versions[part], len(scripts), may_migrate=False)
+
+
+def _versions(db: Connection, ours: str) -> dict[str, int]:
+    return dict(db.execute(f"SELECT part, max(version) FROM {ours}.versions GROUP BY 1"))

@@ -19,7 +19,7 @@ from ...api.participant import Participant
 from ...protocol.records import Transaction
 from ..base import ParticipantStore, Reader, StoreUnavailable, TransactionRefused
 from .pooler import check_session, refuse_shared_sessions
-from .schema import Connection, migrate, schema_of
+from .schema import Connection, check_is_migrated, migrate, schema_of
 from .transaction import PostgresTransaction
 
 T = TypeVar("T")
@@ -140,7 +140,8 @@ def open_reader(participant: Participant, settings: Settings) -> Iterator[Reader
     try:
         with closing(_connect(settings)) as db:
             db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            yield PostgresTransaction(db, schema_of(participant, settings))
+            check_is_migrated(db, ours := schema_of(participant, settings))
+            yield PostgresTransaction(db, ours)
     except psycopg.Error as error:
         raise NoAnswer(f"cannot read PostgreSQL: {_one_line(error)}") from None
 

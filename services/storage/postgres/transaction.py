@@ -96,9 +96,7 @@ class PostgresTransaction:
             [self._owner],
         )
         dead = [owner for (owner,) in found]
-        # A process of release 0.1.0 leaves its events unowned while another has any to send.
-        unowned = f"SELECT FROM {self._ours}.outbox WHERE {self._claimable()} LIMIT 1"
-        if not dead and self.tx.execute(unowned, [EVENTS_KEY, self._owner]).fetchone() is None:
+        if not dead:
             return [], []
         self._lock_events()
         records = self._take("operations", f"owner = ANY(%s) AND {_UNDER_WAY}", dead)
@@ -131,10 +129,8 @@ class PostgresTransaction:
         return self._expire("sent_events", "time_us", before_us)
 
     def sent_events(self) -> list[EventCopy]:
-        table = f"{self._ours}.sent_events"
-        if self.tx.execute("SELECT to_regclass(%s)", [table]).fetchone() == (None,):
-            return []  # Only release 0.1.0 has written this schema, and it kept no such record.
-        return [EventCopy(*row[:-2]) for row in self.tx.execute(f"SELECT * FROM {table}")]
+        rows = self.tx.execute(f"SELECT * FROM {self._ours}.sent_events")
+        return [EventCopy(*row[:-2]) for row in rows]
 
     def unsent_events(self) -> list[EventCopy]:
         rows = self.tx.execute(f"SELECT * FROM {self._ours}.outbox WHERE key = %s", [EVENTS_KEY])
@@ -185,12 +181,9 @@ class PostgresTransaction:
 
         A process that still has events to send to a subject also takes the new ones for it.
         """
-        return self._take_outgoing(self._claimable(), EVENTS_KEY, self._owner)
-
-    def _claimable(self) -> str:
-        """A condition whose parameters are the events' key and this session's owner."""
         others = f"SELECT subject FROM {self._ours}.outbox WHERE key = %s AND owner <> %s"
-        return f"owner IS NULL AND subject NOT IN ({others})"
+        claimable = f"owner IS NULL AND subject NOT IN ({others})"
+        return self._take_outgoing(claimable, EVENTS_KEY, self._owner)
 
     def _take_outgoing(self, where: str, *values: object) -> list[Outgoing]:
         taken = (Outgoing(*row[:6]) for row in self._take("outbox", where, *values))

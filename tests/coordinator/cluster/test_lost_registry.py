@@ -1,7 +1,6 @@
 """The registry's bucket is deleted while two saga types take the bank's events."""
 
 import asyncio
-import json
 
 import pytest
 from harness import until
@@ -12,8 +11,6 @@ from sagalab.lab.reading.view import open_view
 from sagalab.lab.status.status import process_status
 from sagalab.shared import Settings
 from sagalab.shared.contracts.transfer import TransferRequested
-from sagalab.shared.jetstream.kv import KvValue
-from sagalab.shared.jetstream.registry import read_registry
 
 
 async def transfer(client, number):
@@ -48,16 +45,6 @@ async def test_it_is_rebuilt_and_publishers_wait_for_a_subscriber_that_is_down(l
         return "which events go to statement; start or restart a coordinator" in problem
 
     await until(waits_for_statement)
-    # Release 0.1.0 writes the registry back without the fields that it does not know.
-    cell = KvValue(broker, broker.names.registry)
-    revision, value = await cell.read()
-    known = {key: json.loads(value)[key] for key in ("sagas", "participants")}
-    assert await cell.swap(revision, json.dumps(known).encode())
-
-    async def bank_is_back():
-        return "bank" in (await read_registry(broker)).stores
-
-    await until(bank_is_back)
     assert await waits_for_statement() and not sixth.done()
 
     only_transfer.cancel()

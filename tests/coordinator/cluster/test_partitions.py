@@ -204,10 +204,6 @@ async def test_a_parked_saga_moves_with_its_records_and_a_misdirected_message_co
     await lab.settle()
     assert (await remarks(parked), await remarks(healthy)) == (["rude", "polite"], ["once", "last"])
 
-    older_release = sqlite3.connect(store_path(lab.dir, "loan"))
-    with closing(older_release), pytest.raises(sqlite3.IntegrityError, match="upgrade this coord"):
-        older_release.execute("UPDATE control SET claim = '0123456789abcdef'")
-
 
 async def test_domain_events_go_straight_to_their_partition_and_pass_the_audit(lab):
     start = [{"type": "transfer", "count": 0}]

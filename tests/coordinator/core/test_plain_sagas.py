@@ -7,9 +7,9 @@ from stores import differences, write_fixture
 
 from sagalab.coordinator import Saga, Standing, deadline, on
 from sagalab.coordinator.core.decide import decide
+from sagalab.coordinator.migrations.uncounted_money import count_money_at_risk
 from sagalab.coordinator.processing import offline
 from sagalab.coordinator.storage import history, queries
-from sagalab.coordinator.storage.uncounted_money import count_money_at_risk
 from sagalab.coordinator.testing import SagaFixture, reply, wait
 from sagalab.shared import Message
 from sagalab.shared.contracts.purchase import CHARGE, Charge, PurchaseRequested
@@ -80,7 +80,9 @@ def test_a_sagas_own_figure_counts_even_if_it_is_zero():
 def test_a_saga_of_the_first_release_gets_its_figure_and_replays_without_a_difference(tmp_path):
     saga = started().given(reply(CHARGE.failed, step="second"), wait("1s"))
     path = write_fixture(tmp_path, saga)["instalments"]
+    instances = "SELECT instance FROM history ORDER BY id"
     with closing(sqlite3.connect(path)) as db, db:
+        counted = db.execute(instances).fetchall()
         db.execute("UPDATE sagas SET at_risk_cents = 0")
         db.execute(
             "UPDATE history"
@@ -94,5 +96,6 @@ def test_a_saga_of_the_first_release_gets_its_figure_and_replays_without_a_diffe
     with closing(sqlite3.connect(path)) as db, db:
         count_money_at_risk(db, Instalments)
         assert history.load(db, ["s-1"]).instances["s-1"].stakes == saga.instance.stakes
+        assert db.execute(instances).fetchall() == counted, "a reset may go back to any row"
     assert queries.run(path, "sagas", {})["at_risk_cents"] == 1000
     assert differences(path, Instalments) == []

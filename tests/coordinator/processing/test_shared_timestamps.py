@@ -9,9 +9,8 @@ from tables import rows
 
 from sagalab.coordinator.cluster.lease import LeaseRecord
 from sagalab.coordinator.core.records import Checkpoint
-from sagalab.coordinator.processing.batch import why_parked
+from sagalab.coordinator.migrations.leases import find_parked
 from sagalab.coordinator.storage.lost_records import everything_in, has_handled
-from sagalab.coordinator.storage.metadata import StoreMetadata
 from sagalab.shared.database import reading
 from sagalab.shared.wire.envelope import Envelope
 
@@ -110,9 +109,7 @@ def test_what_release_0_2_0_stored_by_time_alone_still_counts():
     def parks(lease):
         to_park = dict.fromkeys(LeaseRecord.model_validate_json(lease).parked_on, "failure")
         records = Checkpoint(4, 1000), Checkpoint(5, 1000), Checkpoint(6, 1001)
-        return [record.position for record in records if why_parked(to_park, record)]
+        return [record.position for record in records if find_parked(to_park, record)]
 
-    assert parks('{"parked": [1000]}') == [4, 5]
-    assert parks('{"parked": [1000], "parked_positions": [5]}') == [5]
-    stored = StoreMetadata.model_validate_json('{"skipped": {"1000": ["l-1", "remark"]}}')
-    assert stored.skipped["1000"] == ("l-1", "remark")
+    assert parks('{"mark": [6, 1001], "parked": [1000]}') == [4, 5]
+    assert parks('{"parked_on": [[5, 1000]]}') == [5]

@@ -26,6 +26,7 @@ from apps.galas import (
 from sagalab.coordinator import Saga, on, step, upgrade
 from sagalab.coordinator.core.records import Checkpoint, Record
 from sagalab.coordinator.core.saga import StateMismatch
+from sagalab.coordinator.migrations import first_start, scripts
 from sagalab.coordinator.processing import offline
 from sagalab.coordinator.processing.batch import Batch, decode
 from sagalab.coordinator.storage import history, versions
@@ -47,15 +48,21 @@ class Store:
             db.executescript(script)
 
     def deploy(self, saga):
-        versions.adopt(self.db, saga, "node", ordered=True)
+        self.db.commit()
+        with self.db:
+            first_start.convert(self.db, saga)
+            versions.adopt(self.db, saga, "node", ordered=True)
         self.saga = saga
         return self
+
+    def check(self, saga):
+        versions.check_stored_states(self.db, saga, first_start.converted_metadata(self.db, saga))
 
     def refusal(self, saga):
         """The same at the start and at a takeover, which then changes nothing."""
         before = read_metadata(self.db)
         with pytest.raises(StateMismatch) as at_start:
-            versions.check_stored_states(self.db, saga)
+            self.check(saga)
         with pytest.raises(StateMismatch) as at_takeover:
             self.deploy(saga)
         assert (str(at_takeover.value), read_metadata(self.db)) == (str(at_start.value), before)
@@ -88,12 +95,14 @@ class Store:
         return history.load(self.db, [saga_id]).instances[saga_id]
 
     def as_released(self):
-        """Release 0.1.0 rewrites the metadata with only the fields that it knows."""
+        """Give it the metadata that release 0.1.0 would have written, and migrate that."""
         stored = json.loads(read_metadata(self.db).model_dump_json(exclude={"checked_code"}))
-        del stored["generation"]["code"]
+        stored["steps"] = stored["generation"].pop("code")["plans"][-1]["steps"]
+        stored["state_schema"] = versions.state_schema(self.saga)
         for planned in stored["steps"].values():
             del planned["after"], planned["succeeded"], planned["point_of_no_return"]
         self.db.execute("UPDATE control SET details = ?", (json.dumps(stored),))
+        self.db.executescript(scripts._NOTE_WHAT_NEEDS_THE_CODE)
 
     def audit(self, *more):
         """Every command that was sent has had its effect, and so have `more`."""
@@ -305,6 +314,15 @@ def test_sagas_of_the_release_take_on_the_plan_of_the_first_start_and_keep_it(st
     assert store.audit() == ("pass", [])
 
 
+def test_the_model_that_the_release_last_ran_may_still_ignore_a_stored_field(store):
+    store.db.execute("UPDATE history SET packed_state = replace(state, 'headcount', 'was')")
+    store.as_released()
+    says(store.refusal(gala(2)), "gala g-1", "'request.was'")
+    assert store.deploy(Gala).deploy(Gala).succeed("payment") == ["capture"]
+    assert read_metadata(store.db).unconverted == {}
+    assert read_metadata(store.db).generation.number == 1
+
+
 def test_the_audit_flags_the_second_charge_that_a_renamed_step_made(store):
     store.succeed("payment", "capture")
     twice = ("gala/g-1/charge_card", "authorise", 9000, None, 0)
@@ -312,7 +330,7 @@ def test_the_audit_flags_the_second_charge_that_a_renamed_step_made(store):
 
 
 def test_a_takeover_sees_the_sagas_that_started_after_this_node_did(empty):
-    versions.check_stored_states(empty.deploy(Gala).db, insured(1))
+    empty.deploy(Gala).check(insured(1))
     empty.start()
     says(empty.refusal(insured(1)), "gala g-1", "'insurance'")
 

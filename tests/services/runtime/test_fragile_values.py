@@ -46,7 +46,7 @@ async def test_bad_values_are_refused_where_they_are_made_and_good_ones_arrive(l
     assert findings["verdict"] == "pass"
     assert [findings["ledgers"][kind] for kind in ("pack", "send", "recall")] == [2, 2, 1]
 
-    # Release 0.1.0 resends a command with its sets in the order of whichever process it is in.
+    # A recorded command may have its sets in another order than its repeat.
     pack = lab.view.app.participants["post"].operations["pack"]
     answers = []
     async with calling(client.broker) as caller:

@@ -81,7 +81,7 @@ async def test_max_payload_never_costs_the_connection(nats, whose):
 async def test_a_password_may_hold_any_character_and_is_never_shown(nats):
     users = [{"user": "a@b", "password": "top/se,c#r?et:%"}, {"user": "old", "password": "50%25"}]
     settings = await nats(server={"authorization": {"users": users}})
-    for login in ("a%40b:top%2Fse%2Cc%23r%3Fet%3A%25", "old:50%2525", "old:50%25"):
+    for login in ("a%40b:top%2Fse%2Cc%23r%3Fet%3A%25", "old:50%2525"):
         async with connect(logged_in(settings, login)) as broker:
             assert broker.client.is_connected
 

@@ -23,12 +23,12 @@ from pydantic import (
     create_model,
 )
 
+from sagalab.coordinator.migrations.start_fingerprints import same_start
 from sagalab.shared import SagalabError
 from sagalab.shared.wire.data import (
     from_data,
     plain_data,
     same_data,
-    same_start,
     start_fingerprint,
     to_data,
     to_state,

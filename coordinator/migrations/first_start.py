@@ -1,0 +1,104 @@
+"""The conversions that need the saga's code, and so wait for a node to take the lease.
+
+scripts.py notes them in the store's metadata, as `unconverted`. They commit together with the
+takeover, which also clears that note.
+"""
+
+import sqlite3
+from functools import cache, partial
+
+from ...shared.tracing.spans import now_us
+from ..core.definition import Definition
+from ..core.instance import Instance
+from ..core.saga import Saga, StateMismatch
+from ..storage import compatibility, versions
+from ..storage.compatibility import Steps, planned_steps
+from ..storage.generations import begin_generation
+from ..storage.metadata import (
+    PlannedStep,
+    RecordedCode,
+    RecordedPlan,
+    StoreMetadata,
+    change_metadata,
+    read_metadata,
+)
+from .uncounted_money import count_money_at_risk
+
+
+def convert(db: sqlite3.Connection, saga: type[Saga]) -> None:
+    """Raises `StateMismatch` if this code cannot carry the stored sagas on."""
+    stored, converted = read_metadata(db), converted_metadata(db, saga)
+    if converted != stored:
+        # The log does not have the record of the code, so followers get it by a snapshot.
+        begin_generation(db, code=converted.generation.code)
+        change_metadata(db, checked_code=converted.checked_code)
+    # Sagas of steps count their own money, so a plain saga that takes their place has no count.
+    if stored.unconverted or stored.steps:
+        count_money_at_risk(db, saga)
+        change_metadata(db, unconverted={})
+
+
+def converted_metadata(db: sqlite3.Connection, saga: type[Saga]) -> StoreMetadata:
+    """What `convert` would store. A node checks its code against this before it has the lease.
+
+    Release 0.1.0 recorded no code. Its sagas take on the plans that this code has for their
+    versions, if those explain what they have sent.
+    """
+    metadata, definition = read_metadata(db), saga.definition
+    generation = metadata.generation
+    is_recorded = generation.code and generation.code.starters
+    if is_recorded or not 0 < generation.version <= definition.version:
+        return metadata
+    last_steps = metadata.unconverted.get("steps", {})
+    known = {name: PlannedStep.model_validate(step) for name, step in last_steps.items()}
+    # That release let a model ignore a stored field, so the model that it last ran still may.
+    is_same_model = metadata.unconverted.get("state_schema") == versions.state_schema(saga)
+    plan_under = cache(partial(planned_steps, definition))
+    plan_versions = {generation.version}
+    for saga_id, _, instance in versions.stored_sagas(db):
+        plan_versions.add(instance.plan_version)
+        if instance.state is not None and definition.plans:
+            _check_plan(definition, saga_id, instance, known, plan_under(instance.plan_version))
+        if instance.state is not None and is_same_model:
+            compatibility.restore(saga, saga_id, instance)
+    if is_same_model:
+        versions.check_waiting_messages(db, definition, generation.version)
+        metadata.checked_code = versions.code_fingerprint(saga)
+    generation.code = _recorded_code(definition, plan_versions, known)
+    return metadata
+
+
+def _recorded_code(definition: Definition, plan_versions: set[int], known: Steps) -> RecordedCode:
+    code = compatibility.describe_code(definition)
+    code.plans = [
+        RecordedPlan(version=version, steps=planned_steps(definition, version))
+        for version in sorted(plan_versions)
+    ]
+    # The audit must not expect a step in the sagas that settled before the code had it.
+    added_us = now_us() if known else 0
+    for plan in code.plans:
+        for name, step in plan.steps.items():
+            step.since_us = known[name].since_us if name in known else added_us
+    return code
+
+
+def _check_plan(
+    definition: Definition, saga_id: str, instance: Instance, known: Steps, new: Steps
+) -> None:
+    """`known` are the steps of the code that last ran, which need not be this saga's own."""
+    compatibility.check_sent_steps(definition, saga_id, instance, known, new)
+    if instance.ended:
+        return
+    sent = compatibility.sent_steps(instance)
+    version = compatibility.version_for_change(instance.plan_version, definition.version)
+    for name in sent:
+        if name not in new:
+            problem = compatibility.step_is_gone(name, version)
+        elif missed := [earlier for earlier in new[name].after if earlier not in sent]:
+            remedy = compatibility.since_remedy(version)
+            problem = f"this code puts {missed[0]!r}, which it never sent, before that. {remedy}"
+        else:
+            continue
+        raise StateMismatch(
+            f"{definition.type} {saga_id} has sent the step {name!r}, but {problem}"
+        )

@@ -1,0 +1,199 @@
+"""The SQL that makes a saga type's store, and brings an earlier one up to date.
+
+Each script runs in a transaction of its own. Append to `SCRIPTS`, and never edit a released one.
+"""
+
+from ..storage.packing import PAIRS
+
+_TABLES = """
+    CREATE TABLE control (
+        store_id TEXT NOT NULL,
+        claim TEXT NOT NULL,
+        position INTEGER NOT NULL,
+        time_us INTEGER NOT NULL,
+        details TEXT NOT NULL
+    );
+    INSERT INTO control VALUES (lower(hex(randomblob(8))), '', 0, 0, '{}');
+
+    -- A row for each record. `state` and `instance` are the saga after it.
+    CREATE TABLE history (
+        id INTEGER PRIMARY KEY,
+        position INTEGER,  -- NULL for an event from the live path
+        time_us INTEGER NOT NULL,
+        committed_us INTEGER NOT NULL,
+        saga TEXT NOT NULL,
+        event TEXT NOT NULL,
+        message_id TEXT NOT NULL,
+        verdict TEXT NOT NULL,
+        note TEXT NOT NULL,
+        facts TEXT,
+        sent TEXT,
+        message BLOB,
+        state TEXT,
+        instance TEXT
+    );
+    CREATE INDEX history_by_saga ON history (saga);
+    CREATE INDEX orphans_by_saga ON history (saga) WHERE verdict = 'orphan';
+
+    -- What lists need of each saga. It follows from the history, whose row `head` is the latest.
+    CREATE TABLE sagas (
+        id TEXT PRIMARY KEY,
+        head INTEGER NOT NULL,
+        status TEXT NOT NULL,
+        archived INTEGER NOT NULL,
+        escalated INTEGER NOT NULL,
+        disputed INTEGER NOT NULL,
+        waiting_for TEXT NOT NULL,
+        at_risk_cents INTEGER NOT NULL,
+        started_us INTEGER NOT NULL,
+        updated_us INTEGER NOT NULL,
+        late INTEGER NOT NULL,
+        duplicate INTEGER NOT NULL,
+        rejected INTEGER NOT NULL,
+        conflict INTEGER NOT NULL
+    ) WITHOUT ROWID;
+    CREATE INDEX sagas_newest_first ON sagas (started_us DESC);
+    CREATE VIEW archive AS SELECT * FROM sagas WHERE archived;
+
+    CREATE TABLE deadlines (
+        saga TEXT NOT NULL,
+        name TEXT NOT NULL,
+        arming INTEGER NOT NULL,
+        due_us INTEGER NOT NULL,
+        traceparent TEXT,
+        firings INTEGER NOT NULL DEFAULT 0,
+        message_id TEXT,
+        PRIMARY KEY (saga, name)
+    ) WITHOUT ROWID;
+    CREATE INDEX deadlines_armed ON deadlines (due_us) WHERE firings = 0;
+    CREATE INDEX deadlines_fired ON deadlines (due_us) WHERE firings > 0;
+
+    CREATE TABLE publications (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        sequence INTEGER NOT NULL,
+        time_us INTEGER NOT NULL,
+        message BLOB NOT NULL,
+        status TEXT NOT NULL DEFAULT 'pending',
+        error TEXT,
+        UNIQUE (sequence, time_us)
+    );
+    CREATE INDEX publications_open ON publications (status) WHERE status != 'done';
+
+    -- Each skip, reset, rebase, trim, prune and new version.
+    CREATE TABLE actions (
+        id INTEGER PRIMARY KEY,
+        kind TEXT NOT NULL,
+        position INTEGER NOT NULL,
+        time_us INTEGER NOT NULL,
+        who TEXT NOT NULL,
+        reason TEXT NOT NULL,
+        done_us INTEGER NOT NULL
+    );
+    """
+_PARKING = """
+    CREATE TABLE parked (
+        saga TEXT PRIMARY KEY,
+        kind TEXT NOT NULL,
+        error TEXT NOT NULL,
+        traceback TEXT,
+        since_us INTEGER NOT NULL,
+        attempts INTEGER NOT NULL
+    );
+    -- The records that a parked saga has yet to handle, in the order of `place`. An orphan
+    -- is handled at its start's position and time, so where it arrived is kept beside those.
+    CREATE TABLE parked_records (
+        saga TEXT NOT NULL,
+        place INTEGER NOT NULL,
+        position INTEGER,
+        time_us INTEGER NOT NULL,
+        arrived_position INTEGER NOT NULL,
+        arrived_us INTEGER NOT NULL,
+        event TEXT NOT NULL,
+        message_id TEXT NOT NULL,
+        message BLOB NOT NULL,
+        PRIMARY KEY (saga, place)
+    );
+    -- Workflows whose function is parked, and which still handle their records.
+    CREATE TABLE parked_functions (
+        saga TEXT PRIMARY KEY,
+        error TEXT NOT NULL,
+        traceback TEXT NOT NULL,
+        since_us INTEGER NOT NULL
+    );
+    -- Those that have stopped being parked since the generation began.
+    CREATE TABLE resumed_functions (since_us INTEGER NOT NULL);
+    """
+_KEEP_FIRST_RELEASE_OUT = """
+    -- A coordinator from before partitions may have this file open still. It would handle the
+    -- sagas of all partitions here, so it cannot claim the store. Its write tokens have no dash.
+    CREATE TRIGGER keep_older_releases_out BEFORE UPDATE OF claim ON control
+    WHEN NEW.claim != '' AND NOT instr(NEW.claim, '-')
+        AND coalesce(json_extract(NEW.details, '$.generation.counts'), '[1]') != '[1]'
+    BEGIN SELECT RAISE(ABORT, 'this saga type has partitions: upgrade this coordinator'); END;
+    """
+# Release 0.2.0 named the latest skipped records in the metadata, by their times. For the others,
+# and for those of 0.1.0, the history is all that can tell.
+_NAME_SKIPPED_RECORDS = """
+    ALTER TABLE actions ADD COLUMN saga TEXT;
+    ALTER TABLE actions ADD COLUMN event TEXT;
+    UPDATE actions SET saga = h.saga, event = h.event FROM history h
+    WHERE kind = 'skip' AND h.position = actions.position AND h.time_us = actions.time_us;
+    UPDATE actions SET saga = named.value ->> 0, event = named.value ->> 1
+    FROM control, json_each(details, '$.skipped') named
+    WHERE kind = 'skip' AND named.key = CAST(actions.time_us AS TEXT);
+    UPDATE control SET details = json_remove(details, '$.skipped');
+    """
+# Release 0.1.0 recorded no code, only the steps that it last ran. Those stand in as every version's
+# plan, so that the store can be inspected until first_start.py has recorded the code.
+_NOTE_WHAT_NEEDS_THE_CODE = """
+    UPDATE control SET details = json_set(details, '$.unconverted.money', json('true'))
+    WHERE EXISTS (SELECT 1 FROM history);
+
+    UPDATE control SET details = json_set(details,
+        '$.unconverted.steps', coalesce(details -> '$.steps', '{}') -> '$',
+        '$.unconverted.state_schema', details ->> '$.state_schema',
+        '$.generation.code', json_object(
+            'messages', json_object(),
+            'starters', json_array(),
+            'plans', json((
+                SELECT json_group_array(json_object(
+                    'version', version, 'steps', coalesce(details -> '$.steps', '{}') -> '$'))
+                FROM (
+                    SELECT details ->> '$.generation.version' AS version FROM control
+                    UNION SELECT instance ->> '$.version'
+                    FROM sagas JOIN history ON history.id = head
+                    ORDER BY 1)))))
+    WHERE details ->> '$.generation.version' AND details ->> '$.generation.code' IS NULL;
+
+    UPDATE control SET details = json_remove(details, '$.steps', '$.state_schema');
+    """
+
+
+def _packed_columns() -> str:
+    """Rows from before it have none of the characters, so they need no rewriting."""
+    statements = []
+    for column, pairs in PAIRS.items():
+        whole, kind = f"CAST(packed_{column} AS TEXT)", "TEXT"
+        for phrase, code in pairs:
+            whole = f"replace({whole}, char({ord(code)}), '{phrase}')"
+        if column == "message":
+            whole, kind = f"iif(event = '?', packed_message, CAST({whole} AS BLOB))", "BLOB"
+        statements += [
+            f"ALTER TABLE history RENAME COLUMN {column} TO packed_{column};",
+            f"ALTER TABLE history ADD COLUMN {column} {kind} AS ({whole}) VIRTUAL;",
+        ]
+    return "\n".join(statements)
+
+
+SCRIPTS = (
+    # Release 0.1.0.
+    _TABLES,
+    # Release 0.2.0.
+    _PARKING,
+    _KEEP_FIRST_RELEASE_OUT,
+    _packed_columns(),
+    # Since then.
+    "DROP TRIGGER keep_older_releases_out;",
+    _NAME_SKIPPED_RECORDS,
+    _NOTE_WHAT_NEEDS_THE_CODE,
+)
