@@ -1,195 +1,181 @@
-"""Draws the faults of a chaos schedule, for any sagas and participants.
+"""A random scenario, fixed by its seed, and made from what the sagas and participants declare.
 
-`contradict` is left out, because only an operator can settle a dispute.
-
-The order of the draws is part of what a seed means. A new kind of fault draws after all the
-others, or from a `Random` of its own, so that it does not change the other rules of a seed.
+Safety must hold under the faults, and progress once they are gone.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from random import Random
 
-from ...shared.faults.rules import BUCKETS, POINTS, Rule
+from ...coordinator import Cancel
+from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX, Definition
+from ...coordinator.node import declared_deadlines
+from ...coordinator.steps.protocol import ESCALATE_AFTER, INQUIRE_AFTER, REMIND_AFTER, TIMEOUT
+from ...coordinator.workflows.function import RESEND_AFTER, RESUME_AFTER
 from ...shared.values import Json
-from ..processes.brokers import broker_names
+from ...shared.wire.messages import INQUIRE
+from ..app import App
+from ..faults.vocabulary import Vocabulary
+from ..operating.actions import id_prefix
 from ..scenarios.scenario import Scenario
+from .faults import Targets, add_faults
+from .workload import SAGAS, Workload, from_examples, ms, participants_of, purchases_and_transfers
 
 STREAM_S_MIN = 4.0
 # An election takes several seconds, in which no stream or bucket can be struck.
 CLUSTER_STREAM_S_MIN = 12.0
 SETTLE_S_MAX = 120
-STRIKES_MAX = 500
-PARTITIONED_LEASE_S = 3.0
+CANCELS_MAX = 20
+# A deadline of the app's own that is longer than this is shortened, so that it can fire in a run.
+DEADLINE_S_MAX = 2.0
 
-_PARTITION_COUNTS = (1, 2, 3, 4)
-_STRIKES = ("crash", "pause", "partition")
-
-
-@dataclass(frozen=True)
-class Targets:
-    """What the faults can be aimed at. A name that is listed twice is drawn twice as often."""
-
-    saga_types: Sequence[str]
-    participants: Sequence[str]
-    # The participants that make external calls.
-    calling_out: Sequence[str]
-    # Types or globs of any message.
-    messages: Sequence[str]
-    # Actions and compensations.
-    commands: Sequence[str]
-    actions: Sequence[str]
-    # The successes that can be held until their saga's `timeout`.
-    outcomes: Sequence[str]
-    # Types or globs of what the sagas handle.
-    events: Sequence[str]
-    # One saga's handler of this event throws or hangs. Its id is the prefix and a number.
-    fragile_event: str
-    id_prefix: str
-    saga_count: int
-    # For a process that few of the sagas use: by how much its crash point must be likelier.
-    rarely_used: Mapping[str, int]
+_PROTOCOL_DEADLINES = (
+    TIMEOUT,
+    INQUIRE_AFTER,
+    REMIND_AFTER,
+    ESCALATE_AFTER,
+    RESEND_AFTER,
+    RESUME_AFTER,
+)
 
 
-def stream_seconds(sagas: int, rate_max: float, brokers: int) -> float:
-    """For how long the sagas are placed."""
-    return max(CLUSTER_STREAM_S_MIN if brokers > 1 else STREAM_S_MIN, sagas / rate_max)
+def schedule(
+    app: App,
+    seed: int,
+    *,
+    sagas: int = SAGAS,
+    purchases: int | None = None,
+    brokers: int = 1,
+    own_broker: bool = True,
+) -> Scenario:
+    """With `purchases`, it plays purchases and transfers in place of the app's examples."""
+    dice = Random(seed)
+    least_s = CLUSTER_STREAM_S_MIN if brokers > 1 else STREAM_S_MIN
+    if purchases:
+        workload = purchases_and_transfers(app, dice, purchases, least_s)
+    else:
+        workload = from_examples(app, dice, sagas, least_s)
+    definitions = [app.sagas[saga_type].definition for saga_type in workload.saga_types]
+    timeout_s = dice.choice((0.5, 1, 2, 3, 4))
+    # The faults last until the saga that was placed last can have timed out.
+    heal_s = workload.stream_s + max(1, timeout_s)
+    is_audited = not without_ledger(app, workload.saga_types)
+    tables = workload.tables | {
+        "description": f"Random faults over {workload.counts.total():,} sagas, from seed {seed}.",
+        "seed": seed,
+        "cancel": list(_cancels(app, dice, workload)),
+        "timing": _deadlines(definitions, dice, ms(timeout_s))
+        | {"lease": "1s", "heal_at": ms(heal_s), "run_for": ms(heal_s + SETTLE_S_MAX)},
+        "processes": _processes(dice, brokers),
+        "expect": workload.tables.get("expect", {})
+        | {"open": 0, "audit": "pass" if is_audited else "not audited"},
+    }
+    scenario = Scenario.parse({k: v for k, v in tables.items() if v != []}, name=f"chaos-{seed}")
+    add_faults(scenario, dice, _targets(app, workload), workload.stream_s, own_broker=own_broker)
+    return scenario
 
 
-def draw_processes(dice: Random, brokers: int) -> Json:
+def without_ledger(app: App, saga_types: Iterable[str]) -> set[str]:
+    """The participants that the audit cannot check, because they do not list their effects."""
+    return {one.name for one in participants_of(app, saga_types) if not one.list_effects}
+
+
+def _processes(dice: Random, brokers: int) -> Json:
     coordinators = dice.choice((1, 2))
     stores = dice.choice(("shared", "separate")) if coordinators > 1 else "shared"
     return {"coordinators": coordinators, "stores": stores, "brokers": brokers}
 
 
-def draw_cancels(dice: Random, prefix: str, count: int, stream_s: float, most: int) -> list[Json]:
-    return [
-        {"saga": f"{prefix}-{number}", "at": ms(number / count * stream_s + dice.random())}
-        for number in sorted(dice.sample(range(1, count + 1), min(count, most)))
-    ]
+def _cancels(app: App, dice: Random, workload: Workload) -> Iterator[Json]:
+    """A few sagas of each type are cancelled, within a second of their start."""
+    for saga_type, count in workload.counts.items():
+        if Cancel.message_type in app.sagas[saga_type].definition.handlers:
+            for number in sorted(
+                dice.sample(range(1, count + 1), min(1 + count // 20, CANCELS_MAX))
+            ):
+                at_s = number / count * workload.stream_s + dice.random()
+                yield {"saga": f"{id_prefix(saga_type)}-{number}", "at": ms(at_s)}
 
 
-def add_faults(
-    scenario: Scenario, dice: Random, targets: Targets, stream_s: float, *, own_broker: bool
-) -> None:
-    """On a broker that is not the lab's own, the faults that would harm it are left out."""
-    processes = scenario.processes
-    tables = [
-        *_message_faults(dice, targets),
-        *_crash_points(dice, targets),
-        *_strikes(dice, targets, stream_s),
-        *_storage_faults(dice, targets, stream_s, has_followers=processes.has_followers),
-        *(_cluster_strikes(dice, stream_s) if processes.brokers > 1 else ()),
-    ]
-    if dice.random() < 0.5:
-        scenario.on_error = "park"
-        # Parking is cheap, so many handlers can fail, several times each.
-        on, times = dice.choice(targets.events), dice.randint(1, 3)
-        tables.append({"do": "raise", "on": on, "probability": 0.1, "times": times})
-    # With several partitions, the follower that is wiped may hold another one of the same type. If
-    # that was trimmed and has lost its snapshot, the only copy of its sagas would be gone.
-    if not {"wipe", "trim", "snapshots"} <= {one.get("bucket", one["do"]) for one in tables}:
-        tables += _partitions(scenario, targets, stream_s)
-    rules = [*scenario.fault, *map(Rule.model_validate, tables)]
-    scenario.fault = [rule for rule in rules if own_broker or not rule.needs_own_broker]
+def _deadlines(definitions: list[Definition], dice: Random, timeout: str) -> Json:
+    """Short enough to fire in a run. The app's own deadlines keep their order."""
+    short = {
+        TIMEOUT: timeout,
+        INQUIRE_AFTER: dice.choice(("250ms", "500ms")),
+        REMIND_AFTER: dice.choice(("750ms", "1500ms")),
+        ESCALATE_AFTER: "3s",
+        RESEND_AFTER: "500ms",
+    }
+    declared = {name for definition in definitions for name in declared_deadlines(definition)}
+    timing = {name: duration for name, duration in short.items() if name in declared}
+    has_workflows = any(definition.is_workflow for definition in definitions)
+    if has_workflows or any(name.startswith(STEP_TIMEOUT_PREFIX) for name in declared):
+        timing[f"{STEP_TIMEOUT_PREFIX}*"] = timeout
+    if has_workflows:
+        timing[f"{TIMER_PREFIX}*"] = dice.choice(("1s", "2s", "3s"))
+    for definition in definitions:
+        own = [one for one in definition.deadlines.values() if one.name not in _PROTOCOL_DEADLINES]
+        # One with no duration never fires in production, so it does not here.
+        long = {
+            one.name: one.after_s for one in own if one.after_s and one.after_s > DEADLINE_S_MAX
+        }
+        durations = sorted(set(long.values()))
+        for name, after_s in long.items():
+            rank = 1 + durations.index(after_s)
+            timing[f"{definition.type}.{name}"] = ms(DEADLINE_S_MAX + rank)
+    return timing
 
 
-def ms(seconds: float) -> str:
-    return f"{round(1000 * seconds) or 1}ms"
-
-
-def _message_faults(dice: Random, targets: Targets) -> Iterator[Json]:
-    def some(do: str, choices: Sequence[str], **keys: object) -> Iterator[Json]:
-        if choices:
-            share = round(dice.uniform(0.03, 0.25), 2)
-            yield {"do": do, "on": dice.choice(choices), "probability": share, **keys}
-
-    messages = targets.messages
-    for _ in range(dice.randint(1, 2)):
-        yield from some("drop", messages)
-        yield from some("delay", messages, by=ms(dice.random()), jitter="1s")
-        yield from some("duplicate", messages, copies=dice.randint(1, 2), by=ms(dice.random()))
-    yield from some("hold", targets.outcomes, until="timeout")
-    yield from some("hold", targets.actions, until="inquire")
-    yield from some("decline", targets.commands)
-    yield from some("slow", targets.commands, by=ms(dice.random()), jitter="1s")
-    saga = f"{targets.id_prefix}-{dice.randint(1, targets.saga_count)}"
-    once = {"on": targets.fragile_event, "saga": saga, "times": 1}
-    yield dice.choice(({"do": "raise", **once}, {"do": "hang", **once, "by": "500ms"}))
-
-
-def _crash_points(dice: Random, targets: Targets) -> Iterator[Json]:
-    processes = ("coordinator", *targets.participants)
-    for process in dice.sample(processes, min(2, len(processes))):
-        calls_out = process in targets.calling_out
-        point = dice.choice([point for point in POINTS if calls_out or point != "after-gateway"])
-        # Only a few messages match, so that the first match falls in the middle of the run.
-        share = min(1.0, round(3 * targets.rarely_used.get(process, 1) / targets.saga_count, 6))
-        yield {"do": "crash", "process": process, "point": point, "probability": share}
-
-
-def _strikes(dice: Random, targets: Targets, stream_s: float) -> Iterator[Json]:
-    count = min(round(stream_s * dice.uniform(0.5, 1)), STRIKES_MAX)
-    for at_s in sorted(dice.uniform(0.2, stream_s) for _ in range(count)):
-        process = dice.choice(("coordinator", "coordinator", "broker", *targets.participants))
-        do = dice.choice(("crash", "pause") if process == "broker" else _STRIKES)
-        yield {"do": do, "process": process, "at": ms(at_s), "for": ms(dice.uniform(0.1, 2))}
-
-
-def _storage_faults(
-    dice: Random, targets: Targets, stream_s: float, *, has_followers: bool
-) -> Iterator[Json]:
-    """Storage faults, all aimed at the same saga type.
-
-    The follower that is wiped may hold the lease of another type. If that type had also been
-    trimmed and had lost its snapshot, the only copy of its sagas would be gone.
-    """
-
-    def fill(stream: str) -> Json:
-        return {"do": "fill", "stream": stream, "for": ms(dice.uniform(0.3, 2))}
-
-    saga_type = dice.choice(targets.saga_types)
-    candidates: list[Json] = [
-        {"do": "trim", "type": saga_type},
-        {"do": "reset", "type": saga_type, "back": dice.choice((10, 100, 1000))},
-        fill(saga_type),
-        *([fill(dice.choice(targets.participants))] if targets.participants else []),
-        *(
-            {"do": "delete", "bucket": bucket}
-            | ({} if bucket == "registry" else {"type": saga_type})
-            for bucket in BUCKETS
+def _targets(app: App, workload: Workload) -> Targets:
+    types, counts = workload.saga_types, workload.counts
+    definitions = [app.sagas[saga_type].definition for saga_type in types]
+    known = Vocabulary(app, types, ())
+    # The operation through which a saga starts is left out: a refused start is no saga at all.
+    operations = [operation for definition in definitions for operation in definition.operations]
+    commands = [command for operation in operations for command in operation.commands]
+    successes = [operation.succeeded.message_type for operation in operations]
+    children = [child for definition in definitions for child in definition.children]
+    events = _matching(
+        known.handled,
+        *successes,
+        *(f"{name.rpartition('.')[0]}.*" for name in successes if "." in name),
+        *("*", "*.confirmed", "*.failed", TIMEOUT),
+        *(name for one in definitions for name, h in one.handlers.items() if h.is_request),
+        *(handler.message_type for one in definitions for handler in one.domain_events),
+        *(pattern for child in children for pattern in (f"child.{child}", f"child.{child}.*")),
+        *(["key.*"] if any(definition.receives for definition in definitions) else []),
+    )
+    participants = participants_of(app, types)
+    first = app.sagas[next(iter(counts))].definition
+    users = Counter[str]()
+    for saga_type, count in counts.items():
+        for participant in participants_of(app, app.with_children([saga_type])):
+            users[participant.name] += count
+    return Targets(
+        saga_types=types,
+        participants=[participant.name for participant in participants],
+        calling_out=[
+            participant.name
+            for participant in participants
+            if any(handler.is_external for handler in participant.handlers.values())
+        ],
+        messages=[*commands, *events, *([INQUIRE] if operations else [])],
+        commands=commands,
+        actions=[operation.name for operation in operations],
+        outcomes=successes if TIMEOUT in known.handled else [],
+        events=events,
+        fragile_events=_matching(
+            known.handled,
+            first.starters[0].message_type,
+            *(operation.succeeded.message_type for operation in first.operations),
         ),
-    ]
-    chosen = dice.sample(candidates, dice.randint(2, 4))
-    if has_followers:
-        lasts = ms(dice.uniform(0.1, 1))
-        chosen.append({"do": "wipe", "process": "follower", "type": saga_type, "for": lasts})
-    for fault in chosen:
-        yield fault | {"at": ms(dice.uniform(0.2, stream_s))}
+        id_prefix=id_prefix(first.type),
+        saga_count=counts[first.type],
+        users=users,
+    )
 
 
-def _cluster_strikes(dice: Random, stream_s: float) -> Iterator[Json]:
-    """One node is killed. Half of the time another is struck meanwhile, which ends the majority."""
-    first, second = dice.sample(broker_names(3), 2)
-    at_s, lasts_s = dice.uniform(0.2, stream_s - 1), dice.uniform(1, 2)
-    yield {"do": "crash", "process": first, "at": ms(at_s), "for": ms(lasts_s)}
-    if dice.random() < 0.5:
-        do, at = dice.choice(("crash", "pause")), ms(at_s + dice.random())
-        yield {"do": do, "process": second, "at": at, "for": ms(dice.uniform(0.1, 2))}
-
-
-def _partitions(scenario: Scenario, targets: Targets, stream_s: float) -> Iterator[Json]:
-    """In about half of the seeds, start with several partitions, change their count, or both."""
-    dice = Random(f"partitions {scenario.seed}")
-    if dice.random() < 0.5:
-        return
-    # Each partition has a lease to renew. On a busy machine, that many short ones keep lapsing.
-    scenario.timing.lease = PARTITIONED_LEASE_S
-    count = dice.choice(_PARTITION_COUNTS)
-    if count > 1:
-        scenario.processes.partitions = count
-    on = {"on": dice.choice(targets.saga_types)} if dice.random() < 0.5 else {}
-    changes = dice.randint(0 if count > 1 else 1, 2)
-    for at_s in sorted(dice.uniform(0.2, stream_s) for _ in range(changes)):
-        count = dice.choice([other for other in _PARTITION_COUNTS if other != count])
-        yield {"do": "repartition", "partitions": count, "at": ms(at_s), **on}
+def _matching(names: set[str], *patterns: str) -> list[str]:
+    """The patterns that match one of the names."""
+    return [p for p in dict.fromkeys(patterns) if any(fnmatchcase(name, p) for name in names)]

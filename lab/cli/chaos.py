@@ -11,8 +11,8 @@ import typer
 from ...shared import SagalabError, Settings
 from ...shared.values import Json
 from ..app import load_app
-from ..chaos.any_app import SAGAS, app_schedule, has_own_sagas, without_ledger
-from ..chaos.shipped_sagas import PURCHASES, schedule
+from ..chaos.schedule import schedule, without_ledger
+from ..chaos.workload import PURCHASES, SAGAS, has_own_sagas
 from ..directory import LabDirectory
 from ..scenarios.junit import write_junit
 from ..scenarios.replayable import check_runs_start_empty, keep_settings
@@ -65,16 +65,18 @@ async def chaos(
         raise SagalabError("give --sagas with --app, or --purchases for the shipped sagas")
     seed = secrets.randbelow(10**6) if seed is None else seed
     app, own_broker = load_app(settings), not settings.nats_url
+    if not (sagas or purchases or (settings.app and has_own_sagas(app))):
+        purchases = PURCHASES
 
     def spec_for(seed: int) -> LabSpec:
-        if sagas or (settings.app and not purchases and has_own_sagas(app)):
-            scenario = app_schedule(
-                app, seed, sagas or SAGAS, brokers=brokers, own_broker=own_broker
-            )
-        else:
-            scenario = schedule(
-                seed, purchases or PURCHASES, brokers=brokers, own_broker=own_broker
-            )
+        scenario = schedule(
+            app,
+            seed,
+            sagas=sagas or SAGAS,
+            purchases=purchases,
+            brokers=brokers,
+            own_broker=own_broker,
+        )
         scenario.choose_syncing(sync_each_write)
         keep_settings(scenario, settings)
         return build_spec(scenario, settings)
@@ -165,7 +167,7 @@ async def _play(spec: LabSpec, directory: LabDirectory, out: Output) -> Json:
     scenario, result = spec.scenario, await play_with_progress(spec, directory, out)
     findings = result["audit"]
     # Only a participant that has no ledger at all is excused, and only if a saga has used it.
-    is_excused = findings["not_audited"].keys() <= without_ledger(spec.app)
+    is_excused = findings["not_audited"].keys() <= without_ledger(spec.app, spec.saga_types)
     if scenario.expect.audit != "pass" and (findings["verdict"] == "pass" or not is_excused):
         scenario.expect.audit = "pass"
         result["unmet"] = unmet(scenario.expect, result)

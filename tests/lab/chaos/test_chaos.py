@@ -9,8 +9,8 @@ from harness import REPOSITORY, TESTS
 
 from sagalab.coordinator.testing import SagaFixture, wait
 from sagalab.lab.app import load_app
-from sagalab.lab.chaos.any_app import app_schedule, has_own_sagas
-from sagalab.lab.chaos.shipped_sagas import schedule
+from sagalab.lab.chaos.schedule import schedule
+from sagalab.lab.chaos.workload import has_own_sagas
 from sagalab.lab.scenarios.play import place
 from sagalab.lab.scenarios.repeated_sends import repeating
 from sagalab.lab.scenarios.replayable import keep_settings
@@ -27,7 +27,7 @@ def settings_for(app, **more):
 
 
 def drawn(app, seed=0, **more):
-    return app_schedule(load_app(settings_for(app)), seed, **more)
+    return schedule(load_app(settings_for(app)), seed, **more)
 
 
 @pytest.mark.parametrize(
@@ -89,13 +89,33 @@ def test_an_app_that_only_replaces_shipped_parts_keeps_the_shipped_schedule():
 
 
 def test_a_seed_keeps_the_rules_that_it_had():
-    every = [rule for seed in range(20) for rule in schedule(seed, 300).fault]
+    every = [
+        rule
+        for seed in range(20)
+        for rule in schedule(load_app(Settings()), seed, purchases=300).fault
+    ]
     rules = "\n".join(str(rule) for rule in every if rule.do != "repartition")
-    assert hashlib.sha256(rules.encode()).hexdigest()[:16] == "01b18952fe88ae4d"
+    assert hashlib.sha256(rules.encode()).hexdigest()[:16] == "14e956e35c4488b9"
+
+
+def test_purchases_and_an_apps_own_sagas_meet_the_same_kinds_of_fault():
+    shop = [schedule(load_app(Settings()), seed, purchases=20) for seed in range(60)]
+    trips = [drawn("trip:app", seed) for seed in range(60)]
+
+    def reach(scenarios):
+        faults = {(rule.do, rule.point, rule.until) for one in scenarios for rule in one.fault}
+        return faults, {one.timing.timeout for one in scenarios}
+
+    assert reach(shop) == reach(trips)
+    aimed_at = {rule.on for one in shop for rule in one.fault}
+    assert aimed_at >= {"*", "payment.*", "*.confirmed", "payback", "DebitConfirmed", "timeout"}
 
 
 def test_half_of_the_seeds_start_with_several_partitions_or_change_their_count():
-    saved = [Scenario.parse(tomllib.loads(schedule(seed, 20).to_toml())) for seed in range(60)]
+    saved = [
+        Scenario.parse(tomllib.loads(schedule(load_app(Settings()), seed, purchases=20).to_toml()))
+        for seed in range(60)
+    ]
     starts = [scenario.processes.partitions for scenario in saved]
     changes = [[rule.on for rule in one.fault if rule.do == "repartition"] for one in saved]
 

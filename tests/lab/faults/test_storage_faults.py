@@ -4,7 +4,8 @@ import pytest
 from harness import until
 from tables import rows
 
-from sagalab.lab.chaos.shipped_sagas import schedule
+from sagalab.lab.app import load_app
+from sagalab.lab.chaos.schedule import schedule
 from sagalab.lab.scenarios.result import fault_report
 from sagalab.lab.scenarios.scenario import Scenario
 from sagalab.lab.scenarios.spec import build_spec
@@ -142,12 +143,15 @@ def test_only_the_labs_own_broker_and_coordinators_are_harmed():
             build_spec(scenario, Settings(nats_url="nats://never-dialled.invalid"))
     for seed in range(10):
         build_spec(
-            schedule(seed, 10, own_broker=False), Settings(nats_url="nats://never-dialled.invalid")
+            schedule(load_app(Settings()), seed, purchases=10, own_broker=False),
+            Settings(nats_url="nats://never-dialled.invalid"),
         )
 
 
 def test_chaos_draws_every_storage_fault_and_strikes_a_clusters_nodes():
-    schedules = [schedule(seed, 300, brokers=3) for seed in range(40)]
+    schedules = [
+        schedule(load_app(Settings()), seed, purchases=300, brokers=3) for seed in range(40)
+    ]
     for scenario in schedules:
         build_spec(scenario, Settings())
     struck = {(rule.do, rule.target) for scenario in schedules for rule in scenario.fault}

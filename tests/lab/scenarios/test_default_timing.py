@@ -5,8 +5,8 @@ import json
 import pytest
 from harness import TESTS
 
-from sagalab.lab.chaos.any_app import app_schedule
-from sagalab.lab.chaos.shipped_sagas import schedule
+from sagalab.lab.app import load_app
+from sagalab.lab.chaos.schedule import schedule
 from sagalab.lab.scenarios.scenario import Scenario
 from sagalab.lab.scenarios.spec import build_spec
 from sagalab.shared import Settings
@@ -68,7 +68,10 @@ async def test_up_changes_deadlines_only_for_a_scenario(cli, tmp_path, has_scena
 
 def test_after_any_outage_a_run_soon_tries_again():
     plain = spec_of(Scenario.parse({"start": [{"type": "plain"}]}))
-    own, shipped = spec_of(app_schedule(plain.app, 1)), build_spec(schedule(1, 20), Settings())
+    own, shipped = (
+        spec_of(schedule(plain.app, 1)),
+        build_spec(schedule(load_app(Settings()), 1, purchases=20), Settings()),
+    )
     for spec, saga_type, at_most_s in (
         (plain, "plain", 10),
         (own, "plain", 2),

@@ -6,7 +6,8 @@ from xml.etree import ElementTree
 import pytest
 from harness import TESTS
 
-from sagalab.lab.chaos.shipped_sagas import schedule
+from sagalab.lab.app import load_app
+from sagalab.lab.chaos.schedule import schedule
 from sagalab.lab.scenarios.scenario import Scenario, load_scenario, shipped_scenarios
 from sagalab.lab.scenarios.spec import build_spec
 from sagalab.shared import Settings
@@ -112,11 +113,14 @@ async def test_a_saved_chaos_schedule_plays_again(cli):
 
 @pytest.mark.parametrize("purchases", [1, 300])
 def test_every_seed_gives_a_valid_schedule_that_survives_saving(tmp_path, purchases):
-    schedules = [schedule(seed, purchases) for seed in range(40)]
+    schedules = [schedule(load_app(Settings()), seed, purchases=purchases) for seed in range(40)]
     for seed, scenario in enumerate(schedules):
         build_spec(scenario, Settings())
         (path := tmp_path / "saved.toml").write_text(scenario.to_toml())
-        assert load_scenario(str(path)).model_dump() == schedule(seed, purchases).model_dump()
+        assert (
+            load_scenario(str(path)).model_dump()
+            == schedule(load_app(Settings()), seed, purchases=purchases).model_dump()
+        )
 
     assert len(set(map(Scenario.to_toml, schedules))) == 40
     struck = {(r.do, r.process) for s in schedules for r in s.fault if r.is_timed}

@@ -1,0 +1,156 @@
+"""The sagas that a chaos schedule starts, and the messages that it sends them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from random import Random
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from ...coordinator import Saga
+from ...coordinator.core.definition import Handler
+from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
+from ...coordinator.processing.offline import example_messages
+from ...coordinator.sagas import Purchase, Transfer
+from ...services import Participant
+from ...shared import Message, SagalabError
+from ...shared.values import Json
+from ...shared.wire.data import from_data, to_data
+from ..app import App, sendable, without_nulls
+from ..operating.actions import id_prefix
+
+SAGAS, SAGAS_RATE_MAX = 40, 20
+PURCHASES, PURCHASES_RATE_MAX = 300, 200
+
+# The last two fail: one before any money moves, and one that must pay the debit back.
+_TRANSFERS: tuple[Json, ...] = (
+    {"source": "alice", "target": "bob"},
+    {"source": "bob", "target": "carol"},
+    {"source": "carol", "target": "alice", "amount_cents": 1_000_000_00},
+    {"source": "alice", "target": "nobody"},
+)
+
+
+class Workload(NamedTuple):
+    # Every type that runs, children included.
+    saga_types: list[str]
+    # How many sagas of each type the scenario itself starts.
+    counts: Counter[str]
+    # For how long they are placed.
+    stream_s: float
+    # The scenario's tables that start them, send them messages and say what to expect.
+    tables: Json
+
+
+def purchases_and_transfers(app: App, dice: Random, count: int, least_s: float) -> Workload:
+    stream_s = max(least_s, count / PURCHASES_RATE_MAX)
+    each = max(1, count // 20)
+    counts = Counter(purchase=count, transfer=each * len(_TRANSFERS))
+    stock = round(count * dice.uniform(0.6, 1.2))
+    tables = {
+        "purchases": {"count": count, "stock": stock, "rate": count / stream_s},
+        "start": [
+            {"type": "transfer", "data": data, "count": each, "rate": each / stream_s}
+            for data in _TRANSFERS
+        ],
+        "expect": {"started": counts.total()},
+    }
+    return Workload(app.with_children(counts), counts, stream_s, tables)
+
+
+def from_examples(app: App, dice: Random, count: int, least_s: float) -> Workload:
+    """The sagas are shared among the starting examples, and each example gets at least one."""
+    stream_s = max(least_s, count / SAGAS_RATE_MAX)
+    starts, counts = _starts(app, count, stream_s), Counter[str]()
+    for start in starts:
+        counts[start["type"]] += start["count"]
+    tables = {"start": starts, "send": list(_sends(app, dice))}
+    return Workload(app.default_sagas, counts, stream_s, tables)
+
+
+def has_own_sagas(app: App) -> bool:
+    """Whether the app has more than the shipped sagas, or variants that send the same commands."""
+    return not all(
+        any(
+            issubclass(saga, shipped)
+            and saga.definition.type == shipped.definition.type
+            and saga.definition.operations == shipped.definition.operations
+            for shipped in (Purchase, Transfer)
+        )
+        for saga in map(app.saga, app.default_sagas)
+    )
+
+
+def participants_of(app: App, saga_types: Iterable[str]) -> list[Participant]:
+    """The participants that the lab starts and that these sagas send commands to."""
+    names = dict.fromkeys(operation.participant for operation in app.operations(saga_types))
+    return [app.participants[name] for name in names if name in app.participants]
+
+
+def ms(seconds: float) -> str:
+    return f"{round(1000 * seconds) or 1}ms"
+
+
+def _starts(app: App, sagas: int, stream_s: float) -> list[Json]:
+    """Children are left to their parents, and what a participant's event starts is left to it."""
+    classes = [app.sagas[saga_type] for saga_type in app.default_sagas]
+    if not classes:
+        raise SagalabError("the app has no saga to start: add one, or leave out --sagas")
+    children = {child for saga in classes for child in saga.definition.children}
+    examples = [
+        (saga.definition.type, data)
+        for saga in classes
+        if saga.definition.type not in children
+        for handler in saga.definition.starters
+        if saga.definition.started_through or not _is_published(app, handler)
+        for data in _examples(saga, handler)
+    ]
+    if not examples:
+        raise SagalabError(
+            "every saga of the app is started by a participant's event, and no saga causes one: "
+            "add the saga that does, or declare the operation that does as `started_through`"
+        )
+    each, extra = divmod(max(sagas, len(examples)), len(examples))
+    counts = [each + (index < extra) for index in range(len(examples))]
+    return [
+        {"type": saga_type, "data": data, "count": count, "rate": count / stream_s}
+        for (saga_type, data), count in zip(examples, counts, strict=True)
+    ]
+
+
+def _sends(app: App, dice: Random) -> Iterator[Json]:
+    """Each example of each message has a rhythm of its own, so sagas get them in many orders."""
+    for saga in map(app.saga, app.default_sagas):
+        for message_type, handler in sendable(saga).items():
+            if handler.model in OPERATOR_MESSAGES or _is_published(app, handler):
+                continue
+            for data in _examples(saga, handler):
+                to = {"type": saga.definition.type, "saga": "*"}
+                rhythm = {"at": ms(dice.uniform(0.5, 2)), "every": ms(dice.uniform(1, 3))}
+                yield to | {"message": message_type, "data": data} | rhythm
+
+
+def _is_published(app: App, handler: Handler) -> bool:
+    """Whether a participant in the lab sends this event. A made-up one would hide its loss."""
+    own = (app.participants[name] for name in app.default_participants)
+    used = participants_of(app, app.default_sagas)
+    return any(handler.model in participant.events for participant in (*used, *own))
+
+
+def _examples(saga: type[Saga], handler: Handler) -> Iterator[Json]:
+    """The data of each example as a scenario holds it: without the saga's id, and without nulls."""
+    for example in example_messages(saga, handler, f"{id_prefix(saga.definition.type)}-1"):
+        data = without_nulls(to_data(example))
+        if not _rebuilds(example, data):
+            raise SagalabError(
+                f"an example of {handler.model.__name__} in {saga.__name__} has a None, which a "
+                "schedule cannot hold: give that field a value, or make None its default"
+            )
+        yield {name: value for name, value in data.items() if name != handler.id_key}
+
+
+def _rebuilds(example: Message, data: Json) -> bool:
+    try:
+        return to_data(from_data(type(example), data)) == to_data(example)
+    except ValidationError:
+        return False
