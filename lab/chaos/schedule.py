@@ -57,15 +57,14 @@ def schedule(
     else:
         workload = from_examples(app, dice, sagas, least_s)
     definitions = [app.sagas[saga_type].definition for saga_type in workload.saga_types]
-    timeout_s = dice.choice((0.5, 1, 2, 3, 4))
     # The faults last until the saga that was placed last can have timed out.
-    heal_s = workload.stream_s + max(1, timeout_s)
+    heal_s = workload.stream_s + max(workload.timeouts_s)
     is_audited = not without_ledger(app, workload.saga_types)
     tables = workload.tables | {
         "description": f"Random faults over {workload.counts.total():,} sagas, from seed {seed}.",
         "seed": seed,
         "cancel": list(_cancels(app, dice, workload)),
-        "timing": _deadlines(definitions, dice, ms(timeout_s))
+        "timing": _deadlines(definitions, dice, ms(dice.choice(workload.timeouts_s)))
         | {"lease": "1s", "heal_at": ms(heal_s), "run_for": ms(heal_s + SETTLE_S_MAX)},
         "processes": _processes(dice, brokers),
         "expect": workload.tables.get("expect", {})

@@ -38,6 +38,8 @@ class Workload(NamedTuple):
     counts: Counter[str]
     # For how long they are placed.
     stream_s: float
+    # The timeouts to choose from. With less, a saga of several steps would seldom reach its last.
+    timeouts_s: tuple[float, ...]
     # The scenario's tables that start them, send them messages and say what to expect.
     tables: Json
 
@@ -55,7 +57,7 @@ def purchases_and_transfers(app: App, dice: Random, count: int, least_s: float) 
         ],
         "expect": {"started": counts.total()},
     }
-    return Workload(app.with_children(counts), counts, stream_s, tables)
+    return Workload(app.with_children(counts), counts, stream_s, (0.5, 1, 2), tables)
 
 
 def from_examples(app: App, dice: Random, count: int, least_s: float) -> Workload:
@@ -65,7 +67,7 @@ def from_examples(app: App, dice: Random, count: int, least_s: float) -> Workloa
     for start in starts:
         counts[start["type"]] += start["count"]
     tables = {"start": starts, "send": list(_sends(app, dice))}
-    return Workload(app.default_sagas, counts, stream_s, tables)
+    return Workload(app.default_sagas, counts, stream_s, (2, 3, 4), tables)
 
 
 def has_own_sagas(app: App) -> bool:
