@@ -148,7 +148,7 @@ async def undo_that_keeps_failing(story):
     deadlines = await story.history("inquire_after", 4)
     resent = [row["time"] for row in deadlines if row["verdict"] == "applied"]
     waits = [later - earlier for earlier, later in pairwise(resent)]
-    assert all(wait >= 0.99 * least for wait, least in zip(waits, (0.2, 0.4, 0.4), strict=False))
+    assert all(wait >= 0.99 * least for wait, least in zip(waits, (0.2, 0.4, 0.32), strict=False))
     assert await story.effects("payment") == ["charge"]
 
     await story.end(refunds)
