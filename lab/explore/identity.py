@@ -10,9 +10,11 @@ from collections.abc import Iterable, Set
 from ...coordinator.steps.protocol import ESCALATE_AFTER
 from ...coordinator.workflows.calls import STEP_KINDS, CallKind
 from ...shared.values import Json
-from .reductions import BACKOFF_COUNTERS, Reduction
+from .reductions import Reduction
 
 MESSAGE_FIELDS = ("inbox", "latest", "latest_by_key", "received")
+# These only lengthen deadlines, and a deadline may fire at any time anyway.
+_BACKOFF_COUNTERS = ("backoff_times", "resend_times", "resume_times")
 
 
 def identity(
@@ -24,6 +26,7 @@ def identity(
         for table in ("calls", "steps")
     }
     state["deadlines"] = sorted(deadlines)
+    _drop(state, *_BACKOFF_COUNTERS)
     if Reduction.COUNTERS in reductions:
         _forget_counters(state)
     if Reduction.REMARKS in reductions:
@@ -38,31 +41,22 @@ def identity(
 
 
 def step_saga_identity(state: str) -> str:
-    """Counters are left out as they are for a workflow, and so is which steps have been silent."""
     fields = json.loads(state)
-    _drop(fields, *BACKOFF_COUNTERS)
-    for progress in fields["steps"].values():
-        _drop(progress, "silent")
+    _drop(fields, *_BACKOFF_COUNTERS)
     return json.dumps(fields)
 
 
 def _forget_counters(state: Json) -> None:
-    """Most counters only lengthen deadlines, and a deadline may fire at any time anyway.
-
-    Another counts the tries of a notification. A further try adds nothing to the network, which
-    repeats messages by itself, and the last one changes the workflow just as a reply does.
+    """A further try of a notification adds nothing to the network, which repeats messages by
+    itself, and the last one changes the workflow just as a reply does.
     """
-    _drop(state, *BACKOFF_COUNTERS)
     state["notifying"] = sorted(state.get("notifying", ()))
 
 
 def _forget_remarks(state: Json, tells_reason: bool) -> None:
-    """The protocol reads `escalated` and a step's `silent` only to arm the deadline that escalates,
-    or to repeat a command, as the network does by itself. It reads `reason` only to tell it to a
-    parent, whose function may look at it.
+    """The protocol reads `escalated` only to arm the deadline that sets it, and `reason` only to
+    tell it to a parent, whose function may look at it.
     """
-    for progress in state["steps"].values():
-        _drop(progress, "silent")
     _drop(state, "escalated", *(() if tells_reason else ("reason",)))
     state["deadlines"] = [name for name in state["deadlines"] if name != ESCALATE_AFTER]
 

@@ -42,16 +42,14 @@ REDUCTIONS = tuple(reduction.value for reduction in Reduction)
 # These keep counterexamples as short as they can be, so they are the default for every saga.
 _BASIC = frozenset({Reduction.IGNORED_REPLIES, Reduction.ANSWERED_INQUIRIES})
 
-BACKOFF_COUNTERS = ("backoff_times", "remind_times", "resend_times", "resume_times")
-
 # The attributes of a workflow, its calls, its steps or its standing of which a reduction does not
 # see every value. It cannot be used if the user's code reads one of them.
 HIDDEN = {
     Reduction.LATE_MESSAGES: {"inbox", "latest", "latest_by_key", "received", "unread"},
     Reduction.PROMPT_NOTIFICATIONS: {"notifying"},
     Reduction.ANSWER_ORDER: {"order", "answered", "ready", "received"},
-    Reduction.COUNTERS: {*BACKOFF_COUNTERS, "notifying"},
-    Reduction.REMARKS: {"reason", "escalated", "silent"},
+    Reduction.COUNTERS: {"notifying"},
+    Reduction.REMARKS: {"reason", "escalated"},
     Reduction.FINISHED_FUNCTION: {
         *("order", "answered", "ready", "inbox", "latest", "latest_by_key", "received", "unread"),
         *("answer", "refused", "result", "passed_over", "overdue", "deadline"),

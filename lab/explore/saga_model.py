@@ -16,6 +16,7 @@ from ...coordinator.core.instance import Instance
 from ...coordinator.core.records import Entry, LoadedSagas
 from ...coordinator.processing import offline
 from ...coordinator.steps.progress import Outcome
+from ...coordinator.steps.protocol import REMIND_AFTER, StepProtocol
 from ...coordinator.workflows.branches import Branches
 from ...coordinator.workflows.business_keys import CLAIM, FORWARD
 from ...coordinator.workflows.calls import OR, CallKind
@@ -246,6 +247,9 @@ class SagaModel:
         for entry in entries:
             for command in entry.decision.commands:
                 sent |= self._bits_of(command, fields)
+        if trigger.type == REMIND_AFTER and issubclass(self.saga, StepProtocol):
+            # Beside its commands, a reminder only leads to an escalation, which no rule looks at.
+            return Transition(saga_state, sent, entries)
         if self.role.is_child and fields and not before.fields:
             # A message that came earlier would be handled now, so none has to come earlier.
             sent |= self.inputs

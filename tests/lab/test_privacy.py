@@ -36,8 +36,8 @@ def readable_by_others(path):
 
 
 def released_lab(directory):
-    shutil.copytree(TESTS / "released" / "0.2.0", directory, dirs_exist_ok=True)
-    (directory / "surface.txt").unlink()
+    others = shutil.ignore_patterns("manual", "upgrade_steps.toml")
+    shutil.copytree(TESTS / "released" / "0.2.0", directory, ignore=others, dirs_exist_ok=True)
     for dump in directory.glob("*.sql"):
         with closing(sqlite3.connect(dump.with_suffix(""))) as db:
             db.executescript(dump.read_text())

@@ -133,7 +133,7 @@ def test_a_race_that_is_allowed_is_explored_in_each_order():
 
 def test_other_sagas_keep_their_defaults_and_names_are_checked():
     report = explore(Purchase)
-    assert (report.states, report.reductions) == (955, ["ignored-replies", "answered-inquiries"])
+    assert (report.states, report.reductions) == (277, ["ignored-replies", "answered-inquiries"])
     with pytest.raises(SagalabError, match="did you mean 'late-messages'"):
         explore(small.Room, reductions=["late_messages"])
 

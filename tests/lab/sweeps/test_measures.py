@@ -30,7 +30,10 @@ def firing(do, message, saga="s-1"):
 def measured(tmp_path):
     def measure(saga, *happenings, firings=()):
         stores = write_fixture(
-            tmp_path, SagaFixture(saga, deadlines={"timeout": "2s"}).given(*happenings).then(status="cancelled")
+            tmp_path,
+            SagaFixture(saga, deadlines={"timeout": "2s"})
+            .given(*happenings)
+            .then(status="cancelled"),
         )
         operations = (CHARGE, RESERVE, HIRE, PAY)
         outcomes = {
