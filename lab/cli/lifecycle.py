@@ -18,6 +18,7 @@ from ...shared.partitions import PARTITIONS_MAX
 from ...shared.privacy import open_private
 from ...shared.values import check_name
 from ..directory import LabDirectory
+from ..processes import SAGALAB
 from ..processes.brokers import will_sync
 from ..processes.ports import reserved_port
 from ..processes.supervisor import Child
@@ -37,7 +38,6 @@ PANEL = "A persistent lab"
 _DETACHED = "_SAGALAB_DETACHED"
 _POLL_S = 0.05
 _LOOPBACK = "127.0.0.1"
-_SAGALAB = (sys.executable, "-P", "-m", __package__.rpartition(".")[0])
 
 
 @command("up", PANEL, engine=True)
@@ -90,7 +90,7 @@ async def _stand(
 
 async def _start_inspector(lab: RunningLab, port: int) -> None:
     """The inspector gets its own process, because this one relays the lab's messages."""
-    ui = [*_SAGALAB, "ui", "--no-open", "--host", _LOOPBACK, "--port", str(port)]
+    ui = [*SAGALAB, "ui", "--no-open", "--host", _LOOPBACK, "--port", str(port)]
     token = token_for(lab.settings)
     settings = lab.settings.model_copy(update={"inspector_token": SecretStr(token)})
     child = Child("inspector", ui, environment_for(settings))
@@ -116,7 +116,7 @@ async def _detach(directory: LabDirectory, with_inspector: bool) -> None:
     log_path = directory.logs / "supervisor.log"
     with open_private(log_path) as log:
         child = subprocess.Popen(
-            [*_SAGALAB, *sys.argv[1:]],
+            [*SAGALAB, *sys.argv[1:]],
             env={**os.environ, _DETACHED: "1"},
             stdin=subprocess.DEVNULL,
             stdout=log,

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import sys
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -29,7 +28,7 @@ from ..faults.link import Link
 from ..faults.process_faults import ProcessFaults
 from ..faults.proxy import detours, running_proxy
 from ..faults.storage_faults import fillable
-from ..processes import CHILD
+from ..processes import CHILD, SAGALAB
 from ..processes.brokers import Brokers, url_of
 from ..processes.cluster import wait_for_cluster
 from ..processes.supervisor import Child, Supervisor, supervising
@@ -211,8 +210,7 @@ def _claim(
 
 def _children(spec: LabSpec, settings: Settings, links: dict[str, Link]) -> list[Child]:
     scenario, children = spec.scenario, []
-    # -P keeps the user's own packages in the working directory from shadowing any of ours.
-    serve = [sys.executable, "-P", "-m", __package__.rpartition(".")[0], CHILD]
+    serve = [*SAGALAB, CHILD]
     for name in (*spec.coordinators, *spec.participants):
         own: dict[str, Any] = {"node": name, "monitor_port": None}  # One port cannot serve all.
         if name in links:

@@ -3,10 +3,10 @@
 import asyncio
 import json
 import subprocess
-import sys
 import time
 from typing import Any
 
+from ..processes import SAGALAB
 from ..scenarios.launch import environment_for
 from .connection import Connection
 
@@ -46,7 +46,7 @@ class Auditor:
 
     async def _audit(self) -> None:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", __package__.rpartition(".")[0], "audit", "--json"),
+            *(*SAGALAB, "audit", "--json"),
             env=environment_for(self._connection.view.settings),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
