@@ -18,7 +18,8 @@ from .cluster.balance import moves
 from .cluster.layout import Layout
 from .cluster.peers import HEARTBEAT_S, Peers, Presence
 from .cluster.served_type import ServedType
-from .core.definition import STEP_TIMEOUT_PREFIX, Definition, names_of_keyed
+from .core.deadline_names import check_deadline_names
+from .core.family import with_children
 from .core.saga import Saga
 
 
@@ -79,50 +80,7 @@ def check_settings(sagas: Sequence[type[Saga]], settings: Settings) -> None:
     for setting, names in named.items():
         for name in set(names) - set(types):
             raise SagalabError(f"{setting}: there is no saga type {name!r}; {suggest(name, types)}")
-    if any(saga.definition.is_workflow for saga in sagas):
-        return  # Any other name may be the key of a call, which only running the function shows.
-    deadlines = deadline_names(sagas)
-    for name in settings.deadlines.keys() - deadlines:
-        raise SagalabError(f"no saga has a deadline {name!r}; {suggest(name, deadlines)}")
-
-
-def deadline_names(sagas: Sequence[type[Saga]]) -> set[str]:
-    """The names that the setting `deadlines` can use, apart from the keys of a workflow's calls."""
-    return {
-        name
-        for definition in (saga.definition for saga in sagas)
-        for deadline in declared_deadlines(definition)
-        for name in names_in_settings(definition, deadline)
-    }
-
-
-def declared_deadlines(definition: Definition) -> set[str]:
-    """The deadlines that the class shows: its own, and the timeouts of single steps."""
-    timed = (name for plan in definition.plans.values() for name in plan if plan[name].timeout_s)
-    return {*definition.durations, *(f"{STEP_TIMEOUT_PREFIX}{name}" for name in timed)}
-
-
-def names_in_settings(definition: Definition, deadline: str) -> set[str]:
-    """Each name under which the setting `deadlines` changes this deadline."""
-    key = definition.key_of(deadline)
-    names = set(names_of_keyed(deadline)) if key else {deadline}
-    return names | {f"{definition.type}.{name}" for name in names}
-
-
-def with_children(sagas: Sequence[type[Saga]]) -> list[type[Saga]]:
-    """These sagas and every workflow that they can start, since a parent cannot end without it."""
-    found = list(sagas)
-    for parent in found:  # The list grows, which brings in the children's children.
-        for saga_type, child in parent.definition.children.items():
-            namesake = next((one for one in found if one.definition.type == saga_type), None)
-            if namesake is None:
-                found.append(child)
-            elif not issubclass(namesake, child):
-                raise SagalabError(
-                    f"two sagas have the type {saga_type!r}: {namesake.__name__}, and "
-                    f"{child.__name__}, which is a child of {parent.__name__}"
-                )
-    return found
+    check_deadline_names(sagas, settings.deadlines)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from ..coordinator import Key, Saga
 from ..coordinator.client.client import check_key_takes
 from ..coordinator.core.definition import Handler
-from ..coordinator.node import with_children
+from ..coordinator.core.family import with_children
 from ..coordinator.sagas import NaivePurchase, Purchase, Transfer, WorkflowPurchase
 from ..services import Participant
 from ..services.bank import bank

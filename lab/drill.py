@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from ..coordinator import Resolve, Saga, Standing
+from ..coordinator.core.family import with_children
 from ..coordinator.steps.progress import Outcome, Undo
 from ..coordinator.steps.protocol import TIMEOUT
 from ..coordinator.testing import Happening, SagaFixture, reply
-from ..coordinator.testing.offline_sagas import with_descendants
 from ..shared.errors import SagalabError, describe
 from ..shared.wire.messages import OPERATION_REJECTED, split_operation_id
 
@@ -50,7 +50,7 @@ class Drill:
 
     def __init__(self, saga: type[Saga], events: Sequence[DrillEvent] = ()) -> None:
         self.fixture = SagaFixture(saga)
-        definitions = [one.definition for one in with_descendants(saga).values()]
+        definitions = [one.definition for one in with_children([saga])]
         operations = [op for definition in definitions for op in definition.operations]
         self._replies = {r.message_type for op in operations for r in op.replies}
         self._replies.add(OPERATION_REJECTED)

@@ -13,7 +13,8 @@ from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import OPERATION_REJECTED, Message, Reply
 from ..core.backoff import BACKOFF_MAX
 from ..core.context import Command
-from ..core.definition import STEP_TIMEOUT_PREFIX, Definition
+from ..core.deadline_names import check_deadline_names
+from ..core.definition import STEP_TIMEOUT_PREFIX
 from ..core.instance import FunctionFailure, Instance, Standing
 from ..core.records import Entry
 from ..core.saga import Saga
@@ -61,7 +62,7 @@ class SagaFixture(Generic[S]):
         self._type = saga.definition.type
         self._has_id = saga_id is not None
         overrides_s = {name: parse_duration(time) for name, time in (deadlines or {}).items()}
-        _check_deadlines(saga.definition, overrides_s)
+        check_deadline_names([saga], overrides_s)
         self._sagas = OfflineSagas(saga, overrides_s)
         # The messages that the test has sent, each with the type of the saga that it was for.
         self._messages: list[tuple[Message, str, Envelope]] = []
@@ -354,15 +355,3 @@ def _elapsed(time_us: int) -> str:
     seconds = format_duration(time_us % _HOUR_US / 1e6)
     parts = [part for part in (f"{days}d", f"{hours}h", seconds) if part not in ("0d", "0h", "0s")]
     return " ".join(parts) or "0s"
-
-
-def _check_deadlines(definition: Definition, overrides_s: Mapping[str, float]) -> None:
-    if definition.is_workflow:
-        return  # Only running its function shows its keys.
-    own = [s.name for plan in definition.plans.values() for s in plan.values() if s.timeout_s]
-    known = [*definition.durations, *own, *(f"{STEP_TIMEOUT_PREFIX}{name}" for name in own)]
-    known += [f"{STEP_TIMEOUT_PREFIX}*"] if own else []
-    for name in overrides_s:
-        if name not in known:
-            hint = suggest(name, known)
-            raise SagalabError(f"{definition.type} has no deadline {name!r}; {hint}")

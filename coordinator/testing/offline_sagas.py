@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from ...shared.errors import SagalabError
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import saga_addressed
-from ..core.definition import names_of_keyed
+from ..core.deadline_names import names_in_settings
+from ..core.family import with_children
 from ..core.instance import BUSINESS_KEY, Instance
 from ..core.records import Entry, LoadedSagas
 from ..core.saga import Saga
@@ -36,7 +37,7 @@ class OfflineSagas:
     """What one saga sends to another arrives at once. Participants are left to the test."""
 
     def __init__(self, saga: type[Saga], overrides_s: Mapping[str, float]) -> None:
-        self.classes = with_descendants(saga)
+        self.classes = {one.definition.type: one for one in with_children([saga])}
         self.now_us = offline.EPOCH_US
         self.handled: list[Handled] = []
         # The index in `handled` at which the latest `when` began.
@@ -112,7 +113,7 @@ class OfflineSagas:
 
     def deploy(self, saga: type[Saga]) -> None:
         """Replace the class of this type, and those of the children that it declares."""
-        classes = with_descendants(saga)
+        classes = {one.definition.type: one for one in with_children([saga])}
         for saga_type in classes.keys() & self.classes.keys():
             self._check_deploy(self.classes[saga_type], classes[saga_type])
         self.classes |= classes
@@ -149,9 +150,7 @@ class OfflineSagas:
                 wait_s = definition.wait_s(saga.id, name, armed[name], self.overrides_s)
                 if wait_s is not None:
                     self._due_us[saga, name] = self.now_us + round(1e6 * wait_s)
-                key = definition.key_of(name)
-                for spelling in names_of_keyed(name) if key else (name,):
-                    self.armed_names |= {spelling, f"{saga.type}.{spelling}"}
+                self.armed_names |= names_in_settings(definition, name)
 
     def _to_other_sagas(self, sender: Address, entry: Entry) -> Iterator[tuple[str, Envelope]]:
         for command in entry.decision.commands:
@@ -162,11 +161,3 @@ class OfflineSagas:
                 self._children[sender].setdefault(action.split("/")[2], recipient)
             ids = {"operationid": action, "undoes": command.undoes}
             yield recipient.type, self.envelope(command.type, recipient.id, command.data, **ids)
-
-
-def with_descendants(saga: type[Saga]) -> dict[str, type[Saga]]:
-    """By type: this class, its children's classes, and theirs."""
-    found: dict[str, type[Saga]] = {}
-    for child in saga.definition.children.values():
-        found |= with_descendants(child)
-    return found | {saga.definition.type: saga}

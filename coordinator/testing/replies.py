@@ -16,9 +16,10 @@ from ...shared.wire.messages import (
     undo_id,
 )
 from ..core.context import Command
+from ..core.family import with_children
 from ..processing import offline
 from .happenings import Answer
-from .offline_sagas import Address, OfflineSagas, with_descendants
+from .offline_sagas import Address, OfflineSagas
 
 
 class Sent(NamedTuple):
@@ -63,9 +64,9 @@ class FixtureReplies:
         self._saga = saga
         self._class = sagas.classes[saga.type]
         self._operations = [
-            (saga_type, operation)
-            for saga_type in with_descendants(self._class)
-            for operation in sagas.classes[saga_type].definition.operations
+            (member.definition.type, operation)
+            for member in with_children([self._class])
+            for operation in sagas.classes[member.definition.type].definition.operations
         ]
         self.types = {r.message_type for _, op in self._operations for r in op.replies}
 

@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 from random import Random
 
 from ...coordinator import Cancel
+from ...coordinator.core.deadline_names import declared_deadlines
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX, Definition
-from ...coordinator.node import declared_deadlines
 from ...coordinator.steps.protocol import ESCALATE_AFTER, INQUIRE_AFTER, REMIND_AFTER, TIMEOUT
 from ...coordinator.workflows.function import RESEND_AFTER, RESUME_AFTER
 from ...shared.values import Json

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ...coordinator import Saga
-from ...coordinator.node import with_children
+from ...coordinator.core.family import with_children
 from ...shared import SagalabError, Settings
 from .. import exercise
 from ..app import POLICIES, SHIPPED_SAGAS, import_attribute, load_app, load_saga

@@ -10,7 +10,7 @@ from enum import StrEnum
 from types import CodeType, FunctionType
 
 from ...coordinator import Resolve, Saga, Workflow
-from ...coordinator.node import with_children
+from ...coordinator.core.family import with_children
 from ...coordinator.processing import offline
 from ...shared.errors import SagalabError, suggest
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...coordinator import Cancel, Saga
-from ...coordinator.node import with_children
+from ...coordinator.core.family import with_children
 from ...coordinator.workflows.business_keys import CLAIM
 from ...shared.errors import SagalabError
 from ...shared.values import Json

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
+from ...coordinator.core.deadline_names import declared_deadlines
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX
-from ...coordinator.node import declared_deadlines
 from ...coordinator.workflows.business_keys import CLAIM
 from ...shared.errors import SagalabError, suggest
 from ...shared.faults.rules import Rule

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from ...coordinator.node import deadline_names, names_in_settings
+from ...coordinator.core.deadline_names import deadline_names, names_in_settings
 from ...shared import Operation
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json

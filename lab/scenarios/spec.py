@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from ...coordinator import Key, Saga
 from ...coordinator.core.backoff import BACKOFF_MAX
-from ...coordinator.node import check_settings, deadline_names
+from ...coordinator.core.deadline_names import deadline_names
+from ...coordinator.node import check_settings
 from ...coordinator.steps.protocol import INQUIRE_AFTER, TIMEOUT
 from ...shared import Message, Settings
 from ...shared.errors import SagalabError, suggest

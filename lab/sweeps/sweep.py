@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from ...coordinator.core.backoff import BACKOFF_MAX
-from ...coordinator.node import deadline_names, names_in_settings
+from ...coordinator.core.deadline_names import deadline_names, names_in_settings
 from ...shared import SagalabError, Settings
 from ...shared.errors import suggest
 from ...shared.values import Json

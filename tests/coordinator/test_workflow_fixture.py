@@ -168,5 +168,5 @@ def test_a_steps_own_timeout_replaces_the_sagas():
     saga = SagaFixture(SlowFee, deadlines={"fee": "5s"}).given(Inventory(), HIRE.succeeded)
     saga.when(wait("5s")).then(status="cancelling")
     SagaFixture(SlowFee).given(Inventory()).when("timeout.fee").then(status="cancelling")
-    with pytest.raises(SagalabError, match="has no deadline 'room'"):
+    with pytest.raises(SagalabError, match="has a deadline 'room'"):
         SagaFixture(SlowFee, deadlines={"room": "5s"})

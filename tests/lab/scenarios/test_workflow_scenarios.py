@@ -5,7 +5,7 @@ from apps.workflows import Act, Engagement, Festival
 from harness import TESTS
 
 from sagalab.coordinator import Flow, Workflow
-from sagalab.coordinator.node import with_children
+from sagalab.coordinator.core.family import with_children
 from sagalab.lab.scenarios.scenario import Scenario
 from sagalab.lab.scenarios.spec import build_spec
 from sagalab.shared import SagalabError, Settings
