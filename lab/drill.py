@@ -7,7 +7,6 @@ from pydantic import ValidationError
 
 from ..coordinator import Resolve, Saga, Standing
 from ..coordinator.core.family import with_children
-from ..coordinator.steps.progress import Outcome, Undo
 from ..coordinator.steps.protocol import TIMEOUT
 from ..coordinator.testing import Happening, SagaFixture, reply
 from ..shared.errors import SagalabError, describe
@@ -16,12 +15,6 @@ from ..shared.wire.messages import OPERATION_REJECTED, split_operation_id
 # A workflow that can receive without end has orderings without end.
 _ORDERING_LENGTH_MAX = 60
 ORDERINGS_MAX = 20_000
-
-
-class DrillEvent(NamedTuple):
-    name: str
-    # Which step a reply answers; by default the latest that it can.
-    step: str | None = None
 
 
 class DrillStep(NamedTuple):
@@ -48,7 +41,7 @@ class HandlerFailed(SagalabError):
 class Drill:
     """A saga that has been started with its example."""
 
-    def __init__(self, saga: type[Saga], events: Sequence[DrillEvent] = ()) -> None:
+    def __init__(self, saga: type[Saga], events: Sequence[str] = ()) -> None:
         self.fixture = SagaFixture(saga)
         definitions = [one.definition for one in with_children([saga])]
         operations = [op for definition in definitions for op in definition.operations]
@@ -60,14 +53,14 @@ class Drill:
             saga.example[0] if isinstance(saga.example, Sequence) and saga.example else saga.example
         )
         example = getattr(first, "message_type", None)
-        self.start = self.play(DrillEvent(example or saga.definition.starters[0].message_type))
+        self.start = self.play(example or saga.definition.starters[0].message_type)
         self.steps = [self.play(event) for event in events]
 
-    def play(self, event: DrillEvent) -> DrillStep:
+    def play(self, event: str) -> DrillStep:
         """A name may end in "@" and a key: the step that a reply answers, or else a child."""
-        name, _, typed_key = event.name.partition("@")
+        name, _, key = event.partition("@")
         name = self._spellings.get(name) or self._spellings.get(name.lower(), name)
-        key, fixture = typed_key or event.step, self.fixture
+        fixture = self.fixture
         happening: Happening = name
         if key and (name in self._replies or not fixture.saga.definition.is_workflow):
             happening = reply(name, step=key)
@@ -89,7 +82,7 @@ class Drill:
         assert latest, "each event that has a name is handled"
         standing = instance.standing if instance else Standing(status="unstarted")
         decision, sent = latest.decision, [command.type for command in self.fixture.sent]
-        shown = f"{name}@{typed_key}" if typed_key else name
+        shown = f"{name}@{key}" if key else name
         return DrillStep(
             shown, decision.verdict, standing, sent, dict(decision.facts), decision.note
         )
@@ -122,63 +115,68 @@ class Drill:
                 f"{name!r} is no resolution: write resolve:STEP.succeeded, .failed or .confirmed"
             ) from None
 
-    def awaited(self) -> Iterator[list[DrillEvent]]:
-        """For each action and compensation sent so far, the answers that would close it."""
-        operations = self.fixture.saga.definition.operations
-        for entry in self.fixture.history:
-            for command in entry.decision.commands:
-                step = split_operation_id(command.operation_id)[2]
-                for op in operations:
-                    if command.type in op.commands:
-                        answers = [op.undone] if command.undoes else [op.succeeded, op.failed]
-                        yield [DrillEvent(answer.message_type, step) for answer in answers]
-
-    def awaited_by_workflows(self) -> Iterator[DrillEvent]:
-        """The outcomes, confirmations, messages and timers that the workflows are waiting for."""
-        family = self._family()
+    def awaited(self) -> Iterator[str]:
+        """The events that the saga and its descendants are waiting for."""
+        family, played = self._family(), [step.event for step in self.steps]
+        if TIMEOUT in self.fixture.saga.definition.deadlines and TIMEOUT not in played:
+            yield TIMEOUT
         for path, fixture in family.items():
-            if not (fixture.instance and fixture.instance.state):
+            yield from _answers(fixture, path, is_alone=len(family) == 1)
+            if fixture.saga.definition.is_workflow:
+                yield from (f"{name}@{path}" if path else name for name in _waits(fixture, path))
+
+
+def _answers(fixture: SagaFixture[Any], path: str, *, is_alone: bool) -> Iterator[str]:
+    """For each action and compensation that has no answer yet, the answers that would close it."""
+    definition = fixture.saga.definition
+    entries = [entry for entry in fixture.history if entry.item.saga == fixture.saga_id]
+    answered = {entry.item.message.operationid for entry in entries if entry.item.message}
+    for operation in definition.operations:
+        steps = {
+            (split_operation_id(command.operation_id)[2], command.undoes): command.operation_id
+            for entry in entries
+            for command in entry.decision.commands
+            if command.type in operation.commands
+        }
+        keys = {key for key, _ in steps}
+        for (key, undoes), operation_id in steps.items():
+            is_notice = definition.is_workflow and key.partition("~")[0] not in fixture.state.steps
+            if operation_id in answered or is_notice:
                 continue
-            state, suffix = fixture.state, f"@{path}" if path else ""
-            names = [call.name for call in state.calls.values()]
-            for key, progress in state.steps.items():
-                if progress.is_saga:
-                    continue
-                operation = state._saga_plan.steps[key].operation
-                answers = [operation.undone] if progress.undo is Undo.DUE else []
-                if progress.outcome is Outcome.UNKNOWN:
-                    answers = [operation.succeeded, operation.failed]
-                is_plain = len(family) == 1 and names.count(operation.name) == 1
-                where = "" if is_plain else f"@{path}/{key}".replace("@/", "@")
-                yield from (DrillEvent(f"{answer.message_type}{where}") for answer in answers)
-            for key in () if state.cancelling else state.waits:
-                for message_type in state.calls[key].message_types:
-                    yield DrillEvent(f"{message_type}{suffix}")
-            for name in fixture.instance.deadlines:
-                is_timeout = path and name == TIMEOUT
-                if is_timeout or (fixture.saga.definition.key_of(name) and not state.cancelling):
-                    yield DrillEvent(f"{name}{suffix}")
+            if f"{key}~2" in keys:
+                key += "~1"  # The bare key stands for the latest attempt.
+            where = "" if is_alone and len(keys) == 1 else f"@{path}/{key}".replace("@/", "@")
+            for answer in [operation.undone] if undoes else [operation.succeeded, operation.failed]:
+                yield f"{answer.message_type}{where}"
+
+
+def _waits(workflow: SagaFixture[Any], path: str) -> Iterator[str]:
+    """The messages that it can receive, its deadlines that have a key, and a child's timeout."""
+    if not (workflow.instance and workflow.instance.state):
+        return
+    if path and TIMEOUT in workflow.instance.deadlines:
+        yield TIMEOUT
+    if not (state := workflow.state).cancelling:
+        for key in state.waits:
+            yield from state.calls[key].message_types
+        yield from filter(workflow.saga.definition.key_of, workflow.instance.deadlines)
 
 
 def orderings(saga: type[Saga]) -> list[list[DrillStep]]:
     """Every order of one timeout, one outcome for each action, and each due confirmation.
 
     A workflow also gets each message that it waits for, and each timer and timeout that has a key.
+    These are for a person to read. The explorer merges orderings that lead to the same state.
     """
-    timeout = [[DrillEvent(TIMEOUT)]] if TIMEOUT in saga.definition.deadlines else []
     found: list[list[DrillStep]] = []
-    pending: list[list[DrillEvent]] = [[]]
+    pending: list[list[str]] = [[]]
     for _ in range(ORDERINGS_MAX):
         if not pending:
             return found
         if len(events := pending.pop()) > _ORDERING_LENGTH_MAX:
             break
         drill = Drill(saga, events)
-        is_workflow = saga.definition.is_workflow
-        groups = timeout if is_workflow else [*timeout, *drill.awaited()]
-        open_groups = [group for group in groups if not set(group) & set(events)]
-        open_groups += [list(drill.awaited_by_workflows())] if is_workflow else []
-        following = dict.fromkeys(event for group in open_groups for event in group)
+        following = dict.fromkeys(drill.awaited())
         pending += [[*events, event] for event in reversed(following)]
         if not following:
             found.append(drill.steps)

@@ -11,7 +11,7 @@ from ...coordinator.core.family import with_children
 from ...shared import SagalabError, Settings
 from .. import exercise
 from ..app import POLICIES, SHIPPED_SAGAS, import_attribute, load_app, load_saga
-from ..drill import Drill, DrillEvent, DrillStep, orderings
+from ..drill import Drill, DrillStep, orderings
 from ..terminal.output import Output, table, text, word
 from .command import command
 from .run import check_writable
@@ -44,7 +44,7 @@ def drill(
         data = {"orderings": [{"steps": [step.as_json() for step in one]} for one in found]}
         return out.report(data, lambda: _draw_orderings(out, found))
     names = " ".join(events or ()).replace(",", " ").split()
-    played = Drill(load_saga(saga), [DrillEvent(name) for name in names])
+    played = Drill(load_saga(saga), names)
     out.report(
         {"steps": [step.as_json() for step in played.steps]},
         lambda: _draw_steps(out, [played.start, *played.steps]),

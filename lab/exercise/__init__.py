@@ -7,7 +7,7 @@ from ...coordinator import Saga
 from ...coordinator.sagas import Purchase
 from ...shared.errors import SagalabError
 from ...shared.wire.messages import INQUIRE
-from ..drill import Drill, DrillEvent, DrillStep, HandlerFailed, orderings
+from ..drill import Drill, DrillStep, HandlerFailed, orderings
 
 REPEATS_AND_CONFLICTS = (
     "timeout payment.succeeded payment.succeeded refund.confirmed refund.confirmed"
@@ -42,7 +42,7 @@ def template() -> str:
 
 
 def cases() -> list[list[DrillStep]]:
-    repeats = [Drill(Purchase, [*map(DrillEvent, c.split())]).steps for c in REPEATS_AND_CONFLICTS]
+    repeats = [Drill(Purchase, c.split()).steps for c in REPEATS_AND_CONFLICTS]
     return [*orderings(Purchase), *repeats]
 
 
@@ -70,7 +70,7 @@ def _try(saga: type[Saga], known: set[str], case: list[DrillStep]) -> FailedOrde
                 return FailedOrdering(
                     events, f"it has no handler for {right.event}", "that can arrive"
                 )
-            if wrong := _compare(drill.play(DrillEvent(right.event)), right):
+            if wrong := _compare(drill.play(right.event), right):
                 return FailedOrdering(events, *wrong)
     except HandlerFailed as error:
         return FailedOrdering(events, str(error), "a handler that raises stalls every purchase")

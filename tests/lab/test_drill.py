@@ -9,7 +9,7 @@ from apps.workflows import Act, Festival
 from harness import TESTS
 
 from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer, WorkflowPurchase
-from sagalab.lab.drill import Drill, DrillEvent, HandlerFailed, orderings
+from sagalab.lab.drill import Drill, HandlerFailed, orderings
 from sagalab.lab.exercise import cases, grade
 from sagalab.lab.scenarios.scenario import load_scenario
 from sagalab.lab.scenarios.spec import build_spec
@@ -26,7 +26,7 @@ def canonical(runs):
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("saga", [Purchase, WorkflowPurchase])
 def test_the_drill_agrees_with_every_step(saga, case):
-    drill = Drill(saga, [DrillEvent(step["event"]) for step in case["steps"]])
+    drill = Drill(saga, [step["event"] for step in case["steps"]])
     assert [step.as_json() for step in drill.steps] == case["steps"]
 
 
@@ -43,11 +43,11 @@ def test_the_workflow_has_the_same_forty_orderings():
 
 def test_a_workflows_events_name_keys_and_children():
     names = "hire.succeeded@stage hire.succeeded pay.succeeded timeout@ada hire.succeeded@ada/room"
-    steps = Drill(Festival, [DrillEvent(name) for name in names.split()]).steps
+    steps = Drill(Festival, names.split()).steps
     assert steps[0].standing.unknown == ("lights",)
     assert (steps[-1].verdict, steps[-1].sent) == ("late", ["unhire"])
     with pytest.raises(SagalabError, match="no child 'ada'; so far it has none"):
-        Drill(Festival, [DrillEvent("timeout@ada")])
+        Drill(Festival, ["timeout@ada"])
 
 
 def test_a_workflows_orderings_include_its_waits_and_its_errors_are_reported():
@@ -62,7 +62,7 @@ def test_a_workflows_orderings_include_its_waits_and_its_errors_are_reported():
     runs = {tuple(s.event for s in steps if s.event != "timeout") for steps in orderings(Patient)}
     assert runs == {("arrival",), ("timer.guest",)}
     with pytest.raises(HandlerFailed, match=r"after timer\.guest, s-1 is parked: AttributeError"):
-        Drill(Waiting, [DrillEvent("timer.guest")])
+        Drill(Waiting, ["timer.guest"])
 
 
 def test_the_orderings_of_sequential_steps_keep_their_sequence():

@@ -8,7 +8,7 @@ from sagalab.coordinator import Resolve, Saga, on
 from sagalab.coordinator.processing import offline
 from sagalab.coordinator.sagas import Purchase
 from sagalab.coordinator.testing import SagaFixture, wait
-from sagalab.lab.drill import Drill, DrillEvent
+from sagalab.lab.drill import Drill
 from sagalab.lab.explore import explore
 from sagalab.shared import Message, SagalabError
 from sagalab.shared.contracts.purchase import CHARGE, RESERVE, Charge, PurchaseRequested
@@ -157,8 +157,8 @@ def test_the_explorer_finds_both_the_fence_and_the_refund_that_beats_it():
 
 def test_the_drill_takes_resolutions():
     names = "reservation.failed payment.succeeded resolve:refund.confirmed refund.confirmed"
-    drill = Drill(Purchase, [DrillEvent(name) for name in names.split()])
+    drill = Drill(Purchase, [name for name in names.split()])
     assert drill.steps[-1].standing.disputed == ("refund",)
-    assert drill.play(DrillEvent("resolve:refund.confirmed")).standing.disputed == ()
+    assert drill.play("resolve:refund.confirmed").standing.disputed == ()
     with pytest.raises(SagalabError, match="is no resolution"):
-        drill.play(DrillEvent("resolve:refund"))
+        drill.play("resolve:refund")
