@@ -1,4 +1,4 @@
-"""An alarm reuses its timer, which must end no wait early and leave none without an end."""
+"""An alarm must end no wait early and leave none without an end."""
 
 import asyncio
 import time
@@ -25,5 +25,5 @@ async def test_each_wait_has_its_own_limit():
     assert await waited_s(alarm, 0.1) >= 0.1
 
     await waited_s(alarm, 0.01, rung=True)
-    await asyncio.sleep(0.02)  # The timer goes off while nobody waits.
+    await asyncio.sleep(0.02)  # The last wait's limit passes while nobody waits.
     assert await waited_s(alarm, 0.05) >= 0.05
