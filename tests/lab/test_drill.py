@@ -65,6 +65,12 @@ def test_a_workflows_orderings_include_its_waits_and_its_errors_are_reported():
         Drill(Waiting, ["timer.guest"])
 
 
+def test_each_attempt_of_a_step_gets_an_answer_of_its_own():
+    drill = Drill(planted.ChargesAgainUnderANewId, ["timeout", "payment.failed@payment~2"])
+    payments = [event for event in drill.awaited() if event.startswith("payment")]
+    assert payments == ["payment.succeeded@payment~1", "payment.failed@payment~1"]
+
+
 def test_the_orderings_of_sequential_steps_keep_their_sequence():
     runs = [
         [step.event for step in steps if step.event != "timeout"] for steps in orderings(Transfer)
