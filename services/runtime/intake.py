@@ -3,11 +3,11 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from nats.aio.msg import Msg
 from pydantic import ValidationError
 
 from ...shared.errors import describe
 from ...shared.jetstream.broker import OUTAGE, Broker, patiently
+from ...shared.jetstream.nats_client import Received
 from ...shared.jetstream.pull import Delivery
 from ...shared.jetstream.work_queue import WorkQueue, work_queue
 from ...shared.tracing.spans import now_us
@@ -34,7 +34,7 @@ class Intake:
         self._inquiries_checked_us = 0
         self._patient_until_us = 0
 
-    async def take(self, count: int, *, commands_too: bool) -> list[Msg]:
+    async def take(self, count: int, *, commands_too: bool) -> list[Received]:
         if self._is_closed:
             return []
         taken = self.inquiries.take(count)
@@ -56,7 +56,7 @@ class Intake:
         for queue in (self.inquiries, self.commands):
             await queue.answer(queue.take(len(queue.buffer)), _HAND_BACK)
 
-    def decode(self, message: Msg) -> Envelope | str:
+    def decode(self, message: Received) -> Envelope | str:
         """The envelope, or why there is none."""
         if (size := len(message.data)) > MESSAGE_BYTES_MAX:
             return f"it is {size:,} bytes; the limit is {MESSAGE_BYTES_MAX // 1024} KiB"

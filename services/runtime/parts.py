@@ -5,15 +5,14 @@ A deferred constraint is checked only at the commit, which does not say whose ro
 
 from typing import NamedTuple
 
-from nats.aio.msg import Msg
-
+from ...shared.jetstream.nats_client import Received
 from ..protocol.work import CallResult
 
 
 class Part(NamedTuple):
     """The items of one transaction. The results are handled first."""
 
-    messages: list[Msg]
+    messages: list[Received]
     results: list[CallResult]
     # Set on an item that was refused alone, which then counts as if its handler had raised this.
     refusal: Exception | None = None

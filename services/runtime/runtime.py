@@ -7,12 +7,11 @@ from collections.abc import Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from typing import Any
 
-from nats.aio.msg import Msg
-
 from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError, describe
 from ...shared.faults.injector import Opposites
 from ...shared.jetstream.broker import OUTAGE, patiently
+from ...shared.jetstream.nats_client import Received
 from ...shared.jetstream.pull import RENEW_S
 from ...shared.jetstream.registry import Registry, RegistryIncomplete
 from ...shared.jetstream.rpc import answering
@@ -204,7 +203,7 @@ class Runtime:
             idle_s = self._store.adopt_every_s or RENEW_S
             await self._alarm.wait(FLUSH_S if self._wakes_soon else idle_s)
 
-    async def _process_batch(self, messages: list[Msg], results: list[CallResult]) -> None:
+    async def _process_batch(self, messages: list[Received], results: list[CallResult]) -> None:
         """If the database refuses it, commit it in halves, until the item at fault is alone."""
         parts = [Part(messages, results)]
         self._is_committing = True
@@ -250,7 +249,7 @@ class Runtime:
 
     async def _commit(
         self, part: Part, sent: list[Outgoing], message_problems: list[MessageProblem]
-    ) -> tuple[WorkBatch, dict[int, Msg]]:
+    ) -> tuple[WorkBatch, dict[int, Received]]:
         """Returns the committed batch, and the messages whose handlers raised, keyed by `id()`."""
         participant, process, injector = self._participant, self._process, self._process.injector
         messages, results = part.messages, part.results
@@ -258,7 +257,7 @@ class Runtime:
         needs_routes = participant.events and (messages or results)
         registry = await self._subscribers.read() if needs_routes else _NO_ROUTES
         items: list[Work] = [*results]
-        carriers: dict[int, Msg] = {}
+        carriers: dict[int, Received] = {}
         unreadable = []
         for message in messages:
             if isinstance(decoded := self._intake.decode(message), str):

@@ -170,6 +170,8 @@ async def _open(urls: list[str], settings: Settings, name: str) -> Broker | Exce
 
     async def on_error(error: Exception) -> None:
         nonlocal trouble
+        if client.denials.note(str(error)):
+            return
         if was_connected and (trouble is None or str(error) != str(trouble)):
             log.info("broker: %s", describe(error))
         # While first connecting, a refused login is more useful to report than a node that is down.

@@ -13,10 +13,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from nats.aio.msg import Msg
 from pydantic_core import to_json
 
 from .broker import OUTAGE, Broker
+from .nats_client import Received
 
 RENEW_S = 4.0
 _EXPIRES_S = 3.0
@@ -44,7 +44,7 @@ class Delivery(NamedTuple):
     pending: int
 
     @classmethod
-    def of(cls, message: Msg) -> "Delivery":
+    def of(cls, message: Received) -> "Delivery":
         tokens = message.reply.split(".")
         first = 5 if len(tokens) == 9 else 7  # Newer servers may add a domain and an account.
         sequence, consumer_sequence, time_ns, pending = map(int, tokens[first : first + 4])
@@ -60,7 +60,7 @@ class Pull:
     """
 
     def __init__(self, broker: Broker, window: int, on_arrival: Callable[[], object]) -> None:
-        self.buffer: deque[Msg] = deque()
+        self.buffer: deque[Received] = deque()
         # Why the broker delivers nothing, with the remedy, for as long as it refuses to.
         self.problem: str | None = None
         # Since when every request has been refused or lost.
@@ -129,7 +129,7 @@ class Pull:
         self._awaited, self._retry = 0, None
         self._on_arrival()
 
-    def _take(self, message: Msg) -> None:
+    def _take(self, message: Received) -> None:
         if message.reply:
             self.buffer.append(message)
             self.problem = self.failing_since = None

@@ -8,13 +8,13 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
 from ..errors import SagalabError
 from ..wire.subjects import Channel
 from .broker import OUTAGE, REQUEST_TIMEOUT_S, Broker, broker_says, heeding_cancellation
+from .nats_client import Received
 from .pull import RENEW_S, Pull
 
 QUEUE_CONSUMER = "workers"
@@ -40,7 +40,7 @@ class WorkQueue:
         self._reconnects = broker.reconnects
         self._set_up_problem: str | None = None
         self._ack_wait_s = ACK_WAIT_S
-        self._taken: list[Msg] = []
+        self._taken: list[Received] = []
 
     @property
     def problem(self) -> str | None:
@@ -120,7 +120,7 @@ class WorkQueue:
             log.warning("%s", problem)
         self._set_up_problem, self._reconnects = problem, reconnects
 
-    def take(self, count: int) -> list[Msg]:
+    def take(self, count: int) -> list[Received]:
         """Take buffered messages.
 
         This reader keeps them until it answers them or calls `take` again.
@@ -139,13 +139,13 @@ class WorkQueue:
         held_before: set[str] = set()
         while True:
             await asyncio.sleep(min(self._ack_wait_s, ACK_WAIT_S) / 4)
-            self._taken = [message for message in self._taken if not message.is_acked]
+            self._taken = [message for message in self._taken if not message.is_answered]
             patience_s = self._broker.settings.dispatch_timeout if self._taken else RENEW_S
             held = [*self._taken, *self.buffer]
             if time.monotonic() - self._asked_at < patience_s and self._broker.client.is_connected:
                 for message in held:
                     # Most messages are answered within one round, and need no notice.
-                    if message.reply in held_before and not message.is_acked:
+                    if message.reply in held_before and not message.is_answered:
                         self._broker.client.send(message.reply, _IN_PROGRESS)
             held_before = {message.reply for message in held}
 
@@ -157,11 +157,11 @@ class WorkQueue:
         info = await self._broker.js.consumer_info(self._channel.stream, QUEUE_CONSUMER)
         return info.num_ack_pending or 0
 
-    async def answer(self, messages: list[Msg], verb: bytes = b"") -> None:
+    async def answer(self, messages: list[Received], verb: bytes = b"") -> None:
         """Acknowledge, or send `verb` instead. A lost answer only causes a redelivery."""
         for message in messages:
             # The flag is kept on the message, since it may come from another queue.
-            message._ackd = True
+            message.is_answered = True
             self._broker.client.send(message.reply, verb)
 
 
