@@ -6,15 +6,10 @@ import signal
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from pathlib import Path
-
-import psutil
 
 from ...shared import SagalabError
 from ...shared.contracts.purchase import PurchaseRequested
-from ...shared.database import reading
 from ...shared.faults.rules import Rule
-from ...shared.partitions import PARTITIONS_MAX
 from ...shared.process import together
 from ...shared.values import Json
 from ..audit.rules import audit
@@ -23,6 +18,7 @@ from ..operating import actions
 from ..scenarios.idle import wait_until_idle
 from ..scenarios.launch import RunningLab
 from ..status.status import holder_status
+from .usage import cpu_s, memory_mb, stored_bytes
 from .workflows import steps, waiting
 
 Measure = Callable[[RunningLab, int, int, Callable[[str], object]], Awaitable[Json]]
@@ -48,16 +44,16 @@ async def throughput(
 ) -> Json:
     """A saga is timed from the client's first message until the client learns that it has ended."""
     await _drive(lab, "warm-up", WARM_UP_SAGAS, in_flight, lambda done: None)
-    cpu_before, memory = _cpu_s(lab), []
+    cpu_before, memory = cpu_s(lab), []
 
     def on_done(done: int) -> None:
         if done % math.ceil(sagas / 10) == 0:
             say(f"{done:,} of {sagas:,}")
-            memory.append(_memory_mb(lab))
+            memory.append(memory_mb(lab))
 
     began = time.perf_counter()
     latencies = sorted(await _drive(lab, "p", sagas, in_flight, on_done))
-    seconds, cpu_after = time.perf_counter() - began, _cpu_s(lab)
+    seconds, cpu_after = time.perf_counter() - began, cpu_s(lab)
     say("auditing")
     await wait_until_idle(lab.view)
     findings = await audit(lab.view)
@@ -71,7 +67,7 @@ async def throughput(
         "cpu_us_a_saga": {
             n: round(1e6 * (s - cpu_before[n]) / sagas) for n, s in cpu_after.items()
         },
-        "coordinator_bytes_a_saga": round(_stored_bytes(lab) / (sagas + WARM_UP_SAGAS)),
+        "coordinator_bytes_a_saga": round(stored_bytes(lab, "purchase") / (sagas + WARM_UP_SAGAS)),
         # At each tenth of the run.
         "memory_mb": {
             name: [sample[name] for sample in memory] for name in lab.supervisor.children
@@ -89,7 +85,7 @@ async def restart(
     saga, coordinator = lab.view.app.sagas["purchase"], lab.spec.coordinators[0]
     say(f"opening {sagas:,} sagas")
     await actions.start_sagas(lab.view, saga, starts, timeout_s=None)
-    before = _memory_mb(lab)[coordinator]
+    before = memory_mb(lab)[coordinator]
     child = lab.supervisor.children[coordinator]
     assert child.process
     died = child.process.wait()
@@ -100,7 +96,7 @@ async def restart(
     seconds = time.perf_counter() - began
     return {
         "open": (await lab.view.ask_saga("purchase", "summary"))["open"],
-        "coordinator_mb": max(before, _memory_mb(lab)[coordinator]),
+        "coordinator_mb": max(before, memory_mb(lab)[coordinator]),
         "restart_to_first_commit_s": round(seconds, 2),
     }
 
@@ -142,9 +138,9 @@ async def idle(lab: RunningLab, sagas: int, in_flight: int, say: Callable[[str],
     await _drive(lab, "p", WARM_UP_SAGAS, in_flight, lambda done: None)
     await asyncio.sleep(IDLE_S / 10)
     say(f"idling for {IDLE_S:.0f} s")
-    before = _cpu_s(lab)
+    before = cpu_s(lab)
     await asyncio.sleep(IDLE_S)
-    shares = {name: 100 * (s - before[name]) / IDLE_S for name, s in _cpu_s(lab).items()}
+    shares = {name: 100 * (s - before[name]) / IDLE_S for name, s in cpu_s(lab).items()}
     return {
         "percent_of_a_core": round(sum(shares.values()), 2),
         "by_process": {name: round(share, 2) for name, share in shares.items()},
@@ -173,29 +169,3 @@ async def _drive(
 
     await together(*(lane() for _ in range(min(in_flight, sagas))))
     return latencies
-
-
-def _stored_bytes(lab: RunningLab) -> int:
-    """The pages in use in one store of each partition, with those that are still in its WAL."""
-    size = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, "
-    size += "pragma_freelist_count, pragma_page_size"
-
-    def used(store: Path) -> int:
-        with reading(store) as db:
-            return int(db.execute(size).fetchone()[0])
-
-    copies = (lab.directory.stores("purchase", number) for number in range(PARTITIONS_MAX))
-    return sum(max(map(used, stores), default=0) for stores in copies)
-
-
-def _processes(lab: RunningLab) -> dict[str, psutil.Process]:
-    return {name: psutil.Process(c.pid) for name, c in lab.supervisor.children.items() if c.pid}
-
-
-def _cpu_s(lab: RunningLab) -> dict[str, float]:
-    processes = {**_processes(lab), "client": psutil.Process()}
-    return {name: sum(process.cpu_times()[:2]) for name, process in processes.items()}
-
-
-def _memory_mb(lab: RunningLab) -> dict[str, int]:
-    return {name: round(p.memory_info().rss / 1e6) for name, p in _processes(lab).items()}

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from contextlib import closing
 from itertools import product
 
-import psutil
-
 from ...coordinator import Abort, Flow, Workflow
 from ...coordinator.storage.schema import store_path
 from ...services.reservation import reservation
@@ -20,6 +18,7 @@ from ..audit.rules import audit
 from ..operating import actions
 from ..scenarios.idle import wait_until_idle
 from ..scenarios.launch import RunningLab
+from .usage import memory_mb, stored_bytes
 
 SIZES = (100, 1000)
 _POLL_S = 0.02
@@ -69,14 +68,14 @@ async def steps(lab: RunningLab, sagas: int, in_flight: int, say: Callable[[str]
         name += ", restarted" if restarts else ""
         say(name)
         await wait_until_idle(lab.view)
-        bytes_before, began = _store_bytes(lab), time.perf_counter()
+        bytes_before, began = stored_bytes(lab, "bulk"), time.perf_counter()
         saga_id, order = f"b-{len(figures)}", BulkOrdered(lines=size, in_parallel=in_parallel)
         running = asyncio.create_task(lab.client.run(BulkOrder, order, id=saga_id))
         down_s = await _restart_halfway(lab, saga_id, size) if restarts else 0.0
         await running
         figures[name] = {
             "ms_a_step": round(1000 * (time.perf_counter() - began - down_s) / size, 2),
-            "bytes_a_step": round((_store_bytes(lab) - bytes_before) / size),
+            "bytes_a_step": round((stored_bytes(lab, "bulk") - bytes_before) / size),
         }
     await wait_until_idle(lab.view)
     return figures | {"audit": (await audit(lab.view))["verdict"]}
@@ -92,8 +91,7 @@ async def waiting(
     await actions.start_sagas(lab.view, BulkOrder, starts, timeout_s=None)
     await wait_until_idle(lab.view, settled=False)
     found = await lab.view.sagas("bulk", waiting_for="approval", limit=0)
-    coordinator = psutil.Process(lab.supervisor.children[lab.spec.coordinators[0]].pid)
-    return {"waiting": found["total"], "coordinator_mb": round(coordinator.memory_info().rss / 1e6)}
+    return {"waiting": found["total"], "coordinator_mb": memory_mb(lab)[lab.spec.coordinators[0]]}
 
 
 async def _restart_halfway(lab: RunningLab, saga_id: str, size: int) -> float:
@@ -107,12 +105,3 @@ async def _restart_halfway(lab: RunningLab, saga_id: str, size: int) -> float:
         while db.execute("SELECT claim FROM control").fetchall() == claim:
             await asyncio.sleep(_POLL_S)
     return time.perf_counter() - began
-
-
-def _store_bytes(lab: RunningLab) -> int:
-    with closing(connect_reader(store_path(lab.settings.dir, "bulk"))) as db:
-        query = (
-            "SELECT (page_count - freelist_count) * page_size"
-            " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-        )
-        return int(db.execute(query).fetchone()[0])
