@@ -18,6 +18,7 @@ from ..shrinking.failure import RunFailure
 from ..shrinking.search import Shrinker
 from ..shrinking.trials import Trials
 from ..terminal.output import Output
+from ..wording import counted
 from .command import command, parsed
 from .run import PANEL, SyncEachWrite, check_writable
 
@@ -45,7 +46,7 @@ async def shrink(
     scenario.choose_syncing(sync_each_write)
     keep_settings(scenario, settings)
     build_spec(scenario, settings)
-    given = Case.of(scenario.model_dump(mode="json", exclude_unset=True, exclude_none=True))
+    given = Case.of(scenario.as_table())
     began, said = time.monotonic(), set[str]()
 
     def write(failure: RunFailure, case: Case, rate: str = "") -> Scenario:
@@ -108,8 +109,7 @@ async def shrink(
 
 
 def _size(case: Case) -> str:
-    rules, sagas = len(case.fault), case.sagas
-    return f"{rules:,} rule{'s' * (rules != 1)} and {sagas:,} saga{'s' * (sagas != 1)}"
+    return f"{counted(len(case.fault), 'rule')} and {counted(case.sagas, 'saga')}"
 
 
 def _where_the_app_is(scenario: Scenario, save: Path) -> str:

@@ -6,19 +6,8 @@ docs/explorer.md.
 """
 
 from .counterexample import Violation
-from .reductions import REDUCTIONS
 from .report import Report, explore
-from .rules import RULES, WORKFLOW_RULES, Invariant, Snapshot
+from .rules import Invariant, Snapshot
 from .search import Bounds
 
-__all__ = [
-    "REDUCTIONS",
-    "RULES",
-    "WORKFLOW_RULES",
-    "Bounds",
-    "Invariant",
-    "Report",
-    "Snapshot",
-    "Violation",
-    "explore",
-]
+__all__ = ["Bounds", "Invariant", "Report", "Snapshot", "Violation", "explore"]

@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 from ...coordinator import Key, Saga
 from ...shared import SagalabError
-from ...shared.errors import suggest
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.process import together
 from ...shared.values import Json
 from ..app import message_for
-from ..operating.actions import IN_FLIGHT, id_prefix
+from ..operating.actions import IN_FLIGHT
 from ..reading.view import LabView
 
 # A saga whose receipt is slow to come must not keep the others from their next message.
@@ -30,20 +29,6 @@ class Repeat(NamedTuple):
     data: Json
     at: float
     every: float
-
-
-def checked_repeat(table: Json, sagas: Sequence[type[Saga]]) -> Repeat:
-    """`table` has every key of a [[send]]."""
-    by_type = {saga.definition.type: saga for saga in sagas}
-    if table["type"] is None or table["saga"] is None:
-        raise SagalabError('`every` needs `type`, and `saga`: an id, or a pattern such as "*"')
-    if table["message_id"] is not None:
-        raise SagalabError("`every` sends a new message each time, so it takes no `message_id`")
-    if (saga := by_type.get(table["type"])) is None:
-        hint = suggest(table["type"], by_type)
-        raise SagalabError(f"there is no saga type {table['type']!r}; {hint}")
-    message_for(saga, f"{id_prefix(table['type'])}-1", table["message"], table["data"])
-    return Repeat(saga, *(table[key] for key in ("saga", "message", "data", "at", "every")))
 
 
 @asynccontextmanager

@@ -85,11 +85,17 @@ async def _never_armed(view: LabView) -> list[str]:
     """
     sagas = [view.app.sagas[saga_type] for saga_type in view.saga_types]
     names = view.settings.deadlines.keys() - deadline_names(sagas)
-    for definition in (saga.definition for saga in sagas):
-        if names and definition.is_workflow:
-            for deadline in await view.ask_saga(definition.type, "deadlines_ever_armed"):
-                names -= names_in_settings(definition, deadline)
-    return sorted(names)
+    return sorted(names - await armed_deadlines(view)) if names else []
+
+
+async def armed_deadlines(view: LabView) -> set[str]:
+    """Each name in `[timing]` that stands for a deadline which some saga has armed."""
+    return {
+        name
+        for saga_type in view.saga_types
+        for deadline in await view.ask_saga(saga_type, "deadlines_ever_armed")
+        for name in names_in_settings(view.app.sagas[saga_type].definition, deadline)
+    }
 
 
 async def _latest_complaints(view: LabView) -> dict[str, Json]:

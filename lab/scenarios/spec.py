@@ -23,7 +23,7 @@ from ..faults.vocabulary import Vocabulary, check_lab_allows
 from ..operating.actions import id_prefix
 from ..processes.brokers import broker_names
 from .options import OptionNames
-from .repeated_sends import Repeat, checked_repeat
+from .repeated_sends import Repeat
 from .result import count_names
 from .scenario import SAGAS_MAX, Expect, Scenario, ScheduledMessage, Start, Timing
 
@@ -199,7 +199,7 @@ def _sends(
     for index, sending in enumerate(scenario.send, 1):
         try:
             if sending.every:
-                repeats.append(checked_repeat(dict(sending), sagas))
+                repeats.append(_repeat(sending, sending.every, sagas))
                 continue
             saga = _saga_to_send_to(sending, sagas, series)
             for recipient in _recipients(sending, saga, series):
@@ -209,6 +209,16 @@ def _sends(
         except SagalabError as error:
             raise SagalabError(f"send[{index}]: {error}") from None
     return sends, repeats
+
+
+def _repeat(sending: ScheduledMessage, every_s: float, sagas: list[type[Saga]]) -> Repeat:
+    if sending.type is None or sending.saga is None:
+        raise SagalabError('`every` needs `type`, and `saga`: an id, or a pattern such as "*"')
+    if sending.message_id is not None:
+        raise SagalabError("`every` sends a new message each time, so it takes no `message_id`")
+    saga = _saga_to_send_to(sending, sagas, [])
+    message_for(saga, f"{id_prefix(sending.type)}-1", sending.message, sending.data)
+    return Repeat(saga, sending.saga, sending.message, sending.data, sending.at, every_s)
 
 
 def _saga_to_send_to(

@@ -1,5 +1,6 @@
 """A scenario as the parts that shrinking can take out, and the ways to make it smaller."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -81,7 +82,7 @@ class Case:
         def is_gone(saga_id: str) -> bool:
             prefix, _, number = saga_id.rpartition("-")
             is_numbered = number.isdecimal() and prefix in before
-            return is_numbered and after.get(prefix, 0) < int(number) <= before[prefix]
+            return is_numbered and after[prefix] < int(number) <= before[prefix]
 
         return type(self)(series, kept(self.cancel), kept(self.send), kept(self.fault), self.rest)
 
@@ -115,11 +116,10 @@ def count_of(series: Json) -> int:
     return count
 
 
-def _counts_by_prefix(series: Tables) -> dict[str, int]:
-    counts: dict[str, int] = {}
+def _counts_by_prefix(series: Tables) -> Counter[str]:
+    counts = Counter[str]()
     for one in series:
-        prefix = id_prefix(one.get("type", "purchase"))
-        counts[prefix] = counts.get(prefix, 0) + count_of(one)
+        counts[id_prefix(one.get("type", "purchase"))] += count_of(one)
     return counts
 
 

@@ -6,13 +6,14 @@ from itertools import product
 from typing import NamedTuple
 
 from ...coordinator.core.backoff import BACKOFF_MAX
-from ...coordinator.core.deadline_names import deadline_names, names_in_settings
+from ...coordinator.core.deadline_names import deadline_names
 from ...shared import SagalabError, Settings
 from ...shared.errors import suggest
 from ...shared.values import Json
 from ..directory import LabDirectory
-from ..reading.view import LabView, open_view
+from ..reading.view import open_view
 from ..scenarios.play import OnProgress, play
+from ..scenarios.result import armed_deadlines
 from ..scenarios.scenario import Scenario
 from ..scenarios.spec import LabSpec, build_spec
 from .measures import measure
@@ -71,7 +72,7 @@ class Sweep:
             result = await play(trial.spec, directory, on_progress)
             async with open_view(Settings(dir=directory.path)) as view:
                 measures = await measure(view, result)
-                self._armed.append(await _armed_deadlines(view))
+                self._armed.append(await armed_deadlines(view))
         except SagalabError as error:
             raise SagalabError(f"with {trial.label}: {error}") from None
         values = {key: value.parsed for key, value in trial.values.items()}
@@ -178,13 +179,3 @@ def _what_is_played(spec: LabSpec) -> tuple[object, ...]:
         (scenario.seed, scenario.cancel, scenario.processes),
         (scenario.timing.run_for, scenario.timing.heal_at),
     )
-
-
-async def _armed_deadlines(view: LabView) -> set[str]:
-    """Each name in `[timing]` that stands for a deadline which some saga has armed."""
-    return {
-        name
-        for saga_type in view.saga_types
-        for deadline in await view.ask_saga(saga_type, "deadlines_ever_armed")
-        for name in names_in_settings(view.app.sagas[saga_type].definition, deadline)
-    }

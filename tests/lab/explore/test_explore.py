@@ -10,9 +10,10 @@ from pydantic import BaseModel
 from sagalab.coordinator import Saga, Standing, StepSaga, deadline, on, step
 from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
 from sagalab.lab.app import load_saga
-from sagalab.lab.explore import RULES, WORKFLOW_RULES, Bounds, explore
+from sagalab.lab.explore import Bounds, explore
 from sagalab.lab.explore.checking import Checking
 from sagalab.lab.explore.reductions import default_reductions
+from sagalab.lab.explore.rules import RULES, WORKFLOW_RULES
 from sagalab.lab.explore.scenario_export import to_scenario
 from sagalab.lab.scenarios.scenario import load_scenario
 from sagalab.lab.scenarios.spec import build_spec

@@ -6,9 +6,9 @@ from apps import planted_workflows as small
 from harness import REPOSITORY
 
 from sagalab.coordinator.sagas import Purchase, Transfer
-from sagalab.lab.explore import REDUCTIONS, Bounds, explore
+from sagalab.lab.explore import Bounds, explore
 from sagalab.lab.explore.checking import Checking
-from sagalab.lab.explore.reductions import named, sound_for
+from sagalab.lab.explore.reductions import REDUCTIONS, named, sound_for
 from sagalab.shared import SagalabError
 
 # Without these, a parent and its child take too long for a test. They are tested on the workflows

@@ -10,7 +10,8 @@ from harness import REPOSITORY, TESTS
 
 from sagalab.coordinator import Abort, Flow, StepRefused, StepSaga, Workflow, step
 from sagalab.lab.app import load_saga
-from sagalab.lab.explore import REDUCTIONS, explore
+from sagalab.lab.explore import explore
+from sagalab.lab.explore.reductions import REDUCTIONS
 from sagalab.lab.explore.report import playable
 from sagalab.lab.explore.scenario_export import to_scenario
 from sagalab.lab.scenarios.spec import build_spec
