@@ -276,8 +276,8 @@ def test_toml_blocks_are_valid(pages):
         ("faults", "Key | Default", rules.ALL_KEYS),
         ("faults", "`point`", rules.POINTS),
         ("faults", "Name | What happens", scenario.shipped_scenarios()),
-        ("explorer", "Rule", [*explore.RULES, *explore.WORKFLOW_RULES]),
-        ("explorer", "Reduction", explore.REDUCTIONS),
+        ("explorer", "Rule", [*explore.rules.RULES, *explore.rules.WORKFLOW_RULES]),
+        ("explorer", "Reduction", explore.reductions.REDUCTIONS),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
