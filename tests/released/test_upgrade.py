@@ -1,105 +1,127 @@
-"""The steps in docs/deployment.md, from the real code of release 0.1.0."""
+"""The changelog's steps, from each release's real code: stop everything, upgrade, and start."""
 
 import subprocess
 import sys
-from contextlib import ExitStack
 
 import pytest
-from harness import REPOSITORY, SAGALAB, TESTS, sagalab, until
+from harness import PATIENCE_S, REPOSITORY, SAGALAB, TESTS, sagalab, until
+from released.lending import Course, Remark
+from tables import rows
 
-from sagalab.coordinator import Client
+from sagalab.coordinator import Client, Key
+from sagalab.coordinator.core.operator_messages import Cancel
 from sagalab.lab.scenarios.launch import environment_for
-from sagalab.lab.status.status import holder_status
-from sagalab.shared.jetstream.rpc import ask
 
-FIRST_RELEASE = "8bc4754"
-NODES = {"a": "coordinator", "b": "coordinator", "reservation": "reservation", "payment": "payment"}
+COMMITS = {"0.1.0": "8bc4754", "0.2.0": "2404e3f"}
+APP = TESTS / "released" / "lending.py"
 
 
-@pytest.fixture
-def first_release(tmp_path):
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=REPOSITORY, capture_output=True)
+def unpack(release, folder):
+    command = ["git", "archive", COMMITS[release]]
+    archive = subprocess.run(command, cwd=REPOSITORY, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this clone does not have the commit {FIRST_RELEASE}")
-    (tmp_path / "old").mkdir()
-    subprocess.run(["tar", "-x", "-C", tmp_path / "old"], input=archive.stdout, check=True)
-    return {"PYTHONPATH": str(tmp_path / "old" / ".links")}
+        pytest.skip(f"this clone does not have the commit {COMMITS[release]}")
+    folder.mkdir()
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return {"PYTHONPATH": str(folder / ".links")}
 
 
-async def test_a_deployment_is_upgraded_node_by_node_under_load(nats, tmp_path, first_release):
+@pytest.mark.parametrize("release", COMMITS)
+async def test_a_deployment_goes_on_after_an_upgrade(nats, postgres, stack, tmp_path, release):
+    has_workflows = release != "0.1.0"
     deadlines = {"timeout": "1h", "inquire_after": "300ms", "escalate_after": "300ms"}
-    settings = await nats(lease="3s", deadlines=deadlines, faults=tmp_path / "faults")
-    new = environment_for(settings)
-    old, running = new | first_release, {}
-    purchases = tmp_path / "purchases"
+    settings = await nats(
+        lease="3s", deadlines=deadlines, app=f"{APP}:app", database_url=postgres.new_database()
+    )
+    common = environment_for(settings) | {"STORED_BY": release}
+    old, new = common | unpack(release, tmp_path / "old"), common | {"UPGRADED": "yes"}
+    running = {}
 
-    def start(name, command, environment):
-        log = stack.enter_context((tmp_path / name).open("a"))
-        running[name] = process = subprocess.Popen(
-            command, cwd=tmp_path, env=environment, stdout=log
-        )
+    def serve(name, environment, what, *flags):
+        command = [*SAGALAB, "serve", what, "--dir", name, *flags]
+        running[name] = process = subprocess.Popen(command, cwd=tmp_path, env=environment)
         stack.callback(process.wait)
         stack.callback(process.kill)
 
-    def serve(node, environment):
-        flags = ["--dir", f"dir-{node}", "--node", node]
-        only = ["--saga", "purchase"] if NODES[node] == "coordinator" else []
-        start(node, [*SAGALAB, "serve", NODES[node], *flags, *only], environment)
+    async def stop(*names):
+        for name in names:
+            running[name].terminate()
+        await until(lambda: all(running[name].poll() is not None for name in names))
 
-    async def cli(*arguments):
-        where = ("--nats-url", settings.nats_url, "--nats-token", new["SAGALAB_NATS_TOKEN"])
-        return await sagalab(*arguments, *where, "--json", cwd=tmp_path)
+    async def cli(*arguments, where=("--nats-url", settings.nats_url)):
+        ours = {name: new[name] for name in ("SAGALAB_NATS_TOKEN", "SAGALAB_APP", "STORED_BY")}
+        return await sagalab(*arguments, *where, "--json", cwd=tmp_path, env=ours)
 
-    async def load_goes_on():
-        before = purchases.read_text().count("\n")
-        await until(lambda: purchases.read_text().count("\n") >= before + 6)
+    async def stored(directory="holder"):
+        listed = await cli("list", where=("--dir", directory))
+        return {saga["id"]: saga for saga in listed.json["sagas"]} if listed.out else {}
 
-    async def both_are_ready():
-        status = await holder_status(client.broker, "purchase")
-        live = {running[node].pid for node in "ab"}
-        is_ready = {node["pid"] for node in status["nodes"] if not node["obstacle"]} == live
-        return is_ready and status["driving"] and status
+    async def are_waiting(*ids):
+        sagas = await stored()
+        return all("mail" in sagas.get(one, {}).get("waiting_for", ()) for one in ids)
 
-    async def is_escalated():
-        subject = client.broker.names.ask_saga("purchase")
-        return (await ask(client.broker, subject, "summary", timeout_s=1))["escalated"] == 1
+    async def is_stored_as(state):
+        return (await stored())[state][state]
 
     async def audit_passes():
-        return (await cli("audit")).json["verdict"] == "pass"
+        audit = await cli("audit")
+        return audit.out and audit.json["verdict"] == "pass"
 
+    async def statuses():
+        return {saga["id"]: saga["status"] for saga in (await cli("list")).json["sagas"]}
+
+    serve("holder", old, "coordinator", *(["--park", "loan"] if has_workflows else []))
+    for name in ("shelf", "desk"):
+        serve(name, old, name)
+    await until(lambda: (tmp_path / "holder" / "fine.saga.db").exists())
     async with Client.connect(settings) as client:
-        with ExitStack() as stack:
-            for node in NODES:
-                serve(node, old)
-            first = (await until(both_are_ready))["holder"]
-            hold = ["fault", "add", "hold", "--on", "payment.*", "--saga", "held-*"]
-            subprocess.run([*SAGALAB, *hold], cwd=tmp_path, env=old, check=True)
-            start("purchases", [sys.executable, "-P", TESTS / "released" / "old_client.py"], old)
-            await load_goes_on()
-            await until(is_escalated)
-            assert "counts" not in await until(both_are_ready), "it must be the old code that runs"
+        for saga_type in ("loan", "fine"):
+            await until(client.checkpoints(saga_type).show)
+        subprocess.run(
+            [sys.executable, "-P", APP], cwd=tmp_path, env=old, check=True, timeout=PATIENCE_S
+        )
+        await until(lambda: are_waiting("open", "escalated", "trimmed"))
+        if has_workflows:
+            await until(lambda: are_waiting("course:course:copy"))
+            await until(lambda: is_stored_as("parked"))
+        await client.send("loan", "escalated", Cancel(), timeout_s=None)
+        await until(lambda: is_stored_as("escalated"))
+        await stop("holder", "shelf", "desk")
 
-            follower = "b" if first == "a" else "a"
-            for node in (follower, first, "reservation", "payment"):
-                running[node].terminate()
-                assert await until(lambda node=node: running[node].poll() is not None)
-                serve(node, new)
-                await until(both_are_ready)
-                await load_goes_on()
-            await client.checkpoints("purchase").repartition(3, reason="after the upgrade")
-            await load_goes_on()
-            assert await until(is_escalated)
+        files = {path: path.read_bytes() for path in tmp_path.glob("holder/*.db")}
+        versions = "SELECT version FROM schema_versions WHERE part = 'coordinator'"
+        assert rows(tmp_path / "holder" / "loan.saga.db", versions) == [
+            (4 if has_workflows else 1,)
+        ]
+        before = await stored()
+        assert bool(before["parked"]["parked"]) == has_workflows
+        assert (await cli("replay", "fine", where=("--dir", "holder"))).code == 0
+        assert {path: path.read_bytes() for path in files} == files
 
-            (tmp_path / "stop").touch()
-            await until(lambda: running["purchases"].poll() is not None)
-            assert running["purchases"].returncode == 0
-            subprocess.run([*SAGALAB, "fault", "clear"], cwd=tmp_path, env=new, check=True)
-            await until(audit_passes)
-            told = dict(line.split() for line in purchases.read_text().splitlines())
-            stored = {
-                saga["id"]: saga["status"]
-                for saga in (await cli("list", "--limit", 10**6)).json["sagas"]
-            }
-    assert set(told.values()) == {"completed"}
-    earlier = {"trimmed": "completed", "held-open": "completed", "held-escalated": "cancelled"}
-    assert stored == told | earlier
+        # This node has nothing but the old release's lease, snapshot and log.
+        serve("empty", new, "coordinator", "--saga", "loan", "--node", "empty")
+
+        async def has_caught_up():
+            return (await stored("empty")).get("escalated", {}).get("escalated")
+
+        await until(has_caught_up)
+        serve("holder", new, "coordinator")
+        for name in ("shelf", "desk"):
+            serve(name, new, name)
+
+        async def has_counted_money():
+            await client.checkpoints("fine").show()
+            return (await stored())["fine"]["at_risk_cents"] == 700
+
+        await until(has_counted_money)
+        serve("post", new, "post")
+        if has_workflows:
+            assert (await client.send(Course, Key(room="B12"), Remark())).accepted
+        await until(audit_passes)
+        settled = dict.fromkeys(before, "completed") | {"escalated": "cancelled"}
+        assert await statuses() == settled
+
+        await stop("empty")
+        await until(client.checkpoints("loan").show)
+        await until(audit_passes)
+        assert await statuses() == settled

@@ -1,0 +1,136 @@
+"""An application that runs unchanged on every release. As a program, it leaves sagas in each state.
+
+The post office is down until after the upgrade, and a rude remark fails until then.
+"""
+
+import asyncio
+import os
+
+from pydantic import BaseModel
+
+from sagalab import coordinator
+from sagalab.coordinator import Client, Saga, StepSaga, on, step
+from sagalab.services import Effect, Participant
+from sagalab.shared import Message, Operation
+
+HAS_WORKFLOWS = os.environ.get("STORED_BY") != "0.1.0"
+
+
+class Book(BaseModel):
+    title: str = "Middlemarch"
+    amount_cents: int = 700
+
+
+class Requested(Message, type="requested"):
+    pass
+
+
+class Remark(Message, type="remark"):
+    pass
+
+
+LEND = Operation("shelf", "lend", Book, undo="take-back")
+STAMP = Operation("desk", "stamp", Book, undo="unstamp")
+MAIL = Operation("post", "mail", Book, undo="recall")
+
+
+def participant(operation, place="?", **kinds):
+    made = Participant(operation.participant, **kinds)
+    insert = f"INSERT INTO moves VALUES ({place}, {place})"
+
+    @made.action(operation)
+    def act(command, call):
+        call.tx.execute(insert, (call.operation_id, operation.name))
+
+    @made.undo(operation)
+    def undo(command, result, call):
+        call.tx.execute(insert, (call.operation_id, operation.undo))
+
+    @made.ledger
+    def moves(view):
+        return [Effect(*row) for row in view.tx.execute("SELECT * FROM moves")]
+
+    return made
+
+
+TABLES = ["CREATE TABLE moves (operation_id text, kind text)"]
+participants = [
+    participant(LEND, "%s", postgres=TABLES),
+    participant(STAMP, sqlite=TABLES),
+    participant(MAIL, sqlite=TABLES),
+]
+
+
+class Loan(StepSaga, type="loan"):
+    request: Requested
+
+    @step(LEND)
+    def lend(self) -> Book:
+        return Book()
+
+    @step(STAMP)
+    def stamp(self) -> Book:
+        return Book()
+
+    @step(MAIL, after=["lend", "stamp"])
+    def mail(self) -> Book:
+        return Book()
+
+    @on(Remark, after_end=True)
+    def on_remark(self, event, ctx):
+        assert "UPGRADED" in os.environ, "a rude remark"
+
+
+class Fine(Saga, type="fine"):
+    operations = (MAIL,)
+
+    @on(Requested, starts=True)
+    def requested(self, event, ctx):
+        ctx.send(MAIL, Book())
+
+    @on(MAIL.succeeded, after_end=True)
+    def mailed(self, event, ctx):
+        ctx.end("completed")
+
+
+app = [Loan, Fine, *participants]
+
+if HAS_WORKFLOWS:
+
+    class Copy(coordinator.Workflow, type="copy"):
+        request: Requested
+        operations = (LEND, MAIL)
+
+        async def run(self, flow) -> None:
+            await flow.step("lend", LEND, Book())
+            await flow.step("mail", MAIL, Book())
+
+    class Course(coordinator.Workflow, type="course"):
+        request: Requested
+        children = (Copy,)
+        receives = (Remark,)
+
+        async def run(self, flow) -> None:
+            await flow.correlate("room", room="B12")
+            await flow.child("copy", Copy, Requested())
+            await flow.receive("remark", Remark)
+
+    app += [Course, Copy]
+
+
+async def main():
+    async with Client.connect() as client:
+        for saga_id in ("trimmed", "also-trimmed"):  # A trim keeps the last record.
+            await client.start(Loan, Requested(), id=saga_id)
+        assert (await client.checkpoints(Loan).trim(reason="for a snapshot"))["removed"]
+        for saga_id in ("open", "escalated", "parked"):
+            await client.start(Loan, Requested(), id=saga_id)
+        await client.start(Fine, Requested(), id="fine")
+        if HAS_WORKFLOWS:
+            await client.start(Course, Requested(), id="course")
+            # A parked saga gives no verdict, so this ends with a receipt that has none.
+            await client.send(Loan, "parked", Remark(), timeout_s=1)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,121 @@
+"""What the migrations make of rows that the recorded labs lack, and of being interrupted."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from sagalab.coordinator.storage import queries
+from sagalab.coordinator.storage.schema import SCHEMA, inspecting
+from sagalab.services import Participant
+from sagalab.services.migrations import postgres as postgres_scripts
+from sagalab.services.storage import open_reader, open_store
+from sagalab.shared import SagalabError, Settings
+from sagalab.shared.database import migrate, prepare
+
+
+def recorded(release, name, folder, script=""):
+    path = folder / name
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript((Path(__file__).parent / release / f"{name}.sql").read_text() + script)
+    return path
+
+
+def dump(path):
+    with closing(sqlite3.connect(path)) as db:
+        return list(db.iterdump())
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_migration_that_is_cut_off_anywhere_is_finished_by_the_next(tmp_path, release):
+    whole = recorded(release, "purchase.saga.db", tmp_path)
+    original = whole.read_bytes()
+    prepare(whole, SCHEMA, create=True)
+    cut_off, cuts = tmp_path / "cut.db", 0
+    while True:
+        cut_off.write_bytes(original)
+        with closing(sqlite3.connect(cut_off, isolation_level=None)) as db:
+            db.execute("PRAGMA synchronous = OFF")
+            steps = iter(range(cuts, -(10**9), -1))
+            db.set_progress_handler(lambda steps=steps: next(steps) == 0, 150)
+            try:
+                migrate(db, "the store", SCHEMA, may_migrate=True)
+                break
+            except sqlite3.OperationalError:
+                cuts += 1
+        with closing(sqlite3.connect(cut_off, isolation_level=None)) as db:
+            db.execute("PRAGMA synchronous = OFF")
+            migrate(db, "the store", SCHEMA, may_migrate=True)
+        assert dump(cut_off) == dump(whole)
+    assert cuts > 5
+
+
+def test_inspection_leaves_an_old_file_as_it_is_and_sees_its_changes(tmp_path):
+    path = recorded("0.1.0", "purchase.saga.db", tmp_path)
+    before = path.read_bytes()
+    assert list(queries.run(path, "saga", {"id": "p-1"})["steps"]) == ["reservation", "payment"]
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript("PRAGMA journal_mode = WAL; DELETE FROM sagas WHERE id > 'p-1'")
+        with inspecting(path) as copy:
+            assert copy.execute("SELECT id FROM sagas").fetchall() == [("p-1",)]
+        db.executescript("UPDATE schema_versions SET version = 99")
+    with pytest.raises(SagalabError, match="has schema 99"), inspecting(path):
+        pass
+
+
+def test_skipped_records_keep_their_names(tmp_path):
+    named = json.dumps({"77": ["pruned-1", "remark"]})
+    script = f"""
+        INSERT INTO actions SELECT 1, 'skip', position, time_us, '', '', 0 FROM history WHERE id = 1;
+        INSERT INTO actions VALUES (2, 'skip', 900, 77, '', '', 0), (3, 'trim', 900, 77, '', '', 0);
+        UPDATE control SET details = json_set(details, '$.skipped', json('{named}'));
+    """
+    with inspecting(recorded("0.2.0", "purchase.saga.db", tmp_path, script)) as db:
+        first = db.execute("SELECT saga, event FROM history WHERE id = 1").fetchone()
+        names = db.execute("SELECT saga, event FROM actions").fetchall()
+    assert names == [first, ("pruned-1", "remark"), (None, None)]
+
+
+# A compensation that release 0.2.0 fenced, and one that ran.
+OPERATIONS = """
+    DELETE FROM {0}operations;
+    INSERT INTO {0}operations (id, name, action, undo, command, outcome, received_us, undone_us)
+    VALUES ('a', 'charge', 'succeeded', 'done', '{{}}', '{{}}', 1, NULL),
+        ('b', 'charge', 'succeeded', 'done', '{{}}', '{{}}', 1, 2);
+"""
+
+
+def undo_states(participant, settings):
+    with open_reader(participant, settings) as reader:
+        return sorted((record.id, record.undo) for record in reader.operations(""))
+
+
+async def test_a_fenced_compensation_stays_fenced_in_sqlite(tmp_path):
+    recorded("0.2.0", "payment.db", tmp_path, OPERATIONS.format(""))
+    payment, settings = Participant("payment"), Settings(dir=tmp_path)
+    assert undo_states(payment, settings) == [("a", "fenced"), ("b", "done")]
+    async with open_store(payment, settings):
+        assert undo_states(payment, settings) == [("a", "fenced"), ("b", "done")]
+
+
+async def test_postgres_keeps_its_fences_and_sends_events_that_had_no_owner(postgres, tmp_path):
+    import psycopg
+
+    url, ours = postgres.new_database(), "sagalab_payment"
+    with psycopg.connect(url, autocommit=True) as db:
+        db.execute(f"CREATE SCHEMA {ours}")
+        db.execute(f"CREATE TABLE {ours}.versions AS SELECT 'participant' AS part, 1 AS version")
+        db.execute(postgres_scripts.RECORDS[0].format(ours=ours))
+        db.execute(OPERATIONS.format(f"{ours}."))
+        db.execute(f"INSERT INTO {ours}.outbox VALUES ('#events', 'log', 'e-1', NULL, '')")
+    payment = Participant("payment", postgres=[])
+    settings = Settings(dir=tmp_path, database_url=url)
+    with pytest.raises(SagalabError, match="awaits a migration"):
+        undo_states(payment, settings)
+    async with open_store(payment, settings) as store:
+        _, unsent = await store.transaction(lambda transaction: transaction.adopt())
+    assert [message.message_id for message in unsent] == ["e-1"]
+    assert undo_states(payment, settings) == [("a", "fenced"), ("b", "done")]
