@@ -39,7 +39,7 @@ def test_a_migration_that_is_cut_off_anywhere_is_finished_by_the_next(tmp_path, 
         with closing(sqlite3.connect(cut_off, isolation_level=None)) as db:
             db.execute("PRAGMA synchronous = OFF")
             steps = iter(range(cuts, -(10**9), -1))
-            db.set_progress_handler(lambda steps=steps: next(steps) == 0, 150)
+            db.set_progress_handler(lambda steps=steps: next(steps) == 0, 60)
             try:
                 migrate(db, "the store", SCHEMA, may_migrate=True)
                 break
@@ -69,7 +69,8 @@ def test_inspection_leaves_an_old_file_as_it_is_and_sees_its_changes(tmp_path):
 def test_skipped_records_keep_their_names(tmp_path):
     named = json.dumps({"77": ["pruned-1", "remark"]})
     script = f"""
-        INSERT INTO actions SELECT 1, 'skip', position, time_us, '', '', 0 FROM history WHERE id = 1;
+        INSERT INTO actions SELECT 1, 'skip', position, time_us, '', '', 0
+        FROM history WHERE id = 1;
         INSERT INTO actions VALUES (2, 'skip', 900, 77, '', '', 0), (3, 'trim', 900, 77, '', '', 0);
         UPDATE control SET details = json_set(details, '$.skipped', json('{named}'));
     """
