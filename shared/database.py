@@ -32,49 +32,43 @@ REBUILD = (
 _ROWS_A_STATEMENT = (64, 16, 4, 2, 1)
 
 
-class _Connection(sqlite3.Connection):
-    """A connection that writes durably, and that can run a function in place of a script."""
-
-    def __init__(self, path: str | Path, factory: object = None) -> None:
-        """`sqlite3.connect` passes on all its arguments, including `factory`."""
-        super().__init__(path, timeout=BUSY_TIMEOUT_S, isolation_level=None, cached_statements=256)
-        self.execute("PRAGMA journal_mode = WAL")
-        self.execute("PRAGMA synchronous = FULL")
-        self.execute("PRAGMA fullfsync = ON")  # On macOS, fsync leaves data in the drive's cache.
-        self.execute("PRAGMA temp_store = MEMORY")
-        # This is 32 MB. Batches rewrite the same few pages, and each checkpoint syncs them again.
-        self.execute("PRAGMA wal_autocheckpoint = 8000")
-
-    def executescript(self, script: str, /) -> sqlite3.Cursor:
-        if not isinstance(script, _Function):
-            return super().executescript(script)
-        script.result = script.work(self)
-        return self.cursor()
+def _connect(path: Path) -> sqlite3.Connection:
+    """A connection that writes durably."""
+    db = sqlite3.connect(path, timeout=BUSY_TIMEOUT_S, isolation_level=None, cached_statements=256)
+    db.execute("PRAGMA journal_mode = WAL")
+    db.execute("PRAGMA synchronous = FULL")
+    db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync leaves data in the drive's cache.
+    db.execute("PRAGMA temp_store = MEMORY")
+    # This is 32 MB. Batches rewrite the same few pages, and each checkpoint syncs them again.
+    db.execute("PRAGMA wal_autocheckpoint = 8000")
+    return db
 
 
-class _Function(str):
-    """A function that passes as a script, since aiosqlite has no public way to run a function."""
+class _SqliteThread(aiosqlite.Connection):
+    """aiosqlite's connection with one more method, which is written as its own methods are.
 
-    work: Callable[[sqlite3.Connection], Any]
-    result: Any
+    Those run one statement each. They cannot serve a participant's handler, which is a plain
+    function that reads and writes inside the transaction. And a transaction of eight statements
+    takes 60 microseconds of CPU time as one function, but 480 as awaited statements.
+    `_execute` and `_conn` are not public, so pyproject.toml pins the minor version.
+    """
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        return cast(T, await self._execute(work, self._conn))  # type: ignore[no-untyped-call]
 
 
 class Database:
     """The one writing connection to a file.
 
-    aiosqlite's own methods take a thread hop for each statement, and a task that is cancelled
-    between two of them leaves the transaction open. Here a whole transaction runs on the
-    connection's thread, and runs to its end even if the caller is cancelled.
+    A whole transaction runs on the connection's thread. It runs to its end even if the caller is
+    cancelled, so none is ever left open.
     """
 
-    def __init__(self, connection: aiosqlite.Connection) -> None:
-        self._connection = connection
+    def __init__(self, thread: _SqliteThread) -> None:
+        self._thread = thread
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        function = _Function()
-        function.work = work
-        await self._connection.executescript(function)
-        return cast(T, function.result)
+        return await self._thread.run(work)
 
     async def transaction(self, work: Callable[[sqlite3.Connection], T]) -> T:
         def atomically(connection: sqlite3.Connection) -> T:
@@ -117,8 +111,9 @@ def explain_sqlite(error: Exception) -> str:
 @asynccontextmanager
 async def open_database(path: Path, schema: Schema, *, create: bool) -> AsyncIterator[Database]:
     await asyncio.to_thread(prepare, path, schema, create=create)
-    async with aiosqlite.connect(path, factory=_Connection) as connection:
-        yield Database(connection)
+    thread = _SqliteThread(lambda: _connect(path), iter_chunk_size=64)
+    async with thread:
+        yield Database(thread)
 
 
 def prepare(path: Path, schema: Schema, *, create: bool) -> None:
@@ -156,10 +151,10 @@ def _existing_or_new(path: Path) -> closing[sqlite3.Connection]:
     if not path.exists():
         draft = path.with_name(f"{path.name}.draft")
         draft.touch(mode=0o600)  # SQLite gives the -wal and the -shm the same mode.
-        _Connection(draft).close()
+        _connect(draft).close()
         draft.replace(path)
     _refuse_empty(path)
-    return closing(_Connection(path))
+    return closing(_connect(path))
 
 
 def _refuse_empty(path: Path) -> None:
