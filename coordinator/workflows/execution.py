@@ -11,13 +11,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any
 
 from ...shared.errors import describe
 from .calls import STEP_KINDS, FlowCall
 from .errors import WorkflowError, severity
-
-T = TypeVar("T")
 
 CALLS_MAX = 10_000
 # More predecessors than this are stored once, as a join, so that the plan grows linearly.

@@ -1,9 +1,10 @@
 """What each fault rule is doing now: holding something, waiting to fire, or spent."""
 
-import os
 import time
 from collections import defaultdict
 from typing import NamedTuple
+
+import psutil
 
 from ...shared.faults.board import Firing
 from ...shared.faults.rules import Armed
@@ -50,7 +51,9 @@ def state_of(
     latest = {firing.message_id: firing for firing in firings}
     lasting = [firing for firing in latest.values() if not firing.ended and is_running]
     if rule.do in _HELD:
-        gone = {pid for pid in {one.pid for one in lasting} if is_local and not _exists(pid)}
+        gone = {
+            pid for pid in {one.pid for one in lasting} if is_local and not psutil.pid_exists(pid)
+        }
         if count := sum(firing.pid not in gone for firing in lasting):
             return FaultState("holding", counted(count, _HELD[rule.do]))
     # Only a lab's supervisor keeps a process down, and records the end of that.
@@ -80,11 +83,3 @@ def _is_spent(armed: Armed, fired: int, now: float) -> bool:
     # `times` counts for each saga, so only a rule that names one saga can use it up.
     names_one = bool(rule.saga) and set("*?[").isdisjoint(rule.saga or "")
     return armed.window(now) == "over" or (names_one and 0 < (rule.times or 0) <= fired)
-
-
-def _exists(pid: int) -> bool:
-    try:
-        os.getpgid(pid)
-    except ProcessLookupError:
-        return False
-    return True
