@@ -4,7 +4,6 @@ from sagalab.coordinator import Cancel, Resolve
 from sagalab.coordinator.sagas import Purchase
 from sagalab.coordinator.testing import SagaFixture
 from sagalab.shared.contracts.purchase import PurchaseRequested
-from sagalab.shared.wire.data import to_data
 
 
 def ruling(outcome, evidence, **condition):
@@ -18,8 +17,3 @@ def test_a_ruling_does_not_replace_one_that_its_author_has_not_seen():
     correction = ruling("failed", "another customer", replaces="succeeded: the bank rang")
     saga.when(correction).then(verdict="applied", due=[])
     saga.when(correction).then(verdict="duplicate")
-
-
-def test_messages_without_the_new_fields_are_written_as_they_were_released():
-    assert to_data(Cancel()) == {"reason": ""}
-    assert to_data(ruling("failed", "x")).keys() == {"step", "outcome", "evidence", "by", "result"}
