@@ -1,6 +1,6 @@
 """Counts and names, worded in the same way by every command and page."""
 
-from ..shared.values import Json
+from ..coordinator.storage.queries.answers import SagaAddress
 
 # The names under which results count the shipped effects. Any other effect goes by its command.
 _SINGULARS = {
@@ -21,7 +21,11 @@ def tallied(count: int, key: str) -> str:
     return counted(count, _SINGULARS.get(key, key), key)
 
 
-def saga_name(saga: Json) -> str:
+def saga_name(saga: SagaAddress) -> str:
     """Its `type` and `id`, or the id alone if that begins with the type, as "trip-3" does."""
     saga_type, saga_id = saga["type"], saga["id"]
-    return str(saga_id) if saga_id.startswith(f"{saga_type}-") else f"{saga_type} {saga_id}"
+    return saga_id if saga_id.startswith(f"{saga_type}-") else f"{saga_type} {saga_id}"
+
+
+def log_name(saga_type: str, partition: int | None) -> str:
+    return saga_type if partition is None else f"{saga_type}, partition {partition}"

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import aiosqlite
 from pydantic_core import from_json
 
-from .errors import SagalabError
+from .errors import SagalabError, Unavailable
 from .locks import file_lock
 from .privacy import keep_directory_private
 
@@ -186,7 +186,9 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
             connection.execute("BEGIN")
             yield connection
     except sqlite3.Error as error:
-        raise SagalabError(f"cannot read {path}: {explain_sqlite(error)}") from None
+        is_busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+        kind = Unavailable if is_busy else SagalabError
+        raise kind(f"cannot read {path}: {explain_sqlite(error)}") from None
 
 
 def rows_as_dicts(cursor: sqlite3.Cursor) -> list[dict[str, Any]]:

@@ -26,6 +26,10 @@ class OutcomeUnknown(SagalabError):
         self.id = id
 
 
+class Unavailable(SagalabError):
+    """Something is down or busy, so the same request may succeed later."""
+
+
 class StreamFull(SagalabError):
     """The broker had no room for a message, so it was not stored."""
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from .faults.injector import Injector
 from .faults.interceptor import Interceptor
 from .jetstream.broker import Broker
+from .outbox.acks import Refusal
 from .outbox.relay import Relay
 from .outbox.table import Outgoing
+from .questions import SenderStatus
 
 
 class Sender:
@@ -16,7 +18,7 @@ class Sender:
         broker: Broker,
         injector: Injector,
         on_sent: Callable[[Outgoing], object],
-        on_refused: Callable[[Outgoing, str], bool] = lambda message, reason: True,
+        on_refused: Callable[[Outgoing, Refusal], bool] = lambda message, refusal: True,
         may_send: Callable[[Outgoing], bool] = lambda message: True,
     ) -> None:
         """`on_sent` is called once for each message, when it does not have to be sent again."""
@@ -63,11 +65,7 @@ class Sender:
             tasks.create_task(self._relay.run())
             tasks.create_task(self._interceptor.run())
 
-    def status(self) -> dict[str, object]:
-        """`unsent` counts the messages that will leave by themselves.
-
-        `held` counts those that a fault holds until an event or a release.
-        """
+    def status(self) -> SenderStatus:
         return {
             "unsent": self._relay.backlog + self._interceptor.delayed,
             "held": self._interceptor.held,
@@ -82,8 +80,8 @@ class Sender:
             self._sent(message)
         self._interceptor.answered(message, is_stored=True)
 
-    def _refused(self, message: Outgoing, reason: str) -> bool:
-        again = self._on_refused(message, reason)
+    def _refused(self, message: Outgoing, refusal: Refusal) -> bool:
+        again = self._on_refused(message, refusal)
         if not again:
             self.unsent.discard(message)
             self._interceptor.answered(message, is_stored=False)

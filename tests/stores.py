@@ -54,7 +54,7 @@ def write_fixture(directory, fixture):
 
 
 def pages(path, **arguments):
-    generation = queries.run(path, "history_totals", {})["generation"]
+    generation = queries.run(path, queries.history_totals())["generation"]
     for chunk in whole_histories(partial(queries.run, path), generation, **arguments):
         yield [Row._make(row) for row in chunk]
 
@@ -65,5 +65,5 @@ def differences(path, saga, ignore=()):
 
 
 def refusal(path, saga):
-    with closing(StartCheck(saga, queries.run(path, "history_totals", {})["control"])) as check:
+    with closing(StartCheck(saga, queries.run(path, queries.history_totals())["control"])) as check:
         return next(filter(None, map(check.refusal_of, pages(path))), None)

@@ -1,33 +1,58 @@
 """What an operator can do to a running saga type, besides a reset. Each is recorded."""
 
 import sqlite3
-from contextlib import closing
-from typing import Any
+from collections.abc import Sequence
+from typing import NotRequired
 
-from pydantic_core import to_json
+from typing_extensions import TypedDict
 
-from ...shared.errors import SagalabError, describe, suggest
+from ...shared.errors import SagalabError, suggest
 from ...shared.outbox.table import Outgoing, store_outgoing
 from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, new_message_id
 from ..cluster.holder import Holder
-from ..cluster.peers import Peers
-from ..core.decide import Decision
 from ..core.instance import BUSINESS_KEY
 from ..core.operator_messages import Retry
-from ..core.records import Checkpoint, Record
+from ..core.records import Checkpoint
 from ..processing import unordered_events
-from ..processing.batch import Batch, decode
-from ..processing.handler_thread import HandlerThread
 from ..processing.log_reader import LogDamaged
-from ..storage import history, parked
+from ..storage import parked
 from ..storage.generations import raise_floor, record_action, record_skip
 from ..storage.metadata import change_metadata
+from ..storage.queries import merging
+from ..storage.queries.answers import ParkedOn
 from ..storage.queries.parking import parked as parked_query
 from ..storage.schema import read_checkpoint, write_checkpoint
+from .declaring import COMMANDS, one_of
+
+Rebased = TypedDict("Rebased", {"from": int, "to": int, "asked_again": int})
 
 
-async def skip(holder: Holder, *, at: int, who: str, reason: str) -> dict[str, Any]:
+class Skipped(TypedDict):
+    position: int
+    saga: str | None
+    event: str | None
+
+
+class Trimmed(TypedDict):
+    removed: int
+    # None for several partitions.
+    first: int | None
+
+
+class Pruned(TypedDict):
+    pruned: int
+
+
+class Unparked(TypedDict):
+    skipped: NotRequired[Skipped]
+    unparked: list[str]
+    # The failure of each one that has not gone on.
+    parked: dict[str, ParkedOn]
+
+
+@one_of(COMMANDS, None)
+async def skip(holder: Holder, *, at: int, who: str, reason: str) -> Skipped:
     async with holder.between_passes():
         stall, saga_type = holder.processor.stall, holder.store.partition
         if stall is None or stall.position is None:
@@ -41,16 +66,17 @@ async def skip(holder: Holder, *, at: int, who: str, reason: str) -> dict[str, A
         return {"position": at, "saga": stall.saga, "event": stall.event}
 
 
-def hand_over_for_rebase(holder: Holder, peers: Peers, *, to: str) -> str:
-    """Give the lease to the node with this name or store id. Returns the id of its store."""
+@one_of(COMMANDS, None)
+async def hand_over(holder: Holder, *, to: str) -> str:
+    """For a rebase: give the lease to the node with this name or store id. Returns that id."""
     saga_type = str(holder.store.partition)
     nodes = {
         node.duties[saga_type].store: node
-        for node in reversed(peers.everyone())
+        for node in reversed(holder.peers.everyone())
         if saga_type in node.duties and to in (node.node, node.duties[saga_type].store)
     }
     if not nodes:
-        names = [node.node for node in peers.everyone() if saga_type in node.duties]
+        names = [node.node for node in holder.peers.everyone() if saga_type in node.duties]
         raise SagalabError(f"no coordinator {to!r} serves {saga_type}; {suggest(to, names)}")
     if len(nodes) > 1:
         stores = ", ".join(f"{store} (on {n.host}, in {n.dir})" for store, n in nodes.items())
@@ -63,9 +89,10 @@ def hand_over_for_rebase(holder: Holder, peers: Peers, *, to: str) -> str:
     return store
 
 
+@one_of(COMMANDS, None)
 async def rebase(
     holder: Holder, *, who: str, reason: str, chosen: bool = False, abandon: bool = False
-) -> dict[str, Any]:
+) -> Rebased:
     """Keep the store, and move its checkpoint to fit a log that has lost records.
 
     `chosen`: the lease was handed to this node for the rebase, so its log may be intact.
@@ -146,7 +173,8 @@ async def _last_handled(holder: Holder) -> Checkpoint | None:
     return found
 
 
-async def trim(holder: Holder, *, who: str, reason: str) -> dict[str, Any]:
+@one_of(COMMANDS, merging.trim)
+async def trim(holder: Holder, *, who: str, reason: str) -> Trimmed:
     """Snapshot the store, then drop the records before the checkpoint's own."""
     async with holder.between_passes():
         checkpoint, broker = holder.store.checkpoint, holder.process.broker
@@ -168,7 +196,8 @@ async def trim(holder: Holder, *, who: str, reason: str) -> dict[str, Any]:
         }
 
 
-async def prune(holder: Holder, *, older_than_s: float, who: str, reason: str) -> dict[str, Any]:
+@one_of(COMMANDS, merging.in_each)
+async def prune(holder: Holder, *, older_than_s: float, who: str, reason: str) -> Pruned:
     """Of sagas settled long ago, keep only what stops them from starting again."""
     before_us = now_us() - int(1e6 * older_than_s)
     pruned: list[tuple[str, int]] = []
@@ -202,8 +231,9 @@ async def prune(holder: Holder, *, older_than_s: float, who: str, reason: str) -
     return {"pruned": len(pruned)}
 
 
-async def unpark(holder: Holder, *, ids: list[str] | None) -> dict[str, Any]:
-    """Try these parked sagas now, or all. Returns those that go on, and those still parked."""
+@one_of(COMMANDS, merging.in_each)
+async def unpark(holder: Holder, *, ids: Sequence[str] | None) -> Unparked:
+    """Try these parked sagas now, or all."""
     async with holder.between_passes():
         ids = _parked_ids(holder, ids)
     await holder.try_parked_now(ids)
@@ -211,7 +241,8 @@ async def unpark(holder: Holder, *, ids: list[str] | None) -> dict[str, Any]:
     return {"unparked": [saga for saga in ids if saga not in still], "parked": still}
 
 
-async def skip_parked(holder: Holder, *, id: str, who: str, reason: str) -> dict[str, Any]:
+@one_of(COMMANDS, merging.in_each)
+async def skip_parked(holder: Holder, *, id: str, who: str, reason: str) -> Unparked:
     """Skip the record that a saga is parked on, and go on with its others."""
     async with holder.between_passes():
         if _parked_ids(holder, [id]) and id not in holder.pipeline.parked_on:
@@ -225,55 +256,21 @@ async def skip_parked(holder: Holder, *, id: str, who: str, reason: str) -> dict
     holder.processor.parking.give_up_attempt(id)
     await holder.try_parked_now([id])
     still = parked_query(holder.store.reader, ids=[id])
-    skipped = {"position": record.position, "saga": id, "event": event}
+    skipped: Skipped = {"position": record.position, "saga": id, "event": event}
     return {"skipped": skipped, "unparked": [] if still else [id], "parked": still}
 
 
-def _parked_ids(holder: Holder, ids: list[str] | None) -> list[str]:
+def _parked_ids(holder: Holder, ids: Sequence[str] | None) -> list[str]:
     known = holder.pipeline.parked_on | holder.pipeline.parked_functions
     for saga in set(ids or ()) - known.keys():
         raise SagalabError(f"{saga} is not parked; `sagalab list --parked` shows those that are")
     return list(known if ids is None else dict.fromkeys(ids))
 
 
-async def resubmit(holder: Holder, *, publications: list[int] | None) -> dict[str, Any]:
+@one_of(COMMANDS, merging.in_first)
+async def resubmit(holder: Holder, *, publications: Sequence[int] | None) -> list[int]:
     async with holder.between_passes():
-        return {
-            "resubmitted": await holder.store.write(
-                lambda db: unordered_events.resubmit(db, publications)
-            )
-        }
-
-
-async def rehearse(holder: Holder, *, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """What these messages would come to if they were next in the log. Nothing is kept or sent."""
-    definition = holder.saga.definition
-    items = [decode(definition, Record(None, now_us(), to_json(message))) for message in messages]
-    sagas = {item.saga for item in items}
-    if waiting := sagas & holder.pipeline.parked_on.keys():
-        raise SagalabError(f"{min(waiting)} is parked, so a message would only wait for it")
-    known = history.load(holder.store.reader, sagas)
-    with closing(HandlerThread(holder.process.settings.dispatch_timeout)) as handler_thread:
-        result = await handler_thread.run(Batch(holder.saga, items, known, frozenset()))
-    if result.failed and result.error:
-        raise SagalabError(f"{result.failed.saga} would fail: {describe(result.error)}")
-    return [
-        {
-            "id": item.saga,
-            "verdict": decision.verdict,
-            "status": decision.instance and decision.instance.standing.status,
-            "note": decision.note,
-            "sent": _sent(decision),
-        }
-        for item, _, decision, *_ in result.entries
-    ]
-
-
-def _sent(decision: Decision) -> list[dict[str, str]]:
-    return [
-        {"type": command.type, "to": command.participant, "operation_id": command.operation_id}
-        for command in decision.commands
-    ]
+        return await holder.store.write(lambda db: unordered_events.resubmit(db, publications))
 
 
 def _refuse_in_replay(holder: Holder) -> None:

@@ -2,29 +2,34 @@
 
 import sqlite3
 
+from typing_extensions import TypedDict
+
 from ...shared.errors import SagalabError
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.partitions import PARTITIONS_MAX, Partition
-from ...shared.values import Json
 from ..cluster import streams
 from ..cluster.holder import Holder
-from ..cluster.peers import Peers
 from ..storage.generations import record_action
 from ..storage.metadata import change_generation
+from ..storage.queries import merging
 from ..storage.schema import read_checkpoint
+from .declaring import COMMANDS, one_of
 from .whole_type import WholeType
 
+Repartitioned = TypedDict("Repartitioned", {"from": int, "to": int})
 
-async def repartition(holder: Holder, peers: Peers, *, count: int, who: str, reason: str) -> Json:
+
+@one_of(COMMANDS, merging.in_first)
+async def repartition(holder: Holder, *, count: int, who: str, reason: str) -> Repartitioned:
     """A client that has lost its answer asks again, perhaps while its first request still runs.
 
     Requests take turns, so that the second finds the change announced and is not refused.
     """
     async with holder.repartitioning.request_lock:
-        return await _begin(holder, peers, count, who, reason)
+        return await _begin(holder, count, who, reason)
 
 
-async def _begin(holder: Holder, peers: Peers, count: int, who: str, reason: str) -> Json:
+async def _begin(holder: Holder, count: int, who: str, reason: str) -> Repartitioned:
     """Once announced, a change cannot be taken back, so all that could stop it is checked first."""
     if not (isinstance(count, int) and 1 <= count <= PARTITIONS_MAX):
         raise SagalabError(f"the number of partitions is from 1 to {PARTITIONS_MAX}, not {count!r}")
@@ -35,8 +40,8 @@ async def _begin(holder: Holder, peers: Peers, count: int, who: str, reason: str
     counts = layout.counts
     if count == counts[-1]:  # Asking again, after a lost answer, is no error.
         return {"from": layout.count, "to": count}
-    _check_nodes(holder, peers)
-    await _check_stalls(holder, peers)
+    _check_nodes(holder)
+    await _check_stalls(holder)
     await streams.check_room_for(holder.process.broker, [(definition, count)])
     for number in range(max(counts), count):
         await streams.set_up(holder.process.broker, definition, number)
@@ -54,11 +59,11 @@ async def _begin(holder: Holder, peers: Peers, count: int, who: str, reason: str
     return {"from": counts[-1], "to": count}
 
 
-async def _check_stalls(holder: Holder, peers: Peers) -> None:
+async def _check_stalls(holder: Holder) -> None:
     """A partition that cannot do its part would keep the others frozen. A failing record moves."""
-    status = await WholeType(holder, peers).answer("status", {})
+    status = await WholeType(holder).status()
     for part in status["partitions"]:
-        stall = part["holder"] and part["stall"]
+        stall = part["stall"] if part["holder"] else None
         if stall and (stall["position"] is None or part["replaying"]):
             raise SagalabError(
                 f"partition {part['partition']} of {holder.saga.definition.type} is stalled: "
@@ -66,9 +71,9 @@ async def _check_stalls(holder: Holder, peers: Peers) -> None:
             )
 
 
-def _check_nodes(holder: Holder, peers: Peers) -> None:
+def _check_nodes(holder: Holder) -> None:
     definition = holder.saga.definition
-    for node, duty in peers.serving(definition.type):
+    for node, duty in holder.peers.serving(definition.type):
         if duty.version != definition.version:
             raise SagalabError(
                 f"{node.node} (on {node.host}) runs saga version {duty.version}, and "
@@ -76,6 +81,6 @@ def _check_nodes(holder: Holder, peers: Peers) -> None:
             )
     for number in holder.layout.numbers:
         name = str(Partition(definition.type, number))
-        duties = [node.duties[name] for node in peers.everyone() if name in node.duties]
+        duties = [node.duties[name] for node in holder.peers.everyone() if name in node.duties]
         if any(duty.lost_records for duty in duties):
             raise SagalabError(f"the log of {name} has lost records; see `sagalab status`")

@@ -4,6 +4,8 @@ import json
 import sqlite3
 from typing import Any
 
+from typing_extensions import TypedDict
+
 from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError, describe
 from ...shared.jetstream.pull import RENEW_S
@@ -19,6 +21,7 @@ from ..storage import history, parked
 from ..storage.generations import record_action
 from ..storage.metadata import change_metadata, read_metadata
 from ..storage.schema import write_checkpoint
+from .declaring import COMMANDS, one_of
 
 _LISTED_MAX = 200
 _CONFIRMED_BY_HAND = """
@@ -28,6 +31,38 @@ _CONFIRMED_BY_HAND = """
 _Sent = set[tuple[str, str, str, str]]
 
 
+class ChangedSaga(TypedDict):
+    id: str
+    settled: bool
+    # Its status as it is, and as it would be.
+    now: str
+    then: str
+    # The same, with its disputes, escalation and money at risk.
+    before: str
+    after: str
+
+
+class ChangedCommand(TypedDict):
+    saga: str
+    command: str
+
+
+_Positions = TypedDict("_Positions", {"from": int, "to": int})
+
+
+class ResetPreview(_Positions):
+    records: int
+    sagas: int
+    commands: int
+    changed: list[ChangedSaga]
+    changed_total: int
+    not_sent_again: list[ChangedCommand]
+    newly_sent: list[ChangedCommand]
+    objections: list[str]
+    safe: bool
+
+
+@one_of(COMMANDS, None)
 async def reset(
     holder: Holder,
     *,
@@ -37,7 +72,7 @@ async def reset(
     force: bool = False,
     preview: bool = False,
     expected: dict[str, Any] | None = None,
-) -> dict[str, Any]:
+) -> ResetPreview:
     """`expected` holds the keys of an earlier preview that must not have changed."""
     async with holder.between_passes():
         current = holder.store.checkpoint
@@ -96,7 +131,7 @@ async def _locate(holder: Holder, position: int) -> tuple[Checkpoint, history.Cu
     return Checkpoint(position, time_us), cut
 
 
-async def _replay_in_memory(holder: Holder, target: Checkpoint, cut: history.Cut) -> dict[str, Any]:
+async def _replay_in_memory(holder: Holder, target: Checkpoint, cut: history.Cut) -> ResetPreview:
     db, last = holder.store.reader, holder.store.checkpoint.position
     known, waiting = history.load_as_of(db, cut), parked.as_of(db, cut.position)
     sent_again, failure = await _replay(holder, known, waiting, target, last)
@@ -109,9 +144,15 @@ async def _replay_in_memory(holder: Holder, target: Checkpoint, cut: history.Cut
     }
     present = history.load(db, {saga for saga, _ in rows}).instances
     pairs = {saga: (now, known.instances.get(saga)) for saga, now in sorted(present.items())}
-    changed = [
-        {"id": saga, "now": _status(now), "then": _status(then), "settled": now.ended}
-        | {"before": before, "after": after}
+    changed: list[ChangedSaga] = [
+        {
+            "id": saga,
+            "now": _status(now),
+            "then": _status(then),
+            "settled": now.ended,
+            "before": before,
+            "after": after,
+        }
         for saga, (now, then) in pairs.items()
         if (before := _in_words(now)) != (after := _in_words(then))
     ]

@@ -7,17 +7,22 @@ import asyncio
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from ...shared.errors import SagalabError
-from ...shared.jetstream.rpc import NoAnswer, ask
+from ...shared.jetstream.rpc import NoAnswer, PartitionOutOfReach, Repartitioning, ask
 from ...shared.partitions import Partition, partition_of
-from ...shared.values import Json
+from ...shared.questions import Question, validated
 from ..cluster.holder import Holder
-from ..cluster.peers import Peers
 from ..cluster.repartitioning import LOOK_S
 from ..storage import queries
-from ..storage.queries.merging import added, ask_each, ask_partitions, by_owner, merge_progress
+from ..storage.queries import merging
+from ..storage.queries.answers import HolderStatus, NodeReport
+from ..storage.queries.merging import Partitions
+from . import reports
+from .declaring import COMMANDS
+
+A = TypeVar("A")
 
 # Less than a caller waits for the status of the whole type.
 _STATUS_S_MAX = 0.8
@@ -29,79 +34,67 @@ _PAST_EVERY_RECORD = 2**53
 
 
 class WholeType:
-    def __init__(self, holder: Holder, peers: Peers) -> None:
+    def __init__(self, holder: Holder) -> None:
         self._broker = holder.process.broker
         self._layout = holder.layout
         self._type = holder.saga.definition.type
-        self._peers = peers
+        self._peers = holder.peers
 
-    async def answer(self, question: str, arguments: Json) -> Any:
-        if question == "status":
-            return await self._status()
-        if question in ("repartition", "resubmit"):
-            return await self.ask_one(0, question, arguments)
-        if question in ("skip", "reset", "rebase", "hand_over"):
-            raise SagalabError(
-                f"{self._type} has several partitions, each with positions of its own: "
-                "give --partition; `sagalab checkpoint show` lists them"
-            )
-        if question in ("trim", "prune", "unpark", "skip_parked"):
-            if self._layout.is_changing:
-                raise SagalabError(f"{self._type} is being repartitioned; wait until that is done")
-            return await self._command(question, arguments)
+    async def answer(self, question: Question[Any]) -> object:
+        if question.name == "status":
+            return await self.status()
+        if question.name in COMMANDS:
+            return await self._command(question)
         give_up_at = time.monotonic() + _CHANGE_S_MAX
         while True:
             try:
-                return await self._query(question, arguments)
-            except SagalabError as error:
-                awaits_holder = isinstance(error, NoAnswer) and self._layout.is_changing
-                if not awaits_holder and str(error) != str(queries.Repartitioning()):
+                return await self._query(question)
+            except (Repartitioning, NoAnswer) as error:
+                if isinstance(error, NoAnswer) and not self._layout.is_changing:
                     raise
                 if time.monotonic() > give_up_at:
-                    raise NoAnswer(str(error)) from None
+                    raise PartitionOutOfReach(str(error)) from None
             await asyncio.sleep(2 * LOOK_S)
 
     async def ask_one(
-        self, number: int, question: str, arguments: Json, timeout_s: float = _COMMAND_S_MAX
-    ) -> Any:
+        self, number: int, question: Question[A], timeout_s: float = _COMMAND_S_MAX
+    ) -> A:
         if number not in self._layout.numbers:
             last = self._layout.numbers[-1]
             raise SagalabError(f"{self._type} has no partition {number}; the last is {last}")
         subject = self._broker.names.ask_partition(self._type, number)
-        arguments = arguments | {"partition": number}
         try:
-            return await ask(self._broker, subject, question, timeout_s=timeout_s, **arguments)
+            return await ask(
+                self._broker, subject, question.given(partition=number), timeout_s=timeout_s
+            )
         except NoAnswer:
-            raise NoAnswer(
+            raise PartitionOutOfReach(
                 f"no coordinator answers for partition {number} of {self._type}"
             ) from None
 
-    async def _query(self, question: str, arguments: Json) -> Any:
-        counts = self._layout.counts
+    def _partitions(self, counts: list[int], timeout_s: float) -> Partitions:
+        """Each refuses to answer unless it divides the sagas by these counts."""
+        return Partitions(
+            counts, lambda n, its: self.ask_one(n, its.given(counts=counts), timeout_s)
+        )
 
-        async def ask_one(number: int, query: str, its: Json) -> Any:
-            return await self.ask_one(number, query, its | {"counts": counts}, _QUERY_S_MAX)
-
-        if question == "drain":
+    async def _query(self, question: Question[Any]) -> object:
+        counts, arguments = self._layout.counts, question.arguments
+        if question.name == "drain":
             return await self._has_handled_all(counts, None)
-        if question == "rehearse":
-            asked = _messages_by_owner(arguments["messages"], counts)
-            answers = dict(
-                zip(asked, map(iter, await ask_each(ask_one, question, asked)), strict=True)
-            )
-            owners = (partition_of(one["subject"], counts[-1]) for one in arguments["messages"])
-            return [next(answers[owner]) for owner in owners]
-        found = await ask_partitions(ask_one, counts, question, arguments)
-        if question == "current" and not found:
+        partitions = self._partitions(counts, _QUERY_S_MAX)
+        found = await partitions.answer(question)
+        if question.name == "current" and not found:
             if not await self._has_handled_all(counts, [arguments["id"]]):
                 raise NoAnswer(f"{self._type} has records that it has not handled yet")
-            return await ask_partitions(ask_one, counts, question, arguments)
-        if question == "receipts":
-            found["checkpoint"] = 0
-            is_missing = {*arguments["messages"]} - {*found["messages"], *found["parked"]}
+            return await partitions.answer(question)
+        if question.name == "receipts":
+            is_missing = {*arguments["messages"]}.difference(
+                found["parked"], *found["verdicts"].values()
+            )
             if is_missing and await self._has_handled_all(counts, arguments["sagas"]):
-                found = await ask_partitions(ask_one, counts, question, arguments)
-                found["checkpoint"] = _PAST_EVERY_RECORD
+                return await partitions.answer(question) | {"checkpoint": _PAST_EVERY_RECORD}
+            found["checkpoint"] = 0
         return found
 
     async def _has_handled_all(self, counts: list[int], sagas: Iterable[str] | None) -> bool:
@@ -110,80 +103,48 @@ class WholeType:
         A record is forwarded once at most, so two rounds are enough: one over every log that it
         may have been sent to, and one over those that it then belongs in.
         """
+        partitions = self._partitions(counts, _STATUS_S_MAX)
         first = second = {*range(max(counts))}
         if sagas is not None:
-            second = {*by_owner(sagas, counts)}
+            second = {*partitions.by_owner(sagas)}
             first = {0, *(partition_of(saga, count) for saga in sagas for count in counts)}
         with suppress(SagalabError):
             for numbers in (first, second):
-                asked = {number: {"counts": counts} for number in numbers}
-                if not all(await ask_each(self._ask_briefly, "drain", asked)):
+                if not all(await partitions.ask_each(dict.fromkeys(numbers, reports.drain()))):
                     return False
             return True
         return False
 
-    async def _ask_briefly(self, number: int, question: str, arguments: Json) -> Any:
-        return await self.ask_one(number, question, arguments, _STATUS_S_MAX)
+    async def _command(self, command: Question[A]) -> A:
+        if not (merge := merging.MERGES[command.name]):
+            raise SagalabError(
+                f"{self._type} has several partitions, each with positions of its own: "
+                "give --partition; `sagalab checkpoint show` lists them"
+            )
+        if self._layout.is_changing and merge is not merging.in_first:
+            raise SagalabError(f"{self._type} is being repartitioned; wait until that is done")
+        return await Partitions(self._layout.counts, self.ask_one).answer(command)
 
-    async def _command(self, command: str, arguments: Json) -> Json:
-        counts, asked = self._layout.counts, dict.fromkeys(self._layout.numbers, arguments)
-        if "id" in arguments:
-            asked = dict.fromkeys(by_owner([arguments["id"]], counts), arguments)
-        elif arguments.get("ids"):
-            asked = {n: {"ids": ids} for n, ids in by_owner(arguments["ids"], counts).items()}
-
-        async def ask_one(number: int, command: str, its: Json) -> Any:
-            try:
-                return await self.ask_one(number, command, its)
-            except SagalabError as error:
-                if len(asked) == 1:
-                    raise
-                problem = f"partition {number}: {error}; the others may have done it"
-                raise type(error)(problem) from None
-
-        done: Json = {}
-        for answer in await ask_each(ask_one, command, asked):
-            done = added(done, answer)
-        return done | {"first": None} if command == "trim" else done  # Each log has its own.
-
-    async def _status(self) -> Json:
-        counts, numbers = self._layout.counts, self._layout.numbers
-        parts = await asyncio.gather(*map(self._status_of, numbers))
-        holders = sorted({part["holder"] for part in parts if part["holder"]})
-        problems = [f"partition {n}: {p['problem']}" for n, p in enumerate(parts) if p["problem"]]
-        nodes = []
+    async def status(self) -> HolderStatus:
+        numbers, nodes = self._layout.numbers, []
+        merged = await Partitions(self._layout.counts, self._status_of).answer(reports.status())
         for peer in self._peers.everyone():
             if duty := peer.duties.get(self._type):
                 held = [n for n in numbers if str(Partition(self._type, n)) in peer.held]
                 role = "holder" if held else duty.role
                 nodes.append(peer.describe(self._type) | {"role": role, "partitions": held})
-        merged = merge_progress(parts, counts)
-        return merged | {
-            "holder": ", ".join(holders) if all(part["holder"] for part in parts) else None,
-            "driving": all(part["driving"] for part in parts) and not merged["repartitioning"],
-            "problem": "; ".join(problems) or None,
-            "nodes": nodes,
-        }
+        return merged | {"nodes": validated(list[NodeReport], nodes)}
 
-    async def _status_of(self, number: int) -> Json:
+    async def _status_of(self, number: int, question: Question[HolderStatus]) -> HolderStatus:
         """If it has no holder, this node's own store tells how far it has got at least."""
         with suppress(NoAnswer):
-            return dict(await self._ask_briefly(number, "status", {}))
+            return await self.ask_one(number, question, _STATUS_S_MAX)
         if not (store := self._layout.stores.get(number)):
-            raise NoAnswer(f"the partitions of {self._type} are being set up")
-        stored = await asyncio.to_thread(queries.run, store.path, "progress", {})
+            raise PartitionOutOfReach(f"the partitions of {self._type} are being set up")
+        stored = await asyncio.to_thread(queries.run, store.path, queries.progress())
         log = await self._broker.js.stream_info(self._broker.names.log(self._type, number).stream)
         last = log.state.last_seq
-        return {
-            **stored,
-            **{"holder": None, "driving": False, "problem": None, "nodes": []},
-            **{"last": last, "lag": max(0, last - stored["checkpoint"])},
-        }
-
-
-def _messages_by_owner(messages: list[Json], counts: list[int]) -> dict[int, Json]:
-    owners = by_owner({message["subject"] for message in messages}, counts)
-    return {
-        number: {"messages": [message for message in messages if message["subject"] in sagas]}
-        for number, sagas in owners.items()
-    }
+        lag = max(0, last - stored["checkpoint"])
+        return validated(
+            HolderStatus, {**stored, "driving": False, "nodes": [], "last": last, "lag": lag}
+        )

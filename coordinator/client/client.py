@@ -23,8 +23,10 @@ from ...shared.values import check_id
 from ...shared.wire.data import plain_data, to_data
 from ...shared.wire.envelope import Envelope, new_message_id
 from ...shared.wire.messages import START, Message, operation_id
+from ..admin import reports
 from ..core.operator_messages import Cancel, Resolve, Retry
 from ..core.saga import Saga
+from ..storage.queries.answers import SentCommand
 from ..workflows.business_keys import Key
 from ..workflows.flow import Returns
 from .checkpoints import Checkpoints
@@ -210,15 +212,16 @@ class Client:
 
     async def preview(
         self, saga: type[Saga] | str, messages: Sequence[tuple[str, Message]]
-    ) -> list[tuple[Receipt, list[dict[str, str]]]]:
+    ) -> list[tuple[Receipt, list[SentCommand]]]:
         """A dry run of `send` for each (saga id, message), with the commands that it would send."""
         envelopes = [_envelope(one.message_type, id, one).model_dump() for id, one in messages]
         subject = self.broker.names.ask_saga(_type_of(saga))
         answers = await self._tracker.while_open(
-            lambda: ask(self.broker, subject, "rehearse", messages=envelopes)
+            lambda: ask(self.broker, subject, reports.preview(messages=envelopes))
         )
-        sent = [answer.pop("sent") for answer in answers]
-        return [(Receipt(**answer), its) for answer, its in zip(answers, sent, strict=True)]
+        return [
+            (Receipt(a["id"], a["verdict"], a["status"], a["note"]), a["sent"]) for a in answers
+        ]
 
     def checkpoints(self, saga: type[Saga] | str, partition: int | None = None) -> Checkpoints:
         """A type that has several partitions needs one named for a skip, a reset or a rebase."""

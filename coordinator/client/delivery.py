@@ -19,16 +19,18 @@ from ...shared.errors import OutcomeUnknown, SagalabError, StreamFull, describe
 from ...shared.faults.injector import Injector
 from ...shared.jetstream.broker import Broker, NotPermitted
 from ...shared.jetstream.rpc import ask
+from ...shared.outbox.acks import Limit, Refusal
 from ...shared.outbox.table import Outgoing
 from ...shared.process import together
 from ...shared.sender import Sender
 from ...shared.wire.envelope import Envelope
+from ..admin import reports
 from ..core.instance import Verdict
+from ..storage.queries.answers import HolderStatus, Receipts
 from ..workflows.inbox import IN_INBOX
 from .polling import (
     ANSWER_S_MAX,
     ASK_S,
-    PollResult,
     PollTimer,
     ask_for_receipts,
     ask_for_sendings,
@@ -188,7 +190,7 @@ class DeliveryTracker:
                 self._sends.pop(message_id, None)
         if send.stored_at is None and not send.receipt.done():
             problem = self.sender.status()["problem"] or "the broker has not acknowledged it"
-            raise send.unknown(str(problem))
+            raise send.unknown(problem)
         send.settle(QUEUED, None, send.queued_reason)
         return send.receipt.result()
 
@@ -244,15 +246,15 @@ class DeliveryTracker:
         if send := self._sends.get(message.message_id):
             send.stored_at = time.monotonic()
 
-    def _on_refused(self, message: Outgoing, reason: str) -> bool:
+    def _on_refused(self, message: Outgoing, refusal: Refusal) -> bool:
         send = self._sends.get(message.message_id)
         if send is None:
             return False
         refused = f"{send.message.subject} is refused"
-        if "max_payload" in reason or "message size" in reason:
-            error = SagalabError(f"{refused}: {reason}")
-        elif "maximum" in reason or "insufficient" in reason:
-            error = StreamFull(f"{refused}: {send.subject} is full ({reason})")
+        if refusal.limit in (Limit.PAYLOAD, Limit.MESSAGE_SIZE):
+            error = SagalabError(f"{refused}: {refusal.reason}")
+        elif refusal.limit in (Limit.STREAM, Limit.SERVER):
+            error = StreamFull(f"{refused}: {send.subject} is full ({refusal.reason})")
         else:
             return True
         if len(send.message_ids) > 1:
@@ -312,7 +314,7 @@ class DeliveryTracker:
 
     async def _ask(self, saga_type: str, by_saga: dict[str, list[PendingSend]]) -> None:
         subject = self._broker.names.ask_saga(saga_type)
-        status = await ask(self._broker, subject, "status", timeout_s=ANSWER_S_MAX)
+        status = await ask(self._broker, subject, reports.status(), timeout_s=ANSWER_S_MAX)
         wanted = {
             saga_id: [one for send in sends for one in send.message_ids[-_ATTEMPTS_POLLED:]]
             for saga_id, sends in by_saga.items()
@@ -322,33 +324,30 @@ class DeliveryTracker:
             for saga_id in part:
                 for send in by_saga[saga_id]:
                     self._settle_or_resend(send, found, status)
-            for saga_id, saga in found.sagas.items():
-                if saga["ended"]:
-                    self._end(saga_type, saga_id, saga["status"])
+            for saga_id, (saga_status, has_ended) in found["sagas"].items():
+                if has_ended:
+                    self._end(saga_type, saga_id, saga_status)
 
-    def _settle_or_resend(
-        self, send: PendingSend, found: PollResult, status: dict[str, Any]
-    ) -> None:
-        saga = found.sagas.get(send.message.subject, {})
+    def _settle_or_resend(self, send: PendingSend, found: Receipts, status: HolderStatus) -> None:
+        saga_id = send.message.subject
+        saga_status = found["sagas"][saga_id][0] if saga_id in found["sagas"] else None
         for message_id in send.message_ids:
-            if handled := found.verdicts.get((send.message.subject, message_id)):
+            if handled := found["verdicts"].get(saga_id, {}).get(message_id):
                 verdict, note = handled
-                send.settle(verdict, saga.get("status"), note)
+                send.settle(verdict, saga_status, note)
         if send.receipt.done() or send.message_ids[-1] not in self._sends:
             return
-        parked = next((found.parked[one] for one in send.message_ids if one in found.parked), None)
-        stall = status["stall"] and status["stall"]["error"]
-        if "partitions" in status:
-            stall = found.stalled.get(send.message.subject)
+        parked = next(filter(None, map(found["parked"].get, send.message_ids)), None)
+        stall = found["stalled"].get(saga_id)
         if parked or stall:
             send.queued_reason = (
-                f"{send.message.subject} is parked: {parked}"
+                f"{saga_id} is parked: {parked}"
                 if parked
                 else f"{send.saga_type} is stalled: {stall}"
             )
             if not send.waits_out_stalls:
-                send.settle(QUEUED, saga.get("status"), send.queued_reason)
+                send.settle(QUEUED, saga_status, send.queued_reason)
         elif send.log_end is None:
             send.log_end = status["last"]
-        elif send.is_due_again and found.checkpoint >= min(send.log_end, status["last"]):
+        elif send.is_due_again and found["checkpoint"] >= min(send.log_end, status["last"]):
             self._send(send, send.message.sent_again())

@@ -5,15 +5,20 @@ passes through are checked in that order, and only then is the store read for th
 """
 
 import asyncio
-from typing import Any
+from typing import Any, TypeVar
 
 from ...shared.errors import OutcomeUnknown
 from ...shared.jetstream.broker import OUTAGE, Broker, broker_says
 from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.jetstream.work_queue import QUEUE_CONSUMER
+from ...shared.questions import PROCESS_STATUS, Question
 from ...shared.wire.subjects import Channel
+from ..admin import reports
 from ..core.saga import Saga
+from ..storage import queries
 from .views import SagaView, view_of
+
+A = TypeVar("A")
 
 _AGAIN_S = 0.1
 _ANSWER_S_MAX = 5.0
@@ -44,7 +49,7 @@ class _Lookup:
         is_caught_up = False
         while True:
             try:
-                if found := await self._ask("current", id=self._id):
+                if found := await self._ask(queries.current(id=self._id)):
                     return view_of(self._saga, found)
                 if is_caught_up:
                     return None
@@ -62,7 +67,7 @@ class _Lookup:
     async def _why_a_start_may_be_queued(self) -> str | None:
         if self._log_end is None and (obstacle := await self._why_an_event_may_be_queued()):
             return obstacle
-        status, saga_type = await self._ask("status"), self._saga.definition.type
+        status, saga_type = await self._ask(reports.status()), self._saga.definition.type
         if self._log_end is None:
             self._log_end = status["last"]
         if "partitions" in status:
@@ -82,7 +87,7 @@ class _Lookup:
             if await self._has_backlog(names.commands(service)):
                 return f"{service} has commands that it has not handled yet"
             subject = names.ask_participant(service)
-            status = await ask(self._broker, subject, "status", timeout_s=_ANSWER_S_MAX)
+            status = await ask(self._broker, subject, PROCESS_STATUS, timeout_s=_ANSWER_S_MAX)
             if status["unsent"] or status["held"]:
                 return f"{service} has events that it has not published yet"
         starts_by_event = any(handler.starts for handler in definition.domain_events)
@@ -94,6 +99,6 @@ class _Lookup:
         info = await self._broker.js.consumer_info(queue.stream, QUEUE_CONSUMER)
         return bool(info.num_pending or info.num_ack_pending)
 
-    async def _ask(self, question: str, **arguments: Any) -> Any:
+    async def _ask(self, question: Question[A]) -> A:
         subject = self._broker.names.ask_saga(self._saga.definition.type)
-        return await ask(self._broker, subject, question, timeout_s=_ANSWER_S_MAX, **arguments)
+        return await ask(self._broker, subject, question, timeout_s=_ANSWER_S_MAX)

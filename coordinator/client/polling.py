@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
 
 from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import Broker
 from ...shared.jetstream.rpc import ask
 from ..processing.notifications import BODY_BYTES_MAX
+from ..storage import queries
+from ..storage.queries.answers import Receipts, Sendings
 
 ASK_S = 0.5
 BUSY_ASK_S = 3.0
@@ -58,20 +59,6 @@ class PollTimer:
                 return is_urgent
 
 
-class PollResult(NamedTuple):
-    """What the coordinator's store held when it was at `checkpoint`."""
-
-    checkpoint: int
-    # By saga id: its `status`, and whether it has `ended`.
-    sagas: dict[str, dict[str, Any]]
-    # By saga id and message id: the verdict and its note.
-    verdicts: dict[tuple[str, str], tuple[str, str]]
-    # By message id, for those that wait with a parked saga: the error that it is parked on.
-    parked: dict[str, str]
-    # By saga id: the error that its partition is stalled on.
-    stalled: dict[str, str]
-
-
 def in_parts(wanted: Wanted) -> Iterator[Wanted]:
     """Split `wanted` into parts that each fit in one request."""
     part: dict[str, Sequence[str]] = {}
@@ -87,49 +74,18 @@ def in_parts(wanted: Wanted) -> Iterator[Wanted]:
         yield part
 
 
-async def ask_for_receipts(broker: Broker, saga_type: str, wanted: Wanted) -> PollResult:
-    found = await ask(
-        broker,
-        broker.names.ask_saga(saga_type),
-        "receipts",
-        timeout_s=ANSWER_S_MAX,
-        sagas=list(wanted),
-        messages=[message_id for message_ids in wanted.values() for message_id in message_ids],
-    )
-    verdicts = {(found["saga_of"][id], id): tuple(its) for id, its in found["messages"].items()}
-    waiting = found["parked"], found.get("stalled", {})
-    return PollResult(found["checkpoint"], found["sagas"], verdicts, *waiting)
-
-
-class Sending(NamedTuple):
-    """One sending of a message that has reached its saga."""
-
-    id: str
-    # "queued" while it waits with a parked saga.
-    verdict: str
-    note: str
-    # The fingerprint of the message's type and data.
-    content: str
-
-
-class Sendings(NamedTuple):
-    sendings: Sequence[Sending] = ()
-    status: str | None = None
-    # For a business key: the operation id of the claim to which it last passed the message on.
-    forwarded_to: str | None = None
-    is_in_inbox: bool = False
-    # Only then does the saga know which messages it has had. A pruned one does not.
-    has_state: bool = False
+async def ask_for_receipts(broker: Broker, saga_type: str, wanted: Wanted) -> Receipts:
+    messages = [message_id for message_ids in wanted.values() for message_id in message_ids]
+    question = queries.receipts(sagas=list(wanted), messages=messages)
+    return await ask(broker, broker.names.ask_saga(saga_type), question, timeout_s=ANSWER_S_MAX)
 
 
 async def ask_for_sendings(
     broker: Broker, saga_type: str, saga_id: str, message_ids: Sequence[str], identity: str = ""
 ) -> Sendings:
     """The sendings that are known to have arrived. One that is not listed may have arrived too."""
-    subject = broker.names.ask_saga(saga_type)
-    arguments: dict[str, Any] = {"id": saga_id, "messages": message_ids, "identity": identity}
+    question = queries.sendings(id=saga_id, messages=message_ids, identity=identity)
     try:
-        found = await ask(broker, subject, "sendings", timeout_s=ANSWER_S_MAX, **arguments)
+        return await ask(broker, broker.names.ask_saga(saga_type), question, timeout_s=ANSWER_S_MAX)
     except SagalabError:  # No coordinator has the lease.
         return Sendings()
-    return Sendings(**found | {"sendings": [Sending(*sending) for sending in found["sendings"]]})

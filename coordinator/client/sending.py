@@ -11,10 +11,11 @@ from ...shared.jetstream.broker import Broker
 from ...shared.wire.envelope import Envelope, fingerprint
 from ...shared.wire.messages import split_operation_id
 from ..core.instance import Verdict
+from ..storage.queries.answers import Sendings
 from ..workflows.business_keys import Received
 from ..workflows.inbox import IN_INBOX
 from .delivery import QUEUED, WAITING, DeliveryTracker, PendingSend, Receipt
-from .polling import Sendings, ask_for_sendings
+from .polling import ask_for_sendings
 
 _OTHER_DATA = "this message id was already used for another message"
 _UNCLAIMED = "no saga has this key yet; the message waits for one to claim it"

@@ -11,6 +11,7 @@ from ..core.reading import read_message
 from ..core.saga import Saga
 from ..steps.progress import Outcome, Undo
 from ..steps.protocol import StepProtocol
+from ..storage.queries.answers import CurrentSaga
 from ..workflows.calls import CallKind
 from ..workflows.results import read_result
 from ..workflows.workflow import Workflow
@@ -61,8 +62,7 @@ class SagaView(Generic[T]):
     pruned: bool
 
 
-def view_of(saga: type[Saga], found: Json) -> SagaView[Any]:
-    """`found` is the answer to the query `current`."""
+def view_of(saga: type[Saga], found: CurrentSaga) -> SagaView[Any]:
     state, result, reason = found["state"], None, found["cause"]
     if state and issubclass(saga, Workflow):
         reason = reason and (state.get("reason") or reason)
@@ -75,7 +75,7 @@ def view_of(saga: type[Saga], found: Json) -> SagaView[Any]:
         ended=found["archived"],
         waiting_for=found["waiting_for"],
         escalated=found["escalated"],
-        parked=found["parked"] and found["parked"]["error"],
+        parked=found["parked"]["error"] if found["parked"] else None,
         steps=_steps(saga, state) if state and issubclass(saga, StepProtocol) else {},
         state=state,
         result=result,

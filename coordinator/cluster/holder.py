@@ -65,6 +65,7 @@ class Holder:
         self.store = store
         self.lease = lease
         self.layout = layout
+        self.peers = peers
         self.alarm = Alarm()
         self.outbox = Outbox(process, store)
         self.pipeline = Pipeline(

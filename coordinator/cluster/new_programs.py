@@ -27,6 +27,7 @@ from ...shared.wire.envelope import fingerprint
 from ..core.saga import Saga, StateMismatch
 from ..storage.history import instance_of
 from ..storage.metadata import change_metadata, read_metadata
+from ..storage.queries.declaring import read
 from ..storage.queries.open_workflows import open_functions
 from ..storage.store import SagaStore
 from ..workflows.open_function import check_function
@@ -52,7 +53,7 @@ async def check_at_start(
     if sample is None:
         if is_elsewhere and lease.generation.number > metadata.generation.number:
             return  # A snapshot is about to replace this store, and a takeover checks that.
-        sample = open_functions(store.reader)
+        sample = read(store.reader, open_functions())
     await asyncio.to_thread(_try, saga, sample, process.settings.dispatch_timeout)
 
 
@@ -64,7 +65,7 @@ def check_and_record(
         return
     metadata = read_metadata(db)
     if _program(saga) != (lease.program if metadata.has_followed else metadata.program):
-        _try(saga, open_functions(db), timeout_s)
+        _try(saga, read(db, open_functions()), timeout_s)
     change_metadata(db, program=_program(saga))
 
 
@@ -73,10 +74,8 @@ async def _holders_sample(process: Process, store: SagaStore) -> Sample | None:
     broker, partition = process.broker, store.partition
     subject = broker.names.ask_partition(*partition)
     with suppress(SagalabError):
-        sample: Sample = await ask(
-            broker, subject, "open_functions", timeout_s=_ANSWER_S_MAX, partition=partition.number
-        )
-        return sample
+        question = open_functions().given(partition=partition.number)
+        return await ask(broker, subject, question, timeout_s=_ANSWER_S_MAX)
     return None
 
 

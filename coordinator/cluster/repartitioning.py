@@ -31,6 +31,7 @@ from ...shared.errors import SagalabError, describe
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.rpc import ask
 from ...shared.process import Process
+from ...shared.questions import Question
 from ...shared.tracing.spans import now_us
 from ..processing.log_processor import LogProcessor
 from ..storage import moved_sagas
@@ -283,8 +284,7 @@ class Repartitioner:
             async with asyncio.timeout(_DRAIN_S_MAX):
                 for number in self._layout.givers:
                     subject = broker.names.ask_partition(saga_type, number)
-                    while number != own and not await ask(
-                        broker, subject, "drain", partition=number
-                    ):
+                    drain = Question("drain", bool, {"partition": number})
+                    while number != own and not await ask(broker, subject, drain):
                         await asyncio.sleep(LOOK_S)
         self._awaits_forwards = False

@@ -32,7 +32,7 @@ log = logging.getLogger("sagalab.runner")
 
 
 # What the holder answers over NATS, given a question and its arguments.
-Endpoints = Callable[[Holder, Peers, str, Json], Awaitable[object]]
+Endpoints = Callable[[Holder, str, Json], Awaitable[object]]
 
 
 class _HandOver(Exception):
@@ -119,7 +119,7 @@ class Runner:
 
         async def answerer(question: str, arguments: Json) -> object:
             try:
-                return await self._answer(holder, self._peers, question, arguments)
+                return await self._answer(holder, question, arguments)
             except asyncio.CancelledError:  # The caller would otherwise wait out its timeout.
                 raise NoAnswer(
                     f"{self._process.name} lost the lease of {self.name} before it could answer, "

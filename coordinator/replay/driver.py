@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...shared.errors import SagalabError, suggest
+from ...shared.questions import Question
 from ...shared.values import parse_duration
 from ..core.saga import Saga
 from ..storage import queries
@@ -20,7 +21,7 @@ from .report import KEPT_MAX, KINDS, Difference, Finding, ReplayReport
 from .worker import Chunk, Job, Worker
 
 # Answers one of the store's queries, from its file or through its holder.
-Ask = Callable[[str, dict[str, Any]], Any]
+Ask = Callable[[Question[Any]], Any]
 
 HANDLER_TIMEOUT = "10s"
 SEEDS = 4
@@ -47,15 +48,14 @@ def replay(
     path = store_path(path, saga.definition.type) if path.is_dir() else path
     if not path.is_file():
         raise SagalabError(f"there is no store of {saga.definition.type} at {path}")
-    counts = queries.run(path, "progress", {})["counts"]
+    counts = queries.run(path, queries.progress())["counts"]
 
-    def ask(query: str, arguments: dict[str, Any]) -> Any:
-        number = arguments.get("partition", 0)
+    def ask(question: Question[Any]) -> Any:
+        number = question.arguments.pop("partition", 0)
         file = store_path(path.parent, saga.definition.type, number) if number else path
         if not file.is_file():
             raise SagalabError(f"the store of partition {number} is missing: there is no {file}")
-        own = {name: value for name, value in arguments.items() if name != "partition"}
-        return queries.run(file, query, own, counts)
+        return queries.run(file, question, counts)
 
     if counts != [1] and path != store_path(path.parent, saga.definition.type):
         raise SagalabError(f"{path} is one partition's store; give the directory that has them all")
@@ -87,10 +87,10 @@ def replay_histories(
     if seeds < 1 or handler_timeout_s <= 0:
         raise SagalabError("a replay needs at least one hash seed, and a handler timeout above 0")
     code = _import_name(saga)
-    counts = ask("progress", {}).get("counts", [1])
+    counts = ask(queries.progress())["counts"]
     asks: list[Ask] = [partial(_ask_one, ask, number) for number in range(max(counts))]
     asks = [ask] if counts == [1] else asks
-    totals = [one("history_totals", {"only_open": only_open}) for one in asks]
+    totals = [one(queries.history_totals(only_open=only_open)) for one in asks]
     unhandled, sagas = (sum(its[key] for its in totals) for key in ("unhandled_records", "sagas"))
     report = ReplayReport(saga.definition.type, code, unhandled_records=unhandled)
 
@@ -124,8 +124,8 @@ def replay_histories(
     return report
 
 
-def _ask_one(ask: Ask, partition: int, query: str, arguments: dict[str, Any]) -> Any:
-    return ask(query, arguments | {"partition": partition})
+def _ask_one(ask: Ask, partition: int, question: Question[Any]) -> Any:
+    return ask(question.given(partition=partition))
 
 
 def _import_name(saga: type[Saga]) -> str:
@@ -142,7 +142,7 @@ def whole_histories(ask: Ask, generation: int, *, only_open: bool = False) -> It
     after: Sequence[Any] = ("", 0)
     rows: Chunk = []
     while True:
-        page = ask("history_page", {"after": after, "only_open": only_open})
+        page = ask(queries.history_page(after=after, only_open=only_open))
         if page["generation"] != generation:
             raise SagalabError(
                 "a reset, skip, prune or deploy changed the store during the replay; run it again"

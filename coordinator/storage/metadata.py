@@ -84,6 +84,10 @@ class Generation(BaseModel):
         return [*self.counts, self.next_count] if self.next_count else self.counts
 
     @property
+    def is_changing(self) -> bool:
+        return self.is_frozen or self.next_count is not None
+
+    @property
     def name(self) -> str:
         """Its snapshot's name in the Object Store."""
         return f"{self.number}-{self.id}"

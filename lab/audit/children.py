@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ...shared.values import Json
+from ...coordinator.storage.queries.answers import Claim, StepReport
 from ...shared.wire.messages import split_operation_id
 
 
@@ -16,12 +16,15 @@ class Mismatch(NamedTuple):
     is_owed: bool = False
 
 
-def child_types(steps: Json) -> set[str]:
+def child_types(steps: dict[str, StepReport]) -> set[str]:
     return {step["child"]["type"] for step in steps.values() if "child" in step}
 
 
 def against_children(
-    parent: tuple[str, str], claim: Json, steps: Json, later: Mapping[str, Json]
+    parent: tuple[str, str],
+    claim: Claim,
+    steps: dict[str, StepReport],
+    later: Mapping[str, Mapping[str, Claim]],
 ) -> Iterator[Mismatch]:
     """For a settled parent. `later` has the sagas of each type, as read after that claim.
 
@@ -53,13 +56,13 @@ def against_children(
 
 
 def against_parent(
-    child: tuple[str, str], claim: Json, later: Mapping[str, Json]
+    child: tuple[str, str], claim: Claim, later: Mapping[str, Mapping[str, Claim]]
 ) -> Iterator[Mismatch]:
     parent_type, parent_id, _ = split_operation_id(claim.get("parent") or "")
     if parent_type in later and parent_id not in later[parent_type]:
         yield Mismatch("a child without a parent", f"there is no {parent_type} {parent_id}", child)
 
 
-def _belongs_to_another(child: Json, parent: tuple[str, str]) -> bool:
+def _belongs_to_another(child: Claim, parent: tuple[str, str]) -> bool:
     """A client had taken the child's id. The parent was told so, as a refusal."""
     return "parent" in child and split_operation_id(child["parent"] or "")[:2] != parent

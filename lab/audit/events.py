@@ -11,12 +11,15 @@ from dataclasses import dataclass, field
 
 from nats.js.api import StreamState
 
+from ...coordinator.admin import reports
+from ...coordinator.storage import queries
+from ...coordinator.storage.queries.answers import Arrivals
 from ...services.protocol.records import EventCopy
+from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.rpc import ask
 from ...shared.partitions import PARTITIONS_MAX
-from ...shared.values import Json
 from ...shared.wire.subjects import Channel, Names
 from ..reading.view import LabView
 
@@ -42,13 +45,13 @@ async def audit_events(view: LabView, publishers: Iterable[str]) -> EventFinding
     copies: dict[str, dict[str, tuple[str, EventCopy, bool]]] = defaultdict(dict)
     for name in publishers:
         try:
-            published = await view.ask_participant(name, "published")
+            published = await view.ask_participant(name, participant_queries.published())
         except SagalabError as error:
             findings.lacking[name] = str(error)
             continue
-        for part in ("unsent", "sent"):
-            for copy in map(EventCopy._make, published[part]):
-                copies[copy.subject][copy.message_id] = name, copy, part == "sent"
+        for is_sent, its in ((False, published["unsent"]), (True, published["sent"])):
+            for copy in its:
+                copies[copy.subject][copy.message_id] = name, copy, is_sent
     for saga_type in view.saga_types:
         logs = {names.log(saga_type, number): number for number in range(PARTITIONS_MAX)}
         channels = logs | {names.live(saga_type): 0}
@@ -73,12 +76,12 @@ async def _follow(
         with suppress(*OUTAGE):
             streams[channel] = (await view.client.broker.js.stream_info(channel.stream)).state
     kinds = sorted({copy.type for one in channels for _, copy, _ in copies[one.subject].values()})
-    arrivals = await view.ask_saga(saga_type, "arrivals", kinds=kinds)
+    arrivals = await view.ask_saga(saga_type, queries.arrivals(kinds=kinds))
     readers, is_conclusive = arrivals.get("partitions", [arrivals]), "partitions" not in arrivals
     if not is_conclusive:
         # An event that one partition has read past may be on its way to another.
         is_conclusive = await _have_forwards_arrived(view, saga_type)
-        arrivals = await view.ask_saga(saga_type, "arrivals", kinds=kinds)
+        arrivals = await view.ask_saga(saga_type, queries.arrivals(kinds=kinds))
         for reader, later in zip(readers, arrivals["partitions"], strict=False):
             reader["pruned_to"] = later["pruned_to"]
     ids = {message_id for message_id, _, _ in arrivals["events"]}
@@ -106,11 +109,11 @@ async def _have_forwards_arrived(view: LabView, saga_type: str) -> bool:
     if not view.is_connected:
         return False
     broker = view.client.broker
-    return bool(await ask(broker, broker.names.ask_saga(saga_type), "drain"))
+    return await ask(broker, broker.names.ask_saga(saga_type), reports.drain())
 
 
 def fate_of_missing(
-    sequence: int | None, channel: Channel, stream: StreamState | None, arrivals: Json
+    sequence: int | None, channel: Channel, stream: StreamState | None, arrivals: Arrivals
 ) -> str:
     """`stream` was read before `arrivals`. It is None if the broker could not be asked."""
     if sequence is None:

@@ -8,6 +8,7 @@ names its stakes, and the exposure counts each stake once, at the largest amount
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from ...coordinator.storage.queries.answers import Claim, TypeClaims
 from ...services import Effect
 from ...shared.values import Json
 from .tables import Ledgers, SagaKey
@@ -41,23 +42,29 @@ def undone_too_often(saga: SagaKey, operation: str, ledgers: Ledgers) -> list[Am
     return [stake_of(undo, -number) for number, undo in enumerate(undos, 1)]
 
 
-def intended(saga: SagaKey, operation: str, claim: Json, ledgers: Ledgers) -> AmountAtStake:
+def data_sent(claim: Claim, operation: str) -> Json:
+    return claim["commands"][operation]["data"] if operation in claim["commands"] else {}
+
+
+def intended(saga: SagaKey, operation: str, claim: Claim, ledgers: Ledgers) -> AmountAtStake:
     """The effect that a command is meant to have. A ledger's amount serves if it names none."""
-    cents = claim["commands"].get(operation, {}).get("data", {}).get("amount_cents")
+    cents = data_sent(claim, operation).get("amount_cents")
     if isinstance(cents, int):
         return AmountAtStake(operation, abs(cents))
     done = ledgers.done(saga).get(operation)
     return stake_of(done[0]) if done else AmountAtStake(operation, 0)
 
 
-def family(saga: SagaKey, claims: Mapping[str, Json]) -> Iterator[tuple[SagaKey, Json]]:
-    """A saga and its descendants, each with its claim, which is empty if the saga is missing."""
+def family(
+    saga: SagaKey, claims: Mapping[str, TypeClaims]
+) -> Iterator[tuple[SagaKey, Claim | None]]:
+    """A saga and its descendants, each with its claim, which is None if the saga is missing."""
     waiting, seen = [saga], {saga}
     while waiting:
         saga_type, saga_id = key = waiting.pop()
-        claim = claims[saga_type]["sagas"].get(saga_id, {}) if saga_type in claims else {}
+        claim = claims[saga_type]["sagas"].get(saga_id) if saga_type in claims else None
         yield key, claim
-        steps = claim.get("steps", {}).values()
+        steps = claim.get("steps", {}).values() if claim else ()
         children = {
             (step["child"]["type"], step["child"]["id"]) for step in steps if "child" in step
         }

@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from functools import partial
 
-from ...services.runtime.books import books_in_parts
-from ...services.storage import has_store_here
+from ...coordinator.storage import queries
+from ...coordinator.storage.queries.answers import StepReport, TypeClaims
+from ...services.runtime import queries as participant_queries
+from ...services.runtime.books import Books, books_in_parts
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import Broker
 from ...shared.jetstream.rpc import NoAnswer, answering, ask
+from ...shared.questions import Question, validated
 from ...shared.values import Json
 from ..reading.view import LabView
 from .tables import Claims, Ledgers, SagaKey, SagaKeys
@@ -32,24 +35,25 @@ def read_accepted(view: LabView) -> SagaKeys:
     return SagaKeys(each())
 
 
-async def read_claims(view: LabView, saga_type: str, *, with_commands: bool) -> Json:
+async def read_claims(view: LabView, saga_type: str, *, with_commands: bool) -> TypeClaims:
     """What the `claims` query answers, put together from pages of sagas in the order of their ids.
 
     If the type is reset between two pages, the result is replaying and of no generation, so that
     the audit judges none of its sagas.
     """
-    ask_claims = partial(view.ask_saga, saga_type, "claims")
     sagas, after = Claims(), ""
-    whole: Json = {}
-    plans: list[Json] = []
+    whole: TypeClaims | None = None
+    plans: list[dict[str, StepReport]] = []
     while True:
-        page = await ask_claims(with_commands=False, after=after, limit=PAGE_SAGAS)
+        question = queries.claims(with_commands=False, after=after, limit=PAGE_SAGAS)
+        page = await view.ask_saga(saga_type, question)
         # Each partition gives a page of its own, and only this many ids are complete in all.
         ids = sorted(page["sagas"])[:PAGE_SAGAS]
         whole = whole or page
         pages = [page]
         if with_commands and ids:
-            pages.append(page := await ask_claims(after=after, through=ids[-1]))
+            page = await view.ask_saga(saga_type, queries.claims(after=after, through=ids[-1]))
+            pages.append(page)
         if any(one["replaying"] for one in pages):
             whole["replaying"] = True
         if any(one["generation"] != whole["generation"] for one in pages):
@@ -68,15 +72,13 @@ async def read_claims(view: LabView, saga_type: str, *, with_commands: bool) -> 
 
 async def read_books(view: LabView, name: str, ledgers: Ledgers) -> None:
     """Add all of a participant's books to `ledgers`, or none of them and raise `NoAnswer`."""
-    is_external = view.manifest and name in view.manifest.external
-    participant = None if is_external else view.app.participants.get(name)
     try:
-        if participant and has_store_here(participant, view.settings):
+        if participant := view.stored_here(name):
             async with aclosing(books_in_parts(participant, view.settings)) as parts:
                 async for part in parts:
                     ledgers.add(name, part)
             return
-        if view.is_connected and not is_external:
+        if view.is_connected and not view.is_external(name):
             return await _receive_books(view.client.broker, name, partial(ledgers.add, name))
     except NoAnswer:
         ledgers.forget(name)
@@ -84,22 +86,23 @@ async def read_books(view: LabView, name: str, ledgers: Ledgers) -> None:
     except SagalabError:
         # The wire format lets it refuse `send_books`. Any other error recurs below.
         ledgers.forget(name)
-    ledgers.add(name, await view.ask_participant(name, "books"))
+    ledgers.add(name, await view.ask_participant(name, participant_queries.books()))
 
 
-async def _receive_books(broker: Broker, name: str, take: Callable[[Json], object]) -> None:
+async def _receive_books(broker: Broker, name: str, take: Callable[[Books], object]) -> None:
     inbox, subject = broker.client.new_inbox(), broker.names.ask_participant(name)
     patience, parts = asyncio.timeout(_PART_S_MAX), 0
 
     async def on_part(question: str, part: Json) -> None:
         nonlocal parts
         patience.reschedule(asyncio.get_running_loop().time() + _PART_S_MAX)
-        take(part)
+        take(validated(Books, part))
         parts += 1
 
     try:
         async with patience, answering(broker, inbox, on_part):
-            sent = await ask(broker, subject, "send_books", timeout_s=_BOOKS_S_MAX, to=inbox)
+            question = Question("send_books", int, {"to": inbox})
+            sent = await ask(broker, subject, question, timeout_s=_BOOKS_S_MAX)
     except TimeoutError:
         raise NoAnswer(f"no process answers for {name}") from None
     if not parts or sent != parts:

@@ -5,19 +5,23 @@ It shares no logic with the sagas: it counts effects.
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, NotRequired
 
+from typing_extensions import TypedDict
+
+from ...coordinator.storage.queries.answers import Claim, StepReport, TypeClaims
 from ...services import Effect
 from ...shared.errors import SagalabError
 from ...shared.jetstream.rpc import NoAnswer
-from ...shared.values import Json, format_amount
+from ...shared.values import format_amount
 from ...shared.wire.messages import START, operation_id, split_operation_id
 from ..reading.view import LabView
 from .children import Mismatch, against_children, against_parent, child_types
 from .events import EventFindings, audit_events
 from .exposure import (
     AmountAtStake,
+    data_sent,
     family,
     intended,
     stake_of,
@@ -38,7 +42,27 @@ class AuditViolation(NamedTuple):
     stakes: Sequence[AmountAtStake] = ()
 
 
-async def audit(view: LabView) -> Json:
+class ReportedViolation(TypedDict):
+    saga: str | None
+    rule: str
+    amount: str
+    detail: str
+
+
+class AuditResult(TypedDict):
+    verdict: str
+    violations: list[ReportedViolation]
+    exposure: str
+    open: int
+    # What could not be checked, and why.
+    not_audited: dict[str, str]
+    domain_events: dict[str, int]
+    ledgers: dict[str, int]
+    # Their plans are gone, so a missing effect would not be noticed.
+    pruned_workflows: NotRequired[int]
+
+
+async def audit(view: LabView) -> AuditResult:
     """Read the sagas' states ("claims"), then the ledgers, then the states again.
 
     Only sagas that did not change between the two readings are judged.
@@ -66,13 +90,13 @@ async def audit(view: LabView) -> Json:
 
 
 def judge(
-    before: dict[str, Json],
+    before: dict[str, TypeClaims],
     ledgers: Ledgers,
-    after: dict[str, Json],
+    after: dict[str, TypeClaims],
     accepted: Iterable[SagaKey],
     lacking: dict[str, str],
     events: EventFindings | None = None,
-) -> Json:
+) -> AuditResult:
     events = events or EventFindings()
     lacking = events.lacking | lacking
     unjudged, exposure = 0, Exposure()
@@ -98,25 +122,28 @@ def judge(
         for saga_id, claim in claims["sagas"].items():
             key, first = (saga_type, saga_id), earlier["sagas"].get(saga_id)
             violations += _repeats(key, ledgers)
-            same = first and first["settled"] and first["status"] == claim["status"]
-            steps = _plan_of(first, earlier) if same else {}
+            # The first reading, if the saga had then settled as it is now.
+            same = (
+                first if first and first["settled"] and first["status"] == claim["status"] else None
+            )
+            steps = _plan_of(same, earlier) if same else {}
             found: list[AuditViolation] = []
-            if same and earlier.get("is_workflow") and "steps" not in first:
+            if same and earlier.get("is_workflow") and "steps" not in same:
                 pruned_workflows += bool(ledgers.done(key))
-                found += _against_pruned_workflow(key, first, ledgers)
+                found += _against_pruned_workflow(key, same, ledgers)
             elif same:
-                found += _against_claim(key, first, steps, ledgers)
-                mismatches = against_children(key, first, steps, steady)
+                found += _against_claim(key, same, steps, ledgers)
+                mismatches = against_children(key, same, steps, steady)
                 found += [_in_family(saga_id, one, before, ledgers) for one in mismatches]
-            orphans = against_parent(key, first or {}, steady)
+            orphans = against_parent(key, first, steady) if first else ()
             violations += [_in_family(saga_id, one, before, ledgers) for one in orphans]
             # A saga that handled a record meanwhile may have reopened, so a mismatch proves
             # nothing.
-            if same and claim["settled"] and (first["head"] == claim["head"] or not found):
+            if same and claim["settled"] and (same["head"] == claim["head"] or not found):
                 violations += found
-                if _by_hand(first) & {effect.operation_id for effect in ledgers.in_effect(key)}:
+                if _by_hand(same) & {effect.operation_id for effect in ledgers.in_effect(key)}:
                     lacking[saga_id] = "an operator undid an effect by hand, and no ledger shows it"
-                for name in _to_audit(first, steps) - ledgers.audited:
+                for name in _to_audit(same, steps) - ledgers.audited:
                     lacking.setdefault(name, f"{name} does not list its effects")
                 for name in child_types(steps) - after.keys():
                     lacking[name] = f"{saga_type} has children of type {name}, which is not running"
@@ -128,7 +155,7 @@ def judge(
     exposure.add(stake for violation in violations for stake in violation.stakes)
     is_open = unjudged or events.counts["on_their_way"]
     verdict = "undecided" if is_open else "not audited" if lacking else "pass"
-    return {
+    result: AuditResult = {
         "verdict": "fail" if violations else verdict,
         "violations": [
             {"saga": saga, "rule": rule, "amount": _amount(stakes), "detail": detail}
@@ -137,34 +164,33 @@ def judge(
         "exposure": format_amount(exposure.cents()),
         "open": unjudged,
         "not_audited": lacking,
-        # Their plans are gone, so a missing effect would not be noticed.
-        **({"pruned_workflows": pruned_workflows} if pruned_workflows else {}),
         "domain_events": events.counts,
         "ledgers": ledgers.counts(),
     }
+    return result | {"pruned_workflows": pruned_workflows} if pruned_workflows else result
 
 
-def _plan_of(claim: Json, claims: Json) -> Json:
+def _plan_of(claim: Claim, claims: TypeClaims) -> dict[str, StepReport]:
     """A workflow's own plan, or else the plan of the version that the saga started under."""
     default = claims["plans"][claim["plan"]] if "plan" in claim else claims["steps"]
-    steps: Json = claim.get("steps", default)
-    return steps
+    return claim.get("steps", default)
 
 
-def _to_audit(claim: Json, steps: Json) -> set[str]:
+def _to_audit(claim: Claim, steps: dict[str, StepReport]) -> set[str]:
     """The participants in which the saga may have had an effect."""
     if not claim["commands"] and "steps" not in claim:  # A pruned saga no longer says what it sent.
         return {step["participant"] for step in steps.values() if not step["harmless"]}
     return {c["to"] for operation, c in claim["commands"].items() if _matters(operation, steps)}
 
 
-def _by_hand(claim: Json) -> set[str]:
+def _by_hand(claim: Claim) -> set[str]:
     """The actions that an operator has undone."""
     return {action for action, is_so in claim.get("undone_by_hand", {}).items() if is_so}
 
 
-def _matters(operation: str, steps: Json) -> bool:
-    return not steps.get(_step_of(operation), {}).get("harmless")
+def _matters(operation: str, steps: dict[str, StepReport]) -> bool:
+    step = steps.get(_step_of(operation))
+    return not (step and step["harmless"])
 
 
 def _repeats(key: SagaKey, ledgers: Ledgers) -> Iterator[AuditViolation]:
@@ -187,7 +213,7 @@ def _twice(key: SagaKey, effects: list[Effect], stakes: list[AmountAtStake]) -> 
 
 
 def _in_family(
-    saga: str, mismatch: Mismatch, claims: dict[str, Json], ledgers: Ledgers
+    saga: str, mismatch: Mismatch, claims: dict[str, TypeClaims], ledgers: Ledgers
 ) -> AuditViolation:
     """What is at stake is the money of the child and of its own children."""
     stakes: list[AmountAtStake] = []
@@ -197,18 +223,20 @@ def _in_family(
         elif claim:
             steps = claim.get("steps", {})
             for name, operation in _latest_attempts(claim).items():
-                if _matters(operation, steps) and not steps.get(name, {}).get("refused"):
+                if _matters(operation, steps) and not (
+                    name in steps and steps[name].get("refused")
+                ):
                     stakes.append(intended(key, operation, claim, ledgers))
     return AuditViolation(saga, mismatch.rule, mismatch.detail, stakes)
 
 
-def _latest_attempts(claim: Json) -> dict[str, str]:
+def _latest_attempts(claim: Claim) -> dict[str, str]:
     """The id of the operation that each step sent last."""
     return {_step_of(operation): operation for operation in claim["commands"]}
 
 
 def _against_claim(
-    key: SagaKey, claim: Json, steps: Json, ledgers: Ledgers
+    key: SagaKey, claim: Claim, steps: dict[str, StepReport], ledgers: Ledgers
 ) -> Iterator[AuditViolation]:
     in_effect = _each_once(ledgers.in_effect(key))
     for effect in [effect for effect in in_effect if _is_stray(effect, claim, steps)]:
@@ -216,7 +244,7 @@ def _against_claim(
         detail = f"{effect.kind} stands under {effect.operation_id}"
         yield AuditViolation(key[1], "an effect belongs to no step", detail, [stake_of(effect)])
     for effect in in_effect:
-        sent = claim["commands"].get(effect.operation_id, {}).get("data", {})
+        sent = data_sent(claim, effect.operation_id)
         for field in ("amount_cents", "quantity"):
             found = getattr(effect, field)
             if found is not None and sent.get(field, found) != found:
@@ -240,7 +268,11 @@ def _against_claim(
 
 
 def _against_completed(
-    key: SagaKey, claim: Json, in_effect: list[Effect], steps: Json, ledgers: Ledgers
+    key: SagaKey,
+    claim: Claim,
+    in_effect: list[Effect],
+    steps: dict[str, StepReport],
+    ledgers: Ledgers,
 ) -> Iterator[AuditViolation]:
     saga, by_step = key[1], defaultdict(list)
     for effect in in_effect:
@@ -276,7 +308,7 @@ def _against_completed(
 
 
 def _against_pruned_workflow(
-    key: SagaKey, claim: Json, ledgers: Ledgers
+    key: SagaKey, claim: Claim, ledgers: Ledgers
 ) -> Iterator[AuditViolation]:
     """With no plan, only what has a compensation can be told from a notification."""
     if claim["status"] == "completed":
@@ -294,7 +326,7 @@ def _against_pruned_workflow(
             )
 
 
-def _is_stray(effect: Effect, claim: Json, steps: Json) -> bool:
+def _is_stray(effect: Effect, claim: Claim, steps: dict[str, StepReport]) -> bool:
     """Whether neither the saga's plan nor its own handlers account for an effect."""
     if _step_of(effect.operation_id) in (START, *steps):
         return False
@@ -308,7 +340,11 @@ def _is_stray(effect: Effect, claim: Json, steps: Json) -> bool:
 
 
 def _against_cancelled(
-    key: SagaKey, claim: Json, in_effect: list[Effect], steps: Json, ledgers: Ledgers
+    key: SagaKey,
+    claim: Claim,
+    in_effect: list[Effect],
+    steps: dict[str, StepReport],
+    ledgers: Ledgers,
 ) -> Iterator[AuditViolation]:
     for effect in in_effect:
         if _matters(effect.operation_id, steps):
@@ -323,7 +359,7 @@ def _against_cancelled(
 
 
 def _unfenced(
-    key: SagaKey, rule: str, operation: str, claim: Json, ledgers: Ledgers
+    key: SagaKey, rule: str, operation: str, claim: Claim, ledgers: Ledgers
 ) -> Iterator[AuditViolation]:
     command, state = claim["commands"][operation], ledgers.state(operation)
     if command["to"] in ledgers.audited and state in ("unseen", "under way"):
@@ -332,7 +368,7 @@ def _unfenced(
 
 
 def _without_saga(
-    saga_type: str, sagas: Json, accepted: Iterable[SagaKey], ledgers: Ledgers
+    saga_type: str, sagas: Mapping[str, Claim], accepted: Iterable[SagaKey], ledgers: Ledgers
 ) -> Iterator[AuditViolation]:
     for key in ledgers.sagas_with_effects(saga_type):
         if key[1] not in sagas:

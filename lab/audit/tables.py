@@ -5,8 +5,9 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
+from ...coordinator.storage.queries.answers import Claim
 from ...services import Effect
-from ...shared.values import Json
+from ...services.runtime.books import Books
 from ...shared.wire.messages import split_operation_id
 
 SagaKey = tuple[str, str]
@@ -36,19 +37,19 @@ class _Scratch(sqlite3.Connection):
         self.close()
 
 
-class Claims(Mapping[str, Json]):
+class Claims(Mapping[str, Claim]):
     """One reading of a saga type: each saga's claim, by its id."""
 
     def __init__(self) -> None:
         self._db = _Scratch("CREATE TABLE claims (id TEXT UNIQUE, claim BLOB)")
 
-    def add(self, claims: Mapping[str, Json]) -> None:
+    def add(self, claims: Mapping[str, Claim]) -> None:
         rows = ((saga_id, pickle.dumps(claim)) for saga_id, claim in claims.items())
         self._db.executemany("INSERT INTO claims VALUES (?, ?)", rows)
 
-    def __getitem__(self, saga_id: str) -> Json:
+    def __getitem__(self, saga_id: str) -> Claim:
         for (stored,) in self._db.execute("SELECT claim FROM claims WHERE id = ?", (saga_id,)):
-            claim: Json = pickle.loads(stored)
+            claim: Claim = pickle.loads(stored)
             return claim
         raise KeyError(saga_id)
 
@@ -89,7 +90,7 @@ class Exposure:
 class Ledgers:
     """The ledgers of all participants, indexed by saga and operation."""
 
-    def __init__(self, by_participant: dict[str, Json]) -> None:
+    def __init__(self, by_participant: dict[str, Books]) -> None:
         self._db = _Scratch(
             """
             CREATE TABLE effects (
@@ -101,13 +102,13 @@ class Ledgers:
             """
         )
         # Each participant's books without their effects and operations.
-        self._summaries: dict[str, Json] = {}
+        self._summaries: dict[str, Books] = {}
         # The rules ask about one saga several times in a row.
         self._latest: tuple[SagaKey, tuple[ByOperation, ByOperation]] | None = None
         for name, books in by_participant.items():
             self.add(name, books)
 
-    def add(self, participant: str, books: Json) -> None:
+    def add(self, participant: str, books: Books) -> None:
         """Add a participant's books, or the next part of them."""
         effects = (
             (
@@ -122,11 +123,11 @@ class Ledgers:
         self._db.executemany("INSERT INTO effects VALUES (?, ?, ?, ?, ?, ?)", effects)
         states = ((participant, key, str(record[1])) for key, record in books["operations"].items())
         self._db.executemany("INSERT INTO states VALUES (?, ?, ?)", states)
-        self._summaries[participant] = {
-            "has_ledger": books["effects"] is not None,
-            "publishes": books.get("publishes"),
-            "undoes": books["undoes"],
-            "broken": [*self._summaries.get(participant, {}).get("broken", ()), *books["broken"]],
+        earlier = self._summaries[participant]["broken"] if participant in self._summaries else []
+        self._summaries[participant] = books | {
+            "effects": None if books["effects"] is None else [],
+            "operations": {},
+            "broken": [*earlier, *books["broken"]],
         }
 
     def forget(self, participant: str) -> None:
@@ -137,11 +138,11 @@ class Ledgers:
 
     @property
     def audited(self) -> set[str]:
-        return {name for name, books in self._summaries.items() if books["has_ledger"]}
+        return {name for name, books in self._summaries.items() if books["effects"] is not None}
 
     @property
     def publishers(self) -> list[str]:
-        return [name for name, books in self._summaries.items() if books["publishes"]]
+        return [name for name, books in self._summaries.items() if books.get("publishes")]
 
     @property
     def reversible(self) -> set[str]:

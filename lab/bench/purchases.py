@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from ...coordinator.storage import queries
 from ...shared import SagalabError
 from ...shared.contracts.purchase import PurchaseRequested
 from ...shared.faults.rules import Rule
@@ -95,7 +96,7 @@ async def restart(
     await lab.client.start(saga, PurchaseRequested(), id="after-restart", timeout_s=None)
     seconds = time.perf_counter() - began
     return {
-        "open": (await lab.view.ask_saga("purchase", "summary"))["open"],
+        "open": (await lab.view.ask_saga("purchase", queries.summary()))["open"],
         "coordinator_mb": max(before, memory_mb(lab)[coordinator]),
         "restart_to_first_commit_s": round(seconds, 2),
     }

@@ -8,6 +8,7 @@ from contextlib import closing
 from itertools import product
 
 from ...coordinator import Abort, Flow, Workflow
+from ...coordinator.storage import queries
 from ...coordinator.storage.schema import store_path
 from ...services.reservation import reservation
 from ...shared import Message
@@ -90,7 +91,7 @@ async def waiting(
     starts = ((order, f"b-{number}") for number in range(sagas))
     await actions.start_sagas(lab.view, BulkOrder, starts, timeout_s=None)
     await wait_until_idle(lab.view, settled=False)
-    found = await lab.view.sagas("bulk", waiting_for="approval", limit=0)
+    found = await lab.view.sagas(queries.sagas(waiting_for="approval", limit=0), "bulk")
     return {"waiting": found["total"], "coordinator_mb": memory_mb(lab)[lab.spec.coordinators[0]]}
 
 

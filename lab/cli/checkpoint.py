@@ -2,17 +2,20 @@
 
 import sys
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from ...coordinator import Checkpoints
+from ...coordinator.admin.reset import ResetPreview
+from ...coordinator.storage import queries
 from ...shared import SagalabError
 from ...shared.partitions import PARTITIONS_MAX
 from ..operating import previews
 from ..reading.view import LabView
 from ..status.status import saga_status
 from ..terminal.output import Output, ago, table, word
+from ..wording import log_name
 from .command import Yes, command, group, seconds
 from .operate import PANEL
 from .sagas import DryRun, draw_preview
@@ -41,32 +44,31 @@ def _types(view: LabView, saga_type: str | None) -> list[str]:
 @command("show", within=checkpoint)
 async def show(view: LabView, out: Output, saga_type: AnyType = None) -> None:
     """The checkpoint, the lag, a stall, and every skip, reset and rebase so far."""
-    found = {
-        name: await saga_status(view, name) | {"actions": await view.ask_saga(name, "actions")}
-        for name in _types(view, saga_type)
-    }
+    found = {name: await saga_status(view, name) for name in _types(view, saga_type)}
+    actions = {name: await view.ask_saga(name, queries.actions()) for name in found}
 
     def draw() -> None:
         draw_saga_types(out, found)
         rows = [
             (
-                previews.log_name(name, action.get("partition")),
+                log_name(name, action.get("partition")),
                 action["kind"],
                 action["position"],
-                action.get("saga") and f"{action['event']} of {action['saga']}",
+                action["saga"] and f"{action['event']} of {action['saga']}",
                 action["who"],
                 action["reason"],
                 ago(action["time"]),
             )
-            for name, saga in found.items()
-            for action in saga["actions"]
+            for name, its in actions.items()
+            for action in its
         ]
         if rows:
             out.say()
             columns = ("saga type", "action", "position", "record", "who", "why", "when")
             out.show(table(columns, rows))
 
-    out.report(found[saga_type] if saga_type else found, draw)
+    shown = {name: {**status, "actions": actions[name]} for name, status in found.items()}
+    out.report(shown[saga_type] if saga_type else shown, draw)
 
 
 @command("skip", within=checkpoint)
@@ -81,7 +83,7 @@ async def skip(
 ) -> None:
     """Skip the record that a saga type is stalled on. Its saga is escalated."""
     holder = _holder(view, saga_type, partition)
-    log = previews.log_name(saga_type, partition)
+    log = log_name(saga_type, partition)
     if sys.stdin.isatty() and not yes:
         status = await holder.show()
         if "partitions" not in status:  # Otherwise the coordinator asks for a partition.
@@ -108,7 +110,7 @@ async def reset(
 ) -> bool:
     """Go back to a position and run the later records again. No effect repeats."""
     holder = _holder(view, saga_type, partition)
-    log, difference = previews.log_name(saga_type, partition), await holder.preview_reset(to)
+    log, difference = log_name(saga_type, partition), await holder.preview_reset(to)
     _draw_difference(out, difference)
     terms, is_repeated = None, False
     while not dry_run:
@@ -127,10 +129,10 @@ async def reset(
         is_repeated = True
     said = "This was a dry run." if dry_run else f"{log} is back at {to}, and replaying."
     out.report(difference, lambda: out.say(said))
-    return not dry_run or bool(difference["safe"])
+    return not dry_run or difference["safe"]
 
 
-def _draw_difference(out: Output, difference: dict[str, Any]) -> None:
+def _draw_difference(out: Output, difference: ResetPreview) -> None:
     draw_preview(out, previews.preview_reset(difference))
     if changes := previews.reset_changes(difference):
         rows = [(saga_id, word(before), word(after)) for saga_id, before, after in changes]
@@ -223,7 +225,7 @@ async def list_publications(
     found = [
         {"type": name, **publication}
         for name in _types(view, saga_type)
-        for publication in await view.ask_saga(name, "publications", everything=everything)
+        for publication in await view.ask_saga(name, queries.publications(everything=everything))
     ]
     columns = ("type", "id", "event", "subject", "status", "error")
     rows = [[publication[key] for key in columns] for publication in found]

@@ -36,7 +36,7 @@ async def show(
     saga, backlog = await find_with_backlog(view, saga_id, saga_type, THOROUGH)
     groups = Folds(await load_family(view, saga), saga_id, unfolded=unfolded).groups[saga_id]
     out.report(
-        saga | {"backlog": backlog},
+        {**saga, "backlog": backlog},
         lambda: draw_saga(out, saga, groups, backlog, unfolded=unfolded),
     )
 
@@ -72,7 +72,7 @@ async def trace(
     if otlp:
         from ...shared.tracing.otlp import otlp_json
 
-        files[otlp] = json.dumps(otlp_json(stored_spans(found)))
+        files[otlp] = json.dumps(otlp_json(stored_spans(found["spans"])))
     if mermaid:
         files[mermaid] = as_mermaid(*timelines)
     for path, content in files.items():
@@ -96,4 +96,4 @@ async def run_audit(view: LabView, out: Output) -> bool:
         draw_violations(out, findings, limit=None)
 
     out.report(findings, draw)
-    return bool(findings["verdict"] == "pass")
+    return findings["verdict"] == "pass"

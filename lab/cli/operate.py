@@ -2,20 +2,23 @@
 
 import getpass
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ...coordinator.admin.repairs import Unparked
+from ...coordinator.storage import queries
+from ...coordinator.storage.queries.answers import SagaAddress
 from ...shared import SagalabError
-from ...shared.values import Json
 from ..histories.calls import where_parked
 from ..operating import actions
 from ..operating.previews import Preview, against_ledger, preview_skip_parked
 from ..operating.resolutions import read_resolutions, resolution_of
 from ..reading.view import LabView
 from ..terminal.output import Output
-from .command import SagaType, Yes, command
+from .command import SagaType, Yes, command, seconds
 from .listing import Disputed, Escalated, OlderThan, Status, WaitingFor, select
 from .sagas import DryRun, draw_preview, tell
 
@@ -52,13 +55,13 @@ async def resolve(
     for row in rows:
         name = await actions.type_of(view, row.saga_id, row.saga_type)
         # Each workflow has keys of its own, so the spelling must come from this very saga.
-        found = await view.ask_saga(name, "saga", id=row.saga_id)
+        found = await view.saga(name, row.saga_id)
         steps = found["steps"] if found else {}
         names = [*steps, *(step["undo"] for step in steps.values() if step["undo"])]
         tellings.append((name, row.saga_id, message := row.spelled(names)))
         check = Preview()
         if found and not dry_run:
-            check = await against_ledger(view, {"type": name, **found}, message, unreadable)
+            check = await against_ledger(view, found, message, unreadable)
         checks.append(Preview(warnings=check.warnings))
     return await tell(view, out, tellings, dry_run=dry_run, previews=checks)
 
@@ -80,10 +83,18 @@ async def retry(
     filters = (status, escalated, disputed, older_than, waiting_for)
     if bool(saga_ids) == any(filters):
         raise SagalabError("give ids or a filter such as --escalated, one of the two")
+    sagas: Sequence[SagaAddress]
     if saga_ids:
         sagas = [await view.find(saga_id, saga_type) for saga_id in saga_ids]
     else:
-        sagas = (await select(view, saga_type, *filters))["sagas"]
+        question = queries.sagas(
+            status=status,
+            escalated=escalated,
+            disputed=disputed,
+            older_than_s=seconds("--older-than", older_than),
+            waiting_for=waiting_for,
+        )
+        sagas = (await select(view, question, saga_type))["sagas"]
     if not sagas:
         out.say("No saga matches.")
     # One that has settled since it was chosen has nothing to retry, which is no failure.
@@ -109,7 +120,7 @@ async def unpark(
         raise SagalabError("--skip takes one saga's id, and --reason TEXT")
     if reason and not skip:
         raise SagalabError("--reason goes with --skip")
-    done: Json = {"unparked": [], "parked": {}}
+    done: Unparked = {"unparked": [], "parked": {}}
     for name, ids in (await actions.parked_by_type(view, saga_ids, saga_type)).items():
         holder = view.client.checkpoints(name)
         if skip and sys.stdin.isatty():  # A script has shown its intent by giving a reason.

@@ -15,6 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from ...coordinator.replay import KINDS, Difference, ReplayReport, replay_histories
 from ...coordinator.replay.driver import HANDLER_TIMEOUT, SEEDS
 from ...shared import Settings
+from ...shared.questions import Question
 from ...shared.values import parse_duration
 from ..app import load_app
 from ..reading.view import LabView, open_view
@@ -67,14 +68,14 @@ async def replay(
     return report.passed
 
 
-def _asking(view: LabView, saga_type: str) -> Callable[[str, dict[str, Any]], Any]:
+def _asking(view: LabView, saga_type: str) -> Callable[[Question[Any]], Any]:
     """Lets the replay's thread query the store. It ends that thread if the command is cancelled."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
 
-    def ask(query: str, arguments: dict[str, Any]) -> Any:
+    def ask(question: Question[Any]) -> Any:
         if task and task.cancelling():
             raise asyncio.CancelledError
-        asked = view.ask_saga(saga_type, query, **arguments)
+        asked = view.ask_saga(saga_type, question)
         return asyncio.run_coroutine_threadsafe(asked, loop).result()
 
     return ask

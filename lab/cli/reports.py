@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from rich.text import Text
 
 from ...shared.values import Json
+from ..audit.rules import AuditResult
 from ..terminal.output import Output, table, text, word
 from ..wording import tallied
 
@@ -21,7 +22,7 @@ def _count_lines(named: Mapping[str, int]) -> Text:
     return Text("\n").join(lines) or text("none")
 
 
-def verdict_of(findings: Json) -> Text:
+def verdict_of(findings: AuditResult) -> Text:
     parts = [word(findings["verdict"])]
     if found := len(findings["violations"]):
         parts.append(text(f", {found:,} violation{'s' if found > 1 else ''}"))
@@ -36,7 +37,7 @@ def verdict_of(findings: Json) -> Text:
 
 def draw_violations(
     out: Output,
-    findings: Json,
+    findings: AuditResult,
     limit: int | None = _VIOLATIONS_SHOWN,
     *,
     run_name: str = "",

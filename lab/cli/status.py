@@ -3,24 +3,25 @@
 import time
 from collections import deque
 from contextlib import ExitStack
-from typing import Annotated
+from typing import Annotated, Final
 
 import typer
 
 from ...coordinator.cluster.peers import NOT_FOLLOWING
+from ...coordinator.storage.queries.answers import StallReport, Summary
 from ...shared import SagalabError, Settings
 from ...shared.errors import suggest
-from ...shared.values import Json, format_amount
+from ...shared.values import format_amount
 from ..directory import LabDirectory
 from ..reading.view import LabView
-from ..status.status import labelled_partitions, status
+from ..status.status import LabStatus, LogStatus, SagaTypeStatus, labelled_partitions, status
 from ..terminal.output import Output, ago, plain, span_of, table, text, word
 from .command import command
 from .lifecycle import PANEL
 from .reports import counts
 
 _FOLLOW_S = 0.2
-_FLAGS = ("parked", "escalated", "disputed", "orphans")
+_FLAGS: Final = ("parked", "escalated", "disputed", "orphans")
 
 
 @command("status", PANEL)
@@ -46,7 +47,7 @@ async def show_status(
     return not (found["problems"] and check) and not any("unreadable" in part for part in parts)
 
 
-def _draw_status(out: Output, found: Json) -> None:
+def _draw_status(out: Output, found: LabStatus) -> None:
     state = text("up", "green") if found["up"] else text("not running", "yellow")
     out.say(found["dir"] or "The deployment", " is ", state, ".")
     if found["inspector"]:
@@ -72,7 +73,7 @@ def _draw_status(out: Output, found: Json) -> None:
     queues = [
         (
             name,
-            *(p.get(key) for key in ("backlog", "under_way", "unsent", "held")),
+            *(p["backlog"], p["under_way"], p["unsent"], p["held"]),
             ago(p["last_reply"]),
         )
         for name, p in found["participants"].items()
@@ -80,18 +81,18 @@ def _draw_status(out: Output, found: Json) -> None:
     out.say()
     out.show(table(columns, queues))
     for name, participant in found["participants"].items():
-        if participant.get("problem"):
+        if participant["problem"]:
             out.say(f"{name}: {participant['problem']}", style="red")
-        if participant.get("set_aside"):
+        if participant["set_aside"]:
             out.say(f"{name}: replies set aside: {participant['set_aside']:,}", style="yellow")
         for complaint in participant["complaints"][:3]:
             what = f"{complaint['message']} for {complaint['saga'] or '?'}"
             out.say(f"{name}: {what} did not go through: {complaint['reason']}", style="yellow")
 
 
-def draw_saga_types(out: Output, sagas: dict[str, Json]) -> None:
-    def tally(summary: Json | None) -> str:
-        flags = {key: summary.get(key, 0) for key in _FLAGS} if summary else {}
+def draw_saga_types(out: Output, sagas: dict[str, SagaTypeStatus]) -> None:
+    def tally(summary: Summary | None) -> str:
+        flags = {key: summary[key] for key in _FLAGS} if summary else {}
         return counts(summary["statuses"] | flags) if summary else ""
 
     rows = [
@@ -100,8 +101,8 @@ def draw_saga_types(out: Output, sagas: dict[str, Json]) -> None:
             saga["holder"] or text("none" if "partitions" not in saga else "see below", "yellow"),
             saga["checkpoint"],
             saga["lag"],
-            saga.get("unsent"),
-            saga.get("held"),
+            saga["unsent"],
+            saga["held"],
             tally(saga["summary"]),
             saga["summary"] and format_amount(saga["summary"]["at_risk_cents"]),
         )
@@ -112,32 +113,32 @@ def draw_saga_types(out: Output, sagas: dict[str, Json]) -> None:
     for name, saga in sagas.items():
         if "partitions" in saga:
             _draw_partitions(out, name, saga)
-        for node in () if "partitions" in saga else saga.get("nodes", ()):
+        for node in () if "partitions" in saga else saga["nodes"] or ():
             if node["role"] != "holder":
                 obstacle = f": {why}" if (why := node["obstacle"] or node["stall"]) else ""
                 out.say(
                     f"{name}: {node['node']} is a {node['role']} at {node['checkpoint']}{obstacle}"
                 )
-        if saga.get("parked"):
+        if saga["parked"]:
             out.say(f"{name}: {saga['parked']:,} parked; see `sagalab list --parked`", style="red")
-        if saga.get("live_failed"):
+        if saga["live_failed"]:
             out.say(
                 f"{name}: failed live publications: {saga['live_failed']}; see `sagalab live list`",
                 style="yellow",
             )
-        if saga.get("problem"):
+        if saga["problem"]:
             out.say(f"{name}: {saga['problem']}", style="red")
         for label, part in labelled_partitions(name, saga):
-            if part.get("replaying"):
+            if part["replaying"]:
                 replaying = f"{label} is replaying after a reset, so its sagas are out of date"
                 out.say(replaying, style="yellow")
             if part["stall"]:
                 _draw_stall(out, label, part["stall"])
 
 
-def _draw_partitions(out: Output, saga_type: str, saga: Json) -> None:
-    def followers(part: Json) -> str:
-        nodes = [node for node in part.get("nodes", ()) if node["role"] != "holder"]
+def _draw_partitions(out: Output, saga_type: str, saga: LogStatus) -> None:
+    def followers(part: LogStatus) -> str:
+        nodes = [node for node in part["nodes"] or () if node["role"] != "holder"]
         return ", ".join(
             node["node"] + (f" ({why})" if (why := node["obstacle"] or node["stall"]) else "")
             for node in nodes
@@ -147,9 +148,9 @@ def _draw_partitions(out: Output, saga_type: str, saga: Json) -> None:
     rows = [
         (
             f"{part['partition']}{' (retired)' if part['retired'] else ''}",
-            part.get("holder") or text("none", "yellow"),
+            part["holder"] or text("none", "yellow"),
             part["checkpoint"],
-            part.get("lag"),
+            part["lag"],
             followers(part),
         )
         for part in saga["partitions"]
@@ -162,7 +163,7 @@ def _draw_partitions(out: Output, saga_type: str, saga: Json) -> None:
         out.say(f"{saga_type} is going to {saga['counts'][-1]} partitions.", style="yellow")
 
 
-def _draw_stall(out: Output, saga_type: str, stall: Json) -> None:
+def _draw_stall(out: Output, saga_type: str, stall: StallReport) -> None:
     record = f" at record {stall['position']}" if stall["position"] else ""
     record += f" ({stall['event']} of {stall['saga']})" if stall["event"] else ""
     out.say()

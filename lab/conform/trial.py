@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ...services import Effect
+from ...services.runtime import queries as participant_queries
 from ...shared import Operation
 from ...shared.errors import SagalabError, explain
 from ...shared.jetstream.rpc import ask
@@ -107,7 +108,8 @@ class Trial:
         broker = self._caller.broker
         subject = broker.names.ask_participant(self.operation.participant)
         try:
-            ledger = await ask(broker, subject, "books", timeout_s=self._wait_s, prefix=self.id)
+            question = participant_queries.books(prefix=self.id)
+            ledger = await ask(broker, subject, question, timeout_s=self._wait_s)
         except SagalabError:
             return
         if ledger["effects"] is not None:

@@ -22,6 +22,7 @@ from ...shared.jetstream.work_queue import WorkQueue, work_queue
 from ...shared.outbox.relay import Relay
 from ...shared.outbox.table import Outgoing
 from ...shared.process import together
+from ...shared.questions import ProcessStatus
 from ...shared.sender import Sender
 from ...shared.tracing.tracer import Tracer
 from ...shared.wire.envelope import Envelope, new_message_id
@@ -54,8 +55,9 @@ class FaultProxy:
     async def run(self, queue: WorkQueue, alarm: Alarm) -> None:
         await together(self._take(queue, alarm), self._inwards.run(), self._outwards.run())
 
-    async def status(self, question: str, arguments: dict[str, Any]) -> dict[str, object]:
-        return self._outwards.status() | {"under_way": self._inwards.backlog}
+    async def status(self, question: str, arguments: dict[str, Any]) -> ProcessStatus:
+        sending, under_way = self._outwards.status(), self._inwards.backlog
+        return {**sending, "under_way": under_way, "last_reply": None, "store": None}
 
     async def _take(self, queue: WorkQueue, alarm: Alarm) -> None:
         while True:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 
 from ...coordinator import Checkpoints
+from ...coordinator.storage.queries.answers import HolderStatus
 from ...shared.errors import SagalabError
 from ...shared.faults.board import Board, Firing
 from ...shared.faults.rules import Armed
@@ -104,7 +105,7 @@ class StorageFaults:
                     return f"removed {(await holder.trim(reason=reason))['removed']:,} records"
                 if rule.partitions:
                     return await self._repartition(rule.on, rule.partitions, reason)
-                status = await holder.show()
+                status: HolderStatus = await holder.show()
                 if "partitions" in status:  # Each rule takes another one.
                     status = status["partitions"][armed.number % status["counts"][-1]]
                     holder = Checkpoints(self._broker, saga_type, status["partition"])

@@ -1,7 +1,4 @@
-"""A saga's steps and other calls as the commands and the pages tell them, with alike steps folded.
-
-Everything here works on the result of the `saga` query.
-"""
+"""A saga's steps and other calls as commands and pages tell them, with alike steps folded."""
 
 import json
 from collections import Counter, defaultdict
@@ -10,8 +7,10 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX
+from ...coordinator.storage.queries.answers import CallReport, HistoryEntry, ParkedOn
 from ...shared.values import Json
 from ...shared.wire.messages import action_id, split_operation_id
+from ..reading.view import SagaDetails
 
 # Fewer alike steps than this are quicker to read than to unfold.
 FOLD_MIN = 5
@@ -28,10 +27,10 @@ _KINDS = {"correlate": "business key", "sleep": "timer", "step": ""}
 class Group(NamedTuple):
     """Calls that went alike. Unless the group is folded, each of its keys must be named."""
 
-    calls: list[Json]
+    calls: list[CallReport]
     is_folded: bool
     # The last record that changed the first of the calls.
-    record: Json | None
+    record: HistoryEntry | None
 
     @property
     def keys(self) -> list[str]:
@@ -46,7 +45,7 @@ class Group(NamedTuple):
     def action(self) -> str:
         call = self.calls[0]
         if call["kind"] == "child":
-            return str(call["name"]).replace(".", " ", 1)
+            return call["name"].replace(".", " ", 1)
         name = "" if call["kind"] == "correlate" else call["name"]
         return f"{_KINDS.get(call['kind'], call['kind'])} {name}".strip()
 
@@ -55,7 +54,7 @@ class Group(NamedTuple):
         call = self.calls[0]
         if call["kind"] == "step" and call["state"] == "undo due":
             return f"{call['undo']} due"
-        return str(call["state"])
+        return call["state"]
 
     @property
     def remark(self) -> str:
@@ -73,27 +72,27 @@ class Group(NamedTuple):
         return ", ".join(filter(None, remarks))
 
 
-def calls_of(saga: Json) -> list[Json]:
-    return list(saga["workflow"]["calls"]) if saga.get("workflow") else []
+def calls_of(saga: SagaDetails) -> list[CallReport]:
+    return saga["workflow"]["calls"] if saga["workflow"] else []
 
 
-def is_pruned(saga: Json) -> bool:
+def is_pruned(saga: SagaDetails) -> bool:
     """A prune empties the saga's last row, and deletes the others. Later records add new rows."""
     first = saga["history"][:1]
     return any(row["note"] == "pruned" and row["source"] is None for row in first)
 
 
-def kept_history(saga: Json) -> list[Json]:
+def kept_history(saga: SagaDetails) -> list[HistoryEntry]:
     """Without the row that a prune has emptied, which no longer tells what happened."""
-    return list(saga["history"][is_pruned(saga) :])
+    return saga["history"][is_pruned(saga) :]
 
 
-def began_at(saga: Json) -> float:
+def began_at(saga: SagaDetails) -> float:
     """The moment from which the times in its history count."""
-    return float(saga["started"] if is_pruned(saga) else saga["history"][0]["time"])
+    return saga["started"] if is_pruned(saga) else saga["history"][0]["time"]
 
 
-def settling_row(saga: Json) -> Json | None:
+def settling_row(saga: SagaDetails) -> HistoryEntry | None:
     """The row that gave a settled saga its status. None if that was pruned."""
     rows = takewhile(lambda row: row["status"] == saga["status"], reversed(saga["history"]))
     return None if is_pruned(saga) else next(reversed([*rows]), None)
@@ -103,7 +102,7 @@ def step_of(operation_id: str) -> str:
     return split_operation_id(action_id(operation_id))[2].partition("~")[0]
 
 
-def own_step(saga: Json, operation_id: str | None) -> str | None:
+def own_step(saga: SagaDetails, operation_id: str | None) -> str | None:
     """None also for an operation of another saga, such as the parent's step that started it."""
     is_own = (operation_id or "").startswith(f"{saga['type']}/{saga['id']}/")
     return step_of(operation_id or "") if is_own else None
@@ -113,13 +112,13 @@ def key_of_deadline(name: str) -> str | None:
     return name.partition(".")[2] if name.startswith((STEP_TIMEOUT_PREFIX, TIMER_PREFIX)) else None
 
 
-def step_of_row(saga: Json, row: Json) -> str | None:
+def step_of_row(saga: SagaDetails, row: HistoryEntry) -> str | None:
     """The step or wait that a row of the history is about."""
     if row["event"] == "resolve" and isinstance(row["data"], dict):
         named = row["data"].get("step")
         steps = [key for key, step in saga["steps"].items() if named in (key, step["undo"])]
         return steps[0] if len(steps) == 1 else None
-    if not saga.get("workflow"):
+    if not saga["workflow"]:
         return own_step(saga, row["operation_id"])
     received = (key for key, fact in row["facts"].items() if fact == "received")
     return (
@@ -127,13 +126,15 @@ def step_of_row(saga: Json, row: Json) -> str | None:
     )
 
 
-def needs_keys(saga: Json) -> bool:
+def needs_keys(saga: SagaDetails) -> bool:
     """Whether a message's type is not enough to tell which step it is about."""
     commands = [step["command"] for step in saga["steps"].values()]
-    return bool(saga.get("workflow")) or len(set(commands)) < len(commands)
+    return bool(saga["workflow"]) or len(set(commands)) < len(commands)
 
 
-def grouped(saga: Json, *, apart: Collection[str] = (), unfolded: bool = False) -> list[Group]:
+def grouped(
+    saga: SagaDetails, *, apart: Collection[str] = (), unfolded: bool = False
+) -> list[Group]:
     """The workflow's calls, in their order. The keys in `apart` are not folded in any case."""
     rows = defaultdict(list)
     for row in saga["history"]:
@@ -176,12 +177,12 @@ def hidden_keys(groups: Iterable[Group]) -> set[str]:
 class RecordInWords(NamedTuple):
     """A row of the history, in words."""
 
-    row: Json
+    row: HistoryEntry
     event: str
     sent: str
 
 
-def records(saga: Json, hidden: Collection[str] = ()) -> list[RecordInWords]:
+def records(saga: SagaDetails, hidden: Collection[str] = ()) -> list[RecordInWords]:
     """The history, without the rows that concern only hidden steps."""
     has_keys, status, found = needs_keys(saga), None, []
     for row in kept_history(saga):
@@ -217,7 +218,7 @@ def as_text(value: object) -> str:
     return text if len(text) <= _JSON_LENGTH_MAX else f"{text[:_JSON_LENGTH_MAX]}…"
 
 
-def troubles(saga: Json) -> dict[str, str]:
+def troubles(saga: SagaDetails) -> dict[str, str]:
     """By step with an unknown outcome: why its participant's latest answer gave none."""
     latest = {
         own_step(saga, row["operation_id"]): row["note"]
@@ -227,19 +228,22 @@ def troubles(saga: Json) -> dict[str, str]:
     return {step: latest[step] for step in saga["unknown"] if latest.get(step)}
 
 
-def attested(saga: Json) -> list[str]:
+def progress_of(saga: SagaDetails) -> dict[str, Json]:
+    """What the saga knows of each step that it has sent. Empty for a saga of plain handlers."""
+    return dict((saga["state"] or {}).get("steps", {})) if saga["steps"] else {}
+
+
+def attested(saga: SagaDetails) -> list[str]:
     """The steps whose outcome only an operator has given."""
-    progress = (saga["state"] or {}).get("steps", {}) if saga["steps"] else {}
-    return [key for key, step in progress.items() if step.get("attested")]
+    return [key for key, step in progress_of(saga).items() if step.get("attested")]
 
 
-def findings(saga: Json) -> list[str]:
+def findings(saga: SagaDetails) -> list[str]:
     """What an operator can record now, each as "STEP OUTCOME".
 
     A compensation goes by its own name where that is unambiguous, and otherwise by its step's key.
     """
-    steps = saga["steps"]
-    progress = (saga["state"] or {}).get("steps", {}) if steps else {}
+    steps, progress = saga["steps"], progress_of(saga)
     undos = Counter(step["undo"] for step in steps.values())
     # Children and business keys answer by themselves.
     sagas = {call["key"] for call in calls_of(saga) if call["kind"] in ("child", "correlate")}
@@ -268,6 +272,6 @@ def deadline_name(name: str) -> str:
     return f"The timer of {key}" if name.startswith(TIMER_PREFIX) else f"The timeout of {key}"
 
 
-def where_parked(parked: Json) -> str:
+def where_parked(parked: ParkedOn) -> str:
     place = "in its function" if parked["kind"] == "function" else f"on {parked['event']}"
     return f"{place}: {parked['error']}"

@@ -3,15 +3,15 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from ...coordinator.storage.queries.answers import Relative, SagaAddress
 from ...shared.jetstream.rpc import NoAnswer
-from ...shared.values import Json
-from ..reading.view import LabView
+from ..reading.view import LabView, SagaDetails
 from .calls import calls_of
 
 
 @dataclass(eq=False)
 class Member:
-    saga: Json
+    saga: SagaDetails
     parent: "Member | None" = None
     # The key of the parent's step that started it.
     key: str = ""
@@ -30,27 +30,26 @@ class Family:
     lacking: list[str] = field(default_factory=list)
 
 
-def parent_of(saga: Json) -> Json | None:
-    return saga["workflow"]["parent"] if saga.get("workflow") else None
+def parent_of(saga: SagaDetails) -> Relative | None:
+    return saga["workflow"]["parent"] if saga["workflow"] else None
 
 
-def children_of(saga: Json) -> list[Json]:
-    """The `type` and `id` of each child, with the `key` of the step that started it."""
+def children_of(saga: SagaDetails) -> list[Relative]:
     calls = calls_of(saga)
     return [{**child, "key": call["key"]} for call in calls for child in call.get("children", ())]
 
 
-async def load_family(view: LabView, saga: Json) -> Family:
+async def load_family(view: LabView, saga: SagaDetails) -> Family:
     """A saga with no relatives is a family of one."""
     family, loaded = Family(), {(saga["type"], saga["id"]): saga}
 
-    async def load(who: Json) -> Json | None:
+    async def load(who: SagaAddress) -> SagaDetails | None:
         address = saga_type, saga_id = who["type"], who["id"]
         if address in loaded or saga_type in family.lacking:
             return loaded.get(address)
         with suppress(NoAnswer):
-            if found := await view.ask_saga(saga_type, "saga", id=saga_id):
-                loaded[address] = {"type": saga_type, **found}
+            if found := await view.saga(saga_type, saga_id):
+                loaded[address] = found
             return loaded.get(address)
         family.lacking.append(saga_type)
         return None
@@ -67,7 +66,7 @@ async def load_family(view: LabView, saga: Json) -> Family:
     return family
 
 
-def _is_child(child: Json, parent: Json) -> bool:
+def _is_child(child: SagaDetails, parent: SagaDetails) -> bool:
     """Both must say so, since a client can start a saga under a child's id."""
     told = parent_of(child)
     if not told or (told["type"], told["id"]) != (parent["type"], parent["id"]):

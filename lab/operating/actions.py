@@ -11,6 +11,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ...coordinator import Cancel, Key, Receipt, Retry, Saga
+from ...coordinator.storage import queries
+from ...coordinator.storage.queries.answers import SagaAddress
 from ...shared import Message, OutcomeUnknown, SagalabError
 from ...shared.errors import StreamFull
 from ...shared.process import together
@@ -54,7 +56,7 @@ async def new_numbering(view: LabView, saga_type: str, count: int) -> Numbering:
     while True:
         numbering = Numbering(prefix, view.directory.take_numbers(saga_type, count), count)
         # Someone may have chosen one of these ids by hand.
-        if not (await view.ask_saga(saga_type, "sagas", ids=numbering.ids()))["sagas"]:
+        if not (await view.ask_saga(saga_type, queries.sagas(ids=numbering.ids())))["sagas"]:
             return numbering
 
 
@@ -130,7 +132,7 @@ async def cancellation(view: LabView, saga_id: str, saga_type: str | None, reaso
     return await type_of(view, saga_id, saga_type), saga_id, message
 
 
-def retries(sagas: Sequence[dict[str, Any]]) -> list[Telling]:
+def retries(sagas: Sequence[SagaAddress]) -> list[Telling]:
     message = Retry(by=getpass.getuser())
     return [(saga["type"], saga["id"], message) for saga in sagas]
 
@@ -154,7 +156,7 @@ async def send_message(
 async def type_of(view: LabView, saga_id: str, saga_type: str | None) -> str:
     """The saga's type. If the caller names it, the saga's start may still be waiting in the log."""
     try:
-        return str((await view.find(saga_id, saga_type))["type"])
+        return (await view.find(saga_id, saga_type))["type"]
     except NoSuchSaga:
         if saga_type and (await holder_status(view.client.broker, saga_type))["lag"]:
             return saga_type
@@ -201,8 +203,7 @@ async def rehearse(view: LabView, tellings: Sequence[Telling]) -> list[tuple[Rec
         for indexes in pending:
             saga_type, saga_id, _ = tellings[indexes[0]]
             answers = await client.preview(saga_type, [tellings[index][1:] for index in indexes])
-            saga = await view.ask_saga(saga_type, "saga", id=saga_id)
-            saga = saga and {"type": saga_type, **saga}
+            saga = await view.saga(saga_type, saga_id)
             for index, answer in zip(indexes, answers, strict=True):
                 preview = await preview_message(view, saga, tellings[index][2], Rehearsal(*answer))
                 found[index] = answer[0], preview
@@ -215,7 +216,7 @@ async def parked_by_type(
     view: LabView, saga_ids: Sequence[str] | None, saga_type: str | None
 ) -> dict[str, list[str]]:
     """The ids of parked sagas: those named, each of which must be parked, or all."""
-    found = (await view.sagas(saga_type, parked=True, ids=saga_ids or None))["sagas"]
+    found = (await view.sagas(queries.sagas(parked=True, ids=saga_ids or None), saga_type))["sagas"]
     counts = Counter(saga["id"] for saga in found)
     for saga_id in saga_ids or ():
         if not counts[saga_id]:

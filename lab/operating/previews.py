@@ -6,14 +6,17 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ...coordinator import Receipt, Resolve
+from ...coordinator.admin.reset import ResetPreview
+from ...coordinator.storage.queries.answers import SentCommand, StallReport, StoreProgress
 from ...services.api.ledger import Effect
+from ...services.runtime import queries as participant_queries
 from ...shared import Message, SagalabError
 from ...shared.values import Json, format_amount
 from ...shared.wire.messages import INQUIRE
-from ..histories.calls import named, own_step
-from ..reading.view import LabView
+from ..histories.calls import named, own_step, progress_of
+from ..reading.view import LabView, SagaDetails
 from ..wording import counted
-from .resolutions import progress_of, step_named
+from .resolutions import step_named
 
 # A participant that is down is the usual reason for a resolution, so it is not waited for long.
 _LEDGER_S_MAX = 3.0
@@ -30,11 +33,11 @@ class Preview(NamedTuple):
 class Rehearsal(NamedTuple):
     receipt: Receipt
     # The commands that the saga would send.
-    sent: list[dict[str, str]]
+    sent: list[SentCommand]
 
 
 async def preview_message(
-    view: LabView, saga: Json | None, message: Message, rehearsal: Rehearsal
+    view: LabView, saga: SagaDetails | None, message: Message, rehearsal: Rehearsal
 ) -> Preview:
     """`saga` is None if its start is still waiting in the log."""
     receipt = rehearsal.receipt
@@ -53,7 +56,7 @@ async def preview_message(
     )
 
 
-def _sending(saga: Json, sent: list[dict[str, str]]) -> str:
+def _sending(saga: SagaDetails, sent: list[SentCommand]) -> str:
     progress, words = progress_of(saga), []
     for command in sent:
         step = own_step(saga, command["operation_id"]) or ""
@@ -66,12 +69,12 @@ def _sending(saga: Json, sent: list[dict[str, str]]) -> str:
     return f"It sends {named(words, 6) or 'no command now'}."
 
 
-def latest_ruling(saga: Json, resolution: Resolve) -> str:
+def latest_ruling(saga: SagaDetails, resolution: Resolve) -> str:
     """What an operator last ruled about the same step, as "outcome: evidence"; else empty."""
     return str(progress_of(saga).get(resolution.step, {}).get("ruling") or "")
 
 
-def _about_ruling(saga: Json, resolution: Resolve) -> Preview:
+def _about_ruling(saga: SagaDetails, resolution: Resolve) -> Preview:
     step, progress = resolution.step, progress_of(saga).get(resolution.step)
     if resolution.outcome == "confirmed":
         return Preview(warnings=["A confirmation cannot be taken back."])
@@ -87,21 +90,21 @@ def _about_ruling(saga: Json, resolution: Resolve) -> Preview:
 
 
 async def against_ledger(
-    view: LabView, saga: Json, resolution: Resolve, unreadable: set[str]
+    view: LabView, saga: SagaDetails, resolution: Resolve, unreadable: set[str]
 ) -> Preview:
     """Compares a resolution with what the participant's ledger says has happened.
 
     `unreadable` collects the participants that gave no ledger, so that a batch asks each once.
     """
     name = step_named(saga, resolution.step)
-    step = saga["steps"].get(name)
+    step = saga["steps"].get(name or "")
     if not step or step["participant"] not in view.participants:
         return Preview()
     participant, effects = step["participant"], None
     if participant not in unreadable:
         with suppress(SagalabError, TimeoutError):
             asking = view.ask_participant(
-                participant, "books", prefix=f"{saga['type']}/{saga['id']}/"
+                participant, participant_queries.books(prefix=f"{saga['type']}/{saga['id']}/")
             )
             effects = (await asyncio.wait_for(asking, _LEDGER_S_MAX))["effects"]
     if effects is None:
@@ -126,11 +129,7 @@ async def against_ledger(
     return Preview(warnings=[f"The ledger of {participant} contradicts this: {has}."])
 
 
-def log_name(saga_type: str, partition: int | None) -> str:
-    return saga_type if partition is None else f"{saga_type}, partition {partition}"
-
-
-def preview_repartition(progress: Json, count: int) -> Preview:
+def preview_repartition(progress: StoreProgress, count: int) -> Preview:
     if (now := progress["counts"][-1]) == count:
         return Preview([f"It has {counted(now, 'partition')} already, so nothing changes."])
     return Preview(
@@ -139,7 +138,7 @@ def preview_repartition(progress: Json, count: int) -> Preview:
     )
 
 
-def preview_skip(log: str, stall: Json | None, at: int) -> Preview:
+def preview_skip(log: str, stall: StallReport | None, at: int) -> Preview:
     if not stall or stall["position"] is None:
         raise SagalabError(f"{log} is not stalled on a record, so there is none to skip")
     if stall["position"] != at:
@@ -147,7 +146,7 @@ def preview_skip(log: str, stall: Json | None, at: int) -> Preview:
     return _about_skipping(stall["event"], stall["saga"], stall["error"])
 
 
-def preview_skip_parked(saga: Json) -> Preview:
+def preview_skip_parked(saga: SagaDetails) -> Preview:
     if not (parked := saga["parked"]):
         raise SagalabError(f"{saga['id']} is not parked")
     if parked["kind"] == "function":
@@ -165,11 +164,10 @@ def _about_skipping(event: str | None, saga_id: str | None, error: str) -> Previ
     )
 
 
-def preview_reset(difference: Json) -> Preview:
+def preview_reset(difference: ResetPreview) -> Preview:
     """All but the changes to single sagas, which `reset_changes` lists."""
-    records, sagas, commands = (
-        counted(difference[f"{noun}s"], noun) for noun in ("record", "saga", "command")
-    )
+    records, sagas = counted(difference["records"], "record"), counted(difference["sagas"], "saga")
+    commands = counted(difference["commands"], "command")
     details = [
         f"{records} of {sagas} run{'s' if difference['records'] == 1 else ''} again.",
         f"It sends {commands}, under the old operation ids.",
@@ -177,8 +175,9 @@ def preview_reset(difference: Json) -> Preview:
     warnings = [f"{objection[0].upper()}{objection[1:]}." for objection in difference["objections"]]
     if difference["changed_total"] > len(difference["changed"]):
         warnings.append(f"{difference['changed_total']:,} sagas change; the first are listed.")
-    for key, label in (("not_sent_again", "Not sent again"), ("newly_sent", "Newly sent")):
-        warnings += [f"{label}: {sent['command']} for {sent['saga']}." for sent in difference[key]]
+    lists = {"Not sent again": difference["not_sent_again"], "Newly sent": difference["newly_sent"]}
+    for label, changed in lists.items():
+        warnings += [f"{label}: {sent['command']} for {sent['saga']}." for sent in changed]
     if not (warnings or difference["changed"]):
         details.append(
             "Every saga comes to the same status, disputes, escalation and money at risk."
@@ -186,7 +185,7 @@ def preview_reset(difference: Json) -> Preview:
     return Preview(details, warnings)
 
 
-def reset_changes(difference: Json) -> list[tuple[str, str, str]]:
+def reset_changes(difference: ResetPreview) -> list[tuple[str, str, str]]:
     """Each saga that a reset changes: its id, how it stands now, and how it would stand."""
     return [(saga["id"], saga["before"], saga["after"]) for saga in difference["changed"]]
 
@@ -196,10 +195,10 @@ LATER_RECORDS = (
 )
 
 
-def reset_terms(difference: Json, *, with_later_records: bool) -> Json:
+def reset_terms(difference: ResetPreview, *, with_later_records: bool) -> Json:
     """What must still hold when the operator goes ahead.
 
     A busy log grows between any preview and its reset, so a second preview allows for that.
     """
     keys = _CONSEQUENCES if with_later_records else ("from", *_CONSEQUENCES)
-    return {key: difference[key] for key in keys}
+    return {key: value for key, value in difference.items() if key in keys}

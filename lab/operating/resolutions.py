@@ -13,7 +13,9 @@ from pydantic import ValidationError
 from ...coordinator import Resolve
 from ...shared.errors import SagalabError, explain
 from ...shared.input_limits import parse_json
-from ...shared.values import Json, check_id
+from ...shared.values import check_id
+from ..histories.calls import progress_of
+from ..reading.view import SagaDetails
 
 FILE_BYTES_MAX = 10_000_000
 _ID_HEADINGS = ("id", "saga", "saga id", "saga_id")
@@ -31,18 +33,13 @@ class Resolution(NamedTuple):
         return self.message.model_copy(update={"step": alike[0] if alike else typed})
 
 
-def progress_of(saga: Json) -> dict[str, Json]:
-    """What the saga knows of each step that it has sent. Empty for a saga of plain handlers."""
-    return dict((saga["state"] or {}).get("steps", {})) if saga["steps"] else {}
-
-
-def step_named(saga: Json, name: str) -> str | None:
+def step_named(saga: SagaDetails, name: str) -> str | None:
     """The step that a resolution is about, which it names by its key or by its compensation."""
     undone = (key for key, step in saga["steps"].items() if step["undo"] == name)
     return name if name in saga["steps"] else next(undone, None)
 
 
-def correctable(saga: Json) -> dict[str, str]:
+def correctable(saga: SagaDetails) -> dict[str, str]:
     """The rulings that no participant has yet answered, by the finding that would correct each."""
     opposite = {"succeeded": "failed", "failed": "succeeded"}
     return {

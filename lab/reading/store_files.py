@@ -4,64 +4,66 @@ import asyncio
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from ...coordinator.storage import queries
 from ...coordinator.storage.metadata import read_metadata
-from ...coordinator.storage.queries.merging import ask_partitions
+from ...coordinator.storage.queries.merging import Partitions
 from ...shared.database import reading
 from ...shared.errors import SagalabError
-from ...shared.jetstream.rpc import NoAnswer
+from ...shared.jetstream.rpc import NoAnswer, Repartitioning
 from ...shared.partitions import Partition
-from ...shared.values import Json
+from ...shared.questions import Question
 from ..directory import LabDirectory
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 _CHANGE_S_MAX = 30.0
 _AGAIN_S = 0.1
 
 
-async def ask_store_files(
-    directory: LabDirectory, saga_type: str, query: str, arguments: Json
-) -> Any:
+async def ask_store_files(directory: LabDirectory, saga_type: str, question: Question[A]) -> A:
     """In a lab that is up, this waits for a change in the number of partitions to end."""
     give_up_at = time.monotonic() + _CHANGE_S_MAX
     while True:
         try:
-            return await _ask(directory, saga_type, query, dict(arguments))
-        except queries.Repartitioning as error:
+            return await _ask(directory, saga_type, question)
+        except Repartitioning as error:
             if time.monotonic() > give_up_at or not directory.is_up:
                 raise NoAnswer(f"{saga_type}: {error}") from None
         await asyncio.sleep(_AGAIN_S)
 
 
-async def _ask(directory: LabDirectory, saga_type: str, query: str, arguments: Json) -> Any:
+async def _ask(directory: LabDirectory, saga_type: str, question: Question[A]) -> A:
     counts = [1]
 
-    async def ask_one(number: int, query: str, arguments: Json) -> Any:
+    async def ask_one(number: int, question: Question[B]) -> B:
         stores = directory.stores(saga_type, number)
         while stores:
             try:
-                if counts != [1] and query != "progress" and not directory.manifest():
+                if counts != [1] and question.name != "progress" and not directory.manifest():
                     _refuse_followers(stores, Partition(saga_type, number))
-                return await asyncio.to_thread(_query_best, stores, query, arguments, counts)
+                return await asyncio.to_thread(_query_best, stores, question, counts)
             except SagalabError:
                 listed, stores = stores, [one for one in stores if _is_there(directory, one)]
                 if stores == listed:
                     raise
         if number and directory.is_up:
-            raise queries.Repartitioning  # Its node is about to create it.
+            raise Repartitioning  # Its node is about to create it.
         raise NoAnswer(f"{directory.path} has no store of {Partition(saga_type, number)}")
 
-    number = arguments.pop("partition", None)
+    question = question.given()
+    number = question.arguments.pop("partition", None)
     if not directory.stores(saga_type, 1):
         try:
-            return await ask_one(number or 0, query, arguments)
-        except queries.Repartitioning:
+            return await ask_one(number or 0, question)
+        except Repartitioning:
             pass  # It has partitions all the same, and what follows says which store is missing.
-    counts = (await ask_one(0, "progress", {}))["counts"]
+    counts = (await ask_one(0, queries.progress()))["counts"]
     if number is not None or counts == [1]:
-        return await ask_one(number or 0, query, arguments)
-    return await ask_partitions(ask_one, counts, query, arguments)
+        return await ask_one(number or 0, question)
+    return await Partitions(counts, ask_one).answer(question)
 
 
 def _is_there(directory: LabDirectory, store: Path) -> bool:
@@ -86,12 +88,12 @@ def _refuse_followers(stores: Sequence[Path], partition: Partition) -> None:
     )
 
 
-def _query_best(stores: Sequence[Path], query: str, arguments: Json, counts: list[int]) -> Any:
+def _query_best(stores: Sequence[Path], question: Question[A], counts: list[int]) -> A:
     """Query the store with the highest checkpoint, which is the lease holder's."""
 
     def reach(store: Path) -> tuple[int, int]:
-        progress = queries.run(store, "progress", {})
+        progress = queries.run(store, queries.progress())
         return progress["generation"], progress["checkpoint"]
 
     best = max(stores, key=reach) if stores[1:] else stores[0]
-    return queries.run(best, query, arguments, counts)
+    return queries.run(best, question, counts)

@@ -7,22 +7,46 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
+
+from typing_extensions import TypedDict
 
 from ...coordinator import Client, Saga
+from ...coordinator.storage import queries
+from ...coordinator.storage.queries.answers import SagaPage, SagaRow, StoredSaga
+from ...coordinator.storage.queries.merging import from_the_top
 from ...coordinator.workflows.results import read_result
+from ...services.api.participant import Participant
 from ...services.runtime import queries as participant_queries
+from ...services.runtime.books import narrowed
 from ...services.storage import has_store_here
 from ...shared import SagalabError, Settings
 from ...shared.errors import suggest
 from ...shared.faults.board import Board, Firing
 from ...shared.jetstream.broker import patiently
 from ...shared.jetstream.registry import read_registry
-from ...shared.jetstream.rpc import NoAnswer, ask
+from ...shared.jetstream.rpc import NoAnswer, PartitionOutOfReach, ask
+from ...shared.questions import Question, validated
 from ...shared.values import check_id
 from ..app import App, load_app
 from ..directory import LabDirectory
 from .store_files import ask_store_files
+
+A = TypeVar("A")
+
+
+class SagaDetails(StoredSaga):
+    type: str
+
+
+class ListedSaga(SagaRow):
+    type: str
+
+
+class Listing(TypedDict):
+    total: int
+    at_risk_cents: int
+    sagas: list[ListedSaga]
 
 
 class LabView:
@@ -81,47 +105,57 @@ class LabView:
             raise SagalabError(f"the data of {name} cannot be checked without its code: give --app")
         return self.app.sagas[name]
 
-    async def ask_saga(self, saga_type: str, query: str, /, **arguments: Any) -> Any:
-        """Run one of the queries in `coordinator.storage.queries`, on all partitions or one."""
+    async def ask_saga(self, saga_type: str, question: Question[A]) -> A:
+        """Ask one of `coordinator.storage.queries`, of all partitions or of one."""
         stores = self.directory.stores(saga_type)
         if self._client and not (self.manifest and stores):
             try:
                 subject = self._client.broker.names.ask_saga(saga_type)
-                return await ask(self._client.broker, subject, query, **arguments)
-            except NoAnswer as error:
-                if "partition" in str(error):  # A node's own store of it may be far behind.
-                    raise
+                return await ask(self._client.broker, subject, question)
+            except PartitionOutOfReach:
+                raise  # A node's own store of that partition may be far behind.
+            except NoAnswer:
                 if not stores:
                     raise NoAnswer(f"no coordinator holds {saga_type}") from None
-        return await ask_store_files(self.directory, saga_type, query, arguments)
+        return await ask_store_files(self.directory, saga_type, question)
 
-    async def ask_participant(self, name: str, query: str, /, **arguments: Any) -> Any:
-        """Run a query in `services.runtime.queries`.
+    def is_external(self, participant: str) -> bool:
+        return bool(self.manifest and participant in self.manifest.external)
+
+    def stored_here(self, name: str) -> Participant | None:
+        """The participant's code, if its store can be read without its process."""
+        participant = None if self.is_external(name) else self.app.participants.get(name)
+        return participant if participant and has_store_here(participant, self.settings) else None
+
+    async def ask_participant(self, name: str, question: Question[A]) -> A:
+        """Ask one of `services.runtime.queries`.
 
         Raises `NoAnswer` if neither the participant nor its store can be reached.
         """
-        is_external = self.manifest and name in self.manifest.external
-        participant = None if is_external else self.app.participants.get(name)
-        if participant and has_store_here(participant, self.settings):
+        if participant := self.stored_here(name):
             run = participant_queries.run
-            return await asyncio.to_thread(run, participant, self.settings, query, arguments)
+            return await asyncio.to_thread(run, participant, self.settings, question)
         if not self._client:
-            if query == "books" and (kept := self.directory.saved_ledger(name)):
-                return participant_queries.narrowed(kept, **arguments)
+            if question.name == "books" and (kept := self.directory.saved_ledger(name)):
+                return validated(question.answer_type, narrowed(kept, **question.arguments))
             raise NoAnswer(f"{self.directory.path} has no store of {name}")
         subject = self._client.broker.names.ask_participant(name)
-        return await ask(self._client.broker, subject, query, **arguments)
+        return await ask(self._client.broker, subject, question)
 
-    async def find(self, saga_id: str, saga_type: str | None = None) -> dict[str, Any]:
-        """The `saga` query, with its `type`, from whichever saga type has this id."""
+    async def saga(self, saga_type: str, saga_id: str) -> SagaDetails | None:
+        found = await self.ask_saga(saga_type, queries.saga(id=saga_id))
+        return {"type": saga_type, **found} if found else None
+
+    async def find(self, saga_id: str, saga_type: str | None = None) -> SagaDetails:
+        """The saga with this id, of whichever type has it."""
         try:
             check_id(saga_id.removeprefix("@"))  # That marks a record that is parked alone.
         except ValueError as error:
             raise SagalabError(str(error)) from None
         found = [
-            {"type": name, **saga}
+            saga
             for name in ([self.saga_type(saga_type)] if saga_type else self.saga_types)
-            if (saga := await self.ask_saga(name, "saga", id=saga_id))
+            if (saga := await self.saga(name, saga_id))
         ]
         if len(found) > 1:
             types = " and ".join(saga["type"] for saga in found)
@@ -131,9 +165,9 @@ class LabView:
         self._upgrade_result(found[0])
         return found[0]
 
-    def _upgrade_result(self, saga: dict[str, Any]) -> None:
+    def _upgrade_result(self, saga: SagaDetails) -> None:
         """Without code that can read a workflow's result, it is shown as it was stored."""
-        workflow = saga.get("workflow")
+        workflow = saga["workflow"]
         if workflow and workflow["has_returned"]:
             with suppress(SagalabError):
                 definition = self.saga_class(saga["type"]).definition
@@ -141,24 +175,25 @@ class LabView:
                     returned = {"value": workflow["result"]}
                     workflow["result"] = read_result(definition, saga["id"], returned).data["value"]
 
-    async def sagas(
-        self, saga_type: str | None = None, *, limit: int = -1, offset: int = 0, **filters: Any
-    ) -> dict[str, Any]:
-        """The `sagas` query over one saga type or all, newest first."""
+    async def sagas(self, question: Question[SagaPage], saga_type: str | None = None) -> Listing:
+        """Ask `queries.sagas` of one saga type or of all. The newest come first."""
         types = [self.saga_type(saga_type)] if saga_type else self.saga_types
-        skipped = offset if len(types) == 1 else 0
-        wanted = limit + offset - skipped if limit >= 0 else -1
-        pages = {
-            name: await self.ask_saga(name, "sagas", limit=wanted, offset=skipped, **filters)
-            for name in types
-        }
-        rows = [{"type": name, **row} for name, page in pages.items() for row in page["sagas"]]
+        question, wanted = from_the_top(question) if types[1:] else (question, slice(None))
+        pages = {name: await self.ask_saga(name, question) for name in types}
+        rows: list[ListedSaga] = [
+            {"type": name, **row} for name, page in pages.items() for row in page["sagas"]
+        ]
         rows.sort(key=lambda row: -row["started"])
         return {
             "total": sum(page["total"] for page in pages.values()),
             "at_risk_cents": sum(page["at_risk_cents"] for page in pages.values()),
-            "sagas": rows[offset - skipped :][: limit if limit >= 0 else None],
+            "sagas": rows[wanted],
         }
+
+    async def filter_values(self) -> dict[str, list[str]]:
+        """By filter of `queries.sagas`: the values that it can meet in any saga type."""
+        known = await asyncio.gather(*(self.ask_saga(t, queries.names()) for t in self.saga_types))
+        return {key: sorted({name for its in known for name in its[key]}) for key in known[0]}
 
     def board(self) -> Board:
         if not self.settings.faults:

@@ -3,8 +3,9 @@
 import asyncio
 from typing import NamedTuple
 
+from ...coordinator.storage import queries
 from ...coordinator.workflows.function import RESEND_AFTER
-from ...shared import SagalabError
+from ...shared.errors import Unavailable
 from ...shared.jetstream.broker import OUTAGE
 from ..directory import proxy_name
 from ..reading.view import LabView
@@ -21,7 +22,7 @@ class Idle(NamedTuple):
 
 
 async def check_idle(view: LabView, *, settled: bool = True) -> Idle | None:
-    """None unless the lab is idle.
+    """None unless the lab is idle. An error that waiting cannot mend is raised.
 
     Processes are asked one after another, so a message could slip between them; only two equal
     samples in a row prove that nothing moved.
@@ -38,7 +39,8 @@ async def wait_until_idle(view: LabView, *, settled: bool = True) -> Idle:
 
 async def _sample(view: LabView, settled: bool) -> Idle | None:
     broker, counters = view.client.broker, []
-    senders = [view.client.sending_status()]
+    client = view.client.sending_status()
+    unsent, held = client["unsent"], client["held"]
     queues = []
     try:
         for saga_type in view.saga_types:
@@ -47,31 +49,28 @@ async def _sample(view: LabView, settled: bool) -> Idle | None:
                 return None
             if settled and holder["parked"]:
                 return None
-            if settled and (await view.ask_saga(saga_type, "summary"))["open"]:
+            if settled and (await view.ask_saga(saga_type, queries.summary()))["open"]:
                 return None
             definition = view.app.sagas[saga_type].definition
             # A settled workflow still repeats its notifications and the release of its keys.
             may_resend = settled and definition.is_workflow
-            if may_resend and await view.ask_saga(saga_type, "armed", name=RESEND_AFTER):
+            if may_resend and await view.ask_saga(saga_type, queries.armed(name=RESEND_AFTER)):
                 return None
-            senders.append(holder)
+            unsent, held = unsent + (holder["unsent"] or 0), held + (holder["held"] or 0)
             counters.append(holder["last"])
             if definition.domain_events:
                 queues.append(broker.names.live(saga_type))
         for name in view.participants:
             queues += [broker.names.commands(name), broker.names.inquiries(name)]
-            if view.manifest and name in view.manifest.external:
+            if is_external := view.is_external(name):
                 queues.append(broker.names.detour(name))
-                senders.append(await process_status(broker, proxy_name(name)))
-            else:
-                senders.append(await process_status(broker, name))
+            process = await process_status(broker, proxy_name(name) if is_external else name)
+            unsent, held = unsent + process["unsent"] + process["under_way"], held + process["held"]
         for queue in queues:
             waiting, delivered = await queue_depth(broker, queue)
             if waiting:
                 return None
             counters.append(delivered)
-    except (SagalabError, *OUTAGE):
+    except (Unavailable, *OUTAGE):
         return None
-    if any(sender["unsent"] or sender.get("under_way") for sender in senders):
-        return None
-    return Idle(sum(int(str(sender["held"])) for sender in senders), tuple(counters))
+    return None if unsent else Idle(held, tuple(counters))

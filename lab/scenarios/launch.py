@@ -14,11 +14,11 @@ from nats.js.errors import NotFoundError
 from pydantic import SecretStr
 
 from ...coordinator import Client
-from ...services.runtime.queries import run as run_query
+from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError, Settings
 from ...shared.faults.rules import Armed
 from ...shared.jetstream.broker import OUTAGE, Broker, connect, patiently
-from ...shared.jetstream.rpc import NoAnswer, ask
+from ...shared.jetstream.rpc import NoAnswer
 from ...shared.jetstream.work_queue import QUEUE_CONSUMER
 from ...shared.locks import file_lock
 from ...shared.wire.subjects import Names
@@ -33,6 +33,7 @@ from ..processes.brokers import Brokers, url_of
 from ..processes.cluster import wait_for_cluster
 from ..processes.supervisor import Child, Supervisor, supervising
 from ..reading.view import LabView
+from ..status.status import holder_status, process_status
 from ..traces.outage_export import exporting_outages
 from .spec import LabSpec
 
@@ -156,7 +157,9 @@ def _check_users_database(spec: LabSpec) -> None:
             continue
         # Either it has no tables yet, or the participant will report the problem when it starts.
         with suppress(NoAnswer):
-            if run_query(participant, spec.settings, "activity", {})["last_reply"]:
+            if participant_queries.run(participant, spec.settings, participant_queries.activity())[
+                "last_reply"
+            ]:
                 raise SagalabError(
                     f"the database holds another lab's records of {name}: use an empty one"
                 )
@@ -241,15 +244,13 @@ async def _unless_failed(supervisor: Supervisor, waiting: Awaitable[None], what:
 
 async def _wait_ready(spec: LabSpec, broker: Broker) -> None:
     async def has_holder(saga_type: str) -> bool:
-        status = await ask(broker, broker.names.ask_saga(saga_type), "status", timeout_s=1)
+        status = await holder_status(broker, saga_type)
         everyone = len(status["nodes"]) >= len(spec.coordinators)
         return everyone and bool(status["driving"] or status["stall"])
 
     async def is_serving(name: str) -> bool:
         if name not in spec.scenario.processes.external:
-            return bool(
-                await ask(broker, broker.names.ask_participant(name), "status", timeout_s=1)
-            )
+            return bool(await process_status(broker, name))
         info = await broker.js.consumer_info(broker.names.commands(name).stream, QUEUE_CONSUMER)
         return bool(info.num_waiting)
 

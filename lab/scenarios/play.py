@@ -9,6 +9,7 @@ from functools import partial
 from itertools import starmap
 
 from ...coordinator import Cancel, Receipt
+from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError
 from ...shared.process import together
 from ...shared.values import Json
@@ -126,7 +127,9 @@ async def _save_external_ledgers(lab: RunningLab) -> None:
     for name in lab.spec.scenario.processes.external:
         await lab.supervisor.stop(lab.spec.coordinators)
         with suppress(SagalabError):  # The audit then says "not audited".
-            lab.directory.save_ledger(name, await lab.view.ask_participant(name, "books"))
+            lab.directory.save_ledger(
+                name, await lab.view.ask_participant(name, participant_queries.books())
+            )
 
 
 async def _wait_until_finished(lab: RunningLab, facts: Json) -> None:

@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ...coordinator import Key, Saga
+from ...coordinator.storage import queries
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.process import together
@@ -57,7 +58,7 @@ async def _repeat(view: LabView, repeat: Repeat) -> None:
     await asyncio.sleep(repeat.at)
     while True:
         with suppress(SagalabError, *OUTAGE):
-            found = await view.ask_saga(saga.definition.type, "sagas", status="open")
+            found = await view.ask_saga(saga.definition.type, queries.sagas(status="open"))
             ids = [one["id"] for one in found["sagas"] if fnmatchcase(one["id"], repeat.pattern)]
             await together(*map(send, ids))
         await asyncio.sleep(repeat.every)
@@ -68,7 +69,7 @@ async def _business_key(view: LabView, repeat: Repeat, saga_id: str) -> Key | No
     definition = repeat.saga.definition
     if repeat.message not in definition.receives:
         return None
-    found = await view.ask_saga(definition.type, "saga", id=saga_id)
+    found = await view.ask_saga(definition.type, queries.saga(id=saga_id))
     calls = found["workflow"]["calls"] if found and found["workflow"] else []
     held = [call["business_key"]["fields"] for call in calls if call["state"] == "claimed"]
     return Key(**held[-1]) if held else None

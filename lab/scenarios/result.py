@@ -6,6 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from ...coordinator.core.deadline_names import deadline_names, names_in_settings
+from ...coordinator.storage import queries
+from ...services.runtime import queries as participant_queries
+from ...services.runtime.queries import Complaint
 from ...shared import Operation
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
@@ -28,10 +31,8 @@ async def tally(view: LabView) -> Json:
     """The counts over all saga types."""
     counts, statuses, events = Counter[str](), Counter[str](), Counter[str]()
     for saga_type in view.saga_types:
-        summary = await view.ask_saga(saga_type, "summary")
-        counts.update(
-            {key: summary[key] for key in (*SAGA_COUNTS, "at_risk_cents") if key in summary}
-        )
+        summary = await view.ask_saga(saga_type, queries.summary())
+        counts.update({key: n for key, n in summary.items() if isinstance(n, int)})
         statuses.update(summary["statuses"])
         events.update(summary["events"])
     return {
@@ -61,7 +62,7 @@ async def conclude(view: LabView, expect: Expect, facts: Json) -> Json:
     if facts["not_accepted"] and findings["verdict"] != "fail":
         # Some sagas never started, and the ledgers cannot show that.
         findings["verdict"] = "undecided"
-    stalls = {t: (await view.ask_saga(t, "progress"))["stall"] for t in view.saga_types}
+    stalls = {t: (await view.ask_saga(t, queries.progress()))["stall"] for t in view.saga_types}
     result = {
         "dir": str(view.directory.path),
         **facts,
@@ -72,8 +73,8 @@ async def conclude(view: LabView, expect: Expect, facts: Json) -> Json:
         "stalls": {saga_type: stall for saga_type, stall in stalls.items() if stall},
         "complaints": await _latest_complaints(view),
         **await tally(view),
-        "ledgers": findings.pop("ledgers"),
-        "audit": findings,
+        "ledgers": findings["ledgers"],
+        "audit": {key: value for key, value in findings.items() if key != "ledgers"},
     }
     return result | {"unmet": unmet(expect, result)}
 
@@ -93,12 +94,12 @@ async def armed_deadlines(view: LabView) -> set[str]:
     return {
         name
         for saga_type in view.saga_types
-        for deadline in await view.ask_saga(saga_type, "deadlines_ever_armed")
+        for deadline in await view.ask_saga(saga_type, queries.deadlines_ever_armed())
         for name in names_in_settings(view.app.sagas[saga_type].definition, deadline)
     }
 
 
-async def _latest_complaints(view: LabView) -> dict[str, Json]:
+async def _latest_complaints(view: LabView) -> dict[str, Complaint]:
     """The latest error of each participant.
 
     A handler that keeps raising ends in a fence and a clean audit, so without this the error would
@@ -107,7 +108,9 @@ async def _latest_complaints(view: LabView) -> dict[str, Json]:
     latest = {}
     for name in view.participants:
         with suppress(NoAnswer):
-            if complaints := (await view.ask_participant(name, "activity"))["complaints"]:
+            if complaints := (await view.ask_participant(name, participant_queries.activity()))[
+                "complaints"
+            ]:
                 latest[name] = complaints[0]
     return latest
 

@@ -30,9 +30,9 @@ async def send_report(
 
 async def _brought_up_to_date(view: LabView, send: Send, receipt: Receipt) -> Receipt:
     """A message that came early is handed over when its saga starts, or claims the key."""
-    history = (await view.ask_saga(send.saga.definition.type, "saga", id=receipt.id))["history"]
+    saga = await view.saga(send.saga.definition.type, receipt.id)
     message = (send.message.message_type, to_data(send.message))
-    for row in history:
+    for row in saga["history"] if saga else ():
         if receipt.verdict == WAITING:
             for claim in row["sent"]:
                 waited = [(one["type"], one["data"]) for one in claim["data"].get("messages", ())]

@@ -13,18 +13,19 @@ from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from ...coordinator.cluster.peers import NOT_FOLLOWING
 from ...coordinator.storage import queries
+from ...coordinator.storage.queries.answers import HolderStatus, NodeReport
 from ...coordinator.storage.schema import store_path
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.permissions import denied_to_this_process
 from ...shared.partitions import PARTITIONS_MAX
-from ...shared.values import Json
+from ...shared.questions import Question
 from ...shared.wire.subjects import Channel
 from ..status.status import (
     holder_status,
@@ -34,6 +35,7 @@ from ..status.status import (
     write_failure,
 )
 
+A = TypeVar("A")
 Reading = tuple[str, float, dict[str, str]]
 
 GAUGES = {
@@ -69,7 +71,7 @@ class Probe:
             # A new store has nothing from before this process.
             if (store := store_path(broker.settings.dir, saga_type, number)).exists():
                 with suppress(SagalabError):
-                    self._counted[store] = queries.run(store, "handled", {})["until"]
+                    self._counted[store] = queries.run(store, queries.handled())["until"]
         for gauge, (unit, about) in GAUGES.items():
             callback = partial(self._observe, gauge)
             meter.create_observable_gauge(f"sagalab.{gauge}", [callback], unit, about)
@@ -112,7 +114,7 @@ class Probe:
         ]
         return [problem for problem in await asyncio.gather(*checks) if problem]
 
-    async def _problem_of(self, label: str, status: Json, log: Channel) -> str | None:
+    async def _problem_of(self, label: str, status: HolderStatus, log: Channel) -> str | None:
         if not status["holder"]:
             return f"{label}: no coordinator answers as its holder"
         if not (node := _this_node(status)):
@@ -154,23 +156,23 @@ class Probe:
         return readings
 
     async def _read_partition(
-        self, store: Path, status: Json, labels: dict[str, str]
+        self, store: Path, status: HolderStatus, labels: dict[str, str]
     ) -> list[Reading]:
-        async def read(query: str, **arguments: Any) -> Any:
-            return await asyncio.to_thread(queries.run, store, query, arguments)
+        async def read(question: Question[A]) -> A:
+            return await asyncio.to_thread(queries.run, store, question)
 
         node = _this_node(status)
         if not (node and node["role"] == "holder"):
             if status["holder"]:
-                self._counted[store] = (await read("handled"))["until"]
+                self._counted[store] = (await read(queries.handled()))["until"]
             return [("holder", 0, labels)]
-        handled = await read("handled", after=self._counted[store])
+        handled = await read(queries.handled(after=self._counted[store]))
         self._counted[store] = handled["until"]
         for verdict, count in handled["verdicts"].items():
             self._verdicts.add(count, labels | {"saga.verdict": verdict})
         for _, duration_s, ending in handled["settled"]:
             self._durations.record(max(duration_s, 0), labels | {"saga.status": ending})
-        summary, unknown_since = await read("summary"), await read("oldest_unknown")
+        summary, unknown_since = await read(queries.summary()), await read(queries.oldest_unknown())
         values = {
             "holder": 1,
             "lag": status["lag"],
@@ -180,7 +182,7 @@ class Probe:
             "sagas.parked": summary["parked"],
             "sagas.at_risk": summary["at_risk_cents"],
             "unknown_outcome.age": time.time() - unknown_since if unknown_since else 0,
-            "outbox.depth": status["unsent"] + status["held"],
+            "outbox.depth": (status["unsent"] or 0) + (status["held"] or 0),
         }
         return [(gauge, value, labels) for gauge, value in values.items()]
 
@@ -196,6 +198,6 @@ class Probe:
         return [Observation(value, its) for name, value, its in self._readings if name == gauge]
 
 
-def _this_node(status: Json) -> Json | None:
+def _this_node(status: HolderStatus) -> NodeReport | None:
     me = socket.gethostname(), os.getpid()
     return next((node for node in status["nodes"] if (node["host"], node["pid"]) == me), None)

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ...coordinator.storage import queries
 from ...shared import Settings
 from ...shared.values import Json
-from ..reading.view import open_view
+from ..reading.view import ListedSaga, open_view
 
 _UNMET = re.compile(r"(.*): expected (.*), got (.*)")
 
@@ -36,16 +37,14 @@ Failures = dict[RunFailure, list[str]]
 
 async def read_failures(result: Json) -> Failures:
     """The result does not list the open sagas, so they are read from the run's directory."""
-    open_sagas = []
+    open_sagas: list[ListedSaga] = []
     if result["unmet"] and result["sagas"]["open"]:
         async with open_view(Settings(dir=Path(result["dir"]))) as view:
-            for saga_type in view.saga_types:
-                found = await view.ask_saga(saga_type, "sagas", status="open")
-                open_sagas += [saga | {"type": saga_type} for saga in found["sagas"]]
+            open_sagas = (await view.sagas(queries.sagas(status="open")))["sagas"]
     return failures_of(result, open_sagas)
 
 
-def failures_of(result: Json, open_sagas: Sequence[Json]) -> Failures:
+def failures_of(result: Json, open_sagas: Sequence[ListedSaga]) -> Failures:
     """Empty if the run is as its scenario expects."""
     missed, findings = list(_missed(result["unmet"])), result["audit"]
     failures: Failures = {}
@@ -72,7 +71,7 @@ def _missed(unmet: Sequence[str]) -> Iterator[RunFailure]:
             yield RunFailure("verdict", got)
 
 
-def _standing(saga: Json) -> str:
+def _standing(saga: ListedSaga) -> str:
     waits = f", waiting for {' and '.join(saga['waiting_for'])}" if saga["waiting_for"] else ""
     return f"{saga['type']} is {'parked' if saga['parked'] else saga['status']}{waits}"
 

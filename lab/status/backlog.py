@@ -13,16 +13,18 @@ from typing import NamedTuple
 
 from nats.js.errors import NotFoundError
 
+from ...coordinator.storage import queries
+from ...coordinator.storage.queries.answers import StallReport, WaitingRecord
+from ...coordinator.storage.queries.details import not_started
 from ...coordinator.storage.queries.merging import owner_of
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.rpc import NoAnswer
-from ...shared.values import Json
 from ..histories.calls import named
 from ..histories.family import children_of
-from ..reading.view import LabView, NoSuchSaga
+from ..reading.view import LabView, NoSuchSaga, SagaDetails
 from ..wording import counted
-from .status import participant_status, saga_status
+from .status import Log, LogStatus, participant_status, saga_status
 
 _READ_AT_ONCE = 100
 
@@ -41,12 +43,11 @@ QUICK, THOROUGH = Effort(1000, 3.0), Effort(20_000, 20.0)
 @dataclass
 class Backlog:
     # By saga type: the stall that it is behind, and that of any child that it waits for.
-    stalls: dict[str, Json] = field(default_factory=dict)
+    stalls: dict[str, StallReport] = field(default_factory=dict)
     # Anything else that keeps its type's records from being handled now.
     obstacle: str = ""
-    # Its own unhandled records, each with its `event`, its `position`, its `partition` if there are
-    # several, and whether it `starts` the saga.
-    queued: list[Json] = field(default_factory=list)
+    # Its own unhandled records.
+    queued: list[WaitingRecord] = field(default_factory=list)
     # How many unhandled records were not searched. None if the log could not be read.
     unsearched: int | None = 0
 
@@ -70,36 +71,36 @@ class Backlog:
         return f"{left} not searched" if self.unsearched else ""
 
 
-def _where(record: Json) -> str:
+def _where(record: WaitingRecord) -> str:
     return f"{record['event']}{_at(record)}"
 
 
-def _at(place: Json) -> str:
+def _at(place: WaitingRecord | StallReport) -> str:
     record = f" at record {place['position']}" if place["position"] else ""
     partition = place.get("partition")
     return record if partition is None else f"{record} in partition {partition}"
 
 
-def stall_in_words(saga_type: str, stall: Json) -> str:
+def stall_in_words(saga_type: str, stall: StallReport) -> str:
     about = f" ({stall['event']} of {stall['saga']})" if stall["event"] else ""
     return f"{saga_type} is stalled{_at(stall)}{about}"
 
 
 async def find_with_backlog(
     view: LabView, saga_id: str, saga_type: str | None, effort: Effort
-) -> tuple[Json, Backlog]:
+) -> tuple[SagaDetails, Backlog]:
     """As `view.find`, but a saga that has nothing yet except queued records is "not started"."""
     try:
         saga = await view.find(saga_id, saga_type)
     except NoSuchSaga:
         return await _find_queued(view, saga_id, saga_type, effort)
     backlog = Backlog()
-    if not saga.get("archived") or await _stall_of(view, saga["type"], saga_id):
+    if not saga["archived"] or await _stall_of(view, saga["type"], saga_id):
         backlog = await _backlog_of(view, saga["type"], saga_id, effort)
-    if saga.get("archived") and not backlog.queued:
+    if saga["archived"] and not backlog.queued:
         backlog = Backlog()
     # The first parked record is the one that it is parked on.
-    parked = [record | {"starts": False} for record in saga.get("parked_records", ())][1:]
+    parked = [record | {"starts": False} for record in saga["parked_records"]][1:]
     backlog.queued = parked + backlog.queued
     if "started" in saga:
         backlog.queued = [record | {"starts": False} for record in backlog.queued]
@@ -115,7 +116,7 @@ async def find_with_backlog(
 
 async def _find_queued(
     view: LabView, saga_id: str, saga_type: str | None, effort: Effort
-) -> tuple[Json, Backlog]:
+) -> tuple[SagaDetails, Backlog]:
     doubts = []
     if view.manifest and view.manifest.standing and not view.directory.is_up:
         # A run waits for its log to be handled before it stops, and `down` does not.
@@ -123,7 +124,7 @@ async def _find_queued(
     for name in [saga_type] if saga_type else view.saga_types:
         backlog = await _backlog_of(view, name, saga_id, effort)
         if backlog.queued:
-            return _not_started(name, saga_id), backlog
+            return {"type": name, **not_started(saga_id)}, backlog
         if backlog.blind_spot:
             causes = [stall_in_words(name, stall) for stall in backlog.stalls.values()]
             doubts.append(", and ".join([*causes, backlog.blind_spot]))
@@ -138,16 +139,6 @@ async def _find_queued(
     raise NoSuchSaga(f"there is no saga {saga_id!r} yet, but its start may be queued: {why}")
 
 
-def _not_started(saga_type: str, saga_id: str) -> Json:
-    """In the shape of the `saga` query."""
-    return {
-        **{"type": saga_type, "id": saga_id, "status": "not started", "waiting_for": ["start"]},
-        **dict.fromkeys(("parked", "version", "state", "workflow")),
-        **{key: [] for key in ("unknown", "due", "disputes", "known", "deadlines", "history")},
-        **{"skipped": False, "steps": {}, "parked_records": []},
-    }
-
-
 async def _commands_that_may_start(view: LabView, saga_type: str) -> list[str]:
     """Some sagas are started by a service, so their start first waits in that service's queue."""
     saga = view.app.sagas.get(saga_type) if view.is_connected else None
@@ -158,7 +149,7 @@ async def _commands_that_may_start(view: LabView, saga_type: str) -> list[str]:
     return []
 
 
-def _partitions_for(saga_id: str, status: Json) -> list[Json]:
+def _partitions_for(saga_id: str, status: Log) -> list[Log]:
     """The status of the saga's own partition, and then of any other that may hold its records.
 
     A sender that knows no count writes to the first partition, and one with an earlier count to
@@ -166,14 +157,14 @@ def _partitions_for(saga_id: str, status: Json) -> list[Json]:
     """
     if not (parts := status.get("partitions")):
         return [status]
-    numbers = [owner_of(saga_id, count) for count in reversed(status["counts"])]
+    numbers: list[int] = [owner_of(saga_id, count) for count in reversed(status["counts"])]
     return [parts[number] for number in dict.fromkeys([*numbers, 0]) if number < len(parts)]
 
 
-async def _stall_of(view: LabView, saga_type: str, *saga_ids: str) -> Json | None:
+async def _stall_of(view: LabView, saga_type: str, *saga_ids: str) -> StallReport | None:
     """The stall that any of these sagas is behind, as the store has it."""
     with suppress(NoAnswer):
-        progress = await view.ask_saga(saga_type, "progress")
+        progress = await view.ask_saga(saga_type, queries.progress())
         stalls = (_partitions_for(saga_id, progress)[0]["stall"] for saga_id in saga_ids)
         return next(filter(None, stalls), None)
     return None
@@ -192,7 +183,9 @@ async def _backlog_of(view: LabView, saga_type: str, saga_id: str, effort: Effor
             return Backlog()  # A lab that has stopped, and left no sign of unhandled records.
     stall = backlog.stalls.get(saga_type)
     if stall and stall["saga"] == saga_id:
-        record = {key: stall.get(key) for key in ("event", "position", "partition")}
+        record = WaitingRecord(
+            event=stall["event"], position=stall["position"], partition=stall.get("partition")
+        )
         backlog.queued = [record, *(other for other in backlog.queued if other != record)]
     starts = _starting_events(view, saga_type) if backlog.queued else set()
     backlog.queued = [record | {"starts": record["event"] in starts} for record in backlog.queued]
@@ -207,11 +200,11 @@ async def _look(
     own = parts[0]
     if own["stall"]:
         backlog.stalls[saga_type] = own["stall"]
-    if any(part.get("last") is None or part["checkpoint"] is None for part in parts):
+    if any(part["last"] is None or part["checkpoint"] is None for part in parts):
         return
-    if not own.get("holder"):
+    if not own["holder"]:
         backlog.obstacle = f"no coordinator answers for {saga_type}"
-    elif own.get("replaying"):
+    elif own["replaying"]:
         backlog.obstacle = f"{saga_type} is replaying its log after a reset"
     backlog.unsearched = sum(len(_unhandled(part)) for part in parts)
     for part in parts:
@@ -221,12 +214,12 @@ async def _look(
             backlog.stalls.setdefault(saga_type, part["stall"])
 
 
-def _unhandled(part: Json) -> range:
-    return range(part["checkpoint"] + 1, part["last"] + 1)
+def _unhandled(part: LogStatus) -> range:
+    return range((part["checkpoint"] or 0) + 1, (part["last"] or 0) + 1)
 
 
 async def _search(
-    view: LabView, saga_type: str, part: Json, saga_id: str, effort: Effort, backlog: Backlog
+    view: LabView, saga_type: str, part: LogStatus, saga_id: str, effort: Effort, backlog: Backlog
 ) -> None:
     broker, partition = view.client.broker, part.get("partition")
     log = broker.names.log(saga_type, partition or 0).stream
@@ -236,8 +229,10 @@ async def _search(
         with suppress(NotFoundError, ValueError):
             message = json.loads((await broker.js.get_msg(log, position)).data or b"")
             if isinstance(message, dict) and message.get("subject") == saga_id:
-                place = {"position": position, "partition": partition}
-                backlog.queued.append({"event": str(message.get("type")), **place})
+                event = str(message.get("type"))
+                backlog.queued.append(
+                    {"event": event, "position": position, "partition": partition}
+                )
                 backlog.queued.sort(key=lambda one: (one["partition"] or 0, one["position"]))
         backlog.unsearched = (backlog.unsearched or 0) - 1
 

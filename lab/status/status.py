@@ -4,24 +4,95 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NotRequired, TypeVar
 
 from nats.js.errors import APIError
+from typing_extensions import TypedDict
 
+from ...coordinator.admin import reports
+from ...coordinator.storage import queries
+from ...coordinator.storage.queries.answers import (
+    HolderStatus,
+    NodeReport,
+    StallReport,
+    StoreProgress,
+    Summary,
+)
+from ...services.runtime import queries as participant_queries
+from ...services.runtime.queries import Complaint
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker, NotPermitted
 from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.jetstream.work_queue import QUEUE_CONSUMER
+from ...shared.questions import PROCESS_STATUS, Knowable, ProcessStatus, validated
 from ...shared.values import Json
 from ...shared.wire.subjects import Channel
 from ..directory import proxy_name
 from ..reading.view import LabView
+from ..wording import log_name
 
 _ANSWER_S = 1.0
 _NO_SUCH_SEQUENCE = 2**62
 
 
-async def status(view: LabView) -> Json:
-    """The lab's status. A value is None if it cannot be read because something is down."""
+class LogStatus(TypedDict):
+    """What can be told now of a `HolderStatus`. A value is None if whatever knows it is down."""
+
+    holder: Knowable[str]
+    driving: Knowable[bool]
+    checkpoint: Knowable[int]
+    generation: Knowable[int]
+    last: Knowable[int]
+    lag: Knowable[int]
+    unsent: Knowable[int]
+    held: Knowable[int]
+    parked: Knowable[int]
+    live_failed: Knowable[int]
+    replaying: Knowable[bool]
+    repartitioning: Knowable[bool]
+    stall: Knowable[StallReport]
+    problem: Knowable[str]
+    nodes: Knowable[list[NodeReport]]
+    counts: NotRequired[list[int]]
+    partitions: NotRequired[list["LogStatus"]]
+    partition: NotRequired[int]
+    retired: NotRequired[bool]
+
+
+class SagaTypeStatus(LogStatus):
+    summary: Knowable[Summary]
+    unreadable: NotRequired[str]
+
+
+class ParticipantStatus(TypedDict):
+    answers: bool
+    is_pulling: bool
+    complaints: list[Complaint]
+    backlog: Knowable[int]
+    under_way: Knowable[int]
+    unsent: Knowable[int]
+    held: Knowable[int]
+    set_aside: Knowable[int]
+    last_reply: Knowable[float]
+    problem: Knowable[str]
+    unreadable: NotRequired[str]
+
+
+class LabStatus(TypedDict):
+    dir: str | None
+    up: bool
+    inspector: str | None
+    syncs_each_write: bool | None
+    processes: dict[str, Json]
+    sagas: dict[str, SagaTypeStatus]
+    participants: dict[str, ParticipantStatus]
+    problems: list[str]
+
+
+Log = TypeVar("Log", StoreProgress, HolderStatus, LogStatus)
+
+
+async def status(view: LabView) -> LabStatus:
     sagas, participants = await asyncio.gather(
         asyncio.gather(*(saga_status(view, name) for name in view.saga_types)),
         asyncio.gather(*(participant_status(view, name) for name in view.participants)),
@@ -30,7 +101,7 @@ async def status(view: LabView) -> Json:
     processes = view.directory.processes()
     if not is_up:
         processes = {name: {**p, "pid": None, "state": "down"} for name, p in processes.items()}
-    found = {
+    found: LabStatus = {
         "dir": str(view.directory.path) if view.manifest else None,
         "up": is_up,
         "inspector": view.manifest.inspector if view.manifest and is_up else None,
@@ -38,82 +109,83 @@ async def status(view: LabView) -> Json:
         "processes": processes,
         "sagas": dict(zip(view.saga_types, sagas, strict=True)),
         "participants": dict(zip(view.participants, participants, strict=True)),
+        "problems": [],
     }
     return found | {"problems": list(_problems(found))}
 
 
-def _problems(found: Json) -> Iterator[str]:
+def _problems(found: LabStatus) -> Iterator[str]:
     """Each reason why some work cannot move."""
     if not found["up"]:
         yield "nothing is running"
         return
     for name, saga in found["sagas"].items():
         for label, part in labelled_partitions(name, saga):
-            if not part.get("holder"):
+            if not part["holder"]:
                 yield f"{label}: no coordinator answers as its holder"
             elif not (part["driving"] or part["stall"]):
                 yield f"{label}: {part['holder']} has the lease and has not begun to work"
             if part["stall"]:
                 yield f"{label} is stalled: {part['stall']['error']}"
-        if saga.get("repartitioning"):
+        if saga["repartitioning"]:
             yield f"{name} is going to {saga['counts'][-1]} partitions; some sagas wait"
-        if saga.get("parked"):
+        if saga["parked"]:
             yield f"{name}: {saga['parked']:,} parked; see `sagalab list --parked`"
     for name, participant in found["participants"].items():
         if not (participant["answers"] or participant["is_pulling"]):
             yield f"{name}: no process takes its commands"
-    for name, part in (*found["sagas"].items(), *found["participants"].items()):
-        if part.get("problem"):
-            yield f"{name}: {part['problem']}"
+    for statuses in (found["sagas"], found["participants"]):
+        yield from (f"{name}: {its['problem']}" for name, its in statuses.items() if its["problem"])
 
 
-def labelled_partitions(saga_type: str, status: Json) -> list[tuple[str, Json]]:
+def labelled_partitions(saga_type: str, status: Log) -> list[tuple[str, Log]]:
     """The status of each partition, with what to call it. A type without any is its own."""
-    parts = status.get("partitions")
-    if not parts:
-        return [(saga_type, status)]
-    return [(f"{saga_type}, partition {part['partition']}", part) for part in parts]
+    parts = status.get("partitions", [status])
+    return [(log_name(saga_type, part.get("partition")), part) for part in parts]
 
 
-async def saga_status(view: LabView, saga_type: str) -> Json:
-    found: Json = dict.fromkeys(("holder", "checkpoint", "last", "lag", "stall", "summary"))
-    with _noting_unreadable(found):
-        found |= await view.ask_saga(saga_type, "progress")
-        found["summary"] = await view.ask_saga(saga_type, "summary")
+async def saga_status(view: LabView, saga_type: str) -> SagaTypeStatus:
+    known: Json = {}
+    with _noting_unreadable(known):
+        known |= await view.ask_saga(saga_type, queries.progress())
+        known["summary"] = await view.ask_saga(saga_type, queries.summary())
+    if view.is_connected:
+        with suppress(SagalabError):
+            known |= await holder_status(view.client.broker, saga_type)
+    found = validated(SagaTypeStatus, known)
     if view.is_connected:
         broker = view.client.broker
-        try:
-            found |= await holder_status(broker, saga_type)
-        except SagalabError:
+        if found["last"] is None:
             with suppress(*OUTAGE):
                 await _add_lag(broker, saga_type, found)
         numbers = range(len(found.get("partitions", [found])))
         logs = (broker.names.log(saga_type, number) for number in numbers)
-        found["problem"] = found.get("problem") or await write_failure(broker, *logs)
-    found["problem"] = found.get("unreadable") or found.get("problem")
+        found["problem"] = found["problem"] or await write_failure(broker, *logs)
+    found["problem"] = found.get("unreadable") or found["problem"]
     for part in (found, *found.get("partitions", ())):
         if stall := part["stall"]:
             stall["age_s"] = round(time.time() - stall["since_us"] / 1e6, 1)
-            stall["mend"] = stall.get("remedy") or _mend(saga_type, stall)
+            stall["mend"] = stall["remedy"] or _mend(saga_type, stall)
     return found
 
 
-async def _add_lag(broker: Broker, saga_type: str, found: Json) -> None:
+async def _add_lag(broker: Broker, saga_type: str, found: LogStatus) -> None:
     parts = found.get("partitions", [found])
     for number, part in enumerate(parts):
         log = await broker.js.stream_info(broker.names.log(saga_type, number).stream)
         part["last"] = log.state.last_seq
         if part["checkpoint"] is not None:
-            part["lag"] = max(0, part["last"] - part["checkpoint"])
+            part["lag"] = max(0, log.state.last_seq - part["checkpoint"])
     if "partitions" in found:
-        found |= {key: sum(part[key] for part in parts) for key in ("last", "lag")}
+        found["last"] = sum(part["last"] or 0 for part in parts)
+        found["lag"] = sum(part["lag"] or 0 for part in parts)
 
 
-async def participant_status(view: LabView, name: str) -> Json:
-    found: Json = {"answers": False, "backlog": None, "last_reply": None, "complaints": []}
-    found["is_pulling"] = False
-    with _noting_unreadable(found):
-        found |= await view.ask_participant(name, "activity")
+async def participant_status(view: LabView, name: str) -> ParticipantStatus:
+    known: Json = {"answers": False, "is_pulling": False, "complaints": []}
+    with _noting_unreadable(known):
+        known |= await view.ask_participant(name, participant_queries.activity())
+    found = validated(ParticipantStatus, known)
     if view.is_connected:
         broker = view.client.broker
         queues = (broker.names.commands(name), broker.names.inquiries(name))
@@ -124,17 +196,15 @@ async def participant_status(view: LabView, name: str) -> Json:
             found["is_pulling"] = bool(consumer.num_waiting)
         with suppress(SagalabError):
             live = await process_status(broker, name)
-            found |= {
-                **live,
-                "answers": True,
-                "last_reply": live["last_reply"] or found["last_reply"],
-            }
-        if view.manifest and name in view.manifest.external:
+            last_reply = live["last_reply"] or found["last_reply"]
+            found = validated(ParticipantStatus, {**found, **live, "last_reply": last_reply})
+            found["answers"] = True
+        if view.is_external(name):
             with suppress(SagalabError):  # Faults strike its replies in the proxy.
                 proxy = await process_status(broker, proxy_name(name))
-                found |= {key: proxy[key] for key in ("unsent", "held")}
-        found["problem"] = found.get("problem") or await write_failure(broker, *queues)
-    found["problem"] = found.get("unreadable") or found.get("problem")
+                found["unsent"], found["held"] = proxy["unsent"], proxy["held"]
+        found["problem"] = found["problem"] or await write_failure(broker, *queues)
+    found["problem"] = found.get("unreadable") or found["problem"]
     return found
 
 
@@ -178,13 +248,17 @@ async def write_failure(broker: Broker, *channels: Channel) -> str | None:
     return None
 
 
-async def holder_status(broker: Broker, saga_type: str, timeout_s: float = _ANSWER_S) -> Json:
-    return dict(await ask(broker, broker.names.ask_saga(saga_type), "status", timeout_s=timeout_s))
+async def holder_status(
+    broker: Broker, saga_type: str, timeout_s: float = _ANSWER_S
+) -> HolderStatus:
+    return await ask(
+        broker, broker.names.ask_saga(saga_type), reports.status(), timeout_s=timeout_s
+    )
 
 
-async def process_status(broker: Broker, participant: str) -> Json:
+async def process_status(broker: Broker, participant: str) -> ProcessStatus:
     subject = broker.names.ask_participant(participant)
-    return dict(await ask(broker, subject, "status", timeout_s=_ANSWER_S))
+    return await ask(broker, subject, PROCESS_STATUS, timeout_s=_ANSWER_S)
 
 
 async def queue_depth(broker: Broker, queue: Channel) -> tuple[int, int]:
@@ -194,7 +268,7 @@ async def queue_depth(broker: Broker, queue: Channel) -> tuple[int, int]:
     return (info.num_pending or 0) + (info.num_ack_pending or 0), delivered
 
 
-def _mend(saga_type: str, stall: Json) -> str:
+def _mend(saga_type: str, stall: StallReport) -> str:
     if "partition" in stall:
         saga_type += f" --partition {stall['partition']}"
     skip = f"sagalab checkpoint skip {saga_type} --at {stall['position']} --reason TEXT"

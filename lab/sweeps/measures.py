@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from itertools import accumulate
 
+from ...coordinator.storage import queries
+from ...coordinator.storage.queries.courses import Course, CourseOfAction
 from ...shared.faults.board import Firing
 from ...shared.values import Json
 from ...shared.wire.messages import split_operation_id
@@ -25,12 +27,12 @@ async def measure(view: LabView, result: Json) -> Json:
     courses = {
         (saga_type, course["id"]): course
         for saga_type in view.saga_types
-        for course in await view.ask_saga(saga_type, "courses", **outcomes)
+        for course in await view.ask_saga(saga_type, queries.courses(**outcomes))
     }
     return measures_of(courses, view.firings(), result)
 
 
-def measures_of(courses: dict[SagaKey, Json], firings: Collection[Firing], result: Json) -> Json:
+def measures_of(courses: dict[SagaKey, Course], firings: Collection[Firing], result: Json) -> Json:
     dropped = {(firing.saga, firing.message) for firing in firings if firing.do == "drop"}
     needless = _needlessly_cancelled(courses, dropped)
     undone = Counter(kind for course in courses.values() for kind in course["compensations"])
@@ -55,14 +57,14 @@ def measures_of(courses: dict[SagaKey, Json], firings: Collection[Firing], resul
 
 
 def _needlessly_cancelled(
-    courses: dict[SagaKey, Json], dropped: Collection[tuple[str, str]]
+    courses: dict[SagaKey, Course], dropped: Collection[tuple[str, str]]
 ) -> list[SagaKey]:
     """The sagas that a timeout cancelled, although nothing stood in the way of their steps.
 
     A parent and its children cancel each other, so each family is judged as a whole.
     """
 
-    def would_have_succeeded(saga: Json, command: Json) -> bool:
+    def would_have_succeeded(saga: Course, command: CourseOfAction) -> bool:
         # A fenced command was only late, unless it was lost: no wait would have brought that one.
         was_late = command["outcome"] == "fenced" and (saga["id"], command["type"]) not in dropped
         return was_late or command["outcome"] == "succeeded"
@@ -85,7 +87,7 @@ def _needlessly_cancelled(
     return needless
 
 
-def _most_at_risk(courses: Collection[Json]) -> int:
+def _most_at_risk(courses: Collection[Course]) -> int:
     """The most at one moment, over all sagas. The changes of one commit count as one."""
     by_time = defaultdict[float, int](int)
     for course in courses:
@@ -94,7 +96,7 @@ def _most_at_risk(courses: Collection[Json]) -> int:
     return max(accumulate((by_time[moment] for moment in sorted(by_time)), initial=0))
 
 
-def _longest_unknown(courses: Collection[Json], ended: float) -> Json:
+def _longest_unknown(courses: Collection[Course], ended: float) -> Json:
     """Of the commands that move money, or of all commands in a run that moves none."""
     commands = [command for course in courses for command in course["commands"]]
     commands = [command for command in commands if command["moves_money"]] or commands
@@ -105,7 +107,7 @@ def _longest_unknown(courses: Collection[Json], ended: float) -> Json:
     }
 
 
-def _unstruck_waits(courses: Collection[Json], firings: Collection[Firing]) -> list[float]:
+def _unstruck_waits(courses: Collection[Course], firings: Collection[Firing]) -> list[float]:
     """In order, the waits for outcomes that no fault lengthened. They show the machine's share."""
     struck = {(firing.saga, firing.message) for firing in firings}
     return sorted(
@@ -113,12 +115,12 @@ def _unstruck_waits(courses: Collection[Json], firings: Collection[Firing]) -> l
         for course in courses
         for command in course["commands"]
         if command["answered"]
-        and struck.isdisjoint((course["id"], command[key]) for key in ("type", "reply"))
+        and struck.isdisjoint((course["id"], kind) for kind in (command["type"], command["reply"]))
     )
 
 
-def _time_to_settle(course: Json) -> float:
-    return math.inf if course["settled"] is None else float(course["settled"] - course["started"])
+def _time_to_settle(course: Course) -> float:
+    return math.inf if course["settled"] is None else course["settled"] - course["started"]
 
 
 def _percentile(ordered_s: list[float], share: float) -> float | None:
@@ -127,7 +129,7 @@ def _percentile(ordered_s: list[float], share: float) -> float | None:
     return None if found_s == math.inf else round(found_s, 3)
 
 
-def _typical(courses: dict[SagaKey, Json], among: Collection[SagaKey]) -> Json | None:
+def _typical(courses: dict[SagaKey, Course], among: Collection[SagaKey]) -> Json | None:
     """Of the sagas with the most common status, the one with the median time to settle.
 
     A parent is preferred to a child, since it tells the whole story.

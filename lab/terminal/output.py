@@ -12,8 +12,9 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from ...coordinator.storage.queries.answers import SagaFigures
 from ...shared import SagalabError
-from ...shared.values import Json, printable
+from ...shared.values import printable
 
 _PIPE_COLUMNS = 160
 _LOGGED_PROGRESS_S = 5.0
@@ -43,9 +44,9 @@ def word(value: object) -> Text:
     return text(value, STYLES.get(str(value), ""))
 
 
-def flags_of(saga: Json) -> Text:
-    flags = (flag for flag in ("parked", "disputed", "escalated") if saga.get(flag))
-    return text(next(flags, ""), "red")
+def flags_of(saga: SagaFigures) -> Text:
+    flags = {"parked": saga["parked"], "disputed": saga["disputed"], "escalated": saga["escalated"]}
+    return text(next(filter(flags.get, flags), ""), "red")
 
 
 def table(

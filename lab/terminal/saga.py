@@ -4,7 +4,8 @@ import time
 from typing import Any
 
 from ...coordinator.steps.progress import Fence
-from ...shared.values import Json, format_amount
+from ...coordinator.storage.queries.answers import ParkedOn, WorkflowReport
+from ...shared.values import format_amount
 from ..histories.calls import (
     Group,
     as_text,
@@ -21,6 +22,7 @@ from ..histories.calls import (
     troubles,
 )
 from ..histories.family import parent_of
+from ..reading.view import SagaDetails
 from ..status.backlog import Backlog, stall_in_words
 from ..traces.repeats import history_rows
 from ..wording import counted, saga_name
@@ -29,28 +31,26 @@ from .output import Output, flags_of, span_of, table, text, word
 
 def draw_saga(
     out: Output,
-    saga: Json,
+    saga: SagaDetails,
     groups: list[Group],
     backlog: Backlog | None = None,
     *,
     unfolded: bool = False,
 ) -> None:
     backlog = backlog or Backlog()
-    at_risk = (
-        f", {format_amount(saga['at_risk_cents'])} at risk" if saga.get("at_risk_cents") else ""
-    )
+    at_risk = f", {format_amount(saga['at_risk_cents'])} at risk" if saga["at_risk_cents"] else ""
     flags = (" ", flags_of(saga)) if flags_of(saga) else ()
     out.say(text(saga_name(saga), "bold"), " is ", word(saga["status"]), *flags, at_risk)
     if parent := parent_of(saga):
         whose = f"{saga_name(parent)}, whose step {parent['key']} started it"
         out.say(text("Parent: ", "bold"), whose)
-    if parked := saga.get("parked"):
+    if parked := saga["parked"]:
         _draw_parked(out, saga, parked)
     _draw_backlog(out, backlog)
     if is_pruned(saga):
         out.say("It was pruned: its state, its history and its spans are deleted.")
-    if saga.get("workflow"):
-        _draw_workflow(out, saga, groups)
+    if saga["workflow"]:
+        _draw_workflow(out, saga, saga["workflow"], groups)
     else:
         _draw_facts(out, saga)
 
@@ -84,7 +84,7 @@ def _draw_backlog(out: Output, backlog: Backlog) -> None:
         out.say(remark, style="yellow")
 
 
-def _draw_facts(out: Output, saga: Json) -> None:
+def _draw_facts(out: Output, saga: SagaDetails) -> None:
     known = [
         (fact["fact"], fact["value"], f"{fact['event']}{_at(fact['position'])}", fact["note"])
         for fact in saga["known"]
@@ -95,8 +95,10 @@ def _draw_facts(out: Output, saga: Json) -> None:
         out.show(table(("fact", "is", "established by", ""), known))
 
 
-def _draw_workflow(out: Output, saga: Json, groups: list[Group]) -> None:
-    workflow, rows = saga["workflow"], []
+def _draw_workflow(
+    out: Output, saga: SagaDetails, workflow: WorkflowReport, groups: list[Group]
+) -> None:
+    rows = []
     for group in groups:
         record = group.record if len(group.calls) == 1 else None
         by = f"{record['event']}{_at(record['position'])}" if record else ""
@@ -128,8 +130,8 @@ def _draw_workflow(out: Output, saga: Json, groups: list[Group]) -> None:
         out.say(text(f"{label}: ", "bold"), words)
 
 
-def _waits(saga: Json) -> list[str]:
-    calls, parked = calls_of(saga), saga.get("parked")
+def _waits(saga: SagaDetails) -> list[str]:
+    calls, parked = calls_of(saga), saga["parked"]
     children = {call["key"] for call in calls if call["kind"] == "child"}
     waits = []
     if parked:
@@ -172,7 +174,7 @@ def _waits(saga: Json) -> list[str]:
     return waits or saga["waiting_for"]
 
 
-def _draw_history(out: Output, saga: Json, hidden: set[str], unfolded: bool) -> None:
+def _draw_history(out: Output, saga: SagaDetails, hidden: set[str], unfolded: bool) -> None:
     began, folded = began_at(saga), history_rows(saga, hidden, unfolded)
     rows: list[tuple[Any, ...]] = [
         (
@@ -187,12 +189,12 @@ def _draw_history(out: Output, saga: Json, hidden: set[str], unfolded: bool) -> 
         for (row, event, sent), repeats, _ in folded.shown
     ]
     columns: tuple[str, ...] = ("position", "s", "event", "verdict", "status after", "sent", "")
-    if saga.get("workflow"):
+    if saga["workflow"]:
         # Keys make the rows longer, so the note goes with what was sent.
         columns = ("at", "s", "event", "verdict", "status", "sent, and note")
         rows = [(*row[:5], "; ".join(filter(None, row[5:]))) for row in rows]
     out.say()
-    out.show(table(columns, rows, compact=bool(saga.get("workflow"))))
+    out.show(table(columns, rows, compact=bool(saga["workflow"])))
     if hidden:
         left_out = counted(len(saga["history"]) - folded.total, "record")
         said = f"Folded: {len(hidden):,} steps that went alike, with {left_out}."
@@ -202,13 +204,13 @@ def _draw_history(out: Output, saga: Json, hidden: set[str], unfolded: bool) -> 
         out.say(f"{said} --all shows them.", style="dim")
 
 
-def _draw_parked(out: Output, saga: Json, parked: Json) -> None:
+def _draw_parked(out: Output, saga: SagaDetails, parked: ParkedOn) -> None:
     saga_id = saga["id"]
     since = f"for {span_of(time.time() - parked['since'])}. Attempts: {parked['attempts']:,}."
     if parked["kind"] == "function":
         heading = f"Its function is PARKED, {since}"
         mend = "restart with the function fixed"
-        if saga["workflow"]["can_be_cancelled"]:
+        if saga["workflow"] and saga["workflow"]["can_be_cancelled"]:
             mend += f", or undo it: sagalab cancel {saga_id}"
     else:
         record = f"{parked['event']}{_at(parked['position'])}"

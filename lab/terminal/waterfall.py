@@ -4,10 +4,10 @@ from rich.padding import Padding
 from rich.text import Text
 
 from ...coordinator.core.instance import BUSINESS_KEY
-from ...shared.values import Json
 from ..histories.calls import named
 from ..traces.cut_off_calls import CUT_OFF
 from ..traces.repeats import waterfall_rows
+from ..traces.spans import Trace, TracedSpan
 from ..traces.trace import Order, highlight
 from ..wording import counted, saga_name
 from .output import STYLES, Output, span_of, table, text
@@ -40,7 +40,7 @@ _FAULT_ENDINGS = {
 
 
 def draw_trace(
-    out: Output, trace: Json, order: Order = Order.CAUSE, *, unfolded: bool = False
+    out: Output, trace: Trace, order: Order = Order.CAUSE, *, unfolded: bool = False
 ) -> None:
     spans, rows = trace["spans"], waterfall_rows(trace, order, unfolded)
     stored = trace.get("stored", len(spans))
@@ -69,7 +69,7 @@ def draw_trace(
     extent = f"{counted(stored, 'span')} from {counted(services, 'service')} over {span_of(length)}"
     out.say(text(trace["saga"], "bold"), f": {extent}")
     out.say(f"trace id {trace['trace_id']}", style="dim")
-    if relatives := [one for one in trace.get("family", ()) if one["id"] != trace["saga"]]:
+    if relatives := [one for one in trace["family"] if one["id"] != trace["saga"]]:
         out.say("shared with ", named(map(saga_name, relatives)), style="dim")
     out.show(waterfall)
     for fold in trace.get("folds", ()):
@@ -80,7 +80,7 @@ def draw_trace(
         out.say(f"The spans of {lacking} are missing: it could not be reached.", style="yellow")
 
 
-def _label(span: Json, mark: str | None, style: str, repeats: int) -> Text:
+def _label(span: TracedSpan, mark: str | None, style: str, repeats: int) -> Text:
     if mark == "fault":
         parts = [text("FAULT " + span["name"].removeprefix("fault "), style)]
     else:
@@ -94,7 +94,7 @@ def _label(span: Json, mark: str | None, style: str, repeats: int) -> Text:
     return Text(" ").join(filter(None, parts))
 
 
-def remark(span: Json) -> str:
+def remark(span: TracedSpan) -> str:
     """What came of a span, in a few words."""
     attributes = span["attributes"]
     before, after = attributes.get("saga.status.before"), attributes.get("saga.status.after")

@@ -11,12 +11,13 @@ from hashlib import blake2b
 
 from ...shared.values import Json
 from ...shared.wire.messages import is_undo_id
+from .spans import TracedSpan
 
 CUT_OFF = "cut off"
 _AFTER_GATEWAY, _AFTER_COMMIT = "fault crash after-gateway", "fault crash after-commit"
 
 
-def cut_off_calls(spans: list[Json]) -> Iterator[Json]:
+def cut_off_calls(spans: list[TracedSpan]) -> Iterator[TracedSpan]:
     """`spans` are one trace, with its faults, in the order of their starts.
 
     Each result runs from the earliest moment at which the call can have begun to the crash.
@@ -34,7 +35,9 @@ def cut_off_calls(spans: list[Json]) -> Iterator[Json]:
             )
 
 
-def _cut_off(admitted: Json, children: list[Json], crashes: list[Json]) -> Iterator[Json]:
+def _cut_off(
+    admitted: TracedSpan, children: list[TracedSpan], crashes: list[TracedSpan]
+) -> Iterator[TracedSpan]:
     """`admitted` is the span in which a participant took on a command."""
     calls = [span for span in children if span["name"].startswith(("call ", "webhook "))]
     slowings = [span for span in children if span["attributes"].get("fault.do") == "slow"]
@@ -66,19 +69,21 @@ def _cut_off(admitted: Json, children: list[Json], crashes: list[Json]) -> Itera
         free_at = max(crash["end"], died_at + 1e-6)
 
 
-def has_outcome(span: Json) -> bool:
+def has_outcome(span: TracedSpan) -> bool:
     """Whether the span is of a call or a webhook that brought the provider's answer."""
     outcome = span["attributes"].get("saga.outcome")
     return outcome in ("succeeded", "refused") or span["name"].startswith("webhook ")
 
 
-def _outlasts(slowing: Json, moment: float) -> bool:
+def _outlasts(slowing: TracedSpan, moment: float) -> bool:
     return "fault.ended" not in slowing["attributes"] or slowing["end"] > moment
 
 
-def _span(admitted: Json, start: float, crash: Json, *, was_answered: bool) -> Json:
+def _span(
+    admitted: TracedSpan, start: float, crash: TracedSpan, *, was_answered: bool
+) -> TracedSpan:
     about = admitted["attributes"]
-    attributes = {
+    attributes: Json = {
         **{key: about[key] for key in ("saga.operation_id", "saga.step") if key in about},
         "saga.call": about["saga.message"],
         "saga.outcome": CUT_OFF,

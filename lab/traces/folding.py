@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from ...shared.values import Json
 from ..histories.calls import (
     Group,
     calls_of,
@@ -15,6 +14,7 @@ from ..histories.calls import (
 )
 from ..histories.family import Family, Member
 from ..reading.view import LabView
+from .spans import Trace, TracedSpan
 from .timeline import Timeline, timeline_of
 from .trace import highlight
 
@@ -30,7 +30,7 @@ class Folds:
         self,
         family: Family,
         saga_id: str,
-        trace: Json | None = None,
+        trace: Trace | None = None,
         timeline: Timeline | None = None,
         *,
         unfolded: bool = False,
@@ -44,7 +44,7 @@ class Folds:
             apart[saga_id] |= {gap.step for gap in timeline.gaps if gap.is_wrong or not gap.end}
         for member in reversed(family.members):
             saga = member.saga
-            is_flagged = any(saga.get(flag) for flag in ("parked", "escalated", "disputed"))
+            is_flagged = saga["parked"] or saga["escalated"] or saga["disputed"]
             is_troubled = is_flagged or any(c["state"] in _TROUBLED for c in calls_of(saga))
             if member.parent and (is_troubled or apart[saga["id"]] or saga["id"] == saga_id):
                 apart[member.parent.saga["id"]].add(member.key)
@@ -61,14 +61,14 @@ class Folds:
             return False
         return member.key in self.hidden[parent.saga["id"]] or self._is_hidden(parent)
 
-    def _step_of(self, span: Json) -> str | None:
+    def _step_of(self, span: TracedSpan) -> str | None:
         saga, about = self._members[span["saga"]].saga, span["attributes"]
         if "saga.deadline.arming" in about:
-            return key_of_deadline(about["saga.message"]) if saga.get("workflow") else None
+            return key_of_deadline(about["saga.message"]) if saga["workflow"] else None
         return own_step(saga, about.get("saga.operation_id"))
 
-    def trace(self, trace: Json) -> Json:
-        """The trace to draw. A span has its `step` as a path of keys, and `folds` are in words."""
+    def trace(self, trace: Trace) -> Trace:
+        """The trace to draw."""
         shown = {member.saga["id"] for member in self.shown}
         with_keys = {id for id in shown if needs_keys(self._members[id].saga)}
         spans = [span for span in trace["spans"] if span["saga"] in shown]

@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...services import Effect
-from ...shared.values import Json, format_amount
+from ...services.runtime.books import Books
+from ...shared.values import format_amount
 from ...shared.wire.messages import undo_id
 from ..histories.calls import step_of
 from .cut_off_calls import CUT_OFF, has_outcome
+from .spans import TracedSpan
 from .timeline_entries import TIME_NOT_KNOWN, State, TimelineEntry
 
 # An effect this soon after the start of its call is drawn on the call's row.
@@ -30,7 +32,7 @@ class _Change(NamedTuple):
     recorded_at: float | None = None
 
 
-def _changes(ledger: Json) -> Iterator[_Change]:
+def _changes(ledger: Books) -> Iterator[_Change]:
     for effect in map(Effect._make, ledger["effects"] or ()):
         size = format_amount(effect.amount_cents) if effect.amount_cents else effect.quantity
         words = f"{_PAST.get(effect.kind, effect.kind)} {size or ''}".strip()
@@ -50,7 +52,7 @@ def _changes(ledger: Json) -> Iterator[_Change]:
             yield _Change(operation, State("lists no effects", "unread"), decided)
 
 
-def add_ledger_changes(entries: list[TimelineEntry], participant: str, ledger: Json) -> None:
+def add_ledger_changes(entries: list[TimelineEntry], participant: str, ledger: Books) -> None:
     placer = _Placer(entries, participant)
     for change in _changes(ledger):
         placer.place(change)
@@ -139,6 +141,6 @@ class _Placer:
         return entry
 
 
-def _continues(span: Json) -> bool:
+def _continues(span: TracedSpan) -> bool:
     is_call = span["name"].startswith(("call ", "webhook "))
     return bool(is_call or span["attributes"].get("fault.do") == "slow")

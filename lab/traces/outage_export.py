@@ -9,15 +9,17 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
+from ...coordinator.storage import queries
+from ...coordinator.storage.queries.answers import SagaAddress
 from ...shared import SagalabError
 from ...shared.faults.board import Firing
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.tracing.spans import now_us, random_id
 from ...shared.tracing.tracer import Tracer, export_is_wanted
-from ...shared.values import Json
 from ..reading.view import LabView
 from .cut_off_calls import CUT_OFF
 from .outages import outage_span, outages_in
+from .spans import TracedSpan
 from .trace import NotTraced, load_trace, stored_spans
 
 # Reading a trace takes some milliseconds, and thousands of sagas can be open during one outage.
@@ -77,7 +79,7 @@ class _OutageExport:
 
     async def _export(self, key: tuple[int, int], firing: Firing, *, is_last: bool) -> None:
         period = (firing.time_us / 1e6, (firing.ended_us or now_us()) / 1e6)
-        found = await self._view.sagas(open_during=period, limit=SAGAS_MAX)
+        found = await self._view.sagas(queries.sagas(open_during=period, limit=SAGAS_MAX))
         is_new, read = key not in self._read, self._read.setdefault(key, {})
         if is_new and not 0 < found["total"] <= SAGAS_MAX:
             own = outage_span(firing, "", random_id(32), firing.time_us, round(period[1] * 1e6))
@@ -94,7 +96,7 @@ class _OutageExport:
             self._finished.add(key)
             del self._read[key]
 
-    async def _export_from(self, saga: Json, *, is_last: bool) -> None:
+    async def _export_from(self, saga: SagaAddress, *, is_last: bool) -> None:
         with suppress(NotTraced):
             trace = await load_trace(self._view, saga["id"], saga["type"])
             spans = [
@@ -105,10 +107,10 @@ class _OutageExport:
                 and _is_ours(span, is_last=is_last)
             ]
             self._exported |= {span["span_id"] for span in spans}
-            self._tracer.export(stored_spans({"spans": spans}))
+            self._tracer.export(stored_spans(spans))
 
 
-def _is_ours(span: Json, *, is_last: bool) -> bool:
+def _is_ours(span: TracedSpan, *, is_last: bool) -> bool:
     """Whether it is complete, and no process of the lab exports it."""
     about = span["attributes"]
     if span["service"] == "lab" or about.get("fault.do") == "crash":

@@ -6,18 +6,15 @@ from hashlib import blake2b
 from ...shared.faults.board import Firing
 from ...shared.faults.rules import STORAGE_FAULTS
 from ...shared.tracing.spans import Span, now_us
-from ...shared.values import Json
+from ..reading.view import SagaDetails
 
 _OUTAGES = ("crash", "pause", "partition", "wipe", *STORAGE_FAULTS)
 
 
 def outage_spans(
-    firings: Iterable[Firing], saga: Json, participants: Collection[str], trace_id: str
+    firings: Iterable[Firing], saga: SagaDetails, participants: Collection[str], trace_id: str
 ) -> Iterator[Span]:
-    """`saga` is the result of `show`.
-
-    Each span is clipped to the saga's lifetime, and has no parent yet.
-    """
+    """Each span is clipped to the saga's lifetime, and has no parent yet."""
     if "started" not in saga:
         return
     opened_us = round(1e6 * saga["started"])

@@ -9,8 +9,9 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
-from ...shared.values import Json
 from ..histories.calls import FOLD_MIN, RecordInWords, records, step_of
+from ..reading.view import SagaDetails
+from .spans import Trace, TracedSpan
 from .timeline_entries import TimelineEntry
 from .trace import Order, as_tree
 
@@ -84,7 +85,7 @@ def _is_decision(event: str | None, verdict: str | None) -> bool:
 
 
 def history_rows(
-    saga: Json, hidden: Collection[str], unfolded: bool = False
+    saga: SagaDetails, hidden: Collection[str], unfolded: bool = False
 ) -> Folded[RecordInWords]:
     """`hidden` are the keys of the steps that another step stands for."""
     rows = records(saga, hidden)
@@ -101,10 +102,10 @@ def history_rows(
     return fold(rows, likenesses, ROWS_MAX)
 
 
-def waterfall_rows(trace: Json, order: str, unfolded: bool = False) -> Folded[Json]:
+def waterfall_rows(trace: Trace, order: str, unfolded: bool = False) -> Folded[TracedSpan]:
     """The spans to draw, each with its `depth`."""
     spans = trace["spans"]
-    by_id = {span["span_id"]: span for span in spans}
+    by_id: dict[str | None, TracedSpan] = {span["span_id"]: span for span in spans}
     likenesses = [_span_likeness(span, by_id.get(span["parent_id"], span)) for span in spans]
     folded = _whole(spans) if unfolded else fold(spans, likenesses, ROWS_MAX)
     repeats = {one.item["span_id"]: one.repeats for one in folded.shown}
@@ -122,14 +123,14 @@ def waterfall_rows(trace: Json, order: str, unfolded: bool = False) -> Folded[Js
     return Folded(shown, len(spans))
 
 
-def _span_likeness(span: Json, parent: Json) -> Hashable | None:
+def _span_likeness(span: TracedSpan, parent: TracedSpan) -> Hashable | None:
     about = span["attributes"]
     is_turn = about.get("saga.status.before") != about.get("saga.status.after")
     if is_turn or _is_decision(about.get("saga.message"), about.get("saga.verdict")):
         return None
     # A fault's span names no operation. Attempts at a step have different ids, and are alike.
     operation = (parent if "fault.do" in about else span)["attributes"].get("saga.operation_id", "")
-    place = span.get("saga"), span["service"], span["name"], step_of(operation)
+    place = span["saga"], span["service"], span["name"], step_of(operation)
     return *place, *map(about.get, _ALIKE_IN)
 
 

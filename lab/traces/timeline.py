@@ -9,7 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from ...coordinator.core.instance import BUSINESS_KEY
+from ...coordinator.storage.queries.answers import HistoryEntry
 from ...coordinator.workflows.business_keys import KEY_PREFIX
+from ...services.runtime import queries as participant_queries
+from ...services.runtime.books import Books
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
 from ...shared.wire.messages import action_id, is_undo_id, saga_address, saga_addressed
@@ -23,10 +26,11 @@ from ..histories.calls import (
     step_of_row,
 )
 from ..histories.family import Family, load_family, parent_of
-from ..reading.view import LabView
+from ..reading.view import LabView, SagaDetails
 from ..status.backlog import QUICK, Backlog, find_with_backlog
 from .cut_off_calls import CUT_OFF
 from .ledger_entries import add_ledger_changes
+from .spans import Trace, TracedSpan
 from .timeline_entries import Gap, State, TimelineEntry, find_gaps
 from .trace import NotTraced, deadline_mark, highlight, trace_of
 
@@ -36,8 +40,8 @@ _LONG_CALL_S = 0.25
 
 @dataclass
 class Timeline:
-    saga: Json
-    trace: Json | None
+    saga: SagaDetails
+    trace: Trace | None
     lanes: list[str]
     steps: list[str]
     entries: list[TimelineEntry]
@@ -74,21 +78,25 @@ async def load_timeline(view: LabView, saga_id: str, saga_type: str | None = Non
     return replace(await timeline_of(view, saga, family, trace), backlog=backlog)
 
 
-async def timeline_of(view: LabView, saga: Json, family: Family, trace: Json | None) -> Timeline:
+async def timeline_of(
+    view: LabView, saga: SagaDetails, family: Family, trace: Trace | None
+) -> Timeline:
     recipients = {command["to"] for row in saga["history"] for command in row["sent"]}
     names = sorted(name for name in recipients if not saga_addressed(name))
 
-    async def ledger_of(name: str) -> Json | None:
+    async def ledger_of(name: str) -> Books | None:
         with suppress(NoAnswer):
             prefix = f"{saga['type']}/{saga['id']}/"
-            return dict(await view.ask_participant(name, "books", prefix=prefix))
+            return await view.ask_participant(name, participant_queries.books(prefix=prefix))
         return None
 
     ledgers = dict(zip(names, await asyncio.gather(*map(ledger_of, names)), strict=True))
     return replace(build_timeline(saga, trace, ledgers), family=family)
 
 
-def build_timeline(saga: Json, trace: Json | None, ledgers: dict[str, Json | None]) -> Timeline:
+def build_timeline(
+    saga: SagaDetails, trace: Trace | None, ledgers: dict[str, Books | None]
+) -> Timeline:
     """`ledgers` has None for a participant that is out of reach."""
     everyones = trace["spans"] if trace else []
     commands = [command for row in saga["history"] for command in row["sent"]]
@@ -118,13 +126,14 @@ def build_timeline(saga: Json, trace: Json | None, ledgers: dict[str, Json | Non
     entries.sort(key=lambda entry: entry.time)
     # Neither a harmless step nor a notification must show in a ledger, and sagas keep none.
     steps = list(owners)
-    if saga.get("workflow"):
+    if saga["workflow"]:
         steps = [call["key"] for call in calls_of(saga) if call["kind"] == "step"]
-    effective = [step for step in steps if not saga["steps"].get(step, {}).get("harmless")]
+    harmless = {key for key, step in saga["steps"].items() if step["harmless"]}
+    effective = [step for step in steps if step not in harmless]
     return Timeline(saga, trace, lanes, steps, entries, find_gaps(entries, effective))
 
 
-def _lane_of(saga: Json, recipient: str) -> str:
+def _lane_of(saga: SagaDetails, recipient: str) -> str:
     """All children of one type share a lane, and so do all business keys."""
     address, parent = saga_addressed(recipient), parent_of(saga)
     if not address:
@@ -134,7 +143,7 @@ def _lane_of(saga: Json, recipient: str) -> str:
     return BUSINESS_KEY if address[1].startswith(KEY_PREFIX) else f"child {address[0]}"
 
 
-def _other_sagas(saga: Json) -> dict[str, str]:
+def _other_sagas(saga: SagaDetails) -> dict[str, str]:
     """By the id of an action: the saga at its other end, as TYPE/ID."""
     others = {
         action_id(command["operation_id"]): command["to"]
@@ -148,7 +157,7 @@ def _other_sagas(saga: Json) -> dict[str, str]:
     return others
 
 
-def _to_other_sagas(saga: Json, spans: list[Json]) -> list[TimelineEntry]:
+def _to_other_sagas(saga: SagaDetails, spans: list[TracedSpan]) -> list[TimelineEntry]:
     """The arrivals of what it has sent to its parent, its children and its business keys."""
     others, entries = _other_sagas(saga), []
     for span in spans:
@@ -164,11 +173,11 @@ def _to_other_sagas(saga: Json, spans: list[Json]) -> list[TimelineEntry]:
     return entries
 
 
-def _is_handled_by(saga: Json, span: Json) -> bool:
+def _is_handled_by(saga: SagaDetails, span: TracedSpan) -> bool:
     return bool(span["attributes"].get("messaging.message.conversation_id") == saga["id"])
 
 
-def _from_history(saga: Json, spans: list[Json]) -> list[TimelineEntry]:
+def _from_history(saga: SagaDetails, spans: list[TracedSpan]) -> list[TimelineEntry]:
     """The coordinator's entries. They come from its history, so an untraced saga has them too."""
     others, has_keys = _other_sagas(saga), needs_keys(saga)
     by_record = {
@@ -201,9 +210,9 @@ def _from_history(saga: Json, spans: list[Json]) -> list[TimelineEntry]:
     return entries
 
 
-def _learned(saga: Json, row: Json) -> dict[str, State]:
+def _learned(saga: SagaDetails, row: HistoryEntry) -> dict[str, State]:
     steps, about, learned = saga["steps"], step_of_row(saga, row), {}
-    is_plain = not (steps or saga.get("workflow"))
+    is_plain = not (steps or saga["workflow"])
     if is_plain and row["operation_id"] and row["verdict"] in ("applied", "late"):
         # A saga of plain handlers keeps no outcomes, so all that can be shown is what it heard.
         learned[step_of(row["operation_id"])] = State(row["event"], "unread")
@@ -213,12 +222,12 @@ def _learned(saga: Json, row: Json) -> dict[str, State]:
         if name and is_action and not saga_addressed(command["to"]):
             learned[name] = State("unknown", "unknown")
     undoing = {name for name, c in sent if name in steps and c["type"] == steps[name]["undo"]}
-    for name in {about, *undoing, *row["facts"], *row["disputed"]} & steps.keys():
+    for name in steps.keys() & {about, *undoing, *row["facts"], *row["disputed"]}:
         undo = steps[name]["undo"]
         if outcome := row["facts"].get(name):
             learned[name] = State(outcome, "stands" if outcome == "succeeded" else "failed")
         # Steps can share a compensation's name, so the row must be about this one.
-        if name == about and row["facts"].get(undo) == "confirmed":
+        if name == about and undo and row["facts"].get(undo) == "confirmed":
             learned[name] = State(f"{undo} confirmed", "undone")
         elif name in undoing:
             learned[name] = State(f"{undo} due", "due")
@@ -229,7 +238,7 @@ def _learned(saga: Json, row: Json) -> dict[str, State]:
     return learned
 
 
-def _from_trace(spans: list[Json], receivers: dict[str, str]) -> list[TimelineEntry]:
+def _from_trace(spans: list[TracedSpan], receivers: dict[str, str]) -> list[TimelineEntry]:
     """The entries that only the trace has: participants' work, failed attempts and faults."""
     drawn = {
         s["attributes"].get("messaging.message.id")
@@ -276,7 +285,7 @@ def _from_trace(spans: list[Json], receivers: dict[str, str]) -> list[TimelineEn
     return entries
 
 
-def _outcome_of_call(span: Json) -> str:
+def _outcome_of_call(span: TracedSpan) -> str:
     """Its row stands at its start, so a long call says when it ended."""
     outcome, seconds = span["attributes"]["saga.outcome"], span["end"] - span["start"]
     took = f"after {seconds:.1f} s" if seconds >= _LONG_CALL_S else ""
@@ -303,7 +312,7 @@ def _admitted(entry: TimelineEntry, about: Json) -> None:
         entry.mark, entry.remark = _NOT_RUN.get(admission, (None, admission))
 
 
-def _connect(entries: list[TimelineEntry], spans: list[Json]) -> None:
+def _connect(entries: list[TimelineEntry], spans: list[TracedSpan]) -> None:
     by_span = {entry.span["span_id"]: entry for entry in entries if entry.span}
     waits = {
         span["attributes"]["messaging.message.id"]: span
@@ -320,7 +329,7 @@ def _connect(entries: list[TimelineEntry], spans: list[Json]) -> None:
             if inquiry in asked:
                 entry.mark, entry.remark = "duplicate", ""
             asked.add(inquiry)
-        cause = by_span.get(entry.span["parent_id"])
+        cause = by_span.get(entry.span["parent_id"] or "")
         if cause and cause.lane == entry.sender:
             entry.cause = cause
         if entry.arrived and (entry.sender or entry.mark in ("timeout", "deadline")):

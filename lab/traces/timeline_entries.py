@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...shared.values import Json
+from .spans import TracedSpan
 
 _NOTABLE_S = 0.25
 
@@ -28,7 +28,7 @@ class TimelineEntry:
     # The word that makes it stand out, such as "late" or "dropped".
     mark: str | None = None
     remark: str = ""
-    span: Json | None = None
+    span: TracedSpan | None = None
     operation: str | None = None
     # The key of the step or wait that it is about, where the label does not tell.
     step: str | None = None
@@ -38,7 +38,7 @@ class TimelineEntry:
     sender: str | None = None
     cause: "TimelineEntry | None" = None
     # The span of the fault that delayed or held the message.
-    wait: Json | None = None
+    wait: TracedSpan | None = None
     arrived: bool = True
     # The operations for which the coordinator sent a message here.
     sent: set[str] = field(default_factory=set)

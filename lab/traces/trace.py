@@ -4,17 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import StrEnum
+from typing import cast
 
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX
+from ...coordinator.storage import queries
+from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError
 from ...shared.jetstream.rpc import NoAnswer
-from ...shared.tracing.spans import Span
-from ...shared.values import Json
+from ...shared.tracing.spans import Span, SpanJson
 from ..histories.calls import calls_of, is_pruned
 from ..histories.family import Family, load_family
-from ..reading.view import LabView
+from ..reading.view import LabView, SagaDetails
 from .cut_off_calls import CUT_OFF, cut_off_calls
 from .outages import outage_spans
+from .spans import Trace, TracedSpan
 
 
 class NotTraced(SagalabError):
@@ -28,20 +31,17 @@ class Order(StrEnum):
     TIME = "time"
 
 
-async def load_trace(view: LabView, saga_id: str, saga_type: str | None = None) -> Json:
+async def load_trace(view: LabView, saga_id: str, saga_type: str | None = None) -> Trace:
     saga = await view.find(saga_id, saga_type)
     return await trace_of(view, saga, await load_family(view, saga))
 
 
-async def trace_of(view: LabView, saga: Json, family: Family) -> Json:
-    """`lacking` names the processes and saga types whose spans were out of reach.
-
-    Each span says which `saga` it belongs to, and `family` lists those sagas.
-    """
-    own: list[Json] = await view.ask_saga(saga["type"], "spans", id=saga["id"])
+async def trace_of(view: LabView, saga: SagaDetails, family: Family) -> Trace:
+    own = await view.ask_saga(saga["type"], queries.spans(id=saga["id"]))
     if not own:
         raise NotTraced(f"{saga['id']} has no stored spans: {why_no_spans(saga)}")
-    trace_id, lacking, spans = own[0]["trace_id"], [*family.lacking], []
+    trace_id, lacking = own[0]["trace_id"], [*family.lacking]
+    spans: list[TracedSpan] = []
     sagas = [member.saga for member in family.members]
     for one in sagas:
         found = own if one is saga else await _saga_spans(view, one["type"], one["id"], lacking)
@@ -49,24 +49,26 @@ async def trace_of(view: LabView, saga: Json, family: Family) -> Json:
         for name in view.participants:
             if name not in lacking and (one is saga or name in used):
                 with suppress(NoAnswer):
-                    found += await view.ask_participant(name, "spans", id=one["id"])
+                    found += await view.ask_participant(
+                        name, participant_queries.spans(id=one["id"])
+                    )
                     continue
                 lacking.append(name)
         for call in calls_of(one):
             if key := call.get("business_key"):
                 found += await _saga_spans(view, one["type"], key["id"], lacking)
-        spans += [span | {"saga": one["id"]} for span in found]
+        spans += [_of_saga(span, one["id"]) for span in found]
     # A replay stores a span again. Keep the first copy, which has the real times.
     by_id = {span["span_id"]: span for span in reversed(spans) if span["trace_id"] == trace_id}
     root = min((s for s in by_id.values() if s["parent_id"] not in by_id), key=_rootedness)
     firings, ids = view.firings(), {one["id"] for one in sagas}
     for one in sagas:
         for outage in outage_spans(firings, one, view.participants, trace_id):
-            by_id.setdefault(outage.span_id, outage.as_json() | {"saga": one["id"]})
+            by_id.setdefault(outage.span_id, _of_saga(outage.as_json(), one["id"]))
     for firing in firings:
         if firing.span and firing.saga in ids and firing.span.trace_id in ("", trace_id):
             fault = firing.span._replace(trace_id=trace_id).as_json()
-            by_id[firing.span.span_id] = fault | {"saga": firing.saga}
+            by_id[firing.span.span_id] = _of_saga(fault, firing.saga)
     for span in by_id.values():
         # A crash can roll back the span that a fault hit, while the fault's own record survives.
         uprooted = "fault.do" in span["attributes"] and span["parent_id"] not in by_id
@@ -85,7 +87,11 @@ async def trace_of(view: LabView, saga: Json, family: Family) -> Json:
     }
 
 
-def why_no_spans(saga: Json) -> str:
+def _of_saga(span: SpanJson, saga_id: str) -> TracedSpan:
+    return cast(TracedSpan, {**span, "saga": saga_id})
+
+
+def why_no_spans(saga: SagaDetails) -> str:
     if is_pruned(saga):
         return "it was pruned"
     if not saga["history"]:
@@ -95,15 +101,15 @@ def why_no_spans(saga: Json) -> str:
 
 async def _saga_spans(
     view: LabView, saga_type: str, saga_id: str, lacking: list[str]
-) -> list[Json]:
+) -> list[SpanJson]:
     if saga_type not in lacking:
         with suppress(NoAnswer):
-            return list(await view.ask_saga(saga_type, "spans", id=saga_id))
+            return await view.ask_saga(saga_type, queries.spans(id=saga_id))
         lacking.append(saga_type)
     return []
 
 
-def _link_duplicates(spans: list[Json]) -> None:
+def _link_duplicates(spans: list[TracedSpan]) -> None:
     """Where steps share a message type, the coordinator does not know a duplicate's first copy."""
     firsts: dict[object, str] = {}
     for span in spans:
@@ -116,22 +122,22 @@ def _link_duplicates(spans: list[Json]) -> None:
             span["links"] = [link]
 
 
-def _rootedness(span: Json) -> tuple[bool, float]:
+def _rootedness(span: TracedSpan) -> tuple[bool, float]:
     return "error.type" in span["attributes"], span["start"]
 
 
-def stored_spans(trace: Json) -> list[Span]:
+def stored_spans(spans: list[TracedSpan]) -> list[Span]:
     return [
         Span(
-            **{key: value for key, value in span.items() if key not in ("start", "end")},
-            start_us=round(span["start"] * 1e6),
-            end_us=round(span["end"] * 1e6),
+            *(span["saga"], span["trace_id"], span["span_id"], span["parent_id"]),
+            *(span["service"], span["name"], round(span["start"] * 1e6), round(span["end"] * 1e6)),
+            *(span["attributes"], span["links"]),
         )
-        for span in trace["spans"]
+        for span in spans
     ]
 
 
-def as_tree(spans: list[Json]) -> Iterator[tuple[int, Json]]:
+def as_tree(spans: list[TracedSpan]) -> Iterator[tuple[int, TracedSpan]]:
     """Each span with its depth, parents before children."""
     ids, children = {span["span_id"] for span in spans}, defaultdict(list)
     for span in spans:
@@ -143,7 +149,7 @@ def as_tree(spans: list[Json]) -> Iterator[tuple[int, Json]]:
         stack += [(depth + 1, child) for child in reversed(children[span["span_id"]])]
 
 
-def highlight(span: Json) -> str | None:
+def highlight(span: TracedSpan) -> str | None:
     """The word for a span that should stand out."""
     attributes = span["attributes"]
     if "fault.do" in attributes:

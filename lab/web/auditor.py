@@ -4,8 +4,9 @@ import asyncio
 import json
 import subprocess
 import time
-from typing import Any
 
+from ...shared.questions import validated
+from ..audit.rules import AuditResult
 from ..processes import SAGALAB
 from ..scenarios.launch import environment_for
 from .connection import Connection
@@ -18,7 +19,7 @@ class Auditor:
     """Runs `sagalab audit` as a subprocess, because a large audit would block this process."""
 
     def __init__(self, connection: Connection) -> None:
-        self.findings: dict[str, Any] | None = None
+        self.findings: AuditResult | None = None
         self.error: str | None = None
         self.time = 0.0
         self._connection = connection
@@ -59,5 +60,5 @@ class Auditor:
                 process.kill()
                 await process.wait()
         said = err.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
-        self.findings = json.loads(out) if out else None
+        self.findings = validated(AuditResult, json.loads(out)) if out else None
         self.error = None if out else said or "the audit ended without a verdict"

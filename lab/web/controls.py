@@ -8,7 +8,9 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from ...coordinator import Checkpoints, Receipt
+from ...coordinator.admin.repairs import Unparked
 from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
+from ...coordinator.storage import queries
 from ...shared import OutcomeUnknown, SagalabError
 from ...shared.input_limits import parse_json
 from ...shared.jetstream.rpc import NoAnswer
@@ -23,7 +25,7 @@ from ..operating.previews import Preview
 from ..operating.resolutions import resolution_of
 from ..reading.view import LabView
 from ..status.status import labelled_partitions
-from ..wording import counted
+from ..wording import counted, log_name
 from .fault_form import rule_of
 from .forms import Form
 
@@ -121,7 +123,7 @@ async def resolve(view: LabView, form: Form) -> Told:
     saga_type = await actions.type_of(view, saga_id, saga_type)
     if form.needs_preview:
         # It is read before the preview, so a ruling that the preview has missed rejects this one.
-        saga = await view.ask_saga(saga_type, "saga", id=saga_id)
+        saga = await view.saga(saga_type, saga_id)
         if saga and outcome != "confirmed":
             message = message.model_copy(update={"replaces": previews.latest_ruling(saga, message)})
         telling = saga_type, saga_id, message
@@ -136,7 +138,9 @@ async def resolve(view: LabView, form: Form) -> Told:
 async def _stall_warning(view: LabView, telling: actions.Telling) -> list[str]:
     saga_type, saga_id, _ = telling
     with suppress(NoAnswer, TimeoutError):
-        progress = await asyncio.wait_for(view.ask_saga(saga_type, "progress"), _REHEARSAL_S_MAX)
+        progress = await asyncio.wait_for(
+            view.ask_saga(saga_type, queries.progress()), _REHEARSAL_S_MAX
+        )
         number = partition_of(saga_id, progress["counts"][-1])
         label, log = labelled_partitions(saga_type, progress)[number]
         if log["stall"] or log["replaying"]:
@@ -209,13 +213,15 @@ async def skip_parked(view: LabView, form: Form) -> Told:
         saga = await view.find(form["id"], form["type"])
         preview = previews.preview_skip_parked(saga)
         question = f"Skip the record that {form['id']} is parked on?"
-        form.ask_first(question, preview, why=True, terms=[saga["parked"]["position"]])
+        form.ask_first(
+            question, preview, why=True, terms=[saga["parked"] and saga["parked"]["position"]]
+        )
     with _unknown_if_unanswered():
         done = await _holder(view, form).skip_parked(form["id"], reason=form.reason)
     return Told(f"Skipped record {done['skipped']['position']}. {_unparked(form['id'], done).said}")
 
 
-def _unparked(saga_id: str, done: Json) -> Told:
+def _unparked(saga_id: str, done: Unparked) -> Told:
     if why := done["parked"].get(saga_id):
         return Told(f"{saga_id} is still parked, {where_parked(why)}", "Tried in vain")
     return Told(f"{saga_id} has gone on.")
@@ -247,7 +253,9 @@ async def repartition(view: LabView, form: Form) -> Told:
         raise SagalabError(f"count: from 1 to {PARTITIONS_MAX}, not {count:,}")
     wanted = counted(count, "partition")
     if form.needs_preview:
-        preview = previews.preview_repartition(await view.ask_saga(form["type"], "progress"), count)
+        preview = previews.preview_repartition(
+            await view.ask_saga(form["type"], queries.progress()), count
+        )
         form.ask_first(f"Give {form['type']} {wanted}?", preview, why=True)
     with _unknown_if_unanswered():
         done = await holder.repartition(count, reason=form.reason, wait=False)
@@ -278,13 +286,13 @@ async def _one_log(view: LabView, form: Form) -> tuple[Checkpoints, str]:
     """For an action on a position, which means something only within one partition."""
     saga_type = view.saga_type(form["type"])
     partition = form.number("partition") if "partition" in form.fields else None
-    count = len((await view.ask_saga(saga_type, "progress")).get("partitions", ()))
+    count = len((await view.ask_saga(saga_type, queries.progress())).get("partitions", ()))
     if count and partition is None:
         raise SagalabError(f"{saga_type} has partitions, each with its own positions: choose one")
     if (partition or 0) >= max(count, 1):
         raise SagalabError(f"{saga_type} has no partition {partition}")
     partition = partition if count else None
-    return view.client.checkpoints(saga_type, partition), previews.log_name(saga_type, partition)
+    return view.client.checkpoints(saga_type, partition), log_name(saga_type, partition)
 
 
 def _refuse_if_rejected(receipt: Receipt) -> None:

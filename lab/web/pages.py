@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
 from pydantic import ValidationError
@@ -18,14 +18,17 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
+from ...coordinator.storage import queries
+from ...coordinator.storage.queries.answers import Publication, RecordedAction, StoreProgress
 from ...shared.errors import OutcomeUnknown, SagalabError, describe, explain, suggest
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.partitions import PARTITIONS_MAX
+from ...shared.questions import Question
 from ...shared.values import Json
 from ..faults.states import fault_states
 from ..operating.resolutions import correctable
-from ..reading.view import LabView, NoSuchSaga
+from ..reading.view import LabView, ListedSaga, NoSuchSaga
 from ..scenarios.result import fault_report
 from ..status.status import labelled_partitions, status
 from ..traces.folding import folded, with_family
@@ -46,6 +49,9 @@ from .picture import order_asked
 from .plots import plot
 from .rendering import render
 from .reports import saga_report
+
+A = TypeVar("A")
+Row = TypeVar("Row", Publication, RecordedAction)
 
 PAGE_SIZE = 50
 FORM_BYTES_MAX = 64 * 1024
@@ -122,7 +128,7 @@ async def _respond(reader: Reader, request: Request, view: LabView) -> Response:
         state=state,
         types=view.saga_types,
         replays={label: log for label, log in logs if log["replaying"]},
-        repartitionings={t: its["counts"][-1] for t, its in progress if its.get("repartitioning")},
+        repartitionings={t: its["counts"][-1] for t, its in progress if its["repartitioning"]},
         **page.values,
     )
     return HTMLResponse(html, page.code)
@@ -132,31 +138,34 @@ def _is_up(view: LabView) -> bool:
     return view.directory.is_up if view.manifest else view.is_connected
 
 
-async def _progress(view: LabView) -> list[tuple[str, Json]]:
+async def _progress(view: LabView) -> list[tuple[str, StoreProgress]]:
     """The progress of each saga type that tells it without delay."""
 
-    async def progress_of(name: str) -> tuple[str, Any]:
+    async def progress_of(name: str) -> tuple[str, StoreProgress | None]:
         with suppress(TimeoutError):
-            return name, await asyncio.wait_for(_ask(view, name, "progress"), _PROGRESS_S_MAX)
+            return name, await asyncio.wait_for(
+                _ask(view, name, queries.progress()), _PROGRESS_S_MAX
+            )
         return name, None
 
-    return [found for found in await asyncio.gather(*map(progress_of, view.saga_types)) if found[1]]
+    found = await asyncio.gather(*map(progress_of, view.saga_types))
+    return [(name, its) for name, its in found if its]
 
 
 async def _overview(auditor: Auditor, view: LabView, request: Request) -> Page:
-    found, recent, *handled = await asyncio.gather(
+    plotted = queries.handled(last=PLOTTED_RECORDS)
+    found, recent, handled = await asyncio.gather(
         status(view),
         _recent(view),
-        *(_ask(view, name, "handled", last=PLOTTED_RECORDS) for name in view.saga_types),
+        asyncio.gather(*(_ask(view, name, plotted) for name in view.saga_types)),
     )
     auditor.look(
-        [(saga["checkpoint"], saga.get("generation")) for saga in found["sagas"].values()]
-        + [(part["last_reply"], part.get("held")) for part in found["participants"].values()]
+        [(saga["checkpoint"], saga["generation"]) for saga in found["sagas"].values()]
+        + [(part["last_reply"], part["held"]) for part in found["participants"].values()]
     )
     totals, statuses = Counter[str](), Counter[str]()
     for summary in filter(None, (saga["summary"] for saga in found["sagas"].values())):
-        keys = ("started", "open", "escalated", "disputed", "at_risk_cents")
-        totals.update({key: summary[key] for key in keys})
+        totals.update({key: n for key, n in summary.items() if isinstance(n, int)})
         totals.update(summary["events"])
         statuses.update(summary["statuses"])
     has_faults = bool(view.settings.faults)
@@ -181,11 +190,10 @@ async def _sagas(view: LabView, request: Request) -> Page:
     filters: Json = {key: given[key] for key in ("search", "status", "waiting_for") if key in given}
     filters |= {flag: True for flag in _FLAGS if flag in given}
     offset = min(page - 1, 10**9) * PAGE_SIZE
-    found, *known = await asyncio.gather(
-        view.sagas(given.get("type"), limit=PAGE_SIZE, offset=offset, **filters),
-        *(view.ask_saga(name, "names") for name in view.saga_types),
+    question = queries.sagas(limit=PAGE_SIZE, offset=offset, **filters)
+    found, choices = await asyncio.gather(
+        view.sagas(question, given.get("type")), view.filter_values()
     )
-    choices = {key: sorted({n for names in known for n in names[key]}) for key in known[0]}
     for key, names in choices.items():
         # A mistyped filter must be an error, because an empty list would look like good news.
         if key in given and given[key] not in names:
@@ -225,12 +233,12 @@ async def _report(view: LabView, request: Request) -> Response:
 
 
 async def _operate(view: LabView, request: Request) -> Page:
-    async def of_all(query: str) -> list[Json]:
+    async def of_all(question: Question[list[Row]]) -> list[Json]:
         types = view.saga_types
-        return [{"type": t, **row} for t in types for row in await _ask(view, t, query) or ()]
+        return [{"type": t, **row} for t in types for row in await _ask(view, t, question) or ()]
 
     found, publications, changes = await asyncio.gather(
-        status(view), of_all("publications"), of_all("actions")
+        status(view), of_all(queries.publications()), of_all(queries.actions())
     )
     values = {"status": found, "publications": publications, "changes": changes}
     return Page("operate", values | {"partitions_max": PARTITIONS_MAX})
@@ -240,16 +248,16 @@ async def _no_such_page(view: LabView, request: Request) -> Page:
     return Page("problem", {"cause": "there is no such page"}, 404)
 
 
-async def _ask(view: LabView, saga_type: str, query: str, **arguments: Any) -> Any:
+async def _ask(view: LabView, saga_type: str, question: Question[A]) -> A | None:
     """None if the saga type is out of reach, which the page shows in its own way."""
     with suppress(SagalabError):
-        return await view.ask_saga(saga_type, query, **arguments)
+        return await view.ask_saga(saga_type, question)
     return None
 
 
-async def _recent(view: LabView) -> list[Json] | None:
+async def _recent(view: LabView) -> list[ListedSaga] | None:
     with suppress(SagalabError):
-        return list((await view.sagas(limit=_RECENT))["sagas"])
+        return (await view.sagas(queries.sagas(limit=_RECENT)))["sagas"]
     return None
 
 

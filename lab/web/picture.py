@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from ...shared.errors import SagalabError, suggest
-from ...shared.values import Json
 from .. import wording
 from ..histories import calls
 from ..status.backlog import stall_in_words
 from ..traces import repeats
 from ..traces.repeats import Folded
+from ..traces.spans import TracedSpan
 from ..traces.timeline_entries import TIME_NOT_KNOWN
 from ..traces.trace import Order, why_no_spans
 
@@ -26,7 +26,7 @@ def drawing_query(unfolded: bool, order: str) -> str:
     return f"?{'&'.join(filter(None, parts))}" if any(parts) else ""
 
 
-def _names_by_id(spans: Folded[Json]) -> dict[str, str]:
+def _names_by_id(spans: Folded[TracedSpan]) -> dict[str, str]:
     return {one.item["span_id"]: one.item["name"] for one in spans.shown}
 
 

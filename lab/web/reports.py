@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ...coordinator.storage import queries
 from ...shared import Settings
 from ...shared.values import Json
 from ..reading.view import LabView, NoSuchSaga, open_view
@@ -70,7 +71,7 @@ async def run_report(
     chosen: dict[str, str | None] = dict.fromkeys(_violators(run))
     chosen |= {story.timeline.saga["id"]: None for story in stories}
     for filters in _TELLING:
-        found = await view.sagas(limit=2, **filters)
+        found = await view.sagas(queries.sagas(limit=2, **filters))
         chosen |= {saga["id"]: saga["type"] for saga in found["sagas"]}
     timelines = await _load(view, dict(list(chosen.items())[: STORIES_MAX - len(stories)]))
     stories += _stories(judged, timelines, len(stories) + 1, run["dir"] if judged else "")

@@ -4,16 +4,19 @@ These are its operations, their effects (None if it has no ledger), and any brok
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from itertools import islice
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
 
 from ...shared.errors import SagalabError, suggest
 from ...shared.jetstream.broker import Broker
 from ...shared.jetstream.rpc import NoAnswer, ask
+from ...shared.questions import Question
 from ...shared.settings import Settings
-from ...shared.values import Json
 from ..api.ledger import Effect, LedgerView
 from ..api.participant import Participant
 from ..protocol.records import OperationRecord
@@ -25,9 +28,20 @@ PART_ROWS = 500
 _TAKE_S_MAX = 10.0
 
 
+class Books(TypedDict):
+    """docs/wire-format.md describes these keys."""
+
+    # The fields of each `Effect`, with its figures as the ledger gives them.
+    effects: Sequence[tuple[str, str, Any, Any, Any]] | None
+    undoes: dict[str, str]
+    operations: dict[str, tuple[str | None, str | None, str | None, float | None]]
+    broken: list[str]
+    publishes: NotRequired[bool]
+
+
 def books(
     participant: Participant, settings: Settings, reader: Reader, *, prefix: str = ""
-) -> Json:
+) -> Books:
     """All in one answer, for the operations whose ids start with `prefix`."""
     operations = reader.operations(prefix)
     view = LedgerView(reader.tx, settings, [record.id for record in operations] if prefix else None)
@@ -37,17 +51,17 @@ def books(
     return _part(participant, operations, effects, broken)
 
 
-def narrowed(whole: Json, *, prefix: str = "") -> Json:
+def narrowed(whole: Books, *, prefix: str = "") -> Books:
     """What `books` would have answered for this prefix."""
     effects = whole["effects"] and [e for e in whole["effects"] if e[0].startswith(prefix)]
     operations = {id: record for id, record in whole["operations"].items() if id.startswith(prefix)}
     broken = [] if prefix else whole["broken"]
-    return whole | {"effects": effects, "operations": operations, "broken": broken}
+    return {**whole, "effects": effects, "operations": operations, "broken": broken}
 
 
 async def books_in_parts(
     participant: Participant, settings: Settings
-) -> AsyncGenerator[Json, None]:
+) -> AsyncGenerator[Books, None]:
     """The whole books from one view of the store, in parts that each have the form of `books`.
 
     The ledger is called once. If it yields its effects, only one part is in memory at a time.
@@ -71,14 +85,14 @@ async def send_books(participant: Participant, broker: Broker, *, to: str) -> in
     async with aclosing(books_in_parts(participant, broker.settings)) as parts:
         async for part in parts:
             try:
-                await ask(broker, to, "take", timeout_s=_TAKE_S_MAX, **part)
+                await ask(broker, to, Question("take", object, {**part}), timeout_s=_TAKE_S_MAX)
             except NoAnswer:  # The audit would take that error to mean that this process is down.
                 raise SagalabError("the audit has not taken a part of the books") from None
             count += 1
     return count
 
 
-def _read_parts(participant: Participant, settings: Settings) -> Generator[Json, None, None]:
+def _read_parts(participant: Participant, settings: Settings) -> Generator[Books, None, None]:
     with open_reader(participant, settings) as reader:
         last = ""
         while operations := reader.operations_after(last, PART_ROWS):
@@ -98,7 +112,7 @@ def _part(
     operations: Iterable[OperationRecord],
     effects: list[Effect],
     broken: list[str],
-) -> Json:
+) -> Books:
     return {
         "effects": effects if participant.list_effects else None,
         "undoes": {op.undo: op.name for op in participant.operations.values() if op.undo},

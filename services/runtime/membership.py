@@ -20,6 +20,7 @@ from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.registry import CHECK_S, Registry, StoreClaim, read_entries, register
 from ...shared.jetstream.rpc import ask
+from ...shared.questions import PROCESS_STATUS
 from ..storage.base import ParticipantStore
 
 _ANSWER_S = 1.0
@@ -120,12 +121,12 @@ class Membership:
         """Find another store that has no claim, as when the registry was lost."""
         subject = self._broker.names.ask_participant(self._name)
         try:
-            status = await ask(self._broker, subject, "status", timeout_s=_ANSWER_S)
+            status = await ask(self._broker, subject, PROCESS_STATUS, timeout_s=_ANSWER_S)
         except SagalabError:
             return
         # This process has its SQLite file to itself, so whoever answers has another, or a copy.
         is_shared = self._store.adopt_every_s is not None
-        identity = status.get("store")
+        identity = status["store"]
         if identity is None or (identity == self._store.identity and not is_shared):
             raise self._refusal("a running process")
         if identity != self._store.identity:

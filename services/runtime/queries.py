@@ -1,26 +1,61 @@
-"""Queries on a participant's store, which run directly or through its process and return JSON."""
+"""Queries on a participant's store, which run directly or through its process."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Concatenate, ParamSpec, TypeVar
 
-from ...shared.errors import SagalabError
+from typing_extensions import TypedDict
+
+from ...shared.questions import Catalogue, Question
 from ...shared.settings import Settings
+from ...shared.tracing.spans import SpanJson
 from ..api.participant import Participant
+from ..protocol.records import EventCopy
 from ..storage import open_reader
 from ..storage.base import Reader
-from .books import books
-from .books import narrowed as narrowed
+from .books import books as _books
 
+P = ParamSpec("P")
+A = TypeVar("A")
+
+QUERIES = Catalogue()
 _PROBLEMS_SHOWN = 20
 
 
+class Complaint(TypedDict):
+    time: float
+    saga: str | None
+    message: str
+    reason: str
+
+
+class Activity(TypedDict):
+    last_reply: float | None
+    complaints: list[Complaint]
+
+
+class Published(TypedDict):
+    unsent: list[EventCopy]
+    sent: list[EventCopy]
+
+
+def query(
+    function: Callable[Concatenate[Participant, Settings, Reader, P], A],
+) -> Callable[P, Question[A]]:
+    return QUERIES.add(function)
+
+
+books = query(_books)
+
+
+@query
 def spans(
     participant: Participant, settings: Settings, reader: Reader, *, id: str
-) -> list[dict[str, Any]]:
+) -> list[SpanJson]:
     return [span.as_json() for span in reader.spans(id)]
 
 
-def activity(participant: Participant, settings: Settings, reader: Reader) -> dict[str, Any]:
+@query
+def activity(participant: Participant, settings: Settings, reader: Reader) -> Activity:
     decided_us = reader.last_decided_us()
     return {
         "last_reply": decided_us and decided_us / 1e6,
@@ -31,18 +66,13 @@ def activity(participant: Participant, settings: Settings, reader: Reader) -> di
     }
 
 
-def published(participant: Participant, settings: Settings, reader: Reader) -> dict[str, Any]:
-    """For the audit: each copy of a domain event, as an `EventCopy`."""
+@query
+def published(participant: Participant, settings: Settings, reader: Reader) -> Published:
+    """For the audit: each copy of a domain event."""
     return {"unsent": reader.unsent_events(), "sent": reader.sent_events()}
 
 
-QUERIES: dict[str, Callable[..., Any]] = {
-    query.__name__: query for query in (books, spans, activity, published)
-}
-
-
-def run(participant: Participant, settings: Settings, query: str, arguments: dict[str, Any]) -> Any:
-    if query not in QUERIES:
-        raise SagalabError(f"{participant.name} does not know the question {query!r}")
+def run(participant: Participant, settings: Settings, question: Question[A]) -> A:
     with open_reader(participant, settings) as reader:
-        return QUERIES[query](participant, settings, reader, **arguments)
+        answer: A = QUERIES[question.name](participant, settings, reader, **question.arguments)
+    return answer

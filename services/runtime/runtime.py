@@ -17,6 +17,7 @@ from ...shared.jetstream.registry import Registry, RegistryIncomplete
 from ...shared.jetstream.rpc import answering
 from ...shared.outbox.table import Outgoing
 from ...shared.process import Process, open_process, stopping_cleanly, together
+from ...shared.questions import PROCESS_STATUS, ProcessStatus
 from ...shared.sender import Sender
 from ...shared.settings import Settings
 from ...shared.tracing.spans import now_us
@@ -115,10 +116,12 @@ class Runtime:
     async def answer(self, question: str, arguments: dict[str, Any]) -> Any:
         if question == "send_books":
             return await send_books(self._participant, self._process.broker, **arguments)
-        if question != "status":
-            return await asyncio.to_thread(
-                queries.run, self._participant, self.settings, question, arguments
-            )
+        if question == PROCESS_STATUS.name:
+            return self._status()
+        query = queries.QUERIES.question(question, arguments)
+        return await asyncio.to_thread(queries.run, self._participant, self.settings, query)
+
+    def _status(self) -> ProcessStatus:
         sending = self.sender.status()
         problems = (
             *(self._problem, self._subscribers.problem, sending["problem"]),

@@ -14,6 +14,7 @@ from ..jetstream.rpc import ask
 from ..outbox.relay import Relay
 from ..outbox.table import Outgoing
 from ..partitions import FORWARD_KEY
+from ..questions import Question
 from ..wire.envelope import Envelope
 from ..wire.messages import split_operation_id
 from .injector import Hit, Injector
@@ -145,9 +146,8 @@ class Interceptor:
             # No coordinator has the lease now. The next round asks again.
             with suppress(SagalabError):
                 subject, sagas = self._broker.names.ask_saga(saga_type), [one for one, _ in holds]
-                seen = await ask(
-                    self._broker, subject, "seen", timeout_s=1, sagas=sagas, kind=until
-                )
+                question = Question("seen", list[str], {"sagas": sagas, "kind": until})
+                seen = await ask(self._broker, subject, question, timeout_s=1)
                 for saga, hold in holds:
                     if saga in seen and not hold.freed.done():
                         hold.freed.set_result(f"saw {until}")

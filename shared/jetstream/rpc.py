@@ -8,14 +8,17 @@ import inspect
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import nats.errors
 from nats.aio.msg import Msg
 from pydantic_core import from_json, to_json
 
-from ..errors import OutcomeUnknown, SagalabError, describe
+from ..errors import OutcomeUnknown, SagalabError, Unavailable, describe
+from ..questions import Question, validated
 from .broker import OUTAGE, Broker, MessageTooLarge, NotPermitted, heeding_cancellation
+
+A = TypeVar("A")
 
 Answerer = Callable[[str, dict[str, Any]], Awaitable[Any]]
 
@@ -26,17 +29,31 @@ _MORE, _LAST = b"+", b"."
 log = logging.getLogger("sagalab.questions")
 
 
-class NoAnswer(SagalabError):
+class NoAnswer(Unavailable):
     """No process answered. An operator's command may nevertheless have been carried out."""
 
 
-# The errors that keep their class on the way to the asker, by their flag in the reply.
-_ERRORS: dict[str, type[SagalabError]] = {"unknown": OutcomeUnknown, "unanswered": NoAnswer}
+class PartitionOutOfReach(NoAnswer):
+    """A holder answered, but it could not get the answer of one of its type's partitions."""
 
 
-async def ask(
-    broker: Broker, subject: str, question: str, /, *, timeout_s: float = 30.0, **arguments: Any
-) -> Any:
+class Repartitioning(Unavailable):
+    """Sagas are on their way between stores, so an answer could miss them or count them twice."""
+
+    def __init__(
+        self, problem: str = "the saga type is being repartitioned; `sagalab status` shows how far"
+    ) -> None:
+        super().__init__(problem)
+
+
+# The errors that keep their class on the way to the asker. Each comes before its base classes.
+_KINDS: dict[str, type[SagalabError]] = {
+    kind.__name__: kind
+    for kind in (OutcomeUnknown, Repartitioning, PartitionOutOfReach, NoAnswer, Unavailable)
+}
+
+
+async def ask(broker: Broker, subject: str, question: Question[A], *, timeout_s: float = 30.0) -> A:
     broker.check_caller()
     inbox = broker.client.new_inbox()
     if broker.closed.is_set():
@@ -44,7 +61,7 @@ async def ask(
     subscription = await broker.client.subscribe(inbox)
     parts: list[bytes] = []
     try:
-        request = to_json({"question": question, "arguments": arguments})
+        request = to_json({"question": question.name, "arguments": question.arguments})
         async with broker.client.denials.interrupting(subject):
             await broker.client.publish(subject, request, reply=inbox)
             while not parts or parts[-1].startswith(_MORE):
@@ -61,9 +78,8 @@ async def ask(
             await subscription.unsubscribe()
     reply = from_json(b"".join(part[1:] for part in parts))
     if "error" in reply:
-        kind = next((kind for flag, kind in _ERRORS.items() if reply.get(flag)), SagalabError)
-        raise kind(reply["error"])
-    return reply["answer"]
+        raise _KINDS.get(reply.get("kind"), SagalabError)(reply["error"])
+    return validated(question.answer_type, reply["answer"])
 
 
 @asynccontextmanager
@@ -87,8 +103,8 @@ async def answering(
         except Exception as error:
             if not isinstance(error, SagalabError):
                 log.exception("cannot answer a question")
-            flags = {flag: isinstance(error, kind) for flag, kind in _ERRORS.items()}
-            body = to_json({"error": describe(error), **flags})
+            kind = next((name for name, one in _KINDS.items() if isinstance(error, one)), None)
+            body = to_json({"error": describe(error), "kind": kind})
         part_bytes = min(_PART_BYTES, broker.client.max_payload - len(_MORE))
         with suppress(*OUTAGE):
             for start in range(0, len(body), part_bytes):

@@ -1,5 +1,6 @@
 """What the broker's answer to a publication means, and what an operator can do about a failure."""
 
+from enum import Enum
 from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
@@ -19,12 +20,34 @@ _RESTART_IT = (
 _BEING_STORED = 10158
 
 
+class Limit(Enum):
+    """A limit for which the broker refuses a message. Its value is the remedy."""
+
+    PAYLOAD = "raise max_payload in nats-server's configuration and restart it"
+    MESSAGE_SIZE = "raise the stream's max_msg_size"
+    STREAM = (
+        "trim a log or start a queue's reader; or stop the writers and raise the stream's limit"
+    )
+    SERVER = "raise the storage limit of the server, or trim a log"
+    ACCOUNT = "raise the storage limit of the account, or trim a log"
+
+
+_LIMITS = {
+    **dict.fromkeys((10054, 10097), Limit.MESSAGE_SIZE),
+    **dict.fromkeys((10023, 10028, 10047), Limit.SERVER),
+    10002: Limit.ACCOUNT,
+}
+# The server gives this one code for a full stream and for a failed write. Only its words differ.
+_NOT_STORED = 10077
+
+
 class Refusal(NamedTuple):
     subject: str
     reason: str
     remedy: str
     # False if an earlier sending of the message may yet be stored.
     is_final: bool = True
+    limit: Limit | None = None
 
     @property
     def problem(self) -> str:
@@ -34,6 +57,11 @@ class Refusal(NamedTuple):
 class _Error(BaseModel):
     description: str = "it gives no reason"
     err_code: int = 0
+
+    @property
+    def limit(self) -> Limit | None:
+        is_full = self.err_code == _NOT_STORED and self.description.startswith("maximum")
+        return Limit.STREAM if is_full else _LIMITS.get(self.err_code)
 
 
 class _Ack(BaseModel):
@@ -51,7 +79,8 @@ def read(subject: str, answer: bytes) -> int | Refusal:
         ack = _Ack()  # Nobody listens on the subject, or what answered is not a stream.
     if error := ack.error:
         is_final = error.err_code != _BEING_STORED
-        return Refusal(subject, error.description, _remedy(error.description), is_final)
+        remedy = error.limit.value if error.limit else _RESTART_IT
+        return Refusal(subject, error.description, remedy, is_final, error.limit)
     if ack.seq is None:
         return no_stream(subject)
     return ack.seq
@@ -78,21 +107,8 @@ def check_size(message: Outgoing, headers: bytes, max_payload: int) -> Refusal |
     if size <= max_payload:
         return None
     reason = f"a message of {size:,} bytes is above the server's max_payload of {max_payload:,}"
-    remedy = "raise max_payload in nats-server's configuration and restart it"
-    return Refusal(message.subject, reason, remedy, is_final=False)
+    return Refusal(message.subject, reason, Limit.PAYLOAD.value, False, Limit.PAYLOAD)
 
 
 def unanswered(subject: str) -> str:
     return f"the broker does not acknowledge messages for {subject}; {_RESTART_IT}"
-
-
-def _remedy(reason: str) -> str:
-    if "message size" in reason:
-        return "raise the stream's max_msg_size"
-    if "maximum" in reason:
-        return (
-            "trim a log or start a queue's reader; or stop the writers and raise the stream's limit"
-        )
-    if "resource" in reason:
-        return "raise the storage limit of the account or the server, or trim a log"
-    return _RESTART_IT

@@ -104,7 +104,7 @@ class Relay:
         self,
         broker: Broker,
         on_acked: Callable[[Outgoing], object],
-        on_refused: Callable[[Outgoing, str], bool] = lambda message, reason: True,
+        on_refused: Callable[[Outgoing, acks.Refusal], bool] = lambda message, refusal: True,
         may_send: Callable[[Outgoing], bool] = lambda message: True,
     ) -> None:
         """`on_refused` is told why the broker refused a message, and returns whether to retry.
@@ -360,7 +360,7 @@ class Relay:
         self._resend(destination, batch)
 
     def _on_refusal(self, sending: _Sending, refusal: acks.Refusal) -> None:
-        if self._on_refused(sending.message, refusal.reason):
+        if self._on_refused(sending.message, refusal):
             self._fail(sending, refusal.problem)
         else:
             self._advance(sending)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
+from typing_extensions import TypedDict
 
 from ..database import execute_rows
 from ..ids import random_hex
@@ -77,6 +78,20 @@ def now_us() -> int:
     return time.time_ns() // 1000
 
 
+class SpanJson(TypedDict):
+    """As `trace --json` prints it; times are seconds since 1970."""
+
+    trace_id: str
+    span_id: str
+    parent_id: str | None
+    service: str
+    name: str
+    start: float
+    end: float
+    attributes: dict[str, Any]
+    links: list[dict[str, str]]
+
+
 class Span(NamedTuple):
     saga: str
     trace_id: str
@@ -90,8 +105,7 @@ class Span(NamedTuple):
     # Each has `trace_id`, `span_id` and a `reason`.
     links: Sequence[dict[str, str]] = ()
 
-    def as_json(self) -> dict[str, Any]:
-        """As `trace --json` prints it; times are seconds since 1970."""
+    def as_json(self) -> SpanJson:
         return {
             "trace_id": self.trace_id,
             "span_id": self.span_id,

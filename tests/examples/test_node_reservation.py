@@ -7,6 +7,7 @@ from harness import REPOSITORY, until
 from running_examples import install_with_npm
 
 from sagalab.lab.scenarios.scenario import load_scenario
+from sagalab.services.runtime import queries as participant_queries
 
 SOURCE = REPOSITORY / "examples" / "node-reservation"
 
@@ -95,6 +96,6 @@ async def test_conform_names_the_rule_that_a_flawed_copy_breaks(service, lab, tm
         assert "reports an undone action as a success" in checked.out
     if flaw == "no fence":
         assert "there is no fence" in (await lab.cli("conform", "reservation")).out
-        books = await lab.view.ask_participant("reservation", "books")
+        books = await lab.view.ask_participant("reservation", participant_queries.books())
         kinds = [effect[1] for effect in books["effects"]]
         assert kinds.count("reserve") == kinds.count("release"), "even these are undone"

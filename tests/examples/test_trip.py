@@ -5,6 +5,7 @@ import asyncio
 from harness import REPOSITORY, until
 
 from sagalab.lab.traces.trace import load_trace
+from sagalab.services.runtime import queries as participant_queries
 
 EXAMPLES = REPOSITORY / "examples"
 
@@ -41,7 +42,9 @@ async def test_whatever_the_provider_does_there_is_one_charge_and_no_failure(lab
         await lab.client.start(trip, request(card=card), id=saga, timeout_s=None)
 
         async def is_asked():
-            books = await lab.view.ask_participant("payments", "books", prefix=f"trip/{saga}/")
+            books = await lab.view.ask_participant(
+                "payments", participant_queries.books(prefix=f"trip/{saga}/")
+            )
             return books["operations"]
 
         await until(is_asked)
@@ -54,16 +57,22 @@ async def test_whatever_the_provider_does_there_is_one_charge_and_no_failure(lab
 
     for card in CARDS:
         for saga, kinds in [(f"kept-{card}", ["pay"]), (f"refunded-{card}", ["pay", "pay_back"])]:
-            books = await lab.view.ask_participant("payments", "books", prefix=f"trip/{saga}/")
+            books = await lab.view.ask_participant(
+                "payments", participant_queries.books(prefix=f"trip/{saga}/")
+            )
             assert [(e.kind, e.amount_cents) for e in books["effects"]] == [
                 (kind, 570_00) for kind in kinds
             ]
             handled = {span["name"] for span in (await load_trace(lab.view, saga))["spans"]}
             assert "process payments.succeeded" in handled
             assert "process payments.failed" not in handled
-    notes = await lab.view.ask_participant("payments", "spans", id="kept-charges-then-500")
+    notes = await lab.view.ask_participant(
+        "payments", participant_queries.spans(id="kept-charges-then-500")
+    )
     assert any("error.type" in span["attributes"] for span in notes)
-    hooked = await lab.view.ask_participant("payments", "spans", id="kept-webhook")
+    hooked = await lab.view.ask_participant(
+        "payments", participant_queries.spans(id="kept-webhook")
+    )
     assert [span["name"] for span in hooked].count("webhook pay") == 1
 
 

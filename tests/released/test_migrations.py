@@ -55,7 +55,7 @@ def test_a_migration_that_is_cut_off_anywhere_is_finished_by_the_next(tmp_path, 
 def test_inspection_leaves_an_old_file_as_it_is_and_sees_its_changes(tmp_path):
     path = recorded("0.1.0", "purchase.saga.db", tmp_path)
     before = path.read_bytes()
-    assert list(queries.run(path, "saga", {"id": "p-1"})["steps"]) == ["reservation", "payment"]
+    assert list(queries.run(path, queries.saga(id="p-1"))["steps"]) == ["reservation", "payment"]
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
     with closing(sqlite3.connect(path)) as db:
         db.executescript("PRAGMA journal_mode = WAL; DELETE FROM sagas WHERE id > 'p-1'")

@@ -59,7 +59,9 @@ class Depot:
         return reply.type, reply.data
 
     def query(self, name, **arguments):
-        return queries.run(self.participant, self.settings, name, arguments)
+        return queries.run(
+            self.participant, self.settings, queries.QUERIES.question(name, arguments)
+        )
 
     def effects(self, saga):
         return sorted(e.kind for e in self.query("books", prefix=f"conform/{saga}/")["effects"])

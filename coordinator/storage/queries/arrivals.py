@@ -3,17 +3,20 @@
 import json
 import sqlite3
 from collections.abc import Sequence
-from typing import Any
 
 from ..metadata import read_metadata
 from ..schema import read_checkpoint
+from . import merging
+from .answers import Arrivals
+from .declaring import query
 
 _FIELD = "json_extract(CAST(message AS TEXT), '$.{}')"
 _KINDS = "(SELECT value FROM json_each(?))"
 
 
-def arrivals(db: sqlite3.Connection, *, kinds: Sequence[str]) -> dict[str, Any]:
-    """Each event of these types as (message id, type, operation id), and how far that list goes."""
+@query(merging.arrivals)
+def arrivals(db: sqlite3.Connection, *, kinds: Sequence[str]) -> Arrivals:
+    """Each event of these types, and how far that list goes."""
     id, kind, operation = map(_FIELD.format, ("id", "type", "operationid"))
     handled = f"SELECT message_id, event, {operation} FROM history WHERE event IN {_KINDS}"
     # Whatever is published on the live path is stored, so a message here need not be JSON.
@@ -33,7 +36,6 @@ def arrivals(db: sqlite3.Connection, *, kinds: Sequence[str]) -> dict[str, Any]:
         ).fetchall(),
         # A checkpoint says nothing about a log that is not the one it was taken in.
         "read_to": 0 if stall and stall.kind == "log" else read_checkpoint(db).position,
-        # None if there has been no prune.
         "pruned_to": pruned_to,
         "first_live": first_live,
     }

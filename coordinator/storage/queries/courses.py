@@ -5,11 +5,15 @@ import sqlite3
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from typing_extensions import TypedDict
+
 from ....shared.values import Json
 from ....shared.wire.envelope import data_in
 from ....shared.wire.messages import INQUIRE, is_undo_id, saga_addressed
 from ...core.instance import Verdict
 from ..metadata import read_metadata
+from . import merging
+from .declaring import query
 from .parking import all_sagas
 
 # The reason that the wire format gives to the failure of a fenced command.
@@ -34,21 +38,41 @@ class _Record(NamedTuple):
         return is_reply and data_in(self.message).get("reason") == _FENCED
 
 
+class CourseOfAction(TypedDict):
+    type: str
+    moves_money: bool
+    sent: float
+    answered: float | None
+    # "succeeded", "refused" or "fenced".
+    outcome: str | None
+    # The type of the message that gave the outcome.
+    reply: str | None
+
+
+class Course(TypedDict):
+    id: str
+    status: str
+    started: float
+    settled: float | None
+    # The operation id under which another saga started it.
+    parent: str | None
+    # Each action that it sent to a participant.
+    commands: list[CourseOfAction]
+    # The type of each one that a participant has confirmed.
+    compensations: list[str]
+    # Each change in its money at risk, as (time, cents).
+    at_risk: list[tuple[float, int]]
+    # What first turned it back: "timeout", "relative" for its parent or a child, or "other".
+    gave_up_on: str | None
+
+
+@query(merging.summed)
 def courses(
     db: sqlite3.Connection, *, successes: Collection[str], failures: Collection[str]
-) -> list[Json]:
-    """One item for each saga. The arguments are the message types of participants' outcomes.
-
-    - `commands`: each action that it sent to a participant, with its `outcome`, which is
-      "succeeded", "refused", "fenced" or None, the type of the `reply` that gave it, and when it
-      was `sent` and `answered`.
-    - `compensations`: the type of each one that a participant has confirmed.
-    - `at_risk`: each change in its money at risk, as (time, cents).
-    - `gave_up_on`: what first turned it back. That is "timeout", "relative" for a word from its
-      parent or a child, "other", or None.
-    - `parent`: the operation id under which another saga started it, if one did.
-    """
-    found, code = [], read_metadata(db).generation.code
+) -> list[Course]:
+    """The arguments are the message types of participants' outcomes."""
+    found: list[Course] = []
+    code = read_metadata(db).generation.code
 
     def commands_in(sent: str | None) -> list[Json]:
         commands: list[Json] = json.loads(sent or "[]")
@@ -93,8 +117,8 @@ def _is_undo(command: Json) -> bool:
 
 def _commands(
     records: list[_Record], successes: Collection[str], failures: Collection[str]
-) -> list[Json]:
-    commands: dict[str, Json] = {}
+) -> list[CourseOfAction]:
+    commands: dict[str, CourseOfAction] = {}
     for record in records:
         asked = commands.get(record.message.get("operationid", ""))
         if asked and not asked["outcome"] and record.event in (*successes, *failures):

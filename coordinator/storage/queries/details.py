@@ -7,14 +7,17 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from ....shared.database import rows_as_dicts
-from ....shared.tracing.spans import load_spans, now_us
+from ....shared.questions import validated
+from ....shared.tracing.spans import SpanJson, load_spans, now_us
 from ....shared.values import Json
 from ....shared.wire.envelope import data_in
 from ...core.instance import Standing
 from ...steps.protocol import INQUIRE_AFTER
 from .. import history
 from ..metadata import steps_of
-from . import parking, workflows
+from . import merging, parking, workflows
+from .answers import HistoryEntry, KnownFact, Publication, SagaPage, SagaRow, StoredSaga
+from .declaring import query, read
 
 _SORTED_MAX = 20_000
 
@@ -43,6 +46,7 @@ ORPHANS = """
 """
 
 
+@query(merging.sagas)
 def sagas(
     db: sqlite3.Connection,
     *,
@@ -62,11 +66,8 @@ def sagas(
     open_during: Sequence[float] | None = None,
     limit: int = -1,
     offset: int = 0,
-) -> Json:
-    """Newest first. `total` and `at_risk_cents` cover all that match, whatever the `limit`.
-
-    `open_during` is the start and the end of a period.
-    """
+) -> SagaPage:
+    """Newest first. `open_during` is the start and the end of a period."""
     since, until = open_during or (0, 0)
     cut = workflows.whole_waits(db) if waiting_for else {}
     filters = {
@@ -118,22 +119,38 @@ def sagas(
         row["parked"] = failures.get(row["id"])
         row["waiting_for"] = row["waiting_for"].split(",") if row["waiting_for"] else []
         row["waiting_for"] = whole.get(row["id"], row["waiting_for"])
-        row |= {flag: bool(row[flag]) for flag in ("archived", "escalated", "disputed")}
-    return {"total": total, "at_risk_cents": at_risk_cents, "sagas": rows}
+    return {"total": total, "at_risk_cents": at_risk_cents, "sagas": validated(list[SagaRow], rows)}
 
 
-def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
+def not_started(id: str) -> StoredSaga:
+    """A saga of which no record has been handled."""
+    return validated(
+        StoredSaga,
+        {
+            **{"id": id, "status": "not started", "waiting_for": ["start"], "steps": {}},
+            **dict.fromkeys(("archived", "escalated", "disputed", "skipped"), False),
+            **dict.fromkeys(("at_risk_cents", "late", "duplicate", "rejected", "conflict"), 0),
+            **dict.fromkeys(("parked", "version", "state", "workflow")),
+            **dict.fromkeys(("unknown", "due", "disputes", "known", "deadlines", "history"), ()),
+            "parked_records": (),
+        },
+    )
+
+
+@query(merging.saga)
+def saga(db: sqlite3.Connection, *, id: str) -> StoredSaga | None:
     """All about one saga. An id that has only orphans has the status `not started`."""
-    rows = [_history_entry(row) for row in _history_rows(db, "FROM history WHERE saga = ?", id)]
-    found = sagas(db, ids=[id])["sagas"]
+    rows = _history(db, "FROM history WHERE saga = ?", id)
+    found = read(db, sagas(ids=[id]))["sagas"]
     if not (rows or found):
         return None
     instance = history.load(db, [id]).instances.get(id)
     standing = instance.standing if instance else Standing(status="not started")
-    state = json.loads(instance.state) if instance and instance.state else None
     started = db.execute("SELECT started_us FROM sagas WHERE id = ?", (id,)).fetchone()
     known = {
-        fact: {"fact": fact, "value": value, **{k: row[k] for k in ("event", "position", "note")}}
+        fact: KnownFact(
+            fact=fact, value=value, event=row["event"], position=row["position"], note=row["note"]
+        )
         for row in rows
         for fact, value in row["facts"].items()
     }
@@ -148,15 +165,14 @@ def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
     )
     workflow = workflows.workflow_in(db, instance)
     lists = workflows.whole_lists(workflow, instance) if workflow and instance else dict(standing)
-    return {
-        "parked": None,
-        **(found[0] if found else {"id": id, "status": "not started", "waiting_for": ["start"]}),
-        "unknown": [*lists["unknown"]],
-        "due": [*lists["due"]],
-        "disputes": [*standing.disputed],
+    details = {
+        **(found[0] if found else not_started(id)),
+        "unknown": lists["unknown"],
+        "due": lists["due"],
+        "disputes": standing.disputed,
         "skipped": bool(instance and instance.skipped),
         "version": instance and instance.version,
-        "state": state,
+        "state": json.loads(instance.state) if instance and instance.state else None,
         "steps": steps_of(db, instance, started[0] if started else 0, id),
         "workflow": workflow and workflows.describe(workflow, rows),
         "known": list(known.values()),
@@ -164,17 +180,21 @@ def saga(db: sqlite3.Connection, *, id: str) -> Json | None:
         "parked_records": rows_as_dicts(parked_records),
         "history": rows,
     }
+    return validated(StoredSaga, details)
 
 
-def orphans(db: sqlite3.Connection) -> list[Json]:
-    return [_history_entry(row) for row in _history_rows(db, ORPHANS)]
+@query(merging.in_time_order)
+def orphans(db: sqlite3.Connection) -> list[HistoryEntry]:
+    return _history(db, ORPHANS)
 
 
-def spans(db: sqlite3.Connection, *, id: str) -> list[Json]:
+@query(merging.summed)
+def spans(db: sqlite3.Connection, *, id: str) -> list[SpanJson]:
     return [span.as_json() for span in load_spans(db, id)]
 
 
-def publications(db: sqlite3.Connection, *, everything: bool = False) -> list[Json]:
+@query(merging.summed)
+def publications(db: sqlite3.Connection, *, everything: bool = False) -> list[Publication]:
     rows = rows_as_dicts(
         db.execute(
             "SELECT id, time_us / 1e6 AS time, status, error, message FROM publications"
@@ -185,17 +205,16 @@ def publications(db: sqlite3.Connection, *, everything: bool = False) -> list[Js
     for row in rows:
         message = _decoded(row.pop("message"))
         row |= {"event": message.get("type"), "subject": message.get("subject")}
-    return rows
+    return validated(list[Publication], rows)
 
 
-def _history_rows(db: sqlite3.Connection, source: str, *values: object) -> list[Json]:
-    return rows_as_dicts(
-        db.execute(
-            "SELECT saga, position, time_us / 1e6 AS time, committed_us / 1e6 AS committed, event,"
-            f" message_id, verdict, note, facts, sent, message, instance {source} ORDER BY id",
-            values,
-        )
+def _history(db: sqlite3.Connection, source: str, *values: object) -> list[HistoryEntry]:
+    rows = db.execute(
+        "SELECT saga, position, time_us / 1e6 AS time, committed_us / 1e6 AS committed, event,"
+        f" message_id, verdict, note, facts, sent, message, instance {source} ORDER BY id",
+        values,
     )
+    return validated(list[HistoryEntry], [*map(_history_entry, rows_as_dicts(rows))])
 
 
 def _history_entry(row: Json) -> Json:

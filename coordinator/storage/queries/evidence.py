@@ -2,10 +2,11 @@
 
 import json
 import sqlite3
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import cast
 
 from ....shared.database import fetch_rows
-from ....shared.values import Json
 from ....shared.wire.messages import (
     action_of_undo_inquiry,
     is_undo_id,
@@ -16,6 +17,9 @@ from .. import history
 from ..metadata import read_metadata
 from ..schema import read_checkpoint
 from ..workflow_plans import own_steps, read_state
+from . import merging
+from .answers import Claim, Receipts, SentCommand, StepReport, TypeClaims
+from .declaring import query
 from .parking import PARKED_IDS, all_sagas, parked_messages
 
 _AFTER_ANY_ID = "\U0010ffff"
@@ -33,6 +37,7 @@ _HEADS = """
 IdRange = tuple[str, str]
 
 
+@query(merging.claims)
 def claims(
     db: sqlite3.Connection,
     *,
@@ -40,16 +45,13 @@ def claims(
     after: str = "",
     through: str = _AFTER_ANY_ID,
     limit: int = -1,
-) -> Json:
+) -> TypeClaims:
     """For the audit: what the coordinator says of each saga, and the actions that it sent.
-
-    A saga's `plan` is an index into `plans`. A saga that has none goes by `steps`. A workflow
-    has `steps` of its own until it is pruned, and its `parent` is an operation id or None.
 
     It covers the first `limit` sagas by id, of those after `after` and up to `through`.
     """
     metadata = read_metadata(db)
-    found = {
+    found: dict[str, Claim] = {
         saga: {"head": head, "status": status, "settled": settled, "since_us": at, "commands": {}}
         for saga, head, status, settled, at in db.execute(
             # A parked saga has records to come, whatever it has made of those so far.
@@ -90,11 +92,13 @@ def claims(
                     continue  # No ledger shows what one saga tells another.
                 if command["type"] != "inquire" and not is_undo_id(command["operation_id"]):
                     found[saga_id]["commands"][operation] = (
-                        code.unaliased(command) if code else command
+                        cast(SentCommand, code.unaliased(command)) if code else command
                     )
     return {
         "sagas": found,
-        "steps": {name: step.model_dump() for name, step in metadata.steps.items()},
+        "steps": {
+            name: cast(StepReport, step.model_dump()) for name, step in metadata.steps.items()
+        },
         "plans": [plan.model_dump()["steps"] for plan in plans],
         "is_workflow": bool(code and code.workflow),
         "replaying": read_checkpoint(db).position < metadata.replay_until,
@@ -102,7 +106,7 @@ def claims(
     }
 
 
-def _add_parents(db: sqlite3.Connection, ids: IdRange, found: dict[str, Json]) -> None:
+def _add_parents(db: sqlite3.Connection, ids: IdRange, found: dict[str, Claim]) -> None:
     """The parent is known from a child's first record on, and a saga's first state is whole."""
     for saga_id, parent in db.execute(
         "SELECT saga, json_extract(state, '$.parent') FROM history"
@@ -115,11 +119,12 @@ def _add_parents(db: sqlite3.Connection, ids: IdRange, found: dict[str, Json]) -
 
 
 def _add_own_plans(
-    db: sqlite3.Connection, saga_type: str, ids: IdRange, found: dict[str, Json]
+    db: sqlite3.Connection, saga_type: str, ids: IdRange, found: dict[str, Claim]
 ) -> None:
     for saga_id, head, stored in db.execute(_HEADS, ids):
         if saga_id in found and (state := history.whole_state(db, saga_id, head, stored)):
-            found[saga_id]["steps"] = steps = own_steps(read_state(state), saga_type, saga_id)
+            steps = cast(dict[str, StepReport], own_steps(read_state(state), saga_type, saga_id))
+            found[saga_id]["steps"] = steps
             for key, step in steps.items():
                 # No compensation is sent for a step that the function went on without.
                 if step["refused"] and step["undone"] and found[saga_id]["status"] == "completed":
@@ -127,6 +132,7 @@ def _add_own_plans(
                     found[saga_id].setdefault("undone_by_hand", {})[action] = True
 
 
+@query(merging.summed)
 def seen(db: sqlite3.Connection, *, sagas: Sequence[str], kind: str) -> list[str]:
     """For `hold`: the sagas that have committed this event, or had this command acknowledged."""
     rows = db.execute(
@@ -145,7 +151,8 @@ def seen(db: sqlite3.Connection, *, sagas: Sequence[str], kind: str) -> list[str
     return [saga_id for (saga_id,) in rows]
 
 
-def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence[str]) -> Json:
+@query(merging.summed)
+def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence[str]) -> Receipts:
     """For a client that has missed notifications: these sagas' statuses and these verdicts."""
     rows = fetch_rows(
         db,
@@ -156,13 +163,14 @@ def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence
         json.dumps(sagas),
         json.dumps(messages),
     )
+    verdicts: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)
+    for message_id, saga_id, verdict, note in rows:
+        verdicts[saga_id][message_id] = verdict, note
+    instances = history.load(db, sagas).instances
     return {
         "checkpoint": read_checkpoint(db).position,
-        "messages": {message_id: (verdict, note) for message_id, _, verdict, note in rows},
+        "sagas": {saga_id: (i.standing.status, i.ended) for saga_id, i in instances.items()},
+        "verdicts": verdicts,
         "parked": parked_messages(db, sagas),
-        "saga_of": {message_id: saga_id for message_id, saga_id, _, _ in rows},
-        "sagas": {
-            saga_id: {"status": i.standing.status, "ended": i.ended}
-            for saga_id, i in history.load(db, sagas).instances.items()
-        },
+        "stalled": {},
     }

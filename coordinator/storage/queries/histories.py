@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ....shared.values import Json
 from ...core.instance import BUSINESS_KEY
 from ..metadata import read_metadata
+from .declaring import query
 
 PAGE_ROWS = 2000
 PAGE_BYTES = 4_000_000
@@ -19,6 +20,7 @@ _ROWS = """
 """
 
 
+@query(None)
 def history_totals(db: sqlite3.Connection, *, only_open: bool = False) -> Json:
     """How many sagas a replay will read, what it cannot read, and the store's control row."""
     (sagas,) = db.execute("SELECT count(DISTINCT saga) FROM history WHERE saga != ''").fetchone()
@@ -38,6 +40,7 @@ def history_totals(db: sqlite3.Connection, *, only_open: bool = False) -> Json:
     }
 
 
+@query(None)
 def history_page(
     db: sqlite3.Connection, *, after: Sequence[str | int] = ("", 0), only_open: bool = False
 ) -> Json:

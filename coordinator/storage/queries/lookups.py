@@ -4,10 +4,12 @@ import json
 import sqlite3
 from collections.abc import Sequence
 
-from ....shared.values import Json
 from ....shared.wire.envelope import data_in, fingerprint
 from ....shared.wire.messages import asks_for_start
 from .. import history
+from . import merging
+from .answers import CurrentSaga, Sending, Sendings
+from .declaring import query, read
 from .details import sagas
 from .workflows import workflow_in
 
@@ -29,9 +31,10 @@ _ARRIVED = """
 """
 
 
-def current(db: sqlite3.Connection, *, id: str) -> Json | None:
+@query(merging.summed)
+def current(db: sqlite3.Connection, *, id: str) -> CurrentSaga | None:
     """A saga's row in the list, with its state and without its history."""
-    found = sagas(db, ids=[id])["sagas"]
+    found = read(db, sagas(ids=[id]))["sagas"]
     if not found:
         return None
     (saga,), instance = found, history.load(db, [id]).instances.get(id)
@@ -44,9 +47,10 @@ def current(db: sqlite3.Connection, *, id: str) -> Json | None:
     return {**saga, "state": state, "pruned": is_pruned, "cause": cause and cause[0]}
 
 
+@query(merging.summed)
 def sendings(
     db: sqlite3.Connection, *, id: str, messages: Sequence[str], identity: str = ""
-) -> Json:
+) -> Sendings:
     """Each arrival at a saga of a message that has one of these ids, or had it when first sent.
 
     With the message's `identity`, a workflow also says whether it is still in the inbox, and a
@@ -60,7 +64,7 @@ def sendings(
         sending = message.get("causationid") if is_answer else message["id"]
         if sending in messages or message.get("original") in messages:
             content = fingerprint({"type": message["type"], "data": data_in(message)})
-            arrived.append((sending, verdict, note, content))
+            arrived.append(Sending(sending, verdict, note, content))
     status = db.execute("SELECT status FROM sagas WHERE id = ?", (id,)).fetchone()
     forward = db.execute(
         "SELECT sent ->> '$[0].operation_id' FROM history"
@@ -69,20 +73,22 @@ def sendings(
     ).fetchone()
     instance = history.load(db, [id]).instances.get(id)
     workflow = workflow_in(db, instance) if identity else None
-    return {
-        "sendings": arrived,
-        "status": status and status[0],
-        "forwarded_to": forward and forward[0],
-        "is_in_inbox": bool(workflow and workflow.has_in_inbox(identity)),
-        "has_state": bool(instance and instance.state),
-    }
+    return Sendings(
+        arrived,
+        status=status and status[0],
+        forwarded_to=forward and forward[0],
+        is_in_inbox=bool(workflow and workflow.has_in_inbox(identity)),
+        has_state=bool(instance and instance.state),
+    )
 
 
+@query(merging.summed)
 def armed(db: sqlite3.Connection, *, name: str) -> bool:
     """Whether any saga has this deadline armed."""
     return db.execute("SELECT 1 FROM deadlines WHERE name = ?", (name,)).fetchone() is not None
 
 
+@query(merging.distinct)
 def deadlines_ever_armed(db: sqlite3.Connection) -> list[str]:
     query = "SELECT DISTINCT key FROM history, json_each(instance, '$.deadlines')"
     return [name for (name,) in db.execute(query)]

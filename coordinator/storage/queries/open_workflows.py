@@ -4,6 +4,7 @@ import sqlite3
 
 from ..history import whole_state
 from ..metadata import read_metadata
+from .declaring import query
 
 # A saga type's partitions share the first figure, but each takes at least the second.
 SAMPLE_MAX, PARTITION_SAMPLE_MIN = 1000, 100
@@ -25,6 +26,7 @@ _SAMPLE = """
 """
 
 
+@query(None)
 def open_functions(db: sqlite3.Connection) -> list[tuple[str, str, str]]:
     """The id, state and instance of each, without those that are parked or stalled already."""
     metadata = read_metadata(db)

@@ -5,8 +5,9 @@ import sqlite3
 from collections.abc import Sequence
 
 from ....shared.database import rows_as_dicts
-from ....shared.values import Json
+from ....shared.questions import validated
 from ...core.instance import BUSINESS_KEY
+from .answers import ParkedOn
 
 _CHOSEN = "(?1 = 'null' OR saga IN (SELECT value FROM json_each(?1)))"
 _ON_RECORDS = f"""
@@ -44,18 +45,15 @@ def parked_count(db: sqlite3.Connection) -> int:
     return int(db.execute(f"SELECT count(*) FROM {PARKED_IDS}").fetchone()[0])
 
 
-def parked(db: sqlite3.Connection, *, ids: Sequence[str] | None = None) -> dict[str, Json]:
-    """By saga id: the record that it is parked on, the failure, and how many records wait.
-
-    The `kind` is "function" for a workflow that still handles its records.
-    """
+def parked(db: sqlite3.Connection, *, ids: Sequence[str] | None = None) -> dict[str, ParkedOn]:
     chosen = (json.dumps(ids),)
     rows = [
         row
         for sql in (_ON_FUNCTIONS, _ON_RECORDS)
         for row in rows_as_dicts(db.execute(sql, chosen))
     ]
-    return {row["saga"]: {k: row[k] for k in row if k not in ("saga", "place")} for row in rows}
+    found = {row["saga"]: {k: row[k] for k in row if k not in ("saga", "place")} for row in rows}
+    return validated(dict[str, ParkedOn], found)
 
 
 def parked_messages(db: sqlite3.Connection, sagas: Sequence[str]) -> dict[str, str]:

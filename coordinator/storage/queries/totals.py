@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from ....shared.database import rows_as_dicts
-from ....shared.values import Json
+from ....shared.questions import validated
 from ..metadata import read_metadata
 from ..schema import read_checkpoint
+from . import merging
+from .answers import Handled, RecordedAction, StallReport, StoreProgress, Summary
+from .declaring import query
 from .details import ORPHANS
 from .parking import all_sagas, parked_count
 from .workflows import MORE, each_workflow, whole_lists, whole_waits
@@ -25,7 +28,8 @@ _SETTLED_US = """
 """
 
 
-def progress(db: sqlite3.Connection) -> Json:
+@query(merging.progress)
+def progress(db: sqlite3.Connection) -> StoreProgress:
     """How far the store has got. The holder's `status` adds what only it knows."""
     metadata, checkpoint = read_metadata(db), read_checkpoint(db)
     live = dict(
@@ -39,14 +43,17 @@ def progress(db: sqlite3.Connection) -> Json:
         "floor": metadata.floor.checkpoint.position,
         "replaying": checkpoint.position < metadata.replay_until,
         "replay_until": metadata.replay_until,
-        "stall": metadata.stall and metadata.stall.model_dump(),
+        "stall": validated(StallReport, dict(metadata.stall)) if metadata.stall else None,
         "parked": parked_count(db),
         "live_pending": live.get("pending", 0),
         "live_failed": live.get("failed", 0),
+        "counts": metadata.generation.announced_counts,
+        "repartitioning": metadata.generation.is_changing,
     }
 
 
-def summary(db: sqlite3.Connection) -> Json:
+@query(merging.summary)
+def summary(db: sqlite3.Connection) -> Summary:
     sagas = all_sagas(db)
     statuses = dict(db.execute(f"SELECT status, count(*) FROM {sagas} GROUP BY status"))
     flags = ("escalated", "disputed", "at_risk_cents")
@@ -60,7 +67,7 @@ def summary(db: sqlite3.Connection) -> Json:
             f" FROM {sagas} WHERE NOT archived OR {' OR '.join((*flags, *events))}"
         )
     )
-    return {
+    found = {
         "started": sum(statuses.values()),
         "statuses": statuses,
         **{key: sums[key] for key in ("open", "oldest_open", *flags)},
@@ -68,10 +75,12 @@ def summary(db: sqlite3.Connection) -> Json:
         "parked": parked_count(db),
         "orphans": db.execute(f"SELECT count(*) {ORPHANS}").fetchone()[0],
     }
+    return validated(Summary, found)
 
 
-def names(db: sqlite3.Connection) -> Json:
-    """The values that the filters of `sagas` can meet."""
+@query(merging.distinct_by_key)
+def names(db: sqlite3.Connection) -> dict[str, list[str]]:
+    """By filter of `sagas`: the values that it can meet."""
     statuses = {"open", "settled", "pending", "cancelling", "completed", "cancelled"}
     waits = {"operator"}
     for name, step in read_metadata(db).steps.items():
@@ -86,17 +95,16 @@ def names(db: sqlite3.Connection) -> Json:
     return {"status": sorted(statuses), "waiting_for": sorted(waits)}
 
 
-def actions(db: sqlite3.Connection) -> list[Json]:
-    """Each has the `saga` and `event` of the record that it skipped, or else None."""
+@query(merging.in_time_order)
+def actions(db: sqlite3.Connection) -> list[RecordedAction]:
     columns = "kind, position, who, reason, done_us / 1e6 AS time, saga, event"
-    return rows_as_dicts(db.execute(f"SELECT {columns} FROM actions"))
+    rows = db.execute(f"SELECT {columns} FROM actions")
+    return validated(list[RecordedAction], rows_as_dicts(rows))
 
 
-def handled(db: sqlite3.Connection, *, after: int | None = None, last: int = 0) -> Json:
-    """For plots and metrics: the history after a row, or else its `last` rows.
-
-    `settled` has the time, duration and status of each saga that ended in them.
-    """
+@query(merging.summed)
+def handled(db: sqlite3.Connection, *, after: int | None = None, last: int = 0) -> Handled:
+    """For plots and metrics: the history after a row, or else its `last` rows."""
     (until,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
     since = (until - last if after is None else max(after, read_metadata(db).moved_through),)
     settled = db.execute(
@@ -111,6 +119,7 @@ def handled(db: sqlite3.Connection, *, after: int | None = None, last: int = 0) 
     return {"until": until, "settled": settled, "verdicts": dict(verdicts)}
 
 
+@query(merging.earliest)
 def oldest_unknown(db: sqlite3.Connection) -> float | None:
     """When the longest unanswered step of an open saga was first sent."""
     # CROSS JOIN fixes the order, so that only open sagas' history is read.

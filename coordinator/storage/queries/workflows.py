@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 
-from ....shared.values import Json
 from ....shared.wire.messages import saga_addressed, split_operation_id, undo_id
 from ...core.instance import BUSINESS_KEY, Instance
 from ...steps.progress import Fence, Outcome, Undo
@@ -12,6 +11,7 @@ from ...workflows.calls import CallKind, FlowCall, WorkflowProgress
 from ...workflows.state import WorkflowState
 from .. import history
 from ..metadata import read_metadata
+from .answers import CallReport, HistoryEntry, Relative, WorkflowReport
 
 # A GLOB pattern for the entry that ends a list which a workflow has cut short.
 MORE = "+[0-9]* more"
@@ -65,7 +65,7 @@ def each_workflow(
             yield saga, state, instance
 
 
-def describe(state: WorkflowState, rows: list[Json]) -> Json:
+def describe(state: WorkflowState, rows: list[HistoryEntry]) -> WorkflowReport:
     """The calls in the order in which they were made, and what else only a workflow has."""
     children = {
         split_operation_id(command["operation_id"])[2]: saga_addressed(command["to"])
@@ -82,12 +82,14 @@ def describe(state: WorkflowState, rows: list[Json]) -> Json:
     }
     calls = []
     for key, call in state.calls.items():
-        one: Json = {"key": key, "kind": call.kind.value, "name": call.name, "undo": call.undo}
         if step := state.steps.get(key):
             is_released = bool(state.settled) and key not in state.releasing
-            one |= _step(call, step, is_released=is_released)
+            one = _report(key, call, _state_of_step(call, step, is_released=is_released))
+            one["attempt"] = step.attempt
+            one["fence"] = None if step.fence is Fence.NONE else step.fence.value
+            one["by_hand"] = bool(step.ruling or step.undo_evidence)
         else:
-            one["state"] = _state_of(key, call, state, notified.get(key))
+            one = _report(key, call, _state_of(key, call, state, notified.get(key)))
         if call.kind is CallKind.CHILD and step:
             # Past the point of no return, each attempt starts a child of its own.
             attempts = (WorkflowProgress(attempt=n).key(key) for n in range(1, step.attempt + 1))
@@ -109,27 +111,27 @@ def describe(state: WorkflowState, rows: list[Json]) -> Json:
         "has_returned": state.returned is not None,
         "result": state.returned and state.returned["value"],
         "reason": state.reason,
-        "parent": state.parent and {"type": parent_type, "id": parent_id, "key": parent_key},
+        "parent": Relative(type=parent_type, id=parent_id, key=parent_key)
+        if state.parent
+        else None,
     }
 
 
-def _step(call: FlowCall, step: WorkflowProgress, *, is_released: bool) -> Json:
-    state: str = step.outcome.value
+def _report(key: str, call: FlowCall, state: str) -> CallReport:
+    return CallReport(key=key, kind=call.kind.value, name=call.name, undo=call.undo, state=state)
+
+
+def _state_of_step(call: FlowCall, step: WorkflowProgress, *, is_released: bool) -> str:
     if step.disputed or step.fence is Fence.TOO_LATE:
-        state = "disputed"
-    elif step.undo is not Undo.NOT_DUE:
-        state = "undone" if step.undo is Undo.CONFIRMED else "undo due"
-    elif call.kind is CallKind.CORRELATE and step.outcome is Outcome.SUCCEEDED:
-        state = "released" if is_released else "claimed"
-    return {
-        "state": state,
-        "attempt": step.attempt,
-        "fence": None if step.fence is Fence.NONE else step.fence.value,
-        "by_hand": bool(step.ruling or step.undo_evidence),
-    }
+        return "disputed"
+    if step.undo is not Undo.NOT_DUE:
+        return "undone" if step.undo is Undo.CONFIRMED else "undo due"
+    if call.kind is CallKind.CORRELATE and step.outcome is Outcome.SUCCEEDED:
+        return "released" if is_released else "claimed"
+    return step.outcome.value
 
 
-def _state_of(key: str, call: FlowCall, state: WorkflowState, reply: Json | None) -> str:
+def _state_of(key: str, call: FlowCall, state: WorkflowState, reply: HistoryEntry | None) -> str:
     """For a call that is not a step."""
     if call.kind is CallKind.NOTIFY:
         if reply:

@@ -10,10 +10,12 @@ from types import SimpleNamespace
 
 import pytest
 from harness import PATIENCE_S, until
+from stores import write_store
 
 from sagalab.coordinator import Client, Retry, Verdict
 from sagalab.coordinator.processing.notifications import notifications_of
 from sagalab.coordinator.sagas import Purchase, Transfer
+from sagalab.coordinator.storage import queries
 from sagalab.lab.app import starting_event
 from sagalab.lab.scenarios.launch import environment_for
 from sagalab.shared import SagalabError
@@ -98,27 +100,17 @@ async def test_news_of_another_saga_is_not_taken_for_a_receipt(nats):
         assert await start == ("mine", "rejected", "pending", "no")
 
 
-async def test_a_verdict_counts_only_for_its_own_saga_and_questions_stay_small(nats):
+async def test_a_verdict_counts_only_for_its_own_saga_and_questions_stay_small(nats, tmp_path):
+    status = queries.run(write_store(tmp_path, Purchase, []), queries.progress())
+    status |= {"last": 10**6, "lag": 10**6, "driving": True, "nodes": []}
     handled, sizes = {}, []
 
     async def coordinator(question, arguments):
         sizes.append(len(json.dumps(arguments, separators=(",", ":"))))
         if question == "status":
-            return {"stall": None, "last": 10**6}
-        messages = {
-            message_id: verdict
-            for saga_id in arguments["sagas"]
-            for message_id, verdict in handled.get(saga_id, {}).items()
-            if message_id in arguments["messages"]
-        }
-        saga_of = {id: saga_id for saga_id, its in handled.items() for id in its}
-        return {
-            "checkpoint": 0,
-            "messages": messages,
-            "saga_of": saga_of,
-            "sagas": {},
-            "parked": {},
-        }
+            return status
+        verdicts = {saga_id: handled.get(saga_id, {}) for saga_id in arguments["sagas"]}
+        return {"checkpoint": 0, "verdicts": verdicts, "sagas": {}, "parked": {}, "stalled": {}}
 
     async with client_without_coordinator(nats) as client:
         a, b = (

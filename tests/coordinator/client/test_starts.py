@@ -8,6 +8,7 @@ from tables import rows
 
 from sagalab.coordinator import Cancel
 from sagalab.coordinator.sagas import Purchase
+from sagalab.coordinator.storage import queries
 from sagalab.shared import SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested
 
@@ -48,7 +49,7 @@ async def test_an_event_ahead_of_its_start_is_kept_shown_and_delivered(lab):
         ("purchase.requested", "applied"),
         ("cancel", "applied"),
     ]
-    assert await lab.view.ask_saga("purchase", "orphans") == []
+    assert await lab.view.ask_saga("purchase", queries.orphans()) == []
 
     # A start that the broker never got is sent again, and so is a deadline.
     await lab.fault("drop", on="purchase.requested", times=1)

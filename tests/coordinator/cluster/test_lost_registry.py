@@ -7,6 +7,7 @@ from harness import until
 
 from sagalab.coordinator import Client, run_coordinator
 from sagalab.coordinator.sagas import Transfer
+from sagalab.coordinator.storage import queries
 from sagalab.lab.reading.view import open_view
 from sagalab.lab.status.status import process_status
 from sagalab.shared import Settings
@@ -18,7 +19,7 @@ async def transfer(client, number):
 
 
 async def statements(lab):
-    return (await lab.view.sagas("statement"))["total"]
+    return (await lab.view.sagas(queries.sagas(), "statement"))["total"]
 
 
 @pytest.mark.broker

@@ -7,6 +7,7 @@ from importlib import import_module
 import pytest
 from harness import until
 
+from sagalab.coordinator.storage import queries
 from sagalab.shared import SagalabError
 
 WOULD_PARK = "is open, and this code would park it"
@@ -53,7 +54,9 @@ async def test_a_step_that_would_park_sleepers_is_refused_and_the_old_code_start
     await lab.stop(node)
     await lab.start(node, app="trials:guarded")
     await wake(lab, code, "t-1")
-    assert [saga["id"] for saga in (await lab.view.sagas(parked=True))["sagas"]] == ["parked"]
+    assert [saga["id"] for saga in (await lab.view.sagas(queries.sagas(parked=True)))["sagas"]] == [
+        "parked"
+    ]
 
 
 async def test_a_follower_is_tried_on_the_holders_workflows_and_again_when_it_takes_over(lab):

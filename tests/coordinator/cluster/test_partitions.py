@@ -16,6 +16,7 @@ from workflows import Act, Arrival, Festival, FestivalPlanned
 
 from sagalab.coordinator import Key
 from sagalab.coordinator.processing.parking import RETRY_S_MAX
+from sagalab.coordinator.storage import queries
 from sagalab.coordinator.storage.schema import store_path
 from sagalab.lab.scenarios.launch import environment_for
 from sagalab.lab.status.status import holder_status
@@ -72,7 +73,7 @@ async def test_open_workflows_keep_their_children_and_keys_as_the_count_goes_up_
     assert (await lab.settle())["verdict"] == "pass"
     after = await lab.saga("f-0")
     assert (after["history"], after["partition"]) == (before["history"], partition_of("f-0", 2))
-    listed = await lab.view.sagas("festival", limit=5, offset=1)
+    listed = await lab.view.sagas(queries.sagas(limit=5, offset=1), "festival")
     assert (listed["total"], [s["id"] for s in listed["sagas"]][:2]) == (20, ["f-18", "f-17"])
     assert await lab.client.get(Festival, "f-99") is None
     config = lab.dir / "code.toml"
@@ -123,7 +124,7 @@ async def test_a_crash_at_any_step_of_a_change_loses_nothing(lab, stores):
 
     assert len(list(lab.dir.glob("died *"))) >= 16
     assert (await lab.settle())["verdict"] == "pass"
-    assert (await lab.view.ask_saga("festival", "summary"))["statuses"] == {"completed": 6}
+    assert (await lab.view.ask_saga("festival", queries.summary()))["statuses"] == {"completed": 6}
 
 
 async def test_a_stall_stops_one_partition_and_its_commands_name_it(lab):

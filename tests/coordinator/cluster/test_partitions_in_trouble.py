@@ -8,6 +8,7 @@ from harness import PATIENCE_S, until
 from parcels import Delivery, ParcelOrdered
 from prometheus_client.parser import text_string_to_metric_families
 
+from sagalab.coordinator.storage import queries
 from sagalab.shared import SagalabError
 from sagalab.shared.jetstream.rpc import NoAnswer
 from sagalab.shared.partitions import partition_of
@@ -78,7 +79,7 @@ async def test_partition_0_loses_its_lease_and_then_everything_and_another_its_l
         await checkpoints("purchase", 1).rebase(reason="recreated")
         await until(problems_are)
     kept = {f"p-{n}" for n in range(1, 9) if partition_of(f"p-{n}", 2) == 1}
-    assert {saga["id"] for saga in (await lab.view.sagas())["sagas"]} == kept
+    assert {saga["id"] for saga in (await lab.view.sagas(queries.sagas()))["sagas"]} == kept
 
 
 async def test_live_events_reach_sagas_in_partitions_that_another_directory_holds(lab):

@@ -17,6 +17,7 @@ from sagalab.coordinator.cluster import repartitioning
 from sagalab.coordinator.cluster.layout import Layout
 from sagalab.coordinator.cluster.lease import LeaseRecord
 from sagalab.coordinator.core.records import Checkpoint
+from sagalab.coordinator.storage import queries
 from sagalab.coordinator.storage.generations import begin_generation
 from sagalab.coordinator.storage.lost_records import lost_by_loading
 from sagalab.coordinator.storage.metadata import change_generation, change_metadata, read_metadata
@@ -306,11 +307,11 @@ async def test_sagas_that_have_moved_or_that_a_giver_still_has_are_not_lost(node
 async def test_a_directory_with_a_followers_copy_of_a_partition_gives_no_list(node):
     await node.change(2)
     directory = LabDirectory(node.directory)
-    assert (await ask_store_files(directory, "loan", "sagas", {}))["total"] == len(SAGAS)
+    assert (await ask_store_files(directory, "loan", queries.sagas()))["total"] == len(SAGAS)
     node.holders[1].write(lambda db: change_metadata(db, has_followed=True))
     with pytest.raises(SagalabError, match=r"loan\.1.*may be far behind.*--nats-url"):
-        await ask_store_files(directory, "loan", "sagas", {})
-    assert await ask_store_files(directory, "loan", "saga", {"id": min(share(0, 2))})
+        await ask_store_files(directory, "loan", queries.sagas())
+    assert await ask_store_files(directory, "loan", queries.saga(id=min(share(0, 2))))
 
 
 @pytest.mark.parametrize("is_new", [False, True])
@@ -320,7 +321,7 @@ async def test_a_store_that_was_just_deleted_or_is_being_made_is_passed_over(nod
         prepare(other, {}, create=True)
     directory = Mock(is_up=True)
     directory.stores = lambda _, number: [] if number else [other, node.holders[0].path]
-    assert (await ask_store_files(directory, "loan", "sagas", {}))["total"] == len(SAGAS)
+    assert (await ask_store_files(directory, "loan", queries.sagas()))["total"] == len(SAGAS)
     other.write_text("This store is damaged, and may be the holder's.")
     with pytest.raises(SagalabError, match="cannot read"):
-        await ask_store_files(directory, "loan", "sagas", {})
+        await ask_store_files(directory, "loan", queries.sagas())

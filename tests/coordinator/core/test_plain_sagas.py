@@ -97,5 +97,5 @@ def test_a_saga_of_the_first_release_gets_its_figure_and_replays_without_a_diffe
         count_money_at_risk(db, Instalments)
         assert history.load(db, ["s-1"]).instances["s-1"].stakes == saga.instance.stakes
         assert db.execute(instances).fetchall() == counted, "a reset may go back to any row"
-    assert queries.run(path, "sagas", {})["at_risk_cents"] == 1000
+    assert queries.run(path, queries.sagas())["at_risk_cents"] == 1000
     assert differences(path, Instalments) == []

@@ -8,6 +8,7 @@ from harness import until
 from tables import rows, states
 
 from sagalab.coordinator.processing.parking import PARKED_MAX
+from sagalab.coordinator.storage import queries
 from sagalab.shared import SagalabError
 
 QUICK = {"poll_interval": "100ms"}
@@ -39,7 +40,10 @@ async def remark(lab, saga_id, text):
 
 async def parked(lab, *ids):
     async def those():
-        found = {s["id"]: s["parked"] for s in (await lab.view.sagas(parked=True))["sagas"]}
+        found = {
+            s["id"]: s["parked"]
+            for s in (await lab.view.sagas(queries.sagas(parked=True)))["sagas"]
+        }
         return [found] if found.keys() == set(ids) else None
 
     return (await until(those))[0]
@@ -65,7 +69,9 @@ async def test_poison_sagas_wait_alone_and_the_fix_settles_them_in_order(lab):
         "loan", when=lambda s: s["summary"]["statuses"].get("completed") == 37
     )
     assert (status["stall"], status["parked"], status["lag"]) == (None, 4, 0)
-    (garbage,) = {saga["id"] for saga in (await lab.view.sagas(parked=True))["sagas"]} - {*POISON}
+    (garbage,) = {
+        saga["id"] for saga in (await lab.view.sagas(queries.sagas(parked=True)))["sagas"]
+    } - {*POISON}
     found = await parked(lab, *POISON, garbage)
     assert [found[saga_id]["records"] for saga_id in POISON] == [4, 4, 4]
     assert "did not return" in found["l-3"]["error"] or "are hung" in found["l-3"]["error"]

@@ -9,6 +9,7 @@ from harness import until
 
 from sagalab.coordinator.processing.handler_thread import ABANDONED_FOR_A_RECORD_MAX
 from sagalab.coordinator.sagas import Purchase, Transfer
+from sagalab.coordinator.storage import queries
 from sagalab.shared import SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested
 from sagalab.shared.contracts.transfer import TransferRequested
@@ -39,7 +40,7 @@ async def test_a_throwing_handler_stalls_its_type_until_a_restart_with_the_fix(l
 
     assert await lab.client.run(Transfer, TransferRequested(transfer_id="t-1")) == "completed"
     assert (await lab.status())["checkpoint"] == 6
-    assert (await lab.view.sagas("purchase"))["total"] == 6
+    assert (await lab.view.sagas(queries.sagas(), "purchase"))["total"] == 6
     shown = (await lab.cli("status")).out
     assert "STALLED at record 7 (purchase.requested of p-7)" in shown
     assert "ZeroDivisionError: a bug that only p-7 meets" in shown
@@ -51,7 +52,7 @@ async def test_a_throwing_handler_stalls_its_type_until_a_restart_with_the_fix(l
     await lab.stop("coordinator-1")
     await lab.start("coordinator-1", policy="careful")
     assert (await lab.settle())["verdict"] == "pass"
-    assert (await lab.view.sagas("purchase", status="settled"))["total"] == 20
+    assert (await lab.view.sagas(queries.sagas(status="settled"), "purchase"))["total"] == 20
 
 
 async def test_skip_passes_the_stalled_record_and_no_other(lab):

@@ -29,11 +29,9 @@ from sagalab.coordinator.core.saga import StateMismatch
 from sagalab.coordinator.migrations import first_start, scripts
 from sagalab.coordinator.processing import offline
 from sagalab.coordinator.processing.batch import Batch, decode
-from sagalab.coordinator.storage import history, versions
+from sagalab.coordinator.storage import history, queries, versions
 from sagalab.coordinator.storage.due_times import DueTimes
 from sagalab.coordinator.storage.metadata import change_metadata, read_metadata
-from sagalab.coordinator.storage.queries import details
-from sagalab.coordinator.storage.queries.evidence import claims
 from sagalab.coordinator.storage.schema import SCHEMA, read_checkpoint, write_checkpoint
 from sagalab.lab.audit.rules import Ledgers, judge
 from sagalab.shared import Message, Operation
@@ -106,7 +104,7 @@ class Store:
 
     def audit(self, *more):
         """Every command that was sent has had its effect, and so have `more`."""
-        claimed = {"gala": claims(self.db)}
+        claimed = {"gala": queries.read(self.db, queries.claims())}
         sent = [c for saga in claimed["gala"]["sagas"].values() for c in saga["commands"].values()]
         effects = [(c["operation_id"], c["type"], None, None, 0) for c in sent] + [*more]
         empty = {"effects": [], "undoes": {}, "operations": {}, "broken": []}
@@ -163,7 +161,7 @@ def test_an_inserted_step_is_only_for_sagas_that_start_later(store, version, ans
     assert newer == ["payment", "insurance", "capture"]
 
     assert store.audit() == ("pass", [])
-    shown = [list(details.saga(store.db, id=one)["steps"]) for one in ("g-1", "g-2")]
+    shown = [list(queries.read(store.db, queries.saga(id=one))["steps"]) for one in ("g-1", "g-2")]
     assert shown == [["hall", "payment", "capture"], ["hall", "payment", "capture", "insurance"]]
     stray = ("gala/g-1/insurance", "insure", 9000, None, 0)
     assert store.audit(stray) == ("fail", [("g-1", "an effect belongs to no step")])
@@ -215,7 +213,9 @@ def test_a_settled_saga_needs_only_the_steps_that_it_sent(store):
     store.deploy(insured(1)).start("g-2")
     store.succeed("hall", "payment", "insurance", "capture", saga_id="g-2")
     assert store.audit() == ("pass", [])
-    assert [claim["plan"] for claim in claims(store.db)["sagas"].values()] == [0, 1]
+    assert [
+        claim["plan"] for claim in queries.read(store.db, queries.claims())["sagas"].values()
+    ] == [0, 1]
 
 
 def test_only_a_change_starts_a_generation_and_only_new_steps_stop_resets(store):

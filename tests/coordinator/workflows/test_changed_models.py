@@ -192,4 +192,4 @@ def test_the_sample_of_many_open_workflows_has_one_from_each_place(tmp_path, mon
     for number in range(9):
         saga.about(f"r-{number}").given(Returned())
     path = write_fixture(tmp_path, saga.given(Signed()))["refund"]
-    assert [row[0] for row in queries.run(path, "open_functions", {})] == ["r-0", "r-8", "r-1"]
+    assert [row[0] for row in queries.run(path, queries.open_functions())] == ["r-0", "r-8", "r-1"]

@@ -7,6 +7,7 @@ from contextlib import closing
 from apps.claims import Bill, Billed, Claim, Expenses, Ruling
 
 from sagalab.coordinator import Key
+from sagalab.coordinator.storage import queries
 
 ACME = Key(account="acme")
 
@@ -99,4 +100,4 @@ async def test_claims_that_a_reset_sends_again_change_nothing(lab):
     await reset()
     await lab.client.send(Bill, ACME, Ruling())
     assert (await lab.settle())["verdict"] == "pass"
-    assert (await lab.view.sagas(escalated=True))["total"] == 0
+    assert (await lab.view.sagas(queries.sagas(escalated=True)))["total"] == 0

@@ -3,6 +3,8 @@
 from harness import until
 from tables import rows, states
 
+from sagalab.coordinator.storage import queries
+
 
 async def test_a_parked_function_holds_through_a_reset_and_goes_on_under_a_mended_follower(lab):
     lab = await lab(
@@ -22,7 +24,7 @@ async def test_a_parked_function_holds_through_a_reset_and_goes_on_under_a_mende
         await lab.client.start(saga, request, id=saga_id)
 
     async def parked():
-        return [one["id"] for one in (await lab.view.sagas(parked=True))["sagas"]]
+        return [one["id"] for one in (await lab.view.sagas(queries.sagas(parked=True)))["sagas"]]
 
     for saga_id, count in {"bug": 30, "doomed": 30, "long": 61}.items():
         await start(saga_id, count)

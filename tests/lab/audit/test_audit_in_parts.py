@@ -6,12 +6,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from sagalab.coordinator.storage import queries
 from sagalab.lab.audit import reading as audit_reading
 from sagalab.lab.audit.rules import Ledgers, audit, judge
 from sagalab.lab.reading.view import open_view
 from sagalab.services.runtime import books
+from sagalab.services.runtime import queries as participant_queries
 from sagalab.shared import SagalabError, Settings
 from sagalab.shared.jetstream.rpc import answering, ask
+from sagalab.shared.questions import Question
 
 IDS = [f"p-{number}" for number in range(11)]
 
@@ -25,7 +28,10 @@ def small_parts(monkeypatch):
 def view_of(*partitions, generation=lambda after: 0):
     """Unites the answers of partitions, each of which has these ids and a plan of its own."""
 
-    async def ask_saga(saga_type, query, *, with_commands=True, after="", through="~", limit=None):
+    async def ask_saga(saga_type, question):
+        return claims(**question.arguments)
+
+    def claims(*, with_commands=True, after="", through="~", limit=None):
         sagas = {
             id: {"plan": number} if with_commands else {}
             for number, ids in enumerate(partitions)
@@ -69,8 +75,11 @@ async def test_parts_from_files_from_processes_and_from_one_that_fails_halfway_a
             db.execute("INSERT INTO entries VALUES (?, 'x', 'charge', 2500, 0)", (operation,))
     lab.view.directory.note_accepted("purchase", ["z", "a", "z"])
 
-    claims = {"purchase": await lab.view.ask_saga("purchase", "claims")}
-    whole = {name: await lab.view.ask_participant(name, "books") for name in lab.view.participants}
+    claims = {"purchase": await lab.view.ask_saga("purchase", queries.claims())}
+    whole = {
+        name: await lab.view.ask_participant(name, participant_queries.books())
+        for name in lab.view.participants
+    }
     expected = judge(claims, Ledgers(whole), claims, lab.view.directory.accepted(), {})
     assert [one["saga"] for one in expected["violations"]] == ["p-4", "p-9", "p-44", "a", "z"]
     assert await audit(lab.view) == expected
@@ -86,7 +95,7 @@ async def test_parts_from_files_from_processes_and_from_one_that_fails_halfway_a
         async def fails_halfway(question, arguments):
             if question == "books":
                 return whole["payment"]
-            await ask(lab.broker, arguments["to"], "take", **whole["payment"])
+            await ask(lab.broker, arguments["to"], Question("take", object, whole["payment"]))
             raise SagalabError("it cannot go on")
 
         await lab.stop("payment")

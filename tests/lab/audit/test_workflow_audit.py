@@ -34,7 +34,7 @@ def festival():
 
 def claims_of(fixture, directory):
     paths = write_fixture(directory, fixture)
-    return {name: queries.run(path, "claims", {}) for name, path in paths.items()}
+    return {name: queries.run(path, queries.claims()) for name, path in paths.items()}
 
 
 @pytest.fixture

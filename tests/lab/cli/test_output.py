@@ -3,6 +3,7 @@
 import time
 import tomllib
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from harness import REPOSITORY
@@ -50,10 +51,12 @@ def test_a_trace_has_a_line_for_each_span(out, capsys):
     ]
     spans = [
         {"span_id": n, "parent_id": n - 1, "start": n, "end": n + 1, "service": "coordinator"}
-        | {"name": name, "attributes": attributes}
+        | {"saga": "p-1", "name": name, "attributes": attributes}
         for n, (name, attributes) in enumerate(steps)
     ]
-    draw_trace(out, {"saga": "p-1", "trace_id": "f" * 32, "spans": spans, "lacking": []})
+    draw_trace(
+        out, {"saga": "p-1", "trace_id": "f" * 32, "spans": spans, "family": [], "lacking": []}
+    )
     assert [line.split(" ", 3)[3] for line in printed(capsys)[-3:]] == [
         "process purchase.requested (now pending)",
         "FAULT hold payment.succeeded (until timeout)",
@@ -83,12 +86,12 @@ def test_runs_side_by_side_keep_each_count_whole(out, capsys):
 
 async def test_a_list_has_a_line_for_an_escalated_saga(out, capsys):
     saga = {"id": "transfer-1234", "type": "transfer", "status": "cancelling"}
-    saga |= {"escalated": True, "disputed": False, "waiting_for": ["payback"]}
+    saga |= {"escalated": True, "disputed": False, "parked": None, "waiting_for": ["payback"]}
     saga |= {"at_risk_cents": 2500, "started": time.time() - 1800}
 
     async def sagas(*arguments, **filters):
         return {"sagas": [saga], "total": 1, "at_risk_cents": 2500}
 
-    await list_sagas(SimpleNamespace(saga_types=[], sagas=sagas), out)
+    await list_sagas(SimpleNamespace(filter_values=AsyncMock(return_value={}), sagas=sagas), out)
     row = "transfer-1234 transfer cancelling escalated payback 25.00 30 min ago"
     assert row in printed(capsys)

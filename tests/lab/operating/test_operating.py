@@ -5,6 +5,7 @@ import csv
 from harness import until
 
 from sagalab.coordinator import Cancel
+from sagalab.coordinator.storage import queries
 
 COUNT = 120
 
@@ -16,7 +17,7 @@ async def test_list_retry_and_resolve_after_an_outage(lab, tmp_path):
         await lab.client.send("purchase", receipt.id, Cancel(), timeout_s=None)
 
     async def all_wait_for_payment():
-        found = await lab.view.sagas(escalated=True)
+        found = await lab.view.sagas(queries.sagas(escalated=True))
         return [saga["waiting_for"] for saga in found["sagas"]] == [["payment"]] * COUNT
 
     await until(all_wait_for_payment)

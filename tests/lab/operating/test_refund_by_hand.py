@@ -2,6 +2,8 @@
 
 from harness import until
 
+from sagalab.services.runtime import queries as participant_queries
+
 BY_HAND = ("--step", "refund", "--outcome", "confirmed", "--evidence")
 
 
@@ -28,7 +30,7 @@ async def test_a_queued_refund_is_fenced_and_stays_so_through_a_reset(lab):
     await fence(lab, "p-1", "set")
     findings = await lab.settle()
     assert (findings["verdict"], list(findings["not_audited"])) == ("not audited", ["p-1"])
-    books = await lab.view.ask_participant("payment", "books")
+    books = await lab.view.ask_participant("payment", participant_queries.books())
     assert books["operations"]["purchase/p-1/payment"][2] == "fenced"
     await lab.client.checkpoints("purchase").reset(0, reason="test")
     assert (await lab.settle())["ledgers"]["refunds"] == 0

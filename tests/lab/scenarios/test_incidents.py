@@ -10,6 +10,7 @@ from harness import until
 
 from sagalab.lab.audit.rules import audit
 from sagalab.lab.status.status import holder_status
+from sagalab.services.runtime import queries as participant_queries
 
 TIMING = {"timeout": "10ms", "inquire_after": "100ms", "escalate_after": "500ms"}
 
@@ -48,7 +49,7 @@ class Story:
 
     async def effects(self, participant):
         books = await self.lab.view.ask_participant(
-            participant, "books", prefix=f"purchase/{self.id}/"
+            participant, participant_queries.books(prefix=f"purchase/{self.id}/")
         )
         return sorted(effect[1] for effect in books["effects"])
 

@@ -43,7 +43,7 @@ def measured(tmp_path):
         courses = {
             (saga_type, course["id"]): course
             for saga_type, path in stores.items()
-            for course in queries.run(path, "courses", outcomes)
+            for course in queries.run(path, queries.courses(**outcomes))
         }
         return measures_of(courses, firings, RESULT)
 

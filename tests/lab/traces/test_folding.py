@@ -5,6 +5,7 @@ import io
 import pytest
 from rich.console import Console
 
+from sagalab.coordinator.storage.queries.details import not_started
 from sagalab.lab.histories.calls import findings, grouped, hidden_keys, named, records
 from sagalab.lab.histories.family import Family, Member
 from sagalab.lab.terminal.output import Output
@@ -29,11 +30,17 @@ def fan_out(state="succeeded", **unusual):
     unknown = [call["key"] for call in calls if call["state"] == "unknown"]
     answered = [key for key in KEYS if key not in unknown]
     replies = [row("hire.succeeded", key, facts={key: "succeeded"}) for key in answered]
-    nothing_else = {"inbox": [], "has_returned": False, "reason": "", "parent": None}
+    nothing_else = {
+        "inbox": [],
+        "never_read": [],
+        "has_returned": False,
+        "reason": "",
+        "parent": None,
+    }
     return {
-        **{"type": "fair", "id": "f-1", "status": "pending", "state": {}, "skipped": False},
-        **{"unknown": unknown, "waiting_for": unknown, "due": [], "disputes": [], "deadlines": []},
-        "steps": {key: {"command": "hire", "undo": "unhire"} for key in KEYS},
+        **not_started("f-1"),
+        **{"type": "fair", "status": "pending", "unknown": unknown, "waiting_for": unknown},
+        "steps": {key: {"command": "hire", "undo": "unhire", "harmless": False} for key in KEYS},
         "workflow": {"calls": calls, **nothing_else},
         "history": [row("fair.planned", sent=sent), *replies],
     }

@@ -2,6 +2,7 @@
 
 import pytest
 
+from sagalab.coordinator.storage.queries.details import not_started
 from sagalab.lab.status.backlog import Backlog
 from sagalab.lab.traces.cut_off_calls import cut_off_calls
 from sagalab.lab.traces.repeats import fold, history_rows, waterfall_rows
@@ -90,8 +91,8 @@ def timeline_of(spans, *times, decided=None):
     }
     row |= {"verdict": "applied", "status": "pending", "source": "client", "operation_id": None}
     row |= {"facts": {}, "disputed": [], "data": {}, "note": ""}
-    steps = {"payment": {"command": "charge", "undo": "refund"}}
-    saga = {"type": "purchase", "id": "p-1", "steps": steps, "history": [row]}
+    steps = {"payment": {"command": "charge", "undo": "refund", "harmless": False}}
+    saga = not_started("p-1") | {"type": "purchase", "steps": steps, "history": [row]}
     record = ("charge", "succeeded" if decided else "under way", "none", decided)
     effects = [(OPERATION, "charge", 25_00, None, time) for time in times]
     ledger = {"effects": effects, "undoes": {}, "operations": {OPERATION: record}}

@@ -13,6 +13,7 @@ from opentelemetry import trace
 
 from sagalab.lab.traces.timeline import load_timeline
 from sagalab.lab.traces.trace import NotTraced, load_trace
+from sagalab.services.runtime import queries as participant_queries
 from sagalab.shared.contracts.purchase import PurchaseRequested
 
 SERVICES = {"coordinator", "reservation", "payment"}
@@ -104,7 +105,10 @@ async def test_a_collector_gets_what_is_stored_and_a_caller_sets_the_parent(lab,
         for saga_id in ("p-1", "unsampled"):
             with pytest.raises(NotTraced):
                 await load_trace(lab.view, saga_id)
-            assert await lab.view.ask_participant("payment", "spans", id=saga_id) == []
+            assert (
+                await lab.view.ask_participant("payment", participant_queries.spans(id=saga_id))
+                == []
+            )
         untraced = await load_timeline(lab.view, "p-1")
         assert {gap.truth.words for gap in untraced.gaps} == {"charged 25.00", "reserved 1"}
 

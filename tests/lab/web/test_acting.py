@@ -13,6 +13,7 @@ from harness import PATIENCE_S, SAGALAB, until
 from playwright.async_api import expect
 
 from sagalab.coordinator import Cancel
+from sagalab.coordinator.storage import queries
 from sagalab.lab.scenarios.idle import wait_until_idle
 from sagalab.shared import SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested
@@ -84,7 +85,7 @@ async def check_a_reset_after_more_records(lab, page, http):
     await page.get_by_label("Why").fill("a drill")
     await press(page, "Go ahead")
     await expect(dialog).to_contain_text(re.compile("Nothing was done.*3 records of 1 saga", re.S))
-    assert await lab.view.ask_saga("purchase", "actions") == []
+    assert await lab.view.ask_saga("purchase", queries.actions()) == []
 
     # A log that keeps growing must not make a reset impossible, and the new preview says so.
     await expect(dialog).to_contain_text("Records that arrive before you go ahead")

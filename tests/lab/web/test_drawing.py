@@ -10,6 +10,7 @@ from sagalab.lab.traces.timeline_entries import TimelineEntry
 from sagalab.lab.web.diagram import Diagram
 from sagalab.lab.web.plots import plot
 from sagalab.lab.web.reports import saga_report
+from sagalab.services.runtime import queries as participant_queries
 
 
 def marks(timeline):
@@ -57,7 +58,9 @@ async def test_faults_are_drawn_as_what_they_are(lab):
     assert order.index("charged 25.00") < order.index("crash after-gateway")
 
     # A ledger with no times, or with a clock that is ahead, must not make the coordinator wrong.
-    books = await lab.view.ask_participant("payment", "books", prefix="purchase/p-2/")
+    books = await lab.view.ask_participant(
+        "payment", participant_queries.books(prefix="purchase/p-2/")
+    )
     for ahead_s in (None, 3600):
         effects = [e._replace(time=ahead_s and e.time + ahead_s) for e in books["effects"]]
         for trace in (lost.trace, None):

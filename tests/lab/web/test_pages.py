@@ -6,6 +6,7 @@ import pytest
 from browsing import browsing, do
 from harness import until
 
+from sagalab.coordinator.storage import queries
 from sagalab.lab.reading.view import open_view
 from sagalab.lab.serve.listening import listen
 from sagalab.shared import SagalabError, Settings
@@ -47,7 +48,7 @@ async def test_controls_ask_first_and_act(lab):
 
         preview = await do(http, "reset", type="purchase", to="0")
         assert "of 61 sagas run again" in preview["details"][0]
-        assert await lab.view.ask_saga("purchase", "actions") == []
+        assert await lab.view.ask_saga("purchase", queries.actions()) == []
         await do(http, "reset", type="purchase", to="0", confirmed="yes", reason="a drill")
         assert "a drill" in (await http.get("/operate")).text
         assert (await lab.settle())["verdict"] == "pass"

@@ -7,6 +7,7 @@ from browsing import browsing, chromium, needs_chromium, press, said
 from harness import until
 from playwright.async_api import expect
 
+from sagalab.coordinator.storage import queries
 from sagalab.lab.reading.view import open_view
 from sagalab.shared import Settings
 from sagalab.shared.contracts.purchase import PurchaseRequested
@@ -47,7 +48,7 @@ async def check_a_selection_holds_nothing_back(lab, page):
 async def check_a_replay(lab, page):
     await start(lab, "replayed")
     await lab.settle()
-    before = (await lab.view.ask_saga("purchase", "handled", last=100))["settled"]
+    before = (await lab.view.ask_saga("purchase", queries.handled(last=100)))["settled"]
     await page.goto("/sagas/purchase/replayed")
     await lab.fault("hang", on="purchase.requested")
     await lab.client.checkpoints("purchase").reset(0, reason="")
@@ -59,7 +60,7 @@ async def check_a_replay(lab, page):
     await lab.heal()
     await expect(notice).to_have_count(0)
     await lab.settle()
-    after = (await lab.view.ask_saga("purchase", "handled", last=100))["settled"]
+    after = (await lab.view.ask_saga("purchase", queries.handled(last=100)))["settled"]
     for (was_at, was_s, _), (at, seconds, _) in zip(before, after, strict=True):
         assert at <= was_at and 0 < seconds <= was_s, "the plots have the replay's times"
 

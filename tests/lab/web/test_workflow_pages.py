@@ -8,6 +8,7 @@ import pytest
 from browsing import browsing, do
 from harness import until
 
+from sagalab.coordinator.storage import queries
 from sagalab.lab.traces.trace import load_trace
 
 KEYS = [f"s-{n}" for n in range(30)]
@@ -48,7 +49,7 @@ async def test_workflows_are_shown_and_operated(lab, tmp_path):
 
 
 async def count(lab, **filters):
-    return (await lab.view.sagas(**filters))["total"]
+    return (await lab.view.sagas(queries.sagas(**filters)))["total"]
 
 
 async def check_a_family(lab, http, tmp_path):
@@ -99,7 +100,8 @@ async def check_more_steps_than_a_standing_lists(lab, http):
     listed = await lab.cli("list", "--waiting-for", "s-9", "--json")
     assert [one["id"] for one in listed.json["sagas"]] == ["s-1"]
     assert not any(
-        "more" in n for n in (await lab.view.ask_saga("stocktaking", "names"))["waiting_for"]
+        "more" in n
+        for n in (await lab.view.ask_saga("stocktaking", queries.names()))["waiting_for"]
     )
 
     # The last key in the alphabet stays unknown. No earlier row of the history names it.
@@ -107,7 +109,7 @@ async def check_more_steps_than_a_standing_lists(lab, http):
     rulings = [f"{key} succeeded" for key in sorted(KEYS)[:-1]]
     await asyncio.gather(*(do(http, "resolve", **form, ruling=r, confirmed="yes") for r in rulings))
     await lab.saga("s-1", unknown=["s-9"])
-    since = await lab.view.ask_saga("stocktaking", "oldest_unknown")
+    since = await lab.view.ask_saga("stocktaking", queries.oldest_unknown())
     assert since == saga["history"][0]["committed"]
 
     await lab.client.cancel("stocktaking", "s-1")

@@ -47,5 +47,5 @@ async def test_a_ledger_entry_that_is_none_of_the_commands_breaks_the_books(tmp_
     seats.action(HOLD)(plain)
     seats.ledger(lambda view: [Effect("show/s-1/seat", "held")])
     async with open_store(seats, settings):
-        (complaint,) = queries.run(seats, settings, "books", {})["broken"]
+        (complaint,) = queries.run(seats, settings, queries.books())["broken"]
     assert complaint.endswith("'held', which is none of its commands; did you mean 'hold'?")

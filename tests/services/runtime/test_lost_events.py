@@ -8,6 +8,7 @@ from meter import TICK, Blinks, Opened, Ticks
 from subscribers import numbers, subscribe
 
 from sagalab.lab.conform.caller import calling
+from sagalab.services.runtime import queries as participant_queries
 from sagalab.services.storage import open_reader, open_store
 
 
@@ -24,7 +25,9 @@ async def test_after_a_power_cut_each_saga_has_each_event_once_and_in_order(lab,
         sent = 2 * numbers[-1]
 
         async def are_stored():
-            copies = (await lab.view.ask_participant("meter", "published"))["sent"]
+            copies = (await lab.view.ask_participant("meter", participant_queries.published()))[
+                "sent"
+            ]
             return len({copy[0] for copy in copies}) == sent
 
         await until(are_stored)

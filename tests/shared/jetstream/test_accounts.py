@@ -9,6 +9,7 @@ from sagalab.shared.jetstream.broker import connect, patiently
 from sagalab.shared.jetstream.kv import KvValue
 from sagalab.shared.jetstream.rpc import answering, ask
 from sagalab.shared.jetstream.work_queue import work_queue
+from sagalab.shared.questions import Question
 
 STRICT = {
     "jetstream": {"limits": {"max_ack_pending": 500, "max_request_batch": 256}},
@@ -74,8 +75,8 @@ async def test_max_payload_never_costs_the_connection(nats, whose):
         with pytest.raises(BadSubjectError):
             await broker.client.publish("s" * 5000)
         with pytest.raises(SagalabError, match="max_payload is 65,536"):
-            await ask(broker, "asked", "anything", text="x" * 70_000)
-        assert await ask(broker, "asked", "anything") == "x" * 300_000
+            await ask(broker, "asked", Question("anything", str, {"text": "x" * 70_000}))
+        assert await ask(broker, "asked", Question("anything", str)) == "x" * 300_000
 
 
 async def test_a_password_may_hold_any_character_and_is_never_shown(nats):

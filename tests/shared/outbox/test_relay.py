@@ -31,8 +31,8 @@ class Post:
         injector = Injector(None, "test", Tracer("test", enabled=False))
         self.sender = Sender(broker, injector, self.sent.append, self.refused)
 
-    def refused(self, message, reason):
-        self.refusals.append(reason)
+    def refused(self, message, refusal):
+        self.refusals.append(refusal.reason)
         return True
 
     @property

@@ -98,7 +98,7 @@ def test_the_audit_compares_an_amount_that_has_an_alias(tmp_path):
             return self.request
 
     saga = SagaFixture(Deposited).given(Deposit(), take.succeeded)
-    claims = {"deposit": queries.run(write_fixture(tmp_path, saga)["deposit"], "claims", {})}
+    claims = {"deposit": queries.run(write_fixture(tmp_path, saga)["deposit"], queries.claims())}
     effects = [("deposit/s-1/money", "take", 900, None, 0)]
     till = {"effects": effects, "undoes": {}, "operations": {}, "broken": []}
     (violation,) = judge(claims, Ledgers({"till": till}), claims, set(), {})["violations"]
