@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import INQUIRE, Inquiry, Nothing, Reply, undo_id
+from ...shared.wire.messages import INQUIRE, Inquiry, Nothing, NothingToUndo, Reply, undo_id
 from ..core.context import Command, Context
 from ..core.instance import Instance, Verdict
 from .children import NEVER_STARTED, ChildOperation, action_in, already_undone, answer
@@ -94,9 +94,9 @@ class WorkflowAsChild(WorkflowInbox):
         if message.type in (INQUIRE, own.undo) or (message.type == own.name and has_ended):
             # One that was fenced has never armed a deadline. Any other has been pruned.
             if before and has_ended and (before.armings or before.standing.status != "cancelled"):
-                is_undone = before.standing.status == "cancelled" and message.type == own.undo
-                if not is_undone:
-                    return None  # What it once answered is no longer known.
+                if before.standing.status == "cancelled" and message.type == own.undo:
+                    return [answer(own, own.undone, action_in(message))]
+                return None  # What it once answered is no longer known.
             return _never_ran(own, action_in(message), message, NEVER_STARTED)
         return None
 
@@ -125,5 +125,5 @@ class WorkflowAsChild(WorkflowInbox):
 def _never_ran(operation: ChildOperation, action: str, asked: Envelope, why: str) -> list[Command]:
     """The answer of a child that has done nothing for this parent, and never will."""
     if asked.operationid == undo_id(action):
-        return [answer(operation, operation.undone, action)]
+        return [answer(operation, operation.undone, action, NothingToUndo().model_dump())]
     return [answer(operation, operation.failed, action, {"reason": why})]

@@ -38,7 +38,7 @@ class WorkflowInbox(WorkflowFunction):
     def _why_refused(self, message: Received) -> str | None:
         if self.settled:
             return f"the saga has ended as {self.settled}"
-        if self.returned is not None or self.cancelling:
+        if self.returned is not None or (self.cancelling and not self._may_be_overtaken()):
             return f"the saga {'is cancelling' if self.cancelling else 'has returned'}"
         waits = self._waits_for(message.type)
         is_ambiguous = not message.claim and len(waits) > 1
@@ -52,6 +52,11 @@ class WorkflowInbox(WorkflowFunction):
         ):
             return f"its inbox is full: {INBOX_MAX} of {message.type} are waiting to be received"
         return None
+
+    def _may_be_overtaken(self) -> bool:
+        """Whether its point of no return may yet succeed. The function would then go on."""
+        progress = self.steps.get(self._saga_plan.point_of_no_return or "")
+        return bool(progress and progress.outcome is Outcome.UNKNOWN)
 
     def _take_in(self, message: Received, ctx: Context) -> None:
         if message.identity in self.received:

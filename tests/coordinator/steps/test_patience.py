@@ -244,6 +244,30 @@ def test_a_refund_that_undid_nothing_is_disputed_until_it_is_made_by_hand(saga):
     crossing.when(nothing).then(status="cancelled", escalated=False, scheduled=[])
 
 
+def test_so_is_the_cancel_of_a_child_that_its_store_has_lost():
+    class Berth(Workflow, type="berth"):
+        request: Booked
+        operations = (DEPOSIT,)
+
+        async def run(self, flow: Flow) -> None:
+            await flow.step("deposit", DEPOSIT, Sum())
+
+    class Cruise(Workflow, type="cruise"):
+        request: Booked
+        children = (Berth,)
+
+        async def run(self, flow: Flow) -> None:
+            await flow.child("berth", Berth, Booked())
+            await flow.sleep("season", "30d")
+
+    cruise = SagaFixture(Cruise).given(Booked(), DEPOSIT.succeeded)
+    cruise._sagas._loaded["berth"].instances.clear()
+    for happening in (Cancel(), Retry()):
+        cruise.when(happening).then(status="cancelling", disputed=["child.berth.cancel"])
+    cruise.when(Resolve(step="berth", outcome="confirmed", evidence="refunded at the provider"))
+    cruise.then(status="cancelled", disputed=[], scheduled=[])
+
+
 @both_kinds
 def test_a_saga_does_not_go_on_from_a_success_that_has_been_undone(saga):
     undone = reply(DEPOSIT.pending, Remark(succeeded=True, undone=True, reason="it was undone"))

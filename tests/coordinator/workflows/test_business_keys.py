@@ -86,6 +86,20 @@ def test_a_cancelling_workflow_rejects_messages_and_tells_which_it_never_read():
     saga.when(again(YES)).then(verdict="duplicate", note="it waits in the inbox")
 
 
+@pytest.mark.parametrize("ruling", [YES, to(A, YES)])
+def test_a_message_is_kept_while_the_point_of_no_return_can_overtake_the_cancel(ruling):
+    async def paying(flow):
+        await flow.correlate("a", invoice="a")
+        await flow.step("pay", PAY_OUT, Invoice(), point_of_no_return=True)
+        return (await flow.receive("ruling", Ruling)).approved
+
+    def cancelling():
+        return SagaFixture(expenses(paying)).given(Claim(), Cancel())
+
+    cancelling().when(ruling, PAY_OUT.succeeded).then(status="completed", result=True, unread=0)
+    cancelling().when(ruling, PAY_OUT.failed).then(status="cancelled", unread=1)
+
+
 @pytest.mark.parametrize("has_looked", [True, False])
 def test_messages_that_only_latest_reads_keep_no_others_out(has_looked):
     async def priced(flow):
