@@ -39,7 +39,7 @@ async def _ask(directory: LabDirectory, saga_type: str, question: Question[A]) -
     counts = [1]
 
     async def ask_one(number: int, question: Question[B]) -> B:
-        stores = directory.stores(saga_type, number)
+        stores, are_checked = directory.stores(saga_type, number), False
         while stores:
             try:
                 if counts != [1] and question.name != "progress" and not directory.manifest():
@@ -47,8 +47,10 @@ async def _ask(directory: LabDirectory, saga_type: str, question: Question[A]) -
                 return await asyncio.to_thread(_query_best, stores, question, counts)
             except SagalabError:
                 listed, stores = stores, [one for one in stores if _is_there(directory, one)]
-                if stores == listed:
+                # The store that failed may have been finished just now, so it gets a second try.
+                if stores == listed and are_checked:
                     raise
+                are_checked = True
         if number and directory.is_up:
             raise Repartitioning  # Its node is about to create it.
         raise NoAnswer(f"{directory.path} has no store of {Partition(saga_type, number)}")
