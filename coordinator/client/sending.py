@@ -19,6 +19,7 @@ from .polling import ask_for_sendings
 
 _OTHER_DATA = "this message id was already used for another message"
 _UNCLAIMED = "no saga has this key yet; the message waits for one to claim it"
+_UNTRACED = "the key has had this message before; the coordinator has not said where it went"
 
 
 def identified(message: Envelope, message_id: str) -> Envelope:
@@ -88,7 +89,10 @@ async def send_to_key(
     if not at_key.accepted:
         return at_key
     if at_key.verdict == Verdict.DUPLICATE:
-        passed_to = (await _arrivals(broker, send)).forwarded_to
+        arrived = await _arrivals(broker, send)
+        if not arrived.has_state:  # The saga that has the key now may not be the one that got it.
+            return at_key._replace(verdict=QUEUED, note=_UNTRACED)
+        passed_to = arrived.forwarded_to
         claim = claim if passed_to in (None, former) else passed_to or ""
     if not claim:
         return at_key._replace(verdict=WAITING, note=_UNCLAIMED)

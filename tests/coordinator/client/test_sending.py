@@ -1,0 +1,31 @@
+"""A repeat by business key, when the coordinator does not answer the client's questions."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from sagalab.coordinator import Key, Receipt
+from sagalab.coordinator.client import sending
+from sagalab.coordinator.client.delivery import PendingSend
+from sagalab.coordinator.processing import offline
+from sagalab.coordinator.storage.queries.answers import Sendings
+
+KEY = Key(account="acme").id
+
+
+@pytest.mark.parametrize("claim", ["bill/feb/claim", ""])
+async def test_a_repeat_that_cannot_be_traced_does_not_go_to_the_next_owner(claim, monkeypatch):
+    recipients = []
+
+    async def unanswered(*question):
+        return Sendings()
+
+    async def deliver(send, timeout_s):
+        recipients.append(subject := send.message.subject)
+        is_key = subject == KEY
+        return Receipt(KEY, "duplicate", note=claim) if is_key else Receipt(subject, "applied")
+
+    monkeypatch.setattr(sending, "ask_for_sendings", unanswered)
+    send = PendingSend("bill", offline.envelope("ruling", KEY, {}))
+    receipt = await sending.send_to_key(None, SimpleNamespace(deliver=deliver), send, 5, True)
+    assert (recipients, receipt.verdict) == ([KEY], "queued")
