@@ -429,6 +429,8 @@ class StepProtocol(Saga):
                 return ctx.reject(f"the saga may need the result of {step}: {describe(error)}")
         if progress.disputed:
             ctx.establish(f"{step} dispute", "resolved")
+        if not is_open:
+            ctx.establish(f"{step} done", "by hand")
         progress.ruled = progress.disputed or not is_open
         progress.attested = not progress.ruled
         progress.disputed, progress.result, progress.ruling = False, result, ruling

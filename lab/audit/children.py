@@ -34,7 +34,8 @@ def against_children(
     for key, step in steps.items():
         if (child := step.get("child")) is None or child["type"] not in later:
             continue
-        is_kept = claim["status"] == "completed" and not step["refused"]
+        was_refused = step["refused"] or key in claim.get("done_by_hand", ())
+        is_kept = claim["status"] == "completed" and not was_refused
         for child_id in (*child["earlier_ids"], child["id"]):
             its = later[child["type"]].get(child_id)
             status = "missing" if its is None else its["status"]

@@ -143,6 +143,9 @@ def judge(
                 violations += found
                 if _by_hand(same) & {effect.operation_id for effect in ledgers.in_effect(key)}:
                     lacking[saga_id] = "an operator undid an effect by hand, and no ledger shows it"
+                done_by_hand = (operation_id(*key, name) for name in same.get("done_by_hand", ()))
+                if any(_matters(operation, steps) for operation in done_by_hand):
+                    lacking[saga_id] = "an operator did a step by hand, and no ledger shows it"
                 for name in _to_audit(same, steps) - ledgers.audited:
                     lacking.setdefault(name, f"{name} does not list its effects")
                 for name in child_types(steps) - after.keys():
@@ -292,6 +295,11 @@ def _against_completed(
             if not its:
                 rule = "a refused step can still happen"
                 yield from _unfenced(key, rule, sent[name], claim, ledgers)
+            continue
+        if name in claim.get("done_by_hand", ()):
+            for effect in its:
+                detail = f"{name} was done by an operator, and {effect.kind} stands"
+                yield AuditViolation(saga, "done by hand and again", detail, [stake_of(effect)])
             continue
         # A saga is not expected to have run a step that was added after it started.
         expected = claim["since_us"] > step["since_us"] or name in sent

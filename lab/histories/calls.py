@@ -249,7 +249,8 @@ def findings(saga: SagaDetails) -> list[str]:
     sagas = {call["key"] for call in calls_of(saga) if call["kind"] in ("child", "correlate")}
     ruled = [key for key in saga["unknown"] if key not in sagas]
     ruled += [key for key in saga["disputes"] if key in steps or key not in undos]
-    confirmed = [name for name in (*saga["due"], *saga["disputes"]) if undos[name] == 1]
+    open_undos = dict.fromkeys((*saga["due"], *saga["disputes"]))
+    confirmed = [name for name in open_undos if undos[name] == 1]
     confirmed += [name for name in saga["due"] if not undos[name]]
     confirmed = [name for name in confirmed if name not in ruled]
     for key, step in steps.items():

@@ -85,8 +85,18 @@ def _about_ruling(saga: SagaDetails, resolution: Resolve) -> Preview:
         warnings.append(f"It replaces an earlier ruling, that {step} {earlier}")
     if progress.get("disputed"):
         return Preview(warnings=[*warnings, "It closes a dispute, and cannot be corrected."])
+    if _is_done_by_hand(saga, resolution):
+        return Preview(warnings=[*warnings, "It ends the attempts, and cannot be corrected."])
     correction = "It can be corrected until the participant answers, but what is sent stays sent."
     return Preview([correction], warnings)
+
+
+def _is_done_by_hand(saga: SagaDetails, resolution: Resolve) -> bool:
+    """Whether it takes the place of a step's next attempt, past the point of no return."""
+    progress = progress_of(saga).get(resolution.step, {})
+    is_refused = progress.get("outcome") == "failed" and resolution.step in saga["waiting_for"]
+    is_open = progress.get("attested") or progress.get("disputed")
+    return is_refused and not is_open and resolution.outcome == "succeeded"
 
 
 async def against_ledger(
@@ -123,7 +133,7 @@ async def against_ledger(
     has = f"it has the {kind}{amount}" if found else f"it has no {kind}"
     if bool(found) == (resolution.outcome != "failed"):
         return Preview([f"The ledger of {participant} agrees: {has}."])
-    if resolution.outcome == "confirmed":
+    if resolution.outcome == "confirmed" or _is_done_by_hand(saga, resolution):
         advice = "Confirm it only if it was made in some other way."
         return Preview(warnings=[f"The ledger of {participant} has no {kind}. {advice}"])
     return Preview(warnings=[f"The ledger of {participant} contradicts this: {has}."])

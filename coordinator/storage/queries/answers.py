@@ -306,6 +306,8 @@ class Claim(TypedDict):
     commands: dict[str, SentCommand]
     disputed: NotRequired[bool]
     undone_by_hand: NotRequired[dict[str, bool]]
+    # The steps that were refused past the point of no return, and that an operator has done.
+    done_by_hand: NotRequired[list[str]]
     # An index into the `plans` of its type. A saga that has none goes by the type's `steps`.
     plan: NotRequired[int]
     # A workflow has steps of its own until it is pruned. Its parent is an operation id.

@@ -32,6 +32,10 @@ _HEADS = """
     SELECT s.id, s.head, h.state
     FROM sagas s JOIN history h ON h.id = s.head WHERE s.id > ? AND s.id <= ?
 """
+_DONE_BY_HAND = """
+    SELECT saga, fact.key FROM history, json_each(facts) fact
+    WHERE saga > ? AND saga <= ? AND event = 'resolve' AND fact.value = 'by hand'
+"""
 
 # The saga id before the first, and the last.
 IdRange = tuple[str, str]
@@ -76,6 +80,8 @@ def claims(
             "SELECT id FROM sagas WHERE id > ? AND id <= ? AND disputed", ids
         ):
             found[saga_id]["disputed"] = True
+        for saga_id, fact in db.execute(_DONE_BY_HAND, ids):
+            found[saga_id].setdefault("done_by_hand", []).append(fact.removesuffix(" done"))
         for saga_id, sent, facts in db.execute(
             "SELECT saga, sent, facts FROM history"
             " WHERE saga > ? AND saga <= ? AND sent IS NOT NULL ORDER BY saga, id",

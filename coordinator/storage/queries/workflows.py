@@ -122,7 +122,7 @@ def _report(key: str, call: FlowCall, state: str) -> CallReport:
 
 
 def _state_of_step(call: FlowCall, step: WorkflowProgress, *, is_released: bool) -> str:
-    if step.disputed or step.fence is Fence.TOO_LATE:
+    if step.disputed or step.is_undo_disputed:
         return "disputed"
     if step.undo is not Undo.NOT_DUE:
         return "undone" if step.undo is Undo.CONFIRMED else "undo due"
