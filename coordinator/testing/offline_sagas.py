@@ -26,7 +26,7 @@ class Address(NamedTuple):
     id: str
 
 
-class Handled(NamedTuple):
+class Handling(NamedTuple):
     saga: Address
     entry: Entry
     # Another saga sent the message, and not the test or the clock.
@@ -39,7 +39,7 @@ class OfflineSagas:
     def __init__(self, saga: type[Saga], overrides_s: Mapping[str, float]) -> None:
         self.classes = {one.definition.type: one for one in with_children([saga])}
         self.now_us = offline.EPOCH_US
-        self.handled: list[Handled] = []
+        self.handled: list[Handling] = []
         # The index in `handled` at which the latest `when` began.
         self.when_from = 0
         # Every spelling under which `deadlines=` could have named a deadline that was armed.
@@ -81,7 +81,7 @@ class OfflineSagas:
             known = self._loaded[saga_type]
             for entry in offline.handle(self.classes[saga_type], known, message, self.now_us):
                 saga = Address(saga_type, entry.item.saga)
-                self.handled.append(Handled(saga, entry, is_internal))
+                self.handled.append(Handling(saga, entry, is_internal))
                 self._note_deadlines(saga, entry)
                 queue += ((kind, sent, True) for kind, sent in self._to_other_sagas(saga, entry))
 

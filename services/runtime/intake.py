@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from ...shared.errors import describe
 from ...shared.jetstream.broker import OUTAGE, Broker, patiently
-from ...shared.jetstream.nats_client import Received
+from ...shared.jetstream.nats_client import Incoming
 from ...shared.jetstream.pull import Delivery
 from ...shared.jetstream.work_queue import WorkQueue, work_queue
 from ...shared.tracing.spans import now_us
@@ -34,7 +34,7 @@ class Intake:
         self._inquiries_checked_us = 0
         self._patient_until_us = 0
 
-    async def take(self, count: int, *, commands_too: bool) -> list[Received]:
+    async def take(self, count: int, *, commands_too: bool) -> list[Incoming]:
         if self._is_closed:
             return []
         taken = self.inquiries.take(count)
@@ -56,7 +56,7 @@ class Intake:
         for queue in (self.inquiries, self.commands):
             await queue.answer(queue.take(len(queue.buffer)), _HAND_BACK)
 
-    def decode(self, message: Received) -> Envelope | str:
+    def decode(self, message: Incoming) -> Envelope | str:
         """The envelope, or why there is none."""
         if (size := len(message.data)) > MESSAGE_BYTES_MAX:
             return f"it is {size:,} bytes; the limit is {MESSAGE_BYTES_MAX // 1024} KiB"

@@ -5,14 +5,14 @@ A deferred constraint is checked only at the commit, which does not say whose ro
 
 from typing import NamedTuple
 
-from ...shared.jetstream.nats_client import Received
+from ...shared.jetstream.nats_client import Incoming
 from ..protocol.work import CallResult
 
 
 class Part(NamedTuple):
     """The items of one transaction. The results are handled first."""
 
-    messages: list[Received]
+    messages: list[Incoming]
     results: list[CallResult]
     # Set on an item that was refused alone, which then counts as if its handler had raised this.
     refusal: Exception | None = None

@@ -11,7 +11,7 @@ from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError, describe
 from ...shared.faults.injector import Opposites
 from ...shared.jetstream.broker import OUTAGE, patiently
-from ...shared.jetstream.nats_client import Received
+from ...shared.jetstream.nats_client import Incoming
 from ...shared.jetstream.pull import RENEW_S
 from ...shared.jetstream.registry import Registry, RegistryIncomplete
 from ...shared.jetstream.rpc import answering
@@ -206,7 +206,7 @@ class Runtime:
             idle_s = self._store.adopt_every_s or RENEW_S
             await self._alarm.wait(FLUSH_S if self._wakes_soon else idle_s)
 
-    async def _process_batch(self, messages: list[Received], results: list[CallResult]) -> None:
+    async def _process_batch(self, messages: list[Incoming], results: list[CallResult]) -> None:
         """If the database refuses it, commit it in halves, until the item at fault is alone."""
         parts = [Part(messages, results)]
         self._is_committing = True
@@ -252,7 +252,7 @@ class Runtime:
 
     async def _commit(
         self, part: Part, sent: list[Outgoing], message_problems: list[MessageProblem]
-    ) -> tuple[WorkBatch, dict[int, Received]]:
+    ) -> tuple[WorkBatch, dict[int, Incoming]]:
         """Returns the committed batch, and the messages whose handlers raised, keyed by `id()`."""
         participant, process, injector = self._participant, self._process, self._process.injector
         messages, results = part.messages, part.results
@@ -260,7 +260,7 @@ class Runtime:
         needs_routes = participant.events and (messages or results)
         registry = await self._subscribers.read() if needs_routes else _NO_ROUTES
         items: list[Work] = [*results]
-        carriers: dict[int, Received] = {}
+        carriers: dict[int, Incoming] = {}
         unreadable = []
         for message in messages:
             if isinstance(decoded := self._intake.decode(message), str):

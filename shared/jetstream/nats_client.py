@@ -59,7 +59,7 @@ def encode_headers(headers: dict[str, str]) -> bytes:
     return f"NATS/1.0\r\n{lines}\r\n".encode()
 
 
-class Received(Msg):
+class Incoming(Msg):
     """A message from `NatsClient.listen`."""
 
     # Whether its reader has acknowledged it or handed it back.
@@ -76,7 +76,7 @@ class NatsClient(Client):
         super().__init__()
         self.denials = Denials()
         # By the subscription's id.
-        self._takers: dict[int, Callable[[Received], object]] = {}
+        self._takers: dict[int, Callable[[Incoming], object]] = {}
 
     @property
     def max_payload(self) -> int:
@@ -137,7 +137,7 @@ class NatsClient(Client):
                 await self._flush_pending(force_flush=True)
 
     async def listen(
-        self, subject: str, take: Callable[[Received], object]
+        self, subject: str, take: Callable[[Incoming], object]
     ) -> Callable[[], Awaitable[None]]:
         """Subscribe, and return the function that unsubscribes.
 
@@ -171,7 +171,7 @@ class NatsClient(Client):
             return await super()._process_msg(sid, subject, reply, data, headers)
         parsed = await self._process_headers(headers) if headers and not reply else None
         try:
-            take(Received(self, subject.decode(), reply.decode(), data, parsed))
+            take(Incoming(self, subject.decode(), reply.decode(), data, parsed))
         except Exception:  # It would otherwise end the task that reads the socket.
             log.exception("cannot take a message on %s", subject.decode())
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from .broker import OUTAGE, Broker
-from .nats_client import Received
+from .nats_client import Incoming
 
 RENEW_S = 4.0
 _EXPIRES_S = 3.0
@@ -44,7 +44,7 @@ class Delivery(NamedTuple):
     pending: int
 
     @classmethod
-    def of(cls, message: Received) -> "Delivery":
+    def of(cls, message: Incoming) -> "Delivery":
         tokens = message.reply.split(".")
         first = 5 if len(tokens) == 9 else 7  # Newer servers may add a domain and an account.
         sequence, consumer_sequence, time_ns, pending = map(int, tokens[first : first + 4])
@@ -60,7 +60,7 @@ class Pull:
     """
 
     def __init__(self, broker: Broker, window: int, on_arrival: Callable[[], object]) -> None:
-        self.buffer: deque[Received] = deque()
+        self.buffer: deque[Incoming] = deque()
         # Why the broker delivers nothing, with the remedy, for as long as it refuses to.
         self.problem: str | None = None
         # Since when every request has been refused or lost.
@@ -129,7 +129,7 @@ class Pull:
         self._awaited, self._retry = 0, None
         self._on_arrival()
 
-    def _take(self, message: Received) -> None:
+    def _take(self, message: Incoming) -> None:
         if message.reply:
             self.buffer.append(message)
             self.problem = self.failing_since = None

@@ -14,7 +14,7 @@ from nats.js.errors import APIError, NotFoundError
 from ..errors import SagalabError
 from ..wire.subjects import Channel
 from .broker import OUTAGE, REQUEST_TIMEOUT_S, Broker, broker_says, heeding_cancellation
-from .nats_client import Received
+from .nats_client import Incoming
 from .pull import RENEW_S, Pull
 
 QUEUE_CONSUMER = "workers"
@@ -40,7 +40,7 @@ class WorkQueue:
         self._reconnects = broker.reconnects
         self._set_up_problem: str | None = None
         self._ack_wait_s = ACK_WAIT_S
-        self._taken: list[Received] = []
+        self._taken: list[Incoming] = []
 
     @property
     def problem(self) -> str | None:
@@ -120,7 +120,7 @@ class WorkQueue:
             log.warning("%s", problem)
         self._set_up_problem, self._reconnects = problem, reconnects
 
-    def take(self, count: int) -> list[Received]:
+    def take(self, count: int) -> list[Incoming]:
         """Take buffered messages.
 
         This reader keeps them until it answers them or calls `take` again.
@@ -157,7 +157,7 @@ class WorkQueue:
         info = await self._broker.js.consumer_info(self._channel.stream, QUEUE_CONSUMER)
         return info.num_ack_pending or 0
 
-    async def answer(self, messages: list[Received], verb: bytes = b"") -> None:
+    async def answer(self, messages: list[Incoming], verb: bytes = b"") -> None:
         """Acknowledge, or send `verb` instead. A lost answer only causes a redelivery."""
         for message in messages:
             # The flag is kept on the message, since it may come from another queue.
