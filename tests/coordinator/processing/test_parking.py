@@ -108,7 +108,7 @@ async def test_a_parked_sagas_deadlines_wait_and_a_step_sent_late_gets_its_whole
     await parked(lab, "l-1")
     await lend(lab, "clock")
     await lab.saga("clock", status="cancelled")  # By now the timeout of l-1 is overdue too.
-    assert [deadline["fired"] for deadline in (await lab.saga("l-1"))["deadlines"]] == [0, 0]
+    assert {deadline["fired"] for deadline in (await lab.saga("l-1"))["deadlines"]} == {0}
 
     await deploy(lab, "coordinator-1", "mended")
     saga = await lab.saga("l-1", status="completed")

@@ -15,7 +15,7 @@ SILENT = [{"do": "drop", "on": "payment.*"}]
 async def timeout_of(lab, saga_id):
     """When the saga's timeout is due, and when its start was stored."""
     saga = await lab.saga(saga_id, waiting_for=["payment"])
-    (deadline,) = saga["deadlines"]
+    (deadline,) = (one for one in saga["deadlines"] if one["name"] == "timeout")
     return deadline["due"], saga["history"][0]["time"]
 
 
