@@ -363,9 +363,12 @@ class StepProtocol(Saga):
             self._send(self._saga_plan.steps[name], ctx)
         if silent:
             self._remind_soon(ctx)
+        # An operator who skips a reminder's record leaves nothing that would send the next one.
+        if was_skipped := self._has_step(self._is_reminded) and not ctx.is_scheduled(REMIND_AFTER):
+            ctx.schedule(REMIND_AFTER, times=0)
         if has_follow_ups := self._has_step(self._needs_follow_up):
             self._follow_up(ctx, 1)
-        return has_follow_ups or bool(silent)
+        return has_follow_ups or was_skipped or bool(silent)
 
     @on(Resolve, after_end=True)
     def on_resolve(self, event: Resolve, ctx: Context) -> Verdict:

@@ -8,6 +8,8 @@ import pytest
 from pydantic import BaseModel
 
 from sagalab.coordinator import Cancel, Flow, Resolve, Retry, StepSaga, Workflow, step
+from sagalab.coordinator.core.decide import decide, skip
+from sagalab.coordinator.processing import offline
 from sagalab.coordinator.testing import SagaFixture, reply, wait
 from sagalab.lab.explore import explore
 from sagalab.shared import Message, Operation, SagalabError
@@ -147,6 +149,15 @@ def test_a_participant_that_is_at_work_is_not_silent_but_one_whose_provider_fail
     failing = reply(DEPOSIT.pending, Remark(error="HTTP 503"))
     crossing.when(wait("15s"), failing).then(note="HTTP 503", escalated=False)
     crossing.when(wait("30s")).then(escalated=True)
+
+
+@both_kinds
+def test_a_retry_brings_back_a_reminder_that_an_operator_has_skipped(saga):
+    crossing = SagaFixture(saga).given(Booked())
+    reminder = offline.envelope("remind_after", "s-1", {}, arming=1)
+    skipped = skip(saga.definition, crossing.instance, reminder).instance
+    retried = decide(saga, "s-1", skipped, offline.envelope("retry", "s-1", {}), offline.EPOCH_US)
+    assert (retried.verdict, retried.instance.deadlines.get("remind_after")) == ("applied", 0)
 
 
 def test_a_busy_branch_does_not_put_off_the_reminder_of_a_silent_one():
