@@ -1,0 +1,4 @@
+"""Several processes and their broker in one real process, on virtual time.
+
+`world.py` explains how, and is the place to start reading.
+"""

@@ -1,0 +1,374 @@
+"""Virtual time, simulated processes, their threads and their connections."""
+
+import asyncio
+import math
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import pytest
+
+from sagalab.lab.simulation import threads
+from sagalab.lab.simulation.errors import SimulationError
+from sagalab.lab.simulation.waiting import advance
+from sagalab.lab.simulation.world import World
+from sagalab.shared.locks import file_lock
+
+DAY_S = 86400
+
+
+@pytest.fixture
+def world():
+    return World(1)
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+async def for_ever():
+    await asyncio.Event().wait()
+
+
+async def polling():
+    while True:
+        await asyncio.sleep(1)
+
+
+def serve_echo(world):
+    async def echo(reader, writer):
+        with suppress(OSError):
+            while line := await reader.readline():
+                writer.write(line)
+        writer.close()
+
+    async def main():
+        await asyncio.start_server(echo, "127.0.0.1", port)
+        await for_ever()
+
+    port = world.network.reserve_port()
+    return world.spawn("echo", main), lambda: asyncio.open_connection("127.0.0.1", port)
+
+
+def test_sleeps_and_timeouts_take_their_virtual_time(world):
+    async def story():
+        began = now()
+        await asyncio.sleep(200)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(for_ever(), 50)
+        return now() - began
+
+    assert world.run(story) == pytest.approx(250, abs=0.001)
+
+
+def test_the_storys_error_is_raised(world):
+    async def story():
+        raise KeyError("mine")
+
+    with pytest.raises(KeyError, match="mine"):
+        world.run(story)
+
+
+async def test_a_world_can_run_inside_a_real_loop(world):
+    loop = asyncio.get_running_loop()
+    assert world.run(lambda: asyncio.sleep(10, "done")) == "done"
+    assert asyncio.get_running_loop() is loop
+
+
+def test_the_seed_decides_who_goes_first():
+    def order(seed):
+        world, seen = World(seed), []
+        _, connect = serve_echo(world)
+
+        async def client(number):
+            reader, writer = await connect()
+            writer.write(b"hello\n")
+            await reader.readline()
+            await asyncio.to_thread(seen.append, number)
+            try:
+                await for_ever()
+            finally:
+                seen.append(number)
+
+        async def story():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1), asyncio.TaskGroup() as tasks:
+                    for number in range(20):
+                        tasks.create_task(client(number))
+
+        world.run(story)
+        return seen
+
+    assert order(1) == order(1) != order(2)
+
+
+def test_a_killed_process_is_not_seen_to_unwind_and_loses_its_lock(world, tmp_path):
+    seen = []
+
+    async def victim():
+        with file_lock(tmp_path / "lock"):
+            asyncio.get_running_loop().call_later(2, seen.append, "timer")
+            try:
+                await for_ever()
+            finally:
+                seen.append("finally")
+
+    async def story():
+        process = world.spawn("victim", victim)
+        await asyncio.sleep(1)
+        with file_lock(tmp_path / "lock") as before:
+            process.kill()
+        await asyncio.sleep(5)
+        with file_lock(tmp_path / "lock") as after:
+            return before, after, await process.wait(), list(seen)
+
+    assert world.run(story) == (False, True, -9, [])
+    assert seen == ["finally"]  # What it had opened is closed when the world ends.
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_a_process_that_dies_at_a_crash_point_sends_nothing_more(world, in_thread):
+    received = []
+
+    async def victim():
+        _, writer = await asyncio.open_connection("127.0.0.1", 1)
+        writer.write(b"before")
+        try:
+            await asyncio.to_thread(world.running.die) if in_thread else world.running.die()
+        finally:
+            writer.write(b"after")
+            await asyncio.to_thread(received.append, "committed")
+
+    async def take(reader, writer):
+        received.append(await reader.read())
+
+    async def story():
+        await asyncio.start_server(take, "127.0.0.1", 1)
+        process = world.spawn("victim", victim)
+        await asyncio.sleep(1)
+        return process.returncode
+
+    assert world.run(story) == -9
+    assert received == [b"before"]
+
+
+def test_a_process_ends_by_itself_or_when_asked(world):
+    async def tidy():
+        try:
+            await for_ever()
+        finally:
+            await asyncio.sleep(3)
+
+    async def broken():
+        raise ValueError("bug")
+
+    async def exiting():
+        sys.exit("gave up")
+
+    async def story():
+        processes = [world.spawn(main.__name__, main) for main in (tidy, broken, exiting)]
+        processes[0].terminate()
+        began = now()
+        return [(await one.wait(), repr(one.error)) for one in processes], round(now() - began)
+
+    ends = [(0, "None"), (1, "ValueError('bug')"), (1, "SystemExit('gave up')")]
+    assert world.run(story) == (ends, 3)
+
+
+def test_a_frozen_process_catches_up_when_it_thaws(world):
+    async def story():
+        echo, connect = serve_echo(world)
+        reader, writer = await connect()
+        echo.freeze()
+        writer.write(b"hello\n")
+        began = now()
+        asyncio.get_running_loop().call_later(7, echo.thaw)
+        return await reader.readline(), round(now() - began)
+
+    assert world.run(story) == (b"hello\n", 7)
+
+
+def test_a_skewed_clock_is_one_processs_alone():
+    world = World(1, begins=datetime(2031, 5, 1, tzinfo=UTC))
+
+    async def story():
+        other = world.spawn("other", for_ever)
+        other.skew_s = -DAY_S
+        times = (one.time_ns() / 1e9 for one in (world.running, other))
+        return [f"{datetime.fromtimestamp(time, UTC):%F}" for time in times]
+
+    assert world.run(story) == ["2031-05-01", "2031-04-30"]
+
+
+def test_a_connection_keeps_its_order_and_ends_with_its_process(world):
+    lines = [b"%d\n" % number for number in range(200)]
+
+    async def story():
+        echo, connect = serve_echo(world)
+        reader, writer = await connect()
+        for line in lines:
+            writer.write(line)
+            await asyncio.sleep(0.0001)
+        assert [await reader.readline() for _ in lines] == lines
+        echo.kill()
+        assert await reader.read() == b""
+        with pytest.raises(ConnectionRefusedError):
+            await connect()
+
+    world.run(story)
+
+
+def test_a_cut_resets_connections_and_a_silence_holds_them_up(world):
+    async def story():
+        _, connect = serve_echo(world)
+        reader, writer = await connect()
+        world.network.silence("echo")
+        writer.write(b"late\n")
+        began = now()
+        asyncio.get_running_loop().call_later(4, world.network.end_silence, "echo")
+        assert (await reader.readline(), round(now() - began)) == (b"late\n", 4)
+        world.network.cut("echo")
+        with pytest.raises(ConnectionResetError):
+            await reader.readline()
+        with pytest.raises(ConnectionRefusedError):
+            await connect()
+        world.network.mend("echo")
+        await connect()
+
+    world.run(story)
+
+
+def test_a_job_that_hangs_holds_up_only_its_own_executor(world):
+    seen, before = [], threading.active_count()
+
+    def job(name, seconds=0):
+        world.running.sleep(seconds)
+        seen.append((name, threading.get_ident()))
+
+    async def story():
+        run, executor = asyncio.get_running_loop().run_in_executor, ThreadPoolExecutor(1)
+        run(None, job, "never", 10**6)
+        jobs = [run(executor, job, "hung", 30), run(executor, job, "next"), run(None, job, "free")]
+        run(executor, job, "cancelled").cancel()
+        await asyncio.gather(*jobs, asyncio.sleep(60))
+        with pytest.raises(ZeroDivisionError):
+            await asyncio.to_thread(lambda: 1 / 0)
+
+    world.run(story)
+    assert [name for name, _ in seen] == ["free", "hung", "next"]
+    assert seen[0][1] != seen[1][1] == seen[2][1]
+    assert threading.active_count() <= before
+
+
+async def connect_with_asyncio(port):
+    await asyncio.open_connection("127.0.0.1", port)
+
+
+async def connect_with_a_socket(port):
+    with socket.socket() as real:
+        await asyncio.to_thread(real.connect, ("127.0.0.1", port))
+
+
+async def run_with_asyncio(port):
+    await asyncio.create_subprocess_exec(sys.executable, "-V")
+
+
+async def run_with_subprocess(port):
+    subprocess.run([sys.executable, "-V"])
+
+
+async def start_a_thread(port):
+    threading.Thread(target=int).start()
+
+
+async def spin(port):
+    while True:
+        await asyncio.sleep(0)
+
+
+@pytest.mark.parametrize(
+    ("deed", "said"),
+    [
+        (connect_with_asyncio, r"opens a real socket to 127.0.0.1:\d+, .*ASGITransport"),
+        (connect_with_a_socket, "opens a real socket, .*ASGITransport"),
+        (run_with_asyncio, "starts or signals another program"),
+        (run_with_subprocess, "starts or signals another program"),
+        (start_a_thread, "starts a thread, .*asyncio.to_thread"),
+        (spin, "is busy without end"),
+    ],
+)
+def test_what_cannot_be_simulated_ends_the_run_even_if_it_is_retried(world, deed, said):
+    async def participant():
+        while True:
+            with suppress(Exception):
+                await deed(provider.getsockname()[1])
+            await asyncio.sleep(1)
+
+    with socket.create_server(("127.0.0.1", 0)) as provider:
+        world.spawn("payment", participant)
+        with pytest.raises(SimulationError, match=f"^payment {said}"):
+            world.run(for_ever)
+        socket.create_connection(provider.getsockname()).close()  # Afterwards, all is allowed.
+
+
+def test_a_job_that_really_blocks_ends_the_run(world, monkeypatch):
+    monkeypatch.setattr(threads, "JOB_S_MAX", 0.05)
+    released = threading.Event()
+    with pytest.raises(SimulationError, match="has blocked a thread for"):
+        world.run(lambda: asyncio.to_thread(released.wait))
+    released.set()
+
+
+@pytest.mark.parametrize("other", [for_ever, polling])
+def test_a_hopeless_wait_is_reported_with_its_place(world, other):
+    async def story():
+        await for_ever()
+
+    world.spawn("other", other)
+    said = r"the story still waits at .*test_world.py:\d+ \(in for_ever > Event.wait\), and nothing"
+    with pytest.raises(SimulationError, match=said):
+        world.run(story)
+
+
+def test_endless_work_ends_at_the_limit(world):
+    async def story():
+        while True:
+            world.scheduler.note_progress()
+            await asyncio.sleep(10)
+
+    with pytest.raises(SimulationError, match="the limit of 1000 s of virtual time is reached"):
+        world.run(story, limit_s=1000)
+
+
+def test_a_year_passes_in_leaps_and_each_deadline_is_met_at_its_time(world):
+    def date_s():
+        return world.running.time_ns() / 1e9
+
+    due, lateness, polls = [], [], []
+
+    async def worker():
+        while True:
+            polls.append(now())
+            if due and due[0] <= date_s():
+                await asyncio.sleep(20)  # No leap may fall within the work.
+                lateness.append(date_s() - due.pop(0))
+            await asyncio.sleep(1)
+
+    async def next_due():
+        return min(due, default=math.inf)
+
+    async def story():
+        began = date_s()
+        due.extend(began + 30 * DAY_S * month for month in range(1, 14))
+        world.spawn("worker", worker)
+        await advance(world.scheduler, 365 * DAY_S, next_due, notice_s=2)
+        return date_s() - began
+
+    assert world.run(story) == pytest.approx(365 * DAY_S, abs=0.01)
+    assert len(lateness) == 12
+    assert all(20 <= late_s <= 21.01 for late_s in lateness)
+    assert len(polls) < 100
