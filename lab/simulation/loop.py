@@ -3,6 +3,9 @@
 It has no selector and never runs by itself. The scheduler gives it a turn whenever it has callbacks
 to run, and a turn takes no virtual time. Since each process has its own loop, freezing a process
 means giving it no turns, and killing it means giving it none ever again.
+
+looptime and async-solipsism also have loops on virtual time. Each of those owns its clock and runs
+by itself, so several cannot share one, and a part of one cannot be frozen or killed.
 """
 
 import asyncio

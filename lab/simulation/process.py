@@ -19,7 +19,7 @@ Main = Callable[[], Coroutine[Any, Any, Any]]
 
 
 class Process:
-    """`pid`, `returncode`, `wait`, `terminate` and `kill` are those of asyncio's subprocesses."""
+    """To whoever starts it, it looks like one of asyncio's subprocesses."""
 
     def __init__(self, world: "World", name: str, pid: int, main: Main) -> None:
         self.name = name
@@ -63,6 +63,15 @@ class Process:
     def kill(self) -> None:
         """None of its code runs again, not even a `finally`, until the simulation is over."""
         self._exit(-signal.SIGKILL)
+
+    def send_signal(self, number: int) -> None:
+        actions = {
+            signal.SIGKILL: self.kill,
+            signal.SIGTERM: self.terminate,
+            signal.SIGSTOP: self.freeze,
+            signal.SIGCONT: self.thaw,
+        }
+        actions[signal.Signals(number)]()
 
     def die(self) -> NoReturn:
         """Kill it from its own code.

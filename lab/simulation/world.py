@@ -23,6 +23,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import count
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from .confinement import confined, refusing_threads
@@ -40,6 +41,7 @@ LIMIT_S = 4 * 3600.0
 # Above any real pid, so that a simulated one in a run's files never names a real process.
 _FIRST_PID = 5_000_001
 _STEPS_BETWEEN_COLLECTIONS = 100_000
+_CALLS_SHOWN_MAX = 3
 
 
 class World:
@@ -96,7 +98,9 @@ class World:
                 why = f"nothing has happened for {patience_us / 1e6:g} s of virtual time"
                 if end_us < gives_up_us:
                     why = f"the limit of {limit_us / 1e6:g} s of virtual time is reached"
-                raise SimulationError(f"{story.name} still waits {_where(story.main)}, and {why}")
+                raise SimulationError(
+                    f"{story.name} still waits in {_where(story.main)}, and {why}"
+                )
             if not steps % _STEPS_BETWEEN_COLLECTIONS:
                 gc.collect()
 
@@ -139,11 +143,9 @@ class World:
 
 
 def _where(task: asyncio.Task[Any]) -> str:
-    """The line at which a task's own function waits, and the calls that lead on from there."""
-    frames, awaited = [], cast(Any, task.get_coro())
-    while frame := getattr(awaited, "cr_frame", None):
-        frames.append(frame)
-        awaited = awaited.cr_await
-    place = f"at {frames[0].f_code.co_filename}:{frames[0].f_lineno}"
-    calls = " > ".join(frame.f_code.co_qualname for frame in frames[1:])
-    return f"{place} (in {calls})" if calls else place
+    """The outermost of the calls in which a task waits."""
+    calls, awaited = list[str](), cast(Any, task.get_coro())
+    while (frame := getattr(awaited, "cr_frame", None)) and len(calls) < _CALLS_SHOWN_MAX:
+        code, awaited = frame.f_code, awaited.cr_await
+        calls.append(f"{code.co_name} ({Path(code.co_filename).name}:{frame.f_lineno})")
+    return " > ".join(calls)

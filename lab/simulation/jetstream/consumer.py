@@ -6,6 +6,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 
 from ....shared.values import Json
 from .core import Router
@@ -239,10 +240,12 @@ class Consumer:
     def _count_undelivered(self) -> int:
         stream, messages = self.stream, self.stream.messages
         ahead = range(max(self._next, stream.first), stream.last + 1)
-        has_gaps = len(messages) <= stream.last - stream.first
-        if not has_gaps and "filter_subject" not in self.config:
+        if "filter_subject" in self.config:
+            return sum(one in messages and self._wants(messages[one]) for one in ahead)
+        if len(messages) > stream.last - stream.first:
             return len(ahead)
-        return sum(sequence in messages and self._wants(messages[sequence]) for sequence in ahead)
+        # The gaps are those of a work queue, which keeps few of the messages that are behind.
+        return len(messages) - len(list(takewhile(lambda one: one < self._next, messages)))
 
     def _count_against(self, pull: _Pull, size: int) -> None:
         pull.messages_left -= 1

@@ -89,7 +89,7 @@ class NatsServer:
                     consumer.stop("Leadership Change")
 
     def _fail(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        error = context["exception"]
+        error = context.get("exception") or RuntimeError(context["message"])
         if isinstance(error, NotModelled):
             error = SimulationError(f"the simulated broker does not know {error}; use a real one")
         self._world.scheduler.fail(error)

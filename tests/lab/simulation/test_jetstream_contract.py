@@ -144,10 +144,13 @@ async def wildcards_match_by_token(s):
 async def one_of_a_queue_group_gets_each_message(s):
     group = [await s.nc.subscribe("q", "workers") for _ in range(2)]
     watcher, brief = await s.nc.subscribe("q"), await s.nc.subscribe("q")
+    last = await s.nc.subscribe("last")
     await brief.unsubscribe(limit=3)
     for _ in range(40):
         await s.nc.publish("q", b"x", headers={"Key": "value"})
-    await eventually(s.nc.flush, lambda _: watcher.pending_msgs == 40)
+    await s.nc.publish("last")
+    await last.next_msg(10)
+    assert watcher.pending_msgs == 40
     assert sum(one.pending_msgs for one in group) == 40
     assert all(one.pending_msgs for one in group)
     assert brief.pending_msgs == 3
@@ -166,6 +169,12 @@ async def a_request_that_nobody_hears_is_refused(s):
 @contract
 async def too_large_a_message_closes_the_connection(s):
     s.nc.send("big", b"x" * s.nc.max_payload, headers=encode_headers({"a": "b"}))
+    await eventually(lambda: asyncio.sleep(0), lambda _: s.nc.is_closed or s.broker.reconnects)
+
+
+@contract
+async def too_long_a_subject_closes_the_connection(s):
+    s.nc.send("x" * 5000)
     await eventually(lambda: asyncio.sleep(0), lambda _: s.nc.is_closed or s.broker.reconnects)
 
 
@@ -268,10 +277,21 @@ async def purging_and_deleting_reuse_no_sequence(s):
     assert await s.state() == (2, 5, 4)
     await s.js.delete_msg("S", 2)
     assert await refusal(s.js.delete_msg("S", 99)) in (10043, 10057)  # It varies with the release.
+    await s.js.purge_stream("S", subject="s.a", keep=1)
+    assert await s.state() == (4, 5, 2)
     await s.js.purge_stream("S", subject="s.a")
     assert await s.state() == (5, 5, 1)
     await s.js.purge_stream("S")
     assert await s.state() == (6, 5, 0)
+
+
+@contract
+async def a_stream_refuses_what_its_settings_forbid(s):
+    await s.stream(b"1", deny_delete=True, deny_purge=True, discard="new", max_msgs=1)
+    assert await refusal(s.js.delete_msg("S", 1)) == 10057
+    assert await refusal(s.js.purge_stream("S")) in (10051, 10110)
+    assert await refusal(s.js.publish("s.a", headers={"Nats-Rollup": "sub"})) == 10111
+    assert await refusal(s.js.publish("s.a")) == 10077
 
 
 @contract
@@ -291,7 +311,11 @@ async def an_atomic_batch_is_stored_whole_or_not_at_all(s):
     ack = await batch("x", "a", "b", "c")
     assert (ack["seq"], ack["count"]) == (4, 3)
     assert (await batch("y", "d", "a"))["error"]["err_code"] == 10201
+    gap = {"Nats-Batch-Id": "z", "Nats-Batch-Sequence": "2", "Nats-Batch-Commit": "1"}
+    assert await refusal(s.js.publish("s.a", headers=gap)) == 10176
     assert await s.state() == (1, 4, 4)
+    await s.js.update_stream(name="S", subjects=["s.>"])
+    assert (await batch("off", "e"))["error"]["err_code"] == 10174
 
 
 @contract
@@ -351,6 +375,19 @@ async def a_reader_that_nobody_uses_is_deleted(s):
     name = (await s.js.add_consumer("S", inactive_threshold=0.1, mem_storage=True)).name
     await eventually(lambda: s.js.stream_info("S"), lambda info: not info.state.consumer_count)
     assert await refusal(s.js.consumer_info("S", name)) == 10014
+
+
+@contract
+async def a_push_consumer_filters_and_sends_heartbeats(s):
+    await s.stream(b"old")
+    inbox = await s.nc.subscribe("inbox")
+    only = {"deliver_policy": "new", "filter_subject": "s.a", "ack_policy": "none"}
+    await s.consumer(deliver_subject="inbox", idle_heartbeat=0.1, **only)
+    await s.js.publish("s.b", b"other")
+    await s.js.publish("s.a", b"new")
+    assert (await eventually(inbox.next_msg, lambda message: message.data)).data == b"new"
+    heartbeat = await inbox.next_msg(10)
+    assert (said(heartbeat), heartbeat.headers["Nats-Last-Consumer"]) == ("100 Idle Heartbeat", "1")
 
 
 @contract
@@ -437,6 +474,17 @@ async def a_message_comes_again_until_it_is_acknowledged(s):
 
 
 @contract
+async def a_message_is_abandoned_after_max_deliver(s):
+    await s.stream(b"1", b"2", retention="workqueue")
+    await s.consumer(max_deliver=1, filter_subject="s.a")
+    assert await refusal(s.js.add_consumer("S", durable_name="D", filter_subject="s.*")) == 10100
+    await (await s.take()).nak()
+    assert (await s.take()).data == b"2"
+    assert said(await (await s.pull(batch=1, expires=5 * 10**7))()) == "408 Request Timeout"
+    assert await s.state() == (1, 2, 2)
+
+
+@contract
 async def a_restart_keeps_what_is_on_disk(s):
     await s.stream(retention="workqueue")
     await s.consumer(ack_wait=0.3)
@@ -446,11 +494,13 @@ async def a_restart_keeps_what_is_on_disk(s):
     await eventually(s.state, lambda state: state == (2, 2, 1))
     await s.take()
     await s.js.add_stream(name="log")
+    await s.js.add_stream(name="volatile", storage="memory")
     reader = await s.js.add_consumer("log", mem_storage=True, inactive_threshold=60)
     async with s.server_down():
         pass
     assert (await s.take()).data == b"left"
     assert await refusal(s.js.consumer_info("log", reader.name)) == 10014
+    assert await refusal(s.js.stream_info("volatile")) == 10059
     assert (await s.js.publish("s.a", headers={"Nats-Msg-Id": "left"})).duplicate
     assert not (await s.js.publish("s.a", headers={"Nats-Msg-Id": "taken"})).duplicate
 

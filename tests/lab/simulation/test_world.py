@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import signal
 import socket
 import subprocess
 import sys
@@ -183,10 +184,10 @@ def test_a_frozen_process_catches_up_when_it_thaws(world):
     async def story():
         echo, connect = serve_echo(world)
         reader, writer = await connect()
-        echo.freeze()
+        echo.send_signal(signal.SIGSTOP)
         writer.write(b"hello\n")
         began = now()
-        asyncio.get_running_loop().call_later(7, echo.thaw)
+        asyncio.get_running_loop().call_later(7, echo.send_signal, signal.SIGCONT)
         return await reader.readline(), round(now() - began)
 
     assert world.run(story) == (b"hello\n", 7)
@@ -329,7 +330,7 @@ def test_a_hopeless_wait_is_reported_with_its_place(world, other):
         await for_ever()
 
     world.spawn("other", other)
-    said = r"the story still waits at .*test_world.py:\d+ \(in for_ever > Event.wait\), and nothing"
+    said = r"the story still waits in story \(test_world.py:\d+\) > for_ever .*, and nothing has"
     with pytest.raises(SimulationError, match=said):
         world.run(story)
 
@@ -372,3 +373,72 @@ def test_a_year_passes_in_leaps_and_each_deadline_is_met_at_its_time(world):
     assert len(lateness) == 12
     assert all(20 <= late_s <= 21.01 for late_s in lateness)
     assert len(polls) < 100
+
+
+def test_a_frozen_process_hears_of_its_timers_and_of_a_stop_when_it_thaws(world):
+    woke = []
+
+    async def sleeper():
+        await asyncio.sleep(1)
+        woke.append(now())
+        await for_ever()
+
+    async def story():
+        process, began = world.spawn("sleeper", sleeper), now()
+        await asyncio.sleep(0.5)
+        process.freeze()
+        await asyncio.sleep(9.5)
+        process.thaw()
+        await asyncio.sleep(1)
+        process.freeze()
+        process.terminate()
+        await asyncio.sleep(1)
+        assert process.returncode is None
+        process.thaw()
+        return round(woke[0] - began), await process.wait()
+
+    assert world.run(story) == (10, 0)
+
+
+def test_a_kill_can_fall_before_a_job_or_between_it_and_its_result():
+    def outcome(seed):
+        world, seen = World(seed), []
+
+        async def victim():
+            await asyncio.to_thread(seen.append, "committed")
+            seen.append("told")
+            await for_ever()
+
+        async def story():
+            process = world.spawn("victim", victim)
+            await asyncio.sleep(0.0008)
+            process.kill()
+            await asyncio.sleep(1)
+
+        world.run(story)
+        return tuple(seen)
+
+    assert set(map(outcome, range(20))) == {(), ("committed",), ("committed", "told")}
+
+
+def test_a_world_leaves_no_task_behind(world):
+    async def generator():
+        try:
+            yield
+        finally:
+            await asyncio.sleep(1)
+
+    async def stubborn():
+        async for _ in generator():
+            try:
+                await for_ever()
+            finally:
+                await asyncio.to_thread(print, "never")
+
+    async def story():
+        world.spawn("stubborn", stubborn)
+        await asyncio.sleep(1)
+        world.spawn("never begun", for_ever).kill()
+
+    world.run(story)
+    assert not any(asyncio.all_tasks(process.loop) for process in world.processes)
