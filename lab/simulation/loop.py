@@ -11,15 +11,13 @@ by itself, so several cannot share one, and a part of one cannot be frozen or ki
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor
 from contextvars import Context, copy_context
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVarTuple
+from typing import Any, NoReturn, Protocol, TypeVarTuple
 
-from .confinement import PROGRAM, SOCKET
+from .confinement import PROGRAM, SOCKET, Confined
 from .errors import Killed
 from .scheduler import Scheduler
-
-if TYPE_CHECKING:
-    from .process import Process
 
 Ts = TypeVarTuple("Ts")
 
@@ -29,6 +27,25 @@ _BUSY_TURN_US = 1000
 _BUSY_TURNS_MAX = 250
 # How often a task may answer its cancellation by waiting for something else.
 _CANCELLATIONS_MAX = 100
+
+
+ProtocolFactory = Callable[[], asyncio.Protocol]
+
+
+class Owner(Confined, Protocol):
+    """The process that a loop belongs to, and through which it reaches all that is outside it."""
+
+    name: str
+    returncode: int | None
+
+    def enter(self) -> None: ...
+    def end(self, error: BaseException | None) -> None: ...
+    def at_exit(self, release: Callable[[], object]) -> Callable[[], object]: ...
+    def submit(
+        self, executor: Executor | None, job: Callable[[], object]
+    ) -> asyncio.Future[Any]: ...
+    def listen(self, factory: ProtocolFactory, port: int) -> object: ...
+    async def connect(self, factory: ProtocolFactory, host: str, port: int) -> object: ...
 
 
 class Call:
@@ -70,9 +87,9 @@ class _NumberedTask(asyncio.Task[Any]):
 
 
 class ProcessLoop(asyncio.BaseEventLoop):
-    def __init__(self, process: "Process", scheduler: Scheduler) -> None:
+    def __init__(self, process: Owner, scheduler: Scheduler) -> None:
         super().__init__()
-        self._process = process
+        self.process = process
         self._scheduler = scheduler
         self._calls: deque[Call] = deque()
         # Holding every task keeps the garbage collector from unwinding those of a dead process.
@@ -103,7 +120,7 @@ class ProcessLoop(asyncio.BaseEventLoop):
 
     def deliver(self, call: Call) -> None:
         """For the scheduler: a timer is due, or something has arrived from outside the process."""
-        if call.callback is not None and self._process.returncode is None:
+        if call.callback is not None and self.process.returncode is None:
             self._calls.append(call)
             if not self._has_turn:
                 self._take_turn()
@@ -115,7 +132,7 @@ class ProcessLoop(asyncio.BaseEventLoop):
 
     def _take_turn(self, _: object = None) -> None:
         calls, self._has_turn = self._calls, True
-        self._process.enter()
+        self.process.enter()
         for _ in range(_CALLS_A_TURN_MAX):
             if not calls or self._is_held:
                 self._has_turn, self._busy_turns = False, 0
@@ -128,13 +145,13 @@ class ProcessLoop(asyncio.BaseEventLoop):
             except Killed:
                 pass
             except SystemExit as error:
-                self._process.end(error)
+                self.process.end(error)
             except (Exception, asyncio.CancelledError) as error:
                 message = f"Exception in callback {call.callback!r}"
                 self.call_exception_handler({"message": message, "exception": error})
         self._has_turn, self._busy_turns = False, self._busy_turns + 1
         if self._busy_turns > _BUSY_TURNS_MAX:
-            self._process.refuse("is busy without end, and never waits", "let its loop sleep")
+            self.process.refuse("is busy without end, and never waits", "let its loop sleep")
         self._ask_for_turn(self._scheduler.now_us + _BUSY_TURN_US)
 
     # The rest is asyncio's interface.
@@ -147,7 +164,7 @@ class ProcessLoop(asyncio.BaseEventLoop):
         self._debug = False
 
     def is_running(self) -> bool:
-        return self._process.returncode is None
+        return self.process.returncode is None
 
     def call_soon(
         self, callback: Callable[[*Ts], object], *arguments: *Ts, context: Context | None = None
@@ -198,23 +215,23 @@ class ProcessLoop(asyncio.BaseEventLoop):
     def run_in_executor(
         self, executor: Any, func: Callable[[*Ts], Any], *arguments: *Ts
     ) -> asyncio.Future[Any]:
-        return self._process.threads.submit(executor, lambda: func(*arguments))
+        return self.process.submit(executor, lambda: func(*arguments))
 
     async def create_connection(
         self, protocol_factory: Any, host: Any = None, port: Any = None, **options: Any
     ) -> Any:
-        return await self._process.network.connect(self._process, protocol_factory, host, port)
+        return await self.process.connect(protocol_factory, host, port)
 
     async def create_server(
         self, protocol_factory: Any, host: Any = None, port: Any = None, **options: Any
     ) -> Any:
-        return self._process.network.listen(self._process, protocol_factory, port)
+        return self.process.listen(protocol_factory, port)
 
     def _refuse_socket(self, *arguments: Any, **options: Any) -> NoReturn:
-        self._process.refuse(*SOCKET)
+        self.process.refuse(*SOCKET)
 
     def _refuse_program(self, *arguments: Any, **options: Any) -> NoReturn:
-        self._process.refuse(*PROGRAM)
+        self.process.refuse(*PROGRAM)
 
     add_reader = add_writer = _refuse_socket  # type: ignore[assignment]
     sock_connect = sock_accept = sock_recv = _refuse_socket

@@ -1,7 +1,6 @@
 """Gives nats-py the simulation's clock and dice, for which it has no parameters.
 
-If a release of nats-py moves one of these names, patching it fails. If it adds another source of
-chance, the test of the digest fails.
+If a release of nats-py moves one of these names, patching it fails.
 """
 
 from collections.abc import Callable, Iterator

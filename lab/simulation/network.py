@@ -3,22 +3,17 @@
 import asyncio
 import errno
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextvars import copy_context
 from itertools import count
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from .confinement import LOOPBACK, SOCKET
-from .loop import Call
+from .loop import Call, ProcessLoop, ProtocolFactory
 from .scheduler import Scheduler
-
-if TYPE_CHECKING:
-    from .process import Process
 
 LATENCY_S_MEAN = 0.0005
 _FIRST_PORT = 4222
-
-ProtocolFactory = Callable[[], asyncio.Protocol]
 
 
 class Network:
@@ -43,7 +38,7 @@ class Network:
         """Reset a process's connections, and refuse new ones until each cut has been mended."""
         self._cuts[name] += 1
         for end in list(self._ends):
-            if name in (end.process.name, end.peer.process.name):
+            if name in (end.name, end.peer.name):
                 end.lose(ConnectionResetError(errno.ECONNRESET, "Connection reset by peer"))
 
     def mend(self, name: str) -> None:
@@ -58,25 +53,25 @@ class Network:
         for end in list(self._ends):
             end.arrive_later()
 
-    def listen(self, process: "Process", factory: ProtocolFactory, port: int) -> "_Listener":
+    def listen(self, loop: ProcessLoop, factory: ProtocolFactory, port: int) -> "_Listener":
         if self._ports.get(port):
             raise OSError(errno.EADDRINUSE, f"port {port} is in use")
-        listener = self._ports[port] = _Listener(process, factory)
+        listener = self._ports[port] = _Listener(loop, factory)
         return listener
 
     async def connect(
-        self, process: "Process", factory: ProtocolFactory, host: str | None, port: int | None
+        self, loop: ProcessLoop, factory: ProtocolFactory, host: str | None, port: int | None
     ) -> tuple[asyncio.Transport, asyncio.Protocol]:
         if host not in LOOPBACK or port not in self._ports:
-            process.refuse(f"{SOCKET[0]} to {host}:{port}", SOCKET[1])
+            loop.process.refuse(f"{SOCKET[0]} to {host}:{port}", SOCKET[1])
         await asyncio.sleep(self.latency_us() / 1e6)
         listener = self._ports[port]
-        if not listener or self._cuts[process.name] or self._cuts[listener.process.name]:
+        if not listener or any(self._cuts[one.process.name] for one in (loop, listener.loop)):
             raise ConnectionRefusedError(errno.ECONNREFUSED, f"Connect call failed {host, port}")
-        near, far = _End(self, process), _End(self, listener.process)
+        near, far = _End(self, loop), _End(self, listener.loop)
         near.peer, far.peer = far, near
         self._ends |= {near: None, far: None}
-        listener.process.loop.call_soon(far.open, listener.factory)
+        listener.loop.call_soon(far.open, listener.factory)
         near.open(factory)
         return near, near.get_protocol()
 
@@ -85,7 +80,7 @@ class Network:
 
     def is_silenced(self, end: "_End") -> bool:
         silences = self._silences
-        return bool(silences and (silences[end.process.name] or silences[end.peer.process.name]))
+        return bool(silences and (silences[end.name] or silences[end.peer.name]))
 
     def forget(self, end: "_End") -> None:
         del self._ends[end]
@@ -94,13 +89,13 @@ class Network:
 class _Listener:
     """What `create_server` returns. It is false once it has stopped listening."""
 
-    def __init__(self, process: "Process", factory: ProtocolFactory) -> None:
-        self.process = process
+    def __init__(self, loop: ProcessLoop, factory: ProtocolFactory) -> None:
+        self.loop = loop
         self.factory = factory
         self._is_closed = False
 
     def __bool__(self) -> bool:
-        return not self._is_closed and self.process.returncode is None
+        return not self._is_closed and self.loop.is_running()
 
     def close(self) -> None:
         self._is_closed = True
@@ -115,15 +110,16 @@ class _End(asyncio.Transport):
     peer: "_End"
     _protocol: asyncio.Protocol
 
-    def __init__(self, network: Network, process: "Process") -> None:
+    def __init__(self, network: Network, loop: ProcessLoop) -> None:
         super().__init__()
-        self.process = process
+        self.loop = loop
+        self.name = loop.process.name
         self._network = network
         self._context = copy_context()
         # What is on its way to this end. An empty part is the end of the stream.
         self._incoming: deque[bytes] = deque()
         self._is_arriving = self._is_paused = self._is_closed = False
-        self._withdraw = process.at_exit(self.close)
+        self._withdraw = loop.process.at_exit(self.close)
 
     def open(self, factory: ProtocolFactory) -> None:
         self._protocol, self._context = factory(), copy_context()
@@ -134,7 +130,7 @@ class _End(asyncio.Transport):
             self._is_closed = True
             self._withdraw()
             self._network.forget(self)
-            self.process.loop.call_soon(lambda: self._protocol.connection_lost(error))
+            self.loop.call_soon(lambda: self._protocol.connection_lost(error))
 
     def arrive_later(self) -> None:
         """What is sent before the arrival comes along with it, as in one packet."""
@@ -142,7 +138,7 @@ class _End(asyncio.Transport):
             self._is_arriving = True
             scheduler, call = self._network.scheduler, Call(self._arrive, (), self._context)
             when_us = scheduler.now_us + self._network.latency_us()
-            scheduler.at(when_us, self.process.loop.deliver, call)
+            scheduler.at(when_us, self.loop.deliver, call)
 
     def _receive(self, data: bytes) -> None:
         if not self._is_closed:

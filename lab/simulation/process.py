@@ -4,24 +4,48 @@ import asyncio
 import fcntl
 import signal
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor
 from contextlib import suppress
 from contextvars import Context
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from .errors import Killed
-from .loop import ProcessLoop
+from .loop import ProcessLoop, ProtocolFactory
+from .network import Network
+from .scheduler import Scheduler
 from .threads import Threads
 
-if TYPE_CHECKING:
-    from .world import World
-
 Main = Callable[[], Coroutine[Any, Any, Any]]
+
+
+# Above any real pid, so that a simulated one in a run's files never names a real process.
+_FIRST_PID = 5_000_001
+
+
+class Kernel:
+    """What all processes share."""
+
+    # The one whose code is running.
+    running: "Process"
+
+    def __init__(self, scheduler: Scheduler, network: Network) -> None:
+        self.scheduler = scheduler
+        self.network = network
+        # Every life of every process, in the order of their starts.
+        self.processes: list[Process] = []
+        # The process that last locked each file descriptor.
+        self.lock_holders: dict[int, Process] = {}
+
+    def spawn(self, name: str, main: Main) -> "Process":
+        process = Process(self, name, _FIRST_PID + len(self.processes), main)
+        self.processes.append(process)
+        return process
 
 
 class Process:
     """To whoever starts it, it looks like one of asyncio's subprocesses."""
 
-    def __init__(self, world: "World", name: str, pid: int, main: Main) -> None:
+    def __init__(self, kernel: Kernel, name: str, pid: int, main: Main) -> None:
         self.name = name
         self.pid = pid
         self.returncode: int | None = None
@@ -30,11 +54,10 @@ class Process:
         # How far its calendar is ahead of the true one. It can be changed at any time.
         self.skew_s = 0.0
         # For the ids that its code makes.
-        self.dice = world.scheduler.dice(f"ids of {pid}")
-        self.network = world.network
-        self.loop = ProcessLoop(self, world.scheduler)
-        self.threads = Threads(self, world.scheduler.dice(f"threads of {pid}"))
-        self._world = world
+        self.dice = kernel.scheduler.dice(f"ids of {pid}")
+        self.loop = ProcessLoop(self, kernel.scheduler)
+        self.threads = Threads(self.loop, kernel.scheduler.dice(f"threads of {pid}"))
+        self._kernel = kernel
         self._at_exit: dict[Callable[[], object], None] = {}
         # A process inherits no context variables from the one that starts it.
         self.main = Context().run(lambda: self.loop.create_task(main(), name=name))
@@ -42,12 +65,12 @@ class Process:
 
     def time_ns(self) -> int:
         """Its own idea of the date."""
-        return 1000 * (self._world.scheduler.calendar_us + round(self.skew_s * 1e6))
+        return 1000 * (self._kernel.scheduler.calendar_us + round(self.skew_s * 1e6))
 
     def sleep(self, seconds: float) -> None:
         """In place of `time.sleep`. Outside blocking work, it holds up every process."""
         if not self.threads.sleep(seconds):
-            self._world.scheduler.now_us += int(seconds * 1e6) + 1
+            self._kernel.scheduler.now_us += int(seconds * 1e6) + 1
 
     def freeze(self) -> None:
         self.loop.hold()
@@ -104,15 +127,26 @@ class Process:
         self._at_exit[release] = None
         return lambda: self._at_exit.pop(release, None)
 
+    # The rest is for its loop, and for confinement.py.
+
+    def submit(self, executor: Executor | None, job: Callable[[], object]) -> asyncio.Future[Any]:
+        return self.threads.submit(executor, job)
+
+    def listen(self, factory: ProtocolFactory, port: int) -> object:
+        return self._kernel.network.listen(self.loop, factory, port)
+
+    async def connect(self, factory: ProtocolFactory, host: str, port: int) -> object:
+        return await self._kernel.network.connect(self.loop, factory, host, port)
+
     def note_lock(self, descriptor: int) -> None:
-        self._world.lock_holders[descriptor] = self
+        self._kernel.lock_holders[descriptor] = self
 
     def refuse(self, deed: str, remedy: str) -> NoReturn:
-        self._world.scheduler.refuse(f"{self.name} {deed}, which cannot be simulated; {remedy}")
+        self._kernel.scheduler.refuse(f"{self.name} {deed}, which cannot be simulated; {remedy}")
 
     def enter(self) -> None:
         """Make it the process whose code is running."""
-        self._world.running = self
+        self._kernel.running = self
         asyncio._set_running_loop(self.loop)
 
     def _on_main_done(self, main: asyncio.Task[Any]) -> None:
@@ -125,8 +159,8 @@ class Process:
         self.loop.hold()
         for release in reversed(list(self._at_exit)):
             release()
-        for descriptor, holder in list(self._world.lock_holders.items()):
+        for descriptor, holder in list(self._kernel.lock_holders.items()):
             if holder is self:
                 with suppress(OSError):  # It may have closed the file since.
                     fcntl.flock(descriptor, fcntl.LOCK_UN)
-                del self._world.lock_holders[descriptor]
+                del self._kernel.lock_holders[descriptor]

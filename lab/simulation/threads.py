@@ -16,13 +16,11 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import confinement
 from .errors import Killed
-
-if TYPE_CHECKING:
-    from .process import Process
+from .loop import ProcessLoop
 
 DELAY_S_MEAN = 0.0005
 # In real time.
@@ -34,8 +32,8 @@ _Job = tuple[Callable[[], object], asyncio.Future[Any]]
 class Threads:
     """The threads of one process. An executor only names a thread; it is never asked to run."""
 
-    def __init__(self, process: "Process", dice: Random) -> None:
-        self._process = process
+    def __init__(self, loop: ProcessLoop, dice: Random) -> None:
+        self._loop = loop
         self._dice = dice
         self._all: list[_Thread] = []
         self._pool: list[_Thread] = []
@@ -43,8 +41,8 @@ class Threads:
 
     def submit(self, executor: Executor | None, work: Callable[[], object]) -> asyncio.Future[Any]:
         """An executor's jobs run one after the other. Those without one wait for no other."""
-        future = self._process.loop.create_future()
-        if self._process.returncode is None:
+        future = self._loop.create_future()
+        if self._loop.is_running():
             thread = self._free_thread() if executor is None else self._thread_of(executor)
             thread.add((work, future))
         return future
@@ -74,16 +72,16 @@ class Threads:
         return self._of_executor[executor]
 
     def _new_thread(self) -> "_Thread":
-        self._all.append(_Thread(self._process, partial(self._dice.expovariate, 1 / DELAY_S_MEAN)))
+        self._all.append(_Thread(self._loop, partial(self._dice.expovariate, 1 / DELAY_S_MEAN)))
         with confinement.lifted():
             self._all[-1].start()
         return self._all[-1]
 
 
 class _Thread(threading.Thread):
-    def __init__(self, process: "Process", delay_s: Callable[[], float]) -> None:
-        super().__init__(name=f"simulated {process.name}", daemon=True)
-        self._process = process
+    def __init__(self, loop: ProcessLoop, delay_s: Callable[[], float]) -> None:
+        super().__init__(name=f"simulated {loop.process.name}", daemon=True)
+        self._loop = loop
         self._delay_s = delay_s
         # The first is the one that is under way.
         self._jobs: deque[_Job] = deque()
@@ -111,7 +109,7 @@ class _Thread(threading.Thread):
             self.join(JOB_S_MAX)
 
     def _later(self, callback: Callable[[], object]) -> None:
-        self._process.loop.call_later(self._delay_s(), callback)
+        self._loop.call_later(self._delay_s(), callback)
 
     def _begin(self) -> None:
         if self._jobs[0][1].cancelled():
@@ -123,7 +121,7 @@ class _Thread(threading.Thread):
         self._is_stuck = True
         self._may_run.release()
         if not self._has_paused.acquire(timeout=JOB_S_MAX):
-            self._process.refuse(
+            self._loop.process.refuse(
                 f"has blocked a thread for {JOB_S_MAX:g} s of real time",
                 "nothing else runs meanwhile, so it must not wait for anything",
             )
@@ -146,13 +144,13 @@ class _Thread(threading.Thread):
     # The rest runs on the thread itself.
 
     def run(self) -> None:
-        with confinement.confined(lambda: self._process):
+        with confinement.confined(lambda: self._loop.process):
             self._may_run.acquire()
             while not self._is_closed:
                 self._pause(partial(self._later, self._work()))
 
     def sleep(self, seconds: float) -> None:
-        self._pause(partial(self._process.loop.call_later, seconds, self._resume))
+        self._pause(partial(self._loop.call_later, seconds, self._resume))
         if self._is_closed:
             raise Killed
 

@@ -30,7 +30,7 @@ from .confinement import confined, refusing_threads
 from .errors import SimulationError
 from .nats_py import repeatable_nats_py
 from .network import Network
-from .process import Main, Process
+from .process import Kernel, Process
 from .scheduler import START_US, Scheduler
 
 T = TypeVar("T")
@@ -38,28 +38,21 @@ T = TypeVar("T")
 BEGINS = datetime(2030, 1, 1, tzinfo=UTC)
 PATIENCE_S = 300.0
 LIMIT_S = 4 * 3600.0
-# Above any real pid, so that a simulated one in a run's files never names a real process.
-_FIRST_PID = 5_000_001
 _STEPS_BETWEEN_COLLECTIONS = 100_000
 _CALLS_SHOWN_MAX = 3
 
 
 class World:
-    # The process whose code is running.
-    running: Process
-
     def __init__(self, seed: int, *, begins: datetime = BEGINS) -> None:
         self.scheduler = Scheduler(seed, begins)
         self.network = Network(self.scheduler)
-        # Every life of every process, in the order of their starts.
-        self.processes: list[Process] = []
-        # The process that last locked each file descriptor.
-        self.lock_holders: dict[int, Process] = {}
+        self._kernel = Kernel(self.scheduler, self.network)
+        self.processes = self._kernel.processes
+        self.spawn = self._kernel.spawn
 
-    def spawn(self, name: str, main: Main) -> Process:
-        process = Process(self, name, _FIRST_PID + len(self.processes), main)
-        self.processes.append(process)
-        return process
+    @property
+    def running(self) -> Process:
+        return self._kernel.running
 
     def run(
         self,
@@ -76,7 +69,7 @@ class World:
         virtual, and leaps of the calendar do not count.
         """
         with self._taking_over():
-            self.running = story = self.spawn(name, main)
+            self._kernel.running = story = self.spawn(name, main)
             try:
                 self._run_until_exit(story, round(patience_s * 1e6), round(limit_s * 1e6))
             finally:

@@ -103,6 +103,18 @@ def test_the_unknown_ends_the_run(call, said):
         play(lambda world, server, broker: call(broker.js))
 
 
+def test_nats_py_times_its_calls_by_the_virtual_clock():
+    async def story(world, server, broker):
+        loop = asyncio.get_running_loop()
+        began = loop.time()
+        world.network.cut("broker")
+        await asyncio.sleep(1)
+        world.network.mend("broker")
+        assert began < broker.client._server_pool[0].last_attempt <= loop.time()
+
+    play(story)
+
+
 def test_the_digest_depends_on_the_seed_and_the_traffic_and_on_nothing_else():
     def digest(seed, directory="/one", body=b"x", wait_s=0.0):
         async def story(world, server, broker):
