@@ -2,12 +2,11 @@
 
 import asyncio
 import itertools
-import os
-import socket
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 
 from ..shared.errors import SagalabError, suggest
+from ..shared.host import this_host
 from ..shared.jetstream.broker import connect, patiently
 from ..shared.locks import file_lock
 from ..shared.process import open_process
@@ -37,7 +36,9 @@ async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> No
 
         def presence() -> Presence:
             duties = {runner.name: runner.duty() for one in served for runner in one.runners}
-            return Presence(node=name, host=socket.gethostname(), pid=os.getpid(), duties=duties)
+            return Presence(
+                node=name, host=this_host().name(), pid=this_host().pid(), duties=duties
+            )
 
         peers = Peers(process.broker, presence)
         served += [ServedType(process, saga, layouts, peers, answer, stack) for saga in sagas]

@@ -1,11 +1,12 @@
 """File locks. The system frees one when its holder dies, however it dies."""
 
 import fcntl
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
+
+from .host import monotonic, this_host
 
 
 @contextmanager
@@ -16,11 +17,11 @@ def file_lock(path: Path, *, wait: bool = False, patience_s: float = 0) -> Itera
     """
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with path.open("a") as file:
-        give_up_at = time.monotonic() + patience_s
+        give_up_at = monotonic() + patience_s
         while not (acquired := _try(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))):
-            if time.monotonic() >= give_up_at:
+            if monotonic() >= give_up_at:
                 break
-            time.sleep(0.01)
+            this_host().sleep(0.01)
         yield acquired
 
 

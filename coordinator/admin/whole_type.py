@@ -4,12 +4,12 @@ So clients need to know nothing of partitions.
 """
 
 import asyncio
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from ...shared.errors import SagalabError
+from ...shared.host import monotonic
 from ...shared.jetstream.rpc import NoAnswer, PartitionOutOfReach, Repartitioning, ask
 from ...shared.partitions import Partition, partition_of
 from ...shared.questions import Question, validated
@@ -45,14 +45,14 @@ class WholeType:
             return await self.status()
         if question.name in COMMANDS:
             return await self._command(question)
-        give_up_at = time.monotonic() + _CHANGE_S_MAX
+        give_up_at = monotonic() + _CHANGE_S_MAX
         while True:
             try:
                 return await self._query(question)
             except (Repartitioning, NoAnswer) as error:
                 if isinstance(error, NoAnswer) and not self._layout.is_changing:
                     raise
-                if time.monotonic() > give_up_at:
+                if monotonic() > give_up_at:
                     raise PartitionOutOfReach(str(error)) from None
             await asyncio.sleep(2 * LOOK_S)
 

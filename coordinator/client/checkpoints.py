@@ -2,13 +2,13 @@
 
 import asyncio
 import getpass
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
 from ...shared.errors import SagalabError
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import PATIENCE_S, RETRY_S, Broker
 from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.questions import Question
@@ -101,14 +101,14 @@ class Checkpoints:
     async def repartition(self, count: int, *, reason: str, wait: bool = True) -> Repartitioned:
         """Change the number of partitions. Once begun, the change needs no caller to finish."""
         done = await self._begin_repartition(count, reason)
-        give_up_at, problem = time.monotonic() + _COMMAND_S_MAX, None
+        give_up_at, problem = monotonic() + _COMMAND_S_MAX, None
         while wait:
             with suppress(NoAnswer):
                 status = await ask(self._broker, self._subject, reports.status(), timeout_s=2)
                 if status["counts"][-1] == count and not status["repartitioning"]:
                     break
                 problem = status["problem"]
-            if time.monotonic() > give_up_at:
+            if monotonic() > give_up_at:
                 cause = problem or "see `sagalab status`"
                 raise SagalabError(f"the change has begun, and is not finished yet: {cause}")
             await asyncio.sleep(RETRY_S)
@@ -121,24 +121,24 @@ class Checkpoints:
     async def _begin_repartition(self, count: int, reason: str) -> Repartitioned:
         """Asking twice is harmless, so this asks again while the lease changes hands."""
         command = repartition(count=count, who=self.who, reason=reason).given(partition=0)
-        give_up_at = time.monotonic() + PATIENCE_S
+        give_up_at = monotonic() + PATIENCE_S
         while True:
             try:
                 return await ask(self._broker, self._subject, command, timeout_s=_COMMAND_S_MAX)
             except NoAnswer:
-                if time.monotonic() > give_up_at:
+                if monotonic() > give_up_at:
                     raise
             await asyncio.sleep(RETRY_S)
 
     async def _wait_until_driven_from(self, store: str) -> None:
-        give_up_at = time.monotonic() + _TAKEOVER_S_MAX
-        while time.monotonic() < give_up_at:
+        give_up_at = monotonic() + _TAKEOVER_S_MAX
+        while monotonic() < give_up_at:
             with suppress(NoAnswer):  # Nobody answers while the lease changes hands.
                 status = await self._ask(reports.status(), timeout_s=2)
                 if status["store"] == store:
                     if status["driving"]:
                         return
-                    give_up_at = time.monotonic() + _TAKEOVER_S_MAX  # It is taking a snapshot.
+                    give_up_at = monotonic() + _TAKEOVER_S_MAX  # It is taking a snapshot.
             await asyncio.sleep(RETRY_S)
         raise SagalabError("the chosen coordinator has not taken over; see `sagalab status`")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import getpass
-import time
 import uuid
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -13,6 +12,8 @@ from pydantic import BaseModel
 
 from ...shared.errors import OutcomeUnknown, SagalabError
 from ...shared.faults.injector import Injector
+from ...shared.host import monotonic
+from ...shared.ids import random_hex
 from ...shared.jetstream.broker import Broker, connect, patiently
 from ...shared.jetstream.registry import read_registry
 from ...shared.jetstream.rpc import ask
@@ -131,14 +132,14 @@ class Client:
         Raises `SagaCancelled`, or a `TimeoutError`, which says nothing about the outcome.
         """
         _check_saga(saga, id)
-        began = time.monotonic()
+        began = monotonic()
         # However short the wait, there is time to find out that the saga has already ended.
         with suppress(OutcomeUnknown):
             view = await self.get(saga, id, timeout_s=_FIRST_LOOK_S)
             if view and view.ended:
                 return result_of(view)
         try:
-            async with asyncio.timeout(timeout_s and timeout_s - (time.monotonic() - began)):
+            async with asyncio.timeout(timeout_s and timeout_s - (monotonic() - began)):
                 while True:  # A reset or a dispute can reopen it between the two calls.
                     await self.wait(saga, id)
                     view = await self.get(saga, id, timeout_s=None)
@@ -239,7 +240,7 @@ class Client:
             raise SagalabError(
                 f"{definition.type} starts with {starters}, not {event.message_type}"
             )
-        saga_id = str(uuid.uuid4()) if saga_id is None else saga_id
+        saga_id = str(uuid.UUID(random_hex(32), version=4)) if saga_id is None else saga_id
         if not (through := definition.started_through):
             return PendingSend(definition.type, _envelope(event.message_type, saga_id, event))
         await self._check_registered(definition.type)

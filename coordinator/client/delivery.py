@@ -5,7 +5,6 @@ polls the coordinator, and resends a message that was lost.
 """
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from pydantic_core import from_json
 
 from ...shared.errors import OutcomeUnknown, SagalabError, StreamFull, describe
 from ...shared.faults.injector import Injector
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import Broker, NotPermitted
 from ...shared.jetstream.rpc import ask
 from ...shared.outbox.acks import Limit, Refusal
@@ -95,7 +95,7 @@ class PendingSend:
         queue.
         """
         wait_s = min(ASK_S * 2 ** min(len(self.message_ids), 10), RESEND_S_MAX)
-        return self.stored_at is not None and time.monotonic() >= self.stored_at + wait_s
+        return self.stored_at is not None and monotonic() >= self.stored_at + wait_s
 
     def is_for(self, saga_type: str, saga_id: str) -> bool:
         """A receipt for another saga is not for this message, even if the message id matches."""
@@ -244,7 +244,7 @@ class DeliveryTracker:
 
     def _on_stored(self, message: Outgoing) -> None:
         if send := self._sends.get(message.message_id):
-            send.stored_at = time.monotonic()
+            send.stored_at = monotonic()
 
     def _on_refused(self, message: Outgoing, refusal: Refusal) -> bool:
         send = self._sends.get(message.message_id)
@@ -299,7 +299,7 @@ class DeliveryTracker:
         overdue: dict[str, dict[str, list[PendingSend]]] = defaultdict(dict)
         for saga_type, saga_id in awaited:
             overdue[saga_type][saga_id] = []
-        stale_at = time.monotonic() - ASK_S
+        stale_at = monotonic() - ASK_S
         for send in set(self._sends.values()):
             if send.stored_at and send.stored_at < stale_at:
                 overdue[send.saga_type].setdefault(send.message.subject, []).append(send)

@@ -1,11 +1,11 @@
 """Notifications can be lost, so a client also polls. This decides when, and splits the requests."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import Broker
 from ...shared.jetstream.rpc import ask
 from ..processing.notifications import BODY_BYTES_MAX
@@ -31,7 +31,7 @@ class PollTimer:
         self._alarm = Alarm()
         self._is_urgent = False
         self._heard_at = 0.0
-        self._asked_at = time.monotonic()
+        self._asked_at = monotonic()
 
     def expect_notification(self, *, urgently: bool = False) -> None:
         self._began_waiting.set()
@@ -40,7 +40,7 @@ class PollTimer:
             self._alarm.ring()
 
     def note_notification(self) -> None:
-        self._heard_at = time.monotonic()
+        self._heard_at = monotonic()
 
     async def next_round(self) -> bool:
         """Wait until it is time to poll. Returns whether a caller asked to poll at once."""
@@ -48,14 +48,14 @@ class PollTimer:
             while not self._is_waiting():
                 await self._began_waiting.wait()
                 self._began_waiting.clear()
-            began = time.monotonic()
+            began = monotonic()
             await self._alarm.wait(ASK_S)
             is_urgent, self._is_urgent = self._is_urgent, False
             # While notifications keep coming, the coordinator is only busy, and polls would slow
             # it.
             is_busy = self._heard_at > began and began < self._asked_at + BUSY_ASK_S
             if is_urgent or not is_busy:
-                self._asked_at = time.monotonic()
+                self._asked_at = monotonic()
                 return is_urgent
 
 

@@ -1,9 +1,9 @@
 """Which log a client sends a message to. After a wrong guess, that log forwards it."""
 
 import asyncio
-import time
 from contextlib import suppress
 
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.registry import CHECK_S, Registry, read_entries
 from ...shared.partitions import partition_of
@@ -21,8 +21,8 @@ class Routes:
 
     async def log_of(self, saga_type: str, saga_id: str) -> str:
         """Only a client's first messages wait for the registry, and not for long."""
-        if time.monotonic() >= self._read_again_at:
-            self._read_again_at = time.monotonic() + CHECK_S
+        if monotonic() >= self._read_again_at:
+            self._read_again_at = monotonic() + CHECK_S
             self._reading = asyncio.create_task(self._read())
             self._first_read = self._first_read or self._reading
         if self._first_read and not self._first_read.done():

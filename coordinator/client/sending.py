@@ -4,9 +4,8 @@ A workflow knows a repeated message by its identity. Other sagas do not, so the 
 whether the message has arrived. If it is still in the log, the broker drops the repeat by its id.
 """
 
-import time
-
 from ...shared.errors import SagalabError
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import Broker
 from ...shared.wire.envelope import Envelope, fingerprint
 from ...shared.wire.messages import split_operation_id
@@ -55,13 +54,13 @@ async def send_to_key(
     may_be_repeat: bool,
 ) -> Receipt:
     """The receipt is that of the saga which has the key, if one has."""
-    message, began = send.message, time.monotonic()
+    message, began = send.message, monotonic()
     earlier = await _arrivals(broker, send) if may_be_repeat else Sendings()
     if refusal := _refuse_other_data(message, earlier):
         return refusal
 
     def left_s() -> float | None:
-        return timeout_s and max(timeout_s - (time.monotonic() - began), timeout_s / 10)
+        return timeout_s and max(timeout_s - (monotonic() - began), timeout_s / 10)
 
     async def ask_owner(claim: str) -> Receipt:
         """The key forwards the message, but gets no verdict on it. A second sending does, and the

@@ -6,7 +6,6 @@ To drive is to handle the log's records, send their commands and fire deadlines.
 import asyncio
 import logging
 import sqlite3
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import chain, islice
@@ -14,6 +13,7 @@ from itertools import chain, islice
 from ...shared.alarm import Alarm
 from ...shared.database import explain_sqlite
 from ...shared.errors import SagalabError
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, RETRY_S, broker_says
 from ...shared.jetstream.pull import RENEW_S
 from ...shared.jetstream.work_queue import WorkQueue, work_queue
@@ -193,9 +193,9 @@ class Holder:
         """Their attempts go through the log, so this waits until each has handled a record."""
         before = history.heads(self.store.reader, sagas)
         await self._wake_functions()
-        give_up_at = time.monotonic() + PATIENCE_S
+        give_up_at = monotonic() + PATIENCE_S
         while not before.items().isdisjoint(history.heads(self.store.reader, sagas).items()):
-            if time.monotonic() > give_up_at:
+            if monotonic() > give_up_at:
                 raise SagalabError("the attempt is queued, and has not been made yet")
             await asyncio.sleep(RETRY_S)
 

@@ -26,7 +26,6 @@ unless it would lose records by doing so (storage/lost_records.py).
 
 import asyncio
 import itertools
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -34,6 +33,7 @@ from nats.js.errors import NotFoundError
 from pydantic import BaseModel, model_validator
 
 from ...shared.errors import SagalabError
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, RETRY_S, Broker
 from ...shared.jetstream.kv import KvValue
 from ..core.records import Checkpoint
@@ -102,11 +102,11 @@ class Lease:
 
     @property
     def has_lapsed(self) -> bool:
-        return time.monotonic() >= self._valid_until
+        return monotonic() >= self._valid_until
 
     def is_vacant(self, *, may_be_behind: bool, node_id: str = "") -> bool:
         """Whether the last `look` found it released, or not renewed for a whole lease period."""
-        silent_s = time.monotonic() - self._seen_since
+        silent_s = monotonic() - self._seen_since
         if self.record.store is None:
             # The broker may have lost the lease and the log together. The last holder's store is
             # then the most complete, so a node that may be behind lets that one go first.
@@ -126,7 +126,7 @@ class Lease:
             self._revision, value = await self._value.read()
         self._seen = self._revision, self._broker.reconnects
         if self._seen != seen:
-            self._seen_since = time.monotonic()
+            self._seen_since = monotonic()
         self.record = LeaseRecord.model_validate_json(value or "{}")
         return self.record
 
@@ -145,11 +145,11 @@ class Lease:
         async with self._writing:
             while True:
                 with suppress(*OUTAGE):
-                    async with asyncio.timeout(max(self._valid_until - time.monotonic(), RETRY_S)):
+                    async with asyncio.timeout(max(self._valid_until - monotonic(), RETRY_S)):
                         if await self._swap(**changes()):
                             return
                         await self.look()  # A renewal that timed out may have landed.
-                if not self.is_mine or time.monotonic() >= self._valid_until:
+                if not self.is_mine or monotonic() >= self._valid_until:
                     raise LeaseLost
                 await asyncio.sleep(RETRY_S)
 
@@ -179,10 +179,10 @@ class Lease:
         return stamp_us is not None
 
     async def _swap(self, **changes: object) -> bool:
-        record, sent_at = self.record.model_copy(update=changes), time.monotonic()
+        record, sent_at = self.record.model_copy(update=changes), monotonic()
         revision = await self._value.swap(self._revision, record.model_dump_json().encode())
         if revision is not None:
             self.record, self._revision = record, revision
             self._valid_until = sent_at + self._lease_s
-            self._written_between = sent_at, time.monotonic()
+            self._written_between = sent_at, monotonic()
         return revision is not None

@@ -2,11 +2,11 @@
 
 import asyncio
 import sqlite3
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from ...shared.alarm import Alarm
+from ...shared.host import monotonic
 from ...shared.outbox.table import Outgoing, delete_sent, load_unsent
 from ...shared.partitions import FORWARD_KEY
 from ...shared.process import Process, together
@@ -84,7 +84,7 @@ class Outbox:
 
     def _on_acked(self, message: Outgoing) -> None:
         if not self._acked:
-            self._flush_at = time.monotonic() + FLUSH_S
+            self._flush_at = monotonic() + FLUSH_S
             self._alarm.ring()
         self._acked.append(message)
 
@@ -92,7 +92,7 @@ class Outbox:
         while True:
             if not self._acked:
                 await self._alarm.wait(_IDLE_S)
-            elif (left_s := self._flush_at - time.monotonic()) > 0:
+            elif (left_s := self._flush_at - monotonic()) > 0:
                 await asyncio.sleep(left_s)
             else:
                 with suppress(sqlite3.Error):  # The next record reports it, as a stall.

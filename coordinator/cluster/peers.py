@@ -1,7 +1,6 @@
 """Coordinators tell each other what they do, so that leases spread over those alive."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import blake2b
@@ -10,6 +9,7 @@ from typing import Literal
 from nats.aio.msg import Msg
 from pydantic import BaseModel
 
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ..storage.lost_records import LostRecords
 
@@ -79,7 +79,7 @@ class Peers:
         return self._describe().model_copy(update={"dir": self._dir})
 
     def others(self) -> list[Presence]:
-        since = time.monotonic() - _GONE_AFTER_S
+        since = monotonic() - _GONE_AFTER_S
         self._heard = {key: heard for key, heard in self._heard.items() if heard[0] > since}
         return [presence for _, presence in self._heard.values()]
 
@@ -118,6 +118,6 @@ class Peers:
         presence = Presence.model_validate_json(message.data)
         key = presence.id
         if key != self.id:
-            is_new, self._heard[key] = key not in self._heard, (time.monotonic(), presence)
+            is_new, self._heard[key] = key not in self._heard, (monotonic(), presence)
             if is_new:
                 await self._announce()

@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import sqlite3
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 
 from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.rpc import NoAnswer, answering
 from ...shared.process import Process, together
@@ -104,7 +104,7 @@ class Runner:
         with closing(self._handler_thread), naming_errors(self._store.path):
             while True:
                 self._standby = Standby(*parts, self._peers)
-                await self._standby.win(lambda: time.monotonic() >= self._yield_until)
+                await self._standby.win(lambda: monotonic() >= self._yield_until)
                 log.info("%s: %s holds the lease", self.name, self._process.name)
                 self._holder = Holder(*parts, self._peers)
                 try:
@@ -137,7 +137,7 @@ class Runner:
             log.warning("%s: the store refused a commit: another node has claimed it", self.name)
         except _HandOver as hand_over:
             log.info("%s: handing over to %s", self.name, hand_over)
-            self._yield_until = time.monotonic() + _YIELD_S
+            self._yield_until = monotonic() + _YIELD_S
             await self._release(holder, **hand_over.changes)
         except asyncio.CancelledError:
             await self._release(holder)

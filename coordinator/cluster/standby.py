@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import sqlite3
-import time
 from collections.abc import Callable
 from functools import partial
 
 from ...shared.alarm import Alarm
 from ...shared.database import explain_sqlite
 from ...shared.errors import SagalabError
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.jetstream.pull import RENEW_S
 from ...shared.process import Process
@@ -80,9 +80,7 @@ class Standby:
                 poll_s = settings.poll_interval * self._layout.idle_factor
                 look_s = min(poll_s, settings.lease / READS_PER_PERIOD, RENEW_S)
                 is_awaited = self._layout.is_changing or self._peers.is_offered(self._name)
-                next_look_at = time.monotonic() + (
-                    min(look_s, _PROMPT_LOOK_S) if is_awaited else look_s
-                )
+                next_look_at = monotonic() + (min(look_s, _PROMPT_LOOK_S) if is_awaited else look_s)
                 try:
                     record = await self._lease.look()
                     may_be_behind = record.store is None and await self._may_be_behind()
@@ -102,7 +100,7 @@ class Standby:
                     self.obstacle = (
                         f"cannot bring {self._store.path} up to date: {explain_sqlite(error)}"
                     )
-                await asyncio.sleep(next_look_at - time.monotonic())
+                await asyncio.sleep(next_look_at - monotonic())
         finally:
             await self._processor.close()
 
@@ -204,17 +202,17 @@ class Standby:
     def _is_time_to_compare(self, generation: Generation) -> bool:
         """At once with another holder or generation, and otherwise from time to time."""
         against = self._lease.record.store, generation.name, self._broker.reconnects
-        now = time.monotonic()
+        now = monotonic()
         if against == self._compared[0] and now < self._compared[1] + COMPARE_S:
             return False
         self._compared = against, now
         return True
 
     async def _follow(self, limit: Checkpoint, until: float) -> str | None:
-        reader, began_at = self._processor.reader, time.monotonic()
+        reader, began_at = self._processor.reader, monotonic()
         if reader.checkpoint != self._store.checkpoint:  # Another node has followed in this store.
             await self._processor.restart()
-        while reader.checkpoint.position < limit.position and time.monotonic() < until:
+        while reader.checkpoint.position < limit.position and monotonic() < until:
             if await self._processor.step(limit):
                 continue
             if (stall := self._processor.stall) and stall.kind == "store":
@@ -223,5 +221,5 @@ class Standby:
                 # It can get no further. That is no obstacle to taking over: as the holder, it shows
                 # the stall and takes the operator's commands that mend it.
                 return None
-            await self._alarm.wait(until - time.monotonic())
+            await self._alarm.wait(until - monotonic())
         return CATCHING_UP if reader.checkpoint.position < limit.position else None

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Iterator, Sequence
 
 from ...shared.errors import SagalabError
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.kv import KvValue
 from ...shared.jetstream.registry import (
@@ -74,13 +74,13 @@ async def stay_registered(
 
     Only partition 0's holder does so, because a standby may run code that handles other events.
     """
-    logged, count, check_at = None, 1, time.monotonic() + CHECK_S
+    logged, count, check_at = None, 1, monotonic() + CHECK_S
     while True:
         await asyncio.sleep(_COUNT_CHECK_S)
-        is_due = time.monotonic() >= check_at or (layout.is_settled and layout.count != count)
+        is_due = monotonic() >= check_at or (layout.is_settled and layout.count != count)
         if not (is_due and is_holder()):
             continue
-        check_at = time.monotonic() + CHECK_S
+        check_at = monotonic() + CHECK_S
         count = layout.count if layout.is_settled else count
         try:
             entry = (await read_entries(broker)).sagas.get(definition.type)

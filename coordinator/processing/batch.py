@@ -1,10 +1,10 @@
 """Runs the decision core over a batch of records, in memory, on a handler thread."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 
+from ...shared.host import monotonic
 from ...shared.outbox.table import Outgoing
 from ...shared.partitions import Partition, partition_of
 from ...shared.tracing.spans import now_us
@@ -121,7 +121,7 @@ class Batch:
     forwards: list[tuple[int, Outgoing]] = field(default_factory=list)
     # What is being handled: one of the `items`, or an orphan that it has released.
     current: Item | None = None
-    began_at: float = field(default_factory=time.monotonic)
+    began_at: float = field(default_factory=monotonic)
     abandoned: bool = False
 
     def run(self) -> None:
@@ -164,7 +164,7 @@ class Batch:
 
     def _take(self, item: Item, before: Instance | None) -> Entry | None:
         """None if the record has to wait with a parked saga."""
-        self.current, self.began_at = item, time.monotonic()
+        self.current, self.began_at = item, monotonic()
         if self.parked or self.to_park or self.skips or self.refused:
             identity = item.record.identity
             # A record that names no saga is parked alone, under a name that no saga can have.

@@ -1,6 +1,6 @@
 """The broker's time, as a coordinator knows it without reading its own wall clock."""
 
-import time
+from ...shared.host import monotonic
 
 
 class BrokerClock:
@@ -28,4 +28,4 @@ class BrokerClock:
         return int(1e6 * moment) + self._offset_us
 
     def now_us(self) -> int:
-        return self.time_us(time.monotonic())
+        return self.time_us(monotonic())

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +9,7 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from ...shared.errors import SagalabError
+from ...shared.host import monotonic
 from ...shared.outbox.table import Outgoing
 from ...shared.values import format_duration
 from ..core.records import Checkpoint, Entry, Item, Waiting
@@ -64,7 +64,7 @@ class HandlerThread:
 
         def check_time() -> None:
             nonlocal timer
-            left_s = batch.began_at + self._timeout_s - time.monotonic()
+            left_s = batch.began_at + self._timeout_s - monotonic()
             if left_s > 0:
                 timer = loop.call_later(left_s, check_time)
             else:

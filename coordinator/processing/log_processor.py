@@ -2,13 +2,13 @@
 
 import logging
 import sqlite3
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 
 from ...shared.database import REBUILD, explain_sqlite, is_damage
 from ...shared.errors import describe
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.tracing.spans import Span, now_us, store_spans
 from ..core.records import Checkpoint, Record
@@ -61,7 +61,7 @@ class LogProcessor:
         before_handling: Callable[[], Awaitable[object]] | None = None,
     ) -> bool:
         """One pass, up to `limit` if there is one. Returns whether to go on at once."""
-        if time.monotonic() < self._retry_at:
+        if monotonic() < self._retry_at:
             return False
         try:
             records = await self.reader.peek(self._process.settings.batch_size)
@@ -134,8 +134,8 @@ class LogProcessor:
 
     async def _stall(self, stall: Stall, span: Span | None = None) -> None:
         """Only a new stall is written and logged; each retry of it is not."""
-        self._retry_at = time.monotonic() + 0.9 * self._process.settings.poll_interval
-        previous, self.stall, self._stalled_at = self.stall, stall, time.monotonic()
+        self._retry_at = monotonic() + 0.9 * self._process.settings.poll_interval
+        previous, self.stall, self._stalled_at = self.stall, stall, monotonic()
         if previous and (previous.kind, previous.position) == (stall.kind, stall.position):
             stall.since_us = previous.since_us
             if previous.error == stall.error:

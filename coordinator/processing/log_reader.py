@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -11,6 +10,7 @@ from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
 from ...shared.errors import SagalabError
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, Broker, broker_says
 from ...shared.jetstream.kv import NO_MESSAGE
 from ...shared.jetstream.pull import RENEW_S, Delivery, Pull
@@ -85,11 +85,11 @@ class LogReader:
                 return await self.peek(count)  # A delivery was lost on the way.
             self._records.append(Record(delivery.sequence, delivery.time_us, message.data))
             if not delivery.pending:
-                self._tail = delivery.sequence, time.monotonic()
+                self._tail = delivery.sequence, monotonic()
         await pull.ask(self._channel.stream, self._consumer)
         if pull.problem or self._records:  # A new consumer has yet to be refused.
             self._problem = pull.problem
-        if not self._records and time.monotonic() >= self._check_at:
+        if not self._records and monotonic() >= self._check_at:
             await self._check_idle()
         return self._records[:count]
 
@@ -97,7 +97,7 @@ class LogReader:
         if count:
             self.checkpoint = self._records[count - 1].checkpoint
             del self._records[:count]
-            self._check_at = time.monotonic() + self.idle_check_s
+            self._check_at = monotonic() + self.idle_check_s
             self._was_behind = False
             if self._tail[0] <= self.checkpoint.position:
                 self.caught_up_at = max(self.caught_up_at, self._tail[1])
@@ -169,17 +169,17 @@ class LogReader:
             raise
         self._pull = Pull(self._broker, 2 * self._broker.settings.batch_size, self._on_arrival)
         await self._pull.open()
-        self._check_at = time.monotonic() + self.idle_check_s
+        self._check_at = monotonic() + self.idle_check_s
         return self._pull
 
     async def _check_idle(self) -> None:
-        asked_at = time.monotonic()
+        asked_at = monotonic()
         try:
             last = await self.verify()
         except LogDamaged:
             await self.close()
             raise
-        self._check_at = time.monotonic() + 0.9 * self.idle_check_s
+        self._check_at = monotonic() + 0.9 * self.idle_check_s
         behind = last > self.checkpoint.position and not (self._pull and self._pull.buffer)
         if last == self.checkpoint.position:
             self.caught_up_at = asked_at

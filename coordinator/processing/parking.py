@@ -17,12 +17,12 @@ the function is no longer parked.
 import asyncio
 import logging
 import sqlite3
-import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import NamedTuple
 
 from ...shared.alarm import Alarm
+from ...shared.host import monotonic
 from ...shared.tracing.spans import Span
 from ..core.records import Checkpoint, HandlingFailure
 from ..migrations.leases import find_parked
@@ -110,14 +110,14 @@ class Parking:
                 with suppress(sqlite3.Error):  # The next record reports it, as a stall.
                     await self.try_again(saga, between_passes)
             retries = [self._backoff.get(saga, (0, 0))[1] for saga in self._pipeline.parked_on]
-            await self._alarm.wait(min(retries) - time.monotonic() if retries else RETRY_S_MAX)
+            await self._alarm.wait(min(retries) - monotonic() if retries else RETRY_S_MAX)
 
     def recheck(self) -> None:
         """Sagas may have been parked outside the log, by moving here from another partition."""
         self._alarm.ring()
 
     def due(self) -> list[str]:
-        now, parked_on = time.monotonic(), self._pipeline.parked_on
+        now, parked_on = monotonic(), self._pipeline.parked_on
         self._backoff = {saga: its for saga, its in self._backoff.items() if saga in parked_on}
         return [
             saga
@@ -196,7 +196,7 @@ class Parking:
     def _back_off(self, saga: str) -> None:
         earlier = self._backoff.get(saga)
         wait_s = min(2 * earlier.wait_s, RETRY_S_MAX) if earlier else self._settings.poll_interval
-        self._backoff[saga] = _Backoff(wait_s, time.monotonic() + wait_s)
+        self._backoff[saga] = _Backoff(wait_s, monotonic() + wait_s)
 
 
 class _Overtaken(Exception):

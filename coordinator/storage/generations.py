@@ -1,8 +1,8 @@
 """Changes to a store that are not in the log. Each is recorded, and starts a new generation."""
 
-import secrets
 import sqlite3
 
+from ...shared.ids import random_hex
 from ...shared.tracing.spans import now_us
 from ..core.records import Checkpoint
 from .metadata import Floor, change_metadata, read_metadata
@@ -44,7 +44,7 @@ def record_skip(
 def begin_generation(db: sqlite3.Connection, **changes: object) -> None:
     metadata = read_metadata(db)
     current = metadata.generation
-    following = {"number": current.number + 1, "id": secrets.token_hex(8), **changes}
+    following = {"number": current.number + 1, "id": random_hex(16), **changes}
     db.execute("DELETE FROM resumed_functions")
     ancestors = [*metadata.ancestors, current.name][-_ANCESTORS_MAX:]
     generation = current.model_copy(update=following)

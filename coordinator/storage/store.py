@@ -1,6 +1,5 @@
 """A partition's SQLite file, and the claim that decides who may write to it."""
 
-import secrets
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import (
@@ -15,6 +14,7 @@ from typing import TypeVar
 
 from ...shared.database import Database, connect_reader, explain_sqlite, open_database
 from ...shared.errors import SagalabError
+from ...shared.ids import random_hex
 from ...shared.partitions import Partition
 from ...shared.settings import Settings
 from ...shared.tracing.spans import expire_spans, now_us
@@ -85,7 +85,7 @@ class SagaStore:
 
     async def claim(self, extra_work: ExtraWork = _no_extra_work) -> None:
         """Write a new write token, so that from now on no earlier holder can commit."""
-        self._claim, self._extra_work = secrets.token_hex(8), extra_work
+        self._claim, self._extra_work = random_hex(16), extra_work
         await self.database.transaction(
             lambda db: db.execute("UPDATE control SET claim = ?", (self._claim,)).close()
         )

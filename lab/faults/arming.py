@@ -1,12 +1,12 @@
 """Adds a rule to a running lab's fault plan, and releases or clears rules."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 
 from ...shared import SagalabError
 from ...shared.faults.injector import REFRESH_S
 from ...shared.faults.rules import Armed, Rule
+from ...shared.host import wall_time
 from ..reading.view import LabView
 from .vocabulary import Vocabulary, check_lab_allows
 
@@ -22,7 +22,7 @@ async def add_fault(view: LabView, rule: Rule) -> Armed:
     checked = Vocabulary(view.app, view.saga_types, processes or view.participants).check(rule)
     with view.board().editing() as plan:
         plan.numbers_used += 1
-        plan.rules.append(Armed(number=plan.numbers_used, rule=checked, since=time.time()))
+        plan.rules.append(Armed(number=plan.numbers_used, rule=checked, since=wall_time()))
     await _take_effect()
     return plan.rules[-1]
 

@@ -1,7 +1,6 @@
 """The `fill` fault: a stream's limit is lowered to what it holds, so the broker refuses more."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -9,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from nats.aio.msg import Msg
 from nats.js import api
 
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, RETRY_S, Broker
 from ...shared.wire.subjects import Channel
 
@@ -96,13 +96,13 @@ async def _change_limit(
 
 async def _stable_size(broker: Broker, channel: Channel) -> int:
     """The stream's size, once it has stopped growing and the reachable replicas have caught up."""
-    last, give_up_at = None, time.monotonic() + PATIENCE_S
+    last, give_up_at = None, monotonic() + PATIENCE_S
     while True:
         await asyncio.sleep(_SETTLE_S)
         info = await broker.js.stream_info(channel.stream)
         replicas = (info.cluster.replicas if info.cluster else None) or ()
         is_level = all(replica.current and not replica.lag for replica in replicas)
-        if last == info.state.last_seq and (is_level or time.monotonic() > give_up_at):
+        if last == info.state.last_seq and (is_level or monotonic() > give_up_at):
             return info.state.bytes
         last = info.state.last_seq
 

@@ -9,7 +9,6 @@ import asyncio
 import math
 import shutil
 import signal
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +16,7 @@ from contextlib import contextmanager, suppress
 from ...coordinator.cluster.lease import LeaseRecord
 from ...shared.faults.board import Firing
 from ...shared.faults.rules import STORAGE_FAULTS, Armed, Rule
+from ...shared.host import monotonic, wall_time
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.kv import KvValue
 from ...shared.tracing.spans import now_us
@@ -82,7 +82,7 @@ class ProcessFaults:
     async def _inject(self, armed: Armed) -> None:
         assert armed.since
         rule = armed.rule
-        await asyncio.sleep(armed.since + rule.at - time.time())
+        await asyncio.sleep(armed.since + rule.at - wall_time())
         if rule.do in STORAGE_FAULTS:
             return await self.storage_faults.inject(armed)
         # If the process is down, wait until it is back, so that a slow restart does not skip the
@@ -134,7 +134,7 @@ class ProcessFaults:
 
     async def _last(self, firing: Firing, lasts_s: float) -> None:
         """Wait until the time is up or the rule is released or cleared, then record the end."""
-        armed, ends_at = self._rules.get(firing.number), time.monotonic() + lasts_s
+        armed, ends_at = self._rules.get(firing.number), monotonic() + lasts_s
 
         def stands() -> bool:
             now = self._rules.get(firing.number)
@@ -142,8 +142,8 @@ class ProcessFaults:
 
         how = "the lab stopped"
         try:
-            while time.monotonic() < ends_at and stands():
-                await asyncio.sleep(min(_POLL_S, ends_at - time.monotonic()))
+            while monotonic() < ends_at and stands():
+                await asyncio.sleep(min(_POLL_S, ends_at - monotonic()))
             how = "restarted" if firing.do in _KILLING else "healed"
         finally:
             self._board.record(firing.end(how))

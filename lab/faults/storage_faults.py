@@ -2,8 +2,6 @@
 
 import asyncio
 import math
-import os
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 
@@ -12,6 +10,7 @@ from ...coordinator.storage.queries.answers import HolderStatus
 from ...shared.errors import SagalabError
 from ...shared.faults.board import Board, Firing
 from ...shared.faults.rules import Armed
+from ...shared.host import monotonic, this_host
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, Broker, broker_says
 from ...shared.tracing.spans import now_us
 from ...shared.wire.subjects import Channel, Names
@@ -52,9 +51,9 @@ class StorageFaults:
         """Inject the fault, retrying after an outage or a refusal so that a slow takeover does not
         make the run skip it.
         """
-        give_up_at = time.monotonic() + PATIENCE_S
+        give_up_at = monotonic() + PATIENCE_S
         try:
-            while self._is_in_force(armed) and time.monotonic() < give_up_at:
+            while self._is_in_force(armed) and monotonic() < give_up_at:
                 firing = self._firing(armed)
                 try:
                     return await self._attempt(armed, firing)
@@ -139,7 +138,7 @@ class StorageFaults:
             do=rule.do,
             rule=str(rule),
             process=process,
-            pid=os.getpid(),
+            pid=this_host().pid(),
             time_us=now_us(),
             target=rule.target or saga_type,
             saga_type=saga_type,

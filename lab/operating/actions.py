@@ -2,8 +2,6 @@
 
 import asyncio
 import getpass
-import secrets
-import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
@@ -15,6 +13,8 @@ from ...coordinator.storage import queries
 from ...coordinator.storage.queries.answers import SagaAddress
 from ...shared import Message, OutcomeUnknown, SagalabError
 from ...shared.errors import StreamFull
+from ...shared.host import monotonic
+from ...shared.ids import random_hex
 from ...shared.process import together
 from ..app import message_for, sendable
 from ..reading.view import LabView, NoSuchSaga
@@ -52,7 +52,7 @@ async def new_numbering(view: LabView, saga_type: str, count: int) -> Numbering:
     """Choose new ids. A lab keeps a counter in its directory; elsewhere a random prefix is used."""
     prefix = id_prefix(saga_type)
     if not view.manifest:
-        return Numbering(f"{prefix}-{secrets.token_hex(8)}", 1, count)
+        return Numbering(f"{prefix}-{random_hex(16)}", 1, count)
     while True:
         numbering = Numbering(prefix, view.directory.take_numbers(saga_type, count), count)
         # Someone may have chosen one of these ids by hand.
@@ -79,7 +79,7 @@ async def start_sagas(
     Any failure that may have left some of them started is an `OutcomeUnknown`.
     """
     saga_type, client = view.saga_type(saga.definition.type), view.client
-    numbered, began = enumerate(starts), time.monotonic()
+    numbered, began = enumerate(starts), monotonic()
     receipts: dict[int, Receipt] = {}
     begun = 0
 
@@ -87,7 +87,7 @@ async def start_sagas(
         nonlocal begun
         for number, (event, saga_id) in numbered:
             if rate:
-                await asyncio.sleep(began + number / rate - time.monotonic())
+                await asyncio.sleep(began + number / rate - monotonic())
             begun += 1
             start = partial(client.start, saga, event, id=saga_id, timeout_s=timeout_s)
             receipt = receipts[number] = await (

@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import subprocess
-import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -12,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...shared.errors import SagalabError
+from ...shared.host import monotonic
 from ...shared.privacy import open_private
 from ...shared.values import parse_duration
 from ..directory import LabDirectory
@@ -139,14 +139,14 @@ class Supervisor:
     async def _keep(self, child: Child) -> None:
         wait_s = 0.0
         while child.process:
-            started_at, code = time.monotonic(), await child.process.wait()
+            started_at, code = monotonic(), await child.process.wait()
             self.publish()
             if not self.is_ready:
                 return self._fail(child)
             child.may_restart.set()
             self.on_death(child, child.process.pid)
             # A process that exits by itself soon after starting would probably do so again at once.
-            gave_up = code >= 0 and time.monotonic() - started_at < RESTART_S_MAX
+            gave_up = code >= 0 and monotonic() - started_at < RESTART_S_MAX
             wait_s = min(max(2 * wait_s, 0.1), RESTART_S_MAX) if gave_up else 0.0
             await asyncio.sleep(wait_s)
             await child.may_restart.wait()

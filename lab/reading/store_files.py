@@ -1,7 +1,6 @@
 """Queries a saga type through the stores in a directory, which works while its nodes are down."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +10,7 @@ from ...coordinator.storage.metadata import read_metadata
 from ...coordinator.storage.queries.merging import Partitions
 from ...shared.database import reading
 from ...shared.errors import SagalabError
+from ...shared.host import monotonic
 from ...shared.jetstream.rpc import NoAnswer, Repartitioning
 from ...shared.partitions import Partition
 from ...shared.questions import Question
@@ -25,12 +25,12 @@ _AGAIN_S = 0.1
 
 async def ask_store_files(directory: LabDirectory, saga_type: str, question: Question[A]) -> A:
     """In a lab that is up, this waits for a change in the number of partitions to end."""
-    give_up_at = time.monotonic() + _CHANGE_S_MAX
+    give_up_at = monotonic() + _CHANGE_S_MAX
     while True:
         try:
             return await _ask(directory, saga_type, question)
         except Repartitioning as error:
-            if time.monotonic() > give_up_at or not directory.is_up:
+            if monotonic() > give_up_at or not directory.is_up:
                 raise NoAnswer(f"{saga_type}: {error}") from None
         await asyncio.sleep(_AGAIN_S)
 

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from ...coordinator import Client
 from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError, Settings
 from ...shared.faults.rules import Armed
+from ...shared.host import monotonic, this_host, wall_time
 from ...shared.jetstream.broker import OUTAGE, Broker, connect, patiently
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.jetstream.work_queue import QUEUE_CONSUMER
@@ -106,8 +106,8 @@ async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[Runnin
 
         with directory.board().editing() as plan:
             for armed in plan.rules:
-                armed.since = time.time()
-        ready_at = time.monotonic()
+                armed.since = wall_time()
+        ready_at = monotonic()
         directory.write_manifest(manifest.model_copy(update={"ready": True}))
         process_faults = ProcessFaults(supervisor, directory, links, client.broker, spec.saga_types)
         stack.callback(asyncio.create_task(process_faults.run()).cancel)
@@ -190,7 +190,7 @@ def _claim(
         raise SagalabError(f"a lab is already up in {directory.path}; `sagalab down` stops it")
     manifest = Manifest(
         standing=spec.persistent,
-        pid=os.getpid(),
+        pid=this_host().pid(),
         own_broker=bool(brokers),
         syncs_each_write=brokers.syncs_each_write if brokers else None,
         sagas=spec.saga_types,

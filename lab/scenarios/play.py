@@ -1,7 +1,6 @@
 """Plays a scenario: starts the processes and the sagas, waits until idle, stops, and audits."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from itertools import starmap
 from ...coordinator import Cancel, Receipt
 from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError
+from ...shared.host import monotonic, wall_time
 from ...shared.process import together
 from ...shared.values import Json
 from ..directory import LabDirectory
@@ -57,8 +57,8 @@ async def play(
         finally:
             if reporter:
                 reporter.cancel()
-        facts["seconds"] = round(time.monotonic() - lab.ready_at, 2)
-        facts["ended"] = time.time()
+        facts["seconds"] = round(monotonic() - lab.ready_at, 2)
+        facts["ended"] = wall_time()
         await _save_external_ledgers(lab)
     facts["not_accepted"] = planned - len(directory.accepted()) if facts["timed_out"] else 0
     stopped = LabView(directory, lab.settings, None, spec.saga_types, spec.participants)

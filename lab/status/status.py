@@ -1,7 +1,6 @@
 """How a lab's processes, saga types and participants are doing."""
 
 import asyncio
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NotRequired, TypeVar
@@ -21,6 +20,7 @@ from ...coordinator.storage.queries.answers import (
 from ...services.runtime import queries as participant_queries
 from ...services.runtime.queries import Complaint
 from ...shared import SagalabError
+from ...shared.host import wall_time
 from ...shared.jetstream.broker import OUTAGE, Broker, NotPermitted
 from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.jetstream.work_queue import QUEUE_CONSUMER
@@ -164,7 +164,7 @@ async def saga_status(view: LabView, saga_type: str) -> SagaTypeStatus:
     found["problem"] = found.get("unreadable") or found["problem"]
     for part in (found, *found.get("partitions", ())):
         if stall := part["stall"]:
-            stall["age_s"] = round(time.time() - stall["since_us"] / 1e6, 1)
+            stall["age_s"] = round(wall_time() - stall["since_us"] / 1e6, 1)
             stall["mend"] = stall["remedy"] or _mend(saga_type, stall)
     return found
 

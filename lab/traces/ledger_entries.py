@@ -4,13 +4,13 @@ An effect is drawn at the ledger's own time. The time at which the participant r
 substitute, since a provider can act long before its answer arrives.
 """
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...services import Effect
 from ...services.runtime.books import Books
+from ...shared.host import wall_time
 from ...shared.values import format_amount
 from ...shared.wire.messages import undo_id
 from ..histories.calls import step_of
@@ -104,7 +104,7 @@ class _Placer:
         # A report accounts for one effect. If the ledger has a second, that may have come later.
         is_second = (change.operation, kind) in self._placed
         self._placed.add((change.operation, kind))
-        return (time.time() if is_second or not heard else min(heard)) - 1e-6
+        return (wall_time() if is_second or not heard else min(heard)) - 1e-6
 
     def _covers(self, entry: TimelineEntry, when: float) -> bool:
         """Whether a change at this time can be drawn on the row of this work."""

@@ -2,10 +2,10 @@
 the ledgers.
 """
 
-import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...shared.host import wall_time
 from .spans import TracedSpan
 
 _NOTABLE_S = 0.25
@@ -73,7 +73,7 @@ class Gap(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        return (self.end.time if self.end else time.time()) - self.start.time
+        return (self.end.time if self.end else wall_time()) - self.start.time
 
 
 NOT_ASKED, NOTHING = State("not asked", "none"), State("nothing", "none")

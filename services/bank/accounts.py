@@ -2,12 +2,12 @@
 
 import json
 import sqlite3
-import time
 from dataclasses import dataclass, replace
 
 from ...shared import SourcedEvent
 from ...shared.contracts.purchase import Cents
 from ...shared.contracts.transfer import CreditConfirmed, DebitConfirmed, DebitPaidBack
+from ...shared.host import wall_time
 
 SNAPSHOT_EVERY = 50
 
@@ -72,7 +72,7 @@ def append(
 ) -> None:
     data = event.model_dump_json()
     after = stream.after(event.message_type, data)
-    row = (stream.name, after.version, event.message_type, data, operation_id, time.time())
+    row = (stream.name, after.version, event.message_type, data, operation_id, wall_time())
     try:
         tx.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
     except sqlite3.IntegrityError:

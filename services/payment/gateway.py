@@ -1,7 +1,6 @@
 """A simulated card provider, with a ledger of its own that no payment transaction covers."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -9,6 +8,7 @@ from hashlib import blake2b
 from pathlib import Path
 
 from ...shared.database import Database, execute_rows, open_database, reading, select_by_ids
+from ...shared.host import wall_time
 
 _FILE = "gateway.db"
 _SCHEMA = {
@@ -40,7 +40,7 @@ class Gateway:
         """Move money, once for each key. Returns the entry's id when it is on disk."""
         stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.append(
-            ((reference, idempotency_key, kind, amount_cents, time.time()), stored)
+            ((reference, idempotency_key, kind, amount_cents, wall_time()), stored)
         )
         self._arrived.set()
         await stored

@@ -1,12 +1,12 @@
 """Reservation: one item, with real stock. The option `stock` says how much was ever supplied."""
 
 import sqlite3
-import time
 from collections.abc import Iterator
 
 from ...shared import Nothing, SagalabError, Settings
 from ...shared.contracts.purchase import RESERVE, Reserve
 from ...shared.database import select_by_ids
+from ...shared.host import wall_time
 from .. import Call, Effect, LedgerView, Participant, Refused
 
 ENOUGH = 1_000_000_000_000
@@ -55,7 +55,7 @@ def release(command: Reserve, result: Nothing, call: Call) -> None:
 
 
 def _note(kind: str, command: Reserve, call: Call) -> None:
-    movement = (call.operation_id, kind, command.quantity, time.time())
+    movement = (call.operation_id, kind, command.quantity, wall_time())
     call.tx.execute("INSERT INTO movements VALUES (?, ?, ?, ?)", movement)
 
 

@@ -16,7 +16,6 @@ moment ago, on this connection. Otherwise it waits for a check.
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -25,6 +24,7 @@ from nats.js.errors import NotFoundError
 
 from ...shared.alarm import Alarm
 from ...shared.errors import describe
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.outbox import acks
 from ...shared.outbox.table import Outgoing
@@ -76,7 +76,7 @@ class EventKeeper:
         subject = self._subject_of(message)
         if subject is None or subject.channel.is_queue:  # The live path has no order to keep.
             return True
-        is_recent = time.monotonic() < subject.whole_at + _TRUSTED_S
+        is_recent = monotonic() < subject.whole_at + _TRUSTED_S
         if is_recent and subject.connection == self._broker.reconnects:
             return True
         self._due.add(message.subject)
@@ -85,7 +85,7 @@ class EventKeeper:
 
     def sent(self, message: Outgoing) -> None:
         if message.sequence is not None and (subject := self._subject_of(message)):
-            subject.whole_at = time.monotonic()
+            subject.whole_at = monotonic()
             subject.resending.discard(message.message_id)
             subject.unrecorded[message.message_id] = message
 
@@ -111,7 +111,7 @@ class EventKeeper:
     async def _check_regularly(self) -> None:
         """The subjects come from the store, since another process may have left events there."""
         alarm, connection = Alarm(), None
-        self._broker.on_reconnect.add(alarm.ring)
+        self._broker.on_reconnect[alarm.ring] = None
         try:
             while True:
                 with suppress(StoreUnavailable):
@@ -123,7 +123,7 @@ class EventKeeper:
                     self._alarm.ring()
                 await alarm.wait(CHECK_S)
         finally:
-            self._broker.on_reconnect.discard(alarm.ring)
+            self._broker.on_reconnect.pop(alarm.ring, None)
 
     async def _check(self, subject: _Subject, sender: Sender) -> None:
         name, connection = subject.channel.subject, self._broker.reconnects
@@ -141,7 +141,7 @@ class EventKeeper:
             subject.is_being_checked = False
         if lost:
             log.warning("%s may have lost %d events, which are sent again", name, len(lost))
-        subject.connection, subject.whole_at = connection, time.monotonic()
+        subject.connection, subject.whole_at = connection, monotonic()
         subject.resending.update(event.message_id for event in lost)
         sender.resume(name, EVENTS_KEY, [replace(event, row=0, sequence=None) for event in lost])
 

@@ -6,9 +6,6 @@ answer on a subject of their own. Another store takes over only when nobody list
 """
 
 import logging
-import os
-import secrets
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -17,6 +14,8 @@ from nats.aio.msg import Msg
 
 from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError
+from ...shared.host import this_host
+from ...shared.ids import random_hex
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.registry import CHECK_S, Registry, StoreClaim, read_entries, register
 from ...shared.jetstream.rpc import ask
@@ -37,7 +36,7 @@ class Membership:
         self._broker = broker
         self._name = name
         self._store = store
-        self._claim = StoreClaim(identity=store.identity, start=secrets.token_hex(6))
+        self._claim = StoreClaim(identity=store.identity, start=random_hex(12))
 
     @asynccontextmanager
     async def answering_liveness_checks(self) -> AsyncIterator[None]:
@@ -48,7 +47,7 @@ class Membership:
 
         async def say_where(question: Msg) -> None:
             with suppress(*OUTAGE):
-                where = f"process {os.getpid()} on {socket.gethostname()}"
+                where = f"process {this_host().pid()} on {this_host().name()}"
                 await self._broker.client.publish(question.reply, where.encode())
 
         subject = self._broker.names.store(self._name, self._store.identity)
@@ -67,7 +66,7 @@ class Membership:
     async def keep(self) -> None:
         """Raises `RivalStore` if another store took over while this one was cut off."""
         alarm, logged = Alarm(), None
-        self._broker.on_reconnect.add(alarm.ring)
+        self._broker.on_reconnect[alarm.ring] = None
         try:
             while True:
                 await alarm.wait(CHECK_S)
@@ -83,7 +82,7 @@ class Membership:
                 except OUTAGE:
                     pass  # The next round tries again.
         finally:
-            self._broker.on_reconnect.discard(alarm.ring)
+            self._broker.on_reconnect.pop(alarm.ring, None)
 
     async def _enter(self) -> None:
         while True:

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from nats.js.errors import NotFoundError
 
+from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.registry import (
     CHECK_S,
@@ -47,7 +47,7 @@ class Subscribers:
         try:
             registry = await self._subscriptions.read()
         except RegistryIncomplete as error:
-            now = time.monotonic()
+            now = monotonic()
             self._incomplete_since = self._incomplete_since or now
             if now >= self._incomplete_since + _PATIENCE_S and self.problem != str(error):
                 self.problem = str(error)
@@ -61,8 +61,8 @@ class Subscribers:
         read_at = 0.0
         while self._subscriptions:
             await asyncio.sleep(_RECHECK_S)
-            if not self.are_known or time.monotonic() >= read_at + CHECK_S:
-                read_at = time.monotonic()
+            if not self.are_known or monotonic() >= read_at + CHECK_S:
+                read_at = monotonic()
                 with suppress(RegistryIncomplete, *OUTAGE):
                     await self.read()
                     on_known()

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError, describe
 from ...shared.faults.injector import Opposites
+from ...shared.host import monotonic, wall_time
 from ...shared.jetstream.broker import OUTAGE, patiently
 from ...shared.jetstream.nats_client import Incoming
 from ...shared.jetstream.pull import RENEW_S
@@ -183,10 +183,10 @@ class Runtime:
                         has_room = len(self.calls) < PENDING_CALLS_MAX
                         messages = await self._intake.take(batch_size, commands_too=has_room)
                     results = self._results.take(batch_size)
-                is_flush_due = self._sent and (self._is_stopping or time.monotonic() >= flush_at)
+                is_flush_due = self._sent and (self._is_stopping or monotonic() >= flush_at)
                 if messages or results or is_flush_due or self._message_problems or self._problem:
                     await self._process_batch(messages, results)
-                    self._problem, flush_at = None, time.monotonic() + FLUSH_S
+                    self._problem, flush_at = None, monotonic() + FLUSH_S
                     continue
             except RegistryIncomplete:
                 continue  # Nothing more is taken until the subscribers are known again.
@@ -298,7 +298,7 @@ class Runtime:
             self._alarm.ring()
         self._sent.append(message)
         self._keeper.sent(message)
-        self._last_reply = time.time()
+        self._last_reply = wall_time()
 
     def _note_problem(self, problem: MessageProblem) -> None:
         self._message_problems.append(problem)

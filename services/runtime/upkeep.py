@@ -1,8 +1,8 @@
 """What a participant does between batches: take on abandoned work, and drop old records."""
 
-import time
 from collections.abc import Iterable
 
+from ...shared.host import monotonic
 from ...shared.outbox.table import Outgoing
 from ...shared.sender import Sender
 from ...shared.tracing.spans import now_us
@@ -35,7 +35,7 @@ class Upkeep:
 
     async def do_what_is_due(self, sent: Iterable[Outgoing]) -> None:
         """`sent` are the messages that are acknowledged, and whose rows are not yet deleted."""
-        now = time.monotonic()
+        now = monotonic()
         if self._adopt_at is not None and now >= self._adopt_at:
             await self._adopt(sent)
             self._adopt_at = self._store.adopt_every_s and now + self._store.adopt_every_s

@@ -2,15 +2,13 @@
 
 import asyncio
 import math
-import os
-import signal
 import threading
-import time
 from collections import Counter
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from ..host import monotonic, this_host, wall_time
 from ..tracing.spans import Span, now_us, parse_traceparent, random_id
 from ..tracing.tracer import Tracer
 from ..wire.envelope import Envelope
@@ -56,7 +54,7 @@ class Injector:
     @property
     def rules(self) -> dict[int, Armed]:
         """The rules in force. They are read when needed, so an idle process does not poll."""
-        if self._board and (now := time.monotonic()) >= self._fresh_until:
+        if self._board and (now := monotonic()) >= self._fresh_until:
             if (stamp := self._board.plan_stamp()) != self._stamp:
                 self._plan = self._board.plan()
                 self._rules = {
@@ -78,16 +76,16 @@ class Injector:
             rule = armed.rule
             applies = rule.point == point and rule.process in (self._process, self._tracer.service)
             if applies and any(self._fire(armed, message) for message in messages):
-                os.kill(os.getpid(), signal.SIGKILL)
+                this_host().die()
 
     def disturb_handler(self, message: Envelope) -> None:
         """Apply `raise` and `hang` faults. Call it on the handler's own thread."""
         for hit in self.hits(("raise", "hang"), message):
             if hit.rule.do == "raise":
                 raise InjectedFault(f"injected by fault {hit.armed.number}: {hit.rule}")
-            wakes_at = time.monotonic() + (hit.wait_s or math.inf)
-            while time.monotonic() < wakes_at and not self.is_released(hit):
-                time.sleep(0.02)
+            wakes_at = monotonic() + (hit.wait_s or math.inf)
+            while monotonic() < wakes_at and not self.is_released(hit):
+                this_host().sleep(0.02)
             self.conclude(hit, "woke")
 
     def is_released(self, hit: Hit) -> bool:
@@ -98,12 +96,12 @@ class Injector:
         armed = self.rules.get(hit.armed.number)
         if armed is None or armed.releases > hit.armed.releases:
             return True
-        return not hit.wait_s and armed.window(time.time()) == "over"
+        return not hit.wait_s and armed.window(wall_time()) == "over"
 
     async def wait_out(self, hit: Hit) -> None:
         """Sleep for the duration of a `delay` or `slow` fault, or until it is released."""
-        ends_at = time.monotonic() + hit.wait_s
-        while (left_s := ends_at - time.monotonic()) > 0:
+        ends_at = monotonic() + hit.wait_s
+        while (left_s := ends_at - monotonic()) > 0:
             if self.is_released(hit):
                 return self.conclude(hit, "released")
             await asyncio.sleep(min(left_s, RELEASE_POLL_S))
@@ -115,7 +113,7 @@ class Injector:
 
     def _fire(self, armed: Armed, message: Envelope) -> Hit | None:
         rule = armed.rule
-        if not rule.matches(message.type, message.subject) or armed.window(time.time()) != "open":
+        if not rule.matches(message.type, message.subject) or armed.window(wall_time()) != "open":
             return None
         with self._lock:
             attempt = self._fired_attempt(armed, message)
@@ -168,7 +166,7 @@ class Injector:
             do=rule.do,
             rule=armed.words,
             process=self._process,
-            pid=os.getpid(),
+            pid=this_host().pid(),
             time_us=moment,
             saga=message.subject,
             message=message.type,

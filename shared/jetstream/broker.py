@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
@@ -12,6 +11,7 @@ from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
 from ..errors import SagalabError, describe
+from ..host import this_host
 from ..settings import Settings
 from ..wire.subjects import Channel, Names
 from .access import access_options, is_refused_login, server_urls, unreachable
@@ -57,12 +57,12 @@ class Broker:
         self.settings = settings
         self.closed = asyncio.Event()
         self.on_reconnect: set[Callable[[], object]] = set()
-        self._pid = os.getpid()
+        self._pid = this_host().pid()
         self._loop = asyncio.get_running_loop()
 
     def check_caller(self) -> None:
         """The connection works only in the process and the event loop that opened it."""
-        if os.getpid() != self._pid:
+        if this_host().pid() != self._pid:
             raise SagalabError("this client was connected before a fork: connect in each worker")
         if asyncio.get_running_loop() is not self._loop:
             raise SagalabError(

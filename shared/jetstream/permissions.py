@@ -8,12 +8,13 @@ import asyncio
 import logging
 import math
 import re
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from weakref import WeakSet
 
 import nats.errors
+
+from ..host import monotonic
 
 # Nothing tells a client that a permission was granted, so a refusal counts for this long. Pulls,
 # acknowledgements and writes are all tried again sooner.
@@ -54,7 +55,7 @@ class Denials:
 
     @property
     def current(self) -> list[str]:
-        now = time.monotonic()
+        now = monotonic()
         return [problem for problem, until in self._until.items() if now < until]
 
     @property
@@ -66,11 +67,11 @@ class Denials:
         if not (found := _VIOLATION.search(server_error)):
             return False
         denial = NotPermitted(found[2], is_subscription=found[1] == "subscription")
-        if self._until.get(str(denial), 0) < time.monotonic():
+        if self._until.get(str(denial), 0) < monotonic():
             log.warning("%s", denial)
         # A subscription that was refused stays so until the next connection makes it again.
         lasts_s = math.inf if denial.is_subscription else REMEMBERED_S
-        self._until[str(denial)] = time.monotonic() + lasts_s
+        self._until[str(denial)] = monotonic() + lasts_s
         for listener in list(self.listeners):
             listener(denial)
         return True

@@ -7,7 +7,6 @@ a pull request open and lets the server deliver into a buffer.
 import asyncio
 import logging
 import re
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
+from ..host import monotonic
 from .broker import OUTAGE, Broker
 from .nats_client import Incoming
 
@@ -86,10 +86,10 @@ class Pull:
 
     async def open(self) -> None:
         self._close = await self._broker.client.listen(f"{self._inbox}.*", self._take)
-        self._broker.on_reconnect.add(self.ask_anew)
+        self._broker.on_reconnect[self.ask_anew] = None
 
     async def close(self) -> None:
-        self._broker.on_reconnect.discard(self.ask_anew)
+        self._broker.on_reconnect.pop(self.ask_anew, None)
         for timer in (self._retry, self._wake_when_lost):
             if timer:
                 timer.cancel()
@@ -103,7 +103,7 @@ class Pull:
         self._ask()
 
     def _ask(self) -> None:
-        now, client = time.monotonic(), self._broker.client
+        now, client = monotonic(), self._broker.client
         if self._retry or not client.is_connected or (self._awaited and now < self._lost_at):
             return
         if self._awaited and not self.buffer:
@@ -177,8 +177,8 @@ class Pull:
         return True
 
     def _fail(self, cause: str, remedy: str, *, at_once: bool = False) -> None:
-        self.failing_since = self.failing_since or time.monotonic()
-        if at_once or time.monotonic() - self.failing_since >= _FAILING_S_MAX:
+        self.failing_since = self.failing_since or monotonic()
+        if at_once or monotonic() - self.failing_since >= _FAILING_S_MAX:
             problem = (
                 f"the broker delivers nothing from stream {self._stream} "
                 f"to consumer {self._consumer}: {cause}; {remedy}"

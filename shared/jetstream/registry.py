@@ -4,7 +4,6 @@ The registry is a copy of what its members know. If its bucket is lost, each run
 itself again. The streams tell who is still missing, since every saga type has a log.
 """
 
-import secrets
 from collections.abc import Callable
 
 from nats.js.errors import APIError, NotFoundError
@@ -12,6 +11,7 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from ..errors import SagalabError
+from ..ids import random_hex
 from .broker import REQUEST_TIMEOUT_S, Broker
 from .kv import KvValue
 
@@ -122,7 +122,7 @@ async def register(broker: Broker, change: Callable[[Registry], object]) -> None
         change(registry)
         if registry == Registry.model_validate_json(before or "{}"):
             return
-        registry.stamp = secrets.token_hex(8)
+        registry.stamp = random_hex(16)
         if await stored.swap(revision, registry.model_dump_json().encode()):
             return
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 import re
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -12,6 +11,7 @@ from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
 from ..errors import SagalabError
+from ..host import monotonic
 from ..wire.subjects import Channel
 from .broker import OUTAGE, REQUEST_TIMEOUT_S, Broker, broker_says, heeding_cancellation
 from .nats_client import Incoming
@@ -96,7 +96,7 @@ class WorkQueue:
 
     async def ask(self) -> None:
         """Keep messages coming, and create the queue again if the broker has lost it."""
-        now = self._asked_at = time.monotonic()
+        now = self._asked_at = monotonic()
         is_doubtful = self._pull.failing_since or self._set_up_problem
         every_s = self._broker.settings.poll_interval if is_doubtful else _QUEUE_CHECK_S
         is_due = now >= self._checked_at + every_s or self._reconnects != self._broker.reconnects
@@ -115,7 +115,7 @@ class WorkQueue:
                 return  # If the outage lasts, the pull reports it.
             problem = f"cannot set up stream {self._channel.stream}: {broker_says(error)}"
         finally:
-            self._checked_at = time.monotonic()
+            self._checked_at = monotonic()
         if problem and problem != self._set_up_problem:
             log.warning("%s", problem)
         self._set_up_problem, self._reconnects = problem, reconnects
@@ -127,7 +127,7 @@ class WorkQueue:
         """
         self._taken = [self.buffer.popleft() for _ in range(min(count, len(self.buffer)))]
         if self._taken:
-            self._checked_at = time.monotonic()  # A queue that delivers needs no check.
+            self._checked_at = monotonic()  # A queue that delivers needs no check.
         return list(self._taken)
 
     async def keep_alive(self) -> None:
@@ -142,7 +142,7 @@ class WorkQueue:
             self._taken = [message for message in self._taken if not message.is_answered]
             patience_s = self._broker.settings.dispatch_timeout if self._taken else RENEW_S
             held = [*self._taken, *self.buffer]
-            if time.monotonic() - self._asked_at < patience_s and self._broker.client.is_connected:
+            if monotonic() - self._asked_at < patience_s and self._broker.client.is_connected:
                 for message in held:
                     # Most messages are answered within one round, and need no notice.
                     if message.reply in held_before and not message.is_answered:

@@ -11,7 +11,6 @@ its messages are sent again one by one, under the same ids.
 import asyncio
 import itertools
 import logging
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -20,6 +19,7 @@ from dataclasses import dataclass, field
 from nats.aio.msg import Msg
 
 from ..alarm import Alarm
+from ..host import monotonic
 from ..ids import random_hex
 from ..jetstream.broker import OUTAGE, Broker
 from ..jetstream.nats_client import encode_headers
@@ -222,7 +222,7 @@ class Relay:
         inbox = client.new_inbox()
         replies = (f"{inbox}.{number}" for number in itertools.count())
         unsubscribe = await client.listen(f"{inbox}.*", self._on_answer)
-        self._broker.on_reconnect.add(self._resend_all)
+        self._broker.on_reconnect[self._resend_all] = None
         try:
             while True:
                 await self._alarm.wait(RETRY_S if self._in_flight or self._due else 3600)
@@ -240,7 +240,7 @@ class Relay:
                             self._publish(destination, next(replies))
                         await client.keep_up()
         finally:
-            self._broker.on_reconnect.discard(self._resend_all)
+            self._broker.on_reconnect.pop(self._resend_all, None)
             with suppress(*OUTAGE):
                 await unsubscribe()
 
@@ -252,7 +252,7 @@ class Relay:
         message, headers = sending.message, encode_headers(sending.headers())
         if refusal := acks.check_size(message, headers, client.max_payload):
             return self._on_refusal(sending, refusal)
-        self._in_flight[reply] = _Flight([sending], time.monotonic())
+        self._in_flight[reply] = _Flight([sending], monotonic())
         destination.in_flight += 1
         client.send(message.subject, message.body, reply, headers)
 
@@ -262,7 +262,7 @@ class Relay:
         if len(ready) < BATCH_MESSAGES_MIN or not self._broker.uses_atomic_batches:
             return []
         failed = self._failed_batches.get(destination.subject)
-        if destination.failures or (failed and time.monotonic() < failed[0] + NO_BATCHES_S):
+        if destination.failures or (failed and monotonic() < failed[0] + NO_BATCHES_S):
             return []
         # Half of the broker's limit leaves room for any headers.
         size_max = min(_BATCHED_BYTES_MAX, self._broker.client.max_payload // 2 - 512)
@@ -273,7 +273,7 @@ class Relay:
         return [ready.popleft() for _ in range(count)] if count >= BATCH_MESSAGES_MIN else []
 
     def _publish_batch(self, destination: _Destination, batch: list[_Sending], reply: str) -> None:
-        self._in_flight[reply] = _Flight(batch, time.monotonic())
+        self._in_flight[reply] = _Flight(batch, monotonic())
         destination.in_flight += len(batch)
         batch_id = random_hex(12)
         for number, sending in enumerate(batch, 1):
@@ -313,7 +313,7 @@ class Relay:
 
         It is sent again under the same id, so that the broker drops a second copy.
         """
-        before = time.monotonic() - ACK_TIMEOUT_S
+        before = monotonic() - ACK_TIMEOUT_S
         overdue = itertools.takewhile(lambda i: i[1].sent_at <= before, self._in_flight.items())
         for reply, _ in list(overdue):
             destination, sendings = self._take_in_flight(reply)
@@ -335,7 +335,7 @@ class Relay:
             return
         sending, ack = sendings[0], acks.read(destination.subject, answer.data)
         if isinstance(ack, acks.Refusal):
-            sending.settled_at = time.monotonic() if ack.is_final else None
+            sending.settled_at = monotonic() if ack.is_final else None
             self._on_refusal(sending, ack)
         elif ack == 0:
             self._on_unstored_duplicate(sending)
@@ -356,7 +356,7 @@ class Relay:
         subject = destination.subject
         if subject not in self._failed_batches or self._failed_batches[subject][1] != why:
             log.info("messages for %s go singly, since the broker took no batch: %s", subject, why)
-        self._failed_batches[subject] = time.monotonic(), why
+        self._failed_batches[subject] = monotonic(), why
         self._resend(destination, batch)
 
     def _on_refusal(self, sending: _Sending, refusal: acks.Refusal) -> None:
@@ -372,7 +372,7 @@ class Relay:
         for its whole duplicate window if it then refused it. Only another id gets past that. The
         ids follow a fixed series, so a restarted process comes to the one that was stored.
         """
-        now, destination = time.monotonic(), self._destinations[sending.message.subject]
+        now, destination = monotonic(), self._destinations[sending.message.subject]
         if sending.settled_at is None:
             sending.settled_at = now + REPLICATION_S_MAX
         if now < sending.settled_at:

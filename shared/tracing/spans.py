@@ -3,7 +3,6 @@
 import json
 import re
 import sqlite3
-import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from ..database import execute_rows
+from ..host import this_host
 from ..ids import random_hex
 from ..wire.envelope import Envelope
 from ..wire.messages import START, split_operation_id
@@ -75,7 +75,7 @@ def random_id(digits: int) -> str:
 
 
 def now_us() -> int:
-    return time.time_ns() // 1000
+    return this_host().time_ns() // 1000
 
 
 class SpanJson(TypedDict):

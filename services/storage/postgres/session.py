@@ -1,8 +1,6 @@
 """A process's one connection to PostgreSQL. It has its own thread, and reconnects when lost."""
 
 import asyncio
-import secrets
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
@@ -13,6 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import DeadlockDetected
 
 from ....shared.errors import SagalabError
+from ....shared.host import monotonic, this_host
 from ....shared.jetstream.rpc import NoAnswer
 from ....shared.settings import Settings
 from ...api.participant import Participant
@@ -78,13 +77,13 @@ class PostgresStore:
     def _atomically(self, work: Callable[[Transaction], T]) -> T:
         is_committing = False
         try:
-            db, alone = self._session(), time.monotonic() < self._alone_until
+            db, alone = self._session(), monotonic() < self._alone_until
             with self._durable_transaction(db):
                 result = work(PostgresTransaction(db, self._ours, self._owner, alone=alone))
                 is_committing = True
             return result
         except DeadlockDetected:
-            self._alone_until = time.monotonic() + ALONE_AFTER_DEADLOCK_S
+            self._alone_until = monotonic() + ALONE_AFTER_DEADLOCK_S
             raise StoreUnavailable("handlers deadlocked; batches now take turns") from None
         except psycopg.Error as error:
             # A deferred constraint's trigger can raise an error of any class.
@@ -105,7 +104,7 @@ class PostgresStore:
     def _session(self) -> Connection:
         if self._db is None:
             settings = self._settings
-            self._db, self._owner = _connect(settings), secrets.randbits(63)
+            self._db, self._owner = _connect(settings), this_host().dice().getrandbits(63)
             self._backend = refuse_shared_sessions(self._db, lambda: _connect(settings))
             # Override the database's default, since a decision must see the latest commit.
             self._db.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
