@@ -1,13 +1,11 @@
 """Runs batches off the event loop, and abandons a handler that does not return."""
 
 import asyncio
-import threading
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from queue import SimpleQueue
 from typing import NamedTuple
 
+from ...shared.blocking import Worker
 from ...shared.errors import SagalabError
 from ...shared.host import monotonic
 from ...shared.outbox.table import Outgoing
@@ -39,19 +37,19 @@ class Dispatched(NamedTuple):
     forwards: Sequence[Outgoing] = ()
 
 
-_Job = tuple[Batch, asyncio.Future[BaseException | None]]
+_Job = asyncio.Future[BaseException | None]
 
 
 class HandlerThread:
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
-        self._worker: tuple[threading.Thread, SimpleQueue[_Job | None]] | None = None
-        self._abandoned: list[tuple[threading.Thread, Checkpoint]] = []
+        self._worker: Worker | None = None
+        self._abandoned: list[tuple[_Job, Checkpoint]] = []
         self._running: asyncio.Future[BaseException | None] | None = None
 
     async def run(self, batch: Batch) -> Dispatched:
         if self._abandoned:
-            self._abandoned = [(thread, at) for thread, at in self._abandoned if thread.is_alive()]
+            self._abandoned = [(job, at) for job, at in self._abandoned if not job.done()]
             if len(self._abandoned) >= ABANDONED_MAX:
                 refusal = TooManyHung(
                     f"{ABANDONED_MAX} handlers are hung; restart this coordinator"
@@ -71,7 +69,7 @@ class HandlerThread:
                 self.interrupt()
 
         timer = loop.call_later(self._timeout_s, check_time)
-        self._jobs().put((batch, finished))
+        job = self._start(batch, finished)
         try:
             error = await finished
         finally:
@@ -79,7 +77,7 @@ class HandlerThread:
             batch.abandoned = True
             done, current = batch.done[:], batch.current or batch.items[0]
             if finished.cancelled() or isinstance(finished.result(), DispatchTimeout):
-                self._abandon(current.record.identity)
+                self._abandon(job, current.record.identity)
         entries = [entry for entries in done for entry in entries]
         waiting = [one for index, one in batch.waiting[:] if index < len(done)]
         forwards = [one for index, one in batch.forwards[:] if index < len(done)]
@@ -96,12 +94,11 @@ class HandlerThread:
 
     def close(self) -> None:
         if self._worker:
-            self._worker[1].put(None)
+            self._worker.close()
             self._worker = None
 
-    def _abandon(self, record: Checkpoint) -> None:
-        if self._worker:
-            self._abandoned.append((self._worker[0], record))
+    def _abandon(self, job: _Job, record: Checkpoint) -> None:
+        self._abandoned.append((job, record))
         self.close()
 
     def _hung_too_often(self) -> dict[Checkpoint, Exception]:
@@ -111,27 +108,19 @@ class HandlerThread:
             if count >= ABANDONED_FOR_A_RECORD_MAX
         }
 
-    def _jobs(self) -> SimpleQueue[_Job | None]:
-        if self._worker is None:
-            jobs: SimpleQueue[_Job | None] = SimpleQueue()
-            thread = threading.Thread(target=_work, args=(jobs,), name="handlers", daemon=True)
-            thread.start()
-            self._worker = thread, jobs
-        return self._worker[1]
+    def _start(self, batch: Batch, finished: asyncio.Future[BaseException | None]) -> _Job:
+        def work() -> BaseException | None:
+            try:
+                batch.run()
+            except BaseException as error:  # Even sys.exit() in a handler is only a failed attempt.
+                return error
+            return None
 
+        def finish(job: _Job) -> None:
+            if not finished.done():
+                finished.set_result(job.result())
 
-def _work(jobs: SimpleQueue[_Job | None]) -> None:
-    while job := jobs.get():
-        batch, finished = job
-        error: BaseException | None = None
-        try:
-            batch.run()
-        except BaseException as raised:  # Even sys.exit() in a handler is only a failed attempt.
-            error = raised
-        with suppress(RuntimeError):  # The loop has closed since this thread was abandoned.
-            finished.get_loop().call_soon_threadsafe(_finish, finished, error)
-
-
-def _finish(finished: asyncio.Future[BaseException | None], error: BaseException | None) -> None:
-    if not finished.done():
-        finished.set_result(error)
+        self._worker = self._worker or Worker("handlers")
+        job = self._worker.run(work)
+        job.add_done_callback(finish)
+        return job

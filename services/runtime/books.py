@@ -12,6 +12,7 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
+from ...shared.blocking import Worker
 from ...shared.errors import SagalabError, suggest
 from ...shared.jetstream.broker import Broker
 from ...shared.jetstream.rpc import NoAnswer, ask
@@ -67,13 +68,13 @@ async def books_in_parts(
     The ledger is called once. If it yields its effects, only one part is in memory at a time.
     """
     # A connection to SQLite belongs to the thread that opened it.
-    thread, parts = ThreadPoolExecutor(1), _read_parts(participant, settings)
+    thread, parts = Worker("books"), _read_parts(participant, settings)
     try:
-        while part := await asyncio.wrap_future(thread.submit(lambda: next(parts, None))):
+        while part := await thread.run(lambda: next(parts, None)):
             yield part
     finally:
-        thread.submit(parts.close)
-        thread.shutdown(wait=False)
+        thread.run(parts.close)
+        thread.close()
 
 
 async def send_books(participant: Participant, broker: Broker, *, to: str) -> int:

@@ -56,7 +56,7 @@ class Broker:
         self.names = Names(settings.namespace)
         self.settings = settings
         self.closed = asyncio.Event()
-        self.on_reconnect: set[Callable[[], object]] = set()
+        self.on_reconnect: dict[Callable[[], object], None] = {}
         self._pid = this_host().pid()
         self._loop = asyncio.get_running_loop()
 

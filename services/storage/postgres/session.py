@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -10,6 +9,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import DeadlockDetected
 
+from ....shared.blocking import Worker
 from ....shared.errors import SagalabError
 from ....shared.host import monotonic, this_host
 from ....shared.jetstream.rpc import NoAnswer
@@ -48,7 +48,7 @@ class PostgresStore:
         self._participant = participant
         self._settings = settings
         self._ours = schema_of(participant, settings)
-        self._thread = ThreadPoolExecutor(1, "postgres")
+        self._thread = Worker("postgres")
         self._db: Connection | None = None
         self._owner = self._backend = 0
         self._alone_until = 0.0
@@ -60,7 +60,7 @@ class PostgresStore:
                 return migrate(db, self._ours, self._participant, create=create)
 
         try:
-            self.identity = await asyncio.wrap_future(self._thread.submit(prepare))
+            self.identity = await self._thread.run(prepare)
         except psycopg.Error as error:
             raise SagalabError(f"cannot open PostgreSQL: {_one_line(error)}") from None
 
@@ -68,11 +68,11 @@ class PostgresStore:
         if self._db:
             with suppress(psycopg.Error):  # A statement may be waiting for a lock.
                 await asyncio.to_thread(self._db.cancel_safe, timeout=1)
-        await asyncio.wrap_future(self._thread.submit(self._end_session))
-        self._thread.shutdown()
+        await self._thread.run(self._end_session)
+        self._thread.close()
 
     async def transaction(self, work: Callable[[Transaction], T]) -> T:
-        return await asyncio.wrap_future(self._thread.submit(self._atomically, work))
+        return await self._thread.run(lambda: self._atomically(work))
 
     def _atomically(self, work: Callable[[Transaction], T]) -> T:
         is_committing = False
