@@ -300,7 +300,7 @@ class DeliveryTracker:
         for saga_type, saga_id in awaited:
             overdue[saga_type][saga_id] = []
         stale_at = monotonic() - ASK_S
-        for send in set(self._sends.values()):
+        for send in dict.fromkeys(self._sends.values()):
             if send.stored_at and send.stored_at < stale_at:
                 overdue[send.saga_type].setdefault(send.message.subject, []).append(send)
         for saga_type, by_saga in overdue.items():

@@ -1,5 +1,7 @@
 """The broker's time, as a coordinator knows it without reading its own wall clock."""
 
+from collections.abc import Callable
+
 from ...shared.host import monotonic
 
 
@@ -11,6 +13,7 @@ class BrokerClock:
     """
 
     def __init__(self) -> None:
+        self.on_jump: Callable[[], object] = lambda: None
         self._offset_us: int | None = None
 
     def observe(self, stamp_us: int, sent_at: float, answered_at: float) -> None:
@@ -21,6 +24,8 @@ class BrokerClock:
         low, high = stamp_us - int(1e6 * answered_at), stamp_us - int(1e6 * sent_at)
         known = (low + high) // 2 if self._offset_us is None else self._offset_us
         self._offset_us = min(max(known, low), high)
+        if self._offset_us > known:
+            self.on_jump()
 
     def time_us(self, moment: float) -> int:
         """The broker's time at a moment of the monotonic clock."""

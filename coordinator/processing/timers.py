@@ -61,6 +61,7 @@ class Timers:
         self._is_held = is_held
         self._alarm = Alarm()
         self._wakes_us = 0
+        clock.on_jump = self.recheck
 
     def armed(self, due_us: int) -> None:
         if due_us < self._wakes_us:

@@ -41,6 +41,9 @@ class ForkedProcess:
         self.returncode: int | None = None
         self._exit = asyncio.create_task(self._await_exit(channel))
 
+    def send_signal(self, number: int) -> None:
+        os.kill(self.pid, number)
+
     async def wait(self) -> int:
         return await asyncio.shield(self._exit)
 

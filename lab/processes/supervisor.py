@@ -1,7 +1,6 @@
 """Keeps a lab's processes running, keeps their logs, and leaves none behind."""
 
 import asyncio
-import os
 import signal
 import subprocess
 from collections import Counter
@@ -9,10 +8,12 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO, Protocol
 
 from ...shared.errors import SagalabError
 from ...shared.host import monotonic
 from ...shared.privacy import open_private
+from ...shared.settings import Settings
 from ...shared.values import parse_duration
 from ..directory import LabDirectory
 from . import CHILD, SAGALAB
@@ -30,13 +31,23 @@ _FORKED = [(*SAGALAB, CHILD), (*SAGALAB, "ui")]
 _GO_CRASH = ("panic: ", "fatal error: ")
 
 
+class Running(Protocol):
+    @property
+    def pid(self) -> int: ...
+    @property
+    def returncode(self) -> int | None: ...
+    def send_signal(self, number: int, /) -> None: ...
+    async def wait(self) -> int: ...
+
+
 @dataclass
 class Child:
     name: str
     command: Sequence[str]
     environment: Mapping[str, str]
     cwd: Path | None = None
-    process: asyncio.subprocess.Process | ForkedProcess | None = None
+    settings: Settings | None = None
+    process: Running | None = None
     restarts: int = 0
     paused: bool = False
     # Where this process's output begins in the log, which also has that of earlier runs.
@@ -53,9 +64,9 @@ class Child:
         return parse_duration(self.environment.get("SAGALAB_STOP_GRACE") or 0)
 
     def signal(self, number: int) -> None:
-        if self.pid:
+        if self.process and self.pid:
             with suppress(ProcessLookupError):
-                os.kill(self.pid, number)
+                self.process.send_signal(number)
 
 
 class Supervisor:
@@ -93,6 +104,12 @@ class Supervisor:
             await asyncio.wait(exits)
         self.publish()
 
+    async def stop_all(self) -> None:
+        """Brokers last, so that coordinators can release their leases."""
+        brokers = [name for name in self.children if name.startswith("broker")]
+        await self.stop([name for name in self.children if name not in brokers])
+        await self.stop(brokers)
+
     def publish(self) -> None:
         self._directory.write_processes(
             {
@@ -109,21 +126,23 @@ class Supervisor:
         with open_private(self._log_path(child), "a") as log:
             child.log_offset = os.fstat(log.fileno()).st_size
             try:
-                forked = await self._fork(child, log.fileno())
-                child.process = forked or await asyncio.create_subprocess_exec(
-                    *child.command,
-                    env=child.environment,
-                    cwd=child.cwd,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    process_group=self._group,
-                )
+                child.process = await self._create(child, log)
             except OSError as error:
                 problem = f"cannot start {child.name}: {child.command[0]}: {error.strerror}"
                 raise SagalabError(problem) from None
         child.paused = False
         self.publish()
+
+    async def _create(self, child: Child, log: IO[str]) -> Running:
+        return await self._fork(child, log.fileno()) or await asyncio.create_subprocess_exec(
+            *child.command,
+            env=child.environment,
+            cwd=child.cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            process_group=self._group,
+        )
 
     async def _fork(self, child: Child, log: int) -> ForkedProcess | None:
         command = tuple(child.command)
@@ -179,7 +198,4 @@ async def supervising(directory: LabDirectory) -> AsyncIterator[Supervisor]:
         try:
             yield supervisor
         finally:
-            # Brokers last, so that coordinators can release their leases.
-            brokers = [name for name in supervisor.children if name.startswith("broker")]
-            await supervisor.stop([name for name in supervisor.children if name not in brokers])
-            await supervisor.stop(brokers)
+            await supervisor.stop_all()

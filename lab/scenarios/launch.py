@@ -31,10 +31,11 @@ from ..faults.storage_faults import fillable
 from ..processes import CHILD, SAGALAB
 from ..processes.brokers import Brokers, url_of
 from ..processes.cluster import wait_for_cluster
-from ..processes.supervisor import Child, Supervisor, supervising
+from ..processes.supervisor import Child, Supervisor
 from ..reading.view import LabView
 from ..status.status import holder_status, process_status
 from ..traces.outage_export import exporting_outages
+from .machine import Machine
 from .spec import LabSpec
 
 READY_S_MAX = 60.0
@@ -54,7 +55,10 @@ class RunningLab:
 
 
 @asynccontextmanager
-async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[RunningLab]:
+async def launch(
+    spec: LabSpec, directory: LabDirectory, machine: Machine | None = None
+) -> AsyncIterator[RunningLab]:
+    machine = machine or Machine()
     async with AsyncExitStack() as stack:
         brokers, settings = None, spec.settings
         if settings.database_url and not directory.is_lab:
@@ -63,7 +67,9 @@ async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[Runnin
             await _check_users_broker(spec, directory)
         else:
             processes = spec.scenario.processes
-            brokers = Brokers(processes.brokers, stack, sync_each_write=processes.sync_each_write)
+            brokers = machine.brokers(
+                processes.brokers, stack, sync_each_write=processes.sync_each_write
+            )
             own = {"nats_url": url_of(brokers.ports), "nats_token": SecretStr(brokers.token)}
             is_chosen = "atomic_batches" in settings.model_fields_set
             is_batching = settings.atomic_batches if is_chosen else brokers.syncs_each_write
@@ -77,7 +83,7 @@ async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[Runnin
 
         is_restart = directory.is_lab
         manifest = _claim(stack, spec, directory, settings, brokers)
-        supervisor = await stack.enter_async_context(supervising(directory))
+        supervisor = await stack.enter_async_context(machine.supervising(directory))
         links: dict[str, Link] = {}
         if brokers:
             for name in brokers.names:
@@ -88,9 +94,8 @@ async def launch(spec: LabSpec, directory: LabDirectory) -> AsyncIterator[Runnin
                 await _unless_failed(supervisor, forming, "the cluster")
             if spec.persistent or any(rule.do == "partition" for rule in spec.rules):
                 for name in (*spec.coordinators, *spec.participants):
-                    links[name] = link = Link()
+                    links[name] = link = await machine.link(name, brokers.ports)
                     stack.callback(link.close)
-                    await link.open(brokers.ports)
         workers = _children(spec, settings, links)
         stack.push_async_callback(lambda: supervisor.stop([c.name for c in workers if c.process]))
         for child in workers:
@@ -225,7 +230,8 @@ def _children(spec: LabSpec, settings: Settings, links: dict[str, Link]) -> list
                 own["dir"] = settings.dir / name
         elif name in scenario.processes.external:
             command, cwd = scenario.processes.external[name], scenario.directory
-        children.append(Child(name, command, environment_for(settings.model_copy(update=own)), cwd))
+        its = settings.model_copy(update=own)
+        children.append(Child(name, command, environment_for(its), cwd, its))
     return children
 
 

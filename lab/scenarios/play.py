@@ -19,6 +19,7 @@ from ..operating.actions import IN_FLIGHT, start_sagas, when_there_is_room
 from ..reading.view import LabView
 from .idle import wait_until_idle
 from .launch import RunningLab, launch
+from .machine import Machine
 from .repeated_sends import repeating
 from .result import conclude, tally
 from .scenario import Cancellation
@@ -32,7 +33,10 @@ PROGRESS_S = 0.5
 
 
 async def play(
-    spec: LabSpec, directory: LabDirectory, on_progress: OnProgress | None = None
+    spec: LabSpec,
+    directory: LabDirectory,
+    on_progress: OnProgress | None = None,
+    machine: Machine | None = None,
 ) -> Json:
     scenario, run_for = spec.scenario, spec.scenario.timing.run_for
     facts: Json = {"seed": scenario.seed, "released_at_end": 0, "timed_out": True}
@@ -44,7 +48,7 @@ async def play(
         nonlocal to_place
         to_place -= 1
 
-    async with launch(spec, directory) as lab:
+    async with launch(spec, directory, machine) as lab:
         reporter = on_progress and asyncio.create_task(
             _report(lab.view, lambda sagas: on_progress(sagas | {"to place": to_place}))
         )

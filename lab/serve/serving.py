@@ -14,24 +14,14 @@ from ...shared import SagalabError, Settings
 from ...shared.errors import suggest
 from ...shared.process import together
 from ...shared.tracing.tracer import export_is_wanted
-from ..app import load_app
+from ..app import App, load_app
 from .logs import set_up_logging
 
 
 async def serve(name: str, settings: Settings, saga_types: Sequence[str] = ()) -> None:
     app = load_app(settings)
-    if name == "coordinator":
-        saga_types = app.with_children(saga_types or app.default_sagas)
-        sagas = [app.saga(saga_type) for saga_type in saga_types]
-        if not sagas:
-            raise SagalabError(f"{settings.app} holds no saga")
-        job = run_coordinator(sagas, settings)
-    elif name in app.participants:
-        saga_types = ()
-        job = run_participant(app.participants[name], settings)
-    else:
-        hint = suggest(name, ["coordinator", *app.participants])
-        raise SagalabError(f"there is no process {name!r}; {hint}")
+    job = job_of(app, name, settings, saga_types)
+    saga_types = app.with_children(saga_types or app.default_sagas) if name == "coordinator" else ()
     set_up_logging(settings.node or name, settings.log_format)
     if settings.monitor_port is not None or export_is_wanted("metrics"):
         from .monitoring import monitor  # Slow to import, so only when it is asked for.
@@ -39,6 +29,20 @@ async def serve(name: str, settings: Settings, saga_types: Sequence[str] = ()) -
         job = together(job, monitor(name, settings, saga_types))
     gc.freeze()
     await until_signalled(job)
+
+
+def job_of(
+    app: App, name: str, settings: Settings, saga_types: Sequence[str]
+) -> Coroutine[Any, Any, None]:
+    if name == "coordinator":
+        sagas = [app.saga(one) for one in app.with_children(saga_types or app.default_sagas)]
+        if not sagas:
+            raise SagalabError(f"{settings.app} holds no saga")
+        return run_coordinator(sagas, settings)
+    if name in app.participants:
+        return run_participant(app.participants[name], settings)
+    hint = suggest(name, ["coordinator", *app.participants])
+    raise SagalabError(f"there is no process {name!r}; {hint}")
 
 
 async def until_signalled(job: Coroutine[Any, Any, object]) -> None:

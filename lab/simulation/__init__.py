@@ -2,3 +2,7 @@
 
 `world.py` explains how, and is the place to start reading.
 """
+
+from .stories import SimulatedLab, simulate
+
+__all__ = ["SimulatedLab", "simulate"]

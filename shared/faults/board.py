@@ -92,13 +92,12 @@ class Board:
         except FileNotFoundError:
             return FaultPlan()
 
-    def plan_stamp(self) -> tuple[int, int] | None:
+    def plan_stamp(self) -> bytes | None:
         """Changes whenever the plan does."""
         try:
-            stat = self._plan_path.stat()
+            return self._plan_path.read_bytes()
         except FileNotFoundError:
             return None
-        return stat.st_ino, stat.st_mtime_ns
 
     @contextmanager
     def editing(self) -> Iterator[FaultPlan]:

@@ -1,0 +1,71 @@
+"""The host that sagalab's code sees in a simulation: whichever process is running."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from random import Random
+
+from ...shared.blocking import Worker
+from ...shared.host import Host
+from .world import World
+
+
+class SimulatedHost(Host):
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._scheduler = world.scheduler
+
+    def monotonic(self) -> float:
+        return self._scheduler.now_us / 1e6
+
+    def time_ns(self) -> int:
+        return self._world.running.time_ns()
+
+    def sleep(self, seconds: float) -> None:
+        self._world.running.sleep(seconds)
+
+    def dice(self) -> Random:
+        return self._world.running.dice
+
+    def pid(self) -> int:
+        return self._world.running.pid
+
+    def name(self) -> str:
+        return "simulated"
+
+    def die(self) -> None:
+        self._world.running.die()
+
+    def set_up_sqlite(self, connection: sqlite3.Connection) -> None:
+        connection.execute("PRAGMA synchronous = OFF")
+        connection.create_function("randomblob", 1, self.dice().randbytes)
+
+    @asynccontextmanager
+    async def sqlite_thread(
+        self, path: Path, factory: Callable[[Path], sqlite3.Connection]
+    ) -> AsyncIterator["_SqliteThread"]:
+        worker = Worker("sqlite")
+        connection = await worker.run(lambda: factory(path))
+        # A killed process's open transaction is rolled back, and its lock on the file freed.
+        withdraw = self._world.running.at_exit(connection.close)
+        try:
+            yield _SqliteThread(worker, connection)
+        finally:
+            await asyncio.shield(worker.run(connection.close))
+            withdraw()
+
+
+class _SqliteThread:
+    def __init__(self, worker: Worker, connection: sqlite3.Connection) -> None:
+        self._worker = worker
+        self._connection = connection
+
+    async def executescript(self, script: str) -> None:
+        """As with aiosqlite, it runs even if its caller is cancelled first."""
+
+        def work() -> None:
+            self._connection.executescript(script)
+
+        await asyncio.shield(self._worker.run(work))
