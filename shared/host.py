@@ -38,6 +38,10 @@ class Host:
     def name(self) -> str:
         return socket.gethostname()
 
+    def locate(self, directory: Path) -> str:
+        """What tells a directory from the others on this host."""
+        return str(directory.resolve())
+
     def die(self) -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 

@@ -297,7 +297,7 @@ class DeliveryTracker:
     async def _poll_overdue(self, awaited: set[tuple[str, str]]) -> None:
         """Poll for these sagas, and for the messages that the broker stored a while ago."""
         overdue: dict[str, dict[str, list[PendingSend]]] = defaultdict(dict)
-        for saga_type, saga_id in awaited:
+        for saga_type, saga_id in sorted(awaited):
             overdue[saga_type][saga_id] = []
         stale_at = monotonic() - ASK_S
         for send in dict.fromkeys(self._sends.values()):

@@ -9,7 +9,7 @@ from typing import Literal
 from nats.aio.msg import Msg
 from pydantic import BaseModel
 
-from ...shared.host import monotonic
+from ...shared.host import monotonic, this_host
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ..storage.lost_records import LostRecords
 
@@ -71,7 +71,7 @@ class Peers:
     def __init__(self, broker: Broker, me: Callable[[], Presence]) -> None:
         self._broker = broker
         self._describe = me
-        self._dir = str(broker.settings.dir.resolve())
+        self._dir = this_host().locate(broker.settings.dir)
         self._heard: dict[str, tuple[float, Presence]] = {}
         self.id = self._me().id
 

@@ -182,7 +182,8 @@ class Snapshots:
     async def _drop_leftovers(self) -> None:
         """Drop tombstones, and the chunks of an upload amid which a node was killed."""
         chunks, entries = await self._chunks(), await self._entries()
-        for upload in chunks.keys() - {one.nuid for one in entries.values() if not one.deleted}:
+        in_use = {one.nuid for one in entries.values() if not one.deleted}
+        for upload in sorted(chunks.keys() - in_use):
             await self._purge("C", upload)
         for token, entry in entries.items():
             if entry.deleted:

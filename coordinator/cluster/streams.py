@@ -40,7 +40,7 @@ async def set_up(broker: Broker, definition: Definition, number: int = 0) -> Non
     if definition.domain_events:
         await broker.ensure(names.live(definition.type))
     # Commands can then wait for a participant that has yet to start.
-    for participant in _participants_of(definition):
+    for participant in sorted(_participants_of(definition)):
         await broker.ensure(names.commands(participant))
         await broker.ensure(names.inquiries(participant))
     await subscribe(broker, definition)

@@ -1,6 +1,7 @@
 """The host that sagalab's code sees in a simulation: whichever process is running."""
 
 import asyncio
+import os
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -13,7 +14,8 @@ from .world import World
 
 
 class SimulatedHost(Host):
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, root: Path) -> None:
+        self._root = root.resolve()
         self._world = world
         self._scheduler = world.scheduler
 
@@ -34,6 +36,9 @@ class SimulatedHost(Host):
 
     def name(self) -> str:
         return "simulated"
+
+    def locate(self, directory: Path) -> str:
+        return os.path.relpath(directory, self._root)
 
     def die(self) -> None:
         self._world.running.die()

@@ -35,7 +35,7 @@ class SimulatedMachine(Machine):
         self._directory = directory
 
     def run(self, main: Callable[[], Coroutine[Any, Any, T]], **limits: Any) -> T:
-        with hosted_by(SimulatedHost(self.world)), self._logging_to_files():
+        with hosted_by(SimulatedHost(self.world, self._directory.path)), self._logging_to_files():
             return self.world.run(main, **limits)
 
     def brokers(

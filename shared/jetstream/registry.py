@@ -5,9 +5,10 @@ itself again. The streams tell who is still missing, since every saga type has a
 """
 
 from collections.abc import Callable
+from typing import Annotated
 
 from nats.js.errors import APIError, NotFoundError
-from pydantic import BaseModel
+from pydantic import BaseModel, PlainSerializer
 from pydantic_core import from_json, to_json
 
 from ..errors import SagalabError
@@ -41,7 +42,7 @@ class StoreClaim(BaseModel):
 
 class Registry(BaseModel):
     sagas: dict[str, Subscription] = {}
-    participants: set[str] = set()
+    participants: Annotated[set[str], PlainSerializer(sorted)] = set()
     stores: dict[str, StoreClaim] = {}
     # This changes at each write. The revision would not do, since a new bucket counts from 1 again.
     stamp: str = ""
