@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
@@ -41,6 +42,14 @@ class Host:
     def locate(self, directory: Path) -> str:
         """What tells a directory from the others on this host."""
         return str(directory.resolve())
+
+    def deployment(self) -> str | None:
+        """What tells this process's code from that of another deploy, if its modules do not."""
+        return None
+
+    def start_thread(self, name: str, work: Callable[[], None]) -> None:
+        """For blocking work that waits for a part of itself, and may leave that part behind."""
+        threading.Thread(target=work, name=name, daemon=True).start()
 
     def die(self) -> None:
         os.kill(os.getpid(), signal.SIGKILL)

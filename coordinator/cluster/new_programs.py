@@ -11,7 +11,6 @@ could keep every node from starting again, and with no holder nobody could even 
 import asyncio
 import sqlite3
 import sys
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -20,6 +19,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from ...shared.errors import SagalabError, describe
+from ...shared.host import this_host
 from ...shared.jetstream.rpc import ask
 from ...shared.process import Process
 from ...shared.values import format_duration
@@ -91,7 +91,7 @@ def _try(saga: type[Saga], sample: Sample, timeout_s: float) -> None:
         except BaseException as error:  # The function may even call sys.exit().
             outcomes.put(error)
 
-    threading.Thread(target=run, name="trial", daemon=True).start()
+    this_host().start_thread("trial", run)
     for saga_id, _, _ in sample:
         whose = f"{saga.definition.type} {saga_id} is open, and its function"
         try:
@@ -108,7 +108,8 @@ def _try(saga: type[Saga], sample: Sample, timeout_s: float) -> None:
 
 
 def _program(saga: type[Saga]) -> str:
-    return fingerprint({"class": f"{saga.__module__}:{saga.__qualname__}", "source": _source()})
+    source = this_host().deployment() or _source()
+    return fingerprint({"class": f"{saga.__module__}:{saga.__qualname__}", "source": source})
 
 
 @cache

@@ -1,6 +1,7 @@
 """Keeps a lab's processes running, keeps their logs, and leaves none behind."""
 
 import asyncio
+import os
 import signal
 import subprocess
 from collections import Counter

@@ -40,6 +40,12 @@ class SimulatedHost(Host):
     def locate(self, directory: Path) -> str:
         return os.path.relpath(directory, self._root)
 
+    def deployment(self) -> str:
+        return "simulated"
+
+    def start_thread(self, name: str, work: Callable[[], None]) -> None:
+        work()
+
     def die(self) -> None:
         self._world.running.die()
 
