@@ -79,4 +79,6 @@ class _SqliteThread:
         def work() -> None:
             self._connection.executescript(script)
 
-        await asyncio.shield(self._worker.run(work))
+        job = self._worker.run(work)
+        job.add_done_callback(asyncio.Future.exception)  # Its caller may have gone.
+        await asyncio.shield(job)
