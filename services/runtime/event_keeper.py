@@ -103,7 +103,8 @@ class EventKeeper:
             while True:
                 await self._alarm.wait(CHECK_S)
                 while self._due:
-                    subject = self._subject_named(self._due.pop())
+                    self._due.remove(name := min(self._due))
+                    subject = self._subject_named(name)
                     if subject and not subject.is_being_checked:
                         subject.is_being_checked = True
                         tasks.create_task(self._check(subject, sender))
