@@ -10,10 +10,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import aiosqlite
 from pydantic_core import from_json
 
 from .errors import SagalabError, Unavailable
+from .host import ConnectionThread, this_host
 from .locks import file_lock
 from .privacy import keep_directory_private
 
@@ -34,27 +34,14 @@ _ROWS_A_STATEMENT = (64, 16, 4, 2, 1)
 
 def _connect(path: Path) -> sqlite3.Connection:
     """A connection that writes durably."""
-    db = sqlite3.connect(path, timeout=BUSY_TIMEOUT_S, isolation_level=None, cached_statements=256)
+    db = this_host().connect_sqlite(
+        path, timeout=BUSY_TIMEOUT_S, isolation_level=None, cached_statements=256
+    )
     db.execute("PRAGMA journal_mode = WAL")
-    db.execute("PRAGMA synchronous = FULL")
-    db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync leaves data in the drive's cache.
     db.execute("PRAGMA temp_store = MEMORY")
     # This is 32 MB. Batches rewrite the same few pages, and each checkpoint syncs them again.
     db.execute("PRAGMA wal_autocheckpoint = 8000")
     return db
-
-
-class _SqliteThread(aiosqlite.Connection):
-    """aiosqlite's connection with one more method, which is written as its own methods are.
-
-    Those run one statement each. They cannot serve a participant's handler, which is a plain
-    function that reads and writes inside the transaction. And a transaction of eight statements
-    takes 60 microseconds of CPU time as one function, but 480 as awaited statements.
-    `_execute` and `_conn` are not public, so pyproject.toml pins the minor version.
-    """
-
-    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        return cast(T, await self._execute(work, self._conn))  # type: ignore[no-untyped-call]
 
 
 class Database:
@@ -64,7 +51,7 @@ class Database:
     cancelled, so none is ever left open.
     """
 
-    def __init__(self, thread: _SqliteThread) -> None:
+    def __init__(self, thread: ConnectionThread) -> None:
         self._thread = thread
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
@@ -111,8 +98,7 @@ def explain_sqlite(error: Exception) -> str:
 @asynccontextmanager
 async def open_database(path: Path, schema: Schema, *, create: bool) -> AsyncIterator[Database]:
     await asyncio.to_thread(prepare, path, schema, create=create)
-    thread = _SqliteThread(lambda: _connect(path), iter_chunk_size=64)
-    async with thread:
+    async with this_host().sqlite_thread(lambda: _connect(path)) as thread:
         yield Database(thread)
 
 

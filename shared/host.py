@@ -15,9 +15,29 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, Protocol, TypeVar, cast
 
 import aiosqlite
+
+
+T = TypeVar("T")
+
+
+class ConnectionThread(Protocol):
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T: ...
+
+
+class _SqliteThread(aiosqlite.Connection):
+    """aiosqlite's connection with one more method, which is written as its own methods are.
+
+    Those run one statement each. They cannot serve a participant's handler, which is a plain
+    function that reads and writes inside the transaction. And a transaction of eight statements
+    takes 60 microseconds of CPU time as one function, but 480 as awaited statements.
+    `_execute` and `_conn` are not public, so pyproject.toml pins the minor version.
+    """
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        return cast(T, await self._execute(work, self._conn))  # type: ignore[no-untyped-call]
 
 
 class Host:
@@ -32,6 +52,10 @@ class Host:
 
     def dice(self) -> Random:
         return _generator_of(os.getpid())
+
+    def random_bytes(self, count: int) -> bytes:
+        """Unlike the dice, these cannot be foretold from earlier ones."""
+        return os.urandom(count)
 
     def pid(self) -> int:
         return os.getpid()
@@ -54,16 +78,17 @@ class Host:
     def die(self) -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 
-    def set_up_sqlite(self, connection: sqlite3.Connection) -> None:
-        connection.execute("PRAGMA synchronous = FULL")
-        # On macOS, fsync leaves data in the drive's cache.
-        connection.execute("PRAGMA fullfsync = ON")
+    def connect_sqlite(self, path: Path, **options: Any) -> sqlite3.Connection:
+        db: sqlite3.Connection = sqlite3.connect(path, **options)
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync leaves data in the drive's cache.
+        return db
 
     def sqlite_thread(
-        self, path: Path, factory: Callable[[Path], sqlite3.Connection]
-    ) -> AbstractAsyncContextManager[Any]:
-        """A connection on a thread of its own, of which only `executescript` is used."""
-        return aiosqlite.connect(path, factory=factory)
+        self, connect: Callable[[], sqlite3.Connection]
+    ) -> AbstractAsyncContextManager[ConnectionThread]:
+        thread = _SqliteThread(connect, iter_chunk_size=64)
+        return cast(AbstractAsyncContextManager[ConnectionThread], thread)
 
 
 @lru_cache(maxsize=1)

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from ...shared.errors import OutcomeUnknown, SagalabError
 from ...shared.faults.injector import Injector
 from ...shared.host import monotonic
-from ...shared.ids import random_hex
+from ...shared.ids import random_hex, random_uuid
 from ...shared.jetstream.broker import Broker, connect, patiently
 from ...shared.jetstream.registry import read_registry
 from ...shared.jetstream.rpc import ask
@@ -240,7 +240,7 @@ class Client:
             raise SagalabError(
                 f"{definition.type} starts with {starters}, not {event.message_type}"
             )
-        saga_id = str(uuid.UUID(random_hex(32), version=4)) if saga_id is None else saga_id
+        saga_id = random_uuid() if saga_id is None else saga_id
         if not (through := definition.started_through):
             return PendingSend(definition.type, _envelope(event.message_type, saga_id, event))
         await self._check_registered(definition.type)

@@ -7,10 +7,13 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from random import Random
+from typing import Any, TypeVar
 
 from ...shared.blocking import Worker
 from ...shared.host import Host
 from .world import World
+
+T = TypeVar("T")
 
 
 class SimulatedHost(Host):
@@ -31,6 +34,9 @@ class SimulatedHost(Host):
     def dice(self) -> Random:
         return self._world.running.dice
 
+    def random_bytes(self, count: int) -> bytes:
+        return self.dice().randbytes(count)
+
     def pid(self) -> int:
         return self._world.running.pid
 
@@ -49,16 +55,19 @@ class SimulatedHost(Host):
     def die(self) -> None:
         self._world.running.die()
 
-    def set_up_sqlite(self, connection: sqlite3.Connection) -> None:
-        connection.execute("PRAGMA synchronous = OFF")
-        connection.create_function("randomblob", 1, self.dice().randbytes)
+    def connect_sqlite(self, path: Path, **options: Any) -> sqlite3.Connection:
+        """Whichever thread kills the process closes the connection."""
+        db: sqlite3.Connection = sqlite3.connect(path, check_same_thread=False, **options)
+        db.execute("PRAGMA synchronous = OFF")
+        db.create_function("randomblob", 1, self.random_bytes)
+        return db
 
     @asynccontextmanager
     async def sqlite_thread(
-        self, path: Path, factory: Callable[[Path], sqlite3.Connection]
+        self, connect: Callable[[], sqlite3.Connection]
     ) -> AsyncIterator["_SqliteThread"]:
         worker = Worker("sqlite")
-        connection = await worker.run(lambda: factory(path))
+        connection = await worker.run(connect)
         # A killed process's open transaction is rolled back, and its lock on the file freed.
         withdraw = self._world.running.at_exit(connection.close)
         try:
@@ -73,12 +82,8 @@ class _SqliteThread:
         self._worker = worker
         self._connection = connection
 
-    async def executescript(self, script: str) -> None:
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """As with aiosqlite, it runs even if its caller is cancelled first."""
-
-        def work() -> None:
-            self._connection.executescript(script)
-
-        job = self._worker.run(work)
+        job = self._worker.run(lambda: work(self._connection))
         job.add_done_callback(asyncio.Future.exception)  # Its caller may have gone.
-        await asyncio.shield(job)
+        return await asyncio.shield(job)

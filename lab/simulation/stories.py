@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 from unittest.mock import patch
 
+from ...coordinator.storage import queries
 from ...shared import SagalabError, Settings
 from ...shared.values import Json, parse_duration
 from ..audit.rules import audit
@@ -65,10 +66,10 @@ class SimulatedLab:
         if not await check_idle(view, settled=False):
             return 0
         try:
-            times = [await view.ask_saga(one, "next_due_us") for one in view.saga_types]
+            times = [await view.ask_saga(one, queries.next_due()) for one in view.saga_types]
         except SagalabError:
             return 0
-        return min((time_us / 1e6 for time_us in times if time_us), default=math.inf)
+        return min((time for time in times if time), default=math.inf)
 
 
 def simulate(

@@ -88,6 +88,14 @@ def armed(db: sqlite3.Connection, *, name: str) -> bool:
     return db.execute("SELECT 1 FROM deadlines WHERE name = ?", (name,)).fetchone() is not None
 
 
+@query(merging.earliest)
+def next_due(db: sqlite3.Connection) -> float | None:
+    """When the next deadline of a saga that is not parked is due, on the broker's clock."""
+    query = "SELECT min(due_us) / 1e6 FROM deadlines WHERE saga NOT IN (SELECT saga FROM parked)"
+    due: float | None = db.execute(query).fetchone()[0]
+    return due
+
+
 @query(merging.distinct)
 def deadlines_ever_armed(db: sqlite3.Connection) -> list[str]:
     query = "SELECT DISTINCT key FROM history, json_each(instance, '$.deadlines')"
