@@ -19,7 +19,6 @@ from typing import Any, Protocol, TypeVar, cast
 
 import aiosqlite
 
-
 T = TypeVar("T")
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import getpass
-import uuid
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Literal, TypeVar, overload
@@ -13,7 +12,7 @@ from pydantic import BaseModel
 from ...shared.errors import OutcomeUnknown, SagalabError
 from ...shared.faults.injector import Injector
 from ...shared.host import monotonic
-from ...shared.ids import random_hex, random_uuid
+from ...shared.ids import random_uuid
 from ...shared.jetstream.broker import Broker, connect, patiently
 from ...shared.jetstream.registry import read_registry
 from ...shared.jetstream.rpc import ask

@@ -15,7 +15,7 @@ from unittest.mock import patch
 from ...coordinator.storage import queries
 from ...shared import SagalabError, Settings
 from ...shared.values import Json, parse_duration
-from ..audit.rules import audit
+from ..audit.rules import AuditResult, audit
 from ..directory import LabDirectory
 from ..scenarios.idle import check_idle, wait_until_idle
 from ..scenarios.launch import RunningLab, launch
@@ -51,7 +51,7 @@ class SimulatedLab:
         with suppress(TimeoutError):
             await asyncio.wait_for(wait_until_idle(self._lab.view, settled=False), 10)
 
-    async def audit(self) -> Json:
+    async def audit(self) -> AuditResult:
         return await audit(self._lab.view)
 
     async def crash(self, name: str) -> None:

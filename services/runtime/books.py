@@ -3,9 +3,7 @@
 These are its operations, their effects (None if it has no ledger), and any broken invariants.
 """
 
-import asyncio
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from itertools import islice
 from typing import Any, NotRequired
