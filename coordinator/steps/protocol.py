@@ -52,6 +52,8 @@ from .progress import Fence, Outcome, Progress, Undo
 
 TIMEOUT, INQUIRE_AFTER, ESCALATE_AFTER = "timeout", "inquire_after", "escalate_after"
 REMIND_AFTER = "remind_after"
+# With the default deadlines, a retry that has backed off further comes later than a reminder.
+_PROMPT_BACKOFF_TIMES = 10
 
 
 class StepProtocol(Saga):
@@ -705,8 +707,10 @@ class StepProtocol(Saga):
         return has_been_refused and self._is_retried(progress)
 
     def _is_reminded(self, progress: Progress) -> bool:
-        """Whether its outcome is awaited, and nothing else has it sent again or inquired about."""
-        return progress.outcome is Outcome.UNKNOWN and not self._needs_follow_up(progress)
+        """Whether its outcome is awaited, and nothing else will soon ask for it again."""
+        if progress.outcome is not Outcome.UNKNOWN or self._is_inquired(progress):
+            return False
+        return not self._needs_follow_up(progress) or self.backoff_times > _PROMPT_BACKOFF_TIMES
 
     def _is_silent(self, progress: Progress) -> bool:
         return progress.silent and self._is_reminded(progress)

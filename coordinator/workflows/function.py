@@ -196,6 +196,11 @@ class WorkflowFunction(WorkflowState):
     def _check_step(self, request: Request, execution: Execution) -> None:
         """Before anything is sent: whatever the step does, the saga must be able to finish."""
         key, call = request.key, request.call
+        if call.kind is CallKind.RECEIVE and (lost := {*self.superseded} & {*call.message_types}):
+            raise request.mistake(
+                f"{key}: the oldest of {min(lost)} have given way to later ones, since the "
+                "function read that type with `latest` alone. Go on with `latest`"
+            )
         if call.point_of_no_return:
             if request.is_in_all:
                 raise request.mistake(f"{key}: the point of no return cannot be inside flow.all")

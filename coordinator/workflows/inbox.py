@@ -71,6 +71,7 @@ class WorkflowInbox(WorkflowFunction):
             return
         if self._is_full_of(message.type) and self._is_only_looked_at(message.type):
             self.inbox.remove(next(one for one in self.inbox if one.type == message.type))
+            self.superseded = sorted({*self.superseded, message.type})
         self.inbox.append(message)
 
     def _note_latest(self, message: Received) -> None:

@@ -75,6 +75,8 @@ class WorkflowState(StepProtocol):
     latest: dict[str, Json] = Field(default_factory=dict)
     # Of those that have come by a business key since: the latest of each type and key, in order.
     latest_by_key: list[Received] = Field(default_factory=list)
+    # The types of which old messages have left a full inbox, since only `latest` read them.
+    superseded: list[str] = Field(default_factory=list)
     # The identity of each message that it has had, with its number.
     received: dict[str, int] = Field(default_factory=dict)
     # The keys of the open `receive` and `sleep` calls.

@@ -287,3 +287,14 @@ def test_a_saga_does_not_go_on_from_a_success_that_has_been_undone(saga):
     relying.when(undone).then(verdict="conflict", disputed=["deposit"])
     undoing = SagaFixture(saga).given(Booked(), DEPOSIT.succeeded, SAIL.failed)
     undoing.when(undone).then(verdict="duplicate", escalated=False)
+
+
+def test_a_new_step_does_not_inherit_the_back_off_of_an_earlier_one():
+    class Longer(PlannedCrossing):
+        @step(DEPOSIT, after="fare")
+        def tip(self):
+            return Sum()
+
+    crossing = SagaFixture(Longer).given(Booked(), DEPOSIT.succeeded, SAIL.succeeded, FARE.failed)
+    crossing.given(wait("5h"), FARE.succeeded)
+    assert "deposit" in [command.type for command in crossing.when(wait("10s")).sent]

@@ -127,3 +127,14 @@ def test_a_long_reason_for_cancelling_a_child_reaches_its_parent_shortened():
     sent = [command for entry in parent.history for command in entry.decision.commands]
     assert max(len(str(command.data)) for command in sent) < 5000
     parent.then(status="cancelled")
+
+
+def test_a_receive_does_not_pass_over_messages_that_gave_way_to_later_ones():
+    async def late(flow):
+        await flow.latest("first", Tariff)
+        await flow.sleep("month", "30d")
+        return (await flow.receive("oldest", Tariff)).cents
+
+    for count, expected in ((100, {"result": 0}), (101, {"parked": "have given way"})):
+        saga = SagaFixture(expenses(late)).given(Claim(), *[Tariff(cents=n) for n in range(count)])
+        saga.when(wait("30d")).then(**expected)
