@@ -123,7 +123,7 @@ class Lab:
 
     async def purchase(self, count=1, *, timeout_s=None, rate=None):
         """Place the next purchases, p-1 onwards, and return their receipts."""
-        ids = await actions.new_ids(self.view, "purchase", count)
+        ids = (await actions.new_numbering(self.view, "purchase", count)).ids()
         starts = [(PurchaseRequested(), saga_id) for saga_id in ids]
         saga = self.view.app.sagas["purchase"]
         return await actions.start_sagas(self.view, saga, starts, timeout_s=timeout_s, rate=rate)

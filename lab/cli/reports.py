@@ -7,6 +7,7 @@ from rich.text import Text
 
 from ...shared.values import Json
 from ..audit.rules import AuditResult
+from ..status.backlog import stall_in_words
 from ..terminal.output import Output, table, text, word
 from ..wording import tallied
 
@@ -103,8 +104,5 @@ def remarks_on(run: Json) -> list[str]:
             f"{latest['reason']}"
         )
     for saga_type, stall in run["stalls"].items():
-        where = f" at record {stall['position']} ({stall['event']} of {stall['saga']})"
-        remarks.append(
-            f"{saga_type} is stalled{where if stall['position'] else ''}: {stall['error']}"
-        )
+        remarks.append(f"{stall_in_words(saga_type, stall)}: {stall['error']}")
     return remarks

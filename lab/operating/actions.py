@@ -19,7 +19,7 @@ from ...shared.process import together
 from ..app import message_for, sendable
 from ..reading.view import LabView, NoSuchSaga
 from ..status.status import holder_status
-from .previews import Preview, Rehearsal, preview_message
+from .previews import Preview, preview_message
 
 IN_FLIGHT = 200
 _NAMED_MAX = 20
@@ -58,10 +58,6 @@ async def new_numbering(view: LabView, saga_type: str, count: int) -> Numbering:
         # Someone may have chosen one of these ids by hand.
         if not (await view.ask_saga(saga_type, queries.sagas(ids=numbering.ids())))["sagas"]:
             return numbering
-
-
-async def new_ids(view: LabView, saga_type: str, count: int) -> list[str]:
-    return (await new_numbering(view, saga_type, count)).ids()
 
 
 async def start_sagas(
@@ -205,7 +201,7 @@ async def rehearse(view: LabView, tellings: Sequence[Telling]) -> list[tuple[Rec
             answers = await client.preview(saga_type, [tellings[index][1:] for index in indexes])
             saga = await view.saga(saga_type, saga_id)
             for index, answer in zip(indexes, answers, strict=True):
-                preview = await preview_message(view, saga, tellings[index][2], Rehearsal(*answer))
+                preview = await preview_message(view, saga, tellings[index][2], *answer)
                 found[index] = answer[0], preview
 
     await together(*(lane() for _ in range(IN_FLIGHT // 10)))

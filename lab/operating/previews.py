@@ -30,24 +30,21 @@ class Preview(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-class Rehearsal(NamedTuple):
-    receipt: Receipt
-    # The commands that the saga would send.
-    sent: list[SentCommand]
-
-
 async def preview_message(
-    view: LabView, saga: SagaDetails | None, message: Message, rehearsal: Rehearsal
+    view: LabView,
+    saga: SagaDetails | None,
+    message: Message,
+    receipt: Receipt,
+    sent: list[SentCommand],
 ) -> Preview:
-    """`saga` is None if its start is still waiting in the log."""
-    receipt = rehearsal.receipt
+    """From the message's dry run. `saga` is None if its start is still waiting in the log."""
     if receipt.verdict == "rejected":
         return Preview()
     if receipt.verdict == "duplicate":
         return Preview([f"It changes nothing: {receipt.note or 'the saga has been told already'}."])
     if not (saga and receipt.status):
         return Preview(["It waits until the saga has started."])
-    details = [_sending(saga, rehearsal.sent), f"It would then be {receipt.status}."]
+    details = [_sending(saga, sent), f"It would then be {receipt.status}."]
     if not isinstance(message, Resolve):
         return Preview(details)
     ruling, ledger = _about_ruling(saga, message), await against_ledger(view, saga, message, set())

@@ -77,6 +77,10 @@ class LabView:
         return self._client is not None
 
     @property
+    def is_up(self) -> bool:
+        return self.directory.is_up if self.manifest else self.is_connected
+
+    @property
     def client(self) -> Client:
         if self._client is None:
             if self.directory.is_up:

@@ -54,10 +54,10 @@ async def until_signalled(job: Coroutine[Any, Any, object]) -> None:
         await task
 
 
-def serve_as_child(name: str, saga_types: Sequence[str]) -> None:
-    """Run as a child of a lab's supervisor, which passes every setting in the environment."""
+def serve_as_child(name: str, saga_types: Sequence[str], settings: Settings | None = None) -> None:
+    """Run as a child process. A lab's supervisor passes every setting in the environment."""
     try:
-        asyncio.run(serve(name, Settings(), saga_types))
+        asyncio.run(serve(name, settings or Settings(), saga_types))
     except SagalabError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

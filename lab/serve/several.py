@@ -4,7 +4,6 @@ import asyncio
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 from collections.abc import Sequence
 from multiprocessing.connection import wait
@@ -46,11 +45,7 @@ def _own_settings(settings: Settings, number: int) -> Settings:
 
 def _serve(settings: Settings, saga_types: Sequence[str]) -> None:
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    try:
-        asyncio.run(serving.serve("coordinator", settings, saga_types))
-    except SagalabError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    serving.serve_as_child("coordinator", saga_types, settings)
 
 
 def _stop_with_parent() -> None:

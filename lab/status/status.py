@@ -97,8 +97,7 @@ async def status(view: LabView) -> LabStatus:
         asyncio.gather(*(saga_status(view, name) for name in view.saga_types)),
         asyncio.gather(*(participant_status(view, name) for name in view.participants)),
     )
-    is_up = view.directory.is_up if view.manifest else view.is_connected
-    processes = view.directory.processes()
+    is_up, processes = view.is_up, view.directory.processes()
     if not is_up:
         processes = {name: {**p, "pid": None, "state": "down"} for name, p in processes.items()}
     found: LabStatus = {

@@ -118,13 +118,13 @@ async def _respond(reader: Reader, request: Request, view: LabView) -> Response:
     progress = [*earlier, *await _progress(view)]
     logs = [log for name, its in progress for log in labelled_partitions(name, its)]
     state = "live" if view.is_connected else "no broker"
-    if not (_is_up(view) or (view.settings.nats_url and not view.manifest)):
+    if not (view.is_up or (view.settings.nats_url and not view.manifest)):
         state = "not running"
     html = render(
         page.template,
         here=page.template,
         where=view.directory.path.resolve().name if view.manifest else view.settings.namespace,
-        is_up=_is_up(view),
+        is_up=view.is_up,
         state=state,
         types=view.saga_types,
         replays={label: log for label, log in logs if log["replaying"]},
@@ -132,10 +132,6 @@ async def _respond(reader: Reader, request: Request, view: LabView) -> Response:
         **page.values,
     )
     return HTMLResponse(html, page.code)
-
-
-def _is_up(view: LabView) -> bool:
-    return view.directory.is_up if view.manifest else view.is_connected
 
 
 async def _progress(view: LabView) -> list[tuple[str, StoreProgress]]:
@@ -178,7 +174,7 @@ async def _overview(auditor: Auditor, view: LabView, request: Request) -> Page:
         "plots": plot([saga for some in handled if some for saga in some["settled"]]),
         "faults": fault_report(view) if has_faults else None,
         "fault_states": fault_states(view) if has_faults else {},
-        "fault_form": fault_form(view) if has_faults and _is_up(view) else None,
+        "fault_form": fault_form(view) if has_faults and view.is_up else None,
         "purchases_max": PURCHASES_MAX,
     }
     return Page("overview", values)
@@ -217,7 +213,7 @@ async def _saga(view: LabView, request: Request) -> Page:
         "timeline": folded(timeline, unfolded=unfolded),
         "unfolded": unfolded,
         "order": order_asked(request.query_params),
-        "messages": offered_messages(view, timeline.saga["type"]) if _is_up(view) else {},
+        "messages": offered_messages(view, timeline.saga["type"]) if view.is_up else {},
         "corrections": correctable(timeline.saga),
     }
     return Page("saga", values)
@@ -271,7 +267,7 @@ async def _do(connection: Connection, request: Request) -> Response:
         return JSONResponse({"error": f"no such control; {suggest(name, CONTROLS)}"}, 404)
     form, view = Form(dict(parse_qsl(body.decode(errors="replace")))), await connection.current()
     try:
-        if not _is_up(view):
+        if not view.is_up:
             raise SagalabError("this lab is not running, so it can only be read")
         if name == _NUMBER_PURCHASES:
             return JSONResponse(await number_purchases(view, form))

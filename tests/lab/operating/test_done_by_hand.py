@@ -11,7 +11,7 @@ from sagalab.coordinator.storage import queries
 from sagalab.coordinator.testing import SagaFixture, reply, wait
 from sagalab.lab.audit.rules import Ledgers, judge
 from sagalab.lab.histories.calls import calls_of, findings
-from sagalab.lab.operating.previews import Rehearsal, preview_message
+from sagalab.lab.operating.previews import preview_message
 from sagalab.shared import Message, Operation
 from sagalab.shared.wire.messages import NothingToUndo
 
@@ -105,9 +105,9 @@ async def test_the_preview_says_that_doing_it_by_hand_is_final(saga, tmp_path):
         return {"effects": []}
 
     view = SimpleNamespace(participants=["ferry"], ask_participant=no_effects)
-    rehearsal = Rehearsal(Receipt("s-1", "applied", "completed"), [])
+    rehearsal = (Receipt("s-1", "applied", "completed"), [])
     preview = await preview_message(
-        view, details(refused_twice(saga), tmp_path), IN_CASH, rehearsal
+        view, details(refused_twice(saga), tmp_path), IN_CASH, *rehearsal
     )
     said = " ".join([*preview.details, *preview.warnings])
     assert "cannot be corrected" in said and "some other way" in said
