@@ -1,11 +1,12 @@
-"""Where a process begins: the `sagalab` command, or a lab's coordinator or participant."""
+"""Where a process begins: the `sagalab` command, a lab's child, or a simulated run."""
 
 import atexit
 import gc
 import socket
 import sys
+from pathlib import Path
 
-from .processes import CHILD, FORK_SERVER, fork_server
+from .processes import CHILD, FORK_SERVER, SIMULATION, fork_server
 
 # Imports and batches allocate in bursts and make few cycles, so the default of 700 wastes time.
 _GC_THRESHOLD = 50_000
@@ -29,6 +30,10 @@ def main() -> None:
         from .serve.serving import serve_as_child
 
         serve_as_child(sys.argv[2], sys.argv[3:])
+    elif sys.argv[1:2] == [SIMULATION]:
+        from .simulation.playing import carry_out
+
+        carry_out(Path(sys.argv[2]))
     else:
         from . import cli
 

@@ -46,6 +46,9 @@ class Manifest(BaseModel):
     # Whether several coordinators each have a directory of their own.
     has_followers: bool = False
     inspector: str | None = None
+    simulated: bool = False
+    # When a run ended, by its own clock. A simulated run's dates have no bearing on the real one.
+    ended: float | None = None
 
 
 class LabDirectory:
@@ -98,7 +101,8 @@ class LabDirectory:
         yield from (path / name for name in _NAMES)
         yield from (found for pattern in _PATTERNS for found in path.glob(pattern))
         logs = {
-            self.logs / f"{name}.log" for name in ("supervisor", "inspector", *self.processes())
+            self.logs / f"{name}.log"
+            for name in ("supervisor", "inspector", "printed", *self.processes())
         }
         yield from [self.logs] if logs >= set(self.logs.glob("*")) else logs
 

@@ -5,6 +5,7 @@ A shape keeps only the parts of the JSON Schema that do not vary between release
 
 import json
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from pydantic import BaseModel
@@ -39,7 +40,9 @@ class _AnyWhereUnknown(GenerateJsonSchema):
         return {}
 
 
+@cache
 def shape_of(model: type[BaseModel]) -> Shape:
+    """The result is shared between callers."""
     schema = model.model_json_schema(schema_generator=_AnyWhereUnknown)
     shape: Shape = {}
 

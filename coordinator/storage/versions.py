@@ -101,6 +101,7 @@ def adopt(
     change_metadata(db, checked_code=code_fingerprint(saga), has_followed=False)
 
 
+@cache
 def state_schema(saga: type[Saga]) -> str:
     return fingerprint({"version": saga.definition.version, "schema": saga.model_json_schema()})
 

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated
 from xml.etree import ElementTree
@@ -20,10 +21,25 @@ from ..scenarios.result import unmet
 from ..scenarios.scenario import SAGAS_MAX, Scenario, check_bounds
 from ..scenarios.spec import LabSpec, build_spec
 from ..shrinking.failure import read_failures
+from ..simulation.playing import play_spec, play_twice
+from ..simulation.side_by_side import cores, in_order
 from ..terminal.output import Output, text
 from .command import command
 from .reports import counts
-from .run import PANEL, SyncEachWrite, check_writable, directory_for, draw_run, play_with_progress
+from .run import (
+    PANEL,
+    Check,
+    Simulate,
+    SyncEachWrite,
+    check_is_simulated,
+    check_writable,
+    directory_for,
+    draw_difference,
+    draw_run,
+    has_passed,
+    play_with_progress,
+    time_taken,
+)
 
 SEEDS_MAX = 10_000
 
@@ -54,9 +70,12 @@ async def chaos(
         typer.Option(help="Write the schedule. With --seeds, a directory for those that fail."),
     ] = None,
     junit: Annotated[Path | None, typer.Option(help="Write the checks as JUnit XML.")] = None,
+    simulate: Simulate = False,
+    check: Check = False,
     sync_each_write: SyncEachWrite = None,
 ) -> bool:
     """Play a random schedule of faults, heal, wait for every saga to settle, and audit."""
+    check_is_simulated(check, simulate)
     check_writable(junit)
     check_bounds("--seed", seed)
     if brokers not in (1, 3):
@@ -79,22 +98,28 @@ async def chaos(
         )
         scenario.choose_syncing(sync_each_write)
         keep_settings(scenario, settings)
-        return build_spec(scenario, settings)
+        return build_spec(scenario, settings, simulated=simulate)
 
     if seeds is None:
-        return await _one_seed(spec_for(seed), settings, out, save, junit)
-    return await _many_seeds(spec_for, range(seed, seed + seeds), settings, out, save, junit)
+        return await _one_seed(spec_for(seed), settings, out, save, junit, check)
+    return await _many_seeds(spec_for, range(seed, seed + seeds), settings, out, save, junit, check)
 
 
 async def _one_seed(
-    spec: LabSpec, settings: Settings, out: Output, save: Path | None, junit: Path | None
+    spec: LabSpec,
+    settings: Settings,
+    out: Output,
+    save: Path | None,
+    junit: Path | None,
+    check: bool,
 ) -> bool:
     scenario = spec.scenario
     check_writable(save)
     # Both come first, so that a run that has to be interrupted can be repeated too.
     _write(scenario, save)
     out.say(f"Seed {scenario.seed}: {len(scenario.fault)} fault rules.")
-    result = await _play(spec, directory_for(scenario.name, settings), out)
+    directory = directory_for(scenario.name, settings)
+    result = _judge(spec, await play_with_progress(spec, directory, out, check=check))
     _write(scenario, save)
     result["schedule"] = str(save or result["schedule"])
     if junit:
@@ -102,12 +127,12 @@ async def _one_seed(
 
     def draw() -> None:
         draw_run(out, scenario, {"": result}, result)
-        out.say(f"To play it again: sagalab run {result['schedule']}")
+        out.say(f"To play it again: sagalab run {result['schedule']}{_flag(result)}")
         if result["unmet"]:
             _advise(out, result)
 
     out.report(result, draw)
-    return not result["unmet"]
+    return has_passed(result)
 
 
 async def _many_seeds(
@@ -117,16 +142,18 @@ async def _many_seeds(
     out: Output,
     save: Path | None,
     junit: Path | None,
+    check: bool,
 ) -> bool:
     if len(seeds) > 1:
         check_runs_start_empty(settings, "--seeds")
-    spec_for(seeds[0])  # Bad input must leave no directory behind.
+    is_simulated = spec_for(seeds[0]).is_simulated  # Bad input must leave no directory behind.
     if save:
         if save.is_file():
             raise SagalabError(f"with --seeds, --save names a directory, and {save} is a file")
         save.mkdir(parents=True, exist_ok=True)
     runs, suites = [], ElementTree.Element("testsuites")
-    for seed in seeds:
+
+    async def play_seed(seed: int) -> tuple[Scenario, Json]:
         spec = spec_for(seed)
         scenario = spec.scenario
         saved, directory = (
@@ -136,36 +163,44 @@ async def _many_seeds(
         if "dir" in settings.model_fields_set:
             directory = LabDirectory(settings.dir / scenario.name)
         try:
-            result = await _play(spec, directory, out)
+            if is_simulated:
+                result = await (play_twice if check else play_spec)(spec, directory)
+            else:
+                result = await play_with_progress(spec, directory, out)
         except SagalabError as error:
             _write(scenario, saved)
             raise SagalabError(f"seed {seed}, saved as {saved}: {error}") from None
-        if result["unmet"]:
+        if not has_passed(result := _judge(spec, result)):
             _write(scenario, saved)
             result["schedule"] = str(saved)
-        if junit:
-            write_junit(junit, scenario, result)
-            suites.extend(ElementTree.parse(junit).getroot())
-            ElementTree.ElementTree(suites).write(junit, encoding="utf-8", xml_declaration=True)
-        runs.append(result)
-        await _draw_seed(out, result)
-    failed = [run for run in runs if run["unmet"]]
+        return scenario, result
+
+    # Real runs would disturb each other's timing.
+    results = in_order(play_seed, seeds, at_once=cores() if is_simulated else 1)
+    async with aclosing(results):
+        async for scenario, result in results:
+            if junit:
+                write_junit(junit, scenario, result)
+                suites.extend(ElementTree.parse(junit).getroot())
+                ElementTree.ElementTree(suites).write(junit, encoding="utf-8", xml_declaration=True)
+            runs.append(result)
+            await _draw_seed(out, result, f"{len(runs):,} of {len(seeds):,}")
+    failed = [run for run in runs if not has_passed(run)]
 
     def draw() -> None:
         out.say(f"{len(runs) - len(failed):,} of {len(runs):,} seeds passed.", style="bold")
         for name, why in runs[-1]["audit"]["not_audited"].items():
             out.say(f"{name} is not audited: {why}", style="yellow")
-        if failed:
-            _advise(out, failed[0])
+        if unexpected := [run for run in failed if run["unmet"]]:
+            _advise(out, unexpected[0])
 
     out.report({"runs": runs, "failed": [run["seed"] for run in failed]}, draw)
     return not failed
 
 
-async def _play(spec: LabSpec, directory: LabDirectory, out: Output) -> Json:
+def _judge(spec: LabSpec, result: Json) -> Json:
     """The run's result, with the path of the schedule that is kept in its directory."""
-    scenario, result = spec.scenario, await play_with_progress(spec, directory, out)
-    findings = result["audit"]
+    scenario, findings = spec.scenario, result["audit"]
     # Only a participant that has no ledger at all is excused, and only if a saga has used it.
     is_excused = findings["not_audited"].keys() <= without_ledger(spec.app, spec.saga_types)
     if scenario.expect.audit != "pass" and (findings["verdict"] == "pass" or not is_excused):
@@ -183,12 +218,16 @@ def _write(scenario: Scenario, path: Path | None) -> None:
         path.write_text(scenario.to_toml(), encoding="utf-8")
 
 
-async def _draw_seed(out: Output, result: Json) -> None:
+async def _draw_seed(out: Output, result: Json, place: str) -> None:
     sagas = counts(result["sagas"] | result["statuses"])
-    facts = f"{sagas}; {result['faults_fired']:,} faults, {result['seconds']} s"
+    facts = f"{sagas}; {result['faults_fired']:,} faults, {time_taken(result)}; {place}"
     if failures := await read_failures(result):
         verdict = text(f"failed: {next(iter(failures))}", "red")
         out.say(f"Seed {result['seed']} ", verdict, f" ({facts}). Saved as {result['schedule']}")
+    elif result.get("difference"):
+        verdict = text("does not repeat", "red")
+        out.say(f"Seed {result['seed']} ", verdict, f" ({facts}). Saved as {result['schedule']}")
+        draw_difference(out, result["difference"])
     else:
         out.say(f"Seed {result['seed']} ", text("passed", "green"), f" ({facts})")
         if result["timed_out"]:
@@ -200,4 +239,10 @@ async def _draw_seed(out: Output, result: Json) -> None:
 def _advise(out: Output, result: Json) -> None:
     if result["sagas"]["open"]:
         out.say(f"To see what the open sagas wait for: sagalab list --dir {result['dir']}")
-    out.say(f"To find the cause: sagalab shrink {result['schedule']} --save small.toml")
+    out.say(
+        f"To find the cause: sagalab shrink {result['schedule']} --save small.toml{_flag(result)}"
+    )
+
+
+def _flag(result: Json) -> str:
+    return " --simulate" if result.get("simulated") else ""

@@ -15,7 +15,6 @@ from ...shared.values import Json
 from ..directory import LabDirectory
 from ..reading.view import open_view
 from ..scenarios.junit import write_junit
-from ..scenarios.play import play
 from ..scenarios.scenario import (
     Scenario,
     check_bounds,
@@ -24,7 +23,8 @@ from ..scenarios.scenario import (
     shipped_scenarios,
 )
 from ..scenarios.spec import LabSpec, build_spec
-from ..terminal.output import Output, table, text
+from ..simulation.playing import play_spec, play_twice
+from ..terminal.output import Output, span_of, table, text
 from ..terminal.waterfall import draw_trace
 from ..traces.trace import Order, load_trace
 from .command import command
@@ -34,6 +34,12 @@ PANEL = "Play"
 SyncEachWrite = Annotated[
     bool | None,
     typer.Option(help="The lab's broker syncs before it acknowledges; by default, if it can."),
+]
+Simulate = Annotated[
+    bool, typer.Option("--simulate", help="On virtual time: quick, and the same for the same seed.")
+]
+Check = Annotated[
+    bool, typer.Option("--check", help="With --simulate: play twice, and show any difference.")
 ]
 
 
@@ -73,9 +79,14 @@ async def run(
     compare: Annotated[bool, typer.Option("--compare", help="Also play it naively.")] = False,
     junit: Annotated[Path | None, typer.Option(help="Write the checks as JUnit XML.")] = None,
     report: Annotated[Path | None, typer.Option(help="Write one page to send on.")] = None,
+    simulate: Simulate = False,
+    check: Check = False,
     sync_each_write: SyncEachWrite = None,
 ) -> bool:
     """Start all processes, play a scenario, audit, and stop."""
+    check_is_simulated(check, simulate)
+    if check and compare:
+        raise SagalabError("give --check or --compare, not both")
     check_bounds("--seed", seed)
     scenario = load_scenario(name)
     scenario.seed = scenario.seed if seed is None else seed
@@ -83,11 +94,12 @@ async def run(
     check_writable(junit)
     check_writable(report)
     if compare:
-        results = await _compare(scenario, settings, out)
+        results = await _compare(scenario, settings, out, simulate)
         result = results["careful"]
     else:
-        spec = build_spec(scenario, settings)
-        result = await play_with_progress(spec, directory_for(scenario.name, settings), out)
+        spec = build_spec(scenario, settings, simulated=simulate)
+        directory = directory_for(scenario.name, settings)
+        result = await play_with_progress(spec, directory, out, check=check)
         results = {"": result}
     if junit:
         write_junit(junit, scenario, result)
@@ -97,7 +109,7 @@ async def run(
         async with open_view(Settings(dir=Path(result["dir"]))) as view:
             write_private(report, await run_report(view, scenario, results, result))
     out.report(results if compare else result, lambda: draw_run(out, scenario, results, result))
-    return not result["unmet"]
+    return has_passed(result)
 
 
 @command("scenarios", PANEL)
@@ -127,9 +139,23 @@ def check_writable(path: Path | None) -> None:
         raise SagalabError(f"cannot write {path}: {problem}")
 
 
-async def play_with_progress(spec: LabSpec, directory: LabDirectory, out: Output) -> Json:
-    with out.progress("starting the broker and the processes") as update:
-        return await play(spec, directory, lambda sagas: update(f"sagas: {counts(sagas)}"))
+def check_is_simulated(check: bool, simulate: bool) -> None:
+    if check and not simulate:
+        raise SagalabError("--check needs --simulate: no two runs on real processes are the same")
+
+
+def has_passed(result: Json) -> bool:
+    return not (result["unmet"] or result.get("difference"))
+
+
+async def play_with_progress(
+    spec: LabSpec, directory: LabDirectory, out: Output, *, check: bool = False
+) -> Json:
+    first = "simulating" if spec.is_simulated else "starting the broker and the processes"
+    with out.progress(first) as update:
+        if check:
+            return await play_twice(spec, directory)
+        return await play_spec(spec, directory, lambda sagas: update(f"sagas: {counts(sagas)}"))
 
 
 def draw_run(out: Output, scenario: Scenario, results: dict[str, Json], judged: Json) -> None:
@@ -140,9 +166,25 @@ def draw_run(out: Output, scenario: Scenario, results: dict[str, Json], judged: 
     for unmet in judged["unmet"]:
         out.say(f"unmet: {unmet}", style="red")
     outcome = text("not as expected", "red") if judged["unmet"] else text("as expected", "green")
-    out.say(
-        outcome, f" after {judged['seconds']} s, with seed {judged['seed']}, in {judged['dir']}"
-    )
+    out.say(outcome, f" after {time_taken(judged)}, with seed {judged['seed']}, in {judged['dir']}")
+    if judged.get("difference"):
+        draw_difference(out, judged["difference"])
+    elif "difference" in judged:
+        out.say(f"A second run was the same, with the digest {judged['digest'][:16]}.")
+
+
+def time_taken(result: Json) -> str:
+    if not result.get("simulated"):
+        return f"{result['seconds']} s"
+    return f"{span_of(result['seconds'])} of simulated time"
+
+
+def draw_difference(out: Output, difference: Json) -> None:
+    where = f"message {difference['message']:,}, on {difference['subject']}"
+    out.say(f"A second run differs, first in {where}:", style="red")
+    out.say(f"  first:  {difference['first']}")
+    out.say(f"  second: {difference['second']}")
+    out.say("Look for code that reads the clock, draws a random number or id, or loops over a set.")
 
 
 def sends_not_taken(sends: list[Json]) -> Iterator[str]:
@@ -157,13 +199,17 @@ def sends_not_taken(sends: list[Json]) -> Iterator[str]:
         yield ": ".join(filter(None, (what, verdict, first["note"])))
 
 
-async def _compare(scenario: Scenario, settings: Settings, out: Output) -> dict[str, Json]:
+async def _compare(
+    scenario: Scenario, settings: Settings, out: Output, simulate: bool = False
+) -> dict[str, Json]:
     """Two labs side by side. The careful one sorts last, so inspection finds it."""
     if settings.nats_url:
         raise SagalabError("two runs cannot share a namespace: run each with its own --namespace")
     policies = {"naive": "naive", "careful": settings.policy}
     specs = {
-        side: build_spec(scenario, settings.model_copy(update={"policy": policy}))
+        side: build_spec(
+            scenario, settings.model_copy(update={"policy": policy}), simulated=simulate
+        )
         for side, policy in policies.items()
     }
     base = directory_for(scenario.name, settings).path
@@ -175,5 +221,5 @@ async def _compare(scenario: Scenario, settings: Settings, out: Output) -> dict[
             latest[side] = counts(sagas)
             update("; ".join(f"{name}: {words}" for name, words in latest.items()))
 
-        plays = [play(specs[s], LabDirectory(paths[s]), partial(show, s)) for s in policies]
+        plays = [play_spec(specs[s], LabDirectory(paths[s]), partial(show, s)) for s in policies]
         return dict(zip(policies, await asyncio.gather(*plays), strict=True))

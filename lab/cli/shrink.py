@@ -15,12 +15,12 @@ from ..scenarios.scenario import Scenario, find_scenario, load_scenario
 from ..scenarios.spec import build_spec
 from ..shrinking.cuts import Case
 from ..shrinking.failure import RunFailure
-from ..shrinking.search import Shrinker
+from ..shrinking.search import FIRST_TRIES, Shrinker
 from ..shrinking.trials import Trials
 from ..terminal.output import Output
 from ..wording import counted
 from .command import command, parsed
-from .run import PANEL, SyncEachWrite, check_writable
+from .run import PANEL, Simulate, SyncEachWrite, check_writable
 
 
 @command("shrink", PANEL, engine=True)
@@ -31,13 +31,20 @@ async def shrink(
     save: Annotated[Path, typer.Option(help="Where to write the smaller scenario.")],
     budget: Annotated[str, typer.Option(help="How long all the runs may take.")] = "5m",
     repeats: Annotated[
-        int, typer.Option(min=1, max=1000, help="How often to play the result, for its rate.")
-    ] = 5,
+        int | None,
+        typer.Option(
+            min=1,
+            max=1000,
+            help="How often to play the result, for its rate: 5, or 1 if simulated.",
+        ),
+    ] = None,
+    simulate: Simulate = False,
     sync_each_write: SyncEachWrite = None,
 ) -> None:
     """Cut a failing scenario down to the fewest rules and sagas that fail in the same way."""
     if not (budget_s := parsed("--budget", parse_duration, budget)):
         raise SagalabError("--budget: give it some time, such as 5m")
+    repeats = repeats or (1 if simulate else 5)
     check_writable(save)
     check_runs_start_empty(settings, "shrink")
     path, scenario = find_scenario(name), load_scenario(name)
@@ -45,7 +52,7 @@ async def shrink(
         raise SagalabError(f"--save would overwrite {path}: give another file")
     scenario.choose_syncing(sync_each_write)
     keep_settings(scenario, settings)
-    build_spec(scenario, settings)
+    build_spec(scenario, settings, simulated=simulate)
     given = Case.of(scenario.as_table())
     began, said = time.monotonic(), set[str]()
 
@@ -62,8 +69,16 @@ async def shrink(
             out.say(line)
 
     with out.progress("playing it") as update:
-        trials = Trials(path, settings, lambda n, case: update(f"run {n}: {_size(case)}"))
-        search = Shrinker(trials.play, budget_s=budget_s, repeats=repeats, on_smaller=on_smaller)
+        trials = Trials(
+            path, settings, lambda n, case: update(f"run {n}: {_size(case)}"), simulated=simulate
+        )
+        search = Shrinker(
+            trials.play,
+            budget_s=budget_s,
+            repeats=repeats,
+            first_tries=1 if simulate else FIRST_TRIES,
+            on_smaller=on_smaller,
+        )
         kept = ""
         try:
             shrunk = await search.shrink(given)
@@ -74,7 +89,9 @@ async def shrink(
         finally:
             trials.delete_all_but(kept)
     rate = (
-        f"It failed in that way in {shrunk.failed} of {shrunk.played} more runs."
+        "Simulated, it fails in that way every time."
+        if simulate and shrunk.played and shrunk.failed == shrunk.played
+        else f"It failed in that way in {shrunk.failed} of {shrunk.played} more runs."
         if shrunk.played
         else "It failed once, and no time was left to see how often it does."
     )
@@ -87,6 +104,7 @@ async def shrink(
         "rules": [str(rule) for rule in small.fault],
         "failed": shrunk.failed,
         "played": shrunk.played,
+        "simulated": simulate,
         "finished": shrunk.is_finished,
         "runs": shrunk.runs,
         "seconds": round(time.monotonic() - began, 2),
@@ -102,7 +120,8 @@ async def shrink(
         out.say(rate, style="" if shrunk.failed == repeats else "yellow")
         if not shrunk.is_finished:
             out.say(f"The budget ran out. To go on, shrink {save} in turn.", style="yellow")
-        out.say(f"To play it: {_where_the_app_is(small, save)}sagalab run {shlex.quote(str(save))}")
+        words = ["sagalab", "run", str(save), *(["--simulate"] if simulate else [])]
+        out.say(f"To play it: {_where_the_app_is(small, save)}{shlex.join(words)}")
         out.say(f"A run in which it failed is in {shrunk.dir}")
 
     out.report(result, draw)

@@ -22,7 +22,7 @@ from ..terminal.output import Output, table, text
 from ..terminal.sweep import HEADINGS, figures, footnotes
 from .command import command
 from .reports import counts, draw_violations, remarks_on, verdict_of
-from .run import PANEL, SyncEachWrite, check_writable, sends_not_taken
+from .run import PANEL, Simulate, SyncEachWrite, check_writable, sends_not_taken
 
 _VIOLATIONS_SHOWN = 3
 
@@ -39,6 +39,7 @@ async def run_sweep(
     seed: Annotated[int | None, typer.Option(help="Replaces the scenario's.")] = None,
     report: Annotated[Path | None, typer.Option(help="Write one page to send on.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Write the plot alone, as SVG.")] = None,
+    simulate: Simulate = False,
     sync_each_write: SyncEachWrite = None,
 ) -> bool:
     """Play a scenario for each value of a key, and compare what each costs."""
@@ -51,7 +52,7 @@ async def run_sweep(
     if sync_each_write is not None and any("sync_each_write" in one.path for one in varying):
         raise SagalabError("give the flag for syncing or --vary it, not both")
     scenario.choose_syncing(sync_each_write)
-    sweep = Sweep(scenario, settings, varying)
+    sweep = Sweep(scenario, settings, varying, simulated=simulate)
     check_writable(report)
     check_writable(plot)
     if report and plot and report.resolve() == plot.resolve():
@@ -77,11 +78,12 @@ async def _play_all(sweep: Sweep, settings: Settings, out: Output) -> None:
     named = [LabDirectory(settings.dir / f"run-{index + 1}") for index in range(total)]
     if is_named and (used := [directory for directory in named if directory.is_lab]):
         raise SagalabError(f"{used[0].path} holds a lab already; a sweep needs a fresh directory")
+    first = "simulating" if sweep.is_simulated else "starting the broker and the processes"
     log = Console(stderr=True, soft_wrap=True)
     for index, trial in enumerate(sweep.trials):
         fresh = LabDirectory.for_run(f"{sweep.scenario.name}-{index + 1}")
         which = f"run {index + 1} of {total}, {trial.label}"
-        with out.progress(f"{which}: starting the broker and the processes") as update:
+        with out.progress(f"{which}: {first}") as update:
             show = partial(_show_progress, update, which)
             run = await sweep.play_next(named[index] if is_named else fresh, show)
         log.print(text(f"{which}: {counts(run['sagas'])}, in {run['dir']}", "dim"))
@@ -110,6 +112,10 @@ def _draw(out: Output, sweep: Sweep, remarks: list[str]) -> None:
     out.say()
     _draw_table(out, sweep)
     out.say()
+    if sweep.is_simulated:
+        out.say(
+            "These runs were simulated: the times are virtual, and work takes none.", style="dim"
+        )
     for note in footnotes(sweep.runs):
         out.say(note, style="dim")
     for remark in remarks:

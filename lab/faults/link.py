@@ -3,12 +3,21 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
+from typing import Protocol
 
 from ..processes.brokers import url_of
 from ..processes.ports import reserved_port
 
 
-class Link:
+class Link(Protocol):
+    url: str
+
+    def cut(self) -> None: ...
+    def mend(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class TcpLink:
     def __init__(self) -> None:
         self.url = ""
         self._cuts = 0

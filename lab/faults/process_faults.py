@@ -10,7 +10,7 @@ import math
 import shutil
 import signal
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from ...coordinator.cluster.lease import LeaseRecord
@@ -39,6 +39,7 @@ class ProcessFaults:
         links: dict[str, Link],
         broker: Broker,
         saga_types: Sequence[str],
+        sleep: Callable[[float], Awaitable[None]],
     ) -> None:
         """In a rule, "coordinator" means the lease holder of the first saga type, and "broker"
         means the leader of that type's log.
@@ -47,6 +48,7 @@ class ProcessFaults:
         self._directory = directory
         self._board = directory.board()
         self._links = links
+        self._sleep = sleep
         self._broker = broker
         self._saga_type = saga_types[0]
         self.storage_faults = StorageFaults(
@@ -82,7 +84,7 @@ class ProcessFaults:
     async def _inject(self, armed: Armed) -> None:
         assert armed.since
         rule = armed.rule
-        await asyncio.sleep(armed.since + rule.at - wall_time())
+        await self._sleep(armed.since + rule.at - wall_time())
         if rule.do in STORAGE_FAULTS:
             return await self.storage_faults.inject(armed)
         # If the process is down, wait until it is back, so that a slow restart does not skip the

@@ -7,6 +7,7 @@ import sys
 from contextlib import AsyncExitStack, ExitStack
 from functools import cache
 from pathlib import Path
+from typing import Protocol
 
 from ...shared.errors import SagalabError
 from ..directory import write_file
@@ -39,6 +40,16 @@ def will_sync(wanted: bool | None) -> bool:
 def _say_once(warning: str) -> None:
     """One command may start many labs."""
     print(f"warning: {warning}", file=sys.stderr)
+
+
+class BrokerSet(Protocol):
+    names: list[str]
+    ports: list[int]
+    token: str
+    syncs_each_write: bool
+
+    def command(self, name: str, lab: Path) -> list[str]: ...
+    async def wait_listening(self) -> None: ...
 
 
 class Brokers:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from ...shared import Settings
 from ...shared.jetstream.broker import OUTAGE, RETRY_S, connect
 from ...shared.jetstream.kv import KvValue
-from .brokers import Brokers
+from .brokers import BrokerSet
 from .supervisor import Supervisor
 
 FORMING_S_MAX = 8.0
 
 
-async def wait_for_cluster(brokers: Brokers, supervisor: Supervisor, settings: Settings) -> None:
+async def wait_for_cluster(brokers: BrokerSet, supervisor: Supervisor, settings: Settings) -> None:
     """A new cluster refuses replicated streams until its leader has heard from every node.
 
     About one new cluster in ten of nats-server 2.10 refuses them for good, with "no suitable

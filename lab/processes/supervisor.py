@@ -5,8 +5,8 @@ import os
 import signal
 import subprocess
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Protocol
@@ -47,7 +47,10 @@ class Child:
     command: Sequence[str]
     environment: Mapping[str, str]
     cwd: Path | None = None
+    # For one of sagalab's own processes: its settings, its role, and a coordinator's saga types.
     settings: Settings | None = None
+    role: str = ""
+    saga_types: Sequence[str] = ()
     process: Running | None = None
     restarts: int = 0
     paused: bool = False
@@ -70,8 +73,40 @@ class Child:
                 self.process.send_signal(number)
 
 
+# Starts a child's process, with its output going to the file.
+Starter = Callable[[Child, IO[str]], Awaitable[Running]]
+
+
+class _RealStarter:
+    def __init__(self, group: int) -> None:
+        self._group = group
+        self._forks: Counter[tuple[str, ...]] = Counter()
+
+    async def __call__(self, child: Child, log: IO[str]) -> Running:
+        return await self._fork(child, log.fileno()) or await asyncio.create_subprocess_exec(
+            *child.command,
+            env=child.environment,
+            cwd=child.cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            process_group=self._group,
+        )
+
+    async def _fork(self, child: Child, log: int) -> ForkedProcess | None:
+        command = tuple(child.command)
+        if command[: len(SAGALAB) + 1] not in _FORKED:
+            return None
+        # Two servers take turns, so that a second copy of a process, or its next start, has another
+        # hash seed. With one seed, a lab would hide code that depends on the order of a set.
+        server = self._forks[command] % 2
+        self._forks[command] += 1
+        arguments = command[len(SAGALAB) :]
+        return await fork(arguments, child.environment, child.cwd, log, self._group, server=server)
+
+
 class Supervisor:
-    def __init__(self, directory: LabDirectory, group: int) -> None:
+    def __init__(self, directory: LabDirectory, starter: Starter) -> None:
         self.children: dict[str, Child] = {}
         # Until this is set, a child's exit is an error of set-up and not a crash to recover from.
         self.is_ready = False
@@ -79,9 +114,8 @@ class Supervisor:
         # Called whenever a child dies, so that an injected crash can keep it down.
         self.on_death: Callable[[Child, int], None] = lambda child, pid: None
         self._directory = directory
-        self._group = group
+        self._starter = starter
         self._keepers: dict[str, asyncio.Task[None]] = {}
-        self._forks: Counter[tuple[str, ...]] = Counter()
 
     async def start(self, child: Child) -> None:
         self.children[child.name] = child
@@ -105,12 +139,6 @@ class Supervisor:
             await asyncio.wait(exits)
         self.publish()
 
-    async def stop_all(self) -> None:
-        """Brokers last, so that coordinators can release their leases."""
-        brokers = [name for name in self.children if name.startswith("broker")]
-        await self.stop([name for name in self.children if name not in brokers])
-        await self.stop(brokers)
-
     def publish(self) -> None:
         self._directory.write_processes(
             {
@@ -127,34 +155,12 @@ class Supervisor:
         with open_private(self._log_path(child), "a") as log:
             child.log_offset = os.fstat(log.fileno()).st_size
             try:
-                child.process = await self._create(child, log)
+                child.process = await self._starter(child, log)
             except OSError as error:
                 problem = f"cannot start {child.name}: {child.command[0]}: {error.strerror}"
                 raise SagalabError(problem) from None
         child.paused = False
         self.publish()
-
-    async def _create(self, child: Child, log: IO[str]) -> Running:
-        return await self._fork(child, log.fileno()) or await asyncio.create_subprocess_exec(
-            *child.command,
-            env=child.environment,
-            cwd=child.cwd,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            process_group=self._group,
-        )
-
-    async def _fork(self, child: Child, log: int) -> ForkedProcess | None:
-        command = tuple(child.command)
-        if command[: len(SAGALAB) + 1] not in _FORKED:
-            return None
-        # Two servers take turns, so that a second copy of a process, or its next start, has another
-        # hash seed. With one seed, a lab would hide code that depends on the order of a set.
-        server = self._forks[command] % 2
-        self._forks[command] += 1
-        arguments = command[len(SAGALAB) :]
-        return await fork(arguments, child.environment, child.cwd, log, self._group, server=server)
 
     async def _keep(self, child: Child) -> None:
         wait_s = 0.0
@@ -189,14 +195,27 @@ def _cause_of_exit(output: str) -> str:
     return next(crashes, lines[-1].removeprefix("error: "))
 
 
-@asynccontextmanager
-async def supervising(directory: LabDirectory) -> AsyncIterator[Supervisor]:
-    directory.logs.mkdir(exist_ok=True)
+@contextmanager
+def watched_group() -> Iterator[int]:
+    """A process group that is killed when the block ends, or when this process does."""
     with subprocess.Popen(
         ["/bin/sh", "-c", _WATCHDOG], stdin=subprocess.PIPE, process_group=0
     ) as dog:
-        supervisor = Supervisor(directory, dog.pid)
+        yield dog.pid
+
+
+@asynccontextmanager
+async def supervising(
+    directory: LabDirectory, starter: Starter | None = None
+) -> AsyncIterator[Supervisor]:
+    directory.logs.mkdir(exist_ok=True)
+    with ExitStack() as stack:
+        starter = starter or _RealStarter(stack.enter_context(watched_group()))
+        supervisor = Supervisor(directory, starter)
         try:
             yield supervisor
         finally:
-            await supervisor.stop_all()
+            # Brokers last, so that coordinators can release their leases.
+            brokers = [name for name in supervisor.children if name.startswith("broker")]
+            await supervisor.stop([name for name in supervisor.children if name not in brokers])
+            await supervisor.stop(brokers)

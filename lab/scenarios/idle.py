@@ -12,6 +12,9 @@ from ..reading.view import LabView
 from ..status.status import holder_status, process_status, queue_depth
 
 POLL_S = 0.03
+# The longer a wait has lasted, the less often it looks, but never so seldom that it ends much late.
+_POLL_GROWTH = 1.05
+_POLL_S_MAX = 1.0
 
 
 class Idle(NamedTuple):
@@ -32,8 +35,10 @@ async def check_idle(view: LabView, *, settled: bool = True) -> Idle | None:
 
 
 async def wait_until_idle(view: LabView, *, settled: bool = True) -> Idle:
+    poll_s = POLL_S
     while not (idle := await check_idle(view, settled=settled)):
-        await asyncio.sleep(POLL_S)
+        await asyncio.sleep(poll_s)
+        poll_s = min(poll_s * _POLL_GROWTH, _POLL_S_MAX)
     return idle
 
 
@@ -44,12 +49,12 @@ async def _sample(view: LabView, settled: bool) -> Idle | None:
     queues = []
     try:
         for saga_type in view.saga_types:
+            if settled and (await view.ask_saga(saga_type, queries.summary()))["open"]:
+                return None
             holder = await holder_status(broker, saga_type)
             if holder["lag"] or holder["stall"] or holder["live_pending"] or not holder["driving"]:
                 return None
             if settled and holder["parked"]:
-                return None
-            if settled and (await view.ask_saga(saga_type, queries.summary()))["open"]:
                 return None
             definition = view.app.sagas[saga_type].definition
             # A settled workflow still repeats its notifications and the release of its keys.

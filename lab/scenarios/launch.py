@@ -16,7 +16,7 @@ from ...coordinator import Client
 from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError, Settings
 from ...shared.faults.rules import Armed
-from ...shared.host import monotonic, this_host, wall_time
+from ...shared.host import this_host, wall_time
 from ...shared.jetstream.broker import OUTAGE, Broker, connect, patiently
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.jetstream.work_queue import QUEUE_CONSUMER
@@ -29,7 +29,7 @@ from ..faults.process_faults import ProcessFaults
 from ..faults.proxy import detours, running_proxy
 from ..faults.storage_faults import fillable
 from ..processes import CHILD, SAGALAB
-from ..processes.brokers import Brokers, url_of
+from ..processes.brokers import BrokerSet, url_of
 from ..processes.cluster import wait_for_cluster
 from ..processes.supervisor import Child, Supervisor
 from ..reading.view import LabView
@@ -50,8 +50,7 @@ class RunningLab:
     client: Client
     view: LabView
     process_faults: ProcessFaults
-    # By the monotonic clock. A scenario's times count from here.
-    ready_at: float
+    machine: Machine
 
 
 @asynccontextmanager
@@ -82,7 +81,7 @@ async def launch(
         settings = settings.model_copy(update={"dir": path, "faults": path / directory.faults.name})
 
         is_restart = directory.is_lab
-        manifest = _claim(stack, spec, directory, settings, brokers)
+        manifest = _claim(stack, spec, directory, settings, brokers, machine)
         supervisor = await stack.enter_async_context(machine.supervising(directory))
         links: dict[str, Link] = {}
         if brokers:
@@ -112,14 +111,15 @@ async def launch(
         with directory.board().editing() as plan:
             for armed in plan.rules:
                 armed.since = wall_time()
-        ready_at = monotonic()
         directory.write_manifest(manifest.model_copy(update={"ready": True}))
-        process_faults = ProcessFaults(supervisor, directory, links, client.broker, spec.saga_types)
+        process_faults = ProcessFaults(
+            supervisor, directory, links, client.broker, spec.saga_types, machine.sleep
+        )
         stack.callback(asyncio.create_task(process_faults.run()).cancel)
         view = LabView(directory, settings, client, spec.saga_types, spec.participants)
         await stack.enter_async_context(exporting_outages(view))
         yield RunningLab(
-            spec, directory, settings, supervisor, client, view, process_faults, ready_at
+            spec, directory, settings, supervisor, client, view, process_faults, machine
         )
 
 
@@ -182,7 +182,8 @@ def _claim(
     spec: LabSpec,
     directory: LabDirectory,
     settings: Settings,
-    brokers: Brokers | None,
+    brokers: BrokerSet | None,
+    machine: Machine,
 ) -> Manifest:
     if not spec.persistent and directory.is_lab:
         raise SagalabError(f"{directory.path} holds a lab already; a run needs a fresh directory")
@@ -197,6 +198,7 @@ def _claim(
         standing=spec.persistent,
         pid=this_host().pid(),
         own_broker=bool(brokers),
+        simulated=machine.is_simulated,
         syncs_each_write=brokers.syncs_each_write if brokers else None,
         sagas=spec.saga_types,
         participants=spec.participants,
@@ -218,20 +220,21 @@ def _claim(
 
 def _children(spec: LabSpec, settings: Settings, links: dict[str, Link]) -> list[Child]:
     scenario, children = spec.scenario, []
-    serve = [*SAGALAB, CHILD]
     for name in (*spec.coordinators, *spec.participants):
         own: dict[str, Any] = {"node": name, "monitor_port": None}  # One port cannot serve all.
         if name in links:
             own["nats_url"] = links[name].url
-        command, cwd = [*serve, name], None
+        role, saga_types = name, []
         if name in spec.coordinators:
-            command = [*serve, "coordinator", *spec.saga_types]
+            role, saga_types = "coordinator", spec.saga_types
             if scenario.processes.stores == "separate":
                 own["dir"] = settings.dir / name
-        elif name in scenario.processes.external:
-            command, cwd = scenario.processes.external[name], scenario.directory
         its = settings.model_copy(update=own)
-        children.append(Child(name, command, environment_for(its), cwd, its))
+        if external := scenario.processes.external.get(name):
+            children.append(Child(name, external, environment_for(its), scenario.directory))
+        else:
+            command = [*SAGALAB, CHILD, role, *saga_types]
+            children.append(Child(name, command, environment_for(its), None, its, role, saga_types))
     return children
 
 

@@ -1,12 +1,20 @@
 """Where a lab's processes run. lab/simulation has the other kind of machine."""
 
+import asyncio
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    nullcontext,
+)
 
+from ...shared.faults.rules import Rule
 from ..directory import LabDirectory
-from ..faults.link import Link
-from ..processes.brokers import Brokers
+from ..faults.link import Link, TcpLink
+from ..processes.brokers import Brokers, BrokerSet
 from ..processes.supervisor import Supervisor, supervising
+from ..reading.view import LabView
 
 
 class Machine:
@@ -14,13 +22,26 @@ class Machine:
 
     def brokers(
         self, count: int, stack: AsyncExitStack, *, sync_each_write: bool | None
-    ) -> Brokers:
+    ) -> BrokerSet:
         return Brokers(count, stack, sync_each_write=sync_each_write)
 
     def supervising(self, directory: LabDirectory) -> AbstractAsyncContextManager[Supervisor]:
         return supervising(directory)
 
     async def link(self, name: str, broker_ports: Sequence[int]) -> Link:
-        link = Link()
+        link = TcpLink()
         await link.open(list(broker_ports))
         return link
+
+    async def sleep(self, seconds: float) -> None:
+        """Wait for a time that a scenario names. Idle time that is skipped counts towards it."""
+        await asyncio.sleep(seconds)
+
+    def skipping_idle_time(
+        self, view: LabView, rules: Sequence[Rule]
+    ) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def skipping_nothing(self) -> AbstractContextManager[None]:
+        """For work that paces itself, so that the lab looks idle between its steps."""
+        return nullcontext()

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import starmap
 
 from ...coordinator import Cancel, Receipt
 from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError
-from ...shared.host import monotonic, wall_time
+from ...shared.host import wall_time
 from ...shared.process import together
 from ...shared.values import Json
 from ..directory import LabDirectory
@@ -52,22 +52,42 @@ async def play(
         reporter = on_progress and asyncio.create_task(
             _report(lab.view, lambda sagas: on_progress(sagas | {"to place": to_place}))
         )
+        began = wall_time()
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(run_for), repeating(lab.view, spec.repeats):
+            with suppress(TimeoutError), lab.machine.skipping_idle_time(lab.view, spec.rules):
+                async with (
+                    _lasting_at_most(run_for, lab.machine),
+                    repeating(lab.view, spec.repeats, lab.machine),
+                ):
                     await place(lab, receipts.__setitem__, count_down)
                     await _wait_until_finished(lab, facts)
                     facts["timed_out"] = False
         finally:
             if reporter:
                 reporter.cancel()
-        facts["seconds"] = round(monotonic() - lab.ready_at, 2)
         facts["ended"] = wall_time()
+        facts["seconds"] = round(facts["ended"] - began, 2)
         await _save_external_ledgers(lab)
+    if manifest := directory.manifest():
+        directory.write_manifest(manifest.model_copy(update={"ended": wall_time()}))
     facts["not_accepted"] = planned - len(directory.accepted()) if facts["timed_out"] else 0
     stopped = LabView(directory, lab.settings, None, spec.saga_types, spec.participants)
     facts["sends"] = await send_report(stopped, spec.sends, receipts)
     return await conclude(stopped, scenario.expect, facts)
+
+
+@asynccontextmanager
+async def _lasting_at_most(seconds: float, machine: Machine) -> AsyncIterator[None]:
+    async def end() -> None:
+        await machine.sleep(seconds)
+        limit.reschedule(0)
+
+    async with asyncio.timeout(None) as limit:
+        ending = asyncio.create_task(end())
+        try:
+            yield
+        finally:
+            ending.cancel()
 
 
 async def place(
@@ -80,24 +100,25 @@ async def place(
     `on_receipt` gets the index and the receipt of each of the spec's `sends`, and
     `on_started` the receipt of each start.
     """
-    scenario = lab.spec.scenario
+    scenario, sleep = lab.spec.scenario, lab.machine.sleep
     in_flight = defaultdict[int, asyncio.Semaphore](lambda: asyncio.Semaphore(IN_FLIGHT))
 
     async def start(series: Series) -> None:
-        await asyncio.sleep(series.start.at)
+        await sleep(series.start.at)
         events, rate = series.events(), series.start.rate
-        await start_sagas(
-            lab.view,
-            series.saga,
-            events,
-            rate=rate,
-            timeout_s=None,
-            waits_for_room=True,
-            on_receipt=on_started,
-        )
+        with lab.machine.skipping_nothing():
+            await start_sagas(
+                lab.view,
+                series.saga,
+                events,
+                rate=rate,
+                timeout_s=None,
+                waits_for_room=True,
+                on_receipt=on_started,
+            )
 
     async def cancel(cancellation: Cancellation) -> None:
-        await asyncio.sleep(cancellation.at)
+        await sleep(cancellation.at)
         all_series = lab.spec.series
         series = next((one for one in all_series if cancellation.saga in one.ids()), all_series[0])
         await when_there_is_room(
@@ -105,7 +126,7 @@ async def place(
         )
 
     async def send(index: int, one: Send) -> None:
-        await asyncio.sleep(one.at)
+        await sleep(one.at)
         deliver = partial(lab.client.send, one.saga, one.recipient, one.message, timeout_s=None)
         async with in_flight[one.number]:
             receipt = await when_there_is_room(partial(deliver, message_id=one.message_id))
@@ -113,7 +134,7 @@ async def place(
 
     async def heal(at_s: float | None) -> None:
         if at_s is not None:
-            await asyncio.sleep(at_s)
+            await sleep(at_s)
             with lab.view.board().editing() as plan:
                 for armed in plan.rules:
                     armed.healed = True

@@ -18,6 +18,7 @@ from ...shared.values import Json
 from ..app import message_for
 from ..operating.actions import IN_FLIGHT
 from ..reading.view import LabView
+from .machine import Machine
 
 # A saga whose receipt is slow to come must not keep the others from their next message.
 RECEIPT_S_MAX = 2.0
@@ -33,9 +34,11 @@ class Repeat(NamedTuple):
 
 
 @asynccontextmanager
-async def repeating(view: LabView, repeats: Sequence[Repeat]) -> AsyncIterator[None]:
+async def repeating(
+    view: LabView, repeats: Sequence[Repeat], machine: Machine
+) -> AsyncIterator[None]:
     """Send the messages for as long as the block lasts."""
-    tasks = [asyncio.create_task(_repeat(view, repeat)) for repeat in repeats]
+    tasks = [asyncio.create_task(_repeat(view, repeat, machine)) for repeat in repeats]
     try:
         yield
     finally:
@@ -44,7 +47,7 @@ async def repeating(view: LabView, repeats: Sequence[Repeat]) -> AsyncIterator[N
                 task.result()  # It can only have ended with an error.
 
 
-async def _repeat(view: LabView, repeat: Repeat) -> None:
+async def _repeat(view: LabView, repeat: Repeat, machine: Machine) -> None:
     saga, in_flight = repeat.saga, asyncio.Semaphore(IN_FLIGHT)
 
     async def send(saga_id: str) -> None:
@@ -55,13 +58,13 @@ async def _repeat(view: LabView, repeat: Repeat) -> None:
                 message = message_for(saga, to, repeat.message, repeat.data)
                 await view.client.send(saga, to, message, timeout_s=RECEIPT_S_MAX)
 
-    await asyncio.sleep(repeat.at)
+    await machine.sleep(repeat.at)
     while True:
         with suppress(SagalabError, *OUTAGE):
             found = await view.ask_saga(saga.definition.type, queries.sagas(status="open"))
             ids = [one["id"] for one in found["sagas"] if fnmatchcase(one["id"], repeat.pattern)]
             await together(*map(send, ids))
-        await asyncio.sleep(repeat.every)
+        await machine.sleep(repeat.every)
 
 
 async def _business_key(view: LabView, repeat: Repeat, saga_id: str) -> Key | None:

@@ -1,6 +1,7 @@
-"""What commands that play many runs, and save scenarios for later, need from the settings."""
+"""What is needed to play a scenario again: many times, later, or simulated."""
 
 from ...shared import SagalabError, Settings
+from ...shared.tracing.tracer import export_is_wanted
 from ...shared.values import format_duration
 from .scenario import Scenario, Timing
 
@@ -29,3 +30,18 @@ def check_runs_start_empty(settings: Settings, what: str) -> None:
             raise SagalabError(
                 f"{what} plays many runs that must each start empty: leave out {flag}"
             )
+
+
+def check_can_be_simulated(scenario: Scenario, settings: Settings) -> None:
+    real = "or leave out --simulate"
+    if settings.nats_url:
+        raise SagalabError(f"a simulation has a broker of its own: leave out --nats-url, {real}")
+    for name in scenario.processes.external:
+        raise SagalabError(
+            f"{name} is an `external` program, which cannot be simulated: give the app a "
+            f"participant in its place, {real}"
+        )
+    if settings.trace and export_is_wanted("traces"):
+        raise SagalabError(
+            f"a simulation cannot export spans: set OTEL_TRACES_EXPORTER=none, {real}"
+        )

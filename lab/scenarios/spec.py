@@ -4,7 +4,7 @@ Every error in a scenario is found here, before anything is created or started.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from ..operating.actions import id_prefix
 from ..processes.brokers import broker_names
 from .options import OptionNames
 from .repeated_sends import Repeat
+from .replayable import check_can_be_simulated
 from .result import count_names
 from .scenario import SAGAS_MAX, Expect, Scenario, ScheduledMessage, Start, Timing
 
@@ -81,11 +82,19 @@ class LabSpec:
     repeats: Sequence[Repeat] = ()
     # A sentence about each option that may have no effect.
     option_doubts: Sequence[str] = ()
+    is_simulated: bool = False
+    # The settings that it was built from.
+    given: Settings = field(kw_only=True)
 
 
-def build_spec(scenario: Scenario, settings: Settings, *, persistent: bool = False) -> LabSpec:
+def build_spec(
+    scenario: Scenario, settings: Settings, *, persistent: bool = False, simulated: bool = False
+) -> LabSpec:
+    given = settings
     given_deadlines, given_options = set(settings.deadlines), settings.options
     try:
+        if simulated:
+            check_can_be_simulated(scenario, settings)
         settings = _settings_for(scenario, settings)
         app = load_app(settings)
         series = _series(scenario, app, persistent)
@@ -119,9 +128,8 @@ def build_spec(scenario: Scenario, settings: Settings, *, persistent: bool = Fal
     except SagalabError as error:
         raise SagalabError(f"{scenario.label}{error}") from None
     parts = (app, types, participants, coordinators, series, rules, persistent)
-    return LabSpec(
-        scenario, settings, *parts, sends, repeats, option_names.doubts(settings.options)
-    )
+    doubts = option_names.doubts(settings.options)
+    return LabSpec(scenario, settings, *parts, sends, repeats, doubts, simulated, given=given)
 
 
 def _settings_for(scenario: Scenario, given: Settings) -> Settings:

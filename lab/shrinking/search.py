@@ -21,6 +21,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...shared import SagalabError
+from ..wording import counted
 from .cuts import Case, Part, count_of
 from .failure import Failures, RunFailure
 
@@ -87,6 +88,7 @@ class Shrinker:
         *,
         budget_s: float,
         repeats: int,
+        first_tries: int = FIRST_TRIES,
         on_smaller: Callable[[RunFailure, Case], object] = lambda failure, case: None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -94,6 +96,7 @@ class Shrinker:
         self._play = play
         self._budget_s = budget_s
         self._repeats = repeats
+        self._first_tries = first_tries
         self._on_smaller = on_smaller
         self._clock = clock
         self._ends_at = clock() + budget_s
@@ -142,15 +145,17 @@ class Shrinker:
         return run and Played(case, run, self._clock() - began)
 
     async def _see_it_fail(self, given: Case) -> None:
-        for self._tries in range(1, FIRST_TRIES + 1):
+        while self._tries < self._first_tries:
+            self._tries += 1
             if not (first := await self._run(given, self._left_s)):
                 passes = f", after it had passed {self._tries - 1} times" if self._tries > 1 else ""
                 raise SagalabError(f"the budget ran out before it failed{passes}; raise --budget")
             if first.run.failures:
                 self._failure = next(iter(first.run.failures))
                 return self._accept(first._replace(case=given.expecting_only(self._failure)))
+        runs = counted(self._tries, "run")
         raise SagalabError(
-            f"it does not fail, so there is nothing to shrink: {FIRST_TRIES} runs went as expected"
+            f"it does not fail, so there is nothing to shrink: {runs} went as expected"
         )
 
     def _accept(self, failing: Played) -> None:

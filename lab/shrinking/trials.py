@@ -1,4 +1,4 @@
-"""Plays the cases of a shrinking search on real processes."""
+"""Plays the cases of a shrinking search."""
 
 import asyncio
 import shutil
@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ...shared import SagalabError, Settings
 from ..directory import LabDirectory
-from ..scenarios.play import play
 from ..scenarios.scenario import Scenario
 from ..scenarios.spec import LabSpec, build_spec
+from ..simulation.playing import play_spec
 from .cuts import Case
 from .failure import read_failures
 from .search import Invalid, Run, Struck
@@ -18,12 +18,18 @@ from .search import Invalid, Run, Struck
 
 class Trials:
     def __init__(
-        self, path: Path, settings: Settings, on_run: Callable[[int, Case], object]
+        self,
+        path: Path,
+        settings: Settings,
+        on_run: Callable[[int, Case], object],
+        *,
+        simulated: bool,
     ) -> None:
         """`path` is the given scenario's, beside which its app is looked for."""
         self._path = path
         self._settings = settings
         self._on_run = on_run
+        self._is_simulated = simulated
         self._directories: list[Path] = []
 
     def scenario(self, case: Case) -> Scenario:
@@ -31,14 +37,14 @@ class Trials:
 
     async def play(self, case: Case, limit_s: float) -> Run | None:
         try:
-            spec = build_spec(self.scenario(case), self._settings)
+            spec = build_spec(self.scenario(case), self._settings, simulated=self._is_simulated)
         except SagalabError as error:
             raise Invalid from error
         directory = self._new_directory()
         self._on_run(len(self._directories), case)
         try:
             async with asyncio.timeout(limit_s) as limit:
-                result = await play(spec, directory)
+                result = await play_spec(spec, directory)
         except TimeoutError:
             if limit.expired():
                 return None

@@ -1,25 +1,32 @@
 """A lab's broker, supervisor and links, in a simulated world."""
 
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    contextmanager,
+)
 from functools import partial
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
+from ...shared import Settings
 from ...shared.errors import SagalabError, describe
+from ...shared.faults.rules import Rule
 from ...shared.host import hosted_by
 from ..app import load_app
 from ..directory import LabDirectory
 from ..faults.link import Link
-from ..processes import CHILD
-from ..processes.brokers import Brokers
-from ..processes.supervisor import Child, Supervisor
+from ..processes.brokers import BrokerSet
+from ..processes.supervisor import Child, Running, Supervisor, supervising
+from ..reading.view import LabView
 from ..scenarios.machine import Machine
 from ..serve.serving import job_of
+from .brokers import SimulatedBrokers
 from .host import SimulatedHost
+from .idle_time import IdleTime
 from .jetstream import NatsServer
-from .process import Process
 from .world import World
 
 T = TypeVar("T")
@@ -27,12 +34,14 @@ T = TypeVar("T")
 
 class SimulatedMachine(Machine):
     is_simulated = True
+    _brokers: SimulatedBrokers
 
     def __init__(self, world: World, directory: LabDirectory) -> None:
         self.world = world
         self.server = NatsServer(world)
         self.server.traffic.ignored += [bytes(directory.path.resolve())]
         self._directory = directory
+        self._idle_time = IdleTime(world.scheduler)
 
     def run(self, main: Callable[[], Coroutine[Any, Any, T]], **limits: Any) -> T:
         with hosted_by(SimulatedHost(self.world, self._directory.path)), self._logging_to_files():
@@ -40,22 +49,34 @@ class SimulatedMachine(Machine):
 
     def brokers(
         self, count: int, stack: AsyncExitStack, *, sync_each_write: bool | None
-    ) -> Brokers:
-        if count > 1:
-            raise SagalabError("a cluster of brokers cannot be simulated; use real processes")
-        return _Brokers(self.server, syncs_each_write=sync_each_write is not False)
+    ) -> BrokerSet:
+        syncs = sync_each_write is not False
+        self._brokers = SimulatedBrokers(self.world, self.server, count, syncs_each_write=syncs)
+        return self._brokers
 
-    @asynccontextmanager
-    async def supervising(self, directory: LabDirectory) -> AsyncIterator[Supervisor]:
-        directory.logs.mkdir(exist_ok=True)
-        supervisor = _Supervisor(self, directory)
-        try:
-            yield supervisor
-        finally:
-            await supervisor.stop_all()
+    def supervising(self, directory: LabDirectory) -> AbstractAsyncContextManager[Supervisor]:
+        return supervising(directory, self._start)
 
     async def link(self, name: str, broker_ports: Sequence[int]) -> Link:
         return _Link(self, name)
+
+    async def sleep(self, seconds: float) -> None:
+        await self.world.scheduler.sleep_on_calendar(seconds)
+
+    def skipping_idle_time(
+        self, view: LabView, rules: Sequence[Rule]
+    ) -> AbstractContextManager[None]:
+        return self._idle_time.skipped(view, rules)
+
+    def skipping_nothing(self) -> AbstractContextManager[None]:
+        return self._idle_time.kept()
+
+    async def _start(self, child: Child, log: IO[str]) -> Running:
+        if child.name in self._brokers.names:
+            return self._brokers.start(child.name)
+        if not child.settings:
+            raise SagalabError(f"{child.name} is an external program, which cannot be simulated")
+        return self.world.spawn(child.name, partial(_serve, child, child.settings))
 
     @contextmanager
     def _logging_to_files(self) -> Iterator[None]:
@@ -84,16 +105,7 @@ class _LogFiles(logging.Handler):
                 print(self.format(record), file=file)
 
 
-class _Brokers(Brokers):
-    def __init__(self, server: NatsServer, *, syncs_each_write: bool) -> None:
-        self.syncs_each_write = syncs_each_write
-        self.names, self.ports, self.token = ["broker"], [server.port], "simulated"
-
-    def command(self, name: str, lab: Path) -> list[str]:
-        return []
-
-
-class _Link(Link):
+class _Link:
     def __init__(self, machine: SimulatedMachine, name: str) -> None:
         self.url, self._network, self._name = machine.server.url, machine.world.network, name
 
@@ -107,24 +119,9 @@ class _Link(Link):
         pass
 
 
-class _Supervisor(Supervisor):
-    def __init__(self, machine: SimulatedMachine, directory: LabDirectory) -> None:
-        super().__init__(directory, 0)
-        self._machine = machine
-
-    async def _create(self, child: Child, log: Any) -> Process:
-        if not child.command:
-            return self._machine.world.spawn(child.name, self._machine.server.serve)
-        if CHILD not in child.command:
-            raise SagalabError(f"{child.name} is an external program, which cannot be simulated")
-        return self._machine.world.spawn(child.name, partial(_serve, child))
-
-
-async def _serve(child: Child) -> None:
-    assert child.settings
-    name, *saga_types = child.command[child.command.index(CHILD) + 1 :]
+async def _serve(child: Child, settings: Settings) -> None:
     try:
-        await job_of(load_app(child.settings), name, child.settings, saga_types)
+        await job_of(load_app(settings), child.role, settings, child.saga_types)
     except Exception as error:
         logging.error("%s", describe(error), exc_info=not isinstance(error, SagalabError))
         raise

@@ -5,7 +5,10 @@ every moment at which something is scheduled. The calendar gives dates and the b
 It runs along with the monotonic clock, and can also leap ahead of it (see waiting.py).
 """
 
+import asyncio
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from heapq import heappop, heappush
 from itertools import count
@@ -29,6 +32,8 @@ class Scheduler:
         self._calendar_offset_us = round(begins.timestamp() * 1e6) - START_US
         self._queue: list[tuple[int, int, Callable[[Any], object], object]] = []
         self._order = count()
+        # For each sleep on the calendar, what tells it of a leap, and the date at which it ends.
+        self._sleeps: dict[asyncio.Event, int] = {}
 
     @property
     def calendar_us(self) -> int:
@@ -56,6 +61,26 @@ class Scheduler:
         """Move the calendar ahead, with no time passing for any sleep or timeout."""
         self._calendar_offset_us += round(seconds * 1e6)
         self.note_progress()
+        for leapt in self._sleeps:
+            leapt.set()
+
+    async def sleep_on_calendar(self, seconds: float) -> None:
+        """Unlike an ordinary sleep, it counts leaps."""
+        leapt = asyncio.Event()
+        self._sleeps[leapt] = ends_us = self.calendar_us + round(seconds * 1e6)
+        try:
+            while (left_us := ends_us - self.calendar_us) > 0:
+                leapt.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(left_us / 1e6):
+                        await leapt.wait()
+        finally:
+            del self._sleeps[leapt]
+
+    @property
+    def next_date_s(self) -> float:
+        """When the first sleep on the calendar ends."""
+        return min(self._sleeps.values(), default=math.inf) / 1e6
 
     def note_progress(self) -> None:
         self.progressed_us = self.now_us

@@ -19,21 +19,13 @@ from ..audit.rules import AuditResult, audit
 from ..directory import LabDirectory
 from ..scenarios.idle import check_idle, wait_until_idle
 from ..scenarios.launch import RunningLab, launch
-from ..scenarios.play import play
 from ..scenarios.scenario import Scenario
-from ..scenarios.spec import LabSpec, build_spec
+from ..scenarios.spec import build_spec
 from .machine import SimulatedMachine
 from .waiting import advance
 from .world import BEGINS, World
 
 T = TypeVar("T")
-
-
-def play_simulated(spec: LabSpec, directory: LabDirectory) -> Json:
-    machine = SimulatedMachine(World(spec.scenario.seed), directory)
-    run_for = spec.scenario.timing.run_for
-    result = machine.run(lambda: play(spec, directory, machine=machine), patience_s=run_for + 120)
-    return result | {"simulated": True, "digest": machine.server.traffic.digest}
 
 
 class SimulatedLab:

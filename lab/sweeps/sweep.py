@@ -12,10 +12,11 @@ from ...shared.errors import suggest
 from ...shared.values import Json
 from ..directory import LabDirectory
 from ..reading.view import open_view
-from ..scenarios.play import OnProgress, play
+from ..scenarios.play import OnProgress
 from ..scenarios.result import armed_deadlines
 from ..scenarios.scenario import Scenario
 from ..scenarios.spec import LabSpec, build_spec
+from ..simulation.playing import play_spec
 from .measures import measure
 from .variations import Value, Variation, locate, varied
 
@@ -38,7 +39,12 @@ class Sweep:
     """Making one checks every trial, so that a bad key or value costs no run."""
 
     def __init__(
-        self, scenario: Scenario, settings: Settings, varying: Sequence[Variation]
+        self,
+        scenario: Scenario,
+        settings: Settings,
+        varying: Sequence[Variation],
+        *,
+        simulated: bool = False,
     ) -> None:
         if not 1 <= len(varying) <= KEYS_MAX:
             raise SagalabError("give --vary once or twice, as in --vary timing.timeout=500ms,2s")
@@ -50,6 +56,7 @@ class Sweep:
             )
         self.scenario = scenario
         self.varying = varying
+        self.is_simulated = simulated
         self._places = _places(scenario, varying)
         combinations = product(*(one.values for one in varying))
         self.trials = [self._trial(values, settings) for values in combinations]
@@ -69,7 +76,7 @@ class Sweep:
         """Runs are played one at a time, since they would disturb each other's timing."""
         trial = self.trials[len(self.runs)]
         try:
-            result = await play(trial.spec, directory, on_progress)
+            result = await play_spec(trial.spec, directory, on_progress)
             async with open_view(Settings(dir=directory.path)) as view:
                 measures = await measure(view, result)
                 self._armed.append(await armed_deadlines(view))
@@ -99,7 +106,8 @@ class Sweep:
         named = {one.key: value for one, value in zip(self.varying, values, strict=True)}
         try:
             changes = [(self._places[key], value.parsed) for key, value in named.items()]
-            return PlannedRun(named, build_spec(varied(self.scenario, changes), settings))
+            scenario = varied(self.scenario, changes)
+            return PlannedRun(named, build_spec(scenario, settings, simulated=self.is_simulated))
         except SagalabError as error:
             cause = str(error).removeprefix(self.scenario.label or f"{self.scenario.name}: ")
             raise SagalabError(f"{self.scenario.name} with {_label(named)}: {cause}") from None

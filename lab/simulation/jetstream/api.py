@@ -30,6 +30,7 @@ class JetStream:
         self.streams: dict[str, Stream] = {}
         # By the stream's name, and then by their own.
         self.consumers: dict[str, dict[str, Consumer]] = {}
+        self.replicas_max = 1
         self._time_ns = time_ns
         self._numbers = count(1)
 
@@ -111,7 +112,7 @@ class JetStream:
     def _create_stream(self, config: Json) -> Json:
         name = config["name"]
         if name not in self.streams:
-            self._check_subjects(config)
+            self._check_placement(config)
             self.streams[name], self.consumers[name] = Stream(config, self._time_ns()), {}
         elif self.streams[name].config != config:
             raise ApiError(400, 10058, "stream name already in use with a different configuration")
@@ -121,12 +122,14 @@ class JetStream:
         for name in ("retention", "storage", "max_msgs_per_subject"):
             if config[name] != stream.config[name]:
                 raise NotModelled(f"a change of a stream's {name}")
-        self._check_subjects(config)
+        self._check_placement(config)
         stream.config = config
         stream.enforce_limits()
         return self._stream_info(stream)
 
-    def _check_subjects(self, config: Json) -> None:
+    def _check_placement(self, config: Json) -> None:
+        if config["num_replicas"] > self.replicas_max:
+            raise ApiError(500, 10074, "replicas > 1 not supported in non-clustered mode")
         others = (stream for stream in self.streams.values() if stream.name != config["name"])
         if any(other.takes(subject) for other in others for subject in config["subjects"]):
             raise ApiError(400, 10065, "subjects overlap with an existing stream")

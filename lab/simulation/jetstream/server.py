@@ -54,6 +54,10 @@ class NatsServer:
         await loop.create_server(lambda: Connection(router, self._on_publish), port=self.port)
         await loop.create_future()
 
+    def act_as_cluster(self, nodes: int) -> None:
+        """Accept streams with that many replicas. It still keeps one copy."""
+        self._jetstream.replicas_max = nodes
+
     def lose_leader(self) -> None:
         """As in a cluster's election: connections and core NATS work, and JetStream does not."""
         self._set_leader(False)

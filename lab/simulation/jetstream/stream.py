@@ -61,8 +61,6 @@ def complete_config(given: Json) -> Json:
     config |= {name: value for name, value in given.items() if value}
     if config["retention"] not in ("limits", "workqueue") or config["max_consumers"] > 0:
         raise NotModelled("a stream with interest retention or max_consumers")
-    if config["num_replicas"] > 1:
-        raise ApiError(500, 10074, "replicas > 1 not supported in non-clustered mode")
     if config["max_age"] and not given.get("duplicate_window"):
         config["duplicate_window"] = min(config["duplicate_window"], config["max_age"])
     return config

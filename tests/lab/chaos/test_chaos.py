@@ -163,7 +163,7 @@ async def test_a_repeated_message_reaches_a_child_through_its_business_key(lab):
     await place(running.running)
     await running.saga("rental:rental-1:keys", waiting_for=["fetched"])
 
-    async with repeating(running.view, running.running.spec.repeats):
+    async with repeating(running.view, running.running.spec.repeats, running.running.machine):
         child = await running.saga("rental:rental-1:keys", status="completed")
     assert "key.message" in [row["event"] for row in child["history"]]
 
