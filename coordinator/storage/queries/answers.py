@@ -135,7 +135,7 @@ class ParkedOn(TypedDict):
 
 
 class SagaFigures(TypedDict):
-    """A new column of `sagalab list` gets a key here, and its SQL in `details._SAGA`."""
+    """A key that is added here needs a value in `details._SAGA` and in `details.not_started`."""
 
     id: str
     status: str
