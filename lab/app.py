@@ -70,16 +70,17 @@ class App:
         return [*(operation for d in definitions for operation in d.operations), *through]
 
 
-def load_app(settings: Settings) -> App:
+def load_app(settings: Settings, parts: object = None) -> App:
+    """`parts` are the user's sagas and participants, where no setting names them."""
     purchase = load_saga(settings.policy, settings.app_dir, POLICIES)
     if purchase.definition.type != "purchase":
         raise SagalabError(f"a policy is a saga of type purchase, not {purchase.definition.type}")
     sagas = _by_type([purchase, Transfer])
     participants = {part.name: part for part in (reservation, payment, bank)}
-    if not settings.app:
+    if not settings.app and parts is None:
         return App(sagas, participants, list(sagas), list(participants))
 
-    found = import_attribute(settings.app, settings.app_dir)
+    found = import_attribute(settings.app, settings.app_dir) if settings.app else parts
     own_sagas: dict[str, type[Saga]] = {}
     own_participants: dict[str, Participant] = {}
     for part in found if isinstance(found, list | tuple) else [found]:
@@ -90,7 +91,7 @@ def load_app(settings: Settings) -> App:
             own_participants[part.name] = part
         else:
             raise SagalabError(
-                f"{settings.app} must be a list of saga classes and participants, "
+                f"{settings.app or 'the app'} must be a list of saga classes and participants, "
                 f"each with a name of its own; it holds {part!r}"
             )
     if settings.policy != "careful" and "purchase" in own_sagas:

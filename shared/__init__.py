@@ -1,6 +1,7 @@
 """What sagas and participants have in common: messages, contracts and settings."""
 
 from .errors import OutcomeUnknown, SagalabError
+from .host import is_simulated, wall_time
 from .settings import Settings
 from .values import Id
 from .wire.messages import Event, Failure, Message, Nothing, Operation, SourcedEvent
@@ -16,4 +17,6 @@ __all__ = [
     "SagalabError",
     "Settings",
     "SourcedEvent",
+    "is_simulated",
+    "wall_time",
 ]

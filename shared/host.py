@@ -4,6 +4,7 @@ A simulation (lab/simulation) puts its own host in place of the real one. So not
 a clock, draw an id or start a thread; a lint rule sees to that.
 """
 
+import asyncio
 import os
 import signal
 import socket
@@ -40,6 +41,8 @@ class _SqliteThread(aiosqlite.Connection):
 
 
 class Host:
+    is_simulated = False
+
     def monotonic(self) -> float:
         return time.monotonic()
 
@@ -48,6 +51,13 @@ class Host:
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    async def wait(self, seconds: float, *, may_end_late: bool = False) -> None:
+        """A sleep that counts a simulation's leaps. They stop at its end unless it may end late."""
+        await asyncio.sleep(seconds)
+
+    def on_leap(self, notice: Callable[[int], None]) -> None:
+        """`notice` gets the microseconds of each leap of a simulation."""
 
     def dice(self) -> Random:
         return _generator_of(os.getpid())
@@ -122,4 +132,24 @@ def monotonic() -> float:
 
 
 def wall_time() -> float:
+    """As `time.time()`, but it follows a simulation's calendar."""
     return _host.time_ns() / 1e9
+
+
+def is_simulated() -> bool:
+    return _host.is_simulated
+
+
+async def wait(seconds: float) -> None:
+    await _host.wait(seconds)
+
+
+async def wait_while(holds: Callable[[], bool], seconds: float, poll_s: float) -> bool:
+    """As `wait`, but false as soon as the condition no longer holds."""
+    waiting = asyncio.create_task(wait(seconds))
+    try:
+        while not waiting.done() and holds():
+            await asyncio.wait([waiting], timeout=poll_s)
+        return waiting.done()
+    finally:
+        waiting.cancel()

@@ -12,12 +12,13 @@ An authorisation, which is later captured or voided, goes the same way as a char
 
 import asyncio
 import sqlite3
-import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
+
+from sagalab.shared import wall_time
 
 from .web import TIMEOUT_S, Answer, Json, post, serving
 
@@ -69,7 +70,7 @@ class Provider:
     async def lookup(self, request: Json) -> Answer:
         if not (entry := self._find(request["key"])):
             return 404, {"status": "unknown"}
-        if time.time() < entry[1]:
+        if wall_time() < entry[1]:
             return 202, {"status": "pending"}
         return 200, {"status": "succeeded", "id": entry[0]}
 
@@ -83,7 +84,7 @@ class Provider:
         """Moves the money, once for each idempotency key."""
         entry = (request["key"], request["reference"], kind, request.get("amount_cents"))
         insert = "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?, ?)"
-        now = time.time()
+        now = wall_time()
         return bool(self._db.execute(insert, (*entry, now + pending_s, now)).rowcount)
 
     def _find(self, key: str) -> tuple[str, float]:

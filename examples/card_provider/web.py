@@ -1,4 +1,7 @@
-"""JSON over HTTP on loopback, for the provider and its webhooks."""
+"""JSON over HTTP on loopback, for the provider and its webhooks.
+
+A simulation has no sockets, so there a request goes straight to its endpoint's function.
+"""
 
 import asyncio
 import json
@@ -16,15 +19,24 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from sagalab.shared import is_simulated
+
 Json = dict[str, Any]
 # The status code and the body.
 Answer = tuple[int, Json]
+Endpoint = Callable[[Json], Awaitable[Answer]]
 
 TIMEOUT_S = 2.0
 _HEADERS = {"Content-Type": "application/json"}
+_in_process: dict[str, dict[str, Endpoint]] = {}
 
 
 async def post(url: str, body: Json) -> Answer:
+    base, _, name = url.rpartition("/")
+    if base in _in_process:
+        # As over HTTP, the endpoint goes on when its caller has given up.
+        return await asyncio.wait_for(asyncio.shield(_in_process[base][name](body)), TIMEOUT_S)
+
     def blocking() -> Answer:
         parts = urlsplit(url)
         with closing(HTTPConnection(parts.netloc, timeout=TIMEOUT_S)) as connection:
@@ -41,7 +53,7 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serving(**endpoints: Callable[[Json], Awaitable[Answer]]) -> AsyncIterator[str]:
+async def serving(**endpoints: Endpoint) -> AsyncIterator[str]:
     """Yields the URL above the endpoints. It holds a secret, so only those told of it can call."""
 
     def route(name: str) -> Route:
@@ -52,6 +64,13 @@ async def serving(**endpoints: Callable[[Json], Awaitable[Answer]]) -> AsyncIter
         return Route(f"/{secret}/{name}", respond, methods=["POST"])
 
     secret = secrets.token_hex(16)
+    if is_simulated():
+        _in_process[secret] = endpoints
+        try:
+            yield secret
+        finally:
+            del _in_process[secret]
+        return
     app = Starlette(routes=[route(name) for name in endpoints])
     server = _Server(uvicorn.Config(app, log_level="warning", lifespan="off"))
     with socket.create_server(("127.0.0.1", 0)) as listener:

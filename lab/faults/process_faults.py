@@ -10,13 +10,13 @@ import math
 import shutil
 import signal
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from ...coordinator.cluster.lease import LeaseRecord
 from ...shared.faults.board import Firing
 from ...shared.faults.rules import STORAGE_FAULTS, Armed, Rule
-from ...shared.host import monotonic, wall_time
+from ...shared.host import wait, wait_while, wall_time
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.kv import KvValue
 from ...shared.tracing.spans import now_us
@@ -39,7 +39,6 @@ class ProcessFaults:
         links: dict[str, Link],
         broker: Broker,
         saga_types: Sequence[str],
-        sleep: Callable[[float], Awaitable[None]],
     ) -> None:
         """In a rule, "coordinator" means the lease holder of the first saga type, and "broker"
         means the leader of that type's log.
@@ -48,7 +47,6 @@ class ProcessFaults:
         self._directory = directory
         self._board = directory.board()
         self._links = links
-        self._sleep = sleep
         self._broker = broker
         self._saga_type = saga_types[0]
         self.storage_faults = StorageFaults(
@@ -84,7 +82,7 @@ class ProcessFaults:
     async def _inject(self, armed: Armed) -> None:
         assert armed.since
         rule = armed.rule
-        await self._sleep(armed.since + rule.at - wall_time())
+        await wait(armed.since + rule.at - wall_time())
         if rule.do in STORAGE_FAULTS:
             return await self.storage_faults.inject(armed)
         # If the process is down, wait until it is back, so that a slow restart does not skip the
@@ -136,7 +134,7 @@ class ProcessFaults:
 
     async def _last(self, firing: Firing, lasts_s: float) -> None:
         """Wait until the time is up or the rule is released or cleared, then record the end."""
-        armed, ends_at = self._rules.get(firing.number), monotonic() + lasts_s
+        armed = self._rules.get(firing.number)
 
         def stands() -> bool:
             now = self._rules.get(firing.number)
@@ -144,8 +142,7 @@ class ProcessFaults:
 
         how = "the lab stopped"
         try:
-            while monotonic() < ends_at and stands():
-                await asyncio.sleep(min(_POLL_S, ends_at - monotonic()))
+            await wait_while(stands, lasts_s, _POLL_S)
             how = "restarted" if firing.do in _KILLING else "healed"
         finally:
             self._board.record(firing.end(how))

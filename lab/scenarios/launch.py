@@ -95,7 +95,7 @@ async def launch(
                 for name in (*spec.coordinators, *spec.participants):
                     links[name] = link = await machine.link(name, brokers.ports)
                     stack.callback(link.close)
-        workers = _children(spec, settings, links)
+        workers = children_of(spec, settings, links)
         stack.push_async_callback(lambda: supervisor.stop([c.name for c in workers if c.process]))
         for child in workers:
             await supervisor.start(child)
@@ -103,7 +103,7 @@ async def launch(
         for name in manifest.external:
             operations = spec.app.operations(spec.saga_types)
             await stack.enter_async_context(running_proxy(client.broker, name, operations))
-        await _unless_failed(supervisor, _wait_ready(spec, client.broker), "a process")
+        await _unless_failed(supervisor, wait_ready(spec, client.broker), "a process")
         supervisor.is_ready = True
         if brokers and is_restart:
             await _undo_fills(spec, client.broker)
@@ -112,11 +112,10 @@ async def launch(
             for armed in plan.rules:
                 armed.since = wall_time()
         directory.write_manifest(manifest.model_copy(update={"ready": True}))
-        process_faults = ProcessFaults(
-            supervisor, directory, links, client.broker, spec.saga_types, machine.sleep
-        )
+        process_faults = ProcessFaults(supervisor, directory, links, client.broker, spec.saga_types)
         stack.callback(asyncio.create_task(process_faults.run()).cancel)
         view = LabView(directory, settings, client, spec.saga_types, spec.participants)
+        view.app = spec.app
         await stack.enter_async_context(exporting_outages(view))
         yield RunningLab(
             spec, directory, settings, supervisor, client, view, process_faults, machine
@@ -218,7 +217,7 @@ def _claim(
     return manifest
 
 
-def _children(spec: LabSpec, settings: Settings, links: dict[str, Link]) -> list[Child]:
+def children_of(spec: LabSpec, settings: Settings, links: dict[str, Link]) -> list[Child]:
     scenario, children = spec.scenario, []
     for name in (*spec.coordinators, *spec.participants):
         own: dict[str, Any] = {"node": name, "monitor_port": None}  # One port cannot serve all.
@@ -251,7 +250,7 @@ async def _unless_failed(supervisor: Supervisor, waiting: Awaitable[None], what:
     done.pop().result()
 
 
-async def _wait_ready(spec: LabSpec, broker: Broker) -> None:
+async def wait_ready(spec: LabSpec, broker: Broker) -> None:
     async def has_holder(saga_type: str) -> bool:
         status = await holder_status(broker, saga_type)
         everyone = len(status["nodes"]) >= len(spec.coordinators)

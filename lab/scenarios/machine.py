@@ -1,6 +1,5 @@
 """Where a lab's processes run. lab/simulation has the other kind of machine."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import (
     AbstractAsyncContextManager,
@@ -9,7 +8,6 @@ from contextlib import (
     nullcontext,
 )
 
-from ...shared.faults.rules import Rule
 from ..directory import LabDirectory
 from ..faults.link import Link, TcpLink
 from ..processes.brokers import Brokers, BrokerSet
@@ -33,13 +31,7 @@ class Machine:
         await link.open(list(broker_ports))
         return link
 
-    async def sleep(self, seconds: float) -> None:
-        """Wait for a time that a scenario names. Idle time that is skipped counts towards it."""
-        await asyncio.sleep(seconds)
-
-    def skipping_idle_time(
-        self, view: LabView, rules: Sequence[Rule]
-    ) -> AbstractContextManager[None]:
+    def skipping_idle_time(self, view: LabView) -> AbstractContextManager[None]:
         return nullcontext()
 
     def skipping_nothing(self) -> AbstractContextManager[None]:

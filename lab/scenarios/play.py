@@ -10,7 +10,7 @@ from itertools import starmap
 from ...coordinator import Cancel, Receipt
 from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError
-from ...shared.host import wall_time
+from ...shared.host import wait, wall_time
 from ...shared.process import together
 from ...shared.values import Json
 from ..directory import LabDirectory
@@ -54,10 +54,10 @@ async def play(
         )
         began = wall_time()
         try:
-            with suppress(TimeoutError), lab.machine.skipping_idle_time(lab.view, spec.rules):
+            with suppress(TimeoutError), lab.machine.skipping_idle_time(lab.view):
                 async with (
-                    _lasting_at_most(run_for, lab.machine),
-                    repeating(lab.view, spec.repeats, lab.machine),
+                    _lasting_at_most(run_for),
+                    repeating(lab.view, spec.repeats),
                 ):
                     await place(lab, receipts.__setitem__, count_down)
                     await _wait_until_finished(lab, facts)
@@ -77,9 +77,9 @@ async def play(
 
 
 @asynccontextmanager
-async def _lasting_at_most(seconds: float, machine: Machine) -> AsyncIterator[None]:
+async def _lasting_at_most(seconds: float) -> AsyncIterator[None]:
     async def end() -> None:
-        await machine.sleep(seconds)
+        await wait(seconds)
         limit.reschedule(0)
 
     async with asyncio.timeout(None) as limit:
@@ -100,11 +100,11 @@ async def place(
     `on_receipt` gets the index and the receipt of each of the spec's `sends`, and
     `on_started` the receipt of each start.
     """
-    scenario, sleep = lab.spec.scenario, lab.machine.sleep
+    scenario = lab.spec.scenario
     in_flight = defaultdict[int, asyncio.Semaphore](lambda: asyncio.Semaphore(IN_FLIGHT))
 
     async def start(series: Series) -> None:
-        await sleep(series.start.at)
+        await wait(series.start.at)
         events, rate = series.events(), series.start.rate
         with lab.machine.skipping_nothing():
             await start_sagas(
@@ -118,7 +118,7 @@ async def place(
             )
 
     async def cancel(cancellation: Cancellation) -> None:
-        await sleep(cancellation.at)
+        await wait(cancellation.at)
         all_series = lab.spec.series
         series = next((one for one in all_series if cancellation.saga in one.ids()), all_series[0])
         await when_there_is_room(
@@ -126,7 +126,7 @@ async def place(
         )
 
     async def send(index: int, one: Send) -> None:
-        await sleep(one.at)
+        await wait(one.at)
         deliver = partial(lab.client.send, one.saga, one.recipient, one.message, timeout_s=None)
         async with in_flight[one.number]:
             receipt = await when_there_is_room(partial(deliver, message_id=one.message_id))
@@ -134,7 +134,7 @@ async def place(
 
     async def heal(at_s: float | None) -> None:
         if at_s is not None:
-            await sleep(at_s)
+            await wait(at_s)
             with lab.view.board().editing() as plan:
                 for armed in plan.rules:
                     armed.healed = True

@@ -12,13 +12,13 @@ from typing import NamedTuple
 from ...coordinator import Key, Saga
 from ...coordinator.storage import queries
 from ...shared import SagalabError
+from ...shared.host import wait
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.process import together
 from ...shared.values import Json
 from ..app import message_for
 from ..operating.actions import IN_FLIGHT
 from ..reading.view import LabView
-from .machine import Machine
 
 # A saga whose receipt is slow to come must not keep the others from their next message.
 RECEIPT_S_MAX = 2.0
@@ -34,11 +34,9 @@ class Repeat(NamedTuple):
 
 
 @asynccontextmanager
-async def repeating(
-    view: LabView, repeats: Sequence[Repeat], machine: Machine
-) -> AsyncIterator[None]:
+async def repeating(view: LabView, repeats: Sequence[Repeat]) -> AsyncIterator[None]:
     """Send the messages for as long as the block lasts."""
-    tasks = [asyncio.create_task(_repeat(view, repeat, machine)) for repeat in repeats]
+    tasks = [asyncio.create_task(_repeat(view, repeat)) for repeat in repeats]
     try:
         yield
     finally:
@@ -47,7 +45,7 @@ async def repeating(
                 task.result()  # It can only have ended with an error.
 
 
-async def _repeat(view: LabView, repeat: Repeat, machine: Machine) -> None:
+async def _repeat(view: LabView, repeat: Repeat) -> None:
     saga, in_flight = repeat.saga, asyncio.Semaphore(IN_FLIGHT)
 
     async def send(saga_id: str) -> None:
@@ -58,13 +56,13 @@ async def _repeat(view: LabView, repeat: Repeat, machine: Machine) -> None:
                 message = message_for(saga, to, repeat.message, repeat.data)
                 await view.client.send(saga, to, message, timeout_s=RECEIPT_S_MAX)
 
-    await machine.sleep(repeat.at)
+    await wait(repeat.at)
     while True:
         with suppress(SagalabError, *OUTAGE):
             found = await view.ask_saga(saga.definition.type, queries.sagas(status="open"))
             ids = [one["id"] for one in found["sagas"] if fnmatchcase(one["id"], repeat.pattern)]
             await together(*map(send, ids))
-        await machine.sleep(repeat.every)
+        await wait(repeat.every)
 
 
 async def _business_key(view: LabView, repeat: Repeat, saga_id: str) -> Key | None:

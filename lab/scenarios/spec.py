@@ -88,7 +88,12 @@ class LabSpec:
 
 
 def build_spec(
-    scenario: Scenario, settings: Settings, *, persistent: bool = False, simulated: bool = False
+    scenario: Scenario,
+    settings: Settings,
+    *,
+    persistent: bool = False,
+    simulated: bool = False,
+    app: App | None = None,
 ) -> LabSpec:
     given = settings
     given_deadlines, given_options = set(settings.deadlines), settings.options
@@ -96,7 +101,7 @@ def build_spec(
         if simulated:
             check_can_be_simulated(scenario, settings)
         settings = _settings_for(scenario, settings)
-        app = load_app(settings)
+        app = app or load_app(settings)
         series = _series(scenario, app, persistent)
         wanted = app.default_sagas if persistent or settings.app else []
         types = app.with_children(

@@ -3,6 +3,8 @@
 `world.py` explains how, and is the place to start reading.
 """
 
-from .stories import SimulatedLab, simulate
+from .errors import SimulationError
+from .stories import simulate
+from .story_lab import SimulatedLab
 
-__all__ = ["SimulatedLab", "simulate"]
+__all__ = ["SimulatedLab", "SimulationError", "simulate"]

@@ -5,10 +5,12 @@ import os
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any, TypeVar
 
+from ...shared.alarm import Alarm
 from ...shared.blocking import Worker
 from ...shared.host import Host
 from .world import World
@@ -17,6 +19,8 @@ T = TypeVar("T")
 
 
 class SimulatedHost(Host):
+    is_simulated = True
+
     def __init__(self, world: World, root: Path) -> None:
         self._root = root.resolve()
         self._world = world
@@ -30,6 +34,27 @@ class SimulatedHost(Host):
 
     def sleep(self, seconds: float) -> None:
         self._world.running.sleep(seconds)
+
+    async def wait(self, seconds: float, *, may_end_late: bool = False) -> None:
+        scheduler, alarm = self._scheduler, Alarm()
+        end_us = scheduler.calendar_us + seconds * 1e6
+        withdraw = self._watch_leaps(lambda length_us: alarm.ring(), 0 if may_end_late else end_us)
+        try:
+            while (left_us := end_us - scheduler.calendar_us) > 0:
+                await alarm.wait(left_us / 1e6)
+        finally:
+            withdraw()
+
+    def on_leap(self, notice: Callable[[int], None]) -> None:
+        self._watch_leaps(notice, 0)
+
+    def _watch_leaps(self, notice: Callable[[int], None], stop_us: float) -> Callable[[], object]:
+        """Until the process ends, or the returned function is called."""
+        watchers = self._scheduler.leap_watchers
+        watchers[notice] = stop_us
+        forget = partial(watchers.pop, notice, None)
+        withdraw = self._world.running.at_exit(forget)
+        return lambda: (withdraw(), forget())
 
     def dice(self) -> Random:
         return self._world.running.dice
@@ -47,7 +72,7 @@ class SimulatedHost(Host):
         return os.path.relpath(directory, self._root)
 
     def deployment(self) -> str:
-        return "simulated"
+        return self._world.running.deployment
 
     def start_thread(self, name: str, work: Callable[[], None]) -> None:
         work()

@@ -1,6 +1,8 @@
 """A lab's broker, supervisor and links, in a simulated world."""
 
+import asyncio
 import logging
+import math
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
@@ -13,9 +15,8 @@ from typing import IO, Any, TypeVar
 
 from ...shared import Settings
 from ...shared.errors import SagalabError, describe
-from ...shared.faults.rules import Rule
 from ...shared.host import hosted_by
-from ..app import load_app
+from ..app import App, load_app
 from ..directory import LabDirectory
 from ..faults.link import Link
 from ..processes.brokers import BrokerSet
@@ -25,23 +26,29 @@ from ..scenarios.machine import Machine
 from ..serve.serving import job_of
 from .brokers import SimulatedBrokers
 from .host import SimulatedHost
-from .idle_time import IdleTime
 from .jetstream import NatsServer
+from .waiting import Calendar
 from .world import World
 
 T = TypeVar("T")
+
+# A run must have had the time to see that it is over, or it would leap to its `run_for`.
+_QUIET_S = 1.5
 
 
 class SimulatedMachine(Machine):
     is_simulated = True
     _brokers: SimulatedBrokers
+    _calendar: Calendar
 
     def __init__(self, world: World, directory: LabDirectory) -> None:
         self.world = world
         self.server = NatsServer(world)
         self.server.traffic.ignored += [bytes(directory.path.resolve())]
         self._directory = directory
-        self._idle_time = IdleTime(world.scheduler)
+        # What processes run from their next start, in place of the app that their settings name.
+        self.app: App | None = None
+        self.deploys = 0
 
     def run(self, main: Callable[[], Coroutine[Any, Any, T]], **limits: Any) -> T:
         with hosted_by(SimulatedHost(self.world, self._directory.path)), self._logging_to_files():
@@ -60,23 +67,27 @@ class SimulatedMachine(Machine):
     async def link(self, name: str, broker_ports: Sequence[int]) -> Link:
         return _Link(self, name)
 
-    async def sleep(self, seconds: float) -> None:
-        await self.world.scheduler.sleep_on_calendar(seconds)
-
-    def skipping_idle_time(
-        self, view: LabView, rules: Sequence[Rule]
-    ) -> AbstractContextManager[None]:
-        return self._idle_time.skipped(view, rules)
+    @contextmanager
+    def skipping_idle_time(self, view: LabView) -> Iterator[None]:
+        self._calendar = Calendar(self.world.scheduler, view, quiet_s=_QUIET_S)
+        skipping = asyncio.create_task(self._calendar.advance(math.inf))
+        try:
+            yield
+        finally:
+            if not skipping.cancel():
+                skipping.result()
 
     def skipping_nothing(self) -> AbstractContextManager[None]:
-        return self._idle_time.kept()
+        return self._calendar.held()
 
     async def _start(self, child: Child, log: IO[str]) -> Running:
         if child.name in self._brokers.names:
             return self._brokers.start(child.name)
         if not child.settings:
             raise SagalabError(f"{child.name} is an external program, which cannot be simulated")
-        return self.world.spawn(child.name, partial(_serve, child, child.settings))
+        process = self.world.spawn(child.name, partial(_serve, child, child.settings, self.app))
+        process.deployment = f"{child.settings.app} {self.deploys}"
+        return process
 
     @contextmanager
     def _logging_to_files(self) -> Iterator[None]:
@@ -119,9 +130,9 @@ class _Link:
         pass
 
 
-async def _serve(child: Child, settings: Settings) -> None:
+async def _serve(child: Child, settings: Settings, app: App | None) -> None:
     try:
-        await job_of(load_app(settings), child.role, settings, child.saga_types)
+        await job_of(app or load_app(settings), child.role, settings, child.saga_types)
     except Exception as error:
         logging.error("%s", describe(error), exc_info=not isinstance(error, SagalabError))
         raise

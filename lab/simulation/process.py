@@ -53,6 +53,8 @@ class Process:
         self.error: BaseException | None = None
         # How far its calendar is ahead of the true one. It can be changed at any time.
         self.skew_s = 0.0
+        # What tells its code from that of another deploy.
+        self.deployment = "simulated"
         # For the ids that its code makes.
         self.dice = kernel.scheduler.dice(f"ids of {pid}")
         self.loop = ProcessLoop(self, kernel.scheduler)

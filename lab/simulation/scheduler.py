@@ -5,10 +5,8 @@ every moment at which something is scheduled. The calendar gives dates and the b
 It runs along with the monotonic clock, and can also leap ahead of it (see waiting.py).
 """
 
-import asyncio
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
 from heapq import heappop, heappush
 from itertools import count
@@ -28,12 +26,12 @@ class Scheduler:
         self.progressed_us = START_US
         # The first reason why the simulation cannot go on.
         self.failure: BaseException | None = None
+        # Each is told the microseconds of every leap, and has a date that no leap may pass, or 0.
+        self.leap_watchers: dict[Callable[[int], object], float] = {}
         self._seed = seed
         self._calendar_offset_us = round(begins.timestamp() * 1e6) - START_US
         self._queue: list[tuple[int, int, Callable[[Any], object], object]] = []
         self._order = count()
-        # For each sleep on the calendar, what tells it of a leap, and the date at which it ends.
-        self._sleeps: dict[asyncio.Event, int] = {}
 
     @property
     def calendar_us(self) -> int:
@@ -47,7 +45,7 @@ class Scheduler:
         """Actions for the same moment happen in the order in which they were scheduled."""
         heappush(self._queue, (when_us, next(self._order), action, argument))
 
-    def step(self, until_us: int) -> bool:
+    def step(self, until_us: float) -> bool:
         """Carry out the next action. False if there is none by that time."""
         if not self._queue or self._queue[0][0] > until_us:
             return False
@@ -59,28 +57,17 @@ class Scheduler:
 
     def leap(self, seconds: float) -> None:
         """Move the calendar ahead, with no time passing for any sleep or timeout."""
-        self._calendar_offset_us += round(seconds * 1e6)
+        length_us = math.ceil(seconds * 1e6)
+        self._calendar_offset_us += length_us
         self.note_progress()
-        for leapt in self._sleeps:
-            leapt.set()
-
-    async def sleep_on_calendar(self, seconds: float) -> None:
-        """Unlike an ordinary sleep, it counts leaps."""
-        leapt = asyncio.Event()
-        self._sleeps[leapt] = ends_us = self.calendar_us + round(seconds * 1e6)
-        try:
-            while (left_us := ends_us - self.calendar_us) > 0:
-                leapt.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(left_us / 1e6):
-                        await leapt.wait()
-        finally:
-            del self._sleeps[leapt]
+        for notice in self.leap_watchers:
+            notice(length_us)
 
     @property
-    def next_date_s(self) -> float:
-        """When the first sleep on the calendar ends."""
-        return min(self._sleeps.values(), default=math.inf) / 1e6
+    def next_stop_s(self) -> float:
+        """A stop that has passed belongs to a frozen process."""
+        ahead = (stop_us for stop_us in self.leap_watchers.values() if stop_us > self.calendar_us)
+        return min(ahead, default=math.inf) / 1e6
 
     def note_progress(self) -> None:
         self.progressed_us = self.now_us

@@ -71,14 +71,14 @@ class World:
         with self._taking_over():
             self._kernel.running = story = self.spawn(name, main)
             try:
-                self._run_until_exit(story, round(patience_s * 1e6), round(limit_s * 1e6))
+                self._run_until_exit(story, patience_s * 1e6, limit_s * 1e6)
             finally:
                 self._end()
         if story.error:
             raise story.error
         return cast(T, story.main.result())
 
-    def _run_until_exit(self, story: Process, patience_us: int, limit_us: int) -> None:
+    def _run_until_exit(self, story: Process, patience_us: float, limit_us: float) -> None:
         scheduler, end_us = self.scheduler, START_US + limit_us
         for steps in count(1):
             gives_up_us = scheduler.progressed_us + patience_us
@@ -92,7 +92,7 @@ class World:
                 if end_us < gives_up_us:
                     why = f"the limit of {limit_us / 1e6:g} s of virtual time is reached"
                 raise SimulationError(
-                    f"{story.name} still waits in {_where(story.main)}, and {why}"
+                    f"{story.name} still waits in {where_it_waits(story.main)}, and {why}"
                 )
             if not steps % _STEPS_BETWEEN_COLLECTIONS:
                 gc.collect()
@@ -135,7 +135,7 @@ class World:
             self.running.loop.create_task(generator.aclose())
 
 
-def _where(task: asyncio.Task[Any]) -> str:
+def where_it_waits(task: asyncio.Task[Any]) -> str:
     """The outermost of the calls in which a task waits."""
     calls, awaited = list[str](), cast(Any, task.get_coro())
     while (frame := getattr(awaited, "cr_frame", None)) and len(calls) < _CALLS_SHOWN_MAX:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 from ...shared.errors import describe
+from ...shared.host import this_host
 from ...shared.process import Process
 from ..api.call import Call, Pending, Refused
 from ..api.participant import Participant
@@ -96,7 +97,7 @@ class ExternalCalls:
                     return
                 self._calling.discard(pending.key)
             pending.resumed = True
-            await asyncio.sleep(wait_s)
+            await this_host().wait(wait_s, may_end_late=True)
             wait_s = min(2 * wait_s, BACKOFF_S_MAX)
 
     async def _attempt(self, pending: PendingCall) -> bool:

@@ -1,6 +1,5 @@
 """Decides, inside a process, which faults hit, and records each firing."""
 
-import asyncio
 import math
 import threading
 from collections import Counter
@@ -8,7 +7,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..host import monotonic, this_host, wall_time
+from ..host import monotonic, this_host, wait_while, wall_time
 from ..tracing.spans import Span, now_us, parse_traceparent, random_id
 from ..tracing.tracer import Tracer
 from ..wire.envelope import Envelope
@@ -100,12 +99,8 @@ class Injector:
 
     async def wait_out(self, hit: Hit) -> None:
         """Sleep for the duration of a `delay` or `slow` fault, or until it is released."""
-        ends_at = monotonic() + hit.wait_s
-        while (left_s := ends_at - monotonic()) > 0:
-            if self.is_released(hit):
-                return self.conclude(hit, "released")
-            await asyncio.sleep(min(left_s, RELEASE_POLL_S))
-        self.conclude(hit, "elapsed")
+        elapsed = await wait_while(lambda: not self.is_released(hit), hit.wait_s, RELEASE_POLL_S)
+        self.conclude(hit, "elapsed" if elapsed else "released")
 
     def conclude(self, hit: Hit, how: str) -> None:
         """Record the end of a fault that has lasted."""

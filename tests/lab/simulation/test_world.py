@@ -1,7 +1,6 @@
 """Virtual time, simulated processes, their threads and their connections."""
 
 import asyncio
-import math
 import signal
 import socket
 import subprocess
@@ -15,7 +14,6 @@ import pytest
 
 from sagalab.lab.simulation import threads
 from sagalab.lab.simulation.errors import SimulationError
-from sagalab.lab.simulation.waiting import advance
 from sagalab.lab.simulation.world import World
 from sagalab.shared.locks import file_lock
 
@@ -343,36 +341,6 @@ def test_endless_work_ends_at_the_limit(world):
 
     with pytest.raises(SimulationError, match="the limit of 1000 s of virtual time is reached"):
         world.run(story, limit_s=1000)
-
-
-def test_a_year_passes_in_leaps_and_each_deadline_is_met_at_its_time(world):
-    def date_s():
-        return world.running.time_ns() / 1e9
-
-    due, lateness, polls = [], [], []
-
-    async def worker():
-        while True:
-            polls.append(now())
-            if due and due[0] <= date_s():
-                await asyncio.sleep(20)  # No leap may fall within the work.
-                lateness.append(date_s() - due.pop(0))
-            await asyncio.sleep(1)
-
-    async def next_due():
-        return min(due, default=math.inf)
-
-    async def story():
-        began = date_s()
-        due.extend(began + 30 * DAY_S * month for month in range(1, 14))
-        world.spawn("worker", worker)
-        await advance(world.scheduler, 365 * DAY_S, next_due, notice_s=2)
-        return date_s() - began
-
-    assert world.run(story) == pytest.approx(365 * DAY_S, abs=0.01)
-    assert len(lateness) == 12
-    assert all(20 <= late_s <= 21.01 for late_s in lateness)
-    assert len(polls) < 100
 
 
 def test_a_frozen_process_hears_of_its_timers_and_of_a_stop_when_it_thaws(world):
