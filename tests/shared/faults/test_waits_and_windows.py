@@ -35,7 +35,7 @@ def injector(tmp_path):
 
 @pytest.fixture
 def set_clock(monkeypatch):
-    return lambda elapsed_s: monkeypatch.setattr(time, "time", lambda: 1000 + elapsed_s)
+    return lambda elapsed_s: monkeypatch.setattr(time, "time_ns", lambda: (1000 + elapsed_s) * 1e9)
 
 
 def hits(injector, saga="p-1"):
