@@ -2,11 +2,14 @@
 
 import gc
 import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Literal
 
 import typer
 
 from ...shared import SagalabError, Settings
+from ...shared.values import Json
 from ..bench import blocking_purchase
 from ..scenarios.launch import launch
 from ..scenarios.scenario import SAGAS_MAX, Scenario
@@ -23,7 +26,7 @@ async def bench(
     sagas: Annotated[int, typer.Option(min=1, max=SAGAS_MAX)] = 10_000,
     in_flight: Annotated[int, typer.Option(min=1, max=100_000)] = 600,
     measure: Literal[
-        "throughput", "restart", "takeover", "idle", "steps", "waiting"
+        "throughput", "restart", "takeover", "idle", "steps", "waiting", "simulation"
     ] = "throughput",
     brokers: Annotated[int, typer.Option(help="1, or 3 for a cluster.")] = 1,
     stores: Literal["shared", "separate"] = "shared",
@@ -31,10 +34,15 @@ async def bench(
     handler_time: Annotated[str | None, typer.Option(help="How long each handler blocks.")] = None,
     sync_each_write: SyncEachWrite = None,
 ) -> bool:
-    """Measure the real processes. docs/performance.md has the method."""
+    """Measure the real processes, or the simulation. docs/performance.md has the method."""
     from ..bench import workflows as bench_workflows
     from ..bench.purchases import MEASURES, wait_until_spread
+    from ..bench.simulation import measure_simulation
 
+    if measure == "simulation":
+        with TemporaryDirectory() as scratch, out.progress("simulating") as update:
+            figures = await measure_simulation(Path(scratch), update)
+        return _report(out, figures)
     if blocks_s := seconds("--handler-time", handler_time):
         if "policy" in settings.model_fields_set:
             raise SagalabError(
@@ -65,6 +73,10 @@ async def bench(
     figures = {"system": "sagalab" if settings.trace else "sagalab-no-trace", **figures}
     manifest = lab.view.manifest
     figures["syncs_each_write"] = manifest and manifest.syncs_each_write
+    return _report(out, figures)
+
+
+def _report(out: Output, figures: Json) -> bool:
     rows = [(text(name, "dim"), value) for name, value in figures.items()]
     out.report(figures, lambda: out.show(table(("", ""), rows)))
     return bool(figures.get("audit", "pass") == "pass")

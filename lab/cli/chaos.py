@@ -23,7 +23,7 @@ from ..scenarios.spec import LabSpec, build_spec
 from ..shrinking.failure import read_failures
 from ..simulation.playing import play_spec, play_twice
 from ..simulation.side_by_side import cores, in_order
-from ..terminal.output import Output, text
+from ..terminal.output import Output, text, time_taken
 from .command import command
 from .reports import counts
 from .run import (
@@ -38,7 +38,6 @@ from .run import (
     draw_run,
     has_passed,
     play_with_progress,
-    time_taken,
 )
 
 SEEDS_MAX = 10_000

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import wraps
@@ -15,6 +16,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 from ...shared import SagalabError, Settings
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.values import parse_duration
+from ..reading.clock import is_simulated
 from ..reading.view import open_view
 from ..terminal.output import Output
 
@@ -40,6 +42,7 @@ class _CommandGroup(TyperGroup):
         return _hide_flag_types(super().get_params(ctx))
 
 
+_SIMULATED = "This run was simulated. Its times are virtual, and count back from its end."
 FIRST_PANEL = "Start here"
 
 cli = typer.Typer(
@@ -143,6 +146,8 @@ def command(
                     given["view"] = await stack.enter_async_context(
                         open_view(given.pop("settings"))
                     )
+                    if is_simulated():
+                        print(_SIMULATED, file=sys.stderr)
                 try:
                     return await function(**given)
                 except OUTAGE as error:

@@ -8,7 +8,7 @@ from rich.text import Text
 from ...shared.values import Json
 from ..audit.rules import AuditResult
 from ..status.backlog import stall_in_words
-from ..terminal.output import Output, table, text, word
+from ..terminal.output import Output, table, text, time_taken, word
 from ..wording import tallied
 
 _VIOLATIONS_SHOWN = 10
@@ -95,7 +95,7 @@ def remarks_on(run: Json) -> list[str]:
     if held := run["released_at_end"]:
         remarks.append(f"messages that a fault still held at the end, now released: {held:,}")
     if run["timed_out"]:
-        remarks.append(f"stopped after {run['seconds']} s by `run_for`, before all had settled")
+        remarks.append(f"stopped after {time_taken(run)} by `run_for`, before all had settled")
     if waiting := run["not_accepted"]:
         remarks.append(f"starts that were not accepted by then: {waiting:,}")
     for name, latest in run["complaints"].items():

@@ -24,7 +24,7 @@ from ..scenarios.scenario import (
 )
 from ..scenarios.spec import LabSpec, build_spec
 from ..simulation.playing import play_spec, play_twice
-from ..terminal.output import Output, span_of, table, text
+from ..terminal.output import Output, table, text, time_taken
 from ..terminal.waterfall import draw_trace
 from ..traces.trace import Order, load_trace
 from .command import command
@@ -171,12 +171,6 @@ def draw_run(out: Output, scenario: Scenario, results: dict[str, Json], judged: 
         draw_difference(out, judged["difference"])
     elif "difference" in judged:
         out.say(f"A second run was the same, with the digest {judged['digest'][:16]}.")
-
-
-def time_taken(result: Json) -> str:
-    if not result.get("simulated"):
-        return f"{result['seconds']} s"
-    return f"{span_of(result['seconds'])} of simulated time"
 
 
 def draw_difference(out: Output, difference: Json) -> None:

@@ -110,6 +110,8 @@ async def shrink(
         "seconds": round(time.monotonic() - began, 2),
         "dir": shrunk.dir,
     }
+    if simulate:
+        result["cpu_seconds"] = round(trials.cpu_s + time.process_time(), 2)
 
     def draw() -> None:
         took = f"in {shrunk.runs} runs and {result['seconds']:.0f} s"

@@ -7,7 +7,7 @@ import psutil
 
 from ...shared.faults.board import Firing
 from ...shared.faults.rules import Armed
-from ...shared.host import wall_time
+from ..reading.clock import lab_time
 from ..reading.view import LabView
 from ..wording import counted
 
@@ -46,7 +46,7 @@ def state_of(
     armed: Armed, firings: list[Firing], *, is_running: bool, is_local: bool
 ) -> FaultState:
     """`is_local` says that the firings' process ids are those of this machine."""
-    rule, now = armed.rule, wall_time()
+    rule, now = armed.rule, lab_time()
     # A message is sent again after a restart, and only its latest firing still counts.
     latest = {firing.message_id: firing for firing in firings}
     lasting = [firing for firing in latest.values() if not firing.ended and is_running]

@@ -30,6 +30,7 @@ from ...shared.questions import Question, validated
 from ...shared.values import check_id
 from ..app import App, load_app
 from ..directory import LabDirectory
+from .clock import keep_time_of
 from .store_files import ask_store_files
 
 A = TypeVar("A")
@@ -227,6 +228,7 @@ async def open_view(given: Settings) -> AsyncIterator[LabView]:
     else:
         directory = LabDirectory.to_inspect()
     manifest = directory.manifest()
+    keep_time_of(manifest)
     settings = (
         directory.settings() if manifest else given.model_copy(update={"dir": directory.path})
     )

@@ -30,6 +30,8 @@ class Trials:
         self._settings = settings
         self._on_run = on_run
         self._is_simulated = simulated
+        # Of the simulated runs, each of which has had a process of its own.
+        self.cpu_s = 0.0
         self._directories: list[Path] = []
 
     def scenario(self, case: Case) -> Scenario:
@@ -49,6 +51,7 @@ class Trials:
             if limit.expired():
                 return None
             raise
+        self.cpu_s += result.get("cpu_seconds", 0)
         failures = await read_failures(result)
         if not failures:
             shutil.rmtree(directory.path)

@@ -20,7 +20,6 @@ from ...coordinator.storage.queries.answers import (
 from ...services.runtime import queries as participant_queries
 from ...services.runtime.queries import Complaint
 from ...shared import SagalabError
-from ...shared.host import wall_time
 from ...shared.jetstream.broker import OUTAGE, Broker, NotPermitted
 from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.jetstream.work_queue import QUEUE_CONSUMER
@@ -28,6 +27,7 @@ from ...shared.questions import PROCESS_STATUS, Knowable, ProcessStatus, validat
 from ...shared.values import Json
 from ...shared.wire.subjects import Channel
 from ..directory import proxy_name
+from ..reading.clock import lab_time
 from ..reading.view import LabView
 from ..wording import log_name
 
@@ -82,6 +82,7 @@ class LabStatus(TypedDict):
     dir: str | None
     up: bool
     inspector: str | None
+    simulated: bool
     syncs_each_write: bool | None
     processes: dict[str, Json]
     sagas: dict[str, SagaTypeStatus]
@@ -104,6 +105,7 @@ async def status(view: LabView) -> LabStatus:
         "dir": str(view.directory.path) if view.manifest else None,
         "up": is_up,
         "inspector": view.manifest.inspector if view.manifest and is_up else None,
+        "simulated": bool(view.manifest and view.manifest.simulated),
         "syncs_each_write": view.manifest.syncs_each_write if view.manifest else None,
         "processes": processes,
         "sagas": dict(zip(view.saga_types, sagas, strict=True)),
@@ -163,7 +165,7 @@ async def saga_status(view: LabView, saga_type: str) -> SagaTypeStatus:
     found["problem"] = found.get("unreadable") or found["problem"]
     for part in (found, *found.get("partitions", ())):
         if stall := part["stall"]:
-            stall["age_s"] = round(wall_time() - stall["since_us"] / 1e6, 1)
+            stall["age_s"] = round(lab_time() - stall["since_us"] / 1e6, 1)
             stall["mend"] = stall["remedy"] or _mend(saga_type, stall)
     return found
 

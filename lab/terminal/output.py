@@ -14,7 +14,8 @@ from rich.text import Text
 
 from ...coordinator.storage.queries.answers import SagaFigures
 from ...shared import SagalabError
-from ...shared.values import printable
+from ...shared.values import Json, printable
+from ..reading.clock import lab_time
 
 _PIPE_COLUMNS = 160
 _LOGGED_PROGRESS_S = 5.0
@@ -63,7 +64,7 @@ def table(
 
 
 def ago(moment: float | None) -> str:
-    return "never" if moment is None else f"{span_of(time.time() - moment)} ago"
+    return "never" if moment is None else f"{span_of(lab_time() - moment)} ago"
 
 
 def span_of(seconds: float) -> str:
@@ -71,6 +72,12 @@ def span_of(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * max(seconds, 0):.0f} ms"
+
+
+def time_taken(result: Json) -> str:
+    if not result.get("simulated"):
+        return f"{result['seconds']} s"
+    return f"{span_of(result['seconds'])} of simulated time"
 
 
 class Output:

@@ -1,6 +1,5 @@
 """Draws one saga in the terminal, for `show`."""
 
-import time
 from typing import Any
 
 from ...coordinator.steps.progress import Fence
@@ -22,6 +21,7 @@ from ..histories.calls import (
     troubles,
 )
 from ..histories.family import parent_of
+from ..reading.clock import lab_time
 from ..reading.view import SagaDetails
 from ..status.backlog import Backlog, stall_in_words
 from ..traces.repeats import history_rows
@@ -58,10 +58,10 @@ def draw_saga(
     waits = [*(f"the stall of {name} to be mended" for name in backlog.stalls), *_waits(saga)]
     out.say(text("Waiting for: ", "bold"), "; ".join(waits) or "nothing")
     for deadline in saga["deadlines"]:
-        when = f"is due in {span_of(deadline['due'] - time.time())}"
+        when = f"is due in {span_of(deadline['due'] - lab_time())}"
         if parked and parked["kind"] != "function":
             when = "waits while it is parked"
-        elif saga["type"] in backlog.stalls and deadline["due"] < time.time():
+        elif saga["type"] in backlog.stalls and deadline["due"] < lab_time():
             when = "is overdue, and waits behind the stall"
         elif deadline["fired"]:
             when = "has fired"
@@ -74,7 +74,7 @@ def _draw_backlog(out: Output, backlog: Backlog) -> None:
     if backlog.stalls or backlog.remarks():
         out.say()
     for saga_type, stall in backlog.stalls.items():
-        lasted = span_of(time.time() - stall["since_us"] / 1e6)
+        lasted = span_of(lab_time() - stall["since_us"] / 1e6)
         out.say(
             f"BEHIND A STALL: {stall_in_words(saga_type, stall)}, for {lasted}.", style="bold red"
         )
@@ -206,7 +206,7 @@ def _draw_history(out: Output, saga: SagaDetails, hidden: set[str], unfolded: bo
 
 def _draw_parked(out: Output, saga: SagaDetails, parked: ParkedOn) -> None:
     saga_id = saga["id"]
-    since = f"for {span_of(time.time() - parked['since'])}. Attempts: {parked['attempts']:,}."
+    since = f"for {span_of(lab_time() - parked['since'])}. Attempts: {parked['attempts']:,}."
     if parked["kind"] == "function":
         heading = f"Its function is PARKED, {since}"
         mend = "restart with the function fixed"

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from ...services import Effect
 from ...services.runtime.books import Books
-from ...shared.host import wall_time
 from ...shared.values import format_amount
 from ...shared.wire.messages import undo_id
 from ..histories.calls import step_of
+from ..reading.clock import lab_time
 from .cut_off_calls import CUT_OFF, has_outcome
 from .spans import TracedSpan
 from .timeline_entries import TIME_NOT_KNOWN, State, TimelineEntry
@@ -104,7 +104,7 @@ class _Placer:
         # A report accounts for one effect. If the ledger has a second, that may have come later.
         is_second = (change.operation, kind) in self._placed
         self._placed.add((change.operation, kind))
-        return (wall_time() if is_second or not heard else min(heard)) - 1e-6
+        return (lab_time() if is_second or not heard else min(heard)) - 1e-6
 
     def _covers(self, entry: TimelineEntry, when: float) -> bool:
         """Whether a change at this time can be drawn on the row of this work."""

@@ -5,7 +5,8 @@ from hashlib import blake2b
 
 from ...shared.faults.board import Firing
 from ...shared.faults.rules import STORAGE_FAULTS
-from ...shared.tracing.spans import Span, now_us
+from ...shared.tracing.spans import Span
+from ..reading.clock import lab_time
 from ..reading.view import SagaDetails
 
 _OUTAGES = ("crash", "pause", "partition", "wipe", *STORAGE_FAULTS)
@@ -18,7 +19,7 @@ def outage_spans(
     if "started" not in saga:
         return
     opened_us = round(1e6 * saga["started"])
-    closed_us = round(1e6 * saga["updated"]) if saga["archived"] else now_us()
+    closed_us = round(1e6 * (saga["updated"] if saga["archived"] else lab_time()))
     used = {step["participant"] for step in saga["steps"].values()}
     used |= {command["to"] for row in saga["history"] for command in row["sent"] if used}
     strangers = set(participants) - used if used else set()

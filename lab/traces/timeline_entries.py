@@ -5,7 +5,7 @@ the ledgers.
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...shared.host import wall_time
+from ..reading.clock import lab_time
 from .spans import TracedSpan
 
 _NOTABLE_S = 0.25
@@ -73,7 +73,7 @@ class Gap(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        return (self.end.time if self.end else wall_time()) - self.start.time
+        return (self.end.time if self.end else lab_time()) - self.start.time
 
 
 NOT_ASKED, NOTHING = State("not asked", "none"), State("nothing", "none")

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from ...shared import SagalabError, Settings
 from ...shared.jetstream.broker import OUTAGE, REQUEST_TIMEOUT_S
+from ..reading.clock import keep_time_of
 from ..reading.view import LabView, open_view
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ class Connection:
         if self._reopening:
             # Connecting to a frozen broker takes seconds, which no page should wait for.
             await asyncio.wait([self._reopening], timeout=_PING_S)
+        keep_time_of(self.view.manifest)
         return self.view
 
     async def read(self, page: Callable[[LabView], Awaitable[T]]) -> T:

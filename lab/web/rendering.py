@@ -10,8 +10,9 @@ from markupsafe import Markup
 from ...coordinator.cluster.peers import NOT_FOLLOWING
 from ...shared.values import format_amount, printable
 from ..histories import calls
+from ..reading.clock import is_simulated
 from ..status.status import labelled_partitions
-from ..terminal.output import ago, span_of
+from ..terminal.output import ago, span_of, time_taken
 from ..terminal.waterfall import remark
 from ..traces.trace import highlight
 from . import diagram, picture
@@ -72,6 +73,8 @@ _environment.globals.update(
     hidden_keys=calls.hidden_keys,
     key_of_deadline=calls.key_of_deadline,
     saga_path=saga_path,
+    time_taken=time_taken,
+    is_simulated=is_simulated,
     NOT_FOLLOWING=NOT_FOLLOWING,
     labelled_partitions=labelled_partitions,
     Diagram=diagram.Diagram,

@@ -31,6 +31,8 @@ class JetStream:
         # By the stream's name, and then by their own.
         self.consumers: dict[str, dict[str, Consumer]] = {}
         self.replicas_max = 1
+        # The name of the stream that takes each subject, until a stream is made or changed.
+        self._takers: dict[str, str] = {}
         self._time_ns = time_ns
         self._numbers = count(1)
 
@@ -38,7 +40,10 @@ class JetStream:
         return [one for its in self.consumers.values() for one in its.values()]
 
     def stream_of(self, subject: str) -> Stream | None:
-        return next((stream for stream in self.streams.values() if stream.takes(subject)), None)
+        if subject not in self._takers:
+            takers = (name for name, stream in self.streams.items() if stream.takes(subject))
+            self._takers[subject] = next(takers, "")
+        return self.streams.get(self._takers[subject])
 
     def recover(self, router: Router) -> None:
         """Drop what was only in memory. The consumers that are left have yet to be started."""
@@ -113,6 +118,7 @@ class JetStream:
         name = config["name"]
         if name not in self.streams:
             self._check_placement(config)
+            self._takers.clear()
             self.streams[name], self.consumers[name] = Stream(config, self._time_ns()), {}
         elif self.streams[name].config != config:
             raise ApiError(400, 10058, "stream name already in use with a different configuration")
@@ -123,6 +129,7 @@ class JetStream:
             if config[name] != stream.config[name]:
                 raise NotModelled(f"a change of a stream's {name}")
         self._check_placement(config)
+        self._takers.clear()
         stream.config = config
         stream.enforce_limits()
         return self._stream_info(stream)
