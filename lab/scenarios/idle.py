@@ -13,8 +13,8 @@ from ..status.status import holder_status, process_status, queue_depth
 
 POLL_S = 0.03
 # The longer a wait has lasted, the less often it looks, but never so seldom that it ends much late.
-_POLL_GROWTH = 1.05
-_POLL_S_MAX = 1.0
+_POLL_GROWTH = 1.2
+_POLL_S_MAX = 0.5
 
 
 class Idle(NamedTuple):

@@ -11,9 +11,14 @@ _ABOUT = ("saga_id", "trace_id")
 
 def set_up_logging(process: str, log_format: str) -> None:
     handler = logging.StreamHandler()
-    text = _Text("%(asctime)s %(levelname)s %(message)s")
-    handler.setFormatter(_Json(process) if log_format == "json" else text)
+    handler.setFormatter(formatter_for(process, log_format))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
+
+
+def formatter_for(process: str, log_format: str) -> logging.Formatter:
+    if log_format == "json":
+        return _Json(process)
+    return _Text("%(asctime)s %(levelname)s %(message)s")
 
 
 def _about(record: logging.LogRecord) -> dict[str, str]:

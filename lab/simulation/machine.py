@@ -10,12 +10,13 @@ from contextlib import (
     AsyncExitStack,
     contextmanager,
 )
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, Any, TypeVar
 
 from ...shared import Settings
 from ...shared.errors import SagalabError, describe
 from ...shared.host import hosted_by
+from ...shared.privacy import open_private
 from ..app import App, load_app
 from ..directory import LabDirectory
 from ..faults.link import Link
@@ -23,6 +24,7 @@ from ..processes.brokers import BrokerSet
 from ..processes.supervisor import Child, Running, Supervisor, supervising
 from ..reading.view import LabView
 from ..scenarios.machine import Machine
+from ..serve.logs import formatter_for
 from ..serve.serving import job_of
 from .brokers import SimulatedBrokers
 from .host import SimulatedHost
@@ -106,14 +108,18 @@ class _LogFiles(logging.Handler):
     def __init__(self, world: World, directory: LabDirectory) -> None:
         super().__init__()
         self._world, self._directory = world, directory
-        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+
+    @cached_property
+    def _log_format(self) -> str:
+        return self._directory.settings().log_format
 
     def emit(self, record: logging.LogRecord) -> None:
         process = self._world.running
         if process.returncode is None and self._directory.logs.exists():
-            record.created, record.msecs = divmod(process.time_ns() // 10**6, 1000)
-            with (self._directory.logs / f"{process.name}.log").open("a") as file:
-                print(self.format(record), file=file)
+            record.created = process.time_ns() / 1e9
+            record.msecs = process.time_ns() // 10**6 % 1000
+            with open_private(self._directory.logs / f"{process.name}.log", "a") as file:
+                print(formatter_for(process.name, self._log_format).format(record), file=file)
 
 
 class _Link:

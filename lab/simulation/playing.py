@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...shared import SagalabError, Settings
+from ...shared.privacy import write_private
 from ...shared.values import Json
 from ..directory import LabDirectory
 from ..processes import SIMULATION
@@ -27,6 +28,7 @@ from ..scenarios.spec import LabSpec, build_spec
 from .differences import first_difference
 from .errors import SimulationError
 from .machine import SimulatedMachine
+from .side_by_side import on_one_core
 from .world import LIMIT_S, World
 
 _OUTPUT_LINES_SHOWN = 20
@@ -92,7 +94,8 @@ async def _play_apart(order: _Order, fork_server: int = 0) -> Json:
         if not process:
             raise SimulationError("cannot start a process for the simulation")
         try:
-            code = await process.wait()
+            with on_one_core(process.pid):
+                code = await process.wait()
         except asyncio.CancelledError:
             with suppress(ProcessLookupError):
                 process.send_signal(signal.SIGKILL)
@@ -106,7 +109,7 @@ async def _play_apart(order: _Order, fork_server: int = 0) -> Json:
     if isinstance(outcome, str):
         raise SimulationError(outcome)
     if output:
-        (LabDirectory(order.directory).logs / "printed.log").write_text(output, encoding="utf-8")
+        write_private(LabDirectory(order.directory).logs / "printed.log", output)
     return outcome
 
 

@@ -2,16 +2,41 @@
 
 import asyncio
 import os
-from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
+import sys
+from collections import Counter, deque
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+# How many of this process's runs are on each core.
+_runs_on = Counter[int]()
+
 
 def cores() -> int:
-    return os.cpu_count() or 1
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@contextmanager
+def on_one_core(pid: int) -> Iterator[None]:
+    """A simulation's threads take turns, and it is a quarter quicker if they share a core.
+
+    Ties are broken by the pid, so that separate commands do not all choose the same core.
+    """
+    if sys.platform != "linux":
+        yield
+        return
+    allowed = sorted(os.sched_getaffinity(0))
+    core = min(allowed, key=lambda core: (_runs_on[core], (core - pid) % len(allowed)))
+    with suppress(ProcessLookupError):
+        os.sched_setaffinity(pid, {core})
+    _runs_on[core] += 1
+    try:
+        yield
+    finally:
+        _runs_on[core] -= 1
 
 
 async def in_order(

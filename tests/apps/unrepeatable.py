@@ -19,7 +19,7 @@ class Text(BaseModel):
     text: str
 
 
-DO = Operation("clerk", "do", Text, result=Text)
+DO = Operation("clerk", "do", Text, result=Text, undo="undo")
 clerk = Participant("clerk", sqlite=[])
 calls = count()
 
@@ -40,6 +40,11 @@ DEEDS = {
 @clerk.action(DO)
 def do(request: Text, call: Call) -> Text:
     return Text(text=str(DEEDS[request.text]()))
+
+
+@clerk.undo(DO)
+def undo(request: Text, result: Text, call: Call) -> None:
+    pass
 
 
 @clerk.ledger
