@@ -112,10 +112,6 @@ def _draw(out: Output, sweep: Sweep, remarks: list[str]) -> None:
     out.say()
     _draw_table(out, sweep)
     out.say()
-    if sweep.is_simulated:
-        out.say(
-            "These runs were simulated: the times are virtual, and work takes none.", style="dim"
-        )
     for note in footnotes(sweep.runs):
         out.say(note, style="dim")
     for remark in remarks:

@@ -40,7 +40,9 @@ def figures(measures: Json, runs: Iterable[Json] = ()) -> list[list[str]]:
 
 def footnotes(runs: list[Json]) -> list[str]:
     notes = ["Needlessly cancelled: by a timeout, though each step sent would have succeeded."]
-    if medians_s := sorted(filter(None, (run["measures"]["unstruck_p50_s"] for run in runs))):
+    if runs[0].get("simulated"):
+        notes.append("These runs were simulated, so they show no effect of load.")
+    elif medians_s := sorted(filter(None, (run["measures"]["unstruck_p50_s"] for run in runs))):
         spread = " to ".join(dict.fromkeys(map(span_of, (medians_s[0], medians_s[-1]))))
         notes.append(
             f"Commands that no fault struck took a median of {spread}. A busy machine adds to that."
