@@ -4,8 +4,9 @@ Each check raises `StateMismatch`, which names the saga, the step or field, and 
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 from pydantic import BaseModel
 
@@ -15,7 +16,7 @@ from ...shared.wire.aliases import wire_name
 from ...shared.wire.compare import difference
 from ..core.definition import Definition, Handler, MessageUpgrade
 from ..core.field_match import match_fields
-from ..core.instance import Instance
+from ..core.instance import BUSINESS_KEY, Instance
 from ..core.message_shapes import Shape, breaking_changes, shape_of
 from ..core.operator_messages import OPERATOR_MESSAGES
 from ..core.reading import Reading, read_as_oldest, read_message
@@ -72,6 +73,36 @@ def describe_code(definition: Definition) -> RecordedCode:
             if (aliases := _inspected_aliases(operation.command))
         },
     )
+
+
+def check_sagas(
+    saga: type[Saga],
+    recorded: RecordedCode,
+    old_version: int,
+    stored: Iterable[tuple[str, Instance, Steps]],
+) -> None:
+    """`stored` has each saga's id, its instance, and the plan that it started with.
+
+    Archived sagas are checked too, since they still answer events.
+    """
+    definition, has_results = saga.definition, False
+    plan_under = cache(partial(planned_steps, definition))
+    for saga_id, instance, plan in stored:
+        if instance.state is None:
+            continue
+        if instance.standing.status == BUSINESS_KEY:
+            # Its state is the engine's own, but the messages that wait in it are the application's.
+            key = saga._class_for(saga_id)._from_instance(saga_id, instance)
+            _check_stored_messages(key, saga_id, instance.version, recorded)
+            continue
+        if definition.plans:
+            check_plan(definition, saga_id, instance, plan, plan_under(instance.plan_version))
+        restored = check_state(saga, saga_id, instance, recorded)
+        has_results |= isinstance(restored, Workflow) and restored.returned is not None
+        if not instance.ended:
+            check_handlers(definition, recorded, old_version, saga_id)
+    if has_results:
+        check_result_shape(definition, recorded, old_version)
 
 
 def check_messages(definition: Definition, recorded: RecordedCode, old_version: int) -> None:
@@ -169,18 +200,6 @@ def check_state(saga: type[Saga], saga_id: str, instance: Instance, recorded: Re
     if isinstance(restored, Workflow) and restored.returned and not restored.cancelling:
         _check_result(definition, saga_id, restored.returned, version)
     return restored
-
-
-def check_business_key(
-    saga: type[Saga], key_id: str, instance: Instance, recorded: RecordedCode
-) -> None:
-    """Its state is the engine's own, but the messages that wait in it are the application's."""
-    key = saga._class_for(key_id)._from_instance(key_id, instance)
-    _check_stored_messages(key, key_id, instance.version, recorded)
-
-
-def has_result(saga: Saga) -> bool:
-    return isinstance(saga, Workflow) and saga.returned is not None
 
 
 def check_plan(

@@ -7,11 +7,11 @@ starts, and again when it takes over, since the store may have changed in betwee
 
 import sqlite3
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
 
 from ...shared.wire.envelope import Envelope, fingerprint
 from ..core.definition import Definition
-from ..core.instance import BUSINESS_KEY, Instance
+from ..core.instance import Instance
 from ..core.saga import Saga, StateMismatch
 from . import compatibility
 from .compatibility import describe_code, plan_changes, planned_steps
@@ -61,7 +61,12 @@ def check_stored_states(db: sqlite3.Connection, saga: type[Saga], metadata: Stor
         return  # No node has driven this store, so it has no sagas.
     compatibility.check_messages(definition, generation.code, generation.version)
     if metadata.checked_code != code_fingerprint(saga):
-        _check_sagas(db, saga, generation.code, generation.version)
+        code = generation.code
+        stored = (
+            (id, instance, (code.plan_of(instance.plan_version, started_us) or metadata).steps)
+            for id, started_us, instance in stored_sagas(db)
+        )
+        compatibility.check_sagas(saga, code, generation.version, stored)
         check_waiting_messages(db, definition, generation.version)
     if metadata.has_followed:
         check_against_holder(saga, generation)
@@ -138,31 +143,6 @@ def stored_sagas(db: sqlite3.Connection) -> Iterator[tuple[str, int, Instance]]:
         " JOIN history h ON h.id = s.head"
     ):
         yield saga_id, started_us, instance_of(whole_state(db, saga_id, head, state), instance)
-
-
-def _check_sagas(
-    db: sqlite3.Connection, saga: type[Saga], code: RecordedCode, old_version: int
-) -> None:
-    """Archived sagas too, since they still answer events."""
-    definition = saga.definition
-    plan_under = cache(partial(planned_steps, definition))
-    has_results = False
-    for saga_id, started_us, instance in stored_sagas(db):
-        if instance.state is None:
-            continue
-        if instance.standing.status == BUSINESS_KEY:
-            compatibility.check_business_key(saga, saga_id, instance, code)
-            continue
-        if definition.plans:
-            old = code.plan_of(instance.plan_version, started_us) or code.plans[-1]
-            new = plan_under(instance.plan_version)
-            compatibility.check_plan(definition, saga_id, instance, old.steps, new)
-        restored = compatibility.check_state(saga, saga_id, instance, code)
-        has_results |= compatibility.has_result(restored)
-        if not instance.ended:
-            compatibility.check_handlers(definition, code, old_version, saga_id)
-    if has_results:
-        compatibility.check_result_shape(definition, code, old_version)
 
 
 def check_waiting_messages(db: sqlite3.Connection, definition: Definition, version: int) -> None:

@@ -120,24 +120,17 @@ class OfflineSagas:
 
     def _check_deploy(self, before: type[Saga], saga: type[Saga]) -> None:
         old, new = before.definition, saga.definition
-        recorded = compatibility.describe_code(old)
+        recorded, instances = compatibility.describe_code(old), self._loaded[new.type].instances
         compatibility.check_messages(new, recorded, old.version)
-        for saga_id, instance in self._loaded[new.type].instances.items():
-            if instance.state is None:
-                continue
-            if instance.standing.status == BUSINESS_KEY:
-                compatibility.check_business_key(saga, saga_id, instance, recorded)
-                continue
-            if new.plans:
-                plans = (compatibility.planned_steps(d, instance.plan_version) for d in (old, new))
-                compatibility.check_plan(new, saga_id, instance, *plans)
-            restored = compatibility.check_state(saga, saga_id, instance, recorded)
-            if compatibility.has_result(restored):
-                compatibility.check_result_shape(new, recorded, old.version)
-            if not instance.ended:
-                compatibility.check_handlers(new, recorded, old.version, saga_id)
-            if new.is_workflow and saga is not before:
-                check_function(saga, saga_id, instance)
+        stored = [
+            (saga_id, instance, compatibility.planned_steps(old, instance.plan_version))
+            for saga_id, instance in instances.items()
+        ]
+        compatibility.check_sagas(saga, recorded, old.version, stored)
+        if new.is_workflow and saga is not before:
+            for saga_id, instance in instances.items():
+                if instance.state is not None and instance.standing.status != BUSINESS_KEY:
+                    check_function(saga, saga_id, instance)
 
     def _note_deadlines(self, saga: Address, entry: Entry) -> None:
         definition, decision = self.classes[saga.type].definition, entry.decision
