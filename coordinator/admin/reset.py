@@ -233,17 +233,14 @@ def _copy_of(known: LoadedSagas, sagas: set[str]) -> LoadedSagas:
     return LoadedSagas(
         {saga: known.instances[saga] for saga in sagas & known.instances.keys()},
         {saga: [*known.orphans[saga]] for saga in sagas & known.orphans.keys()},
-        {saga: [*known.orphans_arrived[saga]] for saga in sagas & known.orphans_arrived.keys()},
     )
 
 
 def _replace_in(known: LoadedSagas, sagas: set[str], newer: LoadedSagas) -> None:
     for saga in sagas:
         known.orphans.pop(saga, None)
-        known.orphans_arrived.pop(saga, None)
     known.instances |= newer.instances
     known.orphans |= newer.orphans
-    known.orphans_arrived |= newer.orphans_arrived
 
 
 def _identity(saga: str, kind: str, operation: str, data: object) -> tuple[str, str, str, str]:

@@ -85,6 +85,4 @@ class LoadedSagas:
     """The sagas that a batch is about, and the orphans that wait for some of them."""
 
     instances: dict[str, Instance] = field(default_factory=dict)
-    orphans: dict[str, list[bytes]] = field(default_factory=dict)
-    # Where each orphan arrived, in the same order. Code that has no log leaves this empty.
-    orphans_arrived: dict[str, list[Checkpoint]] = field(default_factory=dict)
+    orphans: dict[str, list[Record]] = field(default_factory=dict)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from itertools import chain, repeat
 
 from ...shared.host import monotonic
 from ...shared.outbox.table import Outgoing
@@ -143,12 +142,10 @@ class Batch:
             return []
         entries, after = [entry], entry.decision.instance
         if entry.decision.verdict is Verdict.ORPHAN:
-            known.orphans.setdefault(item.saga, []).append(item.record.body)
-            known.orphans_arrived.setdefault(item.saga, []).append(item.record.identity)
+            known.orphans.setdefault(item.saga, []).append(item.record)
         elif after and after.state is not None and item.saga in known.orphans:
-            arrivals = chain(known.orphans_arrived.pop(item.saga, ()), repeat(None))
-            for body, arrived in zip(known.orphans.pop(item.saga), arrivals, strict=False):
-                record = item.record._replace(body=body, arrived=arrived)
+            for early in known.orphans.pop(item.saga):
+                record = item.record._replace(body=early.body, arrived=early.identity)
                 orphan = decode(self.saga.definition, record)._replace(saga=item.saga)
                 if released := self._take(orphan, entries[-1].decision.instance):
                     entries.append(released)

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from ...shared.database import execute_rows, fetch_rows
 from ...shared.tracing.spans import now_us
 from ..core.instance import ROOT, Instance, Verdict
-from ..core.records import Checkpoint, Entry, LoadedSagas
+from ..core.records import Entry, LoadedSagas, Record
 from ..core.state_patches import SEPARATOR, is_patch, whole
 from .due_times import DueTimes
 from .metadata import read_metadata
@@ -123,8 +123,7 @@ def _load_orphans(
             f" WHERE verdict = 'orphan' AND saga IN {_IDS} AND {condition} ORDER BY id",
             (_json(unstarted),),
         ):
-            known.orphans.setdefault(saga, []).append(body)
-            known.orphans_arrived.setdefault(saga, []).append(Checkpoint(position or 0, time_us))
+            known.orphans.setdefault(saga, []).append(Record(position, time_us, body))
 
 
 def _touched_after(db: sqlite3.Connection, cut: Cut) -> list[str]:

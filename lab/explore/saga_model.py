@@ -13,7 +13,7 @@ from pydantic_core import from_json
 
 from ...coordinator import Cancel, Command, Resolve, Retry, Saga, StepSaga, Workflow
 from ...coordinator.core.instance import Instance
-from ...coordinator.core.records import Entry, LoadedSagas
+from ...coordinator.core.records import Entry, LoadedSagas, Record
 from ...coordinator.processing import offline
 from ...coordinator.steps.progress import Outcome
 from ...coordinator.steps.protocol import REMIND_AFTER, StepProtocol
@@ -64,7 +64,7 @@ class Role(Enum):
 
 class SagaState(NamedTuple):
     instance: Instance | None
-    orphans: tuple[bytes, ...]
+    orphans: tuple[Record, ...]
     deadlines: int
     ended: bool
     # For a workflow that has started: its state as an object and as it is stored. Only for reading.
@@ -352,7 +352,7 @@ class SagaModel:
         operations = self.operations.items()
         return next((n for n, op in operations if getattr(op, attribute, "") == command), command)
 
-    def _number(self, instance: Instance | None, orphans: tuple[bytes, ...], fields: Json) -> int:
+    def _number(self, instance: Instance | None, orphans: tuple[Record, ...], fields: Json) -> int:
         """Number a state. Durations are ignored, since an armed deadline may fire at any time."""
         key: object = orphans
         if instance:
