@@ -4,13 +4,10 @@ import asyncio
 import json
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import IO, Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from ...coordinator.replay import KINDS, Difference, ReplayReport, replay_histories
 from ...coordinator.replay.driver import HANDLER_TIMEOUT, SEEDS
@@ -48,7 +45,7 @@ async def replay(
             print(json.dumps(difference.as_json()) if out.as_json else difference, file=spool)
 
         async with open_view(settings) as view:
-            with _progress_bar(out) as on_progress:
+            with out.progress("replaying") as update:
                 report = await asyncio.to_thread(
                     replay_histories,
                     saga,
@@ -58,7 +55,7 @@ async def replay(
                     handler_timeout_s=timeout_s,
                     seeds=seeds,
                     on_difference=keep,
-                    on_progress=on_progress,
+                    on_progress=lambda done, total: update(f"replayed {done:,} of {total:,} sagas"),
                 )
         spool.seek(0)
         if out.as_json:
@@ -79,20 +76,6 @@ def _asking(view: LabView, saga_type: str) -> Callable[[Question[Any]], Any]:
         return asyncio.run_coroutine_threadsafe(asked, loop).result()
 
     return ask
-
-
-@contextmanager
-def _progress_bar(out: Output) -> Iterator[Callable[[int, int], object]]:
-    """A bar on a terminal, and elsewhere a line now and then. Both go to standard error."""
-    console = Console(stderr=True)
-    if console.is_terminal:
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        with Progress(*columns, console=console, transient=True) as bar:
-            task = bar.add_task("replaying", total=None)
-            yield lambda done, total: bar.update(task, completed=done, total=max(done, total))
-    else:
-        with out.progress("replaying") as update:
-            yield lambda done, total: update(f"replayed {done:,} of {total:,} sagas")
 
 
 def _print_json(report: ReplayReport, differences: IO[str]) -> None:
