@@ -144,5 +144,5 @@ class Transaction(Protocol):
     def forget_events(self, subject: str, before_us: int) -> None:
         """Delete the kept events that come before the first one that was stored since then."""
 
-    def expire_spans(self, before_us: int) -> int: ...
-    def expire_sent_events(self, before_us: int) -> int: ...
+    def expire(self, before_us: int) -> int:
+        """Delete old complaints, and some old spans and sent events. Returns how many of those."""

@@ -60,7 +60,7 @@ class _Subject:
 
 class EventKeeper:
     def __init__(self, broker: Broker, store: ParticipantStore, *, publishes: bool) -> None:
-        """A participant that declares no events has no table for them, and this does nothing."""
+        """For a participant that declares no events, this does nothing."""
         self._publishes = publishes
         self._broker = broker
         self._store = store

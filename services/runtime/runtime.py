@@ -94,7 +94,7 @@ class Runtime:
         )
         self._results = CallResults(store.identity, alarm.ring)
         self.calls = ExternalCalls(participant, process, store.identity, self._results.add)
-        self._upkeep = Upkeep(store, self.sender, self.calls, retention_s, publishes=publishes)
+        self._upkeep = Upkeep(store, self.sender, self.calls, retention_s)
         self._subscribers = Subscribers(process.broker, publishes=publishes)
         self._participant = participant
         self._process = process

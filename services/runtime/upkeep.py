@@ -7,7 +7,6 @@ from ...shared.outbox.table import Outgoing
 from ...shared.sender import Sender
 from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope
-from ..protocol.records import Transaction
 from ..protocol.work import PendingCall
 from ..storage.base import ParticipantStore
 from .external_calls import ExternalCalls
@@ -17,15 +16,8 @@ EXPIRY_S = 10.0
 
 class Upkeep:
     def __init__(
-        self,
-        store: ParticipantStore,
-        sender: Sender,
-        calls: ExternalCalls,
-        span_retention_s: float,
-        *,
-        publishes: bool,
+        self, store: ParticipantStore, sender: Sender, calls: ExternalCalls, span_retention_s: float
     ) -> None:
-        self._publishes = publishes
         self._store = store
         self._sender = sender
         self._calls = calls
@@ -40,18 +32,14 @@ class Upkeep:
             await self._adopt(sent)
             self._adopt_at = self._store.adopt_every_s and now + self._store.adopt_every_s
         if now >= self._expire_at:
-            more = await self._store.transaction(self._expire)
+            before_us = now_us() - self._span_retention_us
+            more = await self._store.transaction(lambda tx: tx.expire(before_us))
             self._expire_at = now + (0 if more else EXPIRY_S)
 
     def after_outage(self) -> None:
         """Look for work to adopt now, since a commit with an unknown outcome may have left some."""
         if self._store.adopt_every_s:
             self._adopt_at = 0.0
-
-    def _expire(self, transaction: Transaction) -> int:
-        before_us = now_us() - self._span_retention_us
-        events = transaction.expire_sent_events(before_us) if self._publishes else 0
-        return events + transaction.expire_spans(before_us)
 
     async def _adopt(self, sent: Iterable[Outgoing]) -> None:
         under_way, unsent = await self._store.transaction(lambda tx: tx.adopt())

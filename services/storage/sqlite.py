@@ -93,16 +93,14 @@ class SqliteTransaction:
         end = f"coalesce(({first_to_stay}), (SELECT max(id) + 1 {events}))"
         self.tx.execute(f"DELETE {events} AND id < {end}", (subject, before_us))
 
-    def expire_spans(self, before_us: int) -> int:
+    def expire(self, before_us: int) -> int:
         self.tx.execute("DELETE FROM complaints WHERE time_us < ?", (before_us,))
-        return spans.expire_spans(self.tx, before_us)
-
-    def expire_sent_events(self, before_us: int) -> int:
-        return self.tx.execute(
+        events = self.tx.execute(
             "DELETE FROM sagalab_sent_events WHERE time_us < ?"
             " AND rowid < (SELECT min(rowid) FROM sagalab_sent_events) + ?",
             (before_us, _EXPIRED_A_PASS),
         ).rowcount
+        return events + spans.expire_spans(self.tx, before_us)
 
     def sent_events(self) -> list[EventCopy]:
         return [

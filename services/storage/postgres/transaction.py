@@ -121,12 +121,10 @@ class PostgresTransaction:
             f"DELETE {events} AND id < {end}", {"subject": subject, "before": before_us}
         )
 
-    def expire_spans(self, before_us: int) -> int:
+    def expire(self, before_us: int) -> int:
         self.tx.execute(f"DELETE FROM {self._ours}.complaints WHERE time_us < %s", [before_us])
-        return self._expire("spans", "end_us", before_us)
-
-    def expire_sent_events(self, before_us: int) -> int:
-        return self._expire("sent_events", "time_us", before_us)
+        events = self._expire("sent_events", "time_us", before_us)
+        return events + self._expire("spans", "end_us", before_us)
 
     def sent_events(self) -> list[EventCopy]:
         rows = self.tx.execute(f"SELECT * FROM {self._ours}.sent_events")
