@@ -12,7 +12,6 @@ from nats.js.errors import APIError, NotFoundError
 from ...shared.errors import SagalabError
 from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, Broker, broker_says
-from ...shared.jetstream.kv import NO_MESSAGE
 from ...shared.jetstream.pull import RENEW_S, Delivery, Pull
 from ...shared.partitions import Partition
 from ..core.records import Checkpoint, Record
@@ -28,13 +27,8 @@ class LogDamaged(SagalabError):
 
 async def stored_us(broker: Broker, stream: str, sequence: int) -> int | None:
     """The broker's timestamp on a message, or None if it has no such message."""
-    try:
-        stored = (await broker.js.get_msg(stream, sequence)).time
-    except NotFoundError as error:
-        if error.err_code != NO_MESSAGE:  # A cluster that is recovering may deny the whole stream.
-            raise
-        return None
-    return (stored - _EPOCH) // timedelta(microseconds=1) if stored else None
+    found = await broker.js.find_msg(stream, seq=sequence)
+    return (found.time - _EPOCH) // timedelta(microseconds=1) if found and found.time else None
 
 
 class LogReader:

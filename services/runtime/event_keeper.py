@@ -39,7 +39,6 @@ KEEP_S = 180.0
 CHECK_S = 5.0
 # No broker loses power and is back in so short a time.
 _TRUSTED_S = 1.0
-_NO_MESSAGE = 10037
 
 log = logging.getLogger("sagalab.participant")
 
@@ -177,11 +176,8 @@ class EventKeeper:
         """
         assert event.sequence, "only what the broker has stored is kept"
         js = self._broker.js
-        try:
-            return (await js.get_msg(channel.stream, event.sequence)).data == event.body
-        except NotFoundError as error:
-            if error.err_code != _NO_MESSAGE:
-                raise
+        if found := await js.find_msg(channel.stream, seq=event.sequence):
+            return found.data == event.body
         return event.sequence <= (await js.stream_info(channel.stream)).state.last_seq
 
     def _subject_of(self, message: Outgoing) -> _Subject | None:

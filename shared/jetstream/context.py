@@ -9,11 +9,13 @@ import asyncio
 from typing import Any
 
 from nats.js import JetStreamContext, api
+from nats.js.errors import NotFoundError
 
 from .nats_client import NatsClient
 
 _SAFE_SINCE = (2, 10)
 _POLL_S = 0.01
+_NO_MESSAGE = 10037
 
 
 class JetStream(JetStreamContext):
@@ -28,6 +30,15 @@ class JetStream(JetStreamContext):
     async def get_msg(self, stream_name: str, *arguments: Any, **options: Any) -> api.RawStreamMsg:
         await self._wait_until_safe(stream_name)
         return await super().get_msg(stream_name, *arguments, **options)
+
+    async def find_msg(self, stream: str, **where: Any) -> api.RawStreamMsg | None:
+        """None if the stream has no such message. A missing stream raises, as an outage does."""
+        try:
+            return await self.get_msg(stream, **where)
+        except NotFoundError as error:
+            if error.err_code != _NO_MESSAGE:  # A recovering cluster may deny the whole stream.
+                raise
+            return None
 
     async def delete_msg(self, stream_name: str, seq: int) -> bool:
         await self._wait_until_safe(stream_name)

@@ -1,12 +1,11 @@
 """One value in JetStream KV, changed by compare-and-set."""
 
 from nats.js import api
-from nats.js.errors import APIError, NotFoundError
+from nats.js.errors import APIError
 
 from .broker import Broker
 
 _WRONG_SEQUENCE = (10071, 10164)
-NO_MESSAGE = 10037
 # Some accounts require a size for every stream, and reserve it. One small value needs little.
 _BUCKET_BYTES_MAX = 1024 * 1024
 
@@ -42,16 +41,12 @@ class KvValue:
 
     async def read(self) -> tuple[int, bytes | None]:
         """The revision and the value. Raises `NotFoundError` if there is no bucket."""
-        try:
-            message = await self._broker.js.get_msg(self._stream, subject=self._subject)
-        except NotFoundError as error:
-            if error.err_code != NO_MESSAGE:
-                raise
-            state = (await self._broker.js.stream_info(self._stream)).state
-            # If the first value has been written in the meantime, revision 0 makes the caller's
-            # write fail.
-            return (0 if state.messages else state.last_seq), None
-        return message.seq or 0, message.data
+        if message := await self._broker.js.find_msg(self._stream, subject=self._subject):
+            return message.seq or 0, message.data
+        state = (await self._broker.js.stream_info(self._stream)).state
+        # If the first value has been written in the meantime, revision 0 makes the caller's
+        # write fail.
+        return (0 if state.messages else state.last_seq), None
 
     async def swap(self, revision: int, value: bytes) -> int | None:
         """Write the value and return its revision, or None if it has changed since `revision`."""
