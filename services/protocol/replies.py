@@ -35,7 +35,7 @@ class Replies:
 
         A new outcome that is a domain event also goes to its other subscribers.
         """
-        message = self._envelope(asked, reply.message_type, asked.subject, data, asked.operationid)
+        message = envelope_after(asked, self._source, reply.message_type, data)
         if not issubclass(reply.model, Event):
             if asked.replyto:
                 self._outgoing.append(Outgoing.of(message, asked.replyto))
@@ -66,7 +66,7 @@ class Replies:
         copies = []
         for saga_type, subscription in self._sagas.items():
             if kind.message_type in subscription.events and saga_type != but:
-                copy = self._envelope(cause, kind.message_type, subject, data, None)
+                copy = envelope_after(cause, self._source, kind.message_type, data, subject)
                 copies.append(Outgoing.of(copy, self._path(saga_type, kind, copy), EVENTS_KEY))
         return copies
 
@@ -86,17 +86,19 @@ class Replies:
         partition = partition_of(str(saga_id), subscription.partitions) if is_known else 0
         return self._names.log(saga_type, partition).subject
 
-    def _envelope(
-        self, cause: Envelope, kind: str, subject: str, data: dict[str, Any], operation: str | None
-    ) -> Envelope:
-        return Envelope(
-            id=new_message_id(),
-            source=self._source,
-            type=kind,
-            subject=subject,
-            data=data,
-            operationid=operation,
-            causationid=cause.id,
-            traceparent=cause.traceparent,
-            tracestate=cause.tracestate,
-        )
+
+def envelope_after(
+    cause: Envelope, source: str, kind: str, data: dict[str, Any], about: str | None = None
+) -> Envelope:
+    """The reply to `cause`, or with `about`, a domain event about that saga."""
+    return Envelope(
+        id=new_message_id(),
+        source=source,
+        type=kind,
+        subject=cause.subject if about is None else about,
+        data=data,
+        operationid=cause.operationid if about is None else None,
+        causationid=cause.id,
+        traceparent=cause.traceparent,
+        tracestate=cause.tracestate,
+    )

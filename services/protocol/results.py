@@ -11,12 +11,11 @@ from ...shared.errors import SagalabError, describe
 from ...shared.values import Json
 from ...shared.wire.compare import difference
 from ...shared.wire.data import from_data, parse_nested, to_data
-from ...shared.wire.envelope import MESSAGE_BYTES_MAX, Envelope, new_message_id
+from ...shared.wire.envelope import DATA_BYTES_MAX, Envelope
 from ...shared.wire.messages import Nothing, Operation
 from ..api.call import Refused
+from .replies import envelope_after
 
-# Data of this size fits in a message, whatever the other attributes are.
-_DATA_BYTES_SAFE = MESSAGE_BYTES_MAX - 4096
 _TEXT_LENGTH_KEPT = 1000
 # The keys in the record of a result that cannot be sent: the reason, the fields that could be kept,
 # and the names of those that could not.
@@ -70,20 +69,10 @@ def why_unsendable(operation: Operation[Any, Any], data: Json, asked: Envelope) 
     """Why this result cannot be sent in the reply to `asked`, or None if it can."""
     if _FLAW in data:
         return str(data[_FLAW])
-    if len(to_json(data)) > _DATA_BYTES_SAFE:
-        answer = Envelope(
-            id=new_message_id(),
-            source=operation.participant,
-            type=operation.succeeded.message_type,
-            subject=asked.subject,
-            data=data,
-            operationid=asked.operationid,
-            causationid=asked.id,
-            traceparent=asked.traceparent,
-            tracestate=asked.tracestate,
-        )
+    if len(to_json(data)) > DATA_BYTES_MAX:
+        kind = operation.succeeded.message_type
         try:
-            answer.encode()
+            envelope_after(asked, operation.participant, kind, data).encode()
         except SagalabError as error:
             return str(error)
     return None
@@ -91,7 +80,7 @@ def why_unsendable(operation: Operation[Any, Any], data: Json, asked: Envelope) 
 
 def sendable_reason(refusal: Refused) -> str:
     reason = _as_unicode(str(refusal.reason))
-    return shortened(reason) if len(to_json(reason)) > _DATA_BYTES_SAFE else reason
+    return shortened(reason) if len(to_json(reason)) > DATA_BYTES_MAX else reason
 
 
 def shortened(text: str) -> str:
