@@ -27,50 +27,40 @@ class Sender:
         self._injector = injector
         self._on_sent = on_sent
         self._on_refused = on_refused
-        self._relay = Relay(broker, self._acked, self._refused, may_send)
-        self._interceptor = Interceptor(broker, injector, self._relay, self._sent)
+        self.relay = Relay(broker, self._acked, self._refused, may_send)
+        self._interceptor = Interceptor(broker, injector, self.relay, self._sent)
 
     @property
     def is_full(self) -> bool:
-        return self._relay.is_full
+        return self.relay.is_full
 
     @property
     def is_moving(self) -> bool:
         """Whether there are messages that the broker can be expected to store in a moment."""
-        return self._broker.client.is_connected and self._relay.moving > 0
-
-    @property
-    def stuck_subjects(self) -> list[str]:
-        return self._relay.stuck_subjects
-
-    def set_aside(self, subject: str) -> list[Outgoing]:
-        return self._relay.set_aside(subject)
+        return self._broker.client.is_connected and self.relay.moving > 0
 
     def submit(self, messages: Sequence[Outgoing]) -> None:
         self.unsent.update(messages)
         if self._injector.rules:
             messages = [message for message in messages if not self._interceptor.takes(message)]
-        self._relay.submit(messages)
+        self.relay.submit(messages)
 
     def resume(self, subject: str, key: str, first: Sequence[Outgoing]) -> None:
         """`first` have been sent before, so the faults have had their turn at them."""
         self.unsent.update(first)
-        self._relay.resume(subject, key, first)
-
-    def fail_waiting(self, subject: str, key: str, problem: str) -> None:
-        self._relay.fail_waiting(subject, key, problem)
+        self.relay.resume(subject, key, first)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._relay.run())
+            tasks.create_task(self.relay.run())
             tasks.create_task(self._interceptor.run())
 
     def status(self) -> SenderStatus:
         return {
-            "unsent": self._relay.backlog + self._interceptor.delayed,
+            "unsent": self.relay.backlog + self._interceptor.delayed,
             "held": self._interceptor.held,
-            "set_aside": self._relay.set_aside_count,
-            "problem": self._relay.problem,
+            "set_aside": self.relay.set_aside_count,
+            "problem": self.relay.problem,
         }
 
     def _acked(self, message: Outgoing) -> None:

@@ -16,10 +16,11 @@ from sagalab.coordinator.storage.due_times import DueTimes
 from sagalab.coordinator.storage.schema import SCHEMA, store_path
 from sagalab.coordinator.storage.versions import adopt
 from sagalab.shared.database import prepare
+from sagalab.shared.wire.data import to_data
 
 
 def to(saga_id, message):
-    return offline.envelope(message.message_type, saga_id, offline.dump(message))
+    return offline.envelope(message.message_type, saga_id, to_data(message))
 
 
 def write_store(directory, saga, messages, *, skip=()):

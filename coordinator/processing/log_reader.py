@@ -46,22 +46,18 @@ class LogReader:
         self.caught_up_at = -math.inf
         # How often an idle log is compared with the checkpoint.
         self.idle_check_s = broker.settings.poll_interval
+        # Why the broker delivers no records, if it refuses to.
+        self.problem: str | None = None
         self._broker = broker
         self._channel = broker.names.log(*partition)
         self._on_arrival = on_arrival
         self._records: list[Record] = []
         self._pull: Pull | None = None
         self._consumer = ""
-        self._problem: str | None = None
         self._reconnects = 0
         self._check_at = 0.0
         self._was_behind = False
         self._tail: tuple[int, float] = (-1, -math.inf)
-
-    @property
-    def problem(self) -> str | None:
-        """Why the broker delivers no records, if it refuses to."""
-        return self._problem
 
     async def peek(self, count: int) -> list[Record]:
         """Up to `count` records after the checkpoint, without waiting for any."""
@@ -82,7 +78,7 @@ class LogReader:
                 self._tail = delivery.sequence, monotonic()
         await pull.ask(self._channel.stream, self._consumer)
         if pull.problem or self._records:  # A new consumer has yet to be refused.
-            self._problem = pull.problem
+            self.problem = pull.problem
         if not self._records and monotonic() >= self._check_at:
             await self._check_idle()
         return self._records[:count]
@@ -159,7 +155,7 @@ class LogReader:
         try:
             self._consumer = (await self._broker.js.add_consumer(self._channel.stream, config)).name
         except APIError as error:
-            self._problem = f"cannot read {self._channel.stream}: {broker_says(error)}"
+            self.problem = f"cannot read {self._channel.stream}: {broker_says(error)}"
             raise
         self._pull = Pull(self._broker, 2 * self._broker.settings.batch_size, self._on_arrival)
         await self._pull.open()
@@ -177,7 +173,7 @@ class LogReader:
         behind = last > self.checkpoint.position and not (self._pull and self._pull.buffer)
         if last == self.checkpoint.position:
             self.caught_up_at = asked_at
-            self._problem = self._pull.problem if self._pull else None
+            self.problem = self._pull.problem if self._pull else None
         if behind and self._was_behind:
             await self.close()  # The consumer may be lost, which looks the same as an idle one.
             self._on_arrival()

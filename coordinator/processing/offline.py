@@ -33,10 +33,6 @@ def envelope(kind: str, saga_id: str, data: dict[str, Any], **attributes: Any) -
     return Envelope(id="1", source="offline", type=kind, subject=saga_id, data=data, **attributes)
 
 
-def dump(model: BaseModel) -> dict[str, Any]:
-    return to_data(model)
-
-
 def declared_examples(saga: type[Saga]) -> list[Any]:
     """All of `example` and `example_events`. Each of them holds one message or a sequence."""
     examples: list[Any] = []
@@ -87,11 +83,6 @@ def example_messages(saga: type[Saga], handler: Handler, saga_id: str) -> list[M
     return messages
 
 
-def example_message(saga: type[Saga], handler: Handler, saga_id: str) -> Message:
-    """The first example of a message."""
-    return example_messages(saga, handler, saga_id)[0]
-
-
 def example_replies(
     saga: type[Saga], operation: Operation[Any, Any], reply: Reply[Any], saga_id: str
 ) -> list[dict[str, Any]]:
@@ -104,18 +95,18 @@ def example_replies(
         e for e in declared_examples(saga) if handler and handler_of_example(saga, e) is handler
     ]
     if reply is operation.succeeded:
-        examples = [dump(e) for e in (*operation.example_results, *in_saga)] or [{}]
+        examples = [to_data(e) for e in (*operation.example_results, *in_saga)] or [{}]
     else:
         # A participant that fences a command gives only a reason, whatever the examples are.
         examples = [{"reason": "refused"} if "reason" in reply.model.model_fields else {}]
         if reply is operation.failed:
-            examples += [dump(e) for e in (*operation.example_failures, *in_saga)]
+            examples += [to_data(e) for e in (*operation.example_failures, *in_saga)]
     replies: list[dict[str, Any]] = []
     for data in examples:
         if handler and handler.id_key:
             data[handler.id_key] = saga_id
         try:
-            data = dump(from_data(reply.model, data))
+            data = to_data(from_data(reply.model, data))
         except ValidationError as error:
             raise SagalabError(
                 f"the operation {operation.name} needs an `example_result`: {explain(error)}"
@@ -125,12 +116,5 @@ def example_replies(
     return replies
 
 
-def example_reply(
-    saga: type[Saga], operation: Operation[Any, Any], reply: Reply[Any], saga_id: str
-) -> dict[str, Any]:
-    """The data of the first example of a reply."""
-    return example_replies(saga, operation, reply, saga_id)[0]
-
-
 def _declared_data(saga: type[Saga], handler: Handler) -> list[dict[str, Any]]:
-    return [dump(e) for e in declared_examples(saga) if handler_of_example(saga, e) is handler]
+    return [to_data(e) for e in declared_examples(saga) if handler_of_example(saga, e) is handler]

@@ -150,7 +150,7 @@ class Checker:
             findings = self._attempt(row, before, stored, watch=True)[1] or findings
         if any(finding.kind in ("clock", "random") for finding in findings):
             self._impure_events.add(row.event)
-        at.replayed, at.stored = after, stored if row.has_whole_state else None
+        at.replayed, at.stored = after, stored if row.state is not None else None
         return findings
 
     def _is_sample(self, row: Row, before: Instance | None, stored: Instance | None) -> bool:

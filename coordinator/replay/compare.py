@@ -99,7 +99,7 @@ def _unset_fields(value: object, path: str = "") -> Iterator[str]:
 
 def _state_changes(saga: type[Saga], row: Row, stored: Instance, replayed: Instance) -> list[str]:
     """States are compared as objects, so that upgrades apply and a set's order does not count."""
-    if is_stored_alike(saga, stored, replayed) or not row.has_whole_state:
+    if is_stored_alike(saga, stored, replayed) or stored.state is None:
         return []
     old, new = (_comparable(_restore(saga, row.saga, one)) for one in (stored, replayed))
     return list(_changes(old, new, ""))

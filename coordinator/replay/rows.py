@@ -21,11 +21,6 @@ class Row(NamedTuple):
     state: str | None
     instance: str | None
 
-    @property
-    def has_whole_state(self) -> bool:
-        """Whether a saga can be compared with this row's state, and be resumed from it."""
-        return self.state is not None
-
     def stored_instance(self) -> Instance | None:
         """The saga after this record. It is None while only orphans have arrived."""
         return instance_of(self.state, self.instance) if self.instance else None

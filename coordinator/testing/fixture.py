@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from ...shared.errors import SagalabError, suggest
 from ...shared.values import format_duration, parse_duration
+from ...shared.wire.data import to_data
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import OPERATION_REJECTED, Message, Reply
 from ..core.backoff import BACKOFF_MAX
@@ -250,7 +251,7 @@ class SagaFixture(Generic[S]):
             return found
         for index, (one, command) in enumerate(zip(wanted, self.sent, strict=False)):
             if isinstance(one, BaseModel):
-                is_same = offline.dump(one) == command.data and self._can_carry(command, one)
+                is_same = to_data(one) == command.data and self._can_carry(command, one)
                 found[index] = one if is_same else f"{command.type} {command.data}"
         return found
 
@@ -295,7 +296,7 @@ class SagaFixture(Generic[S]):
             self._let_happen(
                 Answer(name)
                 if handler.is_reply
-                else offline.example_message(self.saga, handler, self.saga_id)
+                else offline.example_messages(self.saga, handler, self.saga_id)[0]
             )
         elif name in (keyed := self._keyed_deadlines()):
             self._sagas.fire(self._address, keyed[name])
@@ -335,7 +336,7 @@ class SagaFixture(Generic[S]):
         )
 
     def _send(self, message: Message, saga_type: str, saga_id: str) -> None:
-        envelope = self._sagas.envelope(message.message_type, saga_id, offline.dump(message))
+        envelope = self._sagas.envelope(message.message_type, saga_id, to_data(message))
         self._messages.append((message, saga_type, envelope))
         self._sagas.deliver(saga_type, envelope)
 

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from ...shared.values import parse_duration
+from ...shared.wire.data import to_data
 from ...shared.wire.messages import Message, Reply
-from ..processing import offline
 from ..workflows.business_keys import Key
 
 
@@ -50,7 +50,7 @@ def reply(
 
     That is "leg", or "leg~1" for one attempt, or "ship/label" for a step of the child "ship".
     """
-    return Answer(kind, None if data is None else offline.dump(data), step)
+    return Answer(kind, None if data is None else to_data(data), step)
 
 
 def again(message: Message | None = None) -> Again:

@@ -89,7 +89,7 @@ class FixtureReplies:
         data = answer.data
         if data is None:
             saga_class = self._sagas.classes[saga.type]
-            data = offline.example_reply(saga_class, operation, kind, saga.id)
+            data = offline.example_replies(saga_class, operation, kind, saga.id)[0]
         answered = undo_id(action) if kind in operation.undo_replies else action
         return saga.type, self._sagas.envelope(wanted, saga.id, data, operationid=answered)
 

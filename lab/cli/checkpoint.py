@@ -134,8 +134,8 @@ async def reset(
 
 def _draw_difference(out: Output, difference: ResetPreview) -> None:
     draw_preview(out, previews.preview_reset(difference))
-    if changes := previews.reset_changes(difference):
-        rows = [(saga_id, word(before), word(after)) for saga_id, before, after in changes]
+    if changed := difference["changed"]:
+        rows = [(saga["id"], word(saga["before"]), word(saga["after"])) for saga in changed]
         out.show(table(("saga", "now", "after the reset"), rows))
 
 

@@ -23,6 +23,7 @@ from ...coordinator.workflows.calls import OR, CallKind
 from ...coordinator.workflows.children import ChildOperation
 from ...shared.errors import SagalabError, describe
 from ...shared.values import Json
+from ...shared.wire.data import to_data
 from ...shared.wire.envelope import Envelope, fingerprint
 from ...shared.wire.messages import (
     INQUIRE,
@@ -196,7 +197,7 @@ class SagaModel:
                 if handler.model in (Cancel, Retry, Resolve)
                 else TriggerKind.INPUT
             )
-            listed = Counter(json.dumps(offline.dump(message)) for message in messages)
+            listed = Counter(json.dumps(to_data(message)) for message in messages)
             for data, times in listed.items():
                 for number in range(times if kind in definition.receives else 1):
                     trigger = Trigger(sender, kind, data, to=self.address, number=number)

@@ -172,7 +172,7 @@ def _about_skipping(event: str | None, saga_id: str | None, error: str) -> Previ
 
 
 def preview_reset(difference: ResetPreview) -> Preview:
-    """All but the changes to single sagas, which `reset_changes` lists."""
+    """All but the changes to single sagas, which the difference lists as `changed`."""
     records, sagas = counted(difference["records"], "record"), counted(difference["sagas"], "saga")
     commands = counted(difference["commands"], "command")
     details = [
@@ -190,11 +190,6 @@ def preview_reset(difference: ResetPreview) -> Preview:
             "Every saga comes to the same status, disputes, escalation and money at risk."
         )
     return Preview(details, warnings)
-
-
-def reset_changes(difference: ResetPreview) -> list[tuple[str, str, str]]:
-    """Each saga that a reset changes: its id, how it stands now, and how it would stand."""
-    return [(saga["id"], saga["before"], saga["after"]) for saga in difference["changed"]]
 
 
 LATER_RECORDS = (

@@ -235,7 +235,7 @@ async def reset(view: LabView, form: Form) -> Told:
         if not (found["safe"] or force):
             raise SagalabError(f"reset refused: {'; '.join(found['objections'])}")
         details, warnings = previews.preview_reset(found)
-        changes = [f"{id} is {a}, and would be {b}." for id, a, b in previews.reset_changes(found)]
+        changes = ["{id} is {before}, and would be {after}.".format(**c) for c in found["changed"]]
         terms = previews.reset_terms(found, with_later_records=False)
         if form.is_outdated(question, terms):
             terms = previews.reset_terms(found, with_later_records=True)

@@ -133,10 +133,10 @@ class EventKeeper:
             if not (lost or subject.resending):
                 await self._store.transaction(lambda tx: tx.forget_events(name, synced_before_us))
         except NotFoundError:
-            return sender.fail_waiting(name, EVENTS_KEY, acks.no_stream(name).problem)
+            return sender.relay.fail_waiting(name, EVENTS_KEY, acks.no_stream(name).problem)
         except (StoreUnavailable, *OUTAGE) as error:
             problem = f"cannot tell whether {name} has its earlier events: {describe(error)}"
-            return sender.fail_waiting(name, EVENTS_KEY, problem)
+            return sender.relay.fail_waiting(name, EVENTS_KEY, problem)
         finally:
             subject.is_being_checked = False
         if lost:

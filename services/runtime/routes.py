@@ -16,7 +16,7 @@ from ...shared.jetstream.registry import (
     Subscriptions,
     read_registry,
 )
-from ...shared.sender import Sender
+from ...shared.outbox.relay import Relay
 from ...shared.tracing.spans import now_us
 from ..protocol.records import MessageProblem
 
@@ -69,7 +69,7 @@ class Subscribers:
 
 
 async def set_aside_unroutable(
-    broker: Broker, sender: Sender, on_problem: Callable[[MessageProblem], object]
+    broker: Broker, relay: Relay, on_problem: Callable[[MessageProblem], object]
 ) -> None:
     """Set aside replies whose `replyto` has no stream.
 
@@ -79,14 +79,14 @@ async def set_aside_unroutable(
     while True:
         await asyncio.sleep(_PATIENCE_S)
         with suppress(*OUTAGE):
-            for subject in sender.stuck_subjects:
+            for subject in relay.stuck_subjects:
                 if not await _is_unroutable(broker, subject):
                     continue
                 reason = (
                     f"no stream takes its replyto, {subject}; the command was handled, and its "
                     "reply is set aside until there is one"
                 )
-                for message in sender.set_aside(subject)[:_PROBLEMS_PER_SUBJECT]:
+                for message in relay.set_aside(subject)[:_PROBLEMS_PER_SUBJECT]:
                     reply = message.envelope()
                     on_problem((now_us(), reply.subject, reply.type, reason))
 

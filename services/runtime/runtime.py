@@ -143,7 +143,7 @@ class Runtime:
             self.sender.run(),
             self._keeper.run(self.sender),
             self._subscribers.watch(self._alarm.ring),
-            set_aside_unroutable(self._process.broker, self.sender, self._note_problem),
+            set_aside_unroutable(self._process.broker, self.sender.relay, self._note_problem),
         )
 
     async def wind_down(self) -> None:
