@@ -96,7 +96,7 @@ def next_due(db: sqlite3.Connection) -> float | None:
     return due
 
 
-@query(merging.distinct)
+@query(merging.summed)
 def deadlines_ever_armed(db: sqlite3.Connection) -> list[str]:
     query = "SELECT DISTINCT key FROM history, json_each(instance, '$.deadlines')"
     return [name for (name,) in db.execute(query)]

@@ -99,14 +99,6 @@ async def summed(partitions: Partitions, question: Question[A]) -> A:
     return _sum(await partitions.ask_all(question))
 
 
-async def distinct(partitions: Partitions, question: Question[list[str]]) -> list[str]:
-    return sorted({*await summed(partitions, question)})
-
-
-async def distinct_by_key(partitions: Partitions, question: Question[Json]) -> Json:
-    return {key: sorted({*its}) for key, its in (await summed(partitions, question)).items()}
-
-
 async def earliest(partitions: Partitions, question: Question[float | None]) -> float | None:
     return min(filter(None, await partitions.ask_all(question)), default=None)
 

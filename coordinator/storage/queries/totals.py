@@ -78,7 +78,7 @@ def summary(db: sqlite3.Connection) -> Summary:
     return validated(Summary, found)
 
 
-@query(merging.distinct_by_key)
+@query(merging.summed)
 def names(db: sqlite3.Connection) -> dict[str, list[str]]:
     """By filter of `sagas`: the values that it can meet."""
     statuses = {"open", "settled", "pending", "cancelling", "completed", "cancelled"}
