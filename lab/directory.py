@@ -142,11 +142,16 @@ class LabDirectory:
     def save_ledger(self, participant: str, ledger: object) -> None:
         self._write(f"{participant}.books.json", ledger)
 
-    def accepted(self) -> set[tuple[str, str]]:
+    def each_accepted(self) -> Iterator[tuple[str, str]]:
         """The (type, id) of each start that a client of the lab was told was accepted."""
-        path = self.path / "accepted.txt"
-        lines = path.read_text(encoding="utf-8").split() if path.exists() else []
-        return {(saga_type, id) for saga_type, _, id in (line.partition("/") for line in lines)}
+        if (path := self.path / "accepted.txt").exists():
+            with path.open(encoding="utf-8") as lines:
+                for line in lines:
+                    saga_type, _, saga_id = line.strip().partition("/")
+                    yield saga_type, saga_id
+
+    def accepted(self) -> set[tuple[str, str]]:
+        return set(self.each_accepted())
 
     def note_accepted(self, saga_type: str, saga_ids: Iterable[str]) -> None:
         with open_private(self.path / "accepted.txt", "a") as file:

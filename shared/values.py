@@ -77,6 +77,11 @@ def printable(value: object) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
+def as_unicode(text: str) -> str:
+    """A lone surrogate cannot be written as UTF-8, so it is spelled out."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def check_id(text: str) -> str:
     if len(text) > ID_LENGTH_MAX:
         raise ValueError(f"an id has at most {ID_LENGTH_MAX} characters, not {len(text)}")

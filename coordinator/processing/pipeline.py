@@ -9,6 +9,7 @@ from ...shared.errors import describe
 from ...shared.outbox.table import Outgoing, store_outgoing
 from ...shared.process import Process
 from ...shared.tracing.spans import Span, store_spans
+from ...shared.values import as_unicode
 from ..core.instance import Instance
 from ..core.records import Checkpoint, Entry, HandlingFailure, Item, Record
 from ..core.saga import Saga
@@ -38,13 +39,9 @@ def failure_of(result: Dispatched) -> HandlingFailure:
     trace = None if is_hung else "".join(traceback.format_exception(result.error))
     return HandlingFailure(
         "record" if result.failed.error else "handler",
-        _storable(describe(result.error)[:_ERROR_LENGTH_MAX]),
-        trace and _storable(trace[-_TRACEBACK_LENGTH_MAX:]),
+        as_unicode(describe(result.error)[:_ERROR_LENGTH_MAX]),
+        trace and as_unicode(trace[-_TRACEBACK_LENGTH_MAX:]),
     )
-
-
-def _storable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
 
 
 class Pipeline:

@@ -1,7 +1,7 @@
 """Reads what the audit judges, a part at a time."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import aclosing
 from functools import partial
 
@@ -15,24 +15,11 @@ from ...shared.jetstream.rpc import NoAnswer, answering, ask
 from ...shared.questions import Question, validated
 from ...shared.values import Json
 from ..reading.view import LabView
-from .tables import Claims, Ledgers, SagaKey, SagaKeys
+from .tables import Claims, Ledgers
 
 PAGE_SAGAS = 500
 # How long a participant may take for the next part of its books, and for all of them.
 _PART_S_MAX, _BOOKS_S_MAX = 30.0, 86400.0
-
-
-def read_accepted(view: LabView) -> SagaKeys:
-    """The starts that a client of the lab was told were accepted."""
-
-    def each() -> Iterator[SagaKey]:
-        if (path := view.directory.path / "accepted.txt").exists():
-            with path.open(encoding="utf-8") as lines:
-                for line in lines:
-                    saga_type, _, saga_id = line.strip().partition("/")
-                    yield saga_type, saga_id
-
-    return SagaKeys(each())
 
 
 async def read_claims(view: LabView, saga_type: str, *, with_commands: bool) -> TypeClaims:

@@ -15,7 +15,7 @@ from ...services import Effect
 from ...shared.errors import SagalabError
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import format_amount
-from ...shared.wire.messages import START, operation_id, split_operation_id
+from ...shared.wire.messages import START, operation_id, step_of
 from ..reading.view import LabView
 from .children import Mismatch, against_children, against_parent, child_types
 from .events import EventFindings, audit_events
@@ -29,9 +29,9 @@ from .exposure import (
     standing_under,
     undone_too_often,
 )
-from .reading import read_accepted, read_books, read_claims
+from .reading import read_books, read_claims
 from .tables import LEDGER_NAMES as LEDGER_NAMES
-from .tables import Exposure, SagaKey
+from .tables import Exposure, SagaKey, SagaKeys
 from .tables import Ledgers as Ledgers
 
 
@@ -68,7 +68,7 @@ async def audit(view: LabView) -> AuditResult:
     Only sagas that did not change between the two readings are judged.
     """
     try:
-        accepted = read_accepted(view)
+        accepted = SagaKeys(view.directory.each_accepted())
         before = {
             name: await read_claims(view, name, with_commands=True) for name in view.saga_types
         }
@@ -192,7 +192,7 @@ def _by_hand(claim: Claim) -> set[str]:
 
 
 def _matters(operation: str, steps: dict[str, StepReport]) -> bool:
-    step = steps.get(_step_of(operation))
+    step = steps.get(step_of(operation))
     return not (step and step["harmless"])
 
 
@@ -235,7 +235,7 @@ def _in_family(
 
 def _latest_attempts(claim: Claim) -> dict[str, str]:
     """The id of the operation that each step sent last."""
-    return {_step_of(operation): operation for operation in claim["commands"]}
+    return {step_of(operation): operation for operation in claim["commands"]}
 
 
 def _against_claim(
@@ -279,7 +279,7 @@ def _against_completed(
 ) -> Iterator[AuditViolation]:
     saga, by_step = key[1], defaultdict(list)
     for effect in in_effect:
-        by_step[_step_of(effect.operation_id)].append(effect)
+        by_step[step_of(effect.operation_id)].append(effect)
     sent = _latest_attempts(claim)
     for name, step in steps.items():
         if step["participant"] not in ledgers.audited or step["harmless"] or "child" in step:
@@ -336,7 +336,7 @@ def _against_pruned_workflow(
 
 def _is_stray(effect: Effect, claim: Claim, steps: dict[str, StepReport]) -> bool:
     """Whether neither the saga's plan nor its own handlers account for an effect."""
-    if _step_of(effect.operation_id) in (START, *steps):
+    if step_of(effect.operation_id) in (START, *steps):
         return False
     if "steps" in claim:  # A workflow sends nothing that is not in its plan.
         return True
@@ -395,10 +395,6 @@ def _without_saga(
 def _each_once(effects: list[Effect]) -> list[Effect]:
     """One effect for each operation, since repeats are reported separately."""
     return list({effect.operation_id: effect for effect in effects}.values())
-
-
-def _step_of(operation: str) -> str:
-    return split_operation_id(operation)[2].partition("~")[0]
 
 
 def _amount(stakes: Sequence[AmountAtStake]) -> str:

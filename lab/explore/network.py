@@ -10,6 +10,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ...shared.wire.messages import saga_address, split_operation_id
+from ...shared.wire.messages import step_of as step_of
 
 
 class TriggerKind(Enum):
@@ -58,10 +59,6 @@ class Trigger(NamedTuple):
 def owner_of(operation_id: str) -> str:
     """The address of the saga whose operation it is."""
     return saga_address(*split_operation_id(operation_id)[:2])
-
-
-def step_of(operation_id: str) -> str:
-    return split_operation_id(operation_id)[2].partition("~")[0]
 
 
 class Network:

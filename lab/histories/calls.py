@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX
 from ...coordinator.storage.queries.answers import CallReport, HistoryEntry, ParkedOn
 from ...shared.values import Json
-from ...shared.wire.messages import action_id, split_operation_id
+from ...shared.wire.messages import step_of
 from ..reading.view import SagaDetails
 
 # Fewer alike steps than this are quicker to read than to unfold.
@@ -96,10 +96,6 @@ def settling_row(saga: SagaDetails) -> HistoryEntry | None:
     """The row that gave a settled saga its status. None if that was pruned."""
     rows = takewhile(lambda row: row["status"] == saga["status"], reversed(saga["history"]))
     return None if is_pruned(saga) else next(reversed([*rows]), None)
-
-
-def step_of(operation_id: str) -> str:
-    return split_operation_id(action_id(operation_id))[2].partition("~")[0]
 
 
 def own_step(saga: SagaDetails, operation_id: str | None) -> str | None:

@@ -11,8 +11,7 @@ from typing import NamedTuple
 from ...services import Effect
 from ...services.runtime.books import Books
 from ...shared.values import format_amount
-from ...shared.wire.messages import undo_id
-from ..histories.calls import step_of
+from ...shared.wire.messages import step_of, undo_id
 from ..reading.clock import lab_time
 from .cut_off_calls import CUT_OFF, has_outcome
 from .spans import TracedSpan

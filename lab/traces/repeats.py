@@ -9,7 +9,8 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
-from ..histories.calls import FOLD_MIN, RecordInWords, records, step_of
+from ...shared.wire.messages import step_of
+from ..histories.calls import FOLD_MIN, RecordInWords, records
 from ..reading.view import SagaDetails
 from .spans import Trace, TracedSpan
 from .timeline_entries import TimelineEntry

@@ -15,14 +15,13 @@ from ...services.runtime import queries as participant_queries
 from ...services.runtime.books import Books
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
-from ...shared.wire.messages import action_id, is_undo_id, saga_address, saga_addressed
+from ...shared.wire.messages import action_id, is_undo_id, saga_address, saga_addressed, step_of
 from ..histories.calls import (
     Group,
     calls_of,
     kept_history,
     needs_keys,
     own_step,
-    step_of,
     step_of_row,
 )
 from ..histories.family import Family, load_family, parent_of

@@ -8,7 +8,7 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_json
 
 from ...shared.errors import SagalabError, describe
-from ...shared.values import Json
+from ...shared.values import Json, as_unicode
 from ...shared.wire.compare import difference
 from ...shared.wire.data import from_data, parse_nested, to_data
 from ...shared.wire.envelope import DATA_BYTES_MAX, Envelope
@@ -79,18 +79,13 @@ def why_unsendable(operation: Operation[Any, Any], data: Json, asked: Envelope) 
 
 
 def sendable_reason(refusal: Refused) -> str:
-    reason = _as_unicode(str(refusal.reason))
+    reason = as_unicode(str(refusal.reason))
     return shortened(reason) if len(to_json(reason)) > DATA_BYTES_MAX else reason
 
 
 def shortened(text: str) -> str:
     rest = f"... ({len(text):,} characters in all)" if len(text) > _TEXT_LENGTH_KEPT else ""
-    return _as_unicode(text[:_TEXT_LENGTH_KEPT]) + rest
-
-
-def _as_unicode(text: str) -> str:
-    """A lone surrogate cannot be written as UTF-8, so it is spelled out."""
-    return text.encode(errors="backslashreplace").decode()
+    return as_unicode(text[:_TEXT_LENGTH_KEPT]) + rest
 
 
 def _surviving_fields(model: type[BaseModel], returned: object) -> Json:
@@ -103,7 +98,7 @@ def _surviving_fields(model: type[BaseModel], returned: object) -> Json:
             if not (difference(value, stored) and difference(value, _typed(model, name, stored))):
                 fields[str(name)] = stored
                 continue
-        lost.append(_as_unicode(str(name)))
+        lost.append(as_unicode(str(name)))
     return {_FIELDS: fields, _LOST: lost}
 
 

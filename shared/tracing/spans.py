@@ -13,7 +13,7 @@ from ..database import execute_rows
 from ..host import this_host
 from ..ids import random_hex
 from ..wire.envelope import Envelope
-from ..wire.messages import START, split_operation_id
+from ..wire.messages import START, step_of
 
 MIGRATIONS = (
     """
@@ -137,7 +137,7 @@ def messaging_attributes(message: Envelope, destination: str) -> dict[str, Any]:
 
 def step_attributes(message: Envelope) -> dict[str, str]:
     """The key of the step that a message is about, since several steps can share an operation."""
-    step = split_operation_id(message.operationid or "")[2].partition("~")[0]
+    step = step_of(message.operationid or "")
     return {"saga.step": step} if step not in ("", START) else {}
 
 

@@ -275,3 +275,8 @@ def split_operation_id(text: str) -> tuple[str, str, str]:
     """Saga type, saga id and step; empty where the id was not made by a coordinator."""
     saga_type, saga_id, step, *_ = (*text.split("/"), "", "")
     return (saga_type, saga_id, step) if step else ("", "", "")
+
+
+def step_of(operation: str) -> str:
+    """The key of the step, whichever of its attempts or compensations the operation is."""
+    return split_operation_id(operation)[2].partition("~")[0]
