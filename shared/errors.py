@@ -1,9 +1,12 @@
 """Errors that the user can fix, each worded as one line."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
+
+T = TypeVar("T")
 
 
 class SagalabError(Exception):
@@ -32,6 +35,16 @@ class Unavailable(SagalabError):
 
 class StreamFull(SagalabError):
     """The broker had no room for a message, so it was not stored."""
+
+
+def parsed(
+    what: str, parse: Callable[[Any], T], value: object, kind: type[SagalabError] = SagalabError
+) -> T:
+    """A parser's `ValueError` becomes an error that names `what` was given, unless that is ""."""
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise kind(f"{what}: {error}" if what else str(error)) from None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
-from .errors import SagalabError, explain, suggest
+from .errors import SagalabError, explain, parsed, suggest
 from .input_limits import check_limits
 from .locks import is_locked
 from .partitions import PARTITIONS_MAX
@@ -34,10 +34,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise SagalabError(f"{path} has arrays or tables that are nested too deeply") from None
     except ValueError:  # Python refuses to convert an integer of thousands of digits.
         raise SagalabError(f"{path} has a number with too many digits") from None
-    try:
-        check_limits(table)
-    except ValueError as error:
-        raise SagalabError(f"{path}: {error}") from None
+    parsed(str(path), check_limits, table)
     return table
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, overload
 from opentelemetry import trace
 from pydantic import BaseModel
 
-from ...shared.errors import OutcomeUnknown, SagalabError
+from ...shared.errors import OutcomeUnknown, SagalabError, parsed
 from ...shared.faults.injector import Injector
 from ...shared.host import monotonic
 from ...shared.ids import random_uuid
@@ -311,14 +311,7 @@ def _not_ended(saga_id: str, timeout_s: float | None) -> TimeoutError:
 def _check_saga(saga: object, saga_id: str) -> None:
     if not hasattr(saga, "definition"):
         raise SagalabError(f"give a saga class, not {saga!r}")
-    _check_id(saga_id)
-
-
-def _check_id(saga_id: str) -> None:
-    try:
-        check_id(saga_id)
-    except ValueError as error:
-        raise SagalabError(str(error)) from None
+    parsed("", check_id, saga_id)
 
 
 def _type_of(saga: type[Saga] | str) -> str:
@@ -326,7 +319,7 @@ def _type_of(saga: type[Saga] | str) -> str:
 
 
 def _envelope(kind: str, saga_id: str, data: BaseModel) -> Envelope:
-    _check_id(saga_id)
+    parsed("", check_id, saga_id)
     caller, traceparent = trace.get_current_span().get_span_context(), None
     if caller.is_valid:
         ids = f"{caller.trace_id:032x}", f"{caller.span_id:016x}"

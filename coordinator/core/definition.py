@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel
 
 from ...shared.callables import is_async, takes
-from ...shared.errors import DefinitionError, suggest
+from ...shared.errors import DefinitionError, parsed, suggest
 from ...shared.values import Json, parse_duration
 from ...shared.wire.aliases import wire_name
 from ...shared.wire.messages import Event, Message, Operation, Reply, SourcedEvent, check_type
@@ -259,10 +259,8 @@ def on(
 
 def deadline(name: str, *, after: str | timedelta | None) -> Callable[[F], F]:
     """Declare a deadline, and handle it with `(self, ctx)`. Settings can override `after`."""
-    try:
-        after_s = None if after is None else parse_duration(after)
-    except ValueError as error:
-        raise DefinitionError(f"deadline {name}: {error}") from None
+    what = f"deadline {name}"
+    after_s = None if after is None else parsed(what, parse_duration, after, DefinitionError)
 
     def decorate(method: F) -> F:
         declaration = Deadline(check_type(name), after_s, method.__name__)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from ...shared.errors import DefinitionError, SagalabError, explain
+from ...shared.errors import DefinitionError, SagalabError, explain, parsed
 from ...shared.values import check_name
 from ...shared.wire.data import to_state
 from ...shared.wire.envelope import Envelope
@@ -77,10 +77,7 @@ class Saga(BaseModel):
         if not name:
             return
         version = options.get("version", parent.version if parent else 1)
-        try:
-            check_name(name)
-        except ValueError as error:
-            raise DefinitionError(f"type of {cls.__name__}: {error}") from None
+        parsed(f"type of {cls.__name__}", check_name, name, DefinitionError)
         if not isinstance(version, int) or version < 1:
             raise DefinitionError(f"saga {name}: version must be a whole number from 1")
         cls.definition = Definition(

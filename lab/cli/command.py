@@ -14,6 +14,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from ...shared import SagalabError, Settings
+from ...shared.errors import parsed
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.values import parse_duration
 from ..reading.clock import is_simulated
@@ -21,7 +22,6 @@ from ..reading.view import open_view
 from ..terminal.output import Output
 
 F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
 
 
 def _hide_flag_types(params: list[Any]) -> list[Any]:
@@ -183,13 +183,6 @@ def command(
         return function
 
     return register
-
-
-def parsed(flag: str, parse: Callable[[Any], T], value: object) -> T:
-    try:
-        return parse(value)
-    except ValueError as error:
-        raise SagalabError(f"{flag}: {error}") from None
 
 
 def seconds(flag: str, text: str | None) -> float | None:

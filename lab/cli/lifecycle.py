@@ -14,6 +14,7 @@ import typer
 from pydantic import SecretStr
 
 from ...shared import SagalabError, Settings
+from ...shared.errors import parsed
 from ...shared.partitions import PARTITIONS_MAX
 from ...shared.privacy import open_private
 from ...shared.values import check_name
@@ -30,7 +31,7 @@ from ..serve import serving
 from ..serve.several import serve_several
 from ..terminal.output import Output, text
 from ..web.token import address_with, token_for
-from .command import command, parsed
+from .command import command
 from .run import SyncEachWrite
 
 PANEL = "A persistent lab"

@@ -12,12 +12,13 @@ import typer
 from ...coordinator.replay import KINDS, Difference, ReplayReport, replay_histories
 from ...coordinator.replay.driver import HANDLER_TIMEOUT, SEEDS
 from ...shared import Settings
+from ...shared.errors import parsed
 from ...shared.questions import Question
 from ...shared.values import parse_duration
 from ..app import load_app
 from ..reading.view import LabView, open_view
 from ..terminal.output import Output
-from .command import command, parsed
+from .command import command
 
 
 @command("replay", "Deploy")

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from ...coordinator import Key, Receipt
-from ...shared import OutcomeUnknown, SagalabError
+from ...shared.errors import OutcomeUnknown, SagalabError, parsed
 from ...shared.input_limits import parse_json
 from ...shared.values import check_id, parse_amount
 from ..app import starting_event
@@ -20,7 +20,7 @@ from ..operating.previews import Preview
 from ..reading.view import LabView
 from ..scenarios.scenario import SAGAS_MAX
 from ..terminal.output import Output, text, word
-from .command import SagaType, command, parsed, seconds
+from .command import SagaType, command, seconds
 from .reports import counts
 from .resend_advice import how_to_send_again
 

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from ...shared import SagalabError, Settings
+from ...shared.errors import parsed
 from ...shared.values import Json, parse_duration
 from ..scenarios.replayable import check_runs_start_empty, keep_settings
 from ..scenarios.scenario import Scenario, find_scenario, load_scenario
@@ -19,7 +20,7 @@ from ..shrinking.search import FIRST_TRIES, Shrinker
 from ..shrinking.trials import Trials
 from ..terminal.output import Output
 from ..wording import counted
-from .command import command, parsed
+from .command import command
 from .run import PANEL, Simulate, SyncEachWrite, check_writable
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from ...coordinator import Resolve
-from ...shared.errors import SagalabError, explain
+from ...shared.errors import SagalabError, explain, parsed
 from ...shared.input_limits import parse_json
 from ...shared.values import check_id
 from ..histories.calls import progress_of
@@ -62,12 +62,11 @@ def resolution_of(fields: dict[str, Any]) -> Resolution:
             raise SagalabError(f"result is not JSON: {error}") from None
         except ValueError as error:
             raise SagalabError(f"result: {error}") from None
+    saga_id = parsed("", check_id, given["id"])
     try:
-        return Resolution(check_id(given["id"]), given.get("type"), Resolve.model_validate(given))
+        return Resolution(saga_id, given.get("type"), Resolve.model_validate(given))
     except ValidationError as error:
         raise SagalabError(explain(error)) from None
-    except ValueError as error:
-        raise SagalabError(str(error)) from None
 
 
 def read_resolutions(path: Path, defaults: dict[str, Any]) -> list[Resolution]:

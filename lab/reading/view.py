@@ -21,7 +21,7 @@ from ...services.runtime import queries as participant_queries
 from ...services.runtime.books import narrowed
 from ...services.storage import has_store_here
 from ...shared import SagalabError, Settings
-from ...shared.errors import suggest
+from ...shared.errors import parsed, suggest
 from ...shared.faults.board import Board, Firing
 from ...shared.jetstream.broker import patiently
 from ...shared.jetstream.registry import read_registry
@@ -153,10 +153,7 @@ class LabView:
 
     async def find(self, saga_id: str, saga_type: str | None = None) -> SagaDetails:
         """The saga with this id, of whichever type has it."""
-        try:
-            check_id(saga_id.removeprefix("@"))  # That marks a record that is parked alone.
-        except ValueError as error:
-            raise SagalabError(str(error)) from None
+        parsed("", check_id, saga_id.removeprefix("@"))  # That marks a record that is parked alone.
         found = [
             saga
             for name in ([self.saga_type(saga_type)] if saga_type else self.saga_types)

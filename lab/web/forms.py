@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...shared import SagalabError
+from ...shared.errors import SagalabError, parsed
 from ...shared.values import Json
 from ...shared.wire.envelope import fingerprint
 from ..operating.previews import Preview
@@ -30,10 +30,7 @@ class Form:
         return self.fields[key]
 
     def parsed(self, key: str, parse: Callable[[str], T]) -> T:
-        try:
-            return parse(self[key])
-        except ValueError as error:
-            raise SagalabError(f"{key}: {error}") from None
+        return parsed(key, parse, self[key])
 
     def number(self, key: str) -> int:
         if not (self[key].isdecimal() and len(self[key]) < 19):

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 from pydantic import BaseModel
 
 from ...shared.callables import is_async, takes
-from ...shared.errors import DefinitionError
+from ...shared.errors import DefinitionError, parsed
 from ...shared.settings import Settings
 from ...shared.values import check_name
 from ...shared.wire.messages import Event, Operation
@@ -60,10 +60,7 @@ class Participant:
         events: Sequence[type[Event]] = (),
         options: Sequence[str] | None = None,
     ) -> None:
-        try:
-            self.name = check_name(name)
-        except ValueError as error:
-            raise DefinitionError(f"participant: {error}") from None
+        self.name = parsed("participant", check_name, name, DefinitionError)
         if isinstance(sqlite, str) or isinstance(postgres, str):
             raise DefinitionError(f"participant {name}: give its migrations as a list")
         if isinstance(options, str):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar, overload
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ..errors import DefinitionError
+from ..errors import DefinitionError, parsed
 from ..values import check_name
 
 TYPE_PATTERN = r"^[A-Za-z][A-Za-z0-9._-]{0,99}$"
@@ -164,10 +164,8 @@ class Operation(Generic[C, R]):
         example_results: Sequence[Any] = (),
         example_failures: Sequence[BaseModel] = (),
     ) -> None:
-        try:
-            self.participant = check_name(participant)
-        except ValueError as error:
-            raise DefinitionError(f"participant of {name}: {error}") from None
+        what = f"participant of {name}"
+        self.participant = parsed(what, check_name, participant, DefinitionError)
         if INQUIRE in (name, undo) or name == undo:
             raise DefinitionError(f"{name}: command, undo and {INQUIRE!r} must be three names")
         if any(f.is_required() for key, f in failure.model_fields.items() if key != "reason"):
