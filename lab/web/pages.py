@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -33,6 +33,7 @@ from ..scenarios.result import fault_report
 from ..status.status import labelled_partitions, status
 from ..traces.folding import folded, with_family
 from ..traces.timeline import load_timeline
+from ..traces.trace import Order
 from .auditor import Auditor
 from .connection import Connection, broker_answers
 from .controls import (
@@ -45,7 +46,6 @@ from .controls import (
 )
 from .fault_form import fault_form
 from .forms import AskFirst, Form
-from .picture import order_asked
 from .plots import plot
 from .rendering import render
 from .reports import saga_report
@@ -212,7 +212,7 @@ async def _saga(view: LabView, request: Request) -> Page:
     values = {
         "timeline": folded(timeline, unfolded=unfolded),
         "unfolded": unfolded,
-        "order": order_asked(request.query_params),
+        "order": _order_asked(request.query_params),
         "messages": offered_messages(view, timeline.saga["type"]) if view.is_up else {},
         "corrections": correctable(timeline.saga),
     }
@@ -224,8 +224,15 @@ async def _report(view: LabView, request: Request) -> Response:
     disposition = f'attachment; filename="{timeline.saga["id"]}.html"'
     unfolded = "all" in request.query_params
     timelines = await with_family(view, timeline, unfolded=unfolded)
-    page = saga_report(*timelines, unfolded=unfolded, order=order_asked(request.query_params))
+    page = saga_report(*timelines, unfolded=unfolded, order=_order_asked(request.query_params))
     return HTMLResponse(page, headers={"Content-Disposition": disposition})
+
+
+def _order_asked(query: Mapping[str, str]) -> Order:
+    asked, choices = query.get("order", Order.CAUSE.value), [order.value for order in Order]
+    if asked not in choices:
+        raise SagalabError(f"there is no order {asked!r}; {suggest(asked, choices)}")
+    return Order(asked)
 
 
 async def _operate(view: LabView, request: Request) -> Page:

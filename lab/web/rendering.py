@@ -9,13 +9,17 @@ from markupsafe import Markup
 
 from ...coordinator.cluster.peers import NOT_FOLLOWING
 from ...shared.values import format_amount, printable
+from .. import wording
 from ..histories import calls
 from ..reading.clock import is_simulated
+from ..status.backlog import stall_in_words
 from ..status.status import labelled_partitions
 from ..terminal.output import ago, span_of, time_taken
 from ..terminal.waterfall import remark
-from ..traces.trace import highlight
-from . import diagram, picture
+from ..traces import repeats
+from ..traces.timeline_entries import TIME_NOT_KNOWN
+from ..traces.trace import Order, highlight, why_no_spans
+from . import diagram
 
 # Each tone has a sign as well as a colour.
 _TONES = {
@@ -44,6 +48,12 @@ def _as_text(value: object) -> object:
 
 def saga_path(saga_type: str, saga_id: str) -> str:
     return f"/sagas/{quote(saga_type, safe='')}/{quote(saga_id, safe='')}"
+
+
+def drawing_query(unfolded: bool, order: str) -> str:
+    """The end of the address of a saga's page, or of its saved page, that is drawn in this way."""
+    parts = ["all" if unfolded else "", f"order={order}" if order != Order.CAUSE else ""]
+    return f"?{'&'.join(filter(None, parts))}" if any(parts) else ""
 
 
 _environment = Environment(
@@ -79,7 +89,20 @@ _environment.globals.update(
     labelled_partitions=labelled_partitions,
     Diagram=diagram.Diagram,
     BAND=diagram.BAND,
-    **picture.GLOBALS,
+    counted=wording.counted,
+    tallied=wording.tallied,
+    saga_name=wording.saga_name,
+    TIME_NOT_KNOWN=TIME_NOT_KNOWN,
+    drawing_query=drawing_query,
+    names_by_id=lambda spans: {one.item["span_id"]: one.item["name"] for one in spans.shown},
+    history_rows=repeats.history_rows,
+    waterfall_rows=repeats.waterfall_rows,
+    began_at=calls.began_at,
+    is_pruned=calls.is_pruned,
+    kept_history=calls.kept_history,
+    settling_row=calls.settling_row,
+    stall_in_words=stall_in_words,
+    why_no_spans=why_no_spans,
 )
 
 
