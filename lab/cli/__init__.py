@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from typer.models import CommandInfo
 
 from ...shared.errors import OutcomeUnknown, SagalabError, describe
-from ..terminal.output import plain
+from ...shared.values import printable
 from . import (  # noqa: F401  Importing a module registers its commands.
     bench,
     chaos,
@@ -64,5 +64,5 @@ def main() -> NoReturn:
 
 
 def _fail(cause: str) -> NoReturn:
-    print(f"error: {plain(cause)}", file=sys.stderr)
+    print(f"error: {printable(cause)}", file=sys.stderr)
     sys.exit(2)

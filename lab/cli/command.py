@@ -124,7 +124,7 @@ ENGINE = _flags(
     deadlines=(list[str], "NAME=DURATION: overrides a deadline or a call's timer.", "--deadline"),
     options=(list[str], "NAME=VALUE for participants, such as stock=10.", "--option"),
 )
-_JSON = {"json": Annotated[bool, typer.Option("--json", help="Print only JSON.")]}
+_JSON = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 
 SagaType = Annotated[str | None, typer.Option("--type", help="The saga type, if ids are shared.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
@@ -164,17 +164,14 @@ def command(
                 raise typer.Exit(1)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
+        as_json = inspect.Parameter("json", keyword, default=False, annotation=_JSON)
         parameters = [
             *(
                 p.replace(kind=keyword)
                 for p in own.values()
                 if p.name not in ("settings", "view", "out")
             ),
-            *(
-                inspect.Parameter(n, keyword, default=False, annotation=a)
-                for n, a in _JSON.items()
-                if "out" in own
-            ),
+            *([as_json] if "out" in own else []),
             *(inspect.Parameter(n, keyword, default=None, annotation=a) for n, a in flags.items()),
         ]
         vars(run)["__signature__"] = inspect.Signature(parameters)

@@ -11,11 +11,11 @@ from ...coordinator.cluster.peers import NOT_FOLLOWING
 from ...coordinator.storage.queries.answers import StallReport, Summary
 from ...shared import SagalabError, Settings
 from ...shared.errors import suggest
-from ...shared.values import format_amount
+from ...shared.values import format_amount, printable
 from ..directory import LabDirectory
 from ..reading.view import LabView
 from ..status.status import LabStatus, LogStatus, SagaTypeStatus, labelled_partitions, status
-from ..terminal.output import Output, ago, plain, span_of, table, text, word
+from ..terminal.output import Output, ago, span_of, table, text, word
 from .command import command
 from .lifecycle import PANEL
 from .reports import counts
@@ -195,7 +195,7 @@ def logs(
 
         def print_new(limit: int | None) -> None:
             tails = {n: [line.rstrip() for line in deque(f, limit)] for n, f in files.items()}
-            text_lines = [f"{n} | {plain(line)}" for n, tail in tails.items() for line in tail]
+            text_lines = [f"{n} | {printable(line)}" for n, tail in tails.items() for line in tail]
             if text_lines or limit is not None:
                 out.report(tails, lambda: print(*text_lines, sep="\n", flush=True))
 

@@ -32,12 +32,10 @@ STYLES = {
 }
 
 
-def plain(value: object) -> str:
-    return printable(value)
-
-
 def text(value: object, style: str = "") -> Text:
-    return value if isinstance(value, Text) else Text(plain("" if value is None else value), style)
+    return (
+        value if isinstance(value, Text) else Text(printable("" if value is None else value), style)
+    )
 
 
 def word(value: object) -> Text:
@@ -109,7 +107,7 @@ class Output:
         if not yes:
             if not sys.stdin.isatty():
                 raise SagalabError(f"{question} Give --yes to go ahead")
-            typer.confirm(plain(question), abort=True, err=True)
+            typer.confirm(printable(question), abort=True, err=True)
 
     @contextmanager
     def progress(self, first: str) -> Iterator[Callable[[str], None]]:
