@@ -53,6 +53,8 @@ class Database:
 
     def __init__(self, thread: ConnectionThread) -> None:
         self._thread = thread
+        # Called before each commit, so that a fault can make it fail.
+        self.disturb: Callable[[type[Exception]], None] = lambda error: None
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         return await self._thread.run(work)
@@ -61,7 +63,9 @@ class Database:
         def atomically(connection: sqlite3.Connection) -> T:
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
-                return work(connection)
+                result = work(connection)
+                self.disturb(sqlite3.OperationalError)
+                return result
 
         try:
             return await self.run(atomically)

@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import sqlite3
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -41,6 +42,9 @@ class _SqliteThread(aiosqlite.Connection):
 
 
 class Host:
+    # A simulation may set it, so that a few sagas reach what a thousand would. See `lowered`.
+    limit_max = sys.maxsize
+
     is_simulated = False
 
     def monotonic(self) -> float:
@@ -87,6 +91,10 @@ class Host:
     def die(self) -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 
+    def freeze(self) -> None:
+        """Until another process wakes this one."""
+        os.kill(os.getpid(), signal.SIGSTOP)
+
     def connect_sqlite(self, path: Path, **options: Any) -> sqlite3.Connection:
         db: sqlite3.Connection = sqlite3.connect(path, **options)
         db.execute("PRAGMA synchronous = FULL")
@@ -125,6 +133,11 @@ def hosted_by(host: Host) -> Iterator[None]:
         yield
     finally:
         _host = before
+
+
+def lowered(limit: int) -> int:
+    """For the size of a batch, a cache or a list whose value changes only how work is done."""
+    return min(limit, _host.limit_max)
 
 
 def monotonic() -> float:

@@ -119,6 +119,7 @@ class ServedType:
         process, definition = self._process, self._saga.definition
         opening = open_store(definition, process.settings, partition.number)
         store = await self._stores.enter_async_context(opening)
+        store.database.disturb = process.injector.disturb_disk
         await self._set_up(partition.number)
         lease = Lease(process.broker, partition.type, process.name, store.id, partition.number)
         record = await patiently(f"read the lease of {partition}", lease.look)

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from ...shared.database import REBUILD, explain_sqlite, is_damage
 from ...shared.errors import describe
-from ...shared.host import monotonic
+from ...shared.host import lowered, monotonic
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.tracing.spans import Span, now_us, store_spans
 from ..core.records import Checkpoint, Record
@@ -64,7 +64,7 @@ class LogProcessor:
         if monotonic() < self._retry_at:
             return False
         try:
-            records = await self.reader.peek(self._process.settings.batch_size)
+            records = await self.reader.peek(lowered(self._process.settings.batch_size))
             if limit:
                 records = list(takewhile(lambda record: record.is_within(limit), records))
             if records:

@@ -22,7 +22,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import NamedTuple
 
 from ...shared.alarm import Alarm
-from ...shared.host import monotonic
+from ...shared.host import lowered, monotonic
 from ...shared.tracing.spans import Span
 from ..core.records import Checkpoint, HandlingFailure
 from ..migrations.leases import find_parked
@@ -150,7 +150,8 @@ class Parking:
         self, saga: str, between_passes: Callable[[], AbstractAsyncContextManager[object]]
     ) -> bool:
         """Returns whether the saga may have more records to try."""
-        pipeline, db, count = self._pipeline, self._pipeline.store.reader, self._settings.batch_size
+        pipeline, db = self._pipeline, self._pipeline.store.reader
+        count = lowered(self._settings.batch_size)
         # A reset and its replay can bring back the same rows, so only the generation tells of it.
         generation = pipeline.generation.name
         records = parked.records_of(db, saga, count)

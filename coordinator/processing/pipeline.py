@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
 from ...shared.errors import describe
+from ...shared.host import lowered
 from ...shared.outbox.table import Outgoing, store_outgoing
 from ...shared.process import Process
 from ...shared.tracing.spans import Span, store_spans
@@ -185,7 +186,7 @@ class Pipeline:
                 is_small = after.state and len(after.state) <= _RECENT_LENGTH_MAX
                 if is_small and not (after.ended or after.in_memory):
                     recent[entry.item.saga] = after
-        for saga in [*islice(recent, max(0, len(recent) - _RECENT_MAX))]:
+        for saga in [*islice(recent, max(0, len(recent) - lowered(_RECENT_MAX)))]:
             del recent[saga]
 
     def _note_workflows(self, entries: Sequence[Entry]) -> None:

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from ...shared.alarm import Alarm
 from ...shared.database import execute_rows, explain_sqlite, fetch_rows
+from ...shared.host import lowered
 from ...shared.outbox.table import Outgoing, store_outgoing
 from ...shared.process import Process
 from ...shared.wire.envelope import Envelope, new_message_id
@@ -105,7 +106,7 @@ class Timers:
         return self._clock.time_us(moment) if math.isfinite(moment) else 0
 
     def _fire(self, db: sqlite3.Connection) -> list[Outgoing]:
-        moment, limit = self._clock.now_us(), self._settings.batch_size
+        moment, limit = self._clock.now_us(), lowered(self._settings.batch_size)
         due = fetch_rows(db, 6, _DUE, moment, limit)
         lost = fetch_rows(db, 6, _LOST, self._caught_up_us(), limit)
         unsent = (

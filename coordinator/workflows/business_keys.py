@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from ...shared.errors import SagalabError
+from ...shared.host import lowered
 from ...shared.values import ID_LENGTH_MAX, ID_PATTERN, Json
 from ...shared.wire.envelope import DATA_BYTES_MAX, MESSAGE_BYTES_MAX, Envelope, fingerprint
 from ...shared.wire.messages import INQUIRE, Nothing, Operation, saga_address, split_operation_id
@@ -227,7 +228,7 @@ class BusinessKey(Saga):
 
     def _close(self, claim: str, refusal: str | None, ctx: Context) -> None:
         self.closed[claim] = refusal
-        if len(self.closed) > _REMEMBERED_MAX:
+        if len(self.closed) > lowered(_REMEMBERED_MAX):
             oldest = next(iter(self.closed))
             del self.closed[oldest]
             self.forgotten_us = max(self.forgotten_us, self.sent_us.pop(oldest, ctx.time_us))

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, TypeAdapter
 from pydantic_core import from_json
 
+from ...shared.host import lowered
 from ...shared.values import Json
 from ...shared.wire.data import to_state
 from ...shared.wire.messages import Operation
@@ -223,7 +224,9 @@ class WorkflowState(StepProtocol):
                 )
 
     def _is_large(self) -> bool:
-        return len(self.calls) > SMALL_CALLS_MAX or len(self.received) > _SMALL_MESSAGES_MAX
+        return (
+            len(self.calls) > lowered(SMALL_CALLS_MAX) or len(self.received) > _SMALL_MESSAGES_MAX
+        )
 
     def _in_memory(self) -> Self | None:
         return self if self._memory.stored is not None else None

@@ -1,16 +1,13 @@
 """Draws the faults of a chaos schedule, for any sagas and participants.
 
 `contradict` is left out, because only an operator can settle a dispute.
-
-The order of the draws is part of what a seed means. A new kind of fault draws after all the
-others, or from a `Random` of its own, so that it does not change the other rules of a seed.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from ...shared.faults.rules import BUCKETS, POINTS, Rule
+from ...shared.faults.rules import BUCKETS, POINTS
 from ...shared.values import Json
 from ..processes.brokers import broker_names
 from ..scenarios.scenario import Scenario
@@ -48,10 +45,8 @@ class Targets:
     users: Mapping[str, int]
 
 
-def add_faults(
-    scenario: Scenario, dice: Random, targets: Targets, stream_s: float, *, own_broker: bool
-) -> None:
-    """On a broker that is not the lab's own, the faults that would harm it are left out."""
+def draw_faults(scenario: Scenario, dice: Random, targets: Targets, stream_s: float) -> list[Json]:
+    """It also changes the scenario's other tables to suit them."""
     processes = scenario.processes
     tables = [
         *_in_every_seed(dice, targets),
@@ -70,8 +65,7 @@ def add_faults(
     # that was trimmed and has lost its snapshot, the only copy of its sagas would be gone.
     if not {"wipe", "trim", "snapshots"} <= {one.get("bucket", one["do"]) for one in tables}:
         tables += _partitions(scenario, targets, stream_s)
-    rules = map(Rule.model_validate, tables)
-    scenario.fault = [rule for rule in rules if own_broker or not rule.needs_own_broker]
+    return tables
 
 
 def _in_every_seed(dice: Random, targets: Targets) -> Iterator[Json]:

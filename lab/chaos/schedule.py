@@ -13,16 +13,22 @@ from ...coordinator.core.deadline_names import declared_deadlines
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX, Definition
 from ...coordinator.steps.protocol import ESCALATE_AFTER, INQUIRE_AFTER, REMIND_AFTER, TIMEOUT
 from ...coordinator.workflows.function import RESEND_AFTER, RESUME_AFTER
+from ...shared.faults.rules import Rule
 from ...shared.values import Json
 from ...shared.wire.messages import INQUIRE
 from ..app import App
 from ..faults.vocabulary import Vocabulary
 from ..operating.actions import id_prefix
 from ..scenarios.scenario import Scenario
-from .faults import Targets, add_faults
+from .faults import Targets, draw_faults
+from .known_limits import bearable
+from .operations import draw_operations
+from .simulated import fit_to_simulation
 from .workload import SAGAS, Workload, from_examples, ms, participants_of, purchases_and_transfers
 
 STREAM_S_MIN = 4.0
+# A simulated process starts in no time, so faults can follow each other more closely.
+SIMULATED_STREAM_S_MIN = 2.0
 # An election takes several seconds, in which no stream or bucket can be struck.
 CLUSTER_STREAM_S_MIN = 12.0
 SETTLE_S_MAX = 120
@@ -48,10 +54,17 @@ def schedule(
     purchases: int | None = None,
     brokers: int = 1,
     own_broker: bool = True,
+    is_simulated: bool = False,
+    next_app: str | None = None,
+    all_faults: bool = False,
 ) -> Scenario:
-    """With `purchases`, it plays purchases and transfers in place of the app's examples."""
+    """With `purchases`, it plays purchases and transfers in place of the app's examples.
+
+    With `all_faults` it also draws the combinations in `known_limits`.
+    """
     dice = Random(seed)
-    least_s = CLUSTER_STREAM_S_MIN if brokers > 1 else STREAM_S_MIN
+    least_s = SIMULATED_STREAM_S_MIN if is_simulated else STREAM_S_MIN
+    least_s = CLUSTER_STREAM_S_MIN if brokers > 1 else least_s
     if purchases:
         workload = purchases_and_transfers(app, dice, purchases, least_s)
     else:
@@ -68,10 +81,19 @@ def schedule(
         | {"lease": "1s", "heal_at": ms(heal_s), "run_for": ms(heal_s + SETTLE_S_MAX)},
         "processes": _processes(dice, brokers),
         "expect": workload.tables.get("expect", {})
-        | {"open": 0, "audit": "pass" if is_audited else "not audited"},
+        | {"open": 0, "failed_checks": 0, "audit": "pass" if is_audited else "not audited"},
     }
+    if next_app:
+        tables["next_app"] = next_app
     scenario = Scenario.parse({k: v for k, v in tables.items() if v != []}, name=f"chaos-{seed}")
-    add_faults(scenario, dice, _targets(app, workload), workload.stream_s, own_broker=own_broker)
+    targets, stream_s = _targets(app, workload), workload.stream_s
+    faults = draw_faults(scenario, dice, targets, stream_s)
+    faults += draw_operations(scenario, targets, stream_s)
+    if is_simulated:
+        faults = fit_to_simulation(scenario, faults, app, targets, stream_s)
+    rules = map(Rule.model_validate, bearable(faults, scenario.processes, all_faults=all_faults))
+    # On a broker that is not the lab's own, the faults that would harm it are left out.
+    scenario.fault = [rule for rule in rules if own_broker or not rule.needs_own_broker]
     return scenario
 
 

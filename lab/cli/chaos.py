@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import aclosing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 from xml.etree import ElementTree
 
 import typer
@@ -12,6 +12,8 @@ import typer
 from ...shared import SagalabError, Settings
 from ...shared.values import Json
 from ..app import load_app
+from ..chaos.known_limits import KNOWN_LIMITS
+from ..chaos.reach import never_reached
 from ..chaos.schedule import schedule, without_ledger
 from ..chaos.workload import PURCHASES, SAGAS, has_own_sagas
 from ..directory import LabDirectory
@@ -43,6 +45,14 @@ from .run import (
 SEEDS_MAX = 10_000
 
 
+class _Asked(NamedTuple):
+    save: Path | None
+    junit: Path | None
+    check: bool
+    # The combinations of faults that the schedules do not draw.
+    left_out: list[str]
+
+
 @command("chaos", PANEL, engine=True)
 async def chaos(
     settings: Settings,
@@ -64,6 +74,12 @@ async def chaos(
         typer.Option(min=1, max=SAGAS_MAX // 2, help=f"How many of --app's; {SAGAS} by default."),
     ] = None,
     brokers: Annotated[int, typer.Option(help="1, or 3 for a cluster.")] = 1,
+    next_app: Annotated[
+        str | None, typer.Option(help="Code to deploy during each run, as module:attribute.")
+    ] = None,
+    all_faults: Annotated[
+        bool, typer.Option("--all-faults", help="Also what sagalab is known not to survive.")
+    ] = False,
     save: Annotated[
         Path | None,
         typer.Option(help="Write the schedule. With --seeds, a directory for those that fail."),
@@ -94,25 +110,22 @@ async def chaos(
             purchases=purchases,
             brokers=brokers,
             own_broker=own_broker,
+            is_simulated=simulate,
+            next_app=next_app,
+            all_faults=all_faults,
         )
         scenario.choose_syncing(sync_each_write)
         keep_settings(scenario, settings)
         return build_spec(scenario, settings, simulated=simulate)
 
+    asked = _Asked(save, junit, check, left_out=[] if all_faults else [*KNOWN_LIMITS])
     if seeds is None:
-        return await _one_seed(spec_for(seed), settings, out, save, junit, check)
-    return await _many_seeds(spec_for, range(seed, seed + seeds), settings, out, save, junit, check)
+        return await _one_seed(spec_for(seed), settings, out, asked)
+    return await _many_seeds(spec_for, range(seed, seed + seeds), settings, out, asked)
 
 
-async def _one_seed(
-    spec: LabSpec,
-    settings: Settings,
-    out: Output,
-    save: Path | None,
-    junit: Path | None,
-    check: bool,
-) -> bool:
-    scenario = spec.scenario
+async def _one_seed(spec: LabSpec, settings: Settings, out: Output, asked: _Asked) -> bool:
+    scenario, (save, junit, check, left_out) = spec.scenario, asked
     check_writable(save)
     # Both come first, so that a run that has to be interrupted can be repeated too.
     _write(scenario, save)
@@ -120,12 +133,13 @@ async def _one_seed(
     directory = directory_for(scenario.name, settings)
     result = _judge(spec, await play_with_progress(spec, directory, out, check=check))
     _write(scenario, save)
-    result["schedule"] = str(save or result["schedule"])
+    result |= {"schedule": str(save or result["schedule"]), "left_out": left_out}
     if junit:
         write_junit(junit, scenario, result)
 
     def draw() -> None:
         draw_run(out, scenario, {"": result}, result)
+        _draw_left_out(out, left_out)
         out.say(f"To play it again: sagalab run {result['schedule']}{_flag(result)}")
         if result["unmet"]:
             _advise(out, result)
@@ -139,10 +153,9 @@ async def _many_seeds(
     seeds: range,
     settings: Settings,
     out: Output,
-    save: Path | None,
-    junit: Path | None,
-    check: bool,
+    asked: _Asked,
 ) -> bool:
+    save, junit, check, left_out = asked
     if len(seeds) > 1:
         check_runs_start_empty(settings, "--seeds")
     is_simulated = spec_for(seeds[0]).is_simulated  # Bad input must leave no directory behind.
@@ -185,15 +198,21 @@ async def _many_seeds(
             runs.append(result)
             await _draw_seed(out, result, f"{len(runs):,} of {len(seeds):,}")
     failed = [run for run in runs if not has_passed(run)]
+    unreached = never_reached(runs)
 
     def draw() -> None:
         out.say(f"{len(runs) - len(failed):,} of {len(runs):,} seeds passed.", style="bold")
         for name, why in runs[-1]["audit"]["not_audited"].items():
             out.say(f"{name} is not audited: {why}", style="yellow")
+        for key, names in unreached.items():
+            if names:
+                out.say(f"{key.replace('_', ' ')} in any seed: {', '.join(names)}", style="yellow")
+        _draw_left_out(out, left_out)
         if unexpected := [run for run in failed if run["unmet"]]:
             _advise(out, unexpected[0])
 
-    out.report({"runs": runs, "failed": [run["seed"] for run in failed]}, draw)
+    summary = {"failed": [run["seed"] for run in failed], **unreached, "left_out": left_out}
+    out.report({"runs": runs, **summary}, draw)
     return not failed
 
 
@@ -233,6 +252,13 @@ async def _draw_seed(out: Output, result: Json, place: str) -> None:
             out.say(
                 f"  It never became idle, and `run_for` ended it: {result['dir']}", style="yellow"
             )
+
+
+def _draw_left_out(out: Output, left_out: list[str]) -> None:
+    if left_out:
+        out.say("Not tried, since sagalab is known to get these wrong (--all-faults tries them):")
+        for combination in left_out:
+            out.say(f"  {combination}")
 
 
 def _advise(out: Output, result: Json) -> None:

@@ -77,6 +77,8 @@ def draw_results(out: Output, results: Mapping[str, Json]) -> None:
     for name, run in results.items():
         draw_violations(out, run["audit"], run_name=name, directory=run["dir"])
         prefix = f"{name}: " if name else ""
+        for failed in run.get("checks", [])[:_VIOLATIONS_SHOWN]:
+            out.say(prefix, ": ".join(filter(None, failed.values())), style="red")
         for remark in remarks_on(run):
             out.say(prefix, remark, style="yellow")
 
@@ -91,6 +93,8 @@ def remarks_on(run: Json) -> list[str]:
     ]
     for name in run.get("never_armed", ()):
         remarks.append(f"no saga armed a deadline {name!r}, so its timing changed nothing")
+    if never_sent := run.get("never_sent"):
+        remarks.append(f"never sent: {', '.join(never_sent)}")
     remarks += run.get("option_doubts", ())
     if held := run["released_at_end"]:
         remarks.append(f"messages that a fault still held at the end, now released: {held:,}")

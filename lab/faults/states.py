@@ -16,6 +16,8 @@ _HELD = {"delay": "message", "hold": "message", "slow": "call", "hang": "handler
 _KEPT = {
     "crash": "down",
     "wipe": "down",
+    "restore": "down",
+    "fail-disk": "unable to write",
     "pause": "frozen",
     "partition": "cut off",
     "fill": "full",

@@ -1,9 +1,10 @@
-"""Injects the faults that act on streams and buckets: trim, reset, repartition, fill and delete."""
+"""Injects the faults that act on streams and buckets, and an operator's commands to the holder."""
 
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from datetime import timedelta
 
 from ...coordinator import Checkpoints
 from ...coordinator.storage.queries.answers import HolderStatus
@@ -14,11 +15,13 @@ from ...shared.host import monotonic, this_host
 from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, Broker, broker_says
 from ...shared.tracing.spans import now_us
 from ...shared.wire.subjects import Channel, Names
+from ..status.status import holder_status
 from .full_stream import Filler
 
 # A lease holder that is killed during a request never answers, so the wait needs a limit.
 _ANSWER_S_MAX = 5.0
 _RETRY_S = 0.2
+_OPERATOR_LOOKS_S = 2.0
 
 
 def fillable(names: Names, target: str, saga_types: Sequence[str]) -> Channel:
@@ -66,6 +69,17 @@ class StorageFaults:
             if failure := self._failures.pop(armed.number, None):
                 self._board.record(failure)
 
+    async def rebase_stalled_logs(self, reason: str) -> None:
+        """Stand in for the operator who, after a power cut, mends each log that lacks records."""
+        while True:
+            await asyncio.sleep(_OPERATOR_LOOKS_S)
+            for saga_type in self._saga_types:
+                with suppress(SagalabError, *OUTAGE):
+                    stall = (await holder_status(self._broker, saga_type))["stall"]
+                    if stall and stall["kind"] == "log":
+                        holder = Checkpoints(self._broker, saga_type, stall.get("partition"))
+                        await asyncio.wait_for(holder.rebase(reason=reason), PATIENCE_S)
+
     async def _attempt(self, armed: Armed, firing: Firing) -> None:
         rule = armed.rule
         async with AsyncExitStack() as stack:
@@ -102,6 +116,11 @@ class StorageFaults:
             async with asyncio.timeout(_ANSWER_S_MAX):
                 if rule.do == "trim":
                     return f"removed {(await holder.trim(reason=reason))['removed']:,} records"
+                if rule.do == "prune":
+                    pruned = await holder.prune(timedelta(), reason=reason)
+                    return f"pruned {pruned['pruned']:,} sagas"
+                if rule.do == "unpark":
+                    return f"{len((await holder.unpark())['unparked']):,} sagas went on"
                 if rule.partitions:
                     return await self._repartition(rule.on, rule.partitions, reason)
                 status: HolderStatus = await holder.show()

@@ -8,11 +8,11 @@ from ...coordinator.core.deadline_names import declared_deadlines
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX
 from ...coordinator.workflows.business_keys import CLAIM
 from ...shared.errors import SagalabError, suggest
-from ...shared.faults.rules import Rule
+from ...shared.faults.rules import BROKER_FAULTS, SIMULATED_FAULTS, Rule
 from ...shared.wire.messages import INQUIRE, OPERATION_REJECTED
 from ..app import App
 
-# For `wipe`: a coordinator that does not hold the lease.
+# For `wipe` and `restore`: a coordinator that does not hold the lease.
 FOLLOWER = "follower"
 # A pattern for the deadline of a workflow's call. Only running the function shows which keys exist.
 _KEYED_DEADLINE = re.compile(
@@ -70,16 +70,18 @@ class Vocabulary:
         ):
             if name is not None and name not in known:
                 raise SagalabError(f"there is no {kind} {name!r}; {suggest(name, known)}")
-        if rule.do == "wipe":
-            nodes = {FOLLOWER, *(p for p in self.processes if p.startswith("coordinator-"))}
+        if rule.do in ("wipe", "restore"):
+            nodes = {FOLLOWER, *(p for p in self.processes if p.startswith("coordinator"))}
             if rule.process not in nodes:
                 hint = suggest(str(rule.process), nodes)
-                raise SagalabError(f"only a coordinator's directory can be wiped; {hint}")
+                raise SagalabError(f"only a coordinator's directory can be replaced; {hint}")
         elif rule.process is not None and rule.process not in self.processes:
             hint = suggest(rule.process, self.processes)
             raise SagalabError(f"there is no process {rule.process!r}; {hint}")
         if rule.do == "partition" and str(rule.process).startswith("broker-"):
             raise SagalabError("one node of the broker cannot be cut off; pause or crash it")
+        if rule.do == "fail-disk" and rule.process not in self._ours:
+            raise SagalabError(f"the lab cannot make the disk of {rule.process} fail")
         if rule.point and rule.process not in self._ours:
             raise SagalabError(f"{rule.process} has no crash points; give `at` a time")
         if rule.point == "after-gateway" and rule.process not in self._calling_out:
@@ -97,10 +99,23 @@ class Vocabulary:
         raise SagalabError(f"`{key}` = {pattern!r} matches no {kind}; {suggest(pattern, choices)}")
 
 
-def check_lab_allows(rule: Rule, *, own_broker: bool, has_followers: bool) -> None:
+def check_lab_allows(
+    rule: Rule,
+    *,
+    own_broker: bool,
+    has_followers: bool,
+    is_simulated: bool = False,
+    brokers: int = 1,
+) -> None:
+    if rule.do in SIMULATED_FAULTS:
+        if not is_simulated:
+            raise SagalabError(f"{rule.do} works only in a run with --simulate")
+        if brokers > 1 and (rule.do in BROKER_FAULTS or str(rule.process).startswith("broker")):
+            raise SagalabError(f"{rule.do} strikes a single broker; in a cluster, crash a node")
     if rule.needs_own_broker and not own_broker:
         raise SagalabError(f"{rule.do} {rule.target} needs the lab's own broker")
-    if rule.do == "wipe" and not has_followers:
+    if rule.process == FOLLOWER and rule.do in ("wipe", "restore") and not has_followers:
         raise SagalabError(
-            'wipe needs [processes] with coordinators = 2 or more and stores = "separate"'
+            f"{rule.do} needs a follower to strike: give [processes] coordinators = 2 or more "
+            'and stores = "separate"'
         )

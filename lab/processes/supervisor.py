@@ -179,9 +179,13 @@ class Supervisor:
             child.restarts += 1
             await self._spawn(child)
 
-    def _fail(self, child: Child) -> None:
+    def last_words(self, child: Child) -> str:
+        """Why a process has ended, as far as its log says."""
         output = self._log_path(child).read_bytes()[child.log_offset :]
-        cause = _cause_of_exit(output.decode(errors="replace"))
+        return _cause_of_exit(output.decode(errors="replace"))
+
+    def _fail(self, child: Child) -> None:
+        cause = self.last_words(child)
         if not self.failed.done():
             self.failed.set_exception(SagalabError(f"{child.name} did not start: {cause}"))
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from ..audit.checks import FAILED_CHECKS
 from .scenario import Scenario
 
 
@@ -23,6 +24,8 @@ def write_junit(path: Path, scenario: Scenario, result: dict[str, Any]) -> None:
             lines = [
                 f"{v['saga']}: {v['rule']}: {v['detail']!r} ({v['amount']})" for v in violations
             ]
+            for failed in result["checks"] if check == FAILED_CHECKS else ():
+                lines.append(f"{failed['saga']}: {failed['check']}: {failed['detail']!r}")
             failure = ElementTree.SubElement(case, "failure", message=unmet[check])
             failure.text = "\n".join([*lines, f"seed {result['seed']}, in {result['dir']}"])
     ElementTree.indent(root)

@@ -58,6 +58,8 @@ async def launch(
     spec: LabSpec, directory: LabDirectory, machine: Machine | None = None
 ) -> AsyncIterator[RunningLab]:
     machine = machine or Machine()
+    if spec.scenario.simulation:
+        machine.tune(spec.scenario.simulation)
     async with AsyncExitStack() as stack:
         brokers, settings = None, spec.settings
         if settings.database_url and not directory.is_lab:
@@ -112,7 +114,15 @@ async def launch(
             for armed in plan.rules:
                 armed.since = wall_time()
         directory.write_manifest(manifest.model_copy(update={"ready": True}))
-        process_faults = ProcessFaults(supervisor, directory, links, client.broker, spec.saga_types)
+        process_faults = ProcessFaults(
+            supervisor,
+            directory,
+            links,
+            client.broker,
+            spec.saga_types,
+            machine.struck,
+            spec.scenario.next_app,
+        )
         stack.callback(asyncio.create_task(process_faults.run()).cancel)
         view = LabView(directory, settings, client, spec.saga_types, spec.participants)
         view.app = spec.app
@@ -213,6 +223,7 @@ def _claim(
         numbered = enumerate(spec.rules, plan.numbers_used + 1)
         plan.rules = [Armed(number=number, rule=rule) for number, rule in numbered]
         plan.seed, plan.numbers_used = spec.scenario.seed, plan.numbers_used + len(plan.rules)
+        plan.failing_disks = []
         plan.detours = detours(Names(settings.namespace), manifest.external)
     return manifest
 

@@ -8,15 +8,24 @@ from contextlib import (
     nullcontext,
 )
 
+from ...shared.faults.rules import Rule
 from ..directory import LabDirectory
 from ..faults.link import Link, TcpLink
 from ..processes.brokers import Brokers, BrokerSet
 from ..processes.supervisor import Supervisor, supervising
 from ..reading.view import LabView
+from .scenario import Simulation
 
 
 class Machine:
     is_simulated = False
+
+    def tune(self, simulation: Simulation) -> None:
+        raise AssertionError("a spec for real processes has no [simulation]")
+
+    def struck(self, rule: Rule, name: str) -> AbstractContextManager[None]:
+        """Bring about a fault that needs a simulation, for as long as the block lasts."""
+        raise AssertionError(f"nothing brings about the fault {rule.do} on real processes")
 
     def brokers(
         self, count: int, stack: AsyncExitStack, *, sync_each_write: bool | None

@@ -3,16 +3,19 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from itertools import starmap
 
 from ...coordinator import Cancel, Receipt
+from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError
 from ...shared.host import wait, wall_time
 from ...shared.process import together
 from ...shared.values import Json
+from ..audit.checks import FAILED_CHECKS, check_run
+from ..audit.witness import Witness
 from ..directory import LabDirectory
 from ..faults.arming import release_faults
 from ..operating.actions import IN_FLIGHT, start_sagas, when_there_is_room
@@ -38,7 +41,9 @@ async def play(
     on_progress: OnProgress | None = None,
     machine: Machine | None = None,
 ) -> Json:
-    scenario, run_for = spec.scenario, spec.scenario.timing.run_for
+    scenario, witness = spec.scenario, Witness()
+    is_checked = FAILED_CHECKS in (scenario.expect.model_extra or {})
+    busy_for = scenario.simulation.busy_for if scenario.simulation else None
     facts: Json = {"seed": scenario.seed, "released_at_end": 0, "timed_out": True}
     facts["option_doubts"] = list(spec.option_doubts)
     receipts: dict[int, Receipt] = {}
@@ -56,8 +61,10 @@ async def play(
         try:
             with suppress(TimeoutError), lab.machine.skipping_idle_time(lab.view):
                 async with (
-                    _lasting_at_most(run_for),
-                    repeating(lab.view, spec.repeats),
+                    witness.listening(lab.view) if is_checked else nullcontext(),
+                    asyncio.timeout(busy_for),
+                    _lasting_at_most(scenario.timing.run_for),
+                    repeating(lab.view, spec.repeats, witness.note_receipt),
                 ):
                     await place(lab, receipts.__setitem__, count_down)
                     await _wait_until_finished(lab, facts)
@@ -73,6 +80,12 @@ async def play(
     facts["not_accepted"] = planned - len(directory.accepted()) if facts["timed_out"] else 0
     stopped = LabView(directory, lab.settings, None, spec.saga_types, spec.participants)
     facts["sends"] = await send_report(stopped, spec.sends, receipts)
+    if is_checked:
+        witness.tracebacks = lab.process_faults.tracebacks
+        for index, receipt in receipts.items():
+            if type((send := spec.sends[index]).message) not in OPERATOR_MESSAGES:
+                witness.note_receipt(send.saga.definition.type, receipt)
+        facts |= await check_run(stopped, witness, is_idle=not facts["timed_out"])
     return await conclude(stopped, scenario.expect, facts)
 
 

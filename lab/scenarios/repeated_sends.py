@@ -4,12 +4,12 @@ It reaches sagas whose ids cannot be known before the run, such as a child's sec
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from ...coordinator import Key, Saga
+from ...coordinator import Key, Receipt, Saga
 from ...coordinator.storage import queries
 from ...shared import SagalabError
 from ...shared.host import wait
@@ -23,6 +23,9 @@ from ..reading.view import LabView
 # A saga whose receipt is slow to come must not keep the others from their next message.
 RECEIPT_S_MAX = 2.0
 
+# Gets the saga type too.
+OnReceipt = Callable[[str, Receipt], object]
+
 
 class Repeat(NamedTuple):
     saga: type[Saga]
@@ -34,9 +37,13 @@ class Repeat(NamedTuple):
 
 
 @asynccontextmanager
-async def repeating(view: LabView, repeats: Sequence[Repeat]) -> AsyncIterator[None]:
+async def repeating(
+    view: LabView,
+    repeats: Sequence[Repeat],
+    on_receipt: OnReceipt = lambda saga_type, receipt: None,
+) -> AsyncIterator[None]:
     """Send the messages for as long as the block lasts."""
-    tasks = [asyncio.create_task(_repeat(view, repeat)) for repeat in repeats]
+    tasks = [asyncio.create_task(_repeat(view, repeat, on_receipt)) for repeat in repeats]
     try:
         yield
     finally:
@@ -45,7 +52,7 @@ async def repeating(view: LabView, repeats: Sequence[Repeat]) -> AsyncIterator[N
                 task.result()  # It can only have ended with an error.
 
 
-async def _repeat(view: LabView, repeat: Repeat) -> None:
+async def _repeat(view: LabView, repeat: Repeat, on_receipt: OnReceipt) -> None:
     saga, in_flight = repeat.saga, asyncio.Semaphore(IN_FLIGHT)
 
     async def send(saga_id: str) -> None:
@@ -54,7 +61,8 @@ async def _repeat(view: LabView, repeat: Repeat) -> None:
             with suppress(SagalabError, *OUTAGE):
                 to = await _business_key(view, repeat, saga_id) or saga_id
                 message = message_for(saga, to, repeat.message, repeat.data)
-                await view.client.send(saga, to, message, timeout_s=RECEIPT_S_MAX)
+                receipt = await view.client.send(saga, to, message, timeout_s=RECEIPT_S_MAX)
+                on_receipt(saga.definition.type, receipt)
 
     await wait(repeat.at)
     while True:

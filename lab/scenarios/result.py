@@ -12,6 +12,7 @@ from ...services.runtime.queries import Complaint
 from ...shared import Operation
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
+from ..audit.checks import FAILED_CHECKS
 from ..audit.rules import LEDGER_NAMES, audit
 from ..reading.view import LabView
 from .scenario import Expect
@@ -24,7 +25,15 @@ def count_names(operations: Iterable[Operation[Any, Any]]) -> set[str]:
     """The keys that `[expect]` can have."""
     commands = [command for operation in operations for command in operation.commands]
     effects = {LEDGER_NAMES.get(command, command) for command in commands}
-    return {*SAGA_COUNTS, *EVENT_COUNTS, *LEDGER_NAMES.values(), *effects, "fenced", "faults_fired"}
+    return {
+        *SAGA_COUNTS,
+        *EVENT_COUNTS,
+        *LEDGER_NAMES.values(),
+        *effects,
+        "fenced",
+        "faults_fired",
+        FAILED_CHECKS,
+    }
 
 
 async def tally(view: LabView) -> Json:

@@ -148,6 +148,20 @@ class Processes(Table):
         return self.coordinators > 1 and self.stores == "separate"
 
 
+class Simulation(Table):
+    """The machine on which a simulated run plays."""
+
+    # The mean time that a message takes on a connection, and a piece of blocking work to begin.
+    latency: Duration = Field(default=0.0005, gt=0, le=1)
+    disk_latency: Duration = Field(default=0.0005, gt=0, le=1)
+    # The broker gives the same timestamp to all that it stores within one such tick.
+    clock_tick: Duration = Field(default=0.0, le=1)
+    # It lowers each of the engine's batch sizes, caches and bounded lists to this many entries.
+    limits: int | None = Field(default=None, ge=1)
+    # The run ends as at `run_for` once it has lasted this long, with skipped idle time left out.
+    busy_for: Duration | None = Field(default=None, gt=0)
+
+
 class Expect(Table):
     """Any other key is a count of the result."""
 
@@ -164,6 +178,8 @@ class Scenario(Table):
     seed: int = 0
     policy: str = "careful"
     app: str | None = None
+    # The code that a `deploy` rule gives the coordinators.
+    next_app: str | None = None
     on_error: Literal["stall", "park"] = "stall"
     options: dict[str, Any] = {}
     purchases: Purchases | None = None
@@ -172,6 +188,7 @@ class Scenario(Table):
     send: list[ScheduledMessage] = []
     timing: Timing = Timing()
     processes: Processes = Processes()
+    simulation: Simulation | None = None
     fault: list[Rule] = []
     expect: Expect = Expect()
 
@@ -186,7 +203,7 @@ class Scenario(Table):
             raise ValueError(f"write each as a table under [[{info.field_name}]], in two brackets")
         return given
 
-    @field_validator("purchases", "timing", "processes", "expect", mode="before")
+    @field_validator("purchases", "timing", "processes", "simulation", "expect", mode="before")
     @classmethod
     def _check_table(cls, given: Any, info: ValidationInfo) -> Any:
         if not isinstance(given, dict | Table | None):

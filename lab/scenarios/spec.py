@@ -100,6 +100,8 @@ def build_spec(
     try:
         if simulated:
             check_can_be_simulated(scenario, settings)
+        elif scenario.simulation:
+            raise SagalabError("[simulation] needs --simulate; take it out to use real processes")
         settings = _settings_for(scenario, settings)
         app = app or load_app(settings)
         series = _series(scenario, app, persistent)
@@ -117,6 +119,9 @@ def build_spec(
         )
         option_names = OptionNames(app, participants, scenario.processes.external)
         settings.options = _options(scenario, option_names) | given_options
+        if scenario.next_app:
+            next_app = load_app(settings.model_copy(update={"app": scenario.next_app}))
+            next_app.with_children(types)  # It must have every type that runs.
         _check_timing(scenario.timing, app, types)
         if scenario.directory or not persistent:  # A plain `up` has the deadlines of production.
             _add_default_deadlines(settings.deadlines, [app.sagas[one] for one in types])
@@ -128,7 +133,7 @@ def build_spec(
         coordinators = [f"coordinator-{n + 1}" for n in range(scenario.processes.coordinators)]
         brokers = broker_names(scenario.processes.brokers)
         vocabulary = Vocabulary(app, types, [*participants, *coordinators, *brokers])
-        rules = _rules(scenario, vocabulary, None if persistent else series, settings)
+        rules = _rules(scenario, vocabulary, None if persistent else series, settings, simulated)
         _spell_counts(scenario.expect, count_names(app.operations(types)))
     except SagalabError as error:
         raise SagalabError(f"{scenario.label}{error}") from None
@@ -325,7 +330,11 @@ def _check_in_time(at_s: float, timing: Timing) -> None:
 
 
 def _rules(
-    scenario: Scenario, vocabulary: Vocabulary, series: list[Series] | None, settings: Settings
+    scenario: Scenario,
+    vocabulary: Vocabulary,
+    series: list[Series] | None,
+    settings: Settings,
+    is_simulated: bool,
 ) -> list[Rule]:
     def check_started(key: str, pattern: str | None) -> None:
         # An app's events can start sagas that the scenario does not list.
@@ -362,6 +371,8 @@ def _rules(
                 rule,
                 own_broker=not settings.nats_url,
                 has_followers=scenario.processes.has_followers,
+                is_simulated=is_simulated,
+                brokers=scenario.processes.brokers,
             )
             if rule.point and rule.process in scenario.processes.external:
                 raise SagalabError(f"{rule.process} has no crash points; give `at` a time")

@@ -6,12 +6,14 @@ import signal
 import sys
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
+from types import new_class
 from typing import Any
 
-from ...coordinator import run_coordinator
+from ...coordinator import Saga, run_coordinator
 from ...services import run_participant
 from ...shared import SagalabError, Settings
 from ...shared.errors import suggest
+from ...shared.faults.board import Board
 from ...shared.process import together
 from ...shared.tracing.tracer import export_is_wanted
 from ..app import App, load_app
@@ -38,11 +40,20 @@ def job_of(
         sagas = [app.saga(one) for one in app.with_children(saga_types or app.default_sagas)]
         if not sagas:
             raise SagalabError(f"{settings.app} holds no saga")
+        if raised := settings.faults and Board(settings.faults).plan().versions_raised:
+            sagas = [_later_version(saga, raised) for saga in sagas]
         return run_coordinator(sagas, settings)
     if name in app.participants:
         return run_participant(app.participants[name], settings)
     hint = suggest(name, ["coordinator", *app.participants])
     raise SagalabError(f"there is no process {name!r}; {hint}")
+
+
+def _later_version(saga: type[Saga], by: int) -> type[Saga]:
+    """For the fault `deploy`."""
+    namespace = {"__module__": saga.__module__}
+    version = {"version": saga.definition.version + by}
+    return new_class(saga.__name__, (saga,), version, lambda body: body.update(namespace))
 
 
 async def until_signalled(job: Coroutine[Any, Any, object]) -> None:

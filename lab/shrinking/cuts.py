@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from ...shared.values import Json
+from ..audit.checks import FAILED_CHECKS
 from ..operating.actions import id_prefix
 from .failure import RunFailure
 
@@ -50,7 +51,7 @@ class Case:
             key: value
             for key, value in expect.items()
             if key == "audit"
-            or (key, value) == ("open", 0)
+            or (key, value) in (("open", 0), (FAILED_CHECKS, 0))
             or (is_count and key == failure.subject)
         }
         if is_count and failure.subject in expect.get("statuses", {}):
@@ -71,6 +72,12 @@ class Case:
         kept = {key: given[key] for key in ("external", "sync_each_write") if key in given}
         processes = {"processes": kept} if kept else {}
         return replace(self, rest=_without(self.rest, "processes") | processes)
+
+    def with_plain_simulation(self) -> Self:
+        """The usual latencies and limits. `busy_for` stays, since it ends a run that is stuck."""
+        busy_for = self.rest.get("simulation", {}).get("busy_for")
+        kept = {"simulation": {"busy_for": busy_for}} if busy_for else {}
+        return replace(self, rest=_without(self.rest, "simulation") | kept)
 
     def with_series(self, series: Tables) -> Self:
         """What names a saga that is no longer started goes with it."""

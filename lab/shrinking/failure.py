@@ -9,19 +9,22 @@ from typing import Literal, NamedTuple
 from ...coordinator.storage import queries
 from ...shared import Settings
 from ...shared.values import Json
+from ..audit.checks import FAILED_CHECKS
 from ..reading.view import ListedSaga, open_view
 
 _UNMET = re.compile(r"(.*): expected (.*), got (.*)")
 
 
 class RunFailure(NamedTuple):
-    kind: Literal["violation", "stall", "open", "too many", "too few", "verdict"]
-    # The audit's rule, the stalled type, how the open saga stands, the count's key, or the verdict.
+    kind: Literal["violation", "check", "stall", "open", "too many", "too few", "verdict"]
+    # The audit's rule, the check, the stalled type, how the open saga stands, the count's key, or
+    # the verdict.
     subject: str
 
     def __str__(self) -> str:
         return {
             "violation": f'the audit finds "{self.subject}"',
+            "check": self.subject,
             "stall": f"{self.subject} stays stalled",
             "open": f"a saga stays open: {self.subject}",
             "too many": f"`{self.subject}` is higher than expected",
@@ -51,6 +54,11 @@ def failures_of(result: Json, open_sagas: Sequence[ListedSaga]) -> Failures:
     if RunFailure("verdict", "fail") in missed:
         failures |= _commonest_first(
             [(RunFailure("violation", one["rule"]), one["saga"]) for one in findings["violations"]]
+        )
+    if (any_check := RunFailure("too many", FAILED_CHECKS)) in missed:
+        missed.remove(any_check)
+        failures |= _commonest_first(
+            [(RunFailure("check", one["check"]), one["saga"]) for one in result["checks"]]
         )
     if {RunFailure("verdict", "undecided"), RunFailure("too many", "open")} & set(missed):
         failures |= {RunFailure("stall", saga_type): [] for saga_type in result["stalls"]}

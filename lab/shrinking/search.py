@@ -198,6 +198,7 @@ class Shrinker:
         before = len(self._found)
         await self._take_out("fault")
         await self._try(self._case.with_plain_processes())
+        await self._try(self._case.with_plain_simulation())
         if not self._case.expects_a_number_of_sagas():
             await self._cut_sagas()
             # Without its messages, a saga would stay open for no fault's sake.

@@ -80,6 +80,10 @@ class SimulatedHost(Host):
     def die(self) -> None:
         self._world.running.die()
 
+    def freeze(self) -> None:
+        """Its code goes on to the next `await`, where a real process would stop at once."""
+        self._world.running.freeze()
+
     def connect_sqlite(self, path: Path, **options: Any) -> sqlite3.Connection:
         """Whichever thread kills the process closes the connection."""
         db: sqlite3.Connection = sqlite3.connect(path, check_same_thread=False, **options)

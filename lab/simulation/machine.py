@@ -15,6 +15,7 @@ from typing import IO, Any, TypeVar
 
 from ...shared import Settings
 from ...shared.errors import SagalabError, describe
+from ...shared.faults.rules import Rule
 from ...shared.host import hosted_by
 from ...shared.privacy import open_private
 from ..app import App, load_app
@@ -24,9 +25,11 @@ from ..processes.brokers import BrokerSet
 from ..processes.supervisor import Child, Running, Supervisor, supervising
 from ..reading.view import LabView
 from ..scenarios.machine import Machine
+from ..scenarios.scenario import Simulation
 from ..serve.logs import formatter_for
 from ..serve.serving import job_of
 from .brokers import SimulatedBrokers
+from .faults import struck
 from .host import SimulatedHost
 from .jetstream import NatsServer
 from .waiting import Calendar
@@ -48,13 +51,22 @@ class SimulatedMachine(Machine):
         self.server = NatsServer(world)
         self.server.traffic.ignored += [bytes(directory.path.resolve())]
         self._directory = directory
+        self._host = SimulatedHost(world, directory.path)
         # What processes run from their next start, in place of the app that their settings name.
         self.app: App | None = None
         self.deploys = 0
 
     def run(self, main: Callable[[], Coroutine[Any, Any, T]], **limits: Any) -> T:
-        with hosted_by(SimulatedHost(self.world, self._directory.path)), self._logging_to_files():
+        with hosted_by(self._host), self._logging_to_files():
             return self.world.run(main, **limits)
+
+    def tune(self, simulation: Simulation) -> None:
+        self.world.set_latencies(simulation.latency, simulation.disk_latency)
+        self.server.clock_tick_s = simulation.clock_tick
+        self._host.limit_max = simulation.limits or self._host.limit_max
+
+    def struck(self, rule: Rule, name: str) -> AbstractContextManager[None]:
+        return struck(self.world, self.server, rule, name)
 
     def brokers(
         self, count: int, stack: AsyncExitStack, *, sync_each_write: bool | None

@@ -9,11 +9,12 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any, NoReturn
 
+from ...shared.errors import SagalabError
 from .errors import Killed
 from .loop import ProcessLoop, ProtocolFactory
 from .network import Network
 from .scheduler import Scheduler
-from .threads import Threads
+from .threads import DELAY_S_MEAN, Threads
 
 Main = Callable[[], Coroutine[Any, Any, Any]]
 
@@ -31,6 +32,7 @@ class Kernel:
     def __init__(self, scheduler: Scheduler, network: Network) -> None:
         self.scheduler = scheduler
         self.network = network
+        self.thread_delay_s_mean = DELAY_S_MEAN
         # Every life of every process, in the order of their starts.
         self.processes: list[Process] = []
         # The process that last locked each file descriptor.
@@ -58,7 +60,9 @@ class Process:
         # For the ids that its code makes.
         self.dice = kernel.scheduler.dice(f"ids of {pid}")
         self.loop = ProcessLoop(self, kernel.scheduler)
-        self.threads = Threads(self.loop, kernel.scheduler.dice(f"threads of {pid}"))
+        self.threads = Threads(
+            self.loop, kernel.scheduler.dice(f"threads of {pid}"), kernel.thread_delay_s_mean
+        )
         self._kernel = kernel
         self._at_exit: dict[Callable[[], object], None] = {}
         # A process inherits no context variables from the one that starts it.
@@ -110,7 +114,7 @@ class Process:
     def end(self, error: BaseException | None) -> None:
         if self.returncode is None:
             self.error = error
-            self._exit(1 if error else 0)
+            self._exit(2 if isinstance(error, SagalabError) else 1 if error else 0)
 
     async def wait(self) -> int:
         """For another process to await."""

@@ -32,9 +32,9 @@ _Job = tuple[Callable[[], object], asyncio.Future[Any]]
 class Threads:
     """The threads of one process. An executor only names a thread; it is never asked to run."""
 
-    def __init__(self, loop: ProcessLoop, dice: Random) -> None:
+    def __init__(self, loop: ProcessLoop, dice: Random, delay_s_mean: float) -> None:
         self._loop = loop
-        self._dice = dice
+        self._delay_s = partial(dice.expovariate, 1 / delay_s_mean)
         self._all: list[_Thread] = []
         self._pool: list[_Thread] = []
         self._of_executor = weakref.WeakKeyDictionary[Executor, _Thread]()
@@ -72,7 +72,7 @@ class Threads:
         return self._of_executor[executor]
 
     def _new_thread(self) -> "_Thread":
-        self._all.append(_Thread(self._loop, partial(self._dice.expovariate, 1 / DELAY_S_MEAN)))
+        self._all.append(_Thread(self._loop, self._delay_s))
         with confinement.lifted():
             self._all[-1].start()
         return self._all[-1]

@@ -50,6 +50,10 @@ class World:
         self.processes = self._kernel.processes
         self.spawn = self._kernel.spawn
 
+    def set_latencies(self, network_s_mean: float, thread_s_mean: float) -> None:
+        self.network.latency_s_mean = network_s_mean
+        self._kernel.thread_delay_s_mean = thread_s_mean
+
     @property
     def running(self) -> Process:
         return self._kernel.running

@@ -4,12 +4,16 @@ from collections.abc import Collection, Iterable, Iterator
 from hashlib import blake2b
 
 from ...shared.faults.board import Firing
-from ...shared.faults.rules import STORAGE_FAULTS
+from ...shared.faults.rules import SIMULATED_FAULTS, STORAGE_FAULTS
 from ...shared.tracing.spans import Span
 from ..reading.clock import lab_time
 from ..reading.view import SagaDetails
 
-_OUTAGES = ("crash", "pause", "partition", "wipe", *STORAGE_FAULTS)
+_OUTAGES = (
+    *("crash", "pause", "partition", "wipe", "restore", "fail-disk", "deploy"),
+    *SIMULATED_FAULTS,
+    *STORAGE_FAULTS,
+)
 
 
 def outage_spans(

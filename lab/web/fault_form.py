@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...shared.faults.rules import BUCKETS, KEYS, POINTS, Rule
+from ...shared.faults.rules import BUCKETS, KEYS, POINTS, SIMULATED_FAULTS, Rule
 from ..faults.vocabulary import FOLLOWER, Vocabulary
 from ..reading.view import LabView
 
@@ -58,7 +58,7 @@ def fault_form(view: LabView) -> FaultForm:
     types = [name for name in view.saga_types if name in view.app.sagas]
     words = Vocabulary(view.app, types, view.directory.processes() or view.participants)
     followers = {FOLLOWER} if view.manifest and view.manifest.has_followers else set()
-    nodes = {name for name in words.processes if name.startswith("coordinator-")}
+    nodes = {name for name in words.processes if name.startswith("coordinator")}
     choices = {
         "processes": sorted(words.processes),
         "nodes": sorted(nodes | followers),
@@ -73,6 +73,8 @@ def fault_form(view: LabView) -> FaultForm:
     }
     kinds = {}
     for do, (needs, takes) in KEYS.items():
+        if do in SIMULATED_FAULTS:
+            continue
         keys = dict.fromkeys([*_FIRST, *sorted(needs), *sorted(takes)])
         kinds[do] = [_field(do, key, choices, view) for key in keys if key in needs | takes]
     return FaultForm(kinds, choices)
@@ -82,7 +84,7 @@ def _field(do: str, key: str, choices: dict[str, list[str]], view: LabView) -> F
     listed = _CHOICES.get(key, "")
     if key == "on":
         listed = _CHOICES_FOR_ON.get(do, listed)
-    elif (do, key) == ("wipe", "process"):
+    elif do in ("wipe", "restore") and key == "process":
         listed = "nodes"
     if key in KEYS[do][0]:
         suggested = (name for name in _SUGGESTIONS if name in choices.get(listed, ()))
@@ -93,7 +95,7 @@ def _field(do: str, key: str, choices: dict[str, list[str]], view: LabView) -> F
 
 
 def _when_empty(do: str, key: str) -> str:
-    return "once" if (do, key) == ("crash", "times") else _WHEN_EMPTY.get(key, "")
+    return "once" if do in ("crash", "pause") and key == "times" else _WHEN_EMPTY.get(key, "")
 
 
 def rule_of(fields: dict[str, str]) -> Rule:

@@ -9,7 +9,7 @@ from typing import Any
 from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError, describe
 from ...shared.faults.injector import Opposites
-from ...shared.host import monotonic, wall_time
+from ...shared.host import lowered, monotonic, wall_time
 from ...shared.jetstream.broker import OUTAGE, patiently
 from ...shared.jetstream.nats_client import Incoming
 from ...shared.jetstream.pull import RENEW_S
@@ -172,7 +172,7 @@ class Runtime:
                     await asyncio.sleep(_STOP_POLL_S)
 
     async def _process_batches(self) -> None:
-        batch_size, flush_at = self.settings.batch_size, 0.0
+        batch_size, flush_at = lowered(self.settings.batch_size), 0.0
         while True:
             try:
                 messages, results = [], []
@@ -282,6 +282,7 @@ class Runtime:
             batch.changes.message_problems += message_problems + unreadable
             batch.handle(items, part.refusal)
             outgoing = transaction.save(batch.changes)
+            injector.disturb_disk(StoreUnavailable)
             if injector.rules:
                 envelopes.extend(message.envelope() for message in batch.changes.outgoing)
                 injector.crash_point("before-commit", envelopes)

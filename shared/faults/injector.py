@@ -53,6 +53,10 @@ class Injector:
     @property
     def rules(self) -> dict[int, Armed]:
         """The rules in force. They are read when needed, so an idle process does not poll."""
+        self._refresh()
+        return self._rules
+
+    def _refresh(self) -> None:
         if self._board and (now := monotonic()) >= self._fresh_until:
             if (stamp := self._board.plan_stamp()) != self._stamp:
                 self._plan = self._board.plan()
@@ -60,7 +64,6 @@ class Injector:
                     n: a for n, a in self._plan.in_force().items() if not a.rule.is_timed
                 }
             self._stamp, self._fresh_until = stamp, now + REFRESH_S
-        return self._rules
 
     def detour(self, subject: str) -> str:
         return self._plan.detours.get(subject, subject)
@@ -75,7 +78,14 @@ class Injector:
             rule = armed.rule
             applies = rule.point == point and rule.process in (self._process, self._tracer.service)
             if applies and any(self._fire(armed, message) for message in messages):
-                this_host().die()
+                this_host().die() if rule.do == "crash" else this_host().freeze()
+
+    def disturb_disk(self, error: type[Exception]) -> None:
+        """Apply `fail-disk`. Call it within a transaction, with the error that its store raises."""
+        if self._board:
+            self._refresh()
+            if self._process in self._plan.failing_disks:
+                raise error("disk I/O error, injected by a fault")
 
     def disturb_handler(self, message: Envelope) -> None:
         """Apply `raise` and `hang` faults. Call it on the handler's own thread."""

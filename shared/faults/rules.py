@@ -24,7 +24,11 @@ from ..values import Duration, Id, format_duration
 POINTS = ("before-commit", "after-commit", "after-publish", "after-gateway")
 BUCKETS = ("lease", "registry", "snapshots")
 # These strike what the broker stores, and no process.
-STORAGE_FAULTS = ("trim", "reset", "fill", "delete", "repartition")
+STORAGE_FAULTS = ("trim", "reset", "prune", "unpark", "fill", "delete", "repartition")
+BROKER_FAULTS = ("lose-ack", "lose-leader", "lose-tail")
+# These need the model of the broker, the network or the clocks.
+SIMULATED_FAULTS = ("silence", "skew", *BROKER_FAULTS)
+ACKS_LOST_MAX = 1000
 
 _MATCHING = {"on", "saga", "probability", "times"}
 _ON_MESSAGES = _MATCHING | {"at", "for"}
@@ -42,9 +46,19 @@ KEYS: dict[str, tuple[set[str], set[str]]] = {
     "raise": ({"on"}, _ON_MESSAGES),
     "hang": ({"on"}, _ON_MESSAGES | {"by"}),
     "crash": ({"process"}, _MATCHING | {"point", "at", "for"}),
-    "pause": ({"process"}, {"at", "for"}),
+    "pause": ({"process"}, _MATCHING | {"point", "at", "for"}),
     "partition": ({"process"}, {"at", "for"}),
     "wipe": ({"process"}, {"type", "at", "for"}),
+    "restore": ({"process", "by"}, {"at", "for"}),
+    "fail-disk": ({"process"}, {"at", "for"}),
+    "deploy": (set(), {"at"}),
+    "silence": ({"process"}, {"at", "for"}),
+    "skew": ({"process", "by"}, {"at", "for"}),
+    "lose-ack": (set(), {"times", "at"}),
+    "lose-leader": (set(), {"at", "for"}),
+    "lose-tail": ({"by"}, {"at", "for"}),
+    "prune": (set(), {"type", "at"}),
+    "unpark": (set(), {"type", "at"}),
     "trim": (set(), {"type", "at"}),
     "reset": (set(), {"type", "back", "at"}),
     "fill": ({"stream"}, {"at", "for"}),
@@ -147,15 +161,21 @@ class Rule(BaseModel):
         if self.bucket == "registry" and self.type:
             raise ValueError("all saga types share the registry, so it takes no `type`")
         if self.point and "at" in self.model_fields_set:
-            raise ValueError("a crash happens at a `point` or `at` a time, not both")
-        if self.do == "crash" and self.is_timed and (extra := _MATCHING & self.model_fields_set):
+            raise ValueError(f"a {self.do} happens at a `point` or `at` a time, not both")
+        if self.process and self.is_timed and (extra := _MATCHING & self.model_fields_set):
             raise ValueError(f"`{min(extra)}` needs a `point`")
+        if self.do == "lose-ack" and (self.times or 1) > ACKS_LOST_MAX:
+            raise ValueError(f"`times` is at most {ACKS_LOST_MAX:,} for lose-ack")
+        if self.do == "restore" and self.by > self.at:
+            raise ValueError("the backup is made `by` before `at`, so `by` cannot be the longer")
         return self
 
     @property
     def is_timed(self) -> bool:
         """Whether the supervisor injects it at a set time. Processes inject the other faults."""
-        return self.do in STORAGE_FAULTS or (self.process is not None and self.point is None)
+        if self.process:
+            return self.point is None
+        return self.do in (*STORAGE_FAULTS, *BROKER_FAULTS, "deploy")
 
     @property
     def has_window(self) -> bool:
@@ -236,6 +256,10 @@ class FaultPlan(BaseModel):
     numbers_used: int = 0
     # While a rule is in force, what is addressed to one of these subjects goes to the other.
     detours: dict[str, str] = {}
+    # The processes whose writes fail at present.
+    failing_disks: list[str] = []
+    # A coordinator that starts now raises the version of each saga class by so much.
+    versions_raised: int = 0
 
     def in_force(self) -> dict[int, Armed]:
         return {armed.number: armed for armed in self.rules if not armed.healed}

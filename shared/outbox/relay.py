@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from nats.aio.msg import Msg
 
 from ..alarm import Alarm
-from ..host import monotonic
+from ..host import lowered, monotonic
 from ..ids import random_hex
 from ..jetstream.broker import OUTAGE, Broker
 from ..jetstream.nats_client import encode_headers
@@ -231,7 +231,7 @@ class Relay:
                 while self._due and client.is_connected:
                     destination = self._due.pop(next(iter(self._due)))
                     for _ in range(IN_FLIGHT_MAX):  # Then it is another subject's turn.
-                        has_room = destination.in_flight < IN_FLIGHT_MAX
+                        has_room = destination.in_flight < lowered(IN_FLIGHT_MAX)
                         if not (has_room and destination.ready and client.is_connected):
                             break  # An answer or a reconnection wakes it again.
                         if batch := self._next_batch(destination):

@@ -78,6 +78,13 @@ class NatsServer:
         for consumer in self._jetstream.consumers[stream].values():
             consumer.forget_lost_tail()
 
+    def lose_writes_since(self, time_ns: int) -> None:
+        """Likewise for every stream, as when the server does not sync each write."""
+        for name, stream in self._jetstream.streams.items():
+            lost = [at for at, message in stream.messages.items() if message.time_ns > time_ns]
+            if lost:
+                self.lose_tail(name, stream.last - min(lost) + 1)
+
     def _set_leader(self, has_leader: bool) -> None:
         self._has_leader = has_leader
         if self._loop:  # The consumers' timers must be set in the server's own process.

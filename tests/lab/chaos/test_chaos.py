@@ -1,6 +1,5 @@
 """Chaos schedules for a user's own app, and many seeds in one command."""
 
-import hashlib
 import tomllib
 from xml.etree import ElementTree
 
@@ -17,6 +16,7 @@ from sagalab.lab.scenarios.replayable import keep_settings
 from sagalab.lab.scenarios.scenario import Scenario, load_scenario
 from sagalab.lab.scenarios.spec import build_spec
 from sagalab.shared import SagalabError, Settings
+from sagalab.shared.faults.rules import KEYS
 
 
 def settings_for(app, **more):
@@ -88,14 +88,29 @@ def test_an_app_that_only_replaces_shipped_parts_keeps_the_shipped_schedule():
         assert has_own_sagas(load_app(settings_for(app))) == is_own
 
 
-def test_a_seed_keeps_the_rules_that_it_had():
-    every = [
-        rule
-        for seed in range(20)
-        for rule in schedule(load_app(Settings()), seed, purchases=300).fault
-    ]
-    rules = "\n".join(str(rule) for rule in every if rule.do != "repartition")
-    assert hashlib.sha256(rules.encode()).hexdigest()[:16] == "48212e8324cffe53"
+def test_a_simulated_schedule_keeps_timers_real_and_draws_every_kind_of_fault():
+    scenarios = [drawn("rentals:app", seed, sagas=4, is_simulated=True) for seed in range(60)]
+
+    for scenario in scenarios:
+        build_spec(scenario, settings_for("rentals:app"), simulated=True)
+        assert not {"timer.*", "tab.reminder"} & scenario.timing.deadlines().keys()
+    rules = [rule for scenario in scenarios for rule in scenario.fault]
+    assert KEYS.keys() - {rule.do for rule in rules} == {"contradict"}
+    assert any(rule.at > 14 * 86400 for rule in rules), "some strike when the timers run out"
+    assert any(scenario.simulation.limits for scenario in scenarios)
+
+
+def test_the_known_limits_are_drawn_only_when_asked_for():
+    def met(**more):
+        found = set()
+        for seed in range(100):
+            scenario = drawn("trip:app", seed, is_simulated=True, **more)
+            kinds = {rule.do for rule in scenario.fault}
+            found |= kinds & {"reset", "restore"} if "deploy" in kinds else set()
+            found |= kinds & {"lose-tail"} if scenario.processes.has_followers else set()
+        return found
+
+    assert (met(), met(all_faults=True)) == (set(), {"reset", "restore", "lose-tail"})
 
 
 def test_purchases_and_an_apps_own_sagas_meet_the_same_kinds_of_fault():

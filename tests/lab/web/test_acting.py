@@ -17,7 +17,7 @@ from sagalab.coordinator.storage import queries
 from sagalab.lab.scenarios.idle import wait_until_idle
 from sagalab.shared import SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested
-from sagalab.shared.faults.rules import KEYS
+from sagalab.shared.faults.rules import KEYS, SIMULATED_FAULTS
 from sagalab.shared.partitions import partition_of
 
 # Each of the nine cases that fails may wait for as long as the tests' patience lasts.
@@ -212,6 +212,8 @@ async def check_the_fault_form(lab, page, http):
     await page.goto("/")
     form = page.locator("form", has=page.locator("#fault-do"))
     for kind, (needs, takes) in KEYS.items():
+        if kind in SIMULATED_FAULTS:
+            continue
         await page.locator("#fault-do").select_option(kind)
         fields = await form.evaluate("form => Object.fromEntries(new FormData(form))")
         assert fields.keys() == {"do", *needs, *takes}

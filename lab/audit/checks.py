@@ -1,0 +1,178 @@
+"""What a run must keep to besides the audit, which sees only the effects that stand at its end.
+
+Retries and timeouts mend many of the engine's faults before any ledger shows them. These checks
+compare the stored histories with what a witness saw during the run, and with the faults that fired.
+"""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ...coordinator import Verdict
+from ...coordinator.workflows.business_keys import CLAIM
+from ...coordinator.workflows.calls import CallKind
+from ...services.protocol.transitions import NEVER_RECEIVED
+from ...shared.faults.board import Firing
+from ...shared.values import Json
+from ...shared.wire.messages import INQUIRE, saga_addressed, split_operation_id
+from ..reading.view import LabView, SagaDetails
+from .followers import differences
+from .reading import read_claims
+from .tables import SagaKey
+from .witness import Witness
+
+# The count in a result. A run is checked if its scenario expects a value of it.
+FAILED_CHECKS = "failed_checks"
+
+NEVER_IDLE = "the lab never becomes idle"
+CHANGED = "a settled saga has changed"
+FOLLOWER_DIFFERS = "a follower differs from its holder"
+MESSAGE_LOST = "an accepted message is neither read nor shown as unread"
+NO_CAUSE = "a saga is cancelled without a cause"
+COMMAND_LOST = "a command was decided and never sent"
+KEY_KEPT = "a settled saga keeps a business key"
+TRACEBACK = "a process has ended on a traceback"
+
+# For so long after an outage, a takeover or a back-off may still delay a command.
+_AFTERMATH_S = 10.0
+# These strike at one saga's message, and stop a whole process or saga type.
+_HOLDING_UP_OTHERS = ("crash", "pause", "raise", "hang")
+
+Sagas = Mapping[SagaKey, SagaDetails]
+
+
+class FailedCheck(NamedTuple):
+    check: str
+    saga: str | None
+    detail: str
+
+
+async def check_run(view: LabView, witness: Witness, *, is_idle: bool) -> Json:
+    """A part of the run's result. The lab must have stopped."""
+    sagas = {
+        (saga_type, saga_id): saga
+        for saga_type in view.saga_types
+        for saga_id in (await read_claims(view, saga_type, with_commands=False))["sagas"]
+        if (saga := await view.saga(saga_type, saga_id))
+    }
+    firings = view.firings()
+    failed = [FailedCheck(TRACEBACK, None, f"{name}: {line}") for name, line in witness.tracebacks]
+    failed += changed_endings(sagas, witness, firings)
+    for saga_id, detail in await asyncio.to_thread(lambda: [*differences(view.directory)]):
+        failed.append(FailedCheck(FOLLOWER_DIFFERS, saga_id, detail))
+    failed += cancelled_without_cause(sagas, firings)
+    if is_idle:  # Otherwise what seems lost may be on its way.
+        failed += lost_messages(sagas, witness)
+        failed += lost_commands(sagas, witness, firings, view.participants)
+        failed += await _kept_keys(view, sagas)
+    elif all(saga["archived"] for saga in sagas.values()):
+        failed.append(FailedCheck(NEVER_IDLE, None, "every saga has settled, and work is left"))
+    sent = {kind for _, kind in (*witness.commands, *_decided(sagas, view.participants))}
+    operations = view.app.operations(view.saga_types)
+    return {
+        "checks": [one._asdict() for one in failed],
+        FAILED_CHECKS: len(failed),
+        "never_sent": sorted({kind for one in operations for kind in one.commands} - sent),
+    }
+
+
+def changed_endings(
+    sagas: Sagas, witness: Witness, firings: Sequence[Firing]
+) -> Iterator[FailedCheck]:
+    """A reset gives the same endings again, unless a deploy has changed the code."""
+    if {"reset", "deploy"} <= {firing.do for firing in firings}:
+        return
+    for key, (first, *later) in witness.endings.items():
+        saga = sagas.get(key)
+        if not (saga and saga["conflict"]):
+            for status in (*later, saga["status"] if saga else "missing"):
+                if status != first:
+                    yield FailedCheck(CHANGED, key[1], f"it was {first}, and then {status}")
+                    break
+
+
+def cancelled_without_cause(sagas: Sagas, firings: Sequence[Firing]) -> Iterator[FailedCheck]:
+    """A cancel, a refusal and an `Abort` are causes in themselves. A command that has not arrived
+    by its timeout is not: some fault must have kept it back.
+    """
+    struck = {firing.saga for firing in firings}
+    # The entry that ends a firing replaces that of its start.
+    outages = {
+        (one.number, one.time_us): (one.time_us / 1e6, (one.ended_us or math.inf) / 1e6)
+        for one in firings
+        if not one.saga or one.do in _HOLDING_UP_OTHERS
+    }.values()
+    for (_, saga_id), saga in sagas.items():
+        history = saga["history"]
+        fenced = next((row for row in history if NEVER_RECEIVED in row["note"]), None)
+        if saga["status"] != "cancelled" or not fenced:
+            continue
+        has_timed_out = any(row["event"].startswith("timeout") for row in history)
+        was_asked_to = any(row["event"].endswith("cancel") for row in history)
+        receivers = {saga_addressed(sent["to"]) for row in history for sent in row["sent"]}
+        is_struck = not struck.isdisjoint({saga_id, *(one[1] for one in receivers if one)})
+        began_s, fenced_s = history[0]["time"] - _AFTERMATH_S, fenced["committed"]
+        is_in_outage = any(start_s <= fenced_s and began_s <= end_s for start_s, end_s in outages)
+        if has_timed_out and not (was_asked_to or is_struck or is_in_outage):
+            detail = f"{fenced['operation_id']} was never received, and no fault struck it"
+            yield FailedCheck(NO_CAUSE, saga_id, detail)
+
+
+def lost_messages(sagas: Sagas, witness: Witness) -> Iterator[FailedCheck]:
+    for key, accepted in witness.accepted.items():
+        if not accepted or not (saga := sagas.get(key)) or saga["state"] is None:
+            continue  # The audit reports a saga that is missing, and a pruned one shows nothing.
+        if workflow := saga["workflow"]:
+            if any(call["kind"] == CallKind.LATEST for call in workflow["calls"]):
+                # A message that `latest` has returned or passed over counts as read.
+                shown = len(saga["state"].get("received", ()))
+            else:
+                calls = saga["state"].get("calls", {}).values()
+                waits = [call for call in calls if call.get("kind") == CallKind.RECEIVE]
+                read = sum(call.get("answer") is not None and "order" in call for call in waits)
+                shown = read + len(workflow["never_read"])
+        else:
+            shown = sum(row["verdict"] == Verdict.APPLIED for row in saga["history"][1:])
+        if shown < accepted:
+            yield FailedCheck(MESSAGE_LOST, key[1], f"it accepted {accepted}, and shows {shown}")
+
+
+def lost_commands(
+    sagas: Sagas, witness: Witness, firings: Sequence[Firing], participants: Sequence[str]
+) -> Iterator[FailedCheck]:
+    if not witness.has_heard_all:
+        return
+    dropped = Counter((firing.saga, firing.message) for firing in firings if firing.do == "drop")
+    missing = _decided(sagas, participants) - witness.commands - dropped
+    for (saga_id, kind), count in missing.items():
+        yield FailedCheck(COMMAND_LOST, saga_id, f"{count} of {kind} never reached the broker")
+
+
+def _decided(sagas: Sagas, participants: Sequence[str]) -> Counter[tuple[str, str]]:
+    return Counter(
+        (saga_id, sent["type"])
+        for (_, saga_id), saga in sagas.items()
+        for row in saga["history"]
+        for sent in row["sent"]
+        if sent["to"] in participants and sent["type"] != INQUIRE
+    )
+
+
+async def _kept_keys(view: LabView, sagas: Sagas) -> list[FailedCheck]:
+    keys = {
+        saga_addressed(sent["to"]): None
+        for saga in sagas.values()
+        for row in saga["history"]
+        for sent in row["sent"]
+        if sent["type"] == CLAIM.name
+    }
+    failed = []
+    for address in filter(None, keys):
+        key = await view.saga(*address)
+        if claim := key and key["state"] and key["state"].get("owner"):
+            saga_type, saga_id, _ = split_operation_id(claim)
+            if (owner := sagas.get((saga_type, saga_id))) and owner["archived"]:
+                failed.append(FailedCheck(KEY_KEPT, saga_id, f"it still holds {address[1]}"))
+    return failed

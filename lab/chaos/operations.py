@@ -1,0 +1,51 @@
+"""Draws what befalls a deployment in the course of its life: deploys, repairs and lost disks."""
+
+from collections.abc import Iterator
+from random import Random
+
+from ...shared.values import Json
+from ..scenarios.scenario import Scenario
+from .faults import Targets
+from .workload import ms
+
+
+def draw_operations(scenario: Scenario, targets: Targets, stream_s: float) -> list[Json]:
+    dice = Random(f"operations {scenario.seed}")
+    # They go on after the last start, since some matter only to sagas that have settled.
+    end_s = stream_s + 0.4
+    processes = ("coordinator", "coordinator", *targets.participants)
+
+    def now_and_then(share: float, do: str, **keys: object) -> Iterator[Json]:
+        at = ms(dice.uniform(0.2, end_s))
+        if dice.random() < share:
+            yield {"do": do, "at": at, **keys}
+
+    def lasting() -> Json:
+        return {"for": ms(dice.uniform(0.1, 2))}
+
+    faults = [
+        *now_and_then(1 if scenario.next_app else 0.3, "deploy"),
+        *now_and_then(0.25, "prune", type=dice.choice(targets.saga_types)),
+        *now_and_then(0.15, "wipe", process="coordinator", **lasting()),
+        *now_and_then(0.3, "fail-disk", process=dice.choice(processes), **lasting()),
+    ]
+    if dice.random() < 0.25:
+        backup_s, restore_s = sorted(dice.uniform(0.2, end_s) for _ in range(2))
+        times = {"at": ms(restore_s), "by": ms(restore_s - backup_s)}
+        faults.append({"do": "restore", "process": "coordinator", **times, **lasting()})
+    if scenario.on_error == "park" and dice.random() < 0.5:
+        # A bug that parks every saga which meets it, until it is fixed.
+        on, fixed_s = dice.choice(targets.events), dice.uniform(0.5, stream_s)
+        faults.append({"do": "raise", "on": on, "for": ms(fixed_s)})
+        faults += [{"do": "unpark", "type": one, "at": ms(fixed_s)} for one in targets.saga_types]
+    if dice.random() < 0.4:
+        # It wakes with a commit or a sending half done, after another node has taken over.
+        point = dice.choice(("before-commit", "after-commit", "after-publish"))
+        frozen = {"point": point, "for": ms(scenario.timing.lease * dice.uniform(1, 2.5))}
+        share = min(1.0, round(1 / targets.saga_count, 6))
+        faults.append({"do": "pause", "process": "coordinator", "probability": share, **frozen})
+    if dice.random() < 0.4:
+        # Copies that come when their saga is long gone, and its keys have been used again.
+        late = {"by": ms(dice.uniform(1, stream_s)), "probability": 0.3}
+        faults.append({"do": "duplicate", "on": dice.choice(("*", *targets.messages)), **late})
+    return faults

@@ -1,0 +1,94 @@
+"""Each of a run's further checks is shown a fault that the audit cannot see."""
+
+import asyncio
+
+import pytest
+from harness import TESTS
+
+from sagalab.coordinator.cluster.holder import Holder
+from sagalab.coordinator.cluster.outbox import Outbox
+from sagalab.coordinator.workflows.business_keys import BusinessKey
+from sagalab.coordinator.workflows.state import WorkflowState
+from sagalab.lab.audit import checks
+from sagalab.lab.directory import LabDirectory
+from sagalab.lab.scenarios.scenario import Scenario
+from sagalab.lab.scenarios.spec import build_spec
+from sagalab.lab.shrinking.failure import RunFailure, read_failures
+from sagalab.lab.simulation.playing import play_simulated
+from sagalab.shared import Settings
+
+BOOKING = {"app": "studios:app", "start": [{"type": "booking", "data": {"studio": "a"}}]}
+ARRIVAL = {"saga": "booking-1", "message": "arrived", "at": "500ms"}
+RAFFLE = {"app": "raffles:app", "start": [{"type": "raffle"}], "timing": {"heal_at": "3s"}}
+
+
+@pytest.fixture
+def failures(tmp_path):
+    """The checks that a scenario fails, as shrinking tells them apart."""
+
+    def play(**tables):
+        scenario = Scenario.parse({"expect": {"failed_checks": 0}} | tables)
+        spec = build_spec(scenario, Settings(app_dir=TESTS / "apps"), simulated=True)
+        result = play_simulated(spec, LabDirectory(tmp_path / str(len([*tmp_path.iterdir()]))))
+        assert result["audit"]["verdict"] == "pass"
+        found = asyncio.run(read_failures(result))
+        assert [*found] == [RunFailure("check", one.subject) for one in found]
+        return {one.subject for one in found}
+
+    return play
+
+
+def test_a_lost_command_needs_a_fault_that_explains_it(failures, monkeypatch):
+    assert failures(fault=[{"do": "drop", "on": "charge"}]) == set()
+
+    submit = Outbox.submit
+
+    def forgetful(self, committed):
+        submit(self, [one for one in committed if one.envelope().type != "charge"])
+
+    monkeypatch.setattr(Outbox, "submit", forgetful)
+    assert failures() == {checks.NO_CAUSE, checks.COMMAND_LOST}
+
+
+def test_a_handler_that_is_not_pure_changes_an_ending_and_parts_a_follower(failures):
+    assert failures(**RAFFLE) == set()
+    wipe = {"do": "wipe", "process": "coordinator", "at": "200ms"}
+    assert failures(**RAFFLE, fault=[wipe]) == {checks.CHANGED}
+    followed = {"coordinators": 2, "stores": "separate"}
+    assert checks.FOLLOWER_DIFFERS in failures(**RAFFLE, processes=followed)
+
+
+def test_a_message_that_is_never_read_must_be_shown(failures, monkeypatch):
+    tables = BOOKING | {"send": [ARRIVAL, ARRIVAL]}
+    assert failures(**tables) == set()
+    monkeypatch.setattr(WorkflowState, "never_read", lambda self: [])
+    assert failures(**tables) == {checks.MESSAGE_LOST}
+
+
+def test_a_settled_saga_must_have_given_up_its_key(failures, monkeypatch):
+    release = BusinessKey._on_release
+
+    def in_name_only(self, event, ctx):
+        owner, verdict = self.owner, release(self, event, ctx)
+        self.owner = owner
+        return verdict
+
+    monkeypatch.setattr(BusinessKey, "_on_release", in_name_only)
+    assert failures(**BOOKING, send=[ARRIVAL]) == {checks.KEY_KEPT}
+
+
+def test_a_traceback_counts_although_the_restart_mends_all(failures, monkeypatch):
+    on_commit, errors = Holder._on_commit, [KeyError("once")]
+
+    def raising_once(self, entries, *others):
+        if entries and errors:
+            raise errors.pop()
+        on_commit(self, entries, *others)
+
+    monkeypatch.setattr(Holder, "_on_commit", raising_once)
+    assert failures() == {checks.TRACEBACK}
+
+
+def test_work_must_end_once_every_saga_has_settled(failures):
+    copy = {"do": "duplicate", "on": "charge", "by": "1h"}
+    assert failures(fault=[copy], timing={"run_for": "2s"}) == {checks.NEVER_IDLE}
