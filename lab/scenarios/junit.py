@@ -12,6 +12,10 @@ def write_junit(path: Path, scenario: Scenario, result: dict[str, Any]) -> None:
     expect = scenario.expect
     checks = [*(expect.model_extra or {}), *expect.statuses, "audit"]
     unmet = {line.rpartition(": expected ")[0]: line for line in result["unmet"]}
+    if "difference" in result:
+        checks.append("repeats")
+        if difference := result["difference"]:
+            unmet["repeats"] = f"a second run differs, first on {difference['subject']}"
     totals = {"tests": len(checks), "failures": len(unmet), "time": result["seconds"]}
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(

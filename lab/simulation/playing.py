@@ -23,6 +23,7 @@ from ..processes import SIMULATION
 from ..processes.fork_server import fork
 from ..processes.supervisor import watched_group
 from ..scenarios.play import OnProgress, play
+from ..scenarios.replayable import check_runs_start_empty
 from ..scenarios.scenario import Scenario
 from ..scenarios.spec import LabSpec, build_spec
 from .differences import first_difference
@@ -58,6 +59,7 @@ async def play_twice(spec: LabSpec, directory: LabDirectory) -> Json:
 
     The second is in another directory and under another hash seed, and is not kept.
     """
+    check_runs_start_empty(spec.settings, "--check")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         ours, theirs = scratch / "first", scratch / "second"

@@ -41,8 +41,9 @@ async def test_seeds_repeat_in_another_directory_and_under_another_hash_seed(sim
 
 
 @pytest.mark.parametrize("deed", ["id", "set"])
-async def test_the_check_names_the_first_message_that_differs(run, deed):
-    ran = await run(errand(deed), "--check")
+async def test_the_check_names_the_first_message_that_differs(run, deed, tmp_path):
+    ran = await run(errand(deed), "--check", "--junit", "checks.xml")
+    assert "a second run differs" in (tmp_path / "checks.xml").read_text()
     assert ran.code == 1
     assert "A second run differs" in ran.out
     assert "on sagalab.log.errand" in ran.out
