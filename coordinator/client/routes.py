@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from ...shared.host import monotonic
+from ...shared.host import wall_time
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.registry import CHECK_S, Registry, read_entries
 from ...shared.partitions import partition_of
@@ -17,14 +17,19 @@ class Routes:
         self._registry = Registry()
         self._first_read: asyncio.Task[None] | None = None
         self._reading: asyncio.Task[None] | None = None
-        self._read_again_at = 0.0
+        self._read_at = 0.0
 
     async def log_of(self, saga_type: str, saga_id: str) -> str:
-        """Only a client's first messages wait for the registry, and not for long."""
-        if monotonic() >= self._read_again_at:
-            self._read_again_at = monotonic() + CHECK_S
+        """Only the first messages after a quiet spell wait for the registry, and not for long.
+
+        What the client knew before it may be hours old, and a forwarded message can be overtaken.
+        """
+        # The monotonic clock stands still while a machine is suspended, or a simulation leaps.
+        if (age_s := abs(wall_time() - self._read_at)) >= CHECK_S:
+            self._read_at = wall_time()
             self._reading = asyncio.create_task(self._read())
-            self._first_read = self._first_read or self._reading
+            if age_s > 2 * CHECK_S:
+                self._first_read = self._reading
         if self._first_read and not self._first_read.done():
             await asyncio.wait([self._first_read])
         known = self._registry.sagas.get(saga_type)
