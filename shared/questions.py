@@ -70,6 +70,8 @@ class ProcessStatus(SenderStatus):
     """Of a participant's process, or of the lab's proxy for it, which has no store."""
 
     under_way: int
+    # How many of those are in a call to a provider at this moment.
+    calling: int
     last_reply: float | None
     store: str | None
 

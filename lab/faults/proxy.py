@@ -57,7 +57,7 @@ class FaultProxy:
 
     async def status(self, question: str, arguments: dict[str, Any]) -> ProcessStatus:
         sending, under_way = self._outwards.status(), self._inwards.backlog
-        return {**sending, "under_way": under_way, "last_reply": None, "store": None}
+        return {**sending, "under_way": under_way, "calling": 0, "last_reply": None, "store": None}
 
     async def _take(self, queue: WorkQueue, alarm: Alarm) -> None:
         while True:

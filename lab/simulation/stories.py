@@ -22,14 +22,13 @@ from ...shared.host import monotonic, wall_time
 from ..app import load_app
 from ..directory import LabDirectory
 from ..reading.view import LabView
-from ..scenarios.launch import RunningLab, launch
+from ..scenarios.launch import launch
 from ..scenarios.scenario import Scenario
-from ..scenarios.spec import build_spec
 from ..status.status import status
 from .app_errors import AppErrors
 from .errors import SimulationError
 from .machine import SimulatedMachine
-from .story_lab import Parts, SimulatedLab, seconds_of
+from .story_lab import Parts, SimulatedLab, seconds_of, spec_of
 from .world import BEGINS, World, where_it_waits
 
 T = TypeVar("T")
@@ -78,9 +77,7 @@ def simulate(
         stack.enter_context(patch.dict(os.environ, own, clear=True))
         given = _settings(settings or {})
         loaded = load_app(given, app)
-        if not loaded.default_sagas:
-            raise SagalabError("the app holds no saga: give a list of sagas and participants")
-        spec = build_spec(scenario, given, persistent=True, simulated=True, app=loaded)
+        spec = spec_of(scenario, given, loaded)
         place = LabDirectory(Path(directory or stack.enter_context(tempfile.TemporaryDirectory())))
         if place.is_lab:
             raise SagalabError(f"{place.path} holds a lab already; a story needs a fresh directory")
@@ -89,14 +86,14 @@ def simulate(
 
         async def main() -> T:
             async with launch(spec, place, machine) as running:
-                lab = SimulatedLab(machine, running)
-                errors = AppErrors(machine.world)
+                errors = AppErrors(machine.world, running.view, are_expected=expects_errors)
+                lab = SimulatedLab(machine, running, errors)
                 logging.getLogger().addHandler(errors)  # The machine restores the handlers.
                 if not inspect.iscoroutine(telling := story(lab)):
                     raise SagalabError("the story must be an async function: write `async def`")
                 task: asyncio.Task[T] = asyncio.create_task(telling)
                 try:
-                    await _watch(task, lab, running, errors, patience_s, expects_errors)
+                    await _watch(task, lab, running.view, errors, patience_s)
                 finally:
                     task.cancel()
                 return task.result()
@@ -118,22 +115,19 @@ def _settings(given: Mapping[str, Any]) -> Settings:
 async def _watch(
     story: asyncio.Task[Any],
     lab: SimulatedLab,
-    running: RunningLab,
+    view: LabView,
     errors: AppErrors,
     patience_s: float,
-    expects_errors: bool,
 ) -> None:
     """Until the story ends, unless the app fails first or the story waits too long."""
     while not story.done():
         await asyncio.wait([story], timeout=_CHECK_EVERY_S)
-        if not expects_errors:
-            await errors.check(running.view)
+        await errors.check()
         if not story.done() and monotonic() - lab.advanced_at > patience_s:
             lines = [f"the story still waits in {where_it_waits(story)}."]
-            lines += await _what_to_expect(running.view)
-            lines += [f"The last warning was from {errors.last_warning}."] * bool(
-                errors.last_warning
-            )
+            lines += await _what_to_expect(view)
+            if errors.last_warning:
+                lines.append(f"The last warning was from {errors.last_warning}.")
             lines.append(
                 f"Outside `lab.advance`, a story has {timedelta(seconds=patience_s)} of virtual "
                 'time: call `await lab.advance("30d")` for a long wait, or give more `patience`.'

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from ...coordinator import Client, Saga
 from ...services import Participant
+from ...shared import Settings
 from ...shared.errors import SagalabError, describe, explain, suggest
 from ...shared.faults.rules import Rule
 from ...shared.host import monotonic, wall_time
@@ -20,7 +21,9 @@ from ..audit.rules import AuditResult, audit
 from ..faults.arming import add_fault, release_faults
 from ..processes.supervisor import Child
 from ..scenarios.launch import READY_S_MAX, RunningLab, children_of, wait_ready
-from ..scenarios.spec import build_spec
+from ..scenarios.scenario import Scenario
+from ..scenarios.spec import LabSpec, build_spec
+from .app_errors import AppErrors
 from .machine import SimulatedMachine
 from .waiting import Calendar
 
@@ -28,12 +31,13 @@ Parts = Sequence[type[Saga] | Participant]
 
 
 class SimulatedLab:
-    def __init__(self, machine: SimulatedMachine, lab: RunningLab) -> None:
+    def __init__(self, machine: SimulatedMachine, lab: RunningLab, errors: AppErrors) -> None:
         self.client: Client = lab.client
         # By the monotonic clock: when the story was last seen in `advance`.
         self.advanced_at = monotonic()
         self._machine = machine
         self._lab = lab
+        self._errors = errors
         self._spec = lab.spec
 
     @property
@@ -50,6 +54,7 @@ class SimulatedLab:
             await Calendar(self._machine.world.scheduler, self._lab.view).advance(seconds)
         finally:
             self.advanced_at = monotonic()
+        await self._errors.check()
 
     async def audit(self) -> AuditResult:
         """The JSON of `sagalab audit`."""
@@ -92,7 +97,8 @@ class SimulatedLab:
             update={"options": old.scenario.options | dict(options or {})}
         )
         merged = _overlaid(old.app, load_app(old.given, app))
-        spec = build_spec(scenario, old.given, persistent=True, simulated=True, app=merged)
+        spec = spec_of(scenario, old.given, merged)
+        await self._errors.check()
         await lab.supervisor.stop([*old.coordinators, *old.participants])
 
         self._spec, self._machine.app = spec, spec.app
@@ -140,6 +146,19 @@ class SimulatedLab:
                         raise SagalabError(f"{process.name} did not start: {cause}") from error
         finally:
             ready.cancel()
+
+
+def spec_of(scenario: Scenario, settings: Settings, app: App) -> LabSpec:
+    if not app.default_sagas:
+        raise SagalabError("the app holds no saga: give a list of sagas and participants")
+    spec = build_spec(scenario, settings, persistent=True, simulated=True, app=app)
+    for operation in app.operations(spec.saga_types):
+        if operation.name not in app.participants[operation.participant].handlers:
+            raise SagalabError(
+                f"{operation.participant} has no handler for {operation.name}: "
+                "add the participant that serves it to the app"
+            )
+    return spec
 
 
 def seconds_of(name: str, duration: str | timedelta) -> float:

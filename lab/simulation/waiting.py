@@ -122,7 +122,9 @@ class Calendar:
     async def _look_at_saga(self, name: str) -> _Look:
         broker = self._view.client.broker
         holder = await holder_status(broker, name)
-        due_s = await ask(broker, broker.names.ask_saga(name), queries.next_due(), timeout_s=1)
+        # A firing that a fault keeps back is due every second, and nothing comes of that.
+        question = queries.next_due(with_fired=not (holder["unsent"] or holder["held"]))
+        due_s = await ask(broker, broker.names.ask_saga(name), question, timeout_s=1)
         if holder["stall"] or not holder["driving"]:
             return _Look("held up")
         if due_s and due_s <= wall_time():
@@ -137,6 +139,8 @@ class Calendar:
         queues = (broker.names.commands(name), broker.names.inquiries(name))
         counts = [(await queue_depth(broker, queue))[0] for queue in queues]
         process = await process_status(broker, name)
+        if process["calling"]:  # A call is never stuck, since `call_timeout` ends it.
+            return _Look(monotonic())
         counts += [process["under_way"], process["unsent"]]
         return _Look(any(counts) and tuple(counts))
 

@@ -132,6 +132,7 @@ class Runtime:
         return {
             **sending,
             "under_way": len(self.calls) + len(self._results) + self._is_committing + unrecorded,
+            "calling": self.calls.calling,
             "last_reply": self._last_reply,
             "problem": "; also, ".join(str(problem) for problem in problems if problem) or None,
             "store": self._store.identity,

@@ -89,10 +89,16 @@ def armed(db: sqlite3.Connection, *, name: str) -> bool:
 
 
 @query(merging.earliest)
-def next_due(db: sqlite3.Connection) -> float | None:
-    """When the next deadline of a saga that is not parked is due, on the broker's clock."""
-    query = "SELECT min(due_us) / 1e6 FROM deadlines WHERE saga NOT IN (SELECT saga FROM parked)"
-    due: float | None = db.execute(query).fetchone()[0]
+def next_due(db: sqlite3.Connection, *, with_fired: bool = True) -> float | None:
+    """When the next deadline of a saga that is not parked is due, on the broker's clock.
+
+    One that has fired is due again, in case its record is lost.
+    """
+    query = """
+        SELECT min(due_us) / 1e6 FROM deadlines
+        WHERE saga NOT IN (SELECT saga FROM parked) AND (? OR firings = 0)
+    """
+    due: float | None = db.execute(query, (with_fired,)).fetchone()[0]
     return due
 
 
