@@ -1,5 +1,4 @@
 import asyncio
-import itertools
 import json
 import os
 import secrets
@@ -13,15 +12,14 @@ import pytest
 from postgres import postgres  # noqa: F401 (a fixture)
 from pydantic import SecretStr
 from servers import nats_version, newest_server, pytest_generate_tests  # noqa: F401 (for pytest)
+from simulated import pytest_collection_modifyitems  # noqa: F401 (for pytest)
 
 from sagalab.lab.directory import LabDirectory
 from sagalab.lab.processes.brokers import Brokers, url_of
 from sagalab.lab.processes.cluster import wait_for_cluster
 from sagalab.lab.processes.ports import reserved_port
 from sagalab.lab.processes.supervisor import Child, supervising
-from sagalab.lab.scenarios.launch import READY_S_MAX, launch
-from sagalab.lab.scenarios.scenario import Scenario
-from sagalab.lab.scenarios.spec import build_spec
+from sagalab.lab.scenarios.launch import READY_S_MAX
 from sagalab.shared import Settings
 
 
@@ -37,22 +35,11 @@ async def lab(tmp_path):
 
     It starts no saga. Only purchase and its participants run, unless `start` or `app` (a module
     in tests/apps) brings others. A purchase waits a minute for its outcomes unless told otherwise,
-    so that a busy machine times nothing out.
+    so that a busy machine times nothing out. In a test that is marked `simulated`, the one lab that
+    it may start is simulated.
     """
-    numbers = itertools.count(1)
     async with AsyncExitStack() as stack:
-
-        async def start(settings=None, **tables):
-            timing = {} if "app" in tables else {"timeout": "1m", "inquire_after": "200ms"}
-            tables["timing"] = timing | tables.get("timing", {})
-            if "start" not in tables:
-                tables.setdefault("purchases", {"count": 0})
-            given = Settings(**{"app_dir": harness.TESTS / "apps", **(settings or {})})
-            spec = build_spec(Scenario.parse(tables), given)
-            directory = LabDirectory(tmp_path / f"lab-{next(numbers)}")
-            return harness.Lab(await stack.enter_async_context(launch(spec, directory)))
-
-        yield start
+        yield harness.LabStarter(tmp_path, stack)
 
 
 @pytest.fixture

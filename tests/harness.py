@@ -7,7 +7,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,15 +14,19 @@ from forked_command import run_forked
 from nats.js.errors import APIError, NoStreamResponseError
 
 from sagalab.lab.audit.rules import audit
+from sagalab.lab.directory import LabDirectory
 from sagalab.lab.faults import arming
 from sagalab.lab.operating import actions
 from sagalab.lab.scenarios.idle import wait_until_idle
-from sagalab.lab.scenarios.launch import environment_for
+from sagalab.lab.scenarios.launch import environment_for, launch
 from sagalab.lab.scenarios.result import tally
+from sagalab.lab.scenarios.scenario import Scenario
+from sagalab.lab.scenarios.spec import build_spec
 from sagalab.lab.status.status import saga_status
-from sagalab.shared import SagalabError
+from sagalab.shared import SagalabError, Settings
 from sagalab.shared.contracts.purchase import PurchaseRequested
 from sagalab.shared.faults.rules import Rule
+from sagalab.shared.host import monotonic
 
 TESTS = Path(__file__).parent
 REPOSITORY = TESTS.parent
@@ -34,8 +37,8 @@ PATIENCE_S = float(os.environ.get("TEST_PATIENCE_S", 90))
 
 async def until(condition):
     """The first true result of a plain or async function. A `SagalabError` means not yet."""
-    give_up_at, last = time.monotonic() + PATIENCE_S, None
-    while time.monotonic() < give_up_at:
+    give_up_at, last = monotonic() + PATIENCE_S, None
+    while monotonic() < give_up_at:
         try:
             last = condition()
             last = await last if inspect.isawaitable(last) else last
@@ -176,7 +179,28 @@ class Lab:
         changed = environment_for(self.running.settings.model_copy(update=settings))
         names = [f"SAGALAB_{setting.upper()}" for setting in settings]
         child.environment = {**child.environment, **{name: changed[name] for name in names}}
+        child.settings = child.settings and child.settings.model_copy(update=settings)
         await self.running.supervisor.start(child)
 
     def log(self, name):
         return (self.dir / "logs" / f"{name}.log").read_text()
+
+
+class LabStarter:
+    """What the `lab` fixture gives."""
+
+    def __init__(self, root, stack, machine=None, kind=Lab):
+        self.root, self._stack, self._machine, self._kind = root, stack, machine, kind
+        self._started = 0
+
+    async def __call__(self, settings=None, **tables):
+        timing = {} if "app" in tables else {"timeout": "1m", "inquire_after": "200ms"}
+        tables["timing"] = timing | tables.get("timing", {})
+        if "start" not in tables:
+            tables.setdefault("purchases", {"count": 0})
+        given = Settings(**{"app_dir": TESTS / "apps", **(settings or {})})
+        spec = build_spec(Scenario.parse(tables), given, simulated=bool(self._machine))
+        self._started += 1
+        assert self._started == 1 or not self._machine, "a simulated world has one broker"
+        lab = launch(spec, LabDirectory(self.root / f"lab-{self._started}"), self._machine)
+        return self._kind(await self._stack.enter_async_context(lab))

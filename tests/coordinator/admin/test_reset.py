@@ -9,6 +9,7 @@ from sagalab.lab.scenarios.idle import wait_until_idle
 from sagalab.shared import SagalabError
 
 
+@pytest.mark.simulated
 async def test_a_reset_gives_the_same_states_and_no_new_effect(lab):
     faults = [
         {"do": "hold", "on": "payment.succeeded", "until": "timeout", "probability": 0.3},
@@ -37,6 +38,7 @@ async def test_a_reset_gives_the_same_states_and_no_new_effect(lab):
     assert lab.children["coordinator-1"].restarts == 0
 
 
+@pytest.mark.simulated
 async def test_a_reset_that_changes_an_ending_shows_it_and_needs_force(lab):
     lab = await lab()
     await lab.purchase(2)
@@ -58,6 +60,7 @@ async def test_a_reset_that_changes_an_ending_shows_it_and_needs_force(lab):
     assert (await lab.settle())["verdict"] == "fail", "the audit sees what the reset made up"
 
 
+@pytest.mark.simulated
 async def test_a_reset_does_not_repeat_a_refund_that_was_made_by_hand(lab):
     declines = [{"do": "decline", "on": command} for command in ("reserve", "refund")]
     lab = await lab(timing={"inquire_after": "1h"}, fault=declines)

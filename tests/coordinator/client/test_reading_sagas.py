@@ -13,6 +13,7 @@ from sagalab.shared import OutcomeUnknown, SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested
 
 
+@pytest.mark.simulated
 async def test_no_answer_is_given_without_evidence(lab, monkeypatch):
     running = await lab(start=[{"type": "purchase", "count": 0}, {"type": "transfer", "count": 0}])
     client = running.client

@@ -15,6 +15,7 @@ from sagalab.shared.contracts.purchase import PurchaseRequested
 ORDER = PurchaseRequested(amount_cents=1200)
 
 
+@pytest.mark.simulated
 async def test_a_finished_saga_does_not_run_again_even_after_it_is_pruned(lab):
     lab = await lab()
     client, store = lab.client, lab.dir / "purchase.saga.db"
@@ -36,6 +37,7 @@ async def test_a_finished_saga_does_not_run_again_even_after_it_is_pruned(lab):
     assert (findings["verdict"], findings["ledgers"]["charges"]) == ("pass", 1)
 
 
+@pytest.mark.simulated
 async def test_an_event_ahead_of_its_start_is_kept_shown_and_delivered(lab):
     lab = await lab()
     assert (await lab.client.send(Purchase, "p-1", Cancel(), timeout_s=None)).verdict == "orphan"
@@ -70,6 +72,7 @@ async def test_an_event_ahead_of_its_start_is_kept_shown_and_delivered(lab):
         await lab.client.start(Purchase, ORDER, id="a b")
 
 
+@pytest.mark.simulated
 async def test_changed_code_is_refused_unless_it_declares_an_upgrade(lab):
     lab = await lab()
     await lab.fault("hold", on="payment.succeeded")

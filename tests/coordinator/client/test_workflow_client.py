@@ -1,4 +1,4 @@
-"""`get`, `result` and `send` against workflows, on real processes."""
+"""`get`, `result` and `send` against workflows."""
 
 import asyncio
 from datetime import timedelta
@@ -21,6 +21,7 @@ async def waiting_for(client, saga, saga_id, key):
     return await until(view)
 
 
+@pytest.mark.simulated
 async def test_an_application_reads_workflows_and_sends_to_them(lab):
     running = await lab(app="only_parent:app", timing={"timeout": "1m"})
     client = running.client

@@ -1,10 +1,12 @@
-"""Changed steps on real processes, with a store for each coordinator."""
+"""Changed steps, with a store for each coordinator."""
 
 import shutil
 
+import pytest
 from harness import until
 
 
+@pytest.mark.simulated
 async def test_a_follower_with_other_steps_is_refused_and_a_declared_change_takes_over(lab):
     lab = await lab(
         {"poll_interval": "100ms"},

@@ -28,6 +28,7 @@ async def assert_stores_agree(lab):
     assert states(first)[0] and states(first) == states(second)
 
 
+@pytest.mark.simulated
 async def test_a_followers_states_equal_the_holders_after_skip_reset_rebase_and_trim(lab):
     late = {"do": "hold", "on": "payment.succeeded", "until": "timeout", "probability": 0.3}
     lab = await lab(
@@ -129,6 +130,7 @@ async def test_a_cluster_survives_its_leader_and_then_the_holder_and_its_disk(la
     assert list(elsewhere.iterdir()) == []
 
 
+@pytest.mark.simulated
 async def test_newer_code_takes_over_from_a_snapshot_and_never_replays_the_old_records(lab):
     lab = await lab(QUICK, processes=SEPARATE)
     old = (await lab.status())["holder"]

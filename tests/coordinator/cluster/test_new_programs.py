@@ -1,4 +1,4 @@
-"""Changed workflows on real processes: what is refused leaves the old program able to start."""
+"""Changed workflows: what is refused leaves the old program able to start."""
 
 import asyncio
 import shutil
@@ -59,6 +59,7 @@ async def test_a_step_that_would_park_sleepers_is_refused_and_the_old_code_start
     ]
 
 
+@pytest.mark.simulated
 async def test_a_follower_is_tried_on_the_holders_workflows_and_again_when_it_takes_over(lab):
     lab, code = await trials(lab, processes={"coordinators": 2, "stores": "separate"})
     old = (await lab.status("trial", when=lambda status: status["driving"]))["holder"]
@@ -80,6 +81,7 @@ async def test_a_follower_is_tried_on_the_holders_workflows_and_again_when_it_ta
     await wake(lab, code, "t-1")
 
 
+@pytest.mark.simulated
 async def test_a_function_that_has_changed_by_itself_keeps_no_node_from_driving(lab, tmp_path):
     separate = {"coordinators": 2, "stores": "separate"}
     lab, code = await trials(lab, processes=separate, timing={"lease": "1500ms"})
@@ -99,6 +101,7 @@ async def test_a_function_that_has_changed_by_itself_keeps_no_node_from_driving(
     await wake(lab, code, "t-1")
 
 
+@pytest.mark.simulated
 async def test_a_renamed_result_is_refused_until_an_upgrade_reaches_its_readers(lab):
     lab, code = await trials(lab)
     await lab.client.start(code.Trial, code.SignedUp(), id="t-1")

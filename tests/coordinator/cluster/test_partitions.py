@@ -1,4 +1,4 @@
-"""A saga type over several partitions, on real processes."""
+"""A saga type over several partitions."""
 
 import asyncio
 import sqlite3
@@ -82,6 +82,7 @@ async def test_open_workflows_keep_their_children_and_keys_as_the_count_goes_up_
     assert (replayed.code, replayed.json["sagas"]) == (0, 20)
 
 
+@pytest.mark.simulated
 async def test_a_change_that_is_asked_for_again_before_its_answer_is_made_once(lab):
     """A client does that when the coordinator that passed its request on hands a lease over."""
     lab = await lab(processes={"partitions": 2})
@@ -92,6 +93,7 @@ async def test_a_change_that_is_asked_for_again_before_its_answer_is_made_once(l
     assert (shown["counts"], len(shown["actions"])) == ([2, 3], 1)
 
 
+@pytest.mark.simulated
 async def test_a_change_that_has_returned_does_not_stand_in_the_way_of_the_next_command(lab):
     lab = await lab(processes={"coordinators": 2, "stores": "separate", "partitions": 4})
     await lab.status("purchase", lambda status: spread(status) == [2, 2])
@@ -127,6 +129,7 @@ async def test_a_crash_at_any_step_of_a_change_loses_nothing(lab, stores):
     assert (await lab.view.ask_saga("festival", queries.summary()))["statuses"] == {"completed": 6}
 
 
+@pytest.mark.simulated
 async def test_a_stall_stops_one_partition_and_its_commands_name_it(lab):
     lab = await lab(app="poisoned_loans:stalling", processes={"partitions": 3})
     poisoned, behind = (next(ids_in(2, 3, prefix)) for prefix in ("poison", "behind"))
@@ -156,6 +159,7 @@ async def test_a_stall_stops_one_partition_and_its_commands_name_it(lab):
     await lab.saga(behind, status="completed")
 
 
+@pytest.mark.simulated
 async def test_a_parked_saga_moves_with_its_records_and_a_misdirected_message_counts_once(lab):
     lab = await lab(app="poisoned_loans:poisoned")
     parked, healthy = (next(ids_in(1, 2, prefix)) for prefix in ("parked", "healthy"))
@@ -206,6 +210,7 @@ async def test_a_parked_saga_moves_with_its_records_and_a_misdirected_message_co
     assert (await remarks(parked), await remarks(healthy)) == (["rude", "polite"], ["once", "last"])
 
 
+@pytest.mark.simulated
 async def test_domain_events_go_straight_to_their_partition_and_pass_the_audit(lab):
     start = [{"type": "transfer", "count": 0}]
     lab = await lab(start=start, processes={"partitions": 3})

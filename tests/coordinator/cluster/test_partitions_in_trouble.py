@@ -1,4 +1,4 @@
-"""Partitions on real processes, with lost leases, logs and stores, and with live events."""
+"""Partitions, with lost leases, logs and stores, and with live events."""
 
 import asyncio
 
@@ -82,6 +82,7 @@ async def test_partition_0_loses_its_lease_and_then_everything_and_another_its_l
     assert {saga["id"] for saga in (await lab.view.sagas(queries.sagas()))["sagas"]} == kept
 
 
+@pytest.mark.simulated
 async def test_live_events_reach_sagas_in_partitions_that_another_directory_holds(lab):
     lab = await lab(
         app="parcels:deliveries",

@@ -17,6 +17,7 @@ async def transfer(lab, number, **fields):
     return await lab.client.run(Transfer, TransferRequested(transfer_id=f"t-{number}", **fields))
 
 
+@pytest.mark.simulated
 async def test_bank_events_reach_two_saga_types_in_append_order(lab):
     lab = await lab(app="parcels:banking", timing=PATIENT)
     targets = ["bob", "carol", "nobody"] * 20
@@ -55,6 +56,7 @@ async def test_bank_events_reach_two_saga_types_in_append_order(lab):
     assert (await lab.client.start(Transfer, other, timeout_s=None)).verdict == "rejected"
 
 
+@pytest.mark.simulated
 async def test_with_ordered_inbound_off_the_same_class_runs_on_the_live_path(lab):
     lab = await lab({"unordered": ["transfer"]}, app="parcels:banking", timing=PATIENT)
     assert await transfer(lab, 1) == "completed"
@@ -68,6 +70,7 @@ async def test_with_ordered_inbound_off_the_same_class_runs_on_the_live_path(lab
         await lab.client.checkpoints("transfer").reset(0, reason="")
 
 
+@pytest.mark.simulated
 async def test_a_failed_publication_blocks_nothing_survives_a_restart_and_is_resubmitted(lab):
     lab = await lab(app="parcels:deliveries", start=[{"type": "delivery"}])
     await lab.fault("raise", on="ParcelScanned", saga="a")

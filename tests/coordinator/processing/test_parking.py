@@ -100,6 +100,7 @@ async def test_poison_sagas_wait_alone_and_the_fix_settles_them_in_order(lab):
     assert rows(lab.dir / "shelf.db", "SELECT count(*) FROM moves") == [(40,)]
 
 
+@pytest.mark.simulated
 async def test_a_parked_sagas_deadlines_wait_and_a_step_sent_late_gets_its_whole_timeout(lab):
     lab = await loans(
         lab, timing={"timeout": "3s"}, fault=[{"do": "drop", "on": "lend", "saga": "clock"}]
@@ -115,6 +116,7 @@ async def test_a_parked_sagas_deadlines_wait_and_a_step_sent_late_gets_its_whole
     assert "timeout" not in [row["event"] for row in saga["history"]]
 
 
+@pytest.mark.simulated
 async def test_parking_holds_through_reset_trim_rebase_and_a_follower_with_the_fix(lab):
     separate = {"coordinators": 2, "stores": "separate"}
     lab = await loans(lab, processes=separate, timing={"lease": "5s"})
@@ -179,6 +181,7 @@ async def test_an_attempt_that_a_reset_has_overtaken_commits_nothing(lab):
 
 
 @pytest.mark.parametrize("app", ["poisoned", "stalling"])
+@pytest.mark.simulated
 async def test_an_early_event_that_fails_is_blamed_and_skipped_itself(lab, app):
     lab = await loans(lab, app)
     checkpoints = lab.client.checkpoints("loan")

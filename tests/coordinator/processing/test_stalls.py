@@ -33,6 +33,7 @@ async def publish(lab, message):
     return await lab.broker.js.publish(lab.broker.names.log("purchase").subject, body)
 
 
+@pytest.mark.simulated
 async def test_a_throwing_handler_stalls_its_type_until_a_restart_with_the_fix(lab):
     lab = await lab(policy=THROWS, purchases={"count": 1}, start=[{"type": "transfer"}])
     stall = await stall_at_seven(lab)
@@ -55,6 +56,7 @@ async def test_a_throwing_handler_stalls_its_type_until_a_restart_with_the_fix(l
     assert (await lab.view.sagas(queries.sagas(status="settled"), "purchase"))["total"] == 20
 
 
+@pytest.mark.simulated
 async def test_skip_passes_the_stalled_record_and_no_other(lab):
     lab = await lab(QUICK, policy=THROWS)
     checkpoints = lab.client.checkpoints("purchase")

@@ -1,9 +1,11 @@
 """Reminders between real processes, and what `show` tells of a saga that waits."""
 
+import pytest
 from apps.ferries import Booked, Crossing
 from harness import until
 
 
+@pytest.mark.simulated
 async def test_a_lost_reply_is_recovered_and_a_failing_provider_is_named(lab):
     lab = await lab(
         app="ferries:app",

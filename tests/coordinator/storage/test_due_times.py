@@ -19,6 +19,7 @@ async def timeout_of(lab, saga_id):
     return deadline["due"], saga["history"][0]["time"]
 
 
+@pytest.mark.simulated
 async def test_a_due_time_survives_an_empty_node_and_a_reset_and_allows_for_a_backlog(lab):
     lab = await lab(
         {"poll_interval": "100ms"}, processes=SEPARATE, timing={"timeout": "1h"}, fault=SILENT

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from contextlib import closing
 
+import pytest
 from apps.claims import Bill, Billed, Claim, Expenses, Ruling
 
 from sagalab.coordinator import Key
@@ -36,6 +37,7 @@ async def test_a_message_by_key_that_came_before_a_timer_wins_also_across_partit
     assert (await lab.settle())["verdict"] == "pass"
 
 
+@pytest.mark.simulated
 async def test_each_message_reaches_its_own_branch_or_the_next_owner_or_is_shown_as_unread(lab):
     lab = await claims_lab(lab)
     client = lab.client

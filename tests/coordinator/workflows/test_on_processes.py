@@ -1,11 +1,13 @@
 """Large and parked workflows through restarts, resets and a follower."""
 
+import pytest
 from harness import until
 from tables import rows, states
 
 from sagalab.coordinator.storage import queries
 
 
+@pytest.mark.simulated
 async def test_a_parked_function_holds_through_a_reset_and_goes_on_under_a_mended_follower(lab):
     lab = await lab(
         {"poll_interval": "100ms"},

@@ -29,6 +29,7 @@ async def finds(lab, **wanted):
     return await until(matches)
 
 
+@pytest.mark.simulated
 async def test_events_in_flight_replayed_dropped_or_pruned_are_not_lost(lab):
     lab = await lab(**BANKING)
     await lab.fault("raise", on="CreditConfirmed", saga="t-1")
@@ -56,6 +57,7 @@ async def test_events_in_flight_replayed_dropped_or_pruned_are_not_lost(lab):
 
 
 @pytest.mark.parametrize("path", ["log", "live"])
+@pytest.mark.simulated
 async def test_an_event_that_its_stream_has_lost_fails_the_audit(lab, path):
     lab = await lab({"unordered": ["statement"] if path == "live" else []}, **BANKING)
     await transfer(lab, 1)

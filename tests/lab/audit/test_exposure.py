@@ -89,6 +89,7 @@ def test_an_effect_that_stands_and_is_still_under_way_counts_once():
     assert (len(findings["violations"]), findings["exposure"]) == (2, "100.00")
 
 
+@pytest.mark.simulated
 async def test_the_command_gives_the_amounts_of_charges_that_the_provider_lacks(lab):
     lab = await lab({"policy": "workflow"})
     await lab.purchase(3)

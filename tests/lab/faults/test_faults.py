@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 
+import pytest
 from harness import SAGALAB, until
 
 from sagalab.lab.operating import actions
@@ -25,6 +26,7 @@ async def faults_in_trace(lab, saga_id):
     return {s["name"]: s["attributes"].get("fault.ended") for s in spans if "fault" in s["name"]}
 
 
+@pytest.mark.simulated
 async def test_each_message_fault_strikes_a_users_saga_and_is_traced(lab):
     lab = await lab(timing=PATIENT | {"reminder": "50ms"}, **LIBRARY)
     # The rule, how its span says it ended, and what the saga must come to.

@@ -85,6 +85,7 @@ async def test_each_strikes_what_it_names_and_shows_in_an_open_sagas_story(lab):
     assert (findings["verdict"], findings["ledgers"]["charges"]) == ("pass", 4)
 
 
+@pytest.mark.simulated
 async def test_a_refused_reset_is_reported_and_not_counted(lab):
     lab = await lab({"unordered": ["transfer"]}, start=[{"type": "transfer"}])
     assert (await lab.cli("fault", "add", "reset", "--type", "transfer")).code == 0

@@ -1,5 +1,6 @@
 """An operator refunds by hand while payment's own refund is queued or under way."""
 
+import pytest
 from harness import until
 
 from sagalab.services.runtime import queries as participant_queries
@@ -15,6 +16,7 @@ async def fence(lab, saga_id, wanted):
     await until(is_known)
 
 
+@pytest.mark.simulated
 async def test_a_queued_refund_is_fenced_and_stays_so_through_a_reset(lab):
     lab = await lab(fault=[{"do": "hold", "on": "reserve"}, {"do": "decline", "on": "reserve"}])
     await lab.purchase()
@@ -37,6 +39,7 @@ async def test_a_queued_refund_is_fenced_and_stays_so_through_a_reset(lab):
     await lab.saga("p-1", status="cancelled", escalated=False, deadlines=[])
 
 
+@pytest.mark.simulated
 async def test_a_refund_that_had_run_is_a_dispute_that_an_operator_closes(lab):
     faults = [{"do": "hold", "on": "refund.confirmed"}, {"do": "decline", "on": "reserve"}]
     lab = await lab(fault=faults)

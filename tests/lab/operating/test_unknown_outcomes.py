@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 
+import pytest
 from harness import sagalab
 
 
@@ -61,6 +62,7 @@ async def test_commands_name_the_ids_and_the_command_that_repeats_them(lab, tmp_
     assert (await lab.cli("purchase", "--first", 2)).error == "--first needs --id"
 
 
+@pytest.mark.simulated
 async def test_a_batch_that_a_full_log_cuts_short_is_not_called_refused(lab):
     lab = await lab({"stream_bytes_max": 5000})
     error = error_of(await lab.cli("purchase", "--count", 100))

@@ -1,7 +1,8 @@
-"""Results, reasons and events that no message can carry, on real processes."""
+"""Results, reasons and events that no message can carry."""
 
 import re
 
+import pytest
 from harness import until
 
 WITHHELD = {
@@ -30,6 +31,7 @@ async def open_lab(lab, saga_type):
     return await lab(app="bulky:app", start=[{"type": saga_type, "count": 0}], timing=timing)
 
 
+@pytest.mark.simulated
 async def test_an_external_effect_is_undone_whatever_its_result(lab):
     lab = await open_lab(lab, "printing")
     await start(lab, "printing", [*WITHHELD, "refusal"])
@@ -53,6 +55,7 @@ async def test_an_external_effect_is_undone_whatever_its_result(lab):
     assert lab.children["press"].restarts == 0
 
 
+@pytest.mark.simulated
 async def test_a_transactional_action_is_rolled_back_and_refused(lab):
     lab = await open_lab(lab, "filing")
     await start(lab, "filing", ["long", "event", "refusal", "fine"])

@@ -6,6 +6,7 @@ it in, so the order of events is the same on any machine.
 
 from itertools import pairwise
 
+import pytest
 from harness import until
 
 from sagalab.lab.audit.rules import audit
@@ -163,11 +164,13 @@ async def tell(lab, *stories):
         await lab.heal()
 
 
+@pytest.mark.simulated
 async def test_messages_that_race_the_timeout(lab):
     stories = (charge_on_a_cancelled_order, undo_overtakes_action, timeout_after_the_reply)
     await tell(await lab(timing=TIMING), *stories)
 
 
+@pytest.mark.simulated
 async def test_payment_that_is_dead_silent_or_unwilling(lab):
     stories = (effect_outside_the_transaction, unknown_marked_failed, undo_that_keeps_failing)
     await tell(await lab(timing=TIMING), *stories)

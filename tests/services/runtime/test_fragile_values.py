@@ -1,4 +1,4 @@
-"""Values that JSON would change, from the client through a participant, on real processes."""
+"""Values that JSON would change, from the client through a participant."""
 
 import asyncio
 import math
@@ -11,6 +11,7 @@ from sagalab.lab.conform.caller import calling
 from sagalab.shared import SagalabError
 
 
+@pytest.mark.simulated
 async def test_bad_values_are_refused_where_they_are_made_and_good_ones_arrive(lab):
     timing = {"timeout": "1m", "inquire_after": "200ms"}
     lab = await lab(app="fragile:app", start=[{"type": "shipment", "count": 0}], timing=timing)

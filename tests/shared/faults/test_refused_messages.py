@@ -6,6 +6,7 @@ from harness import until
 from sagalab.shared.errors import StreamFull
 
 
+@pytest.mark.simulated
 async def test_a_refused_message_does_not_keep_the_lab_from_becoming_idle(lab):
     running = await lab(fault=[{"do": "duplicate", "on": "purchase.requested"}])
     await running.fault("fill", stream="purchase")
