@@ -11,6 +11,7 @@ from tables import rows
 from sagalab.coordinator import Client, Key
 from sagalab.coordinator.core.operator_messages import Cancel
 from sagalab.lab.scenarios.launch import environment_for
+from sagalab.shared.jetstream.registry import read_entries
 
 COMMITS = {"0.1.0": "8bc4754", "0.2.0": "2404e3f"}
 APP = TESTS / "released" / "lending.py"
@@ -75,8 +76,11 @@ async def test_a_deployment_goes_on_after_an_upgrade(nats, postgres, stack, tmp_
         serve(name, old, name)
     await until(lambda: (tmp_path / "holder" / "fine.saga.db").exists())
     async with Client.connect(settings) as client:
-        for saga_type in ("loan", "fine"):
-            await until(client.checkpoints(saga_type).show)
+
+        async def are_registered():
+            return {"loan", "fine"} <= (await read_entries(client.broker)).sagas.keys()
+
+        await until(are_registered)
         subprocess.run(
             [sys.executable, "-P", APP], cwd=tmp_path, env=old, check=True, timeout=PATIENCE_S
         )
