@@ -47,5 +47,5 @@ def draw_operations(scenario: Scenario, targets: Targets, stream_s: float) -> li
     if dice.random() < 0.4:
         # Copies that come when their saga is long gone, and its keys have been used again.
         late = {"by": ms(dice.uniform(1, stream_s)), "probability": 0.3}
-        faults.append({"do": "duplicate", "on": dice.choice(("*", *targets.messages)), **late})
+        faults.append({"do": "duplicate", "on": "*", **late})
     return faults
