@@ -17,6 +17,7 @@ from ...services.protocol.transitions import NEVER_RECEIVED
 from ...shared.faults.board import Firing
 from ...shared.values import Json
 from ...shared.wire.messages import INQUIRE, saga_addressed, split_operation_id
+from ..app import App
 from ..reading.view import LabView, SagaDetails
 from .followers import differences
 from .reading import read_claims
@@ -28,6 +29,7 @@ FAILED_CHECKS = "failed_checks"
 
 NEVER_IDLE = "the lab never becomes idle"
 CHANGED = "a settled saga has changed"
+OTHER_VERSION = "a workflow has changed its version"
 FOLLOWER_DIFFERS = "a follower differs from its holder"
 MESSAGE_LOST = "an accepted message is neither read nor shown as unread"
 NO_CAUSE = "a saga is cancelled without a cause"
@@ -60,6 +62,7 @@ async def check_run(view: LabView, witness: Witness, *, is_idle: bool) -> Json:
     firings = view.firings()
     failed = [FailedCheck(TRACEBACK, None, f"{name}: {line}") for name, line in witness.tracebacks]
     failed += changed_endings(sagas, witness, firings)
+    failed += changed_versions(sagas, witness, firings, view.app)
     for saga_id, detail in await asyncio.to_thread(lambda: [*differences(view.directory)]):
         failed.append(FailedCheck(FOLLOWER_DIFFERS, saga_id, detail))
     failed += cancelled_without_cause(sagas, firings)
@@ -91,6 +94,17 @@ def changed_endings(
                 if status != first:
                     yield FailedCheck(CHANGED, key[1], f"it was {first}, and then {status}")
                     break
+
+
+def changed_versions(
+    sagas: Sagas, witness: Witness, firings: Sequence[Firing], app: App
+) -> Iterator[FailedCheck]:
+    deployed_s = min((one.time_us / 1e6 for one in firings if one.do == "deploy"), default=0)
+    for key, saga in sagas.items():
+        if saga["workflow"] and saga["state"] and witness.heard_at.get(key, math.inf) < deployed_s:
+            first, now = app.sagas[key[0]].definition.version, saga["state"].get("version", 1)
+            if now != first:
+                yield FailedCheck(OTHER_VERSION, key[1], f"it started under {first}, and has {now}")
 
 
 def cancelled_without_cause(sagas: Sagas, firings: Sequence[Firing]) -> Iterator[FailedCheck]:

@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from ...coordinator import Receipt, Verdict
 from ...coordinator.core.instance import BUSINESS_KEY
+from ...shared.host import wall_time
 from ..reading.view import LabView
 from .tables import SagaKey
 
@@ -19,6 +20,8 @@ from .tables import SagaKey
 class Witness:
     # Each status with which a saga was announced to have ended, in order.
     endings: dict[SagaKey, list[str]] = field(default_factory=lambda: defaultdict(list))
+    # When each saga was first heard of.
+    heard_at: dict[SagaKey, float] = field(default_factory=dict)
     # By saga id and type: how often a command has reached the broker.
     commands: Counter[tuple[str, str]] = field(default_factory=Counter)
     # False if the witness lost its own connection, and so may have missed some.
@@ -48,6 +51,8 @@ class Witness:
 
     async def _on_news(self, saga_type: str, news: Msg) -> None:
         for saga_id, _, _, status, has_ended, _ in from_json(news.data):
+            if status:  # Otherwise it has not started.
+                self.heard_at.setdefault((saga_type, saga_id), wall_time())
             if has_ended and status != BUSINESS_KEY:
                 self.endings[saga_type, saga_id].append(status)
 

@@ -24,6 +24,8 @@ ROUNDS_MAX = 40
 
 _DAY_S = 86400.0
 _LAST_FAULT_S = 2.0
+# Longer than a process's patience, than a silent connection lasts, and than the longest back-off.
+_LONG_OUTAGES_S = (25, 70, 700)
 _DURATION = re.compile(r"""["'](\d+ ?[mhd])["']""")
 _OUTAGES = ("crash", "pause", "partition", "fail-disk")
 # Parked sagas are retried all the time, so their fix cannot wait for days.
@@ -49,7 +51,7 @@ def fit_to_simulation(
     faults = [_later(one, late_s) if dice.random() < 0.5 else one for one in faults]
     outages = [one for one in faults if one["do"] in _OUTAGES and "at" in one]
     if outages and dice.random() < 0.05:
-        outage_s = dice.choice((25, 70, 3600, _DAY_S))
+        outage_s = dice.choice(_LONG_OUTAGES_S)
         dice.choice(outages)["for"] = ms(outage_s)
         heal_s += outage_s
     heal_s = min(heal_s + late_s, DURATION_S_MAX / 2)
