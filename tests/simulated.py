@@ -5,6 +5,7 @@ TEST_SEED gives those tests another order of events, and TEST_SIMULATED=no real 
 
 import io
 import os
+import re
 import sys
 from contextlib import AsyncExitStack, redirect_stderr, redirect_stdout
 from functools import partial, wraps
@@ -49,7 +50,8 @@ class SimulatedLab(harness.Lab):
                     code = 1
             except Exception as error:
                 code = main(partial(fail_with, error))
-        return harness.Ran(code, out.getvalue(), err.getvalue())
+        errors = re.sub(r"^This run was simulated.*\n", "", err.getvalue())
+        return harness.Ran(code, out.getvalue(), errors)
 
 
 def in_a_world(test):

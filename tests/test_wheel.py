@@ -44,4 +44,4 @@ def test_the_wheel_runs_the_demo_and_a_new_workflow_outside_the_checkout(tmp_pat
     assert [demo[side]["audit"]["verdict"] for side in ("naive", "careful")] == ["fail", "pass"]
 
     run(tmp_path / "env/bin/sagalab", "new", "workflow")
-    assert "6 passed" in run(python, "-m", "pytest", cwd=tmp_path / "orders")
+    assert "7 passed" in run(python, "-m", "pytest", cwd=tmp_path / "orders")

@@ -96,6 +96,8 @@ def simulate(
                     await _watch(task, lab, running.view, errors, patience_s)
                 finally:
                     task.cancel()
+                    if manifest := place.manifest():
+                        place.write_manifest(manifest.model_copy(update={"ended": wall_time()}))
                 return task.result()
 
         return machine.run(main, patience_s=math.inf, limit_s=math.inf)

@@ -4,6 +4,7 @@ import asyncio
 
 from harness import REPOSITORY, until
 
+from sagalab.lab.simulation import simulate
 from sagalab.lab.traces.trace import load_trace
 from sagalab.services.runtime import queries as participant_queries
 
@@ -90,3 +91,24 @@ async def test_with_a_url_the_hotels_are_in_postgres(cli, postgres, tmp_path):
 
     again = await cli("run", EXAMPLES / "trip.toml", "--database-url", url)
     assert "another lab's records of hotels" in again.error
+
+
+def test_a_story_reaches_the_provider_in_process_and_the_hotels_in_postgres(postgres, monkeypatch):
+    import psycopg
+
+    monkeypatch.syspath_prepend(EXAMPLES)
+    from trip import Trip, app
+    from trip.contracts import TripRequested
+
+    async def story(lab):
+        trips = (TripRequested(city="Lisbon", card=card) for card in CARDS[:3])
+        endings = [await lab.client.run(Trip, trip, id=trip.card) for trip in trips]
+        await lab.crash("hotels")
+        endings.append(await lab.client.run(Trip, TripRequested(card="webhook"), id="webhook"))
+        return endings, (await lab.audit())["verdict"]
+
+    url = postgres.new_database()
+    settings = {"database_url": url, "deadlines": {"timeout": "30s"}}
+    assert simulate(app, story, settings=settings) == (4 * ["completed"], "pass")
+    with psycopg.connect(url) as db:
+        assert db.execute("SELECT sum(built - free) FROM rooms").fetchone() == (4,)

@@ -34,7 +34,7 @@ def wait_s(spec, saga_type, deadline, times=1):
 
 async def test_a_run_times_out_only_the_class_that_declares_no_timeout(cli, tmp_path):
     (tmp_path / "lost.toml").write_text(LOST_CHARGES)
-    result = (await cli("run", "lost.toml", "--json", env=APPS)).json
+    result = (await cli("run", "lost.toml", "--simulate", "--json", env=APPS)).json
     assert (result["statuses"], result["unmet"]) == ({"cancelled": 1, "completed": 1}, [])
     assert result["never_armed"] == []
 

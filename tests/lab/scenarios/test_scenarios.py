@@ -71,7 +71,7 @@ async def test_the_naive_saga_fails_a_bad_day_and_junit_says_why(cli, tmp_path):
 async def test_the_audit_fails_without_a_safeguard(cli, tmp_path, without, scenario, violation):
     (tmp_path / "s.toml").write_text(scenario)
     app = f"{TESTS}/apps/broken_barrier.py:app"
-    ran = await cli("run", "s.toml", "--app", app, "--json", env={"WITHOUT": without})
+    ran = await cli("run", "s.toml", "--app", app, "--simulate", "--json", env={"WITHOUT": without})
 
     findings = ran.json["audit"]
     assert (ran.code, findings["verdict"]) == (1, "fail")

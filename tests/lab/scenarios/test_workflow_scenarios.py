@@ -45,7 +45,7 @@ cancelled = 2
 async def test_a_run_sends_messages_shortens_a_wait_and_outlasts_the_last_resend(cli, tmp_path):
     (tmp_path / "s.toml").write_text(SCENARIO)
     app = f"{TESTS / 'apps' / 'only_parent.py'}:app"
-    result = (await cli("run", "s.toml", "--app", app, "--json")).json
+    result = (await cli("run", "s.toml", "--app", app, "--simulate", "--json")).json
     assert (result["unmet"], result["timed_out"], result["released_at_end"]) == ([], False, 0)
     assert (result["sagas"]["started"], result["never_armed"]) == (7, ["premit"])
     assert result["never_fired"] == []
