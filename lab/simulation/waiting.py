@@ -129,7 +129,8 @@ class Calendar:
             return _Look("held up")
         if due_s and due_s <= wall_time():
             return _Look(("overdue", due_s))
-        counts = [holder["lag"], holder["unsent"], holder["live_pending"]]
+        # A parked saga is tried again on the monotonic clock, so it counts as work under way.
+        counts = [holder["lag"], holder["unsent"], holder["live_pending"], holder["parked"]]
         if self._view.app.sagas[name].definition.domain_events:
             counts.append((await queue_depth(broker, broker.names.live(name)))[0])
         return _Look(any(counts) and tuple(counts), due_s or math.inf)
