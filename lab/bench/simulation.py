@@ -33,7 +33,9 @@ async def measure_simulation(directory: Path, update: Callable[[str], object]) -
     (directory / "year.toml").write_text(_YEAR, encoding="utf-8")
     seeds = [await simulate(f"chaos --seed {seed + 1} --purchases 50") for seed in range(_SEEDS)]
     year = await simulate("run year.toml")
-    await simulate("chaos --seed 1 --policy naive --save naive.toml")
+    for seed in range(1, _SEEDS + 1):
+        if (await simulate(f"chaos --seed {seed} --policy naive --save naive.toml"))["unmet"]:
+            break
     shrunk = await simulate("shrink naive.toml --save small.toml --repeats 3")
     seeds_s = [seed["cpu_seconds"] for seed in seeds]
     is_right = not any(run["unmet"] for run in (*seeds, year)) and shrunk["failed"] == 3
