@@ -35,6 +35,7 @@ MESSAGE_LOST = "an accepted message is neither read nor shown as unread"
 NO_CAUSE = "a saga is cancelled without a cause"
 COMMAND_LOST = "a command was decided and never sent"
 KEY_KEPT = "a settled saga keeps a business key"
+CLAIMED_TWICE = "a business key has decided one claim twice"
 TRACEBACK = "a process has ended on a traceback"
 
 # For so long after an outage, a takeover or a back-off may still delay a command.
@@ -69,7 +70,7 @@ async def check_run(view: LabView, witness: Witness, *, is_idle: bool) -> Json:
     if is_idle:  # Otherwise what seems lost may be on its way.
         failed += lost_messages(sagas, witness)
         failed += lost_commands(sagas, witness, firings, view.participants)
-        failed += await _kept_keys(view, sagas)
+        failed += await _misused_keys(view, sagas)
     elif all(saga["archived"] for saga in sagas.values()):
         failed.append(FailedCheck(NEVER_IDLE, None, "every saga has settled, and work is left"))
     sent = {kind for _, kind in (*witness.commands, *_decided(sagas, view.participants))}
@@ -174,7 +175,8 @@ def _decided(sagas: Sagas, participants: Sequence[str]) -> Counter[tuple[str, st
     )
 
 
-async def _kept_keys(view: LabView, sagas: Sagas) -> list[FailedCheck]:
+async def _misused_keys(view: LabView, sagas: Sagas) -> list[FailedCheck]:
+    """A key is a participant to its workflows, and has no ledger that the audit could read."""
     keys = {
         saga_addressed(sent["to"]): None
         for saga in sagas.values()
@@ -184,8 +186,17 @@ async def _kept_keys(view: LabView, sagas: Sagas) -> list[FailedCheck]:
     }
     failed = []
     for address in filter(None, keys):
-        key = await view.saga(*address)
-        if claim := key and key["state"] and key["state"].get("owner"):
+        if not (key := await view.saga(*address)):
+            continue
+        decided = Counter(
+            row["operation_id"] or ""
+            for row in key["history"]
+            if row["event"] in (CLAIM.name, INQUIRE) and row["verdict"] == Verdict.APPLIED
+        )
+        for repeated in (claim for claim, count in decided.items() if count > 1):
+            claimant = split_operation_id(repeated)[1]
+            failed.append(FailedCheck(CLAIMED_TWICE, claimant, f"on {address[1]}"))
+        if claim := key["state"] and key["state"].get("owner"):
             saga_type, saga_id, _ = split_operation_id(claim)
             if (owner := sagas.get((saga_type, saga_id))) and owner["archived"]:
                 failed.append(FailedCheck(KEY_KEPT, saga_id, f"it still holds {address[1]}"))

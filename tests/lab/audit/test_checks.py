@@ -77,6 +77,24 @@ def test_a_settled_saga_must_have_given_up_its_key(failures, monkeypatch):
     assert failures(**BOOKING, send=[ARRIVAL]) == {checks.KEY_KEPT}
 
 
+def test_a_key_must_know_a_claim_that_it_no_longer_lists(failures, monkeypatch):
+    tables = BOOKING | {
+        "start": [BOOKING["start"][0] | {"count": 2, "rate": 2}],
+        "send": [ARRIVAL | {"saga": "booking-*", "at": "0s"}],
+        "fault": [{"do": "duplicate", "on": "key.claim", "saga": "key@*", "by": "1s", "times": 1}],
+        "simulation": {"limits": 1},
+    }
+    assert failures(**tables) == set()
+    close = BusinessKey._close
+
+    def forgetting(self, *arguments):
+        close(self, *arguments)
+        self.forgotten_us = 0
+
+    monkeypatch.setattr(BusinessKey, "_close", forgetting)
+    assert failures(**tables) == {checks.CLAIMED_TWICE}
+
+
 def test_a_traceback_counts_although_the_restart_mends_all(failures, monkeypatch):
     on_commit, errors = Holder._on_commit, [KeyError("once")]
 
