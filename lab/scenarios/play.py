@@ -33,6 +33,8 @@ from .spec import LabSpec, Send, Series
 OnProgress = Callable[[Json], object]
 
 PROGRESS_S = 0.5
+# The end of `run_for` is never skipped, so that a run which was about to finish at a leap does so.
+_LAST_S = 10.0
 
 
 async def play(
@@ -63,7 +65,7 @@ async def play(
                 async with (
                     witness.listening(lab.view) if is_checked else nullcontext(),
                     asyncio.timeout(busy_for),
-                    _lasting_at_most(scenario.timing.run_for),
+                    _lasting_at_most(scenario.timing.run_for, lab.machine),
                     repeating(lab.view, spec.repeats, witness.note_receipt),
                 ):
                     await place(lab, receipts.__setitem__, count_down)
@@ -90,9 +92,11 @@ async def play(
 
 
 @asynccontextmanager
-async def _lasting_at_most(seconds: float) -> AsyncIterator[None]:
+async def _lasting_at_most(seconds: float, machine: Machine) -> AsyncIterator[None]:
     async def end() -> None:
-        await wait(seconds)
+        await wait(max(0, seconds - _LAST_S))
+        with machine.skipping_nothing():
+            await wait(min(seconds, _LAST_S))
         limit.reschedule(0)
 
     async with asyncio.timeout(None) as limit:
