@@ -183,7 +183,7 @@ async def test_an_attempt_that_a_reset_has_overtaken_commits_nothing(lab):
 @pytest.mark.parametrize("app", ["poisoned", "stalling"])
 @pytest.mark.simulated
 async def test_an_early_event_that_fails_is_blamed_and_skipped_itself(lab, app):
-    lab = await loans(lab, app)
+    lab = await loans(lab, app, timing={"dispatch_timeout": "1m"})  # A slow start must not stall.
     checkpoints = lab.client.checkpoints("loan")
     for text in ("a", "rude", "b"):
         assert (await remark(lab, "l-1", text)).verdict == "orphan"
