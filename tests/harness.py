@@ -1,4 +1,4 @@
-"""What tests on real processes share."""
+"""What tests with a lab share."""
 
 import asyncio
 import inspect

@@ -1,4 +1,4 @@
-"""What needs real durations and real processes' races at once, under the default settings."""
+"""What needs both real durations and races between processes, under the default settings."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Reminders between real processes, and what `show` tells of a saga that waits."""
+"""Reminders between processes, and what `show` tells of a saga that waits."""
 
 import pytest
 from apps.ferries import Booked, Crossing
