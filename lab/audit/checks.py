@@ -35,13 +35,14 @@ MESSAGE_LOST = "an accepted message is neither read nor shown as unread"
 NO_CAUSE = "a saga is cancelled without a cause"
 COMMAND_LOST = "a command was decided and never sent"
 KEY_KEPT = "a settled saga keeps a business key"
-CLAIMED_TWICE = "a business key has decided one claim twice"
+COPY_TAKEN = "a business key has taken a copy for a new claim"
 TRACEBACK = "a process has ended on a traceback"
 
 # For so long after an outage, a takeover or a back-off may still delay a command.
 _AFTERMATH_S = 10.0
 # These strike at one saga's message, and stop a whole process or saga type.
 _HOLDING_UP_OTHERS = ("crash", "pause", "raise", "hang")
+_CLAIMING = (CLAIM.name, INQUIRE)
 
 Sagas = Mapping[SagaKey, SagaDetails]
 
@@ -177,13 +178,15 @@ def _decided(sagas: Sagas, participants: Sequence[str]) -> Counter[tuple[str, st
 
 async def _misused_keys(view: LabView, sagas: Sagas) -> list[FailedCheck]:
     """A key is a participant to its workflows, and has no ledger that the audit could read."""
-    keys = {
-        saga_addressed(sent["to"]): None
+    sendings = [
+        sent
         for saga in sagas.values()
         for row in saga["history"]
         for sent in row["sent"]
-        if sent["type"] == CLAIM.name
-    }
+        if sent["type"] in _CLAIMING
+    ]
+    times_sent = Counter(sent["operation_id"] for sent in sendings)
+    keys = {saga_addressed(sent["to"]): None for sent in sendings if sent["type"] == CLAIM.name}
     failed = []
     for address in filter(None, keys):
         if not (key := await view.saga(*address)):
@@ -191,11 +194,12 @@ async def _misused_keys(view: LabView, sagas: Sagas) -> list[FailedCheck]:
         decided = Counter(
             row["operation_id"] or ""
             for row in key["history"]
-            if row["event"] in (CLAIM.name, INQUIRE) and row["verdict"] == Verdict.APPLIED
+            if row["event"] in _CLAIMING and row["verdict"] == Verdict.APPLIED
         )
-        for repeated in (claim for claim, count in decided.items() if count > 1):
+        # A key may decide a forgotten claim again, if a saga that still waits has resent it.
+        for repeated in (one for one, count in decided.items() if count > times_sent[one] > 0):
             claimant = split_operation_id(repeated)[1]
-            failed.append(FailedCheck(CLAIMED_TWICE, claimant, f"on {address[1]}"))
+            failed.append(FailedCheck(COPY_TAKEN, claimant, f"on {address[1]}"))
         if claim := key["state"] and key["state"].get("owner"):
             saga_type, saga_id, _ = split_operation_id(claim)
             if (owner := sagas.get((saga_type, saga_id))) and owner["archived"]:

@@ -92,7 +92,7 @@ def test_a_key_must_know_a_claim_that_it_no_longer_lists(failures, monkeypatch):
         self.forgotten_us = 0
 
     monkeypatch.setattr(BusinessKey, "_close", forgetting)
-    assert failures(**tables) == {checks.CLAIMED_TWICE}
+    assert failures(**tables) == {checks.COPY_TAKEN}
 
 
 def test_a_traceback_counts_although_the_restart_mends_all(failures, monkeypatch):
