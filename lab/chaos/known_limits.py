@@ -8,7 +8,7 @@ from ..scenarios.scenario import Processes
 # What the engine gets wrong at present, since it rebuilds a store by running today's code over
 # yesterday's records. Only `--all-faults` draws these.
 KNOWN_LIMITS = (
-    "a deploy together with a reset, a restored backup or a lost store",
+    "a deploy together with a reset, a restored backup, or a lost store or lease",
     "a power cut of the broker while a coordinator has a store of its own",
 )
 
@@ -25,7 +25,7 @@ def bearable(faults: list[Json], processes: Processes, *, all_faults: bool) -> l
         faults = without(("delete snapshots", "lose-tail", "wipe"))
     if not all_faults:
         if has("deploy"):
-            faults = without(("reset", "restore", "lose-store"))
+            faults = without(("reset", "restore", "lose-store", "delete lease"))
         if processes.has_followers:
             faults = without(("lose-tail",))
     return faults
