@@ -26,6 +26,8 @@ _DAY_S = 86400.0
 _LAST_FAULT_S = 2.0
 # Longer than a process's patience, than a silent connection lasts, and than the longest back-off.
 _LONG_OUTAGES_S = (25, 70, 700)
+# For sagas that come to their wait only after a takeover or a back-off.
+_BURSTS_AFTER_HEALING_S = (0, 3, 10, 30, 100, 1000, 10_000)
 _DURATION = re.compile(r"""["'](\d+ ?[mhd])["']""")
 _OUTAGES = ("crash", "pause", "partition", "fail-disk")
 # Parked sagas are retried all the time, so their fix cannot wait for days.
@@ -117,7 +119,8 @@ def _sends(
     If `late_s` is set, none comes until timers of that length run out, and then they race those.
     """
     for send in scenario.send:
-        times_s = [late_s + dice.uniform(0, stream_s) for _ in range(3)] + [heal_s, heal_s + 3]
+        times_s = [late_s + dice.uniform(0, stream_s) for _ in range(3)]
+        times_s += [heal_s + after_s for after_s in _BURSTS_AFTER_HEALING_S]
         rhythms = [(send.saga, at_s) for at_s in sorted(times_s)]
         for cancel in scenario.cancel:
             if send.type and cancel.saga.startswith(id_prefix(send.type)) and not late_s:
