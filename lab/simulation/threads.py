@@ -118,6 +118,8 @@ class _Thread(threading.Thread):
             self._resume()
 
     def _resume(self) -> None:
+        if self._is_closed:  # The world has ended, and a killed process's loop is unwinding.
+            return
         self._is_stuck = True
         self._may_run.release()
         if not self._has_paused.acquire(timeout=JOB_S_MAX):
