@@ -8,7 +8,7 @@ from random import Random
 
 from ...coordinator.core.backoff import BACKOFF_MAX
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX
-from ...coordinator.steps.protocol import REMIND_AFTER
+from ...coordinator.steps.protocol import INQUIRE_AFTER, REMIND_AFTER
 from ...coordinator.workflows.function import RESEND_AFTER
 from ...shared.values import DURATION_S_MAX, Json, parse_duration
 from ..app import App
@@ -28,6 +28,7 @@ _LAST_FAULT_S = 2.0
 _LONG_OUTAGES_S = (25, 70, 700)
 # For sagas that come to their wait only after a takeover or a back-off.
 _BURSTS_AFTER_HEALING_S = (0, 3, 10, 30, 100, 1000, 10_000)
+_REPEATING = (INQUIRE_AFTER, REMIND_AFTER, RESEND_AFTER)
 _DURATION = re.compile(r"""["'](\d+ ?[mhd])["']""")
 _OUTAGES = ("crash", "pause", "partition", "fail-disk")
 # Parked sagas are retried all the time, so their fix cannot wait for days.
@@ -141,7 +142,7 @@ def _real_timers(
     # Otherwise the reminders to a child that waits for days would be all that the run did.
     table[BACKOFF_MAX] = "1d"
     if has_long_waits:
-        table |= {name: "1h" for name in (REMIND_AFTER, RESEND_AFTER) if name in table}
+        table |= {name: "1h" for name in _REPEATING if name in table}
     table["dispatch_timeout"] = "5s"  # Stuck work is lived through for at least so long.
     return Timing.model_validate(table | {"heal_at": ms(heal_s), "run_for": ms(run_for_s)})
 

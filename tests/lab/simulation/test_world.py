@@ -410,3 +410,20 @@ def test_a_world_leaves_no_task_behind(world):
 
     world.run(story)
     assert not any(asyncio.all_tasks(process.loop) for process in world.processes)
+
+
+def test_the_world_ends_although_a_frozen_process_had_blocking_work_to_begin(world, monkeypatch):
+    monkeypatch.setattr(threads, "JOB_S_MAX", 1)
+    done = []
+
+    async def freezing():
+        job = asyncio.get_running_loop().run_in_executor(None, done.append, "the work")
+        world.running.freeze()
+        await asyncio.shield(job)
+
+    async def main():
+        world.spawn("frozen", freezing)
+        await asyncio.sleep(1)
+
+    world.run(main)
+    assert (done, world.scheduler.failure) == ([], None)
