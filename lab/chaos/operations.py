@@ -48,4 +48,16 @@ def draw_operations(scenario: Scenario, targets: Targets, stream_s: float) -> li
         # Copies that come when their saga is long gone, and its keys have been used again.
         late = {"by": ms(dice.uniform(1, stream_s)), "probability": 0.3}
         faults.append({"do": "duplicate", "on": "*", **late})
+    can_fail_over = scenario.processes.coordinators > 1 and scenario.timing.lease <= stream_s / 2
+    if can_fail_over and dice.random() < 0.5:
+        # The holder is away for longer than its lease, and its successor dies just as it is back.
+        at_s, away_s = (
+            dice.uniform(0.2, stream_s / 2),
+            scenario.timing.lease * dice.uniform(1.3, 1.8),
+        )
+        do, back_s = dice.choice(("pause", "pause", "partition")), at_s + away_s
+        faults += [
+            {"do": do, "process": "coordinator", "at": ms(at_s), "for": ms(away_s)},
+            {"do": "crash", "process": "coordinator", "at": ms(back_s + dice.uniform(0, 0.2))},
+        ]
     return faults
