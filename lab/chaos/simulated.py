@@ -47,7 +47,7 @@ def fit_to_simulation(
     faults = [one for one in faults if dice.random() < share or one["do"] == is_needed]
     if dice.random() > share:
         scenario.processes.partitions = 1
-    heal_s = stream_s + _LAST_FAULT_S
+    heal_s, outage_s = stream_s + _LAST_FAULT_S, 0
 
     timers_s = _timers_s(app, targets) if scenario.send else []
     late_s = dice.choice(timers_s) * dice.randint(1, 2) if timers_s and dice.random() < 0.15 else 0
@@ -63,7 +63,9 @@ def fit_to_simulation(
     scenario.send = [*_sends(dice, scenario, stream_s, late_s, heal_s, longest_s)]
     run_for_s = min(heal_s + ROUNDS_MAX * longest_s, DURATION_S_MAX)
     scenario.timing = _real_timers(scenario.timing, heal_s, run_for_s, has_long_waits=bool(late_s))
-    scenario.simulation = Simulation.model_validate(_machine(dice, targets))
+    # An outage is lived through in full if starts are waiting for its end.
+    busy_for = ms(BUSY_S_MAX + targets.saga_count + outage_s)
+    scenario.simulation = Simulation.model_validate(_machine(dice) | {"busy_for": busy_for})
     return faults
 
 
@@ -147,11 +149,10 @@ def _real_timers(
     return Timing.model_validate(table | {"heal_at": ms(heal_s), "run_for": ms(run_for_s)})
 
 
-def _machine(dice: Random, targets: Targets) -> Json:
+def _machine(dice: Random) -> Json:
     return {
         "latency": dice.choice(("0.1ms", "0.5ms", "5ms")),
         "disk_latency": dice.choice(("0.1ms", "0.5ms", "5ms")),
-        "busy_for": ms(BUSY_S_MAX + targets.saga_count),
         **({"clock_tick": dice.choice(("1ms", "16ms"))} if dice.random() < 0.2 else {}),
         **({"limits": dice.choice((1, 2, 3, 8))} if dice.random() < 0.4 else {}),
     }
