@@ -7,7 +7,7 @@ import io
 import os
 import re
 import sys
-from contextlib import AsyncExitStack, redirect_stderr, redirect_stdout
+from contextlib import AsyncExitStack, chdir, redirect_stderr, redirect_stdout
 from functools import partial, wraps
 from unittest.mock import patch
 
@@ -64,7 +64,8 @@ def in_a_world(test):
                 starter = harness.LabStarter(lab.root, stack, machine, SimulatedLab)
                 await test(lab=starter, **fixtures)
 
-        machine.run(main, name="the test")
+        with chdir(lab.root):  # Where the commands of a real lab run.
+            machine.run(main, name="the test")
 
     return run
 
