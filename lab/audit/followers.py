@@ -7,10 +7,17 @@ from pathlib import Path
 
 from pydantic_core import from_json
 
+from ...coordinator import Workflow
 from ...coordinator.storage.history import Cut, instance_of, whole_state
 from ...coordinator.storage.metadata import read_metadata
 from ...coordinator.storage.schema import inspecting, read_checkpoint
+from ...shared.values import Json
 from ..directory import LabDirectory
+
+_DEFAULTS = {
+    name: field.get_default(call_default_factory=True)
+    for name, field in Workflow.model_fields.items()
+}
 
 
 def differences(directory: LabDirectory) -> Iterator[tuple[str, str]]:
@@ -48,8 +55,13 @@ def _sagas_at(db: sqlite3.Connection, cut: Cut) -> dict[str, dict[str, object]]:
     ):
         instance = instance_of(whole_state(db, saga, head, stored), text)
         sagas[saga] = {
-            "state": instance.state and from_json(instance.state),
+            "state": instance.state and _without_defaults(from_json(instance.state)),
             "status": instance.standing.status,
             "deadlines": instance.deadlines,
         }
     return sagas
+
+
+def _without_defaults(state: Json) -> Json:
+    """A workflow's patch spells out a field that is back at its default. A whole state does not."""
+    return {name: value for name, value in state.items() if (name, value) not in _DEFAULTS.items()}

@@ -9,6 +9,7 @@ from ..scenarios.scenario import Processes
 # yesterday's records. Only `--all-faults` draws these.
 KNOWN_LIMITS = (
     "a deploy together with a reset, a restored backup, or a lost store or lease",
+    "a deploy while the holder is frozen or cut off, and stores are separate",
     "a power cut of the broker while a coordinator has a store of its own",
 )
 
@@ -25,10 +26,17 @@ def bearable(faults: list[Json], processes: Processes, *, all_faults: bool) -> l
         faults = without(("delete snapshots", "lose-tail", "wipe"))
     if not all_faults:
         if has("deploy"):
-            faults = without(("reset", "restore", "lose-store", "delete lease"))
+            faults = without(("reset", "restore", "lose-store", "wipe", "delete lease"))
+        if has("deploy") and processes.has_followers:
+            faults = [fault for fault in faults if not _cuts_off_holder(fault)]
         if processes.has_followers:
             faults = without(("lose-tail",))
     return faults
+
+
+def _cuts_off_holder(fault: Json) -> bool:
+    is_outage = fault["do"] in ("pause", "partition", "silence")
+    return is_outage and fault["process"] in ("coordinator", "broker")
 
 
 def _kind(fault: Json) -> str:

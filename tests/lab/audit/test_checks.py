@@ -10,6 +10,7 @@ from sagalab.coordinator.cluster.outbox import Outbox
 from sagalab.coordinator.workflows.business_keys import BusinessKey
 from sagalab.coordinator.workflows.state import WorkflowState
 from sagalab.lab.audit import checks
+from sagalab.lab.audit.followers import _without_defaults
 from sagalab.lab.directory import LabDirectory
 from sagalab.lab.scenarios.scenario import Scenario
 from sagalab.lab.scenarios.spec import build_spec
@@ -56,6 +57,10 @@ def test_a_handler_that_is_not_pure_changes_an_ending_and_parts_a_follower(failu
     assert failures(**RAFFLE, fault=[wipe]) == {checks.CHANGED}
     followed = {"coordinators": 2, "stores": "separate"}
     assert checks.FOLLOWER_DIFFERS in failures(**RAFFLE, processes=followed)
+
+
+def test_a_patched_state_equals_a_whole_one_that_leaves_its_defaults_out():
+    assert _without_defaults({"waits": [], "answered": 2}) == {"answered": 2}
 
 
 def test_a_message_that_is_never_read_must_be_shown(failures, monkeypatch):

@@ -17,6 +17,7 @@ from sagalab.shared import Settings
 FOUND = Path(__file__).parent / "found"
 KNOWN_LIMITS = {
     "reset-after-deploy": "a reset runs old starts under today's version",
+    "deploy-amid-freeze": "a follower with new code handles the old holder's last records again",
     "power-cut-with-follower": "a follower takes over without the records that the log has lost",
 }
 STUDIOS = Settings(app="studios:app", app_dir=TESTS / "apps")
@@ -63,5 +64,9 @@ def case(path):
 
 @pytest.mark.parametrize("path", [*map(case, sorted(FOUND.glob("*.toml")))])
 def test_what_chaos_has_found_ends_well(path, tmp_path):
-    result = play(load_scenario(str(path)), Settings(app_dir=TESTS / "apps"), tmp_path)
-    assert (result["checks"], result["audit"]["violations"], result["unmet"]) == ([], [], [])
+    """Any change to the engine moves a race to other seeds, so each case gets several."""
+    scenario = load_scenario(str(path))
+    for _ in range(8):
+        result = play(scenario, Settings(app_dir=TESTS / "apps"), tmp_path / str(scenario.seed))
+        assert (result["checks"], result["audit"]["violations"], result["unmet"]) == ([], [], [])
+        scenario.seed += 1
