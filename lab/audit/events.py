@@ -19,7 +19,7 @@ from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.rpc import ask
-from ...shared.partitions import PARTITIONS_MAX
+from ...shared.partitions import PARTITIONS_MAX, partition_of
 from ...shared.wire.subjects import Channel, Names
 from ..reading.view import LabView
 
@@ -97,6 +97,9 @@ async def _follow(
                 )
             else:
                 fate = "on_their_way"
+            owner = partition_of(copy.saga, len(readers))
+            if fate == "lost" and owner != number and readers[owner]["pruned_to"] is not None:
+                fate = "pruned"  # It was forwarded, so only its saga's partition has shown it.
             if fate == "lost" and not is_conclusive:
                 fate = "on_their_way"
             findings.counts[fate] += 1
