@@ -42,6 +42,7 @@ _FAULT_QUESTIONS = {
     "fail-disk": "Make every write of {} fail?",
     "deploy": "Restart the coordinators under the next version?",
     "prune": "Prune the settled sagas of {}?",
+    "unpark": "Try the parked sagas of {} again?",
     "trim": "Trim the log of {}?",
     "reset": "Reset {}?",
     "fill": "Leave no room in the stream of {}?",
