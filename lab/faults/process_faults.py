@@ -171,9 +171,12 @@ class ProcessFaults:
         return [one for one in self._supervisor.children.values() if one.role == "coordinator"]
 
     async def _deploy(self, armed: Armed) -> None:
-        """As the manual says, the lease holder goes last."""
-        holder = await self._target("coordinator")
-        if holder and self._is_in_force(armed):
+        """As the manual says, the lease holder goes last.
+
+        A deploy may bring a fix, so it is not given up if the faults heal before the broker says
+        who that is.
+        """
+        if self._is_in_force(armed) and (holder := await self._target("coordinator")):
             firing = self._fire(armed, holder)
             nodes = sorted(self._coordinators(), key=lambda node: node is holder)
             await deploy(nodes, self._board, self._next_app)

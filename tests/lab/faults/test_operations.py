@@ -101,6 +101,13 @@ def test_a_deploy_mends_a_parked_workflow_and_a_prune_follows(tmp_path):
     assert ask(tmp_path, "SELECT note FROM history WHERE saga = 'booking-1'", "booking") == "pruned"
 
 
+def test_a_deploy_that_is_due_outlasts_a_broker_without_a_leader(tmp_path):
+    faults = [{"do": "lose-leader", "at": "500ms"}, {"do": "deploy", "at": "600ms"}]
+    tables = {"processes": {"coordinators": 2}, "timing": {"heal_at": "700ms"}}
+    start = {"type": "purchase", "data": {"amount_cents": 100, "quantity": 1}, "at": "6s"}
+    simulate(tmp_path, start=[start], fault=faults, **tables)
+
+
 @pytest.mark.parametrize("do", SIMULATED_FAULTS)
 def test_real_processes_refuse_what_needs_a_simulation(do):
     needs = {"silence": {"process": "payment"}, "lose-tail": {"by": "1s"}}
