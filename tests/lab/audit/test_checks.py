@@ -7,6 +7,7 @@ from harness import TESTS
 
 from sagalab.coordinator.cluster.holder import Holder
 from sagalab.coordinator.cluster.outbox import Outbox
+from sagalab.coordinator.storage.store import SagaStore
 from sagalab.coordinator.workflows.business_keys import BusinessKey
 from sagalab.coordinator.workflows.state import WorkflowState
 from sagalab.lab.audit import checks
@@ -115,3 +116,22 @@ def test_a_traceback_counts_although_the_restart_mends_all(failures, monkeypatch
 def test_work_must_end_once_every_saga_has_settled(failures):
     copy = {"do": "duplicate", "on": "charge", "by": "1h"}
     assert failures(fault=[copy], timing={"run_for": "2s"}) == {checks.NEVER_IDLE}
+
+
+def test_a_deposed_holder_that_commits_ends_on_a_traceback(failures, monkeypatch):
+    rivals = {
+        "processes": {"coordinators": 2},
+        "purchases": {"count": 30, "rate": 20},
+        "timing": {"lease": "1s"},
+        "fault": [{"do": "delete", "bucket": "lease", "at": f"{at}ms"} for at in (200, 700)],
+    }
+    write = SagaStore.write
+
+    async def without_token(self, *arguments, **options):
+        self._claim = None
+        return await write(self, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SagaStore, "write", without_token)
+        seed = next(n for n in range(20) if checks.TRACEBACK in failures(**rivals, seed=n))
+    assert failures(**rivals, seed=seed) == set()
