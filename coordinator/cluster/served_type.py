@@ -8,7 +8,7 @@ from functools import partial
 
 from nats.js.errors import NotFoundError
 
-from ...shared.jetstream.broker import patiently
+from ...shared.jetstream.broker import OUTAGE, patiently
 from ...shared.jetstream.kv import KvValue
 from ...shared.partitions import Partition
 from ...shared.process import Process, together
@@ -83,10 +83,6 @@ class ServedType:
     async def run(self) -> None:
         broker, definition, started = self._process.broker, self._saga.definition, 0
         self._warn_of_other_count()
-        if not self.layout.leases[0].record.has_generation:
-            # Or else a new type's first messages would be forwarded, and could be overtaken.
-            enter = partial(streams.subscribe, broker, definition, self.layout.count)
-            await patiently(f"register {definition.type}", enter)
 
         def is_holder() -> bool:
             return self.runners[0].is_holder
@@ -103,6 +99,10 @@ class ServedType:
                     await asyncio.sleep(_SETTLED_LOOK_S if self.layout.is_settled else LOOK_S)
                     self._refresh()
                     await self.open()
+                    if len(self.runners) > started and is_holder():
+                        # Or else a new type's first messages are forwarded, and can be overtaken.
+                        with suppress(*OUTAGE):
+                            await streams.subscribe(broker, definition, self.layout.count)
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
 
