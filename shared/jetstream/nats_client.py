@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import nats.errors
-from nats.aio.client import Client
+from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
@@ -129,6 +129,12 @@ class NatsClient(Client):
         self._pending_data_size += len(command)
         if self._flush_queue is not None and self._flush_queue.empty() and self.is_connected:
             self._flush_queue.put_nowait(asyncio.Future())
+
+    async def flush(self, timeout: int = DEFAULT_FLUSH_TIMEOUT) -> None:
+        """nats-py writes its PING ahead of what it has buffered, so that takes a second one."""
+        if self._pending:
+            await super().flush(timeout)
+        await super().flush(timeout)
 
     async def keep_up(self) -> None:
         """Wait for the socket if more has been sent than nats-py would buffer."""
