@@ -72,9 +72,10 @@ async def test_open_workflows_keep_their_children_and_keys_as_the_count_goes_up_
 
     assert (await lab.settle())["verdict"] == "pass"
     after = await lab.saga("f-0")
-    # The answer to something that was sent twice may have come since.
-    kept = after["history"][: len(before["history"])]
-    assert (kept, after["partition"]) == (before["history"], partition_of("f-0", 2))
+    # Each store commits at its own time, and the answer to a repeat may have come since.
+    was, now = ([row | {"committed": 0} for row in one["history"]] for one in (before, after))
+    assert now[: len(was)] == was
+    assert after["partition"] == partition_of("f-0", 2)
     listed = await lab.view.sagas(queries.sagas(limit=5, offset=1), "festival")
     assert (listed["total"], [s["id"] for s in listed["sagas"]][:2]) == (20, ["f-18", "f-17"])
     assert await lab.client.get(Festival, "f-99") is None

@@ -212,7 +212,11 @@ async def duplicate_past_the_window(story):
     await story.lab.purchase()
 
     await story.settles_as("completed")
-    assert await commands(story.lab, "payment") == stored + 2, "the broker hid the second sending"
+
+    async def has_stored_both_sendings():
+        return await commands(story.lab, "payment") == stored + 2
+
+    await until(has_stored_both_sendings)
     assert await story.effects("payment") == ["charge"]
 
 
