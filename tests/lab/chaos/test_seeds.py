@@ -64,9 +64,9 @@ def case(path):
 
 @pytest.mark.parametrize("path", [*map(case, sorted(FOUND.glob("*.toml")))])
 def test_what_chaos_has_found_ends_well(path, tmp_path):
-    """Any change to the engine moves a race to other seeds, so a known limit gets several."""
+    """Any change to the engine moves a race to other seeds, so a known limit gets many."""
     scenario = load_scenario(str(path))
-    for _ in range(16 if path.stem in KNOWN_LIMITS else 1):
+    for _ in range(100 if path.stem in KNOWN_LIMITS else 1):
         result = play(scenario, Settings(app_dir=TESTS / "apps"), tmp_path / str(scenario.seed))
         assert (result["checks"], result["audit"]["violations"], result["unmet"]) == ([], [], [])
         scenario.seed += 1
