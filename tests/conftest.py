@@ -14,6 +14,10 @@ from pydantic import SecretStr
 from servers import nats_version, newest_server, pytest_generate_tests  # noqa: F401 (for pytest)
 from simulated import pytest_collection_modifyitems  # noqa: F401 (for pytest)
 
+from sagalab.coordinator.cluster.holder import Holder
+from sagalab.coordinator.cluster.lease import Lease
+from sagalab.coordinator.cluster.snapshots import Snapshots
+from sagalab.coordinator.processing.pipeline import Pipeline
 from sagalab.lab.directory import LabDirectory
 from sagalab.lab.processes.brokers import Brokers, url_of
 from sagalab.lab.processes.cluster import wait_for_cluster
@@ -40,6 +44,18 @@ async def lab(tmp_path):
     """
     async with AsyncExitStack() as stack:
         yield harness.LabStarter(tmp_path, stack)
+
+
+@pytest.fixture
+def unpatched_afterwards(monkeypatch):
+    """For an app that patches the engine as it is imported, since a lab imports it here too."""
+    for owner, name in (
+        (Holder, "_publish_generation"),
+        (Lease, "is_vacant"),
+        (Pipeline, "decide"),
+        (Snapshots, "drop_superseded"),
+    ):
+        monkeypatch.setattr(owner, name, getattr(owner, name))
 
 
 @pytest.fixture

@@ -160,6 +160,7 @@ async def test_parking_holds_through_reset_trim_rebase_and_a_follower_with_the_f
     await until(lambda: states(stores[0])[0] == states(stores[1])[0])
 
 
+@pytest.mark.usefixtures("unpatched_afterwards")
 async def test_an_attempt_that_a_reset_has_overtaken_commits_nothing(lab):
     timing = {"timeout": "1h"}
     lab = await lab(QUICK, app="retried_amid_reset:app", start=[{"type": "loan"}], timing=timing)
