@@ -26,7 +26,7 @@ async def bench(
     sagas: Annotated[int, typer.Option(min=1, max=SAGAS_MAX)] = 10_000,
     in_flight: Annotated[int, typer.Option(min=1, max=100_000)] = 600,
     measure: Literal[
-        "throughput", "restart", "takeover", "idle", "steps", "waiting", "simulation"
+        "throughput", "restart", "takeover", "idle", "steps", "shapes", "waiting", "simulation"
     ] = "throughput",
     brokers: Annotated[int, typer.Option(help="1, or 3 for a cluster.")] = 1,
     stores: Literal["shared", "separate"] = "shared",
@@ -34,7 +34,11 @@ async def bench(
     handler_time: Annotated[str | None, typer.Option(help="How long each handler blocks.")] = None,
     sync_each_write: SyncEachWrite = None,
 ) -> bool:
-    """Measure the real processes, or the simulation. docs/performance.md has the method."""
+    """Measure the real processes, or the simulation. docs/performance.md has the method.
+
+    The purchase is a traced workflow; --policy careful makes it a StepSaga.
+    """
+    from ..bench import shapes as bench_shapes
     from ..bench import workflows as bench_workflows
     from ..bench.purchases import MEASURES, wait_until_spread
     from ..bench.simulation import measure_simulation
@@ -55,6 +59,7 @@ async def bench(
     scenario = Scenario.parse(
         {
             "purchases": {"count": 0},
+            "policy": "workflow",
             # A purchase that queues behind thousands of others is not meant to time out, and those
             # that `restart` leaves open are not meant to be sent again.
             "timing": {"timeout": "1h", "remind_after": "1h"},
@@ -63,6 +68,8 @@ async def bench(
     )
     if measure in ("steps", "waiting"):
         scenario.app = f"{bench_workflows.__name__}:app"
+    elif measure == "shapes":
+        scenario.app = f"{bench_shapes.__name__}:app"
     scenario.choose_syncing(sync_each_write)
     spec = build_spec(scenario, settings, persistent=measure == "idle")
     gc.freeze()
@@ -70,7 +77,8 @@ async def bench(
         async with launch(spec, directory_for("bench", settings)) as lab:
             await wait_until_spread(lab)
             figures = await MEASURES[measure](lab, sagas, in_flight, update)
-    figures = {"system": "sagalab" if settings.trace else "sagalab-no-trace", **figures}
+    system = "sagalab" if settings.trace else "sagalab-no-trace"
+    figures = {"system": system, "policy": lab.settings.policy, **figures}
     manifest = lab.view.manifest
     figures["syncs_each_write"] = manifest and manifest.syncs_each_write
     return _report(out, figures)
