@@ -4,13 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...shared.wire.messages import Event
-
-
-@dataclass(frozen=True)
-class Refused:
-    """A definite no: nothing has happened, and nothing will."""
-
-    reason: str
+from ...shared.wire.messages import Refused as Refused
 
 
 @dataclass(frozen=True)

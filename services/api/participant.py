@@ -10,6 +10,8 @@ from pydantic import BaseModel
 
 from ...shared.callables import is_async, takes
 from ...shared.errors import DefinitionError, parsed
+from ...shared.outbox.application import InOutbox
+from ...shared.process import Process
 from ...shared.settings import Settings
 from ...shared.values import check_name
 from ...shared.wire.messages import Event, Operation
@@ -35,6 +37,20 @@ class Service(Protocol):
         """For a webhook: commit the outcome of an external call. Safe to repeat."""
 
 
+class OutboxRelay(Protocol):
+    @property
+    def under_way(self) -> int: ...
+
+    async def run(self) -> None: ...
+
+
+class ApplicationOutbox(Protocol):
+    """What a participant needs of `sagalab.coordinator.Outbox`."""
+
+    def attach(self, participant: str) -> None: ...
+    def relay(self, process: Process, in_outbox: InOutbox) -> OutboxRelay: ...
+
+
 @dataclass(frozen=True)
 class CommandHandler:
     function: Callable[..., Any]
@@ -48,7 +64,8 @@ class Participant:
     `sqlite` and `postgres` are the migrations of its own tables, oldest first. It keeps its records
     in PostgreSQL if it declares `postgres` and `database_url` is set. `events` are the domain
     events that it may publish. `options` are the names that it reads from `settings.options`, which
-    lets a lab refuse a misspelt one.
+    lets a lab refuse a misspelt one. It keeps and relays the `outbox` of an application that
+    shares its database.
     """
 
     def __init__(
@@ -59,6 +76,7 @@ class Participant:
         postgres: Sequence[str] | None = None,
         events: Sequence[type[Event]] = (),
         options: Sequence[str] | None = None,
+        outbox: ApplicationOutbox | None = None,
     ) -> None:
         self.name = parsed("participant", check_name, name, DefinitionError)
         if isinstance(sqlite, str) or isinstance(postgres, str):
@@ -69,6 +87,9 @@ class Participant:
         self.postgres = postgres
         self.events = set(events)
         self.options = options
+        self.outbox = outbox
+        if outbox:
+            outbox.attach(name)
         # Both are keyed by the name of a command, which is an action or a compensation.
         self.operations: dict[str, Operation[Any, Any]] = {}
         self.handlers: dict[str, CommandHandler] = {}
@@ -138,7 +159,7 @@ class Participant:
 
     def check(self) -> None:
         """Make the checks that have to wait until all handlers are declared."""
-        if not self.operations:
+        if not (self.operations or self.outbox):
             raise DefinitionError(f"participant {self.name} handles no operation")
         for command in self.operations.keys() - self.handlers.keys():
             raise DefinitionError(f"participant {self.name} has no handler for {command}")

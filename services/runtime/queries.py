@@ -1,10 +1,11 @@
 """Queries on a participant's store, which run directly or through its process."""
 
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, NotRequired, ParamSpec, TypeVar
 
 from typing_extensions import TypedDict
 
+from ...shared.outbox.application import ApplicationTable, OutboxReport
 from ...shared.questions import Catalogue, Question
 from ...shared.settings import Settings
 from ...shared.tracing.spans import SpanJson
@@ -31,6 +32,7 @@ class Complaint(TypedDict):
 class Activity(TypedDict):
     last_reply: float | None
     complaints: list[Complaint]
+    outbox: NotRequired[OutboxReport | None]
 
 
 class Published(TypedDict):
@@ -55,6 +57,22 @@ def spans(
 
 
 @query
+def outbox(
+    participant: Participant, settings: Settings, reader: Reader, *, limit: int
+) -> OutboxReport | None:
+    """What the application beside it has written, and no saga has accepted."""
+    return _outbox_report(participant, settings, reader, limit)
+
+
+def _outbox_report(
+    participant: Participant, settings: Settings, reader: Reader, limit: int
+) -> OutboxReport | None:
+    if not participant.outbox:
+        return None
+    return ApplicationTable(reader.tx, settings.namespace, participant.name).report(limit)
+
+
+@query
 def activity(participant: Participant, settings: Settings, reader: Reader) -> Activity:
     decided_us = reader.last_decided_us()
     return {
@@ -63,6 +81,7 @@ def activity(participant: Participant, settings: Settings, reader: Reader) -> Ac
             {"time": time_us / 1e6, "saga": saga, "message": message, "reason": reason}
             for time_us, saga, message, reason in reader.message_problems(_PROBLEMS_SHOWN)
         ],
+        "outbox": _outbox_report(participant, settings, reader, _PROBLEMS_SHOWN),
     }
 
 

@@ -30,6 +30,7 @@ from ..protocol.work import CallResult, Finished, HandlerResult
 from ..storage import open_store
 from ..storage.base import ParticipantStore, StoreUnavailable, TransactionRefused
 from . import queries
+from .application import Application
 from .books import send_books
 from .call_results import CallResults
 from .event_keeper import EventKeeper
@@ -96,6 +97,7 @@ class Runtime:
         self.calls = ExternalCalls(participant, process, store.identity, self._results.add)
         self._upkeep = Upkeep(store, self.sender, self.calls, retention_s)
         self._subscribers = Subscribers(process.broker, publishes=publishes)
+        self._application = Application(participant, process, store, self.record)
         self._participant = participant
         self._process = process
         self._store = store
@@ -116,6 +118,8 @@ class Runtime:
     async def answer(self, question: str, arguments: dict[str, Any]) -> Any:
         if question == "send_books":
             return await send_books(self._participant, self._process.broker, **arguments)
+        if answerer := self._application.questions.get(question):
+            return await answerer(**arguments)
         if question == PROCESS_STATUS.name:
             return self._status()
         query = queries.QUERIES.question(question, arguments)
@@ -129,9 +133,10 @@ class Runtime:
         )
         # The audit treats an event as on its way until its sending is recorded.
         unrecorded = sum(message.key == EVENTS_KEY for message in self._sent)
+        under_way = len(self.calls) + len(self._results) + self._application.under_way
         return {
             **sending,
-            "under_way": len(self.calls) + len(self._results) + self._is_committing + unrecorded,
+            "under_way": under_way + self._is_committing + unrecorded,
             "calling": self.calls.calling,
             "last_reply": self._last_reply,
             "problem": "; also, ".join(str(problem) for problem in problems if problem) or None,
@@ -142,6 +147,7 @@ class Runtime:
         await together(
             self._process_batches(),
             self.sender.run(),
+            self._application.run(),
             self._keeper.run(self.sender),
             self._subscribers.watch(self._alarm.ring),
             set_aside_unroutable(self._process.broker, self.sender.relay, self._note_problem),

@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from pydantic_core import to_json
 
-from ...shared.database import Database, execute_rows, fetch_rows, open_database
+from ...shared.database import Database, Schema, execute_rows, fetch_rows, open_database
 from ...shared.errors import SagalabError
 from ...shared.locks import file_lock
 from ...shared.migrated_copies import reading_migrated
+from ...shared.outbox import application
 from ...shared.outbox import table as outbox
 from ...shared.outbox.table import Outgoing
 from ...shared.settings import Settings
@@ -166,6 +167,12 @@ class SqliteStore:
             raise StoreUnavailable(f"cannot write {self._path}: {error}") from None
 
 
+def _schema(participant: Participant) -> Schema:
+    if participant.outbox:
+        return {**_SCHEMA, "application": application.SQLITE_MIGRATIONS}
+    return _SCHEMA
+
+
 def sqlite_path(participant: Participant, settings: Settings) -> Path:
     return settings.dir / f"{participant.name}.db"
 
@@ -175,7 +182,7 @@ async def open_sqlite_store(
     participant: Participant, settings: Settings
 ) -> AsyncIterator[ParticipantStore]:
     path = sqlite_path(participant, settings)
-    schema = {**_SCHEMA, "own": participant.sqlite}
+    schema = {**_schema(participant), "own": participant.sqlite}
     with file_lock(path.with_suffix(".lock")) as acquired:
         if not acquired:
             raise SagalabError(f"another {participant.name} process is already using {path}")
@@ -190,5 +197,5 @@ async def open_sqlite_store(
 
 @contextmanager
 def open_sqlite_reader(participant: Participant, settings: Settings) -> Iterator[Reader]:
-    with reading_migrated(sqlite_path(participant, settings), _SCHEMA) as db:
+    with reading_migrated(sqlite_path(participant, settings), _schema(participant)) as db:
         yield SqliteTransaction(db)

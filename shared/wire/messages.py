@@ -64,6 +64,13 @@ class Failure(BaseModel):
     reason: str = ""
 
 
+@dataclass(frozen=True)
+class Refused:
+    """A definite no: nothing has happened, and nothing will."""
+
+    reason: str
+
+
 class Inquiry(BaseModel):
     """Asks for the outcome of the envelope's operation."""
 

@@ -7,6 +7,7 @@ import psycopg
 
 from ....shared.database import check_version
 from ....shared.errors import SagalabError
+from ....shared.outbox import application
 from ....shared.settings import Settings
 from ...api.participant import Participant
 from ...migrations.postgres import EVENTS, RECORDS
@@ -36,6 +37,8 @@ def lock_key(ours: str, name: str) -> int:
 def migrate(db: Connection, ours: str, participant: Participant, *, create: bool) -> str:
     """Run all missing migrations in one transaction, and return the store's identity."""
     parts = {part: [one.format(ours=ours) for one in scripts] for part, scripts in _SCHEMA.items()}
+    if participant.outbox:
+        parts["application"] = [one.format(ours=ours) for one in application.POSTGRES_MIGRATIONS]
     parts["own"] = list(participant.postgres or ())
     with db.transaction():
         db.execute("SELECT pg_advisory_xact_lock(%s)", [lock_key(ours, " migration")])
