@@ -144,13 +144,17 @@ def import_attribute(spec: str, directory: Path = Path()) -> object:
     return names[attribute]
 
 
-def starting_event(saga: type[Saga], data: dict[str, Any], saga_id: str) -> tuple[Message, str]:
+def starting_event(
+    saga: type[Saga], data: dict[str, Any], saga_id: str, message_type: str | None = None
+) -> tuple[Message, str]:
     """The starting message that `data` fits, and the saga's id.
 
-    The id comes from the message if it has one, and is otherwise `saga_id`.
+    The id comes from the message if it has one, and is otherwise `saga_id`. `message_type`
+    chooses among several starting messages.
     """
     complaints = []
-    for handler in saga.definition.starters:
+    chosen = [one for one in saga.definition.starters if one.message_type == message_type]
+    for handler in chosen or saga.definition.starters:
         fields = with_field(handler.model, data, handler.by, saga_id) if handler.by else data
         try:
             event = handler.model.model_validate_json(to_json(fields), extra="forbid")

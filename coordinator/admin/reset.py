@@ -85,6 +85,11 @@ async def reset(
         if not difference["safe"] and not force:
             raise SagalabError(f"reset refused: {'; '.join(difference['objections'])}; see --force")
 
+        why = reason
+        if force:
+            overruled = "; ".join(difference["objections"]) or "nothing stood against it"
+            why = f"{reason} (forced, although {overruled})".lstrip()
+
         def rewind(db: sqlite3.Connection) -> None:
             metadata = read_metadata(db)
             # A compensation that an operator made by hand must not be sent again by the replay.
@@ -96,7 +101,7 @@ async def reset(
             write_checkpoint(db, target)
             replay_until = max(current.position, metadata.replay_until)
             change_metadata(db, replay_until=replay_until, undone_by_hand=by_hand)
-            record_action(db, "reset", target, who, reason)
+            record_action(db, "reset", target, who, why)
 
         await holder.commit_and_snapshot(rewind)
         return difference
@@ -131,6 +136,13 @@ async def _locate(holder: Holder, position: int) -> tuple[Checkpoint, history.Cu
     return Checkpoint(position, time_us), cut
 
 
+def _objection(sagas: list[str], noun: str, fate: str) -> str:
+    """`sagas` has the saga of each thing that is counted."""
+    ids = [*dict.fromkeys(sagas)]
+    named = ", ".join(ids[:3]) + (" and others" if ids[3:] else "")
+    return f"{len(sagas):,} {noun}{'s' if sagas[1:] else ''} {fate} ({named})"
+
+
 async def _replay_in_memory(holder: Holder, target: Checkpoint, cut: history.Cut) -> ResetPreview:
     db, last = holder.store.reader, holder.store.checkpoint.position
     known, waiting = history.load_as_of(db, cut), parked.as_of(db, cut.position)
@@ -157,17 +169,19 @@ async def _replay_in_memory(holder: Holder, target: Checkpoint, cut: history.Cut
         if (before := _in_words(now)) != (after := _in_words(then))
     ]
     dropped, added = sorted(sent_before - sent_again), sorted(sent_again - sent_before)
-    unsettled = sum(now.ended and _status(now) != _status(then) for now, then in pairs.values())
     objections = [failure] if failure else []
-    if newly_parked := waiting - holder.pipeline.parked_on.keys():
-        objections.append(f"{len(newly_parked)} more sagas would be parked")
-    if unsettled:
-        objections.append(f"{unsettled} settled sagas would end differently")
-    if erased := sum(len(_disputes(now) - _disputes(then)) for now, then in pairs.values()):
-        disputes = "1 open dispute" if erased == 1 else f"{erased} open disputes"
-        objections.append(f"{disputes} would be erased without a ruling")
-    if dropped:
-        objections.append(f"{len(dropped)} commands already sent would not be sent again")
+    unsettled = [
+        saga for saga, (now, then) in pairs.items() if now.ended and _status(now) != _status(then)
+    ]
+    erased = [saga for saga, (now, then) in pairs.items() for _ in _disputes(now) - _disputes(then)]
+    for sagas, noun, fate in (
+        (sorted(waiting - holder.pipeline.parked_on.keys()), "more saga", "would be parked"),
+        (unsettled, "settled saga", "would end differently"),
+        (erased, "open dispute", "would be erased without a ruling"),
+        ([sent[0] for sent in dropped], "command", "already sent would not be sent again"),
+    ):
+        if sagas:
+            objections.append(_objection(sagas, noun, fate))
     return {
         "from": last,
         "to": target.position,

@@ -427,11 +427,13 @@ class StepProtocol(Saga):
         if not (is_open or is_done_by_hand):
             return ctx.reject(f"{step} is known to have {progress.outcome}, and nobody disputes it")
         result = event.result or progress.result
-        if outcome is Outcome.SUCCEEDED and self._needs_result(step):
+        is_needed = outcome is Outcome.SUCCEEDED and self._needs_result(step)
+        if is_needed or event.result is not None:
             try:
                 from_data(planned.operation.succeeded.model, result or {})
             except ValidationError as error:
-                return ctx.reject(f"the saga may need the result of {step}: {describe(error)}")
+                problem = "the saga may need" if is_needed else "that does not fit as"
+                return ctx.reject(f"{problem} the result of {step}: {describe(error)}")
         if progress.disputed:
             ctx.establish(f"{step} dispute", "resolved")
         if not is_open:

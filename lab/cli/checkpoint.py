@@ -18,8 +18,8 @@ from ..terminal.output import Output, ago, table, word
 from ..wording import log_name
 from .command import Yes, command, group, seconds
 from .operate import PANEL
-from .sagas import DryRun, draw_preview
 from .status import draw_saga_types
+from .telling import DryRun, draw_preview
 
 checkpoint = group(
     "checkpoint", "Show, skip, reset, rebase, trim or repartition a saga type's log.", PANEL

@@ -1,4 +1,4 @@
-"""Declares a command. Parameters named `settings`, `view` and `out` bring their flags along."""
+"""Declares a command. Parameters `settings`, `view`, `filters` and `out` bring their flags."""
 
 import asyncio
 import inspect
@@ -18,6 +18,7 @@ from ...shared.errors import parsed
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.values import parse_duration
 from ..reading.clock import is_simulated
+from ..reading.filters import Filters
 from ..reading.view import open_view
 from ..terminal.output import Output
 
@@ -124,6 +125,21 @@ ENGINE = _flags(
     deadlines=(list[str], "NAME=DURATION: overrides a deadline or a call's timer.", "--deadline"),
     options=(list[str], "NAME=VALUE for participants, such as stock=10.", "--option"),
 )
+FILTERS = _flags(
+    "Which sagas",
+    search=(str, "A part of the id, in any case."),
+    status=(str, "A status, or: open, settled."),
+    waiting_for=(str, "A step, wait or compensation; or: operator."),
+    older_than=(str, "Started at least this long ago, such as 5m."),
+    late=(bool, "Only sagas with a late outcome.", "--late"),
+    duplicate=(bool, "Only sagas that got a duplicate.", "--duplicate"),
+    escalated=(bool, "Only escalated sagas.", "--escalated"),
+    disputed=(bool, "Only disputed sagas.", "--disputed"),
+    parked=(bool, "Only parked sagas.", "--parked"),
+    at_risk=(bool, "Only sagas with money at risk.", "--at-risk"),
+    inquiring=(bool, "Only sagas settled by hand that still inquire.", "--inquiring"),
+    unread=(bool, "Only workflows that never read some message.", "--unread"),
+)
 _JSON = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 
 SagaType = Annotated[str | None, typer.Option("--type", help="The saga type, if ids are shared.")]
@@ -139,6 +155,7 @@ def command(
         own = inspect.signature(function).parameters
         flags = (WHERE if own.keys() & {"settings", "view"} else {}) | (ENGINE if engine else {})
         flags = {flag: kind for flag, kind in flags.items() if flag not in own}
+        filters = FILTERS if "filters" in own else {}
 
         async def call(given: dict[str, Any]) -> Any:
             async with AsyncExitStack() as stack:
@@ -157,6 +174,9 @@ def command(
         def run(**given: Any) -> None:
             if "out" in own:
                 given["out"] = Output(as_json=given.pop("json"))
+            if filters:
+                typed = {flag: given.pop(flag) for flag in filters}
+                given["filters"] = Filters(**{flag: one for flag, one in typed.items() if one})
             if flags:
                 given["settings"] = _settings({flag: given.pop(flag) for flag in flags})
             is_async = inspect.iscoroutinefunction(function)
@@ -169,10 +189,13 @@ def command(
             *(
                 p.replace(kind=keyword)
                 for p in own.values()
-                if p.name not in ("settings", "view", "out")
+                if p.name not in ("settings", "view", "filters", "out")
             ),
             *([as_json] if "out" in own else []),
-            *(inspect.Parameter(n, keyword, default=None, annotation=a) for n, a in flags.items()),
+            *(
+                inspect.Parameter(n, keyword, default=None, annotation=a)
+                for n, a in (filters | flags).items()
+            ),
         ]
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

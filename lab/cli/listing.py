@@ -1,4 +1,4 @@
-"""The `list` command, and the filters that `retry` shares with it."""
+"""The `list` command."""
 
 import csv
 import sys
@@ -12,25 +12,17 @@ import typer
 from rich.text import Text
 
 from ...coordinator.storage import queries
-from ...coordinator.storage.queries.answers import SagaPage
-from ...shared.errors import SagalabError, suggest
 from ...shared.privacy import open_private
-from ...shared.questions import Question
-from ...shared.values import format_amount
+from ...shared.values import format_amount, printable
 from ..histories.calls import named, where_parked
+from ..reading.filters import Filters, select
 from ..reading.view import LabView, ListedSaga, Listing
 from ..terminal.output import Output, ago, flags_of, table, text, word
 from ..wording import counted
-from .command import SagaType, command, seconds
+from .command import SagaType, command
 
 PANEL = "Inspect"
 _LISTED_MAX = 50
-
-Status = Annotated[str | None, typer.Option(help="A status, or: open, settled.")]
-Escalated = Annotated[bool, typer.Option("--escalated", help="Only escalated sagas.")]
-Disputed = Annotated[bool, typer.Option("--disputed", help="Only disputed sagas.")]
-OlderThan = Annotated[str | None, typer.Option(help="Started at least this long ago, such as 5m.")]
-WaitingFor = Annotated[str | None, typer.Option(help="A step, wait or compensation; or: operator.")]
 
 
 class Column(NamedTuple):
@@ -69,27 +61,8 @@ COLUMNS = {
 async def list_sagas(
     view: LabView,
     out: Output,
+    filters: Filters,
     saga_type: SagaType = None,
-    status: Status = None,
-    escalated: Escalated = False,
-    disputed: Disputed = False,
-    parked: Annotated[bool, typer.Option("--parked", help="Only parked sagas, and why.")] = False,
-    late: Annotated[bool, typer.Option("--late", help="Only sagas with a late outcome.")] = False,
-    duplicate: Annotated[
-        bool, typer.Option("--duplicate", help="Only sagas that got a duplicate.")
-    ] = False,
-    at_risk: Annotated[
-        bool, typer.Option("--at-risk", help="Only sagas with money at risk.")
-    ] = False,
-    inquiring: Annotated[
-        bool, typer.Option("--inquiring", help="Only sagas settled by hand that still inquire.")
-    ] = False,
-    unread: Annotated[
-        bool, typer.Option("--unread", help="Only workflows that never read some message.")
-    ] = False,
-    search: Annotated[str | None, typer.Option(help="A part of the id, in any case.")] = None,
-    older_than: OlderThan = None,
-    waiting_for: WaitingFor = None,
     orphans: Annotated[bool, typer.Option("--orphans", help="Events with no saga yet.")] = False,
     limit: Annotated[
         int | None, typer.Option(min=0, help="By default 50, or all with --csv or --json.")
@@ -97,27 +70,13 @@ async def list_sagas(
     csv_file: Annotated[Path | None, typer.Option("--csv", help="Write CSV; - to print.")] = None,
 ) -> None:
     """List sagas, newest first, and sum the money at risk."""
-    search = (search or "").strip()
     if orphans:
-        return await _list_orphans(view, out, search)
+        return await _list_orphans(view, out, filters.search.strip())
     if limit is None:
         limit = -1 if csv_file or out.as_json else _LISTED_MAX
-    question = queries.sagas(
-        search=search,
-        status=status,
-        escalated=escalated,
-        disputed=disputed,
-        late=late,
-        duplicate=duplicate,
-        parked=parked,
-        at_risk=at_risk,
-        inquiring=inquiring,
-        unread=unread,
-        waiting_for=waiting_for,
-        older_than_s=seconds("--older-than", older_than),
-        limit=limit,
-    )
-    found = await select(view, question, saga_type)
+    found, _, doubts = await select(view, filters, saga_type, limit=limit)
+    for doubt in doubts:
+        print(printable(doubt), file=sys.stderr)
     sagas = found["sagas"]
     if csv_file:
         _write_csv(csv_file, sagas)
@@ -131,7 +90,7 @@ async def list_sagas(
             }
             rows = ([cell(saga) for cell in cells.values()] for saga in sagas)
             out.show(table([*cells], rows, compact=True))
-        for saga in sagas if parked and not csv_file else ():
+        for saga in sagas if filters.parked and not csv_file else ():
             if saga["parked"]:
                 out.say(text(saga["id"], "bold"), " ", where_parked(saga["parked"]))
         shown = f"{len(sagas):,} of " if len(sagas) < found["total"] else ""
@@ -140,15 +99,6 @@ async def list_sagas(
 
     with_amounts = [{**saga, "at_risk": _at_risk(saga)} for saga in sagas]
     return out.report({**found, "sagas": with_amounts, "at_risk": _at_risk(found)}, draw)
-
-
-async def select(view: LabView, question: Question[SagaPage], saga_type: str | None) -> Listing:
-    """A filter's unknown value is refused, because an empty list would look like good news."""
-    for flag, choices in (await view.filter_values()).items():
-        if (value := question.arguments[flag]) and value not in choices:
-            hint = suggest(value, choices)
-            raise SagalabError(f"--{flag.replace('_', '-')}: no saga knows {value!r}; {hint}")
-    return await view.sagas(question, saga_type)
 
 
 def _write_csv(path: Path, sagas: list[ListedSaga]) -> None:

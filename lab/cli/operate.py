@@ -2,25 +2,22 @@
 
 import getpass
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ...coordinator.admin.repairs import Unparked
-from ...coordinator.storage import queries
-from ...coordinator.storage.queries.answers import SagaAddress
 from ...shared import SagalabError
 from ..histories.calls import where_parked
 from ..operating import actions
 from ..operating.previews import Preview, against_ledger, preview_skip_parked
 from ..operating.resolutions import read_resolutions, resolution_of
+from ..reading.filters import Filters
 from ..reading.view import LabView
 from ..terminal.output import Output
-from .command import SagaType, Yes, command, seconds
-from .listing import Disputed, Escalated, OlderThan, Status, WaitingFor, select
-from .sagas import DryRun, draw_preview, tell
+from .command import SagaType, Yes, command
+from .telling import DryRun, Ids, choose, draw_preview, tell
 
 PANEL = "Operate"
 
@@ -70,33 +67,13 @@ async def resolve(
 async def retry(
     view: LabView,
     out: Output,
-    saga_ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    filters: Filters,
+    saga_ids: Ids = None,
     saga_type: SagaType = None,
-    status: Status = None,
-    escalated: Escalated = False,
-    disputed: Disputed = False,
-    older_than: OlderThan = None,
-    waiting_for: WaitingFor = None,
     dry_run: DryRun = False,
 ) -> bool:
     """Send open inquiries and compensations now. Takes ids, or the filters of `list`."""
-    filters = (status, escalated, disputed, older_than, waiting_for)
-    if bool(saga_ids) == any(filters):
-        raise SagalabError("give ids or a filter such as --escalated, one of the two")
-    sagas: Sequence[SagaAddress]
-    if saga_ids:
-        sagas = [await view.find(saga_id, saga_type) for saga_id in saga_ids]
-    else:
-        question = queries.sagas(
-            status=status,
-            escalated=escalated,
-            disputed=disputed,
-            older_than_s=seconds("--older-than", older_than),
-            waiting_for=waiting_for,
-        )
-        sagas = (await select(view, question, saga_type))["sagas"]
-    if not sagas:
-        out.say("No saga matches.")
+    sagas = await choose(view, out, saga_ids, filters, saga_type)
     # One that has settled since it was chosen has nothing to retry, which is no failure.
     return await tell(view, out, actions.retries(sagas), dry_run=dry_run) or not saga_ids
 

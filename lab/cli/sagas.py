@@ -3,29 +3,27 @@
 import asyncio
 import itertools
 import secrets
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Annotated, Any
 
 import typer
 
-from ...coordinator import Key, Receipt
+from ...coordinator import Key
 from ...shared.errors import OutcomeUnknown, SagalabError, parsed
 from ...shared.input_limits import parse_json
 from ...shared.values import check_id, parse_amount
-from ..app import starting_event
+from ..app import message_for, starting_event
 from ..operating import actions
-from ..operating.previews import Preview
+from ..reading.filters import Filters
 from ..reading.view import LabView
 from ..scenarios.scenario import SAGAS_MAX
-from ..terminal.output import Output, text, word
-from .command import SagaType, command, seconds
-from .reports import counts
+from ..terminal.output import Output
+from .command import SagaType, Yes, command, seconds
 from .resend_advice import how_to_send_again
+from .telling import DryRun, Ids, choose, confirm, report_receipts, tell
 
 PANEL = "Sagas"
-_LISTED_MAX = 20
 
 Id = Annotated[str | None, typer.Option("--id", help="Makes it safe to repeat this command.")]
 Count = Annotated[int, typer.Option(min=1, max=SAGAS_MAX, help="How many.")]
@@ -34,7 +32,6 @@ First = Annotated[
 ]
 Amount = Annotated[str, typer.Option(help="Such as 25 or 25.00.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Until they have ended.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen; send nothing.")]
 Timeout = Annotated[str, typer.Option(help="How long to --wait; then the outcome is unknown.")]
 
 
@@ -94,6 +91,7 @@ async def start(
 async def send(
     view: LabView,
     out: Output,
+    filters: Filters,
     saga_type: Annotated[str, typer.Argument(metavar="TYPE")],
     words: Annotated[list[str], typer.Argument(metavar="[ID] MESSAGE")],
     data: Annotated[str, typer.Option(help="The message's fields, as JSON.")] = "{}",
@@ -103,19 +101,40 @@ async def send(
     message_id: Annotated[
         str | None, typer.Option(help="Makes it safe to repeat this command.")
     ] = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
 ) -> bool:
-    """Send a message to a saga, or to the workflow that has a business key."""
-    if len(words) != (1 if key else 2):
-        raise SagalabError("write `send TYPE ID MESSAGE`, or `send TYPE MESSAGE --key NAME=VALUE`")
-    recipient, same_id = _business_key(key) if key else words[0], []
+    """Send a message to a saga, to a business key, or to the sagas that filters of `list` find."""
+    *saga_ids, message_type = words
+    if len(saga_ids) + bool(key) + any(filters) != 1:
+        raise SagalabError(
+            "write `send TYPE ID MESSAGE`, or `send TYPE MESSAGE` with either --key NAME=VALUE "
+            "or a filter such as --waiting-for"
+        )
+    fields, same_id = _fields(data), []
     if message_id is None:
         message_id = secrets.token_hex(8)
         same_id = ["--message-id", message_id]
-    with _advising(out, [words[-1]], same_id):
-        receipt = await actions.send_message(
-            view, saga_type, recipient, words[-1], _fields(data), message_id
-        )
-    return report_receipts(out, [receipt])
+    if key:
+        if dry_run:
+            raise SagalabError("--dry-run needs the saga's id or a filter, not --key")
+        saga, recipient = view.saga_class(saga_type), _business_key(key)
+        message = message_for(saga, recipient, message_type, fields)
+        with _advising(out, [message_type], same_id):
+            receipt = await view.client.send(saga, recipient, message, message_id=message_id)
+        return report_receipts(out, [receipt])
+    if saga_ids:
+        tellings = [await actions.message_to(view, saga_type, saga_ids[0], message_type, fields)]
+    else:
+        saga = view.saga_class(saga_type)
+        tellings = [
+            (saga_type, one["id"], message_for(saga, one["id"], message_type, fields))
+            for one in await choose(view, out, None, filters, saga_type)
+        ]
+        if not (dry_run or yes):
+            await confirm(view, out, tellings, "Send it to {}?")
+    with nullcontext() if dry_run else _advising(out, [message_type], same_id):
+        return await tell(view, out, tellings, dry_run=dry_run, message_id=message_id)
 
 
 def _fields(data: str) -> dict[str, Any]:
@@ -140,30 +159,19 @@ def _business_key(pairs: list[str]) -> Key:
 async def cancel(
     view: LabView,
     out: Output,
-    saga_id: Annotated[str, typer.Argument(metavar="ID")],
+    filters: Filters,
+    saga_ids: Ids = None,
     saga_type: SagaType = None,
     reason: Annotated[str, typer.Option(help="Kept in its history.")] = "",
     dry_run: DryRun = False,
+    yes: Yes = False,
 ) -> bool:
-    """Ask a saga to cancel. What has already happened is compensated."""
-    telling = await actions.cancellation(view, saga_id, saga_type, reason)
-    return await tell(view, out, [telling], dry_run=dry_run)
-
-
-async def tell(
-    view: LabView,
-    out: Output,
-    tellings: Sequence[actions.Telling],
-    *,
-    dry_run: bool,
-    previews: Sequence[Preview] = (),
-) -> bool:
-    """Send an operator's messages or rehearse them, and return whether none was rejected."""
-    if not dry_run:
-        return report_receipts(out, await actions.tell(view, tellings), previews=previews)
-    rehearsed = await actions.rehearse(view, tellings)
-    receipts, previews = [one[0] for one in rehearsed], [one[1] for one in rehearsed]
-    return report_receipts(out, receipts, dry_run=True, previews=previews)
+    """Ask sagas to cancel, and to undo what has happened. Takes ids, or the filters of `list`."""
+    sagas = await choose(view, out, saga_ids, filters, saga_type)
+    tellings = actions.cancellations(sagas, reason)
+    if any(filters) and not (dry_run or yes):
+        await confirm(view, out, tellings, "Cancel {}?")
+    return await tell(view, out, tellings, dry_run=dry_run)
 
 
 async def _start(
@@ -246,57 +254,3 @@ def _advising(out: Output, ids: list[str], same_ids: list[str]) -> Iterator[None
     except asyncio.CancelledError:
         out.say(f"Interrupted, so {unknown}. {advice}", style="yellow")
         raise
-
-
-def report_receipts(
-    out: Output,
-    receipts: Sequence[Receipt],
-    *,
-    applied: str = "applied",
-    dry_run: bool = False,
-    previews: Sequence[Preview] = (),
-) -> bool:
-    """Print the receipts, each with its preview if any, and return whether none was rejected."""
-    pairs = list(zip(receipts, previews or [Preview()] * len(receipts), strict=True))
-    verdicts = Counter(str(receipt.verdict) for receipt in receipts)
-
-    def draw() -> None:
-        few = len(receipts) <= _LISTED_MAX
-        notable = [pair for pair in pairs if few or not pair[0].accepted]
-        notable += [pair for pair in pairs if not few and pair[0].accepted and pair[1].warnings]
-        for receipt, preview in notable[:_LISTED_MAX]:
-            verdict = {
-                "applied": text(applied, "green"),
-                "queued": text("queued, not applied", "yellow"),
-                "waiting": text("waiting", "yellow"),
-            }
-            note = f": {receipt.note}" if receipt.note and not receipt.read else ""
-            status = (", now ", word(receipt.status)) if receipt.status else ()
-            out.say(
-                f"{receipt.id} ",
-                verdict.get(receipt.verdict) or word(receipt.verdict),
-                *status,
-                note,
-            )
-            draw_preview(out, preview, indent="  ")
-        if unlisted := sum(bool(preview.warnings) for _, preview in notable[_LISTED_MAX:]):
-            out.say(f"{unlisted:,} more have warnings; --json lists them.", style="yellow")
-        if not few:
-            statuses = Counter(receipt.status for receipt in receipts if receipt.status)
-            named = {applied if name == "applied" else name: n for name, n in verdicts.items()}
-            out.say(
-                f"{receipts[0].id} to {receipts[-1].id}: {counts(named)}; now {counts(statuses)}"
-            )
-        if dry_run:
-            out.say("This was a dry run: nothing was sent.", style="yellow")
-
-    sagas = [one._asdict() | (preview._asdict() if previews else {}) for one, preview in pairs]
-    out.report({"sagas": sagas, "verdicts": verdicts, "dry_run": dry_run}, draw)
-    return "rejected" not in verdicts
-
-
-def draw_preview(out: Output, preview: Preview, indent: str = "") -> None:
-    for line in preview.details:
-        out.say(f"{indent}{line}")
-    for line in preview.warnings:
-        out.say(f"{indent}{line}", style="yellow")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...coordinator import Cancel, Key, Receipt, Retry, Saga
+from ...coordinator import Cancel, Receipt, Resolve, Retry, Saga
 from ...coordinator.storage import queries
 from ...coordinator.storage.queries.answers import SagaAddress
 from ...shared import Message, OutcomeUnknown, SagalabError
@@ -123,9 +123,9 @@ def _may_have_arrived(error: SagalabError, begun: int, answered: int) -> bool:
     return isinstance(error, OutcomeUnknown) or is_partly_refused or answered > 0
 
 
-async def cancellation(view: LabView, saga_id: str, saga_type: str | None, reason: str) -> Telling:
+def cancellations(sagas: Sequence[SagaAddress], reason: str) -> list[Telling]:
     message = Cancel(reason=reason, by=getpass.getuser())
-    return await type_of(view, saga_id, saga_type), saga_id, message
+    return [(saga["type"], saga["id"], message) for saga in sagas]
 
 
 def retries(sagas: Sequence[SagaAddress]) -> list[Telling]:
@@ -133,20 +133,15 @@ def retries(sagas: Sequence[SagaAddress]) -> list[Telling]:
     return [(saga["type"], saga["id"], message) for saga in sagas]
 
 
-async def send_message(
-    view: LabView,
-    saga_type: str,
-    saga_id: str | Key,
-    message_type: str,
-    data: dict[str, Any],
-    message_id: str | None = None,
-) -> Receipt:
-    """Send a message to a saga that exists, or to a business key, after checking its data."""
-    client, saga = view.client, view.saga_class(saga_type)
+async def message_to(
+    view: LabView, saga_type: str, saga_id: str, message_type: str, data: dict[str, Any]
+) -> Telling:
+    """A message for a saga that exists, once its data is checked."""
+    saga = view.saga_class(saga_type)
     message = message_for(saga, saga_id, message_type, data)
-    if isinstance(saga_id, str) and not sendable(saga)[message_type].starts:
+    if not sendable(saga)[message_type].starts:
         await type_of(view, saga_id, saga_type)  # A mistyped id would leave an orphan for good.
-    return await client.send(saga, saga_id, message, message_id=message_id)
+    return saga_type, saga_id, message
 
 
 async def type_of(view: LabView, saga_id: str, saga_type: str | None) -> str:
@@ -167,7 +162,9 @@ def _by_saga(tellings: Sequence[Telling]) -> list[list[int]]:
     return list(groups.values())
 
 
-async def tell(view: LabView, tellings: Sequence[Telling]) -> list[Receipt]:
+async def tell(
+    view: LabView, tellings: Sequence[Telling], message_id: str | None = None
+) -> list[Receipt]:
     """Send the messages, in order for each saga, and return their receipts in the order given."""
     client, groups = view.client, _by_saga(tellings)
     receipts: dict[int, Receipt] = {}
@@ -176,7 +173,7 @@ async def tell(view: LabView, tellings: Sequence[Telling]) -> list[Receipt]:
     async def lane() -> None:
         for indexes in pending:
             for index in indexes:
-                receipts[index] = await client.send(*tellings[index])
+                receipts[index] = await client.send(*tellings[index], message_id=message_id)
 
     try:
         await together(*(lane() for _ in range(IN_FLIGHT)))
@@ -198,8 +195,16 @@ async def rehearse(view: LabView, tellings: Sequence[Telling]) -> list[tuple[Rec
     async def lane() -> None:
         for indexes in pending:
             saga_type, saga_id, _ = tellings[indexes[0]]
-            answers = await client.preview(saga_type, [tellings[index][1:] for index in indexes])
             saga = await view.saga(saga_type, saga_id)
+            # A ruling is not offered unchecked, so for one the holder's refusal stands.
+            has_ruling = any(isinstance(tellings[index][2], Resolve) for index in indexes)
+            if saga and saga["parked"] and saga["parked"]["kind"] != "function" and not has_ruling:
+                # Its handlers cannot be run, which must not hide what becomes of the others.
+                queued = Receipt(saga_id, "queued", saga["status"], "it is parked")
+                warning = "It waits behind the record that the saga is parked on."
+                found.update(dict.fromkeys(indexes, (queued, Preview(warnings=[warning]))))
+                continue
+            answers = await client.preview(saga_type, [tellings[index][1:] for index in indexes])
             for index, answer in zip(indexes, answers, strict=True):
                 preview = await preview_message(view, saga, tellings[index][2], *answer)
                 found[index] = answer[0], preview

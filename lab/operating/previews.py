@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...coordinator import Receipt, Resolve
+from ...coordinator import Cancel, Receipt, Resolve
 from ...coordinator.admin.reset import ResetPreview
 from ...coordinator.storage.queries.answers import SentCommand, StallReport, StoreProgress
 from ...services.api.ledger import Effect
@@ -14,8 +14,9 @@ from ...shared import Message, SagalabError
 from ...shared.values import Json, format_amount
 from ...shared.wire.messages import INQUIRE
 from ..histories.calls import named, own_step, progress_of
+from ..histories.family import parent_of
 from ..reading.view import LabView, SagaDetails
-from ..wording import counted
+from ..wording import counted, saga_name
 from .resolutions import step_named
 
 # A participant that is down is the usual reason for a resolution, so it is not waited for long.
@@ -45,12 +46,33 @@ async def preview_message(
     if not (saga and receipt.status):
         return Preview(["It waits until the saga has started."])
     details = [_sending(saga, sent), f"It would then be {receipt.status}."]
+    if isinstance(message, Cancel):
+        return Preview(details, await _about_parent(view, saga))
     if not isinstance(message, Resolve):
         return Preview(details)
     ruling, ledger = _about_ruling(saga, message), await against_ledger(view, saga, message, set())
     return Preview(
         [*details, *ledger.details, *ruling.details], [*ledger.warnings, *ruling.warnings]
     )
+
+
+async def _about_parent(view: LabView, child: SagaDetails) -> list[str]:
+    """To its parent, a cancelled child is a refused step."""
+    if not (who := parent_of(child)):
+        return []
+    name, parent = saga_name(who), None
+    with suppress(SagalabError):
+        parent = await view.saga(who["type"], who["id"])
+    if not (parent and parent["workflow"]):
+        return [f"Its parent, {name}, cannot be read. It may cancel too, or start this again."]
+    if parent["archived"] or parent["status"] == "cancelling":
+        return []
+    if parent["workflow"]["can_be_cancelled"]:
+        return [f"Its parent, {name}, cancels too, unless it handles the refusal of {who['key']}."]
+    return [
+        f"Its parent, {name}, is past its point of no return, and will start {who['key']} again "
+        "as a new child."
+    ]
 
 
 def _sending(saga: SagaDetails, sent: list[SentCommand]) -> str:

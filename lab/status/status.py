@@ -93,9 +93,9 @@ class LabStatus(TypedDict):
 Log = TypeVar("Log", StoreProgress, HolderStatus, LogStatus)
 
 
-async def status(view: LabView) -> LabStatus:
+async def status(view: LabView, *, with_summaries: bool = True) -> LabStatus:
     sagas, participants = await asyncio.gather(
-        asyncio.gather(*(saga_status(view, name) for name in view.saga_types)),
+        asyncio.gather(*(saga_status(view, name, with_summaries) for name in view.saga_types)),
         asyncio.gather(*(participant_status(view, name) for name in view.participants)),
     )
     is_up, processes = view.is_up, view.directory.processes()
@@ -145,11 +145,12 @@ def labelled_partitions(saga_type: str, status: Log) -> list[tuple[str, Log]]:
     return [(log_name(saga_type, part.get("partition")), part) for part in parts]
 
 
-async def saga_status(view: LabView, saga_type: str) -> SagaTypeStatus:
+async def saga_status(view: LabView, saga_type: str, with_summary: bool = True) -> SagaTypeStatus:
     known: Json = {}
     with _noting_unreadable(known):
         known |= await view.ask_saga(saga_type, queries.progress())
-        known["summary"] = await view.ask_saga(saga_type, queries.summary())
+        if with_summary:
+            known["summary"] = await view.ask_saga(saga_type, queries.summary())
     if view.is_connected:
         with suppress(SagalabError):
             known |= await holder_status(view.client.broker, saga_type)

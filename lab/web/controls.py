@@ -100,7 +100,8 @@ def _with_ids(form: Form, numbering: actions.Numbering) -> dict[str, str]:
 
 
 async def cancel(view: LabView, form: Form) -> Told:
-    telling = await actions.cancellation(view, form["id"], form["type"], form.reason)
+    saga_type = await actions.type_of(view, form["id"], form["type"])
+    (telling,) = actions.cancellations([{"type": saga_type, "id": form["id"]}], form.reason)
     if form.needs_preview:
         try:
             rehearsing = actions.rehearse(view, [telling])
@@ -171,9 +172,8 @@ async def send(view: LabView, form: Form) -> Told:
     data = form.parsed("data", parse_json) if "data" in form.fields else {}
     if not isinstance(data, dict):
         raise SagalabError('data: give a JSON object, such as {"approved": true}')
-    return _told(
-        [await actions.send_message(view, form["type"], form["id"], form["message"], data)]
-    )
+    telling = await actions.message_to(view, form["type"], form["id"], form["message"], data)
+    return _told(await actions.tell(view, [telling]))
 
 
 async def add_fault(view: LabView, form: Form) -> Told:

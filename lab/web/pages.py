@@ -190,6 +190,7 @@ async def _sagas(view: LabView, request: Request) -> Page:
     found, choices = await asyncio.gather(
         view.sagas(question, given.get("type")), view.filter_values()
     )
+    del choices["open_ended"]
     for key, names in choices.items():
         # A mistyped filter must be an error, because an empty list would look like good news.
         if key in given and given[key] not in names:

@@ -197,6 +197,8 @@ class HistoryEntry(TypedDict):
     unknown: list[str]
     due: list[str]
     disputed: list[str]
+    # A workflow's stale timer, or the echo of something that it or a relative sent again.
+    routine: bool
 
 
 class SagaAddress(TypedDict):

@@ -2,7 +2,8 @@
 
 import json
 import sqlite3
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
@@ -15,7 +16,7 @@ from ...core.instance import Standing
 from ...steps.protocol import INQUIRE_AFTER
 from .. import history
 from ..metadata import steps_of
-from . import merging, parking, workflows
+from . import merging, parking, routine, workflows
 from .answers import HistoryEntry, KnownFact, Publication, SagaPage, SagaRow, StoredSaga
 from .declaring import query, read
 
@@ -70,6 +71,8 @@ def sagas(
     """Newest first. `open_during` is the start and the end of a period."""
     since, until = open_during or (0, 0)
     cut = workflows.whole_waits(db) if waiting_for else {}
+    are_workflows = routine.has_workflows(db)
+    untroubled = routine.with_routine_duplicates_only(db) if duplicate and are_workflows else []
     filters = {
         "id IN (SELECT value FROM json_each(:ids))": ids is not None,
         "instr(lower(id), lower(:search))": search,
@@ -80,7 +83,7 @@ def sagas(
         _INQUIRING: inquiring,
         _UNREAD: unread,
         "late": late,
-        "duplicate": duplicate,
+        "duplicate AND id NOT IN (SELECT value FROM json_each(:untroubled))": duplicate,
         f"id IN {parking.PARKED_IDS}": parked,
         _WAITING_FOR: waiting_for,
         "started_us <= :started_us": older_than_s,
@@ -94,6 +97,7 @@ def sagas(
     )
     values = {
         "ids": json.dumps(ids),
+        "untroubled": json.dumps(untroubled),
         "search": search,
         "status": status,
         "waiting_for": waiting_for,
@@ -119,6 +123,9 @@ def sagas(
         row["parked"] = failures.get(row["id"])
         row["waiting_for"] = row["waiting_for"].split(",") if row["waiting_for"] else []
         row["waiting_for"] = whole.get(row["id"], row["waiting_for"])
+        if are_workflows and (row["duplicate"] or row["rejected"]):
+            for verdict, count in Counter(routine.routine_rows(db, row["id"]).values()).items():
+                row[verdict] = max(0, row[verdict] - count)
     return {"total": total, "at_risk_cents": at_risk_cents, "sagas": validated(list[SagaRow], rows)}
 
 
@@ -140,7 +147,8 @@ def not_started(id: str) -> StoredSaga:
 @query(merging.saga)
 def saga(db: sqlite3.Connection, *, id: str) -> StoredSaga | None:
     """All about one saga. An id that has only orphans has the status `not started`."""
-    rows = _history(db, "FROM history WHERE saga = ?", id)
+    routine_ids = routine.routine_rows(db, id) if routine.has_workflows(db) else {}
+    rows = _history(db, "FROM history WHERE saga = ?", id, routine_ids=routine_ids)
     found = read(db, sagas(ids=[id]))["sagas"]
     if not (rows or found):
         return None
@@ -208,13 +216,19 @@ def publications(db: sqlite3.Connection, *, everything: bool = False) -> list[Pu
     return validated(list[Publication], rows)
 
 
-def _history(db: sqlite3.Connection, source: str, *values: object) -> list[HistoryEntry]:
+def _history(
+    db: sqlite3.Connection, source: str, *values: object, routine_ids: Container[int] = ()
+) -> list[HistoryEntry]:
     rows = db.execute(
-        "SELECT saga, position, time_us / 1e6 AS time, committed_us / 1e6 AS committed, event,"
+        "SELECT id, saga, position, time_us / 1e6 AS time, committed_us / 1e6 AS committed, event,"
         f" message_id, verdict, note, facts, sent, message, instance {source} ORDER BY id",
         values,
     )
-    return validated(list[HistoryEntry], [*map(_history_entry, rows_as_dicts(rows))])
+    entries = [
+        {"routine": row.pop("id") in routine_ids, **_history_entry(row)}
+        for row in rows_as_dicts(rows)
+    ]
+    return validated(list[HistoryEntry], entries)
 
 
 def _history_entry(row: Json) -> Json:

@@ -14,12 +14,15 @@ from .answers import Handled, RecordedAction, StallReport, StoreProgress, Summar
 from .declaring import query
 from .details import ORPHANS
 from .parking import all_sagas, parked_count
+from .routine import has_workflows
 from .workflows import MORE, each_workflow, whole_lists, whole_waits
 
 # When a saga settled. A reset commits records anew, so for a saga that was started before one,
 # only the log still has that time: it is that of the first record since which the saga has ended.
+# A saga that has moved here may have been through a reset in its earlier partition.
 _SETTLED_US = """
-    iif(started_us > (SELECT coalesce(max(done_us), 0) FROM actions WHERE kind = 'reset'),
+    iif(started_us > (SELECT coalesce(max(done_us), 0) FROM actions WHERE kind = 'reset')
+            AND (SELECT min(id) FROM history WHERE saga = sagas.id) > ?2,
         updated_us,
         min(updated_us, (
             SELECT min(time_us) FROM history WHERE saga = sagas.id AND instance ->> 'ended'
@@ -80,10 +83,16 @@ def summary(db: sqlite3.Connection) -> Summary:
 
 @query(merging.summed)
 def names(db: sqlite3.Connection) -> dict[str, list[str]]:
-    """By filter of `sagas`: the values that it can meet."""
-    statuses = {"open", "settled", "pending", "cancelling", "completed", "cancelled"}
-    waits = {"operator"}
-    for name, step in read_metadata(db).steps.items():
+    """By filter of `sagas`: the values that it can meet.
+
+    Under `open_ended` are the filters that can meet others too, which only the saga's code knows.
+    """
+    statuses = {"open", "settled", "pending", "cancelling", "completed", "cancelled", "unstarted"}
+    waits, steps = {"operator"}, read_metadata(db).steps
+    open_ended = (
+        ["waiting_for"] if has_workflows(db) else [] if steps else ["status", "waiting_for"]
+    )
+    for name, step in steps.items():
         waits |= {name, step.undo or name}
     for status, waiting_for in db.execute(
         f"SELECT DISTINCT status, waiting_for FROM {all_sagas(db)}"
@@ -92,7 +101,7 @@ def names(db: sqlite3.Connection) -> dict[str, list[str]]:
         waits.update(filter(None, waiting_for.split(",")))
     waits = {name for name in waits if not fnmatchcase(name, MORE)}
     waits.update(*whole_waits(db).values())
-    return {"status": sorted(statuses), "waiting_for": sorted(waits)}
+    return {"status": sorted(statuses), "waiting_for": sorted(waits), "open_ended": open_ended}
 
 
 @query(merging.in_time_order)
@@ -106,14 +115,15 @@ def actions(db: sqlite3.Connection) -> list[RecordedAction]:
 def handled(db: sqlite3.Connection, *, after: int | None = None, last: int = 0) -> Handled:
     """For plots and metrics: the history after a row, or else its `last` rows."""
     (until,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
-    since = (until - last if after is None else max(after, read_metadata(db).moved_through),)
+    moved_through = read_metadata(db).moved_through
+    since = (until - last if after is None else max(after, moved_through),)
     settled = db.execute(
         f"WITH settled AS MATERIALIZED (SELECT {_SETTLED_US} AS settled_us, started_us, status"
         f" FROM {all_sagas(db)} sagas"
         " WHERE archived AND id IN (SELECT saga FROM history WHERE id > ?1) AND EXISTS"
         " (SELECT 1 FROM history WHERE saga = sagas.id AND id > ?1 AND committed_us = updated_us))"
         " SELECT settled_us / 1e6, (settled_us - started_us) / 1e6, status FROM settled",
-        since,
+        (*since, moved_through),
     ).fetchall()
     verdicts = db.execute("SELECT verdict, count(*) FROM history WHERE id > ? GROUP BY 1", since)
     return {"until": until, "settled": settled, "verdicts": dict(verdicts)}

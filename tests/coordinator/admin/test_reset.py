@@ -5,6 +5,7 @@ from harness import PATIENCE_S
 from tables import ledgers, states
 
 from sagalab.coordinator import Cancel
+from sagalab.coordinator.storage import queries
 from sagalab.lab.scenarios.idle import wait_until_idle
 from sagalab.shared import SagalabError
 
@@ -51,12 +52,14 @@ async def test_a_reset_that_changes_an_ending_shows_it_and_needs_force(lab):
 
     refused = await lab.cli("checkpoint", "reset", "purchase", "--to", 0, "--yes")
     assert refused.code == 2
-    assert "2 settled sagas would end differently" in refused.err
+    assert "2 settled sagas would end differently (p-1, p-2)" in refused.err
     assert ["p-1", "completed", "cancelled"] in [line.split() for line in refused.out.splitlines()]
     assert (await lab.counts())["completed"] == 2
 
     forced = await lab.cli("checkpoint", "reset", "purchase", "--to", 0, "--yes", "--force")
     assert forced.code == 0, forced
+    recorded = (await lab.view.ask_saga("purchase", queries.actions()))[-1]
+    assert recorded["reason"].startswith("(forced, although 2 settled sagas would end differently")
     assert (await lab.settle())["verdict"] == "fail", "the audit sees what the reset made up"
 
 

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from sagalab.lab.cli import cli
 from sagalab.lab.cli.listing import list_sagas
 from sagalab.lab.cli.reports import draw_results
+from sagalab.lab.reading.filters import Filters
 from sagalab.lab.terminal.output import Output
 from sagalab.lab.terminal.waterfall import draw_trace, remark
 from sagalab.services.protocol.admission import Admission
@@ -92,6 +93,8 @@ async def test_a_list_has_a_line_for_an_escalated_saga(out, capsys):
     async def sagas(*arguments, **filters):
         return {"sagas": [saga], "total": 1, "at_risk_cents": 2500}
 
-    await list_sagas(SimpleNamespace(filter_values=AsyncMock(return_value={}), sagas=sagas), out)
+    await list_sagas(
+        SimpleNamespace(filter_values=AsyncMock(return_value={}), sagas=sagas), out, Filters()
+    )
     row = "transfer-1234 transfer cancelling escalated payback 25.00 30 min ago"
     assert row in printed(capsys)
