@@ -39,7 +39,8 @@ def write_store(directory, saga, messages, *, skip=()):
         batch = Batch(saga, items, history.load(db, {item.saga for item in items}), skips)
         batch.run()
         entries = [entry for entries in batch.done for entry in entries]
-        history.append(db, entries, DueTimes(saga.definition, {}), lambda entry: offline.EPOCH_US)
+        due_times = DueTimes(saga.definition, {})
+        history.append(db, history.handled_of(entries, due_times, lambda entry: offline.EPOCH_US))
     return path
 
 

@@ -158,20 +158,22 @@ class Pipeline:
                 return max(stored_us, sending_us)
             return self.due_times.sent_us(position, stored_us)
 
-        def write(db: sqlite3.Connection) -> int | None:
+        handled = history.handled_of(entries, self.due_times, armed_at)
+
+        def write(db: sqlite3.Connection) -> None:
             progress(db)
             if not is_unparking:
                 parked.add(db, result.waiting)
             store_outgoing(db, outgoing)
             store_spans(db, spans)
-            return history.append(db, entries, self.due_times, armed_at)
+            history.append(db, handled)
 
         self._crash_point("before-commit", entries)
-        first_due_us = await self.store.write(write, expected=expected)
+        await self.store.write(write, expected=expected)
         self._crash_point("after-commit", entries)
         if self._on_commit:
             self._remember(entries)
-            self._on_commit(entries, outgoing, first_due_us)
+            self._on_commit(entries, outgoing, history.first_due_us(handled))
             self.process.tracer.export(spans)
         if is_unparking or any(waiting.failure for waiting in result.waiting):
             self.parked_on = parked.first_records(self.store.reader)

@@ -1,7 +1,7 @@
 """Writes a batch's entries, and keeps the `sagas` and `deadlines` tables in step with them."""
 
 import sqlite3
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
@@ -27,6 +27,7 @@ _UPSERT_SAGAS = """
         rejected = rejected + excluded.rejected, conflict = conflict + excluded.conflict
 """
 _ARM = "REPLACE INTO deadlines (saga, name, arming, due_us, traceparent) VALUES {rows}"
+_DISARM = "DELETE FROM deadlines WHERE (saga, name) IN (SELECT * FROM (VALUES {rows}))"
 _ARMED_BY = """
     SELECT history.id, position, time_us, sent FROM history, json_each(instance, '$.armings') arming
     WHERE saga = ? AND arming.key = ? AND arming.value = ? ORDER BY history.id LIMIT 1
@@ -130,51 +131,80 @@ def _touched_after(db: sqlite3.Connection, cut: Cut) -> list[str]:
     return list({saga for (saga,) in db.execute(f"SELECT saga FROM history WHERE {cut.later}")})
 
 
-def append(
-    db: sqlite3.Connection,
-    entries: Sequence[Entry],
-    due_times: DueTimes,
-    armed_at: Callable[[Entry], int],
-) -> int | None:
-    """Returns when the first deadline that the entries armed is due."""
-    (last_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
-    committed_us = now_us()
-    rows, by_saga = [], dict[str, list[Entry]]()
-    latest: dict[str, int] = {}
-    for row_id, entry in enumerate(entries, last_id + 1):
-        rows.append(_history_row(row_id, entry, committed_us))
-        if entry.decision.instance:
-            by_saga.setdefault(entry.item.saga, []).append(entry)
-            latest[entry.item.saga] = row_id
-    execute_rows(db, "INSERT INTO history VALUES {rows}", rows)
-    execute_rows(db, "INSERT INTO resumed_functions VALUES {rows}", [*zip(resumed_in(entries))])
+class Handled(NamedTuple):
+    """All that a store needs of one handled record, as plain data."""
 
-    sagas, armed, disarmed = [], [], []
+    # The history's columns, without the id.
+    position: int | None
+    time_us: int
+    committed_us: int
+    saga: str
+    event: str
+    message_id: str
+    verdict: str
+    note: str
+    facts: str | None
+    sent: str | None
+    # One character for each byte, since a record that does not decode may hold any.
+    message: str
+    state: str | None
+    instance: str | None
+    # What the table `sagas` shows of the saga after it. None if there is no saga.
+    summary: Sequence[Any] | None
+    # Each deadline's name, arming, due time and trace context.
+    armed: Sequence[tuple[str, int, int, str | None]]
+    disarmed: Sequence[str]
+    # Why its function is parked from now on: empty if it no longer is, and None if nothing changes.
+    failure: Sequence[Any] | None
+
+
+def handled_of(
+    entries: Sequence[Entry], due_times: DueTimes, armed_at: Callable[[Entry], int]
+) -> list[Handled]:
+    """Only the holder calls this. Every store then appends the same result."""
+    committed_us = now_us()
+    return [_handled(entry, committed_us, due_times, armed_at(entry)) for entry in entries]
+
+
+def to_journal(handled: Sequence[Handled]) -> Sequence[Any]:
+    return handled
+
+
+def from_journal(stored: Sequence[Any]) -> list[Handled]:
+    return [*map(Handled._make, stored)]
+
+
+def first_due_us(handled: Sequence[Handled]) -> int | None:
+    """When the first deadline that these records armed is due."""
+    return min((due_us for one in handled for _, _, due_us, _ in one.armed), default=None)
+
+
+def append(db: sqlite3.Connection, handled: Sequence[Handled]) -> None:
+    (last_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
+    rows, by_saga, heads = [], dict[str, list[Handled]](), dict[str, int]()
+    # By saga and name: the deadline's row, or None if it is disarmed in the end.
+    deadlines: dict[tuple[str, str], tuple[Any, ...] | None] = {}
+    for row_id, one in enumerate(handled, last_id + 1):
+        rows.append((row_id, *one[:10], one.message.encode("latin-1"), one.state, one.instance))
+        if one.summary:
+            by_saga.setdefault(one.saga, []).append(one)
+            heads[one.saga] = row_id
+        for name in one.disarmed:
+            deadlines[one.saga, name] = None
+        for armed in one.armed:
+            deadlines[one.saga, armed[0]] = (one.saga, *armed)
+        if one.failure is not None:
+            _note_failure(db, one.saga, one.failure)
+    execute_rows(db, "INSERT INTO history VALUES {rows}", rows)
+
+    sagas = []
     for saga, its in by_saga.items():
-        before, after = its[0].before, its[-1].decision.instance
-        assert after
-        verdicts = [entry.decision.verdict for entry in its]
-        counts = map(verdicts.count, _COUNTED)
-        sagas.append(
-            _saga_row(saga, latest[saga], after, its[0].item.record.time_us, committed_us, *counts)
-        )
-        if before:
-            disarmed += [(saga, name) for name in before.deadlines if name not in after.deadlines]
-        armers = {name: entry for entry in its for name in entry.decision.armed}
-        for name in armers.keys() & after.deadlines.keys():
-            due_us = due_times.due_us(saga, name, after.deadlines[name], armed_at(armers[name]))
-            if due_us is not None:
-                armed.append((saga, name, after.armings[name], due_us, armers[name].traceparent))
-            elif before and name in before.deadlines:  # It may have had a duration before.
-                disarmed.append((saga, name))
-        if after.failure != (before and before.failure):
-            _note_failures(db, {saga: after})
+        counts = map([one.verdict for one in its].count, _COUNTED)
+        times = its[0].time_us, its[-1].committed_us
+        sagas.append((saga, heads[saga], *(its[-1].summary or ()), *times, *counts))
     execute_rows(db, _UPSERT_SAGAS, sagas)
-    execute_rows(db, _ARM, armed)
-    execute_rows(
-        db, "DELETE FROM deadlines WHERE (saga, name) IN (SELECT * FROM (VALUES {rows}))", disarmed
-    )
-    return min((row[3] for row in armed), default=None)
+    execute_rows(db, _ARM, [row for row in deadlines.values() if row])
+    execute_rows(db, _DISARM, [key for key, row in deadlines.items() if not row])
 
 
 def rewind(db: sqlite3.Connection, cut: Cut, due_times: DueTimes) -> None:
@@ -185,10 +215,12 @@ def rewind(db: sqlite3.Connection, cut: Cut, due_times: DueTimes) -> None:
     db.execute(f"DELETE FROM sagas WHERE id IN {_IDS}", (touched,))
     db.execute(f"DELETE FROM deadlines WHERE saga IN {_IDS}", (touched,))
     db.execute(f"DELETE FROM parked_functions WHERE saga IN {_IDS}", (touched,))
-    _note_failures(db, {saga: one for saga, one in instances.items() if one.failure})
+    for saga, instance in instances.items():
+        if instance.failure:
+            _note_failure(db, saga, instance.failure)
     counts = ", ".join(f"sum(verdict = '{verdict}')" for verdict in _COUNTED)
     sagas = [
-        _saga_row(saga, head, instances[saga], *rest)
+        (saga, head, *_summary(instances[saga]), *rest)
         for saga, head, *rest in db.execute(
             f"SELECT saga, max(id), min(time_us), max(committed_us), {counts} FROM history"
             f" WHERE saga IN {_IDS} AND instance IS NOT NULL GROUP BY saga",
@@ -208,19 +240,30 @@ def rewind(db: sqlite3.Connection, cut: Cut, due_times: DueTimes) -> None:
     execute_rows(db, _ARM, armed)
 
 
-def _history_row(row_id: int, entry: Entry, committed_us: int) -> tuple[Any, ...]:
+def _handled(entry: Entry, committed_us: int, due_times: DueTimes, armed_at_us: int) -> Handled:
     (record, saga, message, _), decision, after = (
         entry.item,
         entry.decision,
         entry.decision.instance,
     )
-    state = after and _new_part_of_state(entry.before, after)
+    state = _new_part_of_state(entry.before, after) if after else None
     sent = [
         {"type": c.type, "to": c.participant, "operation_id": c.operation_id, "data": c.data}
         for c in decision.commands
     ]
-    return (
-        row_id,
+    before, armed, disarmed, failure = entry.before, [], [], None
+    if after:
+        was_armed = before.deadlines if before else {}
+        disarmed = [name for name in was_armed if name not in after.deadlines]
+        for name in sorted(after.deadlines.keys() & decision.armed):
+            due_us = due_times.due_us(saga, name, after.deadlines[name], armed_at_us)
+            if due_us is not None:
+                armed.append((name, after.armings[name], due_us, entry.traceparent))
+            elif name in was_armed:  # It may have had a duration before.
+                disarmed.append(name)
+        if after.failure != (before and before.failure):
+            failure = after.failure or ()
+    return Handled(
         record.position,
         record.time_us,
         committed_us,
@@ -231,9 +274,13 @@ def _history_row(row_id: int, entry: Entry, committed_us: int) -> tuple[Any, ...
         str(decision.note),
         to_json(decision.facts, fallback=str).decode() if decision.facts else None,
         pack("sent", _json(sent)) if sent else None,
-        pack_message(record.body) if message else record.body,
+        (pack_message(record.body) if message else record.body).decode("latin-1"),
         state and pack("state", state),
-        after and pack("instance", instance_text(after)),
+        pack("instance", instance_text(after)) if after else None,
+        _summary(after) if after else None,
+        armed,
+        disarmed,
+        failure,
     )
 
 
@@ -244,37 +291,26 @@ def _new_part_of_state(before: Instance | None, after: Instance) -> str | None:
     return after.state
 
 
-def resumed_in(entries: Sequence[Entry]) -> list[int]:
-    """For each function that these entries take out of parking, the time at which it had failed."""
-    return [
-        before.failure.time_us
-        for _, before, decision, *_ in entries
-        if before and before.failure and decision.instance and not decision.instance.failure
-    ]
+def _note_failure(db: sqlite3.Connection, saga: str, failure: Sequence[Any]) -> None:
+    if failure:
+        db.execute("REPLACE INTO parked_functions VALUES (?, ?, ?, ?)", (saga, *failure))
+    else:
+        db.execute(
+            "INSERT INTO resumed_functions SELECT since_us FROM parked_functions WHERE saga = ?",
+            (saga,),
+        )
+        db.execute("DELETE FROM parked_functions WHERE saga = ?", (saga,))
 
 
-def _note_failures(db: sqlite3.Connection, instances: Mapping[str, Instance]) -> None:
-    for saga, instance in instances.items():
-        if instance.failure:
-            db.execute(
-                "REPLACE INTO parked_functions VALUES (?, ?, ?, ?)", (saga, *instance.failure)
-            )
-        else:
-            db.execute("DELETE FROM parked_functions WHERE saga = ?", (saga,))
-
-
-def _saga_row(saga: str, head: int, instance: Instance, *times_and_counts: int) -> tuple[Any, ...]:
+def _summary(instance: Instance) -> tuple[Any, ...]:
     standing = instance.standing
     # A saga that says nothing more is at least waiting for its deadlines.
     waiting_for = standing.waiting_for or (() if instance.ended else instance.deadlines)
     return (
-        saga,
-        head,
         standing.status,
         int(instance.ended),
         int(instance.escalated),
         int(bool(standing.disputed)),
         ",".join([*waiting_for, "operator"] if instance.skipped else waiting_for),
         standing.at_risk_cents,
-        *times_and_counts,
     )

@@ -73,7 +73,8 @@ class Store:
         item = decode(self.saga.definition, Record(position, position, message.encode()))
         batch = Batch(self.saga, [item], history.load(self.db, [saga_id]), skips=frozenset())
         batch.run()
-        history.append(self.db, batch.done[0], DueTimes(self.saga.definition, {}), lambda entry: 0)
+        due_times = DueTimes(self.saga.definition, {})
+        history.append(self.db, history.handled_of(batch.done[0], due_times, lambda entry: 0))
         write_checkpoint(self.db, Checkpoint(position, position))
         return batch.done[0][-1].decision
 
