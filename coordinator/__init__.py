@@ -3,6 +3,8 @@
 from .client.checkpoints import Checkpoints
 from .client.client import Client
 from .client.delivery import Receipt
+from .client.outbox import Outbox
+from .client.sync import SyncClient
 from .client.views import SagaCancelled, SagaView, StepView
 from .core.context import Command, Context
 from .core.definition import deadline, on, upgrade
@@ -27,6 +29,7 @@ __all__ = [
     "Context",
     "Flow",
     "Key",
+    "Outbox",
     "Outcome",
     "Progress",
     "Receipt",
@@ -39,6 +42,7 @@ __all__ = [
     "StepRefused",
     "StepSaga",
     "StepView",
+    "SyncClient",
     "Undo",
     "Verdict",
     "Workflow",

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from ..coordinator import Key, Saga
-from ..coordinator.client.client import check_key_takes
+from ..coordinator.client.addressing import check_key_takes
 from ..coordinator.core.definition import Handler
 from ..coordinator.core.family import with_children
 from ..coordinator.sagas import NaivePurchase, Purchase, Transfer, WorkflowPurchase

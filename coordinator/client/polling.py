@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ...shared.alarm import Alarm
-from ...shared.errors import SagalabError
+from ...shared.errors import SagalabError, Unavailable
 from ...shared.host import monotonic
 from ...shared.jetstream.broker import Broker
-from ...shared.jetstream.rpc import ask
+from ...shared.jetstream.rpc import Repartitioning, ask
+from ...shared.partitions import partition_of
+from ..admin import reports
 from ..processing.notifications import BODY_BYTES_MAX
 from ..storage import queries
 from ..storage.queries.answers import Receipts, Sendings
@@ -15,6 +17,7 @@ from ..storage.queries.answers import Receipts, Sendings
 ASK_S = 0.5
 BUSY_ASK_S = 3.0
 ANSWER_S_MAX = 2.0
+_CATCH_UP_S = 0.1
 # The quotes and the comma around an id in JSON.
 _PUNCTUATION = 3
 
@@ -84,8 +87,34 @@ async def ask_for_sendings(
     broker: Broker, saga_type: str, saga_id: str, message_ids: Sequence[str], identity: str = ""
 ) -> Sendings:
     """The sendings that are known to have arrived. One that is not listed may have arrived too."""
-    question = queries.sendings(id=saga_id, messages=message_ids, identity=identity)
     try:
-        return await ask(broker, broker.names.ask_saga(saga_type), question, timeout_s=ANSWER_S_MAX)
+        return await sendings_of(broker, saga_type, saga_id, message_ids, identity)
     except SagalabError:  # No coordinator has the lease.
         return Sendings()
+
+
+async def sendings_of(
+    broker: Broker, saga_type: str, saga_id: str, message_ids: Sequence[str], identity: str
+) -> Sendings:
+    question = queries.sendings(id=saga_id, messages=message_ids, identity=identity)
+    return await ask(broker, broker.names.ask_saga(saga_type), question, timeout_s=ANSWER_S_MAX)
+
+
+async def wait_until_handled(broker: Broker, saga_type: str, saga_id: str) -> None:
+    """Returns once the coordinator has handled all that the saga's log holds now.
+
+    Raises `Unavailable` if it is not working on that.
+    """
+    subject, log_end = broker.names.ask_saga(saga_type), None
+    while True:
+        status = await ask(broker, subject, reports.status(), timeout_s=ANSWER_S_MAX)
+        if status["repartitioning"]:
+            raise Repartitioning
+        if "partitions" in status:
+            status = status["partitions"][partition_of(saga_id, status["counts"][-1])]
+        if status["stall"]:
+            raise Unavailable(f"{saga_type} is stalled: {status['stall']['error']}")
+        log_end = status["last"] if log_end is None else min(log_end, status["last"])
+        if status["driving"] and status["checkpoint"] >= log_end:
+            return
+        await asyncio.sleep(_CATCH_UP_S)

@@ -3,12 +3,28 @@
 import asyncio
 from contextlib import suppress
 
+from ...shared.errors import SagalabError
 from ...shared.host import wall_time
-from ...shared.jetstream.broker import OUTAGE, Broker
-from ...shared.jetstream.registry import CHECK_S, Registry, read_entries
+from ...shared.jetstream.broker import OUTAGE, Broker, patiently
+from ...shared.jetstream.registry import CHECK_S, Registry, read_entries, read_registry
 from ...shared.partitions import partition_of
 
 _FIRST_READ_S_MAX = 0.5
+
+
+class ServedTypes:
+    """The saga types that have a log."""
+
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._known: set[str] = set()
+
+    async def check(self, saga_type: str) -> None:
+        if saga_type not in self._known:
+            registry = await patiently("read the registry", lambda: read_registry(self._broker))
+            self._known = set(registry.sagas)
+        if saga_type not in self._known:
+            raise SagalabError(f"no coordinator has served {saga_type} here yet; start one first")
 
 
 class Routes:

@@ -4,7 +4,6 @@ A workflow knows a repeated message by its identity. Other sagas do not, so the 
 whether the message has arrived. If it is still in the log, the broker drops the repeat by its id.
 """
 
-from ...shared.errors import SagalabError
 from ...shared.host import monotonic
 from ...shared.jetstream.broker import Broker
 from ...shared.wire.envelope import Envelope, fingerprint
@@ -14,27 +13,43 @@ from ..storage.queries.answers import Sendings
 from ..workflows.business_keys import Received
 from ..workflows.inbox import IN_INBOX
 from .delivery import QUEUED, WAITING, DeliveryTracker, PendingSend, Receipt
-from .polling import ask_for_sendings
+from .polling import ask_for_sendings, sendings_of, wait_until_handled
 
 _OTHER_DATA = "this message id was already used for another message"
 _UNCLAIMED = "no saga has this key yet; the message waits for one to claim it"
 _UNTRACED = "the key has had this message before; the coordinator has not said where it went"
 
 
-def identified(message: Envelope, message_id: str) -> Envelope:
-    """The message under an id that is the same each time that the caller gives this one."""
-    if not (isinstance(message_id, str) and message_id):
-        raise SagalabError(f"a message id is some text, not {message_id!r}")
-    # The broker knows ids by log, so the same id for another saga must give another id.
-    wire_id = fingerprint({"to": message.subject, "message_id": message_id})
-    return message.model_copy(update={"id": wire_id})
-
-
 async def send_once(
     broker: Broker, tracker: DeliveryTracker, send: PendingSend, timeout_s: float | None
 ) -> Receipt:
     """Send it unless it has arrived before. A message that was rejected gets another try."""
-    message, earlier = send.message, await _arrivals(broker, send)
+    return await _send_unless_arrived(
+        await _arrivals(broker, send), broker, tracker, send, timeout_s
+    )
+
+
+async def send_exactly_once(broker: Broker, tracker: DeliveryTracker, send: PendingSend) -> Receipt:
+    """As `send_once`, however long ago an earlier sending was.
+
+    It cannot count on the broker's duplicate window. So it waits until the coordinator has handled
+    all that is in the log, and raises if the coordinator does not say what has arrived.
+    """
+    message = send.message
+    await wait_until_handled(broker, send.saga_type, message.subject)
+    identity = Received.of(message).identity
+    earlier = await sendings_of(broker, send.saga_type, message.subject, [message.id], identity)
+    return await _send_unless_arrived(earlier, broker, tracker, send, None)
+
+
+async def _send_unless_arrived(
+    earlier: Sendings,
+    broker: Broker,
+    tracker: DeliveryTracker,
+    send: PendingSend,
+    timeout_s: float | None,
+) -> Receipt:
+    message = send.message
     if refusal := _refuse_other_data(message, earlier):
         return refusal
     is_kept = (QUEUED, Verdict.ORPHAN)
@@ -84,7 +99,7 @@ async def send_to_key(
         at_key = await _deliver_after(earlier, broker, tracker, send, timeout_s)
     else:
         at_key = await tracker.deliver(send, timeout_s)
-    at_key, claim = at_key._replace(status=None), at_key.note
+    at_key, claim = at_key._replace(status=None), _claim_in(at_key.note)
     if not at_key.accepted:
         return at_key
     if at_key.verdict == Verdict.DUPLICATE:
@@ -99,6 +114,12 @@ async def send_to_key(
     if (at_key.verdict, receipt.verdict) == (Verdict.APPLIED, Verdict.DUPLICATE):
         return receipt._replace(verdict=Verdict.APPLIED.value)
     return receipt
+
+
+def _claim_in(note: str) -> str:
+    """A key's note begins with its owner's claim, if it has one. Remarks in words may follow."""
+    first = note.partition("; ")[0]
+    return "" if " " in first else first
 
 
 async def _deliver_after(

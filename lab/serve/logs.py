@@ -9,16 +9,18 @@ from ...shared.values import printable
 _ABOUT = ("saga_id", "trace_id")
 
 
-def set_up_logging(process: str, log_format: str) -> None:
+def set_up_logging(process: str, log_format: str, *, is_one_of_several: bool = False) -> None:
+    """Only the first call in a process has an effect."""
     handler = logging.StreamHandler()
-    handler.setFormatter(formatter_for(process, log_format))
+    handler.setFormatter(formatter_for(process, log_format, is_one_of_several))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
 
 
-def formatter_for(process: str, log_format: str) -> logging.Formatter:
+def formatter_for(process: str, log_format: str, is_named: bool = False) -> logging.Formatter:
     if log_format == "json":
         return _Json(process)
-    return _Text("%(asctime)s %(levelname)s %(message)s")
+    prefix = f"{process} | " if is_named else ""
+    return _Text(f"{prefix}%(asctime)s %(levelname)s %(message)s")
 
 
 def _about(record: logging.LogRecord) -> dict[str, str]:

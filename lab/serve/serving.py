@@ -43,10 +43,13 @@ def job_of(
         if raised := settings.faults and Board(settings.faults).plan().versions_raised:
             sagas = [_later_version(saga, raised) for saga in sagas]
         return run_coordinator(sagas, settings)
-    if name in app.participants:
-        return run_participant(app.participants[name], settings)
-    hint = suggest(name, ["coordinator", *app.participants])
-    raise SagalabError(f"there is no process {name!r}; {hint}")
+    check_process(app, name)
+    return run_participant(app.participants[name], settings)
+
+
+def check_process(app: App, name: str) -> None:
+    if name not in (known := ["coordinator", *app.participants]):
+        raise SagalabError(f"there is no process {name!r}; {suggest(name, known)}")
 
 
 def _later_version(saga: type[Saga], by: int) -> type[Saga]:
