@@ -21,6 +21,7 @@ from . import (  # noqa: F401  Importing a module registers its commands.
     new,
     offline,
     operate,
+    outbox,
     replay,
     run,
     sagas,

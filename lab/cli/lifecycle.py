@@ -1,4 +1,4 @@
-"""Commands for a persistent lab, and for one process of a deployment."""
+"""Commands for a persistent lab, and for the processes of a deployment."""
 
 import asyncio
 import os
@@ -173,7 +173,10 @@ def down(settings: Settings, out: Output) -> None:
 @command("serve", "Deploy", engine=True)
 async def serve(
     settings: Settings,
-    process: Annotated[str, typer.Argument(help="coordinator, or a participant's name.")],
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(help="coordinator, or participants' names. Without any, all of the app's."),
+    ] = None,
     saga: Annotated[list[str] | None, typer.Option(help="Only these saga types.")] = None,
     node: Annotated[str | None, typer.Option(help="This process's name in status.")] = None,
     faults: Annotated[Path | None, typer.Option(help="Obey the faults in this directory.")] = None,
@@ -181,13 +184,9 @@ async def serve(
         int, typer.Option(min=1, max=PARTITIONS_MAX, help="Coordinators to run, one for each core.")
     ] = 1,
 ) -> None:
-    """Run one process against your broker, as Compose and production do."""
+    """Run processes against your broker. Of several, any that ends is started again."""
     own = {"node": node and parsed("--node", check_name, node), "faults": faults}
     settings = settings.model_copy(update={key: value for key, value in own.items() if value})
-    if processes == 1:
-        return await serving.serve(process, settings, saga or ())
-    if process != "coordinator":
-        raise SagalabError(
-            f"--processes is for the coordinator; run `serve {process}` again instead"
-        )
-    await serving.until_signalled(serve_several(processes, settings, saga or ()))
+    if names and len(names) == processes == 1:
+        return await serving.serve(names[0], settings, saga or ())
+    await serving.until_signalled(serve_several(names or (), processes, settings, saga or ()))

@@ -85,6 +85,8 @@ def _draw_status(out: Output, found: LabStatus) -> None:
             out.say(f"{name}: {participant['problem']}", style="red")
         if participant["set_aside"]:
             out.say(f"{name}: replies set aside: {participant['set_aside']:,}", style="yellow")
+        for remark in participant["outbox_remarks"]:
+            out.say(f"{name}: {remark}", style="yellow")
         for complaint in participant["complaints"][:3]:
             what = f"{complaint['message']} for {complaint['saga'] or '?'}"
             out.say(f"{name}: {what} did not go through: {complaint['reason']}", style="yellow")

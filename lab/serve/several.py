@@ -104,9 +104,8 @@ async def _exit_code(process: BaseProcess) -> int:
 
 def _serve(child: _Child) -> None:
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    set_up_logging(
-        child.settings.node or child.label, child.settings.log_format, is_one_of_several=True
-    )
+    name = child.settings.node or child.label
+    set_up_logging(name, child.settings.log_format, is_one_of_several=True)
     serving.serve_as_child(child.name, child.saga_types, child.settings)
 
 

@@ -23,6 +23,7 @@ from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker, NotPermitted
 from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.jetstream.work_queue import QUEUE_CONSUMER
+from ...shared.outbox.application import OutboxReport
 from ...shared.questions import PROCESS_STATUS, Knowable, ProcessStatus, validated
 from ...shared.values import Json
 from ...shared.wire.subjects import Channel
@@ -30,6 +31,7 @@ from ..directory import proxy_name
 from ..reading.clock import lab_time
 from ..reading.view import LabView
 from ..wording import log_name
+from .outboxes import outbox_problem, outbox_remarks
 
 _ANSWER_S = 1.0
 _NO_SUCH_SEQUENCE = 2**62
@@ -68,6 +70,9 @@ class ParticipantStatus(TypedDict):
     answers: bool
     is_pulling: bool
     complaints: list[Complaint]
+    outbox: Knowable[OutboxReport]
+    # The same in words.
+    outbox_remarks: list[str]
     backlog: Knowable[int]
     under_way: Knowable[int]
     unsent: Knowable[int]
@@ -135,6 +140,8 @@ def _problems(found: LabStatus) -> Iterator[str]:
     for name, participant in found["participants"].items():
         if not (participant["answers"] or participant["is_pulling"]):
             yield f"{name}: no process takes its commands"
+        if problem := outbox_problem(participant["outbox"]):
+            yield f"{name}: {problem}"
     for statuses in (found["sagas"], found["participants"]):
         yield from (f"{name}: {its['problem']}" for name, its in statuses.items() if its["problem"])
 
@@ -184,10 +191,11 @@ async def _add_lag(broker: Broker, saga_type: str, found: LogStatus) -> None:
 
 
 async def participant_status(view: LabView, name: str) -> ParticipantStatus:
-    known: Json = {"answers": False, "is_pulling": False, "complaints": []}
+    known: Json = {"answers": False, "is_pulling": False, "complaints": [], "outbox_remarks": []}
     with _noting_unreadable(known):
         known |= await view.ask_participant(name, participant_queries.activity())
     found = validated(ParticipantStatus, known)
+    found["outbox_remarks"] = outbox_remarks(name, found["outbox"])
     if view.is_connected:
         broker = view.client.broker
         queues = (broker.names.commands(name), broker.names.inquiries(name))

@@ -225,7 +225,7 @@ async def test_domain_events_go_straight_to_their_partition_and_pass_the_audit(l
     assert all(stored_ids(lab.dir, "transfer", partition) for partition in range(3))
 
 
-async def test_several_processes_of_one_command_share_the_partitions_and_end_together(lab):
+async def test_several_processes_of_one_command_share_the_partitions_and_are_restarted(lab):
     lab = await lab(timing=QUICK, processes={"partitions": 4})
     await lab.stop("coordinator-1")
     command = [*SAGALAB, "serve", "coordinator", "--saga", "purchase", "--processes", "2"]
@@ -237,8 +237,13 @@ async def test_several_processes_of_one_command_share_the_partitions_and_end_tog
             assert (await lab.settle())["verdict"] == "pass"
             first, second = (psutil.Process(node["pid"]) for node in status["nodes"])
             first.kill()
-            await until(lambda: serve.poll() is not None)
+            await lab.status(
+                when=lambda status: (
+                    spread(status) == [2, 2]
+                    and first.pid not in [node["pid"] for node in status["nodes"]]
+                )
+            )
         finally:
             serve.terminate()
-        assert (serve.returncode, second.is_running()) == (2, False)
-        assert f"(pid {first.pid}) ended" in serve.stderr.read()
+        assert (serve.returncode, second.is_running()) == (0, False)
+        assert "ended with -9, and starts again" in serve.stderr.read()
