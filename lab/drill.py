@@ -10,7 +10,7 @@ from ..coordinator.core.family import with_children
 from ..coordinator.steps.protocol import TIMEOUT
 from ..coordinator.testing import Happening, SagaFixture, reply
 from ..shared.errors import SagalabError, describe
-from ..shared.wire.messages import OPERATION_REJECTED, split_operation_id
+from ..shared.wire.messages import OPERATION_REJECTED, OperationId
 
 # A workflow that can receive without end has orderings without end.
 _ORDERING_LENGTH_MAX = 60
@@ -133,7 +133,7 @@ def _answers(fixture: SagaFixture[Any], path: str, *, is_alone: bool) -> Iterato
     answered = {entry.item.message.operationid for entry in entries if entry.item.message}
     for operation in definition.operations:
         steps = {
-            (split_operation_id(command.operation_id)[2], command.undoes): command.operation_id
+            (OperationId.parse(command.operation_id).label, command.undoes): command.operation_id
             for entry in entries
             for command in entry.decision.commands
             if command.type in operation.commands

@@ -7,7 +7,7 @@ whether the message has arrived. If it is still in the log, the broker drops the
 from ...shared.host import monotonic
 from ...shared.jetstream.broker import Broker
 from ...shared.wire.envelope import Envelope, fingerprint
-from ...shared.wire.messages import split_operation_id
+from ...shared.wire.messages import OperationId
 from ..core.instance import Verdict
 from ..storage.queries.answers import Sendings
 from ..workflows.business_keys import Received
@@ -81,7 +81,7 @@ async def send_to_key(
         """The key forwards the message, but gets no verdict on it. A second sending does, and the
         saga takes whichever of the two comes first.
         """
-        direct = message.sent_again(subject=split_operation_id(claim)[1], operationid=claim)
+        direct = message.sent_again(subject=OperationId.parse(claim).saga_id, operationid=claim)
         return await tracker.deliver(PendingSend(send.saga_type, direct), left_s())
 
     # A repeat goes where the message went before, though another saga may have the key by now.

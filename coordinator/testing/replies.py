@@ -9,10 +9,10 @@ from ...shared.wire.messages import (
     INQUIRE,
     OPERATION_REJECTED,
     Operation,
+    OperationId,
     Reply,
     operation_id,
     saga_addressed,
-    split_operation_id,
     undo_id,
 )
 from ..core.context import Command
@@ -35,7 +35,7 @@ class Sent(NamedTuple):
         return self.command.undoes or self.command.operation_id
 
     def is_of_step(self, step: str) -> bool:
-        name, _, attempt = split_operation_id(self.action)[2].partition("~")
+        name, _, attempt = OperationId.parse(self.action).label.partition("~")
         spellings = (name, f"{name}~{attempt or 1}")
         return any(step in (one, f"{self.path}{one}") for one in spellings)
 
@@ -153,7 +153,7 @@ class FixtureReplies:
 
     def _why_unanswerable(self, fitting: _Fitting, step: str | None) -> str:
         keys = {
-            f"{sent.path}{split_operation_id(sent.action)[2]}"
+            f"{sent.path}{OperationId.parse(sent.action).label}"
             for sent in sent_by(self._sagas, self._saga)
             if (sent.saga.type, sent.command.type) in fitting
         }

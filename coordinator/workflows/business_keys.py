@@ -16,7 +16,7 @@ from ...shared.errors import SagalabError
 from ...shared.host import lowered
 from ...shared.values import ID_LENGTH_MAX, ID_PATTERN, Json
 from ...shared.wire.envelope import DATA_BYTES_MAX, MESSAGE_BYTES_MAX, Envelope, fingerprint
-from ...shared.wire.messages import INQUIRE, Nothing, Operation, saga_address, split_operation_id
+from ...shared.wire.messages import INQUIRE, Nothing, Operation, OperationId, saga_address
 from ..core.context import Command, Context
 from ..core.definition import TIMER_PREFIX, Deadline, Definition, Handler
 from ..core.instance import BUSINESS_KEY, Standing, Verdict
@@ -161,7 +161,7 @@ class BusinessKey(Saga):
             if ctx.message.type == INQUIRE:
                 self._close(claim, "never received", ctx)
             elif self.owner:
-                self._close(claim, f"{split_operation_id(self.owner)[1]} has the key", ctx)
+                self._close(claim, f"{OperationId.parse(self.owner).saga_id} has the key", ctx)
             else:
                 self.owner = claim
                 ctx.cancel(EXPIRY)
@@ -239,5 +239,5 @@ class BusinessKey(Saga):
 
 
 def _to_claimant(kind: str, claim: str, data: BaseModel) -> Command:
-    saga_type, saga_id, _ = split_operation_id(claim)
+    saga_type, saga_id, _ = OperationId.parse(claim)
     return Command(kind, saga_address(saga_type, saga_id), claim, data.model_dump())

@@ -13,10 +13,10 @@ from ...shared.values import ID_LENGTH_MAX, Json
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import (
     Operation,
+    OperationId,
     Reply,
     action_of_undo_inquiry,
     saga_address,
-    split_operation_id,
     undo_id,
 )
 from ..core.context import Command
@@ -41,7 +41,7 @@ class ChildOperation(Operation[Any, Any]):
 
 def child_id(action: str) -> str:
     """The id of the child that the parent's operation starts: PARENT-TYPE:PARENT-ID:KEY."""
-    name = ":".join(split_operation_id(action)).replace("~", "@")
+    name = ":".join(OperationId.parse(action)).replace("~", "@")
     if len(name) <= ID_LENGTH_MAX:
         return name
     return f"{name[: ID_LENGTH_MAX - 33]}:{blake2b(name.encode(), digest_size=16).hexdigest()}"
@@ -63,6 +63,6 @@ def answer(
 ) -> Command:
     """A reply to the saga whose step `action` is."""
     is_about_undo = reply in operation.undo_replies
-    saga_type, saga_id, _ = split_operation_id(action)
+    saga_type, saga_id, _ = OperationId.parse(action)
     answered = undo_id(action) if is_about_undo else action
     return Command(reply.message_type, saga_address(saga_type, saga_id), answered, data or {})

@@ -16,7 +16,7 @@ from ...coordinator.workflows.calls import CallKind
 from ...services.protocol.transitions import NEVER_RECEIVED
 from ...shared.faults.board import Firing
 from ...shared.values import Json
-from ...shared.wire.messages import INQUIRE, saga_addressed, split_operation_id
+from ...shared.wire.messages import INQUIRE, OperationId, saga_addressed
 from ..app import App
 from ..reading.view import LabView, SagaDetails
 from .followers import differences
@@ -198,10 +198,10 @@ async def _misused_keys(view: LabView, sagas: Sagas) -> list[FailedCheck]:
         )
         # A key may decide a forgotten claim again, if a saga that still waits has resent it.
         for repeated in (one for one, count in decided.items() if count > times_sent[one] > 0):
-            claimant = split_operation_id(repeated)[1]
+            claimant = OperationId.parse(repeated).saga_id
             failed.append(FailedCheck(COPY_TAKEN, claimant, f"on {address[1]}"))
         if claim := key["state"] and key["state"].get("owner"):
-            saga_type, saga_id, _ = split_operation_id(claim)
+            saga_type, saga_id, _ = OperationId.parse(claim)
             if (owner := sagas.get((saga_type, saga_id))) and owner["archived"]:
                 failed.append(FailedCheck(KEY_KEPT, saga_id, f"it still holds {address[1]}"))
     return failed

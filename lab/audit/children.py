@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ...coordinator.storage.queries.answers import Claim, StepReport
-from ...shared.wire.messages import split_operation_id
+from ...shared.wire.messages import OperationId
 
 
 class Mismatch(NamedTuple):
@@ -30,7 +30,7 @@ def against_children(
 
     A child answers before its parent settles, so a later reading must agree with the parent.
     """
-    by_hand = {split_operation_id(action)[2] for action in claim.get("undone_by_hand", ())}
+    by_hand = {OperationId.parse(action).label for action in claim.get("undone_by_hand", ())}
     for key, step in steps.items():
         if (child := step.get("child")) is None or child["type"] not in later:
             continue
@@ -59,11 +59,11 @@ def against_children(
 def against_parent(
     child: tuple[str, str], claim: Claim, later: Mapping[str, Mapping[str, Claim]]
 ) -> Iterator[Mismatch]:
-    parent_type, parent_id, _ = split_operation_id(claim.get("parent") or "")
+    parent_type, parent_id, _ = OperationId.parse(claim.get("parent"))
     if parent_type in later and parent_id not in later[parent_type]:
         yield Mismatch("a child without a parent", f"there is no {parent_type} {parent_id}", child)
 
 
 def _belongs_to_another(child: Claim, parent: tuple[str, str]) -> bool:
     """A client had taken the child's id. The parent was told so, as a refusal."""
-    return "parent" in child and split_operation_id(child["parent"] or "")[:2] != parent
+    return "parent" in child and OperationId.parse(child["parent"])[:2] != parent

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from ...coordinator.storage.queries.answers import Claim
 from ...services import Effect
 from ...services.runtime.books import Books
-from ...shared.wire.messages import split_operation_id
+from ...shared.wire.messages import OperationId
 
 SagaKey = tuple[str, str]
 ByOperation = dict[str, list[Effect]]
@@ -113,7 +113,7 @@ class Ledgers:
         effects = (
             (
                 participant,
-                *split_operation_id(effect.operation_id)[:2],
+                *OperationId.parse(effect.operation_id)[:2],
                 effect.kind,
                 effect.kind in books["undoes"],
                 pickle.dumps(tuple(effect)),

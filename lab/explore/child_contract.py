@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 from ...coordinator import Flow, Saga, Workflow
 from ...shared.wire.data import from_data
-from ...shared.wire.messages import Message, split_operation_id
+from ...shared.wire.messages import Message, OperationId
 from .network import TriggerKind, step_of
 from .participant_model import ChildAnswers, StoredOperation
 from .saga_model import Role
@@ -55,7 +55,7 @@ class ChildChecks:
         if key not in self.done:
             role = Role.COMMITTED_STAND_IN if record.is_committed else Role.STAND_IN
             stand_in = _stand_in(child, action, record)
-            exploration = self._explore(stand_in, split_operation_id(action)[1], role)
+            exploration = self._explore(stand_in, OperationId.parse(action).saga_id, role)
             # Past the point of no return, the parent's function is never told of a failure.
             failures = [] if record.is_committed else _failures(exploration)
             answers = ChildAnswers(_results(child, exploration), failures)
@@ -67,7 +67,7 @@ def _stand_in(child: type[Workflow], action: str, record: StoredOperation) -> ty
     key = step_of(action)
     request = from_data(child._as_child.command, json.loads(record.data))
 
-    class StandIn(Workflow, type=split_operation_id(action)[0]):
+    class StandIn(Workflow, type=OperationId.parse(action).saga_type):
         request: StandInStarted
         children = (child,)
 

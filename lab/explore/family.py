@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ...coordinator import Command, Saga
 from ...coordinator.workflows.business_keys import CLAIM
-from ...shared.wire.messages import Operation, saga_addressed
+from ...shared.wire.messages import Operation, OperationId, saga_addressed
 from .network import Network, TriggerKind
 from .reductions import Reduction
 from .saga_model import Role, SagaModel, SagaState, Transition
@@ -82,7 +82,7 @@ class FamilyModel:
         return len(self.members) > 1 and any(
             trigger.kind is TriggerKind.ACTION
             and trigger.is_for_saga
-            and int(trigger.operation_id.partition("~")[2] or 1) > self._refusals + 1
+            and OperationId.parse(trigger.operation_id).attempt > self._refusals + 1
             for trigger in self._network.members(transition.sent)
         )
 

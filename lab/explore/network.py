@@ -9,7 +9,7 @@ from collections.abc import Iterator, Set
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ...shared.wire.messages import saga_address, split_operation_id
+from ...shared.wire.messages import OperationId, action_id, saga_address
 from ...shared.wire.messages import step_of as step_of
 
 
@@ -53,12 +53,12 @@ class Trigger(NamedTuple):
     @property
     def action(self) -> str:
         """The id of the action that it is about, also if it answers the compensation."""
-        return "/".join(self.operation_id.split("/")[:3])
+        return action_id(self.operation_id)
 
 
 def owner_of(operation_id: str) -> str:
     """The address of the saga whose operation it is."""
-    return saga_address(*split_operation_id(operation_id)[:2])
+    return saga_address(*OperationId.parse(operation_id)[:2])
 
 
 class Network:

@@ -26,7 +26,7 @@ from ...shared.questions import ProcessStatus
 from ...shared.sender import Sender
 from ...shared.tracing.tracer import Tracer
 from ...shared.wire.envelope import Envelope, new_message_id
-from ...shared.wire.messages import INQUIRE, split_operation_id
+from ...shared.wire.messages import INQUIRE, OperationId
 from ...shared.wire.subjects import Names
 from ..directory import proxy_name
 
@@ -77,7 +77,7 @@ class FaultProxy:
             await alarm.wait(RENEW_S)
 
     def _pass_in(self, message: Envelope) -> None:
-        asker = split_operation_id(message.operationid or "")[0]
+        asker = OperationId.parse(message.operationid).saga_type
         if asker and self._names.saga_type_at(message.replyto or "") == asker:
             message.replyto = self._names.detour(self._name).subject
         if message.type != INQUIRE and self._injector.hits(("decline",), message):
@@ -99,7 +99,7 @@ class FaultProxy:
 
     def _log_of(self, message: Envelope) -> str | None:
         """Partition 0 forwards what is not its own."""
-        saga_type = split_operation_id(message.operationid or "")[0]
+        saga_type = OperationId.parse(message.operationid).saga_type
         return self._names.log(saga_type).subject if saga_type else None
 
 

@@ -9,7 +9,7 @@ from ...coordinator.storage import queries
 from ...coordinator.storage.queries.courses import Course, CourseOfAction
 from ...shared.faults.board import Firing
 from ...shared.values import Json
-from ...shared.wire.messages import split_operation_id
+from ...shared.wire.messages import OperationId
 from ..audit.rules import LEDGER_NAMES
 from ..reading.view import LabView
 
@@ -73,7 +73,7 @@ def _needlessly_cancelled(
     for key in courses:
         root = key
         while root in courses and (parent := courses[root]["parent"]):
-            root = split_operation_id(parent)[:2]
+            root = OperationId.parse(parent)[:2]
         families[root].append(key)
     needless = []
     for family in families.values():

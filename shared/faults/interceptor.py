@@ -16,7 +16,7 @@ from ..outbox.table import Outgoing
 from ..partitions import FORWARD_KEY
 from ..questions import Question
 from ..wire.envelope import Envelope
-from ..wire.messages import split_operation_id
+from ..wire.messages import OperationId
 from .injector import Hit, Injector
 
 HOLD_POLL_S = 0.03
@@ -110,14 +110,14 @@ class Interceptor:
             # this is, the opposite of each is sent, and the saga rejects those that it never asked
             # for.
             known = self._injector.opposites[message.type]
-            step = split_operation_id(message.operationid or "")[2].partition("~")[0]
+            step = OperationId.parse(message.operationid).step
             opposites = [known[step]] if step in known else list(known.values())
             changes = [{"type": kind, "data": data} for kind, data in opposites]
         copies = (message.sent_again(**change) for change in changes)
         return [Outgoing.of(copy, outgoing.subject, outgoing.key) for copy in copies]
 
     async def _hold(self, hit: Hit, outgoing: Outgoing, message: Envelope) -> str:
-        asker = split_operation_id(message.operationid or "")[:2]
+        asker = OperationId.parse(message.operationid)[:2]
         saga_type = self._broker.names.saga_type_at(outgoing.subject) or asker[0]
         watched = {(saga_type, hit.rule.until_saga or message.subject)}
         if hit.rule.until_saga:  # It may be a parent or a child, and so of another type.

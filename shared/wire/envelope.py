@@ -18,7 +18,7 @@ MESSAGE_BYTES_MAX = 256 * 1024
 # For data that the engine will send on, in an envelope whose size is not known yet.
 DATA_BYTES_MAX = MESSAGE_BYTES_MAX - 4096
 
-OperationId = Annotated[str, Field(max_length=300, pattern=r"^[!-~]+$")]
+_OperationId = Annotated[str, Field(max_length=300, pattern=r"^[!-~]+$")]
 MessageId = Annotated[str, Field(max_length=ID_LENGTH_MAX, pattern=r"^[!-~]+$")]
 
 _TRACE_PARENT_PATTERN = r"^[!-~]{0,200}$"
@@ -70,10 +70,10 @@ class Envelope(BaseModel):
     type: str = Field(pattern=TYPE_PATTERN, description="The message type.")
     subject: str = Field(max_length=ID_LENGTH_MAX, pattern=ID_PATTERN, description="The saga id.")
     data: dict[str, Any] = Field(default_factory=dict, description="The message's own fields.")
-    operationid: OperationId | None = Field(
+    operationid: _OperationId | None = Field(
         default=None, description="The operation that is asked for or answered."
     )
-    undoes: OperationId | None = Field(
+    undoes: _OperationId | None = Field(
         default=None, description="On a compensation: the operation id of its action."
     )
     causationid: MessageId | None = Field(

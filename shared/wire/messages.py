@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, TypeVar, overload
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, overload
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -236,6 +236,34 @@ def _outcome(default_type: str, model: type[M]) -> Reply[M]:
     return Reply(own_type or check_type(default_type), model)
 
 
+class OperationId(NamedTuple):
+    """The parts of TYPE/ID/LABEL. A compensation's id has the parts of its action's."""
+
+    saga_type: str
+    saga_id: str
+    # The step's key, and from its second attempt on also the number of that, as in "mail~2".
+    label: str
+
+    @classmethod
+    def parse(cls, text: str | None) -> "OperationId":
+        """Every part is empty where the id was not made by a coordinator."""
+        saga_type, saga_id, label, *_ = (*(text or "").split("/"), "", "")
+        return cls(saga_type, saga_id, label) if label else cls("", "", "")
+
+    @property
+    def step(self) -> str:
+        return self.label.partition("~")[0]
+
+    @property
+    def attempt(self) -> int:
+        number = self.label.partition("~")[2]
+        return int(number) if number.isdecimal() else 1
+
+
+def label_of(step: str, attempt: int) -> str:
+    return step if attempt == 1 else f"{step}~{attempt}"
+
+
 def operation_id(saga_type: str, saga_id: str, step: str) -> str:
     """An operation's id, which is the same in every resend and replay. No part contains a slash."""
     return f"{saga_type}/{saga_id}/{step}"
@@ -276,12 +304,6 @@ def action_of_undo_inquiry(kind: str, operation: str | None, data: dict[str, Any
     return action if action and isinstance(action, str) and operation == undo_id(action) else None
 
 
-def split_operation_id(text: str) -> tuple[str, str, str]:
-    """Saga type, saga id and step; empty where the id was not made by a coordinator."""
-    saga_type, saga_id, step, *_ = (*text.split("/"), "", "")
-    return (saga_type, saga_id, step) if step else ("", "", "")
-
-
 def step_of(operation: str) -> str:
     """The key of the step, whichever of its attempts or compensations the operation is."""
-    return split_operation_id(operation)[2].partition("~")[0]
+    return OperationId.parse(operation).step

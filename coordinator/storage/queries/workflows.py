@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 
-from ....shared.wire.messages import saga_addressed, split_operation_id, undo_id
+from ....shared.wire.messages import OperationId, saga_addressed, undo_id
 from ...core.instance import BUSINESS_KEY, Instance
 from ...steps.progress import Fence, Outcome, Undo
 from ...workflows.business_keys import Key
@@ -68,13 +68,13 @@ def each_workflow(
 def describe(state: WorkflowState, rows: list[HistoryEntry]) -> WorkflowReport:
     """The calls in the order in which they were made, and what else only a workflow has."""
     children = {
-        split_operation_id(command["operation_id"])[2]: saga_addressed(command["to"])
+        OperationId.parse(command["operation_id"]).label: saga_addressed(command["to"])
         for row in rows
         for command in row["sent"]
         if command["operation_id"] not in (state.parent, undo_id(state.parent or ""))
     }
     notified = {
-        split_operation_id(row["operation_id"] or "")[2]: row
+        OperationId.parse(row["operation_id"]).label: row
         for row in rows
         if row["operation_id"] != state.parent
         # An answer to the last try counts as a duplicate, since nothing waits for it any more.
@@ -100,7 +100,7 @@ def describe(state: WorkflowState, rows: list[HistoryEntry]) -> WorkflowReport:
         elif call.kind in (CallKind.RECEIVE, CallKind.LATEST, CallKind.NOW):
             one["answer"] = call.answer
         calls.append(one)
-    parent_type, parent_id, parent_key = split_operation_id(state.parent or "")
+    parent_type, parent_id, parent_key = OperationId.parse(state.parent)
     return {
         "calls": calls,
         "inbox": [{"type": message.type, "data": message.data} for message in state.inbox],
