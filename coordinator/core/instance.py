@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-# Keys of `Instance.marks`. The others are message types, which cannot start with this sign.
+# Keys of `Instance.marks`.
 ROOT, STATE, INTENT = "#root", "#state", "#intent"
 
 

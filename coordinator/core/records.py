@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...shared.outbox.table import Outgoing
-from ...shared.tracing.spans import Span
 from ...shared.wire.envelope import Envelope
 from .decide import Decision
 from .instance import Instance
+from .span_facts import SpanFacts
 
 
 class Checkpoint(NamedTuple):
@@ -75,7 +75,7 @@ class Entry(NamedTuple):
     before: Instance | None
     decision: Decision
     outgoing: Sequence[Outgoing] = ()
-    span: Span | None = None
+    span: SpanFacts | None = None
     # The trace context for the commands and deadlines that it causes.
     traceparent: str | None = None
 

@@ -167,6 +167,12 @@ _NOTE_WHAT_NEEDS_THE_CODE = """
 
     UPDATE control SET details = json_remove(details, '$.steps', '$.state_schema');
     """
+_SPANS_IN_THE_HISTORY = """
+    -- What storage/spans.py needs, besides the row, to make the record's span.
+    ALTER TABLE history ADD COLUMN span TEXT;
+    -- The spans of rows that were committed before this time are past their retention.
+    ALTER TABLE control ADD COLUMN spans_from_us INTEGER NOT NULL DEFAULT 0;
+    """
 
 
 def _packed_columns() -> str:
@@ -196,4 +202,5 @@ SCRIPTS = (
     "DROP TRIGGER keep_older_releases_out;",
     _NAME_SKIPPED_RECORDS,
     _NOTE_WHAT_NEEDS_THE_CODE,
+    _SPANS_IN_THE_HISTORY,
 )

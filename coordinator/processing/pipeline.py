@@ -16,6 +16,7 @@ from ..core.records import Checkpoint, Entry, HandlingFailure, Item, Record
 from ..core.saga import Saga
 from ..storage import history, parked
 from ..storage.due_times import DueTimes
+from ..storage.spans import of_latest_rows
 from ..storage.store import SagaStore
 from .batch import Addresser, Batch, decode
 from .clock import BrokerClock
@@ -57,7 +58,7 @@ class Pipeline:
         on_commit: OnCommit | None = None,
         count_of: Callable[[str], int] = lambda saga_type: 1,
     ) -> None:
-        saga_type, names = saga.definition.type, process.broker.names
+        names = process.broker.names
         self.process = process
         self.saga = saga
         self.store = store
@@ -67,9 +68,7 @@ class Pipeline:
         self._addresser = Addresser(names, store.partition, count_of) if on_commit else None
         self._spans = None
         if process.tracer.enabled:
-            self._spans = RecordSpans(
-                process.tracer, saga_type, names.log(*store.partition).subject
-            )
+            self._spans = RecordSpans(process.tracer, names.log(*store.partition).subject)
         self.reload()
 
     def reload(self) -> None:
@@ -142,7 +141,7 @@ class Pipeline:
         entries = result.entries
         outgoing = [message for entry in entries for message in entry.outgoing]
         outgoing += result.forwards
-        spans = [*(entry.span for entry in entries if entry.span), *failure_spans]
+        spans = [*failure_spans]
         sending_us = self._clock.now_us() if self._on_commit else None
         sent_through = -1 if is_unparking else self.replay_until
         if sending_us and is_unparking:
@@ -167,6 +166,8 @@ class Pipeline:
             store_outgoing(db, outgoing)
             store_spans(db, spans)
             history.append(db, handled)
+            if self.process.tracer.exports:
+                spans.extend(of_latest_rows(db, len(handled)))
 
         self._crash_point("before-commit", entries)
         await self.store.write(write, expected=expected)

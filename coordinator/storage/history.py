@@ -12,6 +12,7 @@ from ...shared.tracing.spans import now_us
 from ..core.instance import ROOT, Instance, Verdict
 from ..core.records import Entry, LoadedSagas, Record
 from ..core.state_patches import SEPARATOR, is_patch, whole
+from . import spans
 from .due_times import DueTimes
 from .metadata import read_metadata
 from .packing import pack, pack_message
@@ -149,6 +150,7 @@ class Handled(NamedTuple):
     message: str
     state: str | None
     instance: str | None
+    span: str | None
     # What the table `sagas` shows of the saga after it. None if there is no saga.
     summary: Sequence[Any] | None
     # Each deadline's name, arming, due time and trace context.
@@ -185,7 +187,7 @@ def append(db: sqlite3.Connection, handled: Sequence[Handled]) -> None:
     # By saga and name: the deadline's row, or None if it is disarmed in the end.
     deadlines: dict[tuple[str, str], tuple[Any, ...] | None] = {}
     for row_id, one in enumerate(handled, last_id + 1):
-        rows.append((row_id, *one[:10], one.message.encode("latin-1"), one.state, one.instance))
+        rows.append((row_id, *one[:10], one.message.encode("latin-1"), *one[11:14]))
         if one.summary:
             by_saga.setdefault(one.saga, []).append(one)
             heads[one.saga] = row_id
@@ -211,6 +213,7 @@ def rewind(db: sqlite3.Connection, cut: Cut, due_times: DueTimes) -> None:
     """Take sagas, deadlines, orphans and archive back to what they were at the cut."""
     touched = _json(_touched_after(db, cut))
     instances = load_as_of(db, cut).instances
+    spans.keep(db, cut.later)
     db.execute(f"DELETE FROM history WHERE {cut.later}")
     db.execute(f"DELETE FROM sagas WHERE id IN {_IDS}", (touched,))
     db.execute(f"DELETE FROM deadlines WHERE saga IN {_IDS}", (touched,))
@@ -277,6 +280,7 @@ def _handled(entry: Entry, committed_us: int, due_times: DueTimes, armed_at_us: 
         (pack_message(record.body) if message else record.body).decode("latin-1"),
         state and pack("state", state),
         pack("instance", instance_text(after)) if after else None,
+        entry.span and _json(entry.span),
         _summary(after) if after else None,
         armed,
         disarmed,

@@ -17,9 +17,10 @@ from ...shared.errors import SagalabError
 from ...shared.ids import random_hex
 from ...shared.partitions import Partition
 from ...shared.settings import Settings
-from ...shared.tracing.spans import expire_spans, now_us
+from ...shared.tracing.spans import now_us
 from ..core.definition import Definition
 from ..core.records import Checkpoint
+from . import spans
 from .metadata import StoreMetadata, read_metadata
 from .schema import SCHEMA, read_checkpoint, store_path
 
@@ -79,7 +80,7 @@ class SagaStore:
         if now_us() < self._expire_at_us:
             return False
         before_us = now_us() - int(1e6 * self._span_retention_s)
-        deleted = await self.write(lambda db: expire_spans(db, before_us))
+        deleted = await self.write(lambda db: spans.expire(db, before_us))
         self._expire_at_us = 0 if deleted else now_us() + int(1e6 * EXPIRY_S)
         return bool(deleted)
 

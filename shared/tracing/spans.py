@@ -70,6 +70,15 @@ def parse_traceparent(header: str | None, state: str | None = None) -> TraceCont
     return TraceContext(match[1], match[2], bool(flags & 1), bool(flags & 2), state)
 
 
+def is_sampled(traceparent: str) -> bool:
+    """For a trace parent that is known to be valid, as is `with_span_id`."""
+    return bool(int(traceparent[-1], 16) & 1)
+
+
+def with_span_id(traceparent: str, span_id: str) -> str:
+    return f"{traceparent[:36]}{span_id}{traceparent[-3:]}"
+
+
 def random_id(digits: int) -> str:
     return random_hex(digits)
 

@@ -24,10 +24,11 @@ class Tracer:
         self.service = service
         self.enabled = enabled and os.environ.get("OTEL_SDK_DISABLED", "").lower() != "true"
         self._sdk: OtlpExport | None = None
+        self.exports = self.enabled and export_is_wanted("traces")
         if self.enabled and any(name.startswith("OTEL_") for name in os.environ):
             from . import otlp  # The SDK takes longer to import than all the rest.
 
-            self._sdk = otlp.OtlpExport(exports=export_is_wanted("traces"))
+            self._sdk = otlp.OtlpExport(exports=self.exports)
 
     def samples(self, trace_id: str, caller: TraceContext | None) -> bool:
         """Asked once for a saga, at its start; the answer travels with its messages."""

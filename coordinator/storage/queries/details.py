@@ -9,12 +9,13 @@ from fnmatch import fnmatchcase
 
 from ....shared.database import rows_as_dicts
 from ....shared.questions import validated
-from ....shared.tracing.spans import SpanJson, load_spans, now_us
+from ....shared.tracing.spans import SpanJson, now_us
 from ....shared.values import Json
 from ....shared.wire.envelope import data_in
 from ...core.instance import Standing
 from ...steps.protocol import INQUIRE_AFTER
 from .. import history
+from .. import spans as stored_spans
 from ..metadata import steps_of
 from . import merging, parking, routine, workflows
 from .answers import HistoryEntry, KnownFact, Publication, SagaPage, SagaRow, StoredSaga
@@ -198,7 +199,7 @@ def orphans(db: sqlite3.Connection) -> list[HistoryEntry]:
 
 @query(merging.summed)
 def spans(db: sqlite3.Connection, *, id: str) -> list[SpanJson]:
-    return [span.as_json() for span in load_spans(db, id)]
+    return [span.as_json() for span in stored_spans.of_saga(db, id)]
 
 
 @query(merging.summed)

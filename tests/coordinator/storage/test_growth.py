@@ -8,6 +8,7 @@ import pytest
 from harness import until
 from tables import rows
 
+from sagalab.coordinator.storage import queries
 from sagalab.shared import SagalabError
 
 STORES = ("purchase.saga.db", "reservation.db", "payment.db")
@@ -22,11 +23,17 @@ async def test_sent_outbox_rows_and_old_spans_go(lab):
         return [rows(lab.dir / store, f"SELECT count(*) FROM {table}")[0][0] for store in STORES]
 
     await until(lambda: counts("outbox") == [0, 0, 0])
-    assert all(counts("spans"))
+    assert all(counts("spans")[1:])
+    assert await lab.view.ask_saga("purchase", queries.spans(id="p-1"))
     for name in ("coordinator-1", "reservation", "payment"):
         await lab.stop(name)
         await lab.start(name, span_retention=0.001)
     await until(lambda: counts("spans") == [0, 0, 0])
+
+    async def has_none():
+        return not await lab.view.ask_saga("purchase", queries.spans(id="p-20"))
+
+    await until(has_none)
     assert "past their retention" in (await lab.cli("trace", "p-1")).error
 
 

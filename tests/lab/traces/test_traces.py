@@ -11,6 +11,7 @@ from collector import attributes_of, collecting
 from harness import PATIENCE_S, until
 from opentelemetry import trace
 
+from sagalab.coordinator.storage import queries
 from sagalab.lab.traces.timeline import load_timeline
 from sagalab.lab.traces.trace import NotTraced, load_trace
 from sagalab.services.runtime import queries as participant_queries
@@ -163,6 +164,23 @@ async def test_kill_9_with_commands_in_the_outbox_breaks_no_trace(lab):
             m.label.startswith("crash")
             for m in (await load_timeline(lab.view, found["saga"])).entries
         )
+
+
+@pytest.mark.simulated
+async def test_a_reset_leaves_the_spans_their_first_times(lab):
+    lab = await lab()
+    await lab.purchase()
+    await lab.settle()
+    before = await lab.view.ask_saga("purchase", queries.spans(id="p-1"))
+    assert [
+        (span["attributes"]["saga.status.before"], span["attributes"]["saga.status.after"])
+        for span in before
+    ] == [("none", "pending"), ("pending", "pending"), ("pending", "completed")]
+
+    await lab.client.checkpoints("purchase").reset(to=0, reason="to replay")
+    await lab.settle()
+    after = (await load_trace(lab.view, "p-1"))["spans"]
+    assert all(span | {"saga": "p-1"} in after for span in before)
 
 
 def test_a_collector_that_never_answers_holds_up_neither_work_nor_exit(monkeypatch):
