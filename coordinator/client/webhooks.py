@@ -10,7 +10,7 @@ from ...shared.jetstream.rpc import ask
 from ...shared.questions import Question
 from ...shared.values import as_unicode
 from ...shared.wire.data import to_data
-from ...shared.wire.messages import Operation, Refused, split_operation_id
+from ...shared.wire.messages import Operation, OperationId, Refused
 
 
 async def record_outcome(
@@ -41,6 +41,6 @@ async def record_outcome(
     try:
         await ask(broker, subject, Question("record", object, arguments), timeout_s=timeout_s)
     except Unavailable as error:
-        saga_id = split_operation_id(idempotency_key.partition(":")[2])[1]
+        saga_id = OperationId.parse(idempotency_key.partition(":")[2]).saga_id
         problem = f"the outcome of {operation.name} may or may not be recorded: {error}"
         raise OutcomeUnknown(problem, saga_id, "It is safe to record it again") from None
