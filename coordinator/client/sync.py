@@ -6,6 +6,7 @@ on first use. A new method of `Client` needs one line here, and a new keyword no
 
 import asyncio
 import threading
+import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError
 from contextlib import AsyncExitStack
@@ -45,11 +46,11 @@ class _Link:
         finally:
             future.cancel()  # After Ctrl-C, or a signal handler's exception.
 
-    def close(self) -> None:
+    def close(self, *, wait: bool) -> None:
         with self._lock:
             loop, self._loop = self._loop, None
         if loop:
-            loop.stop()
+            loop.stop(wait=wait)
 
 
 class _Loop:
@@ -68,9 +69,10 @@ class _Loop:
             self._connecting = asyncio.create_task(self._connect())
         return await call(await asyncio.shield(self._connecting))
 
-    def stop(self) -> None:
+    def stop(self, *, wait: bool) -> None:
         self.events.call_soon_threadsafe(self._is_stopping.set)
-        self._has_stopped.wait()
+        if wait:
+            self._has_stopped.wait()
 
     async def _connect(self) -> Client:
         await self._connection.aclose()
@@ -92,6 +94,12 @@ def _has_failed(connecting: asyncio.Task[Client]) -> bool:
     if not connecting.done():
         return False
     return bool(connecting.exception() or connecting.result().broker.client.is_closed)
+
+
+def _abandon(links: dict[int, _Link]) -> None:
+    """For a client that was not closed. The garbage collector may call it in the loop's thread."""
+    if link := links.get(this_host().pid()):
+        link.close(wait=False)
 
 
 class _Runs(Protocol):
@@ -120,6 +128,7 @@ class SyncClient:
         # By pid, since a server that forks in C runs no fork hooks. A child never touches its
         # parent's link, whose socket they share, and keeps it so that no finalizer does.
         self._links: dict[int, _Link] = {}
+        weakref.finalize(self, _abandon, self._links).atexit = False
 
     @classmethod
     def connect(cls, settings: Settings | None = None) -> Self:
@@ -134,7 +143,7 @@ class SyncClient:
 
     def close(self) -> None:
         """End this process's connection and thread. A later call starts them again."""
-        self._link().close()
+        self._link().close(wait=True)
 
     def __enter__(self) -> Self:
         return self

@@ -21,9 +21,11 @@ from ...coordinator.cluster.peers import NOT_FOLLOWING
 from ...coordinator.storage import queries
 from ...coordinator.storage.queries.answers import HolderStatus, NodeReport
 from ...coordinator.storage.schema import store_path
+from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.jetstream.permissions import denied_to_this_process
+from ...shared.jetstream.rpc import ask
 from ...shared.partitions import PARTITIONS_MAX
 from ...shared.questions import Question
 from ...shared.wire.subjects import Channel
@@ -49,6 +51,8 @@ GAUGES = {
     "unknown_outcome.age": ("s", "How long the oldest unknown outcome has been unknown."),
     "outbox.depth": ("{message}", "Committed messages that the broker has not acknowledged."),
     "backlog": ("{message}", "Commands and inquiries that wait for the participant."),
+    "application.waiting": ("{message}", "Messages that wait in the application's outbox."),
+    "application.rejected": ("{message}", "Messages in that outbox that sagas have rejected."),
 }
 _READINESS_S_MAX = 2.0
 _DURATION_BOUNDS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600)
@@ -192,7 +196,14 @@ class Probe:
         queues = (names.commands(self._name), names.inquiries(self._name))
         backlog = sum([(await queue_depth(self._broker, queue))[0] for queue in queues])
         depth = status["unsent"] + status["held"]
-        return [("outbox.depth", depth, labels), ("backlog", backlog, labels)]
+        readings: list[Reading] = [("outbox.depth", depth, labels), ("backlog", backlog, labels)]
+        with suppress(SagalabError):  # The others can be read while the store is down.
+            question = participant_queries.outbox(limit=0)
+            subject = names.ask_participant(self._name)
+            if outbox := await ask(self._broker, subject, question, timeout_s=_READINESS_S_MAX):
+                readings.append(("application.waiting", outbox["waiting"], labels))
+                readings.append(("application.rejected", outbox["rejected"], labels))
+        return readings
 
     def _observe(self, gauge: str, options: CallbackOptions) -> Iterable[Observation]:
         return [Observation(value, its) for name, value, its in self._readings if name == gauge]

@@ -57,7 +57,7 @@ def admissions(view):
     return [Effect(*row) for row in view.tx.execute("SELECT * FROM admissions")]
 
 
-class Membership(Workflow, type="membership"):
+class Membership(Workflow, type="membership", timeout="10m"):
     request: SignedUp
     operations = (ADMIT,)
 
@@ -66,7 +66,7 @@ class Membership(Workflow, type="membership"):
         return self.request.name
 
 
-class Trial(Workflow, type="trial"):
+class Trial(Workflow, type="trial", timeout="10m"):
     request: SignedUp
     receives = (Visit,)
 
@@ -75,7 +75,7 @@ class Trial(Workflow, type="trial"):
         return (await flow.receive("visit", Visit)).number
 
 
-class Locker(Workflow, type="locker"):
+class Locker(Workflow, type="locker", timeout="10m"):
     request: SignedUp
     operations = (DEPOSIT,)
 

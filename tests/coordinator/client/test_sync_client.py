@@ -111,6 +111,14 @@ async def test_it_connects_again_after_it_could_not(nats):
                 client.wait(Membership, "m", timeout_s=0)
 
 
+async def test_a_client_that_is_dropped_leaves_no_thread(nats):
+    settings, before = await nats(), set(threading.enumerate())
+    client = SyncClient.connect(settings)
+    (thread,) = [t for t in set(threading.enumerate()) - before if t.name == "sagalab client"]
+    del client
+    await until(lambda: not thread.is_alive())
+
+
 async def test_a_webhook_is_recorded_through_the_client(lab):
     lab = await lab(app="gym:app")
     keys = {}

@@ -47,10 +47,14 @@ async def broker_only(lab, **settings):
 
 async def test_it_runs_the_whole_app_and_restarts_a_process_that_dies(lab, tmp_path):
     lab, log = await broker_only(lab), tmp_path / "serve.log"
-    with running([*SAGALAB, "serve"], lab, log) as serve:
+    with running([*SAGALAB, "serve", "--monitor-port=0"], lab, log) as serve:
         assert await lab.client.run(Membership, SignedUp()) == "completed"
         os.kill(pids(log, "members")[0], signal.SIGKILL)
         assert await lab.client.run(Membership, SignedUp()) == "completed"
+        address = re.findall(r"members \|.* health at (\S+)", log.read_text())[-1]
+        async with httpx.AsyncClient(trust_env=False) as http:
+            metrics = (await http.get(f"{address}/metrics")).text
+        assert re.search(r"^sagalab_application_rejected\{.*\} 0", metrics, re.MULTILINE)
         coordinators, members = pids(log, "coordinator"), pids(log, "members")
     assert (serve.returncode, len(coordinators), len(members)) == (0, 1, 2)
     assert not any(map(psutil.pid_exists, coordinators + members))
