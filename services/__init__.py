@@ -3,7 +3,7 @@
 docs/writing-a-participant.md is the guide.
 """
 
-from .api.call import Call, Pending, Refused
+from .api.call import Call, NotNow, Pending, Refused
 from .api.ledger import Effect, LedgerView
 from .api.participant import Participant, Service
 from .runtime.runtime import run_participant
@@ -12,6 +12,7 @@ __all__ = [
     "Call",
     "Effect",
     "LedgerView",
+    "NotNow",
     "Participant",
     "Pending",
     "Refused",

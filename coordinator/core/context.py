@@ -12,6 +12,8 @@ from ...shared.wire.data import to_data
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import (
     INQUIRE,
+    AbandonInquiry,
+    Inquiry,
     Operation,
     UndoInquiry,
     action_id,
@@ -90,10 +92,17 @@ class Context:
         data = to_data(command)
         self.commands.append(Command(operation.name, operation.recipient(action), action, data))
 
-    def inquire(self, operation: Operation[Any, Any], *, step: str | None = None) -> None:
-        """Ask for an outcome. A participant that has not seen the command will refuse it."""
+    def inquire(
+        self, operation: Operation[Any, Any], *, step: str | None = None, abandon: bool = False
+    ) -> None:
+        """Ask for an outcome. A participant that has not seen the command will refuse it.
+
+        With `abandon`, one that is still at work on it stops if it can.
+        """
         action = self.operation_id(step or operation.name)
-        data = {"command": operation.name}
+        is_for_participant = operation.recipient(action) == operation.participant
+        inquiry = AbandonInquiry if abandon and is_for_participant else Inquiry
+        data = inquiry(command=operation.name).model_dump()
         self.commands.append(Command(INQUIRE, operation.recipient(action), action, data))
 
     def undo(

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
 from ...shared.values import Json, format_duration
+from ...shared.wire.messages import INQUIRE
 from ..core.context import Command
 from ..core.decide import Decision
 from ..core.instance import Instance
@@ -140,6 +141,8 @@ def _command_changes(saga: type[Saga], sent: str | None, commands: Sequence[Comm
         return [f"it sent {_name_commands(old)}, and would send {_name_commands(new)}"]
     changes: list[str] = []
     for one, command in zip(stored, commands, strict=True):
+        if command.type == INQUIRE:
+            continue  # The engine writes its data, so that shows no change of the saga's code.
         if one["data"] != command.data and not _means_the_same(saga, one["data"], command):
             changes += _changes(one["data"], command.data, command.type)
     return changes

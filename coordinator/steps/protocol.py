@@ -38,7 +38,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ...shared.errors import DefinitionError, describe, suggest
 from ...shared.wire.data import from_data
-from ...shared.wire.messages import Message, Operation, action_id, undo_id
+from ...shared.wire.messages import Message, Operation, action_id, is_undo_id, undo_id
 from ..core import backoff, money
 from ..core.context import Context
 from ..core.definition import Definition, Handler, Step, check_association, deadline, on
@@ -193,6 +193,7 @@ class StepProtocol(Saga):
         if step is None:
             return self._on_stray_reply(ctx)
         operation, kind, data = step.operation, ctx.message.type, ctx.message.data
+        is_about_undo = is_undo_id(ctx.message.operationid or "")
         ctx.note = str(data.get("reason") or data.get("error") or "")
         if kind == operation.succeeded.message_type:
             verdict = self.on_outcome(step.name, Outcome.SUCCEEDED, data, ctx)
@@ -202,9 +203,9 @@ class StepProtocol(Saga):
             verdict = self._on_undo_confirmed(step.name, ctx)
         elif kind == operation.undo_fenced.message_type:
             verdict = self._on_undo_fenced(step.name, ctx)
-        elif kind == operation.pending.message_type:
+        elif kind == operation.pending.message_type and not is_about_undo:
             verdict = self._on_pending(step.name, ctx)
-        else:  # The compensation failed. It stays due, and a later attempt can succeed.
+        else:  # An attempt at the compensation failed. It stays due, and a later one can succeed.
             due = self.steps[step.name].undo is Undo.DUE
             return Verdict.APPLIED if due else ctx.reject("no compensation is due")
         self.advance(ctx)
@@ -463,7 +464,11 @@ class StepProtocol(Saga):
         step = self._saga_plan.steps[name]
         operation = step.operation
         # An outcome under a compensation's id is no evidence about the action.
-        replies = operation.replies if action == answered else operation.undo_replies
+        replies = (
+            operation.replies
+            if action == answered
+            else [*operation.undo_replies, operation.pending]
+        )
         return step if kind in [reply.message_type for reply in replies] else None
 
     def _on_stray_reply(self, ctx: Context) -> Verdict:
@@ -573,7 +578,7 @@ class StepProtocol(Saga):
             if progress.fence is Fence.ASKED:
                 ctx.fence_undo(step.operation, step=progress.key(name))
             if self._is_inquired(progress):
-                ctx.inquire(step.operation, step=progress.key(name))
+                ctx.inquire(step.operation, step=progress.key(name), abandon=self.cancelling)
             elif self._is_retried(progress):
                 # Send the command again, since an inquiry would fence a step that has to happen.
                 if progress.outcome is Outcome.FAILED:

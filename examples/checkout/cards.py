@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator
 
-from card_provider import Urls, ask, connect, statement
+from card_provider import Outcome, Urls, ask, connect, statement
 
-from sagalab.services import Call, Effect, LedgerView, Participant, Pending, Refused, Service
+from sagalab.services import Call, Effect, LedgerView, Participant, Service
 
 from .contracts import AUTHORISE, CAPTURE, Authorisation, Payment
 
@@ -21,22 +21,27 @@ async def provider(service: Service) -> AsyncIterator[Urls]:
         yield urls
 
 
-async def look_up(payment: Payment, call: Call) -> Authorisation | Refused | Pending | None:
+async def look_up(payment: Payment, call: Call) -> Outcome[Authorisation]:
     return await ask("lookup", payment, call, authorisation_for)
 
 
-@cards.external(AUTHORISE, lookup=look_up)
-async def authorise(payment: Payment, call: Call) -> Authorisation | Refused | Pending | None:
+async def abandon(payment: Payment, call: Call) -> Outcome[Authorisation]:
+    """A buyer who leaves the 3-D Secure page open must not keep the stock reserved."""
+    return await ask("abandon", payment, call, authorisation_for)
+
+
+@cards.external(AUTHORISE, lookup=look_up, abandon=abandon)
+async def authorise(payment: Payment, call: Call) -> Outcome[Authorisation]:
     return await ask("authorise", payment, call, authorisation_for)
 
 
 @cards.external_undo(AUTHORISE)
-async def void(payment: Payment, held: Authorisation, call: Call) -> Refused | Pending | None:
+async def void(payment: Payment, held: Authorisation, call: Call) -> Outcome[None]:
     return await ask("void", payment, call, lambda void_id: None)
 
 
 @cards.external(CAPTURE)
-async def capture(held: Authorisation, call: Call) -> Refused | Pending | None:
+async def capture(held: Authorisation, call: Call) -> Outcome[None]:
     return await ask("capture", held, call, lambda capture_id: None)
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator
 
-from card_provider import Urls, ask, connect, statement
+from card_provider import Outcome, Urls, ask, connect, statement
 
-from sagalab.services import Call, Effect, LedgerView, Participant, Pending, Refused, Service
+from sagalab.services import Call, Effect, LedgerView, Participant, Service
 
 from .contracts import PAY, Payment, Receipt
 
@@ -21,17 +21,17 @@ async def provider(service: Service) -> AsyncIterator[Urls]:
         yield urls
 
 
-async def look_up(payment: Payment, call: Call) -> Receipt | Refused | Pending | None:
+async def look_up(payment: Payment, call: Call) -> Outcome[Receipt]:
     return await ask("lookup", payment, call, receipt_for)
 
 
 @payments.external(PAY, lookup=look_up)
-async def pay(payment: Payment, call: Call) -> Receipt | Refused | Pending | None:
+async def pay(payment: Payment, call: Call) -> Outcome[Receipt]:
     return await ask("charge", payment, call, receipt_for)
 
 
 @payments.external_undo(PAY)
-async def pay_back(payment: Payment, receipt: Receipt, call: Call) -> Refused | Pending | None:
+async def pay_back(payment: Payment, receipt: Receipt, call: Call) -> Outcome[None]:
     return await ask("refund", payment, call, lambda refund_id: None)
 
 

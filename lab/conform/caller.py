@@ -14,7 +14,15 @@ from ...shared.errors import describe
 from ...shared.jetstream.broker import Broker, patiently
 from ...shared.tracing.spans import TraceContext, random_id
 from ...shared.wire.envelope import Envelope, new_message_id
-from ...shared.wire.messages import INQUIRE, Operation, UndoInquiry, operation_id, undo_id
+from ...shared.wire.messages import (
+    INQUIRE,
+    AbandonInquiry,
+    Inquiry,
+    Operation,
+    UndoInquiry,
+    operation_id,
+    undo_id,
+)
 
 SAGA_TYPE = "conform"
 _REPLIES_KEPT_S = 3600
@@ -31,8 +39,11 @@ class Caller:
     def command(self, operation: Operation[Any, Any], saga: str, data: dict[str, Any]) -> Envelope:
         return self._message(operation.name, saga, action_id(operation, saga), data)
 
-    def inquiry(self, operation: Operation[Any, Any], saga: str) -> Envelope:
-        return self._message(INQUIRE, saga, action_id(operation, saga), {"command": operation.name})
+    def inquiry(
+        self, operation: Operation[Any, Any], saga: str, *, abandon: bool = False
+    ) -> Envelope:
+        data = (AbandonInquiry if abandon else Inquiry)(command=operation.name).model_dump()
+        return self._message(INQUIRE, saga, action_id(operation, saga), data)
 
     def undo(self, operation: Operation[Any, Any], saga: str) -> Envelope:
         assert operation.undo, "only asked of an operation that has one"

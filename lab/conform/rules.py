@@ -44,6 +44,19 @@ async def fence(trial: Trial) -> None:
     trial.may_stand = False
 
 
+async def abandonment(trial: Trial) -> None:
+    """An inquiry that abandons a command gets one outcome, which its effects bear out."""
+    outcome = await trial.abandon()
+    trial.expect_same(await trial.inquire(), outcome, "the next inquiry")
+    trial.expect_same(await trial.command(), outcome, "the command, repeated")
+    if outcome.type == trial.operation.failed.message_type:
+        await trial.expect_effects()
+        trial.may_stand = False
+    else:
+        trial.expect(outcome, trial.operation.succeeded.message_type, "the inquiry")
+        await trial.expect_effects(trial.operation.name)
+
+
 async def unknown_command(trial: Trial) -> None:
     """A command that it does not know is rejected, which is not an outcome."""
     trial.expect(await trial.nonsense(), OPERATION_REJECTED, "the unknown command")
@@ -91,7 +104,7 @@ async def compensation_fence(trial: Trial) -> None:
     trial.may_stand = False
 
 
-RULES = (command, repeat, other_data, inquiry, fence, unknown_command)
+RULES = (command, repeat, other_data, inquiry, fence, abandonment, unknown_command)
 UNDO_RULES = (early_compensation, repeated_compensation, compensation_fence)
 
 

@@ -62,6 +62,15 @@ class Trial:
     async def inquire(self) -> Envelope:
         return await self._decided(self._caller.inquiry(self.operation, self.saga))
 
+    async def abandon(self) -> Envelope:
+        """Send the command and, without waiting for its outcome, say that it is not wanted."""
+        self.may_stand = True
+        command = self._caller.command(self.operation, self.saga, self.data)
+        await self._caller.send(self.operation.participant, command)
+        # A repeat is answered even while it is under way, and shows that the command has arrived.
+        await self._exchange(self._caller.command(self.operation, self.saga, self.data))
+        return await self._decided(self._caller.inquiry(self.operation, self.saga, abandon=True))
+
     async def undo(self, what: str) -> Envelope:
         reply = await self._exchange(self._caller.undo(self.operation, self.saga))
         self.expect(reply, self.operation.undone.message_type, what)

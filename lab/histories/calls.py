@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX
 from ...coordinator.storage.queries.answers import CallReport, HistoryEntry, ParkedOn
 from ...shared.values import Json
-from ...shared.wire.messages import step_of
+from ...shared.wire.messages import is_undo_id, step_of
 from ..reading.view import SagaDetails
 
 # Fewer alike steps than this are quicker to read than to unfold.
@@ -215,13 +215,16 @@ def as_text(value: object) -> str:
 
 
 def troubles(saga: SagaDetails) -> dict[str, str]:
-    """By step with an unknown outcome: why its participant's latest answer gave none."""
-    latest = {
-        own_step(saga, row["operation_id"]): row["note"]
-        for row in saga["history"]
-        if row["event"].endswith(".pending")
-    }
-    return {step: latest[step] for step in saga["unknown"] if latest.get(step)}
+    """By unknown step or due compensation: why its participant's latest answer did not end it."""
+    latest = {}
+    for row in saga["history"]:
+        step = own_step(saga, row["operation_id"])
+        if step in saga["steps"] and is_undo_id(row["operation_id"] or ""):
+            if row["event"].endswith((".pending", ".failed")):
+                latest[saga["steps"][step]["undo"]] = row["note"]
+        elif row["event"].endswith(".pending"):
+            latest[step] = row["note"]
+    return {name: note for name in (*saga["unknown"], *saga["due"]) if (note := latest.get(name))}
 
 
 def progress_of(saga: SagaDetails) -> dict[str, Json]:

@@ -24,6 +24,8 @@ _ADMISSIONS = {
     "look up": "it has no record of the action, and asks the provider",
     "fence": "the action had not arrived, and now will never run",
     "fence and confirm": "nothing to undo, and the action will never run",
+    "fence call": "the provider had not taken the call, and now never will",
+    "abandon": "the call is under way, and no longer wanted",
     "confirm": "confirmed: nothing is left to undo",
     "wait for action": "waits for the action to finish",
     "already undoing": "the compensation is already under way",

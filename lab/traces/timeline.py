@@ -296,7 +296,7 @@ def _admitted(entry: TimelineEntry, about: Json) -> None:
     if admission in _UNDO_FENCES:
         entry.mark, entry.remark = _UNDO_FENCES[admission]
     elif entry.mark == "fenced":
-        entry.remark = "never received"
+        entry.remark = "never sent" if admission == "fence call" else "never received"
     elif entry.label == "inquire" and admission == "confirm":
         entry.remark = "answers: already undone"
     elif admission == "run":

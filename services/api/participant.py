@@ -15,8 +15,9 @@ from ...shared.process import Process
 from ...shared.settings import Settings
 from ...shared.values import check_name
 from ...shared.wire.messages import Event, Operation
-from .call import Call, Pending, Refused
+from .call import Call, NotNow, Pending, Refused
 from .ledger import Effect, LedgerView
+from .limits import Limit, parse_limit
 
 C = TypeVar("C", bound=BaseModel)
 R = TypeVar("R", bound=BaseModel)
@@ -24,8 +25,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 Action = Callable[[C, Call], R | Refused | None]
 UndoHandler = Callable[[C, R, Call], Refused | None]
-ExternalAction = Callable[[C, Call], Awaitable[R | Refused | Pending | None]]
-ExternalUndo = Callable[[C, R, Call], Awaitable[Refused | Pending | None]]
+ExternalAction = Callable[[C, Call], Awaitable[R | Refused | Pending | NotNow | None]]
+ExternalUndo = Callable[[C, R, Call], Awaitable[Refused | Pending | NotNow | None]]
 
 
 class Service(Protocol):
@@ -56,6 +57,7 @@ class CommandHandler:
     function: Callable[..., Any]
     is_external: bool
     lookup: Callable[..., Awaitable[Any]] | None = None
+    abandon: Callable[..., Awaitable[Any]] | None = None
 
 
 class Participant:
@@ -93,6 +95,8 @@ class Participant:
         # Both are keyed by the name of a command, which is an action or a compensation.
         self.operations: dict[str, Operation[Any, Any]] = {}
         self.handlers: dict[str, CommandHandler] = {}
+        # By the name of the operation.
+        self.limits: dict[str, Limit] = {}
         self.list_effects: Callable[[LedgerView], Iterable[Effect]] | None = None
         self.invariants: list[Callable[[LedgerView], Iterable[str]]] = []
         self.set_up: Callable[[Any, Settings], None] | None = None
@@ -108,14 +112,29 @@ class Participant:
         return self._handles(operation, operation.undo, "command, result, call")
 
     def external(
-        self, operation: Operation[C, R], *, lookup: ExternalAction[C, R] | None = None
+        self,
+        operation: Operation[C, R],
+        *,
+        lookup: ExternalAction[C, R] | None = None,
+        abandon: ExternalAction[C, R] | None = None,
+        rate: str | None = None,
+        concurrency: int | None = None,
     ) -> Callable[[ExternalAction[C, R]], ExternalAction[C, R]]:
         """`async (command, call)` asks a provider. An error or a timeout means unknown.
 
         It is then tried again, through `lookup` first; None from that means "never seen". `lookup`
         is also asked before the participant says that it knows nothing of an action.
+
+        `abandon` tells the provider that an undecided call is no longer wanted, and returns the
+        outcome as `lookup` does. `rate`, such as "10/s", and `concurrency` limit all requests for
+        this operation and its compensation, over all of the participant's processes.
         """
-        return self._handles(operation, operation.name, "command, call", True, lookup)
+        try:
+            if limit := parse_limit(rate, concurrency):
+                self.limits[operation.name] = limit
+        except ValueError as error:
+            raise DefinitionError(f"participant {self.name}: {operation.name}: {error}") from None
+        return self._handles(operation, operation.name, "command, call", True, lookup, abandon)
 
     def external_undo(
         self, operation: Operation[C, R]
@@ -171,6 +190,7 @@ class Participant:
         parameters: str,
         is_external: bool = False,
         lookup: Callable[..., Awaitable[Any]] | None = None,
+        abandon: Callable[..., Awaitable[Any]] | None = None,
     ) -> Callable[[F], F]:
         def refuse(mistake: str) -> DefinitionError:
             return DefinitionError(f"participant {self.name}: {mistake}")
@@ -179,10 +199,11 @@ class Participant:
             raise refuse(f"{operation.name} belongs to {operation.participant}")
         if command is None:
             raise refuse(f"{operation.name} declares no undo")
-        if lookup and not is_async(lookup):
-            raise refuse(f"{operation.name}'s lookup must be async, as it calls out")
-        if lookup and not takes(lookup, 2):
-            raise refuse(f"{operation.name}'s lookup must take (command, call)")
+        for role, helper in (("lookup", lookup), ("abandon", abandon)):
+            if helper and not is_async(helper):
+                raise refuse(f"{operation.name}'s {role} must be async, as it calls out")
+            if helper and not takes(helper, 2):
+                raise refuse(f"{operation.name}'s {role} must take (command, call)")
 
         def decorate(function: F) -> F:
             if command in self.handlers or self.operations.get(command, operation) is not operation:
@@ -194,7 +215,7 @@ class Participant:
                 raise refuse(f"{name} must be plain, as it is in a transaction")
             if not takes(function, len(parameters.split(","))):
                 raise refuse(f"{name} must take ({parameters})")
-            self.handlers[command] = CommandHandler(function, is_external, lookup)
+            self.handlers[command] = CommandHandler(function, is_external, lookup, abandon)
             self.operations |= dict.fromkeys(operation.commands, operation)
             self.events |= {r.model for r in operation.replies if issubclass(r.model, Event)}
             return function

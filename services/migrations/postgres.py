@@ -59,6 +59,12 @@ RECORDS = (
     UPDATE {ours}.outbox SET owner = -1 WHERE owner IS NULL
         AND NOT EXISTS (SELECT FROM {ours}.outbox WHERE key = '#events' AND owner IS NOT NULL);
     """,
+    """
+    ALTER TABLE {ours}.operations
+        ADD COLUMN open_attempt text NOT NULL DEFAULT 'several',
+        ADD COLUMN is_unwanted boolean NOT NULL DEFAULT false,
+        ADD COLUMN last_error text;
+    """,
 )
 EVENTS = (
     """

@@ -25,6 +25,11 @@ RECORDS = (
     """,
     # Release 0.2.0 stored a fenced compensation as one that was done at no time.
     "UPDATE operations SET undo = 'fenced' WHERE undo = 'done' AND undone_us IS NULL;",
+    """
+    ALTER TABLE operations ADD COLUMN open_attempt TEXT NOT NULL DEFAULT 'several';
+    ALTER TABLE operations ADD COLUMN is_unwanted INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE operations ADD COLUMN last_error TEXT;
+    """,
 )
 EVENTS = (
     """

@@ -1,9 +1,17 @@
 """What a participant does with a message, given what it has recorded of the operation. No I/O.
 
 The runtime and the explorer's model of a participant both run this code.
+
+A call that is under way can be fenced only while it is untouched: while no attempt can have reached
+the provider. So each attempt is recorded by its id before it begins, and is taken back only if it
+says `NotNow` and was the only one open. Recording either twice changes nothing, and an attempt
+whose process dies stays open.
 """
 
 from enum import Enum, StrEnum, auto
+
+# The values of a record's `open_attempt` that are not the id of the only open one.
+NO_ATTEMPT, SEVERAL_ATTEMPTS = "none", "several"
 
 
 class ActionState(StrEnum):
@@ -32,6 +40,8 @@ class Admission(Enum):
     LOOK_UP = auto()
     FENCE = auto()
     FENCE_AND_CONFIRM = auto()
+    FENCE_CALL = auto()
+    ABANDON = auto()
     CONFIRM = auto()
     WAIT_FOR_ACTION = auto()
     ALREADY_UNDOING = auto()
@@ -65,6 +75,13 @@ def admit_inquiry(action: ActionState) -> Admission:
             return Admission.REPEAT_OUTCOME
 
 
+def admit_abandon(action: ActionState, *, is_untouched: bool) -> Admission:
+    """For an inquiry which also says that the action is no longer wanted."""
+    if action is not ActionState.UNDER_WAY:
+        return admit_inquiry(action)
+    return Admission.FENCE_CALL if is_untouched else Admission.ABANDON
+
+
 def admit_undo(action: ActionState, undo: UndoState) -> Admission:
     match action, undo:
         case _, UndoState.FENCED:
@@ -81,7 +98,9 @@ def admit_undo(action: ActionState, undo: UndoState) -> Admission:
             return Admission.RUN
 
 
-def admit_undo_inquiry(action: ActionState, undo: UndoState) -> Admission:
+def admit_undo_inquiry(
+    action: ActionState, undo: UndoState, *, is_untouched: bool = False
+) -> Admission:
     match action, undo:
         case ActionState.UNSEEN, _:
             # Were the action to run later, nothing could undo it.
@@ -90,8 +109,16 @@ def admit_undo_inquiry(action: ActionState, undo: UndoState) -> Admission:
             return Admission.CONFIRM
         case _, UndoState.FENCED:
             return Admission.REPEAT_UNDO_FENCE
-        case _, UndoState.UNDER_WAY:
+        case _, UndoState.UNDER_WAY if not is_untouched:
             # The provider may have the request already, so only the attempt's end can tell.
             return Admission.FENCE_UNDO_IF_IT_FAILS
         case _:
             return Admission.FENCE_UNDO
+
+
+def after_beginning(open_attempt: str, attempt: str) -> str:
+    return attempt if open_attempt in (NO_ATTEMPT, attempt) else SEVERAL_ATTEMPTS
+
+
+def after_not_now(open_attempt: str, attempt: str) -> str:
+    return NO_ATTEMPT if open_attempt == attempt else open_attempt

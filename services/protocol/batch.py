@@ -15,7 +15,7 @@ from ...shared.tracing.spans import (
     now_us,
 )
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import INQUIRE, StillTrying
+from ...shared.wire.messages import INQUIRE
 from ..api.participant import Participant
 from .admission import ActionState
 from .handlers import Handlers
@@ -23,9 +23,18 @@ from .records import Changes, OperationRecord, Transaction
 from .replies import Replies
 from .results import shortened
 from .transitions import Protocol
-from .work import Finished, PendingCall, Stopwatch, Undecided, action_id, inquired_undo
+from .work import (
+    CallResult,
+    Finished,
+    PendingCall,
+    Stopwatch,
+    Turn,
+    Undecided,
+    action_id,
+    inquired_undo,
+)
 
-Work = Envelope | Finished | Undecided
+Work = Envelope | CallResult
 
 log = logging.getLogger("sagalab.participant")
 
@@ -41,11 +50,13 @@ class WorkBatch:
         transaction: Transaction,
         identity: str,
         resource: Any,
+        started_us: int,
     ) -> None:
         self.changes = Changes()
         self.calls: list[PendingCall] = []
         self.errors: dict[int, Exception] = {}
         self.records: dict[str, OperationRecord] = {}
+        self._made_elsewhere: set[str] = set()
         self._participant = participant
         self._process = process
         self._transaction = transaction
@@ -55,7 +66,9 @@ class WorkBatch:
         self._handlers = handlers = Handlers(
             participant, replies, self.changes.outgoing, transaction.tx, identity, resource
         )
-        self._protocol = Protocol(participant, process.injector, handlers, replies, self.calls)
+        self._protocol = Protocol(
+            participant, process.injector, handlers, replies, self.calls, started_us
+        )
 
     def handle(self, batch: Sequence[Work], refusal: Exception | None = None) -> None:
         """With a `refusal`, the database would not commit this work, so it fails with that."""
@@ -66,15 +79,23 @@ class WorkBatch:
 
         self.records = self._transaction.lock({_id_of(work) for work in batch})
         for index, work in enumerate(batch):
-            if isinstance(work, Undecided):
-                self._note_attempt(work)
-            elif refusal:
+            if refusal:
                 self._atomically(index, work, fail)
+            elif isinstance(work, Turn | Undecided):
+                self._atomically(index, work, self._note_attempt)
             elif isinstance(work, Finished):
                 self._atomically(index, work, self._finish)
             else:
                 self._atomically(index, work, self._receive)
         self.changes.begun = {pending.record.id for pending in self.calls}
+        limited = {record.name for record in self.records.values()} & {*self._participant.limits}
+        self._made_elsewhere = {name for name in limited if not self._transaction.may_call(name)}
+
+    def is_to_call(self, action_id: str, *, is_undo: bool) -> bool:
+        """Whether the call is under way after this batch, and is one that this process may make."""
+        record = self.records.get(action_id)
+        is_under_way = record and record.under_way(is_undo=is_undo)
+        return bool(record and is_under_way and record.name not in self._made_elsewhere)
 
     def _atomically(
         self, index: int, work: Any, step: Callable[[Any, OperationRecord], None]
@@ -138,15 +159,15 @@ class WorkBatch:
             self._protocol.finish(record, asked, finished.outcome)
         self._keep_span(span)
 
-    def _note_attempt(self, attempt: Undecided) -> None:
-        """Record an action's latest error, since any process may be asked about the action."""
-        self._keep_span(attempt.span)
-        record = self.records.get(attempt.action_id)
-        if record and record.action is ActionState.UNDER_WAY:
-            latest = StillTrying(error=attempt.error).model_dump() if attempt.error else None
-            if record.outcome != latest:
-                record.outcome = latest
-                self.changes.records[record.id] = record
+    def _note_attempt(self, attempt: Turn | Undecided, record: OperationRecord) -> None:
+        if isinstance(attempt, Undecided):
+            self._keep_span(attempt.span)
+        if not record.under_way(is_undo=attempt.is_undo):
+            return
+        if isinstance(attempt, Undecided):
+            self._protocol.end_attempt(record, attempt)
+        elif self._transaction.may_call(record.name):
+            self._protocol.begin_attempt(record, attempt)
 
     def _answer_failed_undo(self, message: Envelope, error: Exception) -> bool:
         """Answer that a compensation has failed, and return whether the message was one.
@@ -163,7 +184,7 @@ class WorkBatch:
         if span:
             self.changes.spans.append(span)
 
-    def _note_error(self, work: Envelope | Finished, error: Exception) -> None:
+    def _note_error(self, work: Work, error: Exception) -> None:
         about = {}
         if isinstance(work, Envelope):
             attributes = {"error.type": type(error).__name__, "saga.note": describe(error)}

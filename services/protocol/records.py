@@ -9,7 +9,7 @@ from pydantic_core import from_json, to_json
 
 from ...shared.outbox.table import Outgoing
 from ...shared.tracing.spans import Span, now_us
-from .admission import ActionState, UndoState
+from .admission import NO_ATTEMPT, SEVERAL_ATTEMPTS, ActionState, UndoState
 
 # All of a service's domain events share this outbox key, which no saga id can equal.
 EVENTS_KEY = "#events"
@@ -29,7 +29,6 @@ class OperationRecord:
     undo: UndoState = UndoState.NONE
     # None if the command never came here: the action is fenced, or known only from a look-up.
     command: dict[str, Any] | None = None
-    # While the action is under way, this holds the error of its last attempt, if there was one.
     outcome: dict[str, Any] | None = None
     # The messages that are still to be answered, as JSON.
     action_asked: str | None = None
@@ -38,6 +37,15 @@ class OperationRecord:
     decided_us: int | None = None
     # On a compensation that is still under way, this is when it was denied a further attempt.
     undone_us: int | None = None
+    # The rest is about the call that is under way. admission.py explains `open_attempt`.
+    open_attempt: str = SEVERAL_ATTEMPTS
+    is_unwanted: bool = False
+    last_error: str | None = None
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether it is certain that the call has done nothing at the provider."""
+        return self.open_attempt == NO_ATTEMPT
 
     @property
     def is_last_undo(self) -> bool:
@@ -63,15 +71,19 @@ class OperationRecord:
             *(to_json(self.command).decode(), to_json(self.outcome).decode()),
             *(self.action_asked, self.undo_asked),
             *(self.received_us, self.decided_us, self.undone_us),
+            *(self.open_attempt, self.is_unwanted, self.last_error),
         )
 
     @classmethod
     def of_row(cls, row: Sequence[Any]) -> Self:
         states = ActionState(row[2]), UndoState(row[3])
-        return cls(row[0], row[1], *states, from_json(row[4]), from_json(row[5]), *row[6:11])
+        record = cls(row[0], row[1], *states, from_json(row[4]), from_json(row[5]), *row[6:])
+        record.is_unwanted = bool(record.is_unwanted)  # SQLite stores a number.
+        return record
 
 
-_record_fields = attrgetter(*(one.name for one in fields(OperationRecord)))
+RECORD_COLUMNS = [one.name for one in fields(OperationRecord)]
+_record_fields = attrgetter(*RECORD_COLUMNS)
 
 
 class EventCopy(NamedTuple):
@@ -105,7 +117,7 @@ class Changes:
     """What a batch writes, besides what its handlers did in the same transaction."""
 
     records: dict[str, OperationRecord] = field(default_factory=dict)
-    # The ids of the records whose calls this process starts after the commit.
+    # The ids of the records whose calls start after the commit.
     begun: set[str] = field(default_factory=set)
     outgoing: list[Outgoing] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
@@ -130,11 +142,20 @@ class Transaction(Protocol):
         commit.
         """
 
+    def may_call(self, operation: str) -> bool:
+        """Whether this process calls the provider for the operation with this name.
+
+        One process at a time makes all calls that have a limit, so that the limit holds for all.
+        """
+
     def save(self, changes: Changes) -> list[Outgoing]:
         """Returns the messages that this process is to send after the commit."""
 
     def adopt(self) -> tuple[list[OperationRecord], list[Outgoing]]:
-        """Take over the calls under way and the unsent messages that no live process owns."""
+        """Take over the calls under way and the unsent messages that no live process owns.
+
+        The records include those of this process's own calls that are no longer wanted.
+        """
 
     def kept_subjects(self) -> list[str]: ...
 

@@ -7,21 +7,30 @@ from pydantic import ValidationError
 
 from ...shared.errors import SagalabError, describe
 from ...shared.faults.injector import Injector
+from ...shared.ids import random_hex
 from ...shared.tracing.spans import now_us
 from ...shared.wire.data import from_data, same_data
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import INQUIRE, ActionUndone, NothingToUndo, Operation, ResultWithheld
-from ..api.call import Pending, Refused
+from ...shared.wire.messages import (
+    INQUIRE,
+    ActionUndone,
+    NothingToUndo,
+    Operation,
+    ResultWithheld,
+    StillTrying,
+)
+from ..api.call import NotNow, Pending, Refused
 from ..api.participant import Participant
 from . import admission
-from .admission import ActionState, Admission, UndoState
+from .admission import NO_ATTEMPT, ActionState, Admission, UndoState
 from .handlers import Handlers
 from .records import OperationRecord
 from .replies import Replies
 from .results import CheckedResult, result_to_record, sendable_reason, why_unsendable
-from .work import HandlerResult, PendingCall, inquired_undo
+from .work import HandlerResult, PendingCall, Turn, Undecided, inquired_undo
 
 NEVER_RECEIVED = "never received"
+NEVER_SENT = "cancelled before the provider took it"
 # Why a saga must not go forward on a success, by the state of its compensation.
 _MAY_NOT_STAND = {
     UndoState.UNDER_WAY: "it is being undone",
@@ -41,8 +50,13 @@ class Protocol:
         handlers: Handlers,
         replies: Replies,
         calls: list[PendingCall],
+        started_us: int,
     ) -> None:
-        """Calls that are to start after the commit are added to `calls`."""
+        """Calls that are to start after the commit are added to `calls`.
+
+        `started_us` is when this process started.
+        """
+        self._started_us = started_us
         self._participant = participant
         self._injector = injector
         self._handlers = handlers
@@ -51,7 +65,11 @@ class Protocol:
 
     def admit(self, operation: AnyOperation, record: OperationRecord, asked: Envelope) -> Admission:
         if inquired_undo(asked):
-            decision = admission.admit_undo_inquiry(record.action, record.undo)
+            decision = admission.admit_undo_inquiry(
+                record.action, record.undo, is_untouched=record.is_untouched
+            )
+        elif asked.type == INQUIRE and asked.data.get("abandon") is True:
+            decision = admission.admit_abandon(record.action, is_untouched=self._can_fence(record))
         elif asked.type == INQUIRE:
             decision = admission.admit_inquiry(record.action)
         elif asked.undoes:
@@ -71,7 +89,12 @@ class Protocol:
             case Admission.REPEAT_OUTCOME:
                 self._answer_outcome(operation, record, asked, is_new=False)
             case Admission.SAY_PENDING:
-                self._replies.answer(asked, operation.pending, record.outcome or {})
+                self._say_pending(operation, record, asked)
+            case Admission.ABANDON:
+                record.is_unwanted = True
+                self._say_pending(operation, record, asked)
+            case Admission.FENCE_CALL:
+                self._fence_call(record, asked)
             case Admission.LOOK_UP:
                 self._look_up(operation, record, asked)
             case Admission.REPORT_MISMATCH:
@@ -86,8 +109,11 @@ class Protocol:
                 self._confirm(operation, record, asked)
             case Admission.WAIT_FOR_ACTION:
                 record.undo, record.undo_asked = UndoState.WAITING, _stored(asked)
+                record.is_unwanted = True
+                self._stop_if_untouched(record)
             case Admission.ALREADY_UNDOING:
-                pass  # The attempt that is under way will answer.
+                if record.last_error:  # Otherwise the attempt that is under way will soon answer.
+                    self._say_pending(operation, record, asked)
             case Admission.FENCE_BOTH:
                 self._fail(record, asked, ActionState.FENCED, NEVER_RECEIVED)
                 self._fence_undo(operation, record, asked)
@@ -99,14 +125,55 @@ class Protocol:
 
     def finish(self, record: OperationRecord, asked: Envelope, outcome: HandlerResult) -> None:
         """Record the outcome of a call, and then admit any compensation that was waiting for it."""
-        if isinstance(outcome, Pending):  # Only a webhook can pass it.
-            raise SagalabError(f"Pending is no outcome, so nothing is recorded for {record.id}")
+        if isinstance(outcome, Pending | NotNow):  # Only a webhook can pass these.
+            kind = type(outcome).__name__
+            raise SagalabError(f"{kind} is no outcome, so nothing is recorded for {record.id}")
         operation = self._participant.operations[record.name]
         is_look_up = record.command is None and not asked.undoes
         if is_look_up or self._participant.handlers[asked.type].is_external:
             self._conclude(operation, record, asked, outcome)
         else:
             self._conclude(operation, record, asked, self._handlers.run(record, asked))
+        self._admit_waiting_undo(operation, record)
+
+    def begin_attempt(self, record: OperationRecord, turn: Turn) -> None:
+        if not (record.is_unwanted and record.is_untouched):  # That one will only look it up.
+            record.open_attempt = admission.after_beginning(record.open_attempt, turn.attempt)
+
+    def end_attempt(self, record: OperationRecord, attempt: Undecided) -> None:
+        """Record its error too, since any process may be asked about the call."""
+        record.last_error = attempt.error and attempt.error.replace("\0", "")
+        if attempt.idle_attempt:
+            record.open_attempt = admission.after_not_now(record.open_attempt, attempt.idle_attempt)
+            self._stop_if_untouched(record)
+
+    def _can_fence(self, record: OperationRecord) -> bool:
+        """A record that is older than this process may be from a backup, and miss an attempt."""
+        needs_look_up = self._participant.handlers[record.name].lookup is not None
+        return record.is_untouched and not (needs_look_up and record.received_us < self._started_us)
+
+    def _stop_if_untouched(self, record: OperationRecord) -> None:
+        """Fence a call that is no longer wanted, if it has done nothing."""
+        if record.action_asked and record.is_unwanted and self._can_fence(record):
+            self._fence_call(record, Envelope.model_validate_json(record.action_asked))
+        elif record.undo_asked and record.is_last_undo and record.is_untouched:
+            asked = Envelope.model_validate_json(record.undo_asked)
+            self._fence_undo(self._participant.operations[record.name], record, asked)
+
+    def _fence_call(self, record: OperationRecord, asked: Envelope) -> None:
+        operation = self._participant.operations[record.name]
+        self._fail(record, asked, ActionState.FENCED, NEVER_SENT)
+        record.action_asked = None
+        self._answer_outcome(operation, record, asked, is_new=True)
+        self._admit_waiting_undo(operation, record)
+
+    def _say_pending(
+        self, operation: AnyOperation, record: OperationRecord, asked: Envelope
+    ) -> None:
+        data = StillTrying(error=record.last_error).model_dump() if record.last_error else {}
+        self._replies.answer(asked, operation.pending, data)
+
+    def _admit_waiting_undo(self, operation: AnyOperation, record: OperationRecord) -> None:
         if record.undo is UndoState.WAITING and record.undo_asked:
             waiting = Envelope.model_validate_json(record.undo_asked)
             record.undo, record.undo_asked = UndoState.NONE, None
@@ -130,7 +197,11 @@ class Protocol:
             record.undo, record.undo_asked = UndoState.UNDER_WAY, _stored(asked)
         else:
             record.action, record.action_asked = ActionState.UNDER_WAY, _stored(asked)
-        self._calls.append(PendingCall(record, asked, slowed))
+        # A call that need not wait for its turn begins with this commit.
+        attempt = None if operation.name in self._participant.limits else random_hex(12)
+        record.open_attempt = attempt or NO_ATTEMPT
+        record.is_unwanted, record.last_error = False, None
+        self._calls.append(PendingCall(record, asked, slowed, attempt))
 
     def _look_up(self, operation: AnyOperation, record: OperationRecord, asked: Envelope) -> None:
         """Ask the provider about an action that this store may have forgotten.
@@ -165,7 +236,8 @@ class Protocol:
             return self._confirm(operation, record, asked)
         has_command = record.command is not None
         if isinstance(outcome, Refused):
-            state = ActionState.FAILED if has_command else ActionState.FENCED
+            was_stopped = record.is_unwanted and record.is_untouched
+            state = ActionState.FAILED if has_command and not was_stopped else ActionState.FENCED
             self._fail(record, asked, state, sendable_reason(outcome))
         else:
             record.action, record.decided_us = ActionState.SUCCEEDED, now_us()

@@ -59,8 +59,16 @@ class PendingCall:
     record: OperationRecord
     asked: Envelope
     slowed: Sequence[Hit] = ()
-    # Whether an earlier attempt may have reached the provider.
-    resumed: bool = False
+    # The id of the attempt that is recorded as begun. None while the call waits for its turn.
+    attempt: str | None = None
+    # The record is older than this process, so it may be from a backup, and miss an attempt.
+    may_be_restored: bool = False
+
+    @classmethod
+    def resumed(cls, record: OperationRecord, *, started_us: int) -> "PendingCall":
+        """The call that a record has under way. `started_us` is when this process started."""
+        asked = Envelope.model_validate_json(record.action_asked or record.undo_asked or "")
+        return cls(record, asked, may_be_restored=record.received_us < started_us)
 
     @property
     def is_undo(self) -> bool:
@@ -90,9 +98,19 @@ class Undecided(NamedTuple):
     span: Span | None
     # None if the provider has answered, but has not decided.
     error: str | None = None
+    # The attempt's id, if it has certainly done nothing.
+    idle_attempt: str | None = None
 
 
-CallResult = Finished | Undecided
+class Turn(NamedTuple):
+    """An attempt at a call that begins as soon as this is committed."""
+
+    action_id: str
+    is_undo: bool
+    attempt: str
+
+
+CallResult = Finished | Undecided | Turn
 
 
 class Stopwatch:

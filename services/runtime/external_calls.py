@@ -1,34 +1,32 @@
-"""Calls to providers, which are retried until their outcome is known."""
+"""Calls to providers, which take turns, and are retried until their outcome is known."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ...shared.errors import describe
 from ...shared.host import this_host
+from ...shared.ids import random_hex
 from ...shared.process import Process
-from ..api.call import Call, Pending, Refused
+from ...shared.tracing.spans import now_us
+from ..api.call import NotNow, Pending, Refused
+from ..api.limits import Limit
 from ..api.participant import Participant
+from ..protocol.batch import WorkBatch
+from ..protocol.records import OperationRecord
 from ..protocol.results import shortened
-from ..protocol.transitions import NEVER_RECEIVED
-from ..protocol.unknown_command import COMMAND_IS_LOST, UnknownCommand
-from ..protocol.work import (
-    CallResult,
-    Finished,
-    HandlerResult,
-    PendingCall,
-    Stopwatch,
-    Undecided,
-    handler_arguments,
-    idempotency_key,
-)
+from ..protocol.work import CallResult, Finished, PendingCall, Stopwatch, Turn, Undecided
+from .attempt import Answer, Attempt
+from .throttle import Throttle
 
-CALLS_AT_ONCE_MAX = 1024
 # Past this many, the participant takes no new commands. It still answers inquiries.
 PENDING_CALLS_MAX = 20_000
 BACKOFF_S_FIRST = 0.2
 BACKOFF_S_MAX = 30.0
+
+# An action's operation id, and whether the call is for its compensation.
+CallKey = tuple[str, bool]
 
 log = logging.getLogger("sagalab.participant")
 
@@ -42,14 +40,17 @@ class ExternalCalls:
         on_result: Callable[[CallResult], None],
     ) -> None:
         self.resource: Any = None
+        self.started_us = now_us()
         self._participant = participant
         self._process = process
         self._identity = identity
         self._on_result = on_result
-        self._running: dict[tuple[str, bool], asyncio.Task[None]] = {}
-        self._call_slots = asyncio.Semaphore(CALLS_AT_ONCE_MAX)
-        # The calls that are running, or whose outcome is waiting to be committed.
-        self._calling: set[tuple[str, bool]] = set()
+        self._running: dict[CallKey, tuple[PendingCall, asyncio.Task[None]]] = {}
+        self._throttles = {name: Throttle(limit) for name, limit in participant.limits.items()}
+        self._unlimited = Throttle(Limit())
+        # The calls that are in an attempt, or whose outcome is waiting to be committed.
+        self._calling: set[CallKey] = set()
+        self._commits: dict[CallKey, tuple[CallResult, asyncio.Future[OperationRecord]]] = {}
         self._is_stopping = False
 
     @property
@@ -59,15 +60,50 @@ class ExternalCalls:
     def __len__(self) -> int:
         return len(self._running)
 
-    def start(self, pending: PendingCall) -> None:
-        if pending.key not in self._running:
-            self._running[pending.key] = asyncio.create_task(self._work(pending))
+    def follow(self, batch: WorkBatch, results: Sequence[CallResult]) -> None:
+        """End, continue and start calls, as a batch that has been committed says."""
+        for index, result in enumerate(results):
+            if index in batch.errors:
+                continue  # It is tried again.
+            key = result.action_id, result.is_undo
+            reported, commit = self._commits.get(key, (None, None))
+            if isinstance(result, Finished):
+                self._end(key)
+            elif commit and reported is result and not commit.done():
+                commit.set_result(batch.records[result.action_id])
+        for record in batch.records.values() if self._running else ():
+            for is_undo in (False, True):
+                if not batch.is_to_call(record.id, is_undo=is_undo):
+                    self._end((record.id, is_undo))
+            self._hurry_if_unwanted(record)
+        for pending in batch.calls:
+            if batch.is_to_call(pending.record.id, is_undo=pending.is_undo):
+                self._end(pending.key)  # A compensation can end and begin again in one batch.
+                self._start(pending)
 
-    def end(self, result: CallResult) -> None:
-        """Forget a call whose outcome is committed. If a webhook brought that, cancel the call."""
-        self._calling.discard((result.action_id, result.is_undo))
-        if task := self._running.pop((result.action_id, result.is_undo), None):
-            task.cancel()
+    def adopt(self, record: OperationRecord) -> None:
+        if (record.id, not record.action_asked) in self._running:
+            self._hurry_if_unwanted(record)
+        else:
+            self._start(PendingCall.resumed(record, started_us=self.started_us))
+
+    def _start(self, pending: PendingCall) -> None:
+        self._running[pending.key] = pending, asyncio.create_task(self._work(pending))
+
+    def _hurry_if_unwanted(self, record: OperationRecord) -> None:
+        """Cut short the wait of an action that can now be abandoned or fenced."""
+        key = record.id, False
+        if record.is_unwanted and key in self._running and key not in self._calling:
+            pending, task = self._running[key]
+            if not pending.record.is_unwanted and self._can_be_stopped(record):
+                task.cancel()
+                self._start(PendingCall.resumed(record, started_us=self.started_us))
+
+    def _end(self, key: CallKey) -> None:
+        self._calling.discard(key)
+        self._commits.pop(key, None)
+        if running := self._running.pop(key, None):
+            running[1].cancel()
 
     def stop_calling(self) -> None:
         """Start no more attempts.
@@ -77,7 +113,7 @@ class ExternalCalls:
         self._is_stopping = True
 
     def close(self) -> None:
-        for task in self._running.values():
+        for _, task in self._running.values():
             task.cancel()
 
     async def _work(self, pending: PendingCall) -> None:
@@ -87,28 +123,58 @@ class ExternalCalls:
         is_look_up = pending.record.command is None and not pending.is_undo
         if not (is_look_up or self._participant.handlers[pending.asked.type].is_external):
             return self._on_result(Finished(*pending.key))
-        wait_s = BACKOFF_S_FIRST
+        throttle = self._throttles.get(pending.record.name, self._unlimited)
+        backoff_s = BACKOFF_S_FIRST
         while True:
-            async with self._call_slots:
+            # A cancellation holds something back for as long as it lasts, so it goes first.
+            async with throttle.turn(is_urgent=pending.is_undo or pending.record.is_unwanted):
                 if self._is_stopping:
                     return
                 self._calling.add(pending.key)
-                if await self._attempt(pending):
-                    return
-                self._calling.discard(pending.key)
-            pending.resumed = True
-            await this_host().wait(wait_s, may_end_late=True)
-            wait_s = min(2 * wait_s, BACKOFF_S_MAX)
+                if not pending.attempt:
+                    pending.attempt = random_hex(12)
+                    pending.record = await self._commit(Turn(*pending.key, pending.attempt))
+                result, retry_after_s = await self._attempt(pending, throttle)
+            if isinstance(result, Finished):
+                return self._on_result(result)
+            knew_it_was_unwanted = pending.record.is_unwanted
+            pending.record, pending.attempt = await self._commit(result), None
+            self._calling.discard(pending.key)
+            if knew_it_was_unwanted or not self._can_be_stopped(pending.record):
+                wait_s = backoff_s if retry_after_s is None else max(retry_after_s, BACKOFF_S_FIRST)
+                await this_host().wait(wait_s, may_end_late=True)
+                backoff_s = min(2 * backoff_s, BACKOFF_S_MAX)
 
-    async def _attempt(self, pending: PendingCall) -> bool:
-        """Whether the outcome is now known."""
+    def _can_be_stopped(self, record: OperationRecord) -> bool:
+        can_abandon = self._participant.handlers[record.name].abandon is not None
+        return record.is_unwanted and (can_abandon or record.is_untouched)
+
+    async def _commit(self, result: Turn | Undecided) -> OperationRecord:
+        """Returns the record as it is then. If the call is over, `_end` cancels this instead."""
+        key = result.action_id, result.is_undo
+        commit: asyncio.Future[OperationRecord] = asyncio.get_running_loop().create_future()
+        self._commits[key] = result, commit
+        self._on_result(result)
+        return await commit
+
+    async def _attempt(
+        self, pending: PendingCall, throttle: Throttle
+    ) -> tuple[Finished | Undecided, float | None]:
+        """What came of it, and how many seconds the provider wants before the next."""
         asked, watch = pending.asked, Stopwatch(self._process.tracer, pending.asked)
         attributes = {"saga.call": asked.type, "saga.operation_id": asked.operationid}
-        outcome: HandlerResult | Pending
+
+        async def request(function: Callable[..., Any], *arguments: object) -> Answer:
+            await throttle.before_request()
+            async with asyncio.timeout(self._process.settings.call_timeout):
+                answer: Answer = await function(*arguments)
+            return answer
+
+        outcome: Answer
         problem = None
         try:
-            async with asyncio.timeout(self._process.settings.call_timeout):
-                outcome = await self._call(pending)
+            attempt = Attempt(self._participant, pending, self._identity, self.resource, request)
+            outcome = await attempt.make(lambda: self._is_stopping)
         except (Exception, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise  # Any other cancellation is a provider's library giving up.
@@ -116,50 +182,12 @@ class ExternalCalls:
             attributes |= {"error.type": type(error).__name__, "saga.note": describe(error)}
             about = {"saga_id": asked.subject, "trace_id": watch.context and watch.context.trace_id}
             log.warning("%s: outcome unknown: %s", asked.operationid, describe(error), extra=about)
-        if isinstance(outcome, Pending):
-            attributes["saga.outcome"] = "unknown" if problem else "pending"
+        if isinstance(outcome, Pending | NotNow):
+            idle = pending.attempt if isinstance(outcome, NotNow) else None
+            attributes["saga.outcome"] = "unknown" if problem else "not now" if idle else "pending"
             span = watch.stop(f"call {asked.type}", attributes)
-            self._on_result(Undecided(*pending.key, span, problem))
-            return False
+            return Undecided(*pending.key, span, problem, idle), outcome.retry_after_s
         if self._process.injector.rules:
             self._process.injector.crash_point("after-gateway", (asked,))
         attributes["saga.outcome"] = "refused" if isinstance(outcome, Refused) else "succeeded"
-        self._on_result(
-            Finished(*pending.key, outcome, watch.stop(f"call {asked.type}", attributes))
-        )
-        return True
-
-    async def _call(self, pending: PendingCall) -> HandlerResult | Pending:
-        record, asked = pending.record, pending.asked
-        handler = self._participant.handlers[asked.type]
-        operation = self._participant.operations[asked.type]
-        key = idempotency_key(self._identity, record.id, is_undo=pending.is_undo)
-        call = Call(asked.subject, record.id, key, None, self.resource, asked.data)
-        arguments = [*handler_arguments(operation, record, is_undo=pending.is_undo), call]
-        if isinstance(command := arguments[0], UnknownCommand):
-            if pending.is_undo:
-                lost = Refused(COMMAND_IS_LOST)
-                return await _unless_it_reads(command, handler.function(*arguments), lost)
-            call.data = cast(Any, command)
-            found = None
-            if handler.lookup:  # A deploy may have removed it since the look-up was recorded.
-                found = await _unless_it_reads(command, handler.lookup(*arguments), None)
-            return Refused(NEVER_RECEIVED) if found is None else found
-        outcome: HandlerResult | Pending = None
-        if pending.resumed and handler.lookup:
-            outcome = await handler.lookup(*arguments)
-            if outcome is None and self._is_stopping:
-                return Pending()  # A call begun this late could be cut off.
-        return await handler.function(*arguments) if outcome is None else outcome
-
-
-async def _unless_it_reads(
-    command: UnknownCommand, call: Awaitable[HandlerResult | Pending], otherwise: HandlerResult
-) -> HandlerResult | Pending:
-    """The call's outcome, or `otherwise` if it needs the command: no retry could supply that."""
-    try:
-        outcome = await call
-    except Exception:
-        if not command.was_read:
-            raise
-    return otherwise if command.was_read else outcome
+        return Finished(*pending.key, outcome, watch.stop(f"call {asked.type}", attributes)), None

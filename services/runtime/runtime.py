@@ -26,7 +26,7 @@ from ...shared.wire.messages import Operation
 from ..api.participant import Participant
 from ..protocol.batch import Work, WorkBatch
 from ..protocol.records import EVENTS_KEY, EventCopy, MessageProblem, Transaction
-from ..protocol.work import CallResult, Finished, HandlerResult
+from ..protocol.work import CallResult, HandlerResult
 from ..storage import open_store
 from ..storage.base import ParticipantStore, StoreUnavailable, TransactionRefused
 from . import queries
@@ -248,11 +248,7 @@ class Runtime:
         for index, result in enumerate(results):
             record, error = batch.records.get(result.action_id), batch.errors.get(index)
             self._results.settle(result, record, error)
-            is_recorded = isinstance(result, Finished) and not error
-            if is_recorded or not (record and record.under_way(is_undo=result.is_undo)):
-                self.calls.end(result)
-        for pending in batch.calls:
-            self.calls.start(pending)
+        self.calls.follow(batch, results)
         # Acknowledge last, so that a crash before this line only causes a redelivery.
         await self._intake.commands.answer(list(again.values()), RETRY_AFTER)
         await self._intake.commands.answer([m for m in messages if id(m) not in again])
@@ -281,7 +277,15 @@ class Runtime:
 
         def write(transaction: Transaction) -> tuple[WorkBatch, list[Outgoing]]:
             identity, resource = self._store.identity, self.calls.resource
-            batch = WorkBatch(participant, process, registry, transaction, identity, resource)
+            batch = WorkBatch(
+                participant,
+                process,
+                registry,
+                transaction,
+                identity,
+                resource,
+                self.calls.started_us,
+            )
             batch.changes.sent += sent
             if participant.events:
                 batch.changes.sent_events += [EventCopy.of(m) for m in sent if m.key == EVENTS_KEY]

@@ -6,8 +6,6 @@ from ...shared.host import monotonic
 from ...shared.outbox.table import Outgoing
 from ...shared.sender import Sender
 from ...shared.tracing.spans import now_us
-from ...shared.wire.envelope import Envelope
-from ..protocol.work import PendingCall
 from ..storage.base import ParticipantStore
 from .external_calls import ExternalCalls
 
@@ -48,5 +46,4 @@ class Upkeep:
             in_hand = {message.row for message in (*self._sender.unsent, *sent)}
             self._sender.submit([message for message in unsent if message.row not in in_hand])
         for record in under_way:
-            asked = Envelope.model_validate_json(record.action_asked or record.undo_asked or "")
-            self._calls.start(PendingCall(record, asked, resumed=True))
+            self._calls.adopt(record)

@@ -62,6 +62,9 @@ class SqliteTransaction:
         ids = to_json(list(operation_ids)).decode()
         return {r.id: r for r in self._select("id IN (SELECT value FROM json_each(?))", ids)}
 
+    def may_call(self, operation: str) -> bool:
+        return True
+
     def save(self, changes: Changes) -> list[Outgoing]:
         # An empty batch tests the store after an outage, so it has to write something.
         if changes == _NO_CHANGES:

@@ -77,6 +77,12 @@ class Inquiry(BaseModel):
     command: str
 
 
+class AbandonInquiry(Inquiry):
+    """Asks for the outcome, and says that the action is no longer wanted if it has none yet."""
+
+    abandon: Literal[True] = True
+
+
 class UndoInquiry(Inquiry):
     """Asks whether a compensation has run, and fences it if it has not."""
 
@@ -97,7 +103,7 @@ class ActionUndone(ResultWithheld):
 
 
 class StillTrying(BaseModel):
-    """The data of `pending` when the last attempt at the action has left its outcome unknown."""
+    """The data of `pending` when the last attempt at a call has left its outcome unknown."""
 
     error: str
 

@@ -39,7 +39,7 @@ async def test_it_conforms_and_comes_through_faults_and_kill_9(service, lab):
     lab = await lab(processes=external(service), timing={"timeout": "2s"})
     checked = await lab.cli("conform", "reservation", "--json")
     assert (checked.code, checked.json["conforms"], checked.json["left"]) == (0, True, [])
-    assert checked.json["effects_counted"] and len(checked.json["checks"]) == 9
+    assert checked.json["effects_counted"] and len(checked.json["checks"]) == 10
     assert not any(". It " in check["says"] for check in checked.json["checks"]), "no remarks"
 
     await lab.fault("decline", on="charge", probability=0.3)

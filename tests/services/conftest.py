@@ -109,9 +109,9 @@ async def open_depot(nats):
     """`await open_depot(url)` starts no process yet. Without a URL, the store is SQLite."""
     async with AsyncExitStack() as stack:
 
-        async def open_one(database_url=None, **settings):
+        async def open_one(database_url=None, app="depot:app", **settings):
             settings = await nats(
-                app="depot:app",
+                app=app,
                 app_dir=TESTS / "apps",
                 database_url=database_url and SecretStr(database_url),
                 **{"poll_interval": "200ms", "lease": "2m", "call_timeout": "2m", **settings},

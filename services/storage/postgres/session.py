@@ -44,7 +44,9 @@ _PREPARE_TRANSACTION = """
 class PostgresStore:
     def __init__(self, participant: Participant, settings: Settings) -> None:
         self.identity = ""
-        self.adopt_every_s: float | None = min(1.0, settings.lease / 6)
+        # A call with a limit may have to be handed to another process before it can begin.
+        longest_s = 0.2 if participant.limits else 1.0
+        self.adopt_every_s: float | None = min(longest_s, settings.lease / 6)
         self._participant = participant
         self._settings = settings
         self._ours = schema_of(participant, settings)
@@ -79,7 +81,10 @@ class PostgresStore:
         try:
             db, alone = self._session(), monotonic() < self._alone_until
             with self._durable_transaction(db):
-                result = work(PostgresTransaction(db, self._ours, self._owner, alone=alone))
+                limited = list(self._participant.limits)
+                result = work(
+                    PostgresTransaction(db, self._ours, self._owner, limited, alone=alone)
+                )
                 is_committing = True
             return result
         except DeadlockDetected:

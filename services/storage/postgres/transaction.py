@@ -2,9 +2,13 @@
 
 Work under way and unsent messages have an owner: a random number, on which its session holds an
 advisory lock. PostgreSQL frees the lock when the session ends, and only then can they be adopted.
+
+Calls that have a limit are all made by the session that holds one further lock. The others record
+them under an owner that is never alive, and so that session adopts them.
 """
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 from psycopg.errors import DeadlockDetected
@@ -13,6 +17,7 @@ from ....shared.outbox.table import Outgoing
 from ....shared.tracing.spans import Span, now_us, span_of_row, span_row
 from ...protocol.records import (
     EVENTS_KEY,
+    RECORD_COLUMNS,
     Changes,
     EventCopy,
     OperationRecord,
@@ -25,12 +30,15 @@ from .schema import Connection, lock_key
 _LOCKS_MAX = 512
 _EXPIRED_A_PASS = 5000
 _UNDER_WAY = "(action = 'under way' OR undo = 'under way')"
+_NOBODY = -1
+_RECORD = ", ".join(RECORD_COLUMNS)
 _REPLACE_RECORD = """
     ON CONFLICT (id) DO UPDATE SET
         action = excluded.action, undo = excluded.undo, outcome = excluded.outcome,
         action_asked = excluded.action_asked, undo_asked = excluded.undo_asked,
         decided_us = excluded.decided_us, undone_us = excluded.undone_us,
-        owner = coalesce(excluded.owner, operations.owner)
+        open_attempt = excluded.open_attempt, is_unwanted = excluded.is_unwanted,
+        last_error = excluded.last_error, owner = coalesce(excluded.owner, operations.owner)
 """
 _NOTE_RESENDING = """
     ON CONFLICT (message_id) DO UPDATE SET sequence = excluded.sequence, time_us = excluded.time_us
@@ -38,8 +46,20 @@ _NOTE_RESENDING = """
 
 
 class PostgresTransaction:
-    def __init__(self, db: Connection, ours: str, owner: int = 0, *, alone: bool = False) -> None:
-        """A batch that is to run `alone` waits until no other is open, and keeps them out."""
+    def __init__(
+        self,
+        db: Connection,
+        ours: str,
+        owner: int = 0,
+        limited: Sequence[str] = (),
+        *,
+        alone: bool = False,
+    ) -> None:
+        """`limited` names the operations that have a limit.
+
+        A batch that is to run `alone` waits until no other is open, and keeps them out.
+        """
+        self._limited = limited
         self.tx = db
         self._ours = ours
         self._owner = owner
@@ -63,12 +83,23 @@ class PostgresTransaction:
         # This is a separate statement, so that it sees what the locks' last holders committed.
         return {r.id: r for r in self._select("id = ANY(%s)", list(operation_ids))}
 
+    def may_call(self, operation: str) -> bool:
+        return operation not in self._limited or self._makes_limited_calls
+
+    @cached_property
+    def _makes_limited_calls(self) -> bool:
+        """The lock outlasts the transaction, and a session that has it gets it again."""
+        key = lock_key(self._ours, " limited calls")
+        return self.tx.execute("SELECT pg_try_advisory_lock(%s)", [key]).fetchone() == (True,)
+
     def save(self, changes: Changes) -> list[Outgoing]:
-        records = [
-            (*record.as_row(), self._owner if record.id in changes.begun else None)
-            for record in changes.records.values()
-        ]
-        self._insert("operations", records, _REPLACE_RECORD)
+        def new_owner(record: OperationRecord) -> int | None:
+            if record.id not in changes.begun:
+                return None
+            return self._owner if self.may_call(record.name) else _NOBODY
+
+        records = [(*record.as_row(), new_owner(record)) for record in changes.records.values()]
+        self._insert(f"operations ({_RECORD}, owner)", records, _REPLACE_RECORD)
         self._insert("spans", [span_row(span) for span in changes.spans])
         self._insert(
             "complaints", [(*c[:3], c[3].replace("\0", "")) for c in changes.message_problems]
@@ -86,22 +117,26 @@ class PostgresTransaction:
         return replies + self._claim_events() if has_events else replies
 
     def adopt(self) -> tuple[list[OperationRecord], list[Outgoing]]:
+        barred = [name for name in self._limited if not self.may_call(name)]
+        calls = f"{_UNDER_WAY} AND name <> ALL(%s)"
+        # Another process may have taken the inquiry that said so.
+        unwanted = self._select(f"owner = %s AND is_unwanted AND {calls}", self._owner, barred)
         found = self.tx.execute(
             f"""
             WITH owners AS MATERIALIZED (
                 SELECT owner FROM {self._ours}.outbox
-                UNION SELECT owner FROM {self._ours}.operations WHERE {_UNDER_WAY}
+                UNION SELECT owner FROM {self._ours}.operations WHERE {calls}
             ) SELECT owner FROM owners WHERE owner <> %s AND pg_try_advisory_xact_lock(owner)
             """,
-            [self._owner],
+            [barred, self._owner],
         )
         dead = [owner for (owner,) in found]
         if not dead:
-            return [], []
+            return unwanted, []
         self._lock_events()
-        records = self._take("operations", f"owner = ANY(%s) AND {_UNDER_WAY}", dead)
+        records = self._take("operations", _RECORD, f"owner = ANY(%s) AND {calls}", dead, barred)
         unsent = self._take_outgoing("owner = ANY(%s)", dead) + self._claim_events()
-        return [OperationRecord.of_row(row) for row in records], unsent
+        return unwanted + [OperationRecord.of_row(row) for row in records], unsent
 
     def kept_subjects(self) -> list[str]:
         query = f"SELECT DISTINCT subject FROM {self._ours}.kept_events"
@@ -184,13 +219,13 @@ class PostgresTransaction:
         return self._take_outgoing(claimable, EVENTS_KEY, self._owner)
 
     def _take_outgoing(self, where: str, *values: object) -> list[Outgoing]:
-        taken = (Outgoing(*row[:6]) for row in self._take("outbox", where, *values))
+        taken = (Outgoing(*row[:6]) for row in self._take("outbox", "*", where, *values))
         return sorted(taken, key=lambda message: message.row)
 
-    def _take(self, table: str, where: str, *values: object) -> list[Any]:
+    def _take(self, table: str, columns: str, where: str, *values: object) -> list[Any]:
         chosen = f"SELECT id FROM {self._ours}.{table} WHERE {where} FOR UPDATE SKIP LOCKED"
-        update = f"UPDATE {self._ours}.{table} SET owner = %s WHERE id IN ({chosen}) RETURNING *"
-        return self.tx.execute(update, [self._owner, *values]).fetchall()
+        update = f"UPDATE {self._ours}.{table} SET owner = %s WHERE id IN ({chosen})"
+        return self.tx.execute(f"{update} RETURNING {columns}", [self._owner, *values]).fetchall()
 
     def _insert(self, table: str, rows: Sequence[Sequence[Any]], clause: str = "") -> None:
         if rows:
@@ -199,5 +234,7 @@ class PostgresTransaction:
             self.tx.cursor().executemany(insert, rows)
 
     def _select(self, where: str, *values: object) -> list[OperationRecord]:
-        rows = self.tx.execute(f"SELECT * FROM {self._ours}.operations WHERE {where}", values)
+        rows = self.tx.execute(
+            f"SELECT {_RECORD} FROM {self._ours}.operations WHERE {where}", values
+        )
         return [OperationRecord.of_row(row) for row in rows]

@@ -152,6 +152,21 @@ def test_a_participant_that_is_at_work_is_not_silent_but_one_whose_provider_fail
 
 
 @both_kinds
+def test_a_cancelling_saga_says_that_it_no_longer_wants_the_step(saga):
+    crossing = SagaFixture(saga).given(Booked(), Cancel()).when(wait("1s"))
+    assert [one.data for one in crossing.sent] == [{"command": "deposit", "abandon": True}]
+
+
+def test_a_workflow_that_only_asks_for_an_outcome_still_wants_the_step():
+    class Asking(Crossing, type="asking"):
+        async def run(self, flow: Flow) -> None:
+            await flow.step("deposit", DEPOSIT, Sum(), timeout="5s", on_timeout="inquire")
+
+    crossing = SagaFixture(Asking).given(Booked(), wait("5s")).when(wait("1s"))
+    assert [one.data for one in crossing.sent] == [{"command": "deposit"}]
+
+
+@both_kinds
 def test_a_retry_brings_back_a_reminder_that_an_operator_has_skipped(saga):
     crossing = SagaFixture(saga).given(Booked())
     reminder = offline.envelope("remind_after", "s-1", {}, arming=1)

@@ -10,6 +10,7 @@ from sagalab.shared.wire.envelope import Envelope
 from sagalab.shared.wire.messages import (
     INQUIRE,
     OPERATION_REJECTED,
+    AbandonInquiry,
     ActionUndone,
     Inquiry,
     NothingToUndo,
@@ -25,7 +26,7 @@ def schemas():
     models = {"envelope": Envelope, INQUIRE: Inquiry, OPERATION_REJECTED: Failure}
     models |= {"inquire.compensation": UndoInquiry, "pending.withheld": ResultWithheld}
     models |= {"pending.undone": ActionUndone, "pending.error": StillTrying}
-    models |= {"confirmed.nothing": NothingToUndo}
+    models |= {"confirmed.nothing": NothingToUndo, "inquire.abandon": AbandonInquiry}
     for operation in (RESERVE, CHARGE):
         models |= {operation.name: operation.command, operation.undo: Nothing}
         models |= {reply.message_type: reply.model for reply in operation.replies}
