@@ -245,5 +245,5 @@ async def test_several_processes_of_one_command_share_the_partitions_and_are_res
             )
         finally:
             serve.terminate()
-        assert (serve.returncode, second.is_running()) == (0, False)
+        assert (serve.wait(), second.is_running()) == (0, False)
         assert "ended with -9, and starts again" in serve.stderr.read()
