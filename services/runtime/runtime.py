@@ -250,8 +250,9 @@ class Runtime:
             self._results.settle(result, record, error)
         self.calls.follow(batch, results)
         # Acknowledge last, so that a crash before this line only causes a redelivery.
-        await self._intake.commands.answer(list(again.values()), RETRY_AFTER)
-        await self._intake.commands.answer([m for m in messages if id(m) not in again])
+        if again:
+            await self._intake.commands.answer(list(again.values()), RETRY_AFTER)
+        self._intake.commands.acknowledge_soon([m for m in messages if id(m) not in again])
 
     async def _commit(
         self, part: Part, sent: list[Outgoing], message_problems: list[MessageProblem]

@@ -22,6 +22,10 @@ QUEUE_CONSUMER = "workers"
 ACK_WAIT_S = 3.0
 _ACK_PENDING_MAX = 20_000
 _ACK_PENDING_REFUSED = 10121
+# A broker that syncs spends more on an acknowledgement that empties its queue than on the message.
+# Held back for this long, it does not compete with the work that the message has set going.
+ACK_DELAY_S = 0.025
+_ACKS_HELD_MAX = 32
 _IN_PROGRESS = b"+WPI"
 _QUEUE_CHECK_S = 10.0
 
@@ -41,6 +45,10 @@ class WorkQueue:
         self._set_up_problem: str | None = None
         self._ack_wait_s = ACK_WAIT_S
         self._taken: list[Incoming] = []
+        self._held_acks: list[str] = []
+        self._acks_held_max = 0
+        self._ack_timer: asyncio.TimerHandle | None = None
+        self._is_closed = False
 
     @property
     def problem(self) -> str | None:
@@ -61,6 +69,9 @@ class WorkQueue:
                 "abandon messages during an outage; remove that limit"
             )
         self._ack_wait_s = consumer.config.ack_wait or ACK_WAIT_S
+        # Under an operator's low limit, held acknowledgements would hold up the next messages.
+        pending_max = consumer.config.max_ack_pending or 0
+        self._acks_held_max = min(_ACKS_HELD_MAX, pending_max // 100)
         await self._check_may_acknowledge()
 
     async def _check_may_acknowledge(self) -> None:
@@ -164,6 +175,27 @@ class WorkQueue:
             message.is_answered = True
             self._broker.client.send(message.reply, verb)
 
+    def acknowledge_soon(self, messages: list[Incoming]) -> None:
+        for message in messages:
+            message.is_answered = True
+            self._held_acks.append(message.reply)
+        if self._is_closed or len(self._held_acks) > self._acks_held_max:
+            self._send_held_acks()
+        elif self._held_acks and not self._ack_timer:
+            loop = asyncio.get_running_loop()
+            self._ack_timer = loop.call_later(ACK_DELAY_S, self._send_held_acks)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._send_held_acks()
+
+    def _send_held_acks(self) -> None:
+        if self._ack_timer:
+            self._ack_timer.cancel()
+        for subject in self._held_acks:
+            self._broker.client.send(subject)
+        self._held_acks, self._ack_timer = [], None
+
 
 @asynccontextmanager
 async def work_queue(
@@ -177,4 +209,5 @@ async def work_queue(
         yield queue
     finally:
         keeping_alive.cancel()
+        queue.close()
         await pull.close()

@@ -110,7 +110,8 @@ class Envelope(BaseModel):
         body = json_data.encode() if isinstance(json_data, str) else json_data
         if b"data_base64" not in body:
             try:
-                return super().model_validate_json(body, **options)
+                own: Envelope = cls.__pydantic_validator__.validate_json(body, **options)
+                return own
             except ValidationError:
                 pass
         read = _FromAnyWriter.__pydantic_validator__.validate_json(body, **options)

@@ -225,3 +225,24 @@ async def test_a_distant_broker_is_not_said_to_be_silent(nats, open_queue, monke
     shop = await open_queue(await nats())
     await shop.until(lambda: len(ends) == 3 or shop.queue.problem)
     assert shop.queue.problem is None
+
+
+@pytest.mark.parametrize(("pending_max", "is_held"), [(20_000, True), (1, False)])
+async def test_an_acknowledgement_is_held_back_only_where_that_holds_up_nothing(
+    nats, open_queue, monkeypatch, pending_max, is_held
+):
+    monkeypatch.setattr("sagalab.shared.jetstream.work_queue.ACK_DELAY_S", 3600)
+    shop = await open_queue(await nats())
+    await shop.set_consumer(max_ack_pending=pending_max)
+    await shop.queue.ensure()
+    await shop.fill(2)
+    for _ in range(2):
+        shop.queue.acknowledge_soon(await shop.until(lambda: shop.queue.take(1)))
+    if is_held:
+        assert await shop.queue.unacknowledged() == 2
+        shop.queue.close()
+
+    async def all_are_acknowledged():
+        return not await shop.queue.unacknowledged()
+
+    await until(all_are_acknowledged)
