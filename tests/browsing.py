@@ -37,11 +37,12 @@ async def do(http, control, **form):
 
 
 @asynccontextmanager
-async def chromium(address):
+async def chromium(address, **options):
     """A page for the inspector at this address. An error in its scripts fails the test."""
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=CHROMIUM)
-        page, errors = await (await browser.new_context(base_url=str(address))).new_page(), []
+        context = await browser.new_context(base_url=str(address), **options)
+        page, errors = await context.new_page(), []
         page.set_default_timeout(1000 * PATIENCE_S)
         page.on("pageerror", lambda error: errors.append(error))
         entrance = str(address) if "?token=" in str(address) else f"{address}?token={TOKEN}"
@@ -52,6 +53,7 @@ async def chromium(address):
 
 async def press(page, name):
     """By keyboard, as every control must work."""
+    await page.wait_for_load_state()  # A page that a link has led to may not have its script yet.
     await page.get_by_role("button", name=name).press("Enter")
 
 

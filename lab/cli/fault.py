@@ -8,10 +8,12 @@ from pydantic import ValidationError
 from ...shared.errors import SagalabError, explain
 from ...shared.faults.rules import BUCKETS, KEYS, POINTS, Rule
 from ..faults import arming
+from ..faults.spent import clear_spent_faults
 from ..faults.states import fault_states
 from ..reading.view import LabView
 from ..scenarios.result import fault_report
 from ..terminal.output import Output, table, text
+from ..wording import counted
 from .command import command, group
 from .lifecycle import PANEL
 
@@ -93,11 +95,24 @@ async def list_faults(view: LabView, out: Output) -> None:
 async def release(view: LabView, out: Output, numbers: Numbers = None) -> None:
     """Free what is held, delayed, hung, paused, cut off, full or kept down. The rules stay."""
     done = [armed.number for armed in await arming.release_faults(view, numbers or ())]
-    out.report({"released": done}, lambda: out.say(f"Released what {len(done)} rules held."))
+    out.report(
+        {"released": done}, lambda: out.say(f"Released what {counted(len(done), 'rule')} held.")
+    )
 
 
 @command("clear", within=fault)
-async def clear(view: LabView, out: Output, numbers: Numbers = None) -> None:
+async def clear(
+    view: LabView,
+    out: Output,
+    numbers: Numbers = None,
+    spent: Annotated[bool, typer.Option("--spent", help="Only those that are over.")] = False,
+) -> None:
     """Remove rules, and release what they hold."""
-    done = [armed.number for armed in await arming.release_faults(view, numbers or (), clear=True)]
-    out.report({"cleared": done}, lambda: out.say(f"Cleared {len(done)} rules."))
+    if spent and numbers:
+        raise SagalabError("give numbers or --spent, not both")
+    if spent:
+        cleared = await clear_spent_faults(view)
+    else:
+        cleared = await arming.release_faults(view, numbers or (), clear=True)
+    done = [armed.number for armed in cleared]
+    out.report({"cleared": done}, lambda: out.say(f"Cleared {counted(len(done), 'rule')}."))

@@ -29,6 +29,11 @@ class FaultState(NamedTuple):
     word: str
     detail: str = ""
 
+    @property
+    def is_over(self) -> bool:
+        """Whether the rule holds nothing, and will not fire again."""
+        return self.word in ("spent", "healed", "failed")
+
 
 def fault_states(view: LabView) -> dict[int, FaultState]:
     """By the rule's number."""

@@ -31,6 +31,8 @@ class Group(NamedTuple):
     is_folded: bool
     # The last record that changed the first of the calls.
     record: HistoryEntry | None
+    # What that record says about the call.
+    note: str = ""
 
     @property
     def keys(self) -> list[str]:
@@ -67,7 +69,7 @@ class Group(NamedTuple):
             "late" if record and record["verdict"] == "late" else "",
             "by hand" if call.get("by_hand") else "",
             f"fence {call['fence']}" if call.get("fence") else "",
-            record["note"] if record else "",
+            self.note,
         ]
         return ", ".join(filter(None, remarks))
 
@@ -90,6 +92,24 @@ def kept_history(saga: SagaDetails) -> list[HistoryEntry]:
 def began_at(saga: SagaDetails) -> float:
     """The moment from which the times in its history count."""
     return saga["started"] if is_pruned(saga) else saga["history"][0]["time"]
+
+
+def request_of(saga: SagaDetails) -> Json:
+    """The data of the message that started it. Empty if it never started, or is pruned."""
+    applied = (row["data"] for row in saga["history"] if row["verdict"] == "applied")
+    data = next(applied, None) if saga["state"] is not None else None
+    return data if isinstance(data, dict) else {}
+
+
+def reason_of(saga: SagaDetails) -> str | None:
+    """Why a workflow is cancelling. If someone asked for that, this also says who."""
+    reason = saga["workflow"]["reason"] if saga["workflow"] else None
+    for row in saga["history"]:
+        if row["event"] == "cancel" and row["verdict"] == "applied":
+            given, who = row["data"].get("reason"), row["data"].get("by") or "the application"
+            if reason == (given or "cancel"):
+                return f"cancelled by {who}" + (f": {given}" if given else ", with no reason given")
+    return reason
 
 
 def settling_row(saga: SagaDetails) -> HistoryEntry | None:
@@ -144,9 +164,10 @@ def grouped(
             call["state"] in _FOLDABLE_STATES
             and call["key"] not in apart
             and not (call.get("by_hand") or call.get("fence") or call.get("attempt", 1) > 1)
-            and not any(row["note"] or row["verdict"] in ("rejected", "conflict") for row in its)
+            and not any(_is_peculiar(saga, row) for row in its)
         )
-        single = Group([call], False, changes[-1] if changes else None)
+        record = changes[-1] if changes else None
+        single = Group([call], False, record, _note_on_call(saga, record) if record else "")
         story = frozenset((row["verdict"], _kind_of(row["event"])) for row in changes)
         # What is peculiar to a call is left out of a fold, but not out of a list of keys.
         likeness = (is_plain, single.action, single.state, story if is_plain else single.remark)
@@ -157,8 +178,24 @@ def grouped(
         if unfolded or len(same) < FOLD_MIN:
             groups.append(single)
         elif single is same[0]:
-            groups.append(Group([one.calls[0] for one in same], is_plain, single.record))
+            groups.append(
+                Group([one.calls[0] for one in same], is_plain, single.record, single.note)
+            )
     return groups
+
+
+def _note_on_call(saga: SagaDetails, row: HistoryEntry) -> str:
+    """A record also gets the note of what the function did next, which is no fault of the call."""
+    is_reason = saga["workflow"] and row["note"] == saga["workflow"]["reason"]
+    is_own_reason = row["event"].endswith(".failed") or row["event"] == "resolve"
+    if row["facts"].get("function") == "parked" or (is_reason and not is_own_reason):
+        return ""
+    return row["note"]
+
+
+def _is_peculiar(saga: SagaDetails, row: HistoryEntry) -> bool:
+    is_noted = _note_on_call(saga, row) or row["verdict"] in ("rejected", "conflict")
+    return bool(is_noted) and not row["routine"]
 
 
 def _kind_of(event: str) -> str:
@@ -209,9 +246,9 @@ def named(names: Iterable[object], most: int = _NAMED_MAX) -> str:
     return f"{words} and {more:,} more" if more else words
 
 
-def as_text(value: object) -> str:
+def as_text(value: object, most: int | None = _JSON_LENGTH_MAX) -> str:
     text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _JSON_LENGTH_MAX else f"{text[:_JSON_LENGTH_MAX]}…"
+    return text if most is None or len(text) <= most else f"{text[:most]}…"
 
 
 def troubles(saga: SagaDetails) -> dict[str, str]:

@@ -23,14 +23,16 @@ _CHANGE_S_MAX = 30.0
 _AGAIN_S = 0.1
 
 
-async def ask_store_files(directory: LabDirectory, saga_type: str, question: Question[A]) -> A:
-    """In a lab that is up, this waits for a change in the number of partitions to end."""
+async def ask_store_files(
+    directory: LabDirectory, saga_type: str, question: Question[A], *, waits: bool = True
+) -> A:
+    """In a lab that is up, this `waits` for a change in the number of partitions to end."""
     give_up_at = monotonic() + _CHANGE_S_MAX
     while True:
         try:
             return await _ask(directory, saga_type, question)
         except Repartitioning as error:
-            if monotonic() > give_up_at or not directory.is_up:
+            if monotonic() > give_up_at or not (waits and directory.is_up):
                 raise NoAnswer(f"{saga_type}: {error}") from None
         await asyncio.sleep(_AGAIN_S)
 

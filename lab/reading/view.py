@@ -5,6 +5,7 @@ import copy
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -25,7 +26,7 @@ from ...shared.errors import parsed, suggest
 from ...shared.faults.board import Board, Firing
 from ...shared.jetstream.broker import patiently
 from ...shared.jetstream.registry import read_registry
-from ...shared.jetstream.rpc import NoAnswer, PartitionOutOfReach, ask
+from ...shared.jetstream.rpc import NoAnswer, PartitionOutOfReach, Repartitioning, ask
 from ...shared.questions import Question, validated
 from ...shared.values import check_id
 from ..app import App, load_app
@@ -34,6 +35,8 @@ from .clock import keep_time_of
 from .store_files import ask_store_files
 
 A = TypeVar("A")
+
+_BRIEF_S = 1.0
 
 
 class SagaDetails(StoredSaga):
@@ -48,6 +51,15 @@ class Listing(TypedDict):
     total: int
     at_risk_cents: int
     sagas: list[ListedSaga]
+
+
+@dataclass
+class Unready:
+    """The saga types and participants that would keep a question waiting."""
+
+    silent_types: set[str] = field(default_factory=set)
+    repartitioning: set[str] = field(default_factory=set)
+    silent_participants: set[str] = field(default_factory=set)
 
 
 class LabView:
@@ -72,6 +84,8 @@ class LabView:
         self._client = client
         self._record = Board(settings.faults) if settings.faults else None
         self._firings: list[Firing] = []
+        self._is_patient = True
+        self._unready = Unready()
 
     @property
     def is_connected(self) -> bool:
@@ -95,6 +109,16 @@ class LabView:
         view._client = None
         return view
 
+    def impatient(self, unready: Unready | None = None) -> "LabView":
+        """The same lab for a page, which would rather say what it lacks than wait for it."""
+        view = copy.copy(self)
+        view._is_patient, view._unready = False, unready or Unready()
+        return view
+
+    def has_files_of(self, saga_type: str) -> bool:
+        """Whether that type is read from its stores, and not through the broker."""
+        return not self._client or bool(self.manifest and self.directory.stores(saga_type))
+
     @cached_property
     def app(self) -> App:
         return load_app(self.settings)
@@ -112,17 +136,29 @@ class LabView:
 
     async def ask_saga(self, saga_type: str, question: Question[A]) -> A:
         """Ask one of `coordinator.storage.queries`, of all partitions or of one."""
-        stores = self.directory.stores(saga_type)
-        if self._client and not (self.manifest and stores):
+        if not self.has_files_of(saga_type):
             try:
-                subject = self._client.broker.names.ask_saga(saga_type)
-                return await ask(self._client.broker, subject, question)
+                return await self._ask_holder(saga_type, question)
             except PartitionOutOfReach:
                 raise  # A node's own store of that partition may be far behind.
             except NoAnswer:
-                if not stores:
+                if not self.directory.stores(saga_type):
                     raise NoAnswer(f"no coordinator holds {saga_type}") from None
-        return await ask_store_files(self.directory, saga_type, question)
+        return await ask_store_files(self.directory, saga_type, question, waits=self._is_patient)
+
+    async def _ask_holder(self, saga_type: str, question: Question[A]) -> A:
+        broker = self.client.broker
+        subject = broker.names.ask_saga(saga_type)
+        if saga_type in self._unready.silent_types:
+            cause = f"no coordinator answers for {saga_type}"
+        elif saga_type in self._unready.repartitioning and question.name != "progress":
+            cause = f"{saga_type}: {Repartitioning()}"
+        else:
+            return await ask(broker, subject, question)
+        if "id" in question.arguments:  # That saga's own partition may answer.
+            with suppress(NoAnswer):
+                return await ask(broker, subject, question, timeout_s=_BRIEF_S)
+        raise PartitionOutOfReach(cause)
 
     def is_external(self, participant: str) -> bool:
         return bool(self.manifest and participant in self.manifest.external)
@@ -144,6 +180,8 @@ class LabView:
             if question.name == "books" and (kept := self.directory.saved_ledger(name)):
                 return validated(question.answer_type, narrowed(kept, **question.arguments))
             raise NoAnswer(f"{self.directory.path} has no store of {name}")
+        if name in self._unready.silent_participants:
+            raise NoAnswer(f"no process answers for {name}")
         subject = self._client.broker.names.ask_participant(name)
         return await ask(self._client.broker, subject, question)
 

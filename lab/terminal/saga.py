@@ -18,6 +18,8 @@ from ..histories.calls import (
     kept_history,
     named,
     needs_keys,
+    reason_of,
+    request_of,
     troubles,
 )
 from ..histories.family import parent_of
@@ -108,7 +110,7 @@ def _draw_workflow(
     if rows:
         out.say()
         out.show(table(("key", "call", "is", "established by"), rows, compact=True))
-    lines = []
+    lines = [("Request", as_text(request))] if (request := request_of(saga)) else []
     for group in groups:
         first, others = group.calls[0], len(group.calls) - 1
         more = f" (--all names the other {others:,})" if others else ""
@@ -122,8 +124,8 @@ def _draw_workflow(
         is_void = saga["status"] in ("cancelling", "cancelled")
         label = "Had returned" if is_void else "Result"
         lines.append((label, as_text(workflow["result"])))
-    if workflow["reason"]:
-        lines.append(("Reason", workflow["reason"]))
+    if reason := reason_of(saga):
+        lines.append(("Reason", reason))
     if lines:
         out.say()
     for label, words in lines:
@@ -181,7 +183,7 @@ def _draw_history(out: Output, saga: SagaDetails, hidden: set[str], unfolded: bo
             row["position"] or "live",
             text(f"{row['time'] - began:.3f}", "dim"),
             f"{event} and {repeats:,} more like it" if repeats else event,
-            word(row["verdict"]),
+            word("routine" if row["routine"] else row["verdict"]),
             word(row["status"]),
             sent,
             row["note"],

@@ -19,7 +19,7 @@ from .timeline import Timeline, timeline_of
 from .trace import highlight
 
 # Repeats are routine between sagas, and the history has the late outcomes.
-_ROUTINE = (None, "duplicate", "deadline", "late")
+_ROUTINE = (None, "routine", "duplicate", "deadline", "late")
 _TROUBLED = ("unknown", "failed", "disputed", "undo due", "refused", "unanswered")
 
 

@@ -9,6 +9,8 @@ from ...shared.tracing.spans import SpanJson
 class TracedSpan(SpanJson):
     # The id of the member of the family that it belongs to.
     saga: str
+    # It handled one of the records that `HistoryEntry.routine` marks.
+    routine: NotRequired[bool]
     # Only for drawing: its step as a path of keys, and its depth in the waterfall.
     step: NotRequired[str]
     depth: NotRequired[int]

@@ -5,6 +5,7 @@ ledgers.
 """
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -29,9 +30,10 @@ from ..reading.view import LabView, SagaDetails
 from ..status.backlog import QUICK, Backlog, find_with_backlog
 from .cut_off_calls import CUT_OFF
 from .ledger_entries import add_ledger_changes
+from .outages import outage_spans
 from .spans import Trace, TracedSpan
 from .timeline_entries import Gap, State, TimelineEntry, find_gaps
-from .trace import NotTraced, deadline_mark, highlight, trace_of
+from .trace import NotTraced, deadline_mark, highlight, of_saga, trace_of
 
 COORDINATOR = "coordinator"
 _LONG_CALL_S = 0.25
@@ -90,11 +92,19 @@ async def timeline_of(
         return None
 
     ledgers = dict(zip(names, await asyncio.gather(*map(ledger_of, names)), strict=True))
-    return replace(build_timeline(saga, trace, ledgers), family=family)
+    # The family's trace has each outage once, and only for the time of the member that it is under.
+    struck = (
+        outage_spans(view.firings(), saga, view.participants, trace["trace_id"]) if trace else ()
+    )
+    outages = [of_saga(span.as_json(), saga["id"]) for span in struck]
+    return replace(build_timeline(saga, trace, ledgers, outages), family=family)
 
 
 def build_timeline(
-    saga: SagaDetails, trace: Trace | None, ledgers: dict[str, Books | None]
+    saga: SagaDetails,
+    trace: Trace | None,
+    ledgers: dict[str, Books | None],
+    outages: Sequence[TracedSpan] = (),
 ) -> Timeline:
     """`ledgers` has None for a participant that is out of reach."""
     everyones = trace["spans"] if trace else []
@@ -104,8 +114,9 @@ def build_timeline(
         for command in commands
         if (step := own_step(saga, command["operation_id"]))
     }
-    # An outage belongs to the whole family, and of the others' spans only their mail is drawn.
-    spans = [s for s in everyones if s["saga"] == saga["id"] or "fault.process" in s["attributes"]]
+    # Of its relatives' spans only their mail is drawn.
+    own = [span for span in everyones if span["saga"] == saga["id"]]
+    spans = [*{span["span_id"]: span for span in (*outages, *own)}.values()]
     entries = _from_history(saga, spans)
     entries += _from_trace(spans, {c["type"]: _lane_of(saga, c["to"]) for c in commands})
     entries += _to_other_sagas(saga, everyones)
@@ -190,7 +201,9 @@ def _from_history(saga: SagaDetails, spans: list[TracedSpan]) -> list[TimelineEn
         other = others.get(action_id(row["operation_id"] or ""))
         is_deadline = source.startswith(f"{COORDINATOR}/") and not row["operation_id"]
         mark = row["verdict"] if row["verdict"] != "applied" else None
-        if is_deadline and not mark:
+        if row["routine"]:
+            mark = "routine"
+        elif is_deadline and not mark:
             mark = deadline_mark(row["event"])
         entry = TimelineEntry(
             span["start"] if span else row["time"], COORDINATOR, row["event"], mark

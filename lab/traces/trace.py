@@ -57,18 +57,20 @@ async def trace_of(view: LabView, saga: SagaDetails, family: Family) -> Trace:
         for call in calls_of(one):
             if key := call.get("business_key"):
                 found += await _saga_spans(view, one["type"], key["id"], lacking)
-        spans += [_of_saga(span, one["id"]) for span in found]
+        own_spans = [of_saga(span, one["id"]) for span in found]
+        _mark_routine(own_spans, one)
+        spans += own_spans
     # A replay stores a span again. Keep the first copy, which has the real times.
     by_id = {span["span_id"]: span for span in reversed(spans) if span["trace_id"] == trace_id}
     root = min((s for s in by_id.values() if s["parent_id"] not in by_id), key=_rootedness)
     firings, ids = view.firings(), {one["id"] for one in sagas}
     for one in sagas:
         for outage in outage_spans(firings, one, view.participants, trace_id):
-            by_id.setdefault(outage.span_id, _of_saga(outage.as_json(), one["id"]))
+            by_id.setdefault(outage.span_id, of_saga(outage.as_json(), one["id"]))
     for firing in firings:
         if firing.span and firing.saga in ids and firing.span.trace_id in ("", trace_id):
             fault = firing.span._replace(trace_id=trace_id).as_json()
-            by_id[firing.span.span_id] = _of_saga(fault, firing.saga)
+            by_id[firing.span.span_id] = of_saga(fault, firing.saga)
     for span in by_id.values():
         # A crash can roll back the span that a fault hit, while the fault's own record survives.
         uprooted = "fault.do" in span["attributes"] and span["parent_id"] not in by_id
@@ -87,8 +89,16 @@ async def trace_of(view: LabView, saga: SagaDetails, family: Family) -> Trace:
     }
 
 
-def _of_saga(span: SpanJson, saga_id: str) -> TracedSpan:
+def of_saga(span: SpanJson, saga_id: str) -> TracedSpan:
     return cast(TracedSpan, {**span, "saga": saga_id})
+
+
+def _mark_routine(spans: list[TracedSpan], saga: SagaDetails) -> None:
+    routine = {(row["message_id"], row["position"]) for row in saga["history"] if row["routine"]}
+    for span in spans:
+        about = span["attributes"]
+        if (about.get("messaging.message.id"), about.get("saga.position")) in routine:
+            span["routine"] = True
 
 
 def why_no_spans(saga: SagaDetails) -> str:
@@ -160,6 +170,8 @@ def highlight(span: TracedSpan) -> str | None:
         return "error"
     if str(attributes.get("saga.admission")).startswith("fence"):
         return "fenced"
+    if span.get("routine"):
+        return "routine"
     if attributes.get("saga.verdict", "applied") != "applied":
         return str(attributes["saga.verdict"])
     if "saga.deadline.arming" in attributes:

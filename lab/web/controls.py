@@ -2,23 +2,19 @@
 
 import asyncio
 import getpass
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
-from ...coordinator import Checkpoints, Receipt
+from ...coordinator import Checkpoints
 from ...coordinator.admin.repairs import Unparked
-from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...coordinator.storage import queries
 from ...shared import OutcomeUnknown, SagalabError
 from ...shared.input_limits import parse_json
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.partitions import PARTITIONS_MAX, partition_of
-from ...shared.values import Json, check_id, parse_amount
-from ...shared.wire.aliases import wire_name
-from ..app import sendable, starting_event
+from ...shared.values import Json
 from ..faults import arming
+from ..faults.spent import clear_spent_faults
 from ..histories.calls import where_parked
 from ..operating import actions, previews
 from ..operating.previews import Preview
@@ -28,11 +24,11 @@ from ..status.status import labelled_partitions
 from ..wording import counted, log_name
 from .fault_form import rule_of
 from .forms import Form
+from .starting import purchase, start
+from .told import Told, refuse_if_rejected, told_of
 
 # A cancel can wait in the log for a coordinator, so its preview does not wait for one for long.
 _REHEARSAL_S_MAX = 5.0
-# More would keep a request open for long; `sagalab purchase --count` takes more.
-PURCHASES_MAX = 5000
 _FAULT_QUESTIONS = {
     "crash": "Kill {}?",
     "pause": "Freeze {}?",
@@ -51,54 +47,6 @@ _FAULT_QUESTIONS = {
 }
 
 
-class Told(NamedTuple):
-    said: str
-    # The heading for an action that was taken and has not had its whole effect, such as "Queued".
-    short_of: str = ""
-
-
-class BatchUnknown(OutcomeUnknown):
-    def __init__(self, message: str, again: dict[str, str]) -> None:
-        """`again` is the form that sends the same purchases under the same ids."""
-        super().__init__(message)
-        self.again = again
-
-
-async def number_purchases(view: LabView, form: Form) -> dict[str, object]:
-    """Choose ids without sending anything, so the page knows them even if the purchase gets no
-    answer.
-    """
-    numbering = await _numbering(view, form)
-    return {"ids": str(numbering), "fields": _with_ids(form, numbering)}
-
-
-async def purchase(view: LabView, form: Form) -> Told:
-    saga, numbering = view.app.saga(view.saga_type("purchase")), await _numbering(view, form)
-    data = {"amount_cents": form.parsed("amount", parse_amount)}
-    starts = [starting_event(saga, data, saga_id) for saga_id in numbering.ids()]
-    try:
-        return _told(await actions.start_sagas(view, saga, starts))
-    except OutcomeUnknown as error:
-        problem = f"the outcome of {numbering} is unknown: {error}"
-        raise BatchUnknown(problem, _with_ids(form, numbering)) from None
-
-
-async def _numbering(view: LabView, form: Form) -> actions.Numbering:
-    """The ids that the form has, or else new ones. A bad form uses up no numbers."""
-    if not 1 <= (count := form.number("count")) <= PURCHASES_MAX:
-        raise SagalabError(f"count: from 1 to {PURCHASES_MAX:,} at a time, not {count:,}")
-    form.parsed("amount", parse_amount)
-    if not form.fields.keys() & {"prefix", "first"}:
-        return await actions.new_numbering(view, view.saga_type("purchase"), count)
-    first = form.number("first")
-    form.parsed("prefix", lambda prefix: check_id(f"{prefix}-{first + count - 1}"))
-    return actions.Numbering(form["prefix"], first, count)
-
-
-def _with_ids(form: Form, numbering: actions.Numbering) -> dict[str, str]:
-    return form.fields | {"prefix": numbering.prefix, "first": str(numbering.first)}
-
-
 async def cancel(view: LabView, form: Form) -> Told:
     saga_type = await actions.type_of(view, form["id"], form["type"])
     (telling,) = actions.cancellations([{"type": saga_type, "id": form["id"]}], form.reason)
@@ -110,16 +58,16 @@ async def cancel(view: LabView, form: Form) -> Told:
             cause = str(error) or "the coordinator does not answer"
             preview = Preview(warnings=[f"What it will do cannot be told now: {cause}."])
         else:
-            _refuse_if_rejected(receipt)
+            refuse_if_rejected(receipt)
         details = ["What has happened so far is undone.", *preview.details]
         warnings = [*preview.warnings, *await _stall_warning(view, telling)]
         form.ask_first(f"Cancel {form['id']}?", Preview(details, warnings), why=True)
-    return _told(await actions.tell(view, [telling]))
+    return told_of(await actions.tell(view, [telling]))
 
 
 async def retry(view: LabView, form: Form) -> Told:
     saga = await view.find(form["id"], form["type"])
-    return _told(await actions.tell(view, actions.retries([saga])))
+    return told_of(await actions.tell(view, actions.retries([saga])))
 
 
 async def resolve(view: LabView, form: Form) -> Told:
@@ -134,11 +82,11 @@ async def resolve(view: LabView, form: Form) -> Told:
             message = message.model_copy(update={"replaces": previews.latest_ruling(saga, message)})
         telling = saga_type, saga_id, message
         ((receipt, preview),) = await actions.rehearse(view, [telling])
-        _refuse_if_rejected(receipt)
+        refuse_if_rejected(receipt)
         details = [f"Evidence: {message.evidence}", *preview.details]
         warnings = [*preview.warnings, *await _stall_warning(view, telling)]
         form.ask_first(f"Record for {saga_id}: {step} {outcome}?", Preview(details, warnings))
-    return _told(await actions.tell(view, [(saga_type, saga_id, message)]))
+    return told_of(await actions.tell(view, [(saga_type, saga_id, message)]))
 
 
 async def _stall_warning(view: LabView, telling: actions.Telling) -> list[str]:
@@ -155,25 +103,12 @@ async def _stall_warning(view: LabView, telling: actions.Telling) -> list[str]:
     return []
 
 
-def offered_messages(view: LabView, saga_type: str) -> dict[str, list[str]]:
-    """By type, the fields of each message that a saga's page offers to send.
-
-    It offers none if the inspector lacks the saga's code, and none that has a control of its own.
-    """
-    saga = view.app.sagas.get(saga_type)
-    return {
-        name: [wire_name(handler.model, field) for field in handler.model.model_fields]
-        for name, handler in sorted(sendable(saga).items() if saga else ())
-        if handler.model not in OPERATOR_MESSAGES
-    }
-
-
 async def send(view: LabView, form: Form) -> Told:
     data = form.parsed("data", parse_json) if "data" in form.fields else {}
     if not isinstance(data, dict):
         raise SagalabError('data: give a JSON object, such as {"approved": true}')
     telling = await actions.message_to(view, form["type"], form["id"], form["message"], data)
-    return _told(await actions.tell(view, [telling]))
+    return told_of(await actions.tell(view, [telling]))
 
 
 async def add_fault(view: LabView, form: Form) -> Told:
@@ -191,7 +126,10 @@ async def release_faults(view: LabView, form: Form) -> Told:
 
 
 async def clear_faults(view: LabView, form: Form) -> Told:
-    done = await arming.release_faults(view, form.numbers(), clear=True)
+    if form.flag("spent"):
+        done = await clear_spent_faults(view)
+    else:
+        done = await arming.release_faults(view, form.numbers(), clear=True)
     return Told(f"Cleared: {'; '.join(str(armed.rule) for armed in done) or 'nothing'}")
 
 
@@ -233,7 +171,7 @@ def _unparked(saga_id: str, done: Unparked) -> Told:
 
 
 async def reset(view: LabView, form: Form) -> Told:
-    (holder, log), to, force = await _one_log(view, form), form.number("to"), "force" in form.fields
+    (holder, log), to, force = await _one_log(view, form), form.number("to"), form.flag("force")
     terms: Json = {}
     if form.needs_preview:
         found, question = await holder.preview_reset(to), f"Reset {log} to {to}?"
@@ -300,30 +238,15 @@ async def _one_log(view: LabView, form: Form) -> tuple[Checkpoints, str]:
     return view.client.checkpoints(saga_type, partition), log_name(saga_type, partition)
 
 
-def _refuse_if_rejected(receipt: Receipt) -> None:
-    if receipt.verdict == "rejected":
-        raise SagalabError(f"{receipt.id} rejected it: {receipt.note}")
-
-
-def _told(receipts: Sequence[Receipt]) -> Told:
-    first, last = receipts[0], receipts[-1]
-    verdicts = Counter(str(receipt.verdict) for receipt in receipts)
-    short_of = "Queued" if verdicts.keys() & {"queued", "orphan"} else ""
-    if len(receipts) > 1:
-        said = f"{first.id} to {last.id}: {', '.join(f'{n:,} {v}' for v, n in verdicts.items())}"
-        if verdicts["rejected"] == len(receipts):
-            raise SagalabError(f"{said}: {first.note}")
-        return Told(said, "Partly done" if verdicts["rejected"] else short_of)
-    _refuse_if_rejected(first)
-    if short_of:
-        return Told(f"{first.id}: queued, not applied yet ({first.note})", short_of)
-    short_of = "Nothing new" if first.verdict == "duplicate" else ""
-    return Told(f"{first.id}: {first.verdict}, now {first.status}", short_of)
-
-
 Control = Callable[[LabView, Form], Awaitable[Told]]
-# Faults are set through files, so they can end a broker's outage. Purchases are safe to repeat.
-TRIED_WITHOUT_BROKER: tuple[Control, ...] = (add_fault, release_faults, clear_faults, purchase)
+# Faults are set through files, so they can end a broker's outage. Starts are safe to repeat.
+TRIED_WITHOUT_BROKER: tuple[Control, ...] = (
+    add_fault,
+    release_faults,
+    clear_faults,
+    purchase,
+    start,
+)
 CONTROLS: dict[str, Control] = {
     control.__name__.replace("_", "-"): control
     for control in (

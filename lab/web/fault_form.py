@@ -20,6 +20,10 @@ _WHEN_EMPTY = {
     "copies": "one",
     "probability": "always",
 }
+_FOR_WHEN_EMPTY = {
+    **dict.fromkeys(("crash", "wipe", "restore"), "restart at once"),
+    **dict.fromkeys(("pause", "partition", "fail-disk", "fill"), "until released"),
+}
 _FIRST = ("process", "point", "on", "stream", "bucket", "type", "by", "jitter", "p50", "p99")
 _CHOICES = {
     "process": "processes",
@@ -95,6 +99,8 @@ def _field(do: str, key: str, choices: dict[str, list[str]], view: LabView) -> F
 
 
 def _when_empty(do: str, key: str) -> str:
+    if key == "for":
+        return _FOR_WHEN_EMPTY.get(do, "until cleared")
     return "once" if do in ("crash", "pause") and key == "times" else _WHEN_EMPTY.get(key, "")
 
 

@@ -10,6 +10,8 @@ from ..operating.previews import Preview
 
 T = TypeVar("T")
 
+_YES, _NO = ("on", "yes", "true", "1"), ("off", "no", "false", "0")
+
 
 class AskFirst(Exception):
     def __init__(self, answer: Json) -> None:
@@ -36,6 +38,13 @@ class Form:
         if not (self[key].isdecimal() and len(self[key]) < 19):
             raise SagalabError(f"{key}: {self[key]!r} is not a whole number of up to 18 digits")
         return int(self[key])
+
+    def flag(self, key: str) -> bool:
+        """A ticked box sends "on". A person who types the address may mean the opposite."""
+        word = self.fields.get(key, "off").lower()
+        if word not in (*_YES, *_NO):
+            raise SagalabError(f"{key}: {self[key]!r} is neither on nor off")
+        return word in _YES
 
     def numbers(self) -> list[int]:
         """The one in `number`, or none, which stands for all."""

@@ -51,8 +51,13 @@ class Guard:
         cookie = f"{_COOKIE}_{_port_in(host)}"
         if (rest := self._query_without_token(request.url.query)) is not None:
             # Moved to a cookie, so that it stays out of the address bar and of copied links.
-            response = RedirectResponse(str(request.url.replace(query=rest)), 303)
-            response.set_cookie(cookie, quote(self.token, safe=""), httponly=True, samesite="lax")
+            # The address is relative, because behind a TLS proxy this request's scheme is not the
+            # browser's. With two slashes it would name another host.
+            path = quote("/" + request.scope["path"].lstrip("/"))
+            response = RedirectResponse(f"{path}?{rest}" if rest else path, 303)
+            is_tls = request.headers.get("x-forwarded-proto") == "https"
+            token = quote(self.token, safe="")
+            response.set_cookie(cookie, token, httponly=True, samesite="lax", secure=is_tls)
             return response
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
         given = unquote(request.cookies.get(cookie, "")), bearer

@@ -19,7 +19,7 @@ from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Respon
 from starlette.routing import Route
 
 from ...coordinator.storage import queries
-from ...coordinator.storage.queries.answers import Publication, RecordedAction, StoreProgress
+from ...coordinator.storage.queries.answers import Publication, RecordedAction
 from ...shared.errors import OutcomeUnknown, SagalabError, describe, explain, suggest
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.jetstream.rpc import NoAnswer
@@ -28,27 +28,25 @@ from ...shared.questions import Question
 from ...shared.values import Json
 from ..faults.states import fault_states
 from ..operating.resolutions import correctable
+from ..reading.filters import Filters, select
 from ..reading.view import LabView, ListedSaga, NoSuchSaga
 from ..scenarios.result import fault_report
-from ..status.status import labelled_partitions, status
+from ..status.status import LabStatus, status
 from ..traces.folding import folded, with_family
 from ..traces.timeline import load_timeline
 from ..traces.trace import Order
 from .auditor import Auditor
 from .connection import Connection, broker_answers
-from .controls import (
-    CONTROLS,
-    PURCHASES_MAX,
-    TRIED_WITHOUT_BROKER,
-    BatchUnknown,
-    number_purchases,
-    offered_messages,
-)
+from .controls import CONTROLS, TRIED_WITHOUT_BROKER
 from .fault_form import fault_form
 from .forms import AskFirst, Form
+from .health import RollCall, problems_of, replays_now, state_of
+from .offers import offered_messages, offers_cancel
 from .plots import plot
 from .rendering import render
 from .reports import saga_report
+from .start_form import start_forms, takes_purchases
+from .starting import BATCH_MAX, REQUESTS, BatchUnknown, batch_of
 
 A = TypeVar("A")
 Row = TypeVar("Row", Publication, RecordedAction)
@@ -58,12 +56,12 @@ FORM_BYTES_MAX = 64 * 1024
 # The plots cover this much of each history, which bounds what they cost.
 PLOTTED_RECORDS = 6000
 _RECENT = 8
-_NUMBER_PURCHASES = "number-purchases"
-_FLAGS = ("late", "duplicate", "escalated", "disputed", "parked", "at_risk", "inquiring", "unread")
-_SCRIPTS = ("inspector.js", "live.js", "patch.js", "purchases.js")
+# By control: that whose batch it numbers, so that a page knows the ids before anything is sent.
+_NUMBERING = {f"number-{control}": control for control in REQUESTS}
+_FLAGS = tuple(key for key, default in Filters._field_defaults.items() if default is False)
+_SCRIPTS = ("inspector.js", "live.js", "patch.js", "batches.js")
 # An action waits for a broker through more pings than a page does, before it is refused.
 _PINGS_BEFORE_ACTING = 5
-_PROGRESS_S_MAX = 2.0
 
 
 class Page(NamedTuple):
@@ -76,9 +74,11 @@ Reader = Callable[[LabView, Request], Awaitable[Page | Response]]
 
 
 def create_app(connection: Connection, auditor: Auditor, admit: DispatchFunction) -> Starlette:
+    roll_call = RollCall()
+
     def page(reader: Reader) -> Callable[..., Awaitable[Response]]:
         async def serve(request: Request, *_: Exception) -> Response:
-            return await connection.read(partial(_respond, reader, request))
+            return await connection.read(partial(_respond, reader, roll_call, request))
 
         return serve
 
@@ -102,59 +102,54 @@ def create_app(connection: Connection, auditor: Auditor, admit: DispatchFunction
     )
 
 
-async def _respond(reader: Reader, request: Request, view: LabView) -> Response:
-    """A page, with what every page must say: whether the lab is live, and what is replaying."""
-    # A replay that begins or ends while the page is read has shaped it too.
-    earlier = await _progress(view)
+async def _respond(
+    reader: Reader, roll_call: RollCall, request: Request, view: LabView
+) -> Response:
+    """A page, with what every page must say: what holds the lab up, and what is replaying."""
+    view, replays = await roll_call.take(view)
+    request.state.status = checking = asyncio.create_task(
+        status(view, with_summaries=request.url.path == "/")
+    )
     try:
-        if view.settings.nats_url and not (view.manifest or view.is_connected):
-            raise NoAnswer("the broker does not answer")
-        page = await reader(view, request)
-    except SagalabError as error:
-        code = 404 if isinstance(error, NoSuchSaga) else 503 if isinstance(error, NoAnswer) else 400
-        page = Page("problem", {"cause": str(error)}, code)
-    if isinstance(page, Response):
-        return page
-    progress = [*earlier, *await _progress(view)]
-    logs = [log for name, its in progress for log in labelled_partitions(name, its)]
-    state = "live" if view.is_connected else "no broker"
-    if not (view.is_up or (view.settings.nats_url and not view.manifest)):
-        state = "not running"
+        page = await _read(reader, request, view)
+        if isinstance(page, Response):
+            return page
+        found = await checking
+    finally:
+        checking.cancel()
     html = render(
         page.template,
         here=page.template,
         where=view.directory.path.resolve().name if view.manifest else view.settings.namespace,
         is_up=view.is_up,
-        state=state,
+        status=found,
+        state=state_of(view, found),
+        problems=problems_of(view, found),
         types=view.saga_types,
-        replays={label: log for label, log in logs if log["replaying"]},
-        repartitionings={t: its["counts"][-1] for t, its in progress if its["repartitioning"]},
+        # A replay that began or ended while the page was read has shaped it too.
+        replays=replays | await replays_now(view),
         **page.values,
     )
     return HTMLResponse(html, page.code)
 
 
-async def _progress(view: LabView) -> list[tuple[str, StoreProgress]]:
-    """The progress of each saga type that tells it without delay."""
-
-    async def progress_of(name: str) -> tuple[str, StoreProgress | None]:
-        with suppress(TimeoutError):
-            return name, await asyncio.wait_for(
-                _ask(view, name, queries.progress()), _PROGRESS_S_MAX
-            )
-        return name, None
-
-    found = await asyncio.gather(*map(progress_of, view.saga_types))
-    return [(name, its) for name, its in found if its]
+async def _read(reader: Reader, request: Request, view: LabView) -> Page | Response:
+    try:
+        if view.settings.nats_url and not (view.manifest or view.is_connected):
+            raise NoAnswer("the broker does not answer")
+        return await reader(view, request)
+    except SagalabError as error:
+        code = 404 if isinstance(error, NoSuchSaga) else 503 if isinstance(error, NoAnswer) else 400
+        return Page("problem", {"cause": str(error)}, code)
 
 
 async def _overview(auditor: Auditor, view: LabView, request: Request) -> Page:
     plotted = queries.handled(last=PLOTTED_RECORDS)
-    found, recent, handled = await asyncio.gather(
-        status(view),
+    recent, handled = await asyncio.gather(
         _recent(view),
         asyncio.gather(*(_ask(view, name, plotted) for name in view.saga_types)),
     )
+    found: LabStatus = await request.state.status
     auditor.look(
         [(saga["checkpoint"], saga["generation"]) for saga in found["sagas"].values()]
         + [(part["last_reply"], part["held"]) for part in found["participants"].values()]
@@ -166,7 +161,7 @@ async def _overview(auditor: Auditor, view: LabView, request: Request) -> Page:
         statuses.update(summary["statuses"])
     has_faults = bool(view.settings.faults)
     values = {
-        "status": found,
+        "uncounted": [name for name, saga in found["sagas"].items() if not saga["summary"]],
         "totals": totals,
         "statuses": statuses,
         "recent": recent,
@@ -175,30 +170,29 @@ async def _overview(auditor: Auditor, view: LabView, request: Request) -> Page:
         "faults": fault_report(view) if has_faults else None,
         "fault_states": fault_states(view) if has_faults else {},
         "fault_form": fault_form(view) if has_faults and view.is_up else None,
-        "purchases_max": PURCHASES_MAX,
+        "batch_max": BATCH_MAX,
+        "takes_purchases": view.is_up and takes_purchases(view),
+        "start_forms": start_forms(view) if view.is_up else [],
+        "without_code": [t for t in view.saga_types if view.is_up and t not in view.app.sagas],
     }
     return Page("overview", values)
 
 
 async def _sagas(view: LabView, request: Request) -> Page:
     given = {key: text.strip() for key, text in request.query_params.items() if text.strip()}
-    page = max(1, Form(given).number("page")) if "page" in given else 1
-    filters: Json = {key: given[key] for key in ("search", "status", "waiting_for") if key in given}
-    filters |= {flag: True for flag in _FLAGS if flag in given}
+    form = Form(given)
+    page = max(1, form.number("page")) if "page" in given else 1
+    given = {key: text for key, text in given.items() if key not in _FLAGS or form.flag(key)}
+    typed: Json = {key: key in _FLAGS or given[key] for key in Filters._fields if key in given}
     offset = min(page - 1, 10**9) * PAGE_SIZE
-    question = queries.sagas(limit=PAGE_SIZE, offset=offset, **filters)
-    found, choices = await asyncio.gather(
-        view.sagas(question, given.get("type")), view.filter_values()
+    found, choices, doubts = await select(
+        view, Filters(**typed), given.get("type"), limit=PAGE_SIZE, offset=offset
     )
-    del choices["open_ended"]
-    for key, names in choices.items():
-        # A mistyped filter must be an error, because an empty list would look like good news.
-        if key in given and given[key] not in names:
-            raise SagalabError(f"no saga knows {given[key]!r}; {suggest(given[key], names)}")
     values = {
         "found": found,
         "given": given,
         "choices": choices,
+        "doubts": doubts,
         "flags": _FLAGS,
         "page": page,
         "pages": max(1, math.ceil(found["total"] / PAGE_SIZE)),
@@ -209,12 +203,13 @@ async def _sagas(view: LabView, request: Request) -> Page:
 
 async def _saga(view: LabView, request: Request) -> Page:
     timeline = await load_timeline(view, request.path_params["id"], request.path_params["type"])
-    unfolded = "all" in request.query_params
+    unfolded = _is_unfolded(request)
     values = {
         "timeline": folded(timeline, unfolded=unfolded),
         "unfolded": unfolded,
         "order": _order_asked(request.query_params),
-        "messages": offered_messages(view, timeline.saga["type"]) if view.is_up else {},
+        "messages": offered_messages(view, timeline.saga) if view.is_up else {},
+        "offers_cancel": view.is_up and await offers_cancel(view, timeline.saga, timeline.backlog),
         "corrections": correctable(timeline.saga),
     }
     return Page("saga", values)
@@ -223,10 +218,15 @@ async def _saga(view: LabView, request: Request) -> Page:
 async def _report(view: LabView, request: Request) -> Response:
     timeline = await load_timeline(view, request.path_params["id"], request.path_params["type"])
     disposition = f'attachment; filename="{timeline.saga["id"]}.html"'
-    unfolded = "all" in request.query_params
+    unfolded = _is_unfolded(request)
     timelines = await with_family(view, timeline, unfolded=unfolded)
     page = saga_report(*timelines, unfolded=unfolded, order=_order_asked(request.query_params))
     return HTMLResponse(page, headers={"Content-Disposition": disposition})
+
+
+def _is_unfolded(request: Request) -> bool:
+    """A bare `?all` means on."""
+    return Form({"all": request.query_params.get("all", "off") or "on"}).flag("all")
 
 
 def _order_asked(query: Mapping[str, str]) -> Order:
@@ -237,14 +237,17 @@ def _order_asked(query: Mapping[str, str]) -> Order:
 
 
 async def _operate(view: LabView, request: Request) -> Page:
-    async def of_all(question: Question[list[Row]]) -> list[Json]:
-        types = view.saga_types
-        return [{"type": t, **row} for t in types for row in await _ask(view, t, question) or ()]
+    unread: dict[str, None] = {}
 
-    found, publications, changes = await asyncio.gather(
-        status(view), of_all(queries.publications()), of_all(queries.actions())
+    async def of_all(question: Question[list[Row]]) -> list[Json]:
+        answers = {name: await _ask(view, name, question) for name in view.saga_types}
+        unread.update({name: None for name, rows in answers.items() if rows is None})
+        return [{"type": name, **row} for name, rows in answers.items() for row in rows or ()]
+
+    publications, changes = await asyncio.gather(
+        of_all(queries.publications()), of_all(queries.actions())
     )
-    values = {"status": found, "publications": publications, "changes": changes}
+    values = {"publications": publications, "changes": changes, "unread": [*unread]}
     return Page("operate", values | {"partitions_max": PARTITIONS_MAX})
 
 
@@ -271,14 +274,15 @@ async def _do(connection: Connection, request: Request) -> Response:
     async for chunk in request.stream():
         if len(body := body + chunk) > FORM_BYTES_MAX:
             return JSONResponse({"error": "a form holds at most 64 KiB"}, 413)
-    if name not in (*CONTROLS, _NUMBER_PURCHASES):
+    if name not in (*CONTROLS, *_NUMBERING):
         return JSONResponse({"error": f"no such control; {suggest(name, CONTROLS)}"}, 404)
     form, view = Form(dict(parse_qsl(body.decode(errors="replace")))), await connection.current()
     try:
         if not view.is_up:
             raise SagalabError("this lab is not running, so it can only be read")
-        if name == _NUMBER_PURCHASES:
-            return JSONResponse(await number_purchases(view, form))
+        if name in _NUMBERING:
+            batch = await batch_of(view, form, _NUMBERING[name])
+            return JSONResponse({"ids": str(batch), "fields": batch.fields})
         control = CONTROLS[name]
         if not (
             control in TRIED_WITHOUT_BROKER or await broker_answers(view, _PINGS_BEFORE_ACTING)

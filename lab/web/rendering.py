@@ -11,7 +11,7 @@ from ...coordinator.cluster.peers import NOT_FOLLOWING
 from ...shared.values import format_amount, printable
 from .. import wording
 from ..histories import calls
-from ..reading.clock import is_simulated
+from ..reading.clock import is_simulated, lab_time
 from ..status.backlog import stall_in_words
 from ..status.status import labelled_partitions
 from ..terminal.output import ago, span_of, time_taken
@@ -32,7 +32,7 @@ _TONES = {
     **dict.fromkeys(("fault", "dropped", "held", "delayed"), "fault"),
     # The states of the lab, and of its faults.
     "live": "good",
-    "no broker": "bad",
+    **dict.fromkeys(("held up", "no broker"), "bad"),
     **dict.fromkeys(("holding", "in force"), "fault"),
     # The states of a workflow's calls.
     **dict.fromkeys(("succeeded", "received", "delivered", "claimed", "elapsed"), "good"),
@@ -88,7 +88,10 @@ _environment.globals.update(
     NOT_FOLLOWING=NOT_FOLLOWING,
     labelled_partitions=labelled_partitions,
     Diagram=diagram.Diagram,
-    BAND=diagram.BAND,
+    PAGE=diagram.PAGE,
+    now=lab_time,
+    reason_of=calls.reason_of,
+    request_of=calls.request_of,
     counted=wording.counted,
     tallied=wording.tallied,
     saga_name=wording.saga_name,

@@ -3,13 +3,14 @@
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 from ...coordinator.storage import queries
 from ...shared import Settings
 from ...shared.values import Json
-from ..reading.view import LabView, NoSuchSaga, open_view
+from ..reading.view import LabView, ListedSaga, NoSuchSaga, open_view
 from ..scenarios.scenario import Scenario
 from ..traces.folding import folded
 from ..traces.timeline import Timeline, load_timeline
@@ -70,15 +71,23 @@ async def run_report(
             stories += _stories(side, timelines, len(stories) + 1, result["dir"])
     chosen: dict[str, str | None] = dict.fromkeys(_violators(run))
     chosen |= {story.timeline.saga["id"]: None for story in stories}
-    for filters in _TELLING:
-        found = await view.sagas(queries.sagas(limit=2, **filters))
-        chosen |= {saga["id"]: saga["type"] for saga in found["sagas"]}
+    # The types take turns, or else a parent would be crowded out by its many younger children.
+    candidates = [await _most_telling(view, saga_type) for saga_type in view.saga_types]
+    chosen |= {s["id"]: s["type"] for turn in zip_longest(*candidates) for s in turn if s}
     timelines = await _load(view, dict(list(chosen.items())[: STORIES_MAX - len(stories)]))
     stories += _stories(judged, timelines, len(stories) + 1, run["dir"] if judged else "")
     values = {"scenario": scenario, "results": results, "run": run, "judged": judged}
     return render(
         "report", title=scenario.name, stories=stories, unfolded=False, order=Order.CAUSE, **values
     )
+
+
+async def _most_telling(view: LabView, saga_type: str) -> list[ListedSaga]:
+    found: dict[str, ListedSaga] = {}
+    for filters in _TELLING:
+        listing = await view.sagas(queries.sagas(limit=2, **filters), saga_type)
+        found |= {saga["id"]: saga for saga in listing["sagas"]}
+    return [*found.values()]
 
 
 def _violators(result: Json) -> list[str]:

@@ -1,6 +1,6 @@
 // Sends the forms, asks their questions and tells what came of them. Text goes in as text only.
 import { refresh } from "/live.js";
-import { sendPurchases, showPurchases } from "/purchases.js";
+import { prepareBatch, sendBatch } from "/batches.js";
 
 const $ = (id) => document.getElementById(id);
 
@@ -69,11 +69,11 @@ document.addEventListener("submit", async (event) => {
   if (form.ariaBusy) return;
   form.ariaBusy = "true";
   try {
-    const isPurchase = form === $("purchases");
-    const answer = await (isPurchase ? sendPurchases(form, post) : sendForm(form, event.submitter));
+    const answer = await (form.dataset.batch ? sendBatch(form, post) : sendForm(form, event.submitter));
     if (answer) tell(answer);
     else say("Left as it was: nothing was sent.", "plain", 6000);
-    if (answer?.said && form.matches("#resolution")) form.reset();
+    // Evidence, and leave to force a reset, are given for one action alone.
+    if (answer?.said && form.matches("#resolution, #reset form")) form.reset();
     refresh();
   } finally {
     form.ariaBusy = null;
@@ -118,7 +118,7 @@ document.addEventListener("reset", () => (evidenceIsAbout = ""));
 // A form can appear at any refresh, as when the lab comes up.
 function prepareForms() {
   if ($("fault-fields")?.childElementCount === 0) showFaultFields();
-  if ($("purchases")) showPurchases($("purchases"));
+  document.querySelectorAll("form[data-batch]").forEach(prepareBatch);
 }
 
 function openTarget() {

@@ -20,7 +20,7 @@ function showAge() {
   document.body.classList.toggle("stale", isStale);
   $("state").hidden = isStale;
   $("stale").hidden = !isStale;
-  $("age").textContent = isStale ? `as of ${old} ago: ${trouble || "waiting for the inspector"}` : "";
+  $("age").textContent = isStale ? `as of ${old} ago: ${trouble || "waiting for a newer page"}` : "";
 }
 
 async function fetchPage() {

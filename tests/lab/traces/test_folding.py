@@ -19,6 +19,7 @@ KEYS = [f"s-{n}" for n in range(200)]
 def row(event, step=None, **more):
     empty = {"note": "", "facts": {}, "sent": [], "disputed": [], "data": {}, "message_id": ""}
     usual = {"position": 1, "time": 0, "verdict": "applied", "status": "pending", "source": "hall"}
+    usual["routine"] = False
     return {"event": event, "operation_id": step and f"fair/f-1/{step}", **empty, **usual, **more}
 
 

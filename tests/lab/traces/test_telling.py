@@ -90,6 +90,7 @@ def timeline_of(spans, *times, decided=None):
         "sent": sent,
     }
     row |= {"verdict": "applied", "status": "pending", "source": "client", "operation_id": None}
+    row["routine"] = False
     row |= {"facts": {}, "disputed": [], "data": {}, "note": ""}
     steps = {"payment": {"command": "charge", "undo": "refund", "harmless": False}}
     saga = not_started("p-1") | {"type": "purchase", "steps": steps, "history": [row]}

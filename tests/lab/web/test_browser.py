@@ -89,7 +89,7 @@ async def test_a_delayed_payment_is_watched_found_and_another_resolved(cli):
 async def test_purchases_are_charged_once_through_a_double_click_and_an_outage(cli):
     async with inspector(cli, "--deadline", "timeout=1m") as page:
         button = page.get_by_role("button", name="Purchase")
-        await page.get_by_label("How many").fill("3")
+        await page.locator("#purchases").get_by_label("How many").fill("3")
         # The second click comes after the first has been answered.
         await button.click()
         await said(page, "p-1 to p-3: 3 applied")
@@ -102,7 +102,7 @@ async def test_purchases_are_charged_once_through_a_double_click_and_an_outage(c
         await said(page, "Outcome unknown: the outcome of p-4 to p-6 is unknown")
         await cli("fault", "clear")
         await page.reload()
-        await expect(page.locator("#unknown-batch")).to_contain_text("p-4 to p-6")
+        await expect(page.locator("#purchases .unknown-batch")).to_contain_text("p-4 to p-6")
 
         # This time it is the inspector's answer that is lost.
         async def lose_answer(route):
@@ -113,8 +113,8 @@ async def test_purchases_are_charged_once_through_a_double_click_and_an_outage(c
         await button.click()
         await said(page, "Outcome unknown: the inspector gave no answer")
         await button.click()
-        await said(page, "p-4 to p-6: 3 duplicate")
-        await expect(page.locator("#unknown-batch")).to_be_hidden()
+        await said(page, "Nothing new: p-4 to p-6: 3 had been started already")
+        await expect(page.locator("#purchases .unknown-batch")).to_be_hidden()
         assert (await cli("list", "--json")).json["total"] == 6
         await button.click()
         await said(page, "p-7 to p-9: 3 applied")

@@ -70,7 +70,7 @@ async def test_faults_are_drawn_as_what_they_are(lab):
             assert [(gap.step, gap.is_wrong) for gap in retold.gaps] == [("payment", False)]
 
     lost.entries[1].label = "</text>;\n%%{init}<script>"
-    svg = saga_report(lost).partition("<svg")[2].partition("</svg>")[0]
+    svg = saga_report(lost).split("<svg")[2].partition("</svg>")[0]
     assert "</text>;\\n%%{init}<script>" in "".join(xml.fromstring(f"<svg{svg}</svg>").itertext())
     diagram = as_mermaid(lost)
     assert len(diagram.splitlines()) == 1 + len(lost.lanes) + len(lost.entries)

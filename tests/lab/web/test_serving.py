@@ -5,15 +5,20 @@ import json
 import os
 import shutil
 import sqlite3
+import ssl
 import subprocess
 import sys
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 import httpx
 import pytest
-from browsing import browsing, do
+from browsing import TOKEN, browsing, chromium, do, needs_chromium, press, said
+from grants import NO_STARTS
 from harness import REPOSITORY, SAGALAB, TESTS, until
+from playwright.async_api import expect
+
+from sagalab.shared.partitions import partition_of
 
 
 @asynccontextmanager
@@ -71,6 +76,88 @@ async def test_a_deployment_is_read_and_operated_through_its_broker_alone(lab, t
         assert "no broker" in page and ">live<" not in page
         assert "unknown" not in await do(http, "retry", **saga)
     assert not [*elsewhere.iterdir()]
+
+
+@asynccontextmanager
+async def tls_proxy(port, directory):
+    """On loopback. It passes the bytes on as they are, so it keeps Host and adds no header."""
+    cert, key = directory / "cert.pem", directory / "key.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=localhost"
+    subprocess.run(
+        [*request.split(), "-keyout", key, "-out", cert], check=True, capture_output=True
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(cert, key)
+
+    async def pipe(reader, writer):
+        with suppress(OSError), closing(writer):
+            while data := await reader.read(65536):
+                writer.write(data)
+                await writer.drain()
+
+    async def forward(reader, writer):
+        answers, requests = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(pipe(reader, requests), pipe(answers, writer))
+
+    with closing(await asyncio.start_server(forward, "127.0.0.1", 0, ssl=context)) as server:
+        yield f"https://localhost:{server.sockets[0].getsockname()[1]}/"
+
+
+@needs_chromium
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+@pytest.mark.timeout(400)
+async def test_partitioned_workflows_are_operated_through_the_broker_behind_a_tls_proxy(
+    lab, tmp_path
+):
+    lab = await lab({"partitions": {"*": 2}}, app="grants:app", start=NO_STARTS)
+    settings, elsewhere = lab.running.settings, tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    environment = os.environ | {
+        "SAGALAB_NATS_TOKEN": settings.nats_token.get_secret_value(),
+        "SAGALAB_INSPECTOR_TOKEN": TOKEN,
+    }
+    flags = ("--nats-url", settings.nats_url, "--app", f"{TESTS}/apps/grants.py:app")
+    async with (
+        ui(*flags, cwd=elsewhere, env=environment) as (http, _),
+        tls_proxy(http.base_url.port, tmp_path) as address,
+        chromium(address, ignore_https_errors=True) as page,
+    ):
+        await page.context.clear_cookies()
+        assert (await page.goto("/")).status == 401
+        await page.goto(f"/?token={TOKEN}")
+        assert page.url == address
+        await expect(page.locator("#machinery")).to_contain_text("2 partitions, in sum")
+        form = page.get_by_role("form", name="grant, with")
+        await form.get_by_label("Saga id").fill("g")
+        await form.get_by_label("How many").fill("6")
+        await press(page, "Start grant")
+        await said(page, "Done: g-1 to g-6: 6 applied")
+        assert {partition_of(f"g-{n}", 2) for n in range(1, 7)} == {0, 1}
+
+        await page.goto("/sagas?waiting_for=approval")
+        await expect(page.locator("#found h2")).to_contain_text("6 found")
+        await page.get_by_role("link", name="g-4").press("Enter")
+        await expect(page.locator("#request")).to_contain_text("Ada")
+        await page.locator("#send select").select_option("verdict")
+        await page.get_by_label("Data as JSON").fill('{"granted": true}')
+        await press(page, "Send")
+        await page.locator("#calls").get_by_role("link", name="grant:g-4:first").press("Enter")
+        await expect(page.locator(".bands")).to_contain_text("pay 90.00")
+        await press(page, "Cancel…")
+        await expect(page.get_by_role("dialog")).to_contain_text("Its parent, grant g-4, is past")
+        await press(page, "Go ahead")
+        await expect(page.locator("#heading")).to_contain_text("cancelled")
+
+        foreign = await page.request.post("/do/retry", headers={"Origin": "https://shop.example"})
+        assert foreign.status == 403
+        entered = await http.get(f"/?token={TOKEN}", headers={"X-Forwarded-Proto": "https"})
+        assert "; Secure" in entered.headers["set-cookie"]
+
+    async with ui("--nats-url", settings.nats_url, cwd=elsewhere, env=environment) as (http, _):
+        await http.get(f"/?token={TOKEN}")
+        assert "To start grant, instalment, pledge here" in (await http.get("/")).text
+        without_code = (await http.get("/sagas/grant/g-1")).text
+        assert "shoes" in without_code and "Cancel…" in without_code
 
 
 async def test_the_trip_is_drawn_from_a_ledger_in_postgres(lab, postgres):

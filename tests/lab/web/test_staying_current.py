@@ -117,7 +117,7 @@ async def check_a_frozen_broker(lab, page):
     await press(page, f"Release fault {armed.number}")
     await expect(page.locator("#state")).to_contain_text("live")
     await expect(page.locator("#faults")).to_contain_text("spent")
-    await expect(page.get_by_label("Amount")).to_have_value("7.00")
+    await expect(page.locator("#purchases").get_by_label("Amount")).to_have_value("7.00")
 
 
 async def test_a_separate_inspector_follows_the_lab_and_keeps_its_token(cli, tmp_path):
