@@ -35,6 +35,8 @@ class Reaction(StrEnum):
     REFUSES = "refuses it"
     BEGINS = "starts on it"
     FENCES = "has not seen the command, and fences it"
+    FENCES_CALL = "has not got the provider to take the call, and fences it"
+    ABANDONS = "asks the provider to stop, and it does"
     FENCES_UNDO = "has not run the compensation, and fences it"
     ANSWERS = "answers from its records"
 
@@ -117,7 +119,8 @@ class ParticipantModel:
             trigger, records = self._network.triggers[bit], self.states[participant_state].records
             choices = self._choices[participant_state, bit] = [
                 Choice(self._number({**records, trigger.operation_id: record}), sent, reaction)
-                for record, sent, reaction in self._receive(trigger, records)
+                for decision in _admissions(trigger, records)
+                for record, sent, reaction in self._receive(trigger, records, decision)
             ]
         return choices
 
@@ -133,13 +136,11 @@ class ParticipantModel:
         return self._number({**records, reply.action: record}), bit
 
     def _receive(
-        self, trigger: Trigger, records: dict[str, StoredOperation]
+        self, trigger: Trigger, records: dict[str, StoredOperation], decision: Admission
     ) -> Iterator[tuple[StoredOperation, int, Reaction]]:
-        if trigger.kind is TriggerKind.RELEASE:
-            return  # It has no answer, and changes nothing that the parent can see.
         operation, action = self.operation_of(trigger), trigger.operation_id
         record = records.get(action, StoredOperation(operation.name))
-        fenced = record._replace(action=ActionState.FENCED)
+        fenced = StoredOperation(record.operation, ActionState.FENCED, record.undo)
         # A child or a key never says "pending", so its slow work looks like a late start. It does
         # not refuse a compensation either.
         is_saga = operation is CLAIM or isinstance(operation, ChildOperation)
@@ -157,7 +158,7 @@ class ParticipantModel:
                 return answer(operation.undone)
             return say(operation.undone, NothingToUndo(), undo_id(action))
 
-        match _admit(trigger, record):
+        match decision:
             case Admission.RUN if trigger.kind is TriggerKind.UNDO:
                 yield record._replace(undo=UndoState.DONE), confirm(), Reaction.SUCCEEDS
                 if not is_saga:
@@ -196,6 +197,11 @@ class ParticipantModel:
                 yield record, self._network.optional_reply(complaint), Reaction.ANSWERS
             case Admission.FENCE:
                 yield fenced, answer(operation.failed), Reaction.FENCES
+            case Admission.FENCE_CALL:
+                yield fenced, answer(operation.failed), Reaction.FENCES_CALL
+            case Admission.ABANDON:
+                # Where the provider is quicker, the work that is under way ends as it always can.
+                yield fenced, answer(operation.failed), Reaction.ABANDONS
             case Admission.FENCE_AND_CONFIRM:
                 yield fenced, confirm(), Reaction.FENCES
             case Admission.CONFIRM:
@@ -284,6 +290,20 @@ class ParticipantModel:
                     )
             self.states.append(ParticipantState(records, work, answered))
         return self._numbers[key]
+
+
+def _admissions(trigger: Trigger, records: dict[str, StoredOperation]) -> list[Admission]:
+    """The model does not follow a call's attempts, nor whether an inquiry abandons it.
+
+    So every combination is possible whenever an inquiry meets a call that is under way.
+    """
+    if trigger.kind is TriggerKind.RELEASE:
+        return []  # It has no answer, and changes nothing that the parent can see.
+    record = records.get(trigger.operation_id, StoredOperation(trigger.operation))
+    decisions = [_admit(trigger, record)]
+    if trigger.kind is TriggerKind.INQUIRY and decisions == [Admission.SAY_PENDING]:
+        decisions += [admission.admit_abandon(record.action, is_untouched=u) for u in (True, False)]
+    return decisions
 
 
 def _admit(trigger: Trigger, record: StoredOperation) -> Admission:
