@@ -52,7 +52,8 @@ class Call:
     # The key to give a provider. It is the same in every attempt, and differs between an action and
     # its compensation.
     idempotency_key: str
-    # The open transaction, a `sqlite3` or `psycopg` connection. An external call has none.
+    # The open transaction, a `sqlite3` or `psycopg` connection, or a SQLAlchemy session.
+    # An external call has none.
     tx: Any = None
     # What the participant's `resource` yielded.
     resource: Any = None

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel
 
@@ -67,7 +67,8 @@ class Participant:
     in PostgreSQL if it declares `postgres` and `database_url` is set. `events` are the domain
     events that it may publish. `options` are the names that it reads from `settings.options`, which
     lets a lab refuse a misspelt one. It keeps and relays the `outbox` of an application that
-    shares its database.
+    shares its database. With `orm`, handlers use Django's models, or get a SQLAlchemy session as
+    `call.tx`, inside the transaction that records their outcome.
     """
 
     def __init__(
@@ -79,12 +80,18 @@ class Participant:
         events: Sequence[type[Event]] = (),
         options: Sequence[str] | None = None,
         outbox: ApplicationOutbox | None = None,
+        orm: Literal["django", "sqlalchemy"] | None = None,
     ) -> None:
         self.name = parsed("participant", check_name, name, DefinitionError)
         if isinstance(sqlite, str) or isinstance(postgres, str):
             raise DefinitionError(f"participant {name}: give its migrations as a list")
         if isinstance(options, str):
             raise DefinitionError(f"participant {name}: give its options as a list")
+        if orm not in (None, "django", "sqlalchemy"):
+            raise DefinitionError(
+                f'participant {name}: orm is "django" or "sqlalchemy", not {orm!r}'
+            )
+        self.orm = orm
         self.sqlite = sqlite
         self.postgres = postgres
         self.events = set(events)

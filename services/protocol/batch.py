@@ -66,6 +66,7 @@ class WorkBatch:
         self._handlers = handlers = Handlers(
             participant, replies, self.changes.outgoing, transaction.tx, identity, resource
         )
+        self.after_commit = handlers.after_commit
         self._protocol = Protocol(
             participant, process.injector, handlers, replies, self.calls, started_us
         )

@@ -1,14 +1,17 @@
 """Runs users' handlers in the batch's transaction, each under a savepoint of its own."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from ...shared.errors import SagalabError
 from ...shared.outbox.table import Outgoing
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.refusals import ValueRefused
+from .. import orm
 from ..api.call import Call, Refused
 from ..api.participant import Participant
+from ..orm.loan import AfterCommit
 from .records import OperationRecord
 from .replies import Replies
 from .results import CheckedResult, result_data, why_unsendable
@@ -37,6 +40,9 @@ class Handlers:
         self._identity = identity
         self._resource = resource
         self._savepoints = 0
+        # What is to run after the commit: for the items that are kept, and for the current one.
+        self.after_commit: list[AfterCommit] = []
+        self._hooks: list[AfterCommit] = []
 
     def run(self, record: OperationRecord, asked: Envelope) -> HandlerResult | CheckedResult:
         """Run the handler of the action or compensation that `asked` requests.
@@ -46,9 +52,9 @@ class Handlers:
         """
         operation = self._participant.operations[asked.type]
         arguments = handler_arguments(operation, record, is_undo=bool(asked.undoes))
-        call = self._call(record, asked)
+        call, earlier_hooks = self._call(record, asked), len(self._hooks)
         handler = self._participant.handlers[asked.type].function
-        outcome: HandlerResult | CheckedResult = handler(*arguments, call)
+        outcome: HandlerResult | CheckedResult = self._invoke(handler, arguments, call)
         if inspect.iscoroutine(outcome):  # A wrapper hid it, and none of its work has been done.
             outcome.close()
             raise SagalabError(f"{asked.type}'s handler must be plain, as it is in a transaction")
@@ -65,13 +71,14 @@ class Handlers:
                 del self._outgoing[published:]
                 outcome = Refused(f"it was rolled back: {error}")
         if isinstance(outcome, Refused):
+            del self._hooks[earlier_hooks:]
             self._tx.execute(f"ROLLBACK TO SAVEPOINT handler_{self._savepoints}")
         return outcome
 
     def after_failure(self, reason: str, record: OperationRecord, asked: Envelope) -> None:
         if self._participant.after_failure:
             call = self._call(record, asked)
-            self._participant.after_failure(reason, call)
+            self._invoke(self._participant.after_failure, [reason], call)
             self._publish(asked, call)
 
     def keep(self) -> None:
@@ -82,12 +89,23 @@ class Handlers:
         if self._savepoints:
             self._tx.execute("RELEASE SAVEPOINT handler_1")
             self._savepoints = 0
+            self.after_commit += self._hooks
+            self._hooks.clear()
 
     def discard(self) -> None:
         """Roll back everything that the handlers wrote for one item."""
         if self._savepoints:
             self._tx.execute("ROLLBACK TO SAVEPOINT handler_1")
+            self._hooks.clear()
             self.keep()
+
+    def _invoke(self, function: Callable[..., Any], arguments: list[object], call: Call) -> Any:
+        with orm.lend(self._participant, self._tx) as loan:
+            call.tx = loan.tx
+            returned = function(*arguments, call)
+            if not isinstance(returned, Refused):
+                self._hooks += loan.finish()
+        return returned
 
     def _call(self, record: OperationRecord, asked: Envelope) -> Call:
         self._tx.execute(f"SAVEPOINT handler_{self._savepoints + 1}")

@@ -16,6 +16,7 @@ from ...shared.jetstream.broker import Broker
 from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.questions import Question
 from ...shared.settings import Settings
+from .. import orm
 from ..api.ledger import Effect, LedgerView
 from ..api.participant import Participant
 from ..protocol.records import OperationRecord
@@ -43,9 +44,10 @@ def books(
 ) -> Books:
     """All in one answer, for the operations whose ids start with `prefix`."""
     operations = reader.operations(prefix)
-    view = LedgerView(reader.tx, settings, [record.id for record in operations] if prefix else None)
-    effects = [one for one in _effects(participant, view) if one.operation_id.startswith(prefix)]
-    broken = [] if prefix else _broken_invariants(participant, view)
+    with orm.lend(participant, reader.tx) as loan:
+        view = LedgerView(loan.tx, settings, [one.id for one in operations] if prefix else None)
+        effects = [e for e in _effects(participant, view) if e.operation_id.startswith(prefix)]
+        broken = [] if prefix else _broken_invariants(participant, view)
     broken += _unknown_kinds(participant, {effect.kind for effect in effects})
     return _part(participant, operations, effects, broken)
 
@@ -92,12 +94,12 @@ async def send_books(participant: Participant, broker: Broker, *, to: str) -> in
 
 
 def _read_parts(participant: Participant, settings: Settings) -> Generator[Books, None, None]:
-    with open_reader(participant, settings) as reader:
+    with open_reader(participant, settings) as reader, orm.lend(participant, reader.tx) as loan:
         last = ""
         while operations := reader.operations_after(last, PART_ROWS):
             yield _part(participant, operations, [], [])
             last = max(record.id for record in operations)
-        view = LedgerView(reader.tx, settings)
+        view = LedgerView(loan.tx, settings)
         listed, kinds = _effects(participant, view), set()
         while effects := list(islice(listed, PART_ROWS)):
             kinds |= {effect.kind for effect in effects}

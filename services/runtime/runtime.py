@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, closing, suppress
 from typing import Any
 
 from ...shared.alarm import Alarm
-from ...shared.errors import SagalabError, describe
+from ...shared.errors import describe
 from ...shared.faults.injector import Opposites
 from ...shared.host import lowered, monotonic, wall_time
 from ...shared.jetstream.broker import OUTAGE, patiently
@@ -40,6 +40,7 @@ from .membership import Membership
 from .parts import Part
 from .routes import Subscribers, set_aside_unroutable
 from .upkeep import Upkeep
+from .users_hooks import after_commit, set_up
 
 # How long the outbox row of a sent message may wait for a batch that deletes it.
 FLUSH_S = 0.1
@@ -65,11 +66,7 @@ async def run_participant(participant: Participant, settings: Settings) -> None:
         membership = Membership(broker, name, store)
         await enter(membership.answering_liveness_checks())
         await patiently(f"enter {name} in the registry", membership.join)
-        if set_up := participant.set_up:
-            try:
-                await store.transaction(lambda transaction: set_up(transaction.tx, settings))
-            except (StoreUnavailable, TransactionRefused) as error:
-                raise SagalabError(f"the setup of {name} failed: {error}") from None
+        await set_up(participant, store, settings)
         intake = await enter(open_intake(broker, name, alarm.ring))
         runtime = Runtime(participant, process, store, intake, alarm)
         runtime.calls.resource = await enter(participant.open_resource(runtime))
@@ -253,6 +250,7 @@ class Runtime:
         if again:
             await self._intake.commands.answer(list(again.values()), RETRY_AFTER)
         self._intake.commands.acknowledge_soon([m for m in messages if id(m) not in again])
+        await after_commit(batch.after_commit)
 
     async def _commit(
         self, part: Part, sent: list[Outgoing], message_problems: list[MessageProblem]

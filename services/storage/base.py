@@ -39,5 +39,7 @@ class ParticipantStore(Protocol):
     # How often to look for a dead process's work; None where only one process has the store.
     adopt_every_s: float | None
 
+    async def enforce_foreign_keys(self) -> None: ...
+
     async def transaction(self, work: Callable[[Transaction], T]) -> T:
         """Runs `work` off the event loop. Raises `StoreUnavailable` or `TransactionRefused`."""

@@ -154,6 +154,9 @@ class SqliteStore:
         ends_transaction = self._is_working and action == sqlite3.SQLITE_TRANSACTION
         return sqlite3.SQLITE_DENY if ends_transaction else sqlite3.SQLITE_OK
 
+    async def enforce_foreign_keys(self) -> None:
+        await self._database.run(lambda db: db.execute("PRAGMA foreign_keys = ON").close())
+
     async def transaction(self, work: Callable[[Transaction], T]) -> T:
         def guarded(db: sqlite3.Connection) -> T:
             self._is_working = True

@@ -64,7 +64,7 @@ class PostgresStore:
         try:
             self.identity = await self._thread.run(prepare)
         except psycopg.Error as error:
-            raise SagalabError(f"cannot open PostgreSQL: {_one_line(error)}") from None
+            raise SagalabError(f"cannot open PostgreSQL: {one_line(error)}") from None
 
     async def close(self) -> None:
         if self._db:
@@ -72,6 +72,9 @@ class PostgresStore:
                 await asyncio.to_thread(self._db.cancel_safe, timeout=1)
         await self._thread.run(self._end_session)
         self._thread.close()
+
+    async def enforce_foreign_keys(self) -> None:
+        """PostgreSQL always does."""
 
     async def transaction(self, work: Callable[[Transaction], T]) -> T:
         return await self._thread.run(lambda: self._atomically(work))
@@ -93,11 +96,11 @@ class PostgresStore:
         except psycopg.Error as error:
             # A deferred constraint's trigger can raise an error of any class.
             if is_committing and not (db.closed or isinstance(error, psycopg.OperationalError)):
-                problem = f"PostgreSQL refuses the commit: {_one_line(error)}"
+                problem = f"PostgreSQL refuses the commit: {one_line(error)}"
                 raise TransactionRefused(problem) from None
             # It may have committed. The next session is a new owner, and adopts what this one left.
             self._end_session()
-            raise StoreUnavailable(f"cannot write to PostgreSQL: {_one_line(error)}") from None
+            raise StoreUnavailable(f"cannot write to PostgreSQL: {one_line(error)}") from None
 
     @contextmanager
     def _durable_transaction(self, db: Connection) -> Iterator[None]:
@@ -109,8 +112,8 @@ class PostgresStore:
     def _session(self) -> Connection:
         if self._db is None:
             settings = self._settings
-            self._db, self._owner = _connect(settings), this_host().dice().getrandbits(63)
-            self._backend = refuse_shared_sessions(self._db, lambda: _connect(settings))
+            self._db, self._owner = connect(settings), this_host().dice().getrandbits(63)
+            self._backend = refuse_shared_sessions(self._db, lambda: connect(settings))
             # Override the database's default, since a decision must see the latest commit.
             self._db.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
             # The server ends the session of a process that is frozen or cut off.
@@ -142,15 +145,15 @@ async def open_store(
 @contextmanager
 def open_reader(participant: Participant, settings: Settings) -> Iterator[Reader]:
     try:
-        with closing(_connect(settings)) as db:
+        with closing(connect(settings)) as db:
             db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             check_is_migrated(db, ours := schema_of(participant, settings))
             yield PostgresTransaction(db, ours)
     except psycopg.Error as error:
-        raise NoAnswer(f"cannot read PostgreSQL: {_one_line(error)}") from None
+        raise NoAnswer(f"cannot read PostgreSQL: {one_line(error)}") from None
 
 
-def _connect(settings: Settings) -> Connection:
+def connect(settings: Settings) -> Connection:
     assert settings.database_url, "without it the store is SQLite"
     try:
         given = conninfo_to_dict(settings.database_url.get_secret_value())
@@ -165,5 +168,5 @@ def _ms(seconds: float) -> str:
     return str(min(round(1000 * seconds), 2**31 - 1))
 
 
-def _one_line(error: psycopg.Error) -> str:
+def one_line(error: psycopg.Error) -> str:
     return str(error).partition("\n")[0]
