@@ -136,11 +136,18 @@ class LabDirectory:
         self._write(LAB_SETTINGS, revealed(settings))
 
     def saved_ledger(self, participant: str) -> Any:
-        """The ledger that was saved for an external participant at the end of a run, if any."""
+        """The ledger that was saved at the end of a run, for a participant with no file here."""
         return self._read(f"{participant}.books.json")
 
     def save_ledger(self, participant: str, ledger: object) -> None:
         self._write(f"{participant}.books.json", ledger)
+
+    def saved_answers(self, participant: str) -> Any:
+        """What else was saved of a participant whose database has been dropped."""
+        return self._read(f"{participant}.answers.json")
+
+    def save_answers(self, participant: str, answers: object) -> None:
+        self._write(f"{participant}.answers.json", answers)
 
     def each_accepted(self) -> Iterator[tuple[str, str]]:
         """The (type, id) of each start that a client of the lab was told was accepted."""

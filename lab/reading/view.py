@@ -19,7 +19,6 @@ from ...coordinator.storage.queries.merging import from_the_top
 from ...coordinator.workflows.results import read_result
 from ...services.api.participant import Participant
 from ...services.runtime import queries as participant_queries
-from ...services.runtime.books import narrowed
 from ...services.storage import has_store_here
 from ...shared import SagalabError, Settings
 from ...shared.errors import parsed, suggest
@@ -27,11 +26,12 @@ from ...shared.faults.board import Board, Firing
 from ...shared.jetstream.broker import patiently
 from ...shared.jetstream.registry import read_registry
 from ...shared.jetstream.rpc import NoAnswer, PartitionOutOfReach, Repartitioning, ask
-from ...shared.questions import Question, validated
+from ...shared.questions import Question
 from ...shared.values import check_id
 from ..app import App, load_app
 from ..directory import LabDirectory
 from .clock import keep_time_of
+from .saved_answers import saved_answer
 from .store_files import ask_store_files
 
 A = TypeVar("A")
@@ -177,11 +177,7 @@ class LabView:
             run = participant_queries.run
             return await asyncio.to_thread(run, participant, self.settings, question)
         if not self._client:
-            if question.name == "books" and (kept := self.directory.saved_ledger(name)):
-                return validated(question.answer_type, narrowed(kept, **question.arguments))
-            raise NoAnswer(f"{self.directory.path} has no store of {name}")
-        if name in self._unready.silent_participants:
-            raise NoAnswer(f"no process answers for {name}")
+            return saved_answer(self.directory, name, question)
         subject = self._client.broker.names.ask_participant(name)
         return await ask(self._client.broker, subject, question)
 

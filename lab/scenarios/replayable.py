@@ -22,14 +22,10 @@ def keep_settings(scenario: Scenario, settings: Settings) -> None:
 
 def check_runs_start_empty(settings: Settings, what: str) -> None:
     """Saga ids repeat from run to run, so a run must not find the records of an earlier one."""
-    for flag, value in (
-        ("--nats-url", settings.nats_url),
-        ("--database-url", settings.database_url),
-    ):
-        if value:
-            raise SagalabError(
-                f"{what} plays many runs that must each start empty: leave out {flag}"
-            )
+    if settings.nats_url:
+        raise SagalabError(
+            f"{what} plays many runs that must each start empty: leave out --nats-url"
+        )
 
 
 def check_can_be_simulated(scenario: Scenario, settings: Settings) -> None:

@@ -22,6 +22,7 @@ from ..directory import LabDirectory
 from ..processes import SIMULATION
 from ..processes.fork_server import fork
 from ..processes.supervisor import watched_group
+from ..scenarios.fresh_database import in_fresh_database, in_postgres
 from ..scenarios.play import OnProgress, play
 from ..scenarios.replayable import check_runs_start_empty
 from ..scenarios.scenario import Scenario
@@ -49,9 +50,10 @@ async def play_spec(
     spec: LabSpec, directory: LabDirectory, on_progress: OnProgress | None = None
 ) -> Json:
     """A simulated run reports no progress, since to ask for it would change the run."""
-    if not spec.is_simulated:
-        return await play(spec, directory, on_progress)
-    return await _play_apart(_Order(spec.scenario, spec.given, directory.path, None))
+    async with in_fresh_database(spec, directory) as spec:
+        if not spec.is_simulated:
+            return await play(spec, directory, on_progress)
+        return await _play_apart(_Order(spec.scenario, spec.given, directory.path, None))
 
 
 async def play_twice(spec: LabSpec, directory: LabDirectory) -> Json:
@@ -60,6 +62,11 @@ async def play_twice(spec: LabSpec, directory: LabDirectory) -> Json:
     The second is in another directory and under another hash seed, and is not kept.
     """
     check_runs_start_empty(spec.settings, "--check")
+    if in_postgres(spec):
+        raise SagalabError(
+            "--check compares every message, and each database gives its own identity to some: "
+            "leave out --database-url"
+        )
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         ours, theirs = scratch / "first", scratch / "second"

@@ -65,12 +65,6 @@ class Sweep:
         self._armed: list[set[str]] = []
         for variation in varying:
             self._check_has_effect(variation)
-        spec = self.trials[0].spec
-        ours = [spec.app.participants.get(name) for name in spec.participants]
-        if count > 1 and settings.database_url and any(p and p.postgres is not None for p in ours):
-            raise SagalabError(
-                "the runs of a sweep cannot share a database: leave out --database-url"
-            )
 
     async def play_next(self, directory: LabDirectory, on_progress: OnProgress) -> Json:
         """Runs are played one at a time, since they would disturb each other's timing."""

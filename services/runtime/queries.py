@@ -93,5 +93,11 @@ def published(participant: Participant, settings: Settings, reader: Reader) -> P
 
 def run(participant: Participant, settings: Settings, question: Question[A]) -> A:
     with open_reader(participant, settings) as reader:
-        answer: A = QUERIES[question.name](participant, settings, reader, **question.arguments)
-    return answer
+        return answer(participant, settings, reader, question)
+
+
+def answer(
+    participant: Participant, settings: Settings, reader: Reader, question: Question[A]
+) -> A:
+    found: A = QUERIES[question.name](participant, settings, reader, **question.arguments)
+    return found

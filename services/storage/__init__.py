@@ -13,7 +13,7 @@ from .sqlite import open_sqlite_reader, open_sqlite_store, sqlite_path
 def open_store(
     participant: Participant, settings: Settings
 ) -> AbstractAsyncContextManager[ParticipantStore]:
-    if _uses_postgres(participant, settings):
+    if uses_postgres(participant, settings):
         from . import postgres
 
         return postgres.open_store(participant, settings)
@@ -21,7 +21,7 @@ def open_store(
 
 
 def open_reader(participant: Participant, settings: Settings) -> AbstractContextManager[Reader]:
-    if _uses_postgres(participant, settings):
+    if uses_postgres(participant, settings):
         from . import postgres
 
         return postgres.open_reader(participant, settings)
@@ -34,7 +34,7 @@ def has_store_here(participant: Participant, settings: Settings) -> bool:
     return is_in_postgres or sqlite_path(participant, settings).exists()
 
 
-def _uses_postgres(participant: Participant, settings: Settings) -> bool:
+def uses_postgres(participant: Participant, settings: Settings) -> bool:
     if participant.postgres is None:
         return False
     if not settings.database_url:
