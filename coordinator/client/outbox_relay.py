@@ -15,7 +15,6 @@ window of its own, so one that is stalled holds up no other.
 import asyncio
 import logging
 from collections import defaultdict
-from functools import partial
 from typing import NamedTuple
 
 from ...shared.alarm import Alarm
@@ -54,6 +53,8 @@ class OutboxRelay:
         self._deliveries: dict[str, dict[int, asyncio.Task[None]]] = defaultdict(dict)
         # By row: the latest attempt, until the table has it.
         self._unrecorded: dict[int, _Attempt] = {}
+        # By saga type: the recipient at which its window last became full.
+        self._last_taken: dict[str, str] = {}
 
     @property
     def under_way(self) -> int:
@@ -80,16 +81,33 @@ class OutboxRelay:
         in_hand = {saga_type: set(tasks) for saga_type, tasks in self._deliveries.items()}
         for row in ended:
             in_hand[row.saga_type].discard(row.number)
-        rows = await self._in_outbox(partial(_record_and_take, attempts, in_hand))
-        if rows is None:
+
+        def record_and_take(table: ApplicationTable) -> list[Row] | None:
+            if not table.take_turn():
+                return None
+            _record(table, attempts)
+            types = table.waiting_types()
+            return [row for one in types for row in self._take(table, one, in_hand.get(one, set()))]
+
+        if (rows := await self._in_outbox(record_and_take)) is None:  # Another process relays.
             return self._stop_deliveries()
         for attempt in attempts:
             if self._unrecorded[attempt.row.number] is attempt:
                 del self._unrecorded[attempt.row.number]
         for row in ended:
             del self._deliveries[row.saga_type][row.number]
-        for row in rows:
+        for row in sorted(rows):
             self._deliveries[row.saga_type][row.number] = asyncio.create_task(self._deliver(row))
+
+    def _take(self, table: ApplicationTable, saga_type: str, in_hand: set[int]) -> list[Row]:
+        """If more sagas have rows than fit in the window, they take turns in the order of ids."""
+        if not (room := lowered(UNDER_WAY_MAX) - len(in_hand)):
+            return []
+        after = self._last_taken.pop(saga_type, "")
+        rows = table.next_rows(saga_type, after, in_hand, room)
+        if len(rows) == room:
+            self._last_taken[saga_type] = rows[-1].recipient
+        return rows
 
     def _stop_deliveries(self) -> None:
         for tasks in self._deliveries.values():
@@ -131,20 +149,9 @@ class OutboxRelay:
             return Receipt(row.recipient, QUEUED, note=describe(error))
 
 
-def _record_and_take(
-    attempts: list[_Attempt], in_hand: dict[str, set[int]], table: ApplicationTable
-) -> list[Row] | None:
-    """None if another process is the relay."""
-    if not table.take_turn():
-        return None
+def _record(table: ApplicationTable, attempts: list[_Attempt]) -> None:
     table.delete([row.number for row, receipt in attempts if receipt.accepted])
     for row, receipt in attempts:
         if not receipt.accepted:
             verdict = None if receipt.verdict == QUEUED else receipt.verdict
             table.annotate(row.number, verdict, receipt.note)
-    rows = []
-    for saga_type in table.waiting_types():
-        taken = in_hand.get(saga_type, set())
-        if room := lowered(UNDER_WAY_MAX) - len(taken):
-            rows += table.next_rows(saga_type, taken, room)
-    return rows

@@ -31,9 +31,9 @@ _COLUMNS = """
 # `ApplicationTable.create` may have run before the participant first starts.
 _SCRIPT = """
     CREATE TABLE IF NOT EXISTS {table} (id {id}, {columns});
-    CREATE INDEX IF NOT EXISTS sagalab_outbox_by_type ON {table} (saga_type, id)
+    CREATE INDEX IF NOT EXISTS sagalab_outbox_waiting ON {table} (saga_type, recipient, id)
         WHERE verdict IS NULL;
-    CREATE INDEX IF NOT EXISTS sagalab_outbox_by_saga ON {table} (recipient, saga_type, id)
+    CREATE INDEX IF NOT EXISTS sagalab_outbox_by_saga ON {table} (recipient)
 """
 SQLITE_MIGRATIONS = (
     _SCRIPT.format(
@@ -122,18 +122,29 @@ class ApplicationTable:
             found.append(following)
         return found[1:]
 
-    def next_rows(self, saga_type: str, in_hand: Collection[int], limit: int) -> list[Row]:
-        """The oldest rows that have no earlier one for the same saga to wait for."""
+    def next_rows(
+        self, saga_type: str, after: str, in_hand: Collection[int], limit: int
+    ) -> list[Row]:
+        """The oldest row of each of the next recipients, unless it is in hand.
+
+        It steps from one recipient to the next, so the rows that wait behind those cost nothing.
+        """
+        waiting = f"FROM {self._table} WHERE verdict IS NULL AND saga_type = ?"
         rows = self._execute(
             f"""
-            SELECT id, saga_type, recipient, is_start, through, body FROM {self._table} AS own
-            WHERE saga_type = ? AND verdict IS NULL AND id NOT IN ({_listed(in_hand)})
-                AND id = (
-                    SELECT min(id) FROM {self._table} WHERE recipient = own.recipient
-                        AND saga_type = own.saga_type AND verdict IS NULL)
-            ORDER BY id LIMIT ?
+            WITH RECURSIVE steps (name) AS (
+                SELECT min(recipient) {waiting} AND recipient > ?
+                UNION ALL SELECT (SELECT min(recipient) {waiting} AND recipient > name)
+                FROM steps WHERE name IS NOT NULL
+            ), oldest (number) AS (
+                SELECT (SELECT id {waiting} AND recipient = name ORDER BY id LIMIT 1) FROM steps
+            )
+            SELECT id, saga_type, recipient, is_start, through, body FROM {self._table}
+            WHERE id IN (
+                SELECT number FROM oldest WHERE number NOT IN ({_listed(in_hand)}) LIMIT ?)
+            ORDER BY recipient
             """,
-            *(saga_type, limit),
+            *(saga_type, after, saga_type, saga_type, limit),
         )
         return [Row(*row) for row in rows]
 

@@ -16,11 +16,13 @@ from psycopg.rows import dict_row
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from sagalab.coordinator import Client, Key, Outbox, SagaCancelled
+from sagalab.coordinator.client import outbox_relay
 from sagalab.coordinator.sagas import Transfer
 from sagalab.lab.status.status import status
 from sagalab.services import Participant, run_participant
 from sagalab.shared import SagalabError
 from sagalab.shared.contracts.transfer import TransferRequested
+from sagalab.shared.outbox.application import ApplicationTable
 
 
 @contextmanager
@@ -256,6 +258,45 @@ async def test_of_two_processes_one_relays_and_the_other_takes_over(lab, postgre
         second.cancel()
         await asyncio.wait([second])
     assert (await lab.client.get(Turnstile, "door")).state["visits"] == [*range(30)]
+
+
+@pytest.mark.parametrize("database", ["sqlite3", "psycopg"])
+def test_the_relay_is_offered_the_oldest_row_of_each_saga(database, url_of):
+    kind, connect = CONNECTIONS[database]
+    with closing(connect(url_of(kind))) as tx:
+        outbox.create_table(tx)
+        for id in "bacbad":
+            outbox.send(tx, Turnstile, id, Visit())
+        outbox.start(tx, Trial, SignedUp(), id="a")
+        table = ApplicationTable(tx, "sagalab", "members")
+
+        def offered(after="", in_hand=(), limit=9):
+            return [row.number for row in table.next_rows("turnstile", after, in_hand, limit)]
+
+        assert table.waiting_types() == ["trial", "turnstile"]
+        assert offered() == [2, 1, 3, 6]
+        assert offered(in_hand=[2], limit=2) == [1, 3]
+        assert offered(after="b") == [3, 6]
+        table.annotate(2, "rejected", "no")
+        table.delete([1])
+        assert offered() == [5, 4, 3, 6]
+
+
+@pytest.mark.simulated
+async def test_a_backlog_larger_than_the_window_is_relayed_whole(lab, monkeypatch):
+    monkeypatch.setattr(outbox_relay, "UNDER_WAY_MAX", 3)
+    lab = await lab(app="gym:app", processes={"partitions": 2})
+    ids = [f"door-{number}" for number in range(8)]
+    with transaction(lab) as tx:
+        for id in ids:
+            outbox.start(tx, Turnstile, SignedUp(), id=id)
+            for number in range(3):
+                outbox.send(tx, Turnstile, id, Visit(number=number))
+    await until(lambda: lab.client.get(Turnstile, ids[0]))
+    lab.kill("members")
+    await relayed(lab)
+    for id in ids:
+        assert (await lab.client.get(Turnstile, id)).state["visits"] == [0, 1, 2]
 
 
 async def visits_exceed(lab, count):
