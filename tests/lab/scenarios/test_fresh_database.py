@@ -1,18 +1,15 @@
 """Each run with a PostgreSQL participant has a database of its own, and outlives it."""
 
 import asyncio
+import signal
 import tomllib
 from functools import partial
 
 import psycopg
 import pytest
 import tomli_w
-from harness import REPOSITORY, until
+from harness import REPOSITORY, SAGALAB, until
 
-from sagalab.lab.directory import LabDirectory
-from sagalab.lab.scenarios.scenario import Scenario
-from sagalab.lab.scenarios.spec import build_spec
-from sagalab.lab.simulation.playing import play_spec
 from sagalab.services.storage.postgres.databases import url_of
 from sagalab.shared import Settings
 
@@ -62,14 +59,14 @@ async def test_seeds_and_shrinking_start_each_run_empty(cli, url, tmp_path):
     assert len(tomllib.loads((tmp_path / "small.toml").read_text())["start"]) == 1
 
 
-async def test_an_interrupted_run_drops_its_database(url, tmp_path):
-    scenario = Scenario.parse(tomllib.loads(TRIPS.read_text()), TRIPS)
-    spec = build_spec(scenario, Settings(database_url=url), simulated=True)
-    playing = asyncio.create_task(play_spec(spec, LabDirectory(tmp_path / "run")))
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+async def test_an_interrupted_run_drops_its_database(url, tmp_path, ending):
+    command = [*SAGALAB, "run", TRIPS, "--database-url", url]
+    default = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
+    playing = await asyncio.create_subprocess_exec(*command, cwd=tmp_path, preexec_fn=default)
     await until(lambda: databases_of_runs(url))
-    playing.cancel()
-    with pytest.raises(asyncio.CancelledError):
-        await playing
+    playing.send_signal(ending)
+    assert await playing.wait() != 0
 
 
 async def test_a_role_that_cannot_create_databases_is_told_so(cli, url):
