@@ -65,3 +65,6 @@ async def test_its_writes_commit_with_the_outcome_or_not_at_all(open_depot, requ
         await until(lambda: (depot.dir / "committed-crashed").exists())
         hooks = {path.name.removeprefix("committed-") for path in depot.dir.glob("committed-*")}
         assert hooks == {"nested", "well", "crashed"}
+    if store == "postgres":
+        assert (await depot.ask("store", "deadlocked", how="deadlock"))[0] == "depot.succeeded"
+        assert "batches now take turns" in depot.log()

@@ -10,6 +10,8 @@ from django.db import IntegrityError, connection, transaction
 
 from sagalab.services import Effect, Participant, Refused
 
+from . import DEADLOCK, is_first_try
+
 # Django's own connection leads nowhere, so whatever works has used the participant's.
 engine = "postgresql" if os.environ.get("SAGALAB_DATABASE_URL") else "sqlite3"
 settings.configure(
@@ -43,6 +45,8 @@ def store(order, call):
             transaction.commit()
         case "dangle":
             Entry.objects.create(follows_id=10**6)
+        case "deadlock" if is_first_try(call):
+            connection.cursor().execute(DEADLOCK)
         case "nested":
             with suppress(IntegrityError), transaction.atomic():
                 Entry.objects.create(label="taken")

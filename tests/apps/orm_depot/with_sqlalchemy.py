@@ -1,11 +1,13 @@
 from contextlib import suppress
 
 from depot import STORE, Slip, directory
-from sqlalchemy import JSON, select
+from sqlalchemy import JSON, select, text
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from sagalab.services import Effect, Participant, Refused
+
+from . import DEADLOCK, is_first_try
 
 
 class Base(DeclarativeBase):
@@ -44,6 +46,8 @@ def store(order, call):
             session.commit()
         case "commit below":
             session.connection().commit()
+        case "deadlock" if is_first_try(call):
+            session.execute(text(DEADLOCK))
         case "nested":
             with session.begin_nested():
                 session.add(Entry())
