@@ -178,6 +178,8 @@ class LabView:
             return await asyncio.to_thread(run, participant, self.settings, question)
         if not self._client:
             return saved_answer(self.directory, name, question)
+        if name in self._unready.silent_participants:
+            raise NoAnswer(f"no process answers for {name}")
         subject = self._client.broker.names.ask_participant(name)
         return await ask(self._client.broker, subject, question)
 

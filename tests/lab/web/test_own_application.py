@@ -181,13 +181,13 @@ async def check_a_child(lab, page, http):
     await lab.client.send(Grant, "parent", Verdict(granted=True))
     child = "grant:parent:first"
 
-    async def has_echoes(saga_id):
+    async def has_had(saga_id, verdict):
         rows = (await lab.view.find(saga_id))["history"]
-        return any(row["verdict"] == "duplicate" for row in rows)
+        return any(row["verdict"] == verdict for row in rows)
 
-    await until(lambda: has_echoes(child))
+    await until(lambda: has_had(child, "duplicate"))
     await lab.heal()
-    await until(lambda: has_echoes("parent"))
+    await until(lambda: has_had("parent", "duplicate"))
     await page.goto("/sagas/grant/parent")
     await expect(page.locator(".sequence")).to_contain_text("crash hall")
     await expect(page.get_by_role("button", name="Cancel…")).to_have_count(0)
@@ -202,8 +202,12 @@ async def check_a_child(lab, page, http):
     await expect(page.get_by_role("dialog")).to_contain_text("will start first again")
     await press(page, "Leave it")
 
+    timer = await lab.fault("hold", on="resend_after", saga="parent")
+    await until(lambda: any(firing.number == timer.number for firing in lab.view.firings()))
     await lab.client.send("instalment", child, Signed())
     await lab.saga("parent", status="completed")
+    await lab.heal()
+    await until(lambda: has_had("parent", "rejected"))
     for path in ("/sagas?search=parent", "/sagas/grant/parent", f"/sagas/instalment/{child}"):
         await page.goto(path)
         badges = page.locator("#found .tag, #heading .tag, #history .tag")

@@ -23,11 +23,12 @@ PAGES = (*SUMMARIES, "/sagas", "/sagas/purchase/p-1", "/sagas/purchase/p-1/repor
 GIVES_UP_S = 15
 
 
-async def pages(http, state, *, readable=PAGES):
+async def pages(http, state, *, readable=PAGES, problem=""):
     """Each page's text. Those that are not `readable` may say that they cannot be shown."""
 
     async def has_state():
-        return f">{state}</span></span>" in (await http.get("/operate", timeout=GIVES_UP_S)).text
+        text = (await http.get("/operate", timeout=GIVES_UP_S)).text
+        return f">{state}</span></span>" in text and problem in text
 
     await until(has_state)
     answers = await asyncio.gather(*(http.get(path, timeout=GIVES_UP_S) for path in PAGES))
@@ -150,9 +151,9 @@ async def test_a_reset_a_repartition_and_a_frozen_coordinator_in_the_browser(lab
 
         await until(is_halfway)
         for http in (local, remote):
-            shown = await pages(http, "held up", readable=SUMMARIES)
-            assert "purchase is going to 3 partitions" in shown["/"]
-            assert "being repartitioned" in shown["/sagas"]
+            going = "purchase is going to 3 partitions"
+            shown = await pages(http, "held up", readable=SUMMARIES, problem=going)
+            assert "being repartitioned" in shown["/sagas"] and "? open" in shown["/"]
         await expect(page.locator("#problems")).to_contain_text("going to 3 partitions")
         await expect(page.locator("header")).not_to_contain_text(re.compile("inspector"))
         await lab.heal()
