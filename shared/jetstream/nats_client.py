@@ -7,6 +7,7 @@ message: 8 microseconds in place of 16, for 400 bytes sent to oneself through a 
 """
 
 import asyncio
+import itertools
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,11 +15,11 @@ from typing import Any
 from urllib.parse import unquote
 
 import nats.errors
-from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, Client
+from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, NO_RESPONDERS_STATUS, Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from .permissions import Denials
+from .permissions import Denials, NotPermitted
 
 # A server closes the connection over a protocol line of more than 4,096 bytes.
 _SUBJECTS_LENGTH_MAX = 4000
@@ -77,6 +78,10 @@ class NatsClient(Client):
         self.denials = Denials()
         # By the subscription's id.
         self._takers: dict[int, Callable[[Incoming], object]] = {}
+        self._answer_inbox = ""
+        self._numbers = itertools.count()
+        # By the subject on which each awaits its answer.
+        self._requests: dict[str, asyncio.Future[Msg | Exception]] = {}
 
     @property
     def max_payload(self) -> int:
@@ -181,10 +186,47 @@ class NatsClient(Client):
         except Exception:  # It would otherwise end the task that reads the socket.
             log.exception("cannot take a message on %s", subject.decode())
 
-    async def request(self, subject: str, *arguments: Any, **options: Any) -> Msg:
-        async with self.denials.interrupting(subject):
+    async def request(
+        self,
+        subject: str,
+        payload: bytes = b"",
+        timeout: float = 0.5,
+        old_style: bool = False,
+        headers: dict[str, Any] | None = None,
+    ) -> Msg:
+        """As nats-py's, but a refused subject ends it at once, and the answer wakes the caller
+        without two other tasks in between.
+        """
+        if not self._answer_inbox:
+            inbox = self.new_inbox()
+            await self.listen(f"{inbox}.*", lambda answer: self._settle(answer.subject, answer))
+            self._answer_inbox = inbox
+        loop, reply = asyncio.get_running_loop(), f"{self._answer_inbox}.{next(self._numbers)}"
+
+        def on_denial(denial: NotPermitted) -> None:
+            if denial.subject == subject.lower():
+                self._settle(reply, denial)
+
+        self._requests[reply] = settled = loop.create_future()
+        self.denials.listeners.add(on_denial)
+        timer = loop.call_later(timeout, self._settle, reply, nats.errors.TimeoutError())
+        try:
             with heeding_cancellation():
-                return await super().request(subject, *arguments, **options)
+                await self.publish(subject, payload, reply, headers)
+            outcome: Msg | Exception = await settled
+        finally:
+            timer.cancel()
+            self.denials.listeners.discard(on_denial)
+            del self._requests[reply]
+        if isinstance(outcome, Exception):
+            raise outcome
+        if outcome.headers and outcome.headers.get("Status") == NO_RESPONDERS_STATUS:
+            raise nats.errors.NoRespondersError
+        return outcome
+
+    def _settle(self, reply: str, outcome: Msg | Exception) -> None:
+        if (settled := self._requests.get(reply)) and not settled.done():
+            settled.set_result(outcome)
 
     async def _attempt_reconnect(self) -> None:
         """nats-py first waits for the old socket to drain, which a frozen node never lets it."""

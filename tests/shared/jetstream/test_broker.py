@@ -12,7 +12,7 @@ async def test_a_cancellation_that_comes_together_with_the_answer_is_not_lost(na
     async with connect(await nats()) as broker:
 
         async def answer_and_cancel(question):
-            (answered,) = broker.client._resp_map.values()
+            (answered,) = broker.client._requests.values()
             answered.set_result(question)
             asking.cancel()
 
