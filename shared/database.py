@@ -27,7 +27,7 @@ BUSY_TIMEOUT_S = 2.0
 _SQLITE_MIN = (3, 38)
 REBUILD = (
     "stop its process and move the file away, with its -wal and -shm. A coordinator then rebuilds "
-    "its store from the latest snapshot and the log; restore a participant's from a backup"
+    "its store from the latest snapshot and the journal; restore a participant's from a backup"
 )
 _ROWS_A_STATEMENT = (64, 16, 4, 2, 1)
 
@@ -156,7 +156,10 @@ def check_version(what: str, found: int, wanted: int, *, may_migrate: bool) -> N
     if found > wanted:
         raise SagalabError(f"{what} has schema {found}; this code knows up to {wanted}: upgrade it")
     if found < wanted and not may_migrate:
-        raise SagalabError(f"{what} has schema {found}, not {wanted}, and create_schema is off")
+        raise SagalabError(
+            f"{what} has schema {found}, not {wanted}, and create_schema is off; "
+            "start once with it on"
+        )
 
 
 def connect_reader(path: Path) -> sqlite3.Connection:

@@ -16,7 +16,6 @@ from simulated import pytest_collection_modifyitems  # noqa: F401 (for pytest)
 
 from sagalab.coordinator.cluster.holder import Holder
 from sagalab.coordinator.cluster.lease import Lease
-from sagalab.coordinator.cluster.snapshots import Snapshots
 from sagalab.coordinator.processing.pipeline import Pipeline
 from sagalab.lab.directory import LabDirectory
 from sagalab.lab.processes.brokers import Brokers, url_of
@@ -50,10 +49,10 @@ async def lab(tmp_path):
 def unpatched_afterwards(monkeypatch):
     """For an app that patches the engine as it is imported, since a lab imports it here too."""
     for owner, name in (
-        (Holder, "_publish_generation"),
-        (Lease, "is_vacant"),
+        (Holder, "commit"),
+        (Lease, "tenure"),
+        (Lease, "renew"),
         (Pipeline, "decide"),
-        (Snapshots, "drop_superseded"),
     ):
         monkeypatch.setattr(owner, name, getattr(owner, name))
 

@@ -11,10 +11,10 @@ from sagalab.coordinator.replay.checker import Checker
 from sagalab.coordinator.replay.driver import whole_histories
 from sagalab.coordinator.replay.rows import Row
 from sagalab.coordinator.replay.start_check import StartCheck
-from sagalab.coordinator.storage import history, queries
+from sagalab.coordinator.storage import changes, history, queries
 from sagalab.coordinator.storage.due_times import DueTimes
 from sagalab.coordinator.storage.schema import SCHEMA, store_path
-from sagalab.coordinator.storage.versions import adopt
+from sagalab.coordinator.storage.versions import adoption
 from sagalab.shared.database import prepare
 from sagalab.shared.wire.data import to_data
 
@@ -28,7 +28,7 @@ def write_store(directory, saga, messages, *, skip=()):
     path = store_path(directory, saga.definition.type)
     prepare(path, SCHEMA, create=True)
     with closing(sqlite3.connect(path)) as db, db:
-        adopt(db, saga, "test", ordered=True)
+        changes.apply(db, adoption(db, saga, "test"))
         (last,) = db.execute("SELECT coalesce(max(position), 0) FROM history").fetchone()
         records = [
             Record(at, offline.EPOCH_US + at, one if isinstance(one, bytes) else one.encode())

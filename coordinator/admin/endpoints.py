@@ -28,13 +28,13 @@ async def answer(holder: Holder, name: str, arguments: Json) -> object:
             return await WholeType(holder).ask_one(number, question)
         if catalogue is not queries.QUERIES:
             if counts:
-                queries.check_counts(holder.pipeline.generation, counts)
+                queries.check_counts(holder.pipeline.setup, counts)
             return await catalogue[name](holder, **arguments)
     except OUTAGE as error:
         problem = f"{name}: {broker_says(error)}"
         # A repartitioning is safe to ask for again, and mostly fails in the checks before it.
         if catalogue is COMMANDS and name != "repartition" and not arguments.get("preview"):
-            # A change is committed to the store before the broker is told of it.
+            # The broker may have stored its entry, and failed only afterwards.
             raise OutcomeUnknown(f"{problem}, so it may or may not have been done") from None
         raise Unavailable(problem) from None
     try:

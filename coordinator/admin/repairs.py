@@ -1,29 +1,29 @@
 """What an operator can do to a running saga type, besides a reset. Each is recorded."""
 
-import sqlite3
+import asyncio
 from collections.abc import Sequence
 from typing import NotRequired
 
 from typing_extensions import TypedDict
 
 from ...shared.errors import SagalabError, suggest
-from ...shared.outbox.table import Outgoing, store_outgoing
+from ...shared.host import lowered
+from ...shared.outbox.table import Outgoing
 from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, new_message_id
 from ..cluster.holder import Holder
-from ..core.instance import BUSINESS_KEY
 from ..core.operator_messages import Retry
 from ..core.records import Checkpoint
 from ..processing import unordered_events
 from ..processing.log_reader import LogDamaged
-from ..storage import parked
-from ..storage.generations import raise_floor, record_action, record_skip
-from ..storage.metadata import change_metadata
+from ..storage import changes, history
+from ..storage.marks import UNJOURNALLED
 from ..storage.queries import merging
 from ..storage.queries.answers import ParkedOn
 from ..storage.queries.parking import parked as parked_query
-from ..storage.schema import read_checkpoint, write_checkpoint
 from .declaring import COMMANDS, one_of
+
+_PRUNED_AN_ENTRY = 200
 
 Rebased = TypedDict("Rebased", {"from": int, "to": int, "asked_again": int})
 
@@ -60,9 +60,7 @@ async def skip(holder: Holder, *, at: int, who: str, reason: str) -> Skipped:
         if stall.position != at:
             raise SagalabError(f"{saga_type} is stalled at {stall.position}, not at {at}")
         record = Checkpoint(at, stall.time_us)
-        await holder.commit_and_snapshot(
-            lambda db: record_skip(db, record, stall.saga, stall.event, who, reason)
-        )
+        await holder.commit([changes.action("skip", record, who, reason, stall.saga, stall.event)])
         return {"position": at, "saga": stall.saga, "event": stall.event}
 
 
@@ -83,7 +81,7 @@ async def hand_over(holder: Holder, *, to: str) -> str:
         raise SagalabError(f"several coordinators are named {to}; give a store's id: {stores}")
     ((store, node),) = nodes.items()
     if store != holder.store.id:
-        if not (node.duties[saga_type].lost_records or holder.stall):
+        if not holder.stall:
             raise SagalabError("the log matches the checkpoint, so there is nothing to rebase")
         holder.successor = node.node, store
     return store
@@ -93,46 +91,67 @@ async def hand_over(holder: Holder, *, to: str) -> str:
 async def rebase(
     holder: Holder, *, who: str, reason: str, chosen: bool = False, abandon: bool = False
 ) -> Rebased:
-    """Keep the store, and move its checkpoint to fit a log that has lost records.
+    """Keep the store, and go on from it with a log or a journal that has lost something.
 
     `chosen`: the lease was handed to this node for the rebase, so its log may be intact.
     `abandon`: what only other nodes' stores know is given up.
     """
-    async with holder.between_passes(even_if_behind=chosen or abandon):
-        saga_type, before = holder.saga.definition.type, holder.store.checkpoint
-        ahead = {store: its.time_us for store, (_, its) in holder.nodes_ahead.by_store().items()}
-        abandoned = holder.store.metadata.abandoned | (ahead if abandon else {})
-        resume = await _last_handled(holder)
-        lacks_sagas = holder.repartitioning.stall is not None
-        if resume is None and not (chosen or ahead or lacks_sagas):
+    async with holder.between_passes(even_if_lost=True, even_if_frozen=True):
+        ahead, was_lost = holder.losses.nodes_ahead(), not holder.has_begun_term
+        if ahead and not (chosen or abandon) and (stall := holder.losses.stall()):
+            raise SagalabError(f"{stall.error}; run `sagalab checkpoint rebase` again")
+        if was_lost:
+            _check_code_for_unjournalled(holder)
+            await holder.begin_term()
+        before, resume = holder.store.checkpoint, await _last_handled(holder)
+        lacks_sagas = holder.repartitioning.notice_loss()
+        if resume is None and not (was_lost or chosen or ahead or lacks_sagas):
             raise SagalabError("the log matches the checkpoint, so there is nothing to rebase")
         resume = resume or before
-        subject = holder.process.broker.names.log(*holder.store.partition).subject
-        asked: list[Outgoing] = []
+        given_up = [mark for _, mark in ahead.values()] if abandon else []
+        made = [changes.move_checkpoint(*resume), changes.rebase_waiting()]
+        made += holder.repartitioning.accept_loss() if lacks_sagas else []
+        made += [
+            changes.metadata(abandoned=holder.store.metadata.abandoned + given_up),
+            changes.raise_floor("the log was rebased"),
+            changes.action("rebase", resume, who, reason),
+        ]
+        asked = _retries(holder, who)
+        await holder.commit(made, asked)
+        holder.repartitioning.notice_loss()
+    if was_lost or given_up:  # No other node can go on without it.
+        await holder.compaction.compact()
+    return {"from": before.position, "to": resume.position, "asked_again": len(asked)}
 
-        def move(db: sqlite3.Connection) -> None:
-            write_checkpoint(db, resume)
-            parked.rebase(db, resume.position)
-            if lacks_sagas:
-                holder.repartitioning.accept_loss(db)
-            change_metadata(db, abandoned=abandoned)
-            raise_floor(db, "the log was rebased")
-            record_action(db, "rebase", resume, who, reason)
-            if Retry.message_type in holder.saga.definition.handlers:
-                for (saga,) in db.execute("SELECT id FROM sagas WHERE NOT archived"):
-                    retry = Envelope(
-                        id=new_message_id(),
-                        source=f"coordinator/{saga_type}",
-                        type=Retry.message_type,
-                        subject=saga,
-                        data={"by": who},
-                    )
-                    asked.append(Outgoing.of(retry, subject))
-                store_outgoing(db, asked)
 
-        await holder.commit_and_snapshot(move)
-        holder.outbox.submit(asked)
-        return {"from": before.position, "to": resume.position, "asked_again": len(asked)}
+def _check_code_for_unjournalled(holder: Holder) -> None:
+    """Records that are decided again would start their sagas under this code's version."""
+    record, version = holder.lease.record, holder.saga.definition.version
+    is_decided_again = record.decided.term == UNJOURNALLED and holder.losses.lacks_entries
+    if is_decided_again and record.setup.version != version:
+        raise SagalabError(
+            f"version {record.setup.version} last handled this log, and this code is version "
+            f"{version}: rebase under the saga code that last ran, and deploy this afterwards"
+        )
+
+
+def _retries(holder: Holder, who: str) -> list[Outgoing]:
+    """The replies that open sagas wait for may have been lost too."""
+    definition = holder.saga.definition
+    if Retry.message_type not in definition.handlers:
+        return []
+    subject = holder.process.broker.names.log(*holder.store.partition).subject
+    retries = (
+        Envelope(
+            id=new_message_id(),
+            source=f"coordinator/{definition.type}",
+            type=Retry.message_type,
+            subject=saga,
+            data={"by": who},
+        )
+        for (saga,) in holder.store.reader.execute("SELECT id FROM sagas WHERE NOT archived")
+    )
+    return [Outgoing.of(retry, subject) for retry in retries]
 
 
 async def _last_handled(holder: Holder) -> Checkpoint | None:
@@ -155,7 +174,7 @@ async def _last_handled(holder: Holder) -> Checkpoint | None:
         return Checkpoint(following, 0)  # Skip the records that were deleted from the middle.
 
     state, pruned_us = await reader.extent(), holder.store.metadata.pruned_us
-    if holder.pipeline.generation.counts != [1]:
+    if holder.pipeline.setup.counts != [1]:
         pruned_us = reader.checkpoint.time_us  # No history shows a record that was forwarded.
     found = Checkpoint(state.first_seq - 1 if state.messages else state.last_seq, 0)
     low, high = found.position + 1, min(state.last_seq, reader.checkpoint.position)
@@ -175,60 +194,55 @@ async def _last_handled(holder: Holder) -> Checkpoint | None:
 
 @one_of(COMMANDS, merging.trim)
 async def trim(holder: Holder, *, who: str, reason: str) -> Trimmed:
-    """Snapshot the store, then drop the records before the checkpoint's own."""
-    async with holder.between_passes():
-        checkpoint, broker = holder.store.checkpoint, holder.process.broker
-        await holder.processor.reader.verify()
-        _refuse_in_replay(holder)
-        first = (await holder.processor.reader.extent()).first_seq
+    """Drop the log's records before the checkpoint's own, and the journal behind a snapshot."""
+    if holder.recorder.stall and not holder.has_begun_term:
+        removed = await _purge_log(holder)  # Its term may be waiting for room on the broker.
+    else:
+        async with holder.between_passes():
+            # The purge comes first, since the broker may have no room for an entry until then.
+            removed = await _purge_log(holder)
+            noted = changes.action("trim", holder.store.checkpoint, who, reason)
+            await holder.commit([changes.raise_floor("the log was trimmed"), noted])
+    first = holder.store.metadata.floor.checkpoint.position
+    await holder.compaction.compact()
+    return {"removed": removed, "first": first}
 
-        def record(db: sqlite3.Connection) -> None:
-            raise_floor(db, "the log was trimmed")
-            record_action(db, "trim", checkpoint, who, reason)
 
-        await holder.commit_and_snapshot(record)
-        if checkpoint.position > 1:  # A purge up to 0 or 1 would be taken as a purge of all.
-            stream = broker.names.log(*holder.store.partition).stream
-            await broker.js.purge_stream(stream, seq=checkpoint.position)
-        return {
-            "removed": max(0, checkpoint.position - max(first, 1)),
-            "first": checkpoint.position,
-        }
+async def _purge_log(holder: Holder) -> int:
+    position, broker = holder.store.checkpoint.position, holder.process.broker
+    await holder.processor.reader.verify()
+    _refuse_in_replay(holder)
+    first = (await holder.processor.reader.extent()).first_seq
+    if position > 1:  # A purge up to 0 or 1 would be taken as a purge of all.
+        await broker.js.purge_stream(broker.names.log(*holder.store.partition).stream, seq=position)
+    return max(0, position - max(first, 1))
 
 
 @one_of(COMMANDS, merging.in_each)
 async def prune(holder: Holder, *, older_than_s: float, who: str, reason: str) -> Pruned:
-    """Of sagas settled long ago, keep only what stops them from starting again."""
-    before_us = now_us() - int(1e6 * older_than_s)
-    pruned: list[tuple[str, int]] = []
+    """Of sagas settled long ago, keep only what stops them from starting again.
 
-    def delete(db: sqlite3.Connection) -> None:
-        pruned.extend(
-            db.execute(
-                "SELECT s.id, s.head FROM archive s JOIN history h ON h.id = s.head"
-                " WHERE s.updated_us < ? AND NOT s.escalated AND h.state IS NOT NULL"
-                " AND s.id NOT IN (SELECT saga FROM deadlines UNION SELECT saga FROM parked)"
-                " AND s.status != ?",
-                (before_us, BUSINESS_KEY),
-            )
-        )
-        db.executemany("DELETE FROM history WHERE saga = ? AND id != ?", pruned)
-        db.executemany(
-            "UPDATE history SET packed_state = NULL, packed_message = NULL, packed_sent = NULL,"
-            " facts = NULL, note = 'pruned' WHERE saga = ? AND id = ?",
-            pruned,
-        )
-        db.executemany("DELETE FROM spans WHERE saga = ?", [row[:1] for row in pruned])
-        db.execute("DELETE FROM publications WHERE status = 'done' AND time_us < ?", (before_us,))
-        if pruned:
-            raise_floor(db, "the archive was pruned")
-            change_metadata(db, pruned_us=read_checkpoint(db).time_us)
-        record_action(db, "prune", read_checkpoint(db), who, reason)
-
+    It takes a few at a time, and records are handled in between.
+    """
+    before_us, db, after, count = now_us() - int(1e6 * older_than_s), holder.store.reader, "", 0
+    page = "SELECT id FROM sagas WHERE id > ? ORDER BY id LIMIT ?"
+    while sagas := [id for (id,) in db.execute(page, (after, lowered(_PRUNED_AN_ENTRY)))]:
+        after = sagas[-1]
+        await asyncio.sleep(0)
+        if not history.prunable(db, sagas, before_us):
+            continue
+        async with holder.between_passes():
+            _refuse_in_replay(holder)
+            if pruned := history.prunable(db, sagas, before_us):
+                count += len(pruned)
+                floor = changes.raise_floor("the archive was pruned")
+                await holder.pipeline.record([changes.prune(pruned), floor])
+                holder.pipeline.reload()
     async with holder.between_passes():
         _refuse_in_replay(holder)
-        await holder.commit_and_snapshot(delete)
-    return {"pruned": len(pruned)}
+        noted = changes.action("prune", holder.store.checkpoint, who, reason)
+        await holder.commit([changes.delete_publications(before_us), noted])
+    return {"pruned": count}
 
 
 @one_of(COMMANDS, merging.in_each)
@@ -252,7 +266,7 @@ async def skip_parked(holder: Holder, *, id: str, who: str, reason: str) -> Unpa
             )
         record = holder.pipeline.parked_on[id]
         event = parked_query(holder.store.reader, ids=[id])[id]["event"]
-        await holder.commit_and_snapshot(lambda db: record_skip(db, record, id, event, who, reason))
+        await holder.commit([changes.action("skip", record, who, reason, id, event)])
     holder.processor.parking.give_up_attempt(id)
     await holder.try_parked_now([id])
     still = parked_query(holder.store.reader, ids=[id])
@@ -261,16 +275,18 @@ async def skip_parked(holder: Holder, *, id: str, who: str, reason: str) -> Unpa
 
 
 def _parked_ids(holder: Holder, ids: Sequence[str] | None) -> list[str]:
-    known = holder.pipeline.parked_on | holder.pipeline.parked_functions
-    for saga in set(ids or ()) - known.keys():
+    known = [*holder.pipeline.parked_on, *sorted(holder.pipeline.parked_functions)]
+    for saga in set(ids or ()).difference(known):
         raise SagalabError(f"{saga} is not parked; `sagalab list --parked` shows those that are")
-    return list(known if ids is None else dict.fromkeys(ids))
+    return [*dict.fromkeys(known if ids is None else ids)]
 
 
 @one_of(COMMANDS, merging.in_first)
 async def resubmit(holder: Holder, *, publications: Sequence[int] | None) -> list[int]:
     async with holder.between_passes():
-        return await holder.store.write(lambda db: unordered_events.resubmit(db, publications))
+        failed = unordered_events.failed_among(holder.store.reader, publications)
+        await holder.pipeline.record([changes.mark_publications(failed, "pending", None)])
+        return failed
 
 
 def _refuse_in_replay(holder: Holder) -> None:

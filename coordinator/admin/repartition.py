@@ -1,18 +1,14 @@
 """The operator's command that begins a change in the number of partitions."""
 
-import sqlite3
-
 from typing_extensions import TypedDict
 
 from ...shared.errors import SagalabError
 from ...shared.jetstream.rpc import NoAnswer
-from ...shared.partitions import PARTITIONS_MAX, Partition
+from ...shared.partitions import PARTITIONS_MAX
 from ..cluster import streams
 from ..cluster.holder import Holder
-from ..storage.generations import record_action
-from ..storage.metadata import change_generation
+from ..storage import changes
 from ..storage.queries import merging
-from ..storage.schema import read_checkpoint
 from .declaring import COMMANDS, one_of
 from .whole_type import WholeType
 
@@ -46,15 +42,12 @@ async def _begin(holder: Holder, count: int, who: str, reason: str) -> Repartiti
     for number in range(max(counts), count):
         await streams.set_up(holder.process.broker, definition, number)
 
-    def announce(db: sqlite3.Connection) -> None:
-        change_generation(db, next_count=count)
-        what = f"from {counts[-1]} to {count} partitions"
-        record_action(db, "repartition", read_checkpoint(db), who, f"{what}: {reason}".strip(": "))
-
+    what = f"from {counts[-1]} to {count} partitions: {reason}".strip(": ")
     async with holder.between_passes():
-        if layout.is_changing or holder.store.metadata.generation.announced_counts != counts:
+        if layout.is_changing or holder.store.metadata.setup.announced_counts != counts:
             raise SagalabError(f"{definition.type} is still being repartitioned")
-        await holder.commit_and_snapshot(announce)
+        noted = changes.action("repartition", holder.store.checkpoint, who, what)
+        await holder.commit([changes.setup(next_count=count), noted])
     layout.refresh()
     return {"from": counts[-1], "to": count}
 
@@ -79,8 +72,3 @@ def _check_nodes(holder: Holder) -> None:
                 f"{node.node} (on {node.host}) runs saga version {duty.version}, and "
                 f"{holder.process.name} runs {definition.version}: finish the deploy first"
             )
-    for number in holder.layout.numbers:
-        name = str(Partition(definition.type, number))
-        duties = [node.duties[name] for node in holder.peers.everyone() if name in node.duties]
-        if any(duty.lost_records for duty in duties):
-            raise SagalabError(f"the log of {name} has lost records; see `sagalab status`")

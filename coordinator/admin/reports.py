@@ -33,7 +33,7 @@ class Previewed(TypedDict):
 
 @one_of(REPORTS, merging.status)
 async def status(holder: Holder) -> HolderStatus:
-    name, generation = str(holder.store.partition), holder.lease.record.generation
+    name, setup = str(holder.store.partition), holder.lease.record.setup
     last = (await holder.processor.reader.extent()).last_seq
     with naming_errors(holder.store.path):
         stored = queries.read(holder.store.reader, queries.progress())
@@ -49,9 +49,9 @@ async def status(holder: Holder) -> HolderStatus:
         "last": last,
         "lag": max(0, last - stored["checkpoint"]),
         "stall": stall and dict(stall),
-        "counts": generation.announced_counts,
+        "counts": setup.announced_counts,
         # This node refuses some commands until it has seen every partition finish the change.
-        "repartitioning": generation.is_changing or holder.layout.is_changing,
+        "repartitioning": setup.is_changing or holder.layout.is_changing,
         "nodes": [peer.describe(name) for peer in holder.peers.everyone() if name in peer.duties],
     }
     return validated(HolderStatus, found)

@@ -1,7 +1,6 @@
 """Taking a saga type back to an earlier position, and what would come of it."""
 
 import json
-import sqlite3
 from typing import Any
 
 from typing_extensions import TypedDict
@@ -17,10 +16,7 @@ from ..processing.batch import Batch, decode
 from ..processing.handler_thread import HandlerThread, TooManyHung
 from ..processing.log_reader import LogReader
 from ..processing.pipeline import failure_of
-from ..storage import history, parked
-from ..storage.generations import record_action
-from ..storage.metadata import change_metadata, read_metadata
-from ..storage.schema import write_checkpoint
+from ..storage import changes, history, parked
 from .declaring import COMMANDS, one_of
 
 _LISTED_MAX = 200
@@ -90,20 +86,21 @@ async def reset(
             overruled = "; ".join(difference["objections"]) or "nothing stood against it"
             why = f"{reason} (forced, although {overruled})".lstrip()
 
-        def rewind(db: sqlite3.Connection) -> None:
-            metadata = read_metadata(db)
-            # A compensation that an operator made by hand must not be sent again by the replay.
-            by_hand = metadata.undone_by_hand | set(
-                db.execute(_CONFIRMED_BY_HAND.format(later=cut.later))
-            )
-            parked.rewind(db, to)
-            history.rewind(db, cut, holder.pipeline.due_times)
-            write_checkpoint(db, target)
-            replay_until = max(current.position, metadata.replay_until)
-            change_metadata(db, replay_until=replay_until, undone_by_hand=by_hand)
-            record_action(db, "reset", target, who, why)
-
-        await holder.commit_and_snapshot(rewind)
+        db, metadata = holder.store.reader, holder.store.metadata
+        # A compensation that an operator made by hand must not be sent again by the replay.
+        by_hand = {
+            *metadata.undone_by_hand,
+            *db.execute(_CONFIRMED_BY_HAND.format(later=cut.later)),
+        }
+        replay_until = max(current.position, metadata.replay_until)
+        await holder.commit(
+            [
+                changes.rewind(to, history.plan_rewind(db, cut, holder.pipeline.due_times)),
+                changes.move_checkpoint(*target),
+                changes.metadata(replay_until=replay_until, undone_by_hand=sorted(by_hand)),
+                changes.action("reset", target, who, why),
+            ]
+        )
         return difference
 
 
@@ -205,7 +202,8 @@ async def _replay(
     Returns the commands sent on the way, and the failure that would stall the saga type.
     """
     settings, definition, alarm = holder.process.settings, holder.saga.definition, Alarm()
-    reader = LogReader(holder.process.broker, holder.store.partition, start, alarm.ring)
+    log = holder.process.broker.names.log(*holder.store.partition)
+    reader = LogReader(holder.process.broker, log, start, alarm.ring, settings.batch_size)
     handler_thread, sent = HandlerThread(settings.dispatch_timeout), _Sent()
     to_park: dict[Checkpoint, HandlingFailure] = {}
     now_parked = holder.pipeline.parked_on
@@ -247,6 +245,7 @@ def _copy_of(known: LoadedSagas, sagas: set[str]) -> LoadedSagas:
     return LoadedSagas(
         {saga: known.instances[saga] for saga in sagas & known.instances.keys()},
         {saga: [*known.orphans[saga]] for saga in sagas & known.orphans.keys()},
+        known.versions,
     )
 
 

@@ -1,1 +1,1 @@
-"""Which node drives a saga type: the lease, the holder, standbys and followers, and snapshots."""
+"""Which node drives a saga type: the lease, the each node's role, and the partitions."""

@@ -4,49 +4,47 @@ To drive is to handle the log's records, send their commands and fire deadlines.
 """
 
 import asyncio
-import logging
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from itertools import chain, islice
 
 from ...shared.alarm import Alarm
 from ...shared.database import explain_sqlite
 from ...shared.errors import SagalabError
 from ...shared.host import monotonic
-from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, RETRY_S, broker_says
+from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, RETRY_S
 from ...shared.jetstream.pull import RENEW_S
 from ...shared.jetstream.work_queue import WorkQueue, work_queue
 from ...shared.outbox.table import Outgoing
 from ...shared.process import Process, together
-from ...shared.tracing.spans import now_us
-from ..core.records import Checkpoint, Entry
+from ..core.records import Entry
 from ..core.saga import Saga
+from ..journal.compaction import Compaction
+from ..journal.recorder import Recorder
+from ..journal.stream import Journal
 from ..migrations import first_start
 from ..processing.escalations import log_escalations
 from ..processing.handler_thread import HandlerThread
 from ..processing.log_processor import LogProcessor
 from ..processing.notifications import notifications_of
-from ..processing.parking import PARKED_MAX
-from ..processing.pipeline import Pipeline
+from ..processing.pipeline import CommitRefused, Pipeline
 from ..processing.timers import Timers
 from ..processing.unordered_events import LivePath
-from ..storage import history, parked, versions
-from ..storage.generations import begin_generation
-from ..storage.metadata import Stall, change_generation, read_metadata
+from ..storage import changes, history, versions
+from ..storage.changes import Change
+from ..storage.marks import Mark
+from ..storage.metadata import Stall
 from ..storage.store import EXPIRY_S, SagaStore
 from . import new_programs, streams
 from .layout import Layout
-from .nodes_ahead import NodesAhead
+from .losses import Losses
 from .outbox import Outbox
 from .peers import Peers
 from .repartitioning import Repartitioner
-from .snapshots import Snapshots
+from .role import NEEDS_SNAPSHOT
 
 _EXPIRY_PAUSE_S = 0.05
-SNAPSHOT_CHECK_S_MAX = 10.0
-
-log = logging.getLogger("sagalab.holder")
+_UPKEEP_S_MAX = 10.0
 
 
 class Holder:
@@ -60,6 +58,7 @@ class Holder:
         peers: Peers,
     ) -> None:
         lease = layout.leases[store.partition.number]
+        journal = Journal(process.broker, store.partition)
         self.process = process
         self.saga = saga
         self.store = store
@@ -67,11 +66,13 @@ class Holder:
         self.layout = layout
         self.peers = peers
         self.alarm = Alarm()
-        self.outbox = Outbox(process, store)
+        self.recorder = Recorder(journal, store)
+        self.losses = Losses(process, store, layout, peers, self.recorder.term)
+        self.compaction = Compaction(store, journal, self.losses.follower.snapshots)
+        self.outbox = Outbox(process, store, self.recorder)
         self.pipeline = Pipeline(
-            process, saga, store, lease.clock, self._on_commit, layout.count_of
+            process, saga, store, lease.clock, self.outbox.commit, self._on_commit, layout.count_of
         )
-        self.pipeline.due_times.late_sendings = lease.record.late_sendings
         self.processor = LogProcessor(self.pipeline, handler_thread, self.alarm.ring)
         reader = self.processor.reader
         self.repartitioning = Repartitioner(self)
@@ -81,39 +82,35 @@ class Holder:
             self.outbox,
             lease.clock,
             lambda: reader.caught_up_at,
-            lambda: self.repartitioning.holds_deadlines,
+            lambda: self.repartitioning.holds_deadlines or bool(self.losses.stall()),
         )
+        # It has caught up, and takes operators' commands. It may be stalled before its term.
         self.is_driving = False
+        self.has_begun_term = False
         # The node and store that an operator has chosen to go on from.
         self.successor: tuple[str, str] | None = None
-        self.nodes_ahead = NodesAhead(store, peers)
-        self._snapshots = Snapshots(process, store)
-        self._snapshot_stall: Stall | None = None
         self._live_queue: WorkQueue | None = None
         self._pass_lock = asyncio.Lock()
         self._notifications: list[bytes] = []
 
     @property
     def stall(self) -> Stall | None:
-        return (
-            self.nodes_ahead.stall()
-            or self._snapshot_stall
-            or self.repartitioning.stall
-            or self.processor.stall
-        )
+        lost = self.losses.stall() if self.is_driving else None
+        return self.recorder.stall or lost or self.repartitioning.stall or self.processor.stall
 
     @property
     def problem(self) -> str | None:
-        """What keeps records from arriving or deadlines from firing."""
+        """What keeps records from arriving, deadlines from firing, or the journal short."""
         live = self._live_queue
         reading = self.processor.reader.problem or (live and live.problem)
         denied = self.process.broker.client.denials.problem
-        return denied or reading or self.timers.problem or self.repartitioning.problem
+        parts = self.timers, self.repartitioning, self.compaction, self.losses.follower
+        return denied or reading or next((one.problem for one in parts if one.problem), None)
 
     @property
     def is_store_failing(self) -> bool:
-        stall = self.processor.stall
-        return bool(self.timers.problem or (stall and stall.kind == "store"))
+        stalls = self.recorder.stall, self.processor.stall
+        return bool(self.timers.problem) or any(one and one.kind == "store" for one in stalls)
 
     async def run(self) -> None:
         try:
@@ -122,27 +119,32 @@ class Holder:
             )
         finally:
             await self.processor.close()
+            await self.losses.follower.close()
 
     @asynccontextmanager
     async def between_passes(
-        self, *, even_if_behind: bool = False, even_if_frozen: bool = False
+        self, *, even_if_lost: bool = False, even_if_frozen: bool = False
     ) -> AsyncIterator[None]:
         """Pause the handling of records, for an operator's command."""
         if not self.is_driving:
             raise SagalabError(
                 f"{self.process.name} has the lease but is still starting; see `sagalab status`"
             )
-        if not even_if_behind and (behind := self.nodes_ahead.stall()):
-            raise SagalabError(
-                f"{behind.error}; run `sagalab checkpoint rebase` to go on from its store"
-            )
+        if (stall := self.recorder.stall) and stall.kind == "store":
+            raise SagalabError(stall.error)
         self.processor.give_up_retry()
         async with self._pass_lock:
-            if self.pipeline.generation.is_frozen and not even_if_frozen:
+            if not even_if_lost and (lost := self.losses.stall()):
+                raise SagalabError(f"{lost.error}; see `sagalab checkpoint rebase`")
+            if not (even_if_lost or self.has_begun_term):
+                raise SagalabError(f"{self.process.name} is still starting; see `sagalab status`")
+            if self.pipeline.setup.is_frozen and not even_if_frozen:
                 raise SagalabError(f"{self.saga.definition.type} is being repartitioned")
             try:
                 # This fails if the lease has gone to another node, which must get the command.
                 await self.lease.renew(self.lease_changes)
+                # A command is better refused than left in the journal, waiting for the store.
+                await self.store.database.transaction(lambda db: None)
                 yield
             except sqlite3.Error as error:
                 raise SagalabError(
@@ -151,37 +153,52 @@ class Holder:
             finally:
                 self.alarm.ring()
 
-    async def commit_and_snapshot(self, change: Callable[[sqlite3.Connection], object]) -> None:
-        """Commit a change that is not in the log. It starts a generation, with a snapshot."""
-
-        def write(db: sqlite3.Connection) -> None:
-            change(db)
-            begin_generation(db)
-
-        self.outbox.forget_progress()
-        await self.store.write(write)
+    async def commit(self, made: Sequence[Change], outgoing: Sequence[Outgoing] = ()) -> None:
+        """Between passes: commit what no record has caused, and go on from there."""
+        await self.outbox.commit([*made, changes.metadata(stall=None)], outgoing)
+        self.outbox.submit(outgoing)
         await self.processor.restart()
         self.timers.recheck()  # A reset arms deadlines anew.
         self.processor.parking.recheck()
-        await self._publish_generation()
+        await self.lease.renew(self.lease_changes)
 
     def lease_changes(self) -> dict[str, object]:
         """What the next write of the lease tells the other nodes."""
-        changes: dict[str, object] = {"late_sendings": self.pipeline.due_times.late_sendings}
-        metadata = self.store.metadata if self.is_driving else None
-        if metadata and metadata.generation == self.lease.record.generation:
-            changes["program"] = metadata.program
-            # The reader's checkpoint moves only after a commit's commands are in the outbox.
-            changes |= self.outbox.once_acked(self._progress(self.processor.reader.checkpoint))
-        return changes
+        if not self.has_begun_term:
+            return {}
+        try:
+            metadata, decided = self.store.metadata, self.store.decided
+        except sqlite3.Error:  # The next record reports it, as a stall.
+            return {}
+        told = {"setup": metadata.setup, "program": metadata.program, "decided": decided}
+        return told | {"unjournalled_store": None}
 
-    def _progress(self, checkpoint: Checkpoint) -> dict[str, object]:
-        """How far a follower may go, and the records at which it must park their sagas."""
-        records = [*self.pipeline.parked_on.values()]
-        # Parked functions have no limit, and the lease must fit in one message.
-        functions = chain(self.pipeline.parked_functions.values(), self.pipeline.resumed_functions)
-        records += islice(functions, PARKED_MAX)
-        return {"acked_through": checkpoint, "parked_on": records}
+    async def adoption(self) -> list[Change]:
+        """Check this code against the store, and return the changes that record it."""
+        timeout_s = self.process.settings.dispatch_timeout
+
+        def check(db: sqlite3.Connection) -> list[Change]:
+            tried = new_programs.check(db, self.saga, timeout_s)
+            converted = first_start.convert(db, self.saga)
+            return [*tried, *converted, *versions.adoption(db, self.saga, self.process.name)]
+
+        return await self.store.database.transaction(check)
+
+    async def begin_term(self) -> None:
+        """With the pass lock. The term's first entry shuts every earlier holder out."""
+        losses = self.losses
+        made = [*await self.adoption(), *await self.repartitioning.counts_for_new_store()]
+        if self.saga.definition.is_workflow:  # This code may have the fix.
+            made.append(changes.wake_functions(self.lease.clock.now_us()))
+        mark, end = losses.follower.mark, losses.follower.end
+        if not losses.is_continued and (end or mark != Mark()):
+            made.append(changes.metadata(journal_begins=end + 1))
+        self.recorder.begin(mark, end)
+        await self.recorder.commit(made, is_routine=True)
+        self.has_begun_term, losses.own, losses.lacks_entries = True, None, False
+        self.outbox.resume()
+        await self.processor.restart()
+        await self.lease.renew(self.lease_changes)
 
     async def try_parked_now(self, sagas: Sequence[str]) -> None:
         for saga in sagas:
@@ -192,25 +209,21 @@ class Holder:
     async def _try_functions_now(self, sagas: Sequence[str]) -> None:
         """Their attempts go through the log, so this waits until each has handled a record."""
         before = history.heads(self.store.reader, sagas)
-        await self._wake_functions()
+        wake = changes.wake_functions(self.lease.clock.now_us())
+        await self.outbox.commit([wake], is_routine=True)
+        self.timers.recheck()
         give_up_at = monotonic() + PATIENCE_S
         while not before.items().isdisjoint(history.heads(self.store.reader, sagas).items()):
             if monotonic() > give_up_at:
                 raise SagalabError("the attempt is queued, and has not been made yet")
             await asyncio.sleep(RETRY_S)
 
-    async def _wake_functions(self) -> None:
-        if self.pipeline.parked_functions:
-            now_us = self.lease.clock.now_us()
-            await self.store.write(lambda db: parked.wake_functions(db, now_us))
-            self.timers.recheck()
-
     @asynccontextmanager
     async def _pausing(self) -> AsyncIterator[None]:
         """For the commit that unparks a saga. Its deadlines and its clients have been waiting."""
         while True:
             async with self._pass_lock:
-                if not self.repartitioning.holds_records:
+                if not (self.repartitioning.holds_records or self.losses.stall()):
                     yield
                     break
             await asyncio.sleep(RETRY_S)
@@ -218,17 +231,8 @@ class Holder:
         self.alarm.ring()
 
     async def _drive(self) -> None:
-        await self._claim()
-        while True:  # If the broker stays away, the lease lapses and that ends the loop.
-            with suppress(*OUTAGE):
-                await streams.set_up(
-                    self.process.broker, self.saga.definition, self.store.partition.number
-                )
-                break
-            await asyncio.sleep(RETRY_S)
-        await self._publish_generation()
-        self.outbox.resume()
-        self.is_driving = True
+        while not await self._try_to_begin():
+            await self.alarm.wait(self.process.settings.poll_interval)
         await together(
             self.repartitioning.run(),
             self._passes(),
@@ -236,93 +240,53 @@ class Holder:
             self.timers.run(),
             self.processor.parking.run(self._pausing),
             self._expire_spans(),
-            self._keep_snapshot(),
-            self._snapshot_resumed_functions(),
+            self._keep_journal(),
         )
 
-    async def _snapshot_resumed_functions(self) -> None:
-        """No follower can tell from the log how a parked function went on."""
-        while self.saga.definition.is_workflow:
-            await asyncio.sleep(self.process.settings.poll_interval)
-            if self.pipeline.resumed_functions:
-                with suppress(sqlite3.Error):  # The next record reports it, as a stall.
-                    async with self._pass_lock:
-                        await self.commit_and_snapshot(lambda db: None)
-
-    async def _keep_snapshot(self) -> None:
-        """Put the snapshot back if the broker has lost it. No new node could start without it."""
-        while True:
-            await asyncio.sleep(
-                min(self.process.settings.lease, SNAPSHOT_CHECK_S_MAX) * self.layout.idle_factor
-            )
-            with suppress(*OUTAGE, OSError, sqlite3.Error):  # The next round tries again.
-                generation = self.lease.record.generation
-                if generation.number and not await self._snapshots.is_stored(generation):
-                    async with self._pass_lock:
-                        if generation == self.store.metadata.generation:
-                            log.warning(
-                                "the snapshot %s is lost; storing it again", generation.name
-                            )
-                            await self._snapshots.publish(generation)
-
-    def adopt_code(self, db: sqlite3.Connection) -> None:
-        saga_type, number = self.store.partition
-        ordered = self.process.settings.is_ordered(saga_type)
-        first_start.convert(db, self.saga)
-        versions.adopt(db, self.saga, self.process.name, ordered=ordered, partition=number)
-
-    async def _claim(self) -> None:
-        first_counts = await self.repartitioning.counts_for_new_store()
-
-        def take_over(db: sqlite3.Connection) -> None:
-            metadata = read_metadata(db)
-            has_followed = metadata.has_followed
-            timeout_s = self.process.settings.dispatch_timeout
-            new_programs.check_and_record(db, self.saga, self.lease.record, timeout_s)
-            self.adopt_code(db)
-            if first_counts and not metadata.generation.version:
-                change_generation(db, **first_counts)
-                if self.store.partition.number == 0:
-                    # The log does not say how many partitions there are. If the lease is lost, a
-                    # node with an empty store learns that from the snapshot.
-                    begin_generation(db)
-            if has_followed and self.saga.definition.is_workflow and self.lease.record.parked_on:
-                # As a follower, this node left the records of parked workflows unhandled. It now
-                # handles them with its own code, which may decide otherwise than the last holder's
-                # did. So the other nodes must load this store instead of keeping their own.
-                begin_generation(db)
-
-        while True:
+    async def _try_to_begin(self) -> bool:
+        """Whether the term has begun. After a loss, an operator's rebase begins it."""
+        definition, number = self.saga.definition, self.store.partition.number
+        async with self._pass_lock:
             try:
-                await self.store.claim(self.outbox.deleting_acked)
-                await self.store.write(take_over)
-                await self.processor.restart()
-                return await self._wake_functions()  # This code may have the fix.
+                if not self.has_begun_term:
+                    await streams.set_up(self.process.broker, definition, number)
+                    await self.losses.catch_up(definition)
+                    await self.processor.restart()
+                    if not self.losses.stall():
+                        await self.begin_term()
+                    self.is_driving = True
+            except OUTAGE:  # If the broker stays away, the lease lapses and that ends the attempts.
+                self.alarm.ring()
+                await asyncio.sleep(RETRY_S)
             except sqlite3.Error as error:
                 await self.processor.stall_on_store(error)
-                await asyncio.sleep(self.process.settings.poll_interval)
+            except CommitRefused:
+                with suppress(SagalabError):
+                    await self.compaction.compact()
+        return self.has_begun_term and self.is_driving
 
-    async def _publish_generation(self) -> None:
-        generation = self.store.metadata.generation
-        while generation != self.lease.record.generation:
-            try:
-                if generation.number:
-                    await self._snapshots.publish(generation)
-            except (*OUTAGE, OSError, sqlite3.Error) as error:
-                self._snapshot_stall = Stall(
-                    kind="store",
-                    error=f"cannot put a snapshot in the Object Store: {broker_says(error)}",
-                    remedy="mend that, or make room on the broker and on this node's disk",
-                    since_us=self._snapshot_stall.since_us if self._snapshot_stall else now_us(),
-                )
-                await asyncio.sleep(self.process.settings.poll_interval)
-                continue
-            self._snapshot_stall = None
-            # The snapshot includes the unsent commands, so a follower may go to its checkpoint.
-            reached = self.store.checkpoint if generation.number else Checkpoint()
-            await self.lease.renew({"generation": generation, **self._progress(reached)}.copy)
-            if generation.number:
-                await self._snapshots.drop_superseded()
+    async def _keep_journal(self) -> None:
+        """Notice if it is lost or overtaken, keep it short, and note which partitions have one."""
+        settings, served = self.process.settings, set[tuple[str, Mark]]()
+        while True:
+            begun = {*self.layout.begun} - {self.store.partition.number}
+            needs = {
+                (duty.store, duty.entry)
+                for _, duty in self.peers.serving(str(self.store.partition))
+                if duty.obstacle == NEEDS_SNAPSHOT and duty.entry != Mark()
+            }
+            with suppress(*OUTAGE, sqlite3.Error, CommitRefused):  # The next round tries again.
+                await self.recorder.check()
+                if not begun <= (known := {*self.store.metadata.begun}):
+                    noted = changes.metadata(begun=sorted(begun | known))
+                    await self.outbox.commit([noted], is_routine=True)
+            with suppress(*OUTAGE, sqlite3.Error, SagalabError):
+                is_full = self.recorder.stall and self.recorder.stall.kind == "journal"
+                if is_full or needs - served or await self.compaction.is_due():
+                    await self.compaction.compact()
+                    served = needs
+                self.compaction.problem = None
+            await asyncio.sleep(min(settings.lease / 3, _UPKEEP_S_MAX) * self.layout.idle_factor)
 
     async def _passes(self) -> None:
         settings, broker = self.process.settings, self.process.broker
@@ -333,13 +297,13 @@ class Holder:
                 self._live_queue = queue = await stack.enter_async_context(
                     work_queue(broker, channel, self.alarm.ring)
                 )
-                live = LivePath(queue, self.store, self.processor, settings.batch_size)
+                live = LivePath(queue, self.processor, settings.batch_size)
             while True:
                 busy = False
-                if not (self.outbox.is_full or self.nodes_ahead.stall()):
+                if not (self.outbox.is_full or self.losses.stall()):
                     async with self._pass_lock:
                         if not self.repartitioning.holds_records:
-                            busy = await self.processor.step(None, self._confirm_lease)
+                            busy = await self.processor.step()
                             busy |= bool(live and await live.step())
                 await self._tell_clients()
                 if not busy:
@@ -347,11 +311,6 @@ class Holder:
                     wait_s = settings.poll_interval * (1 if is_held_up else self.layout.idle_factor)
                     self.processor.reader.idle_check_s = wait_s
                     await self.alarm.wait(min(wait_s, RENEW_S))
-
-    async def _confirm_lease(self) -> None:
-        """After a pause of this process, the records' sagas may have moved to other partitions."""
-        if self.lease.has_lapsed:
-            await self.lease.renew(self.lease_changes)
 
     def _on_commit(
         self, entries: Sequence[Entry], outgoing: Sequence[Outgoing], first_due_us: int | None

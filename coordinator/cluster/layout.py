@@ -50,9 +50,9 @@ class Layout:
         return [number for number in self.numbers if number not in self.givers]
 
     @property
-    def counts_kept_by_givers(self) -> list[int] | None:
-        """The counts of the last change, while every giver still has the sagas that leave it."""
-        return self.counts if self.givers and all(map(self.is_frozen, self.givers)) else None
+    def begun(self) -> set[int]:
+        """The partitions whose leases show that their journals have had an entry."""
+        return {number for number, lease in self.leases.items() if lease.record.has_setup}
 
     @property
     def idle_factor(self) -> float:
@@ -66,25 +66,23 @@ class Layout:
 
     def has_changed_over(self, number: int) -> bool:
         record = self.leases[number].record if number in self.leases else None
-        return bool(record and record.has_generation and record.generation.counts == self.counts)
+        return bool(record and record.has_setup and record.setup.counts == self.counts)
 
     def has_made_change(self, number: int) -> bool:
         """Like `has_changed_over`, but while the lease is lost, this node's store answers."""
-        if number in self.leases and not self.leases[number].record.has_generation:
-            return self.stores[number].metadata.generation.counts == self.counts
+        if number in self.leases and not self.leases[number].record.has_setup:
+            return self.stores[number].metadata.setup.counts == self.counts
         return self.has_changed_over(number)
 
     def is_frozen(self, number: int) -> bool:
-        return number in self.leases and self.leases[number].record.generation.is_frozen
+        return number in self.leases and self.leases[number].record.setup.is_frozen
 
     def refresh(self) -> None:
         """Partition 0 has the last word, and its store has it while its lease is lost."""
         first = self.leases[0].record
-        generation = (
-            first.generation if first.has_generation else self.stores[0].metadata.generation
-        )
-        if generation.announced_counts != self.counts:
-            self.counts, self.is_settled = generation.announced_counts, False
+        setup = first.setup if first.has_setup else self.stores[0].metadata.setup
+        if setup.announced_counts != self.counts:
+            self.counts, self.is_settled = setup.announced_counts, False
             self.unsettled.set()
         if not self.is_settled and all(map(self.has_changed_over, self.numbers)):
             self.is_settled = True

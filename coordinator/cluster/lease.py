@@ -8,20 +8,9 @@ two clocks are ever compared. The holder has lost it when a renewal finds anothe
 no renewal succeeds within the period: `renew` then raises `LeaseLost`, and the runner (runner.py)
 goes back to standing by.
 
-The lease only saves work. A frozen holder can wake up and go on for a moment, so safety rests on
-other things. Nodes that share a store are fenced by the write token in it (storage/store.py).
-Nodes with separate stores compute the same commands from the same log, and participants
-recognise the repeats.
-
-A node with a store of its own is a follower. It handles the log's records and sends nothing, so
-it may only go as far as `acked_through`, the checkpoint up to which the broker has acknowledged
-all of the holder's commands. After a takeover it handles the rest, and sends their commands.
-
-That works only while replaying the log rebuilds the store. A skip, a reset, a rebase, a trim, a
-prune, a repartitioning or a new saga version changes the store outside the log, so it starts a new
-generation. The holder puts a snapshot in the Object Store and names the generation in the lease
-before it goes on. A node of another generation loads that snapshot before it follows or takes over,
-unless it would lose records by doing so (storage/lost_records.py).
+The lease only saves work. A frozen holder can wake up and go on for a moment, and it is the journal
+that then refuses its commits. The lease also tells the other nodes what the holder's store has come
+to, so that they know it without following, and notice if the journal has lost it.
 """
 
 import asyncio
@@ -36,12 +25,12 @@ from ...shared.errors import SagalabError
 from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, RETRY_S, Broker
 from ...shared.jetstream.kv import KvValue
-from ..core.records import Checkpoint
 from ..migrations import leases
 from ..processing.clock import BrokerClock
 from ..processing.log_reader import stored_us
-from ..storage.due_times import LateSending
-from ..storage.metadata import Generation
+from ..storage.marks import Mark
+from ..storage.metadata import Setup
+from .role import Tenure
 
 RENEWALS_PER_PERIOD = 3
 _PROMISE_S_MAX = 3.0
@@ -53,17 +42,16 @@ class LeaseLost(SagalabError):
 
 
 class LeaseRecord(BaseModel):
-    """The lease's value. Releasing it clears only the holder; followers still need the rest."""
+    """The lease's value. Releasing it clears only the holder; other nodes still need the rest."""
 
     holder: str | None = None
     store: str | None = None
     lease_s: float = 0
-    acked_through: Checkpoint = Checkpoint()
-    # The records that sagas were parked on at that checkpoint.
-    parked_on: list[Checkpoint] = []
-    generation: Generation = Generation()
-    # Which records had their commands sent late; see storage/due_times.py.
-    late_sendings: list[LateSending] = []
+    setup: Setup = Setup()
+    # The holder's last decision, as of its last renewal.
+    decided: Mark = Mark()
+    # Until the journal begins: the store that last drove. See migrations/first_term.py.
+    unjournalled_store: str | None = None
     # The id of the node for which the last holder has released it.
     successor: str | None = None
     # For a workflow, the fingerprint of the program that last drove; see new_programs.py.
@@ -72,9 +60,17 @@ class LeaseRecord(BaseModel):
     _convert = model_validator(mode="before")(leases.converted)
 
     @property
-    def has_generation(self) -> bool:
+    def has_setup(self) -> bool:
         """False where the lease is new or was lost, until a holder has said what its store is."""
-        return self.generation.version > 0
+        return self.setup.version > 0
+
+
+async def read_lease(broker: Broker, saga_type: str, partition: int = 0) -> LeaseRecord:
+    """Without making its bucket."""
+    with suppress(NotFoundError):
+        _, value = await KvValue(broker, broker.names.lease(saga_type, partition)).read()
+        return LeaseRecord.model_validate_json(value or "{}")
+    return LeaseRecord()
 
 
 class Lease:
@@ -104,17 +100,18 @@ class Lease:
     def has_lapsed(self) -> bool:
         return monotonic() >= self._valid_until
 
-    def is_vacant(self, *, may_be_behind: bool, node_id: str = "") -> bool:
-        """Whether the last `look` found it released, or not renewed for a whole lease period."""
-        silent_s = monotonic() - self._seen_since
-        if self.record.store is None:
-            # The broker may have lost the lease and the log together. The last holder's store is
-            # then the most complete, so a node that may be behind lets that one go first.
-            return not may_be_behind or silent_s >= self._lease_s
-        if self.record.holder is None:
-            is_promised = self.record.successor not in (None, node_id)
-            return not is_promised or silent_s >= min(self.record.lease_s, _PROMISE_S_MAX)
-        return self.is_mine or silent_s >= self.record.lease_s
+    def tenure(self, node_id: str) -> Tenure:
+        """At the last `look`. It is vacant once released, or not renewed for a whole period."""
+        record, silent_s = self.record, monotonic() - self._seen_since
+        if self.is_mine:
+            return Tenure.NOBODY
+        if record.holder:
+            silent_s -= record.lease_s
+        elif record.successor not in (None, node_id):
+            silent_s -= min(record.lease_s, _PROMISE_S_MAX)
+        if silent_s < 0:
+            return Tenure.SAME_STORE if record.store == self._me[1] else Tenure.OTHER_STORE
+        return Tenure.NOBODY if silent_s < self._lease_s else Tenure.NOBODY_FOR_LONG
 
     async def look(self) -> LeaseRecord:
         # If this read fails, the holder cannot renew either, so its silence is timed anew.

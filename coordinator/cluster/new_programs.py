@@ -25,8 +25,9 @@ from ...shared.process import Process
 from ...shared.values import format_duration
 from ...shared.wire.envelope import fingerprint
 from ..core.saga import Saga, StateMismatch
+from ..storage import changes
 from ..storage.history import instance_of
-from ..storage.metadata import change_metadata, read_metadata
+from ..storage.metadata import read_metadata
 from ..storage.queries.declaring import read
 from ..storage.queries.open_workflows import open_functions
 from ..storage.store import SagaStore
@@ -45,28 +46,23 @@ async def check_at_start(
     """A node with a store of its own may be far behind, so it asks for the holder's workflows."""
     if not saga.definition.is_workflow:
         return
-    metadata, is_elsewhere = store.metadata, lease.store not in (None, store.id)
-    last = lease.program if is_elsewhere or metadata.has_followed else metadata.program
-    if _program(saga) == last or lease.generation.version > saga.definition.version:
+    last = lease.program if lease.has_setup else store.metadata.program
+    if _program(saga) == last or lease.setup.version > saga.definition.version:
         return  # Older code does not take over.
-    sample = await _holders_sample(process, store) if is_elsewhere else None
+    sample = await _holders_sample(process, store) if lease.store not in (None, store.id) else None
     if sample is None:
-        if is_elsewhere and lease.generation.number > metadata.generation.number:
-            return  # A snapshot is about to replace this store, and a takeover checks that.
+        if not store.has_applied(lease.decided):
+            return  # Its sagas have moved on, and a takeover checks them as they are then.
         sample = read(store.reader, open_functions())
     await asyncio.to_thread(_try, saga, sample, process.settings.dispatch_timeout)
 
 
-def check_and_record(
-    db: sqlite3.Connection, saga: type[Saga], lease: LeaseRecord, timeout_s: float
-) -> None:
-    """For a takeover, before anything else about this code is recorded."""
-    if not saga.definition.is_workflow:
-        return
-    metadata = read_metadata(db)
-    if _program(saga) != (lease.program if metadata.has_followed else metadata.program):
-        _try(saga, read(db, open_functions()), timeout_s)
-    change_metadata(db, program=_program(saga))
+def check(db: sqlite3.Connection, saga: type[Saga], timeout_s: float) -> list[changes.Change]:
+    """For a takeover. Returns the change that records this program."""
+    if not saga.definition.is_workflow or _program(saga) == read_metadata(db).program:
+        return []
+    _try(saga, read(db, open_functions()), timeout_s)
+    return [changes.metadata(program=_program(saga))]
 
 
 async def _holders_sample(process: Process, store: SagaStore) -> Sample | None:

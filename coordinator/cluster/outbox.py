@@ -1,16 +1,19 @@
-"""The holder's outbox: it sends committed messages, and deletes those that are acknowledged."""
+"""The holder's outbox: messages are committed with their cause, sent, and then deleted."""
 
 import asyncio
-import sqlite3
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
 from ...shared.alarm import Alarm
 from ...shared.host import monotonic
-from ...shared.outbox.table import Outgoing, delete_sent, load_unsent
+from ...shared.outbox.table import Outgoing, load_unsent
 from ...shared.partitions import FORWARD_KEY
 from ...shared.process import Process, together
 from ...shared.sender import Sender
+from ..journal.recorder import Recorder
+from ..processing.pipeline import CommitRefused
+from ..storage import changes
+from ..storage.changes import Change
 from ..storage.store import SagaStore
 
 # How long the row of an acknowledged message may wait for another commit to delete it.
@@ -19,15 +22,16 @@ _IDLE_S = 3600.0
 
 
 class Outbox:
-    def __init__(self, process: Process, store: SagaStore) -> None:
+    def __init__(self, process: Process, store: SagaStore, recorder: Recorder) -> None:
         self._sender = Sender(process.broker, process.injector, self._on_acked)
         self.status = self._sender.status
         self._store = store
+        self._recorder = recorder
+        self._retry_s = process.settings.poll_interval
         self._alarm = Alarm()
-        self._acked: list[Outgoing] = []
+        self._last_row = 0
+        self._acked: list[int] = []
         self._flush_at = 0.0
-        # The holder's progress, and the messages that must leave before followers hear of it.
-        self._awaited: tuple[dict[str, object], set[Outgoing]] | None = None
 
     @property
     def is_full(self) -> bool:
@@ -42,7 +46,28 @@ class Outbox:
 
     def resume(self) -> None:
         """Send what an earlier holder committed and may not have sent."""
-        self.submit(load_unsent(self._store.reader))
+        unsent = load_unsent(self._store.reader)
+        self._last_row = max((message.row for message in unsent), default=0)
+        self.submit(unsent)
+
+    async def commit(
+        self, made: Sequence[Change], outgoing: Sequence[Outgoing] = (), *, is_routine: bool = False
+    ) -> None:
+        """The caller then submits `outgoing`. Each commit also deletes what is acknowledged."""
+        acked, self._acked, rows = self._acked, [], []
+        for one in outgoing:
+            one.row = self._last_row = self._last_row + 1
+            body = one.body.decode("latin-1")
+            rows.append((one.row, one.key, one.subject, one.message_id, one.traceparent, body))
+        made = [*made, changes.add_outgoing(rows)] if rows else made
+        made = [*made, changes.delete_outgoing(acked)] if acked else made
+        try:
+            await self._recorder.commit(made, is_routine=is_routine)
+        except CommitRefused:
+            self._acked += acked
+            self._flush_at = monotonic() + self._retry_s
+            self._alarm.ring()
+            raise
 
     async def run(self) -> None:
         await together(self._sender.run(), self._flush_when_due())
@@ -50,43 +75,13 @@ class Outbox:
     async def flush(self) -> None:
         """Delete the rows of acknowledged messages now."""
         if self._acked:
-            await self._store.write(lambda db: None)
-
-    @contextmanager
-    def deleting_acked(self) -> Iterator[Callable[[sqlite3.Connection], None]]:
-        """The store wraps each transaction in this, so that deleting rows costs no commit."""
-        acked, self._acked = self._acked, []
-        try:
-            yield lambda db: delete_sent(db, acked)
-        except Exception:
-            for message in acked:
-                self._on_acked(message)
-            raise
-
-    def once_acked(self, progress: dict[str, object]) -> dict[str, object]:
-        """The latest `progress` given whose commands are all acknowledged; empty if none is new.
-
-        Under load some message is always unsent. So a call notes the messages that are unsent at
-        that moment, and a later call returns its `progress` once all of those have left.
-        """
-        unsent, awaited = self._sender.unsent, self._awaited
-        if not unsent:
-            self._awaited = None
-            return progress
-        if awaited and not awaited[1].isdisjoint(unsent):
-            return {}
-        self._awaited = progress, set(unsent)
-        return awaited[0] if awaited else {}
-
-    def forget_progress(self) -> None:
-        """After a reset or a rebase, the progress that was noted means nothing."""
-        self._awaited = None
+            await self.commit([], is_routine=True)
 
     def _on_acked(self, message: Outgoing) -> None:
         if not self._acked:
             self._flush_at = monotonic() + FLUSH_S
             self._alarm.ring()
-        self._acked.append(message)
+        self._acked.append(message.row)
 
     async def _flush_when_due(self) -> None:
         while True:
@@ -95,5 +90,5 @@ class Outbox:
             elif (left_s := self._flush_at - monotonic()) > 0:
                 await asyncio.sleep(left_s)
             else:
-                with suppress(sqlite3.Error):  # The next record reports it, as a stall.
+                with suppress(CommitRefused):
                     await self.flush()

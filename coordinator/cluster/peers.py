@@ -11,12 +11,11 @@ from pydantic import BaseModel
 
 from ...shared.host import monotonic, this_host
 from ...shared.jetstream.broker import OUTAGE, Broker
-from ..storage.lost_records import LostRecords
+from ..storage.marks import Mark
+from .role import CATCHING_UP, NOT_FOLLOWING
 
 HEARTBEAT_S = 1.0
 _GONE_AFTER_S = 2.5 * HEARTBEAT_S
-# Two obstacles that pass once the node is offered the lease.
-CATCHING_UP, NOT_FOLLOWING = "catching up", "another node follows this partition"
 
 
 class Duty(BaseModel):
@@ -28,19 +27,19 @@ class Duty(BaseModel):
     checkpoint: int
     # Why it could not take over now.
     obstacle: str | None = None
-    # Why a follower cannot go on. It may still take a vacant lease, so that it can be mended.
-    stall: str | None = None
-    lost_records: LostRecords | None = None
+    # The last entry of the journal that its store has applied, and the last that was not routine.
+    entry: Mark = Mark()
+    decided: Mark = Mark()
     # The id of the node that the holder means to hand over to.
     offered_to: str | None = None
 
     @property
     def is_ready(self) -> bool:
-        return not (self.obstacle or self.stall)
+        return not self.obstacle
 
     @property
     def can_get_ready(self) -> bool:
-        return self.obstacle in (None, CATCHING_UP, NOT_FOLLOWING) and not self.stall
+        return self.obstacle in (None, CATCHING_UP, NOT_FOLLOWING)
 
 
 class Presence(BaseModel):

@@ -2,53 +2,60 @@
 
 Theory of operation
 
-Each step below is one commit that starts a generation, and counts only once the partition's lease
-names that generation. So whoever takes over finds the step done or not begun, and goes on.
+Each step below is an entry in its partition's journal, and the others learn of it from the lease.
+So whoever takes over finds how far it has got, and goes on.
 
 1. Partition 0 announces the new count.
 2. Each partition that gives sagas away handles its log to the end, and freezes: it handles nothing
-   more. Its snapshot brings the frozen store to every node, as any snapshot does.
+   more. Meanwhile every node follows every partition, and so gets the frozen store.
 3. Each other partition waits until all givers are frozen, and copies its new sagas from those
-   stores on its own node. From then on it handles them.
+   stores on its own node, some at a time and frozen itself. From then on it handles them.
 4. Each giver waits until all the others have done so, deletes the sagas that have left, and goes
    on. It forwards the records for them that have gathered in its log.
 
 A saga is therefore always stored, and never has two partitions that handle it.
 
-A store that is lost with its snapshot comes back empty, or from an older backup. The other
+A store that is lost with its journal comes back empty, or from an older backup. The other
 partitions then show steps that it does not, and it stalls until an operator rebases it.
 """
 
 import asyncio
 import logging
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, suppress
+from pathlib import Path
 from typing import Protocol
 
 from ...shared.database import reading
 from ...shared.errors import SagalabError, describe
+from ...shared.host import lowered
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.rpc import ask
 from ...shared.process import Process
 from ...shared.questions import Question
 from ...shared.tracing.spans import now_us
+from ..core.saga import Saga
+from ..journal.recorder import Deposed
 from ..processing.log_processor import LogProcessor
-from ..storage import moved_sagas
-from ..storage.metadata import Stall, change_generation, read_metadata
+from ..storage import changes, moved_sagas, versions
+from ..storage.changes import Change
+from ..storage.metadata import Stall, StoreMetadata, read_metadata
 from ..storage.schema import store_path
-from ..storage.store import ClaimLost, SagaStore
+from ..storage.store import SagaStore
 from .layout import Layout
-from .lease import LeaseLost
+from .lease import LeaseLost, read_lease
 
 LOOK_S = 0.05
 _DRAIN_S_MAX = 5.0
+_SAGAS_AN_ENTRY = 500
 
 log = logging.getLogger("sagalab.repartitioning")
 
 
 class PartitionHolder(Protocol):
     process: Process
+    saga: type[Saga]
     store: SagaStore
     layout: Layout
     processor: LogProcessor
@@ -56,8 +63,8 @@ class PartitionHolder(Protocol):
     def between_passes(
         self, *, even_if_frozen: bool = False
     ) -> AbstractAsyncContextManager[None]: ...
-    async def commit_and_snapshot(self, change: Callable[[sqlite3.Connection], object]) -> None: ...
-    def adopt_code(self, db: sqlite3.Connection) -> None: ...
+    async def commit(self, made: Sequence[Change]) -> None: ...
+    async def adoption(self) -> list[Change]: ...
 
 
 class Repartitioner:
@@ -80,10 +87,10 @@ class Repartitioner:
     @property
     def holds_records(self) -> bool:
         """A new store, or one more than one change behind, does not know which sagas it has."""
-        generation = self._pipeline.generation
-        is_new = self._partition.number >= max(generation.counts)
-        is_behind = len(generation.counts) < len(self._layout.counts) - 1
-        return generation.is_frozen or is_new or is_behind or bool(self._lost_since_us)
+        setup = self._pipeline.setup
+        is_new = self._partition.number >= max(setup.counts)
+        is_behind = len(setup.counts) < len(self._layout.counts) - 1
+        return setup.is_frozen or is_new or is_behind or bool(self._lost_since_us)
 
     @property
     def holds_deadlines(self) -> bool:
@@ -101,27 +108,37 @@ class Repartitioner:
         return Stall(
             kind="log",
             error=f"the store of {self._partition} is older than the last change of partitions, "
-            "and the broker has no snapshot of it, so it lacks sagas",
+            "and the broker has no journal of it, so it lacks sagas",
             remedy=f"{remedy}; or go on without those sagas: "
             f"sagalab checkpoint rebase {saga_type} --partition {number} --reason TEXT",
             since_us=self._lost_since_us,
         )
 
-    async def counts_for_new_store(self) -> dict[str, object]:
-        """What the generation of a store that no node has driven yet says about partitions."""
+    async def counts_for_new_store(self) -> list[Change]:
+        """What a store that no node has driven yet is told about partitions."""
         (saga_type, number), holder = self._partition, self._holder
+        if holder.store.metadata.setup.version:
+            return []
         if number:
-            return {"counts": self._layout.counts[:1]}
-        count = holder.process.settings.partitions_for(saga_type) or 1
-        while count > 1 and not holder.store.metadata.generation.version:
-            with suppress(*OUTAGE):  # If the broker stays away, the lease lapses and ends this.
-                # Records that are there already may have been handled, as those of one partition.
-                has_records = (await holder.processor.reader.extent()).last_seq
-                return {"next_count": count} if has_records else {"counts": [count]}
-            await asyncio.sleep(LOOK_S)
-        return {}
+            return [changes.setup(counts=self._layout.counts[:1])]
+        if (second := await read_lease(holder.process.broker, saga_type, 1)).has_setup:
+            return [changes.setup(counts=second.setup.counts)]  # This partition has been lost.
+        if (count := holder.process.settings.partitions_for(saga_type) or 1) == 1:
+            return []
+        # Records that are there already were sent as if there were one partition.
+        has_records = (await holder.processor.reader.extent()).last_seq
+        return [changes.setup(next_count=count) if has_records else changes.setup(counts=[count])]
 
-    def accept_loss(self, db: sqlite3.Connection) -> None:
+    def notice_loss(self) -> bool:
+        """Whether this store is older than a change that the other partitions have made."""
+        if self._forgotten or not self._has_compared_counts:
+            self._forgotten, self._has_compared_counts = self._forgotten_counts(), True
+        is_behind = len(self._pipeline.setup.counts) < len(self._layout.counts)
+        is_lost = bool(self._forgotten or (is_behind and self._has_missed_a_step()))
+        self._lost_since_us = (self._lost_since_us or now_us()) if is_lost else 0
+        return is_lost
+
+    def accept_loss(self) -> list[Change]:
         """For a rebase: go on with what the store has, from the step that the others are at.
 
         To leave out a step would make healthy givers delete sagas that nobody has taken.
@@ -131,27 +148,24 @@ class Repartitioner:
         is_over = not is_giver and any(map(layout.has_made_change, layout.givers))
         counts = self._forgotten or (layout.counts if is_over else layout.counts[:-1])
         if self._forgotten:
-            self._check_others_have_theirs(db, counts[-1])
-        moved_sagas.drop_sagas(db, number, counts[-1])
-        if is_giver:
-            change_generation(db, counts=counts, is_frozen=True)
-        else:
-            self._change_over(db, counts)
+            self._check_others_have_theirs(counts[-1])
+        made = [changes.keep_own_sagas(number, counts[-1]), *_change_over(counts)]
+        return [*made, changes.setup(is_frozen=is_giver)]
 
     async def run(self) -> None:
         layout = self._layout
-        has_taken = self._pipeline.generation.counts == layout.counts
+        has_taken = self._pipeline.setup.counts == layout.counts
         self._awaits_forwards = has_taken and layout.is_changing
         while True:
-            generation = self._pipeline.generation
-            is_behind = len(generation.counts) < len(layout.counts)
-            is_busy = generation.is_frozen or self._awaits_forwards or self._lost_since_us
+            setup = self._pipeline.setup
+            is_behind = len(setup.counts) < len(layout.counts)
+            is_busy = setup.is_frozen or self._awaits_forwards or self._lost_since_us
             if self._has_compared_counts and not (is_behind or is_busy):
                 await layout.unsettled.wait()
             try:
                 await self._advance()
                 self.problem = None
-            except (LeaseLost, ClaimLost):
+            except (LeaseLost, Deposed):
                 raise
             except (SagalabError, sqlite3.Error, *OUTAGE) as error:
                 problem = f"cannot change the number of partitions: {describe(error)}"
@@ -162,20 +176,15 @@ class Repartitioner:
             await asyncio.sleep(LOOK_S)
 
     async def _advance(self) -> None:
-        layout, generation = self._layout, self._pipeline.generation
-        if self._forgotten or not self._has_compared_counts:
-            self._forgotten, self._has_compared_counts = self._forgotten_counts(), True
-        is_behind = len(generation.counts) < len(layout.counts)
-        if self._forgotten or (is_behind and self._has_missed_a_step()):
-            self._lost_since_us = self._lost_since_us or now_us()
+        layout, setup = self._layout, self._pipeline.setup
+        if self.notice_loss():
             return
-        self._lost_since_us = 0
-        if not is_behind:
+        if len(setup.counts) >= len(layout.counts):
             if self._awaits_forwards and not any(map(layout.is_frozen, layout.givers)):
                 await self._wait_for_forwards()
         elif self._partition.number not in layout.givers:
             await self._take(layout.counts, layout.givers)
-        elif not generation.is_frozen:
+        elif not setup.is_frozen:
             await self._freeze()
         elif all(map(layout.has_changed_over, layout.takers)):
             await self._let_go(layout.counts)
@@ -188,16 +197,16 @@ class Repartitioner:
         with reading(path) as db:
             if not db.execute("SELECT 1 FROM sqlite_schema WHERE name = 'control'").fetchall():
                 return None  # A node is just creating it.
-            theirs = read_metadata(db).generation
-        is_known = self._pipeline.generation.announced_counts[: len(theirs.counts)] == theirs.counts
+            theirs = read_metadata(db).setup
+        is_known = self._pipeline.setup.announced_counts[: len(theirs.counts)] == theirs.counts
         return theirs.counts if theirs.version and not is_known else None
 
-    def _check_others_have_theirs(self, db: sqlite3.Connection, count: int) -> None:
+    def _check_others_have_theirs(self, count: int) -> None:
         """A store that has forgotten the other partitions may have started sagas of theirs."""
-        saga_type, directory = self._partition.type, self._holder.store.path.parent
+        saga_type, store = self._partition.type, self._holder.store
         for number in range(1, count):
-            with reading(store_path(directory, saga_type, number)) as theirs:
-                if saga := moved_sagas.one_missing_from(theirs, db, number, count):
+            with reading(store_path(store.path.parent, saga_type, number)) as theirs:
+                for saga in moved_sagas.missing_from(theirs, store.reader, number, count):
                     raise SagalabError(
                         f"the rebase would delete {saga}, which belongs in partition {number} and "
                         "is not in its store: put back the right store of partition 0, or remove "
@@ -206,18 +215,17 @@ class Repartitioner:
 
     def _has_missed_a_step(self) -> bool:
         """Whether this store lacks a step that the other partitions are known to have seen."""
-        layout, generation, number = self._layout, self._pipeline.generation, self._partition.number
+        layout, setup, number = self._layout, self._pipeline.setup, self._partition.number
         before = layout.counts[:-1]
-        if number < max(before) and generation.counts != before:
+        if number < max(before) and setup.counts != before:
             return True
         if number in layout.givers:
-            return not generation.is_frozen and any(map(layout.has_made_change, layout.takers))
+            return not setup.is_frozen and any(map(layout.has_made_change, layout.takers))
         return any(map(layout.has_made_change, layout.givers))
 
     async def _freeze(self) -> None:
-        """Not before the records that an earlier holder may have handled, and sent commands for.
-
-        Elsewhere they might be handled in another order, and those commands would be forgotten.
+        """Not before the records that are in the log by now, which would otherwise be forwarded
+        and could be overtaken.
         """
         processor = self._holder.processor
         if self._freeze_after is None:
@@ -231,51 +239,51 @@ class Repartitioner:
             return
         async with self._holder.between_passes():
             if processor.stall or processor.reader.checkpoint.position >= self._freeze_after:
-                await self._holder.commit_and_snapshot(
-                    lambda db: change_generation(db, is_frozen=True)
-                )
+                await self._holder.commit([changes.setup(is_frozen=True)])
         self._freeze_after = None
 
     async def _take(self, counts: list[int], giving: range) -> None:
-        """A frozen store counts only if the giver's lease names it: any other may be abandoned."""
-        layout, frozen = self._layout, {}
+        """From this node's copies of the givers' stores, once they are as their leases say."""
+        holder, layout = self._holder, self._layout
         for number in giving:
-            generation = layout.leases[number].record.generation
-            if not generation.is_frozen or layout.stores[number].metadata.generation != generation:
+            record, store = layout.leases[number].record, layout.stores[number]
+            is_there = store.metadata.setup == record.setup and store.has_applied(record.decided)
+            if not (record.setup.is_frozen and is_there):
                 return
-            frozen[layout.stores[number].path] = generation
-
-        def take(db: sqlite3.Connection) -> None:
-            with ExitStack() as stack:
-                stores = [stack.enter_context(reading(path)) for path in frozen]
-                if [read_metadata(store).generation for store in stores] != [*frozen.values()]:
-                    raise SagalabError("a giver's store was replaced while it was being read")
-                moved_sagas.take_sagas(db, stores, self._partition.number, counts[-1])
-            self._holder.adopt_code(db)
-            self._change_over(db, counts)
-
-        async with self._holder.between_passes():
+        async with holder.between_passes(even_if_frozen=True):
             self._check_not_replaying()
+            paths = [layout.stores[number].path for number in giving]
+            made, moving = await asyncio.to_thread(self._plan_taking, paths, counts[-1])
+            await holder.commit(made)
+            for path, sagas in moving:
+                await holder.commit([await asyncio.to_thread(_taking, path, sagas)])
             self._awaits_forwards = True
-            try:
-                await self._holder.commit_and_snapshot(take)
-            finally:
-                self._awaits_forwards = self._pipeline.generation.counts == counts
+            await holder.commit([*await holder.adoption(), *_change_over(counts)])
+
+    def _plan_taking(
+        self, paths: Sequence[Path], count: int
+    ) -> tuple[list[Change], list[tuple[Path, list[str]]]]:
+        """The first entry, and the sagas of each later one. Some may have been taken already."""
+        size, moving = lowered(_SAGAS_AN_ENTRY), []
+        with ExitStack() as stack:
+            own, *givers = (
+                stack.enter_context(reading(p)) for p in (self._holder.store.path, *paths)
+            )
+            for path, giver in zip(paths, givers, strict=True):
+                versions.check_stored_states(giver, self._holder.saga, _frozen_metadata(giver))
+                sagas = moved_sagas.missing_from(own, giver, self._partition.number, count)
+                moving += [(path, sagas[at : at + size]) for at in range(0, len(sagas), size)]
+            code = moved_sagas.code_with_plans_of(own, givers)
+        return [changes.setup(code=code, is_frozen=True)], moving
 
     async def _let_go(self, counts: list[int]) -> None:
-        def let_go(db: sqlite3.Connection) -> None:
-            moved_sagas.drop_sagas(db, self._partition.number, counts[-1])
-            self._change_over(db, counts)
-
         async with self._holder.between_passes(even_if_frozen=True):
-            await self._holder.commit_and_snapshot(let_go)
+            leaving = changes.keep_own_sagas(self._partition.number, counts[-1])
+            await self._holder.commit([leaving, *_change_over(counts)])
 
     def _check_not_replaying(self) -> None:
         if self._holder.processor.reader.checkpoint.position < self._pipeline.replay_until:
             raise SagalabError(f"{self._partition} is still replaying after a reset")
-
-    def _change_over(self, db: sqlite3.Connection, counts: list[int]) -> None:
-        change_generation(db, counts=counts, next_count=None, is_frozen=False)
 
     async def _wait_for_forwards(self) -> None:
         """The wait has a limit, since a timeout that fires early is only an unknown outcome."""
@@ -288,3 +296,19 @@ class Repartitioner:
                     while number != own and not await ask(broker, subject, drain):
                         await asyncio.sleep(LOOK_S)
         self._awaits_forwards = False
+
+
+def _change_over(counts: list[int]) -> list[Change]:
+    return [changes.finish_move(), changes.setup(counts=counts, next_count=None, is_frozen=False)]
+
+
+def _frozen_metadata(giver: sqlite3.Connection) -> StoreMetadata:
+    if not (metadata := read_metadata(giver)).setup.is_frozen:
+        raise SagalabError("a giver's store was replaced while it was being read")
+    return metadata
+
+
+def _taking(path: Path, sagas: Sequence[str]) -> Change:
+    with reading(path) as giver:
+        _frozen_metadata(giver)
+        return changes.take_sagas(moved_sagas.export(giver, sagas))

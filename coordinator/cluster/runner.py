@@ -13,15 +13,15 @@ from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.rpc import NoAnswer, answering
 from ...shared.process import Process, together
 from ...shared.values import Json
-from ..core.records import Checkpoint
 from ..core.saga import Saga
+from ..journal.recorder import Deposed
 from ..processing.handler_thread import HandlerThread
-from ..storage.metadata import Generation
-from ..storage.store import ClaimLost, SagaStore, naming_errors
+from ..storage.store import SagaStore, naming_errors
 from .holder import Holder
 from .layout import Layout
 from .lease import LeaseLost
 from .peers import HEARTBEAT_S, Duty, Peers, Presence
+from .role import Holding, Successor, successor
 from .standby import Standby
 
 # After handing a lease over, a node leaves it alone for this long.
@@ -82,37 +82,33 @@ class Runner:
             self._alarm.ring()
 
     def duty(self) -> Duty:
-        standby = self._standby
+        standby, store = self._standby, self._store
         following = standby and standby.is_following
-        return Duty(
-            role="holder" if self._holder else "follower" if following else "standby",
-            store=self._store.id,
-            version=self._saga.definition.version,
-            checkpoint=self._checkpoint(),
-            obstacle=None if self._holder else standby.obstacle if standby else "starting",
-            stall=standby.stall if standby and following and not self._holder else None,
-            lost_records=standby.lost_records if standby and not self._holder else None,
-            offered_to=self._offered_to,
-        )
-
-    def _checkpoint(self) -> int:
-        with naming_errors(self._store.path):
-            return self._store.checkpoint.position
+        with naming_errors(store.path):
+            return Duty(
+                role="holder" if self._holder else "follower" if following else "standby",
+                store=store.id,
+                version=self._saga.definition.version,
+                checkpoint=store.checkpoint.position,
+                obstacle=None if self._holder else standby.obstacle if standby else "starting",
+                entry=store.mark,
+                decided=store.decided,
+                offered_to=self._offered_to,
+            )
 
     async def run(self) -> None:
-        parts = (self._process, self._saga, self._store, self._layout, self._handler_thread)
+        process, saga, parts = self._process, self._saga, (self._store, self._layout)
         with closing(self._handler_thread), naming_errors(self._store.path):
             while True:
-                self._standby = Standby(*parts, self._peers)
-                await self._standby.win(lambda: monotonic() >= self._yield_until)
+                self._standby = Standby(process, saga.definition.version, *parts, self._peers)
+                await self._standby.win(lambda: monotonic() < self._yield_until)
                 log.info("%s: %s holds the lease", self.name, self._process.name)
-                self._holder = Holder(*parts, self._peers)
+                self._holder = Holder(process, saga, *parts, self._handler_thread, self._peers)
                 try:
                     await self._hold(self._holder)
                 finally:
                     self._holder = None
                     self.offer(None)
-                    self._store.give_up_claim()
 
     async def _hold(self, holder: Holder) -> None:
         broker = self._process.broker
@@ -133,8 +129,8 @@ class Runner:
                 await together(holder.run(), self._watch_for_better_node(holder))
         except LeaseLost:
             log.warning("%s: the lease has lapsed or gone to another node", self.name)
-        except ClaimLost:
-            log.warning("%s: the store refused a commit: another node has claimed it", self.name)
+        except Deposed:
+            log.warning("%s: the journal is no longer as this node left it", self.name)
         except _HandOver as hand_over:
             log.info("%s: handing over to %s", self.name, hand_over)
             self._yield_until = monotonic() + _YIELD_S
@@ -150,31 +146,25 @@ class Runner:
             await self._alarm.wait(HEARTBEAT_S * (self._layout.idle_factor if is_alone else 1))
             if holder.successor:
                 node, store = holder.successor
-                # With no generation named, it drives from its own store and loads none of ours.
-                start_afresh = {"generation": Generation(), "acked_through": Checkpoint()}
-                raise _HandOver(f"{node}, as asked", holder=node, store=store, **start_afresh)
+                raise _HandOver(f"{node}, as asked", holder=node, store=store)
             others = [duty for _, duty in self._peers.serving(self.name)]
-            can_write = any(duty.is_ready and duty.store != self._store.id for duty in others)
-            if was_failing and holder.is_store_failing and can_write:
-                raise _HandOver("a node whose store works")
-            if self._is_offer_taken and not holder.nodes_ahead.by_store():
-                raise _HandOver("a node with less to do", successor=self._offered_to)
+            seen = Holding(
+                is_store_failing=was_failing and holder.is_store_failing,
+                lacks_entries=holder.losses.lacks_entries,
+                is_other_store_ready=any(d.is_ready and d.store != self._store.id for d in others),
+                is_offer_taken=self._is_offer_taken,
+                has_loss=holder.stall is not None and holder.stall.kind == "log",
+            )
+            if chosen := successor(seen):
+                promise = {"successor": self._offered_to} if chosen is Successor.LESS_BUSY else {}
+                raise _HandOver(chosen.value, **promise)
             was_failing = holder.is_store_failing
 
     async def _release(self, holder: Holder, /, **changes: object) -> None:
-        with suppress(*OUTAGE, sqlite3.Error, SagalabError):
-            await holder.outbox.flush()
-            if holder.is_driving and self._successor_has_newer_code():
-                # It must not replay our records under its code, so it gets a snapshot of them.
-                await asyncio.wait_for(
-                    holder.commit_and_snapshot(lambda db: None), self._process.settings.lease
-                )
+        if not holder.is_store_failing:
+            with suppress(*OUTAGE, sqlite3.Error, SagalabError):
+                await asyncio.wait_for(holder.outbox.flush(), _RELEASE_S_MAX)
         with suppress(TimeoutError):
             await asyncio.wait_for(
                 self._lease.release(**holder.lease_changes() | changes), _RELEASE_S_MAX
             )
-
-    def _successor_has_newer_code(self) -> bool:
-        duties = [peer.duties.get(self.name) for peer in self._peers.others()]
-        version = self._saga.definition.version
-        return any(d and d.store != self._store.id and d.version > version for d in duties)

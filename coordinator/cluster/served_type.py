@@ -6,10 +6,7 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
-from nats.js.errors import NotFoundError
-
 from ...shared.jetstream.broker import OUTAGE, patiently
-from ...shared.jetstream.kv import KvValue
 from ...shared.partitions import Partition
 from ...shared.process import Process, together
 from ..core.saga import Saga
@@ -18,7 +15,7 @@ from ..storage.store import SagaStore, naming_errors, open_store
 from ..storage.versions import check_against_holder, check_stored_states
 from . import new_programs, streams
 from .layout import Layout
-from .lease import Lease, LeaseRecord
+from .lease import Lease, LeaseRecord, read_lease
 from .peers import Peers
 from .repartitioning import LOOK_S
 from .runner import Endpoints, Runner
@@ -56,16 +53,11 @@ class ServedType:
         """How many partitions the setting gives a type that no node has driven; otherwise 1."""
         broker, saga_type = self._process.broker, self._saga.definition.type
         count = broker.settings.partitions_for(saga_type) or 1
-        if count > 1:
-            with suppress(NotFoundError):
-                _, lease = await KvValue(broker, broker.names.lease(saga_type)).read()
-                if LeaseRecord.model_validate_json(lease or "{}").has_generation:
-                    return 1
-        return count
+        return 1 if count == 1 or (await read_lease(broker, saga_type)).has_setup else count
 
     async def set_up_partitions(self, count: int) -> None:
         """A count that a holder has recorded cannot be taken back, so its streams come first."""
-        if self.layout.stores[0].metadata.generation.version:
+        if self.layout.stores[0].metadata.setup.version:
             return  # The store has a count already, and only the lease was lost.
         for first in range(1, count, _OPENED_AT_ONCE):
             await together(*map(self._set_up, range(first, count)[:_OPENED_AT_ONCE]))
@@ -117,10 +109,11 @@ class ServedType:
 
     async def _open(self, partition: Partition) -> None:
         process, definition = self._process, self._saga.definition
+        # The streams come first, so that a start which they refuse has not migrated the store.
+        await self._set_up(partition.number)
         opening = open_store(definition, process.settings, partition.number)
         store = await self._stores.enter_async_context(opening)
         store.database.disturb = process.injector.disturb_disk
-        await self._set_up(partition.number)
         lease = Lease(process.broker, partition.type, process.name, store.id, partition.number)
         record = await patiently(f"read the lease of {partition}", lease.look)
         with naming_errors(store.path):
@@ -131,7 +124,7 @@ class ServedType:
     def _warn_of_other_count(self) -> None:
         saga_type, count = self._saga.definition.type, self.layout.counts[-1]
         wanted = self._process.settings.partitions_for(saga_type) or count
-        if wanted != count and self.layout.leases[0].record.has_generation:
+        if wanted != count and self.layout.leases[0].record.has_setup:
             log.warning(
                 "the number of partitions of %s is %d. The setting, %d, applies only to a new saga "
                 "type; to change this one, run `sagalab checkpoint repartition %s --count %d`",
@@ -141,8 +134,13 @@ class ServedType:
 
 def _check_code(saga: type[Saga], store: SagaStore, lease: LeaseRecord) -> None:
     """Refuse code that cannot carry on the stored sagas. A takeover checks the store again."""
-    if lease.store not in (None, store.id):
-        check_against_holder(saga, lease.generation)
-        if lease.generation.number > store.metadata.generation.number:
-            return  # A snapshot is about to replace this store.
-    check_stored_states(store.reader, saga, converted_metadata(store.reader, saga))
+    is_held_elsewhere = lease.holder and lease.store != store.id
+    if is_held_elsewhere:
+        check_against_holder(saga, lease.setup)
+    # A store that is behind may have open sagas that have long been settled.
+    is_in_step = is_held_elsewhere and lease.setup == store.metadata.setup
+    if not (is_in_step or store.has_applied(lease.decided)):
+        return
+    # Older code can follow, and waits without taking over.
+    if not (is_held_elsewhere and lease.setup.version > saga.definition.version):
+        check_stored_states(store.reader, saga, converted_metadata(store.reader, saga))

@@ -1,79 +1,46 @@
-"""Waits for a partition's lease and, with a store of its own, follows the log meanwhile."""
+"""A node without the lease: it looks, asks role.py what to do, and does that."""
 
 import asyncio
-import logging
+import math
 import sqlite3
 from collections.abc import Callable
-from functools import partial
 
-from ...shared.alarm import Alarm
 from ...shared.database import explain_sqlite
 from ...shared.errors import SagalabError
 from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, broker_says
 from ...shared.jetstream.pull import RENEW_S
 from ...shared.process import Process
-from ..core.records import Checkpoint
-from ..core.saga import Saga, StateMismatch
-from ..processing.handler_thread import HandlerThread
-from ..processing.log_processor import LogProcessor
-from ..processing.log_reader import LogDamaged
-from ..processing.pipeline import Pipeline
-from ..storage.lost_records import LostRecords, everything_in
-from ..storage.metadata import Generation, change_metadata
-from ..storage.store import ClaimLost, SagaStore
-from ..storage.versions import check_against_holder
+from ..journal.follower import Copy, Follower
+from ..migrations import first_term
+from ..storage.marks import UNJOURNALLED, Mark
+from ..storage.store import SagaStore
 from .layout import Layout
-from .lease import LeaseRecord
-from .peers import CATCHING_UP, NOT_FOLLOWING, Peers
-from .snapshots import Snapshots
+from .peers import Peers
+from .role import Action, Readiness, Seen, Tenure, next_move
 
 READS_PER_PERIOD = 8
-COMPARE_S = 30.0
 _PROMPT_LOOK_S = 0.1
-
-log = logging.getLogger("sagalab.standby")
 
 
 class Standby:
     def __init__(
-        self,
-        process: Process,
-        saga: type[Saga],
-        store: SagaStore,
-        layout: Layout,
-        handler_thread: HandlerThread,
-        peers: Peers,
+        self, process: Process, version: int, store: SagaStore, layout: Layout, peers: Peers
     ) -> None:
-        lease = layout.leases[store.partition.number]
         self.is_following = False
         # Why this node could not take over now, if it could not.
         self.obstacle: str | None = "starting"
-        # What this store has handled and neither the log nor the holder's snapshot has.
-        self.lost_records: LostRecords | None = None
-        self._compared: tuple[object, float] = (None, 0.0)
         self._settings = process.settings
-        self._broker = process.broker
-        self._saga = saga
-        self._definition = saga.definition
+        self._version = version
         self._store = store
-        self._lease = lease
+        self._lease = layout.leases[store.partition.number]
         self._layout = layout
         self._peers = peers
         self._name = str(store.partition)
-        self._alarm = Alarm()
-        pipeline = Pipeline(process, saga, store, lease.clock)
-        self._processor = LogProcessor(pipeline, handler_thread, self._alarm.ring)
-        self._snapshots = Snapshots(process, store)
+        self._follower = Follower(process, store)
 
-    @property
-    def stall(self) -> str | None:
-        if self.lost_records:
-            return "its store has records that the log has lost"
-        return self._processor.stall.error if self._processor.stall else None
-
-    async def win(self, may_take: Callable[[], bool]) -> None:
-        """Returns once this node has the lease, and its store is ready to be driven from."""
+    async def win(self, is_yielding: Callable[[], bool]) -> None:
+        """Returns once this node has the lease."""
         settings = self._settings
         try:
             while True:
@@ -82,18 +49,10 @@ class Standby:
                 is_awaited = self._layout.is_changing or self._peers.is_offered(self._name)
                 next_look_at = monotonic() + (min(look_s, _PROMPT_LOOK_S) if is_awaited else look_s)
                 try:
-                    record = await self._lease.look()
-                    may_be_behind = record.store is None and await self._may_be_behind()
-                    vacant = self._lease.is_vacant(
-                        may_be_behind=may_be_behind, node_id=self._peers.id
-                    )
-                    self._processor.pipeline.due_times.late_sendings = record.late_sendings
-                    self._processor.parking.follow(record.parked_on)
-                    self.obstacle = await self._prepare(record, next_look_at, vacant)
-                    if vacant and not self.obstacle and may_take() and await self._lease.take():
+                    seen = (await self._look())._replace(is_yielding=is_yielding())
+                    if await self._act(seen, next_look_at):
                         return
-                except ClaimLost:  # Another follower shares this store.
-                    await self._processor.restart()
+                    continue
                 except OUTAGE as error:
                     self.obstacle = broker_says(error)
                 except (sqlite3.Error, OSError, SagalabError) as error:
@@ -102,124 +61,60 @@ class Standby:
                     )
                 await asyncio.sleep(next_look_at - monotonic())
         finally:
-            await self._processor.close()
+            await self._follower.close()
 
-    async def _may_be_behind(self) -> bool:
-        """True of a follower's store, and of an empty one where the log has lost its start."""
-        if self._store.metadata.has_followed:
+    async def _look(self) -> Seen:
+        store, record = self._store, await self._lease.look()
+        tenure, metadata = self._lease.tenure(self._peers.id), store.metadata
+        self.is_following = record.store not in (None, store.id)
+        is_unused = store.mark == Mark() and not record.has_setup
+        return Seen(
+            tenure,
+            Readiness.CURRENT if tenure is Tenure.SAME_STORE else await self._readiness(),
+            self._version,
+            max(record.setup.version, metadata.setup.version),
+            # The last holder follows at least until its store shows that it no longer is that.
+            is_chosen_to_follow=not self._layout.is_partitioned
+            or self._layout.is_changing
+            or metadata.driver == store.id
+            or self._peers.should_follow(self._name, record.store),
+            has_last_word=self._lease.is_mine or metadata.driver == store.id or is_unused,
+            is_lease_blank=record.store is None,
+        )
+
+    async def _readiness(self) -> Readiness:
+        store, record = self._store, self._lease.record
+        if first_term.is_last_holders(store, record.decided, record.unjournalled_store):
+            return Readiness.CURRENT
+        lacks_decided = not store.has_applied(record.decided)
+        match await self._follower.compare():
+            case Copy.CUT_OFF:
+                return Readiness.CUT_OFF
+            case Copy.CURRENT if not lacks_decided:
+                return Readiness.CURRENT
+            case Copy.CURRENT if await self._follower.compare(exactly=True) is Copy.CURRENT:
+                is_lost = not store.has_applied(record.decided)
+                return Readiness.STRANDED if is_lost else Readiness.CURRENT
+        return Readiness.BEHIND
+
+    async def _act(self, seen: Seen, until: float) -> bool:
+        """Whether it has taken the lease. It returns early if there is more to do at once."""
+        follower, move = self._follower, next_move(seen)
+        if move.action is Action.LOAD_SNAPSHOT:
+            if await follower.load_snapshot():
+                return False
+            move = next_move(seen._replace(readiness=Readiness.STRANDED))
+        self.obstacle = move.obstacle
+        if move.action is Action.TAKE_LEASE and await self._lease.take():
             return True
-        is_empty = self._store.checkpoint.position == 0
-        return is_empty and (await self._processor.reader.extent()).first_seq > 1
-
-    async def _prepare(self, record: LeaseRecord, until: float, is_vacant: bool) -> str | None:
-        """Bring the store up to date. Returns why this node could not take over, if anything."""
-        if not record.has_generation:
-            return await self._prepare_without_holder()
-        theirs, ours = record.generation, self._store.metadata.generation
-        version = self._definition.version
-        if theirs.version > version:
-            return (
-                f"the holder runs saga version {theirs.version}, and this code is version {version}"
-            )
-        self.is_following = record.store != self._store.id
-        if not self.is_following and ours.number >= theirs.number:
-            self.lost_records = None
-            return None
-        if self.is_following and theirs.takes_live and not theirs.is_frozen:
-            return "this saga type takes live events, so only the holder's store can be used"
-
-        if self.is_following and theirs != ours:
-            try:
-                check_against_holder(self._saga, theirs)
-            except StateMismatch as error:
-                return str(error)
-        if ours.name != theirs.name:
-            await self._load(theirs)
+        if move.action is Action.FOLLOW and self._store.mark.term != UNJOURNALLED:
+            is_in_a_hurry = seen.readiness is Readiness.BEHIND
+            await follower.follow(until, through=follower.end if is_in_a_hurry else math.inf)
+            await self._store.expire_spans()
+            self.obstacle = follower.problem or self.obstacle
+            if is_in_a_hurry:
+                return False
         else:
-            await self._compare_with_log(theirs)
-            if ours != theirs or not self._store.metadata.has_followed:
-                follow = partial(change_metadata, generation=theirs, has_followed=True)
-                await self._store.write(follow)
-                self._processor.pipeline.reload()
-        if self.lost_records:
-            # It cannot follow. It may take a vacant lease, so that an operator can rebase on it.
-            return None
-        await self._store.expire_spans()
-        is_caught_up = self._store.checkpoint.position >= record.acked_through.position
-        # A record must be handled by the version that first handled it. So with other code, this
-        # node follows nothing, and takes over only if no handled record is left for it to repeat.
-        # That is so once the holder has released the lease and this store is as far as its own.
-        is_other_code = theirs.version not in (0, version) and self.is_following
-        if is_other_code and (record.holder or not is_caught_up):
-            return f"waiting for a snapshot from version {theirs.version}"
-        if theirs.is_frozen:
-            return None  # A frozen partition handles no records, so there is nothing to follow.
-        is_optional = self._layout.is_partitioned and self.is_following and not is_vacant
-        if is_optional and not self._peers.should_follow(self._name, record.store):
-            await self._processor.reader.close()
-            return None if is_caught_up else NOT_FOLLOWING
-        # A follower tries a parked saga again once the lease no longer lists its record. The list
-        # is of the moment of `acked_through`, so it is out of date for a store that is past that.
-        if self.is_following and self._store.checkpoint.position <= record.acked_through.position:
-            for saga in self._processor.parking.due():
-                await self._processor.parking.try_again(saga)
-        return None if is_caught_up else await self._follow(record.acked_through, until)
-
-    async def _prepare_without_holder(self) -> str | None:
-        """The lease is new or was lost, so only the Object Store can tell of a later generation."""
-        self.is_following = False
-        metadata, newest = self._store.metadata, await self._snapshots.newest()
-        if newest and newest.name not in (metadata.generation.name, *metadata.ancestors):
-            await self._load(newest)
-        stored, version = self._store.metadata.generation.version, self._definition.version
-        if stored > version:
-            return f"the store is of saga version {stored}, and this code is version {version}"
-        return None
-
-    async def _load(self, generation: Generation) -> None:
-        if self._is_time_to_compare(generation) or not self.lost_records:
-            log.info("%s: loading generation %d", self._name, generation.number)
-            # Another node may share the store, and have moved its checkpoint.
-            await self._processor.restart()
-            self.lost_records = None  # If the comparison fails, the next look must make it again.
-            self.lost_records = await self._snapshots.load(
-                generation, self._processor.reader, self._layout.counts_kept_by_givers
-            )
-            await self._processor.restart()
-
-    async def _compare_with_log(self, generation: Generation) -> None:
-        """A follower that is past the holder's position reads nothing, so it has to look."""
-        if self._is_time_to_compare(generation):
-            try:
-                await self._processor.reader.verify()
-                self.lost_records = None
-            except LogDamaged:
-                self.lost_records = await asyncio.to_thread(everything_in, self._store.path)
-            except OUTAGE:
-                self._compared = None, 0.0
-                raise
-
-    def _is_time_to_compare(self, generation: Generation) -> bool:
-        """At once with another holder or generation, and otherwise from time to time."""
-        against = self._lease.record.store, generation.name, self._broker.reconnects
-        now = monotonic()
-        if against == self._compared[0] and now < self._compared[1] + COMPARE_S:
-            return False
-        self._compared = against, now
-        return True
-
-    async def _follow(self, limit: Checkpoint, until: float) -> str | None:
-        reader, began_at = self._processor.reader, monotonic()
-        if reader.checkpoint != self._store.checkpoint:  # Another node has followed in this store.
-            await self._processor.restart()
-        while reader.checkpoint.position < limit.position and monotonic() < until:
-            if await self._processor.step(limit):
-                continue
-            if (stall := self._processor.stall) and stall.kind == "store":
-                return stall.error
-            if stall or reader.caught_up_at > began_at or reader.is_past(limit):
-                # It can get no further. That is no obstacle to taking over: as the holder, it shows
-                # the stall and takes the operator's commands that mend it.
-                return None
-            await self._alarm.wait(until - monotonic())
-        return CATCHING_UP if reader.checkpoint.position < limit.position else None
+            await follower.close()
+        await asyncio.sleep(until - monotonic())
+        return False

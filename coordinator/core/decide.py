@@ -39,9 +39,17 @@ def associate(definition: Definition, message: Envelope) -> str:
 
 
 def decide(
-    saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope, time_us: int
+    saga: type[Saga],
+    saga_id: str,
+    before: Instance | None,
+    message: Envelope,
+    time_us: int,
+    started_under: int | None = None,
 ) -> Decision:
-    """Handle one message. Whatever a handler raises passes through, and `before` is untouched."""
+    """Handle one message. Whatever a handler raises passes through, and `before` is untouched.
+
+    `started_under` is for a start that runs again after a reset.
+    """
     saga = saga._class_for(saga_id)
     handler = saga.definition.handler_for(message.type)
     if before and _acknowledges_skip(message):
@@ -71,6 +79,9 @@ def decide(
         state = saga._from_instance(saga_id, before)
     elif handler.starts:
         state = saga.create(event)
+        if started_under:
+            unstarted = Instance(version=started_under, standing=Standing(status="unstarted"))
+            before = replace(before or unstarted, started_under=started_under)
         if before and before.started_under:
             state._resume(saga_id, before)  # A replay runs the start under its original version.
     else:

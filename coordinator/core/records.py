@@ -38,10 +38,6 @@ class Record(NamedTuple):
         assert self.position is not None, "only the log has positions"
         return Checkpoint(self.position, self.time_us)
 
-    def is_within(self, limit: Checkpoint) -> bool:
-        """The time is compared too, because a log that has lost records reuses positions."""
-        return self.checkpoint.position <= limit.position and self.time_us <= limit.time_us
-
 
 class Item(NamedTuple):
     """A decoded record. One that does not decode has its `error` instead of a `message`."""
@@ -86,3 +82,5 @@ class LoadedSagas:
 
     instances: dict[str, Instance] = field(default_factory=dict)
     orphans: dict[str, list[Record]] = field(default_factory=dict)
+    # For each saga whose start a reset has taken back: the version that it started under.
+    versions: dict[str, int] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """The conversions that need the saga's code, and so wait for a node to take the lease.
 
-scripts.py notes them in the store's metadata, as `unconverted`. They commit together with the
-takeover, which also clears that note.
+scripts.py notes them in the store's metadata, as `unconverted`. They are written to the store
+before its journal begins, and reach the other nodes in its first snapshot.
 """
 
 import sqlite3
@@ -11,9 +11,8 @@ from ...shared.tracing.spans import now_us
 from ..core.definition import Definition
 from ..core.instance import Instance
 from ..core.saga import Saga, StateMismatch
-from ..storage import compatibility, versions
+from ..storage import changes, compatibility, versions
 from ..storage.compatibility import Steps, planned_steps
-from ..storage.generations import begin_generation
 from ..storage.metadata import (
     PlannedStep,
     RecordedCode,
@@ -22,20 +21,23 @@ from ..storage.metadata import (
     change_metadata,
     read_metadata,
 )
-from .uncounted_money import count_money_at_risk
+from .uncounted_money import recounted
 
 
-def convert(db: sqlite3.Connection, saga: type[Saga]) -> None:
-    """Raises `StateMismatch` if this code cannot carry the stored sagas on."""
+def convert(db: sqlite3.Connection, saga: type[Saga]) -> list[changes.Change]:
+    """Raises `StateMismatch` if this code cannot carry the stored sagas on.
+
+    A store that has a journal is left as it is, and what it needs is returned.
+    """
     stored, converted = read_metadata(db), converted_metadata(db, saga)
     if converted != stored:
-        # The log does not have the record of the code, so followers get it by a snapshot.
-        begin_generation(db, code=converted.generation.code)
-        change_metadata(db, checked_code=converted.checked_code)
-    # Sagas of steps count their own money, so a plain saga that takes their place has no count.
-    if stored.unconverted or stored.steps:
-        count_money_at_risk(db, saga)
+        change_metadata(db, setup=converted.setup, checked_code=converted.checked_code)
+    if stored.unconverted:
+        changes.apply(db, [changes.recount_money(recounted(db, saga))])
         change_metadata(db, unconverted={})
+    # Sagas of steps count their own money, so a plain saga that takes their place has no count.
+    rows = recounted(db, saga) if stored.steps else []
+    return [changes.recount_money(rows)] if rows else []
 
 
 def converted_metadata(db: sqlite3.Connection, saga: type[Saga]) -> StoreMetadata:
@@ -45,16 +47,16 @@ def converted_metadata(db: sqlite3.Connection, saga: type[Saga]) -> StoreMetadat
     versions, if those explain what they have sent.
     """
     metadata, definition = read_metadata(db), saga.definition
-    generation = metadata.generation
-    is_recorded = generation.code and generation.code.starters
-    if is_recorded or not 0 < generation.version <= definition.version:
+    setup = metadata.setup
+    is_recorded = setup.code and setup.code.starters
+    if is_recorded or not 0 < setup.version <= definition.version:
         return metadata
     last_steps = metadata.unconverted.get("steps", {})
     known = {name: PlannedStep.model_validate(step) for name, step in last_steps.items()}
     # That release let a model ignore a stored field, so the model that it last ran still may.
     is_same_model = metadata.unconverted.get("state_schema") == versions.state_schema(saga)
     plan_under = cache(partial(planned_steps, definition))
-    plan_versions = {generation.version}
+    plan_versions = {setup.version}
     for saga_id, _, instance in versions.stored_sagas(db):
         plan_versions.add(instance.plan_version)
         if instance.state is not None and definition.plans:
@@ -62,9 +64,9 @@ def converted_metadata(db: sqlite3.Connection, saga: type[Saga]) -> StoreMetadat
         if instance.state is not None and is_same_model:
             compatibility.restore(saga, saga_id, instance)
     if is_same_model:
-        versions.check_waiting_messages(db, definition, generation.version)
+        versions.check_waiting_messages(db, definition, setup.version)
         metadata.checked_code = versions.code_fingerprint(saga)
-    generation.code = _recorded_code(definition, plan_versions, known)
+    setup.code = _recorded_code(definition, plan_versions, known)
     return metadata
 
 

@@ -3,6 +3,7 @@
 Each script runs in a transaction of its own. Append to `SCRIPTS`, and never edit a released one.
 """
 
+from ..storage.marks import UNJOURNALLED
 from ..storage.packing import PAIRS
 
 _TABLES = """
@@ -173,6 +174,35 @@ _SPANS_IN_THE_HISTORY = """
     -- The spans of rows that were committed before this time are past their retention.
     ALTER TABLE control ADD COLUMN spans_from_us INTEGER NOT NULL DEFAULT 0;
     """
+# What drove a follower's store before the journal is not known.
+UNKNOWN_DRIVER = "unknown"
+_JOURNAL = f"""
+    -- The last entry that the store has applied, and the last that was more than routine.
+    ALTER TABLE control ADD COLUMN term TEXT NOT NULL DEFAULT '';
+    ALTER TABLE control ADD COLUMN sequence INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE control ADD COLUMN decided_term TEXT NOT NULL DEFAULT '';
+    ALTER TABLE control ADD COLUMN decided_sequence INTEGER NOT NULL DEFAULT 0;
+    -- The earlier terms, each with the last of its entries that the store has applied.
+    CREATE TABLE terms (term TEXT PRIMARY KEY, last INTEGER NOT NULL) WITHOUT ROWID;
+    -- What a reset keeps of each saga for its replay: the version that it started under, and the
+    -- name, arming and due time of each of its deadlines.
+    CREATE TABLE rewound (saga TEXT PRIMARY KEY, version INTEGER, deadlines TEXT NOT NULL);
+
+    ALTER TABLE control DROP COLUMN claim;
+    DROP TABLE resumed_functions;
+    UPDATE control SET
+        term = '{UNJOURNALLED}', sequence = time_us,
+        decided_term = '{UNJOURNALLED}', decided_sequence = time_us
+    WHERE details ->> '$.generation.version';
+    """
+_SETUP = f"""
+    UPDATE control SET details = json_set(details,
+        '$.setup', json_remove(details -> '$.generation', '$.number', '$.id', '$.takes_live'),
+        '$.driver', iif(details ->> '$.has_followed', '{UNKNOWN_DRIVER}', store_id))
+    WHERE details ->> '$.generation.version';
+    UPDATE control SET details = json_remove(details,
+        '$.generation', '$.ancestors', '$.abandoned', '$.has_followed');
+    """
 
 
 def _packed_columns() -> str:
@@ -203,4 +233,6 @@ SCRIPTS = (
     _NAME_SKIPPED_RECORDS,
     _NOTE_WHAT_NEEDS_THE_CODE,
     _SPANS_IN_THE_HISTORY,
+    _JOURNAL,
+    _SETUP,
 )

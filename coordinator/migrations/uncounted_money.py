@@ -12,7 +12,6 @@ from ..core.context import Command
 from ..core.instance import Stake, Verdict
 from ..core.saga import Saga
 from ..storage.history import instance_of, instance_text
-from ..storage.packing import pack
 
 # A history row's verdict, message, sent, state and instance.
 Columns = tuple[str, str | None, str | None, str | None, str | None]
@@ -25,24 +24,18 @@ _HISTORY = """
     SELECT id, verdict, CAST(message AS TEXT), sent, state, instance FROM history
     WHERE saga = ? AND instance IS NOT NULL ORDER BY id
 """
-_COPY_FIGURE = """
-    UPDATE sagas SET at_risk_cents = coalesce(
-        (SELECT instance ->> '$.standing.at_risk_cents' FROM history WHERE history.id = head), 0)
-    WHERE id = ?
-"""
 
 
-def count_money_at_risk(db: sqlite3.Connection, saga: type[Saga]) -> None:
+def recounted(db: sqlite3.Connection, saga: type[Saga]) -> list[tuple[int, str, str]]:
     """Every row is converted, since a reset can make any of them a saga's latest."""
     if not money.is_counted(saga.definition):
-        return
+        return []
+    found = []
     for (saga_id,) in db.execute(_UNCOUNTED).fetchall():
         rows = db.execute(_HISTORY, (saga_id,)).fetchall()
         counted = counted_instances(saga, saga_id, [row[1:] for row in rows])
-        for row, instance in zip(rows, counted, strict=True):
-            packed = instance and pack("instance", instance)
-            db.execute("UPDATE history SET packed_instance = ? WHERE id = ?", (packed, row[0]))
-        db.execute(_COPY_FIGURE, (saga_id,))
+        found += [(row[0], saga_id, new) for row, new in zip(rows, counted, strict=True) if new]
+    return found
 
 
 def counted_instances(

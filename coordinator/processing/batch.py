@@ -15,7 +15,6 @@ from ..core.definition import Definition
 from ..core.instance import STATE, Instance, Verdict
 from ..core.records import Checkpoint, Entry, HandlingFailure, Item, LoadedSagas, Record, Waiting
 from ..core.saga import Saga
-from ..migrations.leases import find_parked
 from .forwarding import Sorting, forwarded
 from .record_spans import RecordSpans
 
@@ -99,16 +98,13 @@ class Batch:
     known: LoadedSagas
     skips: Set[Checkpoint]
     spans: RecordSpans | None = None
-    # None for a follower and a preview, which send nothing.
+    # None for a preview, which sends nothing.
     addresser: Addresser | None = None
     before_handler: Callable[[Envelope], None] | None = None
     # The sagas whose records only join their queue.
     parked: set[str] = field(default_factory=set)
     # The records that are not handled, but park their saga.
     to_park: Mapping[Checkpoint, HandlingFailure] = field(default_factory=dict)
-    # For a follower: a record that would park a workflow's function, or is for one that is
-    # parked, parks the whole saga with this failure instead. parking.py says why.
-    on_parked_function: HandlingFailure | None = None
     # Records whose handlers must not be run again just now, and the error to give instead.
     refused: Mapping[Checkpoint, Exception] = field(default_factory=dict)
     # None while the saga type has always had one partition.
@@ -172,7 +168,7 @@ class Batch:
                 return None
             if identity in self.skips:
                 return self._skip(item, before)
-            if failure := find_parked(self.to_park, identity):
+            if failure := self.to_park.get(identity):
                 self.parked.add(saga)
                 self.waiting.append((len(self.done), Waiting(saga, item, failure)))
                 return None
@@ -180,14 +176,7 @@ class Batch:
                 raise self.refused[identity]
         if item.error:
             raise item.error
-        if not self.on_parked_function:
-            return self._decide(item, before)
-        entry = None if before and before.failure else self._decide(item, before)
-        if entry and not (entry.decision.instance and entry.decision.instance.failure):
-            return entry
-        self.parked.add(item.saga)
-        self.waiting.append((len(self.done), Waiting(item.saga, item, self.on_parked_function)))
-        return None
+        return self._decide(item, before)
 
     def _skip(self, item: Item, before: Instance | None) -> Entry:
         if item.message is None:
@@ -201,7 +190,8 @@ class Batch:
         start_us = now_us()
         if self.before_handler:
             self.before_handler(item.message.model_copy(update={"subject": item.saga}))
-        decision = decide(self.saga, item.saga, before, item.message, item.record.time_us)
+        version = self.known.versions.get(item.saga)
+        decision = decide(self.saga, item.saga, before, item.message, item.record.time_us, version)
         span, trace = None, None
         if self.spans:
             span, trace = self.spans.of(item, before, decision, start_us)

@@ -2,22 +2,20 @@
 
 import logging
 import sqlite3
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import takewhile
 
-from ...shared.database import REBUILD, explain_sqlite, is_damage
 from ...shared.errors import describe
 from ...shared.host import lowered, monotonic
 from ...shared.jetstream.broker import OUTAGE
-from ...shared.tracing.spans import Span, now_us, store_spans
-from ..core.records import Checkpoint, Record
-from ..storage.metadata import Stall, change_metadata
-from ..storage.schema import write_checkpoint
+from ...shared.tracing.spans import Span, now_us
+from ..core.records import Record
+from ..storage import changes
+from ..storage.metadata import Stall
 from .handler_thread import Dispatched, HandlerThread
 from .log_reader import LogDamaged, LogReader
 from .parking import PARKED_MAX, Parking
-from .pipeline import Pipeline, failure_of
+from .pipeline import CommitRefused, Pipeline, failure_of
 
 log = logging.getLogger("sagalab.log_processor")
 
@@ -31,7 +29,8 @@ class LogProcessor:
         self.parking = Parking(pipeline)
         self.handler_thread = handler_thread
         self._partition = store.partition
-        self.reader = LogReader(process.broker, store.partition, store.checkpoint, on_arrival)
+        channel, size = process.broker.names.log(*store.partition), process.settings.batch_size
+        self.reader = LogReader(process.broker, channel, store.checkpoint, on_arrival, size)
         self.stall: Stall | None = store.metadata.stall
         self._process = process
         self._store = store
@@ -55,21 +54,12 @@ class LogProcessor:
         if self._is_retrying:
             self.handler_thread.interrupt()
 
-    async def step(
-        self,
-        limit: Checkpoint | None = None,
-        before_handling: Callable[[], Awaitable[object]] | None = None,
-    ) -> bool:
-        """One pass, up to `limit` if there is one. Returns whether to go on at once."""
+    async def step(self) -> bool:
+        """One pass. Returns whether to go on at once."""
         if monotonic() < self._retry_at:
             return False
         try:
-            records = await self.reader.peek(lowered(self._process.settings.batch_size))
-            if limit:
-                records = list(takewhile(lambda record: record.is_within(limit), records))
-            if records:
-                if before_handling:
-                    await before_handling()
+            if records := await self.reader.peek(lowered(self._process.settings.batch_size)):
                 return await self._pass(records)
             # A stall on a record or on the log ends only once the log has been read to its end.
             if self.stall and (
@@ -80,24 +70,21 @@ class LogProcessor:
             await self._stall(Stall(kind="log", error=str(error), since_us=now_us()))
         except sqlite3.Error as error:
             await self.stall_on_store(error)
+        except CommitRefused:  # The journal shows that as a stall.
+            self._wait_to_retry()
         except OUTAGE as error:
             log.debug("waiting for the broker: %s", describe(error))
         return False
 
-    async def commit(
-        self, result: Dispatched, progress: Callable[[sqlite3.Connection], object]
-    ) -> None:
-        spans = self.parking.failure_spans(result)
-        expected = self.reader.checkpoint
-        await self.pipeline.commit(result, progress, expected=expected, failure_spans=spans)
+    async def commit(self, result: Dispatched, progress: Sequence[changes.Change]) -> None:
+        await self.pipeline.commit(result, progress, self.parking.failure_spans(result))
         self.parking.committed(result)
 
     async def stall_on_store(self, error: sqlite3.Error) -> None:
-        # A stall shows its remedy apart from its cause.
-        problem = f"cannot write {self._store.path}: {explain_sqlite(error)}"
-        problem = problem.replace(f"; {REBUILD}", "")
-        remedy = REBUILD if is_damage(error) else None
-        await self._stall(Stall(kind="store", error=problem, remedy=remedy, since_us=now_us()))
+        await self._stall(self._store.stall_on(error))
+
+    def _wait_to_retry(self) -> None:
+        self._retry_at = monotonic() + 0.9 * self._process.settings.poll_interval
 
     async def _pass(self, records: Sequence[Record]) -> bool:
         # The stalled record may be an orphan, which the first of these records releases.
@@ -110,7 +97,7 @@ class LogProcessor:
             self._is_retrying = False
         if result.handled:
             checkpoint = records[result.handled - 1].checkpoint
-            await self.commit(result, lambda db: write_checkpoint(db, checkpoint))
+            await self.commit(result, [changes.move_checkpoint(*checkpoint)])
             self.reader.advance(result.handled)
             await self._clear_stall()
         if result.failed and self.parking.mark_for_parking(result, failure_span):
@@ -134,7 +121,7 @@ class LogProcessor:
 
     async def _stall(self, stall: Stall, span: Span | None = None) -> None:
         """Only a new stall is written and logged; each retry of it is not."""
-        self._retry_at = monotonic() + 0.9 * self._process.settings.poll_interval
+        self._wait_to_retry()
         previous, self.stall, self._stalled_at = self.stall, stall, monotonic()
         if previous and (previous.kind, previous.position) == (stall.kind, stall.position):
             stall.since_us = previous.since_us
@@ -143,18 +130,15 @@ class LogProcessor:
         about = {"saga_id": stall.saga, "trace_id": span and span.trace_id}
         where = f" at record {stall.position}" if stall.position else ""
         log.error("%s stalls%s: %s", self._partition, where, stall.error, extra=about)
-
-        def write(db: sqlite3.Connection) -> None:
-            change_metadata(db, stall=stall)
-            store_spans(db, [span] if span else [])
-
         if stall.kind != "store":
-            with suppress(sqlite3.Error):  # `status` gets it from memory all the same.
-                await self._store.write(write)
-                self._process.tracer.export([span] if span else [])
+            spans = [span] if span else []
+            made = [changes.metadata(stall=stall), changes.add_spans(spans)]
+            with suppress(CommitRefused):  # `status` gets it from memory all the same.
+                await self.pipeline.record(made, is_routine=True)
+                self._process.tracer.export(spans)
 
     async def _clear_stall(self) -> None:
         if self.stall:
-            await self._store.write(lambda db: change_metadata(db, stall=None))
+            await self.pipeline.record([changes.metadata(stall=None)], is_routine=True)
             self.stall = None
             log.info("%s goes on", self._partition)

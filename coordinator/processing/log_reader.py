@@ -1,4 +1,4 @@
-"""Reads a partition's log in order from a checkpoint, and notices if the log is not the same."""
+"""Reads a log or a journal in order from a checkpoint, and notices if it is not the same."""
 
 import asyncio
 import math
@@ -13,7 +13,7 @@ from ...shared.errors import SagalabError
 from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, Broker, broker_says
 from ...shared.jetstream.pull import RENEW_S, Delivery, Pull
-from ...shared.partitions import Partition
+from ...shared.wire.subjects import Channel
 from ..core.records import Checkpoint, Record
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -37,9 +37,10 @@ class LogReader:
     def __init__(
         self,
         broker: Broker,
-        partition: Partition,
+        channel: Channel,
         checkpoint: Checkpoint,
         on_arrival: Callable[[], object],
+        batch_size: int,
     ) -> None:
         self.checkpoint = checkpoint
         # By the monotonic clock: the last moment at which nothing in the log was left to read.
@@ -49,7 +50,8 @@ class LogReader:
         # Why the broker delivers no records, if it refuses to.
         self.problem: str | None = None
         self._broker = broker
-        self._channel = broker.names.log(*partition)
+        self._channel = channel
+        self._batch_size = batch_size
         self._on_arrival = on_arrival
         self._records: list[Record] = []
         self._pull: Pull | None = None
@@ -91,10 +93,6 @@ class LogReader:
             self._was_behind = False
             if self._tail[0] <= self.checkpoint.position:
                 self.caught_up_at = max(self.caught_up_at, self._tail[1])
-
-    def is_past(self, limit: Checkpoint) -> bool:
-        """Whether the next record is known to be beyond `limit`."""
-        return bool(self._records) and not self._records[0].is_within(limit)
 
     async def close(self) -> None:
         """The next `peek` starts afresh from the checkpoint."""
@@ -157,7 +155,7 @@ class LogReader:
         except APIError as error:
             self.problem = f"cannot read {self._channel.stream}: {broker_says(error)}"
             raise
-        self._pull = Pull(self._broker, 2 * self._broker.settings.batch_size, self._on_arrival)
+        self._pull = Pull(self._broker, 2 * self._batch_size, self._on_arrival)
         await self._pull.open()
         self._check_at = monotonic() + self.idle_check_s
         return self._pull

@@ -2,35 +2,27 @@
 
 The failed record is stored with its error, and the checkpoint moves past it in the same
 transaction. The saga's later records queue behind it, and its deadlines do not fire. A saga
-depends only on its own records, so this delays it and changes nothing else. That is why parking
-needs no record in the log.
-
-A follower whose code handles the record would drop its commands, since followers send nothing.
-So the lease lists the records that the holder is parked on, and a follower parks on those too.
+depends only on its own records, so this delays it and changes nothing else.
 
 A workflow's function can also be parked by itself, while its saga handles records (see
-workflows/workflow.py). Whether that happens, and when it ends, depends on the code and is not in
-the log. So a follower handles no record of such a saga, and the holder starts a generation once
-the function is no longer parked.
+workflows/workflow.py).
 """
 
 import asyncio
 import logging
 import sqlite3
-from collections.abc import Callable, Iterable
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import NamedTuple
 
 from ...shared.alarm import Alarm
 from ...shared.host import lowered, monotonic
-from ...shared.tracing.spans import Span
+from ...shared.tracing.spans import Span, now_us
 from ..core.records import Checkpoint, HandlingFailure
-from ..migrations.leases import find_parked
-from ..storage import history, parked
-from ..storage.metadata import read_metadata
+from ..storage import changes, history, parked
 from .batch import decode
 from .handler_thread import Dispatched, HandlerThread, TooManyHung
-from .pipeline import PARKED_BY_HOLDER, Pipeline, failure_of
+from .pipeline import CommitRefused, Pipeline, failure_of
 
 # With this many parked, the code is taken to be broken for all, and the next failure stalls.
 PARKED_MAX = 1000
@@ -83,7 +75,7 @@ class Parking:
 
     def committed(self, result: Dispatched) -> None:
         for saga, item, failure in result.waiting:
-            if failure and failure is not PARKED_BY_HOLDER:
+            if failure:
                 self.to_park.pop(item.record.identity, None)
                 self._failure_spans.pop(item.record.identity, None)
                 self._back_off(saga)
@@ -93,21 +85,16 @@ class Parking:
                     "%s parks %s: %s", saga_type, saga, failure.error, extra={"saga_id": saga}
                 )
 
-    def follow(self, parked_on: Iterable[Checkpoint]) -> None:
-        """A follower is told the records that the holder is parked on."""
-        own = {
-            at: failure for at, failure in self.to_park.items() if failure is not PARKED_BY_HOLDER
-        }
-        self.to_park = own | dict.fromkeys(parked_on, PARKED_BY_HOLDER)
-
     async def run(
         self,
         between_passes: Callable[[], AbstractAsyncContextManager[object]],
     ) -> None:
-        """On the holder: try each parked saga again, at the start and then with back-off."""
+        """Try each parked saga again, at the start and then with back-off."""
         while True:
-            for saga in self.due():
-                with suppress(sqlite3.Error):  # The next record reports it, as a stall.
+            for saga in self._due():
+                with suppress(
+                    sqlite3.Error, CommitRefused
+                ):  # The next record reports it, as a stall.
                     await self.try_again(saga, between_passes)
             retries = [self._backoff.get(saga, (0, 0))[1] for saga in self._pipeline.parked_on]
             await self._alarm.wait(min(retries) - monotonic() if retries else RETRY_S_MAX)
@@ -116,15 +103,10 @@ class Parking:
         """Sagas may have been parked outside the log, by moving here from another partition."""
         self._alarm.ring()
 
-    def due(self) -> list[str]:
+    def _due(self) -> list[str]:
         now, parked_on = monotonic(), self._pipeline.parked_on
         self._backoff = {saga: its for saga, its in self._backoff.items() if saga in parked_on}
-        return [
-            saga
-            for saga, record in parked_on.items()
-            if self._backoff.get(saga, (0, 0))[1] <= now
-            and find_parked(self.to_park, record) is not PARKED_BY_HOLDER
-        ]
+        return [saga for saga in parked_on if self._backoff.get(saga, (0, 0))[1] <= now]
 
     def give_up_attempt(self, saga: str) -> None:
         """Its record has been skipped, so there is no need to wait for an attempt that hangs."""
@@ -134,7 +116,7 @@ class Parking:
     async def try_again(
         self,
         saga: str,
-        between_passes: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
+        between_passes: Callable[[], AbstractAsyncContextManager[object]],
     ) -> None:
         """Handle a parked saga's records in order, until none is left or one fails."""
         async with self._trying:
@@ -152,20 +134,20 @@ class Parking:
         """Returns whether the saga may have more records to try."""
         pipeline, db = self._pipeline, self._pipeline.store.reader
         count = lowered(self._settings.batch_size)
-        # A reset and its replay can bring back the same rows, so only the generation tells of it.
-        generation = pipeline.generation.name
+        # A reset and its replay can bring back the same rows, so only a reload tells of it.
+        reloads = pipeline.reloads
         records = parked.records_of(db, saga, count)
-        if not records:  # Another node shares the store, and has handled them.
+        if not records:  # Another holder shares the store, and has handled them.
             pipeline.reload()
             return False
         # A record that did not decode before may turn out to be another saga's.
         sagas = {decode(pipeline.saga.definition, record).saga for record in records}
 
-        def read_basis(db: sqlite3.Connection) -> object:
-            return history.heads(db, sagas), parked.among(db, sagas)
+        def read_basis() -> object:
+            first = parked.records_of(db, saga, len(records))
+            return first, history.heads(db, sagas), parked.among(db, sagas)
 
-        basis = read_basis(db)
-        to_park = {at: why for at, why in self.to_park.items() if why is PARKED_BY_HOLDER}
+        basis, to_park = read_basis(), dict[Checkpoint, HandlingFailure]()
         while True:
             result, _ = await pipeline.decide(self._thread, records, to_park, unparking=saga)
             if not result.failed:
@@ -175,21 +157,12 @@ class Parking:
             # The next round keeps what comes before the failed record, and parks on that one.
             to_park[result.failed.record.identity] = failure_of(result)
 
-        def requeue(db: sqlite3.Connection) -> None:
-            if (
-                read_metadata(db).generation.name != generation
-                or parked.records_of(db, saga, len(records)) != records
-                or read_basis(db) != basis
-            ):
-                raise _Overtaken
-            parked.replace_first(db, saga, len(records), result.waiting)
-
         async with between_passes():
-            try:
-                await pipeline.commit(result, requeue, expected=None, is_unparking=True)
-            except _Overtaken:
-                pipeline.reload()  # A node that shares the store may have begun the generation.
-                return True
+            if (reloads, basis) != (pipeline.reloads, read_basis()):
+                return True  # A reset or another record changed the saga while its handlers ran.
+            left = parked.as_rows(result.waiting)
+            requeue = changes.replace_waiting(saga, len(records), left, now_us())
+            await pipeline.commit(result, [requeue], is_unparking=True)
         if saga not in pipeline.parked_on:
             log.info("%s: %s is no longer parked", pipeline.saga.definition.type, saga)
         return not any(one.failure for one in result.waiting)
@@ -198,7 +171,3 @@ class Parking:
         earlier = self._backoff.get(saga)
         wait_s = min(2 * earlier.wait_s, RETRY_S_MAX) if earlier else self._settings.poll_interval
         self._backoff[saga] = _Backoff(wait_s, monotonic() + wait_s)
-
-
-class _Overtaken(Exception):
-    """A reset or another record changed the saga while its handlers ran. Nothing is committed."""

@@ -1,20 +1,21 @@
 """Takes records through their handlers to a commit, wherever the records have come from."""
 
-import sqlite3
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
+from typing import Protocol
 
-from ...shared.errors import describe
+from ...shared.errors import SagalabError, describe
 from ...shared.host import lowered
-from ...shared.outbox.table import Outgoing, store_outgoing
+from ...shared.outbox.table import Outgoing
 from ...shared.process import Process
-from ...shared.tracing.spans import Span, store_spans
+from ...shared.tracing.spans import Span, now_us
 from ...shared.values import as_unicode
 from ..core.instance import Instance
 from ..core.records import Checkpoint, Entry, HandlingFailure, Item, Record
 from ..core.saga import Saga
-from ..storage import history, parked
+from ..storage import changes, history, parked
+from ..storage.changes import Change
 from ..storage.due_times import DueTimes
 from ..storage.spans import of_latest_rows
 from ..storage.store import SagaStore
@@ -30,9 +31,18 @@ OnCommit = Callable[[Sequence[Entry], Sequence[Outgoing], int | None], None]
 # Of the stored states of the large workflows that are kept in memory, which take ten times that.
 _IN_MEMORY_LENGTH_MAX = 4_000_000
 _RECENT_MAX, _RECENT_LENGTH_MAX = 2048, 8192
-PARKED_BY_HOLDER = HandlingFailure("handler", "it waits for what the holder makes of it", None)
 _ERROR_LENGTH_MAX = 2_000
 _TRACEBACK_LENGTH_MAX = 20_000
+
+
+class CommitRefused(SagalabError):
+    """The broker has no room for the journal's next entry, so nothing was committed."""
+
+
+class Commit(Protocol):
+    async def __call__(
+        self, made: Sequence[Change], outgoing: Sequence[Outgoing] = (), *, is_routine: bool = False
+    ) -> None: ...
 
 
 def failure_of(result: Dispatched) -> HandlingFailure:
@@ -47,25 +57,27 @@ def failure_of(result: Dispatched) -> HandlingFailure:
 
 
 class Pipeline:
-    """The holder gives `on_commit`. A follower gives none, and then no command is made or sent."""
-
     def __init__(
         self,
         process: Process,
         saga: type[Saga],
         store: SagaStore,
         clock: BrokerClock,
-        on_commit: OnCommit | None = None,
-        count_of: Callable[[str], int] = lambda saga_type: 1,
+        record: Commit,
+        on_commit: OnCommit,
+        count_of: Callable[[str], int],
     ) -> None:
         names = process.broker.names
         self.process = process
         self.saga = saga
         self.store = store
         self.due_times = DueTimes(saga.definition, process.settings.deadlines)
+        self.record = record
+        # How often the store has been changed by something other than a record.
+        self.reloads = 0
         self._clock = clock
         self._on_commit = on_commit
-        self._addresser = Addresser(names, store.partition, count_of) if on_commit else None
+        self._addresser = Addresser(names, store.partition, count_of)
         self._spans = None
         if process.tracer.enabled:
             self._spans = RecordSpans(process.tracer, names.log(*store.partition).subject)
@@ -75,25 +87,21 @@ class Pipeline:
         """Read again what is cached from the store."""
         metadata = self.store.metadata
         self.skips = self.store.skips()
-        # The record that each parked saga is parked on. It changes only once a commit's commands
-        # are in the outbox, which is what the lease needs.
+        self.reloads += 1
+        # The record that each parked saga is parked on.
         self.parked_on = parked.first_records(self.store.reader)
-        # Likewise for workflows whose function is parked.
         self.parked_functions = parked.functions(self.store.reader)
-        # The same records for functions that have stopped being parked in this generation.
-        self.resumed_functions = parked.resumed_functions(self.store.reader)
         # Large workflows, least recently used first, each with the history row that it is after.
         self._in_memory: dict[str, tuple[int, Instance]] = {}
-        # On the holder: other open sagas as they were last committed, oldest first.
+        # Other open sagas as they were last committed, oldest first.
         self._recent: dict[str, Instance] = {}
         self.replay_until = metadata.replay_until
-        self.generation = metadata.generation
-        if self._addresser:
-            self._addresser.withhold(metadata.undone_by_hand, until=metadata.replay_until)
+        self.setup = metadata.setup
+        self._addresser.withhold(metadata.undone_by_hand, until=metadata.replay_until)
 
     def sorting(self, items: Sequence[Item]) -> Sorting | None:
         events = {handler.message_type for handler in self.saga.definition.domain_events}
-        if (counts := self.generation.counts) == [1] and not events:
+        if (counts := self.setup.counts) == [1] and not events:
             return None
         return Sorting(self.store.reader, self.store.partition.number, counts, events, items)
 
@@ -115,12 +123,10 @@ class Pipeline:
         known.instances |= kept
         batch = Batch(self.saga, items, known, self.skips, self._spans, self._addresser)
         batch.to_park = to_park
-        if self.parked_on or not self._on_commit:
+        if self.parked_on:
             batch.parked = parked.among(db, sagas - {unparking})
         batch.sorting = self.sorting(items)
-        if self.saga.definition.is_workflow and not self._on_commit:
-            batch.on_parked_function = PARKED_BY_HOLDER
-        if self._on_commit and self.process.injector.rules:
+        if self.process.injector.rules:
             batch.before_handler = self.process.injector.disturb_handler
         result = await thread.run(batch)
         if result.failed and result.error and self._spans:
@@ -131,55 +137,51 @@ class Pipeline:
     async def commit(
         self,
         result: Dispatched,
-        progress: Callable[[sqlite3.Connection], object],
-        *,
-        expected: Checkpoint | None,
-        is_unparking: bool = False,
+        progress: Sequence[Change],
         failure_spans: Sequence[Span] = (),
+        *,
+        is_unparking: bool = False,
     ) -> None:
-        """Write states, history, deadlines, outbox, spans and `progress` in one transaction."""
-        entries = result.entries
+        """Commit states, history, deadlines, outbox, spans and `progress` as one entry."""
+        entries, db = result.entries, self.store.reader
         outgoing = [message for entry in entries for message in entry.outgoing]
         outgoing += result.forwards
-        spans = [*failure_spans]
-        sending_us = self._clock.now_us() if self._on_commit else None
-        sent_through = -1 if is_unparking else self.replay_until
-        if sending_us and is_unparking:
-            self.due_times.note_unparking(entries, sending_us)
-        elif sending_us:
-            self.due_times.note_sending(entries, sending_us, after=sent_through)
-
-        def armed_at(entry: Entry) -> int:
-            position, stored_us = entry.item.record[:2]
-            if not entry.decision.commands:
-                return stored_us
-            if sending_us and (position is None or position > sent_through):
-                return max(stored_us, sending_us)
-            return self.due_times.sent_us(position, stored_us)
-
-        handled = history.handled_of(entries, self.due_times, armed_at)
-
-        def write(db: sqlite3.Connection) -> None:
-            progress(db)
-            if not is_unparking:
-                parked.add(db, result.waiting)
-            store_outgoing(db, outgoing)
-            store_spans(db, spans)
-            history.append(db, handled)
-            if self.process.tracer.exports:
-                spans.extend(of_latest_rows(db, len(handled)))
+        handled = self._handled(entries, is_unparking)
+        made = [*progress, changes.append_history(history.to_journal(handled))]
+        if result.waiting and not is_unparking:
+            made.append(changes.add_waiting(parked.as_rows(result.waiting), now_us()))
+        if failure_spans:
+            made.append(changes.add_spans(failure_spans))
 
         self._crash_point("before-commit", entries)
-        await self.store.write(write, expected=expected)
+        await self.record(made, outgoing)
         self._crash_point("after-commit", entries)
-        if self._on_commit:
-            self._remember(entries)
-            self._on_commit(entries, outgoing, history.first_due_us(handled))
-            self.process.tracer.export(spans)
+        self._remember(entries)
+        self._on_commit(entries, outgoing, history.first_due_us(handled))
+        if self.process.tracer.exports:
+            self.process.tracer.export([*failure_spans, *of_latest_rows(db, len(handled))])
         if is_unparking or any(waiting.failure for waiting in result.waiting):
             self.parked_on = parked.first_records(self.store.reader)
         if self.saga.definition.is_workflow:
             self._note_workflows(entries)
+
+    def _handled(self, entries: Sequence[Entry], is_unparking: bool) -> list[history.Handled]:
+        """A deadline counts from the record that armed it. If that record also sends commands, it
+        counts from the sending, or else a backlog would time out steps that had only just left.
+        """
+        sending_us = self._clock.now_us()
+
+        def armed_at(entry: Entry) -> int:
+            stored_us = entry.item.record.time_us
+            return max(stored_us, sending_us) if entry.decision.commands else stored_us
+
+        replayed = {
+            entry.item.saga
+            for entry in (entries if self.replay_until and not is_unparking else ())
+            if 0 < (entry.item.record.position or 0) <= self.replay_until
+        }
+        kept = history.due_before_reset(self.store.reader, replayed) if replayed else {}
+        return history.handled_of(entries, self.due_times, armed_at, kept)
 
     def _remember(self, entries: Sequence[Entry]) -> None:
         recent = self._recent
@@ -200,9 +202,9 @@ class Pipeline:
                 latest[saga] = after
                 self._in_memory.pop(saga, None)
                 if after.failure:
-                    self.parked_functions.setdefault(saga, entry.item.record.identity)
-                elif saga in self.parked_functions:
-                    self.resumed_functions.append(self.parked_functions.pop(saga))
+                    self.parked_functions.add(saga)
+                else:
+                    self.parked_functions.discard(saga)
         if large := [saga for saga, one in latest.items() if one.in_memory and not one.ended]:
             for saga, head in history.heads(self.store.reader, large).items():
                 self._in_memory[saga] = head, latest[saga]
@@ -217,6 +219,6 @@ class Pipeline:
         return {s: self._in_memory[s][1] for s in kept if self._in_memory[s][0] == heads.get(s)}
 
     def _crash_point(self, point: str, entries: Sequence[Entry]) -> None:
-        if self._on_commit and self.process.injector.rules:
+        if self.process.injector.rules:
             messages = [entry.item.message for entry in entries if entry.item.message]
             self.process.injector.crash_point(point, messages)

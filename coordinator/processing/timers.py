@@ -1,4 +1,4 @@
-"""Fires deadlines by appending records to the log, so that a replay meets them in their place."""
+"""Fires deadlines by appending records to the log, so that they have a place among the others."""
 
 import asyncio
 import logging
@@ -8,13 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from ...shared.alarm import Alarm
-from ...shared.database import execute_rows, explain_sqlite, fetch_rows
+from ...shared.database import explain_sqlite, fetch_rows
 from ...shared.host import lowered
-from ...shared.outbox.table import Outgoing, store_outgoing
+from ...shared.outbox.table import Outgoing
 from ...shared.process import Process
 from ...shared.wire.envelope import Envelope, new_message_id
+from ..storage import changes
 from ..storage.store import SagaStore
 from .clock import BrokerClock
+from .pipeline import CommitRefused
 
 REFIRE_S_FIRST = 1.0
 REFIRE_S_MAX = 30.0
@@ -37,6 +39,9 @@ log = logging.getLogger("sagalab.timers")
 class DeadlineOutbox(Protocol):
     @property
     def is_full(self) -> bool: ...
+    async def commit(
+        self, made: Sequence[changes.Change], outgoing: Sequence[Outgoing], *, is_routine: bool
+    ) -> None: ...
     def submit(self, committed: Sequence[Outgoing]) -> None: ...
 
 
@@ -76,6 +81,8 @@ class Timers:
         while True:
             try:
                 await self._fire_or_wait()
+            except CommitRefused:  # The journal shows that as a stall.
+                await asyncio.sleep(self._settings.poll_interval)
             except sqlite3.Error as error:
                 problem = f"cannot fire deadlines in {self._store.path}: {explain_sqlite(error)}"
                 if problem != self.problem:
@@ -94,7 +101,7 @@ class Timers:
                 self._wakes_us = moment + int(1e6 * IDLE_S)
             lost = reader.execute(_LOST, (self._caught_up_us(), 1)).fetchall()
             if lost or (due_us and due_us <= moment):
-                self._outbox.submit(await self._store.write(self._fire))
+                await self._fire(reader)
                 self.problem = None
                 return
             self._wakes_us = min(self._wakes_us, due_us or self._wakes_us)
@@ -105,7 +112,7 @@ class Timers:
         moment = self._caught_up_at()
         return self._clock.time_us(moment) if math.isfinite(moment) else 0
 
-    def _fire(self, db: sqlite3.Connection) -> list[Outgoing]:
+    async def _fire(self, db: sqlite3.Connection) -> None:
         moment, limit = self._clock.now_us(), lowered(self._settings.batch_size)
         due = fetch_rows(db, 6, _DUE, moment, limit)
         lost = fetch_rows(db, 6, _LOST, self._caught_up_us(), limit)
@@ -128,9 +135,7 @@ class Timers:
                 # Its own outbox key keeps a timeout from waiting behind a stuck command.
                 outgoing.append(Outgoing.of(message, self._subject, f"{saga}/deadlines"))
             wait_s = min(REFIRE_S_FIRST * 2 ** min(firings - 1, 10), REFIRE_S_MAX)
-            fired.append(
-                (saga, name, arming, moment + int(1e6 * wait_s), traceparent, firings, message_id)
-            )
-        execute_rows(db, "REPLACE INTO deadlines VALUES {rows}", fired)
-        store_outgoing(db, outgoing)
-        return outgoing
+            fired.append((saga, name, arming, moment + int(1e6 * wait_s), firings, message_id))
+        # If this entry were lost, the deadlines would only be fired again.
+        await self._outbox.commit([changes.note_firings(fired)], outgoing, is_routine=True)
+        self._outbox.submit(outgoing)

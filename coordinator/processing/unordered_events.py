@@ -7,15 +7,14 @@ import logging
 import sqlite3
 from collections.abc import Sequence
 
-from ...shared.database import execute_rows
 from ...shared.errors import SagalabError, describe
 from ...shared.jetstream.pull import Delivery
 from ...shared.jetstream.work_queue import WorkQueue
-from ...shared.tracing.spans import store_spans
+from ...shared.values import as_unicode
 from ..core.records import Record
-from ..storage.metadata import change_metadata
-from ..storage.store import SagaStore
+from ..storage import changes
 from .log_processor import LogProcessor
+from .pipeline import CommitRefused
 
 _OPEN = "FROM publications WHERE status != 'done' AND status = ?"
 # These records have no position, so their times must tell them apart, and the broker's repeat. The
@@ -26,11 +25,9 @@ log = logging.getLogger("sagalab.live")
 
 
 class LivePath:
-    def __init__(
-        self, queue: WorkQueue, store: SagaStore, processor: LogProcessor, batch_size: int
-    ) -> None:
+    def __init__(self, queue: WorkQueue, processor: LogProcessor, batch_size: int) -> None:
         self._queue = queue
-        self._store = store
+        self._store = processor.pipeline.store
         self._processor = processor
         self._batch_size = batch_size
 
@@ -47,15 +44,16 @@ class LivePath:
         except sqlite3.Error as error:
             await self._processor.stall_on_store(error)
             return False
+        except CommitRefused:  # The journal shows that as a stall.
+            return False
         return bool(rows)
 
     async def _receive(self) -> None:
         messages = self._queue.take(self._batch_size)
         await self._queue.ask()
         if messages:
-            rows = [(*Delivery.of(m)[0:3:2], m.data) for m in messages]
-            insert = "INSERT OR IGNORE INTO publications (sequence, time_us, message) VALUES {rows}"
-            await self._store.write(lambda db: execute_rows(db, insert, rows))
+            rows = [(*Delivery.of(m)[0:3:2], m.data.decode("latin-1")) for m in messages]
+            await self._processor.pipeline.record([changes.add_publications(rows)])
             await self._queue.answer(messages)
 
     async def _handle(self, records: Sequence[Record]) -> None:
@@ -68,28 +66,21 @@ class LivePath:
         if result.failed and parking.mark_for_parking(result, failure_span, always=is_early):
             result = result._replace(failed=None)
 
-        def record_progress(db: sqlite3.Connection) -> None:
-            update = "UPDATE publications SET status = ?, error = ? WHERE id = ?"
-            db.executemany(
-                update, [("done", None, r.publication) for r in records[: result.handled]]
-            )
-            change_metadata(db, took_live=True)
-            if result.failed and result.error:
-                failed = result.failed.record.publication
-                db.execute(update, ("failed", describe(result.error), failed))
-                store_spans(db, [failure_span] if failure_span else [])
-
-        await processor.commit(result, record_progress)
+        done = [record.publication for record in records[: result.handled]]
+        progress = [changes.mark_publications(done, "done", None), changes.metadata(took_live=True)]
+        if result.failed and result.error:
+            failed, error = [result.failed.record.publication], as_unicode(describe(result.error))
+            progress.append(changes.mark_publications(failed, "failed", error))
+            progress.append(changes.add_spans([failure_span] if failure_span else []))
+        await processor.commit(result, progress)
         if result.failed and result.error:
             number, about = result.failed.record.publication, {"saga_id": result.failed.saga}
             log.error("publication %s failed: %s", number, describe(result.error), extra=about)
 
 
-def resubmit(db: sqlite3.Connection, publications: Sequence[int] | None) -> list[int]:
-    """Make failed publications pending again: those named, or all."""
+def failed_among(db: sqlite3.Connection, publications: Sequence[int] | None) -> list[int]:
+    """The failed publications: those named, or all."""
     failed = [row[0] for row in db.execute(f"SELECT id {_OPEN}", ("failed",))]
     for number in set(publications or ()) - set(failed):
         raise SagalabError(f"publication {number} has not failed; see `sagalab live list`")
-    chosen = list(publications or failed)
-    db.executemany("UPDATE publications SET status = 'pending' WHERE id = ?", zip(chosen))
-    return chosen
+    return list(publications or failed)

@@ -1,21 +1,22 @@
 """Writes a batch's entries, and keeps the `sagas` and `deadlines` tables in step with them."""
 
 import sqlite3
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from ...shared.database import execute_rows, fetch_rows
 from ...shared.tracing.spans import now_us
-from ..core.instance import ROOT, Instance, Verdict
+from ...shared.values import Json
+from ..core.instance import BUSINESS_KEY, ROOT, Instance, Verdict
 from ..core.records import Entry, LoadedSagas, Record
 from ..core.state_patches import SEPARATOR, is_patch, whole
 from . import spans
 from .due_times import DueTimes
-from .metadata import read_metadata
 from .packing import pack, pack_message
+from .table_rows import export_rows, import_rows
 
 _COUNTED = (Verdict.LATE, Verdict.DUPLICATE, Verdict.REJECTED, Verdict.CONFLICT)
 _UPSERT_SAGAS = """
@@ -30,10 +31,21 @@ _UPSERT_SAGAS = """
 _ARM = "REPLACE INTO deadlines (saga, name, arming, due_us, traceparent) VALUES {rows}"
 _DISARM = "DELETE FROM deadlines WHERE (saga, name) IN (SELECT * FROM (VALUES {rows}))"
 _ARMED_BY = """
-    SELECT history.id, position, time_us, sent FROM history, json_each(instance, '$.armings') arming
+    SELECT time_us FROM history, json_each(instance, '$.armings') arming
     WHERE saga = ? AND arming.key = ? AND arming.value = ? ORDER BY history.id LIMIT 1
 """
 _IDS = "(SELECT value FROM json_each(?))"
+# Each table that follows from the history, with the column that names a saga.
+_TABLES = {
+    "history": "saga",
+    "sagas": "id",
+    "deadlines": "saga",
+    "parked_functions": "saga",
+    "rewound": "saga",
+}
+
+# By saga, deadline and arming.
+KeptDueTimes = Mapping[tuple[str, str, int], int]
 
 _INSTANCE = TypeAdapter(Instance)
 _read_instance, _write_instance = _INSTANCE.validator.validate_json, _INSTANCE.serializer.to_json
@@ -82,6 +94,11 @@ def load(db: sqlite3.Connection, sagas: Collection[str]) -> LoadedSagas:
     return known
 
 
+def last_id(db: sqlite3.Connection) -> int:
+    found: int = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()[0]
+    return found
+
+
 def heads(db: sqlite3.Connection, sagas: Collection[str]) -> dict[str, int]:
     """Each saga's latest row, which changes with every record that it handles."""
     return dict(db.execute(f"SELECT id, head FROM sagas WHERE id IN {_IDS}", (_json([*sagas]),)))
@@ -112,6 +129,7 @@ def load_as_of(db: sqlite3.Connection, cut: Cut) -> LoadedSagas:
     ):
         known.instances[saga] = instance_of(whole_state(db, saga, head, state), instance)
     _load_orphans(db, known, sagas, f"NOT {cut.later}")
+    known.versions |= _versions_after(db, cut)
     return known
 
 
@@ -126,6 +144,21 @@ def _load_orphans(
             (_json(unstarted),),
         ):
             known.orphans.setdefault(saga, []).append(Record(position, time_us, body))
+        query = f"SELECT saga, version FROM rewound WHERE saga IN {_IDS} AND version IS NOT NULL"
+        known.versions |= db.execute(query, (_json(unstarted),))
+
+
+def _versions_after(db: sqlite3.Connection, cut: Cut) -> dict[str, int]:
+    """The version that each saga with rows after the cut started under."""
+    instances = load(db, _touched_after(db, cut)).instances
+    return {saga: one.plan_version for saga, one in instances.items() if one.state is not None}
+
+
+def due_before_reset(db: sqlite3.Connection, sagas: Collection[str]) -> KeptDueTimes:
+    rows = db.execute(
+        f"SELECT saga, deadlines FROM rewound WHERE saga IN {_IDS}", (_json([*sagas]),)
+    )
+    return {(saga, name, n): due for saga, its in rows for name, n, due in from_json(its)}
 
 
 def _touched_after(db: sqlite3.Connection, cut: Cut) -> list[str]:
@@ -161,11 +194,19 @@ class Handled(NamedTuple):
 
 
 def handled_of(
-    entries: Sequence[Entry], due_times: DueTimes, armed_at: Callable[[Entry], int]
+    entries: Sequence[Entry],
+    due_times: DueTimes,
+    armed_at: Callable[[Entry], int],
+    kept: KeptDueTimes | None = None,
 ) -> list[Handled]:
-    """Only the holder calls this. Every store then appends the same result."""
+    """Only the holder calls this. Every store then appends the same result.
+
+    `kept` has the due times that a replay after a reset gives to the deadlines that it arms again.
+    """
     committed_us = now_us()
-    return [_handled(entry, committed_us, due_times, armed_at(entry)) for entry in entries]
+    return [
+        _handled(entry, committed_us, due_times, armed_at(entry), kept or {}) for entry in entries
+    ]
 
 
 def to_journal(handled: Sequence[Handled]) -> Sequence[Any]:
@@ -182,11 +223,10 @@ def first_due_us(handled: Sequence[Handled]) -> int | None:
 
 
 def append(db: sqlite3.Connection, handled: Sequence[Handled]) -> None:
-    (last_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
     rows, by_saga, heads = [], dict[str, list[Handled]](), dict[str, int]()
     # By saga and name: the deadline's row, or None if it is disarmed in the end.
     deadlines: dict[tuple[str, str], tuple[Any, ...] | None] = {}
-    for row_id, one in enumerate(handled, last_id + 1):
+    for row_id, one in enumerate(handled, last_id(db) + 1):
         rows.append((row_id, *one[:10], one.message.encode("latin-1"), *one[11:14]))
         if one.summary:
             by_saga.setdefault(one.saga, []).append(one)
@@ -209,8 +249,30 @@ def append(db: sqlite3.Connection, handled: Sequence[Handled]) -> None:
     execute_rows(db, _DISARM, [key for key, row in deadlines.items() if not row])
 
 
-def rewind(db: sqlite3.Connection, cut: Cut, due_times: DueTimes) -> None:
+def plan_rewind(db: sqlite3.Connection, cut: Cut, due_times: DueTimes) -> Json:
+    """Only the holder calls this. A deadline that is still armed keeps its due time."""
+    touched = _touched_after(db, cut)
+    kept = dict(due_before_reset(db, touched))
+    query = f"SELECT saga, name, arming, due_us FROM deadlines WHERE saga IN {_IDS} AND firings = 0"
+    kept |= {(saga, name, n): due for saga, name, n, due in db.execute(query, (_json(touched),))}
+    armed, known = [], load_as_of(db, cut)
+    for saga, instance in known.instances.items():
+        for name, times in instance.deadlines.items():
+            arming = instance.armings[name]
+            (from_us,) = db.execute(_ARMED_BY, (saga, name, arming)).fetchone()
+            if (due_us := due_times.due_us(saga, name, times, from_us)) is not None:
+                due_us = kept.get((saga, name, arming), due_us)
+                armed.append((saga, name, arming, due_us, instance.marks.get(ROOT)))
+    deadlines: dict[str, list[object]] = {saga: [] for saga in sorted(touched)}
+    for (saga, *deadline), due_us in kept.items():
+        deadlines[saga].append((*deadline, due_us))
+    rewound = [(saga, known.versions.get(saga), _json(its)) for saga, its in deadlines.items()]
+    return {"cut": cut, "armed": armed, "rewound": rewound}
+
+
+def rewind(db: sqlite3.Connection, plan: Json) -> None:
     """Take sagas, deadlines, orphans and archive back to what they were at the cut."""
+    cut = Cut(*plan["cut"])
     touched = _json(_touched_after(db, cut))
     instances = load_as_of(db, cut).instances
     spans.keep(db, cut.later)
@@ -231,19 +293,71 @@ def rewind(db: sqlite3.Connection, cut: Cut, due_times: DueTimes) -> None:
         )
     ]
     execute_rows(db, _UPSERT_SAGAS, sagas)
-    armed, moved_through = [], read_metadata(db).moved_through
-    for saga, instance in instances.items():
-        for name, times in instance.deadlines.items():
-            arming = instance.armings[name]
-            row, position, from_us, sent = db.execute(_ARMED_BY, (saga, name, arming)).fetchone()
-            if sent and row > moved_through:  # An earlier row's position may be another log's.
-                from_us = due_times.sent_us(position, from_us)
-            if (due_us := due_times.due_us(saga, name, times, from_us)) is not None:
-                armed.append((saga, name, arming, due_us, instance.marks.get(ROOT)))
-    execute_rows(db, _ARM, armed)
+    execute_rows(db, _ARM, plan["armed"])
+    execute_rows(db, "REPLACE INTO rewound VALUES {rows}", plan["rewound"])
 
 
-def _handled(entry: Entry, committed_us: int, due_times: DueTimes, armed_at_us: int) -> Handled:
+def prunable(db: sqlite3.Connection, sagas: Sequence[str], before_us: int) -> list[str]:
+    """Those of them that settled before that time, and have nothing left to do."""
+    rows = db.execute(
+        f"SELECT s.id FROM archive s JOIN history h ON h.id = s.head WHERE s.id IN {_IDS}"
+        " AND s.updated_us < ? AND NOT s.escalated AND h.state IS NOT NULL AND s.status != ?"
+        " AND NOT EXISTS (SELECT 1 FROM deadlines WHERE saga = s.id)"
+        " AND s.id NOT IN (SELECT saga FROM parked)",
+        (_json(sagas), before_us, BUSINESS_KEY),
+    )
+    return [saga for (saga,) in rows]
+
+
+def prune(db: sqlite3.Connection, sagas: Sequence[str]) -> None:
+    """Keep only what stops them from starting again."""
+    kept = heads(db, sagas).items()
+    db.executemany("DELETE FROM history WHERE saga = ? AND id != ?", kept)
+    db.executemany(
+        "UPDATE history SET packed_state = NULL, packed_message = NULL, packed_sent = NULL,"
+        " facts = NULL, note = 'pruned' WHERE saga = ? AND id = ?",
+        kept,
+    )
+    db.executemany("DELETE FROM rewound WHERE saga = ?", zip(sagas))
+
+
+def replace_instances(db: sqlite3.Connection, rows: Sequence[Sequence[Any]]) -> None:
+    """Each row is a row's id, its saga, and its `instance` with the money at risk counted."""
+    for row_id, saga, instance in rows:
+        packed = pack("instance", instance)
+        db.execute("UPDATE history SET packed_instance = ? WHERE id = ?", (packed, row_id))
+        db.execute(
+            "UPDATE sagas SET at_risk_cents = coalesce(? ->> '$.standing.at_risk_cents', 0)"
+            " WHERE id = ? AND head = ?",
+            (instance, saga, row_id),
+        )
+
+
+def export_sagas(db: sqlite3.Connection, sagas: Sequence[str]) -> Json:
+    return {table: export_rows(db, table, column, sagas) for table, column in _TABLES.items()}
+
+
+def import_sagas(db: sqlite3.Connection, exported: Json) -> None:
+    """Their history's rows get new ids, in their old order."""
+    before = last_id(db)
+    for table, rows in exported.items():
+        import_rows(db, table, rows)
+    db.execute(
+        "UPDATE sagas SET head = (SELECT max(id) FROM history"
+        " WHERE saga = sagas.id AND instance IS NOT NULL)"
+        " WHERE id IN (SELECT saga FROM history WHERE id > ?)",
+        (before,),
+    )
+
+
+def delete_sagas(db: sqlite3.Connection, sagas: Sequence[str]) -> None:
+    for table, column in _TABLES.items():
+        db.execute(f"DELETE FROM {table} WHERE {column} IN {_IDS}", (_json(sagas),))
+
+
+def _handled(
+    entry: Entry, committed_us: int, due_times: DueTimes, armed_at_us: int, kept: KeptDueTimes
+) -> Handled:
     (record, saga, message, _), decision, after = (
         entry.item,
         entry.decision,
@@ -261,7 +375,9 @@ def _handled(entry: Entry, committed_us: int, due_times: DueTimes, armed_at_us: 
         for name in sorted(after.deadlines.keys() & decision.armed):
             due_us = due_times.due_us(saga, name, after.deadlines[name], armed_at_us)
             if due_us is not None:
-                armed.append((name, after.armings[name], due_us, entry.traceparent))
+                arming = after.armings[name]
+                due_us = kept.get((saga, name, arming), due_us)
+                armed.append((name, arming, due_us, entry.traceparent))
             elif name in was_armed:  # It may have had a duration before.
                 disarmed.append(name)
         if after.failure != (before and before.failure):
@@ -299,10 +415,6 @@ def _note_failure(db: sqlite3.Connection, saga: str, failure: Sequence[Any]) -> 
     if failure:
         db.execute("REPLACE INTO parked_functions VALUES (?, ?, ?, ?)", (saga, *failure))
     else:
-        db.execute(
-            "INSERT INTO resumed_functions SELECT since_us FROM parked_functions WHERE saga = ?",
-            (saga,),
-        )
         db.execute("DELETE FROM parked_functions WHERE saga = ?", (saga,))
 
 

@@ -8,6 +8,7 @@ from ...shared.values import Json
 from ..core.instance import Instance
 from ..core.message_shapes import Shape
 from ..core.records import Checkpoint
+from .marks import Mark
 from .workflow_plans import own_steps, read_state
 
 
@@ -62,21 +63,17 @@ class RecordedCode(BaseModel):
         return next((p for p in reversed(its) if p.after_us < started_us), its[0] if its else None)
 
 
-class Generation(BaseModel):
-    """Within one generation, replaying the log rebuilds the store. See cluster/lease.py."""
+class Setup(BaseModel):
+    """The code and the partitions that a store is run under. The lease has a copy."""
 
-    number: int = 0
-    id: str = ""
     version: int = 0
-    # The holder takes events that bypass the log, so no other store can follow it.
-    takes_live: bool = False
     # None until a node has driven.
     code: RecordedCode | None = None
     # Every number of partitions that the type has had. The last decides which sagas are here.
     counts: list[int] = [1]
     # Only in partition 0, while a change is under way. See cluster/repartitioning.py.
     next_count: int | None = None
-    # It handles nothing until other partitions have taken the sagas that leave it.
+    # It handles nothing while sagas move out of it or into it.
     is_frozen: bool = False
 
     @property
@@ -86,11 +83,6 @@ class Generation(BaseModel):
     @property
     def is_changing(self) -> bool:
         return self.is_frozen or self.next_count is not None
-
-    @property
-    def name(self) -> str:
-        """Its snapshot's name in the Object Store."""
-        return f"{self.number}-{self.id}"
 
 
 class Floor(BaseModel):
@@ -102,7 +94,7 @@ class Floor(BaseModel):
 
 
 class Stall(BaseModel):
-    """Why a saga type cannot go on. `kind` is handler, record, log or store."""
+    """Why a saga type cannot go on. `kind` is handler, record, log, journal or store."""
 
     kind: str
     error: str
@@ -114,16 +106,20 @@ class Stall(BaseModel):
     traceback: str | None = None
     # What mends it, where that is not the usual for its kind.
     remedy: str | None = None
-    # The id of another node's store, which has records that the holder's lacks.
+    # The id of another node's store, which has decisions that the holder's lacks.
     ahead: str | None = None
 
 
 class StoreMetadata(BaseModel):
-    generation: Generation = Generation()
-    # The names of the latest generations that this one has come from.
-    ancestors: list[str] = []
-    # By store id: an operator has given up what only that store knew, up to this record's time.
-    abandoned: dict[str, int] = {}
+    setup: Setup = Setup()
+    # The id of the store that last drove the partition.
+    driver: str = ""
+    # The journal's entries before this sequence do not lead to this store, so it takes a snapshot.
+    journal_begins: int = 0
+    # The other partitions that are known to have had an entry.
+    begun: list[int] = []
+    # An operator has given up what only other stores knew, up to these entries.
+    abandoned: list[Mark] = []
     floor: Floor = Floor()
     # A reset is replaying, and the sagas' states are out of date, until the checkpoint is here.
     replay_until: int = 0
@@ -133,8 +129,6 @@ class StoreMetadata(BaseModel):
     moved_through: int = 0
     # An event has come by the live path, so the log alone no longer explains the store.
     took_live: bool = False
-    # Another store's node has held the lease since this store's node last did.
-    has_followed: bool = False
     # The (saga, compensation) pairs that an operator made by hand. A replay does not send them.
     undone_by_hand: set[tuple[str, str]] = set()
     # A fingerprint of the code against which the stored sagas were last checked.
@@ -148,7 +142,7 @@ class StoreMetadata(BaseModel):
     @property
     def steps(self) -> dict[str, PlannedStep]:
         """The steps of new sagas."""
-        return self.generation.code.plans[-1].steps if self.generation.code else {}
+        return self.setup.code.plans[-1].steps if self.setup.code else {}
 
 
 def read_metadata(db: sqlite3.Connection) -> StoreMetadata:
@@ -162,8 +156,10 @@ def change_metadata(db: sqlite3.Connection, **changes: object) -> None:
     db.execute("UPDATE control SET details = ?", (details.model_dump_json(),))
 
 
-def change_generation(db: sqlite3.Connection, **changes: object) -> None:
-    change_metadata(db, generation=read_metadata(db).generation.model_copy(update=changes))
+def count_actions(db: sqlite3.Connection) -> int:
+    """A reader of many pages compares it, since an action may have rewritten the history."""
+    count: int = db.execute("SELECT count(*) FROM actions").fetchone()[0]
+    return count
 
 
 def steps_of(
@@ -171,7 +167,7 @@ def steps_of(
 ) -> dict[str, Json]:
     """The steps of one saga, for inspection, which must work without the saga's code."""
     metadata = read_metadata(db)
-    code = metadata.generation.code
+    code = metadata.setup.code
     if code and code.workflow:
         state = read_state(instance.state) if instance and instance.state else {}
         return own_steps(state, code.workflow, saga_id)

@@ -2,13 +2,15 @@
 
 import sqlite3
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from pydantic_core import to_json
 
 from ...shared.database import execute_rows
-from ...shared.tracing.spans import now_us
 from ..core.records import Checkpoint, Record, Waiting
 from ..workflows.function import RESUME_AFTER
+
+Rows = Sequence[Sequence[Any]]
 
 _PARK = """
     INSERT INTO parked VALUES (?, ?, ?, ?, ?, 1) ON CONFLICT DO UPDATE SET
@@ -34,19 +36,9 @@ def first_records(db: sqlite3.Connection) -> dict[str, Checkpoint]:
     return {saga: Checkpoint(position, time_us) for saga, position, time_us in rows}
 
 
-def functions(db: sqlite3.Connection) -> dict[str, Checkpoint]:
-    """For each workflow whose function is parked, its first record with the time of the failure."""
-    rows = db.execute(
-        "SELECT saga, (SELECT min(position) FROM history WHERE saga = parked_functions.saga"
-        " AND time_us = since_us), since_us FROM parked_functions"
-    )
-    return {saga: Checkpoint(position or 0, time_us) for saga, position, time_us in rows}
-
-
-def resumed_functions(db: sqlite3.Connection) -> list[Checkpoint]:
-    """These rows last for a moment only, and have no positions."""
-    rows = db.execute("SELECT since_us FROM resumed_functions")
-    return [Checkpoint(0, since_us) for (since_us,) in rows]
+def functions(db: sqlite3.Connection) -> set[str]:
+    """The workflows whose function is parked."""
+    return {saga for (saga,) in db.execute("SELECT saga FROM parked_functions")}
 
 
 def wake_functions(db: sqlite3.Connection, now_us: int) -> None:
@@ -67,36 +59,40 @@ def records_of(db: sqlite3.Connection, saga: str, limit: int) -> list[Record]:
     return [Record(row[0], row[1], row[2], arrived=Checkpoint(*row[3:])) for row in rows]
 
 
-def add(db: sqlite3.Connection, waiting: Sequence[Waiting], *, ahead_of: str | None = None) -> None:
+def as_rows(waiting: Sequence[Waiting]) -> list[Sequence[Any]]:
+    """As plain data: the saga, why it is parked if this record parks it, and the record."""
+    return [
+        (
+            *(saga, failure, record.position, record.time_us, *record.identity),
+            *((message.type, message.id) if message else ("?", "")),
+            record.body.decode("latin-1"),
+        )
+        for saga, (record, _, message, _), failure in waiting
+    ]
+
+
+def add(db: sqlite3.Connection, waiting: Rows, now_us: int, *, ahead_of: str | None = None) -> None:
     """Queue records behind their sagas' others; for the saga `ahead_of`, before its others."""
-    by_saga: dict[str, list[Waiting]] = {}
-    for one in waiting:
-        by_saga.setdefault(one.saga, []).append(one)
+    by_saga: dict[str, list[Sequence[Any]]] = {}
+    for row in waiting:
+        by_saga.setdefault(row[0], []).append(row)
     for saga, its in by_saga.items():
-        if failure := its[0].failure:
-            db.execute(_PARK, (saga, *failure, now_us()))
+        if failure := its[0][1]:
+            db.execute(_PARK, (saga, *failure, now_us))
         first, last = db.execute(_PLACES, (saga,)).fetchone()
-        rows = [
-            (
-                *(saga, place, record.position, record.time_us, *record.identity),
-                *((message.type, message.id) if message else ("?", "")),
-                record.body,
-            )
-            for place, (_, (record, _, message, _), _) in enumerate(
-                its, first - len(its) if saga == ahead_of else last + 1
-            )
-        ]
+        places = enumerate(its, first - len(its) if saga == ahead_of else last + 1)
+        rows = [(saga, place, *row[2:-1], row[-1].encode("latin-1")) for place, row in places]
         execute_rows(db, "INSERT INTO parked_records VALUES {rows}", rows)
 
 
-def replace_first(db: sqlite3.Connection, saga: str, count: int, left: Sequence[Waiting]) -> None:
+def replace_first(db: sqlite3.Connection, saga: str, count: int, left: Rows, now_us: int) -> None:
     """A saga's first `count` records were tried again, and those that are `left` still wait."""
     db.execute(
         "DELETE FROM parked_records WHERE saga = ?1 AND place IN"
         " (SELECT place FROM parked_records WHERE saga = ?1 ORDER BY place LIMIT ?2)",
         (saga, count),
     )
-    add(db, left, ahead_of=saga)
+    add(db, left, now_us, ahead_of=saga)
     _release_sagas_without_records(db)
 
 

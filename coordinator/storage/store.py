@@ -1,46 +1,40 @@
-"""A partition's SQLite file, and the claim that decides who may write to it."""
+"""A partition's SQLite file, which changes only by applying the journal's entries in order."""
 
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import (
-    AbstractContextManager,
-    asynccontextmanager,
-    closing,
-    contextmanager,
-    nullcontext,
-)
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
-from ...shared.database import Database, connect_reader, explain_sqlite, open_database
+from ...shared.database import (
+    REBUILD,
+    Database,
+    connect_reader,
+    explain_sqlite,
+    is_damage,
+    open_database,
+)
 from ...shared.errors import SagalabError
-from ...shared.ids import random_hex
 from ...shared.partitions import Partition
 from ...shared.settings import Settings
 from ...shared.tracing.spans import now_us
 from ..core.definition import Definition
 from ..core.records import Checkpoint
-from . import spans
-from .metadata import StoreMetadata, read_metadata
+from . import changes, spans
+from .marks import Mark, has_applied, read_decided, read_mark, write_mark
+from .metadata import Stall, StoreMetadata, read_metadata
 from .schema import SCHEMA, read_checkpoint, store_path
-
-T = TypeVar("T")
-
-# Gives the work that a transaction does besides its own, and hears if the transaction fails.
-ExtraWork = Callable[[], AbstractContextManager[Callable[[sqlite3.Connection], object]]]
 
 EXPIRY_S = 10.0
 
 
-def _no_extra_work() -> AbstractContextManager[Callable[[sqlite3.Connection], object]]:
-    return nullcontext(lambda db: None)
+class JournalEntry(NamedTuple):
+    """One commit. It is routine if its loss would only repeat work, as that of a takeover would."""
 
-
-class ClaimLost(SagalabError):
-    """Another process has written to the store, so whatever this one has cached is out of date."""
-
-    def __init__(self) -> None:
-        super().__init__("another coordinator has claimed the store; see `sagalab status`")
+    mark: Mark
+    previous: Mark
+    is_routine: bool
+    changes: Sequence[changes.Change]
 
 
 class SagaStore:
@@ -60,8 +54,6 @@ class SagaStore:
         self.id: str = reader.execute("SELECT store_id FROM control").fetchone()[0]
         self._span_retention_s = settings.span_retention
         self._expire_at_us = 0
-        self._claim: str | None = None
-        self._extra_work: ExtraWork = _no_extra_work
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -71,48 +63,55 @@ class SagaStore:
     def metadata(self) -> StoreMetadata:
         return read_metadata(self.reader)
 
+    @property
+    def mark(self) -> Mark:
+        return read_mark(self.reader)
+
+    @property
+    def decided(self) -> Mark:
+        return read_decided(self.reader)
+
+    def has_applied(self, mark: Mark) -> bool:
+        return has_applied(self.reader, mark)
+
     def skips(self) -> set[Checkpoint]:
         rows = self.reader.execute("SELECT position, time_us FROM actions WHERE kind = 'skip'")
         return {Checkpoint._make(row) for row in rows}
 
+    async def apply(self, entries: Iterable[JournalEntry]) -> bool:
+        """In one transaction. It stops, with False, at an entry that does not follow the last.
+
+        Nodes that share the file may apply the same entry, and only the first of them changes it.
+        """
+
+        def in_order(db: sqlite3.Connection) -> bool:
+            for entry in entries:
+                if entry.previous == read_mark(db):
+                    changes.apply(db, entry.changes)
+                    write_mark(db, entry.previous, entry.mark, is_routine=entry.is_routine)
+                elif not has_applied(db, entry.mark):
+                    return False
+            return True
+
+        return await self.database.transaction(in_order)
+
     async def expire_spans(self) -> bool:
-        """Delete some spans past their retention, if it is time to. Returns whether any went."""
+        """Delete some spans past their retention, if it is time to. Returns whether any went.
+
+        Nothing depends on spans, so each store does this by itself, outside the journal.
+        """
         if now_us() < self._expire_at_us:
             return False
         before_us = now_us() - int(1e6 * self._span_retention_s)
-        deleted = await self.write(lambda db: spans.expire(db, before_us))
+        deleted = await self.database.transaction(lambda db: spans.expire(db, before_us))
         self._expire_at_us = 0 if deleted else now_us() + int(1e6 * EXPIRY_S)
         return bool(deleted)
 
-    async def claim(self, extra_work: ExtraWork = _no_extra_work) -> None:
-        """Write a new write token, so that from now on no earlier holder can commit."""
-        self._claim, self._extra_work = random_hex(16), extra_work
-        await self.database.transaction(
-            lambda db: db.execute("UPDATE control SET claim = ?", (self._claim,)).close()
-        )
-
-    def give_up_claim(self) -> None:
-        self._claim, self._extra_work = None, _no_extra_work
-
-    async def write(
-        self, work: Callable[[sqlite3.Connection], T], *, expected: Checkpoint | None = None
-    ) -> T:
-        """One transaction, refused if the claim or the `expected` checkpoint is not the store's.
-
-        A follower has no claim. It only repeats the holder's decisions, so for it the check of
-        the checkpoint is enough.
-        """
-        claim = self._claim
-        with self._extra_work() as extra_work:
-
-            def fenced(db: sqlite3.Connection) -> T:
-                found = db.execute("SELECT claim, position, time_us FROM control").fetchone()
-                if claim not in (None, found[0]) or expected not in (None, found[1:]):
-                    raise ClaimLost
-                extra_work(db)
-                return work(db)
-
-            return await self.database.transaction(fenced)
+    def stall_on(self, error: sqlite3.Error) -> Stall:
+        # A stall shows its remedy apart from its cause.
+        problem = f"cannot write {self.path}: {explain_sqlite(error)}".replace(f"; {REBUILD}", "")
+        remedy = REBUILD if is_damage(error) else None
+        return Stall(kind="store", error=problem, remedy=remedy, since_us=now_us())
 
 
 @asynccontextmanager

@@ -1,7 +1,7 @@
 """New saga code over a store: it carries every stored saga on correctly, or it is refused.
 
-The node that takes the lease records its code's plans and message shapes with the store's
-generation, which also reaches the followers. Other code is compared with that record when it
+The node that takes the lease records its code's plans and message shapes as the store's
+setup, which the lease repeats. Other code is compared with that record when it
 starts, and again when it takes over, since the store may have changed in between.
 """
 
@@ -13,17 +13,15 @@ from ...shared.wire.envelope import Envelope, fingerprint
 from ..core.definition import Definition
 from ..core.instance import Instance
 from ..core.saga import Saga, StateMismatch
-from . import compatibility
+from . import changes, compatibility
 from .compatibility import describe_code, plan_changes, planned_steps
-from .generations import begin_generation, record_action
-from .history import instance_of, whole_state
+from .history import instance_of, last_id, whole_state
 from .metadata import (
     Floor,
-    Generation,
     RecordedCode,
     RecordedPlan,
+    Setup,
     StoreMetadata,
-    change_metadata,
     read_metadata,
 )
 from .queries.details import ORPHANS
@@ -34,11 +32,11 @@ _WAITING_MESSAGES = f"""
 """
 
 
-def check_against_holder(saga: type[Saga], theirs: Generation) -> None:
-    """For a node with a store of its own, which will handle the records that the holder handles."""
+def check_against_holder(saga: type[Saga], theirs: Setup) -> None:
+    """For a node with a store of its own, which may have to carry on what the holder starts."""
     definition = saga.definition
     if theirs.code is None or theirs.version > definition.version:
-        return  # No node has driven yet, or this code is older and waits without following.
+        return  # No node has driven yet, or this code is older and does not take over.
     compatibility.check_messages(definition, theirs.code, theirs.version)
     compatibility.check_result_shape(definition, theirs.code, theirs.version)
     if problem := _change_of_latest_plan(definition, theirs.code):
@@ -51,59 +49,50 @@ def check_against_holder(saga: type[Saga], theirs: Generation) -> None:
 def check_stored_states(db: sqlite3.Connection, saga: type[Saga], metadata: StoreMetadata) -> None:
     """Refuse now what would otherwise stall, or go wrong, later."""
     definition = saga.definition
-    generation = metadata.generation
-    if generation.version > definition.version:
+    setup = metadata.setup
+    if setup.version > definition.version:
         raise StateMismatch(
             f"the store of {definition.type} was written by version "
-            f"{generation.version}, and this code is version {definition.version}"
+            f"{setup.version}, and this code is version {definition.version}"
         )
-    if generation.code is None:
+    if setup.code is None:
         return  # No node has driven this store, so it has no sagas.
-    compatibility.check_messages(definition, generation.code, generation.version)
+    compatibility.check_messages(definition, setup.code, setup.version)
     if metadata.checked_code != code_fingerprint(saga):
-        code = generation.code
+        code = setup.code
         stored = (
             (id, instance, (code.plan_of(instance.plan_version, started_us) or metadata).steps)
             for id, started_us, instance in stored_sagas(db)
         )
-        compatibility.check_sagas(saga, code, generation.version, stored)
-        check_waiting_messages(db, definition, generation.version)
-    if metadata.has_followed:
-        check_against_holder(saga, generation)
+        compatibility.check_sagas(saga, code, setup.version, stored)
+        check_waiting_messages(db, definition, setup.version)
     is_replaying = read_checkpoint(db).position < metadata.replay_until
-    if is_replaying and _changes_steps(definition, generation.code):
+    if is_replaying and _changes_steps(definition, setup.code):
         raise StateMismatch(
             f"{definition.type} is replaying after a reset, and this code would give other steps "
             "to the sagas that it starts again. Let the replay finish under the old steps first"
         )
 
 
-def adopt(
-    db: sqlite3.Connection, saga: type[Saga], node: str, *, ordered: bool, partition: int = 0
-) -> None:
-    """Check the code that drives from here on, and record it. A change starts a generation."""
+def adoption(db: sqlite3.Connection, saga: type[Saga], node: str) -> list[changes.Change]:
+    """Check the code that drives this store from here on. Returns the changes that record it."""
     definition, metadata = saga.definition, read_metadata(db)
     check_stored_states(db, saga, metadata)
-    version = definition.version
-    takes_live = partition == 0 and bool(definition.live_events(ordered=ordered))
-    current, checkpoint = metadata.generation, read_checkpoint(db)
-    code = describe_code(definition)
+    current, checkpoint, version = metadata.setup, read_checkpoint(db), definition.version
+    code, made = describe_code(definition), []
     if current.code:
         code.plans = _plans_with_ours(db, definition, current.code)
         if _changes_steps(definition, current.code):
-            _stop_resets_here(db)
-
-    ours = current.model_copy(update={"version": version, "takes_live": takes_live, "code": code})
-    if not current.version:
-        # A new store needs no snapshot, since the log alone rebuilds it.
-        change_metadata(db, generation=ours)
-    elif ours != current:
-        if current.version != version:
-            record_action(
-                db, "upgrade", checkpoint, node, f"from version {current.version} to {version}"
-            )
-        begin_generation(db, version=version, takes_live=takes_live, code=code)
-    change_metadata(db, checked_code=code_fingerprint(saga), has_followed=False)
+            # A reset would run earlier starts again, and so give those sagas the new plan.
+            why = "the steps were changed"
+            floor = Floor(checkpoint=checkpoint, history_id=last_id(db), why=why)
+            made.append(changes.metadata(floor=floor))
+    if current.version not in (0, version):
+        what = f"from version {current.version} to {version}"
+        made.append(changes.action("upgrade", checkpoint, node, what))
+    (store_id,) = db.execute("SELECT store_id FROM control").fetchone()
+    checked = changes.metadata(checked_code=code_fingerprint(saga), driver=store_id)
+    return [*made, changes.setup(version=version, code=code), checked]
 
 
 @cache
@@ -179,11 +168,3 @@ def _plans_with_ours(
     after_us = read_checkpoint(db).time_us
     steps = planned_steps(definition, version)
     return [*code.plans, RecordedPlan(version=version, after_us=after_us, steps=steps)]
-
-
-def _stop_resets_here(db: sqlite3.Connection) -> None:
-    """A reset would run earlier starts again, and so give those sagas the new plan."""
-    checkpoint = read_checkpoint(db)
-    (history_id,) = db.execute("SELECT coalesce(max(id), 0) FROM history").fetchone()
-    floor = Floor(checkpoint=checkpoint, history_id=history_id, why="the steps were changed")
-    change_metadata(db, floor=floor)

@@ -21,7 +21,6 @@ from ..faults.vocabulary import Vocabulary
 from ..operating.actions import id_prefix
 from ..scenarios.scenario import Scenario
 from .faults import Targets, draw_faults
-from .known_limits import bearable
 from .operations import draw_operations
 from .simulated import fit_to_simulation
 from .workload import SAGAS, Workload, from_examples, ms, participants_of, purchases_and_transfers
@@ -56,12 +55,8 @@ def schedule(
     own_broker: bool = True,
     is_simulated: bool = False,
     next_app: str | None = None,
-    all_faults: bool = False,
 ) -> Scenario:
-    """With `purchases`, it plays purchases and transfers in place of the app's examples.
-
-    With `all_faults` it also draws the combinations in `known_limits`.
-    """
+    """With `purchases`, it plays purchases and transfers in place of the app's examples."""
     dice = Random(seed)
     least_s = SIMULATED_STREAM_S_MIN if is_simulated else STREAM_S_MIN
     least_s = CLUSTER_STREAM_S_MIN if brokers > 1 else least_s
@@ -91,10 +86,23 @@ def schedule(
     faults += draw_operations(scenario, targets, stream_s)
     if is_simulated:
         faults = fit_to_simulation(scenario, faults, app, targets, stream_s)
-    rules = map(Rule.model_validate, bearable(faults, scenario.processes, all_faults=all_faults))
+    rules = map(Rule.model_validate, _leaving_a_copy(faults))
     # On a broker that is not the lab's own, the faults that would harm it are left out.
     scenario.fault = [rule for rule in rules if own_broker or not rule.needs_own_broker]
     return scenario
+
+
+def _leaving_a_copy(faults: list[Json]) -> list[Json]:
+    """No engine could survive the loss of a holder's store together with every other copy."""
+
+    def kind(fault: Json) -> str:
+        if (fault["do"], fault.get("process")) == ("wipe", "coordinator"):
+            return "lose-store"
+        return f"{fault['do']} {fault.get('bucket', '')}".strip()
+
+    if {"lose-store", "restore"}.isdisjoint(map(kind, faults)):
+        return faults
+    return [one for one in faults if kind(one) not in ("delete snapshots", "lose-tail", "wipe")]
 
 
 def without_ledger(app: App, saga_types: Iterable[str]) -> set[str]:

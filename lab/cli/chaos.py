@@ -12,7 +12,6 @@ import typer
 from ...shared import SagalabError, Settings
 from ...shared.values import Json
 from ..app import load_app
-from ..chaos.known_limits import KNOWN_LIMITS
 from ..chaos.reach import never_reached
 from ..chaos.schedule import schedule, without_ledger
 from ..chaos.workload import PURCHASES, SAGAS, has_own_sagas
@@ -49,8 +48,6 @@ class _Asked(NamedTuple):
     save: Path | None
     junit: Path | None
     check: bool
-    # The combinations of faults that the schedules do not draw.
-    left_out: list[str]
 
 
 @command("chaos", PANEL, engine=True)
@@ -77,9 +74,6 @@ async def chaos(
     next_app: Annotated[
         str | None, typer.Option(help="Code to deploy during each run, as module:attribute.")
     ] = None,
-    all_faults: Annotated[
-        bool, typer.Option("--all-faults", help="Also what sagalab is known not to survive.")
-    ] = False,
     save: Annotated[
         Path | None,
         typer.Option(help="Write the schedule. With --seeds, a directory for those that fail."),
@@ -112,20 +106,19 @@ async def chaos(
             own_broker=own_broker,
             is_simulated=simulate,
             next_app=next_app,
-            all_faults=all_faults,
         )
         scenario.choose_syncing(sync_each_write)
         keep_settings(scenario, settings)
         return build_spec(scenario, settings, simulated=simulate)
 
-    asked = _Asked(save, junit, check, left_out=[] if all_faults else [*KNOWN_LIMITS])
+    asked = _Asked(save, junit, check)
     if seeds is None:
         return await _one_seed(spec_for(seed), settings, out, asked)
     return await _many_seeds(spec_for, range(seed, seed + seeds), settings, out, asked)
 
 
 async def _one_seed(spec: LabSpec, settings: Settings, out: Output, asked: _Asked) -> bool:
-    scenario, (save, junit, check, left_out) = spec.scenario, asked
+    scenario, (save, junit, check) = spec.scenario, asked
     check_writable(save)
     # Both come first, so that a run that has to be interrupted can be repeated too.
     _write(scenario, save)
@@ -133,13 +126,12 @@ async def _one_seed(spec: LabSpec, settings: Settings, out: Output, asked: _Aske
     directory = directory_for(scenario.name, settings)
     result = _judge(spec, await play_with_progress(spec, directory, out, check=check))
     _write(scenario, save)
-    result |= {"schedule": str(save or result["schedule"]), "left_out": left_out}
+    result |= {"schedule": str(save or result["schedule"])}
     if junit:
         write_junit(junit, scenario, result)
 
     def draw() -> None:
         draw_run(out, scenario, {"": result}, result)
-        _draw_left_out(out, left_out)
         out.say(f"To play it again: sagalab run {result['schedule']}{_flag(result)}")
         if result["unmet"]:
             _advise(out, result)
@@ -155,7 +147,7 @@ async def _many_seeds(
     out: Output,
     asked: _Asked,
 ) -> bool:
-    save, junit, check, left_out = asked
+    save, junit, check = asked
     if len(seeds) > 1:
         check_runs_start_empty(settings, "--seeds")
     is_simulated = spec_for(seeds[0]).is_simulated  # Bad input must leave no directory behind.
@@ -207,11 +199,10 @@ async def _many_seeds(
         for key, names in unreached.items():
             if names:
                 out.say(f"{key.replace('_', ' ')} in any seed: {', '.join(names)}", style="yellow")
-        _draw_left_out(out, left_out)
         if unexpected := [run for run in failed if run["unmet"]]:
             _advise(out, unexpected[0])
 
-    summary = {"failed": [run["seed"] for run in failed], **unreached, "left_out": left_out}
+    summary = {"failed": [run["seed"] for run in failed], **unreached}
     out.report({"runs": runs, **summary}, draw)
     return not failed
 
@@ -252,13 +243,6 @@ async def _draw_seed(out: Output, result: Json, place: str) -> None:
             out.say(
                 f"  It never became idle, and `run_for` ended it: {result['dir']}", style="yellow"
             )
-
-
-def _draw_left_out(out: Output, left_out: list[str]) -> None:
-    if left_out:
-        out.say("Not tried, since sagalab is known to get these wrong (--all-faults tries them):")
-        for combination in left_out:
-            out.say(f"  {combination}")
 
 
 def _advise(out: Output, result: Json) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Final
 
 import typer
 
-from ...coordinator.cluster.peers import NOT_FOLLOWING
+from ...coordinator.cluster.role import NOT_FOLLOWING
 from ...coordinator.storage.queries.answers import StallReport, Summary
 from ...shared import SagalabError, Settings
 from ...shared.errors import suggest
@@ -117,7 +117,7 @@ def draw_saga_types(out: Output, sagas: dict[str, SagaTypeStatus]) -> None:
             _draw_partitions(out, name, saga)
         for node in () if "partitions" in saga else saga["nodes"] or ():
             if node["role"] != "holder":
-                obstacle = f": {why}" if (why := node["obstacle"] or node["stall"]) else ""
+                obstacle = f": {why}" if (why := node["obstacle"]) else ""
                 out.say(
                     f"{name}: {node['node']} is a {node['role']} at {node['checkpoint']}{obstacle}"
                 )
@@ -142,7 +142,7 @@ def _draw_partitions(out: Output, saga_type: str, saga: LogStatus) -> None:
     def followers(part: LogStatus) -> str:
         nodes = [node for node in part["nodes"] or () if node["role"] != "holder"]
         return ", ".join(
-            node["node"] + (f" ({why})" if (why := node["obstacle"] or node["stall"]) else "")
+            node["node"] + (f" ({why})" if (why := node["obstacle"]) else "")
             for node in nodes
             if node["obstacle"] != NOT_FOLLOWING
         )

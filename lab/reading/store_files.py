@@ -81,10 +81,10 @@ def _is_there(directory: LabDirectory, store: Path) -> bool:
 
 
 def _refuse_followers(stores: Sequence[Path], partition: Partition) -> None:
-    """Only one node follows each partition. The others keep no more than its last snapshot."""
+    """Only one node follows each partition. The others' copies stay behind."""
     for store in stores:
         with reading(store) as db:
-            if not read_metadata(db).has_followed:
+            if (read_metadata(db).driver,) == db.execute("SELECT store_id FROM control").fetchone():
                 return
     raise NoAnswer(
         f"another node has held {partition}, so the copy in {stores[0].parent} may be far behind: "
@@ -93,11 +93,11 @@ def _refuse_followers(stores: Sequence[Path], partition: Partition) -> None:
 
 
 def _query_best(stores: Sequence[Path], question: Question[A], counts: list[int]) -> A:
-    """Query the store with the highest checkpoint, which is the lease holder's."""
+    """Query the store that has applied the most, which is the lease holder's."""
 
-    def reach(store: Path) -> tuple[int, int]:
+    def reach(store: Path) -> tuple[int, int, int]:
         progress = queries.run(store, queries.progress())
-        return progress["generation"], progress["checkpoint"]
+        return progress["generation"], progress["entry"], progress["checkpoint"]
 
     best = max(stores, key=reach) if stores[1:] else stores[0]
     return queries.run(best, question, counts)

@@ -17,7 +17,7 @@ from typing import TypeVar
 
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from ...coordinator.cluster.peers import NOT_FOLLOWING
+from ...coordinator.cluster.role import NOT_FOLLOWING
 from ...coordinator.storage import queries
 from ...coordinator.storage.queries.answers import HolderStatus, NodeReport
 from ...coordinator.storage.schema import store_path

@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 from ...shared.alarm import Alarm
 from ...shared.blocking import Worker
 from ...shared.host import Host
-from .fencing import FenceWatch
 from .world import World
 
 T = TypeVar("T")
@@ -111,10 +110,9 @@ class _SqliteThread:
     def __init__(self, worker: Worker, connection: sqlite3.Connection) -> None:
         self._worker = worker
         self._connection = connection
-        self._watch = FenceWatch()
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """As with aiosqlite, it runs even if its caller is cancelled first."""
-        job = self._worker.run(lambda: self._watch.run(work, self._connection))
+        job = self._worker.run(lambda: work(self._connection))
         job.add_done_callback(asyncio.Future.exception)  # Its caller may have gone.
         return await asyncio.shield(job)

@@ -44,6 +44,7 @@ class LogStatus(TypedDict):
     driving: Knowable[bool]
     checkpoint: Knowable[int]
     generation: Knowable[int]
+    entry: Knowable[int]
     last: Knowable[int]
     lag: Knowable[int]
     unsent: Knowable[int]
@@ -168,7 +169,8 @@ async def saga_status(view: LabView, saga_type: str, with_summary: bool = True) 
             with suppress(*OUTAGE):
                 await _add_lag(broker, saga_type, found)
         numbers = range(len(found.get("partitions", [found])))
-        logs = (broker.names.log(saga_type, number) for number in numbers)
+        kinds = broker.names.log, broker.names.journal
+        logs = (kind(saga_type, number) for number in numbers for kind in kinds)
         found["problem"] = found["problem"] or await write_failure(broker, *logs)
     found["problem"] = found.get("unreadable") or found["problem"]
     for part in (found, *found.get("partitions", ())):

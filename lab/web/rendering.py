@@ -7,7 +7,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from ...coordinator.cluster.peers import NOT_FOLLOWING
+from ...coordinator.cluster.role import NOT_FOLLOWING
 from ...shared.values import format_amount, printable
 from .. import wording
 from ..histories import calls

@@ -107,7 +107,8 @@ class Broker:
         except NotFoundError:
             if not self.settings.create_schema:
                 raise SagalabError(
-                    f"stream {stream} does not exist, and create_schema is off"
+                    f"stream {stream} does not exist, and create_schema is off; "
+                    "start once with it on"
                 ) from None
             await create()
             return None

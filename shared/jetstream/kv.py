@@ -50,12 +50,17 @@ class KvValue:
 
     async def swap(self, revision: int, value: bytes) -> int | None:
         """Write the value and return its revision, or None if it has changed since `revision`."""
-        headers = {"Nats-Expected-Last-Sequence": str(revision)}
-        if revision == 0:
-            headers["Nats-Expected-Last-Subject-Sequence"] = "0"  # 2.9 ignores a 0 above.
-        try:
-            return (await self._broker.js.publish(self._subject, value, headers=headers)).seq
-        except APIError as error:
-            if error.err_code in _WRONG_SEQUENCE:
-                return None
-            raise
+        return await publish_after(self._broker, self._subject, revision, value)
+
+
+async def publish_after(broker: Broker, subject: str, last: int, body: bytes) -> int | None:
+    """For a stream's only subject. None if the stream's last sequence is not `last`."""
+    headers = {"Nats-Expected-Last-Sequence": str(last)}
+    if last == 0:
+        headers["Nats-Expected-Last-Subject-Sequence"] = "0"  # 2.9 ignores a 0 above.
+    try:
+        return (await broker.js.publish(subject, body, headers=headers)).seq
+    except APIError as error:
+        if error.err_code in _WRONG_SEQUENCE:
+            return None
+        raise

@@ -29,6 +29,12 @@ class Subscription(BaseModel):
     partitions: int = 1
     # For each event whose saga is named by one of its fields: that field.
     by: dict[str, str] = {}
+    # The partitions that have had an entry in their journal. None stands for all of them.
+    begun: list[int] | None = None
+
+    @property
+    def begun_partitions(self) -> set[int]:
+        return {*(range(self.partitions) if self.begun is None else self.begun)}
 
 
 class StoreClaim(BaseModel):

@@ -35,6 +35,6 @@ def check_room(account: api.AccountInfo, replicas: int, new_streams: int) -> Non
     if 0 < limit < usage.streams + new_streams:
         raise SagalabError(
             f"{new_streams} more streams are needed, and the account has {usage.streams} of its "
-            f"max_streams of {limit}; raise that limit, or use fewer partitions, which take three "
+            f"max_streams of {limit}; raise that limit, or use fewer partitions, which take four "
             "streams each"
         )

@@ -20,6 +20,10 @@ class Names:
         subject = f"{self.namespace}.log.{saga_type}.{partition}"
         return Channel(self._numbered("log", saga_type, partition), subject, is_queue=False)
 
+    def journal(self, saga_type: str, partition: int = 0) -> Channel:
+        subject = f"{self.namespace}.journal.{saga_type}.{partition}"
+        return Channel(self._numbered("journal", saga_type, partition), subject, is_queue=False)
+
     def live(self, saga_type: str) -> Channel:
         return self._channel("live", saga_type)
 

@@ -12,19 +12,18 @@ from workflows import Act, Festival, hall
 
 from sagalab.coordinator.cluster.holder import Holder
 from sagalab.coordinator.cluster.lease import Lease
-from sagalab.coordinator.cluster.snapshots import Snapshots
+from sagalab.coordinator.cluster.role import Tenure
 
-publish, drop_superseded = Holder._publish_generation, Snapshots.drop_superseded
-is_vacant = Lease.is_vacant
-holders = {}
+commit, renew, tenure = Holder.commit, Lease.renew, Lease.tenure
+committing = {}
 
 
 def die_once(holder, when):
-    settings, generation = holder.process.settings, holder.store.metadata.generation
-    if holder.store.partition.type != "festival" or not generation.announced_counts[1:]:
+    settings, setup = holder.process.settings, holder.store.metadata.setup
+    if holder.store.partition.type != "festival" or not setup.announced_counts[1:]:
         return
     lab = settings.faults.parent
-    step = f"{generation.counts} {generation.next_count} {generation.is_frozen}"
+    step = f"{setup.counts} {setup.next_count} {setup.is_frozen}"
     try:
         (lab / f"died {holder.store.partition} {step} {when}").touch(exist_ok=False)
     except FileExistsError:
@@ -36,25 +35,28 @@ def die_once(holder, when):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-async def die_and_publish(holder):
-    holders[holder.store.partition] = holder
-    if holder.store.metadata.generation != holder.lease.record.generation:
+async def commit_and_die(holder, *arguments):
+    committing[holder.lease] = holder
+    await commit(holder, *arguments)
+
+
+async def die_around_renewal(lease, changes):
+    """Nothing waits between the lease's write and the second death, so no next step comes first."""
+    holder = committing.get(lease)
+    is_news = holder and holder.store.metadata.setup != lease.record.setup
+    if is_news:
         die_once(holder, "before")
-    await publish(holder)
+    await renew(lease, changes)
+    if is_news:
+        die_once(holder, "after")
 
 
-async def die_and_drop_superseded(snapshots):
-    """This follows the lease's write with no wait, so no next step can kill the process first."""
-    die_once(holders[snapshots._store.partition], "after")
-    await drop_superseded(snapshots)
-
-
-def is_vacant_or_gone(lease, **arguments):
+def tenure_unless_gone(lease, node_id):
     gone = lease._broker.settings.faults.parent / f"gone {lease.record.store}"
-    return gone.exists() or is_vacant(lease, **arguments)
+    return Tenure.NOBODY_FOR_LONG if gone.exists() else tenure(lease, node_id)
 
 
-Holder._publish_generation = die_and_publish
-Snapshots.drop_superseded = die_and_drop_superseded
-Lease.is_vacant = is_vacant_or_gone
+Holder.commit = commit_and_die
+Lease.renew = die_around_renewal
+Lease.tenure = tenure_unless_gone
 app = [Festival, Act, hall]

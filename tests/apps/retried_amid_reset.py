@@ -11,7 +11,7 @@ from poisoned_loans import poisoned
 from sagalab.coordinator.cluster.holder import Holder
 from sagalab.coordinator.processing.pipeline import Pipeline
 
-decide, publish = Pipeline.decide, Holder._publish_generation
+decide, commit = Pipeline.decide, Holder.commit
 waiting_for_rewind = []
 
 
@@ -29,12 +29,13 @@ async def decide_amid_reset(pipeline, *arguments, unparking=None):
     return decided
 
 
-async def tell_and_publish(holder):
+async def commit_and_tell(holder, *arguments):
+    await commit(holder, *arguments)
     while waiting_for_rewind:
         waiting_for_rewind.pop().set()
-    await publish(holder)
+    await asyncio.sleep(0)
 
 
 Pipeline.decide = decide_amid_reset
-Holder._publish_generation = tell_and_publish
+Holder.commit = commit_and_tell
 app = poisoned

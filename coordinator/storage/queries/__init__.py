@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from ....shared.jetstream.rpc import Repartitioning
 from ....shared.questions import Question
-from ..metadata import Generation, read_metadata
+from ..metadata import Setup, read_metadata
 from ..schema import inspecting
 from .arrivals import arrivals
 from .courses import courses
@@ -33,10 +33,10 @@ def run(path: Path, question: Question[A], counts: list[int] | None = None) -> A
     """`counts` are those that the caller divides the sagas by, which the store must agree with."""
     with inspecting(path) as db:
         if counts and question.name not in _AT_ANY_TIME:
-            check_counts(read_metadata(db).generation, counts)
+            check_counts(read_metadata(db).setup, counts)
         return read(db, question)
 
 
-def check_counts(generation: Generation, counts: list[int]) -> None:
-    if generation.is_frozen or generation.counts != counts:
+def check_counts(setup: Setup, counts: list[int]) -> None:
+    if setup.is_frozen or setup.counts != counts:
         raise Repartitioning

@@ -33,7 +33,10 @@ class StallReport(TypedDict):
 class _Progress(TypedDict):
     checkpoint: int
     checkpoint_time: float
+    # How many resets, prunes and other actions there have been.
     generation: int
+    # The journal's last entry that the store has applied.
+    entry: int
     version: int
     floor: int
     replaying: bool
@@ -59,7 +62,6 @@ class NodeReport(TypedDict):
     role: str
     checkpoint: int
     obstacle: str | None
-    stall: str | None
     # Those that it holds.
     partitions: NotRequired[list[int]]
 

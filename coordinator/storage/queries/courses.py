@@ -72,7 +72,7 @@ def courses(
 ) -> list[Course]:
     """The arguments are the message types of participants' outcomes."""
     found: list[Course] = []
-    code = read_metadata(db).generation.code
+    code = read_metadata(db).setup.code
 
     def commands_in(sent: str | None) -> list[Json]:
         commands: list[Json] = json.loads(sent or "[]")

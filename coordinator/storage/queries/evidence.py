@@ -14,7 +14,7 @@ from ....shared.wire.messages import (
     saga_addressed,
 )
 from .. import history
-from ..metadata import read_metadata
+from ..metadata import count_actions, read_metadata
 from ..schema import read_checkpoint
 from ..workflow_plans import own_steps, read_state
 from . import merging
@@ -65,7 +65,7 @@ def claims(
         )
     }
     ids = (after, max(found, default=after))
-    code = metadata.generation.code
+    code = metadata.setup.code
     plans = code.plans if code else []
     if code and code.workflow:
         _add_parents(db, ids, found)
@@ -108,7 +108,7 @@ def claims(
         "plans": [plan.model_dump()["steps"] for plan in plans],
         "is_workflow": bool(code and code.workflow),
         "replaying": read_checkpoint(db).position < metadata.replay_until,
-        "generation": metadata.generation.number,
+        "generation": count_actions(db),
     }
 
 

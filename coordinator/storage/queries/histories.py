@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ....shared.values import Json
 from ...core.instance import BUSINESS_KEY
-from ..metadata import read_metadata
+from ..metadata import count_actions, read_metadata
 from .declaring import query
 
 PAGE_ROWS = 2000
@@ -35,7 +35,7 @@ def history_totals(db: sqlite3.Connection, *, only_open: bool = False) -> Json:
     return {
         "sagas": sagas,
         "unhandled_records": unhandled + bool(metadata.stall and metadata.stall.position),
-        "generation": metadata.generation.number,
+        "generation": count_actions(db),
         "control": db.execute("SELECT position, time_us, details FROM control").fetchone(),
     }
 
@@ -53,4 +53,4 @@ def history_page(
         while len(rows) < PAGE_ROWS and size < PAGE_BYTES and (row := cursor.fetchone()):
             rows.append(row)
             size += sum(len(text) for text in row[6:] if text)
-    return {"rows": rows, "generation": read_metadata(db).generation.number}
+    return {"rows": rows, "generation": count_actions(db)}

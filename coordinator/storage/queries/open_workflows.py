@@ -30,7 +30,7 @@ _SAMPLE = """
 def open_functions(db: sqlite3.Connection) -> list[tuple[str, str, str]]:
     """The id, state and instance of each, without those that are parked or stalled already."""
     metadata = read_metadata(db)
-    count = max(SAMPLE_MAX // metadata.generation.counts[-1], PARTITION_SAMPLE_MIN)
+    count = max(SAMPLE_MAX // metadata.setup.counts[-1], PARTITION_SAMPLE_MIN)
     stalled = metadata.stall and metadata.stall.saga
     sample, size = [], 0
     for saga_id, head in db.execute(_SAMPLE, (stalled, count)).fetchall():

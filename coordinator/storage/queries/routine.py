@@ -18,7 +18,7 @@ _UNAPPLIED = """
 
 
 def has_workflows(db: sqlite3.Connection) -> bool:
-    code = read_metadata(db).generation.code
+    code = read_metadata(db).setup.code
     return bool(code and code.workflow)
 
 

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 
 from ....shared.database import rows_as_dicts
 from ....shared.questions import validated
-from ..metadata import read_metadata
+from ..marks import read_mark
+from ..metadata import count_actions, read_metadata
 from ..schema import read_checkpoint
 from . import merging
 from .answers import Handled, RecordedAction, StallReport, StoreProgress, Summary
@@ -41,8 +42,9 @@ def progress(db: sqlite3.Connection) -> StoreProgress:
     return {
         "checkpoint": checkpoint.position,
         "checkpoint_time": checkpoint.time_us / 1e6,
-        "generation": metadata.generation.number,
-        "version": metadata.generation.version,
+        "generation": count_actions(db),
+        "entry": read_mark(db).sequence,
+        "version": metadata.setup.version,
         "floor": metadata.floor.checkpoint.position,
         "replaying": checkpoint.position < metadata.replay_until,
         "replay_until": metadata.replay_until,
@@ -50,8 +52,8 @@ def progress(db: sqlite3.Connection) -> StoreProgress:
         "parked": parked_count(db),
         "live_pending": live.get("pending", 0),
         "live_failed": live.get("failed", 0),
-        "counts": metadata.generation.announced_counts,
-        "repartitioning": metadata.generation.is_changing,
+        "counts": metadata.setup.announced_counts,
+        "repartitioning": metadata.setup.is_changing,
     }
 
 

@@ -19,7 +19,7 @@ MORE = "+[0-9]* more"
 
 def workflow_in(db: sqlite3.Connection, instance: Instance | None) -> WorkflowState | None:
     """None for any other kind of saga, and for one that is pruned."""
-    code = read_metadata(db).generation.code
+    code = read_metadata(db).setup.code
     if not (code and code.workflow and instance and instance.state):
         return None
     if instance.standing.status == BUSINESS_KEY:

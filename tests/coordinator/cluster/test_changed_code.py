@@ -26,7 +26,7 @@ async def test_a_follower_with_other_steps_is_refused_and_a_declared_change_take
     await lab.stop(new)
 
     await lab.start(new, policy="changed_purchases:TipsFromNowOn")
-    await lab.status(when=lambda s: any("snapshot" in (n["obstacle"] or "") for n in s["nodes"]))
+    await lab.status(when=lambda s: [n["obstacle"] for n in s["nodes"]] == [None, None])
     await lab.stop(old)
     await lab.status(when=lambda status: (status["holder"], status["version"]) == (new, 2))
     await lab.heal()

@@ -15,7 +15,7 @@ QUICK = {"poll_interval": "100ms"}
 
 
 async def assert_stores_agree(lab):
-    """Once the follower is at the holder's position, in the holder's generation."""
+    """Once the follower is at the holder's position."""
 
     async def level():
         status = await lab.status()
@@ -131,7 +131,7 @@ async def test_a_cluster_survives_its_leader_and_then_the_holder_and_its_disk(la
 
 
 @pytest.mark.simulated
-async def test_newer_code_takes_over_from_a_snapshot_and_never_replays_the_old_records(lab):
+async def test_newer_code_follows_and_takes_over_and_older_code_then_only_follows(lab):
     lab = await lab(QUICK, processes=SEPARATE)
     old = (await lab.status())["holder"]
     (new,) = {"coordinator-1", "coordinator-2"} - {old}
@@ -139,7 +139,7 @@ async def test_newer_code_takes_over_from_a_snapshot_and_never_replays_the_old_r
     await lab.purchase(3)
     await lab.settle()
     await lab.start(new, policy="variants_of_purchase:Upgraded")
-    await lab.status(when=lambda s: any("snapshot" in (n["obstacle"] or "") for n in s["nodes"]))
+    await lab.status(when=lambda s: [n["obstacle"] for n in s["nodes"]] == [None, None])
 
     await lab.stop(old)
     await lab.status(when=lambda status: (status["holder"], status["version"]) == (new, 2))
@@ -152,13 +152,12 @@ async def test_newer_code_takes_over_from_a_snapshot_and_never_replays_the_old_r
 
 
 async def test_when_the_broker_loses_its_disk_the_store_that_has_everything_drives_on(lab):
-    """The lease is long, so the follower has no mark yet and knows of no purchase."""
     lab = await lab({**QUICK, "lease": "1h"}, processes=SEPARATE)
     holder = (await lab.status())["holder"]
     (follower,) = {"coordinator-1", "coordinator-2"} - {holder}
+    await lab.stop(follower)
     await lab.purchase(3)
     await lab.settle()
-    await lab.stop(follower)
     await lab.stop(holder)
     await lab.stop("broker")
     shutil.rmtree(lab.dir / "broker/jetstream")
@@ -166,7 +165,7 @@ async def test_when_the_broker_loses_its_disk_the_store_that_has_everything_driv
 
     await lab.start(follower)
     announcements = await lab.broker.client.subscribe(lab.broker.names.presence)
-    while b'"obstacle":null' not in (await announcements.next_msg(PATIENCE_S)).data:
+    while b"does not go on" not in (await announcements.next_msg(PATIENCE_S)).data:
         pass  # Until it has looked at the empty lease.
     await lab.start(holder)
     status = await lab.status(when=lambda status: status["driving"] and status["stall"])

@@ -6,37 +6,11 @@ import pytest
 from harness import until, until_stream_listens
 
 from sagalab.coordinator.cluster.lease import Lease
-from sagalab.coordinator.core.records import Checkpoint
-from sagalab.coordinator.sagas import Purchase
-from sagalab.coordinator.storage.schema import write_checkpoint
-from sagalab.coordinator.storage.store import ClaimLost, open_store
-from sagalab.shared import Settings
 from sagalab.shared.jetstream.broker import connect, patiently
 
 
-async def test_the_store_refuses_a_commit_under_an_old_claim_or_checkpoint(tmp_path):
-    settings = Settings(dir=tmp_path)
-
-    def advance(db):
-        write_checkpoint(db, Checkpoint(1, 1))
-
-    async with (
-        open_store(Purchase.definition, settings) as old,
-        open_store(Purchase.definition, settings) as new,
-    ):
-        await old.claim()
-        await new.claim()
-        with pytest.raises(ClaimLost):
-            await old.write(advance, expected=Checkpoint())
-        with pytest.raises(ClaimLost):
-            await new.write(advance, expected=Checkpoint(5, 5))
-        assert new.checkpoint == Checkpoint()
-        await new.write(advance, expected=Checkpoint())
-        assert old.checkpoint == Checkpoint(1, 1)
-
-
 async def test_two_nodes_that_both_believe_they_hold_the_lease_commit_once(lab):
-    """The first node's lease is long, so that only the store can tell it that it is out."""
+    """The first node's lease is long, so that only the journal can tell it that it is out."""
     lab = await lab({"lease": "1h"}, processes={"coordinators": 2})
     first = (await lab.status())["holder"]
     await lab.fault("hang", on="purchase.requested", times=1)
@@ -50,7 +24,7 @@ async def test_two_nodes_that_both_believe_they_hold_the_lease_commit_once(lab):
     await lab.saga("p-1", status="completed")
     await lab.heal()
     lab.children[first].signal(signal.SIGCONT)
-    await until(lambda: "the store refused a commit" in lab.log(first))
+    await until(lambda: "the journal is no longer as this node left it" in lab.log(first))
 
     assert (await lab.settle())["ledgers"]["charges"] == 1
     assert [row["verdict"] for row in (await lab.saga("p-1"))["history"]] == ["applied"] * 3

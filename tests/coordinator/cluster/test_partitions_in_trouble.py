@@ -51,10 +51,11 @@ async def test_partition_0_loses_its_lease_and_then_everything_and_another_its_l
         file.unlink()
     await js.delete_key_value(names.lease("purchase"))
     await js.delete_object_store(names.snapshots("purchase"))
+    await js.delete_stream(names.journal("purchase").stream)
     for number in (0, 1):
         await js.delete_stream(names.log("purchase", number).stream)
     await lab.start("coordinator-1", monitor_port=(port := free_port()))
-    await lab.status(when=lambda status: status["driving"] and stalled_on("lacks sagas")(status))
+    await lab.status(when=lambda status: status["driving"] and stalled_on("are empty")(status))
     await checkpoints("purchase", 0).rebase(reason="no backup")
     await lab.status(when=stalled_on("the log ends at 0"))
     with pytest.raises(SagalabError, match=r"partition 1 .*the log ends at 0"):

@@ -10,6 +10,7 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 from harness import until
 from library import Loan, LoanRequested
+from pydantic_core import from_json, to_json
 from stores import to, write_store
 from tables import rows
 
@@ -17,12 +18,10 @@ from sagalab.coordinator.cluster import repartitioning
 from sagalab.coordinator.cluster.layout import Layout
 from sagalab.coordinator.cluster.lease import LeaseRecord
 from sagalab.coordinator.core.records import Checkpoint
-from sagalab.coordinator.storage import queries
-from sagalab.coordinator.storage.generations import begin_generation
-from sagalab.coordinator.storage.lost_records import lost_by_loading
-from sagalab.coordinator.storage.metadata import change_generation, change_metadata, read_metadata
+from sagalab.coordinator.storage import changes, history, queries
+from sagalab.coordinator.storage.metadata import change_metadata, read_metadata
 from sagalab.coordinator.storage.schema import SCHEMA, store_path
-from sagalab.coordinator.storage.versions import adopt
+from sagalab.coordinator.storage.versions import adoption
 from sagalab.lab.directory import LabDirectory
 from sagalab.lab.reading.store_files import ask_store_files
 from sagalab.shared import SagalabError
@@ -40,23 +39,23 @@ def share(number, count):
 class Holder:
     """Stands for a partition's holder, store and pipeline. Its log is empty."""
 
-    replay_until, stall = 0, None
+    replay_until, stall, saga = 0, None, Loan
 
     def __init__(self, directory, layout, number):
         self.partition, self.layout = Partition("loan", number), layout
         self.path = store_path(directory, *self.partition)
         self.store = self.processor = self.pipeline = self
         extent = AsyncMock(return_value=SimpleNamespace(last_seq=0))
-        self.reader = SimpleNamespace(checkpoint=Checkpoint(), extent=extent)
+        self.reader = Mock(
+            checkpoint=Checkpoint(), extent=extent, execute=lambda query: rows(self.path, query)
+        )
         self.process = SimpleNamespace(
             settings=SimpleNamespace(poll_interval=0.05), broker=SimpleNamespace(names=Names("n"))
         )
         prepare(self.path, SCHEMA, create=True)
-        if not self.generation.version:
-            self.write(
-                lambda db: change_generation(db, counts=layout.counts[:1] if number else [1])
-            )
-        self.write(self.adopt_code)
+        if not self.setup.version:
+            self.change_setup(counts=layout.counts[:1] if number else [1])
+        self.write(lambda db: changes.apply(db, adoption(db, Loan, "test")))
         layout.stores[number] = self
         self.publish()
         self.change = repartitioning.Repartitioner(self)
@@ -67,8 +66,8 @@ class Holder:
             return read_metadata(db)
 
     @property
-    def generation(self):
-        return self.metadata.generation
+    def setup(self):
+        return self.metadata.setup
 
     @property
     def sagas(self):
@@ -80,23 +79,30 @@ class Holder:
             change(db)
 
     def publish(self):
-        record = LeaseRecord(generation=self.generation)
+        record = LeaseRecord(setup=self.setup)
         self.layout.leases[self.partition.number] = SimpleNamespace(record=record)
         self.layout.refresh()
 
     def between_passes(self, even_if_frozen=False):
         return nullcontext()
 
-    def adopt_code(self, db):
-        adopt(db, Loan, "test", ordered=True, partition=self.partition.number)
+    def has_applied(self, mark):
+        return True
 
-    async def commit_and_snapshot(self, change):
-        self.write(lambda db: (change(db), begin_generation(db)))
+    def change_setup(self, **fields):
+        self.write(lambda db: changes.apply(db, [changes.setup(**fields)]))
+
+    async def adoption(self):
+        with reading(self.path) as db:
+            return adoption(db, Loan, "test")
+
+    async def commit(self, made):
+        self.write(lambda db: changes.apply(db, from_json(to_json(made))))
         self.publish()
 
     async def rebase(self):
         await until(lambda: self.change.stall)
-        await self.commit_and_snapshot(self.change.accept_loss)
+        await self.commit(self.change.accept_loss())
         await until(lambda: not self.change.stall)
 
 
@@ -115,15 +121,13 @@ class Node:
             self.holders.append(Holder(self.directory, self.layout, len(self.holders)))
 
     def lose(self, number):
-        """The store goes, with its lease and its snapshot, and the node starts again."""
+        """The store goes, with its lease and its journal, and the node starts again."""
         for file in self.directory.glob(f"{self.holders[number].path.name}*"):
             file.unlink()
         self.start()
 
     async def announce(self, count):
-        await self.holders[0].commit_and_snapshot(
-            lambda db: change_generation(db, next_count=count)
-        )
+        await self.holders[0].commit([changes.setup(next_count=count)])
         self.open()
 
     async def change(self, count):
@@ -158,7 +162,7 @@ def node(tmp_path, monkeypatch):
 def begin_with_two(node):
     """As if the setting had given the type two partitions from the start."""
     for holder in node.holders:
-        holder.write(lambda db: change_generation(db, counts=[2]))
+        holder.change_setup(counts=[2])
     node.start()
 
 
@@ -242,7 +246,7 @@ async def test_rebasing_partition_0_deletes_only_sagas_that_the_others_have(node
     async with node.running():
         with pytest.raises(SagalabError, match=f"would delete {newer}"):
             await node.holders[0].rebase()
-        node.holders[0].write(lambda db: db.execute("DELETE FROM sagas WHERE id = ?", (newer,)))
+        node.holders[0].write(lambda db: history.delete_sagas(db, [newer]))
         await node.holders[0].rebase()
     assert node.holders[0].sagas == share(0, 2)
 
@@ -261,54 +265,36 @@ async def test_a_giver_whose_log_is_lost_and_rebased_freezes_at_the_end_of_the_n
 
 async def test_a_partition_that_cannot_take_sagas_still_fires_its_own_deadlines(node):
     await node.change(2)
-    node.holders[1].write(lambda db: change_generation(db, version=2))
+    node.holders[1].change_setup(version=2)
     await node.announce(1)
     async with node.running():
         assert "version 2" in await until(lambda: node.holders[0].change.problem)
         assert not node.holders[0].change.holds_deadlines
 
 
-@pytest.mark.parametrize("is_changed", [True, False])
-@pytest.mark.parametrize("number", [0, 1])
-async def test_an_empty_snapshot_never_replaces_a_partitions_sagas(node, number, is_changed):
-    """The broker has lost everything, and a new node has taken the lease first."""
-    await node.change(2)
-    if not is_changed:
-        begin_with_two(node)
-    prepare(empty := node.directory / "snapshot", SCHEMA, create=True)
-    # The new log seems to be intact only to a store that has handled nothing since the change.
-    lost = lost_by_loading(node.holders[number].path, empty, 0 if is_changed else None, number)
-    assert lost and lost.sagas == len(share(number, 2))
-
-
-async def test_a_store_from_before_the_partitions_keeps_all_its_sagas(node):
-    """After the broker was lost, the setting has given the type's new store four partitions."""
-    prepare(empty := node.directory / "snapshot", SCHEMA, create=True)
-    with closing(sqlite3.connect(empty)) as db, db:
-        change_generation(db, counts=[4])
-    assert lost_by_loading(node.holders[0].path, empty, None).sagas == len(SAGAS)
-
-
-async def test_sagas_that_have_moved_or_that_a_giver_still_has_are_not_lost(node):
-    before = shutil.copy(node.holders[0].path, node.directory / "before")
-    prepare(empty := node.directory / "snapshot", SCHEMA, create=True)
+async def test_a_taker_that_dies_amid_the_move_takes_only_the_rest(node, monkeypatch):
+    monkeypatch.setattr(repartitioning, "_SAGAS_AN_ENTRY", 4)
     await node.announce(2)
-    assert node.layout.counts_kept_by_givers is None
-    async with node.running(0):
-        await until(lambda: node.holders[0].generation.is_frozen)
-    async with node.running(1):
-        await until(lambda: node.holders[1].sagas)
-    assert not lost_by_loading(node.holders[1].path, empty, 0, 1, node.layout.counts_kept_by_givers)
+    taker = node.holders[1]
+
+    async def commit_until_it_has_sagas(made):
+        await (asyncio.Future() if taker.sagas else Holder.commit(taker, made))
+
+    taker.commit = commit_until_it_has_sagas
+    async with node.running():
+        assert len(await until(lambda: taker.sagas)) == 4
+    node.start()
+    assert node.holders[1].change.holds_deadlines
     await node.settle()
-    assert lost_by_loading(node.holders[1].path, empty, 0, 1, node.layout.counts_kept_by_givers)
-    assert not lost_by_loading(before, node.holders[0].path, None, 0)
+    assert node.stored() == [share(0, 2), share(1, 2)]
+    assert rows(taker.path, "SELECT count(*) FROM history") == [(len(share(1, 2)),)]
 
 
 async def test_a_directory_with_a_followers_copy_of_a_partition_gives_no_list(node):
     await node.change(2)
     directory = LabDirectory(node.directory)
     assert (await ask_store_files(directory, "loan", queries.sagas()))["total"] == len(SAGAS)
-    node.holders[1].write(lambda db: change_metadata(db, has_followed=True))
+    node.holders[1].write(lambda db: change_metadata(db, driver="another"))
     with pytest.raises(SagalabError, match=r"loan\.1.*may be far behind.*--nats-url"):
         await ask_store_files(directory, "loan", queries.sagas())
     assert await ask_store_files(directory, "loan", queries.saga(id=min(share(0, 2))))

@@ -1,17 +1,10 @@
 """On three replicas, all the records of an atomic batch have one timestamp."""
 
-import sqlite3
-from contextlib import closing
 
 import pytest
 from harness import until
 from tables import rows
 
-from sagalab.coordinator.cluster.lease import LeaseRecord
-from sagalab.coordinator.core.records import Checkpoint
-from sagalab.coordinator.migrations.leases import find_parked
-from sagalab.coordinator.storage.lost_records import everything_in, has_handled
-from sagalab.shared.database import reading
 from sagalab.shared.wire.envelope import Envelope
 
 
@@ -89,27 +82,3 @@ async def test_live_events_with_one_timestamp_are_told_apart(lab):
     for parcel in "ac":
         await lab.saga(parcel, status="delivered")
     assert lab.log("coordinator-1").count(" parks ") == 1
-
-
-async def test_a_store_that_lacks_one_record_of_a_timestamp_is_behind(lab, tmp_path):
-    lab = await lab(app="poisoned_loans:mended", start=[{"type": "loan"}], timing={"timeout": "1h"})
-    await lab.cli("start", "loan", "--id", "l-1", "--wait")
-    ahead, behind = tmp_path / "ahead.db", tmp_path / "behind.db"
-    for copy in (ahead, behind):
-        with reading(lab.dir / "loan.saga.db") as store, closing(sqlite3.connect(copy)) as db:
-            store.backup(db)
-            db.executescript("UPDATE history SET time_us = 1000")
-    with closing(sqlite3.connect(behind)) as db:
-        assert has_handled(db, everything_in(ahead))
-        db.execute("DELETE FROM history WHERE id = (SELECT max(id) FROM history)")
-        assert not has_handled(db, everything_in(ahead))
-
-
-def test_what_release_0_2_0_stored_by_time_alone_still_counts():
-    def parks(lease):
-        to_park = dict.fromkeys(LeaseRecord.model_validate_json(lease).parked_on, "failure")
-        records = Checkpoint(4, 1000), Checkpoint(5, 1000), Checkpoint(6, 1001)
-        return [record.position for record in records if find_parked(to_park, record)]
-
-    assert parks('{"mark": [6, 1001], "parked": [1000]}') == [4, 5]
-    assert parks('{"parked_on": [[5, 1000]]}') == [5]

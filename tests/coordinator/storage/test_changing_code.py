@@ -29,9 +29,9 @@ from sagalab.coordinator.core.saga import StateMismatch
 from sagalab.coordinator.migrations import first_start, scripts
 from sagalab.coordinator.processing import offline
 from sagalab.coordinator.processing.batch import Batch, decode
-from sagalab.coordinator.storage import history, queries, versions
+from sagalab.coordinator.storage import changes, history, queries, versions
 from sagalab.coordinator.storage.due_times import DueTimes
-from sagalab.coordinator.storage.metadata import change_metadata, read_metadata
+from sagalab.coordinator.storage.metadata import change_metadata, count_actions, read_metadata
 from sagalab.coordinator.storage.schema import SCHEMA, read_checkpoint, write_checkpoint
 from sagalab.lab.audit.rules import Ledgers, judge
 from sagalab.shared import Message, Operation
@@ -48,8 +48,8 @@ class Store:
     def deploy(self, saga):
         self.db.commit()
         with self.db:
-            first_start.convert(self.db, saga)
-            versions.adopt(self.db, saga, "node", ordered=True)
+            converted = first_start.convert(self.db, saga)
+            changes.apply(self.db, [*converted, *versions.adoption(self.db, saga, "node")])
         self.saga = saga
         return self
 
@@ -96,12 +96,13 @@ class Store:
     def as_released(self):
         """Give it the metadata that release 0.1.0 would have written, and migrate that."""
         stored = json.loads(read_metadata(self.db).model_dump_json(exclude={"checked_code"}))
+        stored["generation"] = stored.pop("setup")
         stored["steps"] = stored["generation"].pop("code")["plans"][-1]["steps"]
         stored["state_schema"] = versions.state_schema(self.saga)
         for planned in stored["steps"].values():
             del planned["after"], planned["succeeded"], planned["point_of_no_return"]
         self.db.execute("UPDATE control SET details = ?", (json.dumps(stored),))
-        self.db.executescript(scripts._NOTE_WHAT_NEEDS_THE_CODE)
+        self.db.executescript(scripts._NOTE_WHAT_NEEDS_THE_CODE + scripts._SETUP)
 
     def audit(self, *more):
         """Every command that was sent has had its effect, and so have `more`."""
@@ -219,10 +220,10 @@ def test_a_settled_saga_needs_only_the_steps_that_it_sent(store):
     ] == [0, 1]
 
 
-def test_only_a_change_starts_a_generation_and_only_new_steps_stop_resets(store):
+def test_only_a_new_version_is_an_action_and_only_new_steps_stop_resets(store):
     def now():
         metadata = read_metadata(store.db)
-        return metadata.generation.number, metadata.floor.checkpoint.position
+        return count_actions(store.db), metadata.floor.checkpoint.position
 
     store.deploy(renamed_step(1, name="payment"))
     assert now() == (0, 0)
@@ -321,7 +322,6 @@ def test_the_model_that_the_release_last_ran_may_still_ignore_a_stored_field(sto
     says(store.refusal(gala(2)), "gala g-1", "'request.was'")
     assert store.deploy(Gala).deploy(Gala).succeed("payment") == ["capture"]
     assert read_metadata(store.db).unconverted == {}
-    assert read_metadata(store.db).generation.number == 1
 
 
 def test_the_audit_flags_the_second_charge_that_a_renamed_step_made(store):
@@ -337,14 +337,12 @@ def test_a_takeover_sees_the_sagas_that_started_after_this_node_did(empty):
 
 
 def test_a_follower_is_checked_against_the_holders_code(empty):
-    theirs = read_metadata(empty.deploy(Gala).db).generation
+    theirs = read_metadata(empty.deploy(Gala).db).setup
     for careless in (insured(1), insured(2), renamed_step(2), for_guests(2)):
         with pytest.raises(StateMismatch):
             versions.check_against_holder(careless, theirs)
     for careful in (insured(2, since=2), for_guests(2, rename=to_guests())):
         versions.check_against_holder(careful, theirs)
-    change_metadata(empty.db, has_followed=True)
-    says(empty.refusal(insured(1)), "another node", "'insurance'")
 
 
 class Opened(Message):

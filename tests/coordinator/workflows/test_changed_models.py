@@ -133,7 +133,7 @@ def test_a_store_that_recorded_no_shape_is_judged_by_its_results(tmp_path):
     old = returning(Total, Total(total=7))
     path = write_fixture(tmp_path, SagaFixture(old).given(Returned()))["refund"]
     with closing(sqlite3.connect(path)) as db, db:
-        gone = "'$.generation.code.result', '$.generation.code.upgrades', '$.checked_code'"
+        gone = "'$.setup.code.result', '$.setup.code.upgrades', '$.checked_code'"
         db.execute(f"UPDATE control SET details = json_remove(details, {gone})")
     assert refusal(path, old) is None
     assert "'value.total' is dropped" in refusal(path, returning(Cents, None))

@@ -1,6 +1,7 @@
 """Each of a run's further checks is shown a fault that the audit cannot see."""
 
 import asyncio
+import zlib
 
 import pytest
 from harness import TESTS
@@ -11,7 +12,6 @@ from sagalab.coordinator.storage.store import SagaStore
 from sagalab.coordinator.workflows.business_keys import BusinessKey
 from sagalab.coordinator.workflows.state import WorkflowState
 from sagalab.lab.audit import checks
-from sagalab.lab.audit.followers import _without_defaults
 from sagalab.lab.directory import LabDirectory
 from sagalab.lab.scenarios.scenario import Scenario
 from sagalab.lab.scenarios.spec import build_spec
@@ -52,16 +52,17 @@ def test_a_lost_command_needs_a_fault_that_explains_it(failures, monkeypatch):
     assert failures() == {checks.NO_CAUSE, checks.COMMAND_LOST}
 
 
-def test_a_handler_that_is_not_pure_changes_an_ending_and_parts_a_follower(failures):
-    assert failures(**RAFFLE) == set()
+def test_a_store_that_misreads_the_journal_changes_an_ending_or_differs(failures, monkeypatch):
     wipe = {"do": "wipe", "process": "coordinator", "at": "200ms"}
-    assert failures(**RAFFLE, fault=[wipe]) == {checks.CHANGED}
     followed = {"coordinators": 2, "stores": "separate"}
+    # The raffle's handler is not pure, which does no harm while nothing is decided again.
+    assert failures(**RAFFLE, fault=[wipe]) == failures(**RAFFLE, processes=followed) == set()
+    decompress = zlib.decompress
+    monkeypatch.setattr(
+        zlib, "decompress", lambda packed: decompress(packed).replace(b"won", b"lost")
+    )
+    assert failures(**RAFFLE, fault=[wipe]) == {checks.CHANGED}
     assert checks.FOLLOWER_DIFFERS in failures(**RAFFLE, processes=followed)
-
-
-def test_a_patched_state_equals_a_whole_one_that_leaves_its_defaults_out():
-    assert _without_defaults({"waits": [], "answered": 2}) == {"answered": 2}
 
 
 def test_a_message_that_is_never_read_must_be_shown(failures, monkeypatch):

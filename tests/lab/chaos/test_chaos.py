@@ -100,17 +100,14 @@ def test_a_simulated_schedule_keeps_timers_real_and_draws_every_kind_of_fault():
     assert any(scenario.simulation.limits for scenario in scenarios)
 
 
-def test_the_known_limits_are_drawn_only_when_asked_for():
-    def met(**more):
-        found = set()
-        for seed in range(100):
-            scenario = drawn("trip:app", seed, is_simulated=True, **more)
-            kinds = {rule.do for rule in scenario.fault}
-            found |= kinds & {"reset", "restore"} if "deploy" in kinds else set()
-            found |= kinds & {"lose-tail"} if scenario.processes.has_followers else set()
-        return found
-
-    assert (met(), met(all_faults=True)) == (set(), {"reset", "restore", "lose-tail"})
+def test_deploys_meet_resets_and_restores_and_power_cuts_meet_followers():
+    found = set()
+    for seed in range(100):
+        scenario = drawn("trip:app", seed, is_simulated=True)
+        kinds = {rule.do for rule in scenario.fault}
+        found |= kinds & {"reset", "restore"} if "deploy" in kinds else set()
+        found |= kinds & {"lose-tail"} if scenario.processes.has_followers else set()
+    assert found == {"reset", "restore", "lose-tail"}
 
 
 def test_purchases_and_an_apps_own_sagas_meet_the_same_kinds_of_fault():

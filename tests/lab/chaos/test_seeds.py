@@ -15,11 +15,6 @@ from sagalab.lab.simulation.playing import play_simulated
 from sagalab.shared import Settings
 
 FOUND = Path(__file__).parent / "found"
-KNOWN_LIMITS = {
-    "reset-after-deploy": "a reset runs old starts under today's version",
-    "deploy-amid-freeze": "a follower with new code handles the old holder's last records again",
-    "power-cut-with-follower": "a follower takes over without the records that the log has lost",
-}
 STUDIOS = Settings(app="studios:app", app_dir=TESTS / "apps")
 CHECKOUT = Settings(app="checkout:app", app_dir=REPOSITORY / "examples")
 
@@ -55,18 +50,7 @@ def test_seeds_name_what_none_of_them_has_reached():
     assert {"trim", "deploy", "drop", "skew"} & {*found["never_fired"]} == {"trim", "deploy"}
 
 
-def case(path):
-    if reason := KNOWN_LIMITS.get(path.stem):
-        mark = pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
-        return pytest.param(path, marks=mark, id=path.stem)
-    return pytest.param(path, id=path.stem)
-
-
-@pytest.mark.parametrize("path", [*map(case, sorted(FOUND.glob("*.toml")))])
+@pytest.mark.parametrize("path", sorted(FOUND.glob("*.toml")), ids=lambda path: path.stem)
 def test_what_chaos_has_found_ends_well(path, tmp_path):
-    """Any change to the engine moves a race to other seeds, so a known limit gets many."""
-    scenario = load_scenario(str(path))
-    for _ in range(100 if path.stem in KNOWN_LIMITS else 1):
-        result = play(scenario, Settings(app_dir=TESTS / "apps"), tmp_path / str(scenario.seed))
-        assert (result["checks"], result["audit"]["violations"], result["unmet"]) == ([], [], [])
-        scenario.seed += 1
+    result = play(load_scenario(str(path)), Settings(app_dir=TESTS / "apps"), tmp_path)
+    assert (result["checks"], result["audit"]["violations"], result["unmet"]) == ([], [], [])

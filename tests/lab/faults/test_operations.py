@@ -44,7 +44,7 @@ async def test_real_processes_survive_each_of_them(tmp_path):
     result = await play(spec_of(simulated=False, fault=faults, **tables), LabDirectory(tmp_path))
 
     assert (result["unmet"], result["never_fired"]) == ([], [])
-    assert ask(tmp_path, "SELECT details ->> '$.generation.version' FROM control") == 2
+    assert ask(tmp_path, "SELECT details ->> '$.setup.version' FROM control") == 2
 
 
 @pytest.mark.parametrize("rule", [{"do": "wipe"}, {"do": "restore", "by": "900ms"}], ids=str)
