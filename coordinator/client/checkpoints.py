@@ -21,7 +21,7 @@ from ..storage.queries.answers import HolderStatus, RecordedAction
 
 A = TypeVar("A")
 
-# The coordinator answers only after it has taken a snapshot and, for a reset, replayed the log.
+# The coordinator answers a trim only after a snapshot, and a reset after replaying the log.
 _COMMAND_S_MAX = 600.0
 _TAKEOVER_S_MAX = 60.0
 _QUERY_S_MAX = 30.0
@@ -75,7 +75,7 @@ class Checkpoints:
         return await self._ask(command)
 
     async def rebase(self, *, reason: str, from_node: str | None = None) -> Rebased:
-        """Keep the state and go on, in a log that has lost records.
+        """Keep the state and go on, after the broker has lost records or decisions.
 
         It goes on from the store that the stall names as having the data, else from the holder's.
         `from_node` chooses the store, and gives up what only the others know.
@@ -138,7 +138,7 @@ class Checkpoints:
                 if status["store"] == store:
                     if status["driving"]:
                         return
-                    give_up_at = monotonic() + _TAKEOVER_S_MAX  # It is taking a snapshot.
+                    give_up_at = monotonic() + _TAKEOVER_S_MAX  # It is catching up.
             await asyncio.sleep(RETRY_S)
         raise SagalabError("the chosen coordinator has not taken over; see `sagalab status`")
 

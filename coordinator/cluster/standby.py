@@ -67,10 +67,11 @@ class Standby:
         store, record = self._store, await self._lease.look()
         tenure, metadata = self._lease.tenure(self._peers.id), store.metadata
         self.is_following = record.store not in (None, store.id)
-        is_unused = store.mark == Mark() and not record.has_setup
+        readiness = Readiness.CURRENT if tenure is Tenure.SAME_STORE else await self._readiness()
+        is_unused = store.mark == Mark() and not (record.has_setup or self._follower.end)
         return Seen(
             tenure,
-            Readiness.CURRENT if tenure is Tenure.SAME_STORE else await self._readiness(),
+            readiness,
             self._version,
             max(record.setup.version, metadata.setup.version),
             # The last holder follows at least until its store shows that it no longer is that.

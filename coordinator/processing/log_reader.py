@@ -71,6 +71,9 @@ class LogReader:
             delivery = Delivery.of(message)
             expected = self.checkpoint.position + len(self._records) + 1
             if delivery.sequence != expected:
+                if self._records:  # Those before the gap are handled first.
+                    pull.buffer.appendleft(message)
+                    break
                 await self.close()
                 if delivery.consumer_sequence == 1:
                     raise LogDamaged(f"record {expected} is missing from the log")

@@ -26,7 +26,16 @@ async def bench(
     sagas: Annotated[int, typer.Option(min=1, max=SAGAS_MAX)] = 10_000,
     in_flight: Annotated[int, typer.Option(min=1, max=100_000)] = 600,
     measure: Literal[
-        "throughput", "restart", "takeover", "idle", "steps", "shapes", "waiting", "simulation"
+        "throughput",
+        "restart",
+        "takeover",
+        "idle",
+        "steps",
+        "shapes",
+        "waiting",
+        "simulation",
+        "follower",
+        "snapshot",
     ] = "throughput",
     brokers: Annotated[int, typer.Option(help="1, or 3 for a cluster.")] = 1,
     stores: Literal["shared", "separate"] = "shared",
@@ -38,6 +47,7 @@ async def bench(
 
     The purchase is a traced workflow; --policy careful makes it a StepSaga.
     """
+    from ..bench import journal as bench_journal
     from ..bench import shapes as bench_shapes
     from ..bench import workflows as bench_workflows
     from ..bench.purchases import MEASURES, wait_until_spread
@@ -55,7 +65,8 @@ async def bench(
         os.environ[blocking_purchase.VARIABLE] = str(blocks_s)
         policy = f"{blocking_purchase.__name__}:BlockingPurchase"
         settings = settings.model_copy(update={"policy": policy})
-    coordinators = max(coordinators, 2 if measure == "takeover" else 1)
+    coordinators = max(coordinators, 2 if measure in ("takeover", "follower") else 1)
+    stores = "separate" if measure == "follower" else stores
     scenario = Scenario.parse(
         {
             "purchases": {"count": 0},
@@ -76,7 +87,9 @@ async def bench(
     with out.progress("starting the broker and the processes") as update:
         async with launch(spec, directory_for("bench", settings)) as lab:
             await wait_until_spread(lab)
-            figures = await MEASURES[measure](lab, sagas, in_flight, update)
+            figures = await (MEASURES | bench_journal.MEASURES)[measure](
+                lab, sagas, in_flight, update
+            )
     system = "sagalab" if settings.trace else "sagalab-no-trace"
     figures = {"system": system, "policy": lab.settings.policy, **figures}
     manifest = lab.view.manifest

@@ -152,7 +152,7 @@ async def rebase(
     reason: Reason = "",
     yes: Yes = False,
 ) -> None:
-    """Keep the state and go on, in a log that was recreated or has lost records."""
+    """Keep the state and go on, after the broker has lost records or decisions."""
     holder = _holder(view, saga_type, partition)
     out.confirm(f"No reset of {saga_type} will go back past this point. Rebase?", yes)
     done = await holder.rebase(reason=reason, from_node=from_node)
@@ -164,7 +164,7 @@ async def rebase(
 async def trim(
     view: LabView, out: Output, saga_type: Type, reason: Reason = "", yes: Yes = False
 ) -> None:
-    """Take a snapshot, then delete the log's records before the checkpoint."""
+    """Delete the log's records before the checkpoint, and the journal behind a snapshot."""
     holder = _holder(view, saga_type)
     out.confirm(f"No reset of {saga_type} will go back past this point. Trim its log?", yes)
     done = await holder.trim(reason=reason)

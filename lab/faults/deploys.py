@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...shared.faults.board import Board
 from ..processes.supervisor import Child
 
-# Long enough for the holder to hear that a node with newer code is waiting.
+# Long enough for a node to be back before the next one goes.
 _BETWEEN_NODES_S = 1.0
 
 

@@ -171,14 +171,16 @@ class ProcessFaults:
         return [one for one in self._supervisor.children.values() if one.role == "coordinator"]
 
     async def _deploy(self, armed: Armed) -> None:
-        """As the manual says, the lease holder goes last.
+        """Any order must work, so the holder goes first or last, by the rule's number.
 
         A deploy may bring a fix, so it is not given up if the faults heal before the broker says
         who that is.
         """
         if self._is_in_force(armed) and (holder := await self._target("coordinator")):
             firing = self._fire(armed, holder)
-            nodes = sorted(self._coordinators(), key=lambda node: node is holder)
+            nodes = sorted(
+                self._coordinators(), key=lambda node: (node is holder) == armed.number % 2
+            )
             await deploy(nodes, self._board, self._next_app)
             self._board.record(firing.end("deployed"))
 

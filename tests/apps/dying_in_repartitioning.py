@@ -10,12 +10,10 @@ import signal
 
 from workflows import Act, Festival, hall
 
-from sagalab.coordinator.cluster.holder import Holder
 from sagalab.coordinator.cluster.lease import Lease
 from sagalab.coordinator.cluster.role import Tenure
 
-commit, renew, tenure = Holder.commit, Lease.renew, Lease.tenure
-committing = {}
+renew, tenure = Lease.renew, Lease.tenure
 
 
 def die_once(holder, when):
@@ -35,18 +33,13 @@ def die_once(holder, when):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-async def commit_and_die(holder, *arguments):
-    committing[holder.lease] = holder
-    await commit(holder, *arguments)
-
-
-async def die_around_renewal(lease, changes):
+async def die_around_renewal(lease, lease_changes):
     """Nothing waits between the lease's write and the second death, so no next step comes first."""
-    holder = committing.get(lease)
-    is_news = holder and holder.store.metadata.setup != lease.record.setup
+    holder = lease_changes.__self__
+    is_news = holder.has_begun_term and holder.store.metadata.setup != lease.record.setup
     if is_news:
         die_once(holder, "before")
-    await renew(lease, changes)
+    await renew(lease, lease_changes)
     if is_news:
         die_once(holder, "after")
 
@@ -56,7 +49,6 @@ def tenure_unless_gone(lease, node_id):
     return Tenure.NOBODY_FOR_LONG if gone.exists() else tenure(lease, node_id)
 
 
-Holder.commit = commit_and_die
 Lease.renew = die_around_renewal
 Lease.tenure = tenure_unless_gone
 app = [Festival, Act, hall]

@@ -27,8 +27,11 @@ def unpack(release, folder):
     return {"PYTHONPATH": str(folder / ".links")}
 
 
+@pytest.mark.parametrize("is_store_lost", [False, True], ids=["whole", "store-lost"])
 @pytest.mark.parametrize("release", COMMITS)
-async def test_a_deployment_goes_on_after_an_upgrade(nats, postgres, stack, tmp_path, release):
+async def test_a_deployment_goes_on_after_an_upgrade(
+    nats, postgres, stack, tmp_path, release, is_store_lost
+):
     has_workflows = release != "0.1.0"
     deadlines = {"timeout": "1h", "inquire_after": "300ms", "escalate_after": "300ms"}
     settings = await nats(
@@ -105,11 +108,20 @@ async def test_a_deployment_goes_on_after_an_upgrade(nats, postgres, stack, tmp_
         # This node has nothing but the old release's lease, snapshot and log.
         serve("empty", new, "coordinator", "--saga", "loan", "--node", "empty")
 
+        async def stall():
+            return (await client.checkpoints("loan").show())["stall"]
+
         async def has_caught_up():
             return (await stored("empty")).get("escalated", {}).get("escalated")
 
-        await until(has_caught_up)
+        assert "what was decided on the log's last" in (await until(stall))["error"]
+        assert not await has_caught_up()
+        if is_store_lost:
+            for file in tmp_path.glob("holder/loan.saga.db*"):
+                file.unlink()
+            await client.checkpoints("loan").rebase(reason="only the snapshot and the log are left")
         serve("holder", new, "coordinator")
+        await until(has_caught_up)
         for name in ("shelf", "desk"):
             serve(name, new, name)
 

@@ -66,7 +66,7 @@ async def test_after_an_older_copy_of_the_broker_is_restored_rebase_asks_again(l
     shutil.copytree(tmp_path / "older", lab.dir / "broker")
     await lab.start("broker")
 
-    await lab.status(when=lambda status: status["driving"] and stalled_on("lost records")(status))
+    await lab.status(when=lambda status: status["driving"] and stalled_on("has lost entry")(status))
     done = await lab.client.checkpoints("purchase").rebase(reason="restored")
     assert (done["to"], done["asked_again"]) == (9, 3)
     findings = await lab.settle()

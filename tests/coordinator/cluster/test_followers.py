@@ -155,8 +155,11 @@ async def test_when_the_broker_loses_its_disk_the_store_that_has_everything_driv
     lab = await lab({**QUICK, "lease": "1h"}, processes=SEPARATE)
     holder = (await lab.status())["holder"]
     (follower,) = {"coordinator-1", "coordinator-2"} - {holder}
+    await lab.purchase()
+    await lab.settle()
+    await assert_stores_agree(lab)
     await lab.stop(follower)
-    await lab.purchase(3)
+    await lab.purchase(2)
     await lab.settle()
     await lab.stop(holder)
     await lab.stop("broker")

@@ -66,9 +66,7 @@ async def test_a_follower_is_tried_on_the_holders_workflows_and_again_when_it_ta
     (new,) = {"coordinator-1", "coordinator-2"} - {old}
     await lab.stop(new)
     await lab.start(new, app="trials:unguarded")  # No workflow is open yet, so it may stand by.
-    await lab.status(
-        "trial", when=lambda s: any("snapshot" in (n["obstacle"] or "") for n in s["nodes"])
-    )
+    await lab.status("trial", when=lambda s: [n["obstacle"] for n in s["nodes"]] == [None, None])
     await lab.client.start(code.Trial, code.SignedUp(), id="t-1")
     await lab.stop(old)
     await until(lambda: WOULD_PARK in lab.log(new))

@@ -1,6 +1,5 @@
 """On three replicas, all the records of an atomic batch have one timestamp."""
 
-
 import pytest
 from harness import until
 from tables import rows

@@ -119,20 +119,10 @@ def test_work_must_end_once_every_saga_has_settled(failures):
     assert failures(fault=[copy], timing={"run_for": "2s"}) == {checks.NEVER_IDLE}
 
 
-def test_a_deposed_holder_that_commits_ends_on_a_traceback(failures, monkeypatch):
-    rivals = {
-        "processes": {"coordinators": 2},
-        "purchases": {"count": 30, "rate": 20},
-        "timing": {"lease": "1s"},
-        "fault": [{"do": "delete", "bucket": "lease", "at": f"{at}ms"} for at in (200, 700)],
-    }
-    write = SagaStore.write
+def test_a_traceback_counts_even_if_the_restart_mends_everything(failures, monkeypatch):
+    async def failing_once(self, entries):
+        monkeypatch.undo()
+        raise AssertionError("a bug")
 
-    async def without_token(self, *arguments, **options):
-        self._claim = None
-        return await write(self, *arguments, **options)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(SagaStore, "write", without_token)
-        seed = next(n for n in range(20) if checks.TRACEBACK in failures(**rivals, seed=n))
-    assert failures(**rivals, seed=seed) == set()
+    monkeypatch.setattr(SagaStore, "apply", failing_once)
+    assert checks.TRACEBACK in failures()

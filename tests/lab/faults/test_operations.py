@@ -48,12 +48,15 @@ async def test_real_processes_survive_each_of_them(tmp_path):
 
 
 @pytest.mark.parametrize("rule", [{"do": "wipe"}, {"do": "restore", "by": "900ms"}], ids=str)
-def test_a_store_that_is_lost_or_restored_is_rebuilt_from_the_log(rule, tmp_path):
+def test_a_store_that_is_lost_or_restored_is_rebuilt_from_the_journal(rule, tmp_path):
     fault = rule | {"process": "coordinator", "at": "1s"}
     start = {"type": "purchase", "data": {"amount_cents": 100, "quantity": 1}, "at": "500ms"}
     result = simulate(tmp_path, start=[start], fault=[fault], timing={"heal_at": "2s"})
     assert result["ledgers"]["charges"] == 1
-    assert ask(tmp_path, "SELECT committed_us - time_us FROM history") > 400_000
+    assert ask(tmp_path, "SELECT committed_us - time_us FROM history") < 400_000, (
+        "not decided again"
+    )
+    assert ask(tmp_path, "SELECT count(*) FROM terms WHERE term != ''") == 1
 
 
 @pytest.mark.parametrize(

@@ -57,16 +57,16 @@ async def refusal(process):
 
 @pytest.mark.broker
 async def test_partitions_that_do_not_fit_are_refused_before_anything_is_made(nats):
-    settings = await account(nats, max_streams=12)
+    settings = await account(nats, max_streams=14)
     refused = await refusal(run_coordinator([Purchase], with_partitions(settings, 3)))
-    assert "14 more streams are needed, and the account has 0 of its max_streams of 12" in refused
+    assert "17 more streams are needed, and the account has 0 of its max_streams of 14" in refused
     async with connect(settings) as broker:
         assert (await broker.js.account_info()).streams == 0
 
     async with coordinating(with_partitions(settings, 2)) as client:
-        with pytest.raises(SagalabError, match=r"3 more streams .* max_streams of 12"):
+        with pytest.raises(SagalabError, match=r"4 more streams .* max_streams of 14"):
             await client.checkpoints(Purchase).repartition(3, reason="more")
-        assert (await client.broker.js.account_info()).streams == 11
+        assert (await client.broker.js.account_info()).streams == 13
     async with coordinating(with_partitions(settings, 64)) as client:  # It is no new type now.
         assert (await client.checkpoints(Purchase).show())["counts"] == [2]
 
