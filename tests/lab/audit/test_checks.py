@@ -8,7 +8,7 @@ from harness import TESTS
 
 from sagalab.coordinator.cluster.holder import Holder
 from sagalab.coordinator.cluster.outbox import Outbox
-from sagalab.coordinator.storage.store import SagaStore
+from sagalab.coordinator.processing.pipeline import Pipeline
 from sagalab.coordinator.workflows.business_keys import BusinessKey
 from sagalab.coordinator.workflows.state import WorkflowState
 from sagalab.lab.audit import checks
@@ -120,9 +120,9 @@ def test_work_must_end_once_every_saga_has_settled(failures):
 
 
 def test_a_traceback_counts_even_if_the_restart_mends_everything(failures, monkeypatch):
-    async def failing_once(self, entries):
+    async def failing_once(*arguments):
         monkeypatch.undo()
         raise AssertionError("a bug")
 
-    monkeypatch.setattr(SagaStore, "apply", failing_once)
+    monkeypatch.setattr(Pipeline, "decide", failing_once)
     assert checks.TRACEBACK in failures()
