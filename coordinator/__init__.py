@@ -12,8 +12,8 @@ from .core.instance import Standing, Verdict
 from .core.operator_messages import Cancel, Resolve, Retry
 from .core.saga import Saga
 from .node import run_coordinator
+from .steps.calls import Outcome, Progress, Undo
 from .steps.declarations import compensation, step
-from .steps.progress import Outcome, Progress, Undo
 from .steps.step_saga import StepSaga
 from .workflows.business_keys import Key
 from .workflows.errors import Abort, StepRefused

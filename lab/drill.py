@@ -7,10 +7,10 @@ from pydantic import ValidationError
 
 from ..coordinator import Resolve, Saga, Standing
 from ..coordinator.core.family import with_children
-from ..coordinator.steps.protocol import TIMEOUT
+from ..coordinator.steps.calls import TIMEOUT
 from ..coordinator.testing import Happening, SagaFixture, reply
 from ..shared.errors import SagalabError, describe
-from ..shared.wire.messages import OPERATION_REJECTED, OperationId
+from ..shared.wire.messages import OPERATION_REJECTED, OperationId, step_of
 
 # A workflow that can receive without end has orderings without end.
 _ORDERING_LENGTH_MAX = 60
@@ -140,7 +140,7 @@ def _answers(fixture: SagaFixture[Any], path: str, *, is_alone: bool) -> Iterato
         }
         keys = {key for key, _ in steps}
         for (key, undoes), operation_id in steps.items():
-            is_notice = definition.is_workflow and key.partition("~")[0] not in fixture.state.steps
+            is_notice = definition.is_workflow and step_of(operation_id) not in fixture.state.steps
             if operation_id in answered or is_notice:
                 continue
             if f"{key}~2" in keys:
@@ -152,14 +152,15 @@ def _answers(fixture: SagaFixture[Any], path: str, *, is_alone: bool) -> Iterato
 
 def _waits(workflow: SagaFixture[Any], path: str) -> Iterator[str]:
     """The messages that it can receive, its deadlines that have a key, and a child's timeout."""
-    if not (workflow.instance and workflow.instance.state):
+    if (running := workflow.workflow) is None:
         return
-    if path and TIMEOUT in workflow.instance.deadlines:
+    armed = workflow.stored.deadlines()
+    if path and TIMEOUT in armed:
         yield TIMEOUT
-    if not (state := workflow.state).cancelling:
-        for key in state.waits:
-            yield from state.calls[key].message_types
-        yield from filter(workflow.saga.definition.key_of, workflow.instance.deadlines)
+    if not running.protocol.course.intends_to_cancel:
+        for wait in running.inbox.waits.values():
+            yield from wait.call.message_types
+        yield from filter(workflow.saga.definition.key_of, armed)
 
 
 def orderings(saga: type[Saga]) -> list[list[DrillStep]]:

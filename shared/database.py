@@ -19,8 +19,10 @@ from .privacy import keep_directory_private
 
 T = TypeVar("T")
 
+# SQL, or a function that commits its own work, and goes on where it was if it is run again.
+Migration = str | Callable[[sqlite3.Connection], None]
 # The migrations of each part of a file, in order. Never edit a released one; add another.
-Schema = Mapping[str, Sequence[str]]
+Schema = Mapping[str, Sequence[Migration]]
 
 BUSY_TIMEOUT_S = 2.0
 # The queries use the JSON operators -> and ->>.
@@ -127,8 +129,10 @@ def migrate(db: sqlite3.Connection, what: str, schema: Schema, *, may_migrate: b
         found = versions.get(part, 0)
         check_version(f"{what} ({part})", found, len(migrations), may_migrate=may_migrate)
         for version, script in enumerate(migrations[found:], found + 1):
+            if callable(script):
+                script(db)
             with db:
-                db.executescript(f"BEGIN IMMEDIATE; {script}")
+                db.executescript(f"BEGIN IMMEDIATE; {'' if callable(script) else script}")
                 db.execute("REPLACE INTO schema_versions VALUES (?, ?)", (part, version))
 
 

@@ -70,6 +70,10 @@ class Host:
         """Unlike the dice, these cannot be foretold from earlier ones."""
         return os.urandom(count)
 
+    def forgets(self) -> bool:
+        """Whether a cache drops this entry for no reason, to show that nothing depends on it."""
+        return False
+
     def pid(self) -> int:
         return os.getpid()
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
-from .database import Schema, check_version, migrate, reading
+from .database import Migration, Schema, check_version, migrate, reading
 
 _COPIES_MAX = 256
 
@@ -42,7 +42,7 @@ def _stamp(path: Path) -> _Stamp:
 
 @lru_cache(maxsize=_COPIES_MAX)
 def _migrated_copy(
-    path: Path, stamp: _Stamp, parts: tuple[tuple[str, tuple[str, ...]], ...]
+    path: Path, stamp: _Stamp, parts: tuple[tuple[str, tuple[Migration, ...]], ...]
 ) -> sqlite3.Connection:
     """It serves every query until the file's `stamp` changes, since copying can take long."""
     # A database without a name is a temporary file that nobody else can open, and that goes with

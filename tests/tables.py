@@ -13,7 +13,8 @@ def states(store):
     sagas = rows(
         store,
         "SELECT s.id, s.status, s.archived, s.escalated, s.late, s.duplicate, s.rejected,"
-        " h.state, h.instance FROM sagas s JOIN history h ON h.id = s.head ORDER BY s.id",
+        " (SELECT group_concat(name || value) FROM parts WHERE saga = s.id), h.instance"
+        " FROM sagas s JOIN history h ON h.id = s.head ORDER BY s.id",
     )
     history = rows(store, "SELECT position, saga, event, verdict, sent FROM history ORDER BY id")
     return sagas, history, rows(store, "SELECT saga, name, arming FROM deadlines")

@@ -12,11 +12,12 @@ from ...shared.values import format_amount
 from ..cluster.holder import Holder
 from ..core.instance import Instance
 from ..core.records import Checkpoint, HandlingFailure, LoadedSagas
+from ..core.state import SagaState
 from ..processing.batch import Batch, decode
 from ..processing.handler_thread import HandlerThread, TooManyHung
 from ..processing.log_reader import LogReader
 from ..processing.pipeline import failure_of
-from ..storage import changes, history, parked
+from ..storage import changes, history, parked, rewinding
 from .declaring import COMMANDS, one_of
 
 _LISTED_MAX = 200
@@ -95,7 +96,7 @@ async def reset(
         replay_until = max(current.position, metadata.replay_until)
         await holder.commit(
             [
-                changes.rewind(to, history.plan_rewind(db, cut, holder.pipeline.due_times)),
+                changes.rewind(to, rewinding.plan(db, cut, holder.pipeline.due_times)),
                 changes.move_checkpoint(*target),
                 changes.metadata(replay_until=replay_until, undone_by_hand=sorted(by_hand)),
                 changes.action("reset", target, who, why),
@@ -104,7 +105,7 @@ async def reset(
         return difference
 
 
-async def _locate(holder: Holder, position: int) -> tuple[Checkpoint, history.Cut]:
+async def _locate(holder: Holder, position: int) -> tuple[Checkpoint, rewinding.Cut]:
     """The checkpoint at a position, and where that cuts the history."""
     store, definition = holder.store, holder.saga.definition
     metadata, last = store.metadata, store.checkpoint.position
@@ -125,7 +126,7 @@ async def _locate(holder: Holder, position: int) -> tuple[Checkpoint, history.Cu
         )
     if position > last:
         raise SagalabError(f"cannot reset to {position}: the checkpoint is only at {last}")
-    cut = history.Cut(floor.history_id, position)
+    cut = rewinding.Cut(floor.history_id, position)
     if position == floor.checkpoint.position:
         return floor.checkpoint, cut
     if not (time_us := await holder.processor.reader.time_of(position)):
@@ -140,9 +141,9 @@ def _objection(sagas: list[str], noun: str, fate: str) -> str:
     return f"{len(sagas):,} {noun}{'s' if sagas[1:] else ''} {fate} ({named})"
 
 
-async def _replay_in_memory(holder: Holder, target: Checkpoint, cut: history.Cut) -> ResetPreview:
+async def _replay_in_memory(holder: Holder, target: Checkpoint, cut: rewinding.Cut) -> ResetPreview:
     db, last = holder.store.reader, holder.store.checkpoint.position
-    known, waiting = history.load_as_of(db, cut), parked.as_of(db, cut.position)
+    known, waiting = rewinding.load_as_of(db, cut), parked.as_of(db, cut.position)
     sent_again, failure = await _replay(holder, known, waiting, target, last)
 
     rows = db.execute(f"SELECT saga, sent FROM history WHERE {cut.later}").fetchall()
@@ -151,8 +152,12 @@ async def _replay_in_memory(holder: Holder, target: Checkpoint, cut: history.Cut
         for saga, commands in rows
         for command in json.loads(commands or "[]")
     }
-    present = history.load(db, {saga for saga, _ in rows}).instances
-    pairs = {saga: (now, known.instances.get(saga)) for saga, now in sorted(present.items())}
+    present = history.load(db, {saga for saga, _ in rows}).states
+    pairs = {
+        saga: (now.instance, known.states.get(saga, SagaState()).instance)
+        for saga, now in sorted(present.items())
+        if now.instance
+    }
     changed: list[ChangedSaga] = [
         {
             "id": saga,
@@ -243,7 +248,7 @@ async def _replay(
 
 def _copy_of(known: LoadedSagas, sagas: set[str]) -> LoadedSagas:
     return LoadedSagas(
-        {saga: known.instances[saga] for saga in sagas & known.instances.keys()},
+        {saga: known.states[saga].copy() for saga in sagas & known.states.keys()},
         {saga: [*known.orphans[saga]] for saga in sagas & known.orphans.keys()},
         known.versions,
     )
@@ -252,7 +257,7 @@ def _copy_of(known: LoadedSagas, sagas: set[str]) -> LoadedSagas:
 def _replace_in(known: LoadedSagas, sagas: set[str], newer: LoadedSagas) -> None:
     for saga in sagas:
         known.orphans.pop(saga, None)
-    known.instances |= newer.instances
+    known.states |= newer.states
     known.orphans |= newer.orphans
 
 

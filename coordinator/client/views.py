@@ -9,10 +9,8 @@ from ...shared.values import Json
 from ..core.definition import Handler
 from ..core.reading import read_message
 from ..core.saga import Saga
-from ..steps.progress import Outcome, Undo
-from ..steps.protocol import StepProtocol
-from ..storage.queries.answers import CurrentSaga
-from ..workflows.calls import CallKind
+from ..steps.calls import CallKind, Outcome, Undo
+from ..storage.queries.answers import CurrentSaga, ProgressReport
 from ..workflows.results import read_result
 from ..workflows.workflow import Workflow
 
@@ -52,7 +50,7 @@ class SagaView(Generic[T]):
     parked: str | None
     # By key, the steps that it has sent. A plain `Saga` has none.
     steps: dict[str, StepView]
-    # Its fields, as JSON.
+    # The fields of its class, as JSON.
     state: Json | None
     # What a workflow's `run` returned, once the saga has completed.
     result: T | None
@@ -63,12 +61,9 @@ class SagaView(Generic[T]):
 
 
 def view_of(saga: type[Saga], found: CurrentSaga) -> SagaView[Any]:
-    state, result, reason = found["state"], None, found["cause"]
-    if state and issubclass(saga, Workflow):
-        reason = reason and (state.get("reason") or reason)
-        if found["status"] == "completed":
-            reading = read_result(saga.definition, found["id"], state["returned"])
-            result = vars(reading.event)["value"]
+    result = None
+    if found["status"] == "completed" and found["returned"]:
+        result = vars(read_result(saga.definition, found["id"], found["returned"]).event)["value"]
     return SagaView(
         id=found["id"],
         status=found["status"],
@@ -76,10 +71,10 @@ def view_of(saga: type[Saga], found: CurrentSaga) -> SagaView[Any]:
         waiting_for=found["waiting_for"],
         escalated=found["escalated"],
         parked=found["parked"]["error"] if found["parked"] else None,
-        steps=_steps(saga, state) if state and issubclass(saga, StepProtocol) else {},
-        state=state,
+        steps={key: _step(saga, key, step) for key, step in found["progress"].items()},
+        state=found["state"],
         result=result,
-        reason=reason,
+        reason=found["cause"],
         pruned=found["pruned"],
     )
 
@@ -99,27 +94,21 @@ def result_of(ended: SagaView[T]) -> T | None:
     return ended.result
 
 
-def _steps(saga: type[Saga], state: Json) -> dict[str, StepView]:
-    """A workflow stores no field that has its default value."""
-    steps = {}
-    for key, progress in state.get("steps", {}).items():
-        outcome, result = Outcome(progress.get("outcome", Outcome.UNKNOWN)), progress.get("result")
-        call = state.get("calls", {}).get(key, {})
-        handler = _handler_of_result(saga, key, call)
-        if result is not None and handler and handler.upgrades:
-            with suppress(ValueError):  # It is JSON, so one that no model takes is given as it is.
-                result = read_message(handler, result).data
-        if result and call.get("kind") == CallKind.CHILD:
-            result = result["value"]
-        steps[key] = StepView(outcome, result, Undo(progress.get("undo", Undo.NOT_DUE)))
-    return steps
+def _step(saga: type[Saga], key: str, step: ProgressReport) -> StepView:
+    result, handler = step["result"], _handler_of_result(saga, key, step["command"])
+    if result is not None and handler and handler.upgrades:
+        with suppress(ValueError):  # It is JSON, so one that no model takes is given as it is.
+            result = read_message(handler, result).data
+    if result and step["kind"] == CallKind.CHILD:
+        result = result["value"]
+    return StepView(Outcome(step["outcome"]), result, Undo(step["undo"]))
 
 
-def _handler_of_result(saga: type[Saga], key: str, call: Json) -> Handler | None:
+def _handler_of_result(saga: type[Saga], key: str, command: str) -> Handler | None:
     """None for a step that this code does not have."""
     definition = saga.definition
     if issubclass(saga, Workflow):
-        operation = saga._operations.get(call.get("name", ""))
+        operation = saga._operations.get(command)
     else:
         plans = reversed(definition.plans.values())
         operation = next((plan[key].operation for plan in plans if key in plan), None)

@@ -25,6 +25,7 @@ from ...shared.process import Process
 from ...shared.values import format_duration
 from ...shared.wire.envelope import fingerprint
 from ..core.saga import Saga, StateMismatch
+from ..core.state import SagaState
 from ..storage import changes
 from ..storage.history import instance_of
 from ..storage.metadata import read_metadata
@@ -37,7 +38,7 @@ from .lease import LeaseRecord
 _ANSWER_S_MAX = 5.0
 
 # Rows of the query `open_functions`.
-Sample = Sequence[Sequence[str]]
+Sample = Sequence[tuple[str, str, dict[str, str]]]
 
 
 async def check_at_start(
@@ -81,8 +82,8 @@ def _try(saga: type[Saga], sample: Sample, timeout_s: float) -> None:
 
     def run() -> None:
         try:
-            for saga_id, state, instance in sample:
-                check_function(saga, saga_id, instance_of(state, instance))
+            for saga_id, instance, parts in sample:
+                check_function(saga, saga_id, SagaState(instance_of(instance), parts))
                 outcomes.put(None)
         except BaseException as error:  # The function may even call sys.exit().
             outcomes.put(error)

@@ -19,10 +19,12 @@ from ...shared.wire.messages import (
     action_id,
     asks_for_start,
     operation_id,
+    saga_addressed,
     undo_id,
 )
 from .definition import Definition
-from .instance import FunctionFailure, Verdict
+from .instance import Verdict
+from .state import SagaState
 
 C = TypeVar("C", bound=BaseModel)
 
@@ -36,6 +38,22 @@ class Command(NamedTuple):
     data: dict[str, Any]
     undoes: str | None = None
 
+    @property
+    def to_saga(self) -> tuple[str, str] | None:
+        """The type and id of the saga that it is for. None if it is for a participant."""
+        return saga_addressed(self.participant)
+
+    def envelope(self, sender: str, **attributes: Any) -> Envelope:
+        """As its recipient gets it. `sender` is the id of the saga that has decided it."""
+        return Envelope(
+            type=self.type,
+            subject=to_saga[1] if (to_saga := self.to_saga) else sender,
+            data=self.data,
+            operationid=self.operation_id,
+            undoes=self.undoes,
+            **attributes,
+        )
+
 
 class Context:
     def __init__(
@@ -44,20 +62,23 @@ class Context:
         saga_id: str,
         message: Envelope,
         time_us: int,
-        deadlines: dict[str, float],
+        before: SagaState,
     ) -> None:
         self.saga_id = saga_id
         self.message = message
         self._definition = definition
+        self._before = before
+        self._were_armed = before.instance.deadlines if before.instance else {}
         self.time_us = time_us
         self.commands: list[Command] = []
-        self.deadlines = deadlines
-        self.armed: set[str] = set()
+        # By operation id: the command's model, for each action that `send` has asked for.
+        self.actions: dict[str, BaseModel] = {}
+        # What this record does to deadlines: the multiple that each waits, or None to disarm it.
+        self.deadlines: dict[str, float | None] = {}
         self.facts: dict[str, str] = {}
         self.note = ""
         self.ending: str | None = None
         self.reopened = False
-        self.failure: FunctionFailure | None = None
 
     @property
     def now(self) -> datetime:
@@ -90,6 +111,7 @@ class Context:
             )
         action = self.operation_id(step or operation.name)
         data = to_data(command)
+        self.actions.setdefault(action, command)
         self.commands.append(Command(operation.name, operation.recipient(action), action, data))
 
     def inquire(
@@ -139,14 +161,22 @@ class Context:
         if not 0 <= times < math.inf:
             raise ValueError(f"deadline {deadline} cannot wait {times} times its duration")
         self.deadlines[self._declared(deadline)] = times
-        self.armed.add(deadline)
 
     def cancel(self, deadline: str) -> None:
-        self.deadlines.pop(self._declared(deadline), None)
-        self.armed.discard(deadline)
+        if self.is_scheduled(deadline):
+            self.deadlines[deadline] = None
 
     def is_scheduled(self, deadline: str) -> bool:
-        return self._declared(deadline) in self.deadlines
+        if deadline in self.deadlines:
+            return self.deadlines[deadline] is not None
+        if deadline in self._definition.deadlines:
+            return deadline in self._were_armed
+        return self._before.arming_of(self._declared(deadline)) is not None
+
+    def keep_scheduled(self, deadline: str, is_wanted: object, *, times: float = 1) -> None:
+        """Have it armed for as long as it is wanted, without starting it anew."""
+        if self.is_scheduled(deadline) is not bool(is_wanted):
+            self.deadlines[deadline] = times if is_wanted else None
 
     def establish(self, fact: str, value: str) -> None:
         """Record in the history that this event is the evidence for a fact."""
@@ -160,8 +190,7 @@ class Context:
     def end(self, status: str = "completed") -> None:
         """Settle the saga and cancel its deadlines. It moves to the archive."""
         self.ending = status
-        self.deadlines.clear()
-        self.armed.clear()
+        self.deadlines = dict.fromkeys(self._before.deadlines())
 
     def reopen(self) -> None:
         """Take a settled saga back out of the archive."""

@@ -1,9 +1,9 @@
-"""The decision core. From a saga and a record, it returns the next saga and the commands to send.
+"""The decision core. From a saga and a record, it makes the next saga and the commands to send.
 
 It does no I/O. The coordinator, `drill`, the test fixture and the explorer all run this code.
 """
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,10 +15,13 @@ from ..migrations.start_fingerprints import same_start
 from . import money
 from .context import Command, Context
 from .definition import Definition, Handler
-from .instance import Instance, Stake, Standing, Verdict
+from .engine import Engine
+from .fields import Fields
+from .instance import Instance, Standing, Verdict
 from .operator_messages import SKIPPED_RECORD, Resolve
 from .reading import Reading, read_message
 from .saga import Saga
+from .state import FIELDS, TIMERS, Arming, Changes, SagaState
 
 
 class Decision(NamedTuple):
@@ -26,8 +29,10 @@ class Decision(NamedTuple):
     instance: Instance | None
     note: str = ""
     commands: Sequence[Command] = ()
-    armed: Set[str] = frozenset()
     facts: Mapping[str, str] = {}
+    changes: Mapping[str, str | None] = {}
+    # Each deadline that it arms, and None for each that it disarms.
+    deadlines: Mapping[str, Arming | None] = {}
 
 
 def associate(definition: Definition, message: Envelope) -> str:
@@ -41,74 +46,125 @@ def associate(definition: Definition, message: Envelope) -> str:
 def decide(
     saga: type[Saga],
     saga_id: str,
-    before: Instance | None,
+    state: SagaState,
     message: Envelope,
     time_us: int,
     started_under: int | None = None,
 ) -> Decision:
-    """Handle one message. Whatever a handler raises passes through, and `before` is untouched.
+    """Handle one message, and move `state` on.
 
-    `started_under` is for a start that runs again after a reset.
+    Whatever a handler raises passes through, and `state` is then as it was. `started_under` is the
+    version for a saga that this message starts, if that is not the code's.
     """
-    saga = saga._class_for(saga_id)
-    handler = saga.definition.handler_for(message.type)
+    decision = _decide(saga._class_for(saga_id), saga_id, state, message, time_us, started_under)
+    state.apply(decision.instance, decision.changes)
+    return decision
+
+
+def skip(definition: Definition, state: SagaState, message: Envelope) -> Decision:
+    """Pass a record without its handler. The saga has missed something, so it is escalated."""
+    unstarted = Instance(version=definition.version, standing=Standing(status="unstarted"))
+    after, changes = replace(state.instance or unstarted, skipped=True), Changes()
+    # A deadline that stayed armed would fire again, and fail again.
+    fired = {message.type: None} if _is_armed(state, message) else {}
+    deadlines = _set_deadlines(definition, state, after, fired, changes)
+    state.apply(after, changes)
+    note = "an operator skipped it"
+    return Decision(Verdict.SKIPPED, after, note, changes=changes, deadlines=deadlines)
+
+
+def open_engine(saga: type[Saga], saga_id: str, state: SagaState) -> Engine:
+    """A new engine for a saga that has started. Raises `StateMismatch` if the code does not fit."""
+    saga, instance = saga._class_for(saga_id), state.instance
+    assert instance and state.has_started, "it has not started, or it is pruned"
+    fields = Fields(saga, saga_id, state.parts[FIELDS], instance.version)
+    return saga._engine(fields, state, instance.plan_version)
+
+
+def _decide(
+    saga: type[Saga],
+    saga_id: str,
+    state: SagaState,
+    message: Envelope,
+    time_us: int,
+    started_under: int | None,
+) -> Decision:
+    definition, before = saga.definition, state.instance
+    handler = definition.handler_for(message.type)
     if before and _acknowledges_skip(message):
-        return _acknowledge_skip(before, Resolve.model_validate(message.data))
+        return _acknowledge_skip(state, before, Resolve.model_validate(message.data))
+    ctx = Context(definition, saga_id, message, time_us, state)
     if message.arming is not None:
-        return _handle_deadline(saga, saga_id, before, message, time_us)
-    if message.type == OPERATION_REJECTED and (
-        decision := _handle_rejected_fence(saga, saga_id, before, message, time_us)
-    ):
-        return decision
+        return _handle_deadline(saga, state, ctx)
+    if message.type == OPERATION_REJECTED and state.has_started:
+        engine = _take_engine(saga, saga_id, state)
+        if verdict := engine.on_rejected(ctx):
+            return _conclude(definition, state, engine, ctx, verdict)
+        state.engine = engine
     if handler is None:
-        after = _with_evidence(saga, saga_id, before, message)
-        return Decision(Verdict.REJECTED, after, _why_unhandled(saga.definition, message))
-    if (before is None or before.state is None) and (
-        replies := saga._fence_unstarted(message, before)
-    ):
-        return _fence(saga.definition, before, replies)
+        return _reject_unhandled(saga, state, ctx)
+    if not state.has_started and (replies := saga._fence_unstarted(message, before)):
+        return _fence(definition, before, replies)
     reading = read_message(handler, message.data)
     event, loss = reading.event, reading.match.loss
     if loss and handler.is_request:
         return Decision(Verdict.REJECTED, before, loss)
-    if before and (refusal := _refuse(saga, saga_id, before, handler, reading)):
+    if refusal := _refuse(saga, saga_id, state, handler, reading):
         return refusal
     if reading.earlier:
-        message = message.model_copy(update={"data": reading.data})
-    if before and before.state is not None:
-        state = saga._from_instance(saga_id, before)
+        ctx.message = message.model_copy(update={"data": reading.data})
+    start = (
+        {message.type: start_fingerprint(event)} if handler.starts and not handler.repeats else {}
+    )
+    if state.has_started:
+        engine, started_under = _take_engine(saga, saga_id, state), None
     elif handler.starts:
-        state = saga.create(event)
-        if started_under:
-            unstarted = Instance(version=started_under, standing=Standing(status="unstarted"))
-            before = replace(before or unstarted, started_under=started_under)
-        if before and before.started_under:
-            state._resume(saga_id, before)  # A replay runs the start under its original version.
+        fields = Fields.of_new(saga.create(event), saga_id)
+        engine = saga._engine(fields, state, started_under or definition.version)
     else:
         return Decision(Verdict.ORPHAN, before, "its saga has not started")
 
-    context = _context(saga, saga_id, before, message, time_us)
-    verdict = getattr(state, handler.method)(event, context)
+    verdict = engine.handle(handler, event, ctx)
     if loss:
         # A reply or an event reports a fact, so it cannot be rejected for having a new field.
-        context.note = "; ".join(filter(None, [context.note, f"warning: {loss}"]))
-    starts = before.starts if before else {}
-    if handler.starts and not handler.repeats:
-        starts = {**starts, message.type: start_fingerprint(event)}
-    return _conclude(state, before, context, verdict, starts)
+        ctx.note = "; ".join(filter(None, [ctx.note, f"warning: {loss}"]))
+    return _conclude(definition, state, engine, ctx, verdict, start, started_under)
 
 
-def _with_evidence(
-    saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope
-) -> Instance | None:
-    """A reply that the saga has no handler for still shows what became of the money."""
-    if not (before and before.stakes) or before.ended:
-        return before
-    stakes = money.stakes_after(saga.definition, before.stakes, message, ())
-    if stakes == before.stakes:
-        return before
-    standing = money.with_money(saga._from_instance(saga_id, before).standing(), stakes)
-    return replace(before, stakes=stakes, standing=standing)
+def _take_engine(saga: type[Saga], saga_id: str, state: SagaState) -> Engine:
+    """An engine that fails is left half changed, so the state gets it back only at the end."""
+    engine, state.engine = state.engine, None
+    return engine or open_engine(saga, saga_id, state)
+
+
+def _is_armed(state: SagaState, message: Envelope) -> bool:
+    arming = state.arming_of(message.type)
+    return arming is not None and arming.number == message.arming
+
+
+def _handle_deadline(saga: type[Saga], state: SagaState, ctx: Context) -> Decision:
+    name = ctx.message.type
+    if not (state.has_started and _is_armed(state, ctx.message)):
+        return Decision(Verdict.REJECTED, state.instance, "the deadline is no longer armed")
+    engine = _take_engine(saga, ctx.saga_id, state)
+    ctx.deadlines[name] = None
+    if declared := saga.definition.deadlines.get(name):
+        verdict = engine.handle(declared, ctx)
+    else:
+        verdict = engine.on_keyed_deadline(name, ctx)
+    return _conclude(saga.definition, state, engine, ctx, verdict)
+
+
+def _reject_unhandled(saga: type[Saga], state: SagaState, ctx: Context) -> Decision:
+    message, before = ctx.message, state.instance
+    ctx.note = f"{saga.definition.type} has no handler for {message.type}"
+    if message.type == OPERATION_REJECTED or asks_for_start(message.operationid):
+        ctx.note = f"{message.source} did not run the command: {message.data.get('reason')}"
+    if not (before and before.at_stake_cents) or before.ended:
+        return Decision(Verdict.REJECTED, before, ctx.note)
+    # A reply still shows what became of a plain saga's money.
+    engine = _take_engine(saga, ctx.saga_id, state)
+    return _conclude(saga.definition, state, engine, ctx, Verdict.REJECTED)
 
 
 def _fence(definition: Definition, before: Instance | None, replies: list[Command]) -> Decision:
@@ -118,75 +174,28 @@ def _fence(definition: Definition, before: Instance | None, replies: list[Comman
     return Decision(Verdict.APPLIED, fenced, "its parent gave up before it started", replies)
 
 
-def _context(
-    saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope, time_us: int
-) -> Context:
-    deadlines = dict(before.deadlines) if before else {}
-    context = Context(saga.definition, saga_id, message, time_us, deadlines)
-    context.failure = before.failure if before else None
-    return context
-
-
-def skip(definition: Definition, before: Instance | None, message: Envelope) -> Decision:
-    """Pass a record without its handler. The saga has missed something, so it is escalated."""
-    saga = before or Instance(version=definition.version, standing=Standing(status="unstarted"))
-    deadlines = dict(saga.deadlines)
-    if _is_armed(saga, message):
-        del deadlines[message.type]  # Otherwise it would fire again, and fail again.
-    after = replace(saga, skipped=True, deadlines=deadlines)
-    return Decision(Verdict.SKIPPED, after, "an operator skipped it")
-
-
-def _is_armed(instance: Instance, message: Envelope) -> bool:
-    return message.type in instance.deadlines and instance.armings[message.type] == message.arming
-
-
-def _handle_deadline(
-    saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope, time_us: int
-) -> Decision:
-    if before is None or before.state is None or not _is_armed(before, message):
-        return Decision(Verdict.REJECTED, before, "the deadline is no longer armed")
-    state = saga._from_instance(saga_id, before)
-    context = _context(saga, saga_id, before, message, time_us)
-    del context.deadlines[message.type]
-    if declaration := saga.definition.deadlines.get(message.type):
-        verdict = getattr(state, declaration.method)(context)
-    else:
-        verdict = state._on_keyed_deadline(message.type, context)
-    return _conclude(state, before, context, verdict, before.starts)
-
-
-def _handle_rejected_fence(
-    saga: type[Saga], saga_id: str, before: Instance | None, message: Envelope, time_us: int
-) -> Decision | None:
-    """The hook is not a declared handler, so a saga can still declare one for other rejections."""
-    if before is None or before.state is None:
-        return None
-    state = saga._from_instance(saga_id, before)
-    context = _context(saga, saga_id, before, message, time_us)
-    verdict = state._on_fence_unsupported(context)
-    return _conclude(state, before, context, verdict, before.starts) if verdict else None
-
-
 def _refuse(
-    saga: type[Saga], saga_id: str, before: Instance, handler: Handler, reading: Reading
+    saga: type[Saga], saga_id: str, state: SagaState, handler: Handler, reading: Reading
 ) -> Decision | None:
     """The decision on a repeated start, or on a message for a saga that has ended."""
+    if (before := state.instance) is None:
+        return None
     if first := before.starts.get(handler.message_type):
-        return _answer_repeated_start(saga, saga_id, before, first, reading)
-    if before.ended and (before.state is None or not handler.after_end):
+        return _answer_repeated_start(saga, saga_id, state, first, reading)
+    if before.ended and not (state.has_started and handler.after_end):
         return Decision(Verdict.REJECTED, before, f"the saga has ended as {before.standing.status}")
     return None
 
 
 def _answer_repeated_start(
-    saga: type[Saga], saga_id: str, before: Instance, first: str, reading: Reading
+    saga: type[Saga], saga_id: str, state: SagaState, first: str, reading: Reading
 ) -> Decision:
     """`first` is the fingerprint of the start as the code of that time read it."""
+    before = state.instance
     matches = [same_start(first, form) for form in (reading.event, *reading.earlier)]
-    if not any(matches) and before.state is not None:
+    if not any(matches) and before and state.has_started:
         # The sender may have been upgraded too, and now writes the same start in its new shape.
-        stored = saga._from_instance(saga_id, before)._starting_message()
+        stored = saga.restore(saga_id, state.parts[FIELDS], before.version)._starting_message()
         if isinstance(stored, type(reading.event)):
             matches = [start_fingerprint(stored) == start_fingerprint(reading.event)]
     if any(matches):
@@ -197,84 +206,86 @@ def _answer_repeated_start(
     return Decision(Verdict.REJECTED, before, "this id was already started with other data")
 
 
-def _why_unhandled(definition: Definition, message: Envelope) -> str:
-    if message.type == OPERATION_REJECTED or asks_for_start(message.operationid):
-        return f"{message.source} did not run the command: {message.data.get('reason')}"
-    return f"{definition.type} has no handler for {message.type}"
-
-
 def _acknowledges_skip(message: Envelope) -> bool:
     return message.type == Resolve.message_type and message.data.get("step") == SKIPPED_RECORD
 
 
-def _acknowledge_skip(before: Instance, resolution: Resolve) -> Decision:
+def _acknowledge_skip(state: SagaState, before: Instance, resolution: Resolve) -> Decision:
     if not before.skipped:
         return Decision(Verdict.DUPLICATE, before, "no skipped record is waiting for an operator")
     after = replace(before, skipped=False)
-    if before.state is None and not before.ended:
+    if not (state.has_started or before.ended):
         # Its start never ran, so nothing was sent and nothing is left to undo.
         after = replace(after, ended=True, standing=Standing(status="cancelled"))
     return Decision(Verdict.APPLIED, after, resolution.evidence, facts={"skip": "acknowledged"})
 
 
-def _stakes(
-    definition: Definition, before: Instance | None, context: Context
-) -> dict[str, Stake] | None:
-    """None if they are not counted, or if the count has missed the saga's earlier records."""
-    stakes = before.stakes if before and before.state is not None else {}
-    if stakes is None or not money.is_counted(definition):
-        return None
-    return money.stakes_after(definition, stakes, context.message, context.commands)
-
-
 def _conclude(
-    state: Saga,
-    before: Instance | None,
-    context: Context,
+    definition: Definition,
+    state: SagaState,
+    engine: Engine,
+    ctx: Context,
     verdict: Verdict | None,
-    starts: dict[str, str],
+    start: Mapping[str, str] = {},
+    started_under: int | None = None,
 ) -> Decision:
-    standing = state.standing()
-    ending = context.ending
-    if ending is None and before and before.ended and not context.reopened:
+    standing, written, failure, at_stake_cents = engine.conclude(ctx)
+    changes = {name: text for name, text in written.items() if text != state.parts.get(name)}
+    version, before = definition.version, state.instance
+    if before is None:
+        before = Instance(version=version, standing=standing)
+    elif state.has_started:
+        started_under = before.plan_version
+    ending = ctx.ending
+    if ending is None and before.ended and not ctx.reopened:
         ending = before.standing.status
-    if ending is not None and ending != standing.status:
+    if ending is None:
+        standing = money.with_money(standing, at_stake_cents)
+    elif ending != standing.status:
         standing = standing.model_copy(update={"status": ending})
-    stakes = _stakes(state.definition, before, context)
-    if ending is None and money.is_counted(state.definition):
-        if stakes is not None:
-            standing = money.with_money(standing, stakes)
-        elif not money.has_own_figure(standing):
-            context.note = "; ".join(filter(None, [context.note, money.UNCOUNTED]))
-    armings = dict(before.armings) if before else {}
-    for name in sorted(context.armed):  # A set's order differs from process to process.
-        armings[name] = armings.get(name, 0) + 1
-    for name in armings.keys() - context.deadlines.keys() - state.definition.deadlines.keys():
-        if state.definition.key_of(name):  # Each key is used once, so these must not pile up.
-            del armings[name]
-    version = state.definition.version
-    has_started = before and (before.state is not None or before.started_under)
-    started_under = before.plan_version if before and has_started else version
     after = Instance(
-        state=state.stored(),
-        in_memory=state._in_memory(),
-        failure=context.failure,
-        stakes=stakes,
         version=version,
         started_under=started_under if started_under != version else None,
         standing=standing,
         ended=ending is not None,
-        deadlines=context.deadlines,
-        armings=armings,
-        starts=starts,
-        skipped=bool(before and before.skipped and context.ending is None),
-        marks=before.marks if before else {},
+        deadlines=before.deadlines,
+        armings=before.armings,
+        starts={**before.starts, **start} if start else before.starts,
+        skipped=before.skipped and ctx.ending is None,
+        marks=before.marks,
+        failure=failure,
+        at_stake_cents=at_stake_cents,
     )
-    return Decision(
-        verdict if isinstance(verdict, Verdict) else Verdict(verdict or Verdict.APPLIED),
-        after,
-        context.note,
-        context.commands,
-        context.armed,
-        context.facts,
-    )
+    deadlines = _set_deadlines(definition, state, after, ctx.deadlines, changes)
+    verdict = verdict if isinstance(verdict, Verdict) else Verdict(verdict or Verdict.APPLIED)
+    state.engine = engine
+    return Decision(verdict, after, ctx.note, ctx.commands, ctx.facts, changes, deadlines)
+
+
+def _set_deadlines(
+    definition: Definition,
+    state: SagaState,
+    after: Instance,
+    wanted: Mapping[str, float | None],
+    changes: Changes,
+) -> dict[str, Arming | None]:
+    """Write them to `after` and `changes`. Returns those that change."""
+    done: dict[str, Arming | None] = {}
+    if wanted:
+        after.deadlines, after.armings = dict(after.deadlines), dict(after.armings)
+    for name, times in wanted.items():
+        earlier = state.arming_of(name)
+        if times is None and earlier is None:
+            continue
+        if definition.key_of(name) and name not in after.deadlines:
+            # Each key is used once, so its armings need not be counted after it is gone.
+            number = earlier.number + 1 if earlier else 1
+            done[name] = None if times is None else Arming(times, number)
+            TIMERS.put(changes, name, done[name])
+        elif times is None:
+            done[name] = None
+            del after.deadlines[name]
+        else:
+            after.deadlines[name], after.armings[name] = times, after.armings.get(name, 0) + 1
+            done[name] = Arming(times, after.armings[name])
+    return done

@@ -57,6 +57,8 @@ class Handler:
     is_reply: bool = False
     # Oldest first.
     upgrades: tuple[MessageUpgrade, ...] = ()
+    # The part of the engine that has the method. Empty if the saga's own class has it.
+    part: str = ""
 
     @property
     def id_key(self) -> str | None:
@@ -76,6 +78,7 @@ class Deadline:
     # Without a duration it is armed like any other, and fires only in a test or the explorer.
     after_s: float | None
     method: str
+    part: str = ""
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ class Step:
     # Every step that waits for this one, directly or not.
     later: frozenset[str] = frozenset()
     undo_method: str | None = None
-    # For a declared step: the method that returns its command, and the versions that have it.
+    # The method that returns its command, and the versions that have it.
     method: str = ""
     since: int = 1
     removed_in: int | None = None
@@ -114,7 +117,6 @@ class Definition:
     # The steps of each version in which they changed, oldest first.
     plans: dict[int, dict[str, Step]] = field(default_factory=dict)
     operations: list[Operation[Any, Any]] = field(default_factory=list)
-    point_of_no_return: str | None = None
     started_through: Operation[Any, Any] | None = None
     on_error: OnError = "stall"
     # The deadlines whose waits grow from one arming to the next.
@@ -170,6 +172,10 @@ class Definition:
                 f"saga {self.type}: {taken.method} and {handler.method} "
                 f"both handle {handler.message_type}"
             )
+
+    def add_deadline(self, deadline: Deadline) -> None:
+        if self.deadlines.setdefault(deadline.name, deadline) != deadline:
+            raise DefinitionError(f"saga {self.type}: the deadline {deadline.name} is taken")
 
     def steps_under(self, version: int) -> dict[str, Step]:
         """The steps of a saga that was started under this version."""

@@ -1,8 +1,8 @@
-"""What the engine keeps about one saga, beside the saga's own state."""
+"""The few facts about a saga that each row of its history has. state.py has the rest."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -44,13 +44,6 @@ class Standing(BaseModel):
     at_risk_cents: int = Field(default=0, ge=-AT_RISK_CENTS_MAX, le=AT_RISK_CENTS_MAX)
 
 
-class Stake(NamedTuple):
-    """The amount of a command that a plain `Saga` has sent, and what is known of that command."""
-
-    cents: int
-    fate: Literal["unknown", "succeeded", "failed", "undone"]
-
-
 class FunctionFailure(NamedTuple):
     """Why a workflow's function is parked. The rest of the saga goes on handling records."""
 
@@ -64,17 +57,15 @@ class FunctionFailure(NamedTuple):
 class Instance:
     """A saga after some record. The core never changes one; it returns the next."""
 
-    # JSON, so that each handler works on a copy. None: its start was skipped, or it is pruned.
-    state: Annotated[str | None, Field(exclude=True)] = None
-    # The version of the code that wrote `state`.
+    # The version of the code that last handled it.
     version: int
     # The version under which the saga started, where that is an earlier one.
     started_under: int | None = None
     standing: Standing
     ended: bool = False
-    # Each armed deadline, with the multiple of its declared duration that it waits.
+    # Each declared deadline that is armed, with the multiple of its duration that it waits.
     deadlines: dict[str, float] = field(default_factory=dict)
-    # How often each deadline has been armed; a firing names the arming that it belongs to.
+    # How often each of those has been armed; a firing names the arming that it belongs to.
     armings: dict[str, int] = field(default_factory=dict)
     # The fingerprint of each starting message, to tell a repeat from a reuse of the id.
     starts: dict[str, str] = field(default_factory=dict)
@@ -82,10 +73,8 @@ class Instance:
     # The spans that later spans use as their parent or link to. The core does not read them.
     marks: dict[str, str] = field(default_factory=dict)
     failure: FunctionFailure | None = None
-    # By operation id. None for a saga of steps, which counts its own money.
-    stakes: dict[str, Stake] | None = None
-    # The object that `state` was written from, where reading `state` again would take long.
-    in_memory: Annotated[Any, Field(exclude=True)] = field(default=None, compare=False, repr=False)
+    # For a plain `Saga`: the sum of its stakes, once it is known. See money.py.
+    at_stake_cents: int | None = None
 
     @property
     def plan_version(self) -> int:

@@ -3,50 +3,57 @@
 Sagas of steps count their own, since they know each step's outcome.
 """
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import action_id, is_undo_id, undo_id
-from .context import Command
+from ...shared.wire.messages import action_id, undo_id
 from .definition import Definition
-from .instance import AT_RISK_CENTS_MAX, Stake, Standing
-
-UNCOUNTED = "warning: its money at risk is not counted until this node next takes the lease"
-
-
-def is_counted(definition: Definition) -> bool:
-    return not (definition.plans or definition.is_workflow)
+from .instance import AT_RISK_CENTS_MAX, Standing
+from .state import Changes, PartKind, SagaState
 
 
-def stakes_after(
-    definition: Definition, stakes: dict[str, Stake], message: Envelope, sent: Iterable[Command]
-) -> dict[str, Stake]:
-    """By operation id. Only a reply takes an amount off, so a timeout changes nothing."""
-    stakes = dict(stakes)
+class Stake(NamedTuple):
+    """The amount of a command that the saga has sent, and what is known of that command."""
+
+    cents: int
+    fate: Literal["unknown", "succeeded", "failed", "undone"]
+
+    @property
+    def at_risk_cents(self) -> int:
+        return self.cents if self.fate in ("unknown", "succeeded") else 0
+
+
+# By operation id.
+STAKES = PartKind("stake", Stake)
+
+
+def count(
+    definition: Definition,
+    before: SagaState,
+    message: Envelope,
+    amounts: Mapping[str, int],
+    changes: Changes,
+) -> int:
+    """The sum at stake after a record, which has sent actions of these `amounts`.
+
+    Only a reply takes an amount off, so a timeout changes nothing.
+    """
+    cents = (before.instance and before.instance.at_stake_cents) or 0
     action = action_id(message.operationid or "")
-    if (stake := stakes.get(action)) and stake.fate != "undone":
-        if message.operationid == undo_id(action):
-            if message.type.endswith(".confirmed") and not _undid_nothing(message, stake):
-                stakes[action] = stake._replace(fate="undone")
-        elif _is_outcome(definition, message.type, "succeeded"):
-            stakes[action] = stake._replace(fate="succeeded")
-        elif _is_outcome(definition, message.type, "failed") and stake.fate == "unknown":
-            stakes[action] = stake._replace(fate="failed")
-    for command in sent:
-        cents = _amount_of(definition, command)
-        if type(cents) is int and cents and not is_undo_id(command.operation_id):
-            stakes.setdefault(command.operation_id, Stake(cents, "unknown"))
-    return stakes
-
-
-def total_cents(stakes: dict[str, Stake]) -> int:
-    return bounded(
-        sum(stake.cents for stake in stakes.values() if stake.fate in ("unknown", "succeeded"))
-    )
+    if stake := STAKES.get(before.parts, action):
+        after = _after_reply(definition, stake, action, message)
+        if after != stake:
+            STAKES.put(changes, action, after)
+            cents += after.at_risk_cents - stake.at_risk_cents
+    for action, amount in amounts.items():
+        if amount and not STAKES.get(before.parts, action):
+            STAKES.put(changes, action, Stake(amount, "unknown"))
+            cents += amount
+    return cents
 
 
 def cents_in(command: BaseModel) -> int:
@@ -64,26 +71,28 @@ def has_own_figure(standing: Standing) -> bool:
     return "at_risk_cents" in standing.model_fields_set
 
 
-def with_money(standing: Standing, stakes: dict[str, Stake]) -> Standing:
+def with_money(standing: Standing, at_stake_cents: int | None) -> Standing:
     """The standing of an open saga."""
-    if has_own_figure(standing) or not stakes:
+    if has_own_figure(standing) or not at_stake_cents:
         return standing
-    return standing.model_copy(update={"at_risk_cents": total_cents(stakes)})
+    return standing.model_copy(update={"at_risk_cents": bounded(at_stake_cents)})
 
 
-def _undid_nothing(message: Envelope, stake: Stake) -> bool:
-    return stake.fate == "succeeded" and message.data.get("nothing_to_undo") is True
+def _after_reply(definition: Definition, stake: Stake, action: str, reply: Envelope) -> Stake:
+    if stake.fate == "undone":
+        return stake
+    if reply.operationid == undo_id(action):
+        is_disowned = stake.fate == "succeeded" and reply.data.get("nothing_to_undo") is True
+        is_undone = reply.type.endswith(".confirmed") and not is_disowned
+        return stake._replace(fate="undone") if is_undone else stake
+    if _is_outcome(definition, reply.type, "succeeded"):
+        return stake._replace(fate="succeeded")
+    if _is_outcome(definition, reply.type, "failed") and stake.fate == "unknown":
+        return stake._replace(fate="failed")
+    return stake
 
 
 def _is_outcome(definition: Definition, message_type: str, outcome: str) -> bool:
     """An outcome that is a domain event has a type of its own, which its operation declares."""
     own_types = (getattr(operation, outcome).message_type for operation in definition.operations)
     return message_type.endswith(f".{outcome}") or message_type in own_types
-
-
-def _amount_of(definition: Definition, command: Command) -> Any:
-    for operation in definition.operations:
-        field = operation.command.model_fields.get("amount_cents")
-        if operation.name == command.type and field and field.serialization_alias in command.data:
-            return command.data[field.serialization_alias]
-    return command.data.get("amount_cents")

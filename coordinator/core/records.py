@@ -9,6 +9,7 @@ from ...shared.wire.envelope import Envelope
 from .decide import Decision
 from .instance import Instance
 from .span_facts import SpanFacts
+from .state import SagaState
 
 
 class Checkpoint(NamedTuple):
@@ -80,7 +81,7 @@ class Entry(NamedTuple):
 class LoadedSagas:
     """The sagas that a batch is about, and the orphans that wait for some of them."""
 
-    instances: dict[str, Instance] = field(default_factory=dict)
+    states: dict[str, SagaState] = field(default_factory=dict)
     orphans: dict[str, list[Record]] = field(default_factory=dict)
     # For each saga whose start a reset has taken back: the version that it started under.
     versions: dict[str, int] = field(default_factory=dict)

@@ -10,10 +10,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ...shared.errors import DefinitionError, SagalabError, explain, parsed
 from ...shared.values import check_name
-from ...shared.wire.data import to_state
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import Message, Operation
-from .context import Command, Context
+from .context import Command
 from .definition import (
     Deadline,
     Definition,
@@ -24,9 +23,11 @@ from .definition import (
     Upgrade,
     declared,
 )
-from .instance import Instance, Standing, Verdict
+from .engine import Engine, HandlerEngine
+from .fields import Fields
+from .instance import Instance, Standing
 from .message_shapes import shape_of
-from .state_patches import whole
+from .state import SagaState
 
 
 class StateMismatch(SagalabError):
@@ -147,13 +148,10 @@ class Saga(BaseModel):
         """Override it to tell operators more than "open"."""
         return Standing(status="open")
 
-    def _on_fence_unsupported(self, ctx: Context) -> Verdict | None:
-        """Sees each `operation.rejected` first. None leaves the message to the declared handler."""
-        return None
-
-    def _on_keyed_deadline(self, name: str, ctx: Context) -> Verdict:
-        """For the deadline of one step, wait or timer, which no method declares."""
-        return ctx.reject("this version of the saga has no such deadline")
+    @classmethod
+    def _engine(cls, fields: Fields, state: SagaState, plan_version: int) -> Engine:
+        """What handles its records. Raises `StateMismatch` if this code cannot carry it on."""
+        return HandlerEngine(fields, state)
 
     @classmethod
     def _class_for(cls, saga_id: str) -> type["Saga"]:
@@ -165,36 +163,18 @@ class Saga(BaseModel):
         """The replies, if this message makes sure that a saga with no state never starts."""
         return None
 
-    def _in_memory(self) -> Self | None:
-        """After `stored`: this object, if the next record can go on with it."""
-        return None
-
-    def stored(self) -> str:
-        return to_state(self)
-
     @classmethod
     def restore(cls, saga_id: str, state: str, version: int) -> Self:
-        """Stored state as an object, through the declared upgrades."""
+        """Stored fields as an object, through the declared upgrades."""
         definition = cls.definition
         if version > definition.version:
             raise StateMismatch(
                 f"{_misfit(definition, saga_id, version)}: it was written by newer code"
             )
         try:
-            return cls.model_validate_json(cls._upgraded_state(whole(state), version))
+            return cls.model_validate_json(cls._upgraded_state(state, version))
         except ValidationError as error:
             raise cls._mismatch(saga_id, version, explain(error)) from None
-
-    @classmethod
-    def _from_instance(cls, saga_id: str, instance: Instance) -> Self:
-        """The stored saga, ready for a handler."""
-        assert instance.state is not None, "it has not started, or it is pruned"
-        saga = cls.restore(saga_id, instance.state, instance.version)
-        saga._resume(saga_id, instance)
-        return saga
-
-    def _resume(self, saga_id: str, instance: Instance) -> None:
-        """Take from the engine's record whatever the saga needs beside its own state."""
 
     def _starting_message(self) -> BaseModel | None:
         """The message that started the saga, if its state keeps it."""

@@ -9,8 +9,8 @@ from functools import cache, partial
 
 from ...shared.tracing.spans import now_us
 from ..core.definition import Definition
-from ..core.instance import Instance
 from ..core.saga import Saga, StateMismatch
+from ..core.state import SagaState
 from ..storage import changes, compatibility, versions
 from ..storage.compatibility import Steps, planned_steps
 from ..storage.metadata import (
@@ -57,12 +57,12 @@ def converted_metadata(db: sqlite3.Connection, saga: type[Saga]) -> StoreMetadat
     is_same_model = metadata.unconverted.get("state_schema") == versions.state_schema(saga)
     plan_under = cache(partial(planned_steps, definition))
     plan_versions = {setup.version}
-    for saga_id, _, instance in versions.stored_sagas(db):
+    for saga_id, _, instance, state in versions.stored_sagas(db):
         plan_versions.add(instance.plan_version)
-        if instance.state is not None and definition.plans:
-            _check_plan(definition, saga_id, instance, known, plan_under(instance.plan_version))
-        if instance.state is not None and is_same_model:
-            compatibility.restore(saga, saga_id, instance)
+        if state.has_started and definition.plans:
+            _check_plan(definition, saga_id, state, known, plan_under(instance.plan_version))
+        if state.has_started and is_same_model:
+            compatibility.restore(saga, saga_id, state)
     if is_same_model:
         versions.check_waiting_messages(db, definition, setup.version)
         metadata.checked_code = versions.code_fingerprint(saga)
@@ -85,13 +85,13 @@ def _recorded_code(definition: Definition, plan_versions: set[int], known: Steps
 
 
 def _check_plan(
-    definition: Definition, saga_id: str, instance: Instance, known: Steps, new: Steps
+    definition: Definition, saga_id: str, state: SagaState, known: Steps, new: Steps
 ) -> None:
     """`known` are the steps of the code that last ran, which need not be this saga's own."""
-    compatibility.check_sent_steps(definition, saga_id, instance, known, new)
-    if instance.ended:
+    compatibility.check_sent_steps(definition, saga_id, state, known, new)
+    if (instance := state.instance) is None or instance.ended:
         return
-    sent = compatibility.sent_steps(instance)
+    sent = compatibility.sent_steps(state)
     version = compatibility.version_for_change(instance.plan_version, definition.version)
     for name in sent:
         if name not in new:

@@ -3,8 +3,9 @@
 Each script runs in a transaction of its own. Append to `SCRIPTS`, and never edit a released one.
 """
 
+from ...shared.database import Migration
 from ..storage.marks import UNJOURNALLED
-from ..storage.packing import PAIRS
+from .whole_states import move_history
 
 _TABLES = """
     CREATE TABLE control (
@@ -168,11 +169,43 @@ _NOTE_WHAT_NEEDS_THE_CODE = """
 
     UPDATE control SET details = json_remove(details, '$.steps', '$.state_schema');
     """
-_SPANS_IN_THE_HISTORY = """
-    -- What storage/spans.py needs, besides the row, to make the record's span.
-    ALTER TABLE history ADD COLUMN span TEXT;
+_PARTS = """
+    ALTER TABLE history RENAME TO whole_history;
+    -- A row for each record. `instance` is the saga's summary after it, and `changes` has each
+    -- part that it changed. `span` is what storage/spans.py needs, besides the row, to make a span.
+    CREATE TABLE history (
+        id INTEGER PRIMARY KEY,
+        position INTEGER,  -- NULL for an event from the live path
+        time_us INTEGER NOT NULL,
+        committed_us INTEGER NOT NULL,
+        saga TEXT NOT NULL,
+        event TEXT NOT NULL,
+        message_id TEXT NOT NULL,
+        verdict TEXT NOT NULL,
+        note TEXT NOT NULL,
+        facts TEXT,
+        sent TEXT,
+        message BLOB,
+        instance TEXT,
+        changes TEXT,
+        span TEXT
+    );
+    -- Each saga's parts as they are now. They follow from the changes in its history.
+    CREATE TABLE parts (
+        saga TEXT NOT NULL,
+        name TEXT NOT NULL,
+        value TEXT,
+        PRIMARY KEY (saga, name)
+    ) WITHOUT ROWID;
+    CREATE TRIGGER drop_part AFTER INSERT ON parts WHEN NEW.value IS NULL
+    BEGIN DELETE FROM parts WHERE saga = NEW.saga AND name = NEW.name; END;
     -- The spans of rows that were committed before this time are past their retention.
     ALTER TABLE control ADD COLUMN spans_from_us INTEGER NOT NULL DEFAULT 0;
+    """
+_DROP_WHOLE_HISTORY = """
+    DROP TABLE whole_history;
+    CREATE INDEX history_by_saga ON history (saga);
+    CREATE INDEX orphans_by_saga ON history (saga) WHERE verdict = 'orphan';
     """
 # What drove a follower's store before the journal is not known.
 UNKNOWN_DRIVER = "unknown"
@@ -205,13 +238,41 @@ _SETUP = f"""
     """
 
 
+# Release 0.2.0 stored each of these phrases as one character, from 1 up.
+_PHRASES = {
+    "sent": ('{"type":"', '","to":"', '","operation_id":"', '","data":{'),
+    "message": (
+        '{"specversion":"1.0","id":"',
+        '","subject":"',
+        ',"operationid":"',
+        '","causationid":"',
+        '","traceparent":"00-',
+    ),
+    "state": (
+        '{"outcome":"unknown","undo":"not due","result":null,"amount_cents":',
+        '{"outcome":"succeeded","undo":"not due","result":',
+        ',"attempt":1,"disputed":false,"ruled":false,"attested":false,"ruling":null}',
+        '},"cancelling":false,"retrying":false,"escalated":false,"backoff_times":1,"settled":',
+        '"amount_cents":',
+    ),
+    "instance": (
+        ',"standing":{"status":"pending","unknown":["',
+        ',"standing":{"status":"completed"},"ended":true',
+        '"],"waiting_for":["',
+        '"],"at_risk_cents":',
+        '},"deadlines":{"timeout":1.0}',
+        ',"armings":{"timeout":1},"starts":{"',
+    ),
+}
+
+
 def _packed_columns() -> str:
     """Rows from before it have none of the characters, so they need no rewriting."""
     statements = []
-    for column, pairs in PAIRS.items():
+    for column, phrases in _PHRASES.items():
         whole, kind = f"CAST(packed_{column} AS TEXT)", "TEXT"
-        for phrase, code in pairs:
-            whole = f"replace({whole}, char({ord(code)}), '{phrase}')"
+        for code, phrase in enumerate(phrases, 1):
+            whole = f"replace({whole}, char({code}), '{phrase}')"
         if column == "message":
             whole, kind = f"iif(event = '?', packed_message, CAST({whole} AS BLOB))", "BLOB"
         statements += [
@@ -221,7 +282,7 @@ def _packed_columns() -> str:
     return "\n".join(statements)
 
 
-SCRIPTS = (
+SCRIPTS: tuple[Migration, ...] = (
     # Release 0.1.0.
     _TABLES,
     # Release 0.2.0.
@@ -232,7 +293,9 @@ SCRIPTS = (
     "DROP TRIGGER keep_older_releases_out;",
     _NAME_SKIPPED_RECORDS,
     _NOTE_WHAT_NEEDS_THE_CODE,
-    _SPANS_IN_THE_HISTORY,
     _JOURNAL,
     _SETUP,
+    _PARTS,
+    move_history,
+    _DROP_WHOLE_HISTORY,
 )

@@ -8,13 +8,14 @@ from ...shared.outbox.table import Outgoing
 from ...shared.partitions import Partition, partition_of
 from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, new_message_id
-from ...shared.wire.messages import INQUIRE, saga_addressed
+from ...shared.wire.messages import INQUIRE
 from ...shared.wire.subjects import Names
 from ..core.decide import Decision, associate, decide, skip
 from ..core.definition import Definition
-from ..core.instance import STATE, Instance, Verdict
+from ..core.instance import STATE, Verdict
 from ..core.records import Checkpoint, Entry, HandlingFailure, Item, LoadedSagas, Record, Waiting
 from ..core.saga import Saga
+from ..core.state import SagaState
 from .forwarding import Sorting, forwarded
 from .record_spans import RecordSpans
 
@@ -61,27 +62,21 @@ class Addresser:
         for command in decision.commands:
             if is_replay and (item.saga, command.type) in self._withheld:
                 continue
-            recipient, subject = command.participant, item.saga
-            if other_saga := saga_addressed(recipient):
-                saga_type, subject = other_saga
-                channel = self._names.log(
-                    saga_type, partition_of(subject, self._count_of(saga_type))
-                )
+            if to_saga := command.to_saga:
+                saga_type, saga_id = to_saga
+                partition = partition_of(saga_id, self._count_of(saga_type))
+                channel = self._names.log(saga_type, partition)
             elif command.type == INQUIRE:
-                channel = self._names.inquiries(recipient)
+                channel = self._names.inquiries(command.participant)
             else:
-                channel = self._names.commands(recipient)
-            message = Envelope(
+                channel = self._names.commands(command.participant)
+            message = command.envelope(
+                item.saga,
                 id=new_message_id(),
                 source=self._source,
-                type=command.type,
-                subject=subject,
-                data=command.data,
-                operationid=command.operation_id,
-                undoes=command.undoes,
                 causationid=item.message.id,
                 replyto=self._reply_to,
-                sentus=item.record.time_us if other_saga else None,
+                sentus=item.record.time_us if to_saga else None,
                 traceparent=trace,
                 tracestate=decision.instance.marks.get(STATE) if decision.instance else None,
             )
@@ -126,25 +121,29 @@ class Batch:
             entries = self._handle(item)
             if self.abandoned:
                 return
-            if entries and (instance := entries[-1].decision.instance):
-                self.known.instances[item.saga] = instance
             self.done.append(entries)
 
     def _handle(self, item: Item) -> list[Entry]:
         known = self.known
         if self.sorting and self._is_passed_over(item, self.sorting):
             return []
-        if not (entry := self._take(item, known.instances.get(item.saga))):
+        state = known.states.get(item.saga) or SagaState()
+        if item.saga in known.orphans:
+            state = state.copy()  # A start counts only together with the orphans that it releases.
+        if not (entry := self._take(item, state)):
             return []
-        entries, after = [entry], entry.decision.instance
+        entries = [entry]
         if entry.decision.verdict is Verdict.ORPHAN:
             known.orphans.setdefault(item.saga, []).append(item.record)
-        elif after and after.state is not None and item.saga in known.orphans:
-            for early in known.orphans.pop(item.saga):
+        elif state.has_started and item.saga in known.orphans:
+            for early in known.orphans[item.saga]:
                 record = item.record._replace(body=early.body, arrived=early.identity)
                 orphan = decode(self.saga.definition, record)._replace(saga=item.saga)
-                if released := self._take(orphan, entries[-1].decision.instance):
+                if released := self._take(orphan, state):
                     entries.append(released)
+            del known.orphans[item.saga]
+        if state.instance:
+            known.states[item.saga] = state
         return entries
 
     def _is_passed_over(self, item: Item, sorting: Sorting) -> bool:
@@ -155,7 +154,7 @@ class Batch:
             self.forwards.append((len(self.done), forward))
         return True
 
-    def _take(self, item: Item, before: Instance | None) -> Entry | None:
+    def _take(self, item: Item, state: SagaState) -> Entry | None:
         """None if the record has to wait with a parked saga."""
         self.current, self.began_at = item, monotonic()
         if self.parked or self.to_park or self.skips or self.refused:
@@ -167,7 +166,7 @@ class Batch:
                 self.waiting.append((len(self.done), Waiting(saga, item)))
                 return None
             if identity in self.skips:
-                return self._skip(item, before)
+                return self._skip(item, state)
             if failure := self.to_park.get(identity):
                 self.parked.add(saga)
                 self.waiting.append((len(self.done), Waiting(saga, item, failure)))
@@ -176,22 +175,22 @@ class Batch:
                 raise self.refused[identity]
         if item.error:
             raise item.error
-        return self._decide(item, before)
+        return self._decide(item, state)
 
-    def _skip(self, item: Item, before: Instance | None) -> Entry:
+    def _skip(self, item: Item, state: SagaState) -> Entry:
         if item.message is None:
             return Entry(item, None, Decision(Verdict.SKIPPED, None, "it does not decode"))
-        decision = skip(self.saga.definition, before, item.message)
+        before, decision = state.instance, skip(self.saga.definition, state, item.message)
         span = self.spans.of(item, before, decision, now_us())[0] if self.spans else None
         return Entry(item, before, decision, span=span)
 
-    def _decide(self, item: Item, before: Instance | None) -> Entry:
+    def _decide(self, item: Item, state: SagaState) -> Entry:
         assert item.message, "an item that does not decode has raised its error"
-        start_us = now_us()
+        before, start_us = state.instance, now_us()
         if self.before_handler:
             self.before_handler(item.message.model_copy(update={"subject": item.saga}))
         version = self.known.versions.get(item.saga)
-        decision = decide(self.saga, item.saga, before, item.message, item.record.time_us, version)
+        decision = decide(self.saga, item.saga, state, item.message, item.record.time_us, version)
         span, trace = None, None
         if self.spans:
             span, trace = self.spans.of(item, before, decision, start_us)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...shared.blocking import Worker
@@ -11,6 +11,7 @@ from ...shared.host import monotonic
 from ...shared.outbox.table import Outgoing
 from ...shared.values import format_duration
 from ..core.records import Checkpoint, Entry, Item, Waiting
+from ..core.state import SagaState
 from .batch import Batch
 
 # Python cannot end a thread, so these limit how many hung threads can pile up.
@@ -35,6 +36,9 @@ class Dispatched(NamedTuple):
     error: BaseException | None = None
     waiting: Sequence[Waiting] = ()
     forwards: Sequence[Outgoing] = ()
+    # The sagas of the entries, after them. None is given if a handler has failed, since its thread
+    # may be running still.
+    states: Mapping[str, SagaState] = {}
 
 
 _Job = asyncio.Future[BaseException | None]
@@ -82,7 +86,9 @@ class HandlerThread:
         waiting = [one for index, one in batch.waiting[:] if index < len(done)]
         forwards = [one for index, one in batch.forwards[:] if index < len(done)]
         if len(done) == len(batch.items):
-            return Dispatched(entries, len(done), None, None, waiting, forwards)
+            known, sagas = batch.known.states, (entry.item.saga for entry in entries)
+            states = {saga: known[saga] for saga in sagas if saga in known}
+            return Dispatched(entries, len(done), None, None, waiting, forwards, states)
         return Dispatched(entries, len(done), current, error, waiting, forwards)
 
     def interrupt(self) -> None:

@@ -2,19 +2,17 @@
 
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
 from typing import Protocol
 
 from ...shared.errors import SagalabError, describe
-from ...shared.host import lowered
 from ...shared.outbox.table import Outgoing
 from ...shared.process import Process
 from ...shared.tracing.spans import Span, now_us
 from ...shared.values import as_unicode
-from ..core.instance import Instance
 from ..core.records import Checkpoint, Entry, HandlingFailure, Item, Record
 from ..core.saga import Saga
-from ..storage import changes, history, parked
+from ..core.state import SagaState
+from ..storage import changes, history, parked, rewinding
 from ..storage.changes import Change
 from ..storage.due_times import DueTimes
 from ..storage.spans import of_latest_rows
@@ -24,13 +22,11 @@ from .clock import BrokerClock
 from .forwarding import Sorting
 from .handler_thread import Dispatched, DispatchTimeout, HandlerThread
 from .record_spans import RecordSpans
+from .saga_cache import SagaCache
 
 # A commit's entries, its messages, and when the first deadline that it armed is due.
 OnCommit = Callable[[Sequence[Entry], Sequence[Outgoing], int | None], None]
 
-# Of the stored states of the large workflows that are kept in memory, which take ten times that.
-_IN_MEMORY_LENGTH_MAX = 4_000_000
-_RECENT_MAX, _RECENT_LENGTH_MAX = 2048, 8192
 _ERROR_LENGTH_MAX = 2_000
 _TRACEBACK_LENGTH_MAX = 20_000
 
@@ -91,10 +87,7 @@ class Pipeline:
         # The record that each parked saga is parked on.
         self.parked_on = parked.first_records(self.store.reader)
         self.parked_functions = parked.functions(self.store.reader)
-        # Large workflows, least recently used first, each with the history row that it is after.
-        self._in_memory: dict[str, tuple[int, Instance]] = {}
-        # Other open sagas as they were last committed, oldest first.
-        self._recent: dict[str, Instance] = {}
+        self._cache = SagaCache()
         self.replay_until = metadata.replay_until
         self.setup = metadata.setup
         self._addresser.withhold(metadata.undone_by_hand, until=metadata.replay_until)
@@ -116,11 +109,10 @@ class Pipeline:
         """Run the handlers. If one fails, the span of that attempt is returned too."""
         items = [decode(self.saga.definition, record) for record in records]
         db, sagas = self.store.reader, {item.saga for item in items}
-        kept = self._still_in_memory(sagas)
-        if unparking is None:  # Only then can no commit come between this and the use of them.
-            kept |= {saga: self._recent[saga] for saga in sagas & self._recent.keys()}
-        known = history.load(db, sagas - kept.keys())
-        known.instances |= kept
+        cached = self._cache.take(sagas)
+        known = history.load(db, sagas - cached.keys())
+        known.states |= cached
+        history.load_orphans(db, known, cached)
         batch = Batch(self.saga, items, known, self.skips, self._spans, self._addresser)
         batch.to_park = to_park
         if self.parked_on:
@@ -130,7 +122,7 @@ class Pipeline:
             batch.before_handler = self.process.injector.disturb_handler
         result = await thread.run(batch)
         if result.failed and result.error and self._spans:
-            before = known.instances.get(result.failed.saga)
+            before = known.states.get(result.failed.saga, SagaState()).instance
             return result, self._spans.of_failure(result.failed, before, result.error)
         return result, None
 
@@ -156,14 +148,14 @@ class Pipeline:
         self._crash_point("before-commit", entries)
         await self.record(made, outgoing)
         self._crash_point("after-commit", entries)
-        self._remember(entries)
+        self._cache.take({entry.item.saga for entry in entries})
+        self._cache.put(result.states)
+        self._note_parked_functions(entries)
         self._on_commit(entries, outgoing, history.first_due_us(handled))
         if self.process.tracer.exports:
             self.process.tracer.export([*failure_spans, *of_latest_rows(db, len(handled))])
         if is_unparking or any(waiting.failure for waiting in result.waiting):
             self.parked_on = parked.first_records(self.store.reader)
-        if self.saga.definition.is_workflow:
-            self._note_workflows(entries)
 
     def _handled(self, entries: Sequence[Entry], is_unparking: bool) -> list[history.Handled]:
         """A deadline counts from the record that armed it. If that record also sends commands, it
@@ -180,43 +172,15 @@ class Pipeline:
             for entry in (entries if self.replay_until and not is_unparking else ())
             if 0 < (entry.item.record.position or 0) <= self.replay_until
         }
-        kept = history.due_before_reset(self.store.reader, replayed) if replayed else {}
+        kept = rewinding.due_before_reset(self.store.reader, replayed) if replayed else {}
         return history.handled_of(entries, self.due_times, armed_at, kept)
 
-    def _remember(self, entries: Sequence[Entry]) -> None:
-        recent = self._recent
+    def _note_parked_functions(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
-            if after := entry.decision.instance:
-                recent.pop(entry.item.saga, None)
-                is_small = after.state and len(after.state) <= _RECENT_LENGTH_MAX
-                if is_small and not (after.ended or after.in_memory):
-                    recent[entry.item.saga] = after
-        for saga in [*islice(recent, max(0, len(recent) - lowered(_RECENT_MAX)))]:
-            del recent[saga]
-
-    def _note_workflows(self, entries: Sequence[Entry]) -> None:
-        latest: dict[str, Instance] = {}
-        for entry in entries:
-            if after := entry.decision.instance:
-                saga = entry.item.saga
-                latest[saga] = after
-                self._in_memory.pop(saga, None)
-                if after.failure:
-                    self.parked_functions.add(saga)
-                else:
-                    self.parked_functions.discard(saga)
-        if large := [saga for saga, one in latest.items() if one.in_memory and not one.ended]:
-            for saga, head in history.heads(self.store.reader, large).items():
-                self._in_memory[saga] = head, latest[saga]
-            length = sum(len(instance.state or "") for _, instance in self._in_memory.values())
-            while length > _IN_MEMORY_LENGTH_MAX and len(self._in_memory) > 1:
-                length -= len(self._in_memory.pop(next(iter(self._in_memory)))[1].state or "")
-
-    def _still_in_memory(self, sagas: set[str]) -> dict[str, Instance]:
-        if not (kept := sagas & self._in_memory.keys()):
-            return {}
-        heads = history.heads(self.store.reader, kept)
-        return {s: self._in_memory[s][1] for s in kept if self._in_memory[s][0] == heads.get(s)}
+            if (after := entry.decision.instance) and after.failure:
+                self.parked_functions.add(entry.item.saga)
+            elif after and self.parked_functions:
+                self.parked_functions.discard(entry.item.saga)
 
     def _crash_point(self, point: str, entries: Sequence[Entry]) -> None:
         if self.process.injector.rules:

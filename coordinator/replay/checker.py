@@ -17,18 +17,18 @@ from itertools import groupby, takewhile
 from operator import attrgetter
 
 from ...shared.errors import describe
-from ..core import money
 from ..core.decide import Decision, decide, skip
-from ..core.instance import Instance, Standing, Verdict
+from ..core.instance import Instance, Verdict
 from ..core.records import Record
 from ..core.saga import Saga
-from ..migrations.uncounted_money import counted_instances
+from ..core.state import REREAD_PARTS_MAX, SagaState
+from ..migrations.uncounted_money import is_counted, with_money_counted
 from ..processing.batch import decode
 from ..workflows.open_function import why_it_would_park
 from . import impurity
 from .compare import code_changed_between, compare, is_stored_alike
 from .report import Difference, Finding
-from .rows import Row, with_full_states
+from .rows import Row
 
 # Watching for impure calls, and a second run on the stored state, are too slow for every record.
 # They are done for this many records of each kind: event, verdict and status before and after.
@@ -57,9 +57,9 @@ class Tally:
 class _Position:
     """How far the replay of one saga has got."""
 
-    replayed: Instance | None = None
-    # The saga as the previous row has it, if that row has its whole state.
-    stored: Instance | None = None
+    replayed: SagaState = field(default_factory=SagaState)
+    # The saga as its rows so far have it.
+    stored: SagaState = field(default_factory=SagaState)
 
 
 class Checker:
@@ -91,18 +91,24 @@ class Checker:
 
     def _as_converted(self, history: list[Row]) -> list[Row]:
         """A store that no node has driven since its migration still lacks what needs the code."""
-        if not money.is_counted(self._saga.definition):
+        if not is_counted(self._saga.definition):
             return history
-        counted = counted_instances(self._saga, history[0].saga, [row[5:] for row in history])
-        return [row._replace(instance=one) for row, one in zip(history, counted, strict=True)]
+        counted = with_money_counted(self._saga, history[0].saga, [row[5:] for row in history])
+        return [
+            row._replace(instance=instance, changes=changes)
+            for row, (instance, changes) in zip(history, counted, strict=True)
+        ]
 
     def _first_difference(self, history: list[Row]) -> Difference | None:
         at = _Position()
         first: Difference | None = None
-        for number, row in enumerate(with_full_states(history), 1):
-            if not first and (findings := self._findings(at, row)):
+        for number, row in enumerate(history, 1):
+            if first:
+                row.apply_to(at.stored)
+            elif findings := self._findings(at, row):
                 first = Difference(row.saga, number, row.position, row.event, tuple(findings))
-        if not (first and first.has("parked", "hung", "error")) and (found := self._if_open(row)):
+        has_failed = first and first.has("parked", "hung", "error")
+        if not has_failed and (found := self._if_open(row.saga, at.stored)):
             first = first or Difference(row.saga, number, row.position, row.event, ())
             return replace(first, findings=(*first.findings, found))
         return first
@@ -110,15 +116,15 @@ class Checker:
     def _is_business_key(self, saga_id: str) -> bool:
         return self._saga._class_for(saga_id) is not self._saga
 
-    def _if_open(self, last: Row) -> Finding | None:
+    def _if_open(self, saga_id: str, stored: SagaState) -> Finding | None:
         """What the function of a workflow that is open now would run into."""
-        stored = last.stored_instance() if self._saga.definition.is_workflow else None
-        if stored is None or stored.state is None or stored.ended:
+        is_open = stored.has_started and stored.instance and not stored.instance.ended
+        if not (is_open and self._saga.definition.is_workflow):
             return None
         try:
             self.running_since = time.monotonic()
             try:
-                why = why_it_would_park(self._saga, last.saga, stored)
+                why = why_it_would_park(self._saga, saga_id, stored)
             finally:
                 self.running_since = None
         except HandlerHung as error:
@@ -128,29 +134,35 @@ class Checker:
         return Finding("parked", f"it is open, and its function would park: {why}") if why else None
 
     def _findings(self, at: _Position, row: Row) -> list[Finding]:
-        stored = row.stored_instance()
-        if stored and stored.failure:
+        """Moves both states on. A large saga is not copied, so it gets no second attempt."""
+        is_small = len(at.stored.parts) < REREAD_PARTS_MAX
+        before, previous = (at.replayed.copy(), at.stored.copy()) if is_small else (None, None)
+        instance_before = at.replayed.instance
+        row.apply_to(at.stored)
+        stored = at.stored
+        if stored.instance and stored.instance.failure:
             # The function was parked here. Code that mends it goes on from the stored state.
-            at.replayed = at.stored = stored
+            at.replayed = stored.copy()
             return []
-        before, previous = at.replayed, at.stored
-        is_sample = self._is_sample(row, before, stored)
-        after, findings = self._attempt(row, before, stored, watch=is_sample)
-        has_diverged = previous and before and not is_stored_alike(self._saga, previous, before)
+        is_sample = self._is_sample(row, instance_before, stored.instance)
+        at.replayed = before.copy() if before else at.replayed
+        findings = self._attempt(row, at.replayed, stored, watch=is_sample)
         is_hung = any(finding.kind == "hung" for finding in findings)
-        if has_diverged and (findings or is_sample) and not is_hung:
-            resumed, resumed_findings = self._attempt(row, previous, stored, watch=is_sample)
+        if not (before and previous) or is_hung:
+            pass
+        elif (findings or is_sample) and not is_stored_alike(previous, before):
+            resumed = previous.copy()
+            resumed_findings = self._attempt(row, resumed, stored, watch=is_sample)
             if not findings:
                 note = "if the saga is open when the code is deployed, "
                 findings = [Finding(kind, note + detail) for kind, detail in resumed_findings]
             elif not resumed_findings and self._was_deployed_before(row, previous, stored):
                 # The real saga went on from its stored state here, so the replay does too.
-                after, findings = resumed, []
-        elif findings and not is_sample and not is_hung:
-            findings = self._attempt(row, before, stored, watch=True)[1] or findings
+                at.replayed, findings = resumed, []
+        elif findings and not is_sample:
+            findings = self._attempt(row, before, stored, watch=True) or findings
         if any(finding.kind in ("clock", "random") for finding in findings):
             self._impure_events.add(row.event)
-        at.replayed, at.stored = after, stored if row.state is not None else None
         return findings
 
     def _is_sample(self, row: Row, before: Instance | None, stored: Instance | None) -> bool:
@@ -166,29 +178,27 @@ class Checker:
         self._samples[kind] += 1
         return self._samples[kind] <= SAMPLES or row.event in self._impure_events
 
-    def _was_deployed_before(self, row: Row, old: Instance | None, new: Instance | None) -> bool:
-        if self._saga.definition.is_workflow:  # It stores no defaults, so its fields show nothing.
-            return bool(old and new and old.version != new.version)
+    def _was_deployed_before(self, row: Row, old: SagaState, new: SagaState) -> bool:
         try:
-            return bool(old and new and code_changed_between(self._saga, row.saga, old, new))
+            return code_changed_between(self._saga, row.saga, old, new)
         except Exception:  # A state does not load, so the difference that was found stands.
             return False
 
     def _attempt(
-        self, row: Row, before: Instance | None, stored: Instance | None, *, watch: bool
-    ) -> tuple[Instance | None, list[Finding]]:
-        """Run one record. Return the saga after it, and how that differs from the row."""
-        after, impurities = before, list[Finding]()
+        self, row: Row, state: SagaState, stored: SagaState, *, watch: bool
+    ) -> list[Finding]:
+        """Run one record on `state`. Returns how that differs from `stored`, which is after it."""
+        impurities = list[Finding]()
         try:
             self.running_since = time.monotonic()
             try:
                 if watch:
                     is_workflow = self._saga.definition.is_workflow
                     with impurity.watching(is_workflow=is_workflow) as impurities:
-                        decision = self._decide(row, before, stored)
+                        decision = self._decide(row, state, stored)
                 else:
-                    decision = self._decide(row, before, stored)
-                after, findings = decision.instance, compare(self._saga, row, stored, decision)
+                    decision = self._decide(row, state, stored)
+                findings = compare(self._saga, row, stored, state, decision)
             finally:
                 self.running_since = None
         except _Misrouted as error:
@@ -197,34 +207,23 @@ class Checker:
             findings = [Finding("hung", f"{error} ({_place_of(error)})")]
         except (Exception, SystemExit) as error:
             findings = [Finding("error", f"{describe(error)} ({_place_of(error)})")]
-        return after, [one for one in (*impurities, *findings) if one.kind not in self._ignore]
+        return [one for one in (*impurities, *findings) if one.kind not in self._ignore]
 
-    def _decide(self, row: Row, before: Instance | None, stored: Instance | None) -> Decision:
+    def _decide(self, row: Row, state: SagaState, stored: SagaState) -> Decision:
         """An orphan has a row of its own where it is released, so each row is one decision."""
         assert row.message is not None, "only the first row of a pruned saga has no message"
         definition = self._saga.definition
         item = decode(definition, Record(row.position, row.time_us, row.message.encode()))
         if row.verdict == Verdict.SKIPPED and item.message:
-            return skip(definition, before, item.message)
+            return skip(definition, state, item.message)
         if item.error:
             raise item.error
         if item.saga != row.saga:
             raise _Misrouted(f"the record would go to the saga {item.saga}")
         assert item.message, "a record that does not decode has an error"
-        before = self._under_original_version(before, stored)
-        return decide(self._saga, row.saga, before, item.message, row.time_us)
-
-    def _under_original_version(
-        self, before: Instance | None, stored: Instance | None
-    ) -> Instance | None:
-        """A saga that an older version started gets that version's plan when it starts again."""
-        is_start = stored and (stored.state or stored.starts) and not (before and before.state)
-        if not (stored and is_start and stored.plan_version < self._saga.definition.version):
-            return before
-        unstarted = before or Instance(
-            version=stored.version, standing=Standing(status="unstarted")
-        )
-        return replace(unstarted, started_under=stored.plan_version)
+        # A saga that an older version started gets that version's plan when it starts again.
+        version = min(stored.instance.plan_version, definition.version) if stored.instance else None
+        return decide(self._saga, row.saga, state, item.message, row.time_us, version)
 
 
 class _Misrouted(Exception):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -12,81 +12,80 @@ from ...shared.values import Json, format_duration
 from ...shared.wire.messages import INQUIRE
 from ..core.context import Command
 from ..core.decide import Decision
+from ..core.definition import STEP_TIMEOUT_PREFIX
 from ..core.instance import Instance
 from ..core.saga import Saga
-from ..core.state_patches import SEPARATOR
-from ..steps.protocol import REMIND_AFTER, StepProtocol
-from ..workflows.workflow import Workflow
+from ..core.state import FIELDS, TIMERS, SagaState, changes_in
+from ..steps.calls import CALLS, PROGRESS, TIMEOUT, CallKind, Progress
+from ..steps.protocol import INQUIRE_AFTER, REMIND_AFTER
+from ..workflows.function import RESULT
 from .report import Finding
 from .rows import Row
 
 _SHOWN_CHARACTERS = 80
 _SHOWN_CHANGES = 3
 _ABSENT = object()
-# How soon the engine repeats a message is not up to the code that is being checked.
-_PACING_FIELDS = ("backoff_times", "remind_times", "resend_times", "resume_times")
+_CALL_FIELDS = ("kind", "name", "after", "point_of_no_return", "harmless", "inquires")
+_PROGRESS_FIELDS = ("outcome", "undo", "word", "attempt")
 
 
 def compare(
-    saga: type[Saga], row: Row, stored: Instance | None, decision: Decision
+    saga: type[Saga], row: Row, stored: SagaState, replayed: SagaState, decision: Decision
 ) -> list[Finding]:
-    """`stored` is the row's instance, which the caller has already read."""
-    replayed = decision.instance
-    if replayed and replayed.failure:
-        return [Finding("parked", f"its function would park: {replayed.failure.error}")]
+    """Both states are after the record. They were alike before it, so its changes tell enough."""
+    old, new = stored.instance, replayed.instance
+    if new and new.failure:
+        return [Finding("parked", f"its function would park: {new.failure.error}")]
     changes = {"commands": _command_changes(saga, row.sent, decision.commands)}
-    if stored and replayed and (replayed.state is not None or stored.state is None):
-        changes["state"] = _state_changes(saga, row, stored, replayed)
-        changes["deadlines"] = _deadline_changes(saga, stored, replayed)
-        changes["standing"] = _standing_changes(stored, replayed)
-    elif stored:
+    if old and new and (replayed.has_started or not stored.has_started):
+        names = sorted({*changes_in(row.changes), *decision.changes})
+        changes["state"] = _state_changes(saga, row.saga, stored, replayed, names)
+        changes["deadlines"] = _deadline_changes(saga, stored, replayed, names)
+        changes["standing"] = _standing_changes(old, new)
+    elif old:
         changes["state"] = ["the saga had started, and would not have"]
-    elif replayed:
+    elif new:
         changes["state"] = ["the saga had not started, and would have"]
     return [Finding(kind, _summarise(found)) for kind, found in changes.items() if found]
 
 
-def code_changed_between(saga: type[Saga], saga_id: str, old: Instance, new: Instance) -> bool:
+def code_changed_between(saga: type[Saga], saga_id: str, old: SagaState, new: SagaState) -> bool:
     """Whether two stored states of a saga were written by different versions of its class."""
-    if old.version != new.version:
+    if not (old.instance and new.instance):
+        return False
+    if old.instance.version != new.instance.version:
         return True
-    old_fields, new_fields = (set(_unset_fields(_restore(saga, saga_id, i))) for i in (old, new))
+    old_fields, new_fields = (set(_unset_fields(_fields(saga, saga_id, i))) for i in (old, new))
     return bool(old_fields - new_fields)
 
 
-def is_stored_alike(saga: type[Saga], stored: Instance, replayed: Instance) -> bool:
-    """Whether a record has left the same text in both, given that they agreed before it.
-
-    Two runs of a large workflow write their states whole at different records. Between those, it
-    is enough to compare the latest patches.
-    """
-    if stored.state and replayed.state and not saga.definition.upgrades:
-        start = stored.state.rfind(SEPARATOR)
-        if start >= 0 and replayed.state.endswith(stored.state[start:]):
-            return True
-    return (stored.state, stored.version) == (replayed.state, replayed.version)
+def is_stored_alike(stored: SagaState, replayed: SagaState) -> bool:
+    versions = {state.instance and state.instance.version for state in (stored, replayed)}
+    return len(versions) == 1 and stored.parts.get(FIELDS) == replayed.parts.get(FIELDS)
 
 
-def _restore(saga: type[Saga], saga_id: str, instance: Instance) -> Saga | None:
-    """A copy, so that a workflow which is kept in memory is not disturbed."""
-    if not instance.state:
+def _fields(saga: type[Saga], saga_id: str, state: SagaState) -> Saga | None:
+    if not (state.instance and state.has_started):
         return None
-    return saga._class_for(saga_id)._from_instance(saga_id, replace(instance, in_memory=None))
+    return saga._class_for(saga_id).restore(saga_id, state.parts[FIELDS], state.instance.version)
 
 
-def _comparable(saga: Saga | None) -> object:
-    """A workflow stores no defaults, so a field that it did not store must be compared too.
-
-    The data of its commands is compared where they are sent.
-    """
-    if isinstance(saga, StepProtocol):
-        saga = saga.model_copy(update={name: 1 for name in _PACING_FIELDS if hasattr(saga, name)})
-    if not isinstance(saga, Workflow):
-        return saga
-    state = {name: getattr(saga, name) for name in type(saga).model_fields}
-    calls = {key: replace(call, data=None, given="") for key, call in saga.calls.items()}
-    del state["latest"], state["latest_by_key"]  # They show in the answers of `latest`.
-    return state | {"calls": calls, "steps": dict(saga.steps.items())}
+def _comparable(state: SagaState, names: Sequence[str]) -> Json:
+    """What the code decides of these parts. A command's data is compared where it is sent."""
+    found: Json = {"calls": {}, "steps": {}, "returned": RESULT.get(state.parts)}
+    for name in names:
+        key = name.partition(" ")[2]
+        if not (
+            name.startswith((CALLS.prefix, PROGRESS.prefix))
+            and (call := CALLS.get(state.parts, key))
+        ):
+            continue
+        if not call.is_declared:  # The check at a coordinator's start compares declared plans.
+            found["calls"][key] = {field: getattr(call, field) for field in _CALL_FIELDS}
+        if call.kind is not CallKind.NOTIFY:
+            progress = PROGRESS.get(state.parts, key) or Progress()
+            found["steps"][key] = {field: getattr(progress, field) for field in _PROGRESS_FIELDS}
+    return found
 
 
 def _unset_fields(value: object, path: str = "") -> Iterator[str]:
@@ -98,31 +97,44 @@ def _unset_fields(value: object, path: str = "") -> Iterator[str]:
                 yield f"{path}.{name}"
 
 
-def _state_changes(saga: type[Saga], row: Row, stored: Instance, replayed: Instance) -> list[str]:
-    """States are compared as objects, so that upgrades apply and a set's order does not count."""
-    if is_stored_alike(saga, stored, replayed) or stored.state is None:
+def _state_changes(
+    saga: type[Saga], saga_id: str, stored: SagaState, replayed: SagaState, names: Sequence[str]
+) -> list[str]:
+    """Fields are compared as objects, so that upgrades apply and a set's order does not count."""
+    if not stored.has_started:
         return []
-    old, new = (_comparable(_restore(saga, row.saga, one)) for one in (stored, replayed))
-    return list(_changes(old, new, ""))
+    changes: list[str] = []
+    if not is_stored_alike(stored, replayed):
+        changes += _changes(_fields(saga, saga_id, stored), _fields(saga, saga_id, replayed), "")
+    if any(stored.parts.get(name) != replayed.parts.get(name) for name in names if name != FIELDS):
+        changes += _changes(_comparable(stored, names), _comparable(replayed, names), "")
+    return changes
 
 
-def _deadline_changes(saga: type[Saga], stored: Instance, replayed: Instance) -> list[str]:
-    if (stored.deadlines, stored.armings) == (replayed.deadlines, replayed.armings):
-        return []
-
-    def describe(instance: Instance, name: str) -> str:
-        if name not in instance.deadlines:
+def _deadline_changes(
+    saga: type[Saga], stored: SagaState, replayed: SagaState, parts: Sequence[str]
+) -> list[str]:
+    def describe(state: SagaState, name: str) -> str:
+        if (arming := state.arming_of(name)) is None:
             return "not armed"
-        times, arming = instance.deadlines[name], instance.armings[name]
         if saga.definition.key_of(name):
-            return f"armed for {format_duration(times)}"
+            return f"armed for {format_duration(arming.times)}"
         if name in saga.definition.backing_off:
-            return f"armed (arming {arming})"
-        return f"armed for {times:g} times its duration (arming {arming})"
+            return f"armed (arming {arming.number})"
+        return f"armed for {arming.times:g} times its duration (arming {arming.number})"
 
-    names = sorted({*stored.deadlines, *replayed.deadlines} - {REMIND_AFTER})
-    pairs = ((name, describe(stored, name), describe(replayed, name)) for name in names)
-    return [f"{name} was {old}, would be {new}" for name, old, new in pairs if old != new]
+    old, new = stored.instance, replayed.instance
+    assert old and new
+    names = {name.removeprefix(TIMERS.prefix) for name in parts if name.startswith(TIMERS.prefix)}
+    if (old.deadlines, old.armings) != (new.deadlines, new.armings):
+        names |= {*old.deadlines, *new.deadlines} - {REMIND_AFTER}
+    if saga.definition.plans and (
+        old.standing.status != "pending" or INQUIRE_AFTER in old.deadlines
+    ):
+        # Once a `StepSaga` has given up, a timeout changes nothing, whether it is armed or not.
+        names = {n for n in names if n != TIMEOUT and not n.startswith(STEP_TIMEOUT_PREFIX)}
+    pairs = ((name, describe(stored, name), describe(replayed, name)) for name in sorted(names))
+    return [f"{name} was {was}, would be {now}" for name, was, now in pairs if was != now]
 
 
 def _standing_changes(stored: Instance, replayed: Instance) -> list[str]:

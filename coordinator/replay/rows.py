@@ -1,10 +1,8 @@
 """A stored history row, as the `history_page` query returns it."""
 
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..core.instance import Instance
-from ..core.state_patches import is_patch
+from ..core.state import SagaState, changes_in
 from ..storage.history import instance_of
 
 
@@ -18,18 +16,11 @@ class Row(NamedTuple):
     # The envelope, as JSON. It is None once the saga has been pruned.
     message: str | None
     sent: str | None
-    state: str | None
+    changes: str | None
+    # It is None while only orphans have arrived.
     instance: str | None
 
-    def stored_instance(self) -> Instance | None:
-        """The saga after this record. It is None while only orphans have arrived."""
-        return instance_of(self.state, self.instance) if self.instance else None
-
-
-def with_full_states(history: Iterable[Row]) -> Iterator[Row]:
-    """A large workflow's row has only a patch, which is put behind the state before it."""
-    state = ""
-    for row in history:
-        if row.state is not None:
-            state = state + row.state if is_patch(row.state) else row.state
-        yield row if row.state is None else row._replace(state=state)
+    def apply_to(self, state: SagaState) -> None:
+        """Move the saga on as this record did when it was stored."""
+        state.apply(instance_of(self.instance) if self.instance else None, changes_in(self.changes))
+        state.engine = None

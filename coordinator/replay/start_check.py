@@ -6,16 +6,18 @@ The store itself may be on another machine, so the sagas are copied into an empt
 import sqlite3
 from collections.abc import Sequence
 
+from ...shared.database import migrate
 from ...shared.errors import describe
 from ..core.saga import Saga
 from ..migrations.first_start import converted_metadata
+from ..storage.history import APPLY_CHANGES
 from ..storage.schema import SCHEMA
 from ..storage.versions import check_stored_states
 from .rows import Row
 
 _COPY_ROWS = """
-    INSERT INTO history (saga, id, position, time_us, event, verdict, packed_message, packed_sent,
-        packed_state, packed_instance, committed_us, message_id, note)
+    INSERT INTO history (saga, id, position, time_us, event, verdict, message, sent,
+        changes, instance, committed_us, message_id, note)
     VALUES (?, ?, ?, ?, ?, ?, CAST(? AS BLOB), ?, ?, ?, 0, '', '')
 """
 _INDEX_SAGAS = """
@@ -35,9 +37,7 @@ class StartCheck:
         """`control` is the store's checkpoint and metadata, as `history_totals` gives them."""
         self._saga = saga
         self._db = sqlite3.connect(":memory:")
-        for migrations in SCHEMA.values():
-            for script in migrations:
-                self._db.executescript(script)
+        migrate(self._db, "a store in memory", SCHEMA, may_migrate=True)
         with self._db:
             self._db.execute("UPDATE control SET position = ?, time_us = ?, details = ?", control)
 
@@ -45,6 +45,7 @@ class StartCheck:
         """Why a coordinator would not start on a store that has these whole histories."""
         self._db.executemany(_COPY_ROWS, rows)
         self._db.execute(_INDEX_SAGAS)
+        self._db.execute(APPLY_CHANGES.format(rows="true"))
         try:
             check_stored_states(self._db, self._saga, converted_metadata(self._db, self._saga))
         except (Exception, SystemExit) as error:  # An @upgrade is the user's code.

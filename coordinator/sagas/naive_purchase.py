@@ -2,20 +2,25 @@
 
 from typing import Any
 
-from .. import Context, Outcome, Verdict
+from .. import Context, Outcome, Progress, Verdict
+from ..steps.protocol import StepProtocol
 from .purchase import Purchase
 
 
-class NaivePurchase(Purchase):
+class NaiveProtocol(StepProtocol):
     def on_timeout(self, ctx: Context) -> Verdict:
-        for step, progress in self.steps.items():
-            if progress.outcome is Outcome.UNKNOWN:
+        for step in self.calls.steps.values():
+            if step.outcome is Outcome.UNKNOWN:
                 self.learn(step, Outcome.FAILED, ctx)  # The mistake: silence is no evidence.
         return super().on_timeout(ctx)
 
     def on_outcome(
-        self, step: str, outcome: Outcome, result: dict[str, Any] | None, ctx: Context
+        self, step: Progress, outcome: Outcome, result: dict[str, Any] | None, ctx: Context
     ) -> Verdict:
-        if self.steps[step].outcome not in (Outcome.UNKNOWN, outcome):
-            return ctx.reject(f"{step} is already recorded as {self.steps[step].outcome}")
+        if step.outcome not in (Outcome.UNKNOWN, outcome):
+            return ctx.reject(f"{step.key} is already recorded as {step.outcome}")
         return super().on_outcome(step, outcome, result, ctx)
+
+
+class NaivePurchase(Purchase):
+    protocol = NaiveProtocol

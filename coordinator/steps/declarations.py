@@ -13,7 +13,6 @@ from ...shared.values import parse_duration
 from ...shared.wire.messages import Operation
 from ..core.definition import Definition, F, Step, declare, declared
 from ..core.operator_messages import SKIPPED_RECORD
-from .plan import Plan
 
 C = TypeVar("C", bound=BaseModel)
 S = TypeVar("S")
@@ -139,8 +138,15 @@ def _plan_under(version: int, steps: dict[str, Step]) -> dict[str, Step]:
                 names += [earlier for earlier in steps[name].after if earlier not in names]
         return tuple(name for name in names if name in present)
 
-    plan = Plan(replace(item, after=after(item)) for item in present.values())
-    planned = {n: replace(item, later=frozenset(plan.later(n))) for n, item in plan.steps.items()}
+    before = {name: after(item) for name, item in present.items()}
+
+    def later(name: str) -> frozenset[str]:
+        found = [other for other in before if name in before[other]]
+        for one in found:  # The list grows by the steps that wait for those.
+            found += [other for other in before if one in before[other] and other not in found]
+        return frozenset(found)
+
+    planned = {n: replace(item, after=before[n], later=later(n)) for n, item in present.items()}
     _check_order(planned)
     return planned
 

@@ -1,41 +1,35 @@
-"""`StepSaga`: the step protocol over a plan that is declared with `@step` methods."""
+"""`StepSaga`: a saga whose steps are declared with `@step` methods."""
 
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import Any, ClassVar, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
-from pydantic.fields import FieldInfo
 
 from ...shared.errors import DefinitionError, suggest
-from ...shared.wire.data import from_data, to_state
+from ...shared.wire.data import from_data, to_data
 from ...shared.wire.messages import Operation
 from ..core.context import Context
 from ..core.definition import STEP_TIMEOUT_PREFIX, Definition, Step
-from ..core.instance import Instance, Verdict
+from ..core.engine import Engine
+from ..core.fields import Fields
+from ..core.instance import Verdict
 from ..core.money import cents_in
 from ..core.reading import read_message
 from ..core.saga import StateMismatch
+from ..core.state import Changes, SagaState
+from .call_table import CallTable, stored_calls
+from .calls import TIMEOUT, Call, Outcome, Progress
 from .declarations import declared_plans
-from .plan import Plan
-from .progress import Outcome, Progress
-from .protocol import TIMEOUT, StepProtocol
+from .moves import Phase
+from .saga_of_steps import SagaOfSteps
 
 R = TypeVar("R", bound=BaseModel)
 
-_SAFE_IN_JSON = (str, int, bool, type(None))
 
-
-class StepSaga(StepProtocol):
+class StepSaga(SagaOfSteps):
     """A saga of `@step` methods. A subclass declares its starting message as `request: Type`."""
-
-    # By the first version that has it, oldest first.
-    _declared_plans: ClassVar[dict[int, Plan]]
-    _latest_plan: ClassVar[Plan]
-    _has_own_timeouts: ClassVar[bool]
-    # The request's class, if the saga adds nothing else to its state and no rule about it.
-    _only_state: ClassVar[object]
-    # A key of `_declared_plans`, for a saga that started before the steps last changed.
-    _earlier_plan: int | None = None
 
     @classmethod
     def _define(cls, definition: Definition) -> None:
@@ -48,56 +42,17 @@ class StepSaga(StepProtocol):
                     raise DefinitionError(
                         f"saga {definition.type}: the name {step.method!r} is taken"
                     )
-                cls._handle_replies(definition, step.operation)
-        cls._declared_plans = {v: Plan(steps.values()) for v, steps in definition.plans.items()}
-        cls._latest_plan = cls._declared_plans[max(definition.plans)]
-        plans = definition.plans.values()
-        cls._has_own_timeouts = any(step.timeout_s for steps in plans for step in steps.values())
-        cls._only_state = cls._request_if_alone()
-        definition.point_of_no_return = cls._latest_plan.point_of_no_return
+                cls._handle_replies(definition, step.operation, "protocol")
 
     @classmethod
-    def _request_if_alone(cls) -> object:
-        request: Any = cls.model_fields["request"].annotation
-        plain = StepSaga.model_fields | {"request": FieldInfo.from_annotation(request)}
-        is_alone = (
-            repr(cls.model_fields) == repr(plain)
-            and cls.__pydantic_decorators__ == StepSaga.__pydantic_decorators__
-            and cls.model_config == StepSaga.model_config
-        )
-        return request if is_alone else None
-
-    def _resume(self, saga_id: str, instance: Instance) -> None:
-        definition = self.definition
-        if instance.plan_version < max(self._declared_plans):
-            self._earlier_plan = max(v for v in self._declared_plans if v <= instance.plan_version)
-        steps = self._saga_plan.steps
-        for name, progress in self.steps.items():
-            if name not in steps and not self.settled:
-                # Going on would send the step again under its new name, as another operation.
-                raise StateMismatch(
-                    f"{definition.type} {saga_id} has sent the step {name!r}, which this code does "
-                    f'not have for it. Declare it with @step(..., name="{name}")'
-                )
-            if (
-                instance.version < definition.version
-                and name in steps
-                and progress.result is not None
-            ):
-                handler = definition.handlers[steps[name].operation.succeeded.message_type]
-                # A result that no model takes is an error only where `result` is asked for it.
-                with suppress(ValidationError):
-                    progress.result = read_message(handler, progress.result).data
-
-    def stored(self) -> str:
-        results = [progress.result for progress in self.steps.values() if progress.result]
-        is_plain = all(type(value) in _SAFE_IN_JSON for one in results for value in one.values())
-        is_alone = is_plain and type(self.request) is self._only_state
-        return to_state(self, self.request if is_alone else None)
+    def _engine(cls, fields: Fields, state: SagaState, plan_version: int) -> Engine:
+        return DeclaredSteps(cls, fields, state, plan_version).protocol
 
     def result(self, operation: Operation[Any, R], step: str | None = None) -> R:
         """What an earlier step answered. Name the `step` if several use the operation."""
-        using = [name for name, one in self._saga_plan.steps.items() if one.operation is operation]
+        source = self._engine_in_use.source
+        assert isinstance(source, DeclaredSteps)
+        using = [name for name, one in source.plan.items() if one.operation is operation]
         names = [name for name in using if step in (None, name)]
         if not using:
             raise LookupError(f"no step in this saga's plan sends {operation.name}")
@@ -108,51 +63,125 @@ class StepSaga(StepProtocol):
             raise LookupError(f"{names[0]} has no result yet; put it in this step's `after`")
         return from_data(operation.succeeded.model, progress.result or {})
 
-    @property
-    def _saga_plan(self) -> Plan:
-        # Reading a private attribute is slow, so it is not read where there is only one plan.
-        if len(self._declared_plans) > 1 and (first := self._earlier_plan):
-            return self._declared_plans[first]
-        return self._latest_plan
 
-    def _go_forward(self, ctx: Context) -> None:
-        for name, step in self._saga_plan.steps.items():
-            if name not in self.steps and all(self._is_done(earlier) for earlier in step.after):
-                self._begin_step(step, ctx)
-        if self._has_own_timeouts:
-            self._cancel_spent_timeouts(ctx)
+class DeclaredSteps:
+    """The source of a `StepSaga`'s steps: the plan of the version under which it started."""
 
-    def _has_finished(self) -> bool:
-        return all(self._is_done(name) for name in self._saga_plan.steps)
+    failure = None
 
-    def _begin_step(self, step: Step, ctx: Context) -> None:
-        self._remind_soon(ctx)
-        self.steps[step.name] = Progress()
-        self._send(step, ctx)
-        if step.timeout_s:
-            ctx.schedule(f"{STEP_TIMEOUT_PREFIX}{step.name}", times=step.timeout_s)
-        else:
-            ctx.schedule(TIMEOUT)
+    def __init__(
+        self, saga: type[StepSaga], fields: Fields, state: SagaState, plan_version: int
+    ) -> None:
+        definition, stored = saga.definition, stored_calls(state.parts)
+        self.plan = definition.steps_under(plan_version)
+        for step in stored:
+            if declared := self.plan.get(step.key):
+                # The declaration counts. The operation may have got an undo since it was sent.
+                step.call = replace(step.call, **_as_declared(declared))
+        self._calls = CallTable(stored, ())
+        self.protocol = saga.protocol(self, fields, self._calls, state.parts)
+        self.protocol.pass_point_of_no_return()
+        fields.read()
+        for step in stored:
+            if step.key not in self.plan and not self.protocol.course.is_settled:
+                # Going on would send the step again under its new name, as another operation.
+                raise StateMismatch(
+                    f"{definition.type} {fields.saga_id} has sent the step {step.key!r}, which "
+                    "this code does not have for it. "
+                    f'Declare it with @step(..., name="{step.key}")'
+                )
+        if state.instance and state.instance.version < definition.version:
+            self._upgrade_results(definition)
 
-    def _send(self, step: Step, ctx: Context) -> None:
-        command, progress = getattr(self, step.method)(), self.steps[step.name]
-        ctx.send(step.operation, command, step=progress.key(step.name))
-        progress.amount_cents = cents_in(command)
+    def _upgrade_results(self, definition: Definition) -> None:
+        for step in self._calls.steps.values():
+            if step.key in self.plan and step.result is not None:
+                handler = definition.handlers[self.operation_of(step).succeeded.message_type]
+                # A result that no model takes is an error only where `result` is asked for it.
+                with suppress(ValidationError):
+                    self._calls.set_result(step, read_message(handler, step.result).data)
 
-    def _on_keyed_deadline(self, name: str, ctx: Context) -> Verdict:
-        return self.on_timeout(ctx)
+    def go_forward(self, ctx: Context) -> None:
+        sent, unfinished = self._calls.steps, self._calls.unfinished
+        for name, declared in self.plan.items():
+            if name in sent or any(one not in sent or one in unfinished for one in declared.after):
+                continue
+            self.protocol.remind_soon(ctx)
+            self.protocol.begin(name, self._call(declared), declared.timeout_s, ctx)
+            if self.protocol.course.phase is Phase.RETRYING:
+                self.on_retrying()
 
-    def _cancel_spent_timeouts(self, ctx: Context) -> None:
-        """The saga's timeout must not cut short a step that has a longer one of its own."""
-        is_timeout_needed = False
-        for name, progress in self.steps.items():
-            is_awaited = progress.outcome is Outcome.UNKNOWN or progress.disputed
-            if not self._saga_plan.steps[name].timeout_s:
-                is_timeout_needed |= is_awaited
-            elif not is_awaited:
-                ctx.cancel(f"{STEP_TIMEOUT_PREFIX}{name}")
-        if not is_timeout_needed:
-            ctx.cancel(TIMEOUT)
+    def _call(self, declared: Step) -> Call:
+        operation, command = declared.operation, getattr(self.protocol.view(), declared.method)()
+        if not isinstance(command, operation.command):
+            raise TypeError(
+                f"{operation.name} takes a {operation.command.__name__}, not {command!r}"
+            )
+        return Call(
+            name=operation.name,
+            data=to_data(command),
+            amount_cents=cents_in(command),
+            deadline=f"{STEP_TIMEOUT_PREFIX}{declared.name}" if declared.timeout_s else TIMEOUT,
+            **_as_declared(declared),
+        )
 
-    def _undo_data_for(self, step: Step) -> BaseModel | None:
-        return getattr(self, step.undo_method)() if step.undo_method else None
+    def has_finished(self) -> bool:
+        return self.plan.keys() <= self._calls.steps.keys()
+
+    def on_outcome(self, step: Progress, ctx: Context) -> None:
+        if step.outcome is Outcome.FAILED:
+            self.protocol.give_up(ctx)
+
+    def on_retrying(self) -> None:
+        """From the first trouble until it completes, it retries every step that is not done."""
+        for key in [*self._calls.unknown]:
+            self._calls.change(self._calls.steps[key], overdue=True)
+
+    def on_timer(self, name: str, ctx: Context) -> Verdict:
+        return ctx.reject("this version of the saga has no such deadline")
+
+    def after_advance(self, ctx: Context, *, has_just_settled: bool) -> None:
+        pass
+
+    def operation_of(self, step: Progress) -> Operation[Any, Any]:
+        return self.plan[step.key].operation
+
+    def call_for_next_attempt(self, step: Progress) -> Call:
+        """The method runs again, so that mended code can get a refused step through."""
+        return replace(self._call(self.plan[step.key]), number=step.call.number)
+
+    def undo_data(self, step: Progress) -> BaseModel | None:
+        method = self.plan[step.key].undo_method
+        return getattr(self.protocol.view(), method)() if method else None
+
+    def needs_result(self, step: Progress) -> bool:
+        return bool(self.plan[step.key].later) or self.undo_needs_result(step)
+
+    def undo_needs_result(self, step: Progress) -> bool:
+        return self.plan[step.key].undo_method is not None
+
+    def in_order(self, keys: Iterable[str]) -> list[str]:
+        return sorted(keys, key=lambda key: self._calls.steps[key].call.number)
+
+    def is_troubled(self) -> bool:
+        return False
+
+    def waits(self) -> Collection[str]:
+        return ()
+
+    def unread(self) -> int:
+        return 0
+
+    def write(self, changes: Changes) -> None:
+        pass
+
+
+def _as_declared(step: Step) -> dict[str, Any]:
+    return {
+        "to": step.operation.participant,
+        "undo": step.operation.undo,
+        "after": step.after,
+        "point_of_no_return": step.point_of_no_return,
+        "harmless": step.harmless,
+        "is_declared": True,
+    }

@@ -15,7 +15,7 @@ from ...shared.database import execute_rows
 from ...shared.tracing import spans
 from ...shared.values import Json
 from ..core.records import Checkpoint
-from . import history, moved_sagas, parked
+from . import history, moved_sagas, parked, rewinding
 from .metadata import Floor, change_metadata, read_metadata
 from .parked import Rows
 from .schema import read_checkpoint, write_checkpoint
@@ -165,7 +165,7 @@ def raise_floor(db: sqlite3.Connection, why: str, /) -> None:
 @_change
 def rewind(db: sqlite3.Connection, position: int, plan: Json, /) -> None:
     parked.rewind(db, position)
-    history.rewind(db, plan)
+    rewinding.rewind(db, plan)
 
 
 @_change
@@ -182,7 +182,7 @@ def prune(db: sqlite3.Connection, sagas: Sequence[str], /) -> None:
 
 @_change
 def recount_money(db: sqlite3.Connection, rows: Rows, /) -> None:
-    history.replace_instances(db, rows)
+    history.recount(db, rows)
 
 
 @_change

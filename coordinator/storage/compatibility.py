@@ -5,7 +5,6 @@ Each check raises `StateMismatch`, which names the saga, the step or field, and 
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cache, partial
 
 from pydantic import BaseModel
@@ -14,17 +13,21 @@ from ...shared.errors import SagalabError, describe
 from ...shared.values import Json
 from ...shared.wire.aliases import wire_name
 from ...shared.wire.compare import difference
+from ..core.decide import open_engine
 from ..core.definition import Definition, Handler, MessageUpgrade
+from ..core.engine import Engine
 from ..core.field_match import match_fields
 from ..core.instance import BUSINESS_KEY, Instance
 from ..core.message_shapes import Shape, breaking_changes, shape_of
 from ..core.operator_messages import OPERATOR_MESSAGES
 from ..core.reading import Reading, read_as_oldest, read_message
 from ..core.saga import Saga, StateMismatch
-from ..core.state_patches import SEPARATOR, whole
+from ..core.state import FIELDS, SagaState
+from ..steps.call_table import stored_calls
+from ..steps.calls import COURSE
+from ..workflows.function import RESULT
 from ..workflows.results import read_result
 from ..workflows.stored_messages import stored_messages
-from ..workflows.workflow import Workflow
 from .metadata import PlannedStep, RecordedCode, RecordedPlan
 
 Steps = Mapping[str, PlannedStep]
@@ -79,26 +82,26 @@ def check_sagas(
     saga: type[Saga],
     recorded: RecordedCode,
     old_version: int,
-    stored: Iterable[tuple[str, Instance, Steps]],
+    stored: Iterable[tuple[str, SagaState, Steps]],
 ) -> None:
-    """`stored` has each saga's id, its instance, and the plan that it started with.
+    """`stored` has each saga's id, its state, and the plan that it started with.
 
     Archived sagas are checked too, since they still answer events.
     """
     definition, has_results = saga.definition, False
     plan_under = cache(partial(planned_steps, definition))
-    for saga_id, instance, plan in stored:
-        if instance.state is None:
+    for saga_id, state, plan in stored:
+        if not (state.has_started and (instance := state.instance)):
             continue
         if instance.standing.status == BUSINESS_KEY:
             # Its state is the engine's own, but the messages that wait in it are the application's.
-            key = saga._class_for(saga_id)._from_instance(saga_id, instance)
+            key = restore(saga, saga_id, state)
             _check_stored_messages(key, saga_id, instance.version, recorded)
             continue
         if definition.plans:
-            check_plan(definition, saga_id, instance, plan, plan_under(instance.plan_version))
-        restored = check_state(saga, saga_id, instance, recorded)
-        has_results |= isinstance(restored, Workflow) and restored.returned is not None
+            check_plan(definition, saga_id, state, plan, plan_under(instance.plan_version))
+        check_state(saga, saga_id, state, recorded)
+        has_results |= RESULT.prefix in state.parts
         if not instance.ended:
             check_handlers(definition, recorded, old_version, saga_id)
     if has_results:
@@ -160,15 +163,14 @@ def check_waiting_message(
         )
 
 
-def restore(saga: type[Saga], saga_id: str, instance: Instance) -> Saga:
+def restore(saga: type[Saga], saga_id: str, state: SagaState) -> Engine:
     """The saga as this code reads it."""
-    assert instance.state is not None, "a pruned saga has no state to check"
-    saga = saga._class_for(saga_id)
-    definition, version = saga.definition, instance.version
+    definition, version = saga.definition, _instance(state).version
     if definition.is_workflow:
-        _check_is_workflow(definition, saga_id, instance.state)
+        _check_is_workflow(definition, saga_id, state)
     try:
-        return saga._from_instance(saga_id, replace(instance, in_memory=None))
+        engine = open_engine(saga, saga_id, state)
+        engine.view()
     except StateMismatch:
         raise
     except Exception as error:  # An upgrade is the user's code.
@@ -176,41 +178,42 @@ def restore(saga: type[Saga], saga_id: str, instance: Instance) -> Saga:
             f"{definition.type} {saga_id} cannot be upgraded from version {version}: "
             f"{describe(error)}. Correct the @upgrade"
         ) from error
+    return engine
 
 
-def check_state(saga: type[Saga], saga_id: str, instance: Instance, recorded: RecordedCode) -> Saga:
-    """Returns the saga as this code reads it, unless that would lose something."""
-    assert instance.state is not None, "a pruned saga has no state to check"
-    restored, saga = restore(saga, saga_id, instance), saga._class_for(saga_id)
+def check_state(saga: type[Saga], saga_id: str, state: SagaState, recorded: RecordedCode) -> None:
+    """Whether this code reads the saga without losing anything."""
+    engine, instance = restore(saga, saga_id, state), _instance(state)
     definition, version = saga.definition, instance.version
-    data = json.loads(saga._upgraded_state(whole(instance.state), version))
-    if loss := match_fields(restored, data).loss:
+    data = json.loads(saga._upgraded_state(state.parts[FIELDS], version))
+    if loss := match_fields(engine.view(), data).loss:
         raise saga._mismatch(saga_id, version, loss)
     steps = {} if instance.ended else definition.steps_under(instance.plan_version)
-    for name, step in steps.items():
+    for sent in stored_calls(state.parts) if steps else ():
         # Later steps and compensations may read the results that are stored with the saga.
-        if (result := data.get("steps", {}).get(name, {}).get("result")) is not None:
-            handler = definition.handlers[step.operation.succeeded.message_type]
-            if problem := _unreadable(handler, result, strictly=version < definition.version):
+        if sent.result is not None:
+            handler = definition.handlers[steps[sent.key].operation.succeeded.message_type]
+            if problem := _unreadable(handler, sent.result, strictly=version < definition.version):
                 raise StateMismatch(
-                    f"{definition.type} {saga_id} has a result of step {name!r} that this code "
+                    f"{definition.type} {saga_id} has a result of step {sent.key!r} that this code "
                     f"cannot read: {problem}. {_upgrade_remedy(handler, version)}"
                 )
-    _check_stored_messages(restored, saga_id, version, recorded)
-    if isinstance(restored, Workflow) and restored.returned and not restored.cancelling:
-        _check_result(definition, saga_id, restored.returned, version)
-    return restored
+    _check_stored_messages(engine, saga_id, version, recorded)
+    course, returned = COURSE.get(state.parts), RESULT.get(state.parts)
+    if returned and definition.result and not (course and course.intends_to_cancel):
+        _check_result(definition, saga_id, returned, version)
 
 
 def check_plan(
-    definition: Definition, saga_id: str, instance: Instance, old: Steps, new: Steps
+    definition: Definition, saga_id: str, state: SagaState, old: Steps, new: Steps
 ) -> None:
     """An open saga keeps its whole plan. A settled one needs the steps that it sent.
 
     A late reply can dispute a settled saga, and an operator's ruling can then make it undo them.
     """
+    instance = _instance(state)
     if instance.ended and not instance.escalated:
-        check_sent_steps(definition, saga_id, instance, old, new)
+        check_sent_steps(definition, saga_id, state, old, new)
     elif problem := next(plan_changes(old, new, instance.plan_version, definition.version), None):
         raise StateMismatch(
             f"{definition.type} {saga_id} is open and must keep the plan that it started with, "
@@ -244,10 +247,17 @@ def _inspected_aliases(command: type[BaseModel]) -> dict[str, str]:
     return {field: key for field in fields if (key := wire_name(command, field)) != field}
 
 
-def _check_stored_messages(saga: Saga, saga_id: str, version: int, recorded: RecordedCode) -> None:
+def _instance(state: SagaState) -> Instance:
+    assert state.instance and state.has_started, "a pruned saga has nothing to check"
+    return state.instance
+
+
+def _check_stored_messages(
+    engine: Engine, saga_id: str, version: int, recorded: RecordedCode
+) -> None:
     """A workflow keeps its answers as they came, so they need their upgrades while it runs."""
-    definition = saga.definition
-    for kind, data in stored_messages(saga):
+    definition = engine.view().definition
+    for kind, data in stored_messages(engine):
         if (handler := definition.handler_for(kind)) is None:
             continue
         # A participant may have added one field and left out another, which was only a warning
@@ -302,10 +312,9 @@ def _changes_without_upgrade(handler: Handler, old: Shape, old_version: int) -> 
     return [] if is_upgraded else list(breaking_changes(old, shape_of(handler.model)))
 
 
-def _check_is_workflow(definition: Definition, saga_id: str, state: str) -> None:
-    """A `StepSaga`'s state would load, but it has no stored calls to undo or to send again."""
-    first = json.loads(state.partition(SEPARATOR)[0])
-    if first.get("steps") and "calls" not in first:
+def _check_is_workflow(definition: Definition, saga_id: str, state: SagaState) -> None:
+    """A `StepSaga`'s steps would load, but no function has made those calls."""
+    if any(sent.call.is_declared for sent in stored_calls(state.parts)):
         raise StateMismatch(
             f"{definition.type} {saga_id} was run by a StepSaga, and a workflow cannot carry it "
             "on. Give the workflow a type of its own, or let such sagas settle and prune them, "
@@ -314,10 +323,11 @@ def _check_is_workflow(definition: Definition, saga_id: str, state: str) -> None
 
 
 def check_sent_steps(
-    definition: Definition, saga_id: str, instance: Instance, old: Steps, new: Steps
+    definition: Definition, saga_id: str, state: SagaState, old: Steps, new: Steps
 ) -> None:
+    instance = _instance(state)
     next_version = version_for_change(instance.plan_version, definition.version)
-    for name in sent_steps(instance) if old else ():
+    for name in sent_steps(state) if old else ():
         if name not in old:
             continue
         if name not in new:
@@ -334,9 +344,8 @@ def check_sent_steps(
         )
 
 
-def sent_steps(instance: Instance) -> list[str]:
-    """From the state as it is stored, since no upgrade can change the operation ids in use."""
-    return list(json.loads(whole(instance.state or "{}")).get("steps", ()))
+def sent_steps(state: SagaState) -> list[str]:
+    return [sent.key for sent in stored_calls(state.parts)]
 
 
 def _operation_change(was: PlannedStep, now: PlannedStep) -> str | None:

@@ -5,11 +5,11 @@ import sqlite3
 from pydantic import BaseModel
 
 from ...shared.values import Json
-from ..core.instance import Instance
 from ..core.message_shapes import Shape
 from ..core.records import Checkpoint
+from ..core.state import SagaState
 from .marks import Mark
-from .workflow_plans import own_steps, read_state
+from .workflow_plans import own_steps
 
 
 class PlannedStep(BaseModel):
@@ -163,14 +163,14 @@ def count_actions(db: sqlite3.Connection) -> int:
 
 
 def steps_of(
-    db: sqlite3.Connection, instance: Instance | None, started_us: int, saga_id: str | None = None
+    db: sqlite3.Connection, state: SagaState, started_us: int, saga_id: str | None = None
 ) -> dict[str, Json]:
     """The steps of one saga, for inspection, which must work without the saga's code."""
     metadata = read_metadata(db)
     code = metadata.setup.code
     if code and code.workflow:
-        state = read_state(instance.state) if instance and instance.state else {}
-        return own_steps(state, code.workflow, saga_id)
+        return own_steps(state.parts, code.workflow, saga_id)
+    instance = state.instance
     plan = code.plan_of(instance.plan_version, started_us) if code and instance else None
     steps = (plan or metadata).steps
     return {name: {"kind": "step", **step.model_dump()} for name, step in steps.items()}

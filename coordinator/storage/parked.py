@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from ...shared.database import execute_rows
 from ..core.records import Checkpoint, Record, Waiting
-from ..workflows.function import RESUME_AFTER
+from ..workflows.running import RESUME_AFTER
 
 Rows = Sequence[Sequence[Any]]
 

@@ -13,9 +13,10 @@ from ...shared.wire.envelope import Envelope, fingerprint
 from ..core.definition import Definition
 from ..core.instance import Instance
 from ..core.saga import Saga, StateMismatch
+from ..core.state import SagaState
 from . import changes, compatibility
 from .compatibility import describe_code, plan_changes, planned_steps
-from .history import instance_of, last_id, whole_state
+from .history import instance_of, last_id, parts_of_each
 from .metadata import (
     Floor,
     RecordedCode,
@@ -61,8 +62,8 @@ def check_stored_states(db: sqlite3.Connection, saga: type[Saga], metadata: Stor
     if metadata.checked_code != code_fingerprint(saga):
         code = setup.code
         stored = (
-            (id, instance, (code.plan_of(instance.plan_version, started_us) or metadata).steps)
-            for id, started_us, instance in stored_sagas(db)
+            (id, state, (code.plan_of(instance.plan_version, started_us) or metadata).steps)
+            for id, started_us, instance, state in stored_sagas(db)
         )
         compatibility.check_sagas(saga, code, setup.version, stored)
         check_waiting_messages(db, definition, setup.version)
@@ -126,12 +127,12 @@ def code_fingerprint(saga: type[Saga]) -> str:
     )
 
 
-def stored_sagas(db: sqlite3.Connection) -> Iterator[tuple[str, int, Instance]]:
-    for saga_id, started_us, head, state, instance in db.execute(
-        "SELECT s.id, s.started_us, s.head, h.state, h.instance FROM sagas s"
-        " JOIN history h ON h.id = s.head"
+def stored_sagas(db: sqlite3.Connection) -> Iterator[tuple[str, int, Instance, SagaState]]:
+    for saga_id, started_us, text in db.execute(
+        "SELECT s.id, s.started_us, h.instance FROM sagas s JOIN history h ON h.id = s.head"
     ):
-        yield saga_id, started_us, instance_of(whole_state(db, saga_id, head, state), instance)
+        instance, parts = instance_of(text), dict(parts_of_each(db, "saga = ?", saga_id))
+        yield saga_id, started_us, instance, SagaState(instance, parts.get(saga_id, {}))
 
 
 def check_waiting_messages(db: sqlite3.Connection, definition: Definition, version: int) -> None:

@@ -11,7 +11,7 @@ from ...shared.errors import SagalabError, suggest
 from ...shared.values import format_duration, parse_duration
 from ...shared.wire.data import to_data
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import OPERATION_REJECTED, Message, Reply
+from ...shared.wire.messages import OPERATION_REJECTED, Message, OperationId, Reply
 from ..core.backoff import BACKOFF_MAX
 from ..core.context import Command
 from ..core.deadline_names import check_deadline_names
@@ -19,11 +19,14 @@ from ..core.definition import STEP_TIMEOUT_PREFIX
 from ..core.instance import FunctionFailure, Instance, Standing
 from ..core.records import Entry
 from ..core.saga import Saga
+from ..core.state import SagaState
 from ..processing import offline
-from ..steps.progress import Outcome, Undo
+from ..steps.calls import Undo
 from ..steps.protocol import REMIND_AFTER
 from ..workflows.business_keys import FORWARD, KEY_PREFIX
 from ..workflows.results import read_result
+from ..workflows.running import RunningWorkflow
+from ..workflows.workflow import running
 from .happenings import Again, Answer, Happening, ToKey, Wait, reply
 from .offline_sagas import Address, OfflineSagas
 from .replies import FixtureReplies, sent_by
@@ -152,10 +155,19 @@ class SagaFixture(Generic[S]):
     @property
     def state(self) -> S:
         """A copy of the saga, as read back from what the coordinator would store."""
-        state: S | None = self._sagas.state(self._address)
-        if state is None:
+        if (engine := self._sagas.engine(self._address)) is None:
             raise AssertionError(f"{self.saga_id} has not started\n\n{self.story()}")
-        return state
+        return cast(S, engine.view())
+
+    @property
+    def stored(self) -> SagaState:
+        return self._sagas.stored(self._address)
+
+    @property
+    def workflow(self) -> RunningWorkflow | None:
+        """For reading. None for another kind of saga, and for one that has not started."""
+        engine = self._sagas.engine(self._address) if self.saga.definition.is_workflow else None
+        return running(engine) if engine else None
 
     @property
     def sent(self) -> list[Command]:
@@ -212,18 +224,19 @@ class SagaFixture(Generic[S]):
 
     def _observed_of_workflow(self) -> dict[str, Any]:
         sagas = self._sagas
-        state, result = sagas.state(self._address), _NO_RESULT
-        if state and state.returned is not None and not state.cancelling:
-            reading = read_result(state.definition, self.saga_id, state.returned)
+        workflow, result = self.workflow, _NO_RESULT
+        returned = workflow and workflow.function.result
+        if workflow and returned and not workflow.protocol.course.intends_to_cancel:
+            reading = read_result(workflow.definition, self.saga_id, returned)
             result = vars(reading.event)["value"]
         children = {k: sagas.instance(c) for k, c in sagas.children(self._address).items()}
         return {
             "result": result,
             "parked": "\n".join(failure.error for failure in self._failures().values()) or False,
-            "reason": state.reason if state else "",
+            "reason": workflow.protocol.course.reason if workflow else "",
             "steps": {
                 key: "undone" if progress.undo is Undo.CONFIRMED else progress.outcome.value
-                for key, progress in (state.steps.items() if state else ())
+                for key, progress in (workflow.calls.steps.items() if workflow else ())
             },
             "children": {key: one.standing.status for key, one in children.items() if one},
         }
@@ -257,7 +270,7 @@ class SagaFixture(Generic[S]):
 
     def _can_carry(self, command: Command, data: BaseModel) -> bool:
         """Two commands may have the same fields. A compensation's data has no declared class."""
-        sender = self._sagas.classes[command.operation_id.partition("/")[0]].definition
+        sender = self._sagas.classes[OperationId.parse(command.operation_id).saga_type].definition
         models = [op.command for op in sender.operations if op.name == command.type]
         return all(isinstance(data, model) for model in models)
 
@@ -311,14 +324,13 @@ class SagaFixture(Generic[S]):
             name: name
             for saga, entry, _ in self._sagas.handled
             if saga == self._address
-            for name in entry.decision.armed
+            for name in entry.decision.deadlines
             if definition.key_of(name)
         }
-        if definition.is_workflow and (state := self._sagas.state(self._address)):
+        if workflow := self.workflow:
             # Steps that leave together share one deadline, which is named after the first.
-            for key, progress in state.steps.items():
-                if progress.outcome is Outcome.UNKNOWN and progress.deadline:
-                    keyed[f"{STEP_TIMEOUT_PREFIX}{key}"] = progress.deadline
+            for deadline, keys in workflow.calls.watched.items():
+                keyed |= {f"{STEP_TIMEOUT_PREFIX}{key}": deadline for key in keys}
         return keyed
 
     def _receiver_of(self, sending: ToKey) -> str:

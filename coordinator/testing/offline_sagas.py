@@ -2,17 +2,19 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...shared.errors import SagalabError
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import saga_addressed
+from ...shared.wire.messages import OperationId
 from ..core.deadline_names import names_in_settings
+from ..core.decide import open_engine
+from ..core.engine import Engine
 from ..core.family import with_children
-from ..core.instance import BUSINESS_KEY, Instance
+from ..core.instance import Instance
 from ..core.records import Entry, LoadedSagas
 from ..core.saga import Saga
+from ..core.state import REREAD_PARTS_MAX, SagaState
 from ..processing import offline
 from ..storage import compatibility
 from ..workflows.children import child_id
@@ -47,30 +49,30 @@ class OfflineSagas:
         self.overrides_s = overrides_s
         self._loaded: dict[str, LoadedSagas] = defaultdict(LoadedSagas)
         self._due_us: dict[tuple[Address, str], int] = {}
-        # By parent: each child, with the last part of the operation id that started it.
-        self._children: dict[Address, dict[str, Address]] = defaultdict(dict)
+        # By parent: each child, with the operation id that started it.
+        self._children: dict[Address, dict[OperationId, Address]] = defaultdict(dict)
         self._messages = 0
 
     def instance(self, saga: Address) -> Instance | None:
-        return self._loaded[saga.type].instances.get(saga.id)
+        return self.stored(saga).instance
 
-    def state(self, saga: Address) -> Any:
-        """A copy of the saga as it is stored, or None if it has not started."""
-        instance = self.instance(saga)
-        if instance is None or instance.state is None:
-            return None
-        saga_class = self.classes[saga.type]._class_for(saga.id)
-        return saga_class._from_instance(saga.id, replace(instance, in_memory=None))
+    def stored(self, saga: Address) -> SagaState:
+        return self._loaded[saga.type].states.get(saga.id) or SagaState()
+
+    def engine(self, saga: Address) -> Engine | None:
+        """Over a copy of the saga as it is stored. None if it has not started."""
+        state = self.stored(saga).copy()
+        return open_engine(self.classes[saga.type], saga.id, state) if state.has_started else None
 
     def children(self, parent: Address) -> dict[str, Address]:
         """By key. Where a child was tried again, it is the latest."""
-        return {step.partition("~")[0]: child for step, child in self._children[parent].items()}
+        return {action.step: child for action, child in self._children[parent].items()}
 
     def family(self, saga: Address, path: str = "") -> dict[Address, str]:
         """The saga and its descendants, each with the keys that lead to it, as in "ship/"."""
         found = {saga: path}
-        for step, child in self._children[saga].items():
-            found |= self.family(child, f"{path}{step.partition('~')[0]}/")
+        for action, child in self._children[saga].items():
+            found |= self.family(child, f"{path}{action.step}/")
         return found
 
     def deliver(self, saga_type: str, message: Envelope) -> None:
@@ -83,18 +85,19 @@ class OfflineSagas:
                 saga = Address(saga_type, entry.item.saga)
                 self.handled.append(Handling(saga, entry, is_internal))
                 self._note_deadlines(saga, entry)
+                if len((state := self.stored(saga)).parts) < REREAD_PARTS_MAX:
+                    state.engine = None
                 queue += ((kind, sent, True) for kind, sent in self._to_other_sagas(saga, entry))
 
     def envelope(self, kind: str, saga_id: str, data: dict[str, Any], **more: Any) -> Envelope:
         """A message with an id of its own, so that no workflow takes it for a repeat."""
-        self._messages += 1
         message = offline.envelope(kind, saga_id, data, **more)
-        return message.model_copy(update={"id": str(self._messages)})
+        return message.model_copy(update={"id": self._next_id()})
 
     def fire(self, saga: Address, deadline: str) -> None:
-        instance = self.instance(saga)
-        arming = instance.armings.get(deadline, 0) if instance else 0
-        self.deliver(saga.type, self.envelope(deadline, saga.id, {}, arming=arming))
+        arming = self.stored(saga).arming_of(deadline)
+        number = arming.number if arming else 0
+        self.deliver(saga.type, self.envelope(deadline, saga.id, {}, arming=number))
 
     def due(self, saga: Address) -> set[str]:
         """Its deadlines that will fire as time passes."""
@@ -117,40 +120,46 @@ class OfflineSagas:
         for saga_type in classes.keys() & self.classes.keys():
             self._check_deploy(self.classes[saga_type], classes[saga_type])
         self.classes |= classes
+        for saga_type in classes:
+            for state in self._loaded[saga_type].states.values():
+                state.engine = None
 
     def _check_deploy(self, before: type[Saga], saga: type[Saga]) -> None:
         old, new = before.definition, saga.definition
-        recorded, instances = compatibility.describe_code(old), self._loaded[new.type].instances
+        recorded, states = compatibility.describe_code(old), self._loaded[new.type].states
         compatibility.check_messages(new, recorded, old.version)
         stored = [
-            (saga_id, instance, compatibility.planned_steps(old, instance.plan_version))
-            for saga_id, instance in instances.items()
+            (saga_id, state, compatibility.planned_steps(old, state.instance.plan_version))
+            for saga_id, state in states.items()
+            if state.instance
         ]
         compatibility.check_sagas(saga, recorded, old.version, stored)
         if new.is_workflow and saga is not before:
-            for saga_id, instance in instances.items():
-                if instance.state is not None and instance.standing.status != BUSINESS_KEY:
-                    check_function(saga, saga_id, instance)
+            for saga_id, state in states.items():
+                if state.has_started and saga._class_for(saga_id) is saga:
+                    check_function(saga, saga_id, state)
 
     def _note_deadlines(self, saga: Address, entry: Entry) -> None:
-        definition, decision = self.classes[saga.type].definition, entry.decision
-        armed = decision.instance.deadlines if decision.instance else {}
-        for name in entry.before.deadlines.keys() - armed.keys() if entry.before else ():
-            self._due_us.pop((saga, name), None)
+        definition, changed = self.classes[saga.type].definition, entry.decision.deadlines
         # Of two deadlines that are due at the same time, the one declared first fires first.
-        for name in dict.fromkeys([*definition.deadlines, *sorted(decision.armed)]):
-            if name in decision.armed:
-                wait_s = definition.wait_s(saga.id, name, armed[name], self.overrides_s)
+        for name in dict.fromkeys([*definition.deadlines, *sorted(changed)]):
+            if arming := changed.get(name):
+                wait_s = definition.wait_s(saga.id, name, arming.times, self.overrides_s)
                 if wait_s is not None:
                     self._due_us[saga, name] = self.now_us + round(1e6 * wait_s)
                 self.armed_names |= names_in_settings(definition, name)
+            elif name in changed:
+                self._due_us.pop((saga, name), None)
 
     def _to_other_sagas(self, sender: Address, entry: Entry) -> Iterator[tuple[str, Envelope]]:
         for command in entry.decision.commands:
-            if not (addressed := saga_addressed(command.participant)):
+            if not command.to_saga:
                 continue
-            recipient, action = Address(*addressed), command.operation_id
+            recipient, action = Address(*command.to_saga), command.operation_id
             if recipient.id == child_id(action):
-                self._children[sender].setdefault(action.split("/")[2], recipient)
-            ids = {"operationid": action, "undoes": command.undoes}
-            yield recipient.type, self.envelope(command.type, recipient.id, command.data, **ids)
+                self._children[sender].setdefault(OperationId.parse(action), recipient)
+            yield recipient.type, command.envelope(sender.id, id=self._next_id(), source="offline")
+
+    def _next_id(self) -> str:
+        self._messages += 1
+        return str(self._messages)

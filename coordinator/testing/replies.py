@@ -12,7 +12,6 @@ from ...shared.wire.messages import (
     OperationId,
     Reply,
     operation_id,
-    saga_addressed,
     undo_id,
 )
 from ..core.context import Command
@@ -35,8 +34,8 @@ class Sent(NamedTuple):
         return self.command.undoes or self.command.operation_id
 
     def is_of_step(self, step: str) -> bool:
-        name, _, attempt = OperationId.parse(self.action).label.partition("~")
-        spellings = (name, f"{name}~{attempt or 1}")
+        action = OperationId.parse(self.action)
+        spellings = (action.step, f"{action.step}~{action.attempt}")
         return any(step in (one, f"{self.path}{one}") for one in spellings)
 
 
@@ -52,7 +51,7 @@ def sent_by(sagas: OfflineSagas, saga: Address, start: int = 0) -> list[Sent]:
         for sender, entry, _ in sagas.handled[start:]
         if sender in family
         for command in entry.decision.commands
-        if not saga_addressed(command.participant)
+        if not command.to_saga
     ]
 
 

@@ -1,4 +1,4 @@
 """Workflows: a saga written as an `async def`, on the same step protocol as `StepSaga`.
 
-workflow.py explains how one runs. flow.py is what its function calls.
+running.py explains how one runs. flow.py is what its function calls.
 """

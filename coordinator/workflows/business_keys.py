@@ -7,7 +7,8 @@ sent to it. So a saga still depends only on its own records. Lists and counts le
 
 import re
 from dataclasses import replace
-from typing import Annotated, Any
+from functools import lru_cache
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
@@ -67,8 +68,6 @@ class Received(BaseModel):
     data: Json
     # The same for every sending of one message.
     identity: str
-    # In a workflow's state: the key of the call that claimed the business key by which it came.
-    claim: Annotated[str, Field(exclude_if=lambda claim: not claim)] = ""
 
     @classmethod
     def of(cls, message: Envelope) -> "Received":
@@ -107,7 +106,10 @@ CLAIM = KeyOperation()
 
 
 def claim_on(saga_type: str, fields: Json) -> KeyOperation:
-    return KeyOperation(saga_address(saga_type, Key(**fields).id))
+    return _claim_at(saga_address(saga_type, Key(**fields).id))
+
+
+_claim_at = lru_cache(maxsize=1024)(KeyOperation)
 
 
 class BusinessKey(Saga):
@@ -137,7 +139,10 @@ class BusinessKey(Saga):
             Handler(INQUIRE, _Fields, "_on_claim", is_reply=True),
             Handler(CLAIM.undo, Nothing, "_on_release", is_reply=True),
             Handler(SYNC, Sync, "_on_sync", is_reply=True),
-            *(workflow.handlers[kind] for kind in sorted(workflow.receives)),
+            *(
+                replace(workflow.handlers[kind], method="_on_message", part="")
+                for kind in sorted(workflow.receives)
+            ),
         ]
         for handler in handlers:
             definition.add(replace(handler, starts=True, repeats=True, after_end=True))

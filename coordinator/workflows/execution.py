@@ -8,18 +8,23 @@ brings it to the same place, which is how a workflow is restored.
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from types import TracebackType
 from typing import Any
 
 from ...shared.errors import describe
-from .calls import STEP_KINDS, FlowCall
+from ...shared.values import Json
+from ..steps.calls import STEP_KINDS, Call, Progress
 from .errors import WorkflowError, severity
 
 CALLS_MAX = 10_000
 # More predecessors than this are stored once, as a join, so that the plan grows linearly.
 _PREDECESSORS_MAX = 4
+# Finding out whether the function catches a failure of `flow.all` takes a run from the top. A line
+# whose failures have been caught this often is taken to catch the rest, which keeps loops linear.
+_TRIALS_FOR_A_LINE_MAX = 16
 
 
 @dataclass(slots=True, eq=False)
@@ -27,12 +32,12 @@ class Request:
     """A call as the running function makes it."""
 
     key: str
-    call: FlowCall
+    call: Call
     # Turns the stored answer into what the `await` returns, or an exception for it to raise.
-    read: Callable[[FlowCall], Any] = lambda call: None
+    read: Callable[[Json | None, bool], Any] = lambda answer, is_refusal: None
     timeout_s: float | None = None
     # Whether the stored call under this key is the same call.
-    matches: Callable[[FlowCall], bool] = lambda stored: True
+    matches: Callable[[Call], bool] = lambda stored: True
     is_in_all: bool = False
     # The line of the function that made it, if the call is new.
     origin: TracebackType | None = None
@@ -47,6 +52,8 @@ class _Fork:
     """`flow.all`, which waits for its branches."""
 
     awaitables: Sequence[Awaitable[Any]]
+    # Where the function called it.
+    line: object = None
     parent: "_Branch | None" = None
     branches: list["_Branch"] = field(default_factory=list)
     unfinished: int = 0
@@ -80,7 +87,7 @@ class _Suspension:
 
 
 class Execution:
-    def __init__(self, stored: Mapping[str, FlowCall]) -> None:
+    def __init__(self, stored: Mapping[str, Progress]) -> None:
         # Calls that the function has made and that are not stored yet.
         self.new: list[Request] = []
         self.joins: dict[str, tuple[str, ...]] = {}
@@ -93,7 +100,10 @@ class Execution:
         # workflow counts how many of these it has judged.
         self.held: list[_Fork] = []
         self.judged = 0
+        self._times_held: dict[object, int] = {}
         self._fails_fast = False
+        # It stays suspended while other functions run, so a context that it enters is its own.
+        self._context = copy_context()
         self._stored = stored
         self._mistake: Exception | None = None
         self._keys: set[str] = set()
@@ -115,19 +125,20 @@ class Execution:
 
     def fork(self, awaitables: Sequence[Awaitable[Any]]) -> Coroutine[Any, Any, Any]:
         self.calls_made += 1
-        return self._suspend(_Fork(awaitables))
+        frame = sys._getframe(2)
+        return self._suspend(_Fork(awaitables, (frame.f_code, frame.f_lasti)))
 
     # What the workflow calls. These raise `WorkflowError`.
 
     def start(self, function: Coroutine[Any, Any, Any]) -> None:
         self._run(self._branch(function.__await__()), None)
 
-    def deliver(self, key: str, call: FlowCall) -> None:
+    def deliver(self, key: str, stored: Json | None, *, is_refusal: bool) -> None:
         if key not in self._waiting:
-            raise _not_reached(key, call)
+            raise _not_reached(key, self._stored[key].call)
         branch, request = self._waiting.pop(key)
         try:
-            answer = request.read(call)
+            answer = request.read(stored, is_refusal)
         except Exception as error:
             raise WorkflowError(
                 f"the answer to {key!r} cannot be read: {describe(error)}"
@@ -145,9 +156,9 @@ class Execution:
     def check_all_reached(self) -> None:
         """After the stored answers are delivered, every stored call must have been made again."""
         unawaited = {reason.key for reason in self._unawaited if isinstance(reason, Request)}
-        for key, call in self._stored.items():
+        for key, progress in self._stored.items():
             if key not in self._keys or key in unawaited:
-                raise _not_reached(key, call)
+                raise _not_reached(key, progress.call)
 
     def check_all_awaited(self) -> None:
         for reason in self._unawaited:
@@ -167,7 +178,7 @@ class Execution:
         self.is_discarded = True
         for branch in reversed(self._branches):
             with suppress(Exception):
-                branch.steps.close()
+                self._context.run(branch.steps.close)
         for reason, coroutine in self._unawaited.items():
             coroutine.close()
             for awaitable in reason.awaitables if isinstance(reason, _Fork) else ():
@@ -201,7 +212,8 @@ class Execution:
                 "give some of the work to children"
             )
         self._keys.add(key)
-        if stored := self._stored.get(key):
+        if key in self._stored:
+            stored = self._stored[key].call
             if (stored.kind, stored.name) != (call.kind, call.name):
                 raise _changed(key, f"{stored.kind} {stored.name}", f"{call.kind} {call.name}")
             if not request.matches(stored):
@@ -232,9 +244,9 @@ class Execution:
             branch, answer = self._runnable.pop()
             try:
                 if isinstance(answer, Exception):
-                    waited_on = branch.steps.throw(answer)
+                    waited_on = self._context.run(branch.steps.throw, answer)
                 else:
-                    waited_on = branch.steps.send(answer)
+                    waited_on = self._context.run(branch.steps.send, answer)
             except StopIteration as end:
                 branch.result = end.value
                 self._finish(branch, None)
@@ -284,12 +296,15 @@ class Execution:
         fork.failure = failure if is_worse else fork.failure
         fork.unfinished -= 1
         if fork.unfinished > 0 and is_worse and not self._fails_fast:
-            self.held.append(fork)
+            self._times_held[fork.line] = self._times_held.get(fork.line, 0) + 1
+            if self._times_held[fork.line] <= _TRIALS_FOR_A_LINE_MAX:
+                self.held.append(fork)
         elif fork.unfinished == 0 or (fork.unfinished > 0 and is_worse):
             fork.unfinished = -1  # In a trial run, a sibling that ends later must not resume it.
             fork.parent.after = self._join(fork.branches) or fork.parent.after
             answer = fork.failure or [one.result for one in fork.branches]
             self._runnable.append((fork.parent, answer))
+            fork.branches = []  # They refer to the fork, and would wait for the garbage collector.
 
     def _join(self, branches: Sequence[_Branch]) -> tuple[str, ...]:
         after = tuple(dict.fromkeys(key for branch in branches for key in branch.after))
@@ -313,7 +328,7 @@ _REMEDY = (
 )
 
 
-def _not_reached(key: str, call: FlowCall) -> WorkflowError:
+def _not_reached(key: str, call: Call) -> WorkflowError:
     return WorkflowError(
         f"this saga has made the call {key!r} ({f'{call.kind} {call.name}'.strip()}), and this run "
         f"of its function does not reach it. {_REMEDY}"
@@ -327,7 +342,7 @@ def _changed(key: str, was: str, now: str) -> WorkflowError:
     )
 
 
-def _differences(stored: FlowCall, call: FlowCall) -> tuple[str, str]:
+def _differences(stored: Call, call: Call) -> tuple[str, str]:
     was, now = stored.data or {}, call.data or {}
     fields = [name for name in {**was, **now} if was.get(name) != now.get(name)]
     return str({n: was[n] for n in fields if n in was}), str(

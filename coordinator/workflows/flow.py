@@ -5,6 +5,8 @@ import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, overload
 
 from pydantic import BaseModel, ValidationError
@@ -18,8 +20,8 @@ from ...shared.wire.messages import Message, Operation, operation_id
 from ..core.money import cents_in
 from ..core.operator_messages import SKIPPED_RECORD
 from ..core.reading import read_message
+from ..steps.calls import OR, Call, CallKind
 from .business_keys import CLAIM, Key
-from .calls import OR, CallKind, FlowCall
 from .errors import StepRefused, WorkflowError
 from .execution import Execution, Request
 
@@ -81,7 +83,7 @@ class Flow:
             call, request.timeout_s = request.call, _seconds(key, timeout)
             call.point_of_no_return, call.harmless = point_of_no_return, harmless
             call.inquires = on_timeout == "inquire"
-            request.read = lambda call: self._outcome(key, operation, call)
+            request.read = partial(self._outcome, key, operation, _whole)
             return request
 
         return self._execution.request(make)
@@ -124,7 +126,7 @@ class Flow:
         return self._execution.request(
             lambda: Request(
                 _checked(key),
-                FlowCall(CallKind.SLEEP),
+                Call(CallKind.SLEEP),
                 timeout_s=_seconds(key, duration, may_be_zero=True),
             )
         )
@@ -132,11 +134,11 @@ class Flow:
     def now(self, key: str) -> Coroutine[Any, Any, datetime]:
         """The time of the record that brought the function here. It is the same in every run."""
 
-        def read(call: FlowCall) -> datetime:
-            assert call.answer
-            return datetime.fromisoformat(call.answer["time"])
+        def read(answer: Json | None, is_refusal: bool) -> datetime:
+            assert answer
+            return datetime.fromisoformat(answer["time"])
 
-        return self._execution.request(lambda: Request(_checked(key), FlowCall(CallKind.NOW), read))
+        return self._execution.request(lambda: Request(_checked(key), Call(CallKind.NOW), read))
 
     def notify(self, key: str, operation: Operation[C, Any], command: C) -> None:
         """Send a command a few times at most. The saga neither waits for it nor minds a failure."""
@@ -175,7 +177,7 @@ class Flow:
                 raise WorkflowError(f"{key}: {child!r} is not in the class's `children`; {hint}")
             made = self._command(CallKind.CHILD, key, child._as_child, request)
             made.timeout_s = _seconds(key, timeout)
-            made.read = lambda call: self._outcome(key, child._as_child, call, lambda r: r.value)
+            made.read = partial(self._outcome, key, child._as_child, attrgetter("value"))
             return made
 
         return self._execution.request(make)
@@ -186,11 +188,11 @@ class Flow:
         def make() -> Request:
             data = Key(**fields).fields
             check_size(f"the business key of {key}", data)
-            call = FlowCall(CallKind.CORRELATE, CLAIM.name, data, harmless=True)
+            call = Call(CallKind.CORRELATE, CLAIM.name, data, harmless=True)
             return Request(
                 _checked(key),
                 call,
-                lambda call: self._outcome(key, CLAIM, call, lambda claimed: None),
+                partial(self._outcome, key, CLAIM, lambda claimed: None),
                 matches=lambda stored: stored.data == data,
             )
 
@@ -221,7 +223,7 @@ class Flow:
             )
         data = to_data(command)
 
-        def matches(stored: FlowCall) -> bool:
+        def matches(stored: Call) -> bool:
             if stored.data == data or stored.given == start_fingerprint(command):
                 return True
             with suppress(ValidationError):  # The model may have gained a field with a default.
@@ -234,7 +236,7 @@ class Flow:
             child: Definition = self._definition.children[operation.participant].definition
             return read_message(child.starters[0], stored).event  # It may have an upgrade.
 
-        call = FlowCall(kind, operation.name, data, to=operation.participant, undo=operation.undo)
+        call = Call(kind, operation.name, data, to=operation.participant, undo=operation.undo)
         call.amount_cents = 0 if kind is CallKind.CHILD else cents_in(command)
         if not self._execution.is_stored(key):
             check_size(f"the command of {key}", data)
@@ -246,11 +248,12 @@ class Flow:
         self,
         key: str,
         operation: Operation[Any, Any],
-        call: FlowCall,
-        unwrap: Callable[[Any], Any] = lambda result: result,
+        unwrap: Callable[[Any], Any],
+        answer: Json | None,
+        is_refusal: bool,
     ) -> Any:
-        data = call.answer or {}
-        if call.refused:
+        data = answer or {}
+        if is_refusal:
             failure = self._read(operation.failed.message_type, data)
             return StepRefused(key, str(data.get("reason") or ""), failure)
         return unwrap(self._read(operation.succeeded.message_type, data))
@@ -272,17 +275,26 @@ class Flow:
             if (name := getattr(model, "message_type", "")) not in self._definition.receives:
                 raise WorkflowError(f"{key}: {model.__name__} is not in the class's `receives`")
             types.add(name)
+        call = Call(kind, OR.join(sorted(types)))
         return Request(
             _checked(key),
-            FlowCall(kind, OR.join(sorted(types))),
-            lambda call: None if call.answer is None else self._read(*call.message()),
+            call,
+            lambda answer, _: None if answer is None else self._read(*call.message_in(answer)),
             _seconds(key, timeout, may_be_zero=True),
         )
 
     def _read(self, message_type: str, data: Json) -> BaseModel:
         handler = self._definition.handler_for(message_type)
         assert handler, "each declared operation and message has its handlers"
-        return read_message(handler, data).event
+        return (
+            read_message(handler, data).event
+            if handler.upgrades
+            else from_data(handler.model, data)
+        )
+
+
+def _whole(result: T) -> T:
+    return result
 
 
 def check_size(what: str, data: Json) -> None:

@@ -1,16 +1,23 @@
-"""The messages that are sent to a workflow: each answers a wait, or is kept until one comes."""
+"""A workflow's waits, and the messages and timers that end them."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
 from ...shared.values import Json
+from ...shared.wire.messages import OperationId
 from ..core.context import Command, Context
 from ..core.definition import TIMER_PREFIX
 from ..core.instance import Verdict
-from ..steps.progress import Outcome
+from ..steps.calls import WAIT_KINDS, CallKind, Outcome, Progress
+from ..steps.moves import StepState
 from .branches import Branches
 from .business_keys import SYNC, Received, Sync
-from .calls import CallKind
-from .function import WorkflowFunction
+from .mailbox import Mailbox
+
+if TYPE_CHECKING:
+    from .running import RunningWorkflow
 
 # For each type of message.
 INBOX_MAX = 100
@@ -18,129 +25,175 @@ INBOX_MAX = 100
 IN_INBOX = "it waits in the inbox"
 
 
-class WorkflowInbox(WorkflowFunction):
-    def _on_message(self, event: BaseModel, ctx: Context) -> Verdict:
+class Inbox:
+    def __init__(self, workflow: "RunningWorkflow", mailbox: Mailbox) -> None:
+        self.mailbox = mailbox
+        # The open `receive` and `sleep` calls, oldest first, and those whose timer has fired.
+        self.waits: dict[str, Progress] = {}
+        self.syncing: dict[str, Progress] = {}
+        self._workflow = workflow
+        self._calls = workflow.calls
+        # By message type: the open waits for it, and the kinds of call that have read it.
+        self._waits_by_type: dict[str, dict[str, Progress]] = defaultdict(dict)
+        self._read_with: dict[str, set[CallKind]] = defaultdict(set)
+        self._unread: int | None = None
+        for progress in self._calls.all.values():
+            if progress.call.kind in (*WAIT_KINDS, CallKind.LATEST):
+                self._enter(progress)
+
+    def begin(self, progress: Progress, timeout_s: float | None, ctx: Context) -> None:
+        """The function has called `receive`, `sleep` or `latest`."""
+        self._enter(progress)
+        key, call = progress.key, progress.call
+        if call.kind is CallKind.LATEST:
+            found = (one for one in self.mailbox.latest(call.name) if self.may_have(key, one.claim))
+            self._workflow.function.answer(progress, next((one.data for one in found), None))
+            return
+        for identity, early in self.mailbox.waiting.items() if call.name else ():
+            if early.type in call.message_types and self.may_have(key, early.claim):
+                self._end_wait(progress, call.answer_for(*self.mailbox.take(identity)))
+                return
+        if timeout_s is not None:
+            ctx.schedule(f"{TIMER_PREFIX}{key}", times=timeout_s)
+
+    def on_message(self, event: BaseModel, ctx: Context) -> Verdict:
         message = event if isinstance(event, Received) else Received.of(ctx.message)
         # A message by way of a business key has the operation id of the claim.
-        claim = (ctx.step or "").partition("~")[0]
-        if claim in self.calls and self.calls[claim].kind is CallKind.CORRELATE:
-            message.claim = claim
-        is_new = message.identity not in self.received
-        if is_new and (refusal := self._why_refused(message)):
+        claim = self._claim_in(ctx)
+        is_new = message.identity not in self.mailbox.all
+        if is_new and (refusal := self._why_refused(message.type, claim)):
             return ctx.reject(refusal)
         if is_new:
-            self._take_in(message, ctx)
-            self.advance(ctx)
-        if self.has_in_inbox(message.identity):
+            self.take_in(message, claim, ctx)
+            self._workflow.protocol.advance(ctx)
+        if message.identity in self.mailbox.waiting:
             ctx.note = IN_INBOX
         return Verdict.APPLIED if is_new else Verdict.DUPLICATE
 
-    def _why_refused(self, message: Received) -> str | None:
-        if self.settled:
-            return f"the saga has ended as {self.settled}"
-        if self.returned is not None or (self.cancelling and not self._may_be_overtaken()):
-            return f"the saga {'is cancelling' if self.cancelling else 'has returned'}"
-        waits = self._waits_for(message.type)
-        is_ambiguous = not message.claim and len(waits) > 1
-        if is_ambiguous and Branches(self.calls, self.joins).are_apart(*waits[:2]):
+    def take_in(self, message: Received, claim: str, ctx: Context) -> None:
+        if message.identity in self.mailbox.all:
+            return
+        self._unread = None
+        wait = self._wait_for(message.type, claim)
+        if not wait and self._is_full_of(message.type) and self._is_only_looked_at(message.type):
+            self.mailbox.supersede_oldest(message.type)
+        self.mailbox.add(message.identity, message.type, message.data, claim, waits=not wait)
+        if wait:
+            self._end_wait(wait, wait.call.answer_for(message.type, message.data))
+            ctx.cancel(f"{TIMER_PREFIX}{wait.key}")
+            ctx.establish(wait.key, "received")
+
+    def unread(self) -> int:
+        """How many messages a function that has finished will never get."""
+        if self._unread is None:
+            self._unread = len(self.mailbox.never_read(self._calls.all.values()))
+        return self._unread
+
+    def forget_unread(self) -> None:
+        self._unread = None
+
+    def waits_for(self, message_type: str) -> list[str]:
+        return list(self._waits_by_type[message_type])
+
+    def may_have(self, key: str, claim: str) -> bool:
+        """With one claim there is no need to walk back through what may be a long plan."""
+        is_shared = not claim or len(self._workflow.relatives.claims) == 1
+        return is_shared or Branches(self._calls).may_have(key, claim)
+
+    def _claim_in(self, ctx: Context) -> str:
+        key = OperationId.parse(ctx.message.operationid).step if ctx.step else ""
+        return key if key in self._workflow.relatives.claims else ""
+
+    def _why_refused(self, message_type: str, claim: str) -> str | None:
+        course = self._workflow.protocol.course
+        if course.is_settled:
+            return f"the saga has ended as {course.phase}"
+        if course.intends_to_cancel and not self._workflow.may_be_overtaken():
+            return "the saga is cancelling"
+        if self._workflow.function.result is not None:
+            return f"the saga {'is cancelling' if course.intends_to_cancel else 'has returned'}"
+        waits = [] if claim else self.waits_for(message_type)[:2]
+        if len(waits) > 1 and Branches(self._calls).are_apart(*waits):
             return (
                 f"{waits[0]} and {waits[1]} each wait for it under a business key of their own; "
                 "send it to one of those"
             )
-        if self._is_full_of(message.type) and not (
-            self._wait_for(message) or self._is_only_looked_at(message.type)
+        if self._is_full_of(message_type) and not (
+            self._wait_for(message_type, claim) or self._is_only_looked_at(message_type)
         ):
-            return f"its inbox is full: {INBOX_MAX} of {message.type} are waiting to be received"
+            return f"its inbox is full: {INBOX_MAX} of {message_type} are waiting to be received"
         return None
 
-    def _may_be_overtaken(self) -> bool:
-        """Whether its point of no return may yet succeed. The function would then go on."""
-        progress = self.steps.get(self._saga_plan.point_of_no_return or "")
-        return bool(progress and progress.outcome is Outcome.UNKNOWN)
-
-    def _take_in(self, message: Received, ctx: Context) -> None:
-        if message.identity in self.received:
-            return
-        self.received[message.identity] = len(self.received) + 1
-        self._memory.changed["received"].add(message.identity)
-        self._note_latest(message)
-        if key := self._wait_for(message):
-            self._end_wait(key, self.calls[key].answer_for(message.type, message.data))
-            ctx.cancel(f"{TIMER_PREFIX}{key}")
-            ctx.establish(key, "received")
-            return
-        if self._is_full_of(message.type) and self._is_only_looked_at(message.type):
-            self.inbox.remove(next(one for one in self.inbox if one.type == message.type))
-            self.superseded = sorted({*self.superseded, message.type})
-        self.inbox.append(message)
-
-    def _note_latest(self, message: Received) -> None:
-        """A message to the saga's id is the latest for every branch, and one to a key for some."""
-        self.latest_by_key = [
-            one
-            for one in self.latest_by_key
-            if one.type != message.type or message.claim not in ("", one.claim)
-        ]
-        if message.claim:
-            self.latest_by_key.append(message)
-        else:
-            self.latest[message.type] = message.data
-
-    def _waits_for(self, message_type: str) -> list[str]:
-        return [key for key in self.waits if message_type in self.calls[key].message_types]
-
-    def _wait_for(self, message: Received) -> str | None:
+    def _wait_for(self, message_type: str, claim: str) -> Progress | None:
         """The oldest wait that may have it. One in the branch that claimed its key goes first."""
-        waits, branches = self._waits_for(message.type), Branches(self.calls, self.joins)
-        if message.claim and len(waits) > 1:
-            for key in waits:
-                if message.claim in branches.own_claims(key, beside=message.claim):
-                    return key
-        return next((key for key in waits if self._may_have(key, message.claim)), None)
+        waits, branches = self._waits_by_type[message_type], Branches(self._calls)
+        if claim and len(waits) > 1:
+            for key, wait in waits.items():
+                if claim in branches.own_claims(key, beside=claim):
+                    return wait
+        return next((wait for key, wait in waits.items() if self.may_have(key, claim)), None)
 
     def _is_full_of(self, message_type: str) -> bool:
-        return sum(one.type == message_type for one in self.inbox) >= INBOX_MAX
+        return self.mailbox.counts[message_type] >= INBOX_MAX
 
     def _is_only_looked_at(self, message_type: str) -> bool:
         """Whether the function reads this type with `latest` alone, which needs only the newest."""
-        kinds = {call.kind for call in self.calls.values() if message_type in call.message_types}
-        return kinds == {CallKind.LATEST}
+        return self._read_with[message_type] == {CallKind.LATEST}
 
     # A message to a business key is in the key's log, and reaches this saga only later. So before
     # a timer takes effect, each key is asked. Its answer comes after all that it has passed on.
 
-    def _on_timer(self, key: str, ctx: Context) -> None:
+    def on_timer(self, key: str, ctx: Context) -> None:
+        workflow, wait = self._workflow, self.waits[key]
         # Without a time the firing is a test's or the explorer's, which say what came before it.
-        may_have_overtaken = ctx.message.sentus and self.definition.receives
-        claims = [
+        may_have_overtaken = ctx.message.sentus and workflow.definition.receives
+        asks_keys = may_have_overtaken and not workflow.protocol.course.intends_to_cancel
+        claims = tuple(
             claim
-            for claim in (self._claims() if may_have_overtaken and not self.cancelling else ())
-            if self.steps[claim].outcome is Outcome.SUCCEEDED and self._may_have(key, claim)
-        ]
+            for claim, step in (sorted(workflow.relatives.claims.items()) if asks_keys else ())
+            if step.outcome is Outcome.SUCCEEDED and self.may_have(key, claim)
+        )
         if claims:
-            self.syncing[key] = claims
-            self._ask_keys(key, ctx)
-            self._resend_soon(ctx)
+            self._calls.change(wait, unsynced=claims)
+            self.syncing[key] = wait
+            self.ask_keys(wait, ctx)
+            workflow.resend_soon(ctx)
         else:
-            self._end_wait(key, None)
+            self._end_wait(wait, None)
 
-    def _ask_keys(self, key: str, ctx: Context) -> None:
-        for claim in self.syncing[key]:
-            action = ctx.operation_id(self.steps[claim].key(claim))
-            recipient = self._operation_of(self.calls[claim]).recipient(action)
-            ctx.commands.append(Command(SYNC, recipient, action, Sync(wait=key).model_dump()))
+    def ask_keys(self, wait: Progress, ctx: Context) -> None:
+        for claim in map(self._calls.steps.__getitem__, wait.unsynced):
+            action = ctx.operation_id(claim.label)
+            recipient = self._workflow.operation_of(claim).recipient(action)
+            ctx.commands.append(Command(SYNC, recipient, action, Sync(wait=wait.key).model_dump()))
 
-    def _on_synced(self, event: Sync, ctx: Context) -> Verdict:
-        claim, unanswered = (ctx.step or "").partition("~")[0], self.syncing.get(event.wait, [])
-        if claim not in unanswered:
+    def on_synced(self, event: Sync, ctx: Context) -> Verdict:
+        protocol, claim = self._workflow.protocol, self._claim_in(ctx)
+        wait = self.syncing.get(event.wait)
+        if wait is None or claim not in wait.unsynced or protocol.course.is_settled:
             return Verdict.DUPLICATE
-        unanswered.remove(claim)
-        if not unanswered:
-            self._end_wait(event.wait, None)
-        self.advance(ctx)
+        self._calls.change(wait, unsynced=tuple(one for one in wait.unsynced if one != claim))
+        if not wait.unsynced:
+            self._end_wait(wait, None)
+        protocol.advance(ctx)
         return Verdict.APPLIED
 
-    def _end_wait(self, key: str, answer: Json | None) -> None:
-        self.waits.remove(key)
-        self.syncing.pop(key, None)
-        self._answer(key, answer)
+    def _enter(self, progress: Progress) -> None:
+        call = progress.call
+        is_open = call.kind in WAIT_KINDS and progress.state is StepState.UNKNOWN
+        for message_type in call.message_types:
+            self._read_with[message_type].add(call.kind)
+            if is_open:
+                self._waits_by_type[message_type][progress.key] = progress
+        if is_open:
+            self.waits[progress.key] = progress
+        if progress.unsynced:
+            self.syncing[progress.key] = progress
+
+    def _end_wait(self, wait: Progress, answer: Json | None) -> None:
+        del self.waits[wait.key]
+        for message_type in wait.call.message_types:
+            del self._waits_by_type[message_type][wait.key]
+        if self.syncing.pop(wait.key, None):
+            self._calls.change(wait, unsynced=())
+        self._workflow.function.answer(wait, answer)

@@ -3,33 +3,35 @@
 from collections.abc import Iterator
 
 from ...shared.values import Json
-from ..core.saga import Saga
+from ..core.engine import Engine
+from ..steps.calls import CallKind
 from .business_keys import BusinessKey
-from .calls import CallKind
-from .workflow import Workflow
+from .running import RunningWorkflow
+from .workflow import Workflow, running
 
 
-def stored_messages(saga: Saga) -> Iterator[tuple[str, Json]]:
+def stored_messages(engine: Engine) -> Iterator[tuple[str, Json]]:
     """Each with its type. A workflow whose function will not run again has none."""
+    saga = engine.view()
     if isinstance(saga, BusinessKey) and saga.owner is None:
         yield from ((message.type, message.data) for _, message in saga.waiting)
-    if not (isinstance(saga, Workflow) and may_run_again(saga)):
+    if not (isinstance(saga, Workflow) and may_run_again(workflow := running(engine))):
         return
-    yield from ((message.type, message.data) for message in saga.inbox)
-    yield from saga.latest.items()
-    for key, call in saga.calls.items():
-        if call.kind in (CallKind.RECEIVE, CallKind.LATEST) and call.answer is not None:
-            yield call.message()
-        elif call.kind in (CallKind.STEP, CallKind.CHILD):
-            operation = saga._operation_of(call)
-            if call.refused and call.kind is CallKind.STEP:
-                yield operation.failed.message_type, call.answer or {}
-            elif (result := saga.steps[key].result) is not None:
-                yield operation.succeeded.message_type, result
+    for message in workflow.inbox.mailbox.all.values():
+        if message.data is not None:
+            yield message.type, message.data
+    for progress in workflow.calls.all.values():
+        kind, result = progress.call.kind, progress.result
+        if kind in (CallKind.RECEIVE, CallKind.LATEST) and result is not None:
+            yield progress.call.message_in(result)
+        elif kind is CallKind.STEP and progress.passed_over:
+            yield workflow.operation_of(progress).failed.message_type, progress.given or {}
+        elif kind in (CallKind.STEP, CallKind.CHILD) and result is not None:
+            yield workflow.operation_of(progress).succeeded.message_type, result
 
 
-def may_run_again(workflow: Workflow) -> bool:
+def may_run_again(workflow: RunningWorkflow) -> bool:
     """A cancelling one goes on if its point of no return turns out to have succeeded."""
-    may_be_overtaken = any(call.point_of_no_return for call in workflow.calls.values())
-    is_cancelled = workflow.cancelling and (workflow.settled or not may_be_overtaken)
-    return workflow.returned is None and not is_cancelled
+    course = workflow.protocol.course
+    is_final = course.is_settled or workflow.calls.point_of_no_return is None
+    return workflow.function.result is None and not (course.intends_to_cancel and is_final)

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...coordinator import Verdict
+from ...coordinator.steps.calls import CallKind
 from ...coordinator.workflows.business_keys import CLAIM
-from ...coordinator.workflows.calls import CallKind
 from ...services.protocol.transitions import NEVER_RECEIVED
 from ...shared.faults.board import Firing
 from ...shared.values import Json
@@ -104,7 +104,7 @@ def changed_versions(
     deployed_s = min((one.time_us / 1e6 for one in firings if one.do == "deploy"), default=0)
     for key, saga in sagas.items():
         if saga["workflow"] and saga["state"] and witness.heard_at.get(key, math.inf) < deployed_s:
-            first, now = app.sagas[key[0]].definition.version, saga["state"].get("version", 1)
+            first, now = app.sagas[key[0]].definition.version, saga["started_under"]
             if now != first:
                 yield FailedCheck(OTHER_VERSION, key[1], f"it started under {first}, and has {now}")
 
@@ -143,12 +143,11 @@ def lost_messages(sagas: Sagas, witness: Witness) -> Iterator[FailedCheck]:
         if workflow := saga["workflow"]:
             if any(call["kind"] == CallKind.LATEST for call in workflow["calls"]):
                 # A message that `latest` has returned or passed over counts as read.
-                shown = len(saga["state"].get("received", ()))
+                shown = workflow["messages"]
             else:
-                calls = saga["state"].get("calls", {}).values()
-                waits = [call for call in calls if call.get("kind") == CallKind.RECEIVE]
-                read = sum(call.get("answer") is not None and "order" in call for call in waits)
-                shown = read + len(workflow["never_read"])
+                waits = [call for call in workflow["calls"] if call["kind"] == CallKind.RECEIVE]
+                shown = sum(call["state"] == "received" for call in waits)
+                shown += len(workflow["never_read"])
         else:
             shown = sum(row["verdict"] == Verdict.APPLIED for row in saga["history"][1:])
         if shown < accepted:

@@ -11,8 +11,9 @@ from random import Random
 from ...coordinator import Cancel
 from ...coordinator.core.deadline_names import declared_deadlines
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX, Definition
-from ...coordinator.steps.protocol import ESCALATE_AFTER, INQUIRE_AFTER, REMIND_AFTER, TIMEOUT
-from ...coordinator.workflows.function import RESEND_AFTER, RESUME_AFTER
+from ...coordinator.steps.calls import TIMEOUT
+from ...coordinator.steps.protocol import ESCALATE_AFTER, INQUIRE_AFTER, REMIND_AFTER
+from ...coordinator.workflows.running import RESEND_AFTER, RESUME_AFTER
 from ...shared.faults.rules import Rule
 from ...shared.values import Json
 from ...shared.wire.messages import INQUIRE

@@ -7,13 +7,13 @@ when it first makes a difference, however much later that is.
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from ...coordinator import Abort, StepRefused, Workflow
-from ...coordinator.workflows.calls import CallKind
+from ...coordinator import Abort, StepRefused
+from ...coordinator.steps.calls import CallKind, Told
 from ...coordinator.workflows.errors import WorkflowError
 from ...coordinator.workflows.execution import Execution
+from ...coordinator.workflows.running import RunningWorkflow
 from ...shared.errors import describe
 from .reductions import NotReducible, Reduction
 
@@ -34,28 +34,26 @@ class OrderCheck:
         self._reductions = reductions
         self._differences: dict[str, str | None] = {}
 
-    def difference(self, workflow: Workflow, saga_id: str) -> str | None:
+    def difference(self, workflow: RunningWorkflow) -> str | None:
         """A sentence on an order under which the function does something else, if there is one."""
+        fields = workflow.protocol.fields
         calls = [
-            (key, replace(c, order=bool(c.order))) for key, c in sorted(workflow.calls.items())
+            (key, one.call.name, one.call.data, one.told, one.told is Told.NOTHING or one.given)
+            for key, one in sorted(workflow.calls.all.items())
         ]
-        key = repr((saga_id, workflow.request, calls))
+        key = repr((fields.saga_id, fields.copy(), calls))
         if key not in self._differences:
-            self._differences[key] = self._compare(workflow, saga_id)
+            self._differences[key] = self._compare(workflow)
         return self._differences[key]
 
-    def _compare(self, workflow: Workflow, saga_id: str) -> str | None:
-        calls = workflow.calls
-        arrived = sorted((key for key in calls if calls[key].order), key=lambda k: calls[k].order)
-        # With its answers taken off, `_replay` only starts the function.
-        unanswered = {key: replace(call, order=0) for key, call in calls.items()}
-        blank = workflow.model_copy(update={"calls": unanswered})
-        first = _run(blank, saga_id, arrived, [])
+    def _compare(self, workflow: RunningWorkflow) -> str | None:
+        arrived = [one.key for one in workflow.function.told()]
+        first = _run(workflow, arrived, [])
         to_try = first.others
         for _ in range(ORDERS_MAX):
             if not to_try:
                 return None
-            run = _run(blank, saga_id, arrived, to_try.pop())
+            run = _run(workflow, arrived, to_try.pop())
             if run.outcome != first.outcome:
                 return (
                     f"its answers came in the order {', '.join(arrived)}; in the order "
@@ -68,15 +66,13 @@ class OrderCheck:
         return None
 
 
-def _run(
-    workflow: Workflow, saga_id: str, answers: Sequence[str], beginning: list[str]
-) -> _Playthrough:
+def _run(workflow: RunningWorkflow, answers: Sequence[str], beginning: list[str]) -> _Playthrough:
     """Give the answers of `beginning`, and then always the oldest that the function waits for."""
     order: list[str] = []
     others = []
-    with workflow._trial() as execution:
+    with workflow.function.trial() as execution:
         try:
-            workflow._replay(execution, saga_id)
+            workflow.function.start(execution)
             while possible := _possible(workflow, execution, answers):
                 if len(order) < len(beginning):
                     key = beginning[len(order)]
@@ -84,7 +80,8 @@ def _run(
                     key = possible[0]
                     others += [[*order, other] for other in possible[1:]]
                 order.append(key)
-                execution.deliver(key, workflow.calls[key])
+                told = workflow.calls.all[key]
+                execution.deliver(key, told.given, is_refusal=told.passed_over)
             execution.check_all_reached()
             outcome = _outcome(workflow, execution)
         except WorkflowError as error:
@@ -92,16 +89,18 @@ def _run(
     return _Playthrough(order, outcome, others)
 
 
-def _possible(workflow: Workflow, execution: Execution, answers: Sequence[str]) -> list[str]:
+def _possible(workflow: RunningWorkflow, execution: Execution, answers: Sequence[str]) -> list[str]:
     """`latest` and `now` are answered in the record that makes them, so nothing overtakes them."""
     waiting = [key for key in execution.waiting_keys() if key in answers]
     at_once = [
-        key for key in waiting if workflow.calls[key].kind in (CallKind.LATEST, CallKind.NOW)
+        key
+        for key in waiting
+        if workflow.calls.all[key].call.kind in (CallKind.LATEST, CallKind.NOW)
     ]
     return at_once[:1] or sorted(waiting, key=answers.index)
 
 
-def _outcome(workflow: Workflow, execution: Execution) -> str:
+def _outcome(workflow: RunningWorkflow, execution: Execution) -> str:
     if execution.raised and not isinstance(execution.raised, Abort | StepRefused):
         return f"it raises {describe(execution.raised)}"
     new = sorted(
@@ -112,6 +111,6 @@ def _outcome(workflow: Workflow, execution: Execution) -> str:
     if execution.raised:
         new.append("cancels")
     elif execution.has_returned:
-        result = workflow._as_result(execution.result)["value"]
+        result = workflow.function.as_result(execution.result)["value"]
         new.append(f"returns {json.dumps(result, sort_keys=True)}")
     return f"it {' and '.join(new) or 'goes on waiting'}"

@@ -112,7 +112,7 @@ def _stuck_violation(exploration: Exploration, state: State) -> Violation:
     detail = (
         f"{who} is {stuck.instance.standing.status}, and nothing that can still happen settles it"
     )
-    if stuck.workflow and stuck.workflow.waits:
+    if stuck.workflow and stuck.workflow.inbox.waits:
         detail += "; each example in `example_events` is one message, so list one for each receive"
     violation = build_violation(model, "cannot-settle", detail, exploration.search.path(state))
     lost = []

@@ -22,6 +22,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...coordinator import Flow, Saga, Workflow
+from ...coordinator.workflows.running import RunningWorkflow
 from ...shared.wire.data import from_data
 from ...shared.wire.messages import Message, OperationId
 from .network import TriggerKind, step_of
@@ -96,10 +97,12 @@ def _failures(exploration: Exploration) -> list[str]:
         if member.role is not Role.CHILD_OF_STAND_IN:
             continue
         for (number, bit), transition in member.transitions.items():
-            was, now = member.states[number].fields, member.states[transition.saga_state].fields
+            was, now = (member.states[n].workflow for n in (number, transition.saga_state))
             is_own = model.network.triggers[bit].kind not in (TriggerKind.INQUIRY, TriggerKind.UNDO)
-            if is_own and "cancelling" in now and "cancelling" not in was:
-                instance = transition.entries[-1].decision.instance
-                assert instance
-                reasons[member.workflow_of(instance).reason] = None
+            if is_own and _is_cancelling(now) and not _is_cancelling(was):
+                reasons[member.workflow_after(number, transition).protocol.course.reason] = None
     return [json.dumps({"reason": reason}) for reason in reasons]
+
+
+def _is_cancelling(workflow: RunningWorkflow | None) -> bool:
+    return workflow is not None and workflow.protocol.course.intends_to_cancel

@@ -3,16 +3,17 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
-from ...coordinator import Workflow
-from ...coordinator.core.definition import Step
 from ...coordinator.core.instance import Instance
-from ...coordinator.workflows.calls import CallKind
+from ...coordinator.core.state import FIELDS, SagaState
+from ...coordinator.steps.calls import Call, CallKind
+from ...coordinator.workflows.running import RunningWorkflow
 from ...services.protocol.admission import ActionState, UndoState
 from .model import Model, State
 from .network import Trigger, TriggerKind, owner_of, step_of
 from .participant_model import StoredOperation
-from .saga_model import Role, SagaModel, SagaState
+from .saga_model import MemberState, Role, SagaModel
 
 _UNSEEN = StoredOperation("")
 
@@ -20,21 +21,23 @@ _UNSEEN = StoredOperation("")
 @dataclass(frozen=True)
 class Facts:
     member: SagaModel
+    stored: SagaState
     instance: Instance
-    workflow: Workflow | None
+    workflow: RunningWorkflow | None
     # The commands that it has sent, except for inquiries about actions.
     sent: list[Trigger]
     # By the id of each of its actions: what the participant, the child or the key has made of it.
     records: dict[str, StoredOperation]
     # Likewise, the state of each child that runs in this search.
-    children: dict[str, SagaState]
+    children: dict[str, MemberState]
 
-    @property
-    def steps(self) -> Mapping[str, Step]:
+    @cached_property
+    def steps(self) -> Mapping[str, Call]:
         """A workflow is judged by its own stored plan."""
         if self.workflow:
-            return self.workflow._saga_plan.steps
-        return self.member.saga.definition.steps
+            return {key: step.call for key, step in self.workflow.calls.steps.items()}
+        declared = self.member.saga.definition.steps.values()
+        return {one.name: Call(name=one.operation.name, harmless=one.harmless) for one in declared}
 
     def record(self, action: str) -> StoredOperation:
         return self.records.get(action, _UNSEEN)
@@ -43,8 +46,8 @@ class Facts:
         return step_of(trigger.operation_id) if self.workflow else trigger.operation
 
     def kind_of(self, action: str) -> CallKind:
-        call = self.workflow.calls.get(step_of(action)) if self.workflow else None
-        return call.kind if call else CallKind.STEP
+        made = self.workflow.calls.all.get(step_of(action)) if self.workflow else None
+        return made.call.kind if made else CallKind.STEP
 
     def is_child(self, action: str) -> bool:
         return self.kind_of(action) is CallKind.CHILD
@@ -65,7 +68,11 @@ class Facts:
         ]
 
     def cancelling_children(self) -> set[str]:
-        return {action for action, child in self.children.items() if "cancelling" in child.fields}
+        return {
+            action
+            for action, child in self.children.items()
+            if child.workflow and child.workflow.protocol.course.intends_to_cancel
+        }
 
 
 def facts_of(model: Model, state: State) -> Iterator[Facts]:
@@ -74,7 +81,7 @@ def facts_of(model: Model, state: State) -> Iterator[Facts]:
     all_records = model.participants.states[state[1]].records
     for member, saga_state in family.started(state[0]):
         instance = saga_state.instance
-        if member.role is Role.KEY or not instance or instance.state is None:
+        if member.role is Role.KEY or not instance or not saga_state.stored.has_started:
             continue
         sent, records, children = commands, all_records, {}
         if len(family.members) > 1:
@@ -90,22 +97,24 @@ def facts_of(model: Model, state: State) -> Iterator[Facts]:
                 else:
                     records[start.operation_id] = _record_of_child(start, its_state)
                     children[start.operation_id] = its_state
-        yield Facts(member, instance, saga_state.workflow, sent, records, children)
+        yield Facts(
+            member, saga_state.stored, instance, saga_state.workflow, sent, records, children
+        )
 
 
-def _record_of_child(start: Trigger, child: SagaState) -> StoredOperation:
+def _record_of_child(start: Trigger, child: MemberState) -> StoredOperation:
     if not child.instance:
         return _UNSEEN
     is_cancelled = child.ended and child.instance.standing.status == "cancelled"
-    if child.workflow and child.workflow.has_told_parent:
+    if child.workflow and child.workflow.protocol.course.has_given_result:
         undo = UndoState.DONE if is_cancelled else UndoState.NONE
         return StoredOperation(start.operation, ActionState.SUCCEEDED, undo)
     action = ActionState.FAILED if is_cancelled else ActionState.UNDER_WAY
     return StoredOperation(start.operation, action)
 
 
-def _record_of_key(claim: Trigger, key: SagaState) -> StoredOperation:
-    state = json.loads(key.instance.state or "") if key.instance else {"owner": None, "closed": {}}
+def _record_of_key(claim: Trigger, key: MemberState) -> StoredOperation:
+    state = json.loads(key.stored.parts[FIELDS]) if key.instance else {"owner": None, "closed": {}}
     if state["owner"] == claim.operation_id:
         return StoredOperation(claim.operation, ActionState.SUCCEEDED)
     if claim.operation_id not in state["closed"]:

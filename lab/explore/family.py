@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 from ...coordinator import Command, Saga
 from ...coordinator.workflows.business_keys import CLAIM
-from ...shared.wire.messages import Operation, OperationId, saga_addressed
+from ...shared.wire.messages import Operation, OperationId
 from .network import Network, TriggerKind
 from .reductions import Reduction
-from .saga_model import Role, SagaModel, SagaState, Transition
+from .saga_model import MemberState, Role, SagaModel, Transition
 
 
 class FamilyState(NamedTuple):
@@ -52,10 +52,10 @@ class FamilyModel:
         self._transitions: dict[tuple[int, int], Transition] = {}
         self._number({})
 
-    def state_of(self, family_state: int, member: SagaModel) -> SagaState:
+    def state_of(self, family_state: int, member: SagaModel) -> MemberState:
         return member.states[self.states[family_state].members.get(member.address, 0)]
 
-    def started(self, family_state: int) -> Iterator[tuple[SagaModel, SagaState]]:
+    def started(self, family_state: int) -> Iterator[tuple[SagaModel, MemberState]]:
         for address, number in self.states[family_state].members.items():
             member = self.members[address]
             if member.states[number].instance:
@@ -89,7 +89,7 @@ class FamilyModel:
     def _relative(
         self, sender: SagaModel, operation: Operation[Any, Any], command: Command
     ) -> SagaModel | None:
-        address = saga_addressed(command.participant)
+        address = command.to_saga
         assert address
         if operation is CLAIM:
             if Reduction.KEY_CONTRACT in self.reductions:

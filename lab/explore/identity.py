@@ -1,126 +1,132 @@
-"""What makes two states of a workflow the same state to the search.
+"""What makes two states of a saga of steps the same state to the search.
 
 The search goes on from the first state that it finds with an identity. So whatever is left out
-here must have no bearing on what the workflow sends later, on how it ends, or on any rule.
+here must have no bearing on what the saga sends later, on how it ends, or on any rule.
 """
 
 import json
-from collections.abc import Iterable, Set
+from collections.abc import Set
+from functools import lru_cache
 
+from ...coordinator.core.state import TIMERS, SagaState
+from ...coordinator.steps.calls import (
+    CALLS,
+    COURSE,
+    PROGRESS,
+    STEP_KINDS,
+    CallKind,
+    Progress,
+    Told,
+)
 from ...coordinator.steps.protocol import ESCALATE_AFTER
-from ...coordinator.workflows.calls import STEP_KINDS, CallKind
-from ...shared.values import Json
+from ...coordinator.workflows.mailbox import LATEST, MESSAGES, SUPERSEDED
+from ...coordinator.workflows.running import RunningWorkflow
 from .reductions import Reduction
 
-MESSAGE_FIELDS = ("inbox", "latest", "latest_by_key", "received")
+MESSAGE_PARTS = (MESSAGES.prefix, LATEST.prefix, SUPERSEDED.prefix)
 # These only lengthen deadlines, and a deadline may fire at any time anyway.
-_BACKOFF_COUNTERS = ("backoff_times", "resend_times", "resume_times")
+_BACKOFF_COUNTERS = ("inquire_times", "resend_times", "resume_times")
+_OF_THE_FUNCTION = ("turn", "answer", "result")
+_WHILE_GOING_FORWARD = ("told", "overdue")
+
+
+def step_saga_identity(state: SagaState) -> object:
+    """Only a workflow's function and its parent can tell why it is cancelling."""
+    course = _without(state.parts.get(COURSE.prefix, "{}"), (*_BACKOFF_COUNTERS, "reason"))
+    return frozenset((state.parts | {COURSE.prefix: course}).items())
 
 
 def identity(
-    stored: Json, deadlines: Iterable[str], reductions: Set[Reduction], *, tells_reason: bool
-) -> str:
-    """`stored` is the workflow's state, which leaves out every field that has its default."""
-    state = stored | {
-        table: {key: dict(entry) for key, entry in stored.get(table, {}).items()}
-        for table in ("calls", "steps")
-    }
-    state["deadlines"] = sorted(deadlines)
-    _drop(state, *_BACKOFF_COUNTERS)
-    if Reduction.COUNTERS in reductions:
-        _forget_counters(state)
+    state: SagaState, workflow: RunningWorkflow, reductions: Set[Reduction], *, tells_reason: bool
+) -> object:
+    assert state.instance
+    is_finished = Reduction.FINISHED_FUNCTION in reductions and _is_function_finished(workflow)
+    skipped = (CALLS.prefix, PROGRESS.prefix, *MESSAGE_PARTS)
+    parts = {name: text for name, text in state.parts.items() if not name.startswith(skipped)}
+    deadlines = {*state.instance.deadlines}
+    dropped: tuple[str, ...] = _BACKOFF_COUNTERS
     if Reduction.REMARKS in reductions:
-        _forget_remarks(state, tells_reason)
-    if Reduction.FAILURE_DETAILS in reductions:
-        _forget_retried_failures(state)
-    if Reduction.ANSWER_ORDER in reductions:
-        _forget_order(state)
-    if Reduction.FINISHED_FUNCTION in reductions and _is_function_finished(state):
-        _forget_function(state)
-    return json.dumps(state, sort_keys=True)
+        # The protocol reads `escalated` only to arm the deadline that sets it, and `reason` only
+        # to tell it to a parent, whose function may look at it.
+        dropped += ("escalated",) if tells_reason else ("escalated", "reason")
+        deadlines.discard(ESCALATE_AFTER)
+    parts[COURSE.prefix] = _without(parts.get(COURSE.prefix, "{}"), dropped)
+    parts |= {name: "" for name in parts if name.startswith(TIMERS.prefix)}
+    waits = () if workflow.protocol.course.is_settled else tuple(workflow.inbox.waits)
+    calls = frozenset(
+        _call(state, workflow, progress, reductions, is_finished)
+        for progress in workflow.calls.all.values()
+        # Once the function is finished, what is left is the plan and how each step stands.
+        if not is_finished
+        or progress.call.kind in STEP_KINDS
+        or progress.call.kind is CallKind.NOTIFY
+        or progress.key in waits
+    )
+    failure = state.instance.failure and state.instance.failure.error
+    messages = _messages(workflow, reductions, is_finished, has_waits=bool(waits))
+    turns = () if is_finished else _turns(workflow, reductions)
+    return frozenset(parts.items()), frozenset(deadlines), calls, waits, messages, turns, failure
 
 
-def step_saga_identity(state: str) -> str:
-    fields = json.loads(state)
-    _drop(fields, *_BACKOFF_COUNTERS)
-    return json.dumps(fields)
+def _call(
+    state: SagaState,
+    workflow: RunningWorkflow,
+    progress: Progress,
+    reductions: Set[Reduction],
+    is_finished: bool,
+) -> tuple[str, str, str]:
+    course, dropped = workflow.protocol.course, ["turn"]
+    text = state.parts.get(PROGRESS.prefix + progress.key, "{}")
+    if progress.call.kind is CallKind.NOTIFY:
+        # Nothing reads its outcome. A further try adds nothing to the network, which repeats
+        # messages by itself, and the last one changes the workflow just as a reply does.
+        text = str(bool(progress.tries) if Reduction.COUNTERS in reductions else progress.tries)
+        dropped = []
+    elif is_finished:
+        # The function never runs again, so nothing reads its answers. A cancelling saga inquires
+        # about every unknown step and undoes every success, whether or not the step was overdue
+        # or passed over. The armed deadlines show which steps are still watched.
+        dropped += [*_OF_THE_FUNCTION, *(_WHILE_GOING_FORWARD if course.intends_to_cancel else ())]
+    elif Reduction.FAILURE_DETAILS in reductions and course.is_past_return:
+        # Past the point of no return, a refusal is tried again and never given to the function.
+        dropped += ["answer"] if progress.told is Told.NOTHING else []
+    call = _without(state.parts[CALLS.prefix + progress.key], ("number",))
+    return progress.key, call, _without(text, tuple(dropped)) if dropped else text
 
 
-def _forget_counters(state: Json) -> None:
-    """A further try of a notification adds nothing to the network, which repeats messages by
-    itself, and the last one changes the workflow just as a reply does.
-    """
-    state["notifying"] = sorted(state.get("notifying", ()))
-
-
-def _forget_remarks(state: Json, tells_reason: bool) -> None:
-    """The protocol reads `escalated` only to arm the deadline that sets it, and `reason` only to
-    tell it to a parent, whose function may look at it.
-    """
-    _drop(state, "escalated", *(() if tells_reason else ("reason",)))
-    state["deadlines"] = [name for name in state["deadlines"] if name != ESCALATE_AFTER]
-
-
-def _forget_retried_failures(state: Json) -> None:
-    """Past the point of no return, a refusal is tried again and never given to the function."""
-    if state.get("is_committed"):
-        for key in state["steps"]:
-            if "order" not in state["calls"][key]:
-                _drop(state["calls"][key], "answer")
-
-
-def _forget_order(state: Json) -> None:
+def _turns(workflow: RunningWorkflow, reductions: Set[Reduction]) -> object:
     """Only the function can tell the order of its answers, and answer_order.py checks that it
-    does the same under each. The numbers of the received messages are never read.
+    does the same under each.
     """
-    _drop(state, "answered")
-    for call in state["calls"].values():
-        call["order"] = "order" in call
-    for name in ("ready", "received"):
-        state[name] = sorted(state.get(name, ()))
+    if Reduction.ANSWER_ORDER in reductions:
+        return frozenset(workflow.function.ready)
+    return (*(one.key for one in workflow.function.told()), None, *workflow.function.ready)
 
 
-def _is_function_finished(state: Json) -> bool:
+def _messages(
+    workflow: RunningWorkflow, reductions: Set[Reduction], is_finished: bool, *, has_waits: bool
+) -> object:
+    """While a wait is open, whether a message is a repeat decides whether it cancels the timer."""
+    mailbox = workflow.inbox.mailbox
+    had = frozenset(mailbox.all) if Reduction.ANSWER_ORDER in reductions else tuple(mailbox.all)
+    if is_finished:
+        return had if has_waits else None
+    types = sorted(workflow.definition.receives) if mailbox.all else ()
+    latest = [(one.claim, one.data) for kind in types for one in mailbox.latest(kind)]
+    waiting = [(name, one.claim) for name, one in mailbox.waiting.items()]
+    return had, repr((waiting, latest, [kind for kind in types if any(mailbox.latest(kind))]))
+
+
+def _is_function_finished(workflow: RunningWorkflow) -> bool:
     """Only the success of the point of no return can overtake the intent to cancel."""
-    if "settled" in state or "returned" in state:
+    course = workflow.protocol.course
+    if course.is_settled or workflow.function.result is not None:
         return True
-    return "cancelling" in state and not any(
-        call.get("point_of_no_return") and "outcome" not in state["steps"][key]
-        for key, call in state["calls"].items()
+    return course.intends_to_cancel and not workflow.may_be_overtaken()
+
+
+@lru_cache(maxsize=8192)
+def _without(text: str, names: tuple[str, ...]) -> str:
+    return json.dumps(
+        {name: value for name, value in json.loads(text).items() if name not in names}
     )
-
-
-def _forget_function(state: Json) -> None:
-    """The function never runs again, so nothing reads its answers or the messages that wait for it.
-
-    What is left is the plan and how each step stands. A cancelling saga inquires about every
-    unknown step and undoes every success, whether or not the step was overdue or passed over. The
-    armed deadlines show which steps are still watched. While a wait is open, `received` still
-    decides whether a message cancels its timer.
-    """
-    waits = state.get("waits", ())
-    _drop(
-        state,
-        "answered",
-        "ready",
-        "inbox",
-        "latest",
-        "latest_by_key",
-        *(() if waits else ("received",)),
-    )
-    state["calls"] = {
-        key: call
-        for key, call in state["calls"].items()
-        if call.get("kind", CallKind.STEP) in (*STEP_KINDS, CallKind.NOTIFY) or key in waits
-    }
-    for call in state["calls"].values():
-        _drop(call, "answer", "refused", "order")
-    for progress in state["steps"].values():
-        _drop(progress, "result")
-        if "cancelling" in state:
-            _drop(progress, "passed_over", "overdue", "deadline")
-
-
-def _drop(fields: Json, *names: str) -> None:
-    for name in names:
-        fields.pop(name, None)

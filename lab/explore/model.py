@@ -76,11 +76,11 @@ class Model:
         if reply.type != self.participants.operation_of(reply).failed.message_type:
             return state
         workflow = self.family.state_of(family_state, self.family.members[reply.to]).workflow
-        progress = workflow.steps.get(step_of(reply.action)) if workflow else None
+        progress = workflow.calls.steps.get(step_of(reply.action)) if workflow else None
         if not (workflow and progress and progress.outcome == "failed"):
             return state
         participant_state, plain = self.participants.plain_failure(
-            participant_state, reply, is_retried=workflow.past_return
+            participant_state, reply, is_retried=workflow.protocol.course.is_past_return
         )
         return family_state, participant_state, triggers & ~bit | plain
 
@@ -98,7 +98,7 @@ class Model:
             member, step = self.family.members[trigger.to], step_of(trigger.operation_id)
             bit = self.network.bit(trigger)
             for number, state in enumerate(list(member.states)):
-                if not state.instance or (state.workflow and step not in state.workflow.calls):
+                if not state.instance or (state.workflow and step not in state.workflow.calls.all):
                     continue
                 transition = member.transition(number, bit)
                 if transition.saga_state != number or transition.sent or transition.error:

@@ -150,7 +150,7 @@ class PartialOrder:
                 member = family.members[trigger.to]
                 workflow = family.state_of(state[0], member).workflow
                 is_received = trigger.type in member.saga.definition.receives
-                if workflow and is_received and not workflow._waits_for(trigger.type):
+                if workflow and is_received and not workflow.inbox.waits_for(trigger.type):
                     bits |= network.bit(trigger)
         return bits
 
@@ -163,13 +163,13 @@ class PartialOrder:
         """
         model, (family_state, participant_state, triggers) = self._model, state
         for member, before in model.family.started(family_state):
-            for key in before.workflow.notifying if before.workflow else ():
+            for key in before.workflow.relatives.notifying if before.workflow else ():
                 for run in self._runs_of(participant_state, f"{member.address}/{key}", triggers):
                     if not (run.reply and run.changes_effect):
                         continue
                     transition = model.family.transition(family_state, run.reply)
                     after = model.family.state_of(transition.saga_state, member).workflow
-                    if after and key not in after.notifying and not transition.sent:
+                    if after and key not in after.relatives.notifying and not transition.sent:
                         done = (family_state, run.participant_state, triggers | run.sent)
                         return [((*run.moves, (run.reply, None)), model.deliver(done, run.reply))]
         return []

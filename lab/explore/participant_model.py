@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from ...coordinator import Saga
 from ...coordinator.processing import offline
-from ...coordinator.steps.protocol import StepProtocol
+from ...coordinator.steps.saga_of_steps import SagaOfSteps
 from ...coordinator.workflows.business_keys import CLAIM
 from ...coordinator.workflows.children import NEVER_STARTED, ChildOperation
 from ...services.protocol import admission
@@ -223,7 +223,7 @@ class ParticipantModel:
         The step protocol takes it as a duplicate once it has sent the compensation.
         """
         saga = self._family.members[owner_of(action)].saga
-        return bool(self._answered) and issubclass(saga, StepProtocol)
+        return bool(self._answered) and issubclass(saga, SagaOfSteps)
 
     def _may_refuse(self, trigger: Trigger, records: dict[str, StoredOperation]) -> bool:
         """Refusals are bounded, or a saga that retries under new ids would have endless states."""

@@ -12,6 +12,7 @@ from types import CodeType, FunctionType
 from ...coordinator import Resolve, Saga, Workflow
 from ...coordinator.core.family import with_children
 from ...coordinator.processing import offline
+from ...coordinator.steps.protocol import StepProtocol
 from ...shared.errors import SagalabError, suggest
 
 
@@ -42,17 +43,17 @@ REDUCTIONS = tuple(reduction.value for reduction in Reduction)
 # These keep counterexamples as short as they can be, so they are the default for every saga.
 _BASIC = frozenset({Reduction.IGNORED_REPLIES, Reduction.ANSWERED_INQUIRIES})
 
-# The attributes of a workflow, its calls, its steps or its standing of which a reduction does not
-# see every value. It cannot be used if the user's code reads one of them.
+# The attributes of a workflow's engine or its standing of which a reduction does not see every
+# value. It cannot be used if the user's code reads one of them.
 HIDDEN = {
-    Reduction.LATE_MESSAGES: {"inbox", "latest", "latest_by_key", "received", "unread"},
-    Reduction.PROMPT_NOTIFICATIONS: {"notifying"},
-    Reduction.ANSWER_ORDER: {"order", "answered", "ready", "received"},
-    Reduction.COUNTERS: {"notifying"},
+    Reduction.LATE_MESSAGES: {"mailbox", "unread"},
+    Reduction.PROMPT_NOTIFICATIONS: {"tries", "notifying"},
+    Reduction.ANSWER_ORDER: {"turn", "ready"},
+    Reduction.COUNTERS: {"tries"},
     Reduction.REMARKS: {"reason", "escalated"},
     Reduction.FINISHED_FUNCTION: {
-        *("order", "answered", "ready", "inbox", "latest", "latest_by_key", "received", "unread"),
-        *("answer", "refused", "result", "passed_over", "overdue", "deadline"),
+        *("mailbox", "unread", "turn", "ready"),
+        *("answer", "result", "told", "overdue"),
     },
     Reduction.FAILURE_DETAILS: {"answer"},
 }
@@ -104,8 +105,8 @@ def hiding(attributes: Collection[str]) -> set[Reduction]:
 
 
 def changes_protocol(workflow: type[Saga]) -> bool:
-    """Whether it has handlers of its own, or overrides a method other than `run`."""
-    return any(
+    """Whether it has a protocol or handlers of its own, or overrides a method other than `run`."""
+    return getattr(workflow, "protocol", StepProtocol) is not StepProtocol or any(
         hasattr(method, "declarations") or (name != "run" and hasattr(Workflow, name))
         for name, method in _own_functions(workflow)
     )
@@ -121,12 +122,12 @@ def _names_in_own_protocol(workflow: type[Saga]) -> Iterator[str]:
 
 
 def _own_functions(workflow: type[Saga]) -> Iterator[tuple[str, FunctionType]]:
-    for ancestor in workflow.__mro__:
-        if ancestor not in Workflow.__mro__:
+    for ancestor in (*workflow.__mro__, *getattr(workflow, "protocol", object).__mro__):
+        if ancestor not in (*Workflow.__mro__, StepProtocol):
             for name, member in list(vars(ancestor).items()):
                 function = member.fget if isinstance(member, property) else member
                 function = getattr(function, "__func__", function)
-                if inspect.isfunction(function) and not name.startswith(("__", "model_")):
+                if inspect.isfunction(function) and not name.startswith("model_"):
                     yield name, function
 
 

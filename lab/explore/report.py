@@ -135,8 +135,11 @@ def explore(
     reached = {state[0] for state in root.search.parents}
     ends = [end for number in reached if (end := family.state_of(number, family.root)).ended]
     endings = sorted({end.instance.standing.status for end in ends if end.instance})
-    completed = [end.fields for end in ends if end.fields.get("settled") == "completed"]
-    results = {json.dumps(fields.get("returned", {}).get("value")) for fields in completed}
+    completed = [
+        end for end in ends if end.instance and end.instance.standing.status == "completed"
+    ]
+    returned = [end.workflow.function.result for end in completed if end.workflow]
+    results = {json.dumps(result and result["value"]) for result in returned}
     ran_to_the_end = all(one.ran_to_the_end for one in explorations)
     unexplored = unexplored_inputs(models)
     violations = checking.violations()

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from ...coordinator import Saga, Standing, Workflow
-from ...coordinator.core.instance import Instance
+from ...coordinator import Progress, Saga, Standing, Workflow
+from ...coordinator.core.decide import open_engine
+from ...coordinator.workflows.workflow import running
 from ...services.protocol.admission import ActionState
 from ...shared.errors import describe
 from ...shared.wire.messages import INQUIRE
@@ -127,20 +128,20 @@ class RuleChecker:
         if facts.workflow:
             yield from workflow_rules.of_state(self._model, facts, facts.workflow)
         if self._invariants and facts.member.role is Role.ROOT:
-            yield from self._check_own(self._snapshot(facts.member, facts.instance, facts))
+            yield from self._check_own(self._snapshot(facts))
 
-    def _snapshot(self, member: SagaModel, instance: Instance, facts: Facts) -> Snapshot[Any]:
-        saga = member.saga.restore(member.saga_id, instance.state or "", instance.version)
-        standing = instance.standing.model_copy()
+    def _snapshot(self, facts: Facts) -> Snapshot[Any]:
+        member, instance = facts.member, facts.instance
+        engine = open_engine(member.saga, member.saga_id, facts.stored)
+        saga, standing = engine.view(), instance.standing.model_copy()
         if isinstance(saga, Workflow):
             # What a reduction hides is taken away, so that an invariant cannot read it unnoticed.
-            for holder in (*saga.calls.values(), *saga.steps.values()):
-                for name in self._hidden:
-                    if hasattr(holder, name):
-                        delattr(holder, name)
+            workflow = running(engine)
             for name in self._hidden:
-                vars(saga).pop(name, None)
                 vars(standing).pop(name, None)
+                vars(workflow.inbox).pop(name, None)
+                for progress in workflow.calls.all.values() if hasattr(Progress, name) else ():
+                    delattr(progress, name)
         names = frozenset(trigger.type for trigger in facts.sent if trigger.type != INQUIRE)
         effects = frozenset(map(step_of, facts.standing_actions()))
         return Snapshot(saga, standing, instance.ended, effects, names)
@@ -202,9 +203,9 @@ def _check_settled(facts: Facts) -> Iterator[Finding]:
         undone |= facts.cancelling_children()
         lasting = {step_of(action) for action in facts.standing_actions() if action not in undone}
         for name, step in facts.steps.items():
-            is_passed_over = facts.workflow and facts.workflow.steps[name].passed_over
+            is_passed_over = facts.workflow and facts.workflow.calls.steps[name].passed_over
             if name not in lasting and not (step.harmless or is_passed_over):
-                what = name if facts.workflow else step.operation.name
+                what = name if facts.workflow else step.name
                 yield "completed-without-effect", f"it is completed, but no {what} stands for good"
 
 

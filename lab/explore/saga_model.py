@@ -4,25 +4,26 @@ import json
 import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from enum import Enum, auto
 from itertools import permutations
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json
-
 from ...coordinator import Cancel, Command, Resolve, Retry, Saga, StepSaga, Workflow
+from ...coordinator.core.decide import open_engine
 from ...coordinator.core.instance import Instance
 from ...coordinator.core.records import Entry, LoadedSagas, Record
+from ...coordinator.core.state import FIELDS, SagaState
 from ...coordinator.processing import offline
-from ...coordinator.steps.progress import Outcome
-from ...coordinator.steps.protocol import REMIND_AFTER, StepProtocol
+from ...coordinator.steps.calls import CALLS, OR, PROGRESS, CallKind, Outcome
+from ...coordinator.steps.moves import Phase
+from ...coordinator.steps.protocol import REMIND_AFTER
+from ...coordinator.steps.saga_of_steps import SagaOfSteps
 from ...coordinator.workflows.branches import Branches
 from ...coordinator.workflows.business_keys import CLAIM, FORWARD
-from ...coordinator.workflows.calls import OR, CallKind
 from ...coordinator.workflows.children import ChildOperation
+from ...coordinator.workflows.running import RunningWorkflow
+from ...coordinator.workflows.workflow import running
 from ...shared.errors import SagalabError, describe
-from ...shared.values import Json
 from ...shared.wire.data import to_data
 from ...shared.wire.envelope import Envelope, fingerprint
 from ...shared.wire.messages import (
@@ -31,10 +32,9 @@ from ...shared.wire.messages import (
     Operation,
     action_of_undo_inquiry,
     saga_address,
-    saga_addressed,
     undo_id,
 )
-from .identity import MESSAGE_FIELDS, identity, step_saga_identity
+from .identity import MESSAGE_PARTS, identity, step_saga_identity
 from .network import Network, Trigger, TriggerKind, owner_of, step_of
 from .places import with_place
 from .reductions import NotReducible, Reduction
@@ -63,14 +63,17 @@ class Role(Enum):
         return self in (Role.CHILD, Role.CHILD_OF_STAND_IN)
 
 
-class SagaState(NamedTuple):
-    instance: Instance | None
+class MemberState(NamedTuple):
+    stored: SagaState
     orphans: tuple[Record, ...]
     deadlines: int
     ended: bool
-    # For a workflow that has started: its state as an object and as it is stored. Only for reading.
-    workflow: Workflow | None
-    fields: Json
+    # For a workflow that has started. Only for reading.
+    workflow: RunningWorkflow | None
+
+    @property
+    def instance(self) -> Instance | None:
+        return self.stored.instance
 
 
 class Transition(NamedTuple):
@@ -110,7 +113,7 @@ class SagaModel:
         self.role = role
         self.address = saga_address(saga.definition.type, saga_id)
         self.is_workflow = saga.definition.is_workflow and role is not Role.KEY
-        self.states: list[SagaState] = []
+        self.states: list[MemberState] = []
         self.transitions: dict[tuple[int, int], Transition] = {}
         # What the model has to leave out, such as a message with no example, each with the reason.
         self.unexplored: dict[str, str] = {}
@@ -122,7 +125,7 @@ class SagaModel:
         self._relatives = relatives
         self._spent: dict[tuple[int, object], Transition] = {}
         self._numbers: dict[object, int] = {}
-        self._number(None, (), {})
+        self._number(SagaState(), (), None)
         # The bits of what clients and operators can send it.
         self.inputs = 0
         self._gather_inputs()
@@ -147,7 +150,7 @@ class SagaModel:
                 self._spent[bit, occasion] = transition
         return transition
 
-    def _occasion(self, state: SagaState, trigger: Trigger) -> object:
+    def _occasion(self, state: MemberState, trigger: Trigger) -> object:
         """All on which it depends whether the protocol ignores this message, if that is known.
 
         Most transitions are repeats of old messages. Whether a reply is news depends only on how
@@ -159,16 +162,11 @@ class SagaModel:
         workflow = state.workflow
         if not workflow or Reduction.SPENT_MESSAGES not in self._reductions:
             return None
-        phase = (
-            *(workflow.cancelling, workflow.settled, workflow.is_committed),
-            *(workflow.has_told_parent, workflow.is_cancelled_by_parent),
-        )
+        course = workflow.protocol.course
+        phase = course.phase, course.answer, course.order
         if trigger.kind is TriggerKind.REPLY and trigger.type != FORWARD:
             key = step_of(trigger.operation_id)
-            step = tuple(map(str, state.fields.get("steps", {}).get(key, {}).items()))
-            call = workflow.calls.get(key)
-            is_asked = key in workflow.notifying or key in workflow.releasing
-            return phase, step, is_asked, call and (bool(call.order), str(call.answer))
+            return phase, key in workflow.calls.all, state.stored.parts.get(PROGRESS.prefix + key)
         is_start = (
             trigger.kind is TriggerKind.INPUT and trigger.type not in self.saga.definition.receives
         )
@@ -227,69 +225,77 @@ class SagaModel:
     def handle(self, saga_state: int, trigger: Trigger) -> Transition:
         """Run the saga's code. `transition` does the same through a cache."""
         before = self.states[saga_state]
-        instance = before.instance
-        known = LoadedSagas(
-            {self.saga_id: instance} if instance else {}, {self.saga_id: [*before.orphans]}
-        )
-        message = self._envelope(trigger, instance)
+        known = LoadedSagas({self.saga_id: before.stored.copy()})
+        if before.orphans:
+            known.orphans[self.saga_id] = [*before.orphans]
         try:
-            entries = offline.handle(self.saga, known, message)
+            entries = offline.handle(self.saga, known, self._envelope(trigger, before.stored))
         except (Exception, SystemExit) as error:  # sys.exit(0) must not end the run as a pass.
             trace = "".join(traceback.format_exception(error))
             return Transition(saga_state, error=with_place(describe(error), trace))
         waiting = tuple(known.orphans.get(self.saga_id, ()))
         if len(waiting) > EARLY_MAX or len(set(waiting)) < len(waiting):
             return Transition(saga_state)
-        after = _stored_whole(known.instances.get(self.saga_id))
-        fields = before.fields
-        if self.is_workflow and after and after.state != (instance and instance.state):
-            fields = from_json(after.state or "{}")
+        after, workflow = known.states[self.saga_id], before.workflow
+        changed = [name for entry in entries for name in entry.decision.changes]
+        if self.is_workflow and after.engine:
+            workflow = running(after.engine)
+            workflow.function.discard()
+        after.engine = None
         sent = 0
         for entry in entries:
             for command in entry.decision.commands:
-                sent |= self._bits_of(command, fields)
-        if trigger.type == REMIND_AFTER and issubclass(self.saga, StepProtocol):
+                sent |= self._bits_of(command, workflow)
+        if trigger.type == REMIND_AFTER and issubclass(self.saga, SagaOfSteps):
             # Beside its commands, a reminder only leads to an escalation, which no rule looks at.
             return Transition(saga_state, sent, entries)
-        if self.role.is_child and fields and not before.fields:
+        if self.role.is_child and workflow and not before.workflow:
             # A message that came earlier would be handled now, so none has to come earlier.
             sent |= self.inputs
-        keeps_deadlines = after and instance and after.deadlines.keys() == instance.deadlines.keys()
-        if fields and fields is before.fields and keeps_deadlines:
-            assert after and instance
-            if (after.ended, after.standing.status) == (instance.ended, instance.standing.status):
-                return Transition(saga_state, sent, entries, changes_nothing=True)
-        transition = Transition(self._number(after, waiting, fields), sent, entries)
-        if fields is before.fields:
+        is_as_before = _outline(before.instance) == _outline(after.instance)
+        if workflow and is_as_before and not changed:
+            return Transition(saga_state, sent, entries, changes_nothing=True)
+        transition = Transition(self._number(after, waiting, workflow), sent, entries)
+        if not (workflow and changed):
             return transition
-        if Reduction.LATE_MESSAGES in self._reductions and _receives_several(fields):
+        made = (
+            name.removeprefix(CALLS.prefix) for name in changed if name.startswith(CALLS.prefix)
+        )
+        new = [workflow.calls.all[key] for key in made]
+        if Reduction.LATE_MESSAGES in self._reductions and any(OR in one.call.name for one in new):
             # Such a call sees the order of messages of different types, which the reduction loses.
             raise NotReducible([Reduction.LATE_MESSAGES])
+        had_answers = len(before.workflow.function.told()) if before.workflow else 0
+        only_has_messages = all(name.startswith(MESSAGE_PARTS) for name in changed)
         return transition._replace(
             sent=sent | self._inputs_by_key(self.states[transition.saga_state].workflow),
-            resumes=fields.get("answered") != before.fields.get("answered"),
-            reads=_types_read(before.fields, fields),
-            only_queues=bool(keeps_deadlines and not sent) and _only_queues(before.fields, fields),
+            resumes=len(workflow.function.told()) != had_answers,
+            reads=frozenset(
+                one.call.name
+                for one in new
+                if one.call.kind is CallKind.LATEST
+                or (one.call.kind is CallKind.RECEIVE and one.result is None)
+            ),
+            only_queues=is_as_before and only_has_messages and not sent,
         )
 
-    def _inputs_by_key(self, workflow: Workflow | None) -> int:
+    def _inputs_by_key(self, workflow: RunningWorkflow | None) -> int:
         """What a key would pass on, where the participant in its place does not, and it matters."""
         if not workflow or Reduction.KEY_CONTRACT not in self._reductions:
             return 0
-        branches, bits = Branches(workflow.calls, workflow.joins), 0
-        for claim, other in permutations(workflow._claims(), 2):
-            progress = workflow.steps[claim]
-            if progress.outcome is Outcome.SUCCEEDED and branches.are_concurrent(claim, other):
-                action = f"{self.address}/{progress.key(claim)}"
+        branches, bits = Branches(workflow.calls), 0
+        for claim, other in permutations(workflow.relatives.claims.values(), 2):
+            if claim.outcome is Outcome.SUCCEEDED and branches.are_concurrent(claim.key, other.key):
+                action = f"{self.address}/{claim.label}"
                 for trigger in self._network.members(self.inputs):
                     if trigger.type in workflow.definition.receives:
                         bits |= self._network.bit(trigger._replace(operation_id=action))
         return bits
 
-    def _envelope(self, trigger: Trigger, instance: Instance | None) -> Envelope:
+    def _envelope(self, trigger: Trigger, state: SagaState) -> Envelope:
         action = trigger.operation_id
         is_about_undo = trigger.kind in (TriggerKind.UNDO, TriggerKind.UNDO_INQUIRY)
-        is_deadline = instance and trigger.kind is TriggerKind.DEADLINE
+        arming = state.arming_of(trigger.type) if trigger.kind is TriggerKind.DEADLINE else None
         # The same example is another message for each business key.
         by_key = ""
         if trigger.kind is TriggerKind.INPUT and (action or self.role is Role.KEY):
@@ -300,13 +306,13 @@ class SagaModel:
             json.loads(trigger.data),
             operationid=undo_id(action) if is_about_undo else action or None,
             undoes=action if trigger.kind is TriggerKind.UNDO else None,
-            arming=instance.armings[trigger.type] if instance and is_deadline else None,
+            arming=arming.number if arming else None,
             original=f"copy-{trigger.number}{by_key}" if trigger.number or by_key else None,
         )
 
-    def _bits_of(self, command: Command, fields: Json) -> int:
+    def _bits_of(self, command: Command, workflow: RunningWorkflow | None) -> int:
         data = json.dumps(command.data, sort_keys=True)
-        is_for_saga = saga_addressed(command.participant)
+        is_for_saga = command.to_saga
         if is_for_saga and owner_of(command.operation_id) != self.address:
             if self.role is Role.CHILD_OF_STAND_IN and command.data.keys() == {"reason"}:
                 data = json.dumps({"reason": "refused"})  # The stand-in does not read it.
@@ -325,7 +331,7 @@ class SagaModel:
             kind, command.type, "{}" if command.type == INQUIRE else data, action, name
         )
         if kind is TriggerKind.ACTION and isinstance(operation, ChildOperation):
-            trigger = trigger._replace(is_committed="is_committed" in fields)
+            trigger = trigger._replace(is_committed=bool(workflow and cannot_cancel(workflow)))
         return self._network.bit(trigger)
 
     def _classify(self, command: Command) -> tuple[TriggerKind, str, str]:
@@ -353,59 +359,47 @@ class SagaModel:
         operations = self.operations.items()
         return next((n for n, op in operations if getattr(op, attribute, "") == command), command)
 
-    def _number(self, instance: Instance | None, orphans: tuple[Record, ...], fields: Json) -> int:
+    def _number(
+        self, stored: SagaState, orphans: tuple[Record, ...], workflow: RunningWorkflow | None
+    ) -> int:
         """Number a state. Durations are ignored, since an armed deadline may fire at any time."""
         key: object = orphans
-        if instance:
-            state: object = (instance.state, *sorted(instance.deadlines))
-            if fields:
+        if instance := stored.instance:
+            state: object
+            if workflow:
                 tells_reason = self.role is Role.CHILD
-                state = identity(
-                    fields, instance.deadlines, self._reductions, tells_reason=tells_reason
-                )
-            elif instance.state and issubclass(self.saga, StepSaga):
-                state = (step_saga_identity(instance.state), *sorted(instance.deadlines))
+                state = identity(stored, workflow, self._reductions, tells_reason=tells_reason)
+            elif issubclass(self.saga, StepSaga):
+                state = step_saga_identity(stored), frozenset(instance.deadlines)
+            else:
+                state = stored.parts.get(FIELDS), frozenset(stored.deadlines())
             key = (state, instance.ended, instance.standing.status, (*sorted(instance.starts),))
         if key not in self._numbers:
             self._numbers[key] = len(self.states)
-            names = sorted(instance.deadlines) if instance else []
             deadlines = sum(
                 self._network.bit(Trigger(TriggerKind.DEADLINE, name, to=self.address))
-                for name in names
+                for name in sorted(stored.deadlines())
             )
             ended = bool(instance and instance.ended)
-            workflow = self.workflow_of(instance) if instance and fields else None
-            self.states.append(SagaState(instance, orphans, deadlines, ended, workflow, fields))
+            self.states.append(MemberState(stored, orphans, deadlines, ended, workflow))
         return self._numbers[key]
 
-    def workflow_of(self, instance: Instance) -> Workflow:
-        assert issubclass(self.saga, Workflow) and instance.state
-        return self.saga.restore(self.saga_id, instance.state, instance.version)
+    def workflow_after(self, saga_state: int, transition: Transition) -> RunningWorkflow:
+        """As this very transition leaves it. Its numbered state may have been reached otherwise."""
+        stored = self.states[saga_state].stored.copy()
+        for entry in transition.entries:
+            stored.apply(entry.decision.instance, entry.decision.changes)
+        return running(open_engine(self.saga, self.saga_id, stored))
 
 
-def _stored_whole(instance: Instance | None) -> Instance | None:
-    """A large workflow stores patches and stays in memory, but a state has many next states."""
-    if instance is None or instance.in_memory is None:
-        return instance
-    instance.in_memory._discard_execution()
-    return replace(instance, state=instance.in_memory._whole(), in_memory=None)
+def cannot_cancel(workflow: RunningWorkflow) -> bool:
+    course = workflow.protocol.course
+    return course.is_past_return or course.phase is Phase.COMPLETED
 
 
-def _types_read(before: Json, after: Json) -> frozenset[str]:
-    old = before.get("calls", {})
-    new = (call for key, call in after.get("calls", {}).items() if key not in old)
-    return frozenset(
-        call["name"]
-        for call in new
-        if call.get("kind") == CallKind.LATEST
-        or (call.get("kind") == CallKind.RECEIVE and "answer" not in call)
-    )
-
-
-def _receives_several(fields: Json) -> bool:
-    return any(OR in call.get("name", "") for call in fields.get("calls", {}).values())
-
-
-def _only_queues(before: Json, after: Json) -> bool:
-    others = (before.keys() | after.keys()).difference(MESSAGE_FIELDS)
-    return all(before.get(name) == after.get(name) for name in others)
+def _outline(instance: Instance | None) -> object:
+    """What the search can tell apart in an instance."""
+    if instance is None:
+        return None
+    error = instance.failure and instance.failure.error
+    return instance.deadlines.keys(), instance.ended, instance.standing.status, error

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from ...coordinator import Workflow
+from ...coordinator.steps.calls import CallKind
+from ...coordinator.steps.moves import Phase
 from ...coordinator.workflows.branches import Branches
-from ...coordinator.workflows.calls import CallKind
 from ...coordinator.workflows.children import ChildOperation
-from ...coordinator.workflows.function import RESEND_AFTER
+from ...coordinator.workflows.running import RESEND_AFTER, RunningWorkflow
 from ...services.protocol.admission import ActionState
 from .answer_order import OrderCheck
 from .facts import Facts
@@ -15,7 +15,7 @@ from .model import Model
 from .network import TriggerKind, step_of
 from .places import with_place
 from .reductions import NotReducible, Reduction
-from .saga_model import Role, SagaModel
+from .saga_model import Role, SagaModel, cannot_cancel
 
 
 def of_move(
@@ -25,17 +25,17 @@ def of_move(
     # The state that the search goes on from may have had its answers in another order.
     after = transition.entries[-1].decision.instance if transition.resumes else None
     if orders and after and not after.failure:
-        difference = orders.difference(member.workflow_of(after), member.saga_id)
+        difference = orders.difference(member.workflow_after(saga_state, transition))
         if difference:
             yield "order-dependent", difference
     workflow = member.states[saga_state].workflow
     sent = list(model.network.members(transition.sent))
     for inquiry in (one for one in sent if one.kind is TriggerKind.INQUIRY and not one.is_for_saga):
         is_to_child = isinstance(member.operations[inquiry.operation], ChildOperation)
-        if is_to_child and workflow and workflow.is_committed:
+        if is_to_child and workflow and cannot_cancel(workflow):
             raise NotReducible([Reduction.CHILD_CONTRACT])  # The stand-in would not inquire.
     is_from_participant = trigger.kind is TriggerKind.REPLY and trigger.operation
-    if workflow and workflow.settled == "completed" and is_from_participant:
+    if workflow and workflow.protocol.course.phase is Phase.COMPLETED and is_from_participant:
         # A child that has returned repeats its result until it is released. The participant in its
         # place does not wait for that, so the search for a way to settle cannot see it.
         key = step_of(trigger.operation_id)
@@ -43,47 +43,50 @@ def of_move(
         kinds = {one.kind for one in sent}
         if (
             is_result
-            and workflow.calls[key].kind is CallKind.CHILD
+            and workflow.calls.all[key].call.kind is CallKind.CHILD
             and TriggerKind.RELEASE not in kinds
         ):
             yield "cannot-settle", f"it is completed, but does not release its child {key}"
 
 
-def of_state(model: Model, facts: Facts, workflow: Workflow) -> Iterator[tuple[str, str]]:
+def of_state(model: Model, facts: Facts, workflow: RunningWorkflow) -> Iterator[tuple[str, str]]:
     _check_assumptions_of_children(facts)
     if failure := facts.instance.failure:
         yield "function-parked", with_place(failure.error, failure.traceback)
     yield from _of_waits(workflow)
-    plan = workflow._saga_plan
-    for key, progress in workflow.steps.items():
-        call, action = workflow.calls[key], f"{facts.member.address}/{progress.key(key)}"
+    steps, branches = workflow.calls.steps, Branches(workflow.calls)
+    for key, progress in steps.items():
+        call, action = progress.call, f"{facts.member.address}/{progress.label}"
         record = facts.record(action)
-        if call.refused and plan.is_awaited(key) and not record.has_failed:
-            later = next((name for name in plan.later(key) if name in plan.steps), None)
+        if progress.passed_over and not record.has_failed:
+            later = next((name for name in steps if branches.came_after(name, key)), None)
             if later:
                 how = "can still take effect" if facts.is_undecided(action) else "has succeeded"
                 yield "fallback-too-early", f"{later} is sent in place of {key}, which {how}"
         if call.kind is CallKind.CORRELATE and facts.instance.ended and record.stands:
-            is_releasing = key in workflow.releasing and RESEND_AFTER in facts.instance.deadlines
+            is_releasing = (
+                key in workflow.relatives.releasing and RESEND_AFTER in facts.instance.deadlines
+            )
             if not is_releasing:
-                detail = f"it is {workflow.settled}, and keeps the key that it claimed as {key}"
+                status = facts.instance.standing.status
+                detail = f"it is {status}, and keeps the key that it claimed as {key}"
                 yield "key-not-released", detail
-    if not (workflow.is_committed or facts.member.role is Role.COMMITTED_STAND_IN):
+    if not (cannot_cancel(workflow) or facts.member.role is Role.COMMITTED_STAND_IN):
         for action, child in facts.children.items():
-            if child.workflow and (point := child.workflow._saga_plan.point_of_no_return):
+            if child.workflow and (point := child.workflow.calls.point_of_no_return):
                 detail = (
-                    f"its child {step_of(action)} sends {point}, a point of no return, while the "
-                    "parent can still cancel; start the child after the parent's own"
+                    f"its child {step_of(action)} sends {point.key}, a point of no return, while "
+                    "the parent can still cancel; start the child after the parent's own"
                 )
                 yield "irreversible-child", detail
 
 
-def _of_waits(workflow: Workflow) -> Iterator[tuple[str, str]]:
-    if workflow.cancelling or len(workflow.waits) < 2:
+def _of_waits(workflow: RunningWorkflow) -> Iterator[tuple[str, str]]:
+    if workflow.protocol.course.intends_to_cancel:
         return
-    branches, calls = Branches(workflow.calls, workflow.joins), workflow.calls
-    for one, other in combinations(workflow.waits, 2):
-        shared = set(calls[one].message_types).intersection(calls[other].message_types)
+    branches, waits = Branches(workflow.calls), workflow.inbox.waits
+    for one, other in combinations(waits, 2):
+        shared = {*waits[one].call.message_types} & {*waits[other].call.message_types}
         if shared and not branches.are_apart(one, other):
             detail = (
                 f"{one} and {other} both wait for {min(shared)}, and either may get the one that "

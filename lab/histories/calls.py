@@ -264,14 +264,9 @@ def troubles(saga: SagaDetails) -> dict[str, str]:
     return {name: note for name in (*saga["unknown"], *saga["due"]) if (note := latest.get(name))}
 
 
-def progress_of(saga: SagaDetails) -> dict[str, Json]:
-    """What the saga knows of each step that it has sent. Empty for a saga of plain handlers."""
-    return dict((saga["state"] or {}).get("steps", {})) if saga["steps"] else {}
-
-
 def attested(saga: SagaDetails) -> list[str]:
     """The steps whose outcome only an operator has given."""
-    return [key for key, step in progress_of(saga).items() if step.get("attested")]
+    return [key for key, step in saga["progress"].items() if step["attested"]]
 
 
 def findings(saga: SagaDetails) -> list[str]:
@@ -279,7 +274,7 @@ def findings(saga: SagaDetails) -> list[str]:
 
     A compensation goes by its own name where that is unambiguous, and otherwise by its step's key.
     """
-    steps, progress = saga["steps"], progress_of(saga)
+    steps, progress = saga["steps"], saga["progress"]
     undos = Counter(step["undo"] for step in steps.values())
     # Children and business keys answer by themselves.
     sagas = {call["key"] for call in calls_of(saga) if call["kind"] in ("child", "correlate")}
@@ -290,14 +285,14 @@ def findings(saga: SagaDetails) -> list[str]:
     confirmed += [name for name in saga["due"] if not undos[name]]
     confirmed = [name for name in confirmed if name not in ruled]
     for key, step in steps.items():
-        stands = progress.get(key, {})
-        is_open = stands.get("undo") == "due" or stands.get("fence") == "too late"
+        stands = progress.get(key)
+        is_open = stands and (stands["undo"] == "due" or stands["fence"] == "too late")
         if is_open and undos[step["undo"]] > 1:
             confirmed.append(key)
     confirmed += ["skipped"] if saga["skipped"] else []
     rulings = [f"{key} {outcome}" for key in ruled for outcome in ("succeeded", "failed")]
     # Past the point of no return, a refused step or child can be done by hand.
-    refused = (key for key, stands in progress.items() if stands.get("outcome") == "failed")
+    refused = (key for key, stands in progress.items() if stands["outcome"] == "failed")
     rulings += [f"{key} succeeded" for key in refused if key in saga["waiting_for"]]
     return [*rulings, *(f"{name} confirmed" for name in confirmed)]
 

@@ -13,7 +13,7 @@ from ...services.runtime import queries as participant_queries
 from ...shared import Message, SagalabError
 from ...shared.values import Json, format_amount
 from ...shared.wire.messages import INQUIRE
-from ..histories.calls import named, own_step, progress_of
+from ..histories.calls import named, own_step
 from ..histories.family import parent_of
 from ..reading.view import LabView, SagaDetails
 from ..wording import counted, saga_name
@@ -76,10 +76,10 @@ async def _about_parent(view: LabView, child: SagaDetails) -> list[str]:
 
 
 def _sending(saga: SagaDetails, sent: list[SentCommand]) -> str:
-    progress, words = progress_of(saga), []
+    progress, words = saga["progress"], []
     for command in sent:
         step = own_step(saga, command["operation_id"]) or ""
-        cents = progress.get(step, {}).get("amount_cents")
+        cents = progress[step]["amount_cents"] if step in progress else 0
         if command["type"] == INQUIRE:
             words.append(f"an inquiry to {command['to']}")
         else:
@@ -90,11 +90,12 @@ def _sending(saga: SagaDetails, sent: list[SentCommand]) -> str:
 
 def latest_ruling(saga: SagaDetails, resolution: Resolve) -> str:
     """What an operator last ruled about the same step, as "outcome: evidence"; else empty."""
-    return str(progress_of(saga).get(resolution.step, {}).get("ruling") or "")
+    progress = saga["progress"].get(resolution.step)
+    return (progress["ruling"] or "") if progress else ""
 
 
 def _about_ruling(saga: SagaDetails, resolution: Resolve) -> Preview:
-    step, progress = resolution.step, progress_of(saga).get(resolution.step)
+    step, progress = resolution.step, saga["progress"].get(resolution.step)
     if resolution.outcome == "confirmed":
         return Preview(warnings=["A confirmation cannot be taken back."])
     if progress is None:
@@ -112,7 +113,7 @@ def _about_ruling(saga: SagaDetails, resolution: Resolve) -> Preview:
 
 def _is_done_by_hand(saga: SagaDetails, resolution: Resolve) -> bool:
     """Whether it takes the place of a step's next attempt, past the point of no return."""
-    progress = progress_of(saga).get(resolution.step, {})
+    progress = saga["progress"][resolution.step]
     is_refused = progress.get("outcome") == "failed" and resolution.step in saga["waiting_for"]
     is_open = progress.get("attested") or progress.get("disputed")
     return is_refused and not is_open and resolution.outcome == "succeeded"

@@ -14,7 +14,6 @@ from ...coordinator import Resolve
 from ...shared.errors import SagalabError, explain, parsed
 from ...shared.input_limits import parse_json
 from ...shared.values import check_id
-from ..histories.calls import progress_of
 from ..reading.view import SagaDetails
 
 FILE_BYTES_MAX = 10_000_000
@@ -44,7 +43,7 @@ def correctable(saga: SagaDetails) -> dict[str, str]:
     opposite = {"succeeded": "failed", "failed": "succeeded"}
     return {
         f"{key} {opposite[progress['outcome']]}": f"{key} {progress['ruling']}"
-        for key, progress in progress_of(saga).items()
+        for key, progress in saga["progress"].items()
         if progress.get("attested") and not progress.get("disputed")
     }
 

@@ -4,7 +4,7 @@ import asyncio
 from typing import NamedTuple
 
 from ...coordinator.storage import queries
-from ...coordinator.workflows.function import RESEND_AFTER
+from ...coordinator.workflows.running import RESEND_AFTER
 from ...shared.errors import Unavailable
 from ...shared.jetstream.broker import OUTAGE
 from ..directory import proxy_name

@@ -17,6 +17,8 @@ from .world import World
 
 T = TypeVar("T")
 
+_FORGETTING_CHANCE = 0.25
+
 
 class SimulatedHost(Host):
     is_simulated = True
@@ -61,6 +63,9 @@ class SimulatedHost(Host):
 
     def random_bytes(self, count: int) -> bytes:
         return self.dice().randbytes(count)
+
+    def forgets(self) -> bool:
+        return self.dice().random() < _FORGETTING_CHANCE
 
     def pid(self) -> int:
         return self._world.running.pid

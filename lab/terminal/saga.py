@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...coordinator.steps.progress import Fence
+from ...coordinator.steps.moves import Fence
 from ...coordinator.storage.queries.answers import ParkedOn, WorkflowReport
 from ...shared.values import format_amount
 from ..histories.calls import (

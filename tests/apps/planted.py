@@ -1,89 +1,111 @@
-"""Copies of the purchase saga, each with one bug that the explorer must find."""
+"""Copies of the purchase saga, each with one bug in its protocol that the explorer must find."""
 
-from sagalab.coordinator import Cancel, Outcome, Undo, Verdict, on
+from unittest.mock import patch
+
+from sagalab.coordinator import Outcome, Undo, Verdict
 from sagalab.coordinator.sagas import Purchase
+from sagalab.coordinator.steps import replies
+from sagalab.coordinator.steps.moves import STEP_STATES, Phase, StepState
+from sagalab.coordinator.steps.protocol import StepProtocol
 from sagalab.shared.contracts.purchase import CHARGE, Charge
 
 
+def force(protocol, step, state):
+    """A move that the engine's tables do not allow."""
+    with patch.dict(STEP_STATES, {step.state: {state: "a bug"}}):
+        protocol.calls.change(step, state=state)
+
+
 class ClosesWhenNothingIsDue(Purchase):
-    def settlement(self):
-        if self.cancelling and not any(p.undo is Undo.DUE for p in self.steps.values()):
-            return "cancelled"
-        return super().settlement()
+    class protocol(StepProtocol):
+        def can_settle(self):
+            is_cancelling = self.course.intends_to_cancel
+            return (is_cancelling and not self.calls.undo_due) or super().can_settle()
 
 
 class NoRefundForALateSuccess(Purchase):
-    def on_outcome(self, step, outcome, result, ctx):
-        verdict = super().on_outcome(step, outcome, result, ctx)
-        if verdict is Verdict.LATE and step == "payment":
-            self.steps[step].undo = Undo.CONFIRMED
-        return verdict
+    class protocol(StepProtocol):
+        def on_outcome(self, step, outcome, result, ctx):
+            verdict = super().on_outcome(step, outcome, result, ctx)
+            if verdict is Verdict.LATE and step.key == "payment" and step.stands:
+                self.calls.change(step, state=StepState.UNDONE)
+            return verdict
 
 
 class TimeoutCancelsACompletedPurchase(Purchase):
-    def advance(self, ctx):
-        super().advance(ctx)
-        if self.settled == "completed":
-            ctx.schedule("timeout")
+    class protocol(StepProtocol):
+        def advance(self, ctx):
+            super().advance(ctx)
+            if self.course.phase is Phase.COMPLETED:
+                ctx.schedule("timeout")
 
-    def on_timeout(self, ctx):
-        self.settled = None
-        ctx.reopen()
-        return super().on_timeout(ctx)
+        def on_timeout(self, ctx):
+            if self.course.is_settled:
+                self.reopen(ctx)
+            return super().on_timeout(ctx)
 
 
 class RefundsBlindly(Purchase):
-    def _compensate(self, ctx):
-        for name, progress in self.steps.items():
-            if progress.undo is Undo.NOT_DUE and progress.outcome is not Outcome.FAILED:
-                progress.undo = Undo.DUE
-                self._send_undo(self._saga_plan.steps[name], ctx)
+    class protocol(StepProtocol):
+        def compensate(self, ctx):
+            for step in self.calls.steps.values():
+                if step.undo is Undo.NOT_DUE and step.outcome is not Outcome.FAILED:
+                    force(self, step, StepState.UNDO_DUE)
+                    self.send_undo(step, ctx)
 
 
 class NeverInquires(Purchase):
-    def on_inquire_after(self, ctx):
-        pass
+    class protocol(StepProtocol):
+        def on_inquire_after(self, ctx):
+            pass
 
 
 class TakesAFailedRefundForDone(Purchase):
-    def on_reply(self, event, ctx):
-        if ctx.message.type == "refund.failed":
-            self.on_undone("payment", ctx)
-            self.advance(ctx)
-        return super().on_reply(event, ctx)
+    class protocol(StepProtocol):
+        def on_reply(self, event, ctx):
+            if ctx.message.type == "refund.failed":
+                replies.on_undone(self, self.calls.steps["payment"], ctx)
+                self.advance(ctx)
+            return super().on_reply(event, ctx)
 
 
 class RaisesOnADuplicate(Purchase):
-    def on_outcome(self, step, outcome, result, ctx):
-        assert self.steps[step].outcome is Outcome.UNKNOWN, "it cannot arrive twice"
-        return super().on_outcome(step, outcome, result, ctx)
+    class protocol(StepProtocol):
+        def on_outcome(self, step, outcome, result, ctx):
+            assert step.outcome is Outcome.UNKNOWN, "it cannot arrive twice"
+            return super().on_outcome(step, outcome, result, ctx)
 
 
 class CompletesOnAnyOutcome(Purchase):
-    def learn(self, step, outcome, ctx):
-        super().learn(step, Outcome.SUCCEEDED if step == "reservation" else outcome, ctx)
+    class protocol(StepProtocol):
+        def learn(self, step, outcome, ctx, **more):
+            outcome = Outcome.SUCCEEDED if step.key == "reservation" else outcome
+            super().learn(step, outcome, ctx, **more)
 
 
 class ChargesAgainUnderANewId(Purchase):
-    def on_timeout(self, ctx):
-        ctx.send(CHARGE, Charge(amount_cents=self.request.amount_cents), step="payment~2")
-        return super().on_timeout(ctx)
+    class protocol(StepProtocol):
+        def on_timeout(self, ctx):
+            charge = Charge(amount_cents=self.view().request.amount_cents)
+            ctx.send(CHARGE, charge, step="payment~2")
+            return super().on_timeout(ctx)
 
 
 class CancelsFromTheStart(Purchase):
-    def on_start(self, event, ctx):
-        super().on_start(event, ctx)
-        self.on_timeout(ctx)
+    class protocol(StepProtocol):
+        def on_start(self, event, ctx):
+            super().on_start(event, ctx)
+            self.on_timeout(ctx)
 
 
 class CancelSkipsTheRefund(Purchase):
-    @on(Cancel)
-    def on_cancel(self, event, ctx):
-        if self.steps["reservation"].outcome is Outcome.FAILED:
-            if self.steps["payment"].undo is Undo.DUE:
-                ctx.end("cancelled")
-            return None
-        return super().on_cancel(event, ctx)
+    class protocol(StepProtocol):
+        def on_cancel(self, event, ctx):
+            if self.calls.steps["reservation"].outcome is Outcome.FAILED:
+                if self.calls.steps["payment"].undo is Undo.DUE:
+                    ctx.end("cancelled")
+                return None
+            return super().on_cancel(event, ctx)
 
 
 def never_refunds(snapshot):

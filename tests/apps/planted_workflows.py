@@ -3,6 +3,8 @@
 from apps.workflows import HIRE, PAY, PRINT, TELL, Arrival, Fee, Permit, Thing, hall
 
 from sagalab.coordinator import Abort, Flow, Outcome, StepRefused, Verdict, Workflow
+from sagalab.coordinator.steps.moves import StepState
+from sagalab.coordinator.steps.protocol import StepProtocol
 from sagalab.shared import Message
 
 
@@ -19,13 +21,19 @@ class Lines(Workflow, type="lines"):
         return len(await flow.all(flow.step(name, HIRE, Thing(name=name)) for name in names))
 
 
-class LeavesALineUnreleased(Lines):
-    def needs_undo(self, step):
-        return step != "line-0" and super().needs_undo(step)
+def forgetting(key):
+    class Forgetful(StepProtocol):
+        def compensate(self, ctx):
+            step = self.calls.steps.get(key)
+            if step and step.state is StepState.SUCCEEDED:
+                self.calls.change(step, state=StepState.UNDONE)
+            super().compensate(ctx)
 
-    def is_clear(self, step):
-        is_forgotten = step == "line-0" and self.steps[step].outcome is Outcome.SUCCEEDED
-        return is_forgotten or super().is_clear(step)
+    return Forgetful
+
+
+class LeavesALineUnreleased(Lines):
+    protocol = forgetting("line-0")
 
 
 class Fallback(Workflow, type="fallback"):
@@ -42,12 +50,13 @@ class Fallback(Workflow, type="fallback"):
 
 
 class FallsBackOnATimeout(Fallback):
-    def _on_keyed_deadline(self, name, ctx):
-        if name != "timeout.card" or self.cancelling:
-            return super()._on_keyed_deadline(name, ctx)
-        self.learn("card", Outcome.FAILED, ctx)
-        self.advance(ctx)
-        return Verdict.APPLIED
+    class protocol(StepProtocol):
+        def on_timeout(self, ctx):
+            if ctx.message.type != "timeout.card" or self.course.intends_to_cancel:
+                return super().on_timeout(ctx)
+            self.learn(self.calls.steps["card"], Outcome.FAILED, ctx)
+            self.advance(ctx)
+            return Verdict.APPLIED
 
 
 class Approval(Workflow, type="approval"):
@@ -83,8 +92,10 @@ class Gate(Workflow, type="gate"):
 
 
 class KeepsItsKey(Gate):
-    def _succeeded_sagas(self, kind):
-        return []
+    class protocol(StepProtocol):
+        def advance(self, ctx):
+            self.source.relatives.release_keys = lambda ctx: None
+            super().advance(ctx)
 
 
 class Room(Workflow, type="room"):
@@ -96,9 +107,12 @@ class Room(Workflow, type="room"):
 
 
 class ConfirmsACancelAtOnce(Room):
-    def _on_parents_cancel(self, event, ctx):
-        self._tell_parent(self._as_child.undone, ctx)
-        return Verdict.APPLIED
+    class protocol(StepProtocol):
+        def handle(self, declared, *arguments):
+            if (declared.part, declared.method) != ("parent", "on_cancel"):
+                return super().handle(declared, *arguments)
+            self.source.parent.tell(Room._as_child.undone, arguments[-1])
+            return Verdict.APPLIED
 
 
 class Posters(Workflow, type="room"):
@@ -129,16 +143,18 @@ TourWithAnIrreversibleChild = parent_of(Posters)
 
 
 class ForgetsItsChild(Tour):
-    def needs_undo(self, step):
-        return False
-
-    def is_clear(self, step):
-        return self.steps[step].outcome is not Outcome.UNKNOWN
+    protocol = forgetting("guest")
 
 
 class NeverReleasesItsChild(Tour):
-    def _release_child(self, key, ctx):
-        pass
+    class protocol(StepProtocol):
+        def handle(self, declared, *arguments):
+            self.source.relatives.release_child = lambda child, ctx: None
+            return super().handle(declared, *arguments)
+
+        def on_keyed_deadline(self, name, ctx):
+            self.source.relatives.release_child = lambda child, ctx: None
+            return super().on_keyed_deadline(name, ctx)
 
 
 class Parks(Room):

@@ -2,6 +2,7 @@
 
 from sagalab.coordinator import Outcome, upgrade
 from sagalab.coordinator.sagas import Purchase
+from sagalab.coordinator.steps.protocol import StepProtocol
 
 
 class ThrowsOnSeven(Purchase):
@@ -12,8 +13,9 @@ class ThrowsOnSeven(Purchase):
 
 
 class CancelsEverything(Purchase):
-    def on_outcome(self, step, outcome, result, ctx):
-        return super().on_outcome(step, Outcome.FAILED, result, ctx)
+    class protocol(StepProtocol):
+        def on_outcome(self, step, outcome, result, ctx):
+            return super().on_outcome(step, Outcome.FAILED, result, ctx)
 
 
 class GainedAField(Purchase):

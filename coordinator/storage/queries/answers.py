@@ -165,8 +165,29 @@ class SagaPage(TypedDict):
     sagas: list[SagaRow]
 
 
+class ProgressReport(TypedDict):
+    """What a saga knows of a step that it has sent."""
+
+    kind: str
+    command: str
+    outcome: str
+    undo: str
+    result: Json | None
+    amount_cents: int
+    attempt: int
+    disputed: bool
+    # Only an operator has given the outcome.
+    attested: bool
+    ruling: str | None
+    fence: str
+
+
 class CurrentSaga(SagaRow):
+    # The fields of the saga's class.
     state: Json | None
+    progress: dict[str, ProgressReport]
+    # Once a workflow's function has returned: {"value": what it returned}.
+    returned: Json | None
     pruned: bool
     # Why it is cancelling or cancelled.
     cause: str | None
@@ -252,6 +273,8 @@ class KeptMessage(TypedDict):
 
 class WorkflowReport(TypedDict):
     calls: list[CallReport]
+    # How many it has accepted.
+    messages: int
     inbox: list[KeptMessage]
     never_read: list[KeptMessage]
     can_be_cancelled: bool
@@ -291,7 +314,10 @@ class StoredSaga(SagaFigures):
     disputes: list[str]
     skipped: bool
     version: int | None
+    started_under: int | None
+    # The fields of the saga's class.
     state: Json | None
+    progress: dict[str, ProgressReport]
     steps: dict[str, StepReport]
     workflow: WorkflowReport | None
     known: list[KnownFact]

@@ -13,6 +13,7 @@ from ....shared.tracing.spans import SpanJson, now_us
 from ....shared.values import Json
 from ....shared.wire.envelope import data_in
 from ...core.instance import Standing
+from ...core.state import FIELDS
 from ...steps.protocol import INQUIRE_AFTER
 from .. import history
 from .. import spans as stored_spans
@@ -41,10 +42,9 @@ _INQUIRING = f"archived AND id IN (SELECT saga FROM deadlines WHERE name = '{INQ
 _UNREAD = "(SELECT instance ->> '$.standing.unread' FROM history WHERE history.id = head)"
 
 
-ORPHANS = """
+ORPHANS = f"""
     FROM history o WHERE verdict = 'orphan' AND NOT EXISTS (
-        SELECT 1 FROM sagas s JOIN history h ON h.id = s.head
-        WHERE s.id = o.saga AND (h.state IS NOT NULL OR s.archived))
+        SELECT 1 FROM sagas s WHERE s.id = o.saga AND (s.archived OR {history.HAS_STARTED}))
 """
 
 
@@ -135,10 +135,11 @@ def not_started(id: str) -> StoredSaga:
     return validated(
         StoredSaga,
         {
-            **{"id": id, "status": "not started", "waiting_for": ["start"], "steps": {}},
+            **{"id": id, "status": "not started", "waiting_for": ["start"]},
+            **{"steps": {}, "progress": {}},
             **dict.fromkeys(("archived", "escalated", "disputed", "skipped"), False),
             **dict.fromkeys(("at_risk_cents", "late", "duplicate", "rejected", "conflict"), 0),
-            **dict.fromkeys(("parked", "version", "state", "workflow")),
+            **dict.fromkeys(("parked", "version", "started_under", "state", "workflow")),
             **dict.fromkeys(("unknown", "due", "disputes", "known", "deadlines", "history"), ()),
             "parked_records": (),
         },
@@ -153,8 +154,9 @@ def saga(db: sqlite3.Connection, *, id: str) -> StoredSaga | None:
     found = read(db, sagas(ids=[id]))["sagas"]
     if not (rows or found):
         return None
-    instance = history.load(db, [id]).instances.get(id)
-    standing = instance.standing if instance else Standing(status="not started")
+    state = history.state_of(db, id)
+    instance = state.instance
+    standing = workflows.whole_standing(state) if instance else Standing(status="not started")
     started = db.execute("SELECT started_us FROM sagas WHERE id = ?", (id,)).fetchone()
     known = {
         fact: KnownFact(
@@ -172,18 +174,19 @@ def saga(db: sqlite3.Connection, *, id: str) -> StoredSaga | None:
         " ORDER BY place",
         (id,),
     )
-    workflow = workflows.workflow_in(db, instance)
-    lists = workflows.whole_lists(workflow, instance) if workflow and instance else dict(standing)
+    workflow = workflows.workflow_type(db, state)
     details = {
         **(found[0] if found else not_started(id)),
-        "unknown": lists["unknown"],
-        "due": lists["due"],
+        "unknown": standing.unknown,
+        "due": standing.due,
         "disputes": standing.disputed,
         "skipped": bool(instance and instance.skipped),
         "version": instance and instance.version,
-        "state": json.loads(instance.state) if instance and instance.state else None,
-        "steps": steps_of(db, instance, started[0] if started else 0, id),
-        "workflow": workflow and workflows.describe(workflow, rows),
+        "started_under": instance and instance.plan_version,
+        "state": json.loads(state.parts.get(FIELDS, "null")),
+        "progress": workflows.progress_in(state),
+        "steps": steps_of(db, state, started[0] if started else 0, id),
+        "workflow": workflow and workflows.describe(workflow, id, state),
         "known": list(known.values()),
         "deadlines": rows_as_dicts(deadlines),
         "parked_records": rows_as_dicts(parked_records),

@@ -16,7 +16,7 @@ from ....shared.wire.messages import (
 from .. import history
 from ..metadata import count_actions, read_metadata
 from ..schema import read_checkpoint
-from ..workflow_plans import own_steps, read_state
+from ..workflow_plans import own_steps
 from . import merging
 from .answers import Claim, Receipts, SentCommand, StepReport, TypeClaims
 from .declaring import query
@@ -26,10 +26,6 @@ _AFTER_ANY_ID = "\U0010ffff"
 _PLAN_VERSIONS = """
     SELECT s.id, s.started_us,
         coalesce(json_extract(h.instance, '$.started_under'), json_extract(h.instance, '$.version'))
-    FROM sagas s JOIN history h ON h.id = s.head WHERE s.id > ? AND s.id <= ?
-"""
-_HEADS = """
-    SELECT s.id, s.head, h.state
     FROM sagas s JOIN history h ON h.id = s.head WHERE s.id > ? AND s.id <= ?
 """
 _DONE_BY_HAND = """
@@ -113,11 +109,9 @@ def claims(
 
 
 def _add_parents(db: sqlite3.Connection, ids: IdRange, found: dict[str, Claim]) -> None:
-    """The parent is known from a child's first record on, and a saga's first state is whole."""
     for saga_id, parent in db.execute(
-        "SELECT saga, json_extract(state, '$.parent') FROM history"
-        " WHERE id IN (SELECT min(id) FROM history"
-        " WHERE saga > ? AND saga <= ? AND state IS NOT NULL GROUP BY saga)",
+        "SELECT id, (SELECT value ->> 'parent' FROM parts WHERE saga = s.id AND name = 'course')"
+        f" FROM sagas s WHERE id > ? AND id <= ? AND {history.HAS_STARTED}",
         ids,
     ):
         if saga_id in found:
@@ -127,9 +121,9 @@ def _add_parents(db: sqlite3.Connection, ids: IdRange, found: dict[str, Claim]) 
 def _add_own_plans(
     db: sqlite3.Connection, saga_type: str, ids: IdRange, found: dict[str, Claim]
 ) -> None:
-    for saga_id, head, stored in db.execute(_HEADS, ids):
-        if saga_id in found and (state := history.whole_state(db, saga_id, head, stored)):
-            steps = cast(dict[str, StepReport], own_steps(read_state(state), saga_type, saga_id))
+    for saga_id, parts in history.parts_of_each(db, "saga > ? AND saga <= ?", *ids):
+        if saga_id in found:
+            steps = cast(dict[str, StepReport], own_steps(parts, saga_type, saga_id))
             found[saga_id]["steps"] = steps
             for key, step in steps.items():
                 # No compensation is sent for a step that the function went on without.
@@ -172,10 +166,13 @@ def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence
     verdicts: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)
     for message_id, saga_id, verdict, note in rows:
         verdicts[saga_id][message_id] = verdict, note
-    instances = history.load(db, sagas).instances
+    statuses = db.execute(
+        "SELECT id, status, archived FROM sagas WHERE id IN (SELECT value FROM json_each(?))",
+        (json.dumps(sagas),),
+    )
     return {
         "checkpoint": read_checkpoint(db).position,
-        "sagas": {saga_id: (i.standing.status, i.ended) for saga_id, i in instances.items()},
+        "sagas": {saga_id: (status, bool(has_ended)) for saga_id, status, has_ended in statuses},
         "verdicts": verdicts,
         "parked": parked_messages(db, sagas),
         "stalled": {},

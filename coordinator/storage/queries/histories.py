@@ -13,7 +13,8 @@ PAGE_BYTES = 4_000_000
 
 # A record that does not decode belongs to no saga, so its `saga` is empty and it is left out.
 _ROWS = """
-    SELECT saga, id, position, time_us, event, verdict, CAST(message AS TEXT), sent, state, instance
+    SELECT saga, id, position, time_us, event, verdict, CAST(message AS TEXT), sent, changes,
+        instance
     FROM history INDEXED BY history_by_saga WHERE {where} AND saga != '' AND NOT (
         :only_open AND EXISTS (SELECT 1 FROM sagas s WHERE s.id = history.saga AND s.archived))
     ORDER BY saga, id

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 
 from ....shared.wire.envelope import data_in, fingerprint
 from ....shared.wire.messages import asks_for_start
+from ...core.state import FIELDS
+from ...steps.calls import COURSE
+from ...workflows.function import RESULT
+from ...workflows.mailbox import MESSAGES
 from .. import history
 from . import merging
 from .answers import CurrentSaga, Sending, Sendings
 from .declaring import query, read
 from .details import sagas
-from .workflows import workflow_in
+from .workflows import progress_in, workflow_type
 
 # The record that set the intent to cancel or, for a saga that has no such thing, the one that
 # ended it.
@@ -37,14 +41,22 @@ def current(db: sqlite3.Connection, *, id: str) -> CurrentSaga | None:
     found = read(db, sagas(ids=[id]))["sagas"]
     if not found:
         return None
-    (saga,), instance = found, history.load(db, [id]).instances.get(id)
-    state = json.loads(instance.state) if instance and instance.state else None
+    (saga,), state = found, history.state_of(db, id)
     pruned = "SELECT 1 FROM history WHERE saga = ? AND message IS NULL AND note = 'pruned'"
-    is_pruned = state is None and db.execute(pruned, (id,)).fetchone() is not None
+    is_pruned = not state.has_started and db.execute(pruned, (id,)).fetchone() is not None
     cause = None
     if saga["status"] in ("cancelling", "cancelled") and not is_pruned:
-        cause = db.execute(_CAUSE, (id,)).fetchone()
-    return {**saga, "state": state, "pruned": is_pruned, "cause": cause and cause[0]}
+        course = COURSE.get(state.parts) if workflow_type(db, state) else None
+        (cause,) = db.execute(_CAUSE, (id,)).fetchone() or (None,)
+        cause = (course and course.reason) or cause
+    return {
+        **saga,
+        "state": json.loads(state.parts.get(FIELDS, "null")),
+        "progress": progress_in(state),
+        "returned": RESULT.get(state.parts),
+        "pruned": is_pruned,
+        "cause": cause,
+    }
 
 
 @query(merging.summed)
@@ -71,14 +83,15 @@ def sendings(
         " WHERE saga = ?1 AND ?2 != '' AND instr(sent, ?2) ORDER BY id DESC LIMIT 1",
         (id, identity),
     ).fetchone()
-    instance = history.load(db, [id]).instances.get(id)
-    workflow = workflow_in(db, instance) if identity else None
+    query = "SELECT name, value FROM parts WHERE saga = ? AND name IN (?, ?)"
+    parts = dict(db.execute(query, (id, FIELDS, MESSAGES.prefix + identity)))
+    kept = MESSAGES.get(parts, identity)
     return Sendings(
         arrived,
         status=status and status[0],
         forwarded_to=forward and forward[0],
-        is_in_inbox=bool(workflow and workflow.has_in_inbox(identity)),
-        has_state=bool(instance and instance.state),
+        is_in_inbox=bool(kept and kept.is_waiting),
+        has_state=FIELDS in parts,
     )
 
 
@@ -104,5 +117,8 @@ def next_due(db: sqlite3.Connection, *, with_fired: bool = True) -> float | None
 
 @query(merging.summed)
 def deadlines_ever_armed(db: sqlite3.Connection) -> list[str]:
-    query = "SELECT DISTINCT key FROM history, json_each(instance, '$.deadlines')"
+    query = """
+        SELECT key FROM history, json_each(instance, '$.deadlines')
+        UNION SELECT substr(key, 10) FROM history, json_each(changes) WHERE key GLOB 'deadline *'
+    """
     return [name for (name,) in db.execute(query)]

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from ..history import whole_state
+from .. import history
 from ..metadata import read_metadata
 from .declaring import query
 
@@ -14,8 +14,8 @@ SAMPLE_BYTES_MAX = 16_000_000
 # Sagas that began under one version and wait for the same things have most likely made the same
 # calls. So each such group gives its oldest before any gives its second.
 _SAMPLE = """
-    SELECT id, head FROM (
-        SELECT s.id, s.head, s.started_us, row_number() OVER (
+    SELECT id, instance FROM (
+        SELECT s.id, h.instance, s.started_us, row_number() OVER (
             PARTITION BY s.status, s.waiting_for, coalesce(
                 json_extract(h.instance, '$.started_under'), json_extract(h.instance, '$.version'))
             ORDER BY s.started_us, s.id) AS place
@@ -27,19 +27,16 @@ _SAMPLE = """
 
 
 @query(None)
-def open_functions(db: sqlite3.Connection) -> list[tuple[str, str, str]]:
-    """The id, state and instance of each, without those that are parked or stalled already."""
+def open_functions(db: sqlite3.Connection) -> list[tuple[str, str, dict[str, str]]]:
+    """The id, instance and parts of each, without those that are parked or stalled already."""
     metadata = read_metadata(db)
     count = max(SAMPLE_MAX // metadata.setup.counts[-1], PARTITION_SAMPLE_MIN)
     stalled = metadata.stall and metadata.stall.saga
     sample, size = [], 0
-    for saga_id, head in db.execute(_SAMPLE, (stalled, count)).fetchall():
-        stored, instance = db.execute(
-            "SELECT state, instance FROM history WHERE id = ?", (head,)
-        ).fetchone()
-        if state := whole_state(db, saga_id, head, stored):
-            sample.append((saga_id, state, instance))
-            size += len(state)
+    for saga_id, instance in db.execute(_SAMPLE, (stalled, count)).fetchall():
+        if parts := history.state_of(db, saga_id).parts:
+            sample.append((saga_id, instance, parts))
+            size += sum(map(len, parts.values()))
         if size >= SAMPLE_BYTES_MAX:
             break
     return sample

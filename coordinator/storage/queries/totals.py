@@ -7,6 +7,8 @@ from fnmatch import fnmatchcase
 
 from ....shared.database import rows_as_dicts
 from ....shared.questions import validated
+from ...steps.calls import CALLS
+from .. import history
 from ..marks import read_mark
 from ..metadata import count_actions, read_metadata
 from ..schema import read_checkpoint
@@ -16,7 +18,7 @@ from .declaring import query
 from .details import ORPHANS
 from .parking import all_sagas, parked_count
 from .routine import has_workflows
-from .workflows import MORE, each_workflow, whole_lists, whole_waits
+from .workflows import MORE, whole_standing, whole_waits
 
 # When a saga settled. A reset commits records anew, so for a saga that was started before one,
 # only the log still has that time: it is that of the first record since which the saga has ended.
@@ -150,7 +152,7 @@ def oldest_unknown(db: sqlite3.Connection) -> float | None:
 
 
 def _first_sent_in_large_workflows(db: sqlite3.Connection) -> Iterator[int | None]:
-    """Their lists of unknown steps are cut short, so this goes by their states and commands."""
+    """Their lists of unknown steps are cut short, so this goes by the rows that made the calls."""
     large = db.execute(
         """
         SELECT s.id FROM sagas s CROSS JOIN history head
@@ -160,15 +162,10 @@ def _first_sent_in_large_workflows(db: sqlite3.Connection) -> Iterator[int | Non
         """,
         (MORE,),
     )
-    for saga, state, instance in each_workflow(db, [saga for (saga,) in large]):
-        steps = [state.steps[key].key(key) for key in whole_lists(state, instance)["unknown"]]
-        # An operation id is TYPE/ID/STEP, and the store does not know its type's name.
+    for (saga,) in large.fetchall():
+        calls = [CALLS.prefix + key for key in whole_standing(history.state_of(db, saga)).unknown]
         yield db.execute(
-            """
-            SELECT min(committed_us) FROM history, json_each(sent) command WHERE saga = ?
-                AND substr(command.value ->> 'operation_id',
-                    instr(command.value ->> 'operation_id', '/') + 1)
-                IN (SELECT value FROM json_each(?))
-            """,
-            (saga, json.dumps([f"{saga}/{step}" for step in steps])),
+            "SELECT min(committed_us) FROM history, json_each(changes)"
+            " WHERE saga = ? AND key IN (SELECT value FROM json_each(?))",
+            (saga, json.dumps(calls)),
         ).fetchone()[0]

@@ -1,148 +1,168 @@
-"""What inspection reads from a workflow's stored state, without the workflow's code."""
+"""What inspection reads from the parts of a saga of steps, without the saga's code."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Sequence
 
-from ....shared.wire.messages import OperationId, saga_addressed, undo_id
-from ...core.instance import BUSINESS_KEY, Instance
-from ...steps.progress import Fence, Outcome, Undo
+from ....shared.wire.messages import OperationId
+from ...core.instance import BUSINESS_KEY, Standing
+from ...core.state import SagaState
+from ...steps.call_table import CallTable, stored_calls
+from ...steps.calls import (
+    COURSE,
+    STEP_KINDS,
+    WAIT_KINDS,
+    CallKind,
+    Course,
+    Outcome,
+    Progress,
+    Told,
+    Undo,
+)
+from ...steps.moves import Fence, Hold, Phase, StepState, Word
+from ...steps.standing import standing_of
 from ...workflows.business_keys import Key
-from ...workflows.calls import CallKind, FlowCall, WorkflowProgress
-from ...workflows.state import WorkflowState
+from ...workflows.function import RESULT
+from ...workflows.mailbox import Mailbox
 from .. import history
 from ..metadata import read_metadata
-from .answers import CallReport, HistoryEntry, Relative, WorkflowReport
+from ..workflow_plans import own_steps
+from .answers import CallReport, ProgressReport, Relative, WorkflowReport
 
-# A GLOB pattern for the entry that ends a list which a workflow has cut short.
+# A GLOB pattern for the entry that ends a list which has been cut short.
 MORE = "+[0-9]* more"
 
 
-def workflow_in(db: sqlite3.Connection, instance: Instance | None) -> WorkflowState | None:
+def workflow_type(db: sqlite3.Connection, state: SagaState) -> str | None:
     """None for any other kind of saga, and for one that is pruned."""
     code = read_metadata(db).setup.code
-    if not (code and code.workflow and instance and instance.state):
-        return None
-    if instance.standing.status == BUSINESS_KEY:
-        return None
-    return WorkflowState.model_validate_json(instance.state)
+    is_key = state.instance and state.instance.standing.status == BUSINESS_KEY
+    return code.workflow if code and state.has_started and not is_key else None
 
 
-def whole_lists(state: WorkflowState, instance: Instance) -> dict[str, list[str]]:
-    """The lists of the workflow's `Standing`, with none of their names left out."""
-    steps = sorted(state.steps.items())
-    unknown = [key for key, step in steps if step.outcome is Outcome.UNKNOWN]
-    due = sorted(state.calls[key].undo or key for key, step in steps if step.undo is Undo.DUE)
-    waiting_for = [*unknown]
-    if state.retrying:
-        waiting_for += [k for k, s in steps if s.outcome is Outcome.FAILED and not s.passed_over]
-    waiting_for += due
-    if not (state.settled or state.cancelling):
-        waiting_for = ["function", *waiting_for] if state.error else waiting_for
-        waiting_for += [*state.waits, *(["parent"] if state.has_told_parent else [])]
-    if instance.skipped or "operator" in instance.standing.waiting_for:
-        waiting_for.append("operator")
-    return {"unknown": unknown, "due": due, "waiting_for": waiting_for}
+def whole_standing(state: SagaState) -> Standing:
+    """With none of the names left out of its lists."""
+    assert state.instance
+    stored = state.instance.standing
+    if not any(
+        name.startswith("+") for name in (*stored.waiting_for, *stored.unknown, *stored.due)
+    ):
+        return stored
+    calls = CallTable.stored(state.parts)
+    waits = [
+        key
+        for key, one in calls.all.items()
+        if one.call.kind in WAIT_KINDS and one.state is StepState.UNKNOWN
+    ]
+    course, is_parked = COURSE.get(state.parts) or Course(), bool(state.instance.failure)
+    whole = standing_of(course, calls, waits, is_parked=is_parked, listed_max=sys.maxsize)
+    return whole if calls.all else stored
 
 
 def whole_waits(db: sqlite3.Connection, ids: Sequence[str] | None = None) -> dict[str, list[str]]:
-    """All that each workflow waits for, where its row in `sagas` has only the first names."""
+    """All that each saga waits for, where its row in `sagas` has only the first names."""
     if ids is None:
         query = f"SELECT id FROM sagas WHERE waiting_for GLOB '*,{MORE}*'"
         ids = [saga for (saga,) in db.execute(query)]
+    found = {}
+    for saga in ids:  # One at a time, since these are the large ones.
+        state = history.state_of(db, saga)
+        is_skipped = state.instance and state.instance.skipped
+        found[saga] = [*whole_standing(state).waiting_for, *(["operator"] if is_skipped else [])]
+    return found
+
+
+def progress_in(state: SagaState) -> dict[str, ProgressReport]:
     return {
-        saga: whole_lists(state, instance)["waiting_for"]
-        for saga, state, instance in each_workflow(db, ids)
+        step.key: ProgressReport(
+            kind=step.call.kind.value,
+            command=step.call.name,
+            outcome=step.outcome.value,
+            undo=step.undo.value,
+            result=step.result,
+            amount_cents=step.call.amount_cents,
+            attempt=step.attempt,
+            disputed=step.disputed,
+            attested=step.word is Word.ATTESTED,
+            ruling=step.ruling,
+            fence=step.fence.value,
+        )
+        for step in stored_calls(state.parts)
+        if step.call.kind in STEP_KINDS
     }
 
 
-def each_workflow(
-    db: sqlite3.Connection, ids: Sequence[str]
-) -> Iterator[tuple[str, WorkflowState, Instance]]:
-    """One at a time, since these are the large ones."""
-    for saga in ids:
-        instance = history.load(db, [saga]).instances.get(saga)
-        if instance and (state := workflow_in(db, instance)):
-            yield saga, state, instance
-
-
-def describe(state: WorkflowState, rows: list[HistoryEntry]) -> WorkflowReport:
+def describe(saga_type: str, saga_id: str, state: SagaState) -> WorkflowReport:
     """The calls in the order in which they were made, and what else only a workflow has."""
-    children = {
-        OperationId.parse(command["operation_id"]).label: saga_addressed(command["to"])
-        for row in rows
-        for command in row["sent"]
-        if command["operation_id"] not in (state.parent, undo_id(state.parent or ""))
-    }
-    notified = {
-        OperationId.parse(row["operation_id"]).label: row
-        for row in rows
-        if row["operation_id"] != state.parent
-        # An answer to the last try counts as a duplicate, since nothing waits for it any more.
-        if row["verdict"] in ("applied", "duplicate") and not row["event"].endswith(".pending")
-    }
-    calls = []
-    for key, call in state.calls.items():
-        if step := state.steps.get(key):
-            is_released = bool(state.settled) and key not in state.releasing
-            one = _report(key, call, _state_of_step(call, step, is_released=is_released))
-            one["attempt"] = step.attempt
-            one["fence"] = None if step.fence is Fence.NONE else step.fence.value
-            one["by_hand"] = bool(step.ruling or step.undo_evidence)
-        else:
-            one = _report(key, call, _state_of(key, call, state, notified.get(key)))
-        if call.kind is CallKind.CHILD and step:
+    course, result = COURSE.get(state.parts) or Course(), RESULT.get(state.parts)
+    made, mailbox = stored_calls(state.parts), Mailbox(state.parts)
+    plan, calls = own_steps(state.parts, saga_type, saga_id), []
+    for progress in made:
+        call = progress.call
+        one = CallReport(
+            key=progress.key,
+            kind=call.kind.value,
+            name=call.name,
+            undo=call.undo,
+            state=_state_of_step(progress)
+            if call.kind in STEP_KINDS
+            else _state_of(progress, course),
+        )
+        if call.kind in STEP_KINDS:
+            one["attempt"] = progress.attempt
+            one["fence"] = None if progress.fence is Fence.NONE else progress.fence.value
+            one["by_hand"] = bool(progress.ruling or progress.undo_evidence)
+        if call.kind is CallKind.CHILD:
             # Past the point of no return, each attempt starts a child of its own.
-            attempts = (WorkflowProgress(attempt=n).key(key) for n in range(1, step.attempt + 1))
-            addresses = filter(None, map(children.get, attempts))
-            one["children"] = [{"type": type, "id": id} for type, id in addresses]
+            child = plan[progress.key]["child"]
+            ids = (*child["earlier_ids"], child["id"])
+            one["children"] = [{"type": call.to, "id": id} for id in ids]
         elif call.kind is CallKind.CORRELATE:
             one["business_key"] = {"fields": call.data, "id": Key(**call.data or {}).id}
         elif call.kind in (CallKind.RECEIVE, CallKind.LATEST, CallKind.NOW):
-            one["answer"] = call.answer
+            one["answer"] = progress.result
         calls.append(one)
-    parent_type, parent_id, parent_key = OperationId.parse(state.parent)
+    parent = OperationId.parse(course.parent)
+    never_read = mailbox.never_read(made) if result or course.intends_to_cancel else []
     return {
         "calls": calls,
-        "inbox": [{"type": message.type, "data": message.data} for message in state.inbox],
-        "never_read": [{"type": kind, "data": data} for kind, data in state.never_read()],
-        "can_be_cancelled": not (
-            state.settled or state.cancelling or state.is_committed or state.has_told_parent
-        ),
-        "has_returned": state.returned is not None,
-        "result": state.returned and state.returned["value"],
-        "reason": state.reason,
-        "parent": Relative(type=parent_type, id=parent_id, key=parent_key)
-        if state.parent
+        "messages": len(mailbox.all),
+        "inbox": [{"type": one.type, "data": one.data} for one in mailbox.waiting.values()],
+        "never_read": [{"type": kind, "data": data} for kind, data in never_read],
+        "can_be_cancelled": course.phase is Phase.FORWARD and not course.has_given_result,
+        "has_returned": result is not None,
+        "result": result and result["value"],
+        "reason": course.reason,
+        "parent": Relative(type=parent.saga_type, id=parent.saga_id, key=parent.label)
+        if course.parent
         else None,
     }
 
 
-def _report(key: str, call: FlowCall, state: str) -> CallReport:
-    return CallReport(key=key, kind=call.kind.value, name=call.name, undo=call.undo, state=state)
-
-
-def _state_of_step(call: FlowCall, step: WorkflowProgress, *, is_released: bool) -> str:
+def _state_of_step(step: Progress) -> str:
     if step.disputed or step.is_undo_disputed:
         return "disputed"
     if step.undo is not Undo.NOT_DUE:
         return "undone" if step.undo is Undo.CONFIRMED else "undo due"
-    if call.kind is CallKind.CORRELATE and step.outcome is Outcome.SUCCEEDED:
-        return "released" if is_released else "claimed"
+    if step.call.kind is CallKind.CORRELATE and step.outcome is Outcome.SUCCEEDED:
+        return "released" if step.hold is Hold.RELEASED else "claimed"
     return step.outcome.value
 
 
-def _state_of(key: str, call: FlowCall, state: WorkflowState, reply: HistoryEntry | None) -> str:
+def _state_of(progress: Progress, course: Course) -> str:
     """For a call that is not a step."""
-    if call.kind is CallKind.NOTIFY:
-        if reply:
-            return "refused" if reply["event"].endswith(".failed") else "delivered"
-        return "being sent" if key in state.notifying else "unanswered"
-    if call.kind is CallKind.NOW:
+    kind, is_open = progress.call.kind, progress.state is StepState.UNKNOWN
+    if kind is CallKind.NOTIFY:
+        if is_open:
+            return "being sent" if progress.tries else "unanswered"
+        return "refused" if progress.state is StepState.FAILED else "delivered"
+    if kind is CallKind.NOW:
         return "read"
-    if call.kind is CallKind.LATEST:
-        return "none had come" if call.answer is None else "read"
-    if call.answer is not None:
-        return "received"
-    if call.order or key in state.ready:
-        return "elapsed" if call.kind is CallKind.SLEEP else "timed out"
-    return "abandoned" if state.cancelling or state.settled else "waiting"
+    if kind is CallKind.LATEST:
+        return "none had come" if progress.result is None else "read"
+    if is_open:
+        return "abandoned" if course.intends_to_cancel or course.is_settled else "waiting"
+    if progress.result is not None:
+        is_lost = progress.told is Told.NOTHING and course.intends_to_cancel
+        return "never read" if is_lost else "received"
+    return "elapsed" if kind is CallKind.SLEEP else "timed out"

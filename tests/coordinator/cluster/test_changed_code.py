@@ -34,4 +34,4 @@ async def test_a_follower_with_other_steps_is_refused_and_a_declared_change_take
     findings = await lab.settle()
     assert (findings["verdict"], findings["ledgers"]["charges"]) == ("pass", 3)
     sagas = [await lab.saga(saga_id, status="completed") for saga_id in ("p-1", "p-2")]
-    assert ["tip" in saga["state"]["steps"] for saga in sagas] == [False, True]
+    assert ["tip" in saga["progress"] for saga in sagas] == [False, True]

@@ -30,6 +30,7 @@ from sagalab.coordinator.core.decide import decide
 from sagalab.coordinator.core.field_match import match_fields
 from sagalab.coordinator.core.message_shapes import breaking_changes, shape_of
 from sagalab.coordinator.core.saga import StateMismatch
+from sagalab.coordinator.core.state import SagaState
 from sagalab.coordinator.processing import offline
 from sagalab.coordinator.testing import SagaFixture, reply
 from sagalab.shared import Message
@@ -37,7 +38,7 @@ from sagalab.shared.errors import DefinitionError, SagalabError
 
 
 def start(saga, **data):
-    return decide(saga, "g", None, offline.envelope("gala.booked", "g", data), 0)
+    return decide(saga, "g", SagaState(), offline.envelope("gala.booked", "g", data), 0)
 
 
 def model(**fields):
@@ -189,9 +190,9 @@ def test_the_fixture_rehearses_a_deploy():
 
 
 def test_even_unchecked_code_does_not_send_a_renamed_step_again():
-    instance = SagaFixture(Gala).given(Booked(), reply(RENT.succeeded, Hall(room="a"))).instance
+    state = SagaFixture(Gala).given(Booked(), reply(RENT.succeeded, Hall(room="a"))).stored.copy()
     with pytest.raises(StateMismatch, match='name="payment"'):
-        decide(renamed_step(2), "g", instance, offline.envelope("cancel", "g", {}), 0)
+        decide(renamed_step(2), "g", state, offline.envelope("cancel", "g", {}), 0)
 
 
 def same(**keys):

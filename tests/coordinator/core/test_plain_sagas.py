@@ -2,16 +2,16 @@
 
 import sqlite3
 from contextlib import closing
+from decimal import Decimal
 
+from pydantic import BaseModel
 from stores import differences, write_fixture
 
 from sagalab.coordinator import Saga, Standing, deadline, on
-from sagalab.coordinator.core.decide import decide
-from sagalab.coordinator.migrations.uncounted_money import count_money_at_risk
-from sagalab.coordinator.processing import offline
+from sagalab.coordinator.migrations.uncounted_money import recounted
 from sagalab.coordinator.storage import history, queries
 from sagalab.coordinator.testing import SagaFixture, reply, wait
-from sagalab.shared import Message
+from sagalab.shared import Message, Operation
 from sagalab.shared.contracts.purchase import CHARGE, Charge, PurchaseRequested
 
 
@@ -86,16 +86,28 @@ def test_a_saga_of_the_first_release_gets_its_figure_and_replays_without_a_diffe
         db.execute("UPDATE sagas SET at_risk_cents = 0")
         db.execute(
             "UPDATE history"
-            " SET packed_instance = json_remove(instance, '$.stakes', '$.standing.at_risk_cents')"
+            " SET instance = json_remove(instance, '$.at_stake_cents', '$.standing.at_risk_cents'),"
+            " changes = iif(changes ->> 'fields' ISNULL, NULL,"
+            " json_object('fields', changes ->> 'fields'))"
         )
-        uncounted = history.load(db, ["s-1"]).instances["s-1"]
+        db.execute("DELETE FROM parts WHERE name != 'fields'")
     assert differences(path, Instalments) == []
-    late = offline.envelope("refund.confirmed", "s-1", {})
-    assert "not counted" in decide(Instalments, "s-1", uncounted, late, 0).note
 
     with closing(sqlite3.connect(path)) as db, db:
-        count_money_at_risk(db, Instalments)
-        assert history.load(db, ["s-1"]).instances["s-1"].stakes == saga.instance.stakes
+        history.recount(db, recounted(db, Instalments))
+        assert history.state_of(db, "s-1").parts == saga.stored.parts
         assert db.execute(instances).fetchall() == counted, "a reset may go back to any row"
     assert queries.run(path, queries.sagas())["at_risk_cents"] == 1000
     assert differences(path, Instalments) == []
+
+
+def test_an_amount_counts_whatever_its_type():
+    class Toll(BaseModel):
+        amount_cents: Decimal
+
+    class Bridge(Saga, type="bridge"):
+        @on(PurchaseRequested, starts=True)
+        def cross(self, event, ctx):
+            ctx.send(Operation("booth", "toll", Toll), Toll(amount_cents=Decimal(250)))
+
+    SagaFixture(Bridge).given(PurchaseRequested()).then(at_risk_cents=250)

@@ -78,6 +78,5 @@ def test_a_saga_that_has_only_its_request_still_has_that_read_back():
             self.request.notes["day"] = date(2030, 1, 1)
             return Reserve(quantity=1)
 
-    assert Notes._only_state is Noted
     with pytest.raises(SagalabError, match=r"request\.notes"):
         offline.handle(Notes, LoadedSagas(), offline.envelope("noted", "n-1", {}))

@@ -93,9 +93,9 @@ def test_scheduling_again_moves_a_deadline_and_ending_cancels_it():
 
 
 def test_the_firing_of_an_earlier_arming_runs_no_handler():
-    instance = SagaFixture(Cart).given(Added(cart="a"), Added(cart="a")).instance
+    state = SagaFixture(Cart).given(Added(cart="a"), Added(cart="a")).stored
     firings = [offline.envelope("idle", "a", {}, arming=arming) for arming in (1, 2)]
-    verdicts = [core.decide(Cart, "a", instance, firing, 0).verdict for firing in firings]
+    verdicts = [core.decide(Cart, "a", state, firing, 0).verdict for firing in firings]
     assert verdicts == ["rejected", "applied"]
 
 
@@ -145,23 +145,23 @@ class Upgraded(Renamed):
         return state | {"total": len(state["lines"])}
 
 
-def pay_under(code, instance):
-    return core.decide(
-        code, "a", instance, offline.envelope("Paid", "a", {"cart": "a"}), 0
-    ).instance
+def pay_under(code, before):
+    state = before.copy()
+    core.decide(code, "a", state, offline.envelope("Paid", "a", {"cart": "a"}), 0)
+    return state
 
 
 def test_stored_state_passes_through_each_upgrade_once():
-    after = pay_under(Upgraded, SagaFixture(Cart).given(Added(cart="a")).instance)
-    assert (after.version, after.state) == (3, '{"lines":["tea"],"total":1}')
-    assert pay_under(Upgraded, after).state == after.state
+    after = pay_under(Upgraded, SagaFixture(Cart).given(Added(cart="a")).stored)
+    assert (after.instance.version, after.parts["fields"]) == (3, '{"lines":["tea"],"total":1}')
+    assert pay_under(Upgraded, after).parts == after.parts
     with pytest.raises(StateMismatch, match="written by newer code"):
         pay_under(Cart, after)
 
 
 def test_without_an_upgrade_the_refusal_names_saga_field_and_version():
     with pytest.raises(StateMismatch, match=r"cart a, stored by version 1, .*version 3: items"):
-        pay_under(Renamed, SagaFixture(Cart).given(Added(cart="a")).instance)
+        pay_under(Renamed, SagaFixture(Cart).given(Added(cart="a")).stored)
 
 
 def define(base, annotations=None, /, *, type="odd", version=1, **members):
@@ -218,7 +218,8 @@ MISTAKES = {
     "must come before or after a": lambda: plan(
         a=step(REMIND, point_of_no_return=True), b=step(UNDOABLE)
     ),
-    "the name 'advance' is taken": lambda: plan(advance=step(UNDOABLE)),
+    "the name 'result' is taken": lambda: plan(result=step(UNDOABLE)),
+    "on_cancel would never be called": lambda: plan(a=step(UNDOABLE), on_cancel=lambda f: f),
     "stock.succeeded has two meanings": lambda: plan(
         a=step(UNDOABLE), b=step(Operation("stock", "pick", Nothing, result=Paid, undo="drop"))
     ),

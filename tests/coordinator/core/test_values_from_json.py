@@ -1,6 +1,5 @@
 """The core reads messages as JSON, and knows a start that release 0.1.0 has fingerprinted."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -8,6 +7,7 @@ from pydantic import BaseModel
 
 from sagalab.coordinator import Resolve, Saga, StepSaga, on, step
 from sagalab.coordinator.core.decide import decide
+from sagalab.coordinator.core.state import SagaState
 from sagalab.coordinator.processing.offline import envelope
 from sagalab.coordinator.testing import SagaFixture
 from sagalab.shared import Message, Operation
@@ -65,9 +65,8 @@ def test_a_start_that_the_release_fingerprinted_is_repeated(saga, count, is_know
         return decide(saga, "s-1", before, envelope("Asked", "s-1", {"tags": tags}), 0)
 
     tags = [f"tag-{number:02}" for number in range(count)]
-    stored = replace(
-        start(None, tags).instance, starts={"Asked": fingerprint({"tags": tags[::-1]})}
-    )
+    stored = SagaState()
+    start(stored, tags).instance.starts = {"Asked": fingerprint({"tags": tags[::-1]})}
     repeat = start(stored, tags)
     if is_known:
         assert repeat.verdict == "duplicate"

@@ -88,10 +88,11 @@ def test_every_saga_of_an_impure_handler_is_named_beyond_the_sample(tmp_path, mo
 
 def test_the_stored_order_of_a_set_is_no_difference(tmp_path):
     path = write_store(tmp_path, baskets.KeepsASet, [to("b", Added())])
-    tags = json.loads(next(pages(path))[0].state)["tags"][::-1]
+    tags = json.loads(json.loads(next(pages(path))[0].changes)["fields"])["tags"][::-1]
     change(
         path,
-        f"UPDATE history SET packed_state = json_set(state, '$.tags', json('{json.dumps(tags)}'))",
+        "UPDATE history SET changes = json_object('fields',"
+        f" '' || json_set(changes ->> 'fields', '$.tags', json('{json.dumps(tags)}')))",
     )
     assert differences(path, baskets.KeepsASet) == []
 
@@ -107,13 +108,6 @@ def test_orphans_skips_deadlines_and_live_events_replay_as_they_happened(tmp_pat
     assert differences(path, Basket) == []
     (found,) = differences(path, baskets.Surcharge)
     assert str(found).startswith("early: record 3, Closed by the live path")
-
-
-def test_rows_without_a_state_are_replayed_and_their_commands_compared(tmp_path):
-    path = write_store(tmp_path, Basket, THREE_ITEMS)
-    change(path, "UPDATE history SET packed_state = NULL WHERE id < 4")
-    assert differences(path, Basket) == []
-    assert [one.record for one in differences(path, baskets.ThirdItemFree)] == [4]
 
 
 def test_the_start_check_sees_each_sagas_last_state_whichever_page_has_it(tmp_path):

@@ -29,7 +29,8 @@ def test_workers_share_the_histories_and_tell_a_sets_order_from_a_change(tmp_pat
     write_store(tmp_path, baskets.KeepsASet, [to("z", Added())])
     with closing(sqlite3.connect(tmp_path / "basket.saga.db")) as db, db:
         db.execute(
-            "UPDATE history SET packed_state = json_set(state, '$.total', 7) WHERE saga = 'z'"
+            "UPDATE history SET changes = json_object('fields',"
+            " '' || json_set(changes ->> 'fields', '$.total', 7)) WHERE saga = 'z'"
         )
     report = replay(baskets.IteratesASet, tmp_path, seeds=2)
     assert (report.sagas, report.records) == (9, 17)

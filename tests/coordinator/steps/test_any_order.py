@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from sagalab.coordinator import Cancel, Resolve, Retry
 from sagalab.coordinator.sagas import Purchase
+from sagalab.coordinator.steps.protocol import StepProtocol
 from sagalab.coordinator.testing import SagaFixture, wait
 from sagalab.shared.contracts.purchase import CHARGE, RESERVE, PurchaseRequested
 
@@ -97,10 +98,11 @@ def test_whatever_has_happened_answers_and_rulings_settle_it(happenings):
 class InSetOrder(Purchase):
     """The planted mistake: it sends its commands in the order of a set."""
 
-    def advance(self, ctx):
-        super().advance(ctx)
-        order = list({command.type for command in ctx.commands})
-        ctx.commands.sort(key=lambda command: order.index(command.type))
+    class protocol(StepProtocol):
+        def advance(self, ctx):
+            super().advance(ctx)
+            order = list({command.type for command in ctx.commands})
+            ctx.commands.sort(key=lambda command: order.index(command.type))
 
 
 def decisions(saga):
@@ -109,7 +111,7 @@ def decisions(saga):
     for _ in range(100):
         happenings = choose([*EVENTS, *RESOLUTIONS, wait("3s")], k=20)
         for entry in SagaFixture(saga).given(PurchaseRequested(), *happenings).history:
-            yield entry.decision._replace(armed=sorted(entry.decision.armed))
+            yield entry.decision
 
 
 def test_the_same_records_give_the_same_decisions_whatever_the_hash_order():

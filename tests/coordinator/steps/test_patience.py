@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from sagalab.coordinator import Cancel, Flow, Resolve, Retry, StepSaga, Workflow, step
 from sagalab.coordinator.core.decide import decide, skip
 from sagalab.coordinator.processing import offline
+from sagalab.coordinator.steps.protocol import StepProtocol
 from sagalab.coordinator.testing import SagaFixture, reply, wait
 from sagalab.lab.explore import explore
 from sagalab.shared import Message, Operation, SagalabError
@@ -113,7 +114,7 @@ def test_a_class_timeout_that_is_no_duration_is_refused(timeout):
 
 def test_the_explorer_still_tries_the_timeout_of_a_class_that_has_none():
     def never_cancels_in_doubt(snapshot):
-        return not (snapshot.saga.cancelling and snapshot.standing.unknown)
+        return not (snapshot.standing.status == "cancelling" and snapshot.standing.unknown)
 
     class Deposit(StepSaga, type="deposit"):
         request: Booked
@@ -122,8 +123,9 @@ def test_the_explorer_still_tries_the_timeout_of_a_class_that_has_none():
         def deposit(self):
             return Sum()
 
-        def on_cancel(self, event, ctx):
-            return ctx.reject("only a timeout cancels it")
+        class protocol(StepProtocol):
+            def on_cancel(self, event, ctx):
+                return ctx.reject("only a timeout cancels it")
 
     (violation,) = explore(Deposit, invariants=[never_cancels_in_doubt]).violations
     assert "timeout" in str(violation)
@@ -170,7 +172,7 @@ def test_a_workflow_that_only_asks_for_an_outcome_still_wants_the_step():
 def test_a_retry_brings_back_a_reminder_that_an_operator_has_skipped(saga):
     crossing = SagaFixture(saga).given(Booked())
     reminder = offline.envelope("remind_after", "s-1", {}, arming=1)
-    skipped = skip(saga.definition, crossing.instance, reminder).instance
+    skip(saga.definition, skipped := crossing.stored, reminder)
     retried = decide(saga, "s-1", skipped, offline.envelope("retry", "s-1", {}), offline.EPOCH_US)
     assert (retried.verdict, retried.instance.deadlines.get("remind_after")) == ("applied", 0)
 
@@ -287,7 +289,7 @@ def test_so_is_the_cancel_of_a_child_that_its_store_has_lost():
             await flow.sleep("season", "30d")
 
     cruise = SagaFixture(Cruise).given(Booked(), DEPOSIT.succeeded)
-    cruise._sagas._loaded["berth"].instances.clear()
+    cruise._sagas._loaded["berth"].states.clear()
     for happening in (Cancel(), Retry()):
         cruise.when(happening).then(status="cancelling", disputed=["child.berth.cancel"])
     cruise.when(Resolve(step="berth", outcome="confirmed", evidence="refunded at the provider"))

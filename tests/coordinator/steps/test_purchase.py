@@ -73,9 +73,9 @@ def test_a_request_sends_both_commands_and_sets_the_timeout():
 )
 def test_the_table(given, event, verdict, status, sent):
     saga = purchase(*given)
-    before = saga.state
+    before = dict(saga.stored.parts)
     saga.when(event).then(verdict=verdict, status=status, sent=sent)
-    assert (saga.state == before) == (verdict in ("duplicate", "rejected"))
+    assert (saga.stored.parts == before) == (verdict in ("duplicate", "rejected"))
 
 
 def test_an_outcome_under_a_compensations_id_is_no_evidence():

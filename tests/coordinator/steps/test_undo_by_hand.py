@@ -1,7 +1,5 @@
 """An operator overrules a compensation that has been sent, and may still be in a queue."""
 
-import json
-
 import pytest
 
 from sagalab.coordinator import Resolve, Saga, on
@@ -82,14 +80,6 @@ def test_a_ruling_that_can_still_be_overturned_fences_nothing():
 def test_a_log_of_the_first_release_ends_as_it_did_and_shows_the_second_refund():
     log = [PurchaseRequested(), "timeout", CHARGE.succeeded, BY_HAND, CHARGE.undone, RESERVE.failed]
     SagaFixture(Purchase).when(*log).then(status="cancelled", ended=True, disputed=["refund"])
-
-
-def test_other_sagas_are_stored_as_the_first_release_stored_them():
-    stored = json.loads(refund_due().given(CHARGE.undone).instance.state)["steps"]["payment"]
-    assert (
-        " ".join(stored)
-        == "outcome undo result amount_cents attempt disputed ruled attested ruling"
-    )
 
 
 def test_a_fence_whose_resolution_was_lost_settles_nothing():

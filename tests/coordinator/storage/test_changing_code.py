@@ -35,6 +35,7 @@ from sagalab.coordinator.storage.metadata import change_metadata, count_actions,
 from sagalab.coordinator.storage.schema import SCHEMA, read_checkpoint, write_checkpoint
 from sagalab.lab.audit.rules import Ledgers, judge
 from sagalab.shared import Message, Operation
+from sagalab.shared.database import migrate
 
 
 class Store:
@@ -42,8 +43,7 @@ class Store:
 
     def __init__(self, db):
         self.db = db
-        for script in SCHEMA["coordinator"]:
-            db.executescript(script)
+        migrate(db, "the store", SCHEMA, may_migrate=True)
 
     def deploy(self, saga):
         self.db.commit()
@@ -90,8 +90,8 @@ class Store:
             sent += [command.operation_id.split("/", 2)[2] for command in commands]
         return sent
 
-    def instance(self, saga_id="g-1"):
-        return history.load(self.db, [saga_id]).instances[saga_id]
+    def stored(self):
+        return history.state_of(self.db, "g-1")
 
     def as_released(self):
         """Give it the metadata that release 0.1.0 would have written, and migrate that."""
@@ -158,7 +158,7 @@ def test_an_inserted_step_is_only_for_sagas_that_start_later(store, version, ans
     assert "insurance" not in store.succeed("payment")
     # The saga was last written by version 2, and still has the plan of version 1.
     store.deploy(insured(3, since=2)).succeed("capture")
-    assert store.instance().standing.status == "completed"
+    assert store.stored().instance.standing.status == "completed"
     newer = store.succeed("hall", "payment", "insurance", "capture", saga_id="g-2")
     assert newer == ["payment", "insurance", "capture"]
 
@@ -257,7 +257,7 @@ def test_a_stored_request_is_upgraded_and_its_start_is_still_a_duplicate(store):
         assert store.start(**BookedForGuests(guests=5).model_dump()).verdict == "duplicate"
         assert store.start(headcount=6).verdict == store.start(guests=1).verdict == "rejected"
         store.succeed("payment")
-    assert json.loads(store.instance().state)["request"]["guests"] == 5
+    assert json.loads(store.stored().parts["fields"])["request"]["guests"] == 5
 
 
 def test_an_upgrade_cannot_be_dropped_while_a_stored_saga_needs_it(store):
@@ -285,7 +285,7 @@ def test_a_stored_result_is_upgraded(store):
     store.deploy(with_door(2, add=to_door()))
     says(store.refusal(with_door(2)), "gala g-1", "result of step 'hall'", "door")
     store.succeed("payment")
-    stored = json.loads(store.instance().state)["steps"]["hall"]["result"]
+    stored = json.loads(store.stored().parts["progress hall"])["result"]
     assert stored == {"room": "ballroom", "door": "main"}
 
 
@@ -317,7 +317,7 @@ def test_sagas_of_the_release_take_on_the_plan_of_the_first_start_and_keep_it(st
 
 
 def test_the_model_that_the_release_last_ran_may_still_ignore_a_stored_field(store):
-    store.db.execute("UPDATE history SET packed_state = replace(state, 'headcount', 'was')")
+    store.db.execute("UPDATE parts SET value = replace(value, 'headcount', 'was')")
     store.as_released()
     says(store.refusal(gala(2)), "gala g-1", "'request.was'")
     assert store.deploy(Gala).deploy(Gala).succeed("payment") == ["capture"]
@@ -393,7 +393,7 @@ def test_an_orphan_is_checked_and_upgraded(empty):
     empty.as_released()
     says(empty.refusal(Bottles), "gala g-1 has a waiting message, Ordered,", "tab", "@upgrade")
     empty.deploy(UpgradedBottles).handle("Opened")
-    assert empty.instance().state == '{"served":2}'
+    assert empty.stored().parts["fields"] == '{"served":2}'
 
 
 def test_a_handler_that_an_open_saga_may_need_goes_only_with_a_new_version(empty):

@@ -1,26 +1,27 @@
-"""A large workflow stays in memory and stores patches. It must decide just as a small one does."""
+"""A record costs what it changes, and a saga in memory decides just as one from the store does."""
 
-import json
-from dataclasses import replace
+import sys
 from random import Random
 
 import pytest
-from apps.workflows import Festival, FestivalPlanned, Inventory, Stocktaking
+from apps.workflows import HIRE, Festival, FestivalPlanned, Thing
 
+from sagalab.coordinator import Abort, Flow, StepRefused, Workflow
 from sagalab.coordinator.core.decide import decide
-from sagalab.coordinator.core.state_patches import whole
+from sagalab.coordinator.core.state import SagaState, changes_in, changes_text
 from sagalab.coordinator.processing.offline import envelope
-from sagalab.coordinator.workflows import state
+from sagalab.coordinator.storage.history import instance_text
+from sagalab.shared import Message
 
 ANSWERS = {"succeeded": 12, "failed": 1}
 
 
-def events_after(instance, asked, dice):
+def events_after(state, asked, dice):
     """Any reply to anything that was sent, any armed deadline, or an operator's word."""
     command, roll = dice.choice(asked), dice.random()
-    if roll < 0.04 and instance.deadlines:
-        name = dice.choice(sorted(instance.deadlines))
-        return envelope(name, "s", {}, arming=instance.armings[name])
+    if roll < 0.04 and (armed := state.deadlines()):
+        name = dice.choice(sorted(armed))
+        return envelope(name, "s", {}, arming=armed[name].number)
     if roll < 0.07:
         outcome, key = (
             dice.choice(["succeeded", "failed", "confirmed"]),
@@ -38,42 +39,91 @@ def events_after(instance, asked, dice):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_in_memory_and_from_the_top_come_to_the_same(seed, monkeypatch):
+def test_a_saga_that_is_evicted_at_random_decides_the_same(seed):
     dice = Random(seed)
     things = [f"thing-{n}" for n in range(dice.randint(1, 7))]
     request = FestivalPlanned(things=things, performers=["ada", "bo"])
-    message, small, large, asked = envelope("festival.planned", "s", dict(request)), None, None, []
+    message, asked = envelope("festival.planned", "s", dict(request)), []
+    kept, evicted, stored = SagaState(), SagaState(), SagaState()
     for _ in range(40):
-        monkeypatch.setattr(state, "SMALL_CALLS_MAX", 10**6)
-        expected = decide(Festival, "s", small, message, 1)
-        monkeypatch.setattr(state, "SMALL_CALLS_MAX", 0)
-        if large and dice.random() < 0.2:
-            large = replace(large, in_memory=None)  # As after a restart.
-        found = decide(Festival, "s", large, message, 1)
-        small, large = expected.instance, found.instance
-
-        assert found._replace(instance=None) == expected._replace(instance=None)
-        assert replace(large, state=None) == replace(small, state=None)
-        assert Festival.restore("s", large.state, 1) == Festival.restore("s", small.state, 1)
-        assert small.failure is None
+        expected = decide(Festival, "s", kept, message, 1)
+        if dice.random() < 0.5:
+            evicted = stored.copy()
+        assert decide(Festival, "s", evicted, message, 1) == expected
+        assert kept.instance.failure is None
+        stored.apply(expected.instance, changes_in(changes_text(expected.changes)))
         asked += [command for command in expected.commands if "release" not in command.type]
-        message = events_after(small, asked, dice)
+        message = events_after(kept, asked, dice)
 
 
-@pytest.mark.parametrize("in_parallel", [False, True])
-def test_the_function_runs_once_and_a_record_stores_little(in_parallel, monkeypatch):
-    runs, run = [], Stocktaking.run
-    monkeypatch.setattr(Stocktaking, "run", lambda *both: runs.append(1) or run(*both))
-    start = envelope("inventory", "s", dict(Inventory(count=400, in_parallel=in_parallel)))
-    decision = decide(Stocktaking, "s", None, start, 1)
-    asked, stored = list(decision.commands), len(decision.instance.state)
-    for command in asked:
-        before = decision.instance
-        answer = envelope("hire.succeeded", "s", {}, operationid=command.operation_id)
-        decision = decide(Stocktaking, "s", before, answer, 1)
-        asked += decision.commands
-        stored += len(decision.instance.state.removeprefix(before.state))
-        assert len(decision.instance.standing.waiting_for) <= 21
-    assert json.loads(whole(decision.instance.state))["returned"] == {"value": 400}
-    assert len(runs) <= state.SMALL_CALLS_MAX + 1
-    assert stored < 400 * 1000
+class Shaped(Message, type="shaped"):
+    shape: str
+    size: int
+
+
+class Memo(Message, type="memo"):
+    text: str
+
+
+class Large(Workflow, type="large"):
+    request: Shaped
+    operations = (HIRE,)
+    receives = (Memo,)
+
+    async def run(self, flow: Flow) -> None:
+        shape, each = self.request.shape, range(self.request.size)
+
+        def hire(key):
+            return flow.step(key, HIRE, Thing(name=key), timeout="1h")
+
+        if shape == "fan":
+            await flow.all(hire(f"s-{n}") for n in each)
+        if shape == "timers":
+            await flow.all(flow.sleep(f"t-{n}", "1s") for n in each)
+        if shape == "inbox":
+            await flow.sleep("rest", "1s")
+        for n in each if shape == "refusals" else ():
+            try:
+                await flow.all([hire(f"refused-{n}"), hire(f"s-{n}")])
+            except StepRefused:
+                continue
+        if shape == "undo":
+            for n in each:
+                await hire(f"s-{n}")
+            raise Abort("none of it is wanted")
+
+
+def cost_of(shape, size):
+    """How many functions it calls from its start to its end, and how much it stores."""
+    state, calls, stored = SagaState(), 0, 0
+    messages = [envelope("shaped", "s", {"shape": shape, "size": size})]
+    if shape == "inbox":
+        messages += [envelope("memo", "s", {"text": f"{n:3000}"}) for n in range(size)]
+
+    def count(*_):
+        nonlocal calls
+        calls += 1
+
+    for message in messages:
+        sys.setprofile(count)
+        decision = decide(Large, "s", state, message, 1)
+        sys.setprofile(None)
+        stored += len(changes_text(decision.changes)) + len(instance_text(decision.instance))
+        for command in decision.commands:
+            outcome = "failed" if "refused" in command.operation_id else "succeeded"
+            kind = "unhire.confirmed" if command.undoes else f"hire.{outcome}"
+            messages.append(envelope(kind, "s", {}, operationid=command.operation_id))
+        timers = (
+            name for name, arming in decision.deadlines.items() if arming and "timer." in name
+        )
+        messages += [envelope(name, "s", {}, arming=1) for name in timers]
+    assert state.instance.ended
+    return calls, stored
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"), [("fan", 40), ("undo", 40), ("refusals", 20), ("timers", 40), ("inbox", 10)]
+)
+def test_ten_times_the_size_costs_at_most_twelve_times_as_much(shape, size):
+    for small, large in zip(cost_of(shape, size), cost_of(shape, 10 * size), strict=True):
+        assert large <= 12 * small

@@ -10,7 +10,7 @@ from sagalab.coordinator.cluster.holder import Holder
 from sagalab.coordinator.cluster.outbox import Outbox
 from sagalab.coordinator.processing.pipeline import Pipeline
 from sagalab.coordinator.workflows.business_keys import BusinessKey
-from sagalab.coordinator.workflows.state import WorkflowState
+from sagalab.coordinator.workflows.mailbox import Mailbox
 from sagalab.lab.audit import checks
 from sagalab.lab.directory import LabDirectory
 from sagalab.lab.scenarios.scenario import Scenario
@@ -68,7 +68,7 @@ def test_a_store_that_misreads_the_journal_changes_an_ending_or_differs(failures
 def test_a_message_that_is_never_read_must_be_shown(failures, monkeypatch):
     tables = BOOKING | {"send": [ARRIVAL, ARRIVAL]}
     assert failures(**tables) == set()
-    monkeypatch.setattr(WorkflowState, "never_read", lambda self: [])
+    monkeypatch.setattr(Mailbox, "never_read", lambda self, calls: [])
     assert failures(**tables) == {checks.MESSAGE_LOST}
 
 

@@ -5,6 +5,7 @@ from apps import planted
 from apps import planted_workflows as small
 from harness import REPOSITORY
 
+from sagalab.coordinator.core.decide import open_engine
 from sagalab.coordinator.sagas import Purchase, Transfer
 from sagalab.lab.explore import Bounds, explore
 from sagalab.lab.explore.checking import Checking
@@ -45,9 +46,9 @@ def search(saga, reductions):
     family, ends = checking.root.model.family, set()
     for number in {state[0] for state in checking.root.search.parents}:
         if (end := family.state_of(number, family.root)).ended:
-            final = saga.restore("s-1", end.instance.state, 1)
+            final = open_engine(saga, "s-1", end.stored).view()
             steps = frozenset((key, p.outcome, p.undo) for key, p in final.steps.items())
-            ends.add((final.settled, str(end.fields.get("returned")), steps))
+            ends.add((end.instance.standing.status, end.stored.parts.get("result"), steps))
     states = sum(len(one.search.parents) for one in checking.explorations)
     return {violation.rule for violation in checking.violations()}, ends, states
 

@@ -205,7 +205,7 @@ async def check_two_operators_resolve(lab, page, http):
     await press(page, "Go ahead")
     await said(page, "Done: r-1: applied")
     await expect(evidence).to_have_value("")
-    assert (await lab.saga("r-1"))["state"]["steps"]["payment"]["outcome"] == "failed"
+    assert (await lab.saga("r-1"))["progress"]["payment"]["outcome"] == "failed"
 
 
 async def check_the_fault_form(lab, page, http):
