@@ -19,6 +19,9 @@ from ...shared.tracing.tracer import export_is_wanted
 from ..app import App, load_app
 from .logs import set_up_logging
 
+# Above what a few full batches allocate, since a collection would only find all of that alive.
+_GC_THRESHOLDS = (150_000, 3)
+
 
 async def serve(name: str, settings: Settings, saga_types: Sequence[str] = ()) -> None:
     app = load_app(settings)
@@ -29,6 +32,7 @@ async def serve(name: str, settings: Settings, saga_types: Sequence[str] = ()) -
         from .monitoring import monitor  # Slow to import, so only when it is asked for.
 
         job = together(job, monitor(name, settings, saga_types))
+    gc.set_threshold(*_GC_THRESHOLDS)
     gc.freeze()
     await until_signalled(job)
 
