@@ -147,7 +147,12 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
 def command(
-    name: str, panel: str | None = None, *, within: typer.Typer = cli, engine: bool = False
+    name: str,
+    panel: str | None = None,
+    *,
+    within: typer.Typer = cli,
+    engine: bool = False,
+    run_loop: Callable[[Any], Any] = asyncio.run,
 ) -> Callable[[F], F]:
     """The function may be async. It returns False if the check that it makes did not hold."""
 
@@ -180,7 +185,7 @@ def command(
             if flags:
                 given["settings"] = _settings({flag: given.pop(flag) for flag in flags})
             is_async = inspect.iscoroutinefunction(function)
-            if (asyncio.run(call(given)) if is_async else function(**given)) is False:
+            if (run_loop(call(given)) if is_async else function(**given)) is False:
                 raise typer.Exit(1)
 
         keyword = inspect.Parameter.KEYWORD_ONLY

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+import uvloop
 from pydantic import SecretStr
 
 from ...shared import SagalabError, Settings
@@ -170,7 +171,7 @@ def down(settings: Settings, out: Output) -> None:
     out.report({"stopped": was_up}, lambda: out.say(f"The lab in {directory.path} {said}."))
 
 
-@command("serve", "Deploy", engine=True)
+@command("serve", "Deploy", engine=True, run_loop=uvloop.run)
 async def serve(
     settings: Settings,
     names: Annotated[

@@ -9,6 +9,8 @@ from contextlib import suppress
 from types import new_class
 from typing import Any
 
+import uvloop
+
 from ...coordinator import Saga, run_coordinator
 from ...services import run_participant
 from ...shared import SagalabError, Settings
@@ -75,7 +77,7 @@ async def until_signalled(job: Coroutine[Any, Any, object]) -> None:
 def serve_as_child(name: str, saga_types: Sequence[str], settings: Settings | None = None) -> None:
     """Run as a child process. A lab's supervisor passes every setting in the environment."""
     try:
-        asyncio.run(serve(name, settings or Settings(), saga_types))
+        uvloop.run(serve(name, settings or Settings(), saga_types))
     except SagalabError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

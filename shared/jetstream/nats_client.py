@@ -9,15 +9,16 @@ message: 8 microseconds in place of 16, for 400 bytes sent to oneself through a 
 import asyncio
 import itertools
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote
 
 import nats.errors
-from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, NO_RESPONDERS_STATUS, Client
+from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, NO_RESPONDERS_STATUS, Client, Srv
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from nats.aio.transport import TcpTransport
 
 from .permissions import Denials, NotPermitted
 
@@ -65,6 +66,23 @@ class Incoming(Msg):
 
     # Whether its reader has acknowledged it or handed it back.
     is_answered = False
+
+
+class _Socket(TcpTransport):
+    """nats-py expects a write to a lost connection to do nothing, as it does in asyncio's own loop.
+
+    uvloop raises a RuntimeError, which would end a reconnection or the process.
+    """
+
+    def __init__(self, connected: TcpTransport) -> None:
+        vars(self).update(vars(connected))
+
+    def write(self, payload: bytes) -> None:
+        self.writelines([payload])
+
+    def writelines(self, payload: Iterable[bytes]) -> None:
+        if self._io_writer and not self._io_writer.is_closing():
+            self._io_writer.writelines(payload)
 
 
 class NatsClient(Client):
@@ -227,6 +245,11 @@ class NatsClient(Client):
     def _settle(self, reply: str, outcome: Msg | Exception) -> None:
         if (settled := self._requests.get(reply)) and not settled.done():
             settled.set_result(outcome)
+
+    async def _connect_to_server(self, s: Srv) -> None:
+        await super()._connect_to_server(s)
+        if isinstance(self._transport, TcpTransport):
+            self._transport = _Socket(self._transport)
 
     async def _attempt_reconnect(self) -> None:
         """nats-py first waits for the old socket to drain, which a frozen node never lets it."""

@@ -1,11 +1,13 @@
 import asyncio
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
+import uvloop
 from harness import until
 
-from sagalab.shared.jetstream.broker import connect
+from sagalab.shared.jetstream.broker import OUTAGE, connect
 
 
 async def test_a_cancellation_that_comes_together_with_the_answer_is_not_lost(nats):
@@ -41,3 +43,21 @@ async def test_a_frozen_node_is_left_even_with_data_waiting_to_be_sent_to_it(nat
             await until(lambda: sent.done())
         finally:
             node.send_signal(signal.SIGCONT)
+
+
+async def test_under_uvloop_a_write_to_a_lost_connection_is_an_outage(nats):
+    """uvicorn picks uvloop wherever it is installed, and an application's client runs on that."""
+    settings = await nats()
+
+    async def lose_the_connection():
+        async with connect(settings) as broker:
+            broker.client._transport._io_writer.transport.abort()
+            with suppress(*OUTAGE):
+                await broker.client.flush(1)
+            await until(lambda: broker.reconnects)
+            await broker.client.flush()
+            broker.client._transport._io_writer.transport.abort()
+            broker.client.send("unsent", b"at the close")
+        return broker.client.is_closed
+
+    assert await asyncio.to_thread(uvloop.run, lose_the_connection())

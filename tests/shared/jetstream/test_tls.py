@@ -1,7 +1,10 @@
+import asyncio
 import shutil
 import subprocess
 
 import pytest
+import uvloop
+from harness import until
 
 from sagalab.shared import SagalabError
 from sagalab.shared.jetstream.broker import connect
@@ -55,6 +58,19 @@ async def test_a_broker_that_shakes_hands_first(nats, files):
     assert await connects(settings, **files, tls_handshake_first=True)
     with pytest.raises(SagalabError, match="give --tls-handshake-first"):
         await connects(settings, **files)
+
+
+async def test_under_uvloop_a_lost_tls_connection_is_made_again(nats, files):
+    settings = await nats(server=tls_block(files, verify=True))
+
+    async def lose_the_connection():
+        async with connect(settings.model_copy(update=files)) as broker:
+            broker.client._transport._io_writer.transport.abort()
+            broker.client.send("unsent", b"in the outage")
+            await until(lambda: broker.reconnects)
+            return await broker.js.account_info()
+
+    assert (await asyncio.to_thread(uvloop.run, lose_the_connection())).streams == 0
 
 
 SEED = f"-----BEGIN USER NKEY SEED-----\nSU{'A' * 56}\n------END USER NKEY SEED------\n"
