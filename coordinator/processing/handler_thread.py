@@ -45,6 +45,10 @@ _Job = asyncio.Future[BaseException | None]
 
 
 class HandlerThread:
+    """It runs one batch at a time."""
+
+    _timer: asyncio.TimerHandle
+
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
         self._worker: Worker | None = None
@@ -60,24 +64,13 @@ class HandlerThread:
                 )
                 return Dispatched([], 0, batch.items[0], refusal)
             batch.refused = self._hung_too_often()
-        loop = asyncio.get_running_loop()
-        self._running = finished = loop.create_future()
-        timer: asyncio.TimerHandle
-
-        def check_time() -> None:
-            nonlocal timer
-            left_s = batch.began_at + self._timeout_s - monotonic()
-            if left_s > 0:
-                timer = loop.call_later(left_s, check_time)
-            else:
-                self.interrupt()
-
-        timer = loop.call_later(self._timeout_s, check_time)
+        self._running = finished = asyncio.get_running_loop().create_future()
+        self._check_time_in(self._timeout_s, batch)
         job = self._start(batch, finished)
         try:
             error = await finished
         finally:
-            timer.cancel()
+            self._timer.cancel()
             batch.abandoned = True
             done, current = batch.done[:], batch.current or batch.items[0]
             if finished.cancelled() or isinstance(finished.result(), DispatchTimeout):
@@ -102,6 +95,16 @@ class HandlerThread:
         if self._worker:
             self._worker.close()
             self._worker = None
+
+    def _check_time_in(self, wait_s: float, batch: Batch) -> None:
+        self._timer = asyncio.get_running_loop().call_later(wait_s, self._check_time, batch)
+
+    def _check_time(self, batch: Batch) -> None:
+        """As a closure that names itself, it would keep each batch until a garbage collection."""
+        if (left_s := batch.began_at + self._timeout_s - monotonic()) > 0:
+            self._check_time_in(left_s, batch)
+        else:
+            self.interrupt()
 
     def _abandon(self, job: _Job, record: Checkpoint) -> None:
         self._abandoned.append((job, record))
