@@ -152,7 +152,7 @@ def command(
     *,
     within: typer.Typer = cli,
     engine: bool = False,
-    run_loop: Callable[[Any], Any] = asyncio.run,
+    run_loop: Callable[[Any], Any] | None = None,
 ) -> Callable[[F], F]:
     """The function may be async. It returns False if the check that it makes did not hold."""
 
@@ -185,7 +185,8 @@ def command(
             if flags:
                 given["settings"] = _settings({flag: given.pop(flag) for flag in flags})
             is_async = inspect.iscoroutinefunction(function)
-            if (run_loop(call(given)) if is_async else function(**given)) is False:
+            run_to_end = run_loop or asyncio.run
+            if (run_to_end(call(given)) if is_async else function(**given)) is False:
                 raise typer.Exit(1)
 
         keyword = inspect.Parameter.KEYWORD_ONLY

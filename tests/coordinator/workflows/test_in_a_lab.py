@@ -36,10 +36,10 @@ async def test_a_parked_function_holds_through_a_reset_and_goes_on_under_a_mende
     assert (tried["kind"], tried["attempts"]) == ("function", 2)
     assert "thirty is too round" in tried["traceback"]
 
-    before = [(await lab.saga(saga_id))["state"] for saga_id in ("bug", "long")]
-    await checkpoints.reset(90, reason="amid the patches")
+    before = [(await lab.saga(saga_id))["progress"] for saga_id in ("bug", "long")]
+    await checkpoints.reset(90, reason="amid their steps")
     await lab.status("stocktaking", when=lambda status: not (status["replaying"] or status["lag"]))
-    assert [(await lab.saga(saga_id))["state"] for saga_id in ("bug", "long")] == before
+    assert [(await lab.saga(saga_id))["progress"] for saga_id in ("bug", "long")] == before
     await lab.client.cancel(saga, "doomed")
     await lab.saga("doomed", status="cancelled")
     assert await parked() == ["bug"]
@@ -48,13 +48,14 @@ async def test_a_parked_function_holds_through_a_reset_and_goes_on_under_a_mende
     await lab.saga("later", waiting_for=["function"])
     await lab.start(follower, app="broken_stocktaking:mended")
     store = lab.dir / follower / "stocktaking.saga.db"
-    await until(lambda: store.exists() and ("later",) in rows(store, "SELECT saga FROM parked"))
+    query = "SELECT saga FROM parked_functions"
+    await until(lambda: store.exists() and ("later",) in rows(store, query))
     await lab.stop(holder)
     for saga_id in ("bug", "later"):
         await lab.saga(saga_id, status="completed")
     assert (await lab.settle())["verdict"] == "pass"
 
-    # The old holder has both functions parked, and the log does not say how they went on.
+    # The old holder has both functions parked, and only the journal says how they went on.
     assert (await lab.client.cancel(saga, "later")).verdict == "rejected"
     await lab.start(holder, app="broken_stocktaking:mended")
     await until(lambda: states(lab.dir / holder / store.name)[0] == states(store)[0])

@@ -119,7 +119,7 @@ def test_a_parked_function_is_open(tmp_path):
 def test_inspection_gets_the_steps_by_key(tmp_path):
     path = write_fixture(tmp_path, festival().given(Permit(), PRINT.succeeded))["festival"]
     with closing(sqlite3.connect(path)) as db:
-        steps = steps_of(db, history.load(db, ["s-1"]).instances["s-1"], 0, "s-1")
+        steps = steps_of(db, history.state_of(db, "s-1"), 0, "s-1")
     assert [(key, step["kind"], step["outcome"]) for key, step in steps.items()] == [
         ("stage", "step", "succeeded"),
         ("fee", "step", "failed"),
