@@ -78,7 +78,7 @@ class Snapshots:
         chunk_bytes = min(_CHUNK_BYTES_MAX, self._broker.client.max_payload // 2)
         meta = api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=chunk_bytes))
         async with self._scratch_file() as copy:
-            await asyncio.to_thread(self._copy_to, copy)
+            await asyncio.to_thread(self._copy_to, copy, is_kept=False)
             with reading(copy) as db:
                 mark = read_mark(db)
             with copy.open("rb") as file:
@@ -134,7 +134,7 @@ class Snapshots:
         if not is_kept:
             names = (store.path.with_suffix(f".before-rebase-{n}") for n in count(1))
             kept = next(path for path in names if not path.exists())
-            await asyncio.to_thread(self._copy_to, copy.with_name("kept"))
+            await asyncio.to_thread(self._copy_to, copy.with_name("kept"), is_kept=True)
             keep_private(copy.with_name("kept"))
             copy.with_name("kept").replace(kept)
             log.warning("%s is replaced; its old content is kept as %s", store.path, kept)
@@ -204,6 +204,8 @@ class Snapshots:
             with suppress(OSError):
                 self._scratch.rmdir()
 
-    def _copy_to(self, path: Path) -> None:
+    def _copy_to(self, path: Path, *, is_kept: bool) -> None:
         with closing(connect_reader(self._store.path)) as reader:
+            if not is_kept:  # Syncing a large copy would hold up the store's own commits.
+                reader.execute("PRAGMA synchronous = OFF")
             reader.execute("VACUUM INTO ?", (str(path),))

@@ -71,14 +71,22 @@ class StorageFaults:
 
     async def rebase_stalled_logs(self, reason: str) -> None:
         """Stand in for the operator who, after a power cut, mends each log that lacks records."""
+        left: set[tuple[str, int | None, str | None]] = set()
         while True:
             await asyncio.sleep(_OPERATOR_LOOKS_S)
             for saga_type in self._saga_types:
                 with suppress(SagalabError, *OUTAGE):
-                    stall = (await holder_status(self._broker, saga_type))["stall"]
-                    if stall and stall["kind"] == "log":
-                        holder = Checkpoints(self._broker, saga_type, stall.get("partition"))
-                        await asyncio.wait_for(holder.rebase(reason=reason), PATIENCE_S)
+                    status = await holder_status(self._broker, saga_type)
+                    if not (stall := status["stall"]) or stall["kind"] != "log":
+                        continue
+                    number = stall.get("partition")
+                    store = (status if number is None else status["partitions"][number])["store"]
+                    # If each of two stores has something that the other lacks, the first is kept.
+                    chosen = stall["ahead"] if (saga_type, number, stall["ahead"]) in left else None
+                    left.add((saga_type, number, store))
+                    holder = Checkpoints(self._broker, saga_type, number)
+                    rebase = holder.rebase(reason=reason, from_node=chosen)
+                    await asyncio.wait_for(rebase, PATIENCE_S)
 
     async def _attempt(self, armed: Armed, firing: Firing) -> None:
         rule = armed.rule

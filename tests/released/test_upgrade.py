@@ -141,3 +141,63 @@ async def test_a_deployment_goes_on_after_an_upgrade(
         await until(client.checkpoints("loan").show)
         await until(audit_passes)
         assert await statuses() == settled
+
+
+async def test_followers_partitions_and_a_trimmed_log_lose_nothing(nats, stack, tmp_path):
+    settings = await nats(lease="2s", partitions={"purchase": 2}, deadlines={"timeout": "1h"})
+    new = environment_for(settings)
+    old = new | unpack("0.2.0", tmp_path / "old")
+
+    def serve(name, environment, *what):
+        command = [*SAGALAB, "serve", *what, "--dir", name]
+        process = subprocess.Popen(command, cwd=tmp_path, env=environment)
+        stack.callback(process.wait)
+        stack.callback(process.kill)
+        return process
+
+    def coordinator(name, environment):
+        return serve(name, environment, "coordinator", "--saga", "purchase", "--node", name)
+
+    async def stop(*processes):
+        for process in processes:
+            process.terminate()
+        await until(lambda: all(process.poll() is not None for process in processes))
+
+    async def cli(environment, *arguments):
+        flags = ("--nats-url", settings.nats_url, "--json")
+        ours = {
+            name: environment[name]
+            for name in ("SAGALAB_NATS_TOKEN", "PYTHONPATH")
+            if name in environment
+        }
+        return await sagalab(*arguments, *flags, cwd=tmp_path, env=ours)
+
+    async def is_driven_by(environment, holders):
+        ran = await cli(environment, "status")
+        status = ran.out and ran.json["sagas"].get("purchase")
+        return status and (status["holder"], status["driving"], status["stall"]) == (
+            holders,
+            True,
+            None,
+        )
+
+    nodes = [coordinator(name, old) for name in "ab"]
+    await until(lambda: is_driven_by(old, "a, b"))
+    assert (await cli(old, "purchase", "--id", "early", "--count", 6)).code == 0
+    assert (await cli(old, "checkpoint", "trim", "purchase", "--yes")).code == 0
+    assert (await cli(old, "purchase", "--id", "late", "--count", 6)).code == 0
+    await stop(*nodes)
+
+    nodes = [coordinator(name, new) for name in "ba"]
+    await until(lambda: is_driven_by(new, "a, b"))
+    await stop(nodes[0])
+    await until(lambda: is_driven_by(new, "a"))
+    for name in ("payment", "reservation"):
+        serve(name, new, name)
+
+    async def all_have_completed():
+        sagas = (await cli(new, "list")).json["sagas"]
+        return [(one["status"], one["duplicate"]) for one in sagas] == [("completed", 0)] * 12
+
+    await until(all_have_completed)
+    assert (await cli(new, "audit")).json["verdict"] == "pass"
