@@ -18,6 +18,7 @@ from ...coordinator.steps.calls import (
     Progress,
     Told,
 )
+from ...coordinator.steps.moves import StepState
 from ...coordinator.steps.protocol import ESCALATE_AFTER
 from ...coordinator.workflows.mailbox import LATEST, MESSAGES, SUPERSEDED
 from ...coordinator.workflows.running import RunningWorkflow
@@ -31,9 +32,18 @@ _WHILE_GOING_FORWARD = ("told", "overdue")
 
 
 def step_saga_identity(state: SagaState) -> object:
-    """Only a workflow's function and its parent can tell why it is cancelling."""
-    course = _without(state.parts.get(COURSE.prefix, "{}"), (*_BACKOFF_COUNTERS, "reason"))
-    return frozenset((state.parts | {COURSE.prefix: course}).items())
+    """Only a workflow's function and its parent can tell why it is cancelling.
+
+    Which steps timed out matters again only if a point of no return overtakes the intent to cancel.
+    """
+    course = state.parts.get(COURSE.prefix, "{}")
+    parts = state.parts | {COURSE.prefix: _without(course, (*_BACKOFF_COUNTERS, "reason"))}
+    calls = dict(CALLS.all_in(parts)) if COURSE.read(course).intends_to_cancel else {}
+    turning = (PROGRESS.get(parts, key) for key, call in calls.items() if call.point_of_no_return)
+    if all(step and step.state is not StepState.UNKNOWN for step in turning):
+        for name in (PROGRESS.prefix + key for key in calls):
+            parts[name] = _without(parts.get(name, "{}"), ("overdue",))
+    return frozenset(parts.items())
 
 
 def identity(

@@ -26,7 +26,7 @@ STYLES = {
     **dict.fromkeys(("cancelling", "undecided", "not audited", "late", "queued"), "yellow"),
     **dict.fromkeys(("timeout", "deadline", "fenced", "orphan", "paused"), "yellow"),
     **dict.fromkeys(("fail", "rejected", "conflict", "error", "skipped", "down"), "red"),
-    **dict.fromkeys(("unknown", "undo due", "unanswered", "timed out"), "yellow"),
+    **dict.fromkeys(("unknown", "undo due", "unanswered", "timed out", "never read"), "yellow"),
     **dict.fromkeys(("failed", "refused", "disputed", "cut off"), "red"),
     "fault": "magenta",
 }

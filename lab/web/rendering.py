@@ -37,7 +37,7 @@ _TONES = {
     # The states of a workflow's calls.
     **dict.fromkeys(("succeeded", "received", "delivered", "claimed", "elapsed"), "good"),
     **dict.fromkeys(("undone", "released"), "calm"),
-    **dict.fromkeys(("unknown", "undo due", "unanswered", "timed out"), "warn"),
+    **dict.fromkeys(("unknown", "undo due", "unanswered", "timed out", "never read"), "warn"),
     **dict.fromkeys(("failed", "refused"), "bad"),
 }
 

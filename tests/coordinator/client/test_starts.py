@@ -27,7 +27,7 @@ async def test_a_finished_saga_does_not_run_again_even_after_it_is_pruned(lab):
             checkpoints = client.checkpoints(Purchase)
             assert await checkpoints.prune(timedelta(days=1), reason="") == {"pruned": 0}
             assert await checkpoints.prune(timedelta(0), reason="") == {"pruned": 1}
-            assert rows(store, "SELECT state, message FROM history") == [(None, None)]
+            assert rows(store, "SELECT changes, message FROM history") == [(None, None)]
         repeat = await client.start(Purchase, ORDER, id="p-1", timeout_s=None)
         assert (repeat.verdict, repeat.status, repeat.accepted) == ("duplicate", "completed", True)
         with pytest.raises(SagalabError, match="already started with other data"):

@@ -127,14 +127,16 @@ def test_each_example_is_one_message_and_a_scenario_sends_it():
 
     assert "list one for each receive" in explore(Twice).violations[0].detail
     explore(WithTwo).check()
-    (ended,) = explore(
-        WithTwo, invariants=[lambda now: "first" in now.saga.waits or now.saga.cancelling]
-    ).violations
+
+    def waits_for_the_first(now):
+        return "first" in now.standing.waiting_for or now.standing.status != "pending"
+
+    (ended,) = explore(WithTwo, invariants=[waits_for_the_first]).violations
     (sending,) = to_scenario(WithTwo, ended).send
     assert (sending.message, sending.data) == ("permit", {"granted": True})
 
 
-def test_a_workflow_that_is_stored_in_patches_is_explored():
+def test_a_long_workflow_is_explored():
     class Long(Workflow, type="long"):
         request: small.Asked
 
