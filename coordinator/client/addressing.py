@@ -11,6 +11,7 @@ from ...shared.tracing.spans import TraceContext
 from ...shared.values import check_id
 from ...shared.wire.data import to_data
 from ...shared.wire.envelope import Envelope, fingerprint, new_message_id
+from ...shared.wire.labels import Labels, write_labels
 from ...shared.wire.messages import START, Message, operation_id
 from ...shared.wire.subjects import Names
 from ..core.saga import Saga
@@ -29,7 +30,9 @@ class Addressed(NamedTuple):
         return PendingSend(self.saga_type, self.message, queue)
 
 
-def address_start(saga: type[Saga], event: Message, saga_id: str | None) -> Addressed:
+def address_start(
+    saga: type[Saga], event: Message, saga_id: str | None, labels: Labels | None = None
+) -> Addressed:
     saga_id = _id_in(saga, event, saga_id)
     definition = saga.definition
     handler = definition.handlers.get(event.message_type)
@@ -37,12 +40,15 @@ def address_start(saga: type[Saga], event: Message, saga_id: str | None) -> Addr
         starters = " or ".join(starter.message_type for starter in definition.starters)
         raise SagalabError(f"{definition.type} starts with {starters}, not {event.message_type}")
     saga_id = random_uuid() if saga_id is None else saga_id
-    if not (through := definition.started_through):
-        return Addressed(definition.type, envelope_of(event.message_type, saga_id, event))
+    through = definition.started_through
+    start = envelope_of(through.name if through else event.message_type, saga_id, event)
+    if labels is not None:
+        start.labels = parsed("", write_labels, labels)
+    if not through:
+        return Addressed(definition.type, start)
     # The starting event is this command's outcome, so resending the command recovers a lost event.
-    command = envelope_of(through.name, saga_id, event)
-    command.operationid = operation_id(definition.type, saga_id, START)
-    return Addressed(definition.type, command, through.participant)
+    start.operationid = operation_id(definition.type, saga_id, START)
+    return Addressed(definition.type, start, through.participant)
 
 
 def address_message(

@@ -16,6 +16,7 @@ from ...shared.jetstream.rpc import ask
 from ...shared.settings import Settings
 from ...shared.tracing.tracer import Tracer
 from ...shared.wire.data import plain_data
+from ...shared.wire.labels import Labels
 from ...shared.wire.messages import Message, Operation, Refused
 from ..admin import reports
 from ..core.operator_messages import Cancel, Resolve, Retry
@@ -79,10 +80,11 @@ class Client:
         event: Message,
         *,
         id: str | None = None,
+        labels: Labels | None = None,
         timeout_s: float | None = TIMEOUT_S,
     ) -> Receipt:
         """Safe to repeat with the same id: the same data is a duplicate, other data is rejected."""
-        send = await self._prepare_start(address_start(saga, event, id))
+        send = await self._prepare_start(address_start(saga, event, id, labels))
         with _naming_the_id(send.message.subject):
             return await self._tracker.deliver(send, timeout_s)
 
@@ -145,9 +147,16 @@ class Client:
         except TimeoutError:
             raise _not_ended(id, timeout_s) from None
 
-    async def run(self, saga: type[Saga], event: Message, *, id: str | None = None) -> str:
+    async def run(
+        self,
+        saga: type[Saga],
+        event: Message,
+        *,
+        id: str | None = None,
+        labels: Labels | None = None,
+    ) -> str:
         """`start`, then `wait`, with no time limit."""
-        send = await self._prepare_start(address_start(saga, event, id))
+        send = await self._prepare_start(address_start(saga, event, id, labels))
         saga_id = send.message.subject
         with (
             _naming_the_id(saga_id),

@@ -7,6 +7,7 @@ from ...shared.errors import DefinitionError, SagalabError
 from ...shared.outbox.application import ApplicationTable, InOutbox, OutboxEntry
 from ...shared.process import Process
 from ...shared.settings import Settings
+from ...shared.wire.labels import Labels
 from ...shared.wire.messages import Message
 from ..core.operator_messages import Cancel
 from ..core.saga import Saga
@@ -28,9 +29,17 @@ class Outbox:
         self._settings = settings
         self._participant: str | None = None
 
-    def start(self, tx: Any, saga: type[Saga], event: Message, *, id: str | None = None) -> str:
+    def start(
+        self,
+        tx: Any,
+        saga: type[Saga],
+        event: Message,
+        *,
+        id: str | None = None,
+        labels: Labels | None = None,
+    ) -> str:
         """Returns the saga's id."""
-        start = address_start(saga, event, id)
+        start = address_start(saga, event, id, labels)
         self._add(tx, start, is_start=True)
         return start.message.subject
 

@@ -58,6 +58,7 @@ class SagaView(Generic[T]):
     reason: str | None
     # Only its status is left: its steps, state, result and reason are no longer known.
     pruned: bool
+    labels: dict[str, str]
 
 
 def view_of(saga: type[Saga], found: CurrentSaga) -> SagaView[Any]:
@@ -76,6 +77,7 @@ def view_of(saga: type[Saga], found: CurrentSaga) -> SagaView[Any]:
         result=result,
         reason=found["cause"],
         pruned=found["pruned"],
+        labels=found["labels"],
     )
 
 

@@ -24,7 +24,7 @@ from ...shared.wire.messages import (
 )
 from .definition import Definition
 from .instance import Verdict
-from .state import SagaState
+from .state import LABELS, SagaState
 
 C = TypeVar("C", bound=BaseModel)
 
@@ -37,6 +37,8 @@ class Command(NamedTuple):
     operation_id: str
     data: dict[str, Any]
     undoes: str | None = None
+    # On the start of a child: its parent's.
+    labels: str | None = None
 
     @property
     def to_saga(self) -> tuple[str, str] | None:
@@ -51,6 +53,7 @@ class Command(NamedTuple):
             data=self.data,
             operationid=self.operation_id,
             undoes=self.undoes,
+            labels=self.labels,
             **attributes,
         )
 
@@ -95,6 +98,11 @@ class Context:
         if not answered.startswith(ours) or asks_for_start(answered):
             return None
         return action_id(answered).removeprefix(ours)
+
+    @property
+    def _labels(self) -> str | None:
+        """The saga's, as they are stored."""
+        return self._before.parts.get(LABELS) if self._before.has_started else self.message.labels
 
     def new_id(self, label: str) -> str:
         """A UUID that is the same for this saga and label in every replay."""

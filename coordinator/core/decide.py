@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ...shared.values import check_id
 from ...shared.wire.data import start_fingerprint
 from ...shared.wire.envelope import Envelope
+from ...shared.wire.labels import read_labels, write_labels
 from ...shared.wire.messages import OPERATION_REJECTED, asks_for_start
 from ..migrations.start_fingerprints import same_start
 from . import money
@@ -21,7 +22,7 @@ from .instance import Instance, Standing, Verdict
 from .operator_messages import SKIPPED_RECORD, Resolve
 from .reading import Reading, read_message
 from .saga import Saga
-from .state import FIELDS, TIMERS, Arming, Changes, SagaState
+from .state import FIELDS, LABELS, TIMERS, Arming, Changes, SagaState
 
 
 class Decision(NamedTuple):
@@ -119,6 +120,12 @@ def _decide(
     if state.has_started:
         engine, started_under = _take_engine(saga, saga_id, state), None
     elif handler.starts:
+        if message.labels:
+            try:
+                labels = write_labels(read_labels(message.labels))
+            except ValueError as error:
+                return Decision(Verdict.REJECTED, before, f"its labels cannot be used: {error}")
+            ctx.message = ctx.message.model_copy(update={"labels": labels})
         fields = Fields.of_new(saga.create(event), saga_id)
         engine = saga._engine(fields, state, started_under or definition.version)
     else:
@@ -231,6 +238,8 @@ def _conclude(
 ) -> Decision:
     standing, written, failure, at_stake_cents = engine.conclude(ctx)
     changes = {name: text for name, text in written.items() if text != state.parts.get(name)}
+    if ctx.message.labels and not state.has_started:
+        changes[LABELS] = ctx.message.labels
     version, before = definition.version, state.instance
     if before is None:
         before = Instance(version=version, standing=standing)

@@ -24,6 +24,8 @@ Changes = dict[str, str | None]
 
 # The part with the fields of the class that the user writes.
 FIELDS = "fields"
+# The part with its labels, which only its start writes.
+LABELS = "labels"
 # A test or a replay makes a new engine for each record of a saga with fewer parts than this, and so
 # notices a function that does not repeat its calls. For a larger saga that would take too long.
 REREAD_PARTS_MAX = 50

@@ -236,6 +236,17 @@ _SETUP = f"""
     UPDATE control SET details = json_remove(details,
         '$.generation', '$.ancestors', '$.abandoned', '$.has_followed');
     """
+_LABELS = """
+    -- An index of the parts named `labels`. Each `label` is NAME=VALUE.
+    CREATE TABLE labels (label TEXT, saga TEXT, PRIMARY KEY (label, saga)) WITHOUT ROWID;
+    CREATE TRIGGER add_labels AFTER INSERT ON parts WHEN NEW.name = 'labels' BEGIN
+        REPLACE INTO labels SELECT key || '=' || value, NEW.saga FROM json_each(NEW.value);
+    END;
+    CREATE TRIGGER drop_labels AFTER DELETE ON parts WHEN OLD.name = 'labels' BEGIN
+        DELETE FROM labels
+        WHERE saga = OLD.saga AND label IN (SELECT key || '=' || value FROM json_each(OLD.value));
+    END;
+    """
 
 
 # Release 0.2.0 stored each of these phrases as one character, from 1 up.
@@ -298,4 +309,5 @@ SCRIPTS: tuple[Migration, ...] = (
     _PARTS,
     move_history,
     _DROP_WHOLE_HISTORY,
+    _LABELS,
 )

@@ -28,7 +28,7 @@ from ..core.instance import Standing, Verdict
 from ..core.operator_messages import Cancel, Resolve, Retry
 from . import replies, rulings
 from .call_table import CallTable, Group
-from .calls import COURSE, TIMEOUT, Call, Outcome, Progress, Undo
+from .calls import COURSE, TIMEOUT, Call, CallKind, Outcome, Progress, Undo
 from .moves import Fence, Hold, Phase, StepState, Word, moved
 from .source import Source
 from .standing import standing_of
@@ -344,7 +344,9 @@ class StepProtocol:
         """The command as it was stored, whatever the code would make of it now."""
         action = ctx.operation_id(step.label)
         recipient = self.operation_of(step).recipient(action)
-        ctx.commands.append(Command(step.call.name, recipient, action, step.call.data or {}))
+        labels = ctx._labels if step.call.kind is CallKind.CHILD else None
+        data = step.call.data or {}
+        ctx.commands.append(Command(step.call.name, recipient, action, data, None, labels))
 
     def send_undo(self, step: Progress, ctx: Context) -> None:
         ctx.undo(self.operation_of(step), self.source.undo_data(step), step=step.label)

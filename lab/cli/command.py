@@ -128,6 +128,7 @@ ENGINE = _flags(
 FILTERS = _flags(
     "Which sagas",
     search=(str, "A part of the id, in any case."),
+    label=(list[str], "NAME=VALUE. With several, a saga must have them all."),
     status=(str, "A status, or: open, settled."),
     waiting_for=(str, "A step, wait or compensation; or: operator."),
     older_than=(str, "Started at least this long ago, such as 5m."),

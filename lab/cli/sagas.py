@@ -13,6 +13,7 @@ from ...coordinator import Key
 from ...shared.errors import OutcomeUnknown, SagalabError, parsed
 from ...shared.input_limits import parse_json
 from ...shared.values import check_id, parse_amount
+from ...shared.wire.labels import parse_labels
 from ..app import message_for, starting_event
 from ..operating import actions
 from ..reading.filters import Filters
@@ -26,6 +27,7 @@ from .telling import DryRun, Ids, choose, confirm, report_receipts, tell
 PANEL = "Sagas"
 
 Id = Annotated[str | None, typer.Option("--id", help="Makes it safe to repeat this command.")]
+Label = Annotated[list[str] | None, typer.Option(help="NAME=VALUE, for `list --label`.")]
 Count = Annotated[int, typer.Option(min=1, max=SAGAS_MAX, help="How many.")]
 First = Annotated[
     int | None, typer.Option(min=0, max=10**18, help="With --id: name them ID-FIRST and onwards.")
@@ -42,6 +44,7 @@ async def purchase(
     saga_id: Id = None,
     amount: Amount = "25.00",
     quantity: int = 1,
+    label: Label = None,
     count: Count = 1,
     first: First = None,
     wait: Wait = False,
@@ -49,7 +52,7 @@ async def purchase(
 ) -> bool:
     """Place purchases."""
     data = {"amount_cents": parsed("--amount", parse_amount, amount), "quantity": quantity}
-    return await _start(view, out, "purchase", data, saga_id, count, first, wait, timeout)
+    return await _start(view, out, "purchase", data, saga_id, label, count, first, wait, timeout)
 
 
 @command("transfer", PANEL)
@@ -60,6 +63,7 @@ async def transfer(
     target: Annotated[str, typer.Option("--to", help="Any other name fails the credit.")] = "bob",
     saga_id: Id = None,
     amount: Amount = "25.00",
+    label: Label = None,
     count: Count = 1,
     first: First = None,
     wait: Wait = False,
@@ -68,7 +72,7 @@ async def transfer(
     """Ask the bank for transfers."""
     cents = parsed("--amount", parse_amount, amount)
     data = {"source": source, "target": target, "amount_cents": cents}
-    return await _start(view, out, "transfer", data, saga_id, count, first, wait, timeout)
+    return await _start(view, out, "transfer", data, saga_id, label, count, first, wait, timeout)
 
 
 @command("start", PANEL)
@@ -78,13 +82,16 @@ async def start(
     saga_type: Annotated[str, typer.Argument(metavar="TYPE")],
     data: Annotated[str, typer.Option(help="The starting message's fields, as JSON.")] = "{}",
     saga_id: Id = None,
+    label: Label = None,
     count: Count = 1,
     first: First = None,
     wait: Wait = False,
     timeout: Timeout = "60s",
 ) -> bool:
     """Start sagas of any type."""
-    return await _start(view, out, saga_type, _fields(data), saga_id, count, first, wait, timeout)
+    return await _start(
+        view, out, saga_type, _fields(data), saga_id, label, count, first, wait, timeout
+    )
 
 
 @command("send", PANEL)
@@ -180,13 +187,14 @@ async def _start(
     saga_type: str,
     data: dict[str, Any],
     saga_id: str | None,
+    label: list[str] | None,
     count: int,
     first: int | None,
     wait: bool,
     timeout: str,
 ) -> bool:
     client, wait_s = view.client, seconds("--timeout", timeout)
-    saga = view.saga_class(saga_type)
+    saga, labels = view.saga_class(saga_type), parsed("--label", parse_labels, label or ())
     ids, same_ids = await _choose_ids(view, saga_type, saga_id, count, first)
     _, in_data = starting_event(saga, data, ids[0])
     if in_data != ids[0]:
@@ -198,7 +206,11 @@ async def _start(
     with _advising(out, ids, same_ids), out.progress("starting") as update:
         done = itertools.count(1)
         receipts = await actions.start_sagas(
-            view, saga, starts, on_receipt=lambda _: update(f"started {next(done):,} of {count:,}")
+            view,
+            saga,
+            starts,
+            labels=labels,
+            on_receipt=lambda _: update(f"started {next(done):,} of {count:,}"),
         )
         ended: dict[str, str] = {}
         if wait:

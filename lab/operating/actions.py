@@ -16,6 +16,7 @@ from ...shared.errors import StreamFull
 from ...shared.host import monotonic
 from ...shared.ids import random_hex
 from ...shared.process import together
+from ...shared.wire.labels import Labels
 from ..app import message_for, sendable
 from ..reading.view import LabView, NoSuchSaga
 from ..status.status import holder_status
@@ -65,6 +66,7 @@ async def start_sagas(
     saga: type[Saga],
     starts: Iterable[tuple[Message, str]],
     *,
+    labels: Labels | None = None,
     rate: float | None = None,
     timeout_s: float | None = 10.0,
     waits_for_room: bool = False,
@@ -85,7 +87,9 @@ async def start_sagas(
             if rate:
                 await asyncio.sleep(began + number / rate - monotonic())
             begun += 1
-            start = partial(client.start, saga, event, id=saga_id, timeout_s=timeout_s)
+            start = partial(
+                client.start, saga, event, id=saga_id, labels=labels, timeout_s=timeout_s
+            )
             receipt = receipts[number] = await (
                 when_there_is_room(start) if waits_for_room else start()
             )

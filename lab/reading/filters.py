@@ -1,10 +1,12 @@
 """The filters by which the commands and the inspector choose sagas."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...coordinator.storage import queries
 from ...shared.errors import SagalabError, parsed, suggest
 from ...shared.values import parse_duration
+from ...shared.wire.labels import parse_labels
 from .view import LabView, Listing
 
 
@@ -12,6 +14,7 @@ class Filters(NamedTuple):
     """Keywords of `queries.sagas`, as they are typed. `cli/command.py` has a flag for each."""
 
     search: str = ""
+    label: Sequence[str] = ()
     status: str = ""
     waiting_for: str = ""
     older_than: str = ""
@@ -27,7 +30,8 @@ class Filters(NamedTuple):
 
 class Selection(NamedTuple):
     found: Listing
-    # By filter: the values that some saga is known to have, or could have.
+    # By filter: the values that some saga is known to have, or could have. Finding them reads
+    # every saga, so this is empty unless a filter had to be checked against them.
     choices: dict[str, list[str]]
     # Why nothing was found, if that may be a typing error.
     doubts: list[str]
@@ -40,7 +44,9 @@ async def select(
 
     A workflow's waits and a plain saga's statuses are known only while some saga has them.
     """
-    given, choices, doubts = filters._asdict(), await view.filter_values(), []
+    given, doubts = filters._asdict(), []
+    given["labels"] = parsed("label", parse_labels, given.pop("label"))
+    choices = await view.filter_values() if filters.status or filters.waiting_for else {}
     open_ended = choices.pop("open_ended", [])
     for key, names in choices.items():
         if (value := given[key]) and value not in names:

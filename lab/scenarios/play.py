@@ -128,6 +128,7 @@ async def place(
                 lab.view,
                 series.saga,
                 events,
+                labels=series.start.labels,
                 rate=rate,
                 timeout_s=None,
                 waits_for_room=True,

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import tomli_w
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeInt,
@@ -25,6 +26,7 @@ from ...shared.faults.rules import Rule
 from ...shared.partitions import PARTITIONS_MAX
 from ...shared.settings import read_toml
 from ...shared.values import Amount, Duration, Id
+from ...shared.wire.labels import check_labels
 
 SCENARIO_BYTES_MAX = 1_000_000
 SAGAS_MAX = 1_000_000
@@ -71,6 +73,7 @@ class Purchases(Table):
 class Start(Table):
     type: str
     data: dict[str, Any] = {}
+    labels: Annotated[dict[str, str], BeforeValidator(check_labels)] = {}
     count: int = Field(default=1, ge=0, le=SAGAS_MAX)
     rate: float | None = Field(default=None, gt=0)
     at: Duration = 0.0

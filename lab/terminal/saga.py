@@ -43,6 +43,8 @@ def draw_saga(
     at_risk = f", {format_amount(saga['at_risk_cents'])} at risk" if saga["at_risk_cents"] else ""
     flags = (" ", flags_of(saga)) if flags_of(saga) else ()
     out.say(text(saga_name(saga), "bold"), " is ", word(saga["status"]), *flags, at_risk)
+    if labels := saga["labels"]:
+        out.say(text("Labels: ", "bold"), ", ".join(map("=".join, labels.items())))
     if parent := parent_of(saga):
         whose = f"{saga_name(parent)}, whose step {parent['key']} started it"
         out.say(text("Parent: ", "bold"), whose)

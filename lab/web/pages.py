@@ -184,19 +184,22 @@ async def _sagas(view: LabView, request: Request) -> Page:
     page = max(1, form.number("page")) if "page" in given else 1
     given = {key: text for key, text in given.items() if key not in _FLAGS or form.flag(key)}
     typed: Json = {key: key in _FLAGS or given[key] for key in Filters._fields if key in given}
+    typed["label"] = [one.strip() for one in request.query_params.getlist("label") if one.strip()]
     offset = min(page - 1, 10**9) * PAGE_SIZE
     found, choices, doubts = await select(
         view, Filters(**typed), given.get("type"), limit=PAGE_SIZE, offset=offset
     )
+    typed_labels = {"label": typed["label"]}
     values = {
         "found": found,
         "given": given,
-        "choices": choices,
+        "labels": typed["label"],
+        "choices": choices or await view.filter_values(),
         "doubts": doubts,
         "flags": _FLAGS,
         "page": page,
         "pages": max(1, math.ceil(found["total"] / PAGE_SIZE)),
-        "link": lambda number: f"/sagas?{urlencode(given | {'page': number})}",
+        "link": lambda number: f"/sagas?{urlencode(given | typed_labels | {'page': number}, True)}",
     }
     return Page("sagas", values)
 

@@ -99,6 +99,7 @@ def envelope_after(
         data=data,
         operationid=cause.operationid if about is None else None,
         causationid=cause.id,
+        labels=cause.labels,
         traceparent=cause.traceparent,
         tracestate=cause.tracestate,
     )

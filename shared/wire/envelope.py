@@ -95,6 +95,9 @@ class Envelope(BaseModel):
     arming: int | None = Field(
         default=None, description="On a deadline: which arming of it has come due."
     )
+    labels: str | None = Field(
+        default=None, description="On a start: the saga's labels, as the text of a JSON object."
+    )
     traceparent: str | None = Field(
         default=None,
         pattern=_TRACE_PARENT_PATTERN,

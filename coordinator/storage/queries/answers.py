@@ -183,6 +183,7 @@ class ProgressReport(TypedDict):
 
 
 class CurrentSaga(SagaRow):
+    labels: dict[str, str]
     # The fields of the saga's class.
     state: Json | None
     progress: dict[str, ProgressReport]
@@ -315,6 +316,7 @@ class StoredSaga(SagaFigures):
     skipped: bool
     version: int | None
     started_under: int | None
+    labels: dict[str, str]
     # The fields of the saga's class.
     state: Json | None
     progress: dict[str, ProgressReport]

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
@@ -12,8 +12,9 @@ from ....shared.questions import validated
 from ....shared.tracing.spans import SpanJson, now_us
 from ....shared.values import Json
 from ....shared.wire.envelope import data_in
+from ....shared.wire.labels import read_labels
 from ...core.instance import Standing
-from ...core.state import FIELDS
+from ...core.state import FIELDS, LABELS
 from ...steps.protocol import INQUIRE_AFTER
 from .. import history
 from .. import spans as stored_spans
@@ -54,6 +55,7 @@ def sagas(
     *,
     ids: Sequence[str] | None = None,
     search: str | None = None,
+    labels: Mapping[str, str] | None = None,
     status: str | None = None,
     escalated: bool = False,
     disputed: bool = False,
@@ -74,7 +76,9 @@ def sagas(
     cut = workflows.whole_waits(db) if waiting_for else {}
     are_workflows = routine.has_workflows(db)
     untroubled = routine.with_routine_duplicates_only(db) if duplicate and are_workflows else []
+    labelled = _rarest_first(db, labels or {})
     filters = {
+        _with_labels(len(labelled)): labelled,
         "id IN (SELECT value FROM json_each(:ids))": ids is not None,
         "instr(lower(id), lower(:search))": search,
         "(status = :status OR :status = iif(archived, 'settled', 'open'))": status,
@@ -97,6 +101,7 @@ def sagas(
         ]
     )
     values = {
+        **{f"label_{number}": label for number, label in enumerate(labelled)},
         "ids": json.dumps(ids),
         "untroubled": json.dumps(untroubled),
         "search": search,
@@ -130,13 +135,28 @@ def sagas(
     return {"total": total, "at_risk_cents": at_risk_cents, "sagas": validated(list[SagaRow], rows)}
 
 
+def _rarest_first(db: sqlite3.Connection, labels: Mapping[str, str]) -> list[str]:
+    count = f"SELECT count(*) FROM (SELECT 1 FROM labels WHERE label = ? LIMIT {_SORTED_MAX})"
+    indexed = [f"{name}={value}" for name, value in labels.items()]
+    return sorted(indexed, key=lambda label: db.execute(count, (label,)).fetchone()[0])
+
+
+def _with_labels(count: int) -> str:
+    """Only the first label's sagas are read, so a common label beside it costs nothing."""
+    others = "".join(
+        f" AND EXISTS (SELECT 1 FROM labels WHERE label = :label_{number} AND saga = first.saga)"
+        for number in range(1, count)
+    )
+    return f"id IN (SELECT saga FROM labels first WHERE label = :label_0{others})"
+
+
 def not_started(id: str) -> StoredSaga:
     """A saga of which no record has been handled."""
     return validated(
         StoredSaga,
         {
             **{"id": id, "status": "not started", "waiting_for": ["start"]},
-            **{"steps": {}, "progress": {}},
+            **{"steps": {}, "progress": {}, "labels": {}},
             **dict.fromkeys(("archived", "escalated", "disputed", "skipped"), False),
             **dict.fromkeys(("at_risk_cents", "late", "duplicate", "rejected", "conflict"), 0),
             **dict.fromkeys(("parked", "version", "started_under", "state", "workflow")),
@@ -183,6 +203,7 @@ def saga(db: sqlite3.Connection, *, id: str) -> StoredSaga | None:
         "skipped": bool(instance and instance.skipped),
         "version": instance and instance.version,
         "started_under": instance and instance.plan_version,
+        "labels": read_labels(state.parts.get(LABELS)),
         "state": json.loads(state.parts.get(FIELDS, "null")),
         "progress": workflows.progress_in(state),
         "steps": steps_of(db, state, started[0] if started else 0, id),

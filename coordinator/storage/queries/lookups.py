@@ -5,8 +5,9 @@ import sqlite3
 from collections.abc import Sequence
 
 from ....shared.wire.envelope import data_in, fingerprint
+from ....shared.wire.labels import read_labels
 from ....shared.wire.messages import asks_for_start
-from ...core.state import FIELDS
+from ...core.state import FIELDS, LABELS
 from ...steps.calls import COURSE
 from ...workflows.function import RESULT
 from ...workflows.mailbox import MESSAGES
@@ -51,6 +52,7 @@ def current(db: sqlite3.Connection, *, id: str) -> CurrentSaga | None:
         cause = (course and course.reason) or cause
     return {
         **saga,
+        "labels": read_labels(state.parts.get(LABELS)),
         "state": json.loads(state.parts.get(FIELDS, "null")),
         "progress": progress_in(state),
         "returned": RESULT.get(state.parts),
