@@ -11,6 +11,7 @@ from .core.definition import deadline, on, upgrade
 from .core.instance import Standing, Verdict
 from .core.operator_messages import Cancel, Resolve, Retry
 from .core.saga import Saga
+from .core.schedule import Schedule
 from .node import run_coordinator
 from .steps.calls import Outcome, Progress, Undo
 from .steps.declarations import compensation, step
@@ -38,6 +39,7 @@ __all__ = [
     "Saga",
     "SagaCancelled",
     "SagaView",
+    "Schedule",
     "Standing",
     "StepRefused",
     "StepSaga",

@@ -20,11 +20,19 @@ from .cluster.served_type import ServedType
 from .core.deadline_names import check_deadline_names
 from .core.family import with_children
 from .core.saga import Saga
+from .core.schedule import Schedule, with_scheduled
 
 
-async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> None:
-    """Serve these saga types, and the children of those that are workflows, until cancelled."""
-    sagas = with_children(sagas)
+async def run_coordinator(sagas: Sequence[type[Saga] | Schedule], settings: Settings) -> None:
+    """Serve these saga types and schedules, and the children of workflows, until cancelled."""
+    schedules = [one for one in sagas if isinstance(one, Schedule)]
+    classes = [one for one in sagas if not isinstance(one, Schedule)]
+    await _serve(with_children(with_scheduled(classes, schedules)), schedules, settings)
+
+
+async def _serve(
+    sagas: Sequence[type[Saga]], schedules: Sequence[Schedule], settings: Settings
+) -> None:
     check_settings(sagas, settings)
     served: list[ServedType] = []
     layouts: dict[str, Layout] = {}
@@ -41,7 +49,9 @@ async def run_coordinator(sagas: Sequence[type[Saga]], settings: Settings) -> No
             )
 
         peers = Peers(process.broker, presence)
-        served += [ServedType(process, saga, layouts, peers, answer, stack) for saga in sagas]
+        served += [
+            ServedType(process, saga, schedules, layouts, peers, answer, stack) for saga in sagas
+        ]
         counts = [await patiently("read the leases", one.first_count) for one in served]
         wanted = [(saga.definition, count) for saga, count in zip(sagas, counts, strict=True)]
         await patiently(

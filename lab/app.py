@@ -4,17 +4,18 @@ import importlib
 import sys
 import traceback
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeGuard
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from ..coordinator import Key, Saga
+from ..coordinator import Key, Saga, Schedule
 from ..coordinator.client.addressing import check_key_takes
 from ..coordinator.core.definition import Handler
 from ..coordinator.core.family import with_children
+from ..coordinator.core.schedule import with_scheduled
 from ..coordinator.sagas import NaivePurchase, Purchase, Transfer, WorkflowPurchase
 from ..services import Participant
 from ..services.bank import bank
@@ -49,6 +50,7 @@ class App:
     # What runs by default: the user's own, or everything shipped if there is no app.
     default_sagas: list[str]
     default_participants: list[str]
+    schedules: list[Schedule] = field(default_factory=list)
 
     def saga(self, saga_type: str) -> type[Saga]:
         if saga_type not in self.sagas:
@@ -83,22 +85,29 @@ def load_app(settings: Settings, parts: object = None) -> App:
     found = import_attribute(settings.app, settings.app_dir) if settings.app else parts
     own_sagas: dict[str, type[Saga]] = {}
     own_participants: dict[str, Participant] = {}
+    schedules: list[Schedule] = []
     for part in found if isinstance(found, list | tuple) else [found]:
         if _is_saga(part) and part.definition.type not in own_sagas:
             own_sagas[part.definition.type] = part
         elif isinstance(part, Participant) and part.name not in own_participants:
             part.check()
             own_participants[part.name] = part
+        elif isinstance(part, Schedule):
+            schedules.append(part)
         else:
             raise SagalabError(
-                f"{settings.app or 'the app'} must be a list of saga classes and participants, "
-                f"each with a name of its own; it holds {part!r}"
+                f"{settings.app or 'the app'} must be a list of saga classes, participants and "
+                f"schedules, each with a name of its own; it holds {part!r}"
             )
     if settings.policy != "careful" and "purchase" in own_sagas:
         own_sagas["purchase"] = purchase
-    own_sagas = _by_type(own_sagas.values())
+    own_sagas = _by_type(with_scheduled([*own_sagas.values()], schedules))
     return App(
-        sagas | own_sagas, participants | own_participants, list(own_sagas), list(own_participants)
+        sagas | own_sagas,
+        participants | own_participants,
+        list(own_sagas),
+        list(own_participants),
+        schedules,
     )
 
 

@@ -19,6 +19,7 @@ from ...shared.outbox.table import Outgoing
 from ...shared.process import Process, together
 from ..core.records import Entry
 from ..core.saga import Saga
+from ..core.schedule import Schedule
 from ..journal.compaction import Compaction
 from ..journal.recorder import Recorder
 from ..journal.stream import Journal
@@ -42,6 +43,7 @@ from .outbox import Outbox
 from .peers import Peers
 from .repartitioning import Repartitioner
 from .role import NEEDS_SNAPSHOT
+from .schedules import Schedules
 
 _EXPIRY_PAUSE_S = 0.05
 _UPKEEP_S_MAX = 10.0
@@ -52,6 +54,7 @@ class Holder:
         self,
         process: Process,
         saga: type[Saga],
+        schedules: Sequence[Schedule],
         store: SagaStore,
         layout: Layout,
         handler_thread: HandlerThread,
@@ -83,6 +86,13 @@ class Holder:
             lease.clock,
             lambda: reader.caught_up_at,
             lambda: self.repartitioning.holds_deadlines or bool(self.losses.stall()),
+        )
+        self.schedules = Schedules(
+            process,
+            schedules,
+            store,
+            self.outbox,
+            lambda: self.repartitioning.holds_records or bool(self.stall),
         )
         # It has caught up, and takes operators' commands. It may be stalled before its term.
         self.is_driving = False
@@ -238,6 +248,7 @@ class Holder:
             self._passes(),
             self.outbox.run(),
             self.timers.run(),
+            self.schedules.run(),
             self.processor.parking.run(self._pausing),
             self._expire_spans(),
             self._keep_journal(),
@@ -318,6 +329,7 @@ class Holder:
         self.outbox.submit(outgoing)
         if first_due_us:
             self.timers.armed(first_due_us)
+        self.schedules.on_commit(entries)
         self._notifications += notifications_of(entries)
         log_escalations(self.saga.definition.type, entries)
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import sqlite3
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
 
 from ...shared.alarm import Alarm
@@ -14,6 +14,7 @@ from ...shared.jetstream.rpc import NoAnswer, answering
 from ...shared.process import Process, together
 from ...shared.values import Json
 from ..core.saga import Saga
+from ..core.schedule import Schedule
 from ..journal.recorder import Deposed
 from ..processing.handler_thread import HandlerThread
 from ..storage.store import SagaStore, naming_errors
@@ -48,6 +49,7 @@ class Runner:
         self,
         process: Process,
         saga: type[Saga],
+        schedules: Sequence[Schedule],
         layout: Layout,
         store: SagaStore,
         peers: Peers,
@@ -56,6 +58,7 @@ class Runner:
         self.name = str(store.partition)
         self._process = process
         self._saga = saga
+        self._schedules = schedules
         self._layout = layout
         self._store = store
         self._peers = peers
@@ -103,7 +106,9 @@ class Runner:
                 self._standby = Standby(process, saga.definition.version, *parts, self._peers)
                 await self._standby.win(lambda: monotonic() < self._yield_until)
                 log.info("%s: %s holds the lease", self.name, self._process.name)
-                self._holder = Holder(process, saga, *parts, self._handler_thread, self._peers)
+                self._holder = Holder(
+                    process, saga, self._schedules, *parts, self._handler_thread, self._peers
+                )
                 try:
                     await self._hold(self._holder)
                 finally:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
@@ -10,6 +10,7 @@ from ...shared.jetstream.broker import OUTAGE, patiently
 from ...shared.partitions import Partition
 from ...shared.process import Process, together
 from ..core.saga import Saga
+from ..core.schedule import Schedule
 from ..migrations.first_start import converted_metadata
 from ..storage.store import SagaStore, naming_errors, open_store
 from ..storage.versions import check_against_holder, check_stored_states
@@ -31,6 +32,7 @@ class ServedType:
         self,
         process: Process,
         saga: type[Saga],
+        schedules: Sequence[Schedule],
         layouts: Mapping[str, Layout],
         peers: Peers,
         answer: Endpoints,
@@ -40,6 +42,7 @@ class ServedType:
         self.runners: list[Runner] = []
         self._process = process
         self._saga = saga
+        self._schedules = [s for s in schedules if s.saga.definition.type == saga.definition.type]
         self._peers = peers
         self._answer = answer
         self._stores = stores
@@ -66,7 +69,7 @@ class ServedType:
         """Open the partitions that this node does not have yet."""
         while missing := self.layout.numbers[len(self.runners) :][:_OPENED_AT_ONCE]:
             await together(*(self._open(Partition(self._saga.definition.type, n)) for n in missing))
-            parts = self._process, self._saga, self.layout
+            parts = self._process, self._saga, self._schedules, self.layout
             self.runners += [
                 Runner(*parts, self.layout.stores[n], self._peers, self._answer) for n in missing
             ]

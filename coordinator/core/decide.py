@@ -13,7 +13,7 @@ from ...shared.wire.envelope import Envelope
 from ...shared.wire.labels import read_labels, write_labels
 from ...shared.wire.messages import OPERATION_REJECTED, asks_for_start
 from ..migrations.start_fingerprints import same_start
-from . import money
+from . import money, scheduled_runs
 from .context import Command, Context
 from .definition import Definition, Handler
 from .engine import Engine
@@ -22,6 +22,7 @@ from .instance import Instance, Standing, Verdict
 from .operator_messages import SKIPPED_RECORD, Resolve
 from .reading import Reading, read_message
 from .saga import Saga
+from .schedule_saga import schedule_saga_of
 from .state import FIELDS, LABELS, TIMERS, Arming, Changes, SagaState
 
 
@@ -57,15 +58,30 @@ def decide(
     Whatever a handler raises passes through, and `state` is then as it was. `started_under` is the
     version for a saga that this message starts, if that is not the code's.
     """
-    decision = _decide(saga._class_for(saga_id), saga_id, state, message, time_us, started_under)
+    before, start = state.instance, scheduled_runs.start_in(message)
+    if start and before and before.scheduled_by == start:
+        decision = Decision(Verdict.DUPLICATE, before)
+    else:
+        saga = class_for(saga, saga_id)
+        decision = _decide(saga, saga_id, state, message, time_us, started_under)
+    if start or (before and before.scheduled_by):
+        decision = _tell_schedule(saga_id, start, before, decision)
     state.apply(decision.instance, decision.changes)
     return decision
+
+
+def class_for(saga: type[Saga], saga_id: str) -> type[Saga]:
+    """A type's log also has the small sagas of its schedules and its business keys."""
+    if saga_id.startswith(scheduled_runs.SCHEDULE_PREFIX):
+        return schedule_saga_of(saga.definition.type, saga.definition.version)
+    return saga._class_for(saga_id)
 
 
 def skip(definition: Definition, state: SagaState, message: Envelope) -> Decision:
     """Pass a record without its handler. The saga has missed something, so it is escalated."""
     unstarted = Instance(version=definition.version, standing=Standing(status="unstarted"))
     after, changes = replace(state.instance or unstarted, skipped=True), Changes()
+    after.scheduled_by = after.scheduled_by or scheduled_runs.start_in(message)
     # A deadline that stayed armed would fire again, and fail again.
     fired = {message.type: None} if _is_armed(state, message) else {}
     deadlines = _set_deadlines(definition, state, after, fired, changes)
@@ -76,7 +92,7 @@ def skip(definition: Definition, state: SagaState, message: Envelope) -> Decisio
 
 def open_engine(saga: type[Saga], saga_id: str, state: SagaState) -> Engine:
     """A new engine for a saga that has started. Raises `StateMismatch` if the code does not fit."""
-    saga, instance = saga._class_for(saga_id), state.instance
+    saga, instance = class_for(saga, saga_id), state.instance
     assert instance and state.has_started, "it has not started, or it is pruned"
     fields = Fields(saga, saga_id, state.parts[FIELDS], instance.version)
     return saga._engine(fields, state, instance.plan_version)
@@ -136,6 +152,20 @@ def _decide(
         # A reply or an event reports a fact, so it cannot be rejected for having a new field.
         ctx.note = "; ".join(filter(None, [ctx.note, f"warning: {loss}"]))
     return _conclude(definition, state, engine, ctx, verdict, start, started_under)
+
+
+def _tell_schedule(
+    saga_id: str, start: str | None, before: Instance | None, decision: Decision
+) -> Decision:
+    if (after := decision.instance) and before:
+        after.scheduled_by = before.scheduled_by
+    if start:
+        told = scheduled_runs.answer_start(start, saga_id, after, decision.verdict, decision.note)
+    elif after and before and after.ended and not before.ended:
+        told = scheduled_runs.report(saga_id, after)
+    else:
+        return decision
+    return decision._replace(commands=[*decision.commands, told])
 
 
 def _take_engine(saga: type[Saga], saga_id: str, state: SagaState) -> Engine:

@@ -25,6 +25,8 @@ OnError = Literal["stall", "park"]
 
 # Followed by a key, these name a step's own timeout, and a workflow's timer or wait.
 STEP_TIMEOUT_PREFIX, TIMER_PREFIX = _KEYED_PREFIXES = ("timeout.", "timer.")
+# The deadline of a schedule. It is armed with its due time, in seconds since 1970.
+SCHEDULE_DUE = "schedule.due"
 
 
 @dataclass(frozen=True)

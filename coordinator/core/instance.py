@@ -10,7 +10,8 @@ from pydantic import BaseModel, Field
 ROOT, STATE, INTENT = "#root", "#state", "#intent"
 
 
-# The status of the small sagas that stand for business keys. Lists and counts leave them out.
+# The status of the small sagas that stand for business keys and for schedules. Lists and counts
+# leave them out.
 BUSINESS_KEY = "business key"
 
 # So that SQLite can store and sum the amounts.
@@ -75,6 +76,8 @@ class Instance:
     failure: FunctionFailure | None = None
     # For a plain `Saga`: the sum of its stakes, once it is known. See money.py.
     at_stake_cents: int | None = None
+    # The operation id with which a schedule has started it.
+    scheduled_by: str | None = None
 
     @property
     def plan_version(self) -> int:

@@ -17,7 +17,7 @@ from itertools import groupby, takewhile
 from operator import attrgetter
 
 from ...shared.errors import describe
-from ..core.decide import Decision, decide, skip
+from ..core.decide import Decision, class_for, decide, skip
 from ..core.instance import Instance, Verdict
 from ..core.records import Record
 from ..core.saga import Saga
@@ -79,7 +79,7 @@ class Checker:
             if history[0].message is None:
                 tally.pruned += 1
                 continue
-            tally.sagas += not self._is_business_key(history[0].saga)
+            tally.sagas += not self._is_unlisted(history[0].saga)
             tally.records += len(history)
             if difference := self._first_difference(self._as_converted(history)):
                 tally.differences.append(difference)
@@ -113,8 +113,8 @@ class Checker:
             return replace(first, findings=(*first.findings, found))
         return first
 
-    def _is_business_key(self, saga_id: str) -> bool:
-        return self._saga._class_for(saga_id) is not self._saga
+    def _is_unlisted(self, saga_id: str) -> bool:
+        return class_for(self._saga, saga_id) is not self._saga
 
     def _if_open(self, saga_id: str, stored: SagaState) -> Finding | None:
         """What the function of a workflow that is open now would run into."""

@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 from ...shared.values import Json, format_duration
 from ...shared.wire.messages import INQUIRE
 from ..core.context import Command
-from ..core.decide import Decision
+from ..core.decide import Decision, class_for
 from ..core.definition import STEP_TIMEOUT_PREFIX
 from ..core.instance import Instance
 from ..core.saga import Saga
@@ -67,7 +67,7 @@ def is_stored_alike(stored: SagaState, replayed: SagaState) -> bool:
 def _fields(saga: type[Saga], saga_id: str, state: SagaState) -> Saga | None:
     if not (state.instance and state.has_started):
         return None
-    return saga._class_for(saga_id).restore(saga_id, state.parts[FIELDS], state.instance.version)
+    return class_for(saga, saga_id).restore(saga_id, state.parts[FIELDS], state.instance.version)
 
 
 def _comparable(state: SagaState, names: Sequence[str]) -> Json:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from ...shared.values import DURATION_S_MAX
-from ..core.definition import Definition
+from ..core.definition import SCHEDULE_DUE, Definition
+from ..core.scheduled_runs import SCHEDULE_PREFIX
 
 
 class DueTimes:
@@ -13,5 +14,7 @@ class DueTimes:
 
     def due_us(self, saga: str, deadline: str, times: float, from_us: int) -> int | None:
         """None for a deadline that has no duration."""
+        if deadline == SCHEDULE_DUE and saga.startswith(SCHEDULE_PREFIX):
+            return int(1e6 * times)
         wait_s = self._definition.wait_s(saga, deadline, times, self._overrides)
         return None if wait_s is None else from_us + int(1e6 * min(wait_s, DURATION_S_MAX))

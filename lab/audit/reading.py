@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import aclosing
 from functools import partial
 
+from ...coordinator.core.schedule_saga import SENT
+from ...coordinator.core.scheduled_runs import REJECTED
 from ...coordinator.storage import queries
 from ...coordinator.storage.queries.answers import StepReport, TypeClaims
 from ...services.runtime import queries as participant_queries
@@ -15,7 +17,8 @@ from ...shared.jetstream.rpc import NoAnswer, answering, ask
 from ...shared.questions import Question, validated
 from ...shared.values import Json
 from ..reading.view import LabView
-from .tables import Claims, Ledgers
+from ..status.schedules import list_schedules
+from .tables import Claims, Ledgers, SagaKey
 
 PAGE_SAGAS = 500
 # How long a participant may take for the next part of its books, and for all of them.
@@ -55,6 +58,16 @@ async def read_claims(view: LabView, saga_type: str, *, with_commands: bool) -> 
         if len(ids) < PAGE_SAGAS:
             return whole | {"sagas": sagas, "plans": plans}
         after = ids[-1]
+
+
+async def read_scheduled(view: LabView) -> list[SagaKey]:
+    """The recent runs that schedules know to have started."""
+    return [
+        (schedule["type"], run["id"])
+        for schedule in await list_schedules(view)
+        for run in schedule["recent"]
+        if run["id"] and run["outcome"] not in (SENT, REJECTED)
+    ]
 
 
 async def read_books(view: LabView, name: str, ledgers: Ledgers) -> None:

@@ -6,6 +6,7 @@ It shares no logic with the sagas: it counts effects.
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
@@ -29,7 +30,7 @@ from .exposure import (
     standing_under,
     undone_too_often,
 )
-from .reading import read_books, read_claims
+from .reading import read_books, read_claims, read_scheduled
 from .tables import LEDGER_NAMES as LEDGER_NAMES
 from .tables import Exposure, SagaKey, SagaKeys
 from .tables import Ledgers as Ledgers
@@ -68,7 +69,7 @@ async def audit(view: LabView) -> AuditResult:
     Only sagas that did not change between the two readings are judged.
     """
     try:
-        accepted = SagaKeys(view.directory.each_accepted())
+        accepted = SagaKeys(chain(view.directory.each_accepted(), await read_scheduled(view)))
         before = {
             name: await read_claims(view, name, with_commands=True) for name in view.saga_types
         }

@@ -25,6 +25,7 @@ from . import (  # noqa: F401  Importing a module registers its commands.
     replay,
     run,
     sagas,
+    schedule,
     shrink,
     status,
     sweep,

@@ -14,11 +14,13 @@ from ...shared.errors import suggest
 from ...shared.values import format_amount, printable
 from ..directory import LabDirectory
 from ..reading.view import LabView
+from ..status.schedules import ListedSchedule
 from ..status.status import LabStatus, LogStatus, SagaTypeStatus, labelled_partitions, status
 from ..terminal.output import Output, ago, span_of, table, text, word
 from .command import command
 from .lifecycle import PANEL
 from .reports import counts
+from .schedule import draw_schedules
 
 _FOLLOW_S = 0.2
 _FLAGS: Final = ("parked", "escalated", "disputed", "orphans")
@@ -62,6 +64,14 @@ def _draw_status(out: Output, found: LabStatus) -> None:
         out.show(table(("process", "state", "pid", "restarts"), rows))
     out.say()
     draw_saga_types(out, found["sagas"])
+    schedules: list[ListedSchedule] = [
+        {"type": name, **one}
+        for name, saga in found["sagas"].items()
+        for one in saga.get("schedules", ())
+    ]
+    if schedules:
+        out.say()
+        draw_schedules(out, schedules)
     columns = (
         "participant",
         "backlog",

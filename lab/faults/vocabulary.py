@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from ...coordinator.core.deadline_names import declared_deadlines
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX
+from ...coordinator.core.schedule_saga import schedule_saga_of
 from ...coordinator.workflows.business_keys import CLAIM
 from ...shared.errors import SagalabError, suggest
 from ...shared.faults.rules import BROKER_FAULTS, SIMULATED_FAULTS, Rule
@@ -36,6 +37,9 @@ class Vocabulary:
         self._has_workflows = any(definition.is_workflow for definition in definitions)
         if self._has_workflows:
             self.handled.update(CLAIM.commands)
+        if app.schedules:
+            schedule = schedule_saga_of("", 1).definition
+            self.handled.update(schedule.handlers, schedule.deadlines)
         replies = {reply.message_type for operation in operations for reply in operation.replies}
         self.messages = self.commands | self.handled | replies | {INQUIRE, OPERATION_REJECTED}
         self._calling_out = {

@@ -48,7 +48,9 @@ def job_of(
             raise SagalabError(f"{settings.app} holds no saga")
         if raised := settings.faults and Board(settings.faults).plan().versions_raised:
             sagas = [_later_version(saga, raised) for saga in sagas]
-        return run_coordinator(sagas, settings)
+        served = {saga.definition.type for saga in sagas}
+        schedules = [one for one in app.schedules if one.saga.definition.type in served]
+        return run_coordinator([*sagas, *schedules], settings)
     check_process(app, name)
     return run_participant(app.participants[name], settings)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ...coordinator import Client, Saga
+from ...coordinator import Client, Saga, Schedule
 from ...services import Participant
 from ...shared import Settings
 from ...shared.errors import SagalabError, describe, explain, suggest
@@ -19,15 +19,17 @@ from ...shared.values import parse_duration
 from ..app import App, load_app
 from ..audit.rules import AuditResult, audit
 from ..faults.arming import add_fault, release_faults
+from ..operating.schedules import Action, steer
 from ..processes.supervisor import Child
 from ..scenarios.launch import READY_S_MAX, RunningLab, children_of, wait_ready
 from ..scenarios.scenario import Scenario
 from ..scenarios.spec import LabSpec, build_spec
+from ..status.schedules import ListedSchedule, list_schedules
 from .app_errors import AppErrors
 from .machine import SimulatedMachine
 from .waiting import Calendar
 
-Parts = Sequence[type[Saga] | Participant]
+Parts = Sequence[type[Saga] | Participant | Schedule]
 
 
 class SimulatedLab:
@@ -60,6 +62,14 @@ class SimulatedLab:
         """The JSON of `sagalab audit`."""
         return await audit(self._lab.view)
 
+    async def schedules(self) -> list[ListedSchedule]:
+        """The JSON of `sagalab schedule list`."""
+        return await list_schedules(self._lab.view)
+
+    async def schedule(self, action: Action, name: str, *, due: str | None = None) -> None:
+        """As `sagalab schedule ACTION NAME`."""
+        await steer(self._lab.view, name, action, due)
+
     async def fault(self, rule: Mapping[str, Any]) -> None:
         """Add a rule. Its `at` counts from now."""
         try:
@@ -89,8 +99,9 @@ class SimulatedLab:
     async def deploy(self, app: Parts, *, options: Mapping[str, Any] | None = None) -> None:
         """Stop the coordinators and participants, and start them with other code.
 
-        Each saga and participant replaces the one of its name, and the rest stay. If a process
-        refuses the code, this raises with the cause, and the story may deploy again.
+        Each saga and participant replaces the one of its name, and the rest stay. A saga that is
+        replaced has only the schedules that come with it. If a process refuses the code, this
+        raises with the cause, and the story may deploy again.
         """
         lab, old = self._lab, self._spec
         scenario = old.scenario.model_copy(
@@ -169,9 +180,11 @@ def seconds_of(name: str, duration: str | timedelta) -> float:
 
 
 def _overlaid(old: App, new: App) -> App:
+    kept = [one for one in old.schedules if one.saga.definition.type not in new.default_sagas]
     return App(
         old.sagas | {name: new.sagas[name] for name in new.default_sagas},
         old.participants | {name: new.participants[name] for name in new.default_participants},
         list(dict.fromkeys([*old.default_sagas, *new.default_sagas])),
         list(dict.fromkeys([*old.default_participants, *new.default_participants])),
+        [*kept, *new.schedules],
     )

@@ -17,6 +17,7 @@ from ...coordinator.storage.queries.answers import (
     StoreProgress,
     Summary,
 )
+from ...coordinator.storage.queries.scheduling import ScheduleReport
 from ...services.runtime import queries as participant_queries
 from ...services.runtime.queries import Complaint
 from ...shared import SagalabError
@@ -32,6 +33,7 @@ from ..reading.clock import lab_time
 from ..reading.view import LabView
 from ..wording import log_name
 from .outboxes import outbox_problem, outbox_remarks
+from .schedules import schedule_problem
 
 _ANSWER_S = 1.0
 _NO_SUCH_SEQUENCE = 2**62
@@ -64,6 +66,7 @@ class LogStatus(TypedDict):
 
 class SagaTypeStatus(LogStatus):
     summary: Knowable[Summary]
+    schedules: NotRequired[list[ScheduleReport]]
     unreadable: NotRequired[str]
 
 
@@ -138,6 +141,7 @@ def _problems(found: LabStatus) -> Iterator[str]:
             yield f"{name} is going to {saga['counts'][-1]} partitions; some sagas wait"
         if saga["parked"]:
             yield f"{name}: {saga['parked']:,} parked; see `sagalab list --parked`"
+        yield from filter(None, map(schedule_problem, saga.get("schedules", ())))
     for name, participant in found["participants"].items():
         if not (participant["answers"] or participant["is_pulling"]):
             yield f"{name}: no process takes its commands"
@@ -159,6 +163,8 @@ async def saga_status(view: LabView, saga_type: str, with_summary: bool = True) 
         known |= await view.ask_saga(saga_type, queries.progress())
         if with_summary:
             known["summary"] = await view.ask_saga(saga_type, queries.summary())
+        if schedules := await view.ask_saga(saga_type, queries.schedules()):
+            known["schedules"] = schedules
     if view.is_connected:
         with suppress(SagalabError):
             known |= await holder_status(view.client.broker, saga_type)

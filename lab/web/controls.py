@@ -4,6 +4,7 @@ import asyncio
 import getpass
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import cast, get_args
 
 from ...coordinator import Checkpoints
 from ...coordinator.admin.repairs import Unparked
@@ -19,6 +20,7 @@ from ..histories.calls import where_parked
 from ..operating import actions, previews
 from ..operating.previews import Preview
 from ..operating.resolutions import resolution_of
+from ..operating.schedules import Action, steer
 from ..reading.view import LabView
 from ..status.status import labelled_partitions
 from ..wording import counted, log_name
@@ -109,6 +111,17 @@ async def send(view: LabView, form: Form) -> Told:
         raise SagalabError('data: give a JSON object, such as {"approved": true}')
     telling = await actions.message_to(view, form["type"], form["id"], form["message"], data)
     return told_of(await actions.tell(view, [telling]))
+
+
+async def schedule(view: LabView, form: Form) -> Told:
+    name, action, due = form["name"], form["action"], form.fields.get("due")
+    if action not in get_args(Action):
+        raise SagalabError(f"action: {action!r} is not one of {', '.join(get_args(Action))}")
+    if action == "start":
+        form.ask_first(f"Start a saga of {name} for {due or 'now'}?", Preview())
+    elif action == "dismiss":
+        form.ask_first(f"Stop reporting the times for which {name} started nothing?", Preview())
+    return Told(await steer(view, name, cast(Action, action), due))
 
 
 async def add_fault(view: LabView, form: Form) -> Told:
@@ -252,5 +265,6 @@ CONTROLS: dict[str, Control] = {
     for control in (
         *TRIED_WITHOUT_BROKER,
         *(cancel, retry, resolve, send, skip, reset, repartition, resubmit, unpark, skip_parked),
+        schedule,
     )
 }

@@ -12,6 +12,7 @@ from ...shared.values import format_amount, printable
 from .. import wording
 from ..histories import calls
 from ..reading.clock import is_simulated, lab_time
+from ..status import schedules
 from ..status.backlog import stall_in_words
 from ..status.status import labelled_partitions
 from ..terminal.output import ago, span_of, time_taken
@@ -83,6 +84,9 @@ _environment.globals.update(
     hidden_keys=calls.hidden_keys,
     key_of_deadline=calls.key_of_deadline,
     saga_path=saga_path,
+    local_time=schedules.local_time,
+    runs_of=schedules.runs_of,
+    times_of=schedules.times_of,
     time_taken=time_taken,
     is_simulated=is_simulated,
     NOT_FOLLOWING=NOT_FOLLOWING,
