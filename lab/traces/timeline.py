@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from ...coordinator.core.instance import BUSINESS_KEY
+from ...coordinator.core.scheduled_runs import SCHEDULE_PREFIX
 from ...coordinator.storage.queries.answers import HistoryEntry
 from ...coordinator.workflows.business_keys import KEY_PREFIX
 from ...services.runtime import queries as participant_queries
@@ -150,6 +151,8 @@ def _lane_of(saga: SagaDetails, recipient: str) -> str:
         return recipient
     if parent and address == (parent["type"], parent["id"]):
         return f"parent {address[0]}"
+    if address[1].startswith(SCHEDULE_PREFIX):
+        return "schedule"
     return BUSINESS_KEY if address[1].startswith(KEY_PREFIX) else f"child {address[0]}"
 
 

@@ -69,7 +69,7 @@ def claims(
             _add_own_plans(db, code.workflow, ids, found)
     elif code and with_commands:
         for saga_id, started_us, version in db.execute(_PLAN_VERSIONS, ids):
-            if plan := code.plan_of(version, started_us):
+            if saga_id in found and (plan := code.plan_of(version, started_us)):
                 found[saga_id]["plan"] = next(n for n, one in enumerate(plans) if one is plan)
     if with_commands:
         for (saga_id,) in db.execute(
