@@ -33,6 +33,7 @@ async def bench(
         "steps",
         "shapes",
         "waiting",
+        "timers",
         "simulation",
         "follower",
         "snapshot",
@@ -49,6 +50,7 @@ async def bench(
     """
     from ..bench import journal as bench_journal
     from ..bench import shapes as bench_shapes
+    from ..bench import timers as bench_timers
     from ..bench import workflows as bench_workflows
     from ..bench.purchases import MEASURES, wait_until_spread
     from ..bench.simulation import measure_simulation
@@ -79,6 +81,8 @@ async def bench(
     )
     if measure in ("steps", "waiting"):
         scenario.app = f"{bench_workflows.__name__}:app"
+    elif measure == "timers":
+        scenario.app = f"{bench_timers.__name__}:app"
     elif measure == "shapes":
         scenario.app = f"{bench_shapes.__name__}:app"
     scenario.choose_syncing(sync_each_write)
@@ -87,9 +91,8 @@ async def bench(
     with out.progress("starting the broker and the processes") as update:
         async with launch(spec, directory_for("bench", settings)) as lab:
             await wait_until_spread(lab)
-            figures = await (MEASURES | bench_journal.MEASURES)[measure](
-                lab, sagas, in_flight, update
-            )
+            measures = MEASURES | bench_journal.MEASURES | {"timers": bench_timers.timers}
+            figures = await measures[measure](lab, sagas, in_flight, update)
     system = "sagalab" if settings.trace else "sagalab-no-trace"
     figures = {"system": system, "policy": lab.settings.policy, **figures}
     manifest = lab.view.manifest

@@ -18,7 +18,7 @@ Action = Literal["pause", "resume", "start", "dismiss"]
 _DONE = {
     "pause": "is paused. The times that come until it is resumed start nothing",
     "resume": "goes on with its next time",
-    "start": "is starting a saga for {due}",
+    "start": "is starting a saga for {due}, unless that time has had one",
     "dismiss": "no longer shows the times that started nothing",
 }
 _ALREADY = {"pause": "is paused already", "resume": "is not paused", "start": _DONE["start"]}

@@ -56,3 +56,4 @@ app = [
     payouts(cron="0 0 29 2 *", zone="Europe/Berlin"),
     Schedule("ticks", Counter, cron="0 0 29 2 *", request=_tick),
 ]
+every_minute = [reservation, payouts(cron="* * * * *")]

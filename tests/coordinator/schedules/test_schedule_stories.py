@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
+from harness import TESTS
 from scheduled import Counter, Payout, Run, Tick, payouts
 
 from sagalab.coordinator import Schedule
@@ -211,3 +212,24 @@ def test_each_time_has_one_saga_whatever_befalls_the_coordinators(seed):
     ticks = Schedule("ticks", Counter, cron="0 * * * *", request=lambda due: Tick())
     copies = {"do": "duplicate", "on": "*", "probability": 0.5}
     play([ticks], story, seed=seed, coordinators=2, faults=[copies])
+
+
+RESTORED = """
+app = "scheduled:every_minute"
+purchases = {count = 0}
+options = {stock = 100}
+timing = {heal_at = "330s", run_for = "10m"}
+expect = {failed_checks = 0}
+fault = [
+    {do = "restore", process = "coordinator", at = "150s", by = "100s"},
+    {do = "wipe", process = "coordinator", at = "200s", for = "50s"},
+]
+"""
+
+
+async def test_a_run_has_one_saga_a_minute_although_its_store_is_restored_and_lost(cli, tmp_path):
+    (tmp_path / "restored.toml").write_text(RESTORED)
+    places = {"SAGALAB_APP_DIR": str(TESTS / "apps")}
+    result = (await cli("run", "restored.toml", "--simulate", "--json", env=places)).json
+    assert (result["unmet"], result["never_fired"], result["audit"]["verdict"]) == ([], [], "pass")
+    assert result["sagas"]["completed"] == result["ledgers"]["reservations"] == 5
