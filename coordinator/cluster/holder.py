@@ -165,7 +165,12 @@ class Holder:
 
     async def commit(self, made: Sequence[Change], outgoing: Sequence[Outgoing] = ()) -> None:
         """Between passes: commit what no record has caused, and go on from there."""
-        await self.outbox.commit([*made, changes.metadata(stall=None)], outgoing)
+        made = [*made, changes.metadata(stall=None)]
+        try:
+            await self.outbox.commit(made, outgoing)
+        except CommitRefused:
+            await self.compaction.compact()
+            await self.outbox.commit(made, outgoing)
         self.outbox.submit(outgoing)
         await self.processor.restart()
         self.timers.recheck()  # A reset arms deadlines anew.
@@ -297,7 +302,8 @@ class Holder:
                     await self.compaction.compact()
                     served = needs
                 self.compaction.problem = None
-            await asyncio.sleep(min(settings.lease / 3, _UPKEEP_S_MAX) * self.layout.idle_factor)
+            wait_s = min(settings.lease / 3, _UPKEEP_S_MAX) * self.layout.idle_factor
+            await self.recorder.refused.wait(wait_s)
 
     async def _passes(self) -> None:
         settings, broker = self.process.settings, self.process.broker

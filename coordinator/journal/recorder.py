@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from nats.js.errors import NotFoundError
 
+from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError
 from ...shared.host import monotonic
 from ...shared.ids import random_hex
@@ -39,6 +40,8 @@ class Recorder:
 
     def __init__(self, journal: Journal, store: SagaStore) -> None:
         self.term = random_hex(12)
+        # It rings when the broker refuses an entry, since a snapshot may make room.
+        self.refused = Alarm()
         self._journal = journal
         self._store = store
         self._poll_s = journal.broker.settings.poll_interval
@@ -112,6 +115,7 @@ class Recorder:
                     stall = self._cannot_append(error)
                     self._note(stall)
                     if is_refused:
+                        self.refused.ring()
                         raise CommitRefused(f"{stall.error}; {stall.remedy}") from None
             is_in_doubt = True
             await asyncio.sleep(RETRY_S)

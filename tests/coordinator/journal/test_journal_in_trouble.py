@@ -109,13 +109,18 @@ async def test_a_full_journal_stalls_and_sends_nothing_until_there_is_room(lab):
 
 @pytest.mark.broker
 async def test_a_journal_with_a_limit_makes_room_by_itself(lab):
-    lab = await lab(QUICK, timing={"lease": "1500ms"})
+    """The lease is long, so no routine look at the journal comes in time."""
+    lab = await lab(QUICK, timing={"lease": "1h"})
     config = (await lab.broker.js.stream_info(lab.broker.names.journal("purchase").stream)).config
     await lab.broker.js.update_stream(config, max_bytes=12_000)
     for _ in range(8):
         await lab.purchase()
     assert (await lab.settle())["verdict"] == "pass"
-    assert (await lab.broker.js.stream_info(config.name)).state.first_seq > 1
+    state = (await lab.broker.js.stream_info(config.name)).state
+    assert state.first_seq > 1
+
+    await lab.broker.js.update_stream(config, max_bytes=state.bytes)
+    assert (await lab.client.checkpoints("purchase").trim(reason="it is full"))["removed"]
 
 
 @pytest.mark.simulated
