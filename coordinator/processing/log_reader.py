@@ -79,7 +79,7 @@ class LogReader:
                     raise LogDamaged(f"record {expected} is missing from the log")
                 return await self.peek(count)  # A delivery was lost on the way.
             self._records.append(Record(delivery.sequence, delivery.time_us, message.data))
-            if not delivery.pending:
+            if not (delivery.pending or pull.buffer):  # It may have waited there for long.
                 self._tail = delivery.sequence, monotonic()
         await pull.ask(self._channel.stream, self._consumer)
         if pull.problem or self._records:  # A new consumer has yet to be refused.
