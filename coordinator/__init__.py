@@ -5,11 +5,11 @@ from .client.client import Client
 from .client.delivery import Receipt
 from .client.outbox import Outbox
 from .client.sync import SyncClient
-from .client.views import SagaCancelled, SagaView, StepView
+from .client.views import QuestionUnanswered, SagaCancelled, SagaView, StepView
 from .core.context import Command, Context
 from .core.definition import deadline, on, upgrade
 from .core.instance import Standing, Verdict
-from .core.operator_messages import Cancel, Resolve, Retry
+from .core.operator_messages import Cancel, Resolve, Retry, Terminate
 from .core.saga import Saga
 from .core.schedule import Schedule
 from .node import run_coordinator
@@ -33,6 +33,7 @@ __all__ = [
     "Outbox",
     "Outcome",
     "Progress",
+    "QuestionUnanswered",
     "Receipt",
     "Resolve",
     "Retry",
@@ -45,6 +46,7 @@ __all__ = [
     "StepSaga",
     "StepView",
     "SyncClient",
+    "Terminate",
     "Undo",
     "Verdict",
     "Workflow",

@@ -4,7 +4,7 @@ from .errors import OutcomeUnknown, SagalabError
 from .host import is_simulated, wall_time
 from .settings import Settings
 from .values import Id
-from .wire.messages import Event, Failure, Message, Nothing, Operation, SourcedEvent
+from .wire.messages import Event, Failure, Message, Nothing, Operation, Question, SourcedEvent
 
 __all__ = [
     "Event",
@@ -14,6 +14,7 @@ __all__ = [
     "Nothing",
     "Operation",
     "OutcomeUnknown",
+    "Question",
     "SagalabError",
     "Settings",
     "SourcedEvent",

@@ -86,6 +86,7 @@ async def preview(holder: Holder, *, messages: list[Json]) -> list[Previewed]:
     if waiting := sagas & holder.pipeline.parked_on.keys():
         raise SagalabError(f"{min(waiting)} is parked, so a message would only wait for it")
     known = history.load(holder.store.reader, sagas)
+    history.load_earlier(holder.store.reader, holder.saga, known, items)
     with closing(HandlerThread(holder.process.settings.dispatch_timeout)) as handler_thread:
         result = await handler_thread.run(Batch(holder.saga, items, known, frozenset()))
     if result.failed and result.error:

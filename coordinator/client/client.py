@@ -4,6 +4,7 @@ import asyncio
 import getpass
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
 from pydantic import BaseModel
@@ -11,20 +12,22 @@ from pydantic import BaseModel
 from ...shared.errors import OutcomeUnknown, SagalabError
 from ...shared.faults.injector import Injector
 from ...shared.host import monotonic
+from ...shared.ids import random_uuid
 from ...shared.jetstream.broker import Broker, connect
 from ...shared.jetstream.rpc import ask
 from ...shared.settings import Settings
 from ...shared.tracing.tracer import Tracer
 from ...shared.wire.data import plain_data
 from ...shared.wire.labels import Labels
-from ...shared.wire.messages import Message, Operation, Refused
+from ...shared.wire.messages import Message, Operation, Question, Refused
 from ..admin import reports
-from ..core.operator_messages import Cancel, Resolve, Retry
+from ..core.operator_messages import Cancel, Resolve, Retry, Terminate
 from ..core.saga import Saga
 from ..storage.queries.answers import SentCommand
-from ..workflows.business_keys import Key
+from ..workflows.business_keys import Key, Received
 from ..workflows.flow import Returns
 from .addressing import Addressed, address_message, address_start, check_saga, envelope_of, type_of
+from .asking import Asking
 from .checkpoints import Checkpoints
 from .delivery import DeliveryTracker, PendingSend, Receipt
 from .lookup import look_up
@@ -190,8 +193,40 @@ class Client:
             return await send_to_key(self.broker, self._tracker, send, timeout_s, may_be_repeat)
         return await send_once(self.broker, self._tracker, send, timeout_s)
 
+    async def ask(
+        self,
+        saga: type[Saga] | str,
+        id: str | Key,
+        question: Question[T],
+        *,
+        message_id: str | None = None,
+        timeout_s: float | None = TIMEOUT_S,
+    ) -> T:
+        """Send a question to a workflow, and return what it replies.
+
+        A repeat with the same `message_id` gets the same answer. Raises `QuestionUnanswered` if no
+        answer can come any more, and `OutcomeUnknown` if none has come in time.
+        """
+        if not isinstance(question, Question):
+            raise SagalabError(f"{question!r:.80} is no Question, so it has no answer; use `send`")
+        question.answer_model()
+        message_id = random_uuid() if message_id is None else message_id
+        saga_type, envelope, *_ = address_message(saga, id, question, message_id)
+        asking = Asking(self.broker, saga_type, envelope.subject, Received.of(envelope).identity)
+        send = partial(self.send, saga, id, question, message_id=message_id, timeout_s=timeout_s)
+        answer: T = await self._tracker.while_open(
+            lambda: asking.answer_to(question, send, message_id, timeout_s)
+        )
+        return answer
+
     async def cancel(self, saga: type[Saga] | str, id: str, reason: str = "") -> Receipt:
         return await self.send(saga, id, Cancel(reason=reason))
+
+    async def terminate(self, saga: type[Saga] | str, id: str, reason: str) -> Receipt:
+        """Stop the saga and its open children where they are. Nothing is undone."""
+        if not (isinstance(reason, str) and reason.strip()):
+            raise SagalabError("give the reason for terminating it")
+        return await self.send(saga, id, Terminate(reason=reason))
 
     async def retry(self, saga: type[Saga] | str, id: str) -> Receipt:
         return await self.send(saga, id, Retry(by=getpass.getuser()))

@@ -1,5 +1,6 @@
 """A saga as an application sees it, and what its end means for a caller that awaits a result."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -20,13 +21,28 @@ T = TypeVar("T")
 class SagaCancelled(SagalabError):
     """The saga has ended as cancelled, so it has no result."""
 
+    def __init__(self, id: str, reason: str, kept: Sequence[str] = ()) -> None:
+        super().__init__(id, reason, kept)
+        self.id = id
+        self.reason = reason
+        # The steps that it had committed, and that were not undone.
+        self.kept = list(kept)
+
+    def __str__(self) -> str:
+        kept = f"; it keeps {', '.join(self.kept)}" if self.kept else ""
+        return f"{self.id} was cancelled: {self.reason}{kept}"
+
+
+class QuestionUnanswered(SagalabError):
+    """The question can no longer be answered."""
+
     def __init__(self, id: str, reason: str) -> None:
         super().__init__(id, reason)
         self.id = id
         self.reason = reason
 
     def __str__(self) -> str:
-        return f"{self.id} was cancelled: {self.reason}"
+        return f"{self.id} will not answer: {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -54,8 +70,12 @@ class SagaView(Generic[T]):
     state: Json | None
     # What a workflow's `run` returned, once the saga has completed.
     result: T | None
-    # Why it is cancelling or cancelled.
+    # Why it is cancelling or terminating, or has ended that way.
     reason: str | None
+    # From 1. `steps` and `state` are this round's.
+    round: int
+    # The steps that commits have kept, or that a terminated saga has left standing.
+    kept: list[str]
     # Only its status is left: its steps, state, result and reason are no longer known.
     pruned: bool
     labels: dict[str, str]
@@ -76,6 +96,8 @@ def view_of(saga: type[Saga], found: CurrentSaga) -> SagaView[Any]:
         state=found["state"],
         result=result,
         reason=found["cause"],
+        round=found["round"],
+        kept=found["kept"],
         pruned=found["pruned"],
         labels=found["labels"],
     )
@@ -83,11 +105,14 @@ def view_of(saga: type[Saga], found: CurrentSaga) -> SagaView[Any]:
 
 def result_of(ended: SagaView[T]) -> T | None:
     if ended.status == "cancelled":
-        raise SagaCancelled(ended.id, ended.reason or "the reason has been pruned")
+        raise SagaCancelled(ended.id, ended.reason or "the reason has been pruned", ended.kept)
     if ended.pruned:
         raise SagalabError(
             f"{ended.id} ended as {ended.status} and has been pruned, so its result is not known"
         )
+    if ended.status == "terminated":
+        stands = ", ".join(ended.kept) or "nothing"
+        raise SagalabError(f"{ended.id} was terminated: {ended.reason}; {stands} stands")
     if ended.status != "completed":
         raise SagalabError(
             f"{ended.id} ended as {ended.status}, which is neither completed nor cancelled; "

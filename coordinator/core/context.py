@@ -78,6 +78,8 @@ class Context:
         self.actions: dict[str, BaseModel] = {}
         # What this record does to deadlines: the multiple that each waits, or None to disarm it.
         self.deadlines: dict[str, float | None] = {}
+        # Those of them that wait until a moment.
+        self.untils: set[str] = set()
         self.facts: dict[str, str] = {}
         self.note = ""
         self.ending: str | None = None

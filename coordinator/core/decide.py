@@ -3,7 +3,7 @@
 It does no I/O. The coordinator, `drill`, the test fixture and the explorer all run this code.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -266,8 +266,8 @@ def _conclude(
     start: Mapping[str, str] = {},
     started_under: int | None = None,
 ) -> Decision:
-    standing, written, failure, at_stake_cents = engine.conclude(ctx)
-    changes = {name: text for name, text in written.items() if text != state.parts.get(name)}
+    standing, written, failure, at_stake_cents, new_round = engine.conclude(ctx)
+    changes = {name: text for name, text in written.items() if state.differs(name, text)}
     if ctx.message.labels and not state.has_started:
         changes[LABELS] = ctx.message.labels
     version, before = definition.version, state.instance
@@ -275,6 +275,7 @@ def _conclude(
         before = Instance(version=version, standing=standing)
     elif state.has_started:
         started_under = before.plan_version
+    started_under = None if new_round else started_under
     ending = ctx.ending
     if ending is None and before.ended and not ctx.reopened:
         ending = before.standing.status
@@ -285,6 +286,7 @@ def _conclude(
     after = Instance(
         version=version,
         started_under=started_under if started_under != version else None,
+        round=new_round or before.round,
         standing=standing,
         ended=ending is not None,
         deadlines=before.deadlines,
@@ -295,7 +297,7 @@ def _conclude(
         failure=failure,
         at_stake_cents=at_stake_cents,
     )
-    deadlines = _set_deadlines(definition, state, after, ctx.deadlines, changes)
+    deadlines = _set_deadlines(definition, state, after, ctx.deadlines, changes, ctx.untils)
     verdict = verdict if isinstance(verdict, Verdict) else Verdict(verdict or Verdict.APPLIED)
     state.engine = engine
     return Decision(verdict, after, ctx.note, ctx.commands, ctx.facts, changes, deadlines)
@@ -307,6 +309,7 @@ def _set_deadlines(
     after: Instance,
     wanted: Mapping[str, float | None],
     changes: Changes,
+    untils: Container[str] = (),
 ) -> dict[str, Arming | None]:
     """Write them to `after` and `changes`. Returns those that change."""
     done: dict[str, Arming | None] = {}
@@ -317,9 +320,9 @@ def _set_deadlines(
         if times is None and earlier is None:
             continue
         if definition.key_of(name) and name not in after.deadlines:
-            # Each key is used once, so its armings need not be counted after it is gone.
-            number = earlier.number + 1 if earlier else 1
-            done[name] = None if times is None else Arming(times, number)
+            # A key is used once in a round, so its armings need not be counted after it is gone.
+            number = max(after.round, earlier.number + 1 if earlier else 1)
+            done[name] = None if times is None else Arming(times, number, name in untils)
             TIMERS.put(changes, name, done[name])
         elif times is None:
             done[name] = None

@@ -16,6 +16,8 @@ class Conclusion(NamedTuple):
     changes: Changes
     failure: FunctionFailure | None = None
     at_stake_cents: int | None = None
+    # The number of a round that this record has begun.
+    new_round: int | None = None
 
 
 class Engine(Protocol):

@@ -31,6 +31,9 @@ class Fields:
             self._object = self.copy()
         return self._object
 
+    def begin_anew(self, request: Any) -> None:
+        self._object = self.saga.create(request)
+
     def copy(self) -> Any:
         """An object of its own, as it was stored."""
         return self.saga.restore(self.saga_id, self._text, self._version)

@@ -62,6 +62,8 @@ class Instance:
     version: int
     # The version under which the saga started, where that is an earlier one.
     started_under: int | None = None
+    # How often a workflow's function has been begun. `started_under` is that of this round.
+    round: int = 1
     standing: Standing
     ended: bool = False
     # Each declared deadline that is armed, with the multiple of its duration that it waits.

@@ -18,6 +18,13 @@ class Cancel(Message, type="cancel"):
     by: str = ""
 
 
+class Terminate(Message, type="saga.terminate"):
+    """Send no new step, and undo nothing."""
+
+    reason: Evidence
+    by: str = ""
+
+
 class Retry(Message, type="retry"):
     by: str = ""
 
@@ -35,4 +42,4 @@ class Resolve(Message, type="resolve"):
     replaces: str | None = None
 
 
-OPERATOR_MESSAGES = (Cancel, Retry, Resolve)
+OPERATOR_MESSAGES = (Cancel, Terminate, Retry, Resolve)

@@ -1,7 +1,7 @@
 """The base class of every saga."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, ClassVar, Self, get_args
@@ -157,6 +157,11 @@ class Saga(BaseModel):
     def _class_for(cls, saga_id: str) -> type["Saga"]:
         """A workflow's log also has the sagas of its business keys."""
         return cls
+
+    @classmethod
+    def _earlier_parts_for(cls, message: Envelope) -> Iterable[str]:
+        """The names of the parts of finished rounds that handling this message may look at."""
+        return ()
 
     @classmethod
     def _fence_unstarted(cls, message: Envelope, before: Instance | None) -> list[Command] | None:

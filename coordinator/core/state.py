@@ -26,6 +26,8 @@ Changes = dict[str, str | None]
 FIELDS = "fields"
 # The part with its labels, which only its start writes.
 LABELS = "labels"
+# The names of finished rounds' parts begin with this, and so sort after all others.
+EARLIER = "~"
 # A test or a replay makes a new engine for each record of a saga with fewer parts than this, and so
 # notices a function that does not repeat its calls. For a larger saga that would take too long.
 REREAD_PARTS_MAX = 50
@@ -64,6 +66,8 @@ class Arming(NamedTuple):
     times: float
     # A firing names this number, so that one of an earlier arming is known to be stale.
     number: int
+    # It waits for a moment, and so counts from its record's time however late that is handled.
+    is_until: bool = False
 
 
 # A deadline with a key. A workflow can have thousands, so they are not in its instance.
@@ -75,6 +79,8 @@ class SagaState:
     # None until a record has been handled.
     instance: Instance | None = None
     parts: dict[str, str] = field(default_factory=dict)
+    # The parts of finished rounds. They pile up, so a store loads only those that a record names.
+    earlier: dict[str, str] = field(default_factory=dict)
     # The parts as objects, with a workflow's suspended function. It can be dropped at any time,
     # since a new one that is made from the parts decides the same.
     engine: "Engine | None" = field(default=None, compare=False, repr=False)
@@ -90,16 +96,20 @@ class SagaState:
         return FIELDS in self.parts
 
     def copy(self) -> "SagaState":
-        return SagaState(self.instance, dict(self.parts))
+        return SagaState(self.instance, dict(self.parts), dict(self.earlier))
 
     def apply(self, instance: Instance | None, changes: Mapping[str, str | None]) -> None:
         self.instance = instance
         for name, text in changes.items():
-            self.length += len(text or "") - len(self.parts.get(name, ""))
+            parts = self.earlier if name.startswith(EARLIER) else self.parts
+            self.length += len(text or "") - len(parts.get(name, "")) if parts is self.parts else 0
             if text is None:
-                self.parts.pop(name, None)
+                parts.pop(name, None)
             else:
-                self.parts[name] = text
+                parts[name] = text
+
+    def differs(self, name: str, text: str | None) -> bool:
+        return text != self.parts.get(name) or name.startswith(EARLIER)
 
     def arming_of(self, deadline: str) -> Arming | None:
         instance = self.instance

@@ -34,6 +34,7 @@ class SagaCache:
             if (has_ended and len(state.parts) < _ENDED_PARTS_MIN) or host.forgets():
                 _close(state)
             else:
+                state.earlier.clear()
                 self._sagas[saga] = state, state.length
                 self._length += state.length
         while len(self._sagas) > (lowered(_SAGAS_MAX) if self._length <= _LENGTH_MAX else 1):

@@ -76,7 +76,7 @@ class Checker:
         tally, hung = Tally(), 0
         for _, grouped in groupby(rows, attrgetter("saga")):
             history = list(grouped)
-            if history[0].message is None:
+            if history[0].message is None and history[0].changes is None:
                 tally.pruned += 1
                 continue
             tally.sagas += not self._is_unlisted(history[0].saga)
@@ -103,7 +103,10 @@ class Checker:
         at = _Position()
         first: Difference | None = None
         for number, row in enumerate(history, 1):
-            if first:
+            if row.message is None:  # Earlier rounds are pruned, and this row has their outcome.
+                row.apply_to(at.stored)
+                row.apply_to(at.replayed)
+            elif first:
                 row.apply_to(at.stored)
             elif findings := self._findings(at, row):
                 first = Difference(row.saga, number, row.position, row.event, tuple(findings))
@@ -135,7 +138,7 @@ class Checker:
 
     def _findings(self, at: _Position, row: Row) -> list[Finding]:
         """Moves both states on. A large saga is not copied, so it gets no second attempt."""
-        is_small = len(at.stored.parts) < REREAD_PARTS_MAX
+        is_small = len(at.stored.parts) + len(at.stored.earlier) < REREAD_PARTS_MAX
         before, previous = (at.replayed.copy(), at.stored.copy()) if is_small else (None, None)
         instance_before = at.replayed.instance
         row.apply_to(at.stored)

@@ -21,6 +21,8 @@ class Outcome(StrEnum):
     UNKNOWN = "unknown"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
+    # Of a child that was stopped with its parent, before it had a result.
+    TERMINATED = "terminated"
 
 
 class Undo(StrEnum):
@@ -37,8 +39,15 @@ OUTCOME_AND_UNDO = {
     StepState.DISOWNED: (Outcome.SUCCEEDED, Undo.DUE),
     StepState.UNDONE: (Outcome.SUCCEEDED, Undo.CONFIRMED),
     StepState.FAILED_AND_UNDONE: (Outcome.FAILED, Undo.CONFIRMED),
+    StepState.KEPT: (Outcome.SUCCEEDED, Undo.NOT_DUE),
+    StepState.CLOSED: (Outcome.FAILED, Undo.NOT_DUE),
+    StepState.WITHDRAWING: (Outcome.SUCCEEDED, Undo.DUE),
+    StepState.TERMINATED: (Outcome.TERMINATED, Undo.NOT_DUE),
 }
-_GONE = frozenset({StepState.FAILED, StepState.UNDONE, StepState.FAILED_AND_UNDONE})
+_GONE = frozenset(
+    {StepState.FAILED, StepState.UNDONE, StepState.FAILED_AND_UNDONE, StepState.CLOSED}
+)
+_COMMITTED = frozenset({StepState.KEPT, StepState.CLOSED})
 
 
 class CallKind(StrEnum):
@@ -52,6 +61,8 @@ class CallKind(StrEnum):
     LATEST = "latest"
     SLEEP = "sleep"
     NOW = "now"
+    COMMIT = "commit"
+    CONTINUE = "continue_as_new"
 
 
 # These go through the step protocol.
@@ -92,6 +103,10 @@ class Call:
     inquires: bool = False
     # Counts from 0, in the order in which the calls were made.
     number: int = 0
+    # Its part of its operation ids, where that is not its key: after the first round.
+    step: str = ""
+    # For a wait: it was to end at once if no message was there.
+    is_instant: bool = False
     # It is a step of a `StepSaga`, and no call of a function.
     is_declared: bool = False
 
@@ -99,6 +114,11 @@ class Call:
     def is_to_saga(self) -> bool:
         """Whether its participant is a child or a business key, which may take long."""
         return self.kind in _TO_SAGAS
+
+    @property
+    def can_be_left_unknown(self) -> bool:
+        """Whether a saga that stops need not learn its outcome. A key has to be given back."""
+        return self.harmless and self.kind is CallKind.STEP and not self.point_of_no_return
 
     @property
     def message_types(self) -> list[str]:
@@ -148,6 +168,8 @@ class Progress:
     tries: int = 0
     # For a wait whose timer has fired: the claims whose keys may still hold a message.
     unsynced: tuple[str, ...] = ()
+    # For a `receive` that has got a question: that message's identity.
+    question: str = ""
 
     @property
     def outcome(self) -> Outcome:
@@ -172,10 +194,30 @@ class Progress:
 
     @property
     def is_clear(self) -> bool:
-        """Whether it is certain that the step has left nothing behind, and will not."""
-        if self.word is Word.DISPUTED or self.state is StepState.UNKNOWN:
+        """Whether it is certain that the step leaves nothing that a cancel would have to undo."""
+        if self.word is Word.DISPUTED:
             return False
-        return self.state in _GONE or self.call.harmless
+        if self.state is StepState.UNKNOWN:
+            return self.call.can_be_left_unknown
+        return self.state in _GONE or self.is_committed or self.call.harmless
+
+    @property
+    def is_committed(self) -> bool:
+        return self.state in _COMMITTED
+
+    @property
+    def is_final(self) -> bool:
+        """Whether an operator has had the last word on its outcome."""
+        return self.word is Word.RULED or self.word is Word.BY_HAND
+
+    @property
+    def is_carried(self) -> bool:
+        """Whether an earlier round made it. Its key then names that round, as in "card@r1"."""
+        return "@" in self.key
+
+    @property
+    def step(self) -> str:
+        return self.call.step or self.key
 
     @property
     def passed_over(self) -> bool:
@@ -190,15 +232,17 @@ class Progress:
     @property
     def label(self) -> str:
         """The last part of its operation id."""
-        return label_of(self.key, self.attempt)
+        return label_of(self.step, self.attempt)
 
     @property
     def undo_name(self) -> str:
         return self.call.undo or self.key
 
 
-_SETTLED = frozenset({Phase.COMPLETED, Phase.CANCELLED})
+_SETTLED = frozenset({Phase.COMPLETED, Phase.CANCELLED, Phase.TERMINATED})
+_TERMINATING = frozenset({Phase.TERMINATING, Phase.TERMINATED})
 _CANCELLING = frozenset({Phase.CANCELLING, Phase.CANCELLED})
+_STOPPING = _CANCELLING | _TERMINATING
 _PAST_RETURN = frozenset({Phase.PAST_RETURN, Phase.RETRYING})
 _WITH_RESULT = frozenset({Answer.RESULT, Answer.FAILURE_AFTER_RESULT})
 
@@ -210,7 +254,7 @@ class Course:
     phase: Phase = Phase.FORWARD
     # It has been in trouble for too long.
     escalated: bool = False
-    # Why it is cancelling.
+    # Why it is cancelling or terminating.
     reason: str = ""
     # How far each deadline that repeats something has backed off.
     inquire_times: int = 1
@@ -221,6 +265,10 @@ class Course:
     parent: str | None = None
     answer: Answer = Answer.NOTHING
     order: Order = Order.NOTHING
+    # The parent waits to hear that it has ended, and has given its business keys back.
+    owes_confirmation: bool = False
+    # How many rounds in a row have waited for nothing.
+    idle_rounds: int = 0
 
     @property
     def is_settled(self) -> bool:
@@ -231,6 +279,15 @@ class Course:
         return self.phase in _CANCELLING
 
     @property
+    def is_terminating(self) -> bool:
+        return self.phase in _TERMINATING
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether it sends no further step, or has ended for that reason."""
+        return self.phase in _STOPPING
+
+    @property
     def is_past_return(self) -> bool:
         return self.phase in _PAST_RETURN
 
@@ -239,6 +296,21 @@ class Course:
         return self.answer in _WITH_RESULT
 
 
+@dataclass(slots=True)
+class KeptSteps:
+    """The effects that commits have kept, or that a terminated saga has left standing."""
+
+    count: int = 0
+    # The latest of them, by the names in their operation ids.
+    steps: tuple[str, ...] = ()
+
+    def listed(self) -> list[str]:
+        """Oldest first. If there are too many, the list begins with how many are left out."""
+        left_out = self.count - len(self.steps)
+        return [*([f"+{left_out} more"] if left_out else []), *self.steps]
+
+
+KEPT = PartKind("kept", KeptSteps, has_keys=False)
 CALLS = PartKind("call", Call)
 # A call of which nothing has come yet has none.
 PROGRESS = PartKind("progress", Progress)

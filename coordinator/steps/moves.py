@@ -10,6 +10,7 @@ A saga keeps three things apart, because each changes for a reason of its own.
   outcome. Once the point of no return has succeeded, the saga retries instead of cancelling.
 - A compensation is due when the saga intends to cancel, the step has succeeded, and every step
   that came after it is known to have left nothing behind.
+- A commit keeps all that has succeeded. A later cancel undoes only what came after it.
 
 Each event only records what it proves. `StepProtocol.advance` then derives from the states whatever
 is now due. So the order of events does not matter: a success that arrives after the timeout moves
@@ -33,6 +34,8 @@ class Phase(StrEnum):
     CANCELLING = "cancelling"
     COMPLETED = "completed"
     CANCELLED = "cancelled"
+    TERMINATING = "terminating"
+    TERMINATED = "terminated"
 
 
 PHASES = {
@@ -40,21 +43,27 @@ PHASES = {
         Phase.CANCELLING: "a timeout, a failure or a cancel",
         Phase.PAST_RETURN: "the point of no return succeeds",
         Phase.COMPLETED: "every step has succeeded",
+        Phase.TERMINATING: "terminate",
     },
     Phase.PAST_RETURN: {
         Phase.RETRYING: "a timeout or a failure",
         Phase.COMPLETED: "every step has succeeded",
-        Phase.FORWARD: "a ruling reverses the point of no return",
+        Phase.FORWARD: "a commit, or a ruling that reverses the point of no return",
+        Phase.TERMINATING: "terminate",
     },
     Phase.RETRYING: {
         Phase.PAST_RETURN: "a workflow's retried steps have succeeded",
         Phase.COMPLETED: "every step has succeeded",
-        Phase.FORWARD: "a ruling reverses the point of no return",
+        Phase.FORWARD: "a commit, or a ruling that reverses the point of no return",
+        Phase.TERMINATING: "terminate",
     },
     Phase.CANCELLING: {
         Phase.CANCELLED: "no step can have left anything behind",
         Phase.PAST_RETURN: "the point of no return succeeds before anything is undone",
+        Phase.TERMINATING: "terminate",
     },
+    Phase.TERMINATING: {Phase.TERMINATED: "every outcome is known, and its children have ended"},
+    Phase.TERMINATED: {Phase.TERMINATING: "a ruling reverses an outcome"},
     Phase.COMPLETED: {Phase.FORWARD: "a ruling reverses an outcome"},
     Phase.CANCELLED: {Phase.CANCELLING: "a ruling reverses an outcome"},
 }
@@ -74,6 +83,13 @@ class StepState(StrEnum):
     DISOWNED = "disowned"
     UNDONE = "undone"
     FAILED_AND_UNDONE = "failed and undone"
+    # A success and a failure that a commit has put behind the saga. Neither decides its course.
+    KEPT = "kept"
+    CLOSED = "closed"
+    # Its compensation has been sent, and a terminating saga asks that it does not run.
+    WITHDRAWING = "withdrawing"
+    # A child that was stopped before it had a result. What it has done stands.
+    TERMINATED = "terminated"
 
 
 STEP_STATES = {
@@ -81,22 +97,38 @@ STEP_STATES = {
         StepState.SUCCEEDED: "a reply or a ruling, in time or late",
         StepState.FAILED: "a refusal, a fence or a ruling",
         StepState.UNDONE: "its participant has undone it already",
+        StepState.TERMINATED: "the child has been terminated",
     },
     StepState.SUCCEEDED: {
         StepState.UNDO_DUE: "the saga is cancelling, and all later steps are clear",
         StepState.UNDONE: "no command can undo it, and an operator has",
+        StepState.KEPT: "a commit, or the end of a terminating saga",
         StepState.FAILED: "a ruling",
     },
     StepState.FAILED: {
         StepState.UNKNOWN: "a new attempt, past the point of no return",
+        StepState.CLOSED: "a commit, or the end of a terminating saga",
         StepState.SUCCEEDED: "a ruling",
     },
     StepState.UNDO_DUE: {
         StepState.UNDONE: "its participant or an operator confirms it",
         StepState.DISOWNED: "its participant knows of nothing to undo",
+        StepState.WITHDRAWING: "terminate",
         StepState.FAILED: "a ruling",
     },
+    StepState.WITHDRAWING: {
+        StepState.SUCCEEDED: "its participant has fenced the compensation",
+        StepState.UNDONE: "the compensation had run, or an operator has made it",
+        StepState.UNDO_DUE: "its participant cannot fence it",
+        StepState.FAILED: "a ruling",
+    },
+    StepState.KEPT: {StepState.CLOSED: "a ruling"},
+    StepState.CLOSED: {
+        StepState.KEPT: "a ruling",
+        StepState.SUCCEEDED: "a ruling, where the function went on without it",
+    },
     StepState.DISOWNED: {
+        StepState.WITHDRAWING: "terminate",
         StepState.UNDONE: "its participant or an operator confirms it",
         StepState.FAILED: "a ruling",
     },
@@ -111,6 +143,8 @@ class Word(StrEnum):
     PARTICIPANT = "participant"
     # Only an operator has given it, so the participant is asked until it answers.
     ATTESTED = "attested"
+    # An operator has done a refused step, so a success of its participant would be a second one.
+    BY_HAND = "by hand"
     DISPUTED = "disputed"
     # It is final, and a repeat of the losing outcome opens no new dispute.
     RULED = "ruled"
@@ -120,14 +154,18 @@ WORDS = {
     Word.PARTICIPANT: {
         Word.ATTESTED: "an operator gives an unknown outcome",
         Word.DISPUTED: "the participant contradicts itself",
-        Word.RULED: "an operator does a refused step by hand",
+        Word.BY_HAND: "an operator does a refused step by hand",
     },
     Word.ATTESTED: {
         Word.PARTICIPANT: "the participant answers",
         Word.DISPUTED: "an earlier attempt turns out to have succeeded",
     },
     Word.DISPUTED: {Word.RULED: "an operator chooses"},
-    Word.RULED: {Word.PARTICIPANT: "a new attempt"},
+    Word.BY_HAND: {Word.DISPUTED: "an attempt turns out to have succeeded"},
+    Word.RULED: {
+        Word.PARTICIPANT: "a new attempt",
+        Word.BY_HAND: "an operator does a refused step by hand",
+    },
 }
 
 
@@ -182,11 +220,11 @@ class Hold(StrEnum):
 
 HOLDS = {
     Hold.HELD: {
-        Hold.RELEASING: "for a key: the workflow has settled",
+        Hold.RELEASING: "for a key: the workflow has settled. For a child: a commit, or terminate",
         Hold.RELEASED: "for a child: the parent can no longer cancel",
     },
-    Hold.RELEASING: {Hold.RELEASED: "the key confirms it"},
-    Hold.RELEASED: {Hold.RELEASING: "the workflow was reopened, and has settled again"},
+    Hold.RELEASING: {Hold.RELEASED: "the key or the child confirms it"},
+    Hold.RELEASED: {Hold.RELEASING: "a commit, or the workflow was reopened and has settled again"},
 }
 
 
@@ -213,7 +251,7 @@ class Order(StrEnum):
     """What a child has been told by its parent.
 
     A child that has returned stays open until it hears one or the other. A cancel undoes its steps,
-    unless it is past its own point of no return, and is confirmed once the child is cancelled.
+    unless it has committed or is past its point of no return, and is confirmed once that is done.
     A parent that has no outcome yet sends an inquiry instead, which cancels a running child too.
     """
 

@@ -18,18 +18,19 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ...shared.wire.messages import Message, Operation
+from ...shared.wire.messages import Message, Operation, OperationId
 from ..core import backoff
 from ..core.context import Command, Context
 from ..core.definition import STEP_TIMEOUT_PREFIX, Deadline, Handler
 from ..core.engine import Conclusion
 from ..core.fields import Fields
 from ..core.instance import Standing, Verdict
-from ..core.operator_messages import Cancel, Resolve, Retry
+from ..core.operator_messages import Cancel, Resolve, Retry, Terminate
+from ..core.state import Changes
 from . import replies, rulings
 from .call_table import CallTable, Group
-from .calls import COURSE, TIMEOUT, Call, CallKind, Outcome, Progress, Undo
-from .moves import Fence, Hold, Phase, StepState, Word, moved
+from .calls import COURSE, KEPT, TIMEOUT, Call, CallKind, KeptSteps, Outcome, Progress, Undo
+from .moves import PHASES, Fence, Hold, Phase, StepState, Word, moved
 from .source import Source
 from .standing import standing_of
 from .undo_order import UndoOrder
@@ -38,11 +39,17 @@ INQUIRE_AFTER, REMIND_AFTER, ESCALATE_AFTER = "inquire_after", "remind_after", "
 # With the default deadlines, a retry that has backed off further comes later than a reminder.
 _PROMPT_BACKOFF_TIMES = 10
 
+_KEPT_LISTED_MAX = 20
+
+_ENDS = {Phase.CANCELLING: Phase.CANCELLED, Phase.TERMINATING: Phase.TERMINATED}
 _REVERSED = {
     StepState.SUCCEEDED: StepState.FAILED,
     StepState.UNDO_DUE: StepState.FAILED,
     StepState.DISOWNED: StepState.FAILED,
     StepState.UNDONE: StepState.FAILED_AND_UNDONE,
+    StepState.WITHDRAWING: StepState.FAILED,
+    StepState.KEPT: StepState.CLOSED,
+    StepState.CLOSED: StepState.KEPT,
     StepState.FAILED: StepState.SUCCEEDED,
     StepState.FAILED_AND_UNDONE: StepState.UNDONE,
 }
@@ -57,6 +64,8 @@ class StepProtocol:
         self.calls = calls
         self._stored_course = parts.get(COURSE.prefix, "{}")
         self.course = COURSE.read(self._stored_course)
+        self.kept = KEPT.get(parts) or KeptSteps()
+        self._has_new_kept = False
         # By `Handler.part`: the objects whose methods handle messages and deadlines.
         self.parts: dict[str, object] = {"protocol": self}
 
@@ -78,12 +87,18 @@ class StepProtocol:
     def conclude(self, ctx: Context) -> Conclusion:
         saga: Any = self.fields.saga
         standing = self.view().standing() if saga._has_own_standing else self.standing()
-        changes = self.calls.take_changes()
+        changes: Changes = {}
         if (course := COURSE.write(self.course)) != self._stored_course:
             changes[COURSE.prefix] = self._stored_course = course
-        self.fields.write(changes)
+        if self._has_new_kept:
+            KEPT.put(changes, "", self.kept)
+            self._has_new_kept = False
         self.source.write(changes)
-        return Conclusion(standing, changes, self.source.failure)
+        self.fields.write(changes)
+        changes |= self.calls.take_changes()
+        return Conclusion(
+            standing, changes, self.source.failure, None, self.source.take_new_round()
+        )
 
     def view(self) -> Any:
         saga = self.fields.read()
@@ -120,12 +135,15 @@ class StepProtocol:
     ) -> Verdict:
         """Its participant says that the step has succeeded, or that it has failed."""
         self.hear_participant(step)
-        self.calls.set_result(step, step.result or result)
+        if not step.is_committed:
+            self.calls.set_result(step, step.result or result)
         if step.state is StepState.UNKNOWN:
-            verdict = Verdict.LATE if self.course.intends_to_cancel else Verdict.APPLIED
+            verdict = Verdict.LATE if self.course.is_stopping else Verdict.APPLIED
             self.learn(step, outcome, ctx)
             return verdict
-        if step.outcome is outcome or step.word is Word.RULED:
+        if step.word is Word.BY_HAND and outcome is Outcome.SUCCEEDED:
+            ctx.note = f"an operator has done {step.key} too, so it may have happened twice"
+        elif step.outcome in (outcome, Outcome.TERMINATED) or step.is_final:
             return Verdict.DUPLICATE
         return self.dispute(step, ctx)
 
@@ -143,6 +161,8 @@ class StepProtocol:
     def on_cancel(self, event: Cancel, ctx: Context) -> Verdict:
         if self.course.intends_to_cancel:
             return Verdict.DUPLICATE
+        if self.course.is_terminating:
+            return ctx.reject(f"it is {self.course.phase}, so nothing is undone")
         if self.course.is_settled:
             return ctx.reject("it has completed; undoing that is another workflow")
         if self.course.has_given_result:
@@ -153,6 +173,15 @@ class StepProtocol:
         self.give_up(ctx)
         self.advance(ctx)
         return Verdict.APPLIED
+
+    def on_terminate(self, event: Terminate, ctx: Context) -> Verdict:
+        if self.course.parent and not self.course.is_terminating and not self.course.is_settled:
+            parent = OperationId.parse(self.course.parent).saga_id
+            return ctx.reject(
+                f"it is a child, and its parent counts on its answer; terminate {parent}"
+            )
+        ctx.note = f"{event.reason} ({event.by})" if event.by else event.reason
+        return self.terminate(event.reason, ctx)
 
     def on_resolve(self, event: Resolve, ctx: Context) -> Verdict:
         return rulings.on_resolve(self, event, ctx)
@@ -194,10 +223,17 @@ class StepProtocol:
         if state is StepState.UNKNOWN:
             state = StepState.UNDONE if is_undone else StepState(outcome)
         elif step.outcome is not outcome:
-            state = _REVERSED[state]
-        overdue = outcome is Outcome.FAILED and course.is_past_return
+            # A commit has not kept a success that the function went on without.
+            is_unwanted = state is StepState.CLOSED and step.passed_over
+            state = StepState.SUCCEEDED if is_unwanted else _REVERSED[state]
+        was_committed, was_kept = step.is_committed, step.state is StepState.KEPT
+        overdue = outcome is Outcome.FAILED and course.is_past_return and not was_committed
         calls.change(step, state=state, silent=False, overdue=overdue)
         ctx.establish(step.key, outcome)
+        if was_kept != (state in (StepState.KEPT, StepState.TERMINATED)):
+            self._note_kept(step)
+        if was_committed:
+            return  # The saga has gone on from there, and only its record changes.
         deadline = step.call.deadline
         if was_watched and deadline not in ("", TIMEOUT) and not calls.watched[deadline]:
             ctx.cancel(deadline)
@@ -208,7 +244,8 @@ class StepProtocol:
         self.source.on_outcome(step, ctx)
 
     def reopen(self, ctx: Context) -> None:
-        self.move(Phase.CANCELLING if self.course.intends_to_cancel else Phase.FORWARD)
+        (before_the_end,) = PHASES[self.course.phase]
+        self.move(before_the_end)
         ctx.reopen()
         self.pass_point_of_no_return()
 
@@ -254,6 +291,46 @@ class StepProtocol:
             for step in self._in_order(self.calls.unanswered_sagas):
                 ctx.inquire(self.operation_of(step), step=step.label)
 
+    def commit(self) -> None:
+        """Keep each success so far. No outcome may be unknown."""
+        calls = self.calls
+        keys = [*calls.uncommitted, *(calls.unwanted if self.course.is_terminating else ())]
+        for step in sorted(map(calls.steps.__getitem__, keys), key=lambda step: step.call.number):
+            state = StepState.KEPT if step.stands else StepState.CLOSED
+            calls.change(step, state=state, overdue=False)
+            if step.stands:
+                self._note_kept(step)
+        calls.point_of_no_return = None
+        if self.course.is_past_return:
+            self.move(Phase.FORWARD)
+
+    def _note_kept(self, step: Progress) -> None:
+        """It has come to stand for good, or a ruling has found that it never did."""
+        if step.call.harmless:
+            return
+        others = [name for name in self.kept.steps if name != step.step]
+        listed = [*others, step.step][-_KEPT_LISTED_MAX:] if step.stands else others
+        self.kept = KeptSteps(self.kept.count + (1 if step.stands else -1), tuple(listed))
+        self._has_new_kept = True
+
+    def terminate(self, reason: str, ctx: Context) -> Verdict:
+        course = self.course
+        if course.is_terminating:
+            return Verdict.DUPLICATE
+        if course.is_settled:
+            return ctx.reject(f"it has ended as {course.phase}")
+        self.move(Phase.TERMINATING)
+        course.reason, course.escalated = reason, False
+        ctx.cancel(TIMEOUT)
+        ctx.cancel(ESCALATE_AFTER)
+        ctx.establish("intent", "to terminate")
+        for step in self._in_order(self.calls.undo_due):
+            self.calls.change(step, state=StepState.WITHDRAWING)
+        # A command that is still in a queue must be fenced before it runs, so this does not wait.
+        self._follow_up(ctx, 1)
+        self.advance(ctx)
+        return Verdict.APPLIED
+
     def hear_participant(self, step: Progress) -> None:
         if step.word is Word.ATTESTED:
             self.calls.change(step, word=Word.PARTICIPANT)
@@ -274,19 +351,26 @@ class StepProtocol:
         """Send what is due, settle if the evidence allows it, and set the deadlines to match."""
         course, has_just_settled = self.course, False
         if not course.is_settled:
-            if course.phase is not Phase.CANCELLING:
+            if course.phase is Phase.TERMINATING:
+                self.source.stop_children(ctx)
+            elif course.phase is not Phase.CANCELLING:
                 self.source.go_forward(ctx)
             if course.phase is Phase.CANCELLING:  # The source may just have given up.
                 self.compensate(ctx)
             if has_just_settled := self.can_settle():
-                self.move(Phase.CANCELLED if course.intends_to_cancel else Phase.COMPLETED)
+                if course.phase is Phase.TERMINATING:
+                    self.commit()
+                self.move(_ENDS.get(course.phase, Phase.COMPLETED))
                 course.escalated = False
                 ctx.end(course.phase.value)
         self._set_deadlines(ctx)
         self.source.after_advance(ctx, has_just_settled=has_just_settled)
 
     def can_settle(self) -> bool:
-        """An unknown outcome allows neither ending."""
+        """An unknown outcome allows no ending."""
+        calls = self.calls
+        if self.course.phase is Phase.TERMINATING:
+            return not (calls.undecided or calls.undo_due or calls.disputed or calls.releasing)
         if self.course.intends_to_cancel:
             return not self.calls.unclear
         return not self.calls.unfinished and self.source.has_finished()
@@ -301,7 +385,7 @@ class StepProtocol:
 
     def _set_deadlines(self, ctx: Context) -> None:
         calls, course = self.calls, self.course
-        if not (calls.watched.get(TIMEOUT) or calls.disputed):
+        if not (calls.watched.get(TIMEOUT) or calls.doubted):
             ctx.cancel(TIMEOUT)
         if not (has_reminders := any(self._reminded())):
             course.remind_times = 1
@@ -316,7 +400,7 @@ class StepProtocol:
 
     def _is_troubled(self) -> bool:
         """Whether it is escalated if it goes on like this for long."""
-        if self.course.phase in (Phase.CANCELLING, Phase.RETRYING):
+        if self.course.phase in (Phase.CANCELLING, Phase.TERMINATING, Phase.RETRYING):
             return True
         if self.course.is_settled:
             return False
@@ -368,12 +452,14 @@ class StepProtocol:
     def _follow_up(self, ctx: Context, times: int) -> None:
         inquired, retried = {*chain(*self.inquired())}, {*self._retried()}
         for step in self._in_order(*self._followed_up()):
-            if step.undo is Undo.DUE:
+            is_withdrawn = step.state is StepState.WITHDRAWING
+            if step.undo is Undo.DUE and not is_withdrawn:
                 self.send_undo(step, ctx)
-            if step.fence is Fence.ASKED:
+            # A terminating saga's child says what became of its cancel when it has ended.
+            if step.fence is Fence.ASKED or (is_withdrawn and not step.call.is_to_saga):
                 ctx.fence_undo(self.operation_of(step), step=step.label)
             if step.key in inquired:
-                is_unwanted = self.course.intends_to_cancel
+                is_unwanted = self.course.is_stopping
                 ctx.inquire(self.operation_of(step), step=step.label, abandon=is_unwanted)
             elif step.key in retried:
                 # Send the command again, since an inquiry would fence a step that has to happen.
@@ -400,7 +486,9 @@ class StepProtocol:
     def inquired(self) -> tuple[Group, ...]:
         calls = self.calls
         if self.course.intends_to_cancel:
-            return calls.attested, calls.unknown
+            return calls.attested, calls.undecided
+        if self.course.is_terminating:  # An inquiry would cancel a child.
+            return calls.attested, calls.undecided_at_participants
         return calls.attested, [] if self.course.is_past_return else calls.overdue
 
     def is_retried(self, step: Progress) -> bool:
@@ -415,7 +503,7 @@ class StepProtocol:
 
     def _reminded(self) -> tuple[Group, ...]:
         """Their outcomes are awaited, and nothing else will soon ask for them again."""
-        if self.course.intends_to_cancel:
+        if self.course.is_stopping:
             return ()
         if self.calls.overdue and self._reminds_overdue():
             return self.calls.awaited, self.calls.overdue_at_participants
@@ -424,7 +512,7 @@ class StepProtocol:
     def _is_reminded(self, silent: str) -> bool:
         step = self.calls.steps[silent]
         is_due = step.disputed or not step.overdue or self._reminds_overdue()
-        return is_due and not self.course.intends_to_cancel
+        return is_due and not self.course.is_stopping
 
     def _reminds_overdue(self) -> bool:
         phase, has_backed_off = self.course.phase, self.course.inquire_times > _PROMPT_BACKOFF_TIMES

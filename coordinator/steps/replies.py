@@ -63,18 +63,22 @@ def on_undone(saga: "StepProtocol", step: Progress, ctx: Context) -> Verdict:
 def on_fence_unsupported(saga: "StepProtocol", ctx: Context) -> Verdict | None:
     """Stop asking a participant that does not know the inquiry. None if it was not asked."""
     step = _step_named(saga, ctx)
-    if step is None or step.fence is not Fence.ASKED:
+    if step is None or not (step.fence is Fence.ASKED or step.state is StepState.WITHDRAWING):
         return None
     if ctx.message.operationid != undo_id(ctx.operation_id(step.label)):
         return None
     ctx.note = f"{ctx.message.source} cannot fence {step.undo_name}, and may still run it"
-    saga.note_fence(step, Fence.UNSUPPORTED, ctx)
+    if step.state is StepState.WITHDRAWING:  # Then its outcome is known only once it has run.
+        saga.calls.change(step, state=StepState.UNDO_DUE)
+    else:
+        saga.note_fence(step, Fence.UNSUPPORTED, ctx)
     saga.advance(ctx)
     return Verdict.APPLIED
 
 
 def _step_named(saga: "StepProtocol", ctx: Context) -> Progress | None:
-    return saga.calls.steps.get(OperationId.parse(ctx.message.operationid).step)
+    named = saga.calls.by_step.get(OperationId.parse(ctx.message.operationid).step)
+    return named and saga.calls.steps.get(named.key)
 
 
 def _on_stray_reply(saga: "StepProtocol", ctx: Context) -> Verdict:
@@ -87,7 +91,7 @@ def _on_stray_reply(saga: "StepProtocol", ctx: Context) -> Verdict:
     if (
         step
         and attempt < step.attempt
-        and answered == ctx.operation_id(label_of(step.key, attempt))
+        and answered == ctx.operation_id(label_of(step.step, attempt))
     ):
         operation = saga.operation_of(step)
         if kind == operation.succeeded.message_type and step.word is not Word.RULED:
@@ -120,8 +124,8 @@ def _on_already_undone(saga: "StepProtocol", step: Progress, ctx: Context) -> Ve
         ctx.establish(step.undo_name, Undo.CONFIRMED)
         return Verdict.APPLIED
     saga.hear_participant(step)
-    is_relied_on = step.state in (StepState.UNKNOWN, StepState.SUCCEEDED)
-    if is_relied_on and not (step.word is Word.RULED or step.call.harmless):
+    is_relied_on = step.state in (StepState.UNKNOWN, StepState.SUCCEEDED, StepState.KEPT)
+    if is_relied_on and not (step.is_final or step.call.harmless):
         return saga.dispute(step, ctx)
     return Verdict.DUPLICATE
 
@@ -130,11 +134,12 @@ def _on_result_withheld(saga: "StepProtocol", step: Progress, ctx: Context) -> V
     """The step has succeeded, but the saga cannot go forward on a result that it lacks."""
     if step.state is not StepState.UNKNOWN:
         saga.hear_participant(step)
-        is_known = step.outcome is Outcome.SUCCEEDED or step.word is Word.RULED
+        is_known = step.outcome is not Outcome.FAILED or step.is_final
         return Verdict.DUPLICATE if is_known else saga.dispute(step, ctx)
     ctx.establish(f"{step.key} result", "withheld")
     is_only_undone = saga.course.intends_to_cancel and not step.call.point_of_no_return
-    if not is_only_undone or saga.source.undo_needs_result(step):
+    can_do_without = is_only_undone and not saga.source.undo_needs_result(step)
+    if not (can_do_without or saga.course.is_terminating):
         return Verdict.APPLIED
     saga.learn(step, Outcome.SUCCEEDED, ctx)
     return Verdict.LATE
@@ -144,7 +149,7 @@ def _on_undo_confirmed(saga: "StepProtocol", step: Progress, ctx: Context) -> Ve
     is_withdrawn = step.fence not in (Fence.NONE, Fence.DEFERRED)
     if ctx.message.data.get("nothing_to_undo") is not True:
         return (_on_withdrawn_undo_confirmed if is_withdrawn else on_undone)(saga, step, ctx)
-    if is_withdrawn:  # It has not run, and it never will.
+    if is_withdrawn or step.state is StepState.WITHDRAWING:  # It has not run, and it never will.
         return _on_undo_fenced(saga, step, ctx)
     if step.state is StepState.DISOWNED:
         return Verdict.DUPLICATE
@@ -174,6 +179,10 @@ def _on_withdrawn_undo_confirmed(saga: "StepProtocol", step: Progress, ctx: Cont
 
 def _on_undo_fenced(saga: "StepProtocol", step: Progress, ctx: Context) -> Verdict:
     undo = step.undo_name
+    if step.state is StepState.WITHDRAWING:
+        saga.calls.change(step, state=StepState.SUCCEEDED)
+        ctx.establish(undo, "withdrawn")
+        return Verdict.APPLIED
     if step.fence is Fence.TOO_LATE and step.outcome is Outcome.FAILED:
         ctx.establish(f"{undo} dispute", "resolved")  # The confirmation had undone nothing.
     elif step.undo is Undo.DUE:

@@ -95,6 +95,7 @@ def _rule(saga: "StepProtocol", step: Progress, event: Resolve, ctx: Context) ->
     elif _is_open(step):
         word = Word.ATTESTED
     else:  # No attempt is under way, so there is nothing to ask the participant.
+        word = Word.BY_HAND
         ctx.establish(f"{step.key} done", "by hand")
     saga.calls.change(step, word=word, ruling=_ruling(event))
     saga.calls.set_result(step, event.result or step.result)

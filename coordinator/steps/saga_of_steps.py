@@ -13,7 +13,7 @@ from ..core import money
 from ..core.context import Context
 from ..core.definition import Deadline, Definition, Handler, check_association
 from ..core.instance import Standing, Verdict
-from ..core.operator_messages import Cancel, Resolve, Retry
+from ..core.operator_messages import OPERATOR_MESSAGES
 from ..core.reading import read_message
 from ..core.saga import Saga
 from .calls import TIMEOUT, Progress
@@ -67,9 +67,11 @@ class SagaOfSteps(Saga):
         for deadline in own.values():
             definition.add_deadline(deadline)
         definition.backing_off = {INQUIRE_AFTER, REMIND_AFTER}
-        for message in (Cancel, Retry, Resolve):
-            kind = message.message_type
-            definition.add(Handler(kind, message, f"on_{kind}", after_end=True, part="protocol"))
+        for message in OPERATOR_MESSAGES:
+            method = f"on_{message.__name__.lower()}"
+            definition.add(
+                Handler(message.message_type, message, method, after_end=True, part="protocol")
+            )
         request = cls.model_fields["request"].annotation
         if not (isinstance(request, type) and issubclass(request, Message)):
             raise DefinitionError(

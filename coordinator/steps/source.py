@@ -29,6 +29,9 @@ class Source(Protocol):
     def on_retrying(self) -> None:
         """Past the point of no return, a step has timed out or failed."""
 
+    def stop_children(self, ctx: Context) -> None:
+        """The saga is terminating."""
+
     def on_timer(self, name: str, ctx: Context) -> Verdict:
         """The deadline of one of its waits has passed."""
 
@@ -57,6 +60,9 @@ class Source(Protocol):
         """The keys of the calls that it waits for, beside its steps."""
 
     def unread(self) -> int: ...
+
+    def take_new_round(self) -> int | None:
+        """The number of a round that this record has begun."""
 
     def write(self, changes: Changes) -> None:
         """Add the parts of its own that have changed."""

@@ -15,7 +15,9 @@ NAMES_LISTED_MAX = 20
 OPERATOR = "operator"
 
 _STATUSES = dict.fromkeys(Phase, "pending") | {
-    phase: phase.value for phase in (Phase.CANCELLING, Phase.COMPLETED, Phase.CANCELLED)
+    phase: phase.value
+    for phase in Phase
+    if phase not in (Phase.FORWARD, Phase.PAST_RETURN, Phase.RETRYING)
 }
 
 
@@ -35,9 +37,12 @@ def standing_of(
         disputed += [step.undo_name] if step.is_undo_disputed else []
     needs_operator = bool(disputed or stranded(course, calls))
     failed = calls.failed if course.phase is Phase.RETRYING else ()
-    awaited: list[Collection[str]] = [calls.unknown, failed, calls.due_names]
+    unknown = calls.undecided if course.is_stopping else calls.unknown
+    awaited: list[Collection[str]] = [unknown, failed, calls.due_names]
     awaited += [[OPERATOR]] if needs_operator else []
-    if not (course.is_settled or course.intends_to_cancel):
+    if calls.releasing_known and not course.is_settled:
+        awaited.append(calls.releasing_known)
+    if not (course.is_settled or course.is_stopping):
         parent = ["parent"] if course.has_given_result else []
         awaited = [["function"] if is_parked else [], *awaited, waits, parent]
     waiting_for = _listed(awaited, listed_max)
@@ -48,7 +53,7 @@ def standing_of(
         )
     return Standing(
         status=_STATUSES[course.phase],
-        unknown=_listed([calls.unknown], listed_max) if calls.unknown else (),
+        unknown=_listed([unknown], listed_max) if unknown else (),
         due=_listed([calls.due_names], listed_max) if calls.due_names else (),
         disputed=tuple(disputed),
         waiting_for=waiting_for,
@@ -65,9 +70,9 @@ def at_risk_cents(course: Course, calls: CallTable) -> int:
 
 def stranded(course: Course, calls: CallTable) -> Group:
     """The successes that a ruling has left where they must not be, and that no command undoes."""
-    if course.is_past_return:
-        return calls.unwanted
-    return calls.irreversible if course.intends_to_cancel else []
+    if course.is_terminating:
+        return []
+    return calls.irreversible if course.intends_to_cancel else calls.unwanted
 
 
 def _listed(lists: Sequence[Collection[str]], listed_max: int) -> tuple[str, ...]:

@@ -137,6 +137,9 @@ class DeclaredSteps:
         for key in [*self._calls.unknown]:
             self._calls.change(self._calls.steps[key], overdue=True)
 
+    def stop_children(self, ctx: Context) -> None:
+        pass
+
     def on_timer(self, name: str, ctx: Context) -> Verdict:
         return ctx.reject("this version of the saga has no such deadline")
 
@@ -171,6 +174,9 @@ class DeclaredSteps:
 
     def unread(self) -> int:
         return 0
+
+    def take_new_round(self) -> None:
+        return None
 
     def write(self, changes: Changes) -> None:
         pass

@@ -16,8 +16,9 @@ from ...shared.database import execute_rows, fetch_rows
 from ...shared.tracing.spans import now_us
 from ...shared.values import Json
 from ..core.instance import BUSINESS_KEY, Instance, Verdict
-from ..core.records import Entry, LoadedSagas, Record
-from ..core.state import FIELDS, SagaState, changes_text
+from ..core.records import Entry, Item, LoadedSagas, Record
+from ..core.saga import Saga
+from ..core.state import EARLIER, FIELDS, SagaState, changes_in, changes_text
 from .due_times import DueTimes
 from .table_rows import export_rows, import_rows
 
@@ -72,7 +73,7 @@ def load(db: sqlite3.Connection, sagas: Collection[str]) -> LoadedSagas:
     query = f"SELECT s.id, instance FROM sagas s JOIN history h ON h.id = head WHERE s.id IN {IDS}"
     if instances := {saga: text for saga, text in fetch_rows(db, 2, query, as_json([*sagas]))}:
         parts: dict[str, dict[str, str]] = {saga: {} for saga in instances}
-        query = f"SELECT saga, name, value FROM parts WHERE saga IN {IDS}"
+        query = f"SELECT saga, name, value FROM parts WHERE saga IN {IDS} AND name < '{EARLIER}'"
         for saga, name, text in fetch_rows(db, 3, query, as_json([*instances])):
             parts[saga][name] = text
         for saga, text in instances.items():
@@ -81,17 +82,28 @@ def load(db: sqlite3.Connection, sagas: Collection[str]) -> LoadedSagas:
     return known
 
 
+def load_earlier(
+    db: sqlite3.Connection, saga: type[Saga], known: LoadedSagas, items: Sequence[Item]
+) -> None:
+    """Add the parts of finished rounds that these records may be about."""
+    for _, saga_id, message, _ in items:
+        state = known.states.get(saga_id)
+        if message and state and state.instance and state.instance.round > 1:
+            names = as_json([*saga._earlier_parts_for(message)])
+            query = f"SELECT name, value FROM parts WHERE saga = ? AND name IN {IDS}"
+            state.earlier |= db.execute(query, (saga_id, names))
+
+
 def state_of(db: sqlite3.Connection, saga: str) -> SagaState:
     return load(db, [saga]).states.get(saga) or SagaState()
 
 
 def parts_of_each(
-    db: sqlite3.Connection, condition: str, *values: object
+    db: sqlite3.Connection, condition: str, *values: object, with_earlier: bool = False
 ) -> Iterator[tuple[str, dict[str, str]]]:
     """One saga at a time, in the order of their ids."""
-    rows = db.execute(
-        f"SELECT saga, name, value FROM parts WHERE {condition} ORDER BY saga", values
-    )
+    wanted = condition if with_earlier else f"{condition} AND name < '{EARLIER}'"
+    rows = db.execute(f"SELECT saga, name, value FROM parts WHERE {wanted} ORDER BY saga", values)
     for saga, its in groupby(rows, itemgetter(0)):
         yield saga, {name: text for _, name, text in its}
 
@@ -233,6 +245,48 @@ def prune(db: sqlite3.Connection, sagas: Sequence[str]) -> None:
         db.executemany(f"DELETE FROM {table} WHERE saga = ?", zip(sagas))
 
 
+def prunable_rounds(
+    db: sqlite3.Connection, sagas: Sequence[str], before_us: int
+) -> list[tuple[str, int]]:
+    """Those of them with rounds that were finished before that time, each with the round after."""
+    rows = db.execute(
+        f"""
+        SELECT s.id,
+            (SELECT instance ->> 'round' FROM history WHERE saga = s.id AND committed_us < ?
+                AND instance IS NOT NULL ORDER BY id DESC LIMIT 1) AS round
+        FROM sagas s WHERE s.id IN {IDS} AND {HAS_STARTED} AND NOT s.escalated
+            AND s.id NOT IN (SELECT saga FROM parked)
+            AND round > coalesce((SELECT instance ->> 'round' FROM history
+                WHERE saga = s.id AND instance IS NOT NULL ORDER BY id LIMIT 1), 1)
+        """,
+        (before_us, as_json(sagas)),
+    )
+    return rows.fetchall()
+
+
+def prune_rounds(db: sqlite3.Connection, saga: str, kept_round: int) -> None:
+    """Drop the rounds before this one. The row that began it then has the whole saga as it was."""
+    state, first = SagaState(), None
+    query = (
+        "SELECT id, instance, changes FROM history WHERE saga = ? AND instance NOTNULL ORDER BY id"
+    )
+    for first, text, changes in db.execute(query, (saga,)):  # noqa: B007 (the last one is wanted)
+        state.apply(instance := instance_of(text), changes_in(changes))
+        state.earlier.clear()
+        if instance.round >= kept_round:
+            break
+    db.execute("DELETE FROM history WHERE saga = ? AND id < ?", (saga, first))
+    db.execute(
+        "UPDATE history SET changes = ?, message = NULL, facts = NULL, note = 'pruned' "
+        "WHERE id = ?",
+        (changes_text(state.parts), first),
+    )
+    db.execute(
+        "DELETE FROM parts WHERE saga = ? AND name >= ? AND value ->> 'round' < ?",
+        (saga, EARLIER, state.instance and state.instance.round),
+    )
+
+
 def recount(db: sqlite3.Connection, rows: Sequence[Sequence[Any]]) -> None:
     """Each is a row's id and saga, and its `instance` and `changes` with the money counted."""
     for row_id, saga, instance, changes in rows:
@@ -274,7 +328,8 @@ def _handled(
     (record, saga, message, _), before, decision = entry.item, entry.before, entry.decision
     after, armed, disarmed, failure = decision.instance, [], [], None
     for name, arming in decision.deadlines.items():
-        due_us = arming and due_times.due_us(saga, name, arming.times, armed_at_us)
+        from_us = record.time_us if arming and arming.is_until else armed_at_us
+        due_us = arming and due_times.due_us(saga, name, arming.times, from_us)
         if arming and due_us is not None:
             due_us = kept.get((saga, name, arming.number), due_us)
             armed.append((name, arming.number, due_us, entry.traceparent))

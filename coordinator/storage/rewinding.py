@@ -64,7 +64,7 @@ def plan(db: sqlite3.Connection, cut: Cut, due_times: DueTimes) -> Json:
     for saga in touched:
         state, armed_us = _as_of(db, saga, cut)
         root = state.instance and state.instance.marks.get(ROOT)
-        for name, (times, arming) in state.deadlines().items():
+        for name, (times, arming, _) in state.deadlines().items():
             if (due_us := due_times.due_us(saga, name, times, armed_us[name])) is not None:
                 armed.append((saga, name, arming, kept.get((saga, name, arming), due_us), root))
     deadlines: dict[str, list[object]] = {saga: [] for saga in touched}

@@ -37,7 +37,7 @@ def own_steps(parts: Mapping[str, str], saga_type: str, saga_id: str | None) -> 
             "refused": progress.passed_over,
         }
         if call.kind is CallKind.CHILD and saga_id:
-            labels = (label_of(key, number + 1) for number in range(progress.attempt))
+            labels = (label_of(progress.step, number + 1) for number in range(progress.attempt))
             *earlier, latest = (child_id(operation_id(saga_type, saga_id, one)) for one in labels)
             steps[key]["child"] = {"type": call.to, "id": latest, "earlier_ids": earlier}
     return steps

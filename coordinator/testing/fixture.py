@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from ...shared.errors import SagalabError, suggest
 from ...shared.values import format_duration, parse_duration
-from ...shared.wire.data import to_data
+from ...shared.wire.data import from_data, to_data
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import OPERATION_REJECTED, Message, OperationId, Reply
+from ...shared.wire.messages import OPERATION_REJECTED, Message, OperationId, Question, Reply
 from ..core.backoff import BACKOFF_MAX
 from ..core.context import Command
 from ..core.deadline_names import check_deadline_names
@@ -21,9 +21,10 @@ from ..core.records import Entry
 from ..core.saga import Saga
 from ..core.state import SagaState
 from ..processing import offline
-from ..steps.calls import Undo
+from ..steps.calls import KEPT, KeptSteps, Undo
 from ..steps.protocol import REMIND_AFTER
-from ..workflows.business_keys import FORWARD, KEY_PREFIX
+from ..workflows.business_keys import FORWARD, KEY_PREFIX, Received
+from ..workflows.mailbox import MESSAGES
 from ..workflows.results import read_result
 from ..workflows.running import RunningWorkflow
 from ..workflows.workflow import running
@@ -197,6 +198,7 @@ class SagaFixture(Generic[S]):
             **standing.model_dump(mode="json"),
             "ended": bool(instance and instance.ended),
             "scheduled": sorted(self._sagas.due(self._address) - {REMIND_AFTER}),
+            "kept": (KEPT.get(self.stored.parts) or KeptSteps()).listed(),
             **(self._observed_of_workflow() if self.saga.definition.is_workflow else {}),
         }
 
@@ -226,7 +228,7 @@ class SagaFixture(Generic[S]):
         sagas = self._sagas
         workflow, result = self.workflow, _NO_RESULT
         returned = workflow and workflow.function.result
-        if workflow and returned and not workflow.protocol.course.intends_to_cancel:
+        if workflow and returned and not workflow.protocol.course.is_stopping:
             reading = read_result(workflow.definition, self.saga_id, returned)
             result = vars(reading.event)["value"]
         children = {k: sagas.instance(c) for k, c in sagas.children(self._address).items()}
@@ -238,8 +240,26 @@ class SagaFixture(Generic[S]):
                 key: "undone" if progress.undo is Undo.CONFIRMED else progress.outcome.value
                 for key, progress in (workflow.calls.steps.items() if workflow else ())
             },
+            "round": workflow.rounds.number if workflow else 1,
+            "answers": self._answers(),
             "children": {key: one.standing.status for key, one in children.items() if one},
         }
+
+    def _answers(self) -> list[Any]:
+        """What the workflow has replied since the latest `when` began, as the questions' types."""
+        sagas, answers = self._sagas, dict[str, tuple[int, Any]]()
+        asked = {
+            Received.of(envelope).identity: message
+            for message, _, envelope in self._messages
+            if isinstance(message, Question)
+        }
+        for index, (saga, entry, _) in enumerate(sagas.handled if asked else ()):
+            for name, text in entry.decision.changes.items() if saga == self._address else ():
+                question = asked.get(identity := name.rpartition(" ")[2])
+                if question and text and (answer := MESSAGES.read(text).answer):
+                    value = vars(from_data(question.answer_model(), answer))["value"]
+                    answers.setdefault(identity, (index, value))
+        return [value for index, value in answers.values() if index >= sagas.when_from]
 
     def _failures(self) -> dict[Address, FunctionFailure]:
         """The parked functions of this saga and its descendants."""

@@ -65,14 +65,14 @@ class OfflineSagas:
         return open_engine(self.classes[saga.type], saga.id, state) if state.has_started else None
 
     def children(self, parent: Address) -> dict[str, Address]:
-        """By key. Where a child was tried again, it is the latest."""
-        return {action.step: child for action, child in self._children[parent].items()}
+        """By key. Where a key has had several, in attempts or in rounds, it is the latest."""
+        return {action.key: child for action, child in self._children[parent].items()}
 
     def family(self, saga: Address, path: str = "") -> dict[Address, str]:
         """The saga and its descendants, each with the keys that lead to it, as in "ship/"."""
         found = {saga: path}
         for action, child in self._children[saga].items():
-            found |= self.family(child, f"{path}{action.step}/")
+            found |= self.family(child, f"{path}{action.key}/")
         return found
 
     def deliver(self, saga_type: str, message: Envelope) -> None:

@@ -35,7 +35,9 @@ class Sent(NamedTuple):
 
     def is_of_step(self, step: str) -> bool:
         action = OperationId.parse(self.action)
-        spellings = (action.step, f"{action.step}~{action.attempt}")
+        # A bare key stands for its latest round, and "bill@r1" for the first.
+        names = (action.key, f"{action.key}@r{action.round}")
+        spellings = (*names, *(f"{name}~{action.attempt}" for name in names))
         return any(step in (one, f"{self.path}{one}") for one in spellings)
 
 

@@ -24,6 +24,17 @@ from ..core.context import Command
 NEVER_STARTED = "its parent gave up before it started"
 
 
+class Release(BaseModel):
+    # The parent waits for `ended`, so that its next child can claim this one's business keys.
+    confirm: bool = False
+
+
+class Ended(BaseModel):
+    """The child has settled with this status, and holds no business key any more."""
+
+    status: str
+
+
 class ChildOperation(Operation[Any, Any]):
     """Starts a workflow of one type. Its undo cancels it."""
 
@@ -34,6 +45,9 @@ class ChildOperation(Operation[Any, Any]):
         )
         # The parent can no longer cancel, so a child that has returned may complete.
         self.release = f"{name}.release"
+        self.terminate = f"{name}.terminate"
+        # The answer to a terminate, and to a release that asks for one.
+        self.ended = Reply(f"{name}.ended", Ended)
 
     def recipient(self, action: str) -> str:
         return saga_address(self.participant, child_id(action))

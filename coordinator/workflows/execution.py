@@ -10,14 +10,17 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, 
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
+from datetime import datetime
 from hashlib import blake2b
 from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 from ...shared.errors import describe
 from ...shared.values import Json
 from ..steps.calls import STEP_KINDS, Call, Progress
-from .errors import WorkflowError, severity
+from .errors import StepRefused, WorkflowError, severity
+
+T = TypeVar("T")
 
 CALLS_MAX = 10_000
 # More predecessors than this are stored once, as a join, so that the plan grows linearly.
@@ -38,6 +41,8 @@ class Request:
     timeout_s: float | None = None
     # Whether the stored call under this key is the same call.
     matches: Callable[[Call], bool] = lambda stored: True
+    # For a wait, in place of a duration.
+    until: datetime | None = None
     is_in_all: bool = False
     # The line of the function that made it, if the call is new.
     origin: TracebackType | None = None
@@ -54,8 +59,11 @@ class _Fork:
     awaitables: Sequence[Awaitable[Any]]
     # Where the function called it.
     line: object = None
+    limit: int | None = None
+    lists_refusals: bool = False
     parent: "_Branch | None" = None
     branches: list["_Branch"] = field(default_factory=list)
+    started: int = 0
     unfinished: int = 0
     failure: Exception | None = None
 
@@ -90,6 +98,8 @@ class Execution:
     def __init__(self, stored: Mapping[str, Progress]) -> None:
         # Calls that the function has made and that are not stored yet.
         self.new: list[Request] = []
+        # By the key of each `receive` whose question the function has answered.
+        self.replies: list[tuple[str, Json]] = []
         self.joins: dict[str, tuple[str, ...]] = {}
         self.has_returned = False
         self.result: Any = None
@@ -123,10 +133,24 @@ class Execution:
         if (request := self._checked(make)) and request.key not in self._stored:
             self.new.append(request)
 
-    def fork(self, awaitables: Sequence[Awaitable[Any]]) -> Coroutine[Any, Any, Any]:
+    def reply(self, make: Callable[[], tuple[str, Json]]) -> None:
+        if reply := self._guarded(make):
+            self.replies.append(reply)
+
+    def fork(
+        self, awaitables: Sequence[Awaitable[Any]], limit: int | None, *, lists_refusals: bool
+    ) -> Coroutine[Any, Any, Any]:
         self.calls_made += 1
         frame = sys._getframe(2)
-        return self._suspend(_Fork(awaitables, (frame.f_code, frame.f_lasti)))
+        if limit is not None and (type(limit) is not int or limit < 1):
+            problem = f"the limit of flow.all is a whole number from 1, not {limit!r}"
+            self._mistake = self._mistake or WorkflowError(problem).with_traceback(
+                _calling_line(None)
+            )
+            limit = None
+        return self._suspend(
+            _Fork(awaitables, (frame.f_code, frame.f_lasti), limit, lists_refusals)
+        )
 
     # What the workflow calls. These raise `WorkflowError`.
 
@@ -157,7 +181,7 @@ class Execution:
         """After the stored answers are delivered, every stored call must have been made again."""
         unawaited = {reason.key for reason in self._unawaited if isinstance(reason, Request)}
         for key, progress in self._stored.items():
-            if key not in self._keys or key in unawaited:
+            if not progress.is_carried and (key not in self._keys or key in unawaited):
                 raise _not_reached(key, progress.call)
 
     def check_all_awaited(self) -> None:
@@ -188,28 +212,30 @@ class Execution:
 
     def _checked(self, make: Callable[[], Request]) -> Request | None:
         self.calls_made += 1
+        request = self._guarded(lambda: self._claim_key(make()))
+        if request and request.key not in self._stored:
+            request.origin = _calling_line(None)
+        return request
+
+    def _guarded(self, make: Callable[[], T]) -> T | None:
         if self.is_discarded or self._mistake:
             return None
         try:
-            request = make()
-            self._claim_key(request)
+            return make()
         except Exception as error:
             # The engine's own frames say nothing about a mistake that it has put into words.
             inner = None if isinstance(error, WorkflowError) else error.__traceback__
             self._mistake = error.with_traceback(_calling_line(inner))
             return None
-        if request.key not in self._stored:
-            request.origin = _calling_line(None)
-        return request
 
-    def _claim_key(self, request: Request) -> None:
+    def _claim_key(self, request: Request) -> Request:
         key, call = request.key, request.call
         if key in self._keys:
             raise WorkflowError(f"the key {key!r} is used twice; each call needs one of its own")
         if len(self._keys) >= CALLS_MAX:
             raise WorkflowError(
-                f"{key!r} is past the limit of {CALLS_MAX:,} calls in one workflow; "
-                "give some of the work to children"
+                f"{key!r} is past the limit of {CALLS_MAX:,} calls in one round; "
+                "use flow.continue_as_new, or give some of the work to children"
             )
         self._keys.add(key)
         if key in self._stored:
@@ -218,6 +244,7 @@ class Execution:
                 raise _changed(key, f"{stored.kind} {stored.name}", f"{call.kind} {call.name}")
             if not request.matches(stored):
                 raise _changed(key, *_differences(stored, call))
+        return request
 
     def _suspend(self, reason: Request | _Fork | None) -> Coroutine[Any, Any, Any]:
         async def wait() -> Any:
@@ -282,7 +309,8 @@ class Execution:
         del self._unawaited[fork]
         fork.parent, fork.unfinished = parent, len(fork.awaitables)
         fork.branches = [self._branch(one.__await__(), parent, fork) for one in fork.awaitables]
-        self._runnable += [(branch, None) for branch in reversed(fork.branches)]
+        fork.started = min(fork.limit or fork.unfinished, fork.unfinished)
+        self._runnable += [(branch, None) for branch in reversed(fork.branches[: fork.started])]
         if not fork.branches:
             self._runnable.append((parent, []))
 
@@ -292,6 +320,12 @@ class Execution:
             self.has_returned, self.result, self.raised = not failure, branch.result, failure
             return
         assert fork.parent
+        if fork.lists_refusals and isinstance(failure, StepRefused):
+            branch.result, failure = failure, None
+        # A failure does not keep the rest from starting: the limit changes only when they run.
+        if fork.started < len(fork.branches):
+            self._runnable.append((fork.branches[fork.started], None))
+            fork.started += 1
         is_worse = severity(failure) > severity(fork.failure)
         fork.failure = failure if is_worse else fork.failure
         fork.unfinished -= 1
@@ -317,8 +351,10 @@ class Execution:
 
 
 def _calling_line(inner: TracebackType | None) -> TracebackType:
-    """For `_checked`: the line that called `Flow`, which called `request` or `notify`."""
-    frame = sys._getframe(4)
+    """The line of the function that has called `Flow`."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
     return TracebackType(inner, frame, frame.f_lasti, frame.f_lineno)
 
 

@@ -7,16 +7,16 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol, TypeVar, overload
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
-from ...shared.errors import suggest
+from ...shared.errors import explain, suggest
 from ...shared.values import Json, parse_duration
 from ...shared.wire.data import from_data, same_data, start_fingerprint, to_data
 from ...shared.wire.envelope import DATA_BYTES_MAX
-from ...shared.wire.messages import Message, Operation, operation_id
+from ...shared.wire.messages import Message, Operation, Question, operation_id, step_in_round
 from ..core.money import cents_in
 from ..core.operator_messages import SKIPPED_RECORD
 from ..core.reading import read_message
@@ -32,11 +32,14 @@ C = TypeVar("C", bound=BaseModel)
 R = TypeVar("R", bound=BaseModel)
 M = TypeVar("M", bound=Message)
 T = TypeVar("T")
+A = TypeVar("A")
 T_co = TypeVar("T_co", covariant=True)
 
 Duration = str | timedelta
 
 _KEY = re.compile(r"[A-Za-z0-9._-]{1,64}")
+# The key of the call that ends a round. No other call can have it.
+_CONTINUE = "(next round)"
 
 
 class Returns(Protocol[T_co]):
@@ -49,11 +52,14 @@ class Flow:
     """Each call has a key, which is unique in its saga and under which its answer is stored."""
 
     def __init__(
-        self, definition: "Definition", saga_id: str, version: int, execution: Execution
+        self, definition: "Definition", saga_id: str, version: int, round: int, execution: Execution
     ) -> None:
         self.saga_id = saga_id
-        # The version under which this saga started.
+        # The version under which this round began, and its number from 1.
         self.version = version
+        self.round = round
+        # By the id of each question that `receive` has returned: it, and the key of that call.
+        self._unanswered: dict[int, tuple[BaseModel, str]] = {}
         self._definition = definition
         self._execution = execution
 
@@ -88,48 +94,132 @@ class Flow:
 
         return self._execution.request(make)
 
-    def all(self, calls: Iterable[Awaitable[T]]) -> Coroutine[Any, Any, list[T]]:
+    @overload
+    def all(
+        self,
+        calls: Iterable[Awaitable[T]],
+        *,
+        limit: int | None = None,
+        return_exceptions: Literal[False] = False,
+    ) -> Coroutine[Any, Any, list[T]]: ...
+
+    @overload
+    def all(
+        self, calls: Iterable[Awaitable[T]], *, limit: int | None = None, return_exceptions: bool
+    ) -> Coroutine[Any, Any, list[T | StepRefused]]: ...
+
+    def all(
+        self,
+        calls: Iterable[Awaitable[Any]],
+        *,
+        limit: int | None = None,
+        return_exceptions: bool = False,
+    ) -> Coroutine[Any, Any, list[Any]]:
         """Run steps, children or your own coroutines side by side, and list their results.
 
-        If one fails, the others finish before the first failure is raised. An `Abort` or a
-        bug in any branch goes before a refusal.
+        At most `limit` run at once. If one fails, the others finish before the first failure is
+        raised, and an `Abort` or a bug goes before a refusal. With `return_exceptions`, a
+        `StepRefused` is listed in place of its branch's result.
         """
-        return self._execution.fork(list(calls))
+        return self._execution.fork(list(calls), limit, lists_refusals=return_exceptions)
 
     @overload
     def receive(
-        self, key: str, message: type[M] | tuple[type[M], ...], *, timeout: None = None
+        self,
+        key: str,
+        message: type[M] | tuple[type[M], ...],
+        *,
+        timeout: None = None,
+        until: None = None,
     ) -> Coroutine[Any, Any, M]: ...
 
     @overload
     def receive(
-        self, key: str, message: type[M] | tuple[type[M], ...], *, timeout: Duration
+        self,
+        key: str,
+        message: type[M] | tuple[type[M], ...],
+        *,
+        timeout: Duration | None = None,
+        until: datetime | None = None,
     ) -> Coroutine[Any, Any, M | None]: ...
 
     def receive(
-        self, key: str, message: type[M] | tuple[type[M], ...], *, timeout: Duration | None = None
+        self,
+        key: str,
+        message: type[M] | tuple[type[M], ...],
+        *,
+        timeout: Duration | None = None,
+        until: datetime | None = None,
     ) -> Coroutine[Any, Any, M | None]:
         """Take the oldest such message, also one that came earlier. None if time runs out first.
 
         With a tuple of classes, it takes the oldest message of any of them.
         """
         return self._execution.request(
-            lambda: self._message(CallKind.RECEIVE, key, message, timeout)
+            lambda: _timed(self._message(CallKind.RECEIVE, key, message), timeout, until)
         )
 
     def latest(self, key: str, message: type[M]) -> Coroutine[Any, Any, M | None]:
         """The latest such message so far, or None. It neither waits for one nor takes it."""
-        return self._execution.request(lambda: self._message(CallKind.LATEST, key, message, None))
+        return self._execution.request(lambda: self._message(CallKind.LATEST, key, message))
 
-    def sleep(self, key: str, duration: Duration) -> Coroutine[Any, Any, None]:
-        """A timer that survives restarts."""
-        return self._execution.request(
-            lambda: Request(
-                _checked(key),
-                Call(CallKind.SLEEP),
-                timeout_s=_seconds(key, duration, may_be_zero=True),
-            )
-        )
+    def reply(self, question: Question[A], answer: A) -> None:
+        """Answer a question that `receive` has returned in this round."""
+
+        def make() -> tuple[str, Json]:
+            _, key = self._unanswered.pop(id(question), (None, None))
+            if key is None:
+                raise WorkflowError(
+                    f"{question!r:.80} is no open question: flow.reply takes a Question that "
+                    "flow.receive has returned, once"
+                )
+            try:
+                data = to_data(
+                    question.answer_model().model_validate({"value": answer}, strict=True)
+                )
+            except ValidationError as error:
+                raise WorkflowError(
+                    f"{key}: the answer to {type(question).__name__} is of another type than that "
+                    f"question declares: {explain(error)}"
+                ) from None
+            check_size(f"the answer to {key}", data)
+            return key, data
+
+        self._execution.reply(make)
+
+    def sleep(
+        self, key: str, duration: Duration | None = None, *, until: datetime | None = None
+    ) -> Coroutine[Any, Any, None]:
+        """A timer that survives restarts. Give it a duration, or an aware `datetime`."""
+
+        def make() -> Request:
+            if duration is None and until is None:
+                raise WorkflowError(f"{key}: a sleep needs a duration, or `until`")
+            return _timed(Request(_checked(key), Call(CallKind.SLEEP)), duration, until)
+
+        return self._execution.request(make)
+
+    def commit(self, key: str) -> Coroutine[Any, Any, None]:
+        """Keep all that has succeeded so far. A later cancel undoes only what comes after this."""
+        return self._execution.request(lambda: Request(_checked(key), Call(CallKind.COMMIT)))
+
+    def continue_as_new(self, request: Message) -> Coroutine[Any, Any, NoReturn]:
+        """Commit, and run the function afresh with this request, under the newest version.
+
+        The saga keeps its id, its unread messages and its business keys.
+        """
+
+        def make() -> Request:
+            model = self._definition.starters[0].model
+            if not isinstance(request, model):
+                raise WorkflowError(
+                    f"continue_as_new takes a {model.__name__}, not {request!r:.80}"
+                )
+            data = to_data(request)
+            check_size("the request of the next round", data)
+            return Request(_CONTINUE, Call(CallKind.CONTINUE, data=data))
+
+        return self._execution.request(make)
 
     def now(self, key: str) -> Coroutine[Any, Any, datetime]:
         """The time of the record that brought the function here. It is the same in every run."""
@@ -199,8 +289,8 @@ class Flow:
         return self._execution.request(make)
 
     def new_id(self, label: str) -> str:
-        """A UUID that is the same for this saga and label in every run."""
-        name = operation_id(self._definition.type, self.saga_id, label)
+        """A UUID that is the same for this saga, round and label in every run."""
+        name = operation_id(self._definition.type, self.saga_id, step_in_round(label, self.round))
         return str(uuid.uuid5(uuid.NAMESPACE_URL, name))
 
     def _declared(self, key: str, operation: Operation[C, Any]) -> Operation[C, Any]:
@@ -258,9 +348,7 @@ class Flow:
             return StepRefused(key, str(data.get("reason") or ""), failure)
         return unwrap(self._read(operation.succeeded.message_type, data))
 
-    def _message(
-        self, kind: CallKind, key: str, wanted: object, timeout: Duration | None
-    ) -> Request:
+    def _message(self, kind: CallKind, key: str, wanted: object) -> Request:
         takes_several = kind is CallKind.RECEIVE
         models = wanted if takes_several and isinstance(wanted, tuple) else (wanted,)
         if not (models and all(isinstance(model, type) for model in models)):
@@ -276,12 +364,14 @@ class Flow:
                 raise WorkflowError(f"{key}: {model.__name__} is not in the class's `receives`")
             types.add(name)
         call = Call(kind, OR.join(sorted(types)))
-        return Request(
-            _checked(key),
-            call,
-            lambda answer, _: None if answer is None else self._read(*call.message_in(answer)),
-            _seconds(key, timeout, may_be_zero=True),
-        )
+
+        def read(answer: Json | None, is_refusal: bool) -> BaseModel | None:
+            message = None if answer is None else self._read(*call.message_in(answer))
+            if takes_several and isinstance(message, Question):
+                self._unanswered[id(message)] = message, key
+            return message
+
+        return Request(_checked(key), call, read)
 
     def _read(self, message_type: str, data: Json) -> BaseModel:
         handler = self._definition.handler_for(message_type)
@@ -309,6 +399,18 @@ def _checked(key: str) -> str:
             f"and not {SKIPPED_RECORD!r}"
         )
     return key
+
+
+def _timed(wait: Request, duration: Duration | None, until: datetime | None) -> Request:
+    if until is not None and duration is not None:
+        raise WorkflowError(f"{wait.key}: give a duration or `until`, and not both")
+    if until is not None and not (isinstance(until, datetime) and until.utcoffset() is not None):
+        raise WorkflowError(
+            f"{wait.key}: `until` must be a datetime with a time zone, such as "
+            f"datetime(2031, 1, 1, tzinfo=UTC), and not {until!r:.80}"
+        )
+    wait.timeout_s, wait.until = _seconds(wait.key, duration, may_be_zero=True), until
+    return wait
 
 
 def _seconds(key: str, duration: Duration | None, *, may_be_zero: bool = False) -> float | None:

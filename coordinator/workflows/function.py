@@ -4,12 +4,13 @@ import traceback
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
 from ...shared.errors import describe, explain
-from ...shared.values import Json
+from ...shared.values import DURATION_S_MAX, Json
 from ...shared.wire.data import to_data
 from ..core.context import Context
 from ..core.definition import STEP_TIMEOUT_PREFIX
@@ -31,13 +32,12 @@ RESULT = PartKind("result", Json, has_keys=False)
 
 
 class Function:
-    def __init__(self, workflow: "RunningWorkflow", state: SagaState, version: int) -> None:
+    def __init__(self, workflow: "RunningWorkflow", state: SagaState) -> None:
         self.is_unstarted = not state.has_started
         self.result = RESULT.get(state.parts)
         self.failure = state.instance.failure if state.instance else None
         self._workflow = workflow
         self._calls = workflow.calls
-        self._version = version
         self._has_new_result = False
         self._execution: Execution | None = None
         answered = sorted((one for one in self._calls.all.values() if one.turn), key=_turn)
@@ -60,12 +60,13 @@ class Function:
             self._calls.change(progress, turn=0)
 
     def go_on(self, ctx: Context) -> None:
-        if self.is_unstarted or (self.ready and self.failure is None and self.result is None):
+        has_work = self.ready or self._workflow.rounds.pending
+        if self.is_unstarted or (has_work and self.failure is None and self.result is None):
             self.run(ctx)
 
     def run(self, ctx: Context) -> None:
         """An error parks the function alone. What the record has established stays."""
-        if self._calls.disputed:
+        if self._calls.doubted:
             return  # The function must not build on an outcome that an operator may overturn.
         self.is_unstarted = False
         self._workflow.inbox.forget_unread()
@@ -97,27 +98,39 @@ class Function:
         ctx.establish("function", "parked")
 
     def _run_until_blocked(self, ctx: Context) -> None:
-        if (execution := self._execution) is None:
-            execution = self._execution = Execution(self._calls.all)
-            # An engine can be dropped at any time, and must then close its coroutines in order.
-            self._discard_execution = weakref.finalize(self, execution.discard)
-            self.replay(execution)
-            execution.check_all_reached()
-            if self._calls.all and self.failure is None:
-                # An earlier run has judged these, and found that the function handles them.
-                execution.judged = len(execution.held)
-        while not self._act_on(execution, ctx) and (progress := self._next_answer(ctx)):
-            del self.ready[progress.key]
-            if progress.outcome is Outcome.FAILED:
-                self._calls.change(progress, told=Told.REFUSAL, turn=self._next_turn())
+        while not self._act_on(execution := self._execution or self._restore(), ctx):
+            if self._workflow.rounds.go_on(ctx):
+                self.discard()
+                self.ready, self._last_turn = {}, 0
+            elif progress := self._next_answer(ctx):
+                self._tell(progress, execution)
             else:
-                self._calls.change(progress, told=Told.RESULT, turn=self._next_turn(), answer=None)
-            execution.deliver(progress.key, progress.given, is_refusal=progress.passed_over)
+                return
+
+    def _restore(self) -> Execution:
+        execution = self._execution = Execution(self._calls.all)
+        # An engine can be dropped at any time, and must then close its coroutines in order.
+        self._discard_execution = weakref.finalize(self, execution.discard)
+        self.replay(execution)
+        execution.check_all_reached()
+        if self._calls.all and self.failure is None:
+            # An earlier run has judged these, and found that the function handles them.
+            execution.judged = len(execution.held)
+        return execution
+
+    def _tell(self, progress: Progress, execution: Execution) -> None:
+        del self.ready[progress.key]
+        if progress.outcome is Outcome.FAILED:
+            self._calls.change(progress, told=Told.REFUSAL, turn=self._next_turn())
+        else:
+            self._calls.change(progress, told=Told.RESULT, turn=self._next_turn(), answer=None)
+        execution.deliver(progress.key, progress.given, is_refusal=progress.passed_over)
 
     def start(self, execution: Execution) -> None:
         """With an object of its own, so that no run can affect the next."""
         fields, definition = self._workflow.protocol.fields, self._workflow.definition
-        flow = Flow(definition, fields.saga_id, self._version, execution)
+        rounds = self._workflow.rounds
+        flow = Flow(definition, fields.saga_id, rounds.version, rounds.number, execution)
         execution.start(fields.copy().run(flow))
 
     def replay(self, execution: Execution) -> None:
@@ -128,7 +141,8 @@ class Function:
 
     def told(self) -> list[Progress]:
         return sorted(
-            (one for one in self._calls.all.values() if one.told is not Told.NOTHING), key=_turn
+            (one for one in self._calls.all.values() if one.turn and one.told is not Told.NOTHING),
+            key=_turn,
         )
 
     @contextmanager
@@ -197,6 +211,7 @@ class Function:
             if isinstance(failure, Abort | StepRefused) and not is_past_return:
                 # A notification that came before, such as one about the failure, is still sent.
                 self._begin([one for one in requests if one.call.kind is CallKind.NOTIFY], ctx)
+                self._give_replies(execution)
             self._end_with(failure, ctx)
             return True
         result = None
@@ -204,7 +219,10 @@ class Function:
             execution.check_all_awaited()
             result = self.as_result(execution.result)
         for request in requests:
+            if request.until:
+                request.timeout_s = _seconds_until(request, ctx.now)
             self.check(request, execution)
+        self._give_replies(execution)
         for name, after in execution.joins.items():
             if name not in self._calls.joins:
                 self._calls.add_join(name, after)
@@ -214,6 +232,11 @@ class Function:
             self.result, self._has_new_result = result, True
             self.discard()
         return execution.has_returned
+
+    def _give_replies(self, execution: Execution) -> None:
+        for key, answer in execution.replies:
+            self._workflow.inbox.mailbox.answer(self._calls.all[key].question, answer)
+        execution.replies = []
 
     def _end_with(self, failure: Exception, ctx: Context) -> None:
         if not isinstance(failure, Abort | StepRefused):
@@ -250,13 +273,16 @@ class Function:
                     f"{key}: the oldest of {lost} have given way to later ones, since the "
                     "function read that type with `latest` alone. Go on with `latest`"
                 )
-        if call.point_of_no_return:
+        if call.kind in (CallKind.COMMIT, CallKind.CONTINUE):
+            self._workflow.rounds.check(request)
+            execution.check_all_awaited()
+        elif call.point_of_no_return:
             if request.is_in_all:
                 raise request.mistake(f"{key}: the point of no return cannot be inside flow.all")
             if is_past_return and (first := self._calls.point_of_no_return):
                 raise request.mistake(
-                    f"{key}: the saga has passed its point of no return, at {first.key}. It has "
-                    "only one, and no later step is undone, so leave this step unmarked"
+                    f"{key}: the saga has passed its point of no return, at {first.key}. No later "
+                    "step is undone, so leave this step unmarked, or call flow.commit before it"
                 )
             execution.check_all_awaited()
         elif call.kind is CallKind.STEP and not (call.undo or call.harmless or is_past_return):
@@ -273,7 +299,13 @@ class Function:
             workflow.protocol.remind_soon(ctx)
         for request in requests:
             key, call, timeout_s = request.key, request.call, request.timeout_s
-            if call.kind in STEP_KINDS:
+            call.step = workflow.rounds.step_for(key)
+            if call.kind is CallKind.CORRELATE and (
+                held := workflow.rounds.claim_carried(key, call)
+            ):
+                workflow.relatives.enter(held)
+                self.queue(held)
+            elif call.kind in STEP_KINDS:
                 call.deadline = TIMEOUT if call.kind is CallKind.STEP else ""
                 if timeout_s:
                     call.deadline = deadlines.setdefault(timeout_s, f"{STEP_TIMEOUT_PREFIX}{key}")
@@ -286,8 +318,23 @@ class Function:
                 workflow.resend_soon(ctx)
             elif call.kind is CallKind.NOW:
                 self.answer(self._calls.add(key, call), {"time": ctx.now.isoformat()})
+            elif call.kind in (CallKind.COMMIT, CallKind.CONTINUE):
+                workflow.rounds.pending = self._calls.add(key, call)
             else:
-                workflow.inbox.begin(self._calls.add(key, call), timeout_s, ctx)
+                call.is_instant = timeout_s == 0
+                workflow.inbox.begin(self._calls.add(key, call), request, ctx)
+
+
+def _seconds_until(request: Request, now: datetime) -> float:
+    """A moment that has passed is due at once."""
+    assert request.until
+    seconds = max(0.0, (request.until - now).total_seconds())
+    if seconds > DURATION_S_MAX:
+        raise request.mistake(
+            f"{request.key}: {request.until.isoformat()} is more than "
+            f"{DURATION_S_MAX / 86400:,.0f} days away"
+        )
+    return seconds
 
 
 def _turn(progress: Progress) -> int:

@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from ...shared.values import Json
-from ...shared.wire.messages import OperationId
+from ...shared.wire.messages import OperationId, Question
 from ..core.context import Command, Context
 from ..core.definition import TIMER_PREFIX
 from ..core.instance import Verdict
+from ..core.state import SagaState
 from ..steps.calls import WAIT_KINDS, CallKind, Outcome, Progress
 from ..steps.moves import StepState
 from .branches import Branches
 from .business_keys import SYNC, Received, Sync
-from .mailbox import Mailbox
+from .execution import Request
+from .mailbox import EARLIER_MESSAGES, Mailbox
 
 if TYPE_CHECKING:
     from .running import RunningWorkflow
@@ -26,13 +28,17 @@ IN_INBOX = "it waits in the inbox"
 
 
 class Inbox:
-    def __init__(self, workflow: "RunningWorkflow", mailbox: Mailbox) -> None:
-        self.mailbox = mailbox
+    def __init__(self, workflow: "RunningWorkflow", state: SagaState) -> None:
+        self.mailbox = Mailbox(state.parts)
+        self._earlier = state.earlier
+        self._workflow = workflow
+        self._calls = workflow.calls
+        self.index()
+
+    def index(self) -> None:
         # The open `receive` and `sleep` calls, oldest first, and those whose timer has fired.
         self.waits: dict[str, Progress] = {}
         self.syncing: dict[str, Progress] = {}
-        self._workflow = workflow
-        self._calls = workflow.calls
         # By message type: the open waits for it, and the kinds of call that have read it.
         self._waits_by_type: dict[str, dict[str, Progress]] = defaultdict(dict)
         self._read_with: dict[str, set[CallKind]] = defaultdict(set)
@@ -41,7 +47,7 @@ class Inbox:
             if progress.call.kind in (*WAIT_KINDS, CallKind.LATEST):
                 self._enter(progress)
 
-    def begin(self, progress: Progress, timeout_s: float | None, ctx: Context) -> None:
+    def begin(self, progress: Progress, request: Request, ctx: Context) -> None:
         """The function has called `receive`, `sleep` or `latest`."""
         self._enter(progress)
         key, call = progress.key, progress.call
@@ -51,16 +57,18 @@ class Inbox:
             return
         for identity, early in self.mailbox.waiting.items() if call.name else ():
             if early.type in call.message_types and self.may_have(key, early.claim):
-                self._end_wait(progress, call.answer_for(*self.mailbox.take(identity)))
+                self._give(progress, identity, *self.mailbox.take(identity))
                 return
-        if timeout_s is not None:
-            ctx.schedule(f"{TIMER_PREFIX}{key}", times=timeout_s)
+        if request.timeout_s is not None:
+            ctx.schedule(f"{TIMER_PREFIX}{key}", times=request.timeout_s)
+        if request.until:
+            ctx.untils.add(f"{TIMER_PREFIX}{key}")
 
     def on_message(self, event: BaseModel, ctx: Context) -> Verdict:
         message = event if isinstance(event, Received) else Received.of(ctx.message)
         # A message by way of a business key has the operation id of the claim.
         claim = self._claim_in(ctx)
-        is_new = message.identity not in self.mailbox.all
+        is_new = not self._has_had(message)
         if is_new and (refusal := self._why_refused(message.type, claim)):
             return ctx.reject(refusal)
         if is_new:
@@ -71,7 +79,7 @@ class Inbox:
         return Verdict.APPLIED if is_new else Verdict.DUPLICATE
 
     def take_in(self, message: Received, claim: str, ctx: Context) -> None:
-        if message.identity in self.mailbox.all:
+        if self._has_had(message):
             return
         self._unread = None
         wait = self._wait_for(message.type, claim)
@@ -79,9 +87,18 @@ class Inbox:
             self.mailbox.supersede_oldest(message.type)
         self.mailbox.add(message.identity, message.type, message.data, claim, waits=not wait)
         if wait:
-            self._end_wait(wait, wait.call.answer_for(message.type, message.data))
+            self._give(wait, message.identity, message.type, message.data)
             ctx.cancel(f"{TIMER_PREFIX}{wait.key}")
             ctx.establish(wait.key, "received")
+
+    def _has_had(self, message: Received) -> bool:
+        is_earlier = EARLIER_MESSAGES.prefix + message.identity in self._earlier
+        return is_earlier or message.identity in self.mailbox.all
+
+    def _give(self, wait: Progress, identity: str, message_type: str, data: Json) -> None:
+        if issubclass(self._workflow.definition.handlers[message_type].model, Question):
+            self._calls.change(wait, question=identity)
+        self._end_wait(wait, wait.call.answer_for(message_type, data))
 
     def unread(self) -> int:
         """How many messages a function that has finished will never get."""
@@ -98,18 +115,23 @@ class Inbox:
     def may_have(self, key: str, claim: str) -> bool:
         """With one claim there is no need to walk back through what may be a long plan."""
         is_shared = not claim or len(self._workflow.relatives.claims) == 1
-        return is_shared or Branches(self._calls).may_have(key, claim)
+        return is_shared or Branches(self._calls).may_have(key, self._key_of(claim))
 
     def _claim_in(self, ctx: Context) -> str:
-        key = OperationId.parse(ctx.message.operationid).step if ctx.step else ""
-        return key if key in self._workflow.relatives.claims else ""
+        step = OperationId.parse(ctx.message.operationid).step if ctx.step else ""
+        claim = self._calls.by_step.get(step)
+        return step if claim and claim.call.kind is CallKind.CORRELATE else ""
+
+    def _key_of(self, claim: str) -> str:
+        """A claim keeps its step from round to round, while each round gives it a key anew."""
+        return self._calls.by_step[claim].key
 
     def _why_refused(self, message_type: str, claim: str) -> str | None:
         course = self._workflow.protocol.course
         if course.is_settled:
             return f"the saga has ended as {course.phase}"
-        if course.intends_to_cancel and not self._workflow.may_be_overtaken():
-            return "the saga is cancelling"
+        if course.is_stopping and not self._workflow.may_be_overtaken():
+            return f"the saga is {course.phase}"
         if self._workflow.function.result is not None:
             return f"the saga {'is cancelling' if course.intends_to_cancel else 'has returned'}"
         waits = [] if claim else self.waits_for(message_type)[:2]
@@ -129,7 +151,7 @@ class Inbox:
         waits, branches = self._waits_by_type[message_type], Branches(self._calls)
         if claim and len(waits) > 1:
             for key, wait in waits.items():
-                if claim in branches.own_claims(key, beside=claim):
+                if self._key_of(claim) in branches.own_claims(key, beside=self._key_of(claim)):
                     return wait
         return next((wait for key, wait in waits.items() if self.may_have(key, claim)), None)
 
@@ -147,11 +169,11 @@ class Inbox:
         workflow, wait = self._workflow, self.waits[key]
         # Without a time the firing is a test's or the explorer's, which say what came before it.
         may_have_overtaken = ctx.message.sentus and workflow.definition.receives
-        asks_keys = may_have_overtaken and not workflow.protocol.course.intends_to_cancel
+        asks_keys = may_have_overtaken and not workflow.protocol.course.is_stopping
         claims = tuple(
-            claim
-            for claim, step in (sorted(workflow.relatives.claims.items()) if asks_keys else ())
-            if step.outcome is Outcome.SUCCEEDED and self.may_have(key, claim)
+            claim.step
+            for _, claim in (sorted(workflow.relatives.claims.items()) if asks_keys else ())
+            if claim.outcome is Outcome.SUCCEEDED and self.may_have(key, claim.step)
         )
         if claims:
             self._calls.change(wait, unsynced=claims)
@@ -162,14 +184,14 @@ class Inbox:
             self._end_wait(wait, None)
 
     def ask_keys(self, wait: Progress, ctx: Context) -> None:
-        for claim in map(self._calls.steps.__getitem__, wait.unsynced):
+        for claim in map(self._calls.by_step.__getitem__, wait.unsynced):
             action = ctx.operation_id(claim.label)
             recipient = self._workflow.operation_of(claim).recipient(action)
-            ctx.commands.append(Command(SYNC, recipient, action, Sync(wait=wait.key).model_dump()))
+            ctx.commands.append(Command(SYNC, recipient, action, Sync(wait=wait.step).model_dump()))
 
     def on_synced(self, event: Sync, ctx: Context) -> Verdict:
         protocol, claim = self._workflow.protocol, self._claim_in(ctx)
-        wait = self.syncing.get(event.wait)
+        wait = self._calls.by_step.get(event.wait)
         if wait is None or claim not in wait.unsynced or protocol.course.is_settled:
             return Verdict.DUPLICATE
         self._calls.change(wait, unsynced=tuple(one for one in wait.unsynced if one != claim))

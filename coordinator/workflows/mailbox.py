@@ -5,26 +5,31 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ...shared.values import Json
-from ..core.state import Changes, PartKind
+from ..core.state import EARLIER, Changes, PartKind
 from ..steps.calls import CallKind, Progress, Told
 
 
 @dataclass(slots=True)
 class Kept:
-    """Once it neither waits nor is the latest, only its number stays, to recognise a repeat."""
+    """Once it neither waits nor is the latest, its data goes. The rest tells a repeat."""
 
     # Counts from 1, in the order of arrival.
     number: int
     type: str = ""
     data: Json | None = None
-    # The key of the call that claimed the business key by which it came.
+    # The step that claimed the business key by which it came.
     claim: str = ""
     # No `receive` has taken it yet.
     is_waiting: bool = False
+    # For a question: {"value": what the function has replied}.
+    answer: Json | None = None
+    # The round that took it, once that round has finished.
+    round: int = 0
 
 
 # By the message's identity.
 MESSAGES = PartKind("message", Kept)
+EARLIER_MESSAGES = PartKind(f"{EARLIER}message", Kept)
 # By type and claim: the identity of the latest such message.
 LATEST = PartKind("latest", tuple[str])
 # The types of which old messages have left a full inbox, since only `latest` read them.
@@ -50,7 +55,8 @@ class Mailbox:
 
     def add(self, identity: str, message_type: str, data: Json, claim: str, *, waits: bool) -> None:
         """A message to the saga's id is the latest for every branch, and one to a key for some."""
-        message = self.all[identity] = Kept(len(self.all) + 1, message_type, data, claim, waits)
+        number = next(reversed(self.all.values())).number + 1 if self.all else 1
+        message = self.all[identity] = Kept(number, message_type, data, claim, waits)
         MESSAGES.put(self._changes, identity, message)
         if waits:
             self.waiting[identity] = message
@@ -74,6 +80,23 @@ class Mailbox:
         self.take(next(name for name, one in self.waiting.items() if one.type == message_type))
         self.superseded.add(message_type)
         SUPERSEDED.put(self._changes, message_type, ())
+
+    def answer(self, identity: str, answer: Json) -> None:
+        """The first answer stands."""
+        if (question := self.all[identity]).answer is None:
+            question.answer = answer
+            MESSAGES.put(self._changes, identity, question)
+
+    def finish_round(self, number: int) -> None:
+        """Only the messages that wait, and the latest of each type, go along into the next."""
+        for identity, message in [*self.all.items()]:
+            message.round = 0 if message.is_waiting else message.round or number
+            if message.data is None:
+                del self.all[identity]
+                EARLIER_MESSAGES.put(self._changes, identity, message)
+                MESSAGES.put(self._changes, identity, None)
+            elif message.round == number:
+                MESSAGES.put(self._changes, identity, message)
 
     def latest(self, message_type: str) -> Iterator[Kept]:
         """Newest first: those that came by a business key, and then the one to the saga's id."""
@@ -110,5 +133,5 @@ class Mailbox:
         message = self.all[identity]
         is_latest = self._latest.get(message.type, {}).get(message.claim) == identity
         if not (message.is_waiting or is_latest):
-            self.all[identity] = Kept(message.number)
+            self.all[identity] = Kept(message.number, answer=message.answer, round=message.round)
             MESSAGES.put(self._changes, identity, self.all[identity])

@@ -11,8 +11,9 @@ from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import INQUIRE, Inquiry, Nothing, NothingToUndo, Reply, undo_id
 from ..core.context import Command, Context
 from ..core.instance import Instance, Verdict
+from ..core.operator_messages import Terminate
 from ..steps.moves import Answer, Order, Phase, moved
-from .children import NEVER_STARTED, ChildOperation, action_in, already_undone, answer
+from .children import NEVER_STARTED, ChildOperation, Release, action_in, already_undone, answer
 from .function import TEXT_LENGTH_MAX
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Parent:
             return Verdict.APPLIED
         course = self._course
         # A ruling may have reopened it since it gave its failure, and it then has no answer.
-        has_failed = course.answer is Answer.FAILURE and course.is_settled
+        has_failed = course.answer is Answer.FAILURE and course.phase is Phase.CANCELLED
         if not self._refuses_stranger(ctx) and (course.has_given_result or has_failed):
             self.send_answer(ctx)
         return Verdict.DUPLICATE
@@ -44,6 +45,8 @@ class Parent:
             return Verdict.APPLIED
         if event.command == self._operation.undo:
             return self._on_cancel_withdrawn(ctx)
+        if self._course.is_terminating:
+            return Verdict.DUPLICATE
         if self._course.has_given_result or self._course.is_settled:
             self.send_answer(ctx)
             return Verdict.DUPLICATE
@@ -54,10 +57,7 @@ class Parent:
         course = self._course
         if self._refuses_stranger(ctx):
             return Verdict.APPLIED
-        if course.is_past_return or course.phase is Phase.COMPLETED:
-            reason = (
-                "it has completed" if course.is_settled else "it is past its point of no return"
-            )
+        if reason := self._why_it_stays():
             self.tell(self._operation.undo_failed, ctx, {"reason": reason})
             return ctx.reject(reason)
         course.order = moved(course.order, Order.CANCEL)
@@ -66,14 +66,42 @@ class Parent:
             return Verdict.DUPLICATE
         return self._cancel(ctx)
 
-    def on_release(self, event: Nothing, ctx: Context) -> Verdict:
+    def on_release(self, event: Release, ctx: Context) -> Verdict:
         course = self._course
-        if course.order is not Order.NOTHING or action_in(ctx.message) != course.parent:
+        if action_in(ctx.message) != course.parent:
             return Verdict.DUPLICATE
-        if course.is_settled:  # A ruling has cancelled it since it returned; the parent must know.
+        course.owes_confirmation |= event.confirm
+        if course.order is not Order.NOTHING:
+            self._protocol.advance(ctx)
+            return Verdict.DUPLICATE
+        # A ruling has cancelled it since it returned, and the parent must know.
+        if course.phase is Phase.CANCELLED:
             self.send_answer(ctx)
         self._release(ctx)
         return Verdict.APPLIED
+
+    def on_terminate(self, event: Terminate, ctx: Context) -> Verdict:
+        course, action = self._course, action_in(ctx.message)
+        if action != course.parent:  # The saga with this id is another's, so the child never ran.
+            ctx.commands.append(_ended(self._operation, action, Phase.CANCELLED))
+            return Verdict.APPLIED
+        course.owes_confirmation = True
+        if course.is_settled or course.is_terminating:
+            self._protocol.advance(ctx)
+            return Verdict.DUPLICATE
+        ctx.note = f"its parent is terminating: {event.reason}"
+        return self._protocol.terminate(event.reason, ctx)
+
+    def _why_it_stays(self) -> str | None:
+        """Why its parent cannot cancel it."""
+        course = self._course
+        if course.phase is Phase.COMPLETED or course.is_terminating:
+            return (
+                "it has completed" if course.phase is Phase.COMPLETED else f"it is {course.phase}"
+            )
+        if self._protocol.kept.count:
+            return f"it has committed {', '.join(self._protocol.kept.listed())}"
+        return "it is past its point of no return" if course.is_past_return else None
 
     def _on_cancel_withdrawn(self, ctx: Context) -> Verdict:
         """An operator has told the parent that this child was undone by hand."""
@@ -89,7 +117,7 @@ class Parent:
         self._protocol.advance(ctx)
 
     def _cancel(self, ctx: Context) -> Verdict:
-        if self._course.phase is not Phase.FORWARD:
+        if self._course.phase is not Phase.FORWARD or self._why_it_stays():
             return Verdict.DUPLICATE
         ctx.note = "its parent is cancelling"
         self._protocol.give_up(ctx)
@@ -114,11 +142,11 @@ class Parent:
     def is_awaited(self) -> bool:
         """Until it hears from its parent, it repeats its result."""
         course = self._course
-        return course.has_given_result and not (course.is_settled or course.intends_to_cancel)
+        return course.has_given_result and not (course.is_settled or course.is_stopping)
 
     def give_result_once_done(self, ctx: Context) -> None:
         course, workflow = self._course, self._workflow
-        if not course.parent or course.has_given_result or course.intends_to_cancel:
+        if not course.parent or course.has_given_result or course.is_stopping:
             return
         if workflow.function.result is not None and not workflow.calls.unfinished:
             has_failed = course.answer is Answer.FAILURE
@@ -128,6 +156,13 @@ class Parent:
     def confirm_cancel(self, ctx: Context) -> None:
         if self._course.phase is Phase.CANCELLED and self._course.order is Order.CANCEL:
             self.tell(self._operation.undone, ctx)
+
+    def confirm_end(self, ctx: Context) -> None:
+        course = self._course
+        if course.owes_confirmation and course.is_settled and not self._workflow.calls.releasing:
+            assert course.parent
+            course.owes_confirmation = False
+            ctx.commands.append(_ended(self._operation, course.parent, course.phase))
 
     def give_failure_once_fenced(self, ctx: Context) -> None:
         """The parent may start a fallback, and for that an operator's word is not enough."""
@@ -163,6 +198,11 @@ def fence_unstarted(
 ) -> list[Command] | None:
     """The replies, if this message makes sure that a child which has not started never will."""
     has_ended = before is not None and before.ended
+    if message.type == own.terminate or (
+        message.type == own.release and message.data.get("confirm")
+    ):
+        status = before.standing.status if before and has_ended else Phase.CANCELLED
+        return [_ended(own, action_in(message), status)]
     if message.type in (INQUIRE, own.undo) or (message.type == own.name and has_ended):
         # One that was fenced has never armed a deadline. Any other has been pruned.
         if before and has_ended and (before.armings or before.standing.status != "cancelled"):
@@ -171,6 +211,10 @@ def fence_unstarted(
             return None  # What it once answered is no longer known.
         return _never_ran(own, action_in(message), message, NEVER_STARTED)
     return None
+
+
+def _ended(operation: ChildOperation, action: str, status: str) -> Command:
+    return answer(operation, operation.ended, action, {"status": str(status)})
 
 
 def _never_ran(operation: ChildOperation, action: str, asked: Envelope, why: str) -> list[Command]:

@@ -14,7 +14,7 @@ from ..steps.calls import CallKind, Outcome, Progress, Told
 from ..steps.moves import Hold, Phase, StepState
 from ..steps.replies import step_answered
 from .business_keys import CLAIM, Claimed
-from .children import ChildOperation
+from .children import ChildOperation, Ended
 
 if TYPE_CHECKING:
     from .running import RunningWorkflow
@@ -24,14 +24,17 @@ NOTIFY_TRIES = 5
 
 class Relatives:
     def __init__(self, workflow: "RunningWorkflow") -> None:
-        self.claims: dict[str, Progress] = {}
-        # The notifications that are still being sent, and the claims that are being released.
-        self.notifying: dict[str, Progress] = {}
-        self.releasing: dict[str, Progress] = {}
-        # The children that have returned, and have not been released.
-        self._held: dict[str, Progress] = {}
         self._workflow = workflow
         self._calls = workflow.calls
+        self.index()
+
+    def index(self) -> None:
+        self.claims: dict[str, Progress] = {}
+        # The notifications that are still being sent.
+        self.notifying: dict[str, Progress] = {}
+        # The children that may be open, and those of them that have returned.
+        self._children: dict[str, Progress] = {}
+        self._returned: dict[str, Progress] = {}
         for progress in self._calls.all.values():
             self.enter(progress)
 
@@ -40,11 +43,10 @@ class Relatives:
         key, kind = progress.key, progress.call.kind
         if kind is CallKind.CORRELATE:
             self.claims[key] = progress
-            if progress.hold is Hold.RELEASING:
-                self.releasing[key] = progress
         elif kind is CallKind.CHILD:
+            self._children[key] = progress
             if progress.outcome is Outcome.SUCCEEDED and progress.hold is Hold.HELD:
-                self._held[key] = progress
+                self._returned[key] = progress
         elif progress.tries:
             self.notifying[key] = progress
 
@@ -58,11 +60,13 @@ class Relatives:
     def on_reply(self, event: BaseModel, ctx: Context) -> Verdict:
         """The protocol gets whatever is about a step's outcome or its compensation."""
         protocol, answered = self._workflow.protocol, OperationId.parse(ctx.message.operationid)
-        progress = self._calls.all.get(answered.step)
-        if progress is None or progress.call.data is None:
+        progress = self._calls.by_step.get(answered.step) or self._workflow.rounds.recall(answered)
+        if progress is None or not (progress.call.to or progress.key in self.claims):
             return protocol.on_reply(event, ctx)
         if progress.call.kind is CallKind.NOTIFY:
             return self._on_notified(progress, ctx)
+        if isinstance(event, Ended):
+            return self._on_child_ended(progress, event, ctx)
         if ctx.message.type == CLAIM.undone.message_type:
             return self._on_key_released(progress, ctx)
         is_claim = progress.key in self.claims
@@ -83,9 +87,9 @@ class Relatives:
             return
         elif isinstance(event, Claimed) and step.state is StepState.UNKNOWN:
             for early in event.messages:
-                self._workflow.inbox.take_in(early, step.key, ctx)
+                self._workflow.inbox.take_in(early, step.step, ctx)
             ctx.message = message.model_copy(update={"data": {}})
-        elif step.call.kind is CallKind.CHILD and self._cannot_cancel():
+        elif step.call.kind is CallKind.CHILD and (step.is_committed or self._cannot_cancel()):
             self.release_child(step, ctx)
 
     def _on_notified(self, notification: Progress, ctx: Context) -> Verdict:
@@ -107,31 +111,72 @@ class Relatives:
         return is_current and claim.outcome is not Outcome.FAILED and not is_settled
 
     def _on_key_released(self, claim: Progress, ctx: Context) -> Verdict:
-        if not self.releasing.pop(claim.key, None):
+        if claim.hold is not Hold.RELEASING:
             return Verdict.DUPLICATE
         self._calls.change(claim, hold=Hold.RELEASED)
         self._workflow.protocol.advance(ctx)
         return Verdict.APPLIED
 
+    def _on_child_ended(self, child: Progress, event: Ended, ctx: Context) -> Verdict:
+        protocol = self._workflow.protocol
+        is_current = ctx.message.operationid == ctx.operation_id(child.label)
+        if not (is_current and child.hold is Hold.RELEASING):
+            return Verdict.DUPLICATE
+        self._calls.change(child, hold=Hold.RELEASED)
+        is_cancelled = event.status == Phase.CANCELLED
+        if child.state is StepState.WITHDRAWING:
+            self._calls.change(
+                child, state=StepState.UNDONE if is_cancelled else StepState.SUCCEEDED
+            )
+        elif child.state is StepState.UNKNOWN:
+            protocol.learn(child, Outcome.FAILED if is_cancelled else Outcome.TERMINATED, ctx)
+        elif is_cancelled and child.outcome is Outcome.SUCCEEDED and child.stands:
+            ctx.note = f"{child.key} had returned, and has ended as cancelled"
+            protocol.dispute(child, ctx)
+        protocol.advance(ctx)
+        return Verdict.CONFLICT if child.disputed else Verdict.APPLIED
+
     def release_children(self, ctx: Context) -> None:
         """Once it can no longer cancel, a child that has returned may complete."""
-        if self._held and self._cannot_cancel():
-            for _, child in sorted(self._held.items()):
-                if child.outcome is Outcome.SUCCEEDED:
+        if self._returned and self._cannot_cancel():
+            for _, child in sorted(self._returned.items()):
+                if child.outcome is Outcome.SUCCEEDED and child.hold is Hold.HELD:
                     self.release_child(child, ctx)
-            self._held.clear()
+            self._returned.clear()
+
+    def let_children_go(self, ctx: Context) -> None:
+        """For a commit or a termination: have each child that may be open end, and say so."""
+        children, self._children = self._children, {}
+        is_terminating = self._workflow.protocol.course.is_terminating
+        for _, child in sorted(children.items()):
+            if is_terminating:
+                is_let_go = child.stands and child.hold is Hold.HELD
+            else:
+                is_let_go = child.state is StepState.SUCCEEDED and not child.passed_over
+            if is_let_go:
+                self._calls.change(child, hold=Hold.RELEASING)
+                self.release_child(child, ctx)
+                self._workflow.resend_soon(ctx)
 
     def release_child(self, child: Progress, ctx: Context) -> None:
         operation, action = self._workflow.operation_of(child), ctx.operation_id(child.label)
         assert isinstance(operation, ChildOperation)
-        ctx.commands.append(Command(operation.release, operation.recipient(action), action, {}))
-        self._calls.change(child, hold=Hold.RELEASED)
+        course = self._workflow.protocol.course
+        if child.hold is Hold.HELD:
+            # If its own parent waits for its keys, it waits for those of its children.
+            hold = Hold.RELEASING if course.owes_confirmation else Hold.RELEASED
+            self._calls.change(child, hold=hold)
+        kind, data = operation.release, dict[str, object]()
+        if child.hold is Hold.RELEASING:
+            data = {"confirm": True}
+        if course.is_terminating and not child.is_committed:
+            kind, data = operation.terminate, {"reason": course.reason}
+        ctx.commands.append(Command(kind, operation.recipient(action), action, data))
 
     def release_keys(self, ctx: Context) -> None:
-        for key, claim in sorted(self.claims.items()):
+        for _, claim in sorted(self.claims.items()):
             if claim.outcome is Outcome.SUCCEEDED:
                 self._calls.change(claim, hold=Hold.RELEASING)
-                self.releasing[key] = claim
                 self._workflow.protocol.send_undo(claim, ctx)
 
     def _cannot_cancel(self) -> bool:
@@ -139,7 +184,7 @@ class Relatives:
         return course.is_past_return or course.phase is Phase.COMPLETED
 
     def has_resends(self) -> bool:
-        return bool(self._unanswered() or self.notifying or self.releasing)
+        return bool(self._unanswered() or self.notifying or self._calls.releasing)
 
     def resend(self, ctx: Context) -> None:
         protocol = self._workflow.protocol
@@ -147,10 +192,10 @@ class Relatives:
             protocol.send(self._calls.steps[key], ctx)
         for notification in list(self.notifying.values()):
             self.notify(notification, ctx, notification.tries)
-        for _, claim in sorted(self.releasing.items()):
-            protocol.send_undo(claim, ctx)
+        for key in self._calls.releasing:
+            let_go = protocol.send_undo if key in self.claims else self.release_child
+            let_go(self._calls.steps[key], ctx)
 
     def _unanswered(self) -> list[str]:
-        """A cancelling saga inquires about these instead."""
-        is_cancelling = self._workflow.protocol.course.intends_to_cancel
-        return [] if is_cancelling else self._calls.unanswered_sagas
+        """A saga that is stopping inquires about these instead."""
+        return [] if self._workflow.protocol.course.is_stopping else self._calls.unanswered_sagas

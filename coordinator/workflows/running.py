@@ -13,7 +13,7 @@ in reverse, disputes and escalation. None of it needs the function. So an error 
 parks only the function, and the saga can still be cancelled and undone.
 
 The other parts are its waits and messages (inbox.py), its children, business keys and
-notifications (relatives.py), and its own parent (parent.py).
+notifications (relatives.py), its commits and rounds (rounds.py), and its own parent (parent.py).
 """
 
 from collections.abc import Collection, Iterable
@@ -35,9 +35,9 @@ from ..steps.standing import at_risk_cents
 from .business_keys import claim_on
 from .function import Function
 from .inbox import Inbox
-from .mailbox import Mailbox
 from .parent import Parent
 from .relatives import Relatives
+from .rounds import Rounds
 
 if TYPE_CHECKING:
     from .workflow import Workflow
@@ -52,8 +52,9 @@ class RunningWorkflow:
         self.definition = workflow.definition
         self.calls = CallTable.stored(state.parts)
         self.protocol = workflow.protocol(self, fields, self.calls, state.parts)
-        self.function = Function(self, state, plan_version)
-        self.inbox = Inbox(self, Mailbox(state.parts))
+        self.rounds = Rounds(self, state, plan_version)
+        self.function = Function(self, state)
+        self.inbox = Inbox(self, state)
         self.relatives = Relatives(self)
         self.parent = Parent(self, workflow._as_child)
         self.protocol.parts |= {
@@ -70,11 +71,15 @@ class RunningWorkflow:
         for progress in self.calls.all.values():
             self._check_operation(progress, fields.saga_id)
 
+    def can_send(self, call: Call) -> bool:
+        """Whether this code still has the call's operation, if it has one."""
+        known = self._operations.get(call.name)
+        return not call.to or bool(
+            known and (known.participant, known.undo) == (call.to, call.undo)
+        )
+
     def _check_operation(self, progress: Progress, saga_id: str) -> None:
-        call, operation = progress.call, self._operations.get(progress.call.name)
-        if not call.to or (
-            operation and (operation.participant, operation.undo) == (call.to, call.undo)
-        ):
+        if self.can_send(call := progress.call):
             return
         where = "children" if call.kind is CallKind.CHILD else "operations"
         raise StateMismatch(
@@ -131,7 +136,8 @@ class RunningWorkflow:
     def may_be_overtaken(self) -> bool:
         """Whether its point of no return may yet succeed. The function would then go on."""
         step = self.calls.point_of_no_return
-        return step is not None and step.state is StepState.UNKNOWN
+        is_unknown = step is not None and step.state is StepState.UNKNOWN
+        return is_unknown and not self.protocol.course.is_terminating
 
     # What the step protocol asks of its source.
 
@@ -163,6 +169,9 @@ class RunningWorkflow:
     def on_retrying(self) -> None:
         """It retries only the steps that are overdue. The timeout of the others goes on."""
 
+    def stop_children(self, ctx: Context) -> None:
+        self.relatives.let_children_go(ctx)
+
     def on_timer(self, name: str, ctx: Context) -> Verdict:
         self.inbox.on_timer(name.removeprefix(TIMER_PREFIX), ctx)
         self.protocol.advance(ctx)
@@ -170,7 +179,7 @@ class RunningWorkflow:
 
     def after_advance(self, ctx: Context, *, has_just_settled: bool) -> None:
         course = self.protocol.course
-        if course.intends_to_cancel:  # Nothing needs the function any more.
+        if course.is_stopping:  # Nothing needs the function any more.
             self.function.discard()
             self.function.failure = None
         self.parent.give_result_once_done(ctx)
@@ -180,6 +189,7 @@ class RunningWorkflow:
             self.relatives.release_keys(ctx)
             course.resend_times = 1
         self.parent.give_failure_once_fenced(ctx)
+        self.parent.confirm_end(ctx)
         ctx.keep_scheduled(RESEND_AFTER, self._has_resends(), times=course.resend_times)
         ctx.keep_scheduled(RESUME_AFTER, self.function.failure, times=course.resume_times)
 
@@ -196,7 +206,7 @@ class RunningWorkflow:
 
     def needs_result(self, step: Progress) -> bool:
         may_go_on = step.call.point_of_no_return or not self.protocol.course.intends_to_cancel
-        return step.told is Told.NOTHING and may_go_on
+        return step.told is Told.NOTHING and may_go_on and not self.protocol.course.is_terminating
 
     def undo_needs_result(self, step: Progress) -> bool:
         return False
@@ -207,17 +217,21 @@ class RunningWorkflow:
     def is_troubled(self) -> bool:
         if self.failure and at_risk_cents(self.protocol.course, self.calls) > 0:
             return True
-        return bool(self.inbox.syncing) or any(self.protocol.inquired())
+        return bool(self.inbox.syncing or self.calls.releasing) or any(self.protocol.inquired())
 
     def waits(self) -> Collection[str]:
         return self.inbox.waits
 
     def unread(self) -> int:
-        has_finished = self.function.result is not None or self.protocol.course.intends_to_cancel
+        has_finished = self.function.result is not None or self.protocol.course.is_stopping
         return self.inbox.unread() if has_finished and self.inbox.mailbox.all else 0
+
+    def take_new_round(self) -> int | None:
+        return self.rounds.take_new_round()
 
     def write(self, changes: Changes) -> None:
         changes |= self._changes
         self._changes = {}
+        self.rounds.write(changes)
         self.function.write(changes)
         self.inbox.mailbox.write(changes)

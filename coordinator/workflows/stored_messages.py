@@ -20,7 +20,7 @@ def stored_messages(engine: Engine) -> Iterator[tuple[str, Json]]:
     for message in workflow.inbox.mailbox.all.values():
         if message.data is not None:
             yield message.type, message.data
-    for progress in workflow.calls.all.values():
+    for progress in (one for one in workflow.calls.all.values() if not one.is_carried):
         kind, result = progress.call.kind, progress.result
         if kind in (CallKind.RECEIVE, CallKind.LATEST) and result is not None:
             yield progress.call.message_in(result)
@@ -34,4 +34,5 @@ def may_run_again(workflow: RunningWorkflow) -> bool:
     """A cancelling one goes on if its point of no return turns out to have succeeded."""
     course = workflow.protocol.course
     is_final = course.is_settled or workflow.calls.point_of_no_return is None
-    return workflow.function.result is None and not (course.intends_to_cancel and is_final)
+    is_stopped = course.is_terminating or (course.intends_to_cancel and is_final)
+    return workflow.function.result is None and not is_stopped

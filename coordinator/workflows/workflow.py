@@ -1,6 +1,6 @@
 """`Workflow`: a saga whose steps come from an `async def`. running.py explains how one runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, get_type_hints
 
@@ -9,22 +9,23 @@ from pydantic import BaseModel
 from ...shared.callables import is_async, takes
 from ...shared.errors import DefinitionError, describe
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import INQUIRE, Inquiry, Message, Nothing, Operation
+from ...shared.wire.messages import INQUIRE, Inquiry, Message, Nothing, Operation, Question
 from ..core.context import Command
 from ..core.definition import Deadline, Definition, Handler, Step, declared
 from ..core.engine import Engine
 from ..core.fields import Fields
 from ..core.instance import Instance
-from ..core.operator_messages import Retry
+from ..core.operator_messages import Retry, Terminate
 from ..core.saga import Saga
 from ..core.state import SagaState
 from ..steps.saga_of_steps import SagaOfSteps
 from .business_keys import CLAIM, FORWARD, KEY_PREFIX, SYNCED, BusinessKey, Received, Sync
-from .children import ChildOperation
+from .children import ChildOperation, Ended, Release
 from .flow import Flow
 from .mailbox import Kept
 from .parent import fence_unstarted
 from .results import result_handler, result_model
+from .rounds import earlier_parts_for
 from .running import RESEND_AFTER, RESUME_AFTER, RunningWorkflow
 
 _DECLARATIONS = {
@@ -68,6 +69,10 @@ class Workflow(SagaOfSteps, on_error="park"):
         return cls._keys if saga_id.startswith(KEY_PREFIX) else cls
 
     @classmethod
+    def _earlier_parts_for(cls, message: Envelope) -> Iterable[str]:
+        return earlier_parts_for(message)
+
+    @classmethod
     def _fence_unstarted(cls, message: Envelope, before: Instance | None) -> list[Command] | None:
         return fence_unstarted(cls._as_child, message, before)
 
@@ -102,6 +107,8 @@ class Workflow(SagaOfSteps, on_error="park"):
         for operation in cls.operations:
             cls._handle_replies(definition, operation, "relatives")
         for message in cls.receives:
+            if issubclass(message, Question):
+                message.answer_model()  # One that does not say what answers it is refused here.
             kind = message.message_type
             definition.add(Handler(kind, message, "on_message", after_end=True, part="inbox"))
         for handler in _internal_handlers(cls._as_child, as_parent):
@@ -153,7 +160,9 @@ def _internal_handlers(own: ChildOperation, children: Sequence[ChildOperation]) 
         Handler(own.name, own.command, "on_start", starts=True, repeats=True, part="parent"),
         Handler(INQUIRE, Inquiry, "on_inquiry", part="parent"),
         Handler(own.undo, Nothing, "on_cancel", part="parent"),
-        Handler(own.release, Nothing, "on_release", part="parent"),
+        Handler(own.release, Release, "on_release", part="parent"),
+        Handler(own.terminate, Terminate, "on_terminate", part="parent"),
+        *(Handler(one.ended.message_type, Ended, "on_reply", part="relatives") for one in children),
         Handler(FORWARD, Received, "on_message", part="inbox"),
         Handler(SYNCED, Sync, "on_synced", part="inbox"),
         *(

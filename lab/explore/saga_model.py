@@ -8,9 +8,10 @@ from enum import Enum, auto
 from itertools import permutations
 from typing import Any, NamedTuple
 
-from ...coordinator import Cancel, Command, Resolve, Retry, Saga, StepSaga, Workflow
+from ...coordinator import Cancel, Command, Resolve, Saga, StepSaga, Terminate, Workflow
 from ...coordinator.core.decide import open_engine
 from ...coordinator.core.instance import Instance
+from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...coordinator.core.records import Entry, LoadedSagas, Record
 from ...coordinator.core.state import FIELDS, SagaState
 from ...coordinator.processing import offline
@@ -186,14 +187,12 @@ class SagaModel:
             try:
                 messages = offline.example_messages(self.saga, handler, self.saga_id)
             except SagalabError as error:
-                # A resolution is an operator's report, so the model does not invent one.
-                if handler.model is not Resolve:
+                # These are an operator's own words, so the model does not invent one.
+                if handler.model not in (Resolve, Terminate):
                     self.unexplored[kind] = str(error)
                 continue
             sender = (
-                TriggerKind.OPERATOR
-                if handler.model in (Cancel, Retry, Resolve)
-                else TriggerKind.INPUT
+                TriggerKind.OPERATOR if handler.model in OPERATOR_MESSAGES else TriggerKind.INPUT
             )
             listed = Counter(json.dumps(to_data(message)) for message in messages)
             for data, times in listed.items():

@@ -65,7 +65,7 @@ def of_state(model: Model, facts: Facts, workflow: RunningWorkflow) -> Iterator[
                 yield "fallback-too-early", f"{later} is sent in place of {key}, which {how}"
         if call.kind is CallKind.CORRELATE and facts.instance.ended and record.stands:
             is_releasing = (
-                key in workflow.relatives.releasing and RESEND_AFTER in facts.instance.deadlines
+                key in workflow.calls.releasing and RESEND_AFTER in facts.instance.deadlines
             )
             if not is_releasing:
                 status = facts.instance.standing.status

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, overload
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from ..errors import DefinitionError, parsed
 from ..values import check_name
@@ -16,6 +17,7 @@ OPERATION_REJECTED = "operation.rejected"
 # The last part of the operation id with which a client asks a service to start a saga.
 START = "@start"
 
+A = TypeVar("A")
 M = TypeVar("M", bound=BaseModel)
 C = TypeVar("C", bound=BaseModel)
 R = TypeVar("R", bound=BaseModel)
@@ -44,6 +46,28 @@ class Message(BaseModel):
         # pydantic makes `Boxed[int]` as a subclass of the generic `Boxed`, whose type it keeps.
         if type or "[" not in cls.__name__:
             cls.message_type = check_type(type or cls.__name__)
+
+
+class Question(Message, Generic[A]):
+    """A message with an answer: `class Reprice(Question[Quote], type="reprice")`.
+
+    A workflow answers it with `flow.reply`, and `client.ask` returns that answer.
+    """
+
+    @classmethod
+    def answer_model(cls) -> type[BaseModel]:
+        """Has the one field `value`, of the answer's type."""
+        return _answer_model(cls)
+
+
+@cache
+def _answer_model(question: type[Question[Any]]) -> type[BaseModel]:
+    for ancestor in question.__mro__:
+        generic = getattr(ancestor, "__pydantic_generic_metadata__", {})
+        if generic.get("origin") is Question:
+            (answer,) = generic["args"]
+            return create_model(f"{question.__name__}Answer", value=(answer, ...))
+    raise DefinitionError(f"{question.__name__} must say what answers it, as in Question[Quote]")
 
 
 class Event(Message):
@@ -247,7 +271,7 @@ class OperationId(NamedTuple):
 
     saga_type: str
     saga_id: str
-    # The step's key, and from its second attempt on also the number of that, as in "mail~2".
+    # The call's key, then any round after the first, then any attempt after the first: "mail@r3~2".
     label: str
 
     @classmethod
@@ -258,12 +282,27 @@ class OperationId(NamedTuple):
 
     @property
     def step(self) -> str:
+        """What all attempts share, and no other step of the saga."""
         return self.label.partition("~")[0]
+
+    @property
+    def key(self) -> str:
+        return self.step.partition("@r")[0]
+
+    @property
+    def round(self) -> int:
+        number = self.step.partition("@r")[2]
+        return int(number) if number.isdecimal() else 1
 
     @property
     def attempt(self) -> int:
         number = self.label.partition("~")[2]
         return int(number) if number.isdecimal() else 1
+
+
+def step_in_round(key: str, round: int) -> str:
+    """Participants remember operation ids for ever, so each round needs ids of its own."""
+    return key if round == 1 else f"{key}@r{round}"
 
 
 def label_of(step: str, attempt: int) -> str:

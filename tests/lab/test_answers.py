@@ -20,6 +20,7 @@ ARGUMENTS = {
     "handled": {"last": 100},
     "sendings": {"id": "p-1", "messages": []},
     "armed": {"name": "timeout"},
+    "answer": {"id": "p-1", "identity": "none"},
     "seen": {"sagas": IDS, "kind": "charge"},
     "receipts": {"sagas": IDS, "messages": []},
     "arrivals": {"kinds": ["payment.succeeded"]},

@@ -189,6 +189,9 @@ class CurrentSaga(SagaRow):
     progress: dict[str, ProgressReport]
     # Once a workflow's function has returned: {"value": what it returned}.
     returned: Json | None
+    round: int
+    # The steps that commits have kept, or that a terminated saga has left standing.
+    kept: list[str]
     pruned: bool
     # Why it is cancelling or cancelled.
     cause: str | None
@@ -315,8 +318,12 @@ class StoredSaga(SagaFigures):
     disputes: list[str]
     skipped: bool
     version: int | None
+    # That of its current round.
     started_under: int | None
     labels: dict[str, str]
+    round: int
+    # The steps that commits have kept, or that a terminated saga has left standing.
+    kept: list[str]
     # The fields of the saga's class.
     state: Json | None
     progress: dict[str, ProgressReport]
@@ -376,6 +383,15 @@ class Receipts(TypedDict):
     parked: dict[str, str]
     # By saga id: the error that its partition is stalled on. The holder fills this in.
     stalled: dict[str, str]
+
+
+class AnswerReport(TypedDict):
+    """At most one of the first two is given. With neither, the answer may still come."""
+
+    answer: Json | None
+    never: str | None
+    # What it is waiting for.
+    obstacle: str
 
 
 class Sending(NamedTuple):

@@ -156,7 +156,7 @@ def not_started(id: str) -> StoredSaga:
         StoredSaga,
         {
             **{"id": id, "status": "not started", "waiting_for": ["start"]},
-            **{"steps": {}, "progress": {}, "labels": {}},
+            **{"steps": {}, "progress": {}, "labels": {}, "round": 1, "kept": []},
             **dict.fromkeys(("archived", "escalated", "disputed", "skipped"), False),
             **dict.fromkeys(("at_risk_cents", "late", "duplicate", "rejected", "conflict"), 0),
             **dict.fromkeys(("parked", "version", "started_under", "state", "workflow")),
@@ -204,6 +204,8 @@ def saga(db: sqlite3.Connection, *, id: str) -> StoredSaga | None:
         "version": instance and instance.version,
         "started_under": instance and instance.plan_version,
         "labels": read_labels(state.parts.get(LABELS)),
+        "round": instance.round if instance else 1,
+        "kept": workflows.kept_in(state),
         "state": json.loads(state.parts.get(FIELDS, "null")),
         "progress": workflows.progress_in(state),
         "steps": steps_of(db, state, started[0] if started else 0, id),

@@ -10,13 +10,14 @@ from ....shared.wire.messages import asks_for_start
 from ...core.state import FIELDS, LABELS
 from ...steps.calls import COURSE
 from ...workflows.function import RESULT
-from ...workflows.mailbox import MESSAGES
+from ...workflows.mailbox import EARLIER_MESSAGES, MESSAGES
 from .. import history
 from . import merging
-from .answers import CurrentSaga, Sending, Sendings
+from .answers import AnswerReport, CurrentSaga, Sending, Sendings
 from .declaring import query, read
 from .details import sagas
-from .workflows import progress_in, workflow_type
+from .parking import parked
+from .workflows import kept_in, progress_in, workflow_type
 
 # The record that set the intent to cancel or, for a saga that has no such thing, the one that
 # ended it.
@@ -46,7 +47,9 @@ def current(db: sqlite3.Connection, *, id: str) -> CurrentSaga | None:
     pruned = "SELECT 1 FROM history WHERE saga = ? AND message IS NULL AND note = 'pruned'"
     is_pruned = not state.has_started and db.execute(pruned, (id,)).fetchone() is not None
     cause = None
-    if saga["status"] in ("cancelling", "cancelled") and not is_pruned:
+    if saga["status"] in ("terminating", "terminated") and (course := COURSE.get(state.parts)):
+        cause = course.reason
+    elif saga["status"] in ("cancelling", "cancelled") and not is_pruned:
         course = COURSE.get(state.parts) if workflow_type(db, state) else None
         (cause,) = db.execute(_CAUSE, (id,)).fetchone() or (None,)
         cause = (course and course.reason) or cause
@@ -56,6 +59,8 @@ def current(db: sqlite3.Connection, *, id: str) -> CurrentSaga | None:
         "state": json.loads(state.parts.get(FIELDS, "null")),
         "progress": progress_in(state),
         "returned": RESULT.get(state.parts),
+        "round": state.instance.round if state.instance else 1,
+        "kept": kept_in(state),
         "pruned": is_pruned,
         "cause": cause,
     }
@@ -95,6 +100,34 @@ def sendings(
         is_in_inbox=bool(kept and kept.is_waiting),
         has_state=FIELDS in parts,
     )
+
+
+@query(merging.summed)
+def answer(db: sqlite3.Connection, *, id: str, identity: str) -> AnswerReport | None:
+    """What has come of a question. None if there is no such saga here."""
+    row = db.execute("SELECT status, archived FROM sagas WHERE id = ?", (id,)).fetchone()
+    if row is None:
+        return None
+    names = (MESSAGES.prefix + identity, EARLIER_MESSAGES.prefix + identity)
+    query = "SELECT name, value FROM parts WHERE saga = ? AND name IN (?, ?, ?, ?)"
+    parts = dict(db.execute(query, (id, *names, COURSE.prefix, RESULT.prefix)))
+    question = MESSAGES.get(parts, identity) or EARLIER_MESSAGES.get(parts, identity)
+    failure = parked(db, ids=[id]).get(id)
+    report = AnswerReport(
+        answer=question.answer if question else None,
+        never=None,
+        obstacle=f"it is parked: {failure['error']}" if failure else "it has not answered yet",
+    )
+    if report["answer"] is None:
+        status, has_ended = row
+        # A cancelling one goes on if its point of no return succeeds, so only its end is final.
+        if has_ended or status == "terminating":
+            report["never"] = f"it is {status}"
+        elif RESULT.prefix in parts:
+            report["never"] = "its function has returned"
+        elif question and question.round:
+            report["never"] = f"round {question.round} took it, and continued without an answer"
+    return report
 
 
 @query(merging.summed)

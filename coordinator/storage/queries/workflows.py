@@ -10,10 +10,12 @@ from ...core.state import SagaState
 from ...steps.call_table import CallTable, stored_calls
 from ...steps.calls import (
     COURSE,
+    KEPT,
     STEP_KINDS,
     WAIT_KINDS,
     CallKind,
     Course,
+    KeptSteps,
     Outcome,
     Progress,
     Told,
@@ -72,6 +74,10 @@ def whole_waits(db: sqlite3.Connection, ids: Sequence[str] | None = None) -> dic
     return found
 
 
+def kept_in(state: SagaState) -> list[str]:
+    return (KEPT.get(state.parts) or KeptSteps()).listed()
+
+
 def progress_in(state: SagaState) -> dict[str, ProgressReport]:
     return {
         step.key: ProgressReport(
@@ -123,7 +129,7 @@ def describe(saga_type: str, saga_id: str, state: SagaState) -> WorkflowReport:
             one["answer"] = progress.result
         calls.append(one)
     parent = OperationId.parse(course.parent)
-    never_read = mailbox.never_read(made) if result or course.intends_to_cancel else []
+    never_read = mailbox.never_read(made) if result or course.is_stopping else []
     return {
         "calls": calls,
         "messages": len(mailbox.all),
@@ -146,7 +152,7 @@ def _state_of_step(step: Progress) -> str:
         return "undone" if step.undo is Undo.CONFIRMED else "undo due"
     if step.call.kind is CallKind.CORRELATE and step.outcome is Outcome.SUCCEEDED:
         return "released" if step.hold is Hold.RELEASED else "claimed"
-    return step.outcome.value
+    return "kept" if step.state is StepState.KEPT else step.outcome.value
 
 
 def _state_of(progress: Progress, course: Course) -> str:
@@ -156,13 +162,15 @@ def _state_of(progress: Progress, course: Course) -> str:
         if is_open:
             return "being sent" if progress.tries else "unanswered"
         return "refused" if progress.state is StepState.FAILED else "delivered"
+    if kind in (CallKind.COMMIT, CallKind.CONTINUE):
+        return "waiting" if is_open and not course.is_stopping else "committed"
     if kind is CallKind.NOW:
         return "read"
     if kind is CallKind.LATEST:
         return "none had come" if progress.result is None else "read"
     if is_open:
-        return "abandoned" if course.intends_to_cancel or course.is_settled else "waiting"
+        return "abandoned" if course.is_stopping or course.is_settled else "waiting"
     if progress.result is not None:
-        is_lost = progress.told is Told.NOTHING and course.intends_to_cancel
+        is_lost = progress.told is Told.NOTHING and course.is_stopping
         return "never read" if is_lost else "received"
     return "elapsed" if kind is CallKind.SLEEP else "timed out"

@@ -6,6 +6,7 @@ import re
 from datetime import timedelta
 
 import pytest
+from apps.small_workflows import Go, hire, keys_sent, no, no_return, ok, ruling, started, workflow
 from apps.workflows import HIRE, PAY, PRINT, TELL, Arrival, Fee, Permit, Thing, Ticket
 from pydantic import BaseModel, SecretStr
 
@@ -14,7 +15,6 @@ from sagalab.coordinator import (
     Cancel,
     Flow,
     Key,
-    Resolve,
     Retry,
     StepRefused,
     Workflow,
@@ -25,53 +25,10 @@ from sagalab.coordinator.testing import SagaFixture, again, reply, to, wait
 from sagalab.coordinator.workflows import execution
 from sagalab.coordinator.workflows.children import child_id
 from sagalab.coordinator.workflows.inbox import INBOX_MAX
-from sagalab.shared import Message, Operation, SagalabError
+from sagalab.shared import Operation, SagalabError
 from sagalab.shared.values import check_id
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-class Go(Message, type="go"):
-    pass
-
-
-def workflow(function, name="w", version=1, **attributes):
-    """A workflow class around `async def function(flow)`."""
-
-    async def run(self, flow) -> object:
-        return await function(flow)
-
-    members = {"operations": (HIRE, PAY, PRINT, TELL), "receives": (Permit, Arrival), **attributes}
-    members |= {"run": run, "__annotations__": {"request": Go}, "__module__": __name__}
-    return type(Workflow)("W", (Workflow,), members, type=name, version=version, timeout="2s")
-
-
-def started(function, **attributes):
-    return SagaFixture(workflow(function, **attributes)).when(Go())
-
-
-def hire(flow, key, **options):
-    return flow.step(key, HIRE, Thing(name=key), **options)
-
-
-def no_return(flow, key="print"):
-    return flow.step(key, PRINT, Thing(), point_of_no_return=True)
-
-
-def ok(key, kind=HIRE):
-    return reply(kind.succeeded, step=key)
-
-
-def no(key, kind=HIRE):
-    return reply(kind.failed, step=key)
-
-
-def ruling(key, outcome, evidence="seen"):
-    return Resolve(step=key, outcome=outcome, evidence=evidence)
-
-
-def keys_sent(saga):
-    return [command.operation_id.split("/", 2)[2] for command in saga.sent]
 
 
 # Cancellation
