@@ -7,6 +7,7 @@ once: whatever the stored schedule still lacks is simply appended again.
 import asyncio
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
@@ -34,6 +35,8 @@ _LOOK_S = 5.0
 # After this long, a record that has not turned up is taken to be lost.
 _REPEAT_S = 30.0
 _ERROR_LENGTH_MAX = 500
+# Each call that hangs keeps a thread.
+_HUNG_MAX = 10
 _REMOVAL = Declare(timetable=None)
 
 log = logging.getLogger("sagalab.schedules")
@@ -58,6 +61,8 @@ class Schedules:
         self._alarms: dict[str | None, Alarm] = {name: Alarm() for name in (*self._declared, None)}
         # By name: what was last supplied, while the store does not show it, and when.
         self._supplied: dict[str, tuple[Declare | int, float]] = {}
+        # By name: the calls of its `request` that have not returned.
+        self._calls = Counter[str]()
 
     def on_commit(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
@@ -114,11 +119,16 @@ class Schedules:
                 return schedule.prepare(due_s)
             except (Exception, SystemExit) as error:
                 return failed(f"`request` failed: {describe(error)}", error)
+            finally:
+                self._calls[schedule.name] -= 1
 
         def failed(why: str, error: BaseException | None = None) -> Unprepared:
             log.error("%s is not started: %s", run_id(schedule.name, due_s), why, exc_info=error)
             return Unprepared(due=due_s, error=as_unicode(why[:_ERROR_LENGTH_MAX]))
 
+        if self._calls[schedule.name] >= _HUNG_MAX:
+            return failed(f"{_HUNG_MAX} earlier calls of `request` have still not returned")
+        self._calls[schedule.name] += 1
         limit_s = self._settings.dispatch_timeout
         with closing(Worker(f"schedule {schedule.name}")) as worker:
             try:
