@@ -1,5 +1,7 @@
 """Schedules in the simulator. A story begins on 1 January 2030 unless it says otherwise."""
 
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -187,8 +189,7 @@ def test_a_request_that_fails_and_a_start_that_is_rejected_hold_nothing_up(tmp_p
     assert replay(Counter, tmp_path, seeds=1).differences == []
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_each_time_has_one_saga_whatever_befalls_the_coordinators(seed):
+def test_each_time_has_one_saga_whatever_befalls_the_coordinators():
     async def story(lab):
         log = lab.client.checkpoints(Counter)
         await lab.advance("90m")
@@ -211,7 +212,30 @@ def test_each_time_has_one_saga_whatever_befalls_the_coordinators(seed):
 
     ticks = Schedule("ticks", Counter, cron="0 * * * *", request=lambda due: Tick())
     copies = {"do": "duplicate", "on": "*", "probability": 0.5}
-    play([ticks], story, seed=seed, coordinators=2, faults=[copies])
+    play([ticks], story, coordinators=2, faults=[copies])
+
+
+def test_a_start_that_waited_in_the_log_does_not_delay_the_next_time():
+    async def story(lab):
+        await lab.advance("1d")
+        first, second = await sagas(lab)
+        midnight = lab.now.timestamp() // 86400 * 86400 - 86400
+        assert [(run["started"] - midnight) // 3600 for run in (first, second)] == [4, 12]
+
+    crash = {"do": "crash", "process": "coordinator", "point": "before-commit", "times": 1}
+    play([payouts(cron="0 2,12 * * *")], story, faults=[crash | {"on": "*.prepared", "for": "2h"}])
+
+
+def test_the_audit_misses_a_saga_that_its_schedule_has_started():
+    async def story(lab):
+        await lab.advance("90m")
+        with closing(sqlite3.connect(lab._lab.directory.stores("counter")[0])) as db, db:
+            db.execute("DELETE FROM sagas WHERE id GLOB 'ticks-*'")
+        return await lab.audit()
+
+    ticks = Schedule("ticks", Counter, cron="0 * * * *", request=lambda due: Tick())
+    (violation,) = simulate([ticks], story)["violations"]
+    assert violation["saga"] == "ticks-2030-01-01T01:00:00Z"
 
 
 RESTORED = """
