@@ -2,11 +2,13 @@
 
 import itertools
 from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
 
 from pydantic import AwareDatetime, BaseModel
 
 from sagalab.coordinator import Flow, Workflow
-from sagalab.shared import Message, Operation, Question
+from sagalab.services import Effect, Participant, Refused
+from sagalab.shared import Message, Operation, Question, wall_time
 
 PRICES_CENTS = {"small": 1500, "large": 4000}
 
@@ -61,3 +63,39 @@ class Membership(Workflow, type="monthly-box", version=1):
                 return "left"
             terms = terms.model_copy(update={"plan": news.plan})
             flow.reply(news, Quote(amount_cents=PRICES_CENTS[news.plan]))
+
+
+def bookkeeper(name, operation, refusal):
+    """It refuses the operation ids that match a glob in the option `refused`."""
+    table = "CREATE TABLE entries (operation_id TEXT, kind TEXT, amount_cents INT, time REAL);"
+    participant = Participant(name, sqlite=[table])
+
+    def enter(kind, command, call):
+        row = (call.operation_id, kind, getattr(command, "amount_cents", None), wall_time())
+        call.tx.execute("INSERT INTO entries VALUES (?, ?, ?, ?)", row)
+
+    @participant.resource
+    async def refused(service):
+        yield service.settings.options.get("refused", ())
+
+    @participant.action(operation)
+    def act(command, call):
+        if any(fnmatchcase(call.operation_id, pattern) for pattern in call.resource):
+            return Refused(refusal)
+        return enter(operation.name, command, call)
+
+    @participant.undo(operation)
+    def undo(command, result, call):
+        enter(operation.undo, command, call)
+
+    @participant.ledger
+    def entries(view):
+        rows = view.tx.execute("SELECT * FROM entries")
+        return [Effect(*entry, time=time) for *entry, time in rows]
+
+    return participant
+
+
+billing = bookkeeper("billing", BILL, "the card is declined")
+boxes = bookkeeper("boxes", SEND_BOX, "the box is sold out")
+app = [Membership, billing, boxes]
