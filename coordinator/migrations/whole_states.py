@@ -6,19 +6,24 @@ rows have patches to it. This writes plain JSON, so that it stays right if today
 
 import logging
 import sqlite3
-from itertools import groupby
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any
 
+from pydantic.alias_generators import to_snake
 from pydantic_core import from_json, to_json
 
 from ...shared.database import execute_rows
+from ...shared.errors import describe
 from ...shared.host import monotonic
 from ...shared.values import Json
-from ...shared.wire.messages import OperationId
+from ...shared.wire.messages import OperationId, label_of
 from ..core.state import Changes, changes_text
 
-_SAGAS_A_COMMIT = 500
+_ROWS_A_COMMIT = 5000
+_ROWS_AN_INSERT = 64
 _REPORT_S = 2.0
 # It comes before each patch, and JSON cannot contain it unescaped.
 _SEPARATOR = "\x1e"
@@ -27,46 +32,66 @@ _CALL_FIELDS = (
     *("kind", "name", "data", "given", "amount_cents", "to", "undo", "after"),
     *("point_of_no_return", "harmless", "inquires"),
 )
-_MESSAGE_FIELDS = {"inbox", "latest", "latest_by_key"}
+_MESSAGE_FIELDS = {"inbox", "latest"}
 _STATES = {
     ("succeeded", "due"): "undo due",
     ("succeeded", "confirmed"): "undone",
     ("failed", "confirmed"): "failed and undone",
 }
-_ROWS = """
+# The sagas of the oldest rows. In that order, both tables change at their ends.
+_NEXT_SAGAS = """
+    SELECT json_group_array(DISTINCT saga) FROM (SELECT saga FROM whole_history ORDER BY id LIMIT ?)
+"""
+_OF_SAGAS = "FROM whole_history WHERE saga IN (SELECT value FROM json_each(?))"
+_ROWS = f"""
     SELECT id, position, time_us, committed_us, saga, event, message_id, verdict, note, facts, sent,
         message, instance, state
-    FROM whole_history WHERE saga <= ? ORDER BY saga, id
+    {_OF_SAGAS} ORDER BY saga, id
 """
 
 log = logging.getLogger("sagalab.migrations")
+
+_without_alias = lru_cache(maxsize=1024)(to_snake)
 
 
 def move_history(db: sqlite3.Connection) -> None:
     """Some sagas at a time, so a process that is killed goes on where it was."""
     code = "SELECT details ->> '$.setup.code.workflow' FROM control"
     has_workflows = db.execute(code).fetchone()[0] is not None
-    (total,) = db.execute("SELECT count(*) FROM whole_history").fetchone()
-    done, report_at = 0, monotonic() + _REPORT_S
-    query = "SELECT max(saga) FROM (SELECT DISTINCT saga FROM whole_history ORDER BY saga LIMIT ?)"
-    while (last := db.execute(query, (_SAGAS_A_COMMIT,)).fetchone()[0]) is not None:
+    (done,) = db.execute("SELECT count(*) FROM history").fetchone()
+    total = done + db.execute("SELECT count(*) FROM whole_history").fetchone()[0]
+    report_at = monotonic() + _REPORT_S
+    while (sagas := db.execute(_NEXT_SAGAS, (_ROWS_A_COMMIT,)).fetchone()) != ("[]",):
         with db:
             db.execute("BEGIN IMMEDIATE")
-            for saga_id, rows in groupby(db.execute(_ROWS, (last,)), itemgetter(4)):
-                saga = OldSaga(is_workflow=has_workflows and not saga_id.startswith("key@"))
-                for row in rows:
-                    instance, changes = saga.convert(row[5], row[7], *row[10:])
-                    converted = (*row[:12], instance, changes_text(changes) if changes else None)
-                    execute_rows(db, "INSERT INTO history VALUES {rows}", [(*converted, None)])
-                    done += 1
-                db.executemany(
-                    "INSERT INTO parts VALUES (?, ?, ?)",
-                    [(saga_id, *part) for part in saga.parts.items()],
-                )
-            db.execute("DELETE FROM whole_history WHERE saga <= ?", (last,))
+            parts: list[tuple[str, str, str]] = []
+            rows = _converted(db.execute(_ROWS, sagas), parts, has_workflows=has_workflows)
+            while some := [*islice(rows, _ROWS_AN_INSERT)]:
+                execute_rows(db, "INSERT INTO history VALUES {rows}", some)
+            execute_rows(db, "INSERT INTO parts VALUES {rows}", parts)
+            done += db.execute(f"DELETE {_OF_SAGAS}", sagas).rowcount
         if monotonic() > report_at:
             log.warning("migrating the history: %s of %s records", f"{done:,}", f"{total:,}")
             report_at = monotonic() + _REPORT_S
+
+
+def _converted(
+    rows: Iterable[tuple[Any, ...]], parts: list[tuple[str, str, str]], *, has_workflows: bool
+) -> Iterator[tuple[Any, ...]]:
+    """The rows of the new history. It adds each saga's last parts to `parts`."""
+    for saga_id, its_rows in groupby(rows, itemgetter(4)):
+        saga = OldSaga(is_workflow=has_workflows and not saga_id.startswith("key@"))
+        for row in its_rows:
+            try:
+                instance, changes = saga.convert(row[5], row[7], *row[10:])
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                raise sqlite3.DataError(
+                    f"row {row[0]} of the saga {saga_id} cannot be migrated ({describe(error)}). "
+                    "Nothing is lost: mend that row, in the table `whole_history` once a "
+                    "coordinator has begun the migration, and start again"
+                ) from error
+            yield (*row[:12], instance, changes_text(changes) if changes else None, None)
+        parts += [(saga_id, *part) for part in saga.parts.items()]
 
 
 class OldSaga:
@@ -88,7 +113,6 @@ class OldSaga:
         self._point_of_no_return = ""
         self._timers: set[str] = set()
         self._messages_with_data: set[str] = set()
-        self._latest_names: set[str] = set()
 
     def convert(
         self,
@@ -145,27 +169,36 @@ class OldSaga:
         self._timers = timers
 
     def _convert_other(self, text: str, sent: list[Json], instance: Json) -> None:
-        state = self._state = from_json(text)
-        if not state.keys() >= _STEP_SAGA_FIELDS:
-            self._put_text("fields", text)
-            return
-        engines = _STEP_SAGA_FIELDS | {"remind_times"}
-        self._put("fields", {name: value for name, value in state.items() if name not in engines})
         for command in sent:
             if command["type"] != "inquire" and command["operation_id"].count("/") == 2:
                 self._sent.setdefault(OperationId.parse(command["operation_id"]).label, command)
+        fields = from_json(text)
+        # A class with an alias generator stored the engine's fields under aliases too.
+        stored_as = {_without_alias(name): name for name in fields}
+        if not stored_as.keys() >= _STEP_SAGA_FIELDS:
+            self._put_text("fields", text)
+            return
+        before = self._state
+        state = self._state = {name: fields.pop(stored_as[name]) for name in _STEP_SAGA_FIELDS}
+        self._put("fields", fields)
+        unchanged = before["steps"] if before.get("retrying") == state["retrying"] else {}
         for key, step in state["steps"].items():
-            own_timeout = f"timeout.{key}"
-            deadline = own_timeout if own_timeout in instance.get("deadlines", ()) else "timeout"
-            first = self._calls.setdefault(key, {"deadline": deadline, "number": len(self._calls)})
-            attempt = step.get("attempt", 1)
-            command = self._sent[key if attempt == 1 else f"{key}~{attempt}"]
-            call = {"name": command["type"], "data": command["data"], "to": command["to"]}
-            call |= {"amount_cents": step.get("amount_cents", 0), "is_declared": True}
-            self._put(f"call {key}", call | first)
-            is_overdue = state["retrying"] and step.get("outcome") != "succeeded"
-            self._put(f"progress {key}", _step(step | {"overdue": is_overdue}) or None)
+            if step != unchanged.get(key):
+                plain = {_without_alias(name): value for name, value in step.items()}
+                self._convert_declared_step(key, plain, instance)
         self._put("course", _course(state, is_past_return=False) or None)
+
+    def _convert_declared_step(self, key: str, step: Json, instance: Json) -> None:
+        own_timeout = f"timeout.{key}"
+        deadline = own_timeout if own_timeout in instance.get("deadlines", ()) else "timeout"
+        first = self._calls.setdefault(key, {"deadline": deadline, "number": len(self._calls)})
+        if (command := self._sent.get(label_of(key, step["attempt"]))) is None:
+            raise LookupError(f"its history has no command for the step {key!r}")
+        call = {"name": command["type"], "data": command["data"], "to": command["to"]}
+        call |= {"amount_cents": step["amount_cents"], "is_declared": True}
+        self._put(f"call {key}", call | first)
+        step["overdue"] = self._state["retrying"] and step["outcome"] != "succeeded"
+        self._put(f"progress {key}", _step(step) or None)
 
     def _notification(self, event: str, verdict: str, message: bytes | None) -> set[str]:
         """Only the history knew how a notification had ended. Returns the key that this answers."""
@@ -183,6 +216,8 @@ class OldSaga:
         whole, *patches = text.split(_SEPARATOR)
         if whole:
             self._state = from_json(whole)
+        elif not before:
+            raise LookupError("it is a patch, and no whole state comes before it")
         state = self._state
         fields, tables = dict(state) if whole else {}, dict[str, Json]()
         for name in ("calls", "steps", "joins", "received"):
@@ -199,8 +234,6 @@ class OldSaga:
             self._put(f"join {name}", after)
         self._convert_calls(before, tables, touched)
         self._convert_messages(tables["received"], bool(whole or fields.keys() & _MESSAGE_FIELDS))
-        for message_type in state.get("superseded", ()):
-            self._put(f"superseded {message_type}", [])
         if "returned" in fields:
             self._put("result", state["returned"])
         step = state.get("steps", {}).get(self._point_of_no_return, {})
@@ -221,12 +254,8 @@ class OldSaga:
             self._put(f"call {key}", call | self._calls[key])
             if call.get("point_of_no_return"):
                 self._point_of_no_return = key
-        touched |= {*tables["calls"], *tables["steps"], *state.get("notifying", ())}
-        touched |= {
-            *before.get("notifying", ()),
-            *before.get("syncing", ()),
-            *state.get("syncing", ()),
-        }
+        touched |= {*tables["calls"], *tables["steps"]}
+        touched |= {*before.get("notifying", ()), *state.get("notifying", ())}
         for name in ("ready", "releasing"):
             touched |= {*before.get(name, ())} ^ {*state.get(name, ())}
         if any(
@@ -267,8 +296,6 @@ class OldSaga:
             }
         elif is_ready or call.get("order") or answer is not None:
             progress = {"state": "succeeded", "result": answer}
-        else:
-            progress = {"unsynced": state.get("syncing", {}).get(key)}
         if call.get("order"):
             progress |= {
                 "told": "refusal" if call.get("refused") else "result",
@@ -286,21 +313,12 @@ class OldSaga:
         numbers = state.get("received", {})
         kept: dict[str, Json] = {}
         if have_changed:
-            latest = {}
-            for message in state.get("latest_by_key", ()):
-                kept[message["identity"]] = message
-                latest[f"{message['type']} {message['claim']}"] = message["identity"]
             for message_type, data in state.get("latest", {}).items():
                 # Which message this was is not known, so it gets an identity that none has.
                 kept[f"latest-{message_type}"] = {"type": message_type, "data": data}
-                latest[f"{message_type} "] = f"latest-{message_type}"
+                self._put(f"latest {message_type} ", [f"latest-{message_type}"])
             kept |= {one["identity"]: one | {"is_waiting": True} for one in state.get("inbox", ())}
-            for name in self._latest_names - latest.keys():
-                self._put(f"latest {name}", None)
-            for name, identity in latest.items():
-                self._put(f"latest {name}", [identity])
-            spent = self._messages_with_data - kept.keys()
-            self._messages_with_data, self._latest_names = set(kept), set(latest)
+            spent, self._messages_with_data = self._messages_with_data - kept.keys(), set(kept)
             new = new | {identity: numbers[identity] for identity in spent}
         for identity in sorted(new.keys() - self._messages_with_data):
             self._put(f"message {identity}", {"number": new[identity]})
@@ -312,10 +330,8 @@ class OldSaga:
 def _step(step: Json) -> Json:
     outcome = step.get("outcome", "unknown")
     state = _STATES.get((outcome, step.get("undo", "")), outcome)
-    if state == "undo due" and step.get("disowned"):
-        state = "disowned"
     word = next((word for word in ("disputed", "ruled", "attested") if step.get(word)), None)
-    kept = ("fence", "overdue", "silent", "ruling", "undo_evidence")
+    kept = ("fence", "overdue", "ruling", "undo_evidence")
     progress = {"state": None if state == "unknown" else state, "word": word}
     progress |= {name: step[name] for name in kept if step.get(name)}
     progress["attempt"] = step["attempt"] if step.get("attempt", 1) > 1 else None
@@ -351,7 +367,7 @@ def _course(state: Json, *, is_past_return: bool) -> Json:
         "answer": _first(answers),
         "order": _first(orders),
     }
-    for name in ("inquire_times", "remind_times", "resend_times", "resume_times"):
+    for name in ("inquire_times", "resend_times", "resume_times"):
         times = state.get("backoff_times" if name == "inquire_times" else name, 1)
         course[name] = times if times > 1 else None
     return {name: value for name, value in course.items() if value}

@@ -24,6 +24,7 @@ from ..core.saga import Saga
 from ..core.state import REREAD_PARTS_MAX, SagaState
 from ..migrations.uncounted_money import is_counted, with_money_counted
 from ..processing.batch import decode
+from ..steps.protocol import REMIND_AFTER
 from ..workflows.open_function import why_it_would_park
 from . import impurity
 from .compare import code_changed_between, compare, is_stored_alike
@@ -138,6 +139,8 @@ class Checker:
 
     def _findings(self, at: _Position, row: Row) -> list[Finding]:
         """Moves both states on. A large saga is not copied, so it gets no second attempt."""
+        if row.event == REMIND_AFTER:
+            _number_reminders_alike(at)
         is_small = len(at.stored.parts) + len(at.stored.earlier) < REREAD_PARTS_MAX
         before, previous = (at.replayed.copy(), at.stored.copy()) if is_small else (None, None)
         instance_before = at.replayed.instance
@@ -227,6 +230,14 @@ class Checker:
         # A saga that an older version started gets that version's plan when it starts again.
         version = min(stored.instance.plan_version, definition.version) if stored.instance else None
         return decide(self._saga, row.saga, state, item.message, row.time_us, version)
+
+
+def _number_reminders_alike(at: _Position) -> None:
+    """A saga from before there were reminders has had fewer armings of them than its replay."""
+    replayed, stored = at.replayed.instance, at.stored.instance
+    if replayed and stored and REMIND_AFTER in stored.armings:
+        armings = replayed.armings | {REMIND_AFTER: stored.armings[REMIND_AFTER]}
+        at.replayed.instance = replace(replayed, armings=armings)
 
 
 class _Misrouted(Exception):

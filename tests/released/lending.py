@@ -1,12 +1,13 @@
 """An application that runs unchanged on every release. As a program, it leaves sagas in each state.
 
-The post office is down until after the upgrade, and a rude remark fails until then.
+The post office is down until after the upgrade, and a rude remark and a thesis fail until then.
 """
 
 import asyncio
 import os
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
 
 from sagalab import coordinator
 from sagalab.coordinator import Client, Saga, StepSaga, on, step
@@ -29,9 +30,14 @@ class Remark(Message, type="remark"):
     pass
 
 
+class Note(Message, type="note"):
+    text: str = ""
+
+
 LEND = Operation("shelf", "lend", Book, undo="take-back")
 STAMP = Operation("desk", "stamp", Book, undo="unstamp")
 MAIL = Operation("post", "mail", Book, undo="recall")
+ANNOUNCE = Operation("post", "announce", Note)
 
 
 def participant(operation, place="?", **kinds):
@@ -62,7 +68,12 @@ participants = [
 
 
 class Loan(StepSaga, type="loan"):
+    # The releases stored the engine's own fields under these aliases too.
+    model_config = ConfigDict(alias_generator=to_camel)
+
     request: Requested
+    # Today's engine has a counter of this name.
+    remind_times: int = 7
 
     @step(LEND)
     def lend(self) -> Book:
@@ -115,7 +126,37 @@ if HAS_WORKFLOWS:
             await flow.child("copy", Copy, Requested())
             await flow.receive("remark", Remark)
 
-    app += [Course, Copy]
+    class Study(coordinator.Workflow, type="study"):
+        """It is large enough to have been stored in patches."""
+
+        request: Requested
+        operations = (STAMP, MAIL, ANNOUNCE)
+        receives = (Note, Remark)
+
+        async def run(self, flow) -> list[str]:
+            flow.notify("enrolled", ANNOUNCE, Note())
+            await flow.all(flow.step(f"wide-{number}", STAMP, Book()) for number in range(20))
+            for number in range(5):
+                await flow.step(f"deep-{number}", STAMP, Book())
+            mail = flow.step("mail", MAIL, Book())
+            await flow.all([mail, flow.receive("remark", Remark, timeout="1h")])
+            notes = [await flow.latest("latest", Note)]
+            notes += [await flow.receive(f"note-{number}", Note) for number in range(3)]
+            return [note.text for note in notes]
+
+    class Thesis(coordinator.Workflow, type="thesis"):
+        request: Requested
+        operations = (STAMP,)
+
+        async def run(self, flow) -> None:
+            await flow.step("stamp", STAMP, Book())
+            assert "UPGRADED" in os.environ, "a thesis"
+
+    @participants[2].action(ANNOUNCE)
+    def announce(command, call):
+        call.tx.execute("INSERT INTO moves VALUES (?, 'announce')", (call.operation_id,))
+
+    app += [Course, Copy, Study, Thesis]
 
 
 async def main():
@@ -123,11 +164,15 @@ async def main():
         for saga_id in ("trimmed", "also-trimmed"):  # A trim keeps the last record.
             await client.start(Loan, Requested(), id=saga_id)
         assert (await client.checkpoints(Loan).trim(reason="for a snapshot"))["removed"]
-        for saga_id in ("open", "escalated", "parked"):
+        for saga_id in ("open", "escalated", "disputed", "parked"):
             await client.start(Loan, Requested(), id=saga_id)
         await client.start(Fine, Requested(), id="fine")
         if HAS_WORKFLOWS:
             await client.start(Course, Requested(), id="course")
+            await client.start(Thesis, Requested(), id="thesis")
+            await client.start(Study, Requested(), id="study")
+            for text in ("first", "second"):
+                await client.send(Study, "study", Note(text=text))
             # A parked saga gives no verdict, so this ends with a receipt that has none.
             await client.send(Loan, "parked", Remark(), timeout_s=1)
 

@@ -1,11 +1,15 @@
 """What the migrations make of rows that the recorded labs lack, and of being interrupted."""
 
 import json
+import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from tables import rows
 
 from sagalab.coordinator.storage import queries
 from sagalab.coordinator.storage.schema import SCHEMA, inspecting
@@ -50,6 +54,71 @@ def test_a_migration_that_is_cut_off_anywhere_is_finished_by_the_next(tmp_path, 
             migrate(db, "the store", SCHEMA, may_migrate=True)
         assert dump(cut_off) == dump(whole)
     assert cuts > 5
+
+
+# It commits and reports after each saga, and kills itself amid the transaction of the third.
+KILLED_HALFWAY = """
+import os, pathlib, sys
+from sagalab.coordinator.migrations import whole_states
+from sagalab.coordinator.storage.schema import SCHEMA
+from sagalab.shared.database import prepare
+
+def insert_and_die(db, sql, rows, inserted=[], insert=whole_states.execute_rows):
+    insert(db, sql, rows)
+    inserted.append(sql)
+    if len(inserted) == 5:
+        os.kill(os.getpid(), 9)
+
+whole_states._ROWS_A_COMMIT, whole_states._REPORT_S = 1, 0
+whole_states.execute_rows = insert_and_die
+prepare(pathlib.Path(sys.argv[1]), SCHEMA, create=True)
+"""
+
+
+def test_a_migration_shows_its_progress_and_goes_on_after_kill_9(tmp_path):
+    whole = recorded("0.1.0", "purchase.saga.db", tmp_path)
+    killed = tmp_path / "killed.db"
+    killed.write_bytes(whole.read_bytes())
+    prepare(whole, SCHEMA, create=True)
+
+    command = [sys.executable, "-P", "-c", KILLED_HALFWAY, killed]
+    ran = subprocess.run(command, capture_output=True, text=True)
+    assert ran.returncode == -signal.SIGKILL
+    ((total,),), ((done,),) = (rows(one, "SELECT count(*) FROM history") for one in (whole, killed))
+    assert 0 < done < total
+    assert ran.stderr.endswith(f"migrating the history: {done} of {total} records\n")
+    prepare(killed, SCHEMA, create=True)
+    assert dump(killed) == dump(whole)
+
+
+@pytest.mark.parametrize(
+    ("column", "damaged", "cause"),
+    [
+        ("state", '{"request":', "EOF while parsing"),
+        ("instance", "[]", "TypeError"),
+        ("sent", None, "its history has no command for the step 'reservation'"),
+    ],
+)
+def test_a_row_that_cannot_be_converted_is_named_and_kept(tmp_path, column, damaged, cause):
+    whole = recorded("0.1.0", "purchase.saga.db", tmp_path)
+    ((row, value),) = rows(whole, f"SELECT min(id), {column} FROM history WHERE saga = 'p-2'")
+    path = tmp_path / "damaged.db"
+    path.write_bytes(whole.read_bytes())
+    prepare(whole, SCHEMA, create=True)
+
+    def write(statement, value):
+        with closing(sqlite3.connect(path)) as db, db:
+            db.execute(f"{statement} = ? WHERE id = ?", (value, row))
+
+    write(f"UPDATE history SET {column}", damaged)
+    error = rf"damaged.db: row {row} of the saga p-2 cannot be migrated \(.*{cause}"
+    with pytest.raises(SagalabError, match=error), inspecting(path):
+        pass
+    with pytest.raises(SagalabError, match=error):
+        prepare(path, SCHEMA, create=True)
+    write(f"UPDATE whole_history SET packed_{column}", value)
+    prepare(path, SCHEMA, create=True)
+    assert dump(path) == dump(whole)
 
 
 def test_inspection_leaves_an_old_file_as_it_is_and_sees_its_changes(tmp_path):

@@ -5,16 +5,18 @@ import sys
 
 import pytest
 from harness import PATIENCE_S, REPOSITORY, SAGALAB, TESTS, sagalab, until
-from released.lending import Course, Remark
+from released.lending import STAMP, Course, Loan, Note, Remark, Study
 from tables import rows
 
 from sagalab.coordinator import Client, Key
 from sagalab.coordinator.core.operator_messages import Cancel
 from sagalab.lab.scenarios.launch import environment_for
 from sagalab.shared.jetstream.registry import read_entries
+from sagalab.shared.wire.envelope import Envelope
 
 COMMITS = {"0.1.0": "8bc4754", "0.2.0": "2404e3f"}
 APP = TESTS / "released" / "lending.py"
+NOTES = ["second", "first", "second", "third"]
 
 
 def unpack(release, folder):
@@ -33,6 +35,7 @@ async def test_a_deployment_goes_on_after_an_upgrade(
     nats, postgres, stack, tmp_path, release, is_store_lost
 ):
     has_workflows = release != "0.1.0"
+    types = ["loan", "fine", *(["course", "copy", "study", "thesis"] if has_workflows else [])]
     deadlines = {"timeout": "1h", "inquire_after": "300ms", "escalate_after": "300ms"}
     settings = await nats(
         lease="3s", deadlines=deadlines, app=f"{APP}:app", database_url=postgres.new_database()
@@ -53,7 +56,8 @@ async def test_a_deployment_goes_on_after_an_upgrade(
         await until(lambda: all(running[name].poll() is not None for name in names))
 
     async def cli(*arguments, where=("--nats-url", settings.nats_url)):
-        ours = {name: new[name] for name in ("SAGALAB_NATS_TOKEN", "SAGALAB_APP", "STORED_BY")}
+        names = ("SAGALAB_NATS_TOKEN", "SAGALAB_APP", "STORED_BY", "UPGRADED")
+        ours = {name: new[name] for name in names}
         return await sagalab(*arguments, *where, "--json", cwd=tmp_path, env=ours)
 
     async def stored(directory="holder"):
@@ -64,8 +68,16 @@ async def test_a_deployment_goes_on_after_an_upgrade(
         sagas = await stored()
         return all("mail" in sagas.get(one, {}).get("waiting_for", ()) for one in ids)
 
-    async def is_stored_as(state):
-        return (await stored())[state][state]
+    async def is_waiting_for(saga_id, key):
+        return key in (await stored())[saga_id]["waiting_for"]
+
+    async def is_stored_as(state, saga_id=None):
+        return (await stored())[saga_id or state][state]
+
+    async def replay_finds_nothing(*types):
+        for saga_type in types:
+            ran = await cli("replay", saga_type, "--seeds", 1, where=("--dir", "holder"))
+            assert (ran.code, ran.json["records"] > 0) == (0, True), ran.out
 
     async def audit_passes():
         audit = await cli("audit")
@@ -81,18 +93,23 @@ async def test_a_deployment_goes_on_after_an_upgrade(
     async with Client.connect(settings) as client:
 
         async def are_registered():
-            return {"loan", "fine"} <= (await read_entries(client.broker)).sagas.keys()
+            return {*types} <= (await read_entries(client.broker)).sagas.keys()
 
         await until(are_registered)
         subprocess.run(
             [sys.executable, "-P", APP], cwd=tmp_path, env=old, check=True, timeout=PATIENCE_S
         )
-        await until(lambda: are_waiting("open", "escalated", "trimmed"))
+        await until(lambda: are_waiting("open", "escalated", "disputed", "trimmed"))
         if has_workflows:
-            await until(lambda: are_waiting("course:course:copy"))
+            await until(lambda: are_waiting("course:course:copy", "study"))
+            await until(lambda: is_stored_as("parked", "thesis"))
             await until(lambda: is_stored_as("parked"))
         await client.send("loan", "escalated", Cancel(), timeout_s=None)
         await until(lambda: is_stored_as("escalated"))
+        about = {"subject": "disputed", "operationid": "loan/disputed/stamp"}
+        denial = Envelope(id="denial", source="desk", type=STAMP.failed.message_type, **about)
+        await client.broker.js.publish(client.broker.names.log("loan").subject, denial.encode())
+        await until(lambda: is_stored_as("disputed"))
         await stop("holder", "shelf", "desk")
 
         files = {path: path.read_bytes() for path in tmp_path.glob("holder/*.db")}
@@ -102,7 +119,7 @@ async def test_a_deployment_goes_on_after_an_upgrade(
         ]
         before = await stored()
         assert bool(before["parked"]["parked"]) == has_workflows
-        assert (await cli("replay", "fine", where=("--dir", "holder"))).code == 0
+        await replay_finds_nothing(*(["fine"] if is_store_lost else types))
         assert {path: path.read_bytes() for path in files} == files
 
         # This node has nothing but the old release's lease, snapshot and log.
@@ -130,15 +147,28 @@ async def test_a_deployment_goes_on_after_an_upgrade(
             return (await stored())["fine"]["at_risk_cents"] == 700
 
         await until(has_counted_money)
+        assert (await client.get(Loan, "open")).state == {"request": {}, "remindTimes": 7}
+        ruling = await client.resolve("loan", "disputed", "stamp", "succeeded", evidence="seen")
+        assert ruling.accepted
         serve("post", new, "post")
         if has_workflows:
             assert (await client.send(Course, Key(room="B12"), Remark())).accepted
+            await client.send(Study, "study", Remark())
+            await until(lambda: is_waiting_for("study", "note-2"))
+            await client.send(Study, "study", Note(text="third"))
+            assert await client.result(Study, "study") == NOTES
         await until(audit_passes)
         settled = dict.fromkeys(before, "completed") | {"escalated": "cancelled"}
         assert await statuses() == settled
 
         await stop("empty")
         await until(client.checkpoints("loan").show)
+        if not is_store_lost:
+            await replay_finds_nothing(*types)
+            # These places are from before the upgrade, and the study's is amid its patches.
+            for saga_type, position in {"loan": 9, "study": 12, "course": 2}.items():
+                if saga_type in types:
+                    await client.checkpoints(saga_type).reset(position, reason="a test")
         await until(audit_passes)
         assert await statuses() == settled
 

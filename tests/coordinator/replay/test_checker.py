@@ -10,11 +10,13 @@ from apps import baskets
 from apps.baskets import Added, Basket, Closed
 from harness import TESTS
 from stores import differences, pages, refusal, to, write_store
+from tables import rows
 
 from sagalab.coordinator.processing import offline
 from sagalab.coordinator.replay import checker, impurity
 from sagalab.coordinator.sagas import NaivePurchase, Purchase, Transfer
 from sagalab.coordinator.storage.queries import histories
+from sagalab.shared.contracts.purchase import PurchaseRequested
 
 THREE_ITEMS = [to("b", Added())] * 3 + [to("b", Closed())]
 
@@ -146,3 +148,12 @@ def test_an_error_inside_the_watch_for_impure_calls_is_placed_in_the_handler(
     monkeypatch.setattr(impurity, "_impurity_of", interrupt)
     (difference,) = differences(write_store(tmp_path, Basket, THREE_ITEMS), baskets.Hangs)
     assert "stopped (in bill, " in str(difference)
+
+
+def test_a_reminder_that_was_armed_less_often_than_in_the_replay_still_fires(tmp_path):
+    """So it is for a saga that began before there were reminders."""
+    path = write_store(tmp_path, Purchase, [to("p", PurchaseRequested(amount_cents=100))])
+    change(path, "UPDATE history SET instance = json_set(instance, '$.armings.remind_after', 0)")
+    write_store(tmp_path, Purchase, [offline.envelope("remind_after", "p", {}, arming=0)])
+    assert rows(path, "SELECT verdict FROM history") == [("applied",)] * 2
+    assert differences(path, Purchase) == []

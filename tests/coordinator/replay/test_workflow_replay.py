@@ -103,7 +103,7 @@ def test_parents_and_children_replay(tmp_path):
 
 
 @pytest.mark.parametrize("in_parallel", [False, True])
-def test_a_large_workflow_replays_from_its_patches_across_a_restart(tmp_path, in_parallel):
+def test_a_large_workflow_replays_across_a_restart(tmp_path, in_parallel):
     class Miscounted(Stocktaking):
         async def run(self, flow: Flow) -> int:
             return await Stocktaking.run(self, flow) + 1
