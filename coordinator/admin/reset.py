@@ -9,6 +9,7 @@ from ...shared.alarm import Alarm
 from ...shared.errors import SagalabError, describe
 from ...shared.jetstream.pull import RENEW_S
 from ...shared.values import format_amount
+from ...shared.wire.messages import INQUIRE
 from ..cluster.holder import Holder
 from ..core.instance import Instance
 from ..core.records import Checkpoint, HandlingFailure, LoadedSagas
@@ -262,7 +263,8 @@ def _replace_in(known: LoadedSagas, sagas: set[str], newer: LoadedSagas) -> None
 
 
 def _identity(saga: str, kind: str, operation: str, data: object) -> tuple[str, str, str, str]:
-    return saga, kind, operation, json.dumps(data, sort_keys=True)
+    """The engine writes an inquiry's data, so that may differ from what an earlier release sent."""
+    return saga, kind, operation, "" if kind == INQUIRE else json.dumps(data, sort_keys=True)
 
 
 def _status(instance: Instance | None) -> str:
