@@ -263,7 +263,7 @@ def _replace_in(known: LoadedSagas, sagas: set[str], newer: LoadedSagas) -> None
 
 
 def _identity(saga: str, kind: str, operation: str, data: object) -> tuple[str, str, str, str]:
-    """The engine writes an inquiry's data, so that may differ from what an earlier release sent."""
+    """The engine writes an inquiry's data, so that shows no change of the saga's code."""
     return saga, kind, operation, "" if kind == INQUIRE else json.dumps(data, sort_keys=True)
 
 

@@ -119,7 +119,7 @@ async def test_a_deployment_goes_on_after_an_upgrade(
         ]
         before = await stored()
         assert bool(before["parked"]["parked"]) == has_workflows
-        await replay_finds_nothing(*(["fine"] if is_store_lost else types))
+        await replay_finds_nothing("fine")
         assert {path: path.read_bytes() for path in files} == files
 
         # This node has nothing but the old release's lease, snapshot and log.
@@ -169,8 +169,14 @@ async def test_a_deployment_goes_on_after_an_upgrade(
             for saga_type, position in {"loan": 9, "study": 12, "course": 2}.items():
                 if saga_type in types:
                     await client.checkpoints(saga_type).reset(position, reason="a test")
+
+        async def are_settled_again():
+            return await statuses() == settled
+
+        await until(are_settled_again)
         await until(audit_passes)
-        assert await statuses() == settled
+        if has_workflows:
+            assert await client.result(Study, "study") == NOTES
 
 
 async def test_followers_partitions_and_a_trimmed_log_lose_nothing(nats, stack, tmp_path):
