@@ -8,6 +8,8 @@ import pytest
 from harness import REPOSITORY
 from manual import BLOCK, run_page, script_of, with_exit_checks
 
+from sagalab.coordinator.steps.moves import PHASES, STEP_STATES
+
 PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 RUNNABLE = [page for page in PAGES if script_of(page.read_text())]
 
@@ -43,3 +45,15 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("table", [PHASES, STEP_STATES], ids=["phases", "steps"])
+def test_the_diagrams_of_states_are_the_engines_tables(table):
+    first = next(iter(table))
+    lines = [f'state "{state}" as {state.name}' for state in type(first)]
+    lines.append(f"[*] --> {first.name}")
+    for before, moves in table.items():
+        lines += [f"{before.name} --> {after.name}: {why}" for after, why in moves.items()]
+    diagram = "\n    ".join(["```mermaid\nstateDiagram-v2", *lines]) + "\n```"
+    is_shown = diagram in (REPOSITORY / "docs" / "unknown-outcomes.md").read_text()
+    assert is_shown, f"docs/unknown-outcomes.md must have:\n{diagram}"
