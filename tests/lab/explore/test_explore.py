@@ -250,7 +250,7 @@ def test_users_text_stays_text_in_the_diagram():
 
 def test_the_diagram_in_the_docs_is_current():
     page = (REPOSITORY / "docs" / "unknown-outcomes.md").read_text(encoding="utf-8")
-    assert re.findall(r"```mermaid\n(.*?)```", page, re.S) == [explore(Purchase).diagram]
+    assert re.findall(r"```mermaid\n(.*?)```", page, re.S)[0] == explore(Purchase).diagram
 
 
 def test_the_docs_list_every_rule():

@@ -103,8 +103,8 @@ def test_a_shared_compensation_is_told_and_resolved_by_its_step():
     saga["history"].append(row("unhire.succeeded", "s-3/undo", facts={"unhire": "confirmed"}))
     assert [*build_timeline(saga, None, {}).entries[-1].knew] == ["s-3"]
     saga["progress"] = {
-        "s-4": {"undo": "due", "fence": "none"},
-        "s-5": {"undo": "confirmed", "fence": "too late"},
+        "s-4": {"outcome": "succeeded", "undo": "due", "fence": "none"},
+        "s-5": {"outcome": "succeeded", "undo": "confirmed", "fence": "too late"},
     }
     saga |= {"due": ["unhire"], "disputes": ["unhire", "s-6"]}
     assert findings(saga) == ["s-6 succeeded", "s-6 failed", "s-4 confirmed", "s-5 confirmed"]
