@@ -171,16 +171,16 @@ def test_the_members_in_a_table_exist(pages, page, heading, owner):
 
 
 @pytest.mark.parametrize(
-    ("page", "heading", "column", "function"),
+    ("heading", "column", "function"),
     [
-        ("writing-a-workflow", "Option of `flow.step`", 0, coordinator.Flow.step),
-        ("writing-a-saga", "Write", 0, coordinator.step),
-        ("writing-a-participant", "Declare", 0, services.Participant),
-        ("testing", "Flag | Keyword", 1, testing.replay),
+        ("Option of `flow.step`", 0, coordinator.Flow.step),
+        ("Write | For", 0, coordinator.step),
+        ("Declare | To", 0, services.Participant),
+        ("Flag | Keyword", 1, testing.replay),
     ],
 )
-def test_the_keywords_in_a_table_exist(pages, page, heading, column, function):
-    shown = listed(pages[f"docs/{page}.md"], heading, column)
+def test_the_keywords_in_a_table_exist(pages, heading, column, function):
+    shown = listed("".join(pages.values()), heading, column)
     keywords = {named[1] for span in shown if (named := re.match(r"(\w+)(=|$)", span))}
     # That row is about a field of the user's command.
     keywords.discard("amount_cents")

@@ -1,4 +1,4 @@
-"""`Flow`: all that a workflow's function can do to the world. See docs/writing-a-workflow.md."""
+"""`Flow`: all that a workflow's function can do to the world. See docs/workflows.md."""
 
 import re
 import uuid

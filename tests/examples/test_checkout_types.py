@@ -14,8 +14,12 @@ from checkout.contracts import (
     AUTHORISE, MAIL, PARCEL, RESERVE, Authorisation, Decision, Mail, OrderPlaced, Placed, Shipped,
 )
 from checkout.workflows import Checkout, Shipment
-from sagalab.coordinator import Client, Flow
-from sagalab.shared import Nothing
+from sagalab.coordinator import Client, Flow, Key, StepRefused, SyncClient
+from sagalab.shared import Nothing, Question
+
+
+class Track(Question[Shipped], type="track"):
+    pass
 
 
 async def use(flow: Flow, client: Client, order: OrderPlaced) -> None:
@@ -36,6 +40,33 @@ async def use(flow: Flow, client: Client, order: OrderPlaced) -> None:
     await flow.step("l", AUTHORISE, payment, on_timeout="ignore")  # wrong
     (await flow.step("m", AUTHORISE, payment)).tracking  # wrong
     flow.step("n", AUTHORISE, payment)  # wrong
+
+
+async def live_long(flow: Flow, client: Client, sync: SyncClient, due: datetime) -> None:
+    parcels = [flow.child("a", Shipment, PARCEL)]
+    assert_type(await flow.all(parcels, limit=2), list[Shipped])
+    assert_type(await flow.all(parcels, return_exceptions=True), list[Shipped | StepRefused])
+    assert_type(await flow.receive("b", Decision, until=due), Decision | None)
+    await flow.sleep("c", until=due)
+    await flow.commit("d")
+    question = await flow.receive("e", Track)
+    shipped = await client.ask(Shipment, "f", Track())
+    assert_type(shipped, Shipped)
+    assert_type(await client.ask(Shipment, Key(tracking="1Z9"), Track()), Shipped)
+    flow.reply(question, shipped)
+
+    flow.reply(question, PARCEL)  # wrong
+    flow.reply(PARCEL, shipped)  # wrong
+    (await flow.all(parcels, return_exceptions=True))[0].tracking  # wrong
+    await flow.sleep("g", until="tomorrow")  # wrong
+    await client.ask(Shipment, "h", PARCEL)  # wrong
+    flow.commit("i")  # wrong
+    assert_type(sync.ask(Shipment, "j", Track()), Shipped)
+
+    news = await flow.receive("k", Decision, until=due)
+    if news is None:
+        await flow.continue_as_new(PARCEL)
+    assert_type(news, Decision)
 """
 
 
