@@ -32,7 +32,7 @@ def test_scattered_timers_each_fire_at_their_time_in_spite_of_a_crash(tmp_path):
         due = []
         for number in range(5):
             signed = await sign(lab, f"t-{number}", months=12)
-            due += [signed.timestamp() + month * 30 * DAY_S for month in range(1, 13)]
+            due += [(signed.timestamp() + month * 30 * DAY_S, month) for month in range(1, 13)]
             await lab.advance("25h")
         await lab.advance("350d")
         before = await lab.client.get(Tenancy, "t-0")
@@ -42,7 +42,9 @@ def test_scattered_timers_each_fire_at_their_time_in_spite_of_a_crash(tmp_path):
 
     due, before, after, audit = simulate(APP, story, seed=1, directory=tmp_path)
     assert (before.status, after.status, audit["verdict"]) == ("pending", "completed", "pass")
-    assert collected(tmp_path) == pytest.approx(sorted(due), abs=0.1, rel=0)
+    # A month's timer starts once the last rent is in, so each adds a few trips to the broker.
+    for time, (due_time, month) in zip(collected(tmp_path), sorted(due), strict=True):
+        assert abs(time - due_time) < 0.02 * month
 
 
 def test_what_is_due_at_the_end_of_an_advance_has_happened_and_nothing_later():
