@@ -41,6 +41,8 @@ def _connect(path: Path) -> sqlite3.Connection:
     )
     db.execute("PRAGMA journal_mode = WAL")
     db.execute("PRAGMA temp_store = MEMORY")
+    # Deleted rows are overwritten. Most builds do so by default, and a prune depends on it.
+    db.execute("PRAGMA secure_delete = ON")
     # This is 32 MB. Batches rewrite the same few pages, and each checkpoint syncs them again.
     db.execute("PRAGMA wal_autocheckpoint = 8000")
     return db
@@ -75,6 +77,18 @@ class Database:
             if is_damage(error):  # Callers treat an OperationalError as an unavailable store.
                 raise sqlite3.OperationalError(explain_sqlite(error)) from error
             raise
+
+
+def empty_wal(db: sqlite3.Connection) -> bool:
+    """The WAL has earlier versions of pages, and so deleted rows. False if a reader is in the way.
+
+    It waits only a moment for readers, since nothing can be written meanwhile.
+    """
+    db.execute("PRAGMA busy_timeout = 50")
+    try:
+        return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {round(1000 * BUSY_TIMEOUT_S)}")
 
 
 def check_sqlite() -> None:

@@ -83,6 +83,9 @@ class Settings(BaseSettings):
     stop_grace: Duration = 10.0
     options: dict[str, Any] = {}
 
+    # None is for ever.
+    retention: Annotated[Duration, Field(gt=0)] | None = None
+
     trace: bool = True
     span_retention: Duration = Field(default=7 * 86400.0, gt=0)
     faults: Path | None = None

@@ -1,29 +1,25 @@
 """What an operator can do to a running saga type, besides a reset. Each is recorded."""
 
-import asyncio
 from collections.abc import Sequence
 from typing import NotRequired
 
 from typing_extensions import TypedDict
 
 from ...shared.errors import SagalabError, suggest
-from ...shared.host import lowered
 from ...shared.outbox.table import Outgoing
-from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, new_message_id
 from ..cluster.holder import Holder
+from ..cluster.retention import Pruned
 from ..core.operator_messages import Retry
 from ..core.records import Checkpoint
 from ..processing import unordered_events
 from ..processing.log_reader import LogDamaged
-from ..storage import changes, history
+from ..storage import changes
 from ..storage.marks import UNJOURNALLED
 from ..storage.queries import merging
 from ..storage.queries.answers import ParkedOn
 from ..storage.queries.parking import parked as parked_query
 from .declaring import COMMANDS, one_of
-
-_PRUNED_AN_ENTRY = 200
 
 Rebased = TypedDict("Rebased", {"from": int, "to": int, "asked_again": int})
 
@@ -38,10 +34,6 @@ class Trimmed(TypedDict):
     removed: int
     # None for several partitions.
     first: int | None
-
-
-class Pruned(TypedDict):
-    pruned: int
 
 
 class Unparked(TypedDict):
@@ -211,7 +203,7 @@ async def trim(holder: Holder, *, who: str, reason: str) -> Trimmed:
 async def _purge_log(holder: Holder) -> int:
     position, broker = holder.store.checkpoint.position, holder.process.broker
     await holder.processor.reader.verify()
-    _refuse_in_replay(holder)
+    holder.refuse_in_replay()
     first = (await holder.processor.reader.extent()).first_seq
     if position > 1:  # A purge up to 0 or 1 would be taken as a purge of all.
         await broker.js.purge_stream(broker.names.log(*holder.store.partition).stream, seq=position)
@@ -220,29 +212,9 @@ async def _purge_log(holder: Holder) -> int:
 
 @one_of(COMMANDS, merging.in_each)
 async def prune(holder: Holder, *, older_than_s: float, who: str, reason: str) -> Pruned:
-    """Of sagas settled long ago, keep only what stops them from starting again.
-
-    It takes a few at a time, and records are handled in between.
-    """
-    before_us, db, after, count = now_us() - int(1e6 * older_than_s), holder.store.reader, "", 0
-    page = "SELECT id FROM sagas WHERE id > ? ORDER BY id LIMIT ?"
-    while sagas := [id for (id,) in db.execute(page, (after, lowered(_PRUNED_AN_ENTRY)))]:
-        after = sagas[-1]
-        await asyncio.sleep(0)
-        if not history.prunable(db, sagas, before_us):
-            continue
-        async with holder.between_passes():
-            _refuse_in_replay(holder)
-            if pruned := history.prunable(db, sagas, before_us):
-                count += len(pruned)
-                floor = changes.raise_floor("the archive was pruned")
-                await holder.pipeline.record([changes.prune(pruned), floor])
-                holder.pipeline.reload()
-    async with holder.between_passes():
-        _refuse_in_replay(holder)
-        noted = changes.action("prune", holder.store.checkpoint, who, reason)
-        await holder.commit([changes.delete_publications(before_us), noted])
-    return {"pruned": count}
+    """Do at once what a retention of this length would."""
+    noted = changes.action("prune", holder.store.checkpoint, who, reason)
+    return await holder.retention.sweep(older_than_s, noted)
 
 
 @one_of(COMMANDS, merging.in_each)
@@ -287,8 +259,3 @@ async def resubmit(holder: Holder, *, publications: Sequence[int] | None) -> lis
         failed = unordered_events.failed_among(holder.store.reader, publications)
         await holder.pipeline.record([changes.mark_publications(failed, "pending", None)])
         return failed
-
-
-def _refuse_in_replay(holder: Holder) -> None:
-    if holder.store.checkpoint.position < holder.store.metadata.replay_until:
-        raise SagalabError("a reset is still replaying; wait until it has caught up")

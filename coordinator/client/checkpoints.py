@@ -13,9 +13,10 @@ from ...shared.jetstream.broker import PATIENCE_S, RETRY_S, Broker
 from ...shared.jetstream.rpc import NoAnswer, ask
 from ...shared.questions import Question
 from ..admin import repairs, reports
-from ..admin.repairs import Pruned, Rebased, Skipped, Trimmed, Unparked
+from ..admin.repairs import Rebased, Skipped, Trimmed, Unparked
 from ..admin.repartition import Repartitioned, repartition
 from ..admin.reset import ResetPreview, reset
+from ..cluster.retention import Pruned
 from ..storage import queries
 from ..storage.queries.answers import HolderStatus, RecordedAction
 
@@ -94,7 +95,7 @@ class Checkpoints:
         return await self._ask(repairs.trim(who=self.who, reason=reason))
 
     async def prune(self, older_than: timedelta, *, reason: str) -> Pruned:
-        """Drop the state and history of sagas that settled long ago."""
+        """Delete the data of sagas that settled long ago, wherever it is kept."""
         seconds = older_than.total_seconds()
         return await self._ask(repairs.prune(older_than_s=seconds, who=self.who, reason=reason))
 

@@ -42,6 +42,7 @@ from .losses import Losses
 from .outbox import Outbox
 from .peers import Peers
 from .repartitioning import Repartitioner
+from .retention import Retention
 from .role import NEEDS_SNAPSHOT
 from .schedules import Schedules
 
@@ -79,6 +80,7 @@ class Holder:
         self.processor = LogProcessor(self.pipeline, handler_thread, self.alarm.ring)
         reader = self.processor.reader
         self.repartitioning = Repartitioner(self)
+        self.retention = Retention(self)
         self.timers = Timers(
             process,
             store,
@@ -177,6 +179,10 @@ class Holder:
         self.processor.parking.recheck()
         await self.lease.renew(self.lease_changes)
 
+    def refuse_in_replay(self) -> None:
+        if self.store.checkpoint.position < self.store.metadata.replay_until:
+            raise SagalabError("a reset is still replaying; wait until it has caught up")
+
     def lease_changes(self) -> dict[str, object]:
         """What the next write of the lease tells the other nodes."""
         if not self.has_begun_term:
@@ -257,6 +263,7 @@ class Holder:
             self.processor.parking.run(self._pausing),
             self._expire_spans(),
             self._keep_journal(),
+            self.retention.run(),
         )
 
     async def _try_to_begin(self) -> bool:
@@ -351,4 +358,5 @@ class Holder:
             has_more = False
             with suppress(sqlite3.Error):  # The next record reports it, as a stall.
                 has_more = await self.store.expire_spans()
+                await self.retention.scrub()
             await asyncio.sleep(_EXPIRY_PAUSE_S if has_more else EXPIRY_S * self.layout.idle_factor)

@@ -112,6 +112,7 @@ class Standby:
             is_in_a_hurry = seen.readiness is Readiness.BEHIND
             await follower.follow(until, through=follower.end if is_in_a_hurry else math.inf)
             await self._store.expire_spans()
+            await self._store.scrub()
             self.obstacle = follower.problem or self.obstacle
             if is_in_a_hurry:
                 return False

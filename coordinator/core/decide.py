@@ -194,6 +194,9 @@ def _handle_deadline(saga: type[Saga], state: SagaState, ctx: Context) -> Decisi
 
 def _reject_unhandled(saga: type[Saga], state: SagaState, ctx: Context) -> Decision:
     message, before = ctx.message, state.instance
+    is_known_start = asks_for_start(message.operationid) and message.data.get("succeeded") is True
+    if is_known_start and before and before.starts:  # Its participant has pruned the result.
+        return Decision(Verdict.DUPLICATE, before)
     ctx.note = f"{saga.definition.type} has no handler for {message.type}"
     if message.type == OPERATION_REJECTED or asks_for_start(message.operationid):
         ctx.note = f"{message.source} did not run the command: {message.data.get('reason')}"

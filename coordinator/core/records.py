@@ -11,6 +11,10 @@ from .instance import Instance
 from .span_facts import SpanFacts
 from .state import SagaState
 
+# The subject of retention's own messages. In a log, such a record is for no saga, and only moves
+# the checkpoint, whose own record can never be trimmed.
+RETENTION = "sagalab.retention"
+
 
 class Checkpoint(NamedTuple):
     """A log that loses records reuses their positions, so the time is part of the identity."""

@@ -43,16 +43,20 @@ class Compaction:
             bytes_max = min(bytes_max, limit / 2)
         return info.state.bytes > bytes_max or info.state.messages > 1 + lowered(_MESSAGES_MAX)
 
-    async def compact(self) -> None:
-        """Afterwards neither the journal nor a snapshot has anything that the store had dropped."""
+    async def compact(self, *, erase: bool = False) -> None:
+        """Afterwards neither the journal nor a snapshot has anything that the store had dropped.
+
+        With `erase`, or under a retention, the broker's files do not have it either.
+        """
+        erase = erase or self._journal.broker.settings.retention is not None
         async with self._lock:
             try:
                 if (mark := self._store.mark) not in await self._snapshots.stored():
                     mark = await self._snapshots.publish()
                 if mark not in await self._snapshots.stored():
                     raise SagalabError("the broker has lost a part of it")
-                await self._journal.trim(behind=mark)
-                await self._snapshots.drop_superseded(mark)
+                await self._journal.trim(behind=mark, erase=erase)
+                await self._snapshots.drop_superseded(mark, erase=erase)
             except (*OUTAGE, OSError, sqlite3.Error, SagalabError) as error:
                 problem = (
                     f"cannot put a snapshot of {self._store.partition} in the Object Store: "

@@ -18,6 +18,7 @@ from nats.js.object_store import ObjectStore
 
 from ...shared.database import connect_reader, prepare, reading
 from ...shared.jetstream.broker import PATIENCE_S, Broker
+from ...shared.jetstream.erasing import erase_last_on
 from ...shared.partitions import Partition
 from ...shared.privacy import keep_private
 from ...shared.process import Process
@@ -91,7 +92,7 @@ class Snapshots:
         chunks = await self._chunks() if listed else {}
         return {_mark_of(one): one for one in listed if chunks.get(one.nuid) == one.chunks}
 
-    async def drop_superseded(self, latest: Mark) -> None:
+    async def drop_superseded(self, latest: Mark, *, erase: bool = False) -> None:
         """A snapshot that this store has not come from may be the last copy of what it holds."""
         given_up = {mark.term for mark in self._store.metadata.abandoned}
         for stored in await self._list():
@@ -100,6 +101,9 @@ class Snapshots:
             if is_superseded and not mark.covers(latest):
                 # The Object Store's own `delete` leaves a tombstone, which each listing reads.
                 await self._purge("M", urlsafe_b64encode(stored.name.encode()).decode())
+                if erase:
+                    chunks = f"$O.{self._bucket}.C.{stored.nuid}"
+                    await erase_last_on(self._broker, f"OBJ_{self._bucket}", chunks)
                 await self._purge("C", stored.nuid)
 
     async def load(self) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from nats.js import api
@@ -11,6 +12,7 @@ from pydantic_core import from_json, to_json
 
 from ...shared.errors import SagalabError
 from ...shared.jetstream.broker import Broker
+from ...shared.jetstream.erasing import erase_before
 from ...shared.jetstream.kv import publish_after
 from ...shared.partitions import Partition
 from ..storage import changes
@@ -145,11 +147,19 @@ class Journal:
             raise TimeoutError
         return last > after and await self.message(after + 1) == message
 
-    async def trim(self, behind: Mark) -> None:
+    async def trim(self, behind: Mark, *, erase: bool = False) -> None:
         """Drop the messages before this entry's last."""
         # A purge up to 0 or 1, or in a journal that was made anew, would be a purge of all.
         if behind.sequence > 1 and await self.continues(behind, await self.extent()):
-            await self.broker.js.purge_stream(self.channel.stream, seq=behind.sequence)
+            if erase:
+                check = partial(self._check_continues, behind)
+                await erase_before(self.broker, self.channel.stream, behind.sequence, check)
+            else:
+                await self.broker.js.purge_stream(self.channel.stream, seq=behind.sequence)
+
+    async def _check_continues(self, mark: Mark) -> None:
+        if not await self.continues(mark, await self.extent()):
+            raise JournalDamaged(f"the journal has lost entry {mark.sequence}")
 
 
 def is_refusal(error: BaseException) -> bool:

@@ -13,7 +13,16 @@ from ...shared.wire.subjects import Names
 from ..core.decide import Decision, associate, decide, skip
 from ..core.definition import Definition
 from ..core.instance import STATE, Verdict
-from ..core.records import Checkpoint, Entry, HandlingFailure, Item, LoadedSagas, Record, Waiting
+from ..core.records import (
+    RETENTION,
+    Checkpoint,
+    Entry,
+    HandlingFailure,
+    Item,
+    LoadedSagas,
+    Record,
+    Waiting,
+)
 from ..core.saga import Saga
 from ..core.state import SagaState
 from .forwarding import Sorting, forwarded
@@ -125,7 +134,7 @@ class Batch:
 
     def _handle(self, item: Item) -> list[Entry]:
         known = self.known
-        if self.sorting and self._is_passed_over(item, self.sorting):
+        if item.saga == RETENTION or (self.sorting and self._is_passed_over(item, self.sorting)):
             return []
         state = known.states.get(item.saga) or SagaState()
         if item.saga in known.orphans:

@@ -1,7 +1,7 @@
 """Takes records through their handlers to a commit, wherever the records have come from."""
 
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol
 
 from ...shared.errors import SagalabError, describe
@@ -91,6 +91,10 @@ class Pipeline:
         self.replay_until = metadata.replay_until
         self.setup = metadata.setup
         self._addresser.withhold(metadata.undone_by_hand, until=metadata.replay_until)
+
+    def forget(self, sagas: Collection[str]) -> None:
+        """Their next record reads them from the store."""
+        self._cache.take(sagas)
 
     def sorting(self, items: Sequence[Item]) -> Sorting | None:
         events = {handler.message_type for handler in self.saga.definition.domain_events}

@@ -77,7 +77,9 @@ class Checker:
         tally, hung = Tally(), 0
         for _, grouped in groupby(rows, attrgetter("saga")):
             history = list(grouped)
-            if history[0].message is None and history[0].changes is None:
+            is_pruned = history[0].message is None and history[0].changes is None
+            # If it was pruned between two pages, its emptied row is not the first.
+            if is_pruned or any(row.message is None for row in history[1:]):
                 tally.pruned += 1
                 continue
             tally.sagas += not self._is_unlisted(history[0].saga)

@@ -15,7 +15,7 @@ from ...shared.database import execute_rows
 from ...shared.tracing import spans
 from ...shared.values import Json
 from ..core.records import Checkpoint
-from . import history, moved_sagas, parked, rewinding
+from . import history, moved_sagas, parked, pruning, rewinding
 from .metadata import Floor, change_metadata, read_metadata
 from .parked import Rows
 from .schema import read_checkpoint, write_checkpoint
@@ -119,6 +119,7 @@ def mark_publications(
 @_change
 def delete_publications(db: sqlite3.Connection, before_us: int, /) -> None:
     db.execute("DELETE FROM publications WHERE status = 'done' AND time_us < ?", (before_us,))
+    pruning.count_prune(db)
 
 
 @_change
@@ -174,9 +175,23 @@ def rebase_waiting(db: sqlite3.Connection, /) -> None:
 
 
 @_change
-def prune(db: sqlite3.Connection, sagas: Sequence[str], /) -> None:
-    history.prune(db, sagas)
-    db.executemany("DELETE FROM spans WHERE saga = ?", zip(sagas))
+def prune_sagas(db: sqlite3.Connection, settled: Sequence[pruning.SagaRow], /) -> None:
+    pruning.prune(db, settled)
+
+
+@_change
+def fold_histories(db: sqlite3.Connection, through: Sequence[pruning.SagaRow], /) -> None:
+    pruning.fold(db, through)
+
+
+@_change
+def delete_strays(db: sqlite3.Connection, rows: Sequence[int], /) -> None:
+    pruning.delete_strays(db, rows)
+
+
+@_change
+def keep_resets_after(db: sqlite3.Connection, position: int, time_us: int, /) -> None:
+    pruning.keep_resets_after(db, Checkpoint(position, time_us))
     change_metadata(db, pruned_us=read_checkpoint(db).time_us)
 
 

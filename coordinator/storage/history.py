@@ -15,10 +15,10 @@ from pydantic_core import to_json
 from ...shared.database import execute_rows, fetch_rows
 from ...shared.tracing.spans import now_us
 from ...shared.values import Json
-from ..core.instance import BUSINESS_KEY, Instance, Verdict
+from ..core.instance import Instance, Verdict
 from ..core.records import Entry, Item, LoadedSagas, Record
 from ..core.saga import Saga
-from ..core.state import EARLIER, FIELDS, SagaState, changes_in, changes_text
+from ..core.state import EARLIER, FIELDS, SagaState, changes_text
 from .due_times import DueTimes
 from .table_rows import export_rows, import_rows
 
@@ -218,73 +218,6 @@ def append(db: sqlite3.Connection, handled: Sequence[Handled]) -> None:
     execute_rows(db, UPSERT_SAGAS, sagas)
     execute_rows(db, ARM, [row for row in deadlines.values() if row])
     execute_rows(db, _DISARM, [key for key, row in deadlines.items() if not row])
-
-
-def prunable(db: sqlite3.Connection, sagas: Sequence[str], before_us: int) -> list[str]:
-    """Those of them that settled before that time, and have nothing left to do."""
-    rows = db.execute(
-        f"SELECT s.id FROM archive s WHERE s.id IN {IDS} AND {HAS_STARTED}"
-        " AND s.updated_us < ? AND NOT s.escalated AND s.status != ?"
-        " AND NOT EXISTS (SELECT 1 FROM deadlines WHERE saga = s.id)"
-        " AND s.id NOT IN (SELECT saga FROM parked)",
-        (as_json(sagas), before_us, BUSINESS_KEY),
-    )
-    return [saga for (saga,) in rows]
-
-
-def prune(db: sqlite3.Connection, sagas: Sequence[str]) -> None:
-    """Keep only what stops them from starting again."""
-    kept = heads(db, sagas).items()
-    db.executemany("DELETE FROM history WHERE saga = ? AND id != ?", kept)
-    db.executemany(
-        "UPDATE history SET changes = NULL, message = NULL, sent = NULL,"
-        " facts = NULL, note = 'pruned' WHERE saga = ? AND id = ?",
-        kept,
-    )
-    for table in ("parts", "rewound"):
-        db.executemany(f"DELETE FROM {table} WHERE saga = ?", zip(sagas))
-
-
-def prunable_rounds(
-    db: sqlite3.Connection, sagas: Sequence[str], before_us: int
-) -> list[tuple[str, int]]:
-    """Those of them with rounds that were finished before that time, each with the round after."""
-    rows = db.execute(
-        f"""
-        SELECT s.id,
-            (SELECT instance ->> 'round' FROM history WHERE saga = s.id AND committed_us < ?
-                AND instance IS NOT NULL ORDER BY id DESC LIMIT 1) AS round
-        FROM sagas s WHERE s.id IN {IDS} AND {HAS_STARTED} AND NOT s.escalated
-            AND s.id NOT IN (SELECT saga FROM parked)
-            AND round > coalesce((SELECT instance ->> 'round' FROM history
-                WHERE saga = s.id AND instance IS NOT NULL ORDER BY id LIMIT 1), 1)
-        """,
-        (before_us, as_json(sagas)),
-    )
-    return rows.fetchall()
-
-
-def prune_rounds(db: sqlite3.Connection, saga: str, kept_round: int) -> None:
-    """Drop the rounds before this one. The row that began it then has the whole saga as it was."""
-    state, first = SagaState(), None
-    query = (
-        "SELECT id, instance, changes FROM history WHERE saga = ? AND instance NOTNULL ORDER BY id"
-    )
-    for first, text, changes in db.execute(query, (saga,)):  # noqa: B007 (the last one is wanted)
-        state.apply(instance := instance_of(text), changes_in(changes))
-        state.earlier.clear()
-        if instance.round >= kept_round:
-            break
-    db.execute("DELETE FROM history WHERE saga = ? AND id < ?", (saga, first))
-    db.execute(
-        "UPDATE history SET changes = ?, message = NULL, facts = NULL, note = 'pruned' "
-        "WHERE id = ?",
-        (changes_text(state.parts), first),
-    )
-    db.execute(
-        "DELETE FROM parts WHERE saga = ? AND name >= ? AND value ->> 'round' < ?",
-        (saga, EARLIER, state.instance and state.instance.round),
-    )
 
 
 def recount(db: sqlite3.Connection, rows: Sequence[Sequence[Any]]) -> None:

@@ -125,6 +125,8 @@ class StoreMetadata(BaseModel):
     replay_until: int = 0
     # The time of the checkpoint's record when the archive was last pruned.
     pruned_us: int = 0
+    # How many changes have pruned something. No pruned record is later than the floor.
+    prunes: int = 0
     # The last history row after the latest repartitioning. Other partitions counted some of those.
     moved_through: int = 0
     # An event has come by the live path, so the log alone no longer explains the store.

@@ -10,6 +10,7 @@ from ...shared.database import (
     REBUILD,
     Database,
     connect_reader,
+    empty_wal,
     explain_sqlite,
     is_damage,
     open_database,
@@ -26,6 +27,8 @@ from .metadata import Stall, StoreMetadata, read_metadata
 from .schema import SCHEMA, read_checkpoint, store_path
 
 EXPIRY_S = 10.0
+# A VACUUM holds the sagas up, for about a quarter of a second at this size.
+_VACUUMED_BYTES_MAX = 32 * 1024 * 1024
 
 
 class JournalEntry(NamedTuple):
@@ -54,6 +57,7 @@ class SagaStore:
         self.id: str = reader.execute("SELECT store_id FROM control").fetchone()[0]
         self._span_retention_s = settings.span_retention
         self._expire_at_us = 0
+        self._scrubbed_prunes = 0
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -107,11 +111,30 @@ class SagaStore:
         self._expire_at_us = 0 if deleted else now_us() + int(1e6 * EXPIRY_S)
         return bool(deleted)
 
+    async def scrub(self) -> bool:
+        """Rid the files of what has been pruned. False if a reader keeps it from doing so yet."""
+        if (prunes := self.metadata.prunes) != self._scrubbed_prunes:
+            if not await self.database.run(_scrub):
+                return False
+            self._scrubbed_prunes = prunes
+        return True
+
     def stall_on(self, error: sqlite3.Error) -> Stall:
         # A stall shows its remedy apart from its cause.
         problem = f"cannot write {self.path}: {explain_sqlite(error)}".replace(f"; {REBUILD}", "")
         remedy = REBUILD if is_damage(error) else None
         return Stall(kind="store", error=problem, remedy=remedy, since_us=now_us())
+
+
+def _scrub(db: sqlite3.Connection) -> bool:
+    """A row that SQLite has moved can leave a copy in the unused part of its old page."""
+    if not empty_wal(db):
+        return False
+    used = "(page_count - freelist_count) * page_size"
+    pragmas = "pragma_page_count, pragma_freelist_count, pragma_page_size"
+    if db.execute(f"SELECT {used} FROM {pragmas}").fetchall()[0][0] <= _VACUUMED_BYTES_MAX:
+        db.execute("VACUUM")
+    return empty_wal(db)
 
 
 @asynccontextmanager

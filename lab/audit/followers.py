@@ -57,5 +57,6 @@ def _summary(db: sqlite3.Connection) -> object:
 
 def _is_prefix(behind: sqlite3.Connection, ahead: sqlite3.Connection) -> bool:
     """Whether the history has only grown since the entry that one store has stopped at."""
-    rewrites = [(count_actions(db), read_metadata(db).floor) for db in (behind, ahead)]
+    metadata = {db: read_metadata(db) for db in (behind, ahead)}
+    rewrites = [(count_actions(db), its.floor, its.prunes) for db, its in metadata.items()]
     return has_applied(ahead, read_mark(behind)) and rewrites[0] == rewrites[1]

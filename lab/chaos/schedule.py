@@ -31,6 +31,7 @@ STREAM_S_MIN = 4.0
 SIMULATED_STREAM_S_MIN = 2.0
 # An election takes several seconds, in which no stream or bucket can be struck.
 CLUSTER_STREAM_S_MIN = 12.0
+_SHARE_WITH_RETENTION = 0.15
 SETTLE_S_MAX = 120
 CANCELS_MAX = 20
 # A deadline of the app's own that is longer than this is shortened, so that it can fire in a run.
@@ -79,6 +80,8 @@ def schedule(
         "expect": workload.tables.get("expect", {})
         | {"open": 0, "failed_checks": 0, "audit": "pass" if is_audited else "not audited"},
     }
+    if (upkeep := Random(f"retention {seed}")).random() < _SHARE_WITH_RETENTION:
+        tables["timing"]["retention"] = ms(upkeep.uniform(0.2, 3))
     if next_app:
         tables["next_app"] = next_app
     scenario = Scenario.parse({k: v for k, v in tables.items() if v != []}, name=f"chaos-{seed}")

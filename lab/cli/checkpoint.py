@@ -203,15 +203,25 @@ async def prune(
     reason: Reason = "",
     yes: Yes = False,
 ) -> None:
-    """Delete old sagas' state and history. Their ids still cannot start again."""
+    """Delete old sagas' data, as `retention` does. Their ids still cannot start again."""
     age = timedelta(seconds=seconds("--older-than", older_than) or 0)
     holders = {name: _holder(view, name) for name in _types(view, saga_type)}
-    out.confirm(f"Delete the history of sagas settled more than {older_than} ago?", yes)
-    done = {
-        name: (await holder.prune(age, reason=reason))["pruned"] for name, holder in holders.items()
-    }
-    said = ", ".join(f"{count:,} of {name}" for name, count in done.items())
-    out.report({"pruned": done}, lambda: out.say(f"Pruned {said}."))
+    out.confirm(
+        f"Delete the data of sagas settled more than {older_than} ago, and the log's records of "
+        "that age? No reset will go back past them.",
+        yes,
+    )
+    done = {name: await holder.prune(age, reason=reason) for name, holder in holders.items()}
+    pruned = {name: one["pruned"] for name, one in done.items()}
+    passed_over = {name: one["passed_over"] for name, one in done.items() if one["passed_over"]}
+
+    def draw() -> None:
+        out.say(f"Pruned {', '.join(f'{count:,} of {name}' for name, count in pruned.items())}.")
+        for name, reasons in passed_over.items():
+            counts = ", ".join(f"{count:,} {why}" for why, count in sorted(reasons.items()))
+            out.say(f"Passed over in {name}: {counts}.")
+
+    out.report({"pruned": pruned, "passed_over": passed_over}, draw)
 
 
 @command("list", within=live)

@@ -117,6 +117,7 @@ ENGINE = _flags(
     create_schema=(bool, "Create and migrate tables and streams."),
     replicas=(int, "Copies of each new stream."),
     stream_bytes_max=(int, "The size at which a new stream refuses more."),
+    retention=(str, "How long a settled saga's data is kept; by default for ever."),
     trace=(bool, "Store spans."),
     span_retention=(str, "How long spans are kept."),
     log_format=(str, "text or json."),

@@ -119,12 +119,13 @@ class Timing(Table):
     backoff_max: Duration | None = Field(default=None, gt=0)
     lease: Duration = Field(default=3.0, gt=0)
     dispatch_timeout: Duration = Field(default=60.0, gt=0)
+    retention: Duration | None = Field(default=None, gt=0)
     run_for: Duration = Field(default=60.0, gt=0)
     # Every fault ends at this time, and the run lasts at least until then.
     heal_at: Duration | None = None
 
     def deadlines(self) -> dict[str, float]:
-        others = ("lease", "dispatch_timeout", "run_for", "heal_at")
+        others = ("lease", "dispatch_timeout", "retention", "run_for", "heal_at")
         return {name: s for name, s in self if name not in others and s is not None}
 
 

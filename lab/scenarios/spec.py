@@ -155,6 +155,7 @@ def _settings_for(scenario: Scenario, given: Settings) -> Settings:
         "replicas": scenario.processes.brokers,
         "lease": lease,
         "dispatch_timeout": timing.dispatch_timeout,
+        "retention": timing.retention,
         "poll_interval": min(1.0, lease / 3),
     }
     if scenario.directory and not given.app:

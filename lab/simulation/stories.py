@@ -37,7 +37,7 @@ _CHECK_EVERY_S = 2.0
 _SETTINGS = (
     *("atomic_batches", "batch_size", "call_timeout", "database_url", "deadlines"),
     *("dispatch_timeout", "lease", "ordered_inbound", "park", "partitions", "poll_interval"),
-    *("span_retention", "stop_grace", "stream_bytes_max", "trace", "unordered"),
+    *("retention", "span_retention", "stop_grace", "stream_bytes_max", "trace", "unordered"),
 )
 
 

@@ -65,6 +65,7 @@ RECORDS = (
         ADD COLUMN is_unwanted boolean NOT NULL DEFAULT false,
         ADD COLUMN last_error text;
     """,
+    "ALTER TABLE {ours}.operations ADD COLUMN pruned text;",
 )
 EVENTS = (
     """

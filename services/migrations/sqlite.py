@@ -30,6 +30,7 @@ RECORDS = (
     ALTER TABLE operations ADD COLUMN is_unwanted INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE operations ADD COLUMN last_error TEXT;
     """,
+    "ALTER TABLE operations ADD COLUMN pruned TEXT;",
 )
 EVENTS = (
     """

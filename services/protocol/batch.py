@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pydantic import ValidationError
+
 from ...shared.errors import describe
 from ...shared.jetstream.registry import Registry
 from ...shared.process import Process
@@ -15,14 +17,14 @@ from ...shared.tracing.spans import (
     now_us,
 )
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import INQUIRE
+from ...shared.wire.messages import FORGET, INQUIRE, Forget, OperationId
 from ..api.participant import Participant
 from .admission import ActionState
 from .handlers import Handlers
 from .records import Changes, OperationRecord, Transaction
 from .replies import Replies
 from .results import shortened
-from .transitions import Protocol
+from .transitions import Protocol, command_fingerprint
 from .work import (
     CallResult,
     Finished,
@@ -78,9 +80,17 @@ class WorkBatch:
             assert refusal
             raise refusal
 
-        self.records = self._transaction.lock({_id_of(work) for work in batch})
+        forgets = {
+            index: self._actions_in(work)
+            for index, work in enumerate(batch)
+            if isinstance(work, Envelope) and work.type == FORGET
+        }
+        ids = {_id_of(work) for work in batch}.union(*forgets.values())
+        self.records = self._transaction.lock(ids)
         for index, work in enumerate(batch):
-            if refusal:
+            if index in forgets and not refusal:
+                self._forget(forgets[index])
+            elif refusal:
                 self._atomically(index, work, fail)
             elif isinstance(work, Turn | Undecided):
                 self._atomically(index, work, self._note_attempt)
@@ -118,7 +128,25 @@ class WorkBatch:
                 self.errors[index] = error
         else:
             if record.action is not ActionState.UNSEEN and record != before:
+                record.drop_data_if_pruned()
                 self.records[key] = changes.records[key] = record
+
+    def _actions_in(self, forget: Envelope) -> list[str]:
+        try:
+            actions = Forget.model_validate(forget.data).operations
+        except ValidationError as error:
+            self._replies.reject(forget, shortened(describe(error)))
+            return []
+        return [action for action in actions if action.isascii() and action.isprintable()]
+
+    def _forget(self, actions: Sequence[str]) -> None:
+        for action in actions:
+            self.changes.forgotten.append((OperationId.parse(action).saga_id, action))
+            if (before := self.records.get(action)) and before.pruned is None:
+                record, operation = before.copy(), self._participant.operations.get(before.name)
+                record.pruned = command_fingerprint(operation, record.command)
+                record.drop_data_if_pruned()
+                self.records[action] = self.changes.records[action] = record
 
     def _receive(self, message: Envelope, record: OperationRecord) -> None:
         watch = Stopwatch(self._process.tracer, message)

@@ -41,6 +41,18 @@ class OperationRecord:
     open_attempt: str = SEVERAL_ATTEMPTS
     is_unwanted: bool = False
     last_error: str | None = None
+    # Once its saga is pruned: the fingerprint of its command, or "" if that is not known.
+    pruned: str | None = None
+
+    def drop_data_if_pruned(self) -> None:
+        """A call that is still under way, as a notification may be, keeps it until its end."""
+        if self.pruned is not None and not (self.action_asked or self.undo_asked):
+            self.command = self.outcome = self.last_error = None
+            self.open_attempt = SEVERAL_ATTEMPTS
+
+    @property
+    def has_lost_data(self) -> bool:
+        return self.pruned is not None and self.outcome is None and self.command is None
 
     @property
     def is_untouched(self) -> bool:
@@ -71,7 +83,7 @@ class OperationRecord:
             *(to_json(self.command).decode(), to_json(self.outcome).decode()),
             *(self.action_asked, self.undo_asked),
             *(self.received_us, self.decided_us, self.undone_us),
-            *(self.open_attempt, self.is_unwanted, self.last_error),
+            *(self.open_attempt, self.is_unwanted, self.last_error, self.pruned),
         )
 
     @classmethod
@@ -129,6 +141,8 @@ class Changes:
     sent_events: list[EventCopy] = field(default_factory=list)
     # Those of them that are kept whole, in case the broker loses them.
     kept_events: list[Outgoing] = field(default_factory=list)
+    # The actions whose sagas are pruned, each after its saga's id. Their spans and complaints go.
+    forgotten: list[tuple[str, str]] = field(default_factory=list)
 
 
 class Transaction(Protocol):

@@ -9,7 +9,7 @@ from ...shared.errors import SagalabError, describe
 from ...shared.faults.injector import Injector
 from ...shared.ids import random_hex
 from ...shared.tracing.spans import now_us
-from ...shared.wire.data import from_data, same_data
+from ...shared.wire.data import from_data, same_data, start_fingerprint
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import (
     INQUIRE,
@@ -31,6 +31,8 @@ from .work import HandlerResult, PendingCall, Turn, Undecided, inquired_undo
 
 NEVER_RECEIVED = "never received"
 NEVER_SENT = "cancelled before the provider took it"
+PRUNED = "its saga has been pruned"
+PRUNED_BEFORE_UNDO = f"{PRUNED}, and with it what the compensation needs; undo it by hand"
 # Why a saga must not go forward on a success, by the state of its compensation.
 _MAY_NOT_STAND = {
     UndoState.UNDER_WAY: "it is being undone",
@@ -74,6 +76,9 @@ class Protocol:
             decision = admission.admit_inquiry(record.action)
         elif asked.undoes:
             decision = admission.admit_undo(record.action, record.undo)
+        elif record.pruned:
+            is_repeat = record.pruned == command_fingerprint(operation, asked.data)
+            decision = admission.admit_action(record.action, same_data=is_repeat)
         else:
             is_repeat = record.command is None or same_data(
                 operation.command, record.command, asked.data
@@ -181,6 +186,8 @@ class Protocol:
 
     def _begin(self, operation: AnyOperation, record: OperationRecord, asked: Envelope) -> None:
         injector = self._injector
+        if asked.undoes and record.has_lost_data:
+            return self._conclude(operation, record, asked, Refused(PRUNED_BEFORE_UNDO))
         if not asked.undoes:
             record.command = asked.data
             try:
@@ -266,7 +273,7 @@ class Protocol:
     def _answer_outcome(
         self, operation: AnyOperation, record: OperationRecord, asked: Envelope, *, is_new: bool
     ) -> None:
-        data = record.outcome or {}
+        data = {"reason": PRUNED} if record.has_lost_data else record.outcome or {}
         if record.action is not ActionState.SUCCEEDED:
             self._replies.answer(asked, operation.failed, data, is_new=is_new)
         elif record.undo is UndoState.DONE:
@@ -275,7 +282,7 @@ class Protocol:
         elif not is_new and (doubt := _MAY_NOT_STAND.get(record.undo)):
             doubtful = ResultWithheld(reason=f"{operation.name} succeeded, but {doubt}")
             self._replies.answer(asked, operation.pending, doubtful.model_dump())
-        elif obstacle := why_unsendable(operation, data, asked):
+        elif obstacle := PRUNED if record.has_lost_data else why_unsendable(operation, data, asked):
             # A success with other data would be an invented result, and a failure would be untrue.
             reason = f"{operation.name} succeeded, but its result cannot be sent: {obstacle}"
             if is_new:
@@ -284,6 +291,14 @@ class Protocol:
             self._replies.answer(asked, operation.pending, withheld)
         else:
             self._replies.answer(asked, operation.succeeded, data, is_new=is_new)
+
+
+def command_fingerprint(operation: AnyOperation | None, data: dict[str, Any] | None) -> str:
+    """Empty if there is no valid command. Whatever comes under its id then counts as a repeat."""
+    try:
+        return start_fingerprint(from_data(operation.command, data)) if operation and data else ""
+    except Exception:  # The model's validators are the user's.
+        return ""
 
 
 def _stored(asked: Envelope) -> str:

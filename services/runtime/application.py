@@ -3,6 +3,7 @@ outcomes of its webhooks.
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -46,6 +47,11 @@ class Application:
     async def run(self) -> None:
         if self._relay:
             await self._relay.run()
+
+    async def drop_rejected(self, before_us: int) -> None:
+        if self._relay:
+            with suppress(Unavailable):  # The next batch reports it.
+                await self._in_outbox(lambda table: table.drop_rejected(before_us))
 
     async def _record_webhook(
         self, *, operation: str, key: str, result: Json, refusal: str | None

@@ -85,16 +85,16 @@ class Runtime:
         alarm: Alarm,
     ) -> None:
         self.settings = process.settings
-        publishes, retention_s = bool(participant.events), self.settings.span_retention
+        publishes = bool(participant.events)
         self._keeper = keeper = EventKeeper(process.broker, store, publishes=publishes)
         self.sender = Sender(
             process.broker, process.injector, self._on_sent, may_send=keeper.may_send
         )
         self._results = CallResults(store.identity, alarm.ring)
         self.calls = ExternalCalls(participant, process, store.identity, self._results.add)
-        self._upkeep = Upkeep(store, self.sender, self.calls, retention_s)
         self._subscribers = Subscribers(process.broker, publishes=publishes)
         self._application = Application(participant, process, store, self.record)
+        self._upkeep = Upkeep(store, self.sender, self.calls, self._application, self.settings)
         self._participant = participant
         self._process = process
         self._store = store
@@ -242,6 +242,8 @@ class Runtime:
             self._message_problems += message_problems
             raise
         self._process.tracer.export(batch.changes.spans)
+        if any(record.pruned is not None for record in batch.changes.records.values()):
+            self._upkeep.after_prune()
         for index, result in enumerate(results):
             record, error = batch.records.get(result.action_id), batch.errors.get(index)
             self._results.settle(result, record, error)

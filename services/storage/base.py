@@ -41,5 +41,8 @@ class ParticipantStore(Protocol):
 
     async def enforce_foreign_keys(self) -> None: ...
 
+    async def scrub(self) -> bool:
+        """Rid its files of deleted rows. False if that has to be tried again."""
+
     async def transaction(self, work: Callable[[Transaction], T]) -> T:
         """Runs `work` off the event loop. Raises `StoreUnavailable` or `TransactionRefused`."""

@@ -1,7 +1,7 @@
 """A participant's records in a SQLite file, which one process has to itself."""
 
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from pydantic_core import to_json
 
-from ...shared.database import Database, Schema, execute_rows, fetch_rows, open_database
+from ...shared.database import Database, Schema, empty_wal, execute_rows, fetch_rows, open_database
 from ...shared.errors import SagalabError
 from ...shared.locks import file_lock
 from ...shared.migrated_copies import reading_migrated
@@ -78,7 +78,22 @@ class SqliteTransaction:
         execute_rows(self.tx, _KEEP_EVENTS, [kept_row(event) for event in changes.kept_events])
         outbox.store_outgoing(self.tx, changes.outgoing)
         spans.store_spans(self.tx, changes.spans)
+        if changes.forgotten:
+            self._forget(changes.forgotten)
         return changes.outgoing
+
+    def _forget(self, forgotten: Sequence[tuple[str, str]]) -> None:
+        # Pruned records go to the table's start, so that the latest decision stays at its end.
+        self.tx.executemany(
+            "UPDATE operations SET rowid = (SELECT min(rowid) - 1 FROM operations) WHERE id = ?",
+            [(action,) for _, action in forgotten],
+        )
+        spans_of_action = "DELETE FROM spans WHERE saga = ? AND instr(attributes, ?)"
+        self.tx.executemany(spans_of_action, forgotten)
+        self.tx.execute(
+            "DELETE FROM complaints WHERE saga IN (SELECT value ->> 0 FROM json_each(?))",
+            (to_json(forgotten).decode(),),
+        )
 
     def adopt(self) -> tuple[list[OperationRecord], list[Outgoing]]:
         under_way = self._select("action = 'under way' OR undo = 'under way'")
@@ -156,6 +171,12 @@ class SqliteStore:
 
     async def enforce_foreign_keys(self) -> None:
         await self._database.run(lambda db: db.execute("PRAGMA foreign_keys = ON").close())
+
+    async def scrub(self) -> bool:
+        try:
+            return await self._database.run(empty_wal)
+        except sqlite3.DatabaseError:  # The next batch reports it.
+            return False
 
     async def transaction(self, work: Callable[[Transaction], T]) -> T:
         def guarded(db: sqlite3.Connection) -> T:

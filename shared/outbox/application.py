@@ -2,7 +2,7 @@
 
 It is in a participant's store. Unlike a row of that participant's own outbox, a row stays until
 its saga has accepted it. One that the saga has not accepted gets a verdict, and stays until it is
-dismissed.
+dismissed, or is older than the retention.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -162,6 +162,10 @@ class ApplicationTable:
             raise SagalabError(
                 f"the outbox of {self._participant} has no rejected message number {number}"
             )
+
+    def drop_rejected(self, before_us: int) -> None:
+        delete = f"DELETE FROM {self._table} WHERE verdict IS NOT NULL AND time_us < ?"
+        self._execute(delete, before_us)
 
     def entries_for(self, saga_type: str, recipient: str) -> list[OutboxEntry]:
         return self._entries("saga_type = ? AND recipient = ? ORDER BY id", saga_type, recipient)

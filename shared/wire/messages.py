@@ -13,6 +13,7 @@ from ..values import check_name
 
 TYPE_PATTERN = r"^[A-Za-z][A-Za-z0-9._-]{0,99}$"
 INQUIRE = "inquire"
+FORGET = "sagalab.forget"
 OPERATION_REJECTED = "operation.rejected"
 # The last part of the operation id with which a client asks a service to start a saga.
 START = "@start"
@@ -111,6 +112,12 @@ class UndoInquiry(Inquiry):
     """Asks whether a compensation has run, and fences it if it has not."""
 
     action: str = Field(description="The operation id of the action that it would undo.")
+
+
+class Forget(BaseModel):
+    """The data of `sagalab.forget`: actions whose sagas are pruned, and will ask nothing more."""
+
+    operations: list[str]
 
 
 class ResultWithheld(BaseModel):

@@ -29,7 +29,10 @@ def arrivals(db: sqlite3.Connection, *, kinds: Sequence[str]) -> Arrivals:
     (first_live,) = db.execute(
         "SELECT min(sequence) FROM publications WHERE status = 'done'"
     ).fetchone()
-    stall = read_metadata(db).stall
+    metadata = read_metadata(db)
+    stall = metadata.stall
+    if metadata.prunes:
+        pruned_to = metadata.floor.checkpoint.position
     return {
         "events": db.execute(
             " UNION ALL ".join((handled, waiting, parked)), [json.dumps(kinds)] * 3

@@ -76,6 +76,10 @@ class PostgresStore:
     async def enforce_foreign_keys(self) -> None:
         """PostgreSQL always does."""
 
+    async def scrub(self) -> bool:
+        """The server's files are its own, and its autovacuum frees the rows."""
+        return True
+
     async def transaction(self, work: Callable[[Transaction], T]) -> T:
         return await self._thread.run(lambda: self._atomically(work))
 

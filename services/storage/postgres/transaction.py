@@ -38,6 +38,7 @@ _REPLACE_RECORD = """
         action_asked = excluded.action_asked, undo_asked = excluded.undo_asked,
         decided_us = excluded.decided_us, undone_us = excluded.undone_us,
         open_attempt = excluded.open_attempt, is_unwanted = excluded.is_unwanted,
+        command = excluded.command, pruned = excluded.pruned,
         last_error = excluded.last_error, owner = coalesce(excluded.owner, operations.owner)
 """
 _NOTE_RESENDING = """
@@ -105,6 +106,8 @@ class PostgresTransaction:
             "complaints", [(*c[:3], c[3].replace("\0", "")) for c in changes.message_problems]
         )
         self._insert("sent_events", [(*event, now_us()) for event in changes.sent_events])
+        if changes.forgotten:
+            self._forget(changes.forgotten)
         has_events = any(m.key == EVENTS_KEY for m in (*changes.outgoing, *changes.sent))
         if has_events:
             self._lock_events()
@@ -187,6 +190,15 @@ class PostgresTransaction:
         query = f"SELECT max(coalesce(undone_us, decided_us)) FROM {self._ours}.operations"
         moment: int | None = self.tx.execute(query).fetchall()[0][0]
         return moment
+
+    def _forget(self, forgotten: Sequence[tuple[str, str]]) -> None:
+        sagas, actions = map(list, zip(*forgotten, strict=True))
+        self.tx.execute(
+            f"DELETE FROM {self._ours}.spans USING unnest(%s::text[], %s::text[]) gone (id, action)"
+            " WHERE saga = gone.id AND strpos(attributes, action) > 0",
+            [sagas, actions],
+        )
+        self.tx.execute(f"DELETE FROM {self._ours}.complaints WHERE saga = ANY(%s)", [sagas])
 
     def _expire(self, table: str, column: str, before_us: int) -> int:
         table = f"{self._ours}.{table}"

@@ -25,8 +25,14 @@ async def test_a_finished_saga_does_not_run_again_even_after_it_is_pruned(lab):
     for pruned in (False, True):
         if pruned:
             checkpoints = client.checkpoints(Purchase)
-            assert await checkpoints.prune(timedelta(days=1), reason="") == {"pruned": 0}
-            assert await checkpoints.prune(timedelta(0), reason="") == {"pruned": 1}
+            assert await checkpoints.prune(timedelta(days=1), reason="") == {
+                "pruned": 0,
+                "passed_over": {},
+            }
+            assert await checkpoints.prune(timedelta(0), reason="") == {
+                "pruned": 1,
+                "passed_over": {},
+            }
             assert rows(store, "SELECT changes, message FROM history") == [(None, None)]
         repeat = await client.start(Purchase, ORDER, id="p-1", timeout_s=None)
         assert (repeat.verdict, repeat.status, repeat.accepted) == ("duplicate", "completed", True)

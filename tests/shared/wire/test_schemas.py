@@ -8,10 +8,12 @@ from sagalab.shared import Failure, Nothing
 from sagalab.shared.contracts.purchase import CHARGE, RESERVE
 from sagalab.shared.wire.envelope import Envelope
 from sagalab.shared.wire.messages import (
+    FORGET,
     INQUIRE,
     OPERATION_REJECTED,
     AbandonInquiry,
     ActionUndone,
+    Forget,
     Inquiry,
     NothingToUndo,
     ResultWithheld,
@@ -27,6 +29,7 @@ def schemas():
     models |= {"inquire.compensation": UndoInquiry, "pending.withheld": ResultWithheld}
     models |= {"pending.undone": ActionUndone, "pending.error": StillTrying}
     models |= {"confirmed.nothing": NothingToUndo, "inquire.abandon": AbandonInquiry}
+    models |= {FORGET: Forget}
     for operation in (RESERVE, CHARGE):
         models |= {operation.name: operation.command, operation.undo: Nothing}
         models |= {reply.message_type: reply.model for reply in operation.replies}

@@ -1,0 +1,191 @@
+"""Finds the rows that are past their retention, and deletes them. cluster/retention.py says when.
+
+A pruned saga keeps its row in `sagas`, and one emptied history row for its instance. An age counts
+from the commit of a saga's last record.
+"""
+
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...shared.wire.messages import INQUIRE, action_id, is_undo_id, saga_addressed
+from ..core.instance import BUSINESS_KEY
+from ..core.records import Checkpoint
+from ..core.state import Changes, changes_in, changes_text
+from .history import HAS_STARTED, IDS, as_json, heads, last_id
+from .metadata import change_metadata, read_metadata
+from .schema import read_checkpoint
+
+_PARKED = "(SELECT saga FROM parked UNION SELECT saga FROM parked_functions)"
+# Each old saga that has data, and why that must stay, if it must.
+_OLD_SAGAS = f"""
+    SELECT s.id, CASE
+        WHEN disputed THEN 'disputed'
+        WHEN escalated THEN 'escalated'
+        WHEN s.id IN {_PARKED} THEN 'parked'
+        WHEN NOT archived THEN 'open'
+        WHEN s.id IN (SELECT key FROM outbox) OR EXISTS (SELECT 1 FROM deadlines WHERE saga = s.id)
+            THEN 'still sending'
+    END
+    FROM sagas s JOIN history h ON h.id = head
+    WHERE iif(archived, committed_us, started_us) < ? AND message IS NOT NULL
+        AND status != '{BUSINESS_KEY}'
+"""
+# Each saga that goes on for ever, and the last of its rows that it no longer needs.
+_FOLDS = f"""
+    SELECT s.id, max(h.id) FROM sagas s JOIN history h ON h.saga = s.id
+    WHERE status = '{BUSINESS_KEY}' AND s.id NOT IN {_PARKED}
+        AND committed_us < ? AND message IS NOT NULL AND instance IS NOT NULL
+"""
+# The records for which there is no saga.
+_STRAYS = """
+    FROM history WHERE instance IS NULL AND committed_us < ? AND saga NOT IN (SELECT id FROM sagas)
+"""
+_EMPTIED = """
+    message = NULL, sent = NULL, facts = NULL, span = NULL, message_id = '', note = 'pruned'
+"""
+
+# A saga, and a row of its history.
+SagaRow = tuple[str, int]
+
+
+class Survey(NamedTuple):
+    settled: list[str]
+    to_fold: list[str]
+    stray_rows: list[int]
+    has_publications: bool
+    # By reason: how many sagas are old enough, and stay.
+    passed_over: dict[str, int]
+
+
+def survey(db: sqlite3.Connection, before_us: int) -> Survey:
+    """It reads the whole store. What it finds may have changed by the time that it is pruned."""
+    settled, passed_over = [], Counter[str]()
+    for saga, obstacle in db.execute(_OLD_SAGAS, (before_us,)):
+        if obstacle:
+            passed_over[obstacle] += 1
+        else:
+            settled.append(saga)
+    strays = db.execute(f"SELECT id, saga, verdict = 'orphan' {_STRAYS}", (before_us,)).fetchall()
+    if orphans := {saga for _, saga, is_orphan in strays if is_orphan}:
+        passed_over["not started"] = len(orphans)
+    done = "SELECT 1 FROM publications WHERE status = 'done' AND time_us < ? LIMIT 1"
+    return Survey(
+        settled,
+        [saga for saga, _ in db.execute(f"{_FOLDS} GROUP BY s.id", (before_us,))],
+        [row for row, _, is_orphan in strays if not is_orphan],
+        bool(db.execute(done, (before_us,)).fetchall()),
+        dict(passed_over),
+    )
+
+
+def prunable(db: sqlite3.Connection, sagas: Sequence[str], before_us: int) -> list[SagaRow]:
+    """Those of them that may be pruned now, each with its last row."""
+    rows = db.execute(f"{_OLD_SAGAS} AND s.id IN {IDS}", (before_us, as_json(sagas)))
+    return sorted(heads(db, [saga for saga, obstacle in rows if not obstacle]).items())
+
+
+def foldable(db: sqlite3.Connection, sagas: Sequence[str], before_us: int) -> list[SagaRow]:
+    query = f"{_FOLDS} AND s.id IN {IDS} GROUP BY s.id"
+    return db.execute(query, (before_us, as_json(sagas))).fetchall()
+
+
+def strays_among(db: sqlite3.Connection, rows: Sequence[int], before_us: int) -> list[int]:
+    query = f"SELECT id {_STRAYS} AND verdict != 'orphan' AND id IN {IDS}"
+    return [row for (row,) in db.execute(query, (before_us, as_json(rows)))]
+
+
+def started_among(db: sqlite3.Connection, sagas: Sequence[str]) -> list[str]:
+    """The others have no state, as when a repeat has come for a saga that was pruned before."""
+    query = f"SELECT id FROM sagas s WHERE id IN {IDS} AND {HAS_STARTED}"
+    return [saga for (saga,) in db.execute(query, (as_json(sagas),))]
+
+
+def finished_actions(db: sqlite3.Connection, through: Sequence[SagaRow]) -> dict[str, set[str]]:
+    """By participant: the actions that these sagas have asked for, up to these rows.
+
+    A plain saga can end before its compensation is answered. That action is left out, since its
+    participant may still need the record.
+    """
+    actions = defaultdict[str, set[str]](set)
+    answers = "SELECT CAST(message AS TEXT) ->> 'operationid' FROM history WHERE saga = ?"
+    for saga, row in through:
+        sent = db.execute(
+            "SELECT DISTINCT value ->> 'to', value ->> 'operation_id', value ->> 'type'"
+            " FROM history, json_each(sent) WHERE saga = ? AND history.id <= ?",
+            (saga, row),
+        ).fetchall()
+        undos = {one for _, one, kind in sent if is_undo_id(one) and kind != INQUIRE}
+        if undos:
+            answered = db.execute(f"{answers} AND instance IS NOT NULL", (saga,))
+            undos -= {one for (one,) in answered}
+        needed = {action_id(one) for one in undos}
+        for recipient, operation, _ in sent:
+            if not saga_addressed(recipient) and action_id(operation) not in needed:
+                actions[recipient].add(action_id(operation))
+    return actions
+
+
+def prune(db: sqlite3.Connection, settled: Sequence[SagaRow]) -> None:
+    """Keep only what stops them from starting again."""
+    _note_pruned(db, [row for _, row in settled])
+    # Emptying comes first, since only a deletion makes SQLite merge pages that are mostly empty.
+    db.executemany(
+        f"UPDATE history SET {_EMPTIED}, changes = NULL,"
+        " instance = json_remove(instance, '$.marks') WHERE saga = ? AND id = ?",
+        settled,
+    )
+    db.executemany("DELETE FROM history WHERE saga = ? AND id < ?", settled)
+    for table in ("parts", "rewound", "spans"):
+        db.executemany(f"DELETE FROM {table} WHERE saga = ?", [(saga,) for saga, _ in settled])
+
+
+def fold(db: sqlite3.Connection, through: Sequence[SagaRow]) -> None:
+    """Replace each saga's rows up to this one by a single row, with its whole state of then."""
+    _note_pruned(db, [row for _, row in through])
+    earlier = "FROM history WHERE saga = ?1 AND id <= ?2"
+    for saga, row in through:
+        parts: Changes = {}
+        for (text,) in db.execute(f"SELECT changes {earlier} ORDER BY id", (saga, row)):
+            parts |= changes_in(text)
+        whole = changes_text({name: text for name, text in parts.items() if text is not None})
+        db.execute(f"UPDATE history SET {_EMPTIED}, changes = ? WHERE id = ?", (whole, row))
+        db.execute(f"DELETE {earlier} AND id != ?2", (saga, row))
+        db.execute(
+            f"DELETE FROM spans WHERE saga = ?1 AND start_us <= (SELECT committed_us {earlier})",
+            (saga, row),
+        )
+
+
+def delete_strays(db: sqlite3.Connection, rows: Sequence[int]) -> None:
+    _note_pruned(db, rows)
+    db.execute(f"DELETE FROM history WHERE id IN {IDS}", (as_json(rows),))
+    # If the last rows have gone, their ids are used again, and must then count as later ones.
+    metadata, last = read_metadata(db), last_id(db)
+    floor = metadata.floor.model_copy(update={"history_id": min(metadata.floor.history_id, last)})
+    change_metadata(db, floor=floor, moved_through=min(metadata.moved_through, last))
+
+
+def keep_resets_after(db: sqlite3.Connection, record: Checkpoint) -> None:
+    floor = read_metadata(db).floor
+    if record.position > floor.checkpoint.position:
+        raised = {"checkpoint": record, "why": "the archive was pruned"}
+        change_metadata(db, floor=floor.model_copy(update=raised))
+
+
+def count_prune(db: sqlite3.Connection) -> None:
+    change_metadata(db, prunes=read_metadata(db).prunes + 1, pruned_us=read_checkpoint(db).time_us)
+
+
+def _note_pruned(db: sqlite3.Connection, rows: Sequence[int]) -> None:
+    """Rows up to the floor's may have the positions of an earlier log, or of another partition."""
+    metadata = read_metadata(db)
+    latest = db.execute(
+        f"SELECT position, time_us FROM history WHERE id IN {IDS} AND id > ?"
+        " AND position IS NOT NULL ORDER BY position DESC LIMIT 1",
+        (as_json(rows), metadata.floor.history_id),
+    ).fetchone()
+    if latest:
+        keep_resets_after(db, Checkpoint(*latest))
+    count_prune(db)
