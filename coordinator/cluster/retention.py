@@ -116,14 +116,17 @@ class Retention:
             async with self._pausing():
                 if settled := pruning.prunable(db, sagas, before_us):
                     started = pruning.started_among(db, [saga for saga, _ in settled])
-                    told = await self._tell_participants(settled, started)
+                    actions = pruning.finished_actions(db, settled, is_fold=False)
+                    told = await self._tell_participants(actions, started)
                     self._holder.pipeline.forget(sagas)
                     await self._commit([changes.prune_sagas(settled)], told)
                     count += len(started)
         for sagas in _some_at_a_time(found.to_fold, _FOLDS_AN_ENTRY):
             async with self._pausing():
                 if through := pruning.foldable(db, sagas, before_us):
-                    told = await self._tell_participants(through)
+                    actions = pruning.finished_actions(db, through, is_fold=True)
+                    told = await self._tell_participants(actions)
+                    self._holder.pipeline.forget(sagas)
                     await self._commit([changes.fold_histories(through)], told)
         for rows in _some_at_a_time(found.stray_rows, _SAGAS_AN_ENTRY):
             async with self._pausing():
@@ -135,10 +138,9 @@ class Retention:
         return count
 
     async def _tell_participants(
-        self, through: Sequence[pruning.SagaRow], started: Sequence[str] = ()
+        self, actions: dict[str, set[str]], started: Sequence[str] = ()
     ) -> list[Outgoing]:
         definition = self._holder.saga.definition
-        actions = pruning.finished_actions(self._store.reader, through)
         if starter := definition.started_through:
             starts = (operation_id(definition.type, saga, START) for saga in started)
             actions.setdefault(starter.participant, set()).update(starts)

@@ -1,19 +1,25 @@
 """Finds the rows that are past their retention, and deletes them. cluster/retention.py says when.
 
 A pruned saga keeps its row in `sagas`, and one emptied history row for its instance. An age counts
-from the commit of a saga's last record.
+from the commit of a saga's last record. A saga that goes on for ever is folded instead: its first
+row then has no message, and all of its state in `changes`.
 """
 
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from ...shared.wire.messages import INQUIRE, action_id, is_undo_id, saga_addressed
+from pydantic_core import from_json
+
+from ...shared.values import Json
+from ...shared.wire.messages import INQUIRE, OperationId, action_id, is_undo_id, saga_addressed
 from ..core.instance import BUSINESS_KEY
 from ..core.records import Checkpoint
-from ..core.state import Changes, changes_in, changes_text
-from .history import HAS_STARTED, IDS, as_json, heads, last_id
+from ..core.state import EARLIER, SagaState, changes_in, changes_text
+from ..steps.calls import CALLS
+from .history import HAS_STARTED, IDS, as_json, heads, last_id, state_of
 from .metadata import change_metadata, read_metadata
 from .schema import read_checkpoint
 
@@ -29,22 +35,27 @@ _OLD_SAGAS = f"""
             THEN 'still sending'
     END
     FROM sagas s JOIN history h ON h.id = head
-    WHERE iif(archived, committed_us, started_us) < ? AND message IS NOT NULL
-        AND status != '{BUSINESS_KEY}'
+    WHERE iif(archived, committed_us, started_us) < ?
+        AND (message IS NOT NULL OR changes IS NOT NULL) AND status != '{BUSINESS_KEY}'
 """
-# Each saga that goes on for ever, and the last of its rows that it no longer needs.
+# Each saga that goes on for ever, and the row up to which it can be folded. For a business key or
+# a schedule that is the last old one. For a workflow it is the last old one that began a round.
+_OLD_ROWS = "FROM history WHERE saga = s.id AND instance IS NOT NULL AND committed_us < ?1"
 _FOLDS = f"""
-    SELECT s.id, max(h.id) FROM sagas s JOIN history h ON h.saga = s.id
-    WHERE status = '{BUSINESS_KEY}' AND s.id NOT IN {_PARKED}
-        AND committed_us < ? AND message IS NOT NULL AND instance IS NOT NULL
+    SELECT s.id, last.id FROM sagas s JOIN history h ON h.id = head
+    JOIN history last ON last.id = CASE
+        WHEN status = '{BUSINESS_KEY}' THEN (SELECT max(id) {_OLD_ROWS})
+        WHEN h.instance ->> 'round' THEN (
+            SELECT id {_OLD_ROWS} AND instance ->> 'round'
+            ORDER BY instance ->> 'round' DESC, id LIMIT 1)
+    END
+    WHERE last.message IS NOT NULL AND NOT (escalated OR disputed) AND s.id NOT IN {_PARKED}
 """
 # The records for which there is no saga.
 _STRAYS = """
     FROM history WHERE instance IS NULL AND committed_us < ? AND saga NOT IN (SELECT id FROM sagas)
 """
-_EMPTIED = """
-    message = NULL, sent = NULL, facts = NULL, span = NULL, message_id = '', note = 'pruned'
-"""
+_EMPTIED = "message = NULL, facts = NULL, span = NULL, message_id = '', note = 'pruned'"
 
 # A saga, and a row of its history.
 SagaRow = tuple[str, int]
@@ -73,7 +84,7 @@ def survey(db: sqlite3.Connection, before_us: int) -> Survey:
     done = "SELECT 1 FROM publications WHERE status = 'done' AND time_us < ? LIMIT 1"
     return Survey(
         settled,
-        [saga for saga, _ in db.execute(f"{_FOLDS} GROUP BY s.id", (before_us,))],
+        [saga for saga, _ in db.execute(_FOLDS, (before_us,))],
         [row for row, _, is_orphan in strays if not is_orphan],
         bool(db.execute(done, (before_us,)).fetchall()),
         dict(passed_over),
@@ -87,7 +98,7 @@ def prunable(db: sqlite3.Connection, sagas: Sequence[str], before_us: int) -> li
 
 
 def foldable(db: sqlite3.Connection, sagas: Sequence[str], before_us: int) -> list[SagaRow]:
-    query = f"{_FOLDS} AND s.id IN {IDS} GROUP BY s.id"
+    query = f"{_FOLDS} AND s.id IN {IDS}"
     return db.execute(query, (before_us, as_json(sagas))).fetchall()
 
 
@@ -102,8 +113,10 @@ def started_among(db: sqlite3.Connection, sagas: Sequence[str]) -> list[str]:
     return [saga for (saga,) in db.execute(query, (as_json(sagas),))]
 
 
-def finished_actions(db: sqlite3.Connection, through: Sequence[SagaRow]) -> dict[str, set[str]]:
-    """By participant: the actions that these sagas have asked for, up to these rows.
+def finished_actions(
+    db: sqlite3.Connection, through: Sequence[SagaRow], *, is_fold: bool
+) -> dict[str, set[str]]:
+    """By participant: the actions of these sagas, up to these rows, that nothing can ask about.
 
     A plain saga can end before its compensation is answered. That action is left out, since its
     participant may still need the record.
@@ -111,19 +124,17 @@ def finished_actions(db: sqlite3.Connection, through: Sequence[SagaRow]) -> dict
     actions = defaultdict[str, set[str]](set)
     answers = "SELECT CAST(message AS TEXT) ->> 'operationid' FROM history WHERE saga = ?"
     for saga, row in through:
-        sent = db.execute(
-            "SELECT DISTINCT value ->> 'to', value ->> 'operation_id', value ->> 'type'"
-            " FROM history, json_each(sent) WHERE saga = ? AND history.id <= ?",
-            (saga, row),
-        ).fetchall()
-        undos = {one for _, one, kind in sent if is_undo_id(one) and kind != INQUIRE}
-        if undos:
+        sent = _sent_up_to(db, saga, row)
+        undos = {c["operation_id"] for c in sent if c["type"] != INQUIRE}
+        if undos := set(filter(is_undo_id, undos)):
             answered = db.execute(f"{answers} AND instance IS NOT NULL", (saga,))
             undos -= {one for (one,) in answered}
-        needed = {action_id(one) for one in undos}
-        for recipient, operation, _ in sent:
-            if not saga_addressed(recipient) and action_id(operation) not in needed:
-                actions[recipient].add(action_id(operation))
+        live = _folded(db, saga, row).live if is_fold else []
+        needed = {action_id(one) for one in (*undos, *(c["operation_id"] for c in live))}
+        for command in sent:
+            action = action_id(command["operation_id"])
+            if not saga_addressed(command["to"]) and action not in needed:
+                actions[command["to"]].add(action)
     return actions
 
 
@@ -132,7 +143,7 @@ def prune(db: sqlite3.Connection, settled: Sequence[SagaRow]) -> None:
     _note_pruned(db, [row for _, row in settled])
     # Emptying comes first, since only a deletion makes SQLite merge pages that are mostly empty.
     db.executemany(
-        f"UPDATE history SET {_EMPTIED}, changes = NULL,"
+        f"UPDATE history SET {_EMPTIED}, changes = NULL, sent = NULL,"
         " instance = json_remove(instance, '$.marks') WHERE saga = ? AND id = ?",
         settled,
     )
@@ -144,18 +155,55 @@ def prune(db: sqlite3.Connection, settled: Sequence[SagaRow]) -> None:
 def fold(db: sqlite3.Connection, through: Sequence[SagaRow]) -> None:
     """Replace each saga's rows up to this one by a single row, with its whole state of then."""
     _note_pruned(db, [row for _, row in through])
-    earlier = "FROM history WHERE saga = ?1 AND id <= ?2"
     for saga, row in through:
-        parts: Changes = {}
-        for (text,) in db.execute(f"SELECT changes {earlier} ORDER BY id", (saga, row)):
-            parts |= changes_in(text)
-        whole = changes_text({name: text for name, text in parts.items() if text is not None})
-        db.execute(f"UPDATE history SET {_EMPTIED}, changes = ? WHERE id = ?", (whole, row))
-        db.execute(f"DELETE {earlier} AND id != ?2", (saga, row))
+        parts, first_round, live = _folded(db, saga, row)
         db.execute(
-            f"DELETE FROM spans WHERE saga = ?1 AND start_us <= (SELECT committed_us {earlier})",
+            f"UPDATE history SET {_EMPTIED}, changes = ?, sent = ? WHERE id = ?",
+            (changes_text(parts), as_json(live) if live else None, row),
+        )
+        db.execute("DELETE FROM history WHERE saga = ? AND id < ?", (saga, row))
+        db.execute(
+            "DELETE FROM parts WHERE saga = ? AND name >= ? AND value ->> 'round' < ?",
+            (saga, EARLIER, first_round),
+        )
+        db.execute(
+            "DELETE FROM spans"
+            " WHERE saga = ? AND start_us <= (SELECT committed_us FROM history WHERE id = ?)",
             (saga, row),
         )
+
+
+class _Folded(NamedTuple):
+    parts: dict[str, str]
+    round: int
+    # The commands of this round, and those of earlier steps that it has carried along.
+    live: list[Json]
+
+
+def _folded(db: sqlite3.Connection, saga: str, row: int) -> _Folded:
+    state = SagaState()
+    query = "SELECT changes FROM history WHERE saga = ? AND id <= ? ORDER BY id"
+    for (text,) in db.execute(query, (saga, row)):
+        state.apply(None, changes_in(text))
+        state.earlier.clear()
+    query = "SELECT instance ->> 'round' FROM history WHERE id = ?"
+    if (number := db.execute(query, (row,)).fetchone()[0]) is None:
+        return _Folded(state.parts, 1, [])  # A business key or a schedule has no rounds.
+    # A late reply may have brought a step back since then.
+    calls = chain(CALLS.all_in(state.parts), CALLS.all_in(state_of(db, saga).parts))
+    carried = {call.step for _, call in calls}
+    live = [
+        command
+        for command in _sent_up_to(db, saga, row)
+        if (made := OperationId.parse(command["operation_id"])).round >= number
+        or made.step in carried
+    ]
+    return _Folded(state.parts, number, live)
+
+
+def _sent_up_to(db: sqlite3.Connection, saga: str, row: int) -> list[Json]:
+    query = "SELECT sent FROM history WHERE saga = ? AND id <= ? AND sent IS NOT NULL ORDER BY id"
+    return [command for (sent,) in db.execute(query, (saga, row)) for command in from_json(sent)]
 
 
 def delete_strays(db: sqlite3.Connection, rows: Sequence[int]) -> None:

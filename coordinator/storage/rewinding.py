@@ -79,6 +79,8 @@ def rewind(db: sqlite3.Connection, planned: Json) -> None:
     """Take sagas, deadlines, orphans and archive back to what they were at the cut."""
     cut = Cut(*planned["cut"])
     touched = (as_json(_touched_after(db, cut)),)
+    # A folded history no longer begins with the start.
+    started = dict(db.execute(f"SELECT id, started_us FROM sagas WHERE id IN {IDS}", touched))
     spans.keep(db, cut.later)
     db.execute(f"DELETE FROM history WHERE {cut.later}")
     for table, column in history.DERIVED_TABLES.items():
@@ -87,13 +89,13 @@ def rewind(db: sqlite3.Connection, planned: Json) -> None:
     counts = ", ".join(f"sum(verdict = '{verdict}')" for verdict in history.COUNTED)
     sagas = []
     for text, saga, head, *rest in db.execute(
-        f"SELECT instance, kept.* FROM (SELECT saga, max(id) AS head, min(time_us),"
+        f"SELECT instance, kept.* FROM (SELECT saga, max(id) AS head,"
         f" max(committed_us), {counts} FROM history WHERE saga IN {IDS} AND instance IS NOT NULL"
         " GROUP BY saga) kept JOIN history ON id = head",
         touched,
     ).fetchall():
         instance = instance_of(text)
-        sagas.append((saga, head, *history.summary_of(instance), *rest))
+        sagas.append((saga, head, *history.summary_of(instance), started[saga], *rest))
         if instance.failure:
             history.note_failure(db, saga, instance.failure)
     execute_rows(db, history.UPSERT_SAGAS, sagas)

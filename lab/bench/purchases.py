@@ -42,7 +42,7 @@ async def wait_until_spread(lab: RunningLab) -> None:
 
 
 async def throughput(
-    lab: RunningLab, sagas: int, in_flight: int, say: Callable[[str], object]
+    lab: RunningLab, sagas: int, in_flight: int, say: Callable[[str], object], prefix: str = "p"
 ) -> Json:
     """A saga is timed from the client's first message until the client learns that it has ended."""
     await _drive(lab, "warm-up", WARM_UP_SAGAS, in_flight, lambda done: None)
@@ -54,7 +54,7 @@ async def throughput(
             memory.append(memory_mb(lab))
 
     began = time.perf_counter()
-    latencies = sorted(await _drive(lab, "p", sagas, in_flight, on_done))
+    latencies = sorted(await _drive(lab, prefix, sagas, in_flight, on_done))
     seconds, cpu_after = time.perf_counter() - began, cpu_s(lab)
     say("auditing")
     await wait_until_idle(lab.view)

@@ -37,6 +37,8 @@ async def bench(
         "simulation",
         "follower",
         "snapshot",
+        "labels",
+        "retention",
     ] = "throughput",
     brokers: Annotated[int, typer.Option(help="1, or 3 for a cluster.")] = 1,
     stores: Literal["shared", "separate"] = "shared",
@@ -48,6 +50,7 @@ async def bench(
 
     The purchase is a traced workflow; --policy careful makes it a StepSaga.
     """
+    from ..bench import growth as bench_growth
     from ..bench import journal as bench_journal
     from ..bench import shapes as bench_shapes
     from ..bench import timers as bench_timers
@@ -91,7 +94,12 @@ async def bench(
     with out.progress("starting the broker and the processes") as update:
         async with launch(spec, directory_for("bench", settings)) as lab:
             await wait_until_spread(lab)
-            measures = MEASURES | bench_journal.MEASURES | {"timers": bench_timers.timers}
+            measures = (
+                MEASURES
+                | bench_journal.MEASURES
+                | bench_growth.MEASURES
+                | {"timers": bench_timers.timers}
+            )
             figures = await measures[measure](lab, sagas, in_flight, update)
     system = "sagalab" if settings.trace else "sagalab-no-trace"
     figures = {"system": system, "policy": lab.settings.policy, **figures}

@@ -53,6 +53,20 @@ class Letter(Workflow, type="letter"):
         return Text(text=f"{stamp.text} {signed.text}")
 
 
+class Newsletter(Workflow, type="newsletter"):
+    """A round for each issue, under one business key. Each signature is the next issue's text."""
+
+    request: Posted
+    operations = (STAMP,)
+    receives = (Signed,)
+
+    async def run(self, flow: Flow) -> None:
+        await flow.correlate("box", box=self.request.box)
+        await flow.step("stamp", STAMP, Text(text=self.request.text))
+        signed = await flow.receive("signature", Signed)
+        await flow.continue_as_new(Posted(text=signed.text))
+
+
 SCHEMA = "CREATE TABLE stamps (operation_id TEXT, kind TEXT)"
 outbox = Outbox()
 office = Participant("office", sqlite=[SCHEMA], postgres=[SCHEMA], outbox=outbox)
@@ -80,4 +94,4 @@ def stamps(view) -> list[Effect]:
     return [Effect(*row) for row in view.tx.execute("SELECT * FROM stamps")]
 
 
-app = [Letter, Delivery, office]
+app = [Letter, Delivery, Newsletter, office]

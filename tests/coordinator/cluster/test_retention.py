@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg
 import pytest
 from harness import until
-from post import STAMP, Delivery, Letter, Posted, Signed, app, outbox
+from post import STAMP, Delivery, Letter, Newsletter, Posted, Signed, app, outbox
 from tables import rows
 
 from sagalab.coordinator import Key
@@ -98,19 +98,19 @@ async def test_a_marker_leaves_every_file_and_repeats_are_still_known(lab):
     assert findings["verdict"] == "pass"
     stamps = rows(lab.dir / "office.db", "SELECT kind, count(*) FROM stamps GROUP BY 1")
     assert stamps == [("stamp", 3), ("unstamp", 2)]
-    assert (await lab.cli("replay")).code == 0
+    assert (await lab.cli("replay", "delivery")).code == 0
 
 
-def test_a_workflow_that_waits_for_a_year_can_still_be_undone(tmp_path):
+def test_a_workflow_that_outlasts_the_retention_can_still_be_undone(tmp_path):
     async def story(lab):
         client = lab.client
         await client.start(Letter, Posted(text="patient", box="b-9"), id="open")
         await deliver(client, "l-1", MARKER, MARKER)
-        await lab.advance("29d")
+        await lab.advance("50m")
         await asyncio.sleep(30)
         assert not (await client.get(Letter, "l-1")).pruned
         await deliver(client, "l-2", "recent", "recent")
-        await lab.advance("2d")
+        await lab.advance("20m")
         await asyncio.sleep(30)
         assert [(await client.get(Letter, id)).pruned for id in ("l-1", "l-2")] == [True, False]
         assert files_with(tmp_path) == []
@@ -120,12 +120,12 @@ def test_a_workflow_that_waits_for_a_year_can_still_be_undone(tmp_path):
             await client.checkpoints(Delivery).reset(1, reason="test")
         floor = int(str(refusal.value).partition(" at ")[2].partition(",")[0])
         await client.checkpoints(Delivery).reset(floor, reason="test")
-        await lab.advance("365d")
+        await lab.advance("3h")
         await asyncio.sleep(30)
         await client.cancel(Letter, "open")
         return await client.wait(Letter, "open"), await lab.audit()
 
-    status, audit = simulate(app, story, settings={"retention": "30d"}, directory=tmp_path)
+    status, audit = simulate(app, story, settings={"retention": "1h"}, directory=tmp_path)
     assert (status, audit["verdict"]) == ("cancelled", "pass")
     assert rows(tmp_path / "office.db", "SELECT * FROM stamps WHERE kind = 'unstamp'") == [
         ("letter/open/stamp", "unstamp")
@@ -193,3 +193,38 @@ async def test_a_participant_in_postgres_forgets(lab, postgres):
         with_data = f"SELECT id FROM {schema}.operations WHERE command || outcome != 'nullnull'"
         await until(lambda: db.execute(with_data).fetchall() == [("letter/open/stamp",)])
         assert db.execute(f"SELECT DISTINCT saga FROM {schema}.spans").fetchall() == [("open",)]
+
+
+@pytest.mark.simulated
+async def test_an_open_workflows_finished_rounds_go_and_its_present_one_stays(lab):
+    lab = await lab(app="post:app")
+    client, checkpoints = lab.client, lab.client.checkpoints(Newsletter)
+    await client.start(Newsletter, Posted(text=MARKER), id="n-1", labels={"to": "ann"})
+
+    async def next_round(text):
+        await lab.saga("n-1", waiting_for=["signature"])
+        await client.send(Newsletter, Key(box="b-1"), Signed(text=text))
+        await until(lambda: rows(lab.dir / "office.db", stamped.format(text)))
+        return await lab.saga("n-1", waiting_for=["signature"])
+
+    stamped = "SELECT 1 FROM operations WHERE instr(command, '{}')"
+    await next_round(f"second {MARKER}")
+    before = await next_round("third")
+    await checkpoints.prune(timedelta(0), reason="test")
+    await until(lambda: not files_with(lab.dir))
+    with pytest.raises(SagalabError, match="the archive was pruned"):
+        await checkpoints.reset(1, reason="test")
+
+    position = (await lab.status("newsletter"))["checkpoint"]
+    await next_round("fourth")
+    await checkpoints.reset(position, reason="test")
+    await lab.status("newsletter", lambda status: status["checkpoint"] == status["last"])
+    after = await lab.saga("n-1", waiting_for=["signature"])
+    assert (after["started"], after["labels"]) == (before["started"], {"to": "ann"})
+
+    await checkpoints.prune(timedelta(0), reason="test")
+    await until(lambda: not rows(lab.dir / "office.db", stamped.format("third")))
+    await client.cancel(Newsletter, "n-1")
+    assert await client.wait(Newsletter, "n-1") == "cancelled"
+    stamps = rows(lab.dir / "office.db", "SELECT kind, count(*) FROM stamps GROUP BY 1")
+    assert stamps == [("stamp", 4), ("unstamp", 1)]
