@@ -15,8 +15,8 @@ import asyncio
 import logging
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any, Protocol, TypeVar
 
 from nats.js.errors import APIError
 from typing_extensions import TypedDict
@@ -28,15 +28,20 @@ from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, RETRY_S
 from ...shared.jetstream.erasing import erase_before
 from ...shared.jetstream.registry import read_registry
 from ...shared.outbox.table import Outgoing
+from ...shared.process import Process
 from ...shared.tracing.spans import now_us
 from ...shared.wire.envelope import Envelope, new_message_id
 from ...shared.wire.messages import FORGET, START, operation_id
 from ..core.records import RETENTION
+from ..core.saga import Saga
+from ..journal.compaction import Compaction
+from ..processing.log_processor import LogProcessor
+from ..processing.pipeline import Pipeline
 from ..storage import changes, pruning
 from ..storage.changes import Change
-
-if TYPE_CHECKING:
-    from .holder import Holder
+from ..storage.store import SagaStore
+from .lease import Lease
+from .outbox import Outbox
 
 T = TypeVar("T")
 
@@ -54,8 +59,23 @@ class Pruned(TypedDict):
     passed_over: dict[str, int]
 
 
+class SweptHolder(Protocol):
+    process: Process
+    saga: type[Saga]
+    store: SagaStore
+    lease: Lease
+    outbox: Outbox
+    pipeline: Pipeline
+    processor: LogProcessor
+    compaction: Compaction
+    has_begun_term: bool
+
+    def between_passes(self) -> AbstractAsyncContextManager[None]: ...
+    def refuse_in_replay(self) -> None: ...
+
+
 class Retention:
-    def __init__(self, holder: "Holder") -> None:
+    def __init__(self, holder: SweptHolder) -> None:
         self._holder = holder
         self._store = holder.store
         self._broker = holder.process.broker

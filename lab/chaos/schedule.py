@@ -75,13 +75,12 @@ def schedule(
         "seed": seed,
         "cancel": list(_cancels(app, dice, workload)),
         "timing": _deadlines(definitions, dice, ms(dice.choice(workload.timeouts_s)))
-        | {"lease": "1s", "heal_at": ms(heal_s), "run_for": ms(heal_s + SETTLE_S_MAX)},
+        | {"lease": "1s", "heal_at": ms(heal_s), "run_for": ms(heal_s + SETTLE_S_MAX)}
+        | _retention(Random(f"retention {seed}")),
         "processes": _processes(dice, brokers),
         "expect": workload.tables.get("expect", {})
         | {"open": 0, "failed_checks": 0, "audit": "pass" if is_audited else "not audited"},
     }
-    if (upkeep := Random(f"retention {seed}")).random() < _SHARE_WITH_RETENTION:
-        tables["timing"]["retention"] = ms(upkeep.uniform(0.2, 3))
     if next_app:
         tables["next_app"] = next_app
     scenario = Scenario.parse({k: v for k, v in tables.items() if v != []}, name=f"chaos-{seed}")
@@ -112,6 +111,10 @@ def _leaving_a_copy(faults: list[Json]) -> list[Json]:
 def without_ledger(app: App, saga_types: Iterable[str]) -> set[str]:
     """The participants that the audit cannot check, because they do not list their effects."""
     return {one.name for one in participants_of(app, saga_types) if not one.list_effects}
+
+
+def _retention(dice: Random) -> Json:
+    return {"retention": ms(dice.uniform(0.2, 3))} if dice.random() < _SHARE_WITH_RETENTION else {}
 
 
 def _processes(dice: Random, brokers: int) -> Json:

@@ -62,8 +62,8 @@ async def test_a_followers_states_equal_the_holders_after_skip_reset_rebase_and_
     (follower,) = {"coordinator-1", "coordinator-2"} - {holder}
     await lab.stop(follower)
     shutil.rmtree(lab.dir / follower)
-    await checkpoints.prune(timedelta(0), reason="test")
     assert (await checkpoints.trim(reason="test"))["removed"] >= 14
+    await checkpoints.prune(timedelta(0), reason="test")
     await lab.purchase(5)
     await lab.start(follower)
     assert (await lab.settle())["verdict"] == "pass"
