@@ -36,7 +36,9 @@ def write_store(directory, saga, messages, *, skip=()):
         ]
         items = [decode(saga.definition, record) for record in records]
         skips = {Checkpoint(*records[index][:2]) for index in skip}
-        batch = Batch(saga, items, history.load(db, {item.saga for item in items}), skips)
+        known = history.load(db, {item.saga for item in items})
+        history.load_earlier(db, saga, known, items)
+        batch = Batch(saga, items, known, skips)
         batch.run()
         entries = [entry for entries in batch.done for entry in entries]
         due_times = DueTimes(saga.definition, {})

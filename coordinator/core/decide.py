@@ -269,7 +269,7 @@ def _conclude(
     start: Mapping[str, str] = {},
     started_under: int | None = None,
 ) -> Decision:
-    standing, written, failure, at_stake_cents, new_round = engine.conclude(ctx)
+    standing, written, failure, at_stake_cents, new_round, has_kept = engine.conclude(ctx)
     changes = {name: text for name, text in written.items() if state.differs(name, text)}
     if ctx.message.labels and not state.has_started:
         changes[LABELS] = ctx.message.labels
@@ -290,6 +290,7 @@ def _conclude(
         version=version,
         started_under=started_under if started_under != version else None,
         round=new_round or before.round,
+        has_kept=has_kept,
         standing=standing,
         ended=ending is not None,
         deadlines=before.deadlines,

@@ -18,6 +18,7 @@ class Conclusion(NamedTuple):
     at_stake_cents: int | None = None
     # The number of a round that this record has begun.
     new_round: int | None = None
+    has_kept: bool = False
 
 
 class Engine(Protocol):

@@ -64,6 +64,8 @@ class Instance:
     started_under: int | None = None
     # How often a workflow's function has been begun. `started_under` is that of this round.
     round: int = 1
+    # Some effect stands for good, even if it ends as cancelled. Pruning leaves only this to say so.
+    has_kept: bool = False
     standing: Standing
     ended: bool = False
     # Each declared deadline that is armed, with the multiple of its duration that it waits.

@@ -96,9 +96,8 @@ class StepProtocol:
         self.source.write(changes)
         self.fields.write(changes)
         changes |= self.calls.take_changes()
-        return Conclusion(
-            standing, changes, self.source.failure, None, self.source.take_new_round()
-        )
+        new_round, has_kept = self.source.take_new_round(), self.kept.count > 0
+        return Conclusion(standing, changes, self.source.failure, None, new_round, has_kept)
 
     def view(self) -> Any:
         saga = self.fields.read()

@@ -1,12 +1,14 @@
 """A workflow's own plan, read from its stored parts. This needs none of the workflow's code."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from ...shared.values import Json
 from ...shared.wire.messages import label_of, operation_id
 from ..steps.call_table import stored_calls
-from ..steps.calls import STEP_KINDS, CallKind, Undo
+from ..steps.calls import STEP_KINDS, CallKind, Progress, Undo
 from ..workflows.children import child_id
+from ..workflows.rounds import EARLIER_STEPS
 
 
 def own_steps(parts: Mapping[str, str], saga_type: str, saga_id: str | None) -> dict[str, Json]:
@@ -15,8 +17,20 @@ def own_steps(parts: Mapping[str, str], saga_type: str, saga_id: str | None) -> 
     `after` has the direct predecessors. A name there that starts with "~" stands for many of
     them. A child's id needs the `saga_id`.
     """
+    return steps_among(stored_calls(parts), saga_type, saga_id)
+
+
+def calls_of_all_rounds(parts: Mapping[str, str]) -> list[Progress]:
+    """Each has its part of its operation ids as its key, so that no two rounds share one."""
+    earlier = [one for _, one in EARLIER_STEPS.all_in(parts)]
+    earlier.sort(key=lambda one: (one.round, one.call.number))
+    calls = [*(replace(one.progress, call=one.call) for one in earlier), *stored_calls(parts)]
+    return [replace(one, key=one.step) for one in calls]
+
+
+def steps_among(calls: Iterable[Progress], saga_type: str, saga_id: str | None) -> dict[str, Json]:
     steps: dict[str, Json] = {}
-    for progress in stored_calls(parts):
+    for progress in calls:
         key, call, is_notice = progress.key, progress.call, progress.call.kind is CallKind.NOTIFY
         if not (call.kind in STEP_KINDS or is_notice):
             continue

@@ -26,16 +26,17 @@ def against_children(
     steps: dict[str, StepReport],
     later: Mapping[str, Mapping[str, Claim]],
 ) -> Iterator[Mismatch]:
-    """For a settled parent. `later` has the sagas of each type, as read after that claim.
+    """For steps that are final. `later` has the sagas of each type, as read after that claim.
 
-    A child answers before its parent settles, so a later reading must agree with the parent.
+    A child answers before its step is final, so a later reading must agree with the parent.
     """
+    committed = claim["outcomes"]["committed"] if "outcomes" in claim else {}
     by_hand = {OperationId.parse(action).label for action in claim.get("undone_by_hand", ())}
     for key, step in steps.items():
         if (child := step.get("child")) is None or child["type"] not in later:
             continue
         was_refused = step["refused"] or key in claim.get("done_by_hand", ())
-        is_kept = claim["status"] == "completed" and not was_refused
+        is_kept = committed.get(key, claim["status"] == "completed") and not was_refused
         for child_id in (*child["earlier_ids"], child["id"]):
             its = later[child["type"]].get(child_id)
             status = "missing" if its is None else its["status"]
@@ -45,9 +46,14 @@ def against_children(
             if is_kept and child_id == child["id"]:
                 # One that is still open has not heard yet that it may complete.
                 if is_stranger or status in ("missing", "cancelling", "cancelled"):
-                    yield Mismatch(
-                        "completed, but a child has not", detail, concerned, is_owed=True
+                    rule = (
+                        "kept, but a child has not completed"
+                        if key in committed
+                        else "completed, but a child has not"
                     )
+                    yield Mismatch(rule, detail, concerned, is_owed=True)
+                elif step.get("outcome") == "terminated" and status == "pending":
+                    yield Mismatch("terminated, but a child lives on", detail, concerned)
             elif status != "cancelled" and not is_stranger and key not in by_hand:
                 is_cancelled = claim["status"] == "cancelled"
                 rule = (

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ...coordinator.storage.queries.answers import Claim, TypeClaims
 from ...services import Effect
 from ...shared.values import Json
+from ...shared.wire.messages import OperationId, step_of
 from .tables import Ledgers, SagaKey
 
 
@@ -30,6 +31,22 @@ def standing(saga: SagaKey, ledgers: Ledgers) -> Iterator[AmountAtStake]:
     """The saga's effects that have not been undone."""
     for operation in ledgers.done(saga):
         yield from standing_under(saga, operation, ledgers)
+
+
+def at_risk(saga: SagaKey, claim: Claim | None, ledgers: Ledgers) -> Iterator[AmountAtStake]:
+    """Those of its standing effects that no commit has kept."""
+    outcomes = claim and claim.get("outcomes")
+    for stake in standing(saga, ledgers):
+        is_kept = outcomes and outcomes["committed"].get(step_of(stake.operation))
+        if not (is_kept or (claim and is_pruned(stake.operation, claim))):
+            yield stake
+
+
+def is_pruned(operation: str, claim: Claim) -> bool:
+    """Whether it is of a round that is pruned, so that nothing says what became of it."""
+    made = OperationId.parse(operation)
+    first_round = claim["outcomes"]["first_round"] if "outcomes" in claim else 1
+    return made.round < first_round and made.step not in claim.get("steps", ())
 
 
 def standing_under(saga: SagaKey, operation: str, ledgers: Ledgers) -> list[AmountAtStake]:

@@ -29,6 +29,8 @@ def verdict_of(findings: AuditResult) -> Text:
         parts.append(text(f", {found:,} violation{'s' if found > 1 else ''}"))
     if findings["open"]:
         parts.append(text(f", {findings['open']:,} open"))
+    if committed := findings["committed"]:
+        parts.append(text(f" ({committed:,} fully committed)"))
     if on_their_way := findings["domain_events"]["on_their_way"]:
         parts.append(text(f", domain events on their way: {on_their_way:,}"))
     if findings["exposure"] != "0.00":
@@ -54,6 +56,12 @@ def draw_violations(
         if more := len(violations) - len(shown):
             out.say(f"and {more:,} more. To list them all:")
             out.say("  sagalab audit", f" --dir {shlex.quote(directory)}" if directory else "")
+    if keeping := findings["keeping"]:
+        kept = [*findings["kept"].items()][:limit]
+        out.say(f"Cancelled or terminated sagas that leave steps standing: {keeping:,}")
+        out.show(table(("saga", "kept"), [(saga, ", ".join(steps)) for saga, steps in kept]))
+        if more := keeping - len(kept):
+            out.say(f"and {more:,} more. `sagalab show` gives those of any saga.")
     if pruned := findings.get("pruned_workflows"):
         blind = "Their plans are gone, so a missing effect of theirs would not be noticed."
         out.say(f"Pruned workflows: {pruned:,}. {blind}", style="yellow")

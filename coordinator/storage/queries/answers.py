@@ -249,6 +249,7 @@ class StepReport(TypedDict):
     harmless: bool
     since_us: int
     # Only a workflow's steps have these.
+    outcome: NotRequired[str | None]
     refused: NotRequired[bool]
     undone: NotRequired[bool]
     child: NotRequired[PlannedChild]
@@ -336,6 +337,22 @@ class StoredSaga(SagaFigures):
     partition: NotRequired[int]
 
 
+class Outcomes(TypedDict):
+    """What a saga knows that its status does not tell. Steps are named as in operation ids."""
+
+    round: int
+    # The rounds before this one are pruned.
+    first_round: int
+    # The steps that a commit or a termination has made final, each with whether it stands.
+    committed: dict[str, bool]
+    # The list that `show` and the client give of those that stand.
+    listed: list[str]
+    # Successes that it may still undo, and has not begun to.
+    succeeded: list[str]
+    # It is open, and has committed all that it has done.
+    is_at_rest: bool
+
+
 class Claim(TypedDict):
     head: int
     status: str
@@ -352,6 +369,9 @@ class Claim(TypedDict):
     # A workflow has steps of its own until it is pruned. Its parent is an operation id.
     steps: NotRequired[dict[str, StepReport]]
     parent: NotRequired[str | None]
+    # For a saga of steps that is open or has committed, until it is pruned.
+    outcomes: NotRequired[Outcomes]
+    has_kept: NotRequired[bool]
 
 
 class TypeClaims(TypedDict):

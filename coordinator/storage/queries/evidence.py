@@ -3,21 +3,26 @@
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from ....shared.database import fetch_rows
 from ....shared.wire.messages import (
+    OperationId,
     action_of_undo_inquiry,
     is_undo_id,
     operation_id,
     saga_addressed,
+    step_in_round,
 )
+from ...steps.call_table import stored_calls
+from ...steps.calls import KEPT, STEP_KINDS, CallKind, KeptSteps, Progress
+from ...steps.moves import StepState, Word
 from .. import history
 from ..metadata import count_actions, read_metadata
 from ..schema import read_checkpoint
-from ..workflow_plans import own_steps
-from . import merging
+from ..workflow_plans import calls_of_all_rounds, steps_among
+from . import merging, rounds
 from .answers import Claim, Receipts, SentCommand, StepReport, TypeClaims
 from .declaring import query
 from .parking import PARKED_IDS, all_sagas, parked_messages
@@ -28,10 +33,23 @@ _PLAN_VERSIONS = """
         coalesce(json_extract(h.instance, '$.started_under'), json_extract(h.instance, '$.version'))
     FROM sagas s JOIN history h ON h.id = s.head WHERE s.id > ? AND s.id <= ?
 """
+# The round is that of the row before, since the ruling may have let the next one begin.
 _DONE_BY_HAND = """
-    SELECT saga, fact.key FROM history, json_each(facts) fact
+    SELECT saga, fact.key, (SELECT instance ->> 'round' FROM history
+        WHERE saga = h.saga AND id < h.id AND instance IS NOT NULL ORDER BY id DESC LIMIT 1)
+    FROM history h, json_each(facts) fact
     WHERE saga > ? AND saga <= ? AND event = 'resolve' AND fact.value = 'by hand'
 """
+_HAVING_KEPT = """
+    SELECT s.id FROM sagas s JOIN history h ON h.id = s.head
+    WHERE s.id > ? AND s.id <= ? AND s.status != 'completed' AND h.instance ->> 'has_kept'
+"""
+_ROUND_AND_TROUBLE = """
+    SELECT coalesce(h.instance ->> 'round', 1), s.escalated OR s.disputed
+        OR s.id IN (SELECT saga FROM parked) OR s.id IN (SELECT saga FROM parked_functions)
+    FROM sagas s JOIN history h ON h.id = s.head WHERE s.id = ?
+"""
+_IN_DOUBT = (Word.ATTESTED, Word.DISPUTED)
 
 # The saga id before the first, and the last.
 IdRange = tuple[str, str]
@@ -68,6 +86,7 @@ def claims(
         if with_commands:
             _add_own_plans(db, code.workflow, ids, found)
     elif code and with_commands:
+        _add_declared_outcomes(db, found)
         for saga_id, started_us, version in db.execute(_PLAN_VERSIONS, ids):
             if saga_id in found and (plan := code.plan_of(version, started_us)):
                 found[saga_id]["plan"] = next(n for n, one in enumerate(plans) if one is plan)
@@ -76,8 +95,11 @@ def claims(
             "SELECT id FROM sagas WHERE id > ? AND id <= ? AND disputed", ids
         ):
             found[saga_id]["disputed"] = True
-        for saga_id, fact in db.execute(_DONE_BY_HAND, ids):
-            found[saga_id].setdefault("done_by_hand", []).append(fact.removesuffix(" done"))
+        for (saga_id,) in db.execute(_HAVING_KEPT, ids):
+            found[saga_id]["has_kept"] = True
+        for saga_id, fact, round in db.execute(_DONE_BY_HAND, ids):
+            step = step_in_round(fact.removesuffix(" done"), round or 1)
+            found[saga_id].setdefault("done_by_hand", []).append(step)
         for saga_id, sent, facts in db.execute(
             "SELECT saga, sent, facts FROM history"
             " WHERE saga > ? AND saga <= ? AND sent IS NOT NULL ORDER BY saga, id",
@@ -121,15 +143,67 @@ def _add_parents(db: sqlite3.Connection, ids: IdRange, found: dict[str, Claim]) 
 def _add_own_plans(
     db: sqlite3.Connection, saga_type: str, ids: IdRange, found: dict[str, Claim]
 ) -> None:
-    for saga_id, parts in history.parts_of_each(db, "saga > ? AND saga <= ?", *ids):
-        if saga_id in found:
-            steps = cast(dict[str, StepReport], own_steps(parts, saga_type, saga_id))
-            found[saga_id]["steps"] = steps
-            for key, step in steps.items():
-                # No compensation is sent for a step that the function went on without.
-                if step["refused"] and step["undone"] and found[saga_id]["status"] == "completed":
-                    action = operation_id(saga_type, saga_id, key)
-                    found[saga_id].setdefault("undone_by_hand", {})[action] = True
+    for saga_id, parts in history.parts_of_each(
+        db, "saga > ? AND saga <= ?", *ids, with_earlier=True
+    ):
+        if claim := found.get(saga_id):
+            calls = calls_of_all_rounds(parts)
+            claim["steps"] = cast(dict[str, StepReport], steps_among(calls, saga_type, saga_id))
+            _add_outcomes(db, saga_id, claim, parts, calls)
+            now = claim["outcomes"]["round"] if "outcomes" in claim else 1
+            for name, step in claim["steps"].items():
+                # Only a cancel sends a compensation for a step that the function went on without.
+                action = operation_id(saga_type, saga_id, name)
+                if step["refused"] and step["undone"]:
+                    is_earlier = OperationId.parse(action).round < now
+                    if is_earlier or claim["status"] not in ("cancelling", "cancelled"):
+                        claim.setdefault("undone_by_hand", {})[action] = True
+
+
+def _add_declared_outcomes(db: sqlite3.Connection, found: dict[str, Claim]) -> None:
+    ids = [id for id, one in found.items() if not one["settled"] or one["status"] == "terminated"]
+    for saga_id, parts in history.parts_of_each(db, f"saga IN {history.IDS}", json.dumps(ids)):
+        if calls := stored_calls(parts):
+            _add_outcomes(db, saga_id, found[saga_id], parts, calls)
+
+
+def _add_outcomes(
+    db: sqlite3.Connection,
+    saga_id: str,
+    claim: Claim,
+    parts: Mapping[str, str],
+    calls: Sequence[Progress],
+) -> None:
+    is_open = not claim["settled"]
+    steps = [one for one in calls if one.call.kind in STEP_KINDS and not one.call.harmless]
+    # An open saga is still finding out about these.
+    certain = [one for one in steps if not (is_open and one.word in _IN_DOUBT)]
+    committed = {
+        one.key: one.stands
+        for one in certain
+        if one.is_committed or one.state is StepState.TERMINATED
+    }
+    round, is_troubled = db.execute(_ROUND_AND_TROUBLE, (saga_id,)).fetchone()
+    has_committed = round > 1 or any(one.is_committed for one in calls)
+    if not (is_open or committed or has_committed):
+        return
+    is_busy = len(certain) < len(steps) or any(map(_is_unfinished, steps))
+    claim["outcomes"] = {
+        "round": round,
+        "first_round": rounds.first_round(db, saga_id) if round > 1 else 1,
+        "committed": committed,
+        "listed": (KEPT.get(parts) or KeptSteps()).listed(),
+        "succeeded": [one.key for one in certain if one.state is StepState.SUCCEEDED],
+        "is_at_rest": claim["status"] == "pending"
+        and has_committed
+        and not (is_busy or is_troubled),
+    }
+
+
+def _is_unfinished(step: Progress) -> bool:
+    if step.state is StepState.UNKNOWN:
+        return step.call.kind is not CallKind.CHILD  # A child that runs is judged by itself.
+    return not step.is_clear
 
 
 @query(merging.summed)
