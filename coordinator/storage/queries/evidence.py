@@ -100,18 +100,20 @@ def claims(
         for saga_id, fact, round in db.execute(_DONE_BY_HAND, ids):
             step = step_in_round(fact.removesuffix(" done"), round or 1)
             found[saga_id].setdefault("done_by_hand", []).append(step)
-        for saga_id, sent, facts in db.execute(
-            "SELECT saga, sent, facts FROM history"
+        for saga_id, event, sent, facts in db.execute(
+            "SELECT saga, event, sent, facts FROM history"
             " WHERE saga > ? AND saga <= ? AND sent IS NOT NULL ORDER BY saga, id",
             ids,
         ):
             for command in json.loads(sent):
                 kind, operation = command["type"], command["operation_id"]
                 if action := action_of_undo_inquiry(kind, operation, command["data"]):
-                    # A compensation is withdrawn because it was made by hand, or because its
-                    # action was ruled to have failed. The first inquiry's record tells which.
-                    by_hand = "failed" not in json.loads(facts or "{}").values()
-                    found[saga_id].setdefault("undone_by_hand", {}).setdefault(action, by_hand)
+                    # A compensation is withdrawn because it was made by hand, because its action
+                    # was ruled to have failed, or because the saga is terminating.
+                    is_failure = "failed" in json.loads(facts or "{}").values()
+                    withdrawn = found[saga_id].setdefault("undone_by_hand", {})
+                    is_by_hand = event == "resolve" and not is_failure
+                    withdrawn[action] = withdrawn.get(action, False) or is_by_hand
                 if saga_addressed(command["to"]):
                     continue  # No ledger shows what one saga tells another.
                 if command["type"] != "inquire" and not is_undo_id(command["operation_id"]):

@@ -209,7 +209,7 @@ def test_a_terminated_step_saga_is_judged_alike(read):
     charged = [effect("payment", "charge", None, "purchase/s-1")]
     assert audit(read(saga), charged)["kept"] == {"s-1": ["payment"]}
     assert rules(read(saga), []) == [NO_KEPT_EFFECT]
-    assert audit(read(saga, prune), charged)["verdict"] == "pass"
+    assert rules(read(saga, prune), charged) == []
 
 
 def test_kept_and_terminated_children_must_agree_with_their_parent(read):
