@@ -9,7 +9,7 @@ import pytest
 from harness import TESTS
 from scheduled import Counter, Payout, Run, Tick, payouts
 
-from sagalab.coordinator import Schedule
+from sagalab.coordinator import Flow, Schedule, Workflow
 from sagalab.coordinator.replay import replay
 from sagalab.coordinator.storage import queries
 from sagalab.lab.simulation import simulate
@@ -108,6 +108,24 @@ def test_a_run_that_is_still_open_is_joined_by_the_next_unless_that_is_skipped(o
         await lab.advance("2d")
 
     play([payouts(takes="30h", overlap=overlap)], story, settings={"partitions": {"*": 3}})
+
+
+def test_a_run_is_open_through_its_rounds_until_it_is_terminated():
+    class Endless(Workflow, type="endless"):
+        request: Tick
+
+        async def run(self, flow: Flow) -> None:
+            await flow.sleep("rest", "10h")
+            await flow.continue_as_new(self.request)
+
+    async def story(lab):
+        await lab.advance("2d")
+        await lab.client.terminate(Endless, "loop-2030-01-01T02:00:00Z", "a test")
+        await lab.advance("1d")
+        assert await outcomes(lab) == [("ended as terminated", 1), ("skipped", 1), ("open", 1)]
+
+    loop = Schedule("loop", Endless, cron="0 2 * * *", request=lambda due: Tick(), overlap="skip")
+    simulate([loop], story)
 
 
 def test_missed_times_that_must_not_overlap_run_one_after_another():
@@ -236,6 +254,21 @@ def test_the_audit_misses_a_saga_that_its_schedule_has_started():
     ticks = Schedule("ticks", Counter, cron="0 * * * *", request=lambda due: Tick())
     (violation,) = simulate([ticks], story)["violations"]
     assert violation["saga"] == "ticks-2030-01-01T01:00:00Z"
+
+
+def test_retention_keeps_a_schedules_history_short_and_its_times_started_once():
+    async def story(lab):
+        await lab.advance("8d")
+        await lab.client.checkpoints(Payout).prune(timedelta(days=1), reason="a test")
+        own = await lab._lab.view.saga("payout", "sagalab.schedule:payouts")
+        assert len(own["history"]) <= 5
+        await lab.deploy([payouts()])
+        await lab.schedule("start", "payouts", due="2030-01-01T02:30")
+        await lab.advance("1d")
+        assert await started(lab) == [f"0{day}T02:30" for day in range(1, 10)]
+        assert await outcomes(lab, "unstarted") == []
+
+    play([payouts()], story)
 
 
 RESTORED = """
