@@ -117,6 +117,8 @@ class Drill:
 
     def awaited(self) -> Iterator[str]:
         """The events that the saga and its descendants are waiting for."""
+        if self.fixture.instance and self.fixture.instance.round > 1:
+            return  # An ordering ends with its round.
         family, played = self._family(), [step.event for step in self.steps]
         if TIMEOUT in self.fixture.saga.definition.deadlines and TIMEOUT not in played:
             yield TIMEOUT
@@ -139,9 +141,10 @@ def _answers(fixture: SagaFixture[Any], path: str, *, is_alone: bool) -> Iterato
             if command.type in operation.commands
         }
         keys = {key for key, _ in steps}
+        workflow = fixture.workflow
+        open_steps = {step.step for step in workflow.calls.steps.values()} if workflow else set()
         for (key, undoes), operation_id in steps.items():
-            is_notice = definition.is_workflow and step_of(operation_id) not in fixture.state.steps
-            if operation_id in answered or is_notice:
+            if operation_id in answered or (workflow and step_of(operation_id) not in open_steps):
                 continue
             if f"{key}~2" in keys:
                 key += "~1"  # The bare key stands for the latest attempt.
@@ -157,7 +160,7 @@ def _waits(workflow: SagaFixture[Any], path: str) -> Iterator[str]:
     armed = workflow.stored.deadlines()
     if path and TIMEOUT in armed:
         yield TIMEOUT
-    if not running.protocol.course.intends_to_cancel:
+    if not running.protocol.course.is_stopping:
         for wait in running.inbox.waits.values():
             yield from wait.call.message_types
         yield from filter(workflow.saga.definition.key_of, armed)

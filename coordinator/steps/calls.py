@@ -69,6 +69,7 @@ class CallKind(StrEnum):
 STEP_KINDS = frozenset({CallKind.STEP, CallKind.CHILD, CallKind.CORRELATE})
 _TO_SAGAS = frozenset({CallKind.CHILD, CallKind.CORRELATE})
 WAIT_KINDS = frozenset({CallKind.RECEIVE, CallKind.SLEEP})
+COMMIT_KINDS = (CallKind.COMMIT, CallKind.CONTINUE)
 
 
 class Told(StrEnum):

@@ -49,19 +49,29 @@ class Returns(Protocol[T_co]):
 
 
 class Flow:
-    """Each call has a key, which is unique in its saga and under which its answer is stored."""
+    """Each call has a key, which is unique in its round and under which its answer is stored."""
 
     def __init__(
-        self, definition: "Definition", saga_id: str, version: int, round: int, execution: Execution
+        self,
+        definition: "Definition",
+        saga_id: str,
+        version: int,
+        read_round: Callable[[], int],
+        execution: Execution,
     ) -> None:
         self.saga_id = saga_id
-        # The version under which this round began, and its number from 1.
+        # The version under which this round began.
         self.version = version
-        self.round = round
+        self._read_round = read_round
         # By the id of each question that `receive` has returned: it, and the key of that call.
         self._unanswered: dict[int, tuple[BaseModel, str]] = {}
         self._definition = definition
         self._execution = execution
+
+    @property
+    def round(self) -> int:
+        """From 1. Each `continue_as_new` begins the next."""
+        return self._read_round()
 
     def step(
         self,

@@ -16,7 +16,7 @@ from ..core.context import Context
 from ..core.definition import STEP_TIMEOUT_PREFIX
 from ..core.instance import FunctionFailure
 from ..core.state import Changes, PartKind, SagaState
-from ..steps.calls import STEP_KINDS, TIMEOUT, CallKind, Outcome, Progress, Told
+from ..steps.calls import COMMIT_KINDS, STEP_KINDS, TIMEOUT, CallKind, Outcome, Progress, Told
 from ..steps.moves import StepState, Word
 from .errors import Abort, StepRefused, WorkflowError
 from .execution import Execution, Request
@@ -130,7 +130,7 @@ class Function:
         """With an object of its own, so that no run can affect the next."""
         fields, definition = self._workflow.protocol.fields, self._workflow.definition
         rounds = self._workflow.rounds
-        flow = Flow(definition, fields.saga_id, rounds.version, rounds.number, execution)
+        flow = Flow(definition, fields.saga_id, rounds.version, rounds.read_number, execution)
         execution.start(fields.copy().run(flow))
 
     def replay(self, execution: Execution) -> None:
@@ -273,7 +273,7 @@ class Function:
                     f"{key}: the oldest of {lost} have given way to later ones, since the "
                     "function read that type with `latest` alone. Go on with `latest`"
                 )
-        if call.kind in (CallKind.COMMIT, CallKind.CONTINUE):
+        if call.kind in COMMIT_KINDS:
             self._workflow.rounds.check(request)
             execution.check_all_awaited()
         elif call.point_of_no_return:
@@ -318,7 +318,7 @@ class Function:
                 workflow.resend_soon(ctx)
             elif call.kind is CallKind.NOW:
                 self.answer(self._calls.add(key, call), {"time": ctx.now.isoformat()})
-            elif call.kind in (CallKind.COMMIT, CallKind.CONTINUE):
+            elif call.kind in COMMIT_KINDS:
                 workflow.rounds.pending = self._calls.add(key, call)
             else:
                 call.is_instant = timeout_s == 0

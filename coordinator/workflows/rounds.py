@@ -14,7 +14,7 @@ from ...shared.wire.messages import OperationId, step_in_round
 from ..core.context import Context
 from ..core.reading import read_message
 from ..core.state import EARLIER, Changes, PartKind, SagaState
-from ..steps.calls import STEP_KINDS, WAIT_KINDS, Call, CallKind, Progress
+from ..steps.calls import COMMIT_KINDS, STEP_KINDS, WAIT_KINDS, Call, CallKind, Progress
 from ..steps.moves import Fence, Hold, StepState, Word
 from .business_keys import CLAIM, FORWARD, Received
 from .execution import Request
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from .running import RunningWorkflow
 
 IDLE_ROUNDS_MAX = 100
-_COMMITTING = (CallKind.COMMIT, CallKind.CONTINUE)
 
 
 @dataclass(slots=True)
@@ -58,17 +57,23 @@ class Rounds:
         self.number = state.instance.round if state.instance else 1
         # The version under which this round began.
         self.version = version
+        # The explorer takes two rounds for equal only if the function cannot tell them apart.
+        self.is_number_read = False
         self._workflow = workflow
         self._calls = workflow.calls
         self._earlier = state.earlier
         last = next((one for one in reversed(self._calls.all.values()) if not one.is_carried), None)
-        is_pending = last and last.call.kind in _COMMITTING and last.state is StepState.UNKNOWN
+        is_pending = last and last.call.kind in COMMIT_KINDS and last.state is StepState.UNKNOWN
         # The call of `commit` or `continue_as_new` that the function waits at.
         self.pending = last if is_pending else None
         self._has_begun_round = False
         # The step that this record has brought back from an earlier round.
         self._recalled: Progress | None = None
         self._changes: Changes = {}
+
+    def read_number(self) -> int:
+        self.is_number_read = True
+        return self.number
 
     def step_for(self, key: str) -> str:
         """The value of `Call.step` for a new call."""

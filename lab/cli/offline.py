@@ -105,6 +105,7 @@ def explore(
     depth: Annotated[int | None, typer.Option(help="The most events in one ordering.")] = None,
     states: Annotated[int | None, typer.Option(help="The most states to visit.")] = None,
     refusals: Annotated[int | None, typer.Option(help="The most refusals of one step.")] = None,
+    rounds: Annotated[int | None, typer.Option(help="The most rounds of a workflow.")] = None,
     losses: Annotated[bool, typer.Option(help="Require it to settle despite losses.")] = True,
     reduce: Annotated[
         list[str] | None, typer.Option(help="A reduction to use beside the default ones, or all.")
@@ -125,7 +126,7 @@ def explore(
     check_writable(save)
     check_writable(diagram)
     where = _where_to_find(name, saga, app) if save else {}
-    limits = {"depth": depth, "states": states, "refusals": refusals}
+    limits = {"depth": depth, "states": states, "refusals": refusals, "rounds": rounds}
     given = {key: limit for key, limit in limits.items() if limit is not None}
     invariants = [_load_invariant(spec) for spec in invariant or ()]
     with out.progress("exploring") as update:
@@ -191,6 +192,12 @@ def _draw_report(out: Output, name: str, report: "Report", saved: Path | None) -
     bounds = report.bounds
     reach = text("exhausted", "green") if report.exhausted else text("not exhausted", "yellow")
     out.say(text(name, "bold"), f": {report.states:,} states, {report.depth} events deep, ", reach)
+    if report.has_more_rounds:
+        out.say(
+            f"only rounds 1 to {bounds.rounds} were explored, since the next begins in a new "
+            "state; --rounds sets the bound",
+            style="yellow",
+        )
     out.say(
         f"bounds: {bounds.depth} events, {bounds.states:,} states, {bounds.refusals} refusals "
         f"of a step; any number of duplicates{' and losses' if bounds.losses else ''}"
@@ -215,7 +222,7 @@ def _draw_report(out: Output, name: str, report: "Report", saved: Path | None) -
             out.say(f"  {number}. {line}")
     if not report.violations:
         verdict = f"no violation of {len(report.rules)} rules"
-        if report.exhausted and not report.unreached:
+        if report.exhausted and not (report.unreached or report.has_more_rounds):
             out.say(verdict, style="green")
         else:
             out.say(f"{verdict} in the part that was explored", style="yellow")

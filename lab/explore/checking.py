@@ -67,6 +67,7 @@ class Checking:
                 saga_id,
                 role,
                 refusals=bounds.refusals,
+                rounds=bounds.rounds,
                 reductions=self.reductions,
                 included=included,
                 child_contract=self.children.answers,

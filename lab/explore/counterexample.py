@@ -101,13 +101,9 @@ def build_violation(model: Model, rule: str, detail: str, moves: list[Move]) -> 
 def _describe_transition(model: Model, family_state: int, bit: int, is_copy: bool) -> str:
     trigger, transition = model.network.triggers[bit], model.family.transition(family_state, bit)
     member = model.family.members[trigger.to]
-    verb = (
-        "fires"
-        if trigger.kind is TriggerKind.DEADLINE
-        else "arrives again"
-        if is_copy
-        else "arrives"
-    )
+    verb = "arrives again" if is_copy else "arrives"
+    if trigger.kind is TriggerKind.DEADLINE:
+        verb = "of an earlier round fires again" if trigger.number else "fires"
     what = _with_key(model, trigger.type, trigger.operation_id)
     if model.has_several_examples(trigger):
         what += f" {trigger.data}"

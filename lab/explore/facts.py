@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...coordinator.core.instance import Instance
 from ...coordinator.core.state import FIELDS, SagaState
-from ...coordinator.steps.calls import Call, CallKind
+from ...coordinator.steps.calls import COMMIT_KINDS, STEP_KINDS, Call, CallKind, Progress
+from ...coordinator.workflows.rounds import EARLIER_STEPS
 from ...coordinator.workflows.running import RunningWorkflow
 from ...services.protocol.admission import ActionState, UndoState
+from ...shared.wire.messages import OperationId
 from .model import Model, State
 from .network import Trigger, TriggerKind, owner_of, step_of
 from .participant_model import StoredOperation
@@ -32,10 +34,20 @@ class Facts:
     children: dict[str, MemberState]
 
     @cached_property
+    def calls(self) -> Mapping[str, Progress]:
+        """Those of a workflow in all its rounds, by their parts of operation ids."""
+        calls = {}
+        for step, earlier in EARLIER_STEPS.all_in(self.stored.earlier):
+            calls[step] = replace(earlier.progress, call=earlier.call, key=step)
+        current = self.workflow.calls.all.values() if self.workflow else ()
+        return calls | {progress.step: progress for progress in current}
+
+    @cached_property
     def steps(self) -> Mapping[str, Call]:
         """A workflow is judged by its own stored plan."""
         if self.workflow:
-            return {key: step.call for key, step in self.workflow.calls.steps.items()}
+            calls = self.calls.items()
+            return {step: one.call for step, one in calls if one.call.kind in STEP_KINDS}
         declared = self.member.saga.definition.steps.values()
         return {one.name: Call(name=one.operation.name, harmless=one.harmless) for one in declared}
 
@@ -46,7 +58,7 @@ class Facts:
         return step_of(trigger.operation_id) if self.workflow else trigger.operation
 
     def kind_of(self, action: str) -> CallKind:
-        made = self.workflow.calls.all.get(step_of(action)) if self.workflow else None
+        made = self.calls.get(step_of(action))
         return made.call.kind if made else CallKind.STEP
 
     def is_child(self, action: str) -> bool:
@@ -55,6 +67,16 @@ class Facts:
     def matters(self, action: str) -> bool:
         step = self.steps.get(step_of(action))
         return not (step and step.harmless) and self.kind_of(action) is not CallKind.NOTIFY
+
+    def is_kept(self, action: str) -> bool:
+        """Whether the function has committed since it made this step, whatever its state says."""
+        made = self.calls.get(step_of(action))
+        if made is None or made.passed_over or made.call.kind is CallKind.CORRELATE:
+            return False
+        return OperationId.parse(action).round < self.instance.round or any(
+            one.call.kind in COMMIT_KINDS and one.call.number > made.call.number
+            for one in self.calls.values()
+        )
 
     def is_undecided(self, action: str) -> bool:
         return self.record(action).action in (ActionState.UNSEEN, ActionState.UNDER_WAY)
@@ -105,8 +127,11 @@ def facts_of(model: Model, state: State) -> Iterator[Facts]:
 def _record_of_child(start: Trigger, child: MemberState) -> StoredOperation:
     if not child.instance:
         return _UNSEEN
-    is_cancelled = child.ended and child.instance.standing.status == "cancelled"
-    if child.workflow and child.workflow.protocol.course.has_given_result:
+    ending = child.instance.standing.status if child.ended else None
+    is_cancelled = ending == "cancelled"
+    if ending == "terminated" or (
+        child.workflow and child.workflow.protocol.course.has_given_result
+    ):
         undo = UndoState.DONE if is_cancelled else UndoState.NONE
         return StoredOperation(start.operation, ActionState.SUCCEEDED, undo)
     action = ActionState.FAILED if is_cancelled else ActionState.UNDER_WAY

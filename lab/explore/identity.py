@@ -11,7 +11,9 @@ from functools import lru_cache
 from ...coordinator.core.state import TIMERS, SagaState
 from ...coordinator.steps.calls import (
     CALLS,
+    COMMIT_KINDS,
     COURSE,
+    KEPT,
     PROGRESS,
     STEP_KINDS,
     CallKind,
@@ -20,7 +22,7 @@ from ...coordinator.steps.calls import (
 )
 from ...coordinator.steps.moves import StepState
 from ...coordinator.steps.protocol import ESCALATE_AFTER
-from ...coordinator.workflows.mailbox import LATEST, MESSAGES, SUPERSEDED
+from ...coordinator.workflows.mailbox import EARLIER_MESSAGES, LATEST, MESSAGES, SUPERSEDED
 from ...coordinator.workflows.running import RunningWorkflow
 from .reductions import Reduction
 
@@ -49,9 +51,10 @@ def step_saga_identity(state: SagaState) -> object:
 def identity(
     state: SagaState, workflow: RunningWorkflow, reductions: Set[Reduction], *, tells_reason: bool
 ) -> object:
+    """The round's number is left out, and so is all that finished rounds have done."""
     assert state.instance
     is_finished = Reduction.FINISHED_FUNCTION in reductions and _is_function_finished(workflow)
-    skipped = (CALLS.prefix, PROGRESS.prefix, *MESSAGE_PARTS)
+    skipped = (CALLS.prefix, PROGRESS.prefix, KEPT.prefix, *MESSAGE_PARTS)
     parts = {name: text for name, text in state.parts.items() if not name.startswith(skipped)}
     deadlines = {*state.instance.deadlines}
     dropped: tuple[str, ...] = _BACKOFF_COUNTERS
@@ -68,12 +71,11 @@ def identity(
         for progress in workflow.calls.all.values()
         # Once the function is finished, what is left is the plan and how each step stands.
         if not is_finished
-        or progress.call.kind in STEP_KINDS
-        or progress.call.kind is CallKind.NOTIFY
+        or progress.call.kind in (*STEP_KINDS, *COMMIT_KINDS, CallKind.NOTIFY)
         or progress.key in waits
     )
     failure = state.instance.failure and state.instance.failure.error
-    messages = _messages(workflow, reductions, is_finished, has_waits=bool(waits))
+    messages = _messages(state, workflow, reductions, is_finished, has_waits=bool(waits))
     turns = () if is_finished else _turns(workflow, reductions)
     return frozenset(parts.items()), frozenset(deadlines), calls, waits, messages, turns, failure
 
@@ -100,7 +102,7 @@ def _call(
     elif Reduction.FAILURE_DETAILS in reductions and course.is_past_return:
         # Past the point of no return, a refusal is tried again and never given to the function.
         dropped += ["answer"] if progress.told is Told.NOTHING else []
-    call = _without(state.parts[CALLS.prefix + progress.key], ("number",))
+    call = _without(state.parts[CALLS.prefix + progress.key], ("number", "step"))
     return progress.key, call, _without(text, tuple(dropped)) if dropped else text
 
 
@@ -114,11 +116,18 @@ def _turns(workflow: RunningWorkflow, reductions: Set[Reduction]) -> object:
 
 
 def _messages(
-    workflow: RunningWorkflow, reductions: Set[Reduction], is_finished: bool, *, has_waits: bool
+    state: SagaState,
+    workflow: RunningWorkflow,
+    reductions: Set[Reduction],
+    is_finished: bool,
+    *,
+    has_waits: bool,
 ) -> object:
     """While a wait is open, whether a message is a repeat decides whether it cancels the timer."""
     mailbox = workflow.inbox.mailbox
-    had = frozenset(mailbox.all) if Reduction.ANSWER_ORDER in reductions else tuple(mailbox.all)
+    earlier = sorted(name for name, _ in EARLIER_MESSAGES.all_in(state.earlier))
+    names = (*earlier, *mailbox.all)
+    had = frozenset(names) if Reduction.ANSWER_ORDER in reductions else names
     if is_finished:
         return had if has_waits else None
     types = sorted(workflow.definition.receives) if mailbox.all else ()

@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Set
 
 from ...coordinator import Saga
+from ...coordinator.steps.calls import STEP_KINDS
 from .family import FamilyModel
 from .network import Network, Trigger, TriggerKind, step_of
 from .participant_model import ChildContract, Choice, ParticipantModel
 from .reductions import Reduction
-from .saga_model import Role
+from .rounds import RoundStarts
+from .rounds import State as State
+from .saga_model import Role, progress_of
 
-# The numbers of the sagas' state and the participants' state, and the set of messages in flight.
-State = tuple[int, int, int]
 # The bit of a trigger, and the participant's reaction to it. That is None if a saga receives it.
 Move = tuple[int, Choice | None]
 # The moves from one state of the search to the next. Only the last of them can be a saga's.
@@ -25,6 +26,7 @@ class Model:
         role: Role,
         *,
         refusals: int,
+        rounds: int,
         reductions: frozenset[Reduction],
         included: Set[str],
         child_contract: ChildContract,
@@ -33,6 +35,7 @@ class Model:
         self.network = Network(included if Reduction.IGNORED_REPLIES in reductions else None)
         self.family = FamilyModel(saga, saga_id, role, self.network, reductions, refusals)
         self.participants = ParticipantModel(self.family, self.network, refusals, child_contract)
+        self.round_starts = RoundStarts(self.family, self.participants, self.network, rounds)
         self.first: State = (0, 0, self.family.root.inputs)
         self._forgets_failures = Reduction.FAILURE_DETAILS in reductions
 
@@ -63,6 +66,10 @@ class Model:
             return self._without_failure_details(after, bit)
         return after
 
+    def begins_round(self, state: State, edge: Edge) -> bool:
+        bit, choice = edge[-1]
+        return choice is None and self.family.transition(state[0], bit).begins_round
+
     def _without_failure_details(self, state: State, bit: int) -> State:
         """Once a workflow has heard that a step failed, forget how it failed.
 
@@ -76,8 +83,13 @@ class Model:
         if reply.type != self.participants.operation_of(reply).failed.message_type:
             return state
         workflow = self.family.state_of(family_state, self.family.members[reply.to]).workflow
-        progress = workflow.calls.steps.get(step_of(reply.action)) if workflow else None
-        if not (workflow and progress and progress.outcome == "failed"):
+        progress = progress_of(workflow, step_of(reply.action)) if workflow else None
+        if not (
+            workflow
+            and progress
+            and progress.call.kind in STEP_KINDS
+            and progress.outcome == "failed"
+        ):
             return state
         participant_state, plain = self.participants.plain_failure(
             participant_state, reply, is_retried=workflow.protocol.course.is_past_return
@@ -98,7 +110,7 @@ class Model:
             member, step = self.family.members[trigger.to], step_of(trigger.operation_id)
             bit = self.network.bit(trigger)
             for number, state in enumerate(list(member.states)):
-                if not state.instance or (state.workflow and step not in state.workflow.calls.all):
+                if not state.instance or (state.workflow and not progress_of(state.workflow, step)):
                     continue
                 transition = member.transition(number, bit)
                 if transition.saga_state != number or transition.sent or transition.error:

@@ -26,7 +26,7 @@ class TriggerKind(Enum):
     # This is not a message: a participant finishes work that it has under way.
     WORK = auto()
     OPERATOR = auto()
-    # A parent tells its child that it can no longer cancel.
+    # A parent tells its child that it can no longer cancel, or that it is terminating.
     RELEASE = auto()
 
 
@@ -41,7 +41,8 @@ class Trigger(NamedTuple):
     operation: str = ""
     # The address of the saga that receives it. It is empty if a participant does.
     to: str = ""
-    # Tells apart the messages of an example that is listed more than once.
+    # Tells apart the messages of an example that is listed more than once. For a deadline, it is
+    # 0 unless this is a late copy of a firing from an earlier round, and then that arming's number.
     number: int = 0
     # For the start of a child: its parent is past its point of no return.
     is_committed: bool = False

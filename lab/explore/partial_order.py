@@ -163,8 +163,10 @@ class PartialOrder:
         """
         model, (family_state, participant_state, triggers) = self._model, state
         for member, before in model.family.started(family_state):
-            for key in before.workflow.relatives.notifying if before.workflow else ():
-                for run in self._runs_of(participant_state, f"{member.address}/{key}", triggers):
+            notifying = before.workflow.relatives.notifying if before.workflow else {}
+            for key, progress in notifying.items():
+                action = f"{member.address}/{progress.label}"
+                for run in self._runs_of(participant_state, action, triggers):
                     if not (run.reply and run.changes_effect):
                         continue
                     transition = model.family.transition(family_state, run.reply)

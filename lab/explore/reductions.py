@@ -36,6 +36,9 @@ class Reduction(StrEnum):
     # In child_contract.py and family.py.
     CHILD_CONTRACT = "child-contract"
     KEY_CONTRACT = "key-contract"
+    # In rounds.py.
+    FINISHED_ROUNDS = "finished-rounds"
+    EQUAL_ROUNDS = "equal-rounds"
 
 
 REDUCTIONS = tuple(reduction.value for reduction in Reduction)
@@ -89,13 +92,14 @@ def sound_for(saga: type[Saga], ignore: Collection[str]) -> frozenset[Reduction]
     for workflow in with_children([saga]):
         sound -= hiding(set(_names_in_own_protocol(workflow)))
         if changes_protocol(workflow):
-            sound.discard(Reduction.SPENT_MESSAGES)
+            sound -= {Reduction.SPENT_MESSAGES, Reduction.FINISHED_ROUNDS}
         if any(isinstance(example, Resolve) for example in offline.declared_examples(workflow)):
             # A ruling can reverse an outcome, or bring a finished function back.
             sound -= {
                 Reduction.FINISHED_FUNCTION,
                 Reduction.FAILURE_DETAILS,
                 Reduction.SPENT_MESSAGES,
+                Reduction.FINISHED_ROUNDS,
             }
     return frozenset(sound)
 

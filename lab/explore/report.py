@@ -48,6 +48,8 @@ class Report:
     # The `saga`, `request` and `states` of each child that was checked on its own. Those states
     # are part of `states`.
     children: list[Json] = field(default_factory=list)
+    # Whether a round past the bound would have begun in a state that no earlier round began in.
+    has_more_rounds: bool = False
 
     @property
     def exhausted(self) -> bool:
@@ -81,6 +83,7 @@ class Report:
             "states": self.states,
             "depth": self.depth,
             "exhausted": self.exhausted,
+            "has_more_rounds": self.has_more_rounds,
             "bounds": asdict(self.bounds) | {"early": EARLY_MAX},
             "rules": self.rules,
             "reductions": self.reductions,
@@ -144,7 +147,8 @@ def explore(
     unexplored = unexplored_inputs(models)
     violations = checking.violations()
     saw_all = ran_to_the_end and not unexplored
-    if saw_all and set(endings) <= {"cancelled"} and "completion-unreachable" not in ignore:
+    succeeds = root.search.has_continued or set(endings) - {"cancelled", "terminated"}
+    if saw_all and not succeeds and "completion-unreachable" not in ignore:
         violations.append(Violation("completion-unreachable", "no ordering completes it"))
     if ran_to_the_end:
         unexplored |= unreached_declarations(models)
@@ -174,6 +178,7 @@ def explore(
             }
             for check in checking.children.done.values()
         ],
+        has_more_rounds=any(model.round_starts.is_limited for model in models),
     )
 
 

@@ -7,8 +7,10 @@ from typing import Any, Generic, TypeVar
 
 from ...coordinator import Progress, Saga, Standing, Workflow
 from ...coordinator.core.decide import open_engine
+from ...coordinator.steps.calls import KEPT, KeptSteps
+from ...coordinator.steps.saga_of_steps import SagaOfSteps
 from ...coordinator.workflows.workflow import running
-from ...services.protocol.admission import ActionState
+from ...services.protocol.admission import ActionState, UndoState
 from ...shared.errors import describe
 from ...shared.wire.messages import INQUIRE
 from . import workflow_rules
@@ -27,6 +29,7 @@ RULES = {
     "completed-without-effect": "it completes only with every step done and none undone",
     "compensation-without-success": "it compensates only what has succeeded",
     "effect-twice": "no step takes effect twice",
+    "terminated-unlisted": "once terminated, it lists exactly the steps that stand",
     "settlement-changed": "once it has settled, it stays so",
     "handler-error": "no handler raises",
     "cannot-settle": "from every state it can still settle",
@@ -41,6 +44,8 @@ WORKFLOW_RULES = {
     "child-outlives-parent": "it is never cancelled while a child runs or stands",
     "irreversible-child": "no child has a point of no return while its parent can still cancel",
     "ambiguous-wait": "no two of its waits can take each other's messages",
+    "kept-step-undone": "it never compensates a step that a commit has kept",
+    "earlier-timer": "a timer of an earlier round changes nothing",
     "key-not-released": "once it has settled, it releases its business keys",
 }
 
@@ -120,6 +125,9 @@ class RuleChecker:
             if trigger.kind is TriggerKind.UNDO and state is not ActionState.SUCCEEDED:
                 detail = f"{trigger.type} is sent while {facts.name(trigger)} is {state}"
                 yield "compensation-without-success", detail
+            if trigger.kind is TriggerKind.UNDO and facts.is_kept(trigger.operation_id):
+                detail = f"{trigger.type} is sent, although a commit has kept {facts.name(trigger)}"
+                yield "kept-step-undone", detail
         for step, count in Counter(map(step_of, facts.standing_actions())).items():
             if count > 1:
                 yield "effect-twice", f"{step} has taken effect {count} times"
@@ -188,6 +196,7 @@ def _check_settled(facts: Facts) -> Iterator[Finding]:
                 trigger.kind is not TriggerKind.ACTION
                 or action in by_hand
                 or not facts.matters(action)
+                or facts.is_kept(action)
             ):
                 continue
             if not facts.is_child(action):
@@ -198,15 +207,30 @@ def _check_settled(facts: Facts) -> Iterator[Finding]:
                 how = "is not undone" if facts.record(action).stands else "can still run"
                 detail = f"it is cancelled, but its child {step_of(action)} {how}"
                 yield "child-outlives-parent", detail
+    elif status == "terminated" and issubclass(facts.member.saga, SagaOfSteps):
+        yield from _check_terminated(facts)
     elif status == "completed":
         undone = {trigger.operation_id for trigger in sent if trigger.kind is TriggerKind.UNDO}
         undone |= facts.cancelling_children()
         lasting = {step_of(action) for action in facts.standing_actions() if action not in undone}
         for name, step in facts.steps.items():
-            is_passed_over = facts.workflow and facts.workflow.calls.steps[name].passed_over
+            is_passed_over = facts.workflow and facts.calls[name].passed_over
             if name not in lasting and not (step.harmless or is_passed_over):
                 what = name if facts.workflow else step.name
                 yield "completed-without-effect", f"it is completed, but no {what} stands for good"
+
+
+def _check_terminated(facts: Facts) -> Iterator[Finding]:
+    for undo in (trigger for trigger in facts.sent if trigger.kind is TriggerKind.UNDO):
+        record = facts.record(undo.operation_id)
+        if record.undo is UndoState.NONE and not undo.is_for_saga:
+            detail = f"it is terminated, but {undo.type} can still take effect"
+            yield "settled-with-unknown-outcome", detail
+    standing = {step_of(action) for action in facts.standing_actions() if facts.matters(action)}
+    kept = KEPT.get(facts.stored.parts) or KeptSteps()
+    if kept.count != len(standing) or not standing.issuperset(kept.steps):
+        listed, real = (", ".join(sorted(steps)) or "nothing" for steps in (kept.steps, standing))
+        yield "terminated-unlisted", f"it lists {listed} as standing, and what stands is {real}"
 
 
 def _about(member: SagaModel, findings: Iterator[Finding]) -> list[Finding]:

@@ -13,15 +13,16 @@ from ...coordinator.core.decide import open_engine
 from ...coordinator.core.instance import Instance
 from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...coordinator.core.records import Entry, LoadedSagas, Record
-from ...coordinator.core.state import FIELDS, SagaState
+from ...coordinator.core.state import FIELDS, TIMERS, SagaState
 from ...coordinator.processing import offline
-from ...coordinator.steps.calls import CALLS, OR, PROGRESS, CallKind, Outcome
+from ...coordinator.steps.calls import CALLS, OR, PROGRESS, CallKind, Outcome, Progress
 from ...coordinator.steps.moves import Phase
 from ...coordinator.steps.protocol import REMIND_AFTER
 from ...coordinator.steps.saga_of_steps import SagaOfSteps
 from ...coordinator.workflows.branches import Branches
 from ...coordinator.workflows.business_keys import CLAIM, FORWARD
 from ...coordinator.workflows.children import ChildOperation
+from ...coordinator.workflows.rounds import EARLIER_STEPS
 from ...coordinator.workflows.running import RunningWorkflow
 from ...coordinator.workflows.workflow import running
 from ...shared.errors import SagalabError, describe
@@ -71,6 +72,9 @@ class MemberState(NamedTuple):
     ended: bool
     # For a workflow that has started. Only for reading.
     workflow: RunningWorkflow | None
+    # By name: the number of each keyed deadline's latest arming in this round, and before it.
+    armings: dict[str, int]
+    earlier_armings: dict[str, int]
 
     @property
     def instance(self) -> Instance | None:
@@ -92,6 +96,7 @@ class Transition(NamedTuple):
     only_queues: bool = False
     # The stored state and the armed deadlines are exactly as before.
     changes_nothing: bool = False
+    begins_round: bool = False
 
 
 # Returns the model of the child or key that a saga sends this command to, or None if a participant
@@ -126,7 +131,7 @@ class SagaModel:
         self._relatives = relatives
         self._spent: dict[tuple[int, object], Transition] = {}
         self._numbers: dict[object, int] = {}
-        self._number(SagaState(), (), None)
+        self._number(MemberState(SagaState(), (), 0, False, None, {}, {}))
         # The bits of what clients and operators can send it.
         self.inputs = 0
         self._gather_inputs()
@@ -166,8 +171,10 @@ class SagaModel:
         course = workflow.protocol.course
         phase = course.phase, course.answer, course.order
         if trigger.kind is TriggerKind.REPLY and trigger.type != FORWARD:
-            key = step_of(trigger.operation_id)
-            return phase, key in workflow.calls.all, state.stored.parts.get(PROGRESS.prefix + key)
+            step = step_of(trigger.operation_id)
+            if progress := progress_of(workflow, step):
+                return phase, True, state.stored.parts.get(PROGRESS.prefix + progress.key)
+            return phase, False, state.stored.earlier.get(EARLIER_STEPS.prefix + step)
         is_start = (
             trigger.kind is TriggerKind.INPUT and trigger.type not in self.saga.definition.receives
         )
@@ -240,6 +247,8 @@ class SagaModel:
         if self.is_workflow and after.engine:
             workflow = running(after.engine)
             workflow.function.discard()
+            if workflow.rounds.is_number_read and Reduction.EQUAL_ROUNDS in self._reductions:
+                raise NotReducible([Reduction.EQUAL_ROUNDS])
         after.engine = None
         sent = 0
         for entry in entries:
@@ -254,13 +263,19 @@ class SagaModel:
         is_as_before = _outline(before.instance) == _outline(after.instance)
         if workflow and is_as_before and not changed:
             return Transition(saga_state, sent, entries, changes_nothing=True)
-        transition = Transition(self._number(after, waiting, workflow), sent, entries)
+        begins_round = _round(after.instance) > _round(before.instance)
+        armings, earlier = before.armings, before.earlier_armings
+        if begins_round:
+            armings, earlier = {}, earlier | armings
+        armed = {name: one.number for name, one in TIMERS.all_in(after.parts)}
+        reached = MemberState(after, waiting, 0, False, workflow, armings | armed, earlier)
+        transition = Transition(self._number(reached), sent, entries, begins_round=begins_round)
         if not (workflow and changed):
             return transition
         made = (
             name.removeprefix(CALLS.prefix) for name in changed if name.startswith(CALLS.prefix)
         )
-        new = [workflow.calls.all[key] for key in made]
+        new = [workflow.calls.all[key] for key in made if key in workflow.calls.all]
         if Reduction.LATE_MESSAGES in self._reductions and any(OR in one.call.name for one in new):
             # Such a call sees the order of messages of different types, which the reduction loses.
             raise NotReducible([Reduction.LATE_MESSAGES])
@@ -268,7 +283,7 @@ class SagaModel:
         only_has_messages = all(name.startswith(MESSAGE_PARTS) for name in changed)
         return transition._replace(
             sent=sent | self._inputs_by_key(self.states[transition.saga_state].workflow),
-            resumes=len(workflow.function.told()) != had_answers,
+            resumes=begins_round or len(workflow.function.told()) != had_answers,
             reads=frozenset(
                 one.call.name
                 for one in new
@@ -294,7 +309,8 @@ class SagaModel:
     def _envelope(self, trigger: Trigger, state: SagaState) -> Envelope:
         action = trigger.operation_id
         is_about_undo = trigger.kind in (TriggerKind.UNDO, TriggerKind.UNDO_INQUIRY)
-        arming = state.arming_of(trigger.type) if trigger.kind is TriggerKind.DEADLINE else None
+        is_deadline = trigger.kind is TriggerKind.DEADLINE
+        arming = state.arming_of(trigger.type) if is_deadline else None
         # The same example is another message for each business key.
         by_key = ""
         if trigger.kind is TriggerKind.INPUT and (action or self.role is Role.KEY):
@@ -305,7 +321,7 @@ class SagaModel:
             json.loads(trigger.data),
             operationid=undo_id(action) if is_about_undo else action or None,
             undoes=action if trigger.kind is TriggerKind.UNDO else None,
-            arming=arming.number if arming else None,
+            arming=(trigger.number or arming.number) if arming else None,
             original=f"copy-{trigger.number}{by_key}" if trigger.number or by_key else None,
         )
 
@@ -346,7 +362,7 @@ class SagaModel:
         elif command.undoes:
             kind, name = TriggerKind.UNDO, self._operation_with("undo", command.type)
         else:
-            name = self._operation_with("release", command.type)
+            name = self._operation_with("release", self._operation_with("terminate", command.type))
             kind = TriggerKind.ACTION if name == command.type else TriggerKind.RELEASE
         if name not in self.operations:
             raise SagalabError(
@@ -358,16 +374,16 @@ class SagaModel:
         operations = self.operations.items()
         return next((n for n, op in operations if getattr(op, attribute, "") == command), command)
 
-    def _number(
-        self, stored: SagaState, orphans: tuple[Record, ...], workflow: RunningWorkflow | None
-    ) -> int:
+    def _number(self, reached: MemberState) -> int:
         """Number a state. Durations are ignored, since an armed deadline may fire at any time."""
-        key: object = orphans
+        stored, workflow = reached.stored, reached.workflow
+        key: object = reached.orphans
         if instance := stored.instance:
             state: object
             if workflow:
                 tells_reason = self.role is Role.CHILD
-                state = identity(stored, workflow, self._reductions, tells_reason=tells_reason)
+                now = identity(stored, workflow, self._reductions, tells_reason=tells_reason)
+                state = now, instance.round, frozenset(stored.earlier.items())
             elif issubclass(self.saga, StepSaga):
                 state = step_saga_identity(stored), frozenset(instance.deadlines)
             else:
@@ -375,12 +391,14 @@ class SagaModel:
             key = (state, instance.ended, instance.standing.status, (*sorted(instance.starts),))
         if key not in self._numbers:
             self._numbers[key] = len(self.states)
+            # An earlier round's firing can only be taken for that of a deadline with its name.
             deadlines = sum(
-                self._network.bit(Trigger(TriggerKind.DEADLINE, name, to=self.address))
+                self._network.bit(Trigger(TriggerKind.DEADLINE, name, to=self.address, number=n))
                 for name in sorted(stored.deadlines())
+                for n in sorted({0, reached.earlier_armings.get(name, 0)})
             )
             ended = bool(instance and instance.ended)
-            self.states.append(MemberState(stored, orphans, deadlines, ended, workflow))
+            self.states.append(reached._replace(deadlines=deadlines, ended=ended))
         return self._numbers[key]
 
     def workflow_after(self, saga_state: int, transition: Transition) -> RunningWorkflow:
@@ -391,9 +409,20 @@ class SagaModel:
         return running(open_engine(self.saga, self.saga_id, stored))
 
 
+def progress_of(workflow: RunningWorkflow, step: str) -> Progress | None:
+    """By its part of an operation id. None for a step that a finished round has left behind."""
+    if workflow.rounds.number == 1:
+        return workflow.calls.all.get(step)
+    return next((one for one in workflow.calls.all.values() if one.step == step), None)
+
+
 def cannot_cancel(workflow: RunningWorkflow) -> bool:
     course = workflow.protocol.course
     return course.is_past_return or course.phase is Phase.COMPLETED
+
+
+def _round(instance: Instance | None) -> int:
+    return instance.round if instance else 1
 
 
 def _outline(instance: Instance | None) -> object:

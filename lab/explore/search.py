@@ -22,9 +22,11 @@ class Bounds:
     refusals: int = 2
     # Whether the saga must be able to settle even if all that is in flight gets lost.
     losses: bool = True
+    # How many rounds are followed, of a workflow whose rounds all differ.
+    rounds: int = 3
 
     def __post_init__(self) -> None:
-        for name, least in (("depth", 1), ("states", 1), ("refusals", 0)):
+        for name, least in (("depth", 1), ("states", 1), ("refusals", 0), ("rounds", 1)):
             if getattr(self, name) < least:
                 raise SagalabError(f"{name} must be at least {least}, not {getattr(self, name)}")
 
@@ -54,6 +56,8 @@ class Search:
         self.depth = 0
         # The bound that ended the search early, if any did.
         self.cut_by: str | None = None
+        # Whether some ordering begins a new round.
+        self.has_continued = False
         self._model = model
         self._order = order
         self._checker = checker
@@ -90,6 +94,10 @@ class Search:
                     continue
             answered = participants.states[participant_state].answered
             reached = (after, participant_state, triggers & ~answered)
+            if self._model.begins_round(state, edge):
+                self.has_continued = True
+                member = self._model.family.members[self._model.network.triggers[bit].to]
+                reached = self._model.round_starts.stand_in_for(reached, member) or state
             if reached in self.parents:
                 continue
             if self.depth == self._bounds.depth or len(self.parents) == self._bounds.states:
@@ -108,7 +116,7 @@ class Search:
 
 
 class SettlementSearch:
-    """Checks that the saga can still settle from each state, with no help from an operator."""
+    """Checks that from each state the saga can settle or finish its round, with no operator."""
 
     def __init__(self, model: Model, order: PartialOrder, bounds: Bounds) -> None:
         self.cut_by: str | None = None
@@ -151,7 +159,10 @@ class SettlementSearch:
                     self.cut_by = "states"
                     return False
                 self._states_left -= 1
-                for _, reached in self._order.edges(state):
+                for edge, reached in self._order.edges(state):
+                    if self._model.begins_round(state, edge):
+                        self._can_settle.add(start)
+                        return False
                     if reached not in seen and reached not in self._stuck:
                         seen.add(reached)
                         following.append(reached)

@@ -15,13 +15,15 @@ from .model import Model
 from .network import TriggerKind, step_of
 from .places import with_place
 from .reductions import NotReducible, Reduction
-from .saga_model import Role, SagaModel, cannot_cancel
+from .saga_model import Role, SagaModel, cannot_cancel, progress_of
 
 
 def of_move(
     model: Model, member: SagaModel, saga_state: int, bit: int, orders: OrderCheck | None
 ) -> Iterator[tuple[str, str]]:
     transition, trigger = member.transition(saga_state, bit), model.network.triggers[bit]
+    if trigger.kind is TriggerKind.DEADLINE and trigger.number and not transition.changes_nothing:
+        yield "earlier-timer", f"an earlier round's {trigger.type} is taken for this round's"
     # The state that the search goes on from may have had its answers in another order.
     after = transition.entries[-1].decision.instance if transition.resumes else None
     if orders and after and not after.failure:
@@ -41,11 +43,9 @@ def of_move(
         key = step_of(trigger.operation_id)
         is_result = trigger.type == member.operations[trigger.operation].succeeded.message_type
         kinds = {one.kind for one in sent}
-        if (
-            is_result
-            and workflow.calls.all[key].call.kind is CallKind.CHILD
-            and TriggerKind.RELEASE not in kinds
-        ):
+        step = progress_of(workflow, key)
+        is_child = step and step.call.kind is CallKind.CHILD and not step.is_committed
+        if is_result and is_child and TriggerKind.RELEASE not in kinds:
             yield "cannot-settle", f"it is completed, but does not release its child {key}"
 
 
@@ -71,12 +71,21 @@ def of_state(model: Model, facts: Facts, workflow: RunningWorkflow) -> Iterator[
                 status = facts.instance.standing.status
                 detail = f"it is {status}, and keeps the key that it claimed as {key}"
                 yield "key-not-released", detail
-    if not (cannot_cancel(workflow) or facts.member.role is Role.COMMITTED_STAND_IN):
+    is_final = cannot_cancel(workflow) or workflow.protocol.course.is_terminating
+    if not (is_final or facts.member.role is Role.COMMITTED_STAND_IN):
         for action, child in facts.children.items():
+            if facts.is_kept(action):
+                continue
             if child.workflow and (point := child.workflow.calls.point_of_no_return):
                 detail = (
                     f"its child {step_of(action)} sends {point.key}, a point of no return, while "
                     "the parent can still cancel; start the child after the parent's own"
+                )
+                yield "irreversible-child", detail
+            elif child.workflow and child.workflow.protocol.kept.count:
+                detail = (
+                    f"its child {step_of(action)} commits while the parent can still cancel; "
+                    "start the child after the parent's point of no return"
                 )
                 yield "irreversible-child", detail
 
@@ -106,6 +115,7 @@ def _check_assumptions_of_children(facts: Facts) -> None:
         if (
             trigger.kind is TriggerKind.UNDO_INQUIRY
             or (trigger.kind is TriggerKind.UNDO and action in released | committed)
-            or (trigger.kind is TriggerKind.RELEASE and not has_succeeded)
+            # A release with data asks for an answer, as at a commit or a termination.
+            or (trigger.kind is TriggerKind.RELEASE and (trigger.data != "{}" or not has_succeeded))
         ):
             raise NotReducible([Reduction.CHILD_CONTRACT])

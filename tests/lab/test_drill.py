@@ -4,6 +4,7 @@ import json
 
 import pytest
 from apps import planted
+from apps.small_workflows import Go, hire, workflow
 from apps.solved_exercise import Solved
 from apps.workflows import Act, Festival
 from harness import TESTS
@@ -147,3 +148,14 @@ async def test_a_new_exercise_fails_its_check_and_is_never_overwritten(cli, tmp_
     (tmp_path / "exercise.py").write_text("my work")
     assert "exists" in (await cli("new", "exercise")).error
     assert (tmp_path / "exercise.py").read_text() == "my work"
+
+
+def test_an_ordering_ends_with_its_round_and_a_later_round_can_be_played():
+    async def loop(flow):
+        await hire(flow, "a")
+        await flow.continue_as_new(Go())
+
+    events = [[step.event for step in one] for one in orderings(workflow(loop))]
+    assert ["hire.succeeded"] in events
+    played = Drill(workflow(loop), ["hire.succeeded", "hire.failed@a@r2"])
+    assert played.steps[-1].standing.status == "cancelled"

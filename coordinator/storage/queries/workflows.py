@@ -9,6 +9,7 @@ from ...core.instance import BUSINESS_KEY, Standing
 from ...core.state import SagaState
 from ...steps.call_table import CallTable, stored_calls
 from ...steps.calls import (
+    COMMIT_KINDS,
     COURSE,
     KEPT,
     STEP_KINDS,
@@ -162,7 +163,7 @@ def _state_of(progress: Progress, course: Course) -> str:
         if is_open:
             return "being sent" if progress.tries else "unanswered"
         return "refused" if progress.state is StepState.FAILED else "delivered"
-    if kind in (CallKind.COMMIT, CallKind.CONTINUE):
+    if kind in COMMIT_KINDS:
         return "waiting" if is_open and not course.is_stopping else "committed"
     if kind is CallKind.NOW:
         return "read"
