@@ -93,7 +93,7 @@ class Parent:
         return self._protocol.terminate(event.reason, ctx)
 
     def _why_it_stays(self) -> str | None:
-        """Why its parent cannot cancel it."""
+        """Why its parent cannot have it undone, once it has returned."""
         course = self._course
         if course.phase is Phase.COMPLETED or course.is_terminating:
             return (
@@ -117,7 +117,8 @@ class Parent:
         self._protocol.advance(ctx)
 
     def _cancel(self, ctx: Context) -> Verdict:
-        if self._course.phase is not Phase.FORWARD or self._why_it_stays():
+        """Commits do not keep a running child from stopping, or an endless one never would."""
+        if self._course.phase is not Phase.FORWARD:
             return Verdict.DUPLICATE
         ctx.note = "its parent is cancelling"
         self._protocol.give_up(ctx)

@@ -82,10 +82,14 @@ def of_state(model: Model, facts: Facts, workflow: RunningWorkflow) -> Iterator[
                     "the parent can still cancel; start the child after the parent's own"
                 )
                 yield "irreversible-child", detail
-            elif child.workflow and child.workflow.protocol.kept.count:
+            elif (
+                child.workflow
+                and child.workflow.protocol.kept.count
+                and facts.record(action).stands
+            ):
                 detail = (
-                    f"its child {step_of(action)} commits while the parent can still cancel; "
-                    "start the child after the parent's point of no return"
+                    f"its child {step_of(action)} commits and then returns, while the parent can "
+                    "still cancel; start the child after the parent's point of no return"
                 )
                 yield "irreversible-child", detail
 

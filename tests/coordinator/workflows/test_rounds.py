@@ -219,9 +219,17 @@ def test_a_parent_gets_the_last_rounds_result_and_cannot_undo_what_its_child_has
 
     saga = started(function, children=(child,)).when(*[PAY.succeeded] * 3)
     saga.then(status="completed", result=3)
-    saga = started(function, children=(child,)).when(PAY.succeeded, Cancel())
-    saga.when(PAY.succeeded, PAY.succeeded, wait("1m")).then(status="cancelling", escalated=True)
-    assert not any(c.type == "repay" for entry in saga.history for c in entry.decision.commands)
+    # While it runs, a cancel stops it, and undoes its current round alone.
+    saga = started(function, children=(child,)).given(PAY.succeeded, Cancel())
+    assert keys_sent(saga.when(PAY.succeeded, PAY.undone)) == ["fee@r2/undo"]
+    saga.then(status="cancelled").child("plan").then(status="cancelled", kept=["fee"])
+
+    async def goes_on(flow):
+        await function(flow)
+        await flow.receive("permit", Permit)
+
+    saga = started(goes_on, children=(child,)).given(*[PAY.succeeded] * 3)
+    saga.when(Cancel(), wait("1m")).then(status="cancelling", escalated=True, sent=[])
 
 
 # Times, limits and questions

@@ -152,7 +152,8 @@ def test_a_saga_that_always_cancels_is_told_so():
 
 
 def test_the_planted_bugs_break_every_rule():
-    assert {rule for rule, _ in PLANTED.values()} | {"completion-unreachable"} == set(RULES)
+    tested_on_their_own = {"completion-unreachable", "terminated-unlisted"}
+    assert {rule for rule, _ in PLANTED.values()} | tested_on_their_own == set(RULES)
 
 
 def test_a_saga_that_never_asks_again_is_stuck_only_if_messages_get_lost():

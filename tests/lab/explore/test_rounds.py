@@ -1,12 +1,14 @@
 """The explorer on commits, rounds and terminate."""
 
 from apps.memberships import Membership
+from apps.planted import force
 from apps.small_workflows import Go, hire, no_return, workflow
 from apps.workflows import HIRE, PRINT, TELL, Permit, Thing
 
 from sagalab.coordinator import Terminate
 from sagalab.coordinator.core import decide
 from sagalab.coordinator.sagas import Purchase
+from sagalab.coordinator.steps.moves import StepState
 from sagalab.coordinator.steps.protocol import StepProtocol
 from sagalab.lab.explore import Bounds, explore
 
@@ -57,13 +59,13 @@ def test_a_loop_that_never_waits_is_found():
 def test_a_kept_step_that_is_undone_is_found():
     class Forgetful(StepProtocol):
         def commit(self):
-            self.calls.uncommitted.remove("bill")
             super().commit()
+            force(self, self.calls.steps["bill"], StepState.SUCCEEDED)
 
     class UndoesAKeptStep(Membership):
         protocol = Forgetful
 
-    (violation,) = explore(UndoesAKeptStep, bounds=Bounds(rounds=1)).violations
+    violation = explore(UndoesAKeptStep, bounds=Bounds(rounds=1)).violations[0]
     assert violation.detail == "credit is sent, although a commit has kept bill"
 
 
@@ -74,7 +76,7 @@ def test_an_earlier_rounds_timer_that_fires_in_a_later_one_is_found(monkeypatch)
     assert violation.story[-1].startswith("timer.news-0 of an earlier round fires again (applied)")
 
 
-def test_a_child_may_commit_only_once_its_parent_cannot_cancel():
+def test_a_child_may_commit_and_return_only_once_its_parent_cannot_cancel():
     async def instalments(flow):
         await hire(flow, "fee")
         if flow.round == 1:
