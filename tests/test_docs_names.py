@@ -247,8 +247,10 @@ def test_commands_and_their_flags_exist(pages):
         ("wire-format", "conform"),
     ],
 )
-def test_a_table_of_flags_fits_its_command(pages, page, command):
-    lines = [f"{command} {flag}" for flag in listed(pages[f"docs/{page}.md"], "Flag")]
+def test_the_last_releases_tables_of_flags_fit_their_commands(page, command):
+    """Today's manual leaves these to `--help`."""
+    flags = listed(last_release.PAGES[f"docs/{page}.md"], "Flag")
+    lines = [f"{command} {flag}" for flag in flags]
     assert [missing for line in lines for missing in missing_in_command(line)] == []
 
 
@@ -275,7 +277,6 @@ def test_toml_blocks_are_valid(pages):
         ("faults", "Key | Meaning", keys_of_table("send")),
         ("faults", "Key | Default", rules.ALL_KEYS),
         ("faults", "`point`", rules.POINTS),
-        ("faults", "Name | What happens", scenario.shipped_scenarios()),
         ("explorer", "Rule", [*explore.rules.RULES, *explore.rules.WORKFLOW_RULES]),
         ("explorer", "Reduction", explore.reductions.REDUCTIONS),
     ],
@@ -285,10 +286,16 @@ def test_the_names_in_a_table_exist(pages, page, heading, existing):
     assert set(listed(pages[f"docs/{page}.md"], heading)) - set(existing) == set()
 
 
+def test_the_last_releases_scenarios_are_still_shipped():
+    names = listed(last_release.PAGES["docs/faults.md"], "Name | What happens")
+    assert set(names) <= set(scenario.shipped_scenarios())
+
+
 def test_each_fault_takes_its_keys(pages):
-    for fault, keys, _effect in rows(pages["docs/faults.md"], "`do`"):
-        needs, takes = rules.KEYS[fault.strip("`")]
-        assert set(spans(keys)) <= needs | takes, fault
+    for faults, keys, _effect in rows(pages["docs/faults.md"], "`do`"):
+        for fault in spans(faults):
+            needs, takes = rules.KEYS[fault]
+            assert set(spans(keys)) <= needs | takes, fault
 
 
 def test_each_table_of_a_scenario_takes_its_keys(pages):
