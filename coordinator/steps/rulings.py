@@ -20,8 +20,15 @@ if TYPE_CHECKING:
 
 def on_resolve(saga: "StepProtocol", event: Resolve, ctx: Context) -> Verdict:
     steps = saga.calls.steps
-    step = steps.get(event.step)
+    # A step goes by its key, or by its name in its operation ids, which no other round shares.
+    step = named = steps.get(event.step) or next(
+        (one for one in steps.values() if one.step == event.step), None
+    )
     if step is None:
+        if "@r" in event.step:
+            return ctx.reject(
+                f"{event.step} is neither a step of this round nor an earlier one that is in doubt"
+            )
         undone = [one for one in steps.values() if one.call.undo == event.step]
         if not undone:
             names = {*steps, *(one.undo_name for one in steps.values())}
@@ -33,7 +40,7 @@ def on_resolve(saga: "StepProtocol", event: Resolve, ctx: Context) -> Verdict:
     ctx.note = f"{event.evidence} ({event.by})" if event.by else event.evidence
     if event.outcome == "confirmed":
         verdict = _confirm_by_hand(saga, step, event, ctx)
-    elif step.key != event.step:
+    elif named is None:
         verdict = ctx.reject(f"{event.step} is a compensation, so it can only be confirmed")
     else:
         verdict = _refusal(saga, step, event, ctx) or _rule(saga, step, event, ctx)

@@ -5,7 +5,7 @@ the history, and what earlier releases stored.
 """
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic_core import from_json
@@ -22,6 +22,7 @@ from ..core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX
 from ..core.instance import Verdict
 from ..core.span_facts import SpanFacts
 
+_ANY = (0, 2**63 - 1)
 _STATUS = "instance ->> '$.standing.status'"
 _ROWS = f"""
     SELECT id, saga, position, verdict, note, message, span, {_STATUS}, (
@@ -38,8 +39,14 @@ _FIRST_OF_ITS_TYPE = """
 """
 
 
-def of_saga(db: sqlite3.Connection, saga: str) -> list[Span]:
-    return [*table.load_spans(db, saga), *_of_rows(db, "saga = ?", saga)]
+def of_saga(
+    db: sqlite3.Connection, saga: str, rows: Sequence[int] = (), during_us: Sequence[int] = ()
+) -> list[Span]:
+    """`rows` and `during_us` each have a first and a last value, or else set no limit."""
+    since_us, until_us = during_us or _ANY
+    stored = [one for one in table.load_spans(db, saga) if since_us <= one.end_us <= until_us]
+    condition = "saga = ? AND id BETWEEN ? AND ? AND committed_us BETWEEN ? AND ?"
+    return [*stored, *_of_rows(db, condition, saga, *(rows or _ANY), since_us, until_us)]
 
 
 def of_latest_rows(db: sqlite3.Connection, count: int) -> list[Span]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ...coordinator import Verdict
 from ...coordinator.steps.calls import CallKind
+from ...coordinator.storage import queries
 from ...coordinator.workflows.business_keys import CLAIM
 from ...services.protocol.transitions import NEVER_RECEIVED
 from ...shared.faults.board import Firing
@@ -59,7 +60,7 @@ async def check_run(view: LabView, witness: Witness, *, is_idle: bool) -> Json:
         (saga_type, saga_id): saga
         for saga_type in view.saga_types
         for saga_id in (await read_claims(view, saga_type, with_commands=False))["sagas"]
-        if (saga := await view.saga(saga_type, saga_id))
+        if (saga := await view.saga(saga_type, saga_id, queries.ALL_ROUNDS))
     }
     firings = view.firings()
     failed = [FailedCheck(TRACEBACK, None, f"{name}: {line}") for name, line in witness.tracebacks]

@@ -161,7 +161,8 @@ def judge(
                 exposure.add(at_risk(key, first, ledgers))
                 continue
             violations += found
-            lacking = unseen_of(key, first, steps, ledgers) | lacking
+            for name, why in unseen_of(key, first, steps, ledgers).items():
+                lacking.setdefault(name, why)
             for name in child_types(steps) - after.keys():
                 lacking[name] = f"{saga_type} has children of type {name}, which is not running"
             if first["status"] in STOPPED and (listed := listed_as_kept(first)):

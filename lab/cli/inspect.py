@@ -25,15 +25,24 @@ from .reports import counts, draw_violations, verdict_of
 from .run import check_writable
 
 SagaId = Annotated[str, typer.Argument(metavar="ID")]
+Round = Annotated[
+    int | None,
+    typer.Option(min=1, max=10**18, help="An earlier round of a workflow that has continued."),
+]
 All = Annotated[bool, typer.Option("--all", help="Do not fold repeats, or steps that went alike.")]
 
 
 @command("show", PANEL)
 async def show(
-    view: LabView, out: Output, saga_id: SagaId, saga_type: SagaType = None, unfolded: All = False
+    view: LabView,
+    out: Output,
+    saga_id: SagaId,
+    saga_type: SagaType = None,
+    unfolded: All = False,
+    round: Round = None,
 ) -> None:
     """What is known about a saga, which event established it, and what it is waiting for."""
-    saga, backlog = await find_with_backlog(view, saga_id, saga_type, THOROUGH)
+    saga, backlog = await find_with_backlog(view, saga_id, saga_type, THOROUGH, round)
     groups = Folds(await load_family(view, saga), saga_id, unfolded=unfolded).groups[saga_id]
     out.report(
         {**saga, "backlog": backlog},
@@ -54,11 +63,12 @@ async def trace(
     order: Annotated[
         Order, typer.Option(help="Put each span under its cause, or list them as they began.")
     ] = Order.CAUSE,
+    round: Round = None,
 ) -> None:
     """A saga's trace as a waterfall, with those of its parent and children."""
     for path in (html, otlp, mermaid):
         check_writable(path)
-    saga, backlog = await find_with_backlog(view, saga_id, saga_type, QUICK)
+    saga, backlog = await find_with_backlog(view, saga_id, saga_type, QUICK, round)
     family = await load_family(view, saga)
     found = await trace_of(view, saga, family)
     files, timelines = {}, []

@@ -1,4 +1,4 @@
-"""Commands that start and cancel sagas, and send them messages."""
+"""Commands that start and stop sagas, and send them messages."""
 
 import asyncio
 import itertools
@@ -9,12 +9,14 @@ from typing import Annotated, Any
 
 import typer
 
-from ...coordinator import Key
+from ...coordinator import Key, QuestionUnanswered
+from ...shared import Question
 from ...shared.errors import OutcomeUnknown, SagalabError, parsed
 from ...shared.input_limits import parse_json
 from ...shared.values import check_id, parse_amount
 from ...shared.wire.labels import parse_labels
 from ..app import message_for, starting_event
+from ..histories.calls import as_text
 from ..operating import actions
 from ..reading.filters import Filters
 from ..reading.view import LabView
@@ -108,17 +110,21 @@ async def send(
     message_id: Annotated[
         str | None, typer.Option(help="Makes it safe to repeat this command.")
     ] = None,
+    timeout: Annotated[str, typer.Option(help="How long to wait for a question's answer.")] = "10s",
     dry_run: DryRun = False,
     yes: Yes = False,
 ) -> bool:
-    """Send a message to a saga, to a business key, or to the sagas that filters of `list` find."""
+    """Send a message to a saga, to a business key, or to the sagas that filters of `list` find.
+
+    For a question to one saga or key, it prints the answer.
+    """
     *saga_ids, message_type = words
     if len(saga_ids) + bool(key) + any(filters) != 1:
         raise SagalabError(
             "write `send TYPE ID MESSAGE`, or `send TYPE MESSAGE` with either --key NAME=VALUE "
             "or a filter such as --waiting-for"
         )
-    fields, same_id = _fields(data), []
+    fields, same_id, timeout_s = _fields(data), [], seconds("--timeout", timeout)
     if message_id is None:
         message_id = secrets.token_hex(8)
         same_id = ["--message-id", message_id]
@@ -128,10 +134,15 @@ async def send(
         saga, recipient = view.saga_class(saga_type), _business_key(key)
         message = message_for(saga, recipient, message_type, fields)
         with _advising(out, [message_type], same_id):
+            if isinstance(message, Question):
+                return await _ask(view, out, saga_type, recipient, message, message_id, timeout_s)
             receipt = await view.client.send(saga, recipient, message, message_id=message_id)
         return report_receipts(out, [receipt])
     if saga_ids:
         tellings = [await actions.message_to(view, saga_type, saga_ids[0], message_type, fields)]
+        if isinstance(message := tellings[0][2], Question) and not dry_run:
+            with _advising(out, [message_type], same_id):
+                return await _ask(view, out, saga_type, saga_ids[0], message, message_id, timeout_s)
     else:
         saga = view.saga_class(saga_type)
         tellings = [
@@ -142,6 +153,25 @@ async def send(
             await confirm(view, out, tellings, "Send it to {}?")
     with nullcontext() if dry_run else _advising(out, [message_type], same_id):
         return await tell(view, out, tellings, dry_run=dry_run, message_id=message_id)
+
+
+async def _ask(
+    view: LabView,
+    out: Output,
+    saga_type: str,
+    recipient: str | Key,
+    question: Question[Any],
+    message_id: str,
+    timeout_s: float,
+) -> bool:
+    try:
+        answer = await actions.ask(view, saga_type, recipient, question, message_id, timeout_s)
+    except QuestionUnanswered as error:
+        refusal = str(error)
+        out.report({"unanswered": error.reason}, lambda: out.say(refusal, style="red"))
+        return False
+    out.report({"answer": answer}, lambda: out.say(as_text(answer, None)))
+    return True
 
 
 def _fields(data: str) -> dict[str, Any]:
@@ -178,6 +208,25 @@ async def cancel(
     tellings = actions.cancellations(sagas, reason)
     if any(filters) and not (dry_run or yes):
         await confirm(view, out, tellings, "Cancel {}?")
+    return await tell(view, out, tellings, dry_run=dry_run)
+
+
+@command("terminate", PANEL)
+async def terminate(
+    view: LabView,
+    out: Output,
+    filters: Filters,
+    reason: Annotated[str, typer.Option(help="Kept in its history.")],
+    saga_ids: Ids = None,
+    saga_type: SagaType = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+) -> bool:
+    """Stop sagas where they are, and undo nothing. Takes ids, or the filters of `list`."""
+    sagas = await choose(view, out, saga_ids, filters, saga_type)
+    tellings = actions.terminations(sagas, reason)
+    if any(filters) and not (dry_run or yes):
+        await confirm(view, out, tellings, "Terminate {}?")
     return await tell(view, out, tellings, dry_run=dry_run)
 
 

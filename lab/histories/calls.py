@@ -6,21 +6,24 @@ from collections.abc import Collection, Iterable
 from itertools import takewhile
 from typing import NamedTuple
 
+from ...coordinator import Cancel, Terminate
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX
 from ...coordinator.storage.queries.answers import CallReport, HistoryEntry, ParkedOn
 from ...shared.values import Json
-from ...shared.wire.messages import is_undo_id, step_of
+from ...shared.wire.messages import OperationId, is_undo_id, step_in_round
 from ..reading.view import SagaDetails
 
 # Fewer alike steps than this are quicker to read than to unfold.
 FOLD_MIN = 5
 _NAMED_MAX = 3
+_NEVER = 1e12
 _JSON_LENGTH_MAX = 400
 # A call in any other state needs attention, or is still to be decided.
 _FOLDABLE_STATES = (
-    *("succeeded", "undone", "claimed", "released"),
+    *("succeeded", "kept", "undone", "claimed", "released"),
     *("delivered", "elapsed", "received", "read"),
 )
+_STOPPED_BY = {Cancel.message_type: "cancelled", Terminate.message_type: "terminated"}
 _KINDS = {"correlate": "business key", "sleep": "timer", "step": ""}
 
 
@@ -65,6 +68,7 @@ class Group(NamedTuple):
         remarks = [
             *(f"{name}={value}" for name, value in fields.items() if is_single),
             as_text(call["answer"]) if call.get("answer") and is_single else "",
+            f"replied {as_text(call['reply'])}" if "reply" in call and is_single else "",
             f"attempt {call['attempt']}" if call.get("attempt", 1) > 1 else "",
             "late" if record and record["verdict"] == "late" else "",
             "by hand" if call.get("by_hand") else "",
@@ -81,7 +85,30 @@ def calls_of(saga: SagaDetails) -> list[CallReport]:
 def is_pruned(saga: SagaDetails) -> bool:
     """A prune empties the saga's last row, and deletes the others. Later records add new rows."""
     first = saga["history"][:1]
-    return any(row["note"] == "pruned" and row["source"] is None for row in first)
+    is_emptied = any(row["note"] == "pruned" and row["source"] is None for row in first)
+    return is_emptied and saga["workflow"] is None  # One that still has calls lost only old rounds.
+
+
+def is_finished_round(saga: SagaDetails) -> bool:
+    return saga["shown_round"] < saga["round"]
+
+
+def period_of(saga: SagaDetails) -> tuple[float, float]:
+    """When the round that is shown began and ended. Before the first and after the last is none."""
+    history = saga["history"]
+    since = history[0]["committed"] if saga["shown_round"] > 1 else 0
+    return since, history[-1]["committed"] if is_finished_round(saga) else _NEVER
+
+
+def round_mark(saga: SagaDetails) -> str:
+    """What each operation id of the round that is shown has in it. Some others have it too."""
+    return step_in_round("", saga["shown_round"])
+
+
+def is_of_shown_round(saga: SagaDetails, operation_id: str) -> bool:
+    """A step that it has carried along from an earlier round counts too."""
+    is_its = OperationId.parse(operation_id).round == saga["shown_round"]
+    return is_its or own_step(saga, operation_id) in saga["steps"]
 
 
 def kept_history(saga: SagaDetails) -> list[HistoryEntry]:
@@ -95,20 +122,22 @@ def began_at(saga: SagaDetails) -> float:
 
 
 def request_of(saga: SagaDetails) -> Json:
-    """The data of the message that started it. Empty if it never started, or is pruned."""
+    """The data of the message that started it, or its round. Empty if there is none."""
+    if saga["shown_round"] > 1:
+        return dict((saga["state"] or {}).get("request") or {})
     applied = (row["data"] for row in saga["history"] if row["verdict"] == "applied")
     data = next(applied, None) if saga["state"] is not None else None
     return data if isinstance(data, dict) else {}
 
 
 def reason_of(saga: SagaDetails) -> str | None:
-    """Why a workflow is cancelling. If someone asked for that, this also says who."""
+    """Why a workflow is stopping. If someone asked for that, this also says who."""
     reason = saga["workflow"]["reason"] if saga["workflow"] else None
-    for row in saga["history"]:
-        if row["event"] == "cancel" and row["verdict"] == "applied":
+    for row in reversed(saga["history"]):
+        if (done := _STOPPED_BY.get(row["event"])) and row["verdict"] == "applied" and row["data"]:
             given, who = row["data"].get("reason"), row["data"].get("by") or "the application"
             if reason == (given or "cancel"):
-                return f"cancelled by {who}" + (f": {given}" if given else ", with no reason given")
+                return f"{done} by {who}" + (f": {given}" if given else ", with no reason given")
     return reason
 
 
@@ -119,9 +148,19 @@ def settling_row(saga: SagaDetails) -> HistoryEntry | None:
 
 
 def own_step(saga: SagaDetails, operation_id: str | None) -> str | None:
-    """None also for an operation of another saga, such as the parent's step that started it."""
-    is_own = (operation_id or "").startswith(f"{saga['type']}/{saga['id']}/")
-    return step_of(operation_id or "") if is_own else None
+    """The step's key, followed by its round if that is not the one shown, as in "bill@r1".
+
+    None also for an operation of another saga, such as the parent's step that started it.
+    """
+    if not (operation_id or "").startswith(f"{saga['type']}/{saga['id']}/"):
+        return None
+    made = OperationId.parse(operation_id)
+    return made.key if made.round == saga["shown_round"] else f"{made.key}@r{made.round}"
+
+
+def key_named(saga: SagaDetails, name: str) -> str:
+    """An operator may name a step of this round as its operation ids do."""
+    return name.removesuffix(round_mark(saga))
 
 
 def key_of_deadline(name: str) -> str | None:
@@ -130,8 +169,11 @@ def key_of_deadline(name: str) -> str | None:
 
 def step_of_row(saga: SagaDetails, row: HistoryEntry) -> str | None:
     """The step or wait that a row of the history is about."""
+    if saga["shown_round"] > 1 and row is saga["history"][0]:  # It ended the round before.
+        return own_step(saga, row["operation_id"])
     if row["event"] == "resolve" and isinstance(row["data"], dict):
         named = row["data"].get("step")
+        named = key_named(saga, str(named))
         steps = [key for key, step in saga["steps"].items() if named in (key, step["undo"])]
         return steps[0] if len(steps) == 1 else None
     if not saga["workflow"]:
@@ -230,7 +272,7 @@ def records(saga: SagaDetails, hidden: Collection[str] = ()) -> list[RecordInWor
                 for kind, keys in sent.items()
             ]
             event = f"{row['event']} [{step}]" if is_named else row["event"]
-            if row["event"] in ("cancel", "retry") and isinstance(row["data"], dict):
+            if row["event"] in (*_STOPPED_BY, "retry") and isinstance(row["data"], dict):
                 event += f" by {row['data']['by']}" if row["data"].get("by") else ""
             found.append(RecordInWords(row, event, ", ".join(words)))
         status = row["status"]
@@ -244,6 +286,14 @@ def named(names: Iterable[object], most: int = _NAMED_MAX) -> str:
     words = ", ".join(f"{name} ({count:,})" if count > 1 else str(name) for name, count in shown)
     more = sum(count for _, count in counts[len(shown) :])
     return f"{words} and {more:,} more" if more else words
+
+
+def kept_in_words(saga: SagaDetails) -> str:
+    """The latest steps that stand for good. Its list begins with a count if it is cut short."""
+    first, *others = saga["kept"]
+    if not first.startswith("+"):
+        return ", ".join(saga["kept"])
+    return f"{int(first.split()[0]):,} earlier steps, then {', '.join(others)}"
 
 
 def as_text(value: object, most: int | None = _JSON_LENGTH_MAX) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ...coordinator.storage.queries.answers import Relative, SagaAddress
 from ...shared.jetstream.rpc import NoAnswer
+from ...shared.wire.messages import OperationId
 from ..reading.view import LabView, SagaDetails
 from .calls import calls_of
 
@@ -43,12 +44,12 @@ async def load_family(view: LabView, saga: SagaDetails) -> Family:
     """A saga with no relatives is a family of one."""
     family, loaded = Family(), {(saga["type"], saga["id"]): saga}
 
-    async def load(who: SagaAddress) -> SagaDetails | None:
+    async def load(who: SagaAddress, round: int | None = None) -> SagaDetails | None:
         address = saga_type, saga_id = who["type"], who["id"]
         if address in loaded or saga_type in family.lacking:
             return loaded.get(address)
         with suppress(NoAnswer):
-            if found := await view.saga(saga_type, saga_id):
+            if found := await view.saga(saga_type, saga_id, round):
                 loaded[address] = found
             return loaded.get(address)
         family.lacking.append(saga_type)
@@ -56,7 +57,10 @@ async def load_family(view: LabView, saga: SagaDetails) -> Family:
 
     top = saga
     # A parent that is pruned, or reset to before this child, no longer leads back to it.
-    while (who := parent_of(top)) and (parent := await load(who)) and _is_child(top, parent):
+    while who := parent_of(top):
+        parent = await load(who, OperationId("", "", who["key"]).round)
+        if not (parent and _is_child(top, parent)):
+            break
         top = parent
     family.members.append(Member(top))
     for member in family.members:

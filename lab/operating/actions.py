@@ -8,14 +8,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...coordinator import Cancel, Receipt, Resolve, Retry, Saga
+from ...coordinator import Cancel, Key, Receipt, Resolve, Retry, Saga, Terminate
 from ...coordinator.storage import queries
 from ...coordinator.storage.queries.answers import SagaAddress
-from ...shared import Message, OutcomeUnknown, SagalabError
+from ...shared import Message, OutcomeUnknown, Question, SagalabError
 from ...shared.errors import StreamFull
 from ...shared.host import monotonic
 from ...shared.ids import random_hex
 from ...shared.process import together
+from ...shared.wire.data import to_data
 from ...shared.wire.labels import Labels
 from ..app import message_for, sendable
 from ..reading.view import LabView, NoSuchSaga
@@ -132,6 +133,13 @@ def cancellations(sagas: Sequence[SagaAddress], reason: str) -> list[Telling]:
     return [(saga["type"], saga["id"], message) for saga in sagas]
 
 
+def terminations(sagas: Sequence[SagaAddress], reason: str) -> list[Telling]:
+    if not reason.strip():
+        raise SagalabError("give the reason for terminating it")
+    message = Terminate(reason=reason, by=getpass.getuser())
+    return [(saga["type"], saga["id"], message) for saga in sagas]
+
+
 def retries(sagas: Sequence[SagaAddress]) -> list[Telling]:
     message = Retry(by=getpass.getuser())
     return [(saga["type"], saga["id"], message) for saga in sagas]
@@ -146,6 +154,25 @@ async def message_to(
     if not sendable(saga)[message_type].starts:
         await type_of(view, saga_id, saga_type)  # A mistyped id would leave an orphan for good.
     return saga_type, saga_id, message
+
+
+async def ask(
+    view: LabView,
+    saga_type: str,
+    recipient: str | Key,
+    question: Question[Any],
+    message_id: str | None,
+    timeout_s: float,
+) -> object:
+    """The answer, as JSON has it."""
+    saga = view.saga_class(saga_type)
+    try:
+        answer = await view.client.ask(
+            saga, recipient, question, message_id=message_id, timeout_s=timeout_s
+        )
+    except OutcomeUnknown as error:  # The client's own advice is in terms of Python.
+        raise OutcomeUnknown(error.problem) from None
+    return to_data(question.answer_model()(value=answer))["value"]
 
 
 async def type_of(view: LabView, saga_id: str, saga_type: str | None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...coordinator import Cancel, Receipt, Resolve
+from ...coordinator import Cancel, Receipt, Resolve, Terminate
 from ...coordinator.admin.reset import ResetPreview
 from ...coordinator.storage.queries.answers import SentCommand, StallReport, StoreProgress
 from ...services.api.ledger import Effect
@@ -13,7 +13,7 @@ from ...services.runtime import queries as participant_queries
 from ...shared import Message, SagalabError
 from ...shared.values import Json, format_amount
 from ...shared.wire.messages import INQUIRE
-from ..histories.calls import named, own_step
+from ..histories.calls import kept_in_words, key_named, named, own_step, round_mark
 from ..histories.family import parent_of
 from ..reading.view import LabView, SagaDetails
 from ..wording import counted, saga_name
@@ -47,13 +47,36 @@ async def preview_message(
         return Preview(["It waits until the saga has started."])
     details = [_sending(saga, sent), f"It would then be {receipt.status}."]
     if isinstance(message, Cancel):
-        return Preview(details, await _about_parent(view, saga))
+        kept = [f"What it has committed stays: {kept_in_words(saga)}."] if saga["kept"] else []
+        return Preview([*details, *kept], await _about_parent(view, saga))
+    if isinstance(message, Terminate):
+        return Preview(details, _about_terminating(saga))
     if not isinstance(message, Resolve):
         return Preview(details)
+    message = message.model_copy(update={"step": key_named(saga, message.step)})
     ruling, ledger = _about_ruling(saga, message), await against_ledger(view, saga, message, set())
     return Preview(
         [*details, *ledger.details, *ruling.details], [*ledger.warnings, *ruling.warnings]
     )
+
+
+def _about_terminating(saga: SagaDetails) -> list[str]:
+    standing = [
+        key
+        for key, step in saga["progress"].items()
+        if step["outcome"] == "succeeded" and step["undo"] != "confirmed"
+        if step["kind"] != "correlate" and not saga["steps"].get(key, {}).get("harmless")
+        if "@" not in key and f"{key}{round_mark(saga)}" not in saga["kept"]
+    ]
+    warnings = ["Nothing is undone, and it cannot be cancelled or resumed afterwards."]
+    if standing:
+        at_risk = f" ({format_amount(cents)} at risk)" if (cents := saga["at_risk_cents"]) else ""
+        warnings.append(f"It leaves standing: {named(standing, 6)}{at_risk}.")
+    if saga["unknown"]:
+        warnings.append(f"These may yet turn out to stand: {named(saga['unknown'], 6)}.")
+    if any(step["kind"] == "child" for step in saga["progress"].values()):
+        warnings.append("Its open children are terminated too.")
+    return warnings
 
 
 async def _about_parent(view: LabView, child: SagaDetails) -> list[str]:
@@ -65,7 +88,7 @@ async def _about_parent(view: LabView, child: SagaDetails) -> list[str]:
         parent = await view.saga(who["type"], who["id"])
     if not (parent and parent["workflow"]):
         return [f"Its parent, {name}, cannot be read. It may cancel too, or start this again."]
-    if parent["archived"] or parent["status"] == "cancelling":
+    if parent["archived"] or parent["status"] in ("cancelling", "terminating"):
         return []
     if parent["workflow"]["can_be_cancelled"]:
         return [f"Its parent, {name}, cancels too, unless it handles the refusal of {who['key']}."]
@@ -90,7 +113,7 @@ def _sending(saga: SagaDetails, sent: list[SentCommand]) -> str:
 
 def latest_ruling(saga: SagaDetails, resolution: Resolve) -> str:
     """What an operator last ruled about the same step, as "outcome: evidence"; else empty."""
-    progress = saga["progress"].get(resolution.step)
+    progress = saga["progress"].get(key_named(saga, resolution.step))
     return (progress["ruling"] or "") if progress else ""
 
 

@@ -14,6 +14,7 @@ from ...coordinator import Resolve
 from ...shared.errors import SagalabError, explain, parsed
 from ...shared.input_limits import parse_json
 from ...shared.values import check_id
+from ..histories.calls import key_named
 from ..reading.view import SagaDetails
 
 FILE_BYTES_MAX = 10_000_000
@@ -34,6 +35,7 @@ class Resolution(NamedTuple):
 
 def step_named(saga: SagaDetails, name: str) -> str | None:
     """The step that a resolution is about, which it names by its key or by its compensation."""
+    name = key_named(saga, name)
     undone = (key for key, step in saga["steps"].items() if step["undo"] == name)
     return name if name in saga["steps"] else next(undone, None)
 

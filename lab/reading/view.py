@@ -183,23 +183,32 @@ class LabView:
         subject = self._client.broker.names.ask_participant(name)
         return await ask(self._client.broker, subject, question)
 
-    async def saga(self, saga_type: str, saga_id: str) -> SagaDetails | None:
-        found = await self.ask_saga(saga_type, queries.saga(id=saga_id))
+    async def saga(
+        self, saga_type: str, saga_id: str, round: int | None = None
+    ) -> SagaDetails | None:
+        found = await self.ask_saga(saga_type, queries.saga(id=saga_id, round=round))
         return {"type": saga_type, **found} if found else None
 
-    async def find(self, saga_id: str, saga_type: str | None = None) -> SagaDetails:
-        """The saga with this id, of whichever type has it."""
+    async def find(
+        self, saga_id: str, saga_type: str | None = None, round: int | None = None
+    ) -> SagaDetails:
+        """The saga with this id, of whichever type has it, by default in its current round."""
         parsed("", check_id, saga_id.removeprefix("@"))  # That marks a record that is parked alone.
         found = [
             saga
             for name in ([self.saga_type(saga_type)] if saga_type else self.saga_types)
-            if (saga := await self.saga(name, saga_id))
+            if (saga := await self.saga(name, saga_id, round))
         ]
         if len(found) > 1:
             types = " and ".join(saga["type"] for saga in found)
             raise SagalabError(f"{types} each have a saga {saga_id}: choose with --type")
         if not found:
             raise NoSuchSaga(f"there is no saga {saga_id!r}; `sagalab list` shows them")
+        if round not in (None, found[0]["shown_round"]):
+            first, last = found[0]["first_round"], found[0]["round"]
+            stored = f"rounds {first:,} to {last:,}" if first < last else f"only round {last:,}"
+            pruned = "; the earlier ones are pruned" if first > 1 else ""
+            raise SagalabError(f"{saga_id} has {stored}, not {round:,}{pruned}")
         self._upgrade_result(found[0])
         return found[0]
 

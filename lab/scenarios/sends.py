@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ...coordinator import Key, Receipt, Verdict
 from ...coordinator.client.delivery import QUEUED, WAITING
+from ...coordinator.storage.queries import ALL_ROUNDS
 from ...shared.values import Json
 from ...shared.wire.data import to_data
 from ...shared.wire.messages import saga_addressed
@@ -30,7 +31,7 @@ async def send_report(
 
 async def _brought_up_to_date(view: LabView, send: Send, receipt: Receipt) -> Receipt:
     """A message that came early is handed over when its saga starts, or claims the key."""
-    saga = await view.saga(send.saga.definition.type, receipt.id)
+    saga = await view.saga(send.saga.definition.type, receipt.id, ALL_ROUNDS)
     message = (send.message.message_type, to_data(send.message))
     for row in saga["history"] if saga else ():
         if receipt.verdict == WAITING:

@@ -87,11 +87,11 @@ def stall_in_words(saga_type: str, stall: StallReport) -> str:
 
 
 async def find_with_backlog(
-    view: LabView, saga_id: str, saga_type: str | None, effort: Effort
+    view: LabView, saga_id: str, saga_type: str | None, effort: Effort, round: int | None = None
 ) -> tuple[SagaDetails, Backlog]:
     """As `view.find`, but a saga that has nothing yet except queued records is "not started"."""
     try:
-        saga = await view.find(saga_id, saga_type)
+        saga = await view.find(saga_id, saga_type, round)
     except NoSuchSaga:
         return await _find_queued(view, saga_id, saga_type, effort)
     backlog = Backlog()

@@ -22,9 +22,9 @@ _LOGGED_PROGRESS_S = 5.0
 
 STYLES = {
     **dict.fromkeys(("completed", "pass", "running", "holder"), "green"),
-    **dict.fromkeys(("cancelled", "duplicate"), "cyan"),
+    **dict.fromkeys(("cancelled", "terminated", "duplicate"), "cyan"),
     **dict.fromkeys(("cancelling", "undecided", "not audited", "late", "queued"), "yellow"),
-    **dict.fromkeys(("timeout", "deadline", "fenced", "orphan", "paused"), "yellow"),
+    **dict.fromkeys(("timeout", "deadline", "fenced", "orphan", "paused", "terminating"), "yellow"),
     **dict.fromkeys(("fail", "rejected", "conflict", "error", "skipped", "down"), "red"),
     **dict.fromkeys(("unknown", "undo due", "unanswered", "timed out", "never read"), "yellow"),
     **dict.fromkeys(("failed", "refused", "disputed", "cut off"), "red"),

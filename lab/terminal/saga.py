@@ -14,8 +14,10 @@ from ..histories.calls import (
     deadline_name,
     findings,
     hidden_keys,
+    is_finished_round,
     is_pruned,
     kept_history,
+    kept_in_words,
     named,
     needs_keys,
     reason_of,
@@ -43,6 +45,19 @@ def draw_saga(
     at_risk = f", {format_amount(saga['at_risk_cents'])} at risk" if saga["at_risk_cents"] else ""
     flags = (" ", flags_of(saga)) if flags_of(saga) else ()
     out.say(text(saga_name(saga), "bold"), " is ", word(saga["status"]), *flags, at_risk)
+    if saga["round"] > 1:
+        stored = f"rounds {saga['first_round']:,} to {saga['round']:,}"
+        others = f"--round shows any of {stored}" if saga["first_round"] < saga["round"] else ""
+        pruned = "the earlier ones are pruned" if saga["first_round"] > 1 else ""
+        which = f"{saga['shown_round']:,}{', which is finished' if is_finished_round(saga) else ''}"
+        out.say(
+            text("Round: ", "bold"),
+            which,
+            text(f" ({'; '.join(filter(None, [others, pruned]))})", "dim"),
+        )
+    if saga["kept"]:
+        label = "Left standing" if saga["status"] == "terminated" else "Kept"
+        out.say(text(f"{label}: ", "bold"), kept_in_words(saga))
     if labels := saga["labels"]:
         out.say(text("Labels: ", "bold"), ", ".join(map("=".join, labels.items())))
     if parent := parent_of(saga):
@@ -58,9 +73,10 @@ def draw_saga(
     else:
         _draw_facts(out, saga)
 
-    out.say()
-    waits = [*(f"the stall of {name} to be mended" for name in backlog.stalls), *_waits(saga)]
-    out.say(text("Waiting for: ", "bold"), "; ".join(waits) or "nothing")
+    if not is_finished_round(saga):
+        out.say()
+        waits = [*(f"the stall of {name} to be mended" for name in backlog.stalls), *_waits(saga)]
+        out.say(text("Waiting for: ", "bold"), "; ".join(waits) or "nothing")
     for deadline in saga["deadlines"]:
         when = f"is due in {span_of(deadline['due'] - lab_time())}"
         if parked and parked["kind"] != "function":
@@ -123,7 +139,7 @@ def _draw_workflow(
     elif workflow["inbox"]:
         lines.append(("Inbox", named(message["type"] for message in workflow["inbox"])))
     if workflow["has_returned"]:
-        is_void = saga["status"] in ("cancelling", "cancelled")
+        is_void = saga["status"] not in ("pending", "completed")
         label = "Had returned" if is_void else "Result"
         lines.append((label, as_text(workflow["result"])))
     if reason := reason_of(saga):

@@ -5,13 +5,13 @@ substitute, since a provider can act long before its answer arrives.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ...services import Effect
 from ...services.runtime.books import Books
 from ...shared.values import format_amount
-from ...shared.wire.messages import step_of, undo_id
+from ...shared.wire.messages import undo_id
 from ..reading.clock import lab_time
 from .cut_off_calls import CUT_OFF, has_outcome
 from .spans import TracedSpan
@@ -51,14 +51,20 @@ def _changes(ledger: Books) -> Iterator[_Change]:
             yield _Change(operation, State("lists no effects", "unread"), decided)
 
 
-def add_ledger_changes(entries: list[TimelineEntry], participant: str, ledger: Books) -> None:
-    placer = _Placer(entries, participant)
+def add_ledger_changes(
+    entries: list[TimelineEntry], participant: str, ledger: Books, key_of: Callable[[str], str]
+) -> None:
+    """`key_of` gives the key of an operation's step."""
+    placer = _Placer(entries, participant, key_of)
     for change in _changes(ledger):
         placer.place(change)
 
 
 class _Placer:
-    def __init__(self, entries: list[TimelineEntry], participant: str) -> None:
+    def __init__(
+        self, entries: list[TimelineEntry], participant: str, key_of: Callable[[str], str]
+    ) -> None:
+        self._key_of = key_of
         self._entries = entries
         self._participant = participant
         self._about = defaultdict(list)
@@ -73,7 +79,7 @@ class _Placer:
         self._placed: set[tuple[str, str]] = set()
 
     def place(self, change: _Change) -> None:
-        step, latest = step_of(change.operation), self._latest(change)
+        step, latest = self._key_of(change.operation), self._latest(change)
         work = [
             entry
             for entry in self._about[change.operation]
@@ -93,7 +99,7 @@ class _Placer:
 
     def _latest(self, change: _Change) -> float:
         """Clocks may disagree, but an effect always happened before the participant reported it."""
-        step, kind = step_of(change.operation), change.state.kind
+        step, kind = self._key_of(change.operation), change.state.kind
         heard = [
             entry.time
             for entry in self._about[change.operation]
@@ -123,7 +129,7 @@ class _Placer:
 
     def _place_untimed(self, change: _Change, work: list[TimelineEntry], latest: float) -> None:
         """It happened after it was asked for, and before the first sign that it had."""
-        step = step_of(change.operation)
+        step = self._key_of(change.operation)
         answers = [m.span["end"] for m in work if m.span and has_outcome(m.span)]
         by = min([latest, change.recorded_at or latest, *answers])
         taken_on = [entry for entry in work if entry.arrived and not entry.mark]

@@ -6,6 +6,7 @@ from hashlib import blake2b
 from ...shared.faults.board import Firing
 from ...shared.faults.rules import SIMULATED_FAULTS, STORAGE_FAULTS
 from ...shared.tracing.spans import Span
+from ..histories.calls import period_of
 from ..reading.clock import lab_time
 from ..reading.view import SagaDetails
 
@@ -19,11 +20,12 @@ _OUTAGES = (
 def outage_spans(
     firings: Iterable[Firing], saga: SagaDetails, participants: Collection[str], trace_id: str
 ) -> Iterator[Span]:
-    """Each span is clipped to the saga's lifetime, and has no parent yet."""
+    """Each span is clipped to the time of the saga's round, and has no parent yet."""
     if "started" not in saga:
         return
-    opened_us = round(1e6 * saga["started"])
-    closed_us = round(1e6 * (saga["updated"] if saga["archived"] else lab_time()))
+    since, until = period_of(saga)
+    opened_us = round(1e6 * max(since, saga["started"]))
+    closed_us = round(1e6 * min(until, saga["updated"] if saga["archived"] else lab_time()))
     used = {step["participant"] for step in saga["steps"].values()}
     used |= {command["to"] for row in saga["history"] for command in row["sent"] if used}
     strangers = set(participants) - used if used else set()

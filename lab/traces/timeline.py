@@ -8,22 +8,25 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ...coordinator.core.instance import BUSINESS_KEY
 from ...coordinator.core.scheduled_runs import SCHEDULE_PREFIX
 from ...coordinator.storage.queries.answers import HistoryEntry
 from ...coordinator.workflows.business_keys import KEY_PREFIX
 from ...services.runtime import queries as participant_queries
-from ...services.runtime.books import Books
+from ...services.runtime.books import Books, only
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.values import Json
 from ...shared.wire.messages import action_id, is_undo_id, saga_address, saga_addressed, step_of
 from ..histories.calls import (
     Group,
     calls_of,
+    is_of_shown_round,
     kept_history,
     needs_keys,
     own_step,
+    round_mark,
     step_of_row,
 )
 from ..histories.family import Family, load_family, parent_of
@@ -72,8 +75,10 @@ _NOT_RUN: dict[str, tuple[str | None, str]] = {
 }
 
 
-async def load_timeline(view: LabView, saga_id: str, saga_type: str | None = None) -> Timeline:
-    saga, backlog = await find_with_backlog(view, saga_id, saga_type, QUICK)
+async def load_timeline(
+    view: LabView, saga_id: str, saga_type: str | None = None, round: int | None = None
+) -> Timeline:
+    saga, backlog = await find_with_backlog(view, saga_id, saga_type, QUICK, round)
     family, trace = await load_family(view, saga), None
     with suppress(NotTraced):
         trace = await trace_of(view, saga, family)
@@ -89,7 +94,13 @@ async def timeline_of(
     async def ledger_of(name: str) -> Books | None:
         with suppress(NoAnswer):
             prefix = f"{saga['type']}/{saga['id']}/"
-            return await view.ask_participant(name, participant_queries.books(prefix=prefix))
+            has_carried = any(
+                "@" in key and step["participant"] == name for key, step in saga["steps"].items()
+            )
+            mark = "" if has_carried else round_mark(saga)
+            question = participant_queries.books(prefix=prefix, containing=mark)
+            books = await view.ask_participant(name, question)
+            return only(books, partial(is_of_shown_round, saga))
         return None
 
     ledgers = dict(zip(names, await asyncio.gather(*map(ledger_of, names)), strict=True))
@@ -126,7 +137,9 @@ def build_timeline(
             unread = State("out of reach", "unread")
             entries[0].truth |= {step: unread for step in owners if owners[step] == name}
         else:
-            add_ledger_changes(entries, name, ledger)
+            add_ledger_changes(
+                entries, name, ledger, lambda operation: own_step(saga, operation) or ""
+            )
     _connect(entries, spans)
     for entry in entries if needs_keys(saga) else ():
         entry.step = entry.step or own_step(saga, entry.operation)
@@ -234,7 +247,8 @@ def _learned(saga: SagaDetails, row: HistoryEntry) -> dict[str, State]:
     sent = [(own_step(saga, command["operation_id"]), command) for command in row["sent"]]
     for name, command in sent:
         is_action = command["type"] != "inquire" and not is_undo_id(command["operation_id"])
-        if name and is_action and not saga_addressed(command["to"]):
+        is_shown = is_of_shown_round(saga, command["operation_id"])
+        if name and is_action and is_shown and not saga_addressed(command["to"]):
             learned[name] = State("unknown", "unknown")
     undoing = {name for name, c in sent if name in steps and c["type"] == steps[name]["undo"]}
     for name in steps.keys() & {about, *undoing, *row["facts"], *row["disputed"]}:

@@ -11,8 +11,16 @@ from ...coordinator.storage import queries
 from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError
 from ...shared.jetstream.rpc import NoAnswer
+from ...shared.questions import Question
 from ...shared.tracing.spans import Span, SpanJson
-from ..histories.calls import calls_of, is_pruned
+from ..histories.calls import (
+    calls_of,
+    is_of_shown_round,
+    is_pruned,
+    own_step,
+    period_of,
+    round_mark,
+)
 from ..histories.family import Family, load_family
 from ..reading.view import LabView, SagaDetails
 from .cut_off_calls import CUT_OFF, cut_off_calls
@@ -37,40 +45,45 @@ async def load_trace(view: LabView, saga_id: str, saga_type: str | None = None) 
 
 
 async def trace_of(view: LabView, saga: SagaDetails, family: Family) -> Trace:
-    own = await view.ask_saga(saga["type"], queries.spans(id=saga["id"]))
+    own = await view.ask_saga(saga["type"], _spans_of(saga))
     if not own:
         raise NotTraced(f"{saga['id']} has no stored spans: {why_no_spans(saga)}")
     trace_id, lacking = own[0]["trace_id"], [*family.lacking]
     spans: list[TracedSpan] = []
     sagas = [member.saga for member in family.members]
     for one in sagas:
-        found = own if one is saga else await _saga_spans(view, one["type"], one["id"], lacking)
+        found = (
+            own if one is saga else await _saga_spans(view, one["type"], _spans_of(one), lacking)
+        )
         used = {command["to"] for row in one["history"] for command in row["sent"]}
         for name in view.participants:
             if name not in lacking and (one is saga or name in used):
                 with suppress(NoAnswer):
-                    found += await view.ask_participant(
-                        name, participant_queries.spans(id=one["id"])
-                    )
+                    question = participant_queries.spans(id=one["id"], containing=round_mark(one))
+                    theirs = await view.ask_participant(name, question)
+                    found += [span for span in theirs if _is_of_shown_round(one, span)]
                     continue
                 lacking.append(name)
         for call in calls_of(one):
             if key := call.get("business_key"):
-                found += await _saga_spans(view, one["type"], key["id"], lacking)
+                found += await _saga_spans(
+                    view, one["type"], queries.spans(id=key["id"], during=period_of(one)), lacking
+                )
         own_spans = [of_saga(span, one["id"]) for span in found]
         _mark_routine(own_spans, one)
         spans += own_spans
     # A replay stores a span again. Keep the first copy, which has the real times.
     by_id = {span["span_id"]: span for span in reversed(spans) if span["trace_id"] == trace_id}
     root = min((s for s in by_id.values() if s["parent_id"] not in by_id), key=_rootedness)
-    firings, ids = view.firings(), {one["id"] for one in sagas}
+    firings, by_saga = view.firings(), {one["id"]: one for one in sagas}
     for one in sagas:
         for outage in outage_spans(firings, one, view.participants, trace_id):
             by_id.setdefault(outage.span_id, of_saga(outage.as_json(), one["id"]))
     for firing in firings:
-        if firing.span and firing.saga in ids and firing.span.trace_id in ("", trace_id):
+        if firing.span and firing.saga in by_saga and firing.span.trace_id in ("", trace_id):
             fault = firing.span._replace(trace_id=trace_id).as_json()
-            by_id[firing.span.span_id] = of_saga(fault, firing.saga)
+            if _is_of_shown_round(by_saga[firing.saga], fault):
+                by_id[firing.span.span_id] = of_saga(fault, firing.saga)
     for span in by_id.values():
         # A crash can roll back the span that a fault hit, while the fault's own record survives.
         uprooted = "fault.do" in span["attributes"] and span["parent_id"] not in by_id
@@ -87,6 +100,18 @@ async def trace_of(view: LabView, saga: SagaDetails, family: Family) -> Trace:
         "spans": ordered,
         "lacking": lacking,
     }
+
+
+def _spans_of(saga: SagaDetails) -> Question[list[SpanJson]]:
+    return queries.spans(id=saga["id"], round=saga["shown_round"], during=period_of(saga))
+
+
+def _is_of_shown_round(saga: SagaDetails, span: SpanJson) -> bool:
+    """Clocks may disagree, so its time counts only where it is about none of the saga's steps."""
+    if own_step(saga, operation := span["attributes"].get("saga.operation_id", "")):
+        return is_of_shown_round(saga, operation)
+    since, until = period_of(saga)
+    return since <= span["end"] <= until
 
 
 def of_saga(span: SpanJson, saga_id: str) -> TracedSpan:
@@ -110,11 +135,11 @@ def why_no_spans(saga: SagaDetails) -> str:
 
 
 async def _saga_spans(
-    view: LabView, saga_type: str, saga_id: str, lacking: list[str]
+    view: LabView, saga_type: str, question: Question[list[SpanJson]], lacking: list[str]
 ) -> list[SpanJson]:
     if saga_type not in lacking:
         with suppress(NoAnswer):
-            return await view.ask_saga(saga_type, queries.spans(id=saga_id))
+            return await view.ask_saga(saga_type, question)
         lacking.append(saga_type)
     return []
 

@@ -9,14 +9,15 @@ from typing import cast, get_args
 from ...coordinator import Checkpoints
 from ...coordinator.admin.repairs import Unparked
 from ...coordinator.storage import queries
-from ...shared import OutcomeUnknown, SagalabError
+from ...coordinator.storage.queries.answers import SagaAddress
+from ...shared import OutcomeUnknown, Question, SagalabError
 from ...shared.input_limits import parse_json
 from ...shared.jetstream.rpc import NoAnswer
 from ...shared.partitions import PARTITIONS_MAX, partition_of
 from ...shared.values import Json
 from ..faults import arming
 from ..faults.spent import clear_spent_faults
-from ..histories.calls import where_parked
+from ..histories.calls import as_text, where_parked
 from ..operating import actions, previews
 from ..operating.previews import Preview
 from ..operating.resolutions import resolution_of
@@ -31,6 +32,7 @@ from .told import Told, refuse_if_rejected, told_of
 
 # A cancel can wait in the log for a coordinator, so its preview does not wait for one for long.
 _REHEARSAL_S_MAX = 5.0
+_ANSWER_S_MAX = 10.0
 _FAULT_QUESTIONS = {
     "crash": "Kill {}?",
     "pause": "Freeze {}?",
@@ -53,18 +55,32 @@ async def cancel(view: LabView, form: Form) -> Told:
     saga_type = await actions.type_of(view, form["id"], form["type"])
     (telling,) = actions.cancellations([{"type": saga_type, "id": form["id"]}], form.reason)
     if form.needs_preview:
-        try:
-            rehearsing = actions.rehearse(view, [telling])
-            ((receipt, preview),) = await asyncio.wait_for(rehearsing, _REHEARSAL_S_MAX)
-        except (SagalabError, TimeoutError) as error:
-            cause = str(error) or "the coordinator does not answer"
-            preview = Preview(warnings=[f"What it will do cannot be told now: {cause}."])
-        else:
-            refuse_if_rejected(receipt)
-        details = ["What has happened so far is undone.", *preview.details]
-        warnings = [*preview.warnings, *await _stall_warning(view, telling)]
+        details, warnings = await _preview_of_stopping(view, telling)
+        details = ["What it has done and not committed is undone.", *details]
         form.ask_first(f"Cancel {form['id']}?", Preview(details, warnings), why=True)
     return told_of(await actions.tell(view, [telling]))
+
+
+async def terminate(view: LabView, form: Form) -> Told:
+    saga_type = await actions.type_of(view, form["id"], form["type"])
+    sagas: list[SagaAddress] = [{"type": saga_type, "id": form["id"]}]
+    if form.needs_preview:
+        # The reason is asked for together with the preview, and does not change it.
+        preview = await _preview_of_stopping(view, *actions.terminations(sagas, "a preview"))
+        form.ask_first(f"Terminate {form['id']}?", preview, why=True)
+    return told_of(await actions.tell(view, actions.terminations(sagas, form.reason)))
+
+
+async def _preview_of_stopping(view: LabView, telling: actions.Telling) -> Preview:
+    try:
+        rehearsing = actions.rehearse(view, [telling])
+        ((receipt, preview),) = await asyncio.wait_for(rehearsing, _REHEARSAL_S_MAX)
+    except (SagalabError, TimeoutError) as error:
+        cause = str(error) or "the coordinator does not answer"
+        preview = Preview(warnings=[f"What it will do cannot be told now: {cause}."])
+    else:
+        refuse_if_rejected(receipt)
+    return Preview(preview.details, [*preview.warnings, *await _stall_warning(view, telling)])
 
 
 async def retry(view: LabView, form: Form) -> Told:
@@ -80,6 +96,8 @@ async def resolve(view: LabView, form: Form) -> Told:
     if form.needs_preview:
         # It is read before the preview, so a ruling that the preview has missed rejects this one.
         saga = await view.saga(saga_type, saga_id)
+        if saga and "round" in form.fields and form.number("round") != saga["round"]:
+            raise SagalabError(f"{saga_id} has gone on to round {saga['round']:,} meanwhile")
         if saga and outcome != "confirmed":
             message = message.model_copy(update={"replaces": previews.latest_ruling(saga, message)})
         telling = saga_type, saga_id, message
@@ -110,6 +128,9 @@ async def send(view: LabView, form: Form) -> Told:
     if not isinstance(data, dict):
         raise SagalabError('data: give a JSON object, such as {"approved": true}')
     telling = await actions.message_to(view, form["type"], form["id"], form["message"], data)
+    if isinstance(question := telling[2], Question):
+        answer = await actions.ask(view, form["type"], form["id"], question, None, _ANSWER_S_MAX)
+        return Told(f"{form['id']} answers: {as_text(answer)}")
     return told_of(await actions.tell(view, [telling]))
 
 
@@ -265,6 +286,6 @@ CONTROLS: dict[str, Control] = {
     for control in (
         *TRIED_WITHOUT_BROKER,
         *(cancel, retry, resolve, send, skip, reset, repartition, resubmit, unpark, skip_parked),
-        schedule,
+        *(schedule, terminate),
     )
 }

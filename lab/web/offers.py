@@ -9,6 +9,7 @@ from ...shared import SagalabError
 from ...shared.wire.aliases import wire_name
 from ..app import sendable
 from ..histories.calls import is_pruned
+from ..histories.family import parent_of
 from ..reading.view import LabView, SagaDetails
 from ..status.backlog import Backlog
 
@@ -19,7 +20,7 @@ async def offers_cancel(view: LabView, saga: SagaDetails, backlog: Backlog) -> b
     """Only the saga's handler knows for sure. While that cannot be asked, a cancel can queue."""
     is_open = "started" in saga and saga["history"] and not saga["archived"]
     is_asked = any(record["event"] == Cancel.message_type for record in backlog.queued)
-    if not is_open or is_asked or saga["status"] == "cancelling":
+    if not is_open or is_asked or saga["status"] in ("cancelling", "terminating"):
         return False
     if saga["workflow"]:
         return saga["workflow"]["can_be_cancelled"]
@@ -29,6 +30,12 @@ async def offers_cancel(view: LabView, saga: SagaDetails, backlog: Backlog) -> b
                 ((receipt, _),) = await view.client.preview(saga["type"], [(saga["id"], Cancel())])
             return receipt.verdict != "rejected"
     return True
+
+
+def offers_terminate(saga: SagaDetails) -> bool:
+    """A child is terminated through its parent, and a saga of plain handlers not at all."""
+    is_open = saga["status"] in ("pending", "cancelling") and not saga["archived"]
+    return is_open and bool(saga["workflow"] or saga["steps"]) and not parent_of(saga)
 
 
 def offered_messages(view: LabView, saga: SagaDetails) -> dict[str, list[str]]:
@@ -53,4 +60,5 @@ def _has_stopped_reading(saga: SagaDetails) -> bool:
     unknown = [saga["steps"][key] for key in saga["unknown"] if key in saga["steps"]]
     may_go_on = any(not (step["undo"] or step["harmless"]) for step in unknown)
     is_cancelling = saga["status"] == "cancelling" and not may_go_on
-    return saga["archived"] or workflow["has_returned"] or is_cancelling
+    is_stopping = is_cancelling or saga["status"] == "terminating"
+    return saga["archived"] or workflow["has_returned"] or is_stopping

@@ -27,13 +27,14 @@ from ...shared.partitions import PARTITIONS_MAX
 from ...shared.questions import Question
 from ...shared.values import Json
 from ..faults.states import fault_states
+from ..histories.calls import is_finished_round
 from ..operating.resolutions import correctable
 from ..reading.filters import Filters, select
 from ..reading.view import LabView, ListedSaga, NoSuchSaga
 from ..scenarios.result import fault_report
 from ..status.status import LabStatus, status
 from ..traces.folding import folded, with_family
-from ..traces.timeline import load_timeline
+from ..traces.timeline import Timeline, load_timeline
 from ..traces.trace import Order
 from .auditor import Auditor
 from .connection import Connection, broker_answers
@@ -41,7 +42,7 @@ from .controls import CONTROLS, TRIED_WITHOUT_BROKER
 from .fault_form import fault_form
 from .forms import AskFirst, Form
 from .health import RollCall, problems_of, replays_now, state_of
-from .offers import offered_messages, offers_cancel
+from .offers import offered_messages, offers_cancel, offers_terminate
 from .plots import plot
 from .rendering import render
 from .reports import saga_report
@@ -205,26 +206,37 @@ async def _sagas(view: LabView, request: Request) -> Page:
 
 
 async def _saga(view: LabView, request: Request) -> Page:
-    timeline = await load_timeline(view, request.path_params["id"], request.path_params["type"])
-    unfolded = _is_unfolded(request)
+    timeline, unfolded = await _timeline_asked(view, request), _is_unfolded(request)
+    saga = timeline.saga
+    can_act = view.is_up and not is_finished_round(saga)
     values = {
         "timeline": folded(timeline, unfolded=unfolded),
         "unfolded": unfolded,
         "order": _order_asked(request.query_params),
-        "messages": offered_messages(view, timeline.saga) if view.is_up else {},
-        "offers_cancel": view.is_up and await offers_cancel(view, timeline.saga, timeline.backlog),
-        "corrections": correctable(timeline.saga),
+        # Without it, the page follows the saga from round to round.
+        "round": saga["shown_round"] if is_finished_round(saga) else None,
+        "can_act": can_act,
+        "messages": offered_messages(view, saga) if can_act else {},
+        "offers_cancel": can_act and await offers_cancel(view, saga, timeline.backlog),
+        "offers_terminate": can_act and offers_terminate(saga),
+        "corrections": correctable(saga),
     }
     return Page("saga", values)
 
 
 async def _report(view: LabView, request: Request) -> Response:
-    timeline = await load_timeline(view, request.path_params["id"], request.path_params["type"])
+    timeline = await _timeline_asked(view, request)
     disposition = f'attachment; filename="{timeline.saga["id"]}.html"'
     unfolded = _is_unfolded(request)
     timelines = await with_family(view, timeline, unfolded=unfolded)
     page = saga_report(*timelines, unfolded=unfolded, order=_order_asked(request.query_params))
     return HTMLResponse(page, headers={"Content-Disposition": disposition})
+
+
+async def _timeline_asked(view: LabView, request: Request) -> Timeline:
+    query, path = Form(dict(request.query_params)), request.path_params
+    round = query.number("round") if "round" in query.fields else None
+    return await load_timeline(view, path["id"], path["type"], round)
 
 
 def _is_unfolded(request: Request) -> bool:

@@ -25,9 +25,9 @@ from . import diagram
 # Each tone has a sign as well as a colour.
 _TONES = {
     **dict.fromkeys(("completed", "pass", "running", "applied", "holder"), "good"),
-    **dict.fromkeys(("cancelled", "duplicate"), "calm"),
+    **dict.fromkeys(("cancelled", "terminated", "duplicate"), "calm"),
     **dict.fromkeys(("cancelling", "undecided", "not audited", "late", "orphan"), "warn"),
-    **dict.fromkeys(("timeout", "deadline", "fenced", "paused", "queued"), "warn"),
+    **dict.fromkeys(("timeout", "deadline", "fenced", "paused", "queued", "terminating"), "warn"),
     **dict.fromkeys(("fail", "rejected", "conflict", "error", "skipped", "down"), "bad"),
     **dict.fromkeys(("escalated", "disputed", "stalled", "parked", "cut off"), "bad"),
     **dict.fromkeys(("fault", "dropped", "held", "delayed"), "fault"),
@@ -37,6 +37,7 @@ _TONES = {
     **dict.fromkeys(("holding", "in force"), "fault"),
     # The states of a workflow's calls.
     **dict.fromkeys(("succeeded", "received", "delivered", "claimed", "elapsed"), "good"),
+    **dict.fromkeys(("kept", "committed"), "good"),
     **dict.fromkeys(("undone", "released"), "calm"),
     **dict.fromkeys(("unknown", "undo due", "unanswered", "timed out", "never read"), "warn"),
     **dict.fromkeys(("failed", "refused"), "bad"),
@@ -51,9 +52,10 @@ def saga_path(saga_type: str, saga_id: str) -> str:
     return f"/sagas/{quote(saga_type, safe='')}/{quote(saga_id, safe='')}"
 
 
-def drawing_query(unfolded: bool, order: str) -> str:
+def drawing_query(unfolded: bool, order: str, round: int | None = None) -> str:
     """The end of the address of a saga's page, or of its saved page, that is drawn in this way."""
     parts = ["all" if unfolded else "", f"order={order}" if order != Order.CAUSE else ""]
+    parts.append(f"round={round}" if round else "")
     return f"?{'&'.join(filter(None, parts))}" if any(parts) else ""
 
 
@@ -107,6 +109,7 @@ _environment.globals.update(
     began_at=calls.began_at,
     is_pruned=calls.is_pruned,
     kept_history=calls.kept_history,
+    kept_in_words=calls.kept_in_words,
     settling_row=calls.settling_row,
     stall_in_words=stall_in_words,
     why_no_spans=why_no_spans,

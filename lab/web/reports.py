@@ -28,6 +28,7 @@ _TELLING: tuple[Json, ...] = (
     {"late": True},
     {"duplicate": True},
     {"status": "cancelled"},
+    {"status": "terminated"},
     {},
 )
 

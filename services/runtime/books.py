@@ -3,7 +3,7 @@
 These are its operations, their effects (None if it has no ledger), and any broken invariants.
 """
 
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from itertools import islice
 from typing import Any, NotRequired
@@ -40,24 +40,34 @@ class Books(TypedDict):
 
 
 def books(
-    participant: Participant, settings: Settings, reader: Reader, *, prefix: str = ""
+    participant: Participant,
+    settings: Settings,
+    reader: Reader,
+    *,
+    prefix: str = "",
+    containing: str = "",
 ) -> Books:
-    """All in one answer, for the operations whose ids start with `prefix`."""
-    operations = reader.operations(prefix)
+    """All in one answer, for the operations whose ids start with `prefix` and have `containing`."""
+    operations = reader.operations(prefix, containing)
     with orm.lend(participant, reader.tx) as loan:
         view = LedgerView(loan.tx, settings, [one.id for one in operations] if prefix else None)
         effects = [e for e in _effects(participant, view) if e.operation_id.startswith(prefix)]
         broken = [] if prefix else _broken_invariants(participant, view)
     broken += _unknown_kinds(participant, {effect.kind for effect in effects})
+    effects = [effect for effect in effects if containing in effect.operation_id]
     return _part(participant, operations, effects, broken)
 
 
-def narrowed(whole: Books, *, prefix: str = "") -> Books:
-    """What `books` would have answered for this prefix."""
-    effects = whole["effects"] and [e for e in whole["effects"] if e[0].startswith(prefix)]
-    operations = {id: record for id, record in whole["operations"].items() if id.startswith(prefix)}
-    broken = [] if prefix else whole["broken"]
-    return {**whole, "effects": effects, "operations": operations, "broken": broken}
+def narrowed(whole: Books, *, prefix: str = "", containing: str = "") -> Books:
+    """What `books` would have answered for these arguments."""
+    part = only(whole, lambda id: id.startswith(prefix) and containing in id)
+    return part | {"broken": []} if prefix else part
+
+
+def only(whole: Books, is_wanted: Callable[[str], bool]) -> Books:
+    effects = whole["effects"] and [effect for effect in whole["effects"] if is_wanted(effect[0])]
+    operations = {id: record for id, record in whole["operations"].items() if is_wanted(id)}
+    return {**whole, "effects": effects, "operations": operations}
 
 
 async def books_in_parts(

@@ -51,9 +51,9 @@ books = query(_books)
 
 @query
 def spans(
-    participant: Participant, settings: Settings, reader: Reader, *, id: str
+    participant: Participant, settings: Settings, reader: Reader, *, id: str, containing: str = ""
 ) -> list[SpanJson]:
-    return [span.as_json() for span in reader.spans(id)]
+    return [span.as_json() for span in reader.spans(id, containing)]
 
 
 @query

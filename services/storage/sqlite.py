@@ -129,14 +129,15 @@ class SqliteTransaction:
     def unsent_events(self) -> list[EventCopy]:
         return [EventCopy.of(m) for m in outbox.load_unsent(self.tx) if m.key == EVENTS_KEY]
 
-    def operations(self, prefix: str) -> list[OperationRecord]:
-        return self._select("id BETWEEN ? AND ?", prefix, f"{prefix}\x7f")
+    def operations(self, prefix: str, containing: str = "") -> list[OperationRecord]:
+        where = "id BETWEEN ? AND ? AND instr(id, ?)"
+        return self._select(where, prefix, f"{prefix}\x7f", containing)
 
     def operations_after(self, id: str, limit: int) -> list[OperationRecord]:
         return self._select("id > ? ORDER BY id LIMIT ?", id, limit)
 
-    def spans(self, saga_id: str) -> list[Span]:
-        return spans.load_spans(self.tx, saga_id)
+    def spans(self, saga_id: str, containing: str = "") -> list[Span]:
+        return spans.load_spans(self.tx, saga_id, containing)
 
     def message_problems(self, limit: int) -> list[tuple[int, str, str, str]]:
         query = "SELECT * FROM complaints ORDER BY rowid DESC LIMIT ?"

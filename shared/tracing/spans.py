@@ -163,8 +163,10 @@ def store_spans(db: sqlite3.Connection, spans: Sequence[Span]) -> None:
     execute_rows(db, "INSERT INTO spans VALUES {rows}", [span_row(span) for span in spans])
 
 
-def load_spans(db: sqlite3.Connection, saga: str) -> list[Span]:
-    return [span_of_row(row) for row in db.execute("SELECT * FROM spans WHERE saga = ?", (saga,))]
+def load_spans(db: sqlite3.Connection, saga: str, containing: str = "") -> list[Span]:
+    """Those whose attributes have this text."""
+    query = "SELECT * FROM spans WHERE saga = ? AND instr(attributes, ?)"
+    return [span_of_row(row) for row in db.execute(query, (saga, containing))]
 
 
 def expire_spans(db: sqlite3.Connection, before_us: int) -> int:

@@ -21,6 +21,7 @@ from .evidence import claims, receipts, seen
 from .histories import history_page, history_totals
 from .lookups import answer, armed, current, deadlines_ever_armed, next_due, sendings
 from .open_workflows import open_functions
+from .rounds import ALL_ROUNDS
 from .scheduling import schedules
 from .totals import actions, handled, names, oldest_unknown, progress, summary
 

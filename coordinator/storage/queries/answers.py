@@ -193,7 +193,7 @@ class CurrentSaga(SagaRow):
     # The steps that commits have kept, or that a terminated saga has left standing.
     kept: list[str]
     pruned: bool
-    # Why it is cancelling or cancelled.
+    # Why it is cancelling or terminating, or has ended that way.
     cause: str | None
 
 
@@ -269,6 +269,8 @@ class CallReport(TypedDict):
     children: NotRequired[list[SagaAddress]]
     business_key: NotRequired[Json]
     answer: NotRequired[object]
+    # For a `receive` that got a question: what the function has replied.
+    reply: NotRequired[object]
 
 
 class KeptMessage(TypedDict):
@@ -319,10 +321,14 @@ class StoredSaga(SagaFigures):
     disputes: list[str]
     skipped: bool
     version: int | None
-    # That of its current round.
+    # That of the round that is shown.
     started_under: int | None
     labels: dict[str, str]
     round: int
+    # The rounds before this one are pruned.
+    first_round: int
+    # The round that the state, the steps, the calls and the history below are of.
+    shown_round: int
     # The steps that commits have kept, or that a terminated saga has left standing.
     kept: list[str]
     # The fields of the saga's class.

@@ -19,7 +19,7 @@ from ...steps.protocol import INQUIRE_AFTER
 from .. import history
 from .. import spans as stored_spans
 from ..metadata import steps_of
-from . import merging, parking, routine, workflows
+from . import merging, parking, rounds, routine, workflows
 from .answers import HistoryEntry, KnownFact, Publication, SagaPage, SagaRow, StoredSaga
 from .declaring import query, read
 
@@ -156,7 +156,8 @@ def not_started(id: str) -> StoredSaga:
         StoredSaga,
         {
             **{"id": id, "status": "not started", "waiting_for": ["start"]},
-            **{"steps": {}, "progress": {}, "labels": {}, "round": 1, "kept": []},
+            **{"steps": {}, "progress": {}, "labels": {}, "kept": []},
+            **dict.fromkeys(("round", "first_round", "shown_round"), 1),
             **dict.fromkeys(("archived", "escalated", "disputed", "skipped"), False),
             **dict.fromkeys(("at_risk_cents", "late", "duplicate", "rejected", "conflict"), 0),
             **dict.fromkeys(("parked", "version", "started_under", "state", "workflow")),
@@ -167,16 +168,26 @@ def not_started(id: str) -> StoredSaga:
 
 
 @query(merging.saga)
-def saga(db: sqlite3.Connection, *, id: str) -> StoredSaga | None:
-    """All about one saga. An id that has only orphans has the status `not started`."""
-    routine_ids = routine.routine_rows(db, id) if routine.has_workflows(db) else {}
-    rows = _history(db, "FROM history WHERE saga = ?", id, routine_ids=routine_ids)
+def saga(db: sqlite3.Connection, *, id: str, round: int | None = None) -> StoredSaga | None:
+    """All about one round of a saga: by default its current one, and else the nearest stored.
+
+    An id that has only orphans has the status `not started`.
+    """
+    shown = rounds.find(db, id, round)
+    routine_ids = routine.routine_rows(db, id, shown.rows) if routine.has_workflows(db) else {}
+    source = "FROM history WHERE saga = ? AND id BETWEEN ? AND ?"
+    rows = _history(db, source, id, *shown.rows, routine_ids=routine_ids)
     found = read(db, sagas(ids=[id]))["sagas"]
     if not (rows or found):
         return None
-    state = history.state_of(db, id)
+    state = now = history.state_of(db, id)
+    standing = workflows.whole_standing(now) if now.instance else Standing(status="not started")
+    if shown.rows.first:
+        _, rows[0]["facts"] = rounds.split_facts(rows[0]["facts"])
+    if is_finished := shown.number < shown.current:
+        rows[-1]["facts"], _ = rounds.split_facts(rows[-1]["facts"])
+        state, standing = rounds.finished_state(db, id, shown, now), Standing(status="finished")
     instance = state.instance
-    standing = workflows.whole_standing(state) if instance else Standing(status="not started")
     started = db.execute("SELECT started_us FROM sagas WHERE id = ?", (id,)).fetchone()
     known = {
         fact: KnownFact(
@@ -204,14 +215,16 @@ def saga(db: sqlite3.Connection, *, id: str) -> StoredSaga | None:
         "version": instance and instance.version,
         "started_under": instance and instance.plan_version,
         "labels": read_labels(state.parts.get(LABELS)),
-        "round": instance.round if instance else 1,
-        "kept": workflows.kept_in(state),
+        "round": shown.current,
+        "first_round": shown.earliest,
+        "shown_round": shown.number,
+        "kept": workflows.kept_in(now),
         "state": json.loads(state.parts.get(FIELDS, "null")),
         "progress": workflows.progress_in(state),
         "steps": steps_of(db, state, started[0] if started else 0, id),
-        "workflow": workflow and workflows.describe(workflow, id, state),
+        "workflow": workflow and workflows.describe(workflow, id, state, is_finished=is_finished),
         "known": list(known.values()),
-        "deadlines": rows_as_dicts(deadlines),
+        "deadlines": [] if is_finished else rows_as_dicts(deadlines),
         "parked_records": rows_as_dicts(parked_records),
         "history": rows,
     }
@@ -224,8 +237,13 @@ def orphans(db: sqlite3.Connection) -> list[HistoryEntry]:
 
 
 @query(merging.summed)
-def spans(db: sqlite3.Connection, *, id: str) -> list[SpanJson]:
-    return [span.as_json() for span in stored_spans.of_saga(db, id)]
+def spans(
+    db: sqlite3.Connection, *, id: str, round: int = rounds.ALL_ROUNDS, during: Sequence[float] = ()
+) -> list[SpanJson]:
+    """`during` has the first and the last moment at which their records were committed."""
+    during_us = [int(1e6 * moment) + slack for moment, slack in zip(during, (-1, 1), strict=False)]
+    found = stored_spans.of_saga(db, id, rounds.find(db, id, round).rows, during_us)
+    return [span.as_json() for span in found]
 
 
 @query(merging.summed)

@@ -92,6 +92,7 @@ def names(db: sqlite3.Connection) -> dict[str, list[str]]:
     Under `open_ended` are the filters that can meet others too, which only the saga's code knows.
     """
     statuses = {"open", "settled", "pending", "cancelling", "completed", "cancelled", "unstarted"}
+    statuses |= {"terminating", "terminated"}
     waits, steps = {"operator"}, read_metadata(db).steps
     open_ended = (
         ["waiting_for"] if has_workflows(db) else [] if steps else ["status", "waiting_for"]

@@ -99,7 +99,9 @@ def progress_in(state: SagaState) -> dict[str, ProgressReport]:
     }
 
 
-def describe(saga_type: str, saga_id: str, state: SagaState) -> WorkflowReport:
+def describe(
+    saga_type: str, saga_id: str, state: SagaState, *, is_finished: bool = False
+) -> WorkflowReport:
     """The calls in the order in which they were made, and what else only a workflow has."""
     course, result = COURSE.get(state.parts) or Course(), RESULT.get(state.parts)
     made, mailbox = stored_calls(state.parts), Mailbox(state.parts)
@@ -128,13 +130,16 @@ def describe(saga_type: str, saga_id: str, state: SagaState) -> WorkflowReport:
             one["business_key"] = {"fields": call.data, "id": Key(**call.data or {}).id}
         elif call.kind in (CallKind.RECEIVE, CallKind.LATEST, CallKind.NOW):
             one["answer"] = progress.result
+            if (question := mailbox.all.get(progress.question)) and question.answer:
+                one["reply"] = question.answer["value"]
         calls.append(one)
     parent = OperationId.parse(course.parent)
+    waiting = () if is_finished else mailbox.waiting.values()  # A round takes its inbox along.
     never_read = mailbox.never_read(made) if result or course.is_stopping else []
     return {
         "calls": calls,
         "messages": len(mailbox.all),
-        "inbox": [{"type": one.type, "data": one.data} for one in mailbox.waiting.values()],
+        "inbox": [{"type": one.type, "data": one.data} for one in waiting],
         "never_read": [{"type": kind, "data": data} for kind, data in never_read],
         "can_be_cancelled": course.phase is Phase.FORWARD and not course.has_given_result,
         "has_returned": result is not None,

@@ -172,15 +172,16 @@ class PostgresTransaction:
         rows = self.tx.execute(f"SELECT * FROM {self._ours}.outbox WHERE key = %s", [EVENTS_KEY])
         return [EventCopy.of(Outgoing(*row[:6])) for row in rows]
 
-    def operations(self, prefix: str) -> list[OperationRecord]:
-        return self._select("id BETWEEN %s AND %s", prefix, f"{prefix}\x7f")
+    def operations(self, prefix: str, containing: str = "") -> list[OperationRecord]:
+        where = "id BETWEEN %s AND %s AND strpos(id, %s) > 0"
+        return self._select(where, prefix, f"{prefix}\x7f", containing)
 
     def operations_after(self, id: str, limit: int) -> list[OperationRecord]:
         return self._select("id > %s ORDER BY id LIMIT %s", id, limit)
 
-    def spans(self, saga_id: str) -> list[Span]:
-        rows = self.tx.execute(f"SELECT * FROM {self._ours}.spans WHERE saga = %s", [saga_id])
-        return [span_of_row(row) for row in rows]
+    def spans(self, saga_id: str, containing: str = "") -> list[Span]:
+        query = f"SELECT * FROM {self._ours}.spans WHERE saga = %s AND strpos(attributes, %s) > 0"
+        return [span_of_row(row) for row in self.tx.execute(query, [saga_id, containing])]
 
     def message_problems(self, limit: int) -> list[tuple[int, str, str, str]]:
         query = f"SELECT * FROM {self._ours}.complaints ORDER BY id DESC LIMIT %s"
