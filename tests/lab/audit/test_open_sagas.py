@@ -13,7 +13,8 @@ from stores import write_fixture
 
 from sagalab.coordinator import Cancel, StepRefused, Terminate
 from sagalab.coordinator.sagas import Purchase
-from sagalab.coordinator.storage import history, queries
+from sagalab.coordinator.storage import history, pruning, queries
+from sagalab.coordinator.storage.queries import rounds
 from sagalab.coordinator.testing import SagaFixture, reply, wait
 from sagalab.lab.audit.rules import Ledgers, judge
 from sagalab.shared.contracts.purchase import CHARGE, RESERVE, PurchaseRequested
@@ -234,11 +235,11 @@ def test_kept_and_terminated_children_must_agree_with_their_parent(read):
 
 
 def prune(db):
-    history.prune(db, ["s-1"])
+    pruning.prune(db, [*history.heads(db, ["s-1"]).items()])
 
 
 def prune_two_rounds(db):
-    history.prune_rounds(db, "s-1", 3)
+    pruning.fold(db, [("s-1", rounds.find(db, "s-1", 3).rows.first)])
 
 
 def test_pruned_rounds_are_neither_judged_nor_at_risk(read):
