@@ -162,7 +162,7 @@ async def _ask(
     recipient: str | Key,
     question: Question[Any],
     message_id: str,
-    timeout_s: float,
+    timeout_s: float | None,
 ) -> bool:
     try:
         answer = await actions.ask(view, saga_type, recipient, question, message_id, timeout_s)

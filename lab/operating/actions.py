@@ -162,7 +162,7 @@ async def ask(
     recipient: str | Key,
     question: Question[Any],
     message_id: str | None,
-    timeout_s: float,
+    timeout_s: float | None,
 ) -> object:
     """The answer, as JSON has it."""
     saga = view.saga_class(saga_type)

@@ -65,7 +65,7 @@ def _about_terminating(saga: SagaDetails) -> list[str]:
         key
         for key, step in saga["progress"].items()
         if step["outcome"] == "succeeded" and step["undo"] != "confirmed"
-        if step["kind"] != "correlate" and not saga["steps"].get(key, {}).get("harmless")
+        if key in saga["steps"] and not saga["steps"][key]["harmless"]
         if "@" not in key and f"{key}{round_mark(saga)}" not in saga["kept"]
     ]
     warnings = ["Nothing is undone, and it cannot be cancelled or resumed afterwards."]

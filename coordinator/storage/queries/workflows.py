@@ -169,7 +169,7 @@ def _state_of(progress: Progress, course: Course) -> str:
             return "being sent" if progress.tries else "unanswered"
         return "refused" if progress.state is StepState.FAILED else "delivered"
     if kind in COMMIT_KINDS:
-        return "waiting" if is_open and not course.is_stopping else "committed"
+        return "committed" if not is_open else "abandoned" if course.is_stopping else "waiting"
     if kind is CallKind.NOW:
         return "read"
     if kind is CallKind.LATEST:

@@ -73,7 +73,7 @@ async def check_questions_that_get_no_answer(client):
     asking = asyncio.create_task(client.ask(Club, "deaf", Complain(), timeout_s=None))
     await until(has_taken_it)
     await client.terminate(Club, "deaf", "it never answers")
-    with pytest.raises(QuestionUnanswered, match="it is terminat(ing|ed)"):
+    with pytest.raises(QuestionUnanswered, match=r"it is terminat(ing|ed)"):
         await asking
     with pytest.raises(SagalabError, match="is no Question"):
         await client.ask(Club, "deaf", Renew())

@@ -22,14 +22,12 @@ async def test_an_operator_asks_turns_to_earlier_rounds_and_terminates(lab):
         await expect(page.locator("#notices")).to_contain_text("Kept: fee, fee@r2, fee@r3")
         await expect(page.locator("#drawing")).to_contain_text("bill 40.00")
         await expect(page.locator("#drawing")).not_to_contain_text("bill 15.00")
-        await page.screenshot(path="/tmp/rounds-now.png", full_page=True)
 
         await page.get_by_role("link", name="Earlier round").press("Enter")
         await expect(page.locator("#round")).to_have_text("round 2 of 3")
         await expect(page.locator("#calls")).to_contain_text('replied {"amount_cents": 4000}')
         await expect(page.locator("#drawing")).to_contain_text("bill 15.00")
         await expect(page.get_by_role("button", name="Terminate")).to_have_count(0)
-        await page.screenshot(path="/tmp/rounds-earlier.png", full_page=True)
         assert (await http.get("/sagas/club/c-1?round=9")).status_code == 400
         stale = {"ruling": "fee succeeded", "evidence": "seen", "round": 2}
         refused = await do(http, "resolve", type="club", id="c-1", **stale)
