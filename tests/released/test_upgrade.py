@@ -29,8 +29,15 @@ def unpack(release, folder):
     return {"PYTHONPATH": str(folder / ".links")}
 
 
-@pytest.mark.parametrize("is_store_lost", [False, True], ids=["whole", "store-lost"])
-@pytest.mark.parametrize("release", COMMITS)
+@pytest.mark.parametrize(
+    ("release", "is_store_lost"),
+    [
+        ("0.1.0", False),
+        ("0.2.0", True),
+        pytest.param("0.1.0", True, marks=pytest.mark.slow),
+        pytest.param("0.2.0", False, marks=pytest.mark.slow),
+    ],
+)
 async def test_a_deployment_goes_on_after_an_upgrade(
     nats, postgres, stack, tmp_path, release, is_store_lost
 ):

@@ -8,8 +8,12 @@ import pytest
 from harness import until
 from tables import rows
 
+from sagalab.coordinator.cluster import streams
+from sagalab.coordinator.node import run_coordinator
+from sagalab.coordinator.sagas import Purchase
 from sagalab.lab.status.status import holder_status
 from sagalab.shared import SagalabError
+from sagalab.shared.jetstream.broker import connect
 
 QUICK = {"poll_interval": "100ms"}
 SEPARATE = {"coordinators": 2, "stores": "separate"}
@@ -173,3 +177,12 @@ async def test_no_start_waits_for_a_snapshot(lab):
     with pytest.raises(SagalabError, match="cannot put a snapshot"):
         await trim
     assert (await lab.settle())["verdict"] == "pass"
+
+
+async def test_with_create_schema_off_a_start_without_a_journal_says_what_to_do(nats):
+    settings = await nats()
+    async with connect(settings) as broker:
+        await streams.set_up(broker, Purchase.definition)
+        await broker.js.delete_stream(broker.names.journal("purchase").stream)
+    with pytest.raises(SagalabError, match=r"journal_purchase does not exist.*once with it on"):
+        await run_coordinator([Purchase], settings.model_copy(update={"create_schema": False}))
