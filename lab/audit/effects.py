@@ -126,7 +126,7 @@ def against_open(
         made = OperationId.parse(effect.operation_id)
         if made.step in known:
             in_effect.append(effect)
-        elif made.round < outcomes["round"] and _is_stray(effect, first, steps):
+        elif made.round < first.get("round", 1) and _is_stray(effect, first, steps):
             yield _stray(key, effect)
     yield from _against_commands(key, first, in_effect)
     yield from _against_outcomes(key, first, known, in_effect, steps, ledgers)

@@ -1,9 +1,11 @@
 """Reads what the audit judges, a part at a time."""
 
 import asyncio
+from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import aclosing
 from functools import partial
+from itertools import accumulate
 
 from ...coordinator.core.schedule_saga import SENT
 from ...coordinator.core.scheduled_runs import REJECTED
@@ -21,6 +23,8 @@ from ..status.schedules import list_schedules
 from .tables import Claims, Ledgers, SagaKey
 
 PAGE_SAGAS = 500
+# A saga comes with the steps of all its rounds, so a page has fewer of those that are old.
+PAGE_ROUNDS = 2000
 # How long a participant may take for the next part of its books, and for all of them.
 _PART_S_MAX, _BOOKS_S_MAX = 30.0, 86400.0
 
@@ -39,6 +43,11 @@ async def read_claims(view: LabView, saga_type: str, *, with_commands: bool) -> 
         page = await view.ask_saga(saga_type, question)
         # Each partition gives a page of its own, and only this many ids are complete in all.
         ids = sorted(page["sagas"])[:PAGE_SAGAS]
+        is_last = len(ids) < PAGE_SAGAS
+        if with_commands:
+            rounds = [*accumulate(page["sagas"][id].get("round", 1) for id in ids)]
+            fitting = max(1, bisect_right(rounds, PAGE_ROUNDS))
+            ids, is_last = ids[:fitting], is_last and fitting >= len(ids)
         whole = whole or page
         pages = [page]
         if with_commands and ids:
@@ -55,7 +64,7 @@ async def read_claims(view: LabView, saga_type: str, *, with_commands: bool) -> 
                     plans.append(plan)
                 claim["plan"] = plans.index(plan)
         sagas.add(claims)
-        if len(ids) < PAGE_SAGAS:
+        if is_last:
             return whole | {"sagas": sagas, "plans": plans}
         after = ids[-1]
 

@@ -13,6 +13,10 @@ class Joined(Message):
     plan: str = "small"
 
 
+class Entry(Message):
+    pass
+
+
 class Renew(Message):
     pass
 
@@ -42,6 +46,28 @@ class Club(Workflow, type="club", version=1):
         await flow.continue_as_new(joined)
 
 
-app = [Club, billing]
+class Visit(Workflow, type="visit", version=1):
+    request: Entry
+    operations = (BILL,)
+
+    async def run(self, flow: Flow) -> None:
+        await flow.step("entry", BILL, Bill())
+
+
+class SeasonTicket(Workflow, type="season-ticket", version=1):
+    """Each round has a child."""
+
+    request: Joined
+    children = (Visit,)
+    receives = (Renew,)
+
+    async def run(self, flow: Flow) -> None:
+        await flow.child("visit", Visit, Entry())
+        await flow.commit("visited")
+        await flow.receive("news", Renew)
+        await flow.continue_as_new(self.request)
+
+
+app = [Club, SeasonTicket, billing]
 # The arguments of the `lab` fixture. As part of its package, this module finds the one beside it.
 CLUBS = {"settings": {"app_dir": Path(__file__).parents[1]}, "app": "apps.clubs:app"}

@@ -346,7 +346,6 @@ class StoredSaga(SagaFigures):
 class Outcomes(TypedDict):
     """What a saga knows that its status does not tell. Steps are named as in operation ids."""
 
-    round: int
     # The rounds before this one are pruned.
     first_round: int
     # The steps that a commit or a termination has made final, each with whether it stands.
@@ -378,6 +377,8 @@ class Claim(TypedDict):
     # For a saga of steps that is open or has committed, until it is pruned.
     outcomes: NotRequired[Outcomes]
     has_kept: NotRequired[bool]
+    # Of a workflow that has continued.
+    round: NotRequired[int]
 
 
 class TypeClaims(TypedDict):

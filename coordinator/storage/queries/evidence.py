@@ -44,10 +44,10 @@ _HAVING_KEPT = """
     SELECT s.id FROM sagas s JOIN history h ON h.id = s.head
     WHERE s.id > ? AND s.id <= ? AND s.status != 'completed' AND h.instance ->> 'has_kept'
 """
-_ROUND_AND_TROUBLE = """
-    SELECT coalesce(h.instance ->> 'round', 1), s.escalated OR s.disputed
-        OR s.id IN (SELECT saga FROM parked) OR s.id IN (SELECT saga FROM parked_functions)
-    FROM sagas s JOIN history h ON h.id = s.head WHERE s.id = ?
+_IS_TROUBLED = """
+    SELECT escalated OR disputed
+        OR id IN (SELECT saga FROM parked) OR id IN (SELECT saga FROM parked_functions)
+    FROM sagas WHERE id = ?
 """
 _IN_DOUBT = (Word.ATTESTED, Word.DISPUTED)
 
@@ -82,7 +82,7 @@ def claims(
     code = metadata.setup.code
     plans = code.plans if code else []
     if code and code.workflow:
-        _add_parents(db, ids, found)
+        _add_parents_and_rounds(db, ids, found)
         if with_commands:
             _add_own_plans(db, code.workflow, ids, found)
     elif code and with_commands:
@@ -132,14 +132,17 @@ def claims(
     }
 
 
-def _add_parents(db: sqlite3.Connection, ids: IdRange, found: dict[str, Claim]) -> None:
-    for saga_id, parent in db.execute(
-        "SELECT id, (SELECT value ->> 'parent' FROM parts WHERE saga = s.id AND name = 'course')"
+def _add_parents_and_rounds(db: sqlite3.Connection, ids: IdRange, found: dict[str, Claim]) -> None:
+    for saga_id, parent, round in db.execute(
+        "SELECT id, (SELECT value ->> 'parent' FROM parts WHERE saga = s.id AND name = 'course'),"
+        " (SELECT instance ->> 'round' FROM history WHERE history.id = head)"
         f" FROM sagas s WHERE id > ? AND id <= ? AND {history.HAS_STARTED}",
         ids,
     ):
         if saga_id in found:
             found[saga_id]["parent"] = parent
+            if round:
+                found[saga_id]["round"] = round
 
 
 def _add_own_plans(
@@ -152,12 +155,11 @@ def _add_own_plans(
             calls = calls_of_all_rounds(parts)
             claim["steps"] = cast(dict[str, StepReport], steps_among(calls, saga_type, saga_id))
             _add_outcomes(db, saga_id, claim, parts, calls)
-            now = claim["outcomes"]["round"] if "outcomes" in claim else 1
             for name, step in claim["steps"].items():
                 # Only a cancel sends a compensation for a step that the function went on without.
                 action = operation_id(saga_type, saga_id, name)
                 if step["refused"] and step["undone"]:
-                    is_earlier = OperationId.parse(action).round < now
+                    is_earlier = OperationId.parse(action).round < claim.get("round", 1)
                     if is_earlier or claim["status"] not in ("cancelling", "cancelled"):
                         claim.setdefault("undone_by_hand", {})[action] = True
 
@@ -185,13 +187,12 @@ def _add_outcomes(
         for one in certain
         if one.is_committed or one.state is StepState.TERMINATED
     }
-    round, is_troubled = db.execute(_ROUND_AND_TROUBLE, (saga_id,)).fetchone()
+    round, (is_troubled,) = claim.get("round", 1), db.execute(_IS_TROUBLED, (saga_id,)).fetchone()
     has_committed = round > 1 or any(one.is_committed for one in calls)
     if not (is_open or committed or has_committed):
         return
     is_busy = len(certain) < len(steps) or any(map(_is_unfinished, steps))
     claim["outcomes"] = {
-        "round": round,
         "first_round": rounds.first_round(db, saga_id) if round > 1 else 1,
         "committed": committed,
         "listed": (KEPT.get(parts) or KeptSteps()).listed(),

@@ -52,6 +52,21 @@ async def test_pages_of_partitions_have_each_saga_once(partitions, with_commands
         assert {read["plans"][read["sagas"][id]["plan"]]["of"] for id in ids} == {ids[0]}
 
 
+async def test_a_page_has_fewer_sagas_if_they_have_many_rounds():
+    rounds, pages = {"a": 900, "b": 900, "c": 900, "d": 5000, "e": 1}, []
+
+    async def ask_saga(saga_type, question):
+        after, through = question.arguments["after"], question.arguments.get("through")
+        ids = [id for id in rounds if after < id <= (through or "~")][:3]
+        pages.extend(["".join(ids)] if through else [])
+        sagas = {id: {"round": rounds[id]} for id in ids}
+        return {"sagas": sagas, "plans": [], "replaying": False, "generation": 0}
+
+    view = SimpleNamespace(ask_saga=ask_saga)
+    read = await audit_reading.read_claims(view, "p", with_commands=True)
+    assert (pages, [*read["sagas"]]) == (["ab", "c", "d", "e"], [*rounds])
+
+
 @pytest.mark.parametrize("during", ["before", "after"])
 async def test_a_reset_between_two_pages_leaves_the_type_undecided(during):
     reset = view_of(IDS, generation=lambda after: int(after > "p-3"))

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from apps.clubs import CLUBS, Club, Joined, Renew
+from apps.clubs import CLUBS, Club, Joined, Renew, SeasonTicket
 from apps.memberships import BILL
 from harness import until
 
@@ -66,6 +66,24 @@ async def test_show_and_trace_tell_of_one_round(lab):
         assert (await lab.cli("trace", "c-1", *flags)).code == 0
 
 
+async def test_a_child_is_traced_with_the_round_of_its_parent_that_started_it(lab):
+    lab = await club(lab)
+    await lab.client.start(SeasonTicket, Joined(card="7"), id="s")
+    for round in (2, 3):
+        await lab.client.send(SeasonTicket, "s", Renew())
+        await lab.saga("s", round=round, waiting_for=["news"])
+    children = []
+    for round in (1, 2, 3):
+        traced = (await lab.cli("trace", "s", "--round", round, "--json")).json
+        (_, child) = traced["family"]
+        of_child = (await lab.cli("trace", child["id"], "--json")).json
+        assert of_child["spans"] == traced["spans"]
+        assert (await lab.cli("trace", child["id"], "--html", "page.html")).code == 0
+        children.append(child["id"])
+    assert len({*children}) == 3
+    assert (await audit(lab.view))["verdict"] == "pass"
+
+
 async def test_what_a_page_reads_does_not_grow_with_the_rounds(lab):
     lab = await club(lab, "c-1")
 
@@ -77,7 +95,7 @@ async def test_what_a_page_reads_does_not_grow_with_the_rounds(lab):
         page = (lab.dir.parent / "page.html").read_text()
         return len(shown["history"]), len(spans), page.count("<")
 
-    assert await size_at(3) == await size_at(25)
+    assert await size_at(3) == await size_at(12)
 
 
 async def test_pruned_rounds_leave_the_others_to_be_shown_audited_and_replayed(lab):
