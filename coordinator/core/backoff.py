@@ -10,6 +10,8 @@ from zlib import crc32
 BACKOFF_MAX, BACKOFF_MAX_S = "backoff_max", 600.0
 # From the default of one second, these come to ten minutes and to an hour.
 _TIMES_MAX, _TIMES_MAX_WITH_EFFECTS = 600, 3600
+# From the default `backoff_max`, this comes to a day.
+_TIMES_MAX_PATIENT = 144 * _TIMES_MAX
 # The first waits are exact. Each later one is shortened by up to this share.
 _EXACT_TIMES_MAX, _JITTER = 4, 0.2
 
@@ -17,6 +19,14 @@ _EXACT_TIMES_MAX, _JITTER = 4, 0.2
 def doubled(times: int, *, has_new_effects: bool = False) -> int:
     """A new attempt, such as another charge of a declined card, costs more than a repeat does."""
     return min(2 * times, _TIMES_MAX_WITH_EFFECTS if has_new_effects else _TIMES_MAX)
+
+
+def patient(times: int) -> int:
+    """For an answer that may rightly take years. Past the usual limit, each wait is a tenth longer.
+
+    So a lost answer costs about a tenth of the time that has been waited already.
+    """
+    return doubled(times) if times < _TIMES_MAX else min(times + times // 10, _TIMES_MAX_PATIENT)
 
 
 def wait_s(first_s: float, times: float, max_s: float, saga_id: str) -> float:

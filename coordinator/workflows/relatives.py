@@ -186,6 +186,10 @@ class Relatives:
     def has_resends(self) -> bool:
         return bool(self._unanswered() or self.notifying or self._calls.releasing)
 
+    def expects_prompt_answer(self) -> bool:
+        is_claiming = any(key in self.claims for key in self._unanswered())
+        return bool(is_claiming or self.notifying or self._calls.releasing)
+
     def resend(self, ctx: Context) -> None:
         protocol = self._workflow.protocol
         for key in self._unanswered():

@@ -112,7 +112,8 @@ class RunningWorkflow:
 
     def on_resend_after(self, ctx: Context) -> None:
         course = self.protocol.course
-        course.resend_times = backoff.doubled(course.resend_times)
+        grown = backoff.doubled if self._expects_prompt_answer() else backoff.patient
+        course.resend_times = grown(course.resend_times)
         self._resend(ctx)
         self.protocol.advance(ctx)
 
@@ -129,6 +130,10 @@ class RunningWorkflow:
 
     def _has_resends(self) -> bool:
         return self.relatives.has_resends() or bool(self._syncing()) or self.parent.is_awaited
+
+    def _expects_prompt_answer(self) -> bool:
+        """A running child, or the parent of a returned one, answers only when its work is done."""
+        return self.relatives.expects_prompt_answer() or bool(self._syncing())
 
     def _syncing(self) -> Collection[Progress]:
         return () if self.protocol.course.is_settled else self.inbox.syncing.values()
