@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 # A lab starts many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo checkout test test-slow test-lowest lint install
+.PHONY: demo checkout leasing test test-slow test-lowest lint install
 
 demo: $(VENV)/installed
 	$(BIN)/sagalab demo
 
 checkout: $(VENV)/installed-dev
 	PYTHONPATH=examples $(BIN)/python -P -m checkout
+
+leasing: $(VENV)/installed-dev
+	PYTHONPATH=examples $(BIN)/python -P -m leasing
 
 test: lint
 	$(BIN)/pytest -n 4 --dist worksteal -m 'not slow'

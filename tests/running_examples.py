@@ -13,19 +13,25 @@ from harness import PATIENCE_S
 
 from sagalab.lab.directory import LabDirectory
 
+ANNOUNCEMENTS = ("Shop: ", "Site: ")
+
+
+def open_shop(examples, directory):
+    return open_site("checkout", examples, directory)
+
 
 @asynccontextmanager
-async def open_shop(examples, directory):
-    """The checkout's one command. Stopping it must stop the lab too."""
+async def open_site(example, examples, directory):
+    """An example's one command. Stopping it must stop the lab too."""
     path = os.pathsep.join([str(examples), *filter(None, [os.environ.get("PYTHONPATH")])])
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "checkout", "--port", "0"),
+        *(sys.executable, "-m", example, "--port", "0"),
         cwd=directory,
         env={**os.environ, "PYTHONPATH": path},
         stdout=subprocess.PIPE,
     )
     try:
-        while not (line := (await process.stdout.readline()).decode()).startswith("Shop: "):
+        while not (line := (await process.stdout.readline()).decode()).startswith(ANNOUNCEMENTS):
             assert line, "it ended before it served"
         url = line.split()[1].removesuffix("/docs")
         async with httpx.AsyncClient(base_url=url, timeout=2 * PATIENCE_S, trust_env=False) as http:

@@ -1,5 +1,6 @@
-"""The card provider of the trip and the checkout: an HTTP server on loopback, and its client."""
+"""The examples' card provider: an HTTP server on loopback, and its client."""
 
 from .client import Outcome, Urls, ask, connect, statement
+from .server import run_provider
 
-__all__ = ["Outcome", "Urls", "ask", "connect", "statement"]
+__all__ = ["Outcome", "Urls", "ask", "connect", "run_provider", "statement"]
