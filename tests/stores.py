@@ -37,6 +37,7 @@ def write_store(directory, saga, messages, *, skip=()):
         items = [decode(saga.definition, record) for record in records]
         skips = {Checkpoint(*records[index][:2]) for index in skip}
         known = history.load(db, {item.saga for item in items})
+        history.load_versions(db, known, {item.saga for item in items})
         history.load_earlier(db, saga, known, items)
         batch = Batch(saga, items, known, skips)
         batch.run()

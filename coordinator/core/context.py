@@ -66,11 +66,16 @@ class Context:
         message: Envelope,
         time_us: int,
         before: SagaState,
+        version: int,
     ) -> None:
         self.saga_id = saga_id
         self.message = message
+        # The same, before any upgrade of its data.
+        self._as_sent = message
         self._definition = definition
         self._before = before
+        # For a saga or a round that this record begins.
+        self._version = version
         self._were_armed = before.instance.deadlines if before.instance else {}
         self.time_us = time_us
         self.commands: list[Command] = []

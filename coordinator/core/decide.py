@@ -56,7 +56,7 @@ def decide(
     """Handle one message, and move `state` on.
 
     Whatever a handler raises passes through, and `state` is then as it was. `started_under` is the
-    version for a saga that this message starts, if that is not the code's.
+    version for a saga or a round that this message begins, if that is not the code's.
     """
     before, start = state.instance, scheduled_runs.start_in(message)
     if start and before and before.scheduled_by == start:
@@ -110,7 +110,7 @@ def _decide(
     handler = definition.handler_for(message.type)
     if before and _acknowledges_skip(message):
         return _acknowledge_skip(state, before, Resolve.model_validate(message.data))
-    ctx = Context(definition, saga_id, message, time_us, state)
+    ctx = Context(definition, saga_id, message, time_us, state, started_under or definition.version)
     if message.arming is not None:
         return _handle_deadline(saga, state, ctx)
     if message.type == OPERATION_REJECTED and state.has_started:
@@ -134,7 +134,7 @@ def _decide(
         {message.type: start_fingerprint(event)} if handler.starts and not handler.repeats else {}
     )
     if state.has_started:
-        engine, started_under = _take_engine(saga, saga_id, state), None
+        engine = _take_engine(saga, saga_id, state)
     elif handler.starts:
         if message.labels:
             try:
@@ -143,7 +143,7 @@ def _decide(
                 return Decision(Verdict.REJECTED, before, f"its labels cannot be used: {error}")
             ctx.message = ctx.message.model_copy(update={"labels": labels})
         fields = Fields.of_new(saga.create(event), saga_id)
-        engine = saga._engine(fields, state, started_under or definition.version)
+        engine = saga._engine(fields, state, ctx._version)
     else:
         return Decision(Verdict.ORPHAN, before, "its saga has not started")
 
@@ -151,7 +151,7 @@ def _decide(
     if loss:
         # A reply or an event reports a fact, so it cannot be rejected for having a new field.
         ctx.note = "; ".join(filter(None, [ctx.note, f"warning: {loss}"]))
-    return _conclude(definition, state, engine, ctx, verdict, start, started_under)
+    return _conclude(definition, state, engine, ctx, verdict, start)
 
 
 def _tell_schedule(
@@ -267,18 +267,14 @@ def _conclude(
     ctx: Context,
     verdict: Verdict | None,
     start: Mapping[str, str] = {},
-    started_under: int | None = None,
 ) -> Decision:
     standing, written, failure, at_stake_cents, new_round, has_kept = engine.conclude(ctx)
     changes = {name: text for name, text in written.items() if state.differs(name, text)}
     if ctx.message.labels and not state.has_started:
         changes[LABELS] = ctx.message.labels
-    version, before = definition.version, state.instance
-    if before is None:
-        before = Instance(version=version, standing=standing)
-    elif state.has_started:
-        started_under = before.plan_version
-    started_under = None if new_round else started_under
+    version = definition.version
+    before = state.instance or Instance(version=version, standing=standing)
+    started_under = before.plan_version if state.has_started and not new_round else ctx._version
     ending = ctx.ending
     if ending is None and before.ended and not ctx.reopened:
         ending = before.standing.status

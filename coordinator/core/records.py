@@ -87,5 +87,13 @@ class LoadedSagas:
 
     states: dict[str, SagaState] = field(default_factory=dict)
     orphans: dict[str, list[Record]] = field(default_factory=dict)
-    # For each saga whose start a reset has taken back: the version that it started under.
-    versions: dict[str, int] = field(default_factory=dict)
+    # For each saga that a reset has taken back: each version under which a round that it had
+    # reached began, with the last such round, oldest first.
+    versions: dict[str, Sequence[tuple[int, int]]] = field(default_factory=dict)
+
+    def version_to_begin(self, saga: str, state: SagaState) -> int | None:
+        """The version that its start, or else its next round, had before a reset."""
+        if saga not in self.versions:
+            return None
+        following = state.instance.round + 1 if state.instance and state.has_started else 1
+        return next((version for version, last in self.versions[saga] if last >= following), None)

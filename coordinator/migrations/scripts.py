@@ -217,9 +217,9 @@ _JOURNAL = f"""
     ALTER TABLE control ADD COLUMN decided_sequence INTEGER NOT NULL DEFAULT 0;
     -- The earlier terms, each with the last of its entries that the store has applied.
     CREATE TABLE terms (term TEXT PRIMARY KEY, last INTEGER NOT NULL) WITHOUT ROWID;
-    -- What a reset keeps of each saga for its replay: the version that it started under, and the
+    -- What a reset keeps of each saga for its replay: the versions of its rounds, and the
     -- name, arming and due time of each of its deadlines.
-    CREATE TABLE rewound (saga TEXT PRIMARY KEY, version INTEGER, deadlines TEXT NOT NULL);
+    CREATE TABLE rewound (saga TEXT PRIMARY KEY, versions TEXT, deadlines TEXT NOT NULL);
 
     ALTER TABLE control DROP COLUMN claim;
     DROP TABLE resumed_functions;

@@ -198,7 +198,7 @@ class Batch:
         before, start_us = state.instance, now_us()
         if self.before_handler:
             self.before_handler(item.message.model_copy(update={"subject": item.saga}))
-        version = self.known.versions.get(item.saga)
+        version = self.known.version_to_begin(item.saga, state)
         decision = decide(self.saga, item.saga, state, item.message, item.record.time_us, version)
         span, trace = None, None
         if self.spans:

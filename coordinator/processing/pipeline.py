@@ -117,6 +117,7 @@ class Pipeline:
         known = history.load(db, sagas - cached.keys())
         known.states |= cached
         history.load_orphans(db, known, cached)
+        history.load_versions(db, known, sagas)
         history.load_earlier(db, self.saga, known, items)
         batch = Batch(self.saga, items, known, self.skips, self._spans, self._addresser)
         batch.to_park = to_park

@@ -229,7 +229,7 @@ class Checker:
         if item.saga != row.saga:
             raise _Misrouted(f"the record would go to the saga {item.saga}")
         assert item.message, "a record that does not decode has an error"
-        # A saga that an older version started gets that version's plan when it starts again.
+        # A saga or a round that an older version began gets that version when it begins again.
         version = min(stored.instance.plan_version, definition.version) if stored.instance else None
         return decide(self._saga, row.saga, state, item.message, row.time_us, version)
 

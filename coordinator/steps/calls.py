@@ -108,6 +108,8 @@ class Call:
     step: str = ""
     # For a wait: it was to end at once if no message was there.
     is_instant: bool = False
+    # For a wait or a `latest` after the first round: it is in a branch of `flow.all`.
+    is_in_all: bool = False
     # It is a step of a `StepSaga`, and no call of a function.
     is_declared: bool = False
 
@@ -270,6 +272,8 @@ class Course:
     owes_confirmation: bool = False
     # How many rounds in a row have waited for nothing.
     idle_rounds: int = 0
+    # A mark of each of the latest rulings in finished rounds.
+    earlier_rulings: tuple[str, ...] = ()
 
     @property
     def is_settled(self) -> bool:
@@ -302,7 +306,8 @@ class KeptSteps:
     """The effects that commits have kept, or that a terminated saga has left standing."""
 
     count: int = 0
-    # The latest of them, by the names in their operation ids.
+    # The latest of them, by the names in their operation ids. What a cancelled child has kept comes
+    # after the child's name, as in "plan/fee".
     steps: tuple[str, ...] = ()
 
     def listed(self) -> list[str]:

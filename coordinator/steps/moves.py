@@ -153,7 +153,7 @@ class Word(StrEnum):
 WORDS = {
     Word.PARTICIPANT: {
         Word.ATTESTED: "an operator gives an unknown outcome",
-        Word.DISPUTED: "the participant contradicts itself",
+        Word.DISPUTED: "the participant contradicts itself, or a retry would repeat a commit",
         Word.BY_HAND: "an operator does a refused step by hand",
     },
     Word.ATTESTED: {

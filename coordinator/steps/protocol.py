@@ -305,11 +305,13 @@ class StepProtocol:
 
     def _note_kept(self, step: Progress) -> None:
         """It has come to stand for good, or a ruling has found that it never did."""
-        if step.call.harmless:
-            return
-        others = [name for name in self.kept.steps if name != step.step]
-        listed = [*others, step.step][-_KEPT_LISTED_MAX:] if step.stands else others
-        self.kept = KeptSteps(self.kept.count + (1 if step.stands else -1), tuple(listed))
+        if not step.call.harmless:
+            self.list_as_kept(step.step, stands=step.stands)
+
+    def list_as_kept(self, name: str, *, stands: bool = True) -> None:
+        others = [other for other in self.kept.steps if other != name]
+        listed = [*others, name][-_KEPT_LISTED_MAX:] if stands else others
+        self.kept = KeptSteps(self.kept.count + (1 if stands else -1), tuple(listed))
         self._has_new_kept = True
 
     def terminate(self, reason: str, ctx: Context) -> Verdict:

@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from ...shared.errors import describe, suggest
 from ...shared.wire.data import from_data
+from ...shared.wire.envelope import fingerprint
 from ..core.context import Context
 from ..core.instance import Verdict
 from ..core.operator_messages import Resolve
@@ -81,6 +82,11 @@ def _refusal(saga: "StepProtocol", step: Progress, event: Resolve, ctx: Context)
     # A repeat of an old resolution must not close a dispute that has come up since.
     if _ruling(event) == step.ruling or (step.outcome is outcome and not step.disputed):
         return Verdict.DUPLICATE
+    if event.step != step.step and mark_of(key, _ruling(event)) in saga.course.earlier_rulings:
+        return ctx.reject(
+            f"an earlier round's {key} had this very ruling; if it holds for this round's too, "
+            f"name the step {step.step}"
+        )
     if event.replaces not in (None, step.ruling or ""):
         return ctx.reject(f"since its preview, it has been ruled that {key} {step.ruling}")
     if not (_is_open(step) or is_between_attempts):
@@ -123,6 +129,11 @@ def _is_open(step: Progress) -> bool:
 
 def _ruling(event: Resolve) -> str:
     return f"{event.outcome}: {event.evidence}"
+
+
+def mark_of(key: str, ruling: str) -> str:
+    """Each round uses the same keys, so a repeat of a ruling could reach a later round's step."""
+    return fingerprint({key: ruling})
 
 
 def _withdraw_undo(saga: "StepProtocol", step: Progress, ctx: Context) -> None:

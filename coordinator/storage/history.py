@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from ...shared.database import execute_rows, fetch_rows
 from ...shared.tracing.spans import now_us
@@ -130,8 +130,12 @@ def load_orphans(
             ids,
         ):
             known.orphans.setdefault(saga, []).append(Record(position, time_us, body))
-        query = f"SELECT saga, version FROM rewound WHERE saga IN {IDS} AND version IS NOT NULL"
-        known.versions |= db.execute(query, ids)
+
+
+def load_versions(db: sqlite3.Connection, known: LoadedSagas, sagas: Collection[str]) -> None:
+    query = f"SELECT saga, versions FROM rewound WHERE saga IN {IDS}"
+    for saga, versions in fetch_rows(db, 2, query, as_json([*sagas])):
+        known.versions[saga] = from_json(versions)
 
 
 class Handled(NamedTuple):

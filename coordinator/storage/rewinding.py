@@ -1,6 +1,7 @@
 """Takes sagas back to an earlier place in their history, for a reset."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -39,13 +40,22 @@ def load_as_of(db: sqlite3.Connection, cut: Cut) -> LoadedSagas:
         if (state := _as_of(db, saga, cut)[0]).instance:
             known.states[saga] = state
     history.load_orphans(db, known, sagas, f"NOT {cut.later}")
-    query = (
-        "SELECT s.id, instance FROM sagas s JOIN history h ON h.id = head"
-        f" WHERE s.id IN {IDS} AND {history.HAS_STARTED}"
-    )
-    for saga, instance in db.execute(query, (as_json(touched),)):
-        known.versions[saga] = instance_of(instance).plan_version
+    history.load_versions(db, known, sagas)
+    known.versions |= _versions_after(db, cut)
     return known
+
+
+def _versions_after(db: sqlite3.Connection, cut: Cut) -> dict[str, list[tuple[int, int]]]:
+    """See `LoadedSagas.versions`. A round's last row is never from before the saga's start."""
+    last_rounds = defaultdict[str, dict[int, int]](dict)
+    for saga, text, _ in db.execute(
+        "SELECT saga, instance, max(history.id) AS last FROM history JOIN sagas s ON s.id = saga"
+        f" WHERE {cut.later} AND instance IS NOT NULL AND {history.HAS_STARTED}"
+        " GROUP BY saga, instance ->> 'round' ORDER BY last"
+    ):
+        instance = instance_of(text)
+        last_rounds[saga][instance.plan_version] = instance.round
+    return {saga: [*its.items()] for saga, its in last_rounds.items()}
 
 
 def due_before_reset(db: sqlite3.Connection, sagas: Collection[str]) -> KeptDueTimes:
@@ -71,7 +81,7 @@ def plan(db: sqlite3.Connection, cut: Cut, due_times: DueTimes) -> Json:
     for (saga, *deadline), due_us in kept.items():
         deadlines[saga].append((*deadline, due_us))
     versions = load_as_of(db, cut).versions
-    rewound = [(saga, versions.get(saga), as_json(its)) for saga, its in deadlines.items()]
+    rewound = [(s, as_json(versions.get(s, ())), as_json(its)) for s, its in deadlines.items()]
     return {"cut": cut, "armed": armed, "rewound": rewound}
 
 

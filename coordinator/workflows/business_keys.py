@@ -74,6 +74,13 @@ class Received(BaseModel):
         first = {"id": message.original or message.id, "type": message.type, "data": message.data}
         return cls(type=message.type, data=message.data, identity=fingerprint(first))
 
+    @classmethod
+    def in_record(cls, ctx: Context) -> "Received":
+        """An upgrade changes its data and not its identity, by which its sender knows it."""
+        received = cls.of(ctx._as_sent)
+        received.data = ctx.message.data
+        return received
+
 
 class Claimed(BaseModel):
     """The answer to a claim, with the messages that were waiting for it."""
@@ -200,7 +207,7 @@ class BusinessKey(Saga):
         A message that a former owner has rejected comes back with the id of that owner's claim.
         """
         self._archive(ctx)
-        message, rejected_by = Received.of(ctx.message), ctx.message.operationid
+        message, rejected_by = Received.in_record(ctx), ctx.message.operationid
         if rejected_by and rejected_by == self.owner:
             return ctx.reject("the saga that has rejected it still has the key")
         if (size := len(to_json(message))) > DATA_BYTES_MAX:

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from ...shared.values import ID_LENGTH_MAX, Json
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import (
+    Failure,
     Operation,
     OperationId,
     Reply,
@@ -33,6 +34,13 @@ class Ended(BaseModel):
     """The child has settled with this status, and holds no business key any more."""
 
     status: str
+    kept: list[str] = []
+
+
+class ChildFailure(Failure):
+    """The child has ended as cancelled. That has not undone what it had committed."""
+
+    kept: list[str] = []
 
 
 class ChildOperation(Operation[Any, Any]):
@@ -41,7 +49,13 @@ class ChildOperation(Operation[Any, Any]):
     def __init__(self, saga_type: str, request: type[BaseModel], result: type[BaseModel]) -> None:
         name = f"child.{saga_type}"
         super().__init__(
-            saga_type, name, request, result=result, undo=f"{name}.cancel", outcomes=name
+            saga_type,
+            name,
+            request,
+            result=result,
+            undo=f"{name}.cancel",
+            outcomes=name,
+            failure=ChildFailure,
         )
         # The parent can no longer cancel, so a child that has returned may complete.
         self.release = f"{name}.release"

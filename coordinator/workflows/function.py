@@ -322,6 +322,7 @@ class Function:
                 workflow.rounds.pending = self._calls.add(key, call)
             else:
                 call.is_instant = timeout_s == 0
+                call.is_in_all = request.is_in_all and workflow.rounds.number > 1
                 workflow.inbox.begin(self._calls.add(key, call), request, ctx)
 
 

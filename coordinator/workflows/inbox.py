@@ -42,6 +42,8 @@ class Inbox:
         # By message type: the open waits for it, and the kinds of call that have read it.
         self._waits_by_type: dict[str, dict[str, Progress]] = defaultdict(dict)
         self._read_with: dict[str, set[CallKind]] = defaultdict(set)
+        for message_type, kinds in self.mailbox.read_with.items():
+            self._read_with[message_type].update(kinds)
         self._unread: int | None = None
         for progress in self._calls.all.values():
             if progress.call.kind in (*WAIT_KINDS, CallKind.LATEST):
@@ -65,7 +67,7 @@ class Inbox:
             ctx.untils.add(f"{TIMER_PREFIX}{key}")
 
     def on_message(self, event: BaseModel, ctx: Context) -> Verdict:
-        message = event if isinstance(event, Received) else Received.of(ctx.message)
+        message = event if isinstance(event, Received) else Received.in_record(ctx)
         # A message by way of a business key has the operation id of the claim.
         claim = self._claim_in(ctx)
         is_new = not self._has_had(message)
@@ -100,6 +102,13 @@ class Inbox:
             self._calls.change(wait, question=identity)
         self._end_wait(wait, wait.call.answer_for(message_type, data))
 
+    def finish_round(self, number: int, *, is_next_version: bool) -> None:
+        """A new version may no longer receive a type, and must then not be held to that."""
+        for message_type, kinds in self._read_with.items():
+            is_forgotten = is_next_version and CallKind.RECEIVE in kinds
+            self.mailbox.note_readers(message_type, () if is_forgotten else tuple(sorted(kinds)))
+        self.mailbox.finish_round(number, self._calls.all.values())
+
     def unread(self) -> int:
         """How many messages a function that has finished will never get."""
         if self._unread is None:
@@ -114,8 +123,12 @@ class Inbox:
 
     def may_have(self, key: str, claim: str) -> bool:
         """With one claim there is no need to walk back through what may be a long plan."""
-        is_shared = not claim or len(self._workflow.relatives.claims) == 1
-        return is_shared or Branches(self._calls).may_have(key, self._key_of(claim))
+        if not claim or len(self._workflow.relatives.claims) == 1:
+            return True
+        # In a `flow.all`, a sibling may be about to claim an earlier round's key again.
+        if self._calls.by_step[claim].is_carried and not self._calls.all[key].call.is_in_all:
+            return True
+        return Branches(self._calls).may_have(key, self._key_of(claim))
 
     def _claim_in(self, ctx: Context) -> str:
         step = OperationId.parse(ctx.message.operationid).step if ctx.step else ""

@@ -1,7 +1,7 @@
 """The messages that a workflow has had, as plain data."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ...shared.values import Json
@@ -25,6 +25,8 @@ class Kept:
     answer: Json | None = None
     # The round that took it, once that round has finished.
     round: int = 0
+    # It still waits, and `latest` has returned it in a finished round.
+    is_looked_at: bool = False
 
 
 # By the message's identity.
@@ -34,6 +36,8 @@ EARLIER_MESSAGES = PartKind(f"{EARLIER}message", Kept)
 LATEST = PartKind("latest", tuple[str])
 # The types of which old messages have left a full inbox, since only `latest` read them.
 SUPERSEDED = PartKind("superseded", tuple[()])
+# By type: the kinds of call with which finished rounds have read it.
+READ_WITH = PartKind("readers", tuple[CallKind, ...])
 
 
 class Mailbox:
@@ -45,6 +49,7 @@ class Mailbox:
         for message in self.waiting.values():
             self.counts[message.type] += 1
         self.superseded = {message_type for message_type, _ in SUPERSEDED.all_in(parts)}
+        self.read_with = dict(READ_WITH.all_in(parts))
         # By type and then by claim, oldest first.
         self._latest: dict[str, dict[str, str]] = {}
         identities = (identity for _, (identity,) in LATEST.all_in(parts))
@@ -87,9 +92,17 @@ class Mailbox:
             question.answer = answer
             MESSAGES.put(self._changes, identity, question)
 
-    def finish_round(self, number: int) -> None:
+    def note_readers(self, message_type: str, kinds: tuple[CallKind, ...]) -> None:
+        self.read_with[message_type] = kinds
+        READ_WITH.put(self._changes, message_type, kinds or None)
+
+    def finish_round(self, number: int, calls: Iterable[Progress]) -> None:
         """Only the messages that wait, and the latest of each type, go along into the next."""
+        looked_at = [message for _, message in _answers(calls, CallKind.LATEST)]
         for identity, message in [*self.all.items()]:
+            if message.is_waiting and (message.type, message.data) in looked_at:
+                message.is_looked_at = True
+                MESSAGES.put(self._changes, identity, message)
             message.round = 0 if message.is_waiting else message.round or number
             if message.data is None:
                 del self.all[identity]
@@ -102,27 +115,19 @@ class Mailbox:
         """Newest first: those that came by a business key, and then the one to the saga's id."""
         return (self.all[name] for name in reversed(self._latest.get(message_type, {}).values()))
 
-    def never_read(self, calls: Iterable[Progress]) -> list[tuple[str, Json]]:
+    def never_read(self, calls: Collection[Progress]) -> list[tuple[str, Json]]:
         """The type and data of what it has accepted, and its finished function has not had.
 
         What `latest` has returned counts as read, and so does all that this message superseded.
         """
-        answered = [
-            (one, one.call.message_in(one.result))
-            for one in calls
-            if one.call.kind in (CallKind.RECEIVE, CallKind.LATEST) and one.result is not None
-        ]
-        looked_at = [message for one, message in answered if one.call.kind is CallKind.LATEST]
+        looked_at = [message for _, message in _answers(calls, CallKind.LATEST)]
         unread: list[tuple[str, Json]] = []
         for kept in self.waiting.values():
             unread.append((kept.type, kept.data or {}))
-            if unread[-1] in looked_at:
+            if kept.is_looked_at or unread[-1] in looked_at:
                 unread = [one for one in unread if one[0] != kept.type]
-        untold = (
-            message
-            for one, message in answered
-            if one.call.kind is CallKind.RECEIVE and one.told is Told.NOTHING
-        )
+        received = _answers(calls, CallKind.RECEIVE)
+        untold = (message for one, message in received if one.told is Told.NOTHING)
         return [*untold, *unread]
 
     def write(self, changes: Changes) -> None:
@@ -135,3 +140,12 @@ class Mailbox:
         if not (message.is_waiting or is_latest):
             self.all[identity] = Kept(message.number, answer=message.answer, round=message.round)
             MESSAGES.put(self._changes, identity, self.all[identity])
+
+
+def _answers(calls: Iterable[Progress], kind: CallKind) -> list[tuple[Progress, tuple[str, Json]]]:
+    """Each call of this kind that has got a message, with that message's type and data."""
+    return [
+        (one, one.call.message_in(one.result))
+        for one in calls
+        if one.call.kind is kind and one.result is not None
+    ]

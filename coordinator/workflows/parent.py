@@ -161,9 +161,8 @@ class Parent:
     def confirm_end(self, ctx: Context) -> None:
         course = self._course
         if course.owes_confirmation and course.is_settled and not self._workflow.calls.releasing:
-            assert course.parent
             course.owes_confirmation = False
-            ctx.commands.append(_ended(self._operation, course.parent, course.phase))
+            self.tell(self._operation.ended, ctx, {"status": course.phase.value, **self._kept()})
 
     def give_failure_once_fenced(self, ctx: Context) -> None:
         """The parent may start a fallback, and for that an operator's word is not enough."""
@@ -187,7 +186,13 @@ class Parent:
         elif course.has_given_result and course.order is Order.CANCEL:
             self.tell(operation.pending, ctx, already_undone("it was cancelled"))
         else:  # The reason is the user's text, and the reply must fit in a message.
-            self.tell(operation.failed, ctx, {"reason": course.reason[:TEXT_LENGTH_MAX]})
+            reason = course.reason[:TEXT_LENGTH_MAX]
+            self.tell(operation.failed, ctx, {"reason": reason, **self._kept()})
+
+    def _kept(self) -> dict[str, list[str]]:
+        """What stands, though it has ended as cancelled."""
+        kept = self._protocol.kept
+        return {"kept": kept.listed()} if kept.count and self._course.intends_to_cancel else {}
 
     def tell(self, reply: Reply[Any], ctx: Context, data: Any = None) -> None:
         assert self._course.parent

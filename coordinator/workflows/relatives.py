@@ -14,7 +14,7 @@ from ..steps.calls import CallKind, Outcome, Progress, Told
 from ..steps.moves import Hold, Phase, StepState
 from ..steps.replies import step_answered
 from .business_keys import CLAIM, Claimed
-from .children import ChildOperation, Ended
+from .children import ChildFailure, ChildOperation, Ended
 
 if TYPE_CHECKING:
     from .running import RunningWorkflow
@@ -81,6 +81,8 @@ class Relatives:
 
     def _note_outcome(self, step: Progress, event: BaseModel, ctx: Context) -> None:
         operation, message = self._workflow.operation_of(step), ctx.message
+        if isinstance(event, ChildFailure) and step.state is StepState.UNKNOWN:
+            self._note_kept_by(step, event.kept, ctx)
         if message.type == operation.failed.message_type and step.told is Told.NOTHING:
             self._calls.change(step, answer=message.data)
         elif message.type != operation.succeeded.message_type:
@@ -91,6 +93,15 @@ class Relatives:
             ctx.message = message.model_copy(update={"data": {}})
         elif step.call.kind is CallKind.CHILD and (step.is_committed or self._cannot_cancel()):
             self.release_child(step, ctx)
+
+    def _note_kept_by(self, child: Progress, kept: list[str], ctx: Context) -> None:
+        """A child that ends as cancelled has failed, and yet what it had committed stands."""
+        protocol = self._workflow.protocol
+        for name in kept:
+            protocol.list_as_kept(f"{child.label}/{name}")
+        if kept and protocol.course.is_past_return:
+            # A new attempt would do all that again, so an operator has to choose.
+            protocol.dispute(child, ctx)
 
     def _on_notified(self, notification: Progress, ctx: Context) -> Verdict:
         operation, message = self._workflow.operation_of(notification), ctx.message
@@ -124,13 +135,15 @@ class Relatives:
             return Verdict.DUPLICATE
         self._calls.change(child, hold=Hold.RELEASED)
         is_cancelled = event.status == Phase.CANCELLED
+        is_relied_on = child.outcome is Outcome.SUCCEEDED and child.stands
         if child.state is StepState.WITHDRAWING:
             self._calls.change(
                 child, state=StepState.UNDONE if is_cancelled else StepState.SUCCEEDED
             )
         elif child.state is StepState.UNKNOWN:
+            self._note_kept_by(child, event.kept, ctx)
             protocol.learn(child, Outcome.FAILED if is_cancelled else Outcome.TERMINATED, ctx)
-        elif is_cancelled and child.outcome is Outcome.SUCCEEDED and child.stands:
+        elif is_cancelled and is_relied_on and not child.is_final:
             ctx.note = f"{child.key} had returned, and has ended as cancelled"
             protocol.dispute(child, ctx)
         protocol.advance(ctx)

@@ -16,6 +16,7 @@ from ..core.reading import read_message
 from ..core.state import EARLIER, Changes, PartKind, SagaState
 from ..steps.calls import COMMIT_KINDS, STEP_KINDS, WAIT_KINDS, Call, CallKind, Progress
 from ..steps.moves import Fence, Hold, StepState, Word
+from ..steps.rulings import mark_of
 from .business_keys import CLAIM, FORWARD, Received
 from .execution import Request
 from .mailbox import EARLIER_MESSAGES
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from .running import RunningWorkflow
 
 IDLE_ROUNDS_MAX = 100
+_RULINGS_REMEMBERED_MAX = 20
 
 
 @dataclass(slots=True)
@@ -106,12 +108,12 @@ class Rounds:
         workflow.protocol.commit()
         if calls.releasing:
             return False
-        self.pending = None
         if pending.call.kind is CallKind.COMMIT:
             workflow.function.answer(pending, None)
-            return False
-        self._begin_next(pending.call, ctx)
-        return True
+        else:  # New code may be unable to read the request, and the call must then stay pending.
+            self._begin_next(pending.call, ctx)
+        self.pending = None
+        return pending.call.kind is CallKind.CONTINUE
 
     def claim_carried(self, key: str, call: Call) -> Progress | None:
         """A new round claims again what the saga holds already. It gets that claim."""
@@ -156,8 +158,12 @@ class Rounds:
     def _begin_next(self, continuation: Call, ctx: Context) -> None:
         workflow, calls = self._workflow, self._calls
         request = read_message(workflow.definition.starters[0], continuation.data or {}).event
-        workflow.protocol.course.idle_rounds = self._idle_rounds()
-        finished = [*calls.all.values()]
+        course, finished = workflow.protocol.course, [*calls.all.values()]
+        course.idle_rounds = self._idle_rounds()
+        ruled = (mark_of(one.key, one.ruling) for one in finished if one.ruling)
+        course.earlier_rulings = (*course.earlier_rulings, *ruled)[-_RULINGS_REMEMBERED_MAX:]
+        version = ctx._version
+        workflow.inbox.finish_round(self.number, is_next_version=version != self.version)
         for progress in finished:
             calls.remove(progress)
         calls.remove_joins()
@@ -171,12 +177,7 @@ class Rounds:
                 EARLIER_STEPS.put(
                     self._changes, call.step, EarlierStep(self.number, call, progress)
                 )
-        workflow.inbox.mailbox.finish_round(self.number)
-        self.number, self.version, self._has_begun_round = (
-            self.number + 1,
-            workflow.definition.version,
-            True,
-        )
+        self.number, self.version, self._has_begun_round = self.number + 1, version, True
         workflow.protocol.fields.begin_anew(request)
         workflow.protocol.fields.write(self._changes)
         workflow.inbox.index()

@@ -118,8 +118,10 @@ class RunningWorkflow:
         self.protocol.advance(ctx)
 
     def resend_soon(self, ctx: Context) -> None:
-        self.protocol.course.resend_times = 1
-        ctx.schedule(RESEND_AFTER)
+        """A steady stream of new calls must not put off the resending of older ones."""
+        if self.protocol.course.resend_times > 1 or not ctx.is_scheduled(RESEND_AFTER):
+            self.protocol.course.resend_times = 1
+            ctx.schedule(RESEND_AFTER)
 
     def _resend(self, ctx: Context) -> None:
         self.relatives.resend(ctx)

@@ -299,7 +299,8 @@ def _against_list(key: SagaKey, claim: Claim) -> Iterator[AuditViolation]:
     """The steps that it tells its users it has kept must be those that it is judged by."""
     listed = listed_as_kept(claim)
     is_cut = bool(listed) and listed[0].startswith("+")
-    named = {name for name in listed[is_cut:] if not is_pruned(operation_id(*key, name), claim)}
+    own = (name for name in listed[is_cut:] if "/" not in name)  # A child answers for the others.
+    named = {name for name in own if not is_pruned(operation_id(*key, name), claim)}
     kept = {name for name, stands in committed_steps(claim).items() if stands}
     if wrong := named - kept if is_cut else named ^ kept:
         detail = f"it is wrong about {', '.join(sorted(wrong))}"

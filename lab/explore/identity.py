@@ -22,11 +22,17 @@ from ...coordinator.steps.calls import (
 )
 from ...coordinator.steps.moves import StepState
 from ...coordinator.steps.protocol import ESCALATE_AFTER
-from ...coordinator.workflows.mailbox import EARLIER_MESSAGES, LATEST, MESSAGES, SUPERSEDED
+from ...coordinator.workflows.mailbox import (
+    EARLIER_MESSAGES,
+    LATEST,
+    MESSAGES,
+    READ_WITH,
+    SUPERSEDED,
+)
 from ...coordinator.workflows.running import RunningWorkflow
 from .reductions import Reduction
 
-MESSAGE_PARTS = (MESSAGES.prefix, LATEST.prefix, SUPERSEDED.prefix)
+MESSAGE_PARTS = (MESSAGES.prefix, LATEST.prefix, SUPERSEDED.prefix, READ_WITH.prefix)
 # These only lengthen deadlines, and a deadline may fire at any time anyway.
 _BACKOFF_COUNTERS = ("inquire_times", "resend_times", "resume_times")
 _OF_THE_FUNCTION = ("turn", "answer", "result")

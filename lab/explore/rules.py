@@ -228,8 +228,10 @@ def _check_terminated(facts: Facts) -> Iterator[Finding]:
             yield "settled-with-unknown-outcome", detail
     standing = {step_of(action) for action in facts.standing_actions() if facts.matters(action)}
     kept = KEPT.get(facts.stored.parts) or KeptSteps()
-    if kept.count != len(standing) or not standing.issuperset(kept.steps):
-        listed, real = (", ".join(sorted(steps)) or "nothing" for steps in (kept.steps, standing))
+    own = [name for name in kept.steps if "/" not in name]  # A child answers for the others.
+    own_count = kept.count - len(kept.steps) + len(own)
+    if own_count != len(standing) or not standing.issuperset(own):
+        listed, real = (", ".join(sorted(steps)) or "nothing" for steps in (own, standing))
         yield "terminated-unlisted", f"it lists {listed} as standing, and what stands is {real}"
 
 

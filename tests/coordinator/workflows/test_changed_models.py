@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 from enum import StrEnum
+from functools import partial
 
 import pytest
 from pydantic import BaseModel, create_model
@@ -12,8 +13,8 @@ from sagalab.coordinator import Flow, Key, Saga, Workflow, on, upgrade
 from sagalab.coordinator.core.saga import StateMismatch
 from sagalab.coordinator.storage import queries
 from sagalab.coordinator.storage.queries import open_workflows
-from sagalab.coordinator.testing import SagaFixture, reply, to
-from sagalab.shared import Message, Nothing, Operation
+from sagalab.coordinator.testing import SagaFixture, again, reply, to
+from sagalab.shared import Message, Nothing, Operation, Question
 from sagalab.shared.errors import DefinitionError
 
 Route = StrEnum("Route", {"SHOP": "resell", "BIN": "scrap"})
@@ -164,6 +165,28 @@ def test_an_upgrade_must_stay_while_an_open_workflow_keeps_the_old_message(place
     saga.deploy(code(2, "cents", upgraded=True)[0])
     with pytest.raises(StateMismatch, match=r"has a stored message.*'total' is dropped"):
         saga.deploy(code(3, "cents")[0])
+
+
+@pytest.mark.parametrize("recipient", ["s-1", Key(order=1).id])
+def test_a_message_in_an_old_shape_is_still_the_one_that_its_sender_sent(recipient):
+    def code(version, field):
+        Asked = create_model("Asked", __base__=Question[int], **{field: (int, 0)})
+
+        async def function(flow):
+            await flow.correlate("order", order=1)
+            for n in range(9):
+                flow.reply(await flow.receive(f"question-{n}", Asked), n)
+
+        upgrades = upgrading(message=Asked, was=Total) if version > 1 else {}
+        return workflow(function, None, version, receives=(Asked,), **upgrades), Asked
+
+    old, Asked = code(1, "total")
+    saga = SagaFixture(old).given(Returned())
+    first, second = Asked(total=1), Asked(total=2)
+    ask = (lambda message: message) if recipient == "s-1" else partial(to, Key(order=1))
+    saga.given(ask(first)).deploy(code(2, "cents")[0])
+    saga.when(ask(second)).then(answers=[1])
+    saga.when(again(first)).then(verdict="duplicate", waiting_for=["question-2"])
 
 
 def test_only_a_workflow_declares_an_upgrade_of_its_result():
