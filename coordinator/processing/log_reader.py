@@ -175,8 +175,8 @@ class LogReader:
         if last == self.checkpoint.position:
             self.caught_up_at = asked_at
             self.problem = self._pull.problem if self._pull else None
-        if behind and self._was_behind:
-            await self.close()  # The consumer may be lost, which looks the same as an idle one.
+        if (behind and self._was_behind) or (self._pull and self._pull.is_consumer_missing):
+            await self.close()  # On 2.9 a lost consumer looks the same as an idle one.
             self._on_arrival()
         else:
             self._was_behind = behind

@@ -189,21 +189,26 @@ async def _open(urls: list[str], settings: Settings, name: str) -> Broker | Exce
         broker.closed.set()
 
     try:
-        await client.connect(
-            urls,
-            name=f"sagalab {name}",
-            error_cb=on_error,
-            reconnected_cb=on_reconnect,
-            closed_cb=on_close,
-            max_reconnect_attempts=1,
-            reconnect_time_wait=RETRY_S,  # type: ignore[arg-type]
-            ping_interval=PING_S,
-            max_outstanding_pings=PINGS_UNANSWERED_MAX,
-            skip_subject_validation=True,  # Every subject is made of names that are checked.
-            **access_options(settings),
-        )
+        with heeding_cancellation():
+            await client.connect(
+                urls,
+                name=f"sagalab {name}",
+                error_cb=on_error,
+                reconnected_cb=on_reconnect,
+                closed_cb=on_close,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=RETRY_S,  # type: ignore[arg-type]
+                ping_interval=PING_S,
+                max_outstanding_pings=PINGS_UNANSWERED_MAX,
+                skip_subject_validation=True,  # Every subject is made of names that are checked.
+                **access_options(settings),
+            )
     except (*OUTAGE, OSError, ValueError) as error:
         return trouble or error
+    except asyncio.CancelledError:
+        if client.is_connected:
+            await _close(client)
+        raise
     client.options["max_reconnect_attempts"], was_connected = -1, True
     try:
         await _check_inbox(client)  # After its round trip, `max_payload` is the account's.

@@ -65,6 +65,7 @@ class Pull:
         self.problem: str | None = None
         # Since when every request has been refused or lost.
         self.failing_since: float | None = None
+        self.is_consumer_missing = False
         self._broker = broker
         self._window = window
         self._on_arrival = on_arrival
@@ -146,6 +147,7 @@ class Pull:
 
     def _on_request_end(self, headers: dict[str, str]) -> None:
         status, said = headers.get("Status"), headers.get("Description", "")
+        self.is_consumer_missing = status == "503"
         if status == "408" or said == "Batch Completed":
             self.problem = self.failing_since = None
         elif said == "Message Size Exceeds MaxBytes":

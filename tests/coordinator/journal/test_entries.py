@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from types import SimpleNamespace
 
 import pytest
+from harness import until
 
 from sagalab.coordinator.journal.follower import Copy, Follower
 from sagalab.coordinator.journal.recorder import Deposed, Recorder
@@ -105,3 +106,19 @@ async def test_an_append_whose_answer_is_lost_is_read_back_and_stored_once(nodes
 def test_an_entry_of_a_later_format_asks_for_an_upgrade():
     with pytest.raises(SagalabError, match=r"format 2.*upgrade it"):
         Assembler().add(1, b'[2,"term"]\n')
+
+
+async def test_an_idle_follower_replaces_a_consumer_that_the_broker_has_lost(nodes):
+    holder, node = nodes
+    await holder.take_over()
+    await node.catch_up()
+    js, stream = node.follower.journal.broker.js, node.follower.journal.channel.stream
+    for consumer in await js.consumers_info(stream):
+        await js.delete_consumer(stream, consumer.name)
+
+    async def has_a_consumer():
+        await node.follower.follow(monotonic() + 0.1)
+        return await js.consumers_info(stream)
+
+    await until(has_a_consumer)
+    assert node.follower.problem is None

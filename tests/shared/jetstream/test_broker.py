@@ -8,6 +8,7 @@ import uvloop
 from harness import until
 
 from sagalab.shared.jetstream.broker import OUTAGE, connect
+from sagalab.shared.jetstream.nats_client import NatsClient
 
 
 async def test_a_cancellation_that_comes_together_with_the_answer_is_not_lost(nats):
@@ -61,3 +62,22 @@ async def test_under_uvloop_a_write_to_a_lost_connection_is_an_outage(nats):
         return broker.client.is_closed
 
     assert await asyncio.to_thread(uvloop.run, lose_the_connection())
+
+
+async def test_a_cancellation_that_connecting_swallows_still_ends_the_task(nats, monkeypatch):
+    """As when SIGTERM comes together with the broker's greeting."""
+    settings, real_connect = await nats(), NatsClient.connect
+
+    async def swallowing(client, *arguments, **options):
+        await real_connect(client, *arguments, **options)
+        asyncio.current_task().cancel()
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(1)
+
+    async def serve():
+        async with connect(settings):
+            pass
+
+    monkeypatch.setattr(NatsClient, "connect", swallowing)
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.create_task(serve())
