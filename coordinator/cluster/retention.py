@@ -46,7 +46,7 @@ from .outbox import Outbox
 T = TypeVar("T")
 
 _SAGAS_AN_ENTRY, _FOLDS_AN_ENTRY, _OPERATIONS_A_MESSAGE = 200, 20, 200
-# Sweeps come ten times in a retention, within these bounds, and take a fifth of the time at most.
+# Sweeps come ten times in a retention, within these bounds, and less often if they are slow.
 _SWEEP_EVERY_S_MIN, _SWEEP_EVERY_S_MAX, _REST_TIMES = 1.0, 3600.0, 4
 _LOOK_S_MAX = 10.0
 
@@ -82,6 +82,8 @@ class Retention:
         self._lock = asyncio.Lock()
         # The store's count of prunes at the last snapshot that a sweep has taken.
         self._compacted_prunes = 0
+        # How long the last sweep has spent on what reads the whole store.
+        self._reading_s = 0.0
 
     async def run(self) -> None:
         if (retention_s := self._broker.settings.retention) is None:
@@ -92,14 +94,13 @@ class Retention:
             await asyncio.sleep(min(every_s, _LOOK_S_MAX))
             if now_us() < due_us:  # This is the calendar, which a simulation lets leap.
                 continue
-            began = monotonic()
             try:
                 await self.sweep(retention_s)
                 due_us, problem = now_us() + int(1e6 * every_s), None
             except (*OUTAGE, sqlite3.Error, SagalabError) as error:
                 if problem != (problem := describe(error)):
                     log.warning("%s cannot be pruned just now: %s", self._store.partition, problem)
-            await asyncio.sleep(_REST_TIMES * (monotonic() - began))
+            await asyncio.sleep(_REST_TIMES * self._reading_s)
 
     async def sweep(self, older_than_s: float, *noted: Change) -> Pruned:
         """`noted` is committed with it, even if there is nothing to prune."""
@@ -110,7 +111,9 @@ class Retention:
             logged_before_us = max(before_us, self._holder.lease.clock.now_us() - age_us)
             if self._holder.has_begun_term:
                 await self._holder.outbox.flush()
+            began = monotonic()
             found = await asyncio.to_thread(self._survey, before_us)
+            self._reading_s = monotonic() - began
             count = await self._prune_store(found, before_us)
             if noted:
                 async with self._pausing():
@@ -219,7 +222,9 @@ class Retention:
 
     async def _drop_copies(self) -> None:
         if (prunes := self._store.metadata.prunes) != self._compacted_prunes:
+            began = monotonic()
             await self._holder.compaction.compact(erase=True)
+            self._reading_s += monotonic() - began
             self._compacted_prunes = prunes
         await self._store.scrub()  # If a reader is in the way, the holder tries again later.
 

@@ -96,8 +96,8 @@ async def _sizes_once_pruned(lab: RunningLab) -> Counter[str]:
     await asyncio.sleep(_SCRUBBED_S)
     sizes = Counter[str]()
     for path in sorted(lab.directory.path.glob("*.db*")):
-        with suppress(FileNotFoundError):
-            sizes[path.name.partition(".")[0]] += path.stat().st_size
+        if (name := path.name.partition(".")[0]) in ("purchase", *lab.spec.participants):
+            sizes[name] += path.stat().st_size
     for path in (lab.directory.path / "broker").rglob("*.blk"):
         with suppress(FileNotFoundError):
             sizes["broker"] += path.stat().st_size

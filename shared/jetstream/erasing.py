@@ -5,6 +5,7 @@ rewrites the next only if that has 2 MB and is mostly dead. Deleting one message
 the price of a sync. So the last messages before a purge's end are deleted one by one.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 from nats.js.errors import APIError
@@ -12,7 +13,8 @@ from nats.js.errors import APIError
 from .broker import Broker
 
 _FILE_BYTES_MAX, _REWRITTEN_FROM_BYTES = 8 * 1024 * 1024, 2 * 1024 * 1024
-_CHECKED_EVERY = 64
+# A publish may have to wait for so many syncs.
+_ERASED_AT_ONCE = 16
 
 
 async def erase_before(
@@ -25,10 +27,10 @@ async def erase_before(
     tail = _REWRITTEN_FROM_BYTES * state.messages // max(state.bytes, 1) + 1
     # In a busy stream, one of the next purges takes the whole file.
     if min(sequence - state.first_seq, state.last_seq - sequence) <= tail:
-        for count, one in enumerate(range(max(state.first_seq, sequence - tail), sequence)):
-            if count % _CHECKED_EVERY == 0:
-                await check()
-            await _erase(broker, stream, one)
+        for first in range(max(state.first_seq, sequence - tail), sequence, _ERASED_AT_ONCE):
+            await check()
+            some = range(first, min(first + _ERASED_AT_ONCE, sequence))
+            await asyncio.gather(*(_erase(broker, stream, one) for one in some))
     await check()
     await broker.js.purge_stream(stream, seq=sequence)
 
