@@ -80,6 +80,8 @@ class Instance:
     failure: FunctionFailure | None = None
     # For a plain `Saga`: the sum of its stakes, once it is known. See money.py.
     at_stake_cents: int | None = None
+    # A prune sets it on a cancelled child that never gave a result, whose parent may ask again.
+    has_failed: bool = False
     # The operation id with which a schedule has started it.
     scheduled_by: str | None = None
 

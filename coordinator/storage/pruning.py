@@ -18,7 +18,7 @@ from ...shared.wire.messages import INQUIRE, OperationId, action_id, is_undo_id,
 from ..core.instance import BUSINESS_KEY
 from ..core.records import Checkpoint
 from ..core.state import EARLIER, SagaState, changes_in, changes_text
-from ..steps.calls import CALLS
+from ..steps.calls import CALLS, COURSE
 from .history import HAS_STARTED, IDS, as_json, heads, last_id, state_of
 from .metadata import change_metadata, read_metadata
 from .schema import read_checkpoint
@@ -141,6 +141,11 @@ def finished_actions(
 def prune(db: sqlite3.Connection, settled: Sequence[SagaRow]) -> None:
     """Keep only what stops them from starting again."""
     _note_pruned(db, [row for _, row in settled])
+    db.executemany(
+        "UPDATE history SET instance = json_set(instance, '$.has_failed', json('true'))"
+        " WHERE id = ? AND instance ->> '$.standing.status' = 'cancelled'",
+        [(row,) for saga, row in settled if _is_child_without_result(db, saga)],
+    )
     # Emptying comes first, since only a deletion makes SQLite merge pages that are mostly empty.
     db.executemany(
         f"UPDATE history SET {_EMPTIED}, changes = NULL, sent = NULL,"
@@ -150,6 +155,12 @@ def prune(db: sqlite3.Connection, settled: Sequence[SagaRow]) -> None:
     db.executemany("DELETE FROM history WHERE saga = ? AND id < ?", settled)
     for table in ("parts", "rewound", "spans"):
         db.executemany(f"DELETE FROM {table} WHERE saga = ?", [(saga,) for saga, _ in settled])
+
+
+def _is_child_without_result(db: sqlite3.Connection, saga: str) -> bool:
+    query = "SELECT name, value FROM parts WHERE saga = ? AND name = ?"
+    course = COURSE.get(dict(db.execute(query, (saga, COURSE.prefix))))
+    return bool(course and course.parent and not course.has_given_result)
 
 
 def fold(db: sqlite3.Connection, through: Sequence[SagaRow]) -> None:

@@ -214,6 +214,9 @@ def fence_unstarted(
         if before and has_ended and (before.armings or before.standing.status != "cancelled"):
             if before.standing.status == "cancelled" and message.type == own.undo:
                 return [answer(own, own.undone, action_in(message))]
+            if before.has_failed and message.operationid == action_in(message):
+                reason = {"reason": "it was cancelled, and the reason has been pruned"}
+                return [answer(own, own.failed, action_in(message), reason)]
             return None  # What it once answered is no longer known.
         return _never_ran(own, action_in(message), message, NEVER_STARTED)
     return None

@@ -6,7 +6,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from ...shared.database import reading
@@ -98,9 +98,8 @@ async def _sizes_once_pruned(lab: RunningLab) -> Counter[str]:
     for path in sorted(lab.directory.path.glob("*.db*")):
         if (name := path.name.partition(".")[0]) in ("purchase", *lab.spec.participants):
             sizes[name] += path.stat().st_size
-    for path in (lab.directory.path / "broker").rglob("*.blk"):
-        with suppress(FileNotFoundError):
-            sizes["broker"] += path.stat().st_size
+    # Each stream's files also have up to 8 MB of dead space, which would hide the trend.
+    sizes["broker"] = (await lab.client.broker.js.account_info()).storage
     return sizes
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from harness import until
+from harness import TESTS, sagalab, until
 from post import STAMP, Delivery, Letter, Newsletter, Posted, Signed, app, outbox
 from tables import rows
 
@@ -98,7 +98,9 @@ async def test_a_marker_leaves_every_file_and_repeats_are_still_known(lab):
     assert findings["verdict"] == "pass"
     stamps = rows(lab.dir / "office.db", "SELECT kind, count(*) FROM stamps GROUP BY 1")
     assert stamps == [("stamp", 3), ("unstamp", 2)]
-    assert (await lab.cli("replay", "delivery")).code == 0
+    replay = ("replay", "delivery", "--app", "post:app", "--dir", lab.dir)
+    replayed = await sagalab(*replay, cwd=TESTS / "apps")
+    assert replayed.out.startswith("0 of ") and "have been pruned" in replayed.out
 
 
 def test_a_workflow_that_outlasts_the_retention_can_still_be_undone(tmp_path):
@@ -228,3 +230,23 @@ async def test_an_open_workflows_finished_rounds_go_and_its_present_one_stays(la
     assert await client.wait(Newsletter, "n-1") == "cancelled"
     stamps = rows(lab.dir / "office.db", "SELECT kind, count(*) FROM stamps GROUP BY 1")
     assert stamps == [("stamp", 4), ("unstamp", 1)]
+    assert (await lab.settle())["verdict"] == "pass"
+
+
+@pytest.mark.simulated
+async def test_a_parent_learns_of_a_failure_that_was_lost_before_its_child_was_pruned(lab):
+    lost = {"do": "drop", "on": "child.delivery.failed", "times": 1}
+    lab = await lab(app="post:app", timing={"resend_after": "20s"}, fault=[lost])
+    client, child = lab.client, "letter:l-1:delivery"
+    await client.start(Letter, Posted(), id="l-1")
+    await lab.saga(child, waiting_for=["signature"])
+    await client.cancel(Delivery, child)
+    await lab.saga(child, status="cancelled")
+    await until(lab.view.firings)
+
+    async def is_pruned():
+        return (await client.checkpoints(Delivery).prune(timedelta(0), reason="test"))["pruned"]
+
+    await until(is_pruned)
+    assert (await client.get(Letter, "l-1")).status == "pending"
+    await lab.saga("l-1", status="cancelled")
