@@ -155,7 +155,8 @@ class CallTable:
         if progress.call.kind in STEP_KINDS:
             self.steps[progress.key] = progress
             self._count(progress, _standing_of(progress), 1)
-            if progress.call.point_of_no_return and not progress.is_committed:
+            is_behind = progress.is_committed or progress.passed_over
+            if progress.call.point_of_no_return and not is_behind:
                 self.point_of_no_return = progress
 
     def _count(self, step: Progress, standing: "_Standing", sign: int) -> None:

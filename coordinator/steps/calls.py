@@ -106,7 +106,7 @@ class Call:
     number: int = 0
     # Its part of its operation ids, where that is not its key: after the first round.
     step: str = ""
-    # For a wait: it was to end at once if no message was there.
+    # For a wait: it was to end at once if no message was there, and not to catch up.
     is_instant: bool = False
     # For a wait or a `latest` after the first round: it is in a branch of `flow.all`.
     is_in_all: bool = False
@@ -272,6 +272,8 @@ class Course:
     owes_confirmation: bool = False
     # How many rounds in a row have waited for nothing.
     idle_rounds: int = 0
+    # While waits are for moments that have passed: the least by which one of them was late.
+    lag_s: float = 0
     # A mark of each of the latest rulings in finished rounds.
     earlier_rulings: tuple[str, ...] = ()
 

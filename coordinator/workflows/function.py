@@ -113,7 +113,8 @@ class Function:
         self._discard_execution = weakref.finalize(self, execution.discard)
         self.replay(execution)
         execution.check_all_reached()
-        if self._calls.all and self.failure is None:
+        has_run = any(not one.is_carried for one in self._calls.all.values())
+        if has_run and self.failure is None:
             # An earlier run has judged these, and found that the function handles them.
             execution.judged = len(execution.held)
         return execution
@@ -321,7 +322,7 @@ class Function:
             elif call.kind in COMMIT_KINDS:
                 workflow.rounds.pending = self._calls.add(key, call)
             else:
-                call.is_instant = timeout_s == 0
+                call.is_instant = workflow.rounds.is_instant(request, ctx)
                 call.is_in_all = request.is_in_all and workflow.rounds.number > 1
                 workflow.inbox.begin(self._calls.add(key, call), request, ctx)
 

@@ -6,8 +6,11 @@ still has work to do is carried along. The rest becomes parts of its own, which 
 late reply names one. So a round costs the same however many came before it.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
 
 from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import OperationId, step_in_round
@@ -17,7 +20,7 @@ from ..core.state import EARLIER, Changes, PartKind, SagaState
 from ..steps.calls import COMMIT_KINDS, STEP_KINDS, WAIT_KINDS, Call, CallKind, Progress
 from ..steps.moves import Fence, Hold, StepState, Word
 from ..steps.rulings import mark_of
-from .business_keys import CLAIM, FORWARD, Received
+from .business_keys import CLAIM, FORWARD, Claimed, Received
 from .execution import Request
 from .mailbox import EARLIER_MESSAGES
 
@@ -50,7 +53,8 @@ def earlier_parts_for(message: Envelope) -> list[str]:
     if message.type == FORWARD:
         identities.append(str(message.data.get("identity")))
     elif message.type == CLAIM.succeeded.message_type:
-        identities += [one["identity"] for one in message.data.get("messages", ())]
+        with suppress(ValidationError):  # Its handler reports that, and it can then be skipped.
+            identities += [one.identity for one in Claimed.model_validate(message.data).messages]
     return [*names, *(EARLIER_MESSAGES.prefix + identity for identity in identities)]
 
 
@@ -93,6 +97,16 @@ class Rounds:
                 f"it has continued {IDLE_ROUNDS_MAX} times in a row without waiting; a round needs "
                 "a step, a child, a message, or a timer that is not due at once"
             )
+
+    def is_instant(self, wait: Request, ctx: Context) -> bool:
+        """After an outage, a loop's moments have all passed. It is not idle while it catches up."""
+        course, is_catching_up = self._workflow.protocol.course, False
+        if wait.until:
+            lag_s = max(0.0, (ctx.now - wait.until).total_seconds())
+            is_catching_up = lag_s < course.lag_s
+            if is_catching_up or not course.lag_s:
+                course.lag_s = lag_s
+        return wait.timeout_s == 0 and not is_catching_up
 
     def go_on(self, ctx: Context) -> bool:
         """Take a pending commit as far as it goes now. Returns whether a new round has begun."""

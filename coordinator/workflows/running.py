@@ -118,9 +118,10 @@ class RunningWorkflow:
         self.protocol.advance(ctx)
 
     def resend_soon(self, ctx: Context) -> None:
-        """A steady stream of new calls must not put off the resending of older ones."""
-        if self.protocol.course.resend_times > 1 or not ctx.is_scheduled(RESEND_AFTER):
-            self.protocol.course.resend_times = 1
+        """New calls put the deadline off. Rounds have no end, so later ones must not do that."""
+        course = self.protocol.course
+        if self.rounds.number == 1 or course.resend_times > 1 or not ctx.is_scheduled(RESEND_AFTER):
+            course.resend_times = 1
             ctx.schedule(RESEND_AFTER)
 
     def _resend(self, ctx: Context) -> None:

@@ -1,14 +1,16 @@
 """What a workflow's messages, keys, rulings and children must not lose or double between rounds."""
 
-from contextlib import closing
+from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
 from sqlite3 import connect
 
 import pytest
 from apps.small_workflows import Go, hire, keys_sent, no, no_return, ok, ruling, started, workflow
 from apps.workflows import HIRE, PAY, PRINT, TELL, Arrival, Fee, Permit, Thing
-from stores import differences, write_store
+from pydantic import ValidationError
+from stores import differences, write_fixture, write_store
 
-from sagalab.coordinator import Cancel, Key, StepRefused
+from sagalab.coordinator import Abort, Cancel, Key, StepRefused
 from sagalab.coordinator.processing import offline
 from sagalab.coordinator.storage import rewinding
 from sagalab.coordinator.storage.due_times import DueTimes
@@ -182,3 +184,51 @@ def test_a_replay_and_a_reset_run_each_round_under_the_version_that_it_had(tmp_p
         write_store(tmp_path, new, [start, *permits][position:])
     with closing(connect(path)) as db:
         assert prices(db) == ["v1", "v1", "v1", "v2"]
+
+
+def test_a_loop_that_catches_up_after_an_outage_is_not_taken_for_one_that_never_waits():
+    outage_began = datetime.fromtimestamp(offline.EPOCH_US / 1e6, UTC) - timedelta(minutes=150)
+
+    async def function(flow):
+        await flow.sleep("tick", until=outage_began + timedelta(minutes=flow.round))
+        await flow.continue_as_new(Go())
+
+    started(function).when(wait("1s")).then(round=151)
+
+
+def test_an_abort_in_a_branch_cancels_at_once_also_in_a_round_that_has_taken_a_key_along():
+    async def abort():
+        raise Abort("sold out")
+
+    async def function(flow):
+        if flow.round == 1:
+            await flow.correlate("pass", name="ada")
+            await flow.continue_as_new(Go())
+        await flow.all([hire(flow, "a"), abort()])
+
+    started(function).then(status="cancelled", sent=[])
+
+
+@pytest.mark.parametrize("messages", [7, [7], [{}]])
+def test_a_malformed_answer_of_a_key_fails_in_its_handler_and_not_in_the_store(tmp_path, messages):
+    saga = started(monthly).given(PAY.succeeded, wait("30d"))
+    write_fixture(tmp_path, saga)
+    malformed = offline.envelope("key.succeeded", saga.saga_id, {"messages": messages})
+    with pytest.raises(ValidationError, match="Claimed"):
+        write_store(tmp_path, saga.saga, [malformed])
+
+
+def test_a_ruling_on_an_earlier_rounds_point_of_no_return_does_not_displace_this_rounds():
+    async def function(flow):
+        with suppress(StepRefused):
+            await no_return(flow)
+            await flow.receive("permit", Permit)
+        await flow.continue_as_new(Go())
+
+    saga = started(function).given(PRINT.failed)
+    saga._sagas.deliver(
+        "w", offline.envelope("print.succeeded", "s-1", {}, operationid="w/s-1/print")
+    )
+    saga.then(disputed=["print@r1"])
+    saga.given(ruling("print@r1", "succeeded"), ok("print@r2", PRINT))
+    saga.when(Cancel()).then(verdict="rejected", note="it is past its point of no return")
