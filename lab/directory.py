@@ -129,7 +129,8 @@ class LabDirectory:
 
     def settings(self) -> Settings:
         """The settings of the lab's processes, with paths adjusted if the directory has moved."""
-        stored = self._read(LAB_SETTINGS) or {}
+        # A lab on SQLite has stored no database, and the environment must not supply one.
+        stored = {"database_url": None, **(self._read(LAB_SETTINGS) or {})}
         return Settings(**{**stored, "dir": self.path, "faults": self.faults})
 
     def write_settings(self, settings: Settings) -> None:

@@ -62,7 +62,9 @@ async def launch(
         machine.tune(spec.scenario.simulation)
     async with AsyncExitStack() as stack:
         brokers, settings = None, spec.settings
-        if settings.database_url and not directory.is_lab:
+        if directory.is_lab:
+            _check_kind_of_database(spec, directory)
+        elif settings.database_url:
             await asyncio.to_thread(_check_users_database, spec)
         if settings.nats_url:
             await _check_users_broker(spec, directory)
@@ -177,6 +179,21 @@ def _check_users_database(spec: LabSpec) -> None:
                 raise SagalabError(
                     f"the database holds another lab's records of {name}: use an empty one"
                 )
+
+
+def _check_kind_of_database(spec: LabSpec, directory: LabDirectory) -> None:
+    """Refuse to resume sagas with a participant that would have forgotten all of their outcomes."""
+    manifest, was_postgres = directory.manifest(), bool(directory.settings().database_url)
+    if not (manifest and spec.persistent) or was_postgres == bool(spec.settings.database_url):
+        return
+    for name in manifest.participants:
+        participant = spec.app.participants.get(name)
+        if participant and participant.postgres is not None:
+            kind, remedy = ("PostgreSQL", "set") if was_postgres else ("SQLite", "leave out")
+            raise SagalabError(
+                f"in the lab in {directory.path}, {name} has its records in {kind}: "
+                f"{remedy} database_url, or use another --dir"
+            )
 
 
 async def _undo_fills(spec: LabSpec, broker: Broker) -> None:

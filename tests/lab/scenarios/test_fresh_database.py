@@ -44,6 +44,21 @@ async def test_a_run_can_be_read_after_its_database_is_dropped(cli, url, tmp_pat
     assert "hotels" in {span["service"] for span in spans}
 
 
+@pytest.mark.parametrize("first", ["SQLite", "PostgreSQL"])
+async def test_a_lab_does_not_resume_on_another_kind_of_database(cli, postgres, first):
+    given = {"SQLite": {}, "PostgreSQL": {"SAGALAB_DATABASE_URL": postgres.new_database()}}
+    up = partial(cli, "up", "--detach", "--no-inspector", "--app", "trip:app")
+    app = {"SAGALAB_APP_DIR": str(EXAMPLES)}
+    try:
+        assert (await up(env=app | given.pop(first))).code == 0
+        await cli("down")
+        assert (
+            f"hotels has its records in {first}" in (await up(env=app | given.popitem()[1])).error
+        )
+    finally:
+        await cli("down")
+
+
 async def test_seeds_and_shrinking_start_each_run_empty(cli, url, tmp_path):
     cli = partial(cli, env={"SAGALAB_APP_DIR": str(EXAMPLES)})
     options = ("--database-url", url, "--simulate", "--json")
