@@ -13,7 +13,15 @@ from ..core.context import Command, Context
 from ..core.instance import Instance, Verdict
 from ..core.operator_messages import Terminate
 from ..steps.moves import Answer, Order, Phase, moved
-from .children import NEVER_STARTED, ChildOperation, Release, action_in, already_undone, answer
+from .children import (
+    NEVER_STARTED,
+    ChildFailure,
+    ChildOperation,
+    Release,
+    action_in,
+    already_undone,
+    answer,
+)
 from .function import TEXT_LENGTH_MAX
 
 if TYPE_CHECKING:
@@ -215,8 +223,11 @@ def fence_unstarted(
             if before.standing.status == "cancelled" and message.type == own.undo:
                 return [answer(own, own.undone, action_in(message))]
             if before.has_failed and message.operationid == action_in(message):
-                reason = {"reason": "it was cancelled, and the reason has been pruned"}
-                return [answer(own, own.failed, action_in(message), reason)]
+                failure = ChildFailure(
+                    reason="it was cancelled, and the reason has been pruned",
+                    kept=["(pruned)"] if before.has_kept else [],
+                )
+                return [answer(own, own.failed, action_in(message), failure.model_dump())]
             return None  # What it once answered is no longer known.
         return _never_ran(own, action_in(message), message, NEVER_STARTED)
     return None

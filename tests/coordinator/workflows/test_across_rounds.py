@@ -11,8 +11,9 @@ from pydantic import ValidationError
 from stores import differences, write_fixture, write_store
 
 from sagalab.coordinator import Abort, Cancel, Key, StepRefused
+from sagalab.coordinator.core.decide import decide
 from sagalab.coordinator.processing import offline
-from sagalab.coordinator.storage import rewinding
+from sagalab.coordinator.storage import history, pruning, rewinding
 from sagalab.coordinator.storage.due_times import DueTimes
 from sagalab.coordinator.testing import to, wait
 from sagalab.coordinator.workflows.inbox import INBOX_MAX
@@ -110,6 +111,19 @@ def test_a_child_that_has_committed_and_then_failed_is_not_started_again_without
     saga = started(function, children=(child,)).given(PRINT.succeeded, PAY.succeeded)
     saga.when(HIRE.failed, wait("5s")).then(sent=[], disputed=["plan"], escalated=True)
     saga.when(ruling("plan", "failed"), wait("1s")).then(sent=["pay"], disputed=[])
+
+
+def test_a_pruned_child_still_says_that_it_has_kept_something(tmp_path):
+    child = workflow(instalments, "instalments")
+    saga = started(lambda flow: flow.child("plan", child, Go()), children=(child,))
+    start = saga.history[1].item.message
+    path = write_fixture(tmp_path, saga.given(PAY.succeeded, HIRE.failed))["instalments"]
+    with closing(connect(path)) as db, db:
+        pruning.prune(db, [*history.heads(db, [start.subject]).items()])
+        (answer,) = decide(
+            child, start.subject, history.state_of(db, start.subject), start, 1
+        ).commands
+    assert (answer.type, answer.data.get("kept")) == ("child.instalments.failed", ["(pruned)"])
 
 
 def test_a_cancelled_parent_lists_a_child_that_has_kept_something():
