@@ -25,7 +25,11 @@ async def browsing(view, token=TOKEN, **options):
     )
     try:
         headers = {"Authorization": f"Bearer {token}"}
-        async with httpx.AsyncClient(base_url=await ready, headers=headers, timeout=60) as http:
+        # The server closes an idle connection, and a request that is just then sent on it fails.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        async with httpx.AsyncClient(
+            base_url=await ready, headers=headers, timeout=60, limits=limits
+        ) as http:
             yield http
     finally:
         serving.cancel()

@@ -19,6 +19,8 @@ from .workload import ms
 
 # A run that has not settled after so long, with idle time left out, never will.
 BUSY_S_MAX = 600
+# A saga that waits for weeks resends now and then, and each leap to a resend takes a few seconds.
+_LEAPS_S_PER_SAGA = 400
 # How often the app's longest timer can run out, one after the other, before `run_for`.
 ROUNDS_MAX = 40
 
@@ -64,7 +66,8 @@ def fit_to_simulation(
     run_for_s = min(heal_s + ROUNDS_MAX * longest_s, DURATION_S_MAX)
     scenario.timing = _real_timers(scenario.timing, heal_s, run_for_s, has_long_waits=bool(late_s))
     # An outage is lived through in full if starts are waiting for its end.
-    busy_for = ms(BUSY_S_MAX + targets.saga_count + outage_s)
+    per_saga_s = _LEAPS_S_PER_SAGA if longest_s > _DAY_S else 1
+    busy_for = ms(BUSY_S_MAX + per_saga_s * targets.saga_count + outage_s)
     scenario.simulation = Simulation.model_validate(_machine(dice) | {"busy_for": busy_for})
     return faults
 

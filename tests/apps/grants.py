@@ -55,7 +55,7 @@ class Instalment(Workflow, type="instalment"):
         await flow.receive("signature", Signed)
 
 
-class Grant(Workflow, type="grant"):
+class Grant(Workflow, type="grant", timeout="10m"):
     request: Application
     operations = (HIRE, PRINT, TELL)
     receives = (Verdict, Iban)
