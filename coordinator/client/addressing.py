@@ -15,7 +15,7 @@ from ...shared.wire.labels import Labels, write_labels
 from ...shared.wire.messages import START, Message, operation_id
 from ...shared.wire.subjects import Names
 from ..core.saga import Saga
-from ..workflows.business_keys import Key
+from ..workflows.business_keys import Key, Received
 from .delivery import PendingSend
 
 
@@ -62,6 +62,12 @@ def address_message(
     if message_id is not None:
         envelope = _identified(envelope, message_id)
     return Addressed(type_of(saga), envelope)
+
+
+def identity_of(saga: type[Saga] | str, id: str | Key, message: Message, message_id: str) -> str:
+    """The name under which a workflow stores the message and, for a question, its answer."""
+    _, envelope, *_ = address_message(saga, id, message, message_id)
+    return Received.of(envelope).identity
 
 
 def _identified(message: Envelope, message_id: str) -> Envelope:

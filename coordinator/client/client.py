@@ -24,9 +24,17 @@ from ..admin import reports
 from ..core.operator_messages import Cancel, Resolve, Retry, Terminate
 from ..core.saga import Saga
 from ..storage.queries.answers import SentCommand
-from ..workflows.business_keys import Key, Received
+from ..workflows.business_keys import Key
 from ..workflows.flow import Returns
-from .addressing import Addressed, address_message, address_start, check_saga, envelope_of, type_of
+from .addressing import (
+    Addressed,
+    address_message,
+    address_start,
+    check_saga,
+    envelope_of,
+    identity_of,
+    type_of,
+)
 from .asking import Asking
 from .checkpoints import Checkpoints
 from .delivery import DeliveryTracker, PendingSend, Receipt
@@ -211,8 +219,8 @@ class Client:
             raise SagalabError(f"{question!r:.80} is no Question, so it has no answer; use `send`")
         question.answer_model()
         message_id = random_uuid() if message_id is None else message_id
-        saga_type, envelope, *_ = address_message(saga, id, question, message_id)
-        asking = Asking(self.broker, saga_type, envelope.subject, Received.of(envelope).identity)
+        identity = identity_of(saga, id, question, message_id)
+        asking = Asking(self.broker, type_of(saga), id.id if isinstance(id, Key) else id, identity)
         send = partial(self.send, saga, id, question, message_id=message_id, timeout_s=timeout_s)
         answer: T = await self._tracker.while_open(
             lambda: asking.answer_to(question, send, message_id, timeout_s)

@@ -163,9 +163,8 @@ class DeliveryTracker:
         receipt = await self._await_receipt(send, timeout_s)
         if receipt.verdict == Verdict.DUPLICATE and len(send.message_ids) > 1:
             # It may only be the duplicate of another of these sendings, whose receipt was missed.
-            found = await ask_for_sendings(
-                self._broker, send.saga_type, receipt.id, send.message_ids
-            )
+            ids = [send.message.original or send.message.id, *send.message_ids]
+            found = await ask_for_sendings(self._broker, send.saga_type, receipt.id, ids)
             for sending in found.sendings:
                 if sending.verdict == Verdict.APPLIED and sending.id in send.message_ids:
                     return receipt._replace(verdict=sending.verdict, note=sending.note)

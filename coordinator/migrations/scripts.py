@@ -247,6 +247,19 @@ _LABELS = """
         WHERE saga = OLD.saga AND label IN (SELECT key || '=' || value FROM json_each(OLD.value));
     END;
     """
+# A client looks for its message before it sends it again, and a saga's history may span years.
+_SENDINGS = """
+    -- For a client's message, the id that it had when it was first sent. For a service's answer to
+    -- a start, the id of that start.
+    ALTER TABLE history ADD COLUMN sending TEXT AS (CASE
+        WHEN NOT (instr(message, '"source":"client"') OR instr(message, '/@start"')) THEN NULL
+        WHEN NOT json_valid(CAST(message AS TEXT)) THEN NULL
+        WHEN CAST(message AS TEXT) ->> 'operationid' GLOB '*/@start'
+            THEN CAST(message AS TEXT) ->> 'causationid'
+        ELSE coalesce(CAST(message AS TEXT) ->> 'original', CAST(message AS TEXT) ->> 'id')
+    END) VIRTUAL;
+    CREATE INDEX history_by_sending ON history (saga, sending) WHERE sending IS NOT NULL;
+    """
 
 
 # Release 0.2.0 stored each of these phrases as one character, from 1 up.
@@ -310,4 +323,5 @@ SCRIPTS: tuple[Migration, ...] = (
     move_history,
     _DROP_WHOLE_HISTORY,
     _LABELS,
+    _SENDINGS,
 )

@@ -43,7 +43,8 @@ def _compare(ours: sqlite3.Connection, theirs: sqlite3.Connection) -> Iterator[t
         return
     for table, condition in tables.items():
         columns = [column[1] for column in ours.execute(f"PRAGMA table_info({table})")]
-        query = f"SELECT * FROM {table} WHERE {condition} ORDER BY {', '.join(columns[:2])}"
+        order = ", ".join(columns[:2])
+        query = f"SELECT {', '.join(columns)} FROM {table} WHERE {condition} ORDER BY {order}"
         for one, other in zip_longest(*(db.execute(query) for db in stores)):
             if one != other:
                 row = dict(zip(columns, one or other, strict=False))

@@ -21,6 +21,7 @@ ARGUMENTS = {
     "sendings": {"id": "p-1", "messages": []},
     "armed": {"name": "timeout"},
     "answer": {"id": "p-1", "identity": "none"},
+    "taken_earlier": {"id": "p-1"},
     "seen": {"sagas": IDS, "kind": "charge"},
     "receipts": {"sagas": IDS, "messages": []},
     "arrivals": {"kinds": ["payment.succeeded"]},

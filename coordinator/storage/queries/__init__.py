@@ -19,7 +19,7 @@ from .declaring import QUERIES, read
 from .details import orphans, publications, saga, sagas, spans
 from .evidence import claims, receipts, seen
 from .histories import history_page, history_totals
-from .lookups import answer, armed, current, deadlines_ever_armed, next_due, sendings
+from .lookups import answer, armed, current, deadlines_ever_armed, next_due, sendings, taken_earlier
 from .open_workflows import open_functions
 from .rounds import ALL_ROUNDS
 from .scheduling import schedules

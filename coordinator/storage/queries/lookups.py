@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ....shared.wire.envelope import data_in, fingerprint
 from ....shared.wire.labels import read_labels
 from ....shared.wire.messages import asks_for_start
+from ...core.instance import BUSINESS_KEY
 from ...core.state import FIELDS, LABELS
 from ...steps.calls import COURSE
 from ...workflows.function import RESULT
@@ -27,8 +28,10 @@ _CAUSE = """
     ORDER BY facts ->> 'intent' IS 'to cancel' DESC, id LIMIT 1
 """
 _ARRIVED = """
-    SELECT message, verdict, note FROM (
-        SELECT message, verdict, note, 0 AS part, id AS place FROM history WHERE saga = :saga
+    SELECT message, verdict, note, iif(part, NULL, place) FROM (
+        SELECT message, verdict, note, 0 AS part, id AS place
+        FROM history INDEXED BY history_by_sending
+        WHERE saga = :saga AND sending IN (SELECT value FROM json_each(:ids)) AND sending NOTNULL
         UNION ALL
         SELECT message, 'queued', saga || ' is parked: ' || error, 1, place
         FROM parked JOIN parked_records USING (saga) WHERE saga = :saga)
@@ -75,8 +78,8 @@ def sendings(
     With the message's `identity`, a workflow also says whether it is still in the inbox, and a
     business key to which claim it has last passed it on.
     """
-    arrived = []
-    for body, verdict, note in db.execute(_ARRIVED, {"saga": id, "ids": json.dumps(messages)}):
+    arrived, rows = [], db.execute(_ARRIVED, {"saga": id, "ids": json.dumps(messages)}).fetchall()
+    for body, verdict, note, _ in rows:
         message = json.loads(body)
         # A start that goes through a service arrives as that service's answer to it.
         is_answer = asks_for_start(message.get("operationid"))
@@ -87,8 +90,8 @@ def sendings(
     status = db.execute("SELECT status FROM sagas WHERE id = ?", (id,)).fetchone()
     forward = db.execute(
         "SELECT sent ->> '$[0].operation_id' FROM history"
-        " WHERE saga = ?1 AND ?2 != '' AND instr(sent, ?2) ORDER BY id DESC LIMIT 1",
-        (id, identity),
+        " WHERE saga = ?1 AND id >= ?3 AND ?2 != '' AND instr(sent, ?2) ORDER BY id DESC LIMIT 1",
+        (id, identity, rows[0][-1] if rows and status == (BUSINESS_KEY,) else None),
     ).fetchone()
     query = "SELECT name, value FROM parts WHERE saga = ? AND name IN (?, ?)"
     parts = dict(db.execute(query, (id, FIELDS, MESSAGES.prefix + identity)))
@@ -128,6 +131,19 @@ def answer(db: sqlite3.Connection, *, id: str, identity: str) -> AnswerReport | 
         elif question and question.round:
             report["never"] = f"round {question.round} took it, and continued without an answer"
     return report
+
+
+@query(merging.summed)
+def taken_earlier(db: sqlite3.Connection, *, id: str) -> int:
+    """How many messages the finished rounds of a workflow have taken, as far as they are stored."""
+    query = (
+        "SELECT count(*) FROM parts WHERE saga = ? AND (name GLOB ? OR name GLOB ?)"
+        " AND value ->> 'round'"
+    )
+    (count,) = db.execute(
+        query, (id, f"{MESSAGES.prefix}*", f"{EARLIER_MESSAGES.prefix}*")
+    ).fetchone()
+    return int(count)
 
 
 @query(merging.summed)
