@@ -19,9 +19,7 @@ from ..operating import actions
 from ..scenarios.idle import wait_until_idle
 from ..scenarios.launch import RunningLab
 from ..status.status import holder_status
-from .shapes import shapes
 from .usage import cpu_s, memory_mb, stored_bytes
-from .workflows import steps, waiting
 
 Measure = Callable[[RunningLab, int, int, Callable[[str], object]], Awaitable[Json]]
 
@@ -150,8 +148,7 @@ async def idle(lab: RunningLab, sagas: int, in_flight: int, say: Callable[[str],
 
 
 MEASURES: dict[str, Measure] = {
-    measure.__name__: measure
-    for measure in (throughput, restart, takeover, idle, steps, shapes, waiting)
+    measure.__name__: measure for measure in (throughput, restart, takeover, idle)
 }
 
 

@@ -34,6 +34,8 @@ async def bench(
         "shapes",
         "waiting",
         "timers",
+        "rounds",
+        "payouts",
         "simulation",
         "follower",
         "snapshot",
@@ -52,6 +54,8 @@ async def bench(
     """
     from ..bench import growth as bench_growth
     from ..bench import journal as bench_journal
+    from ..bench import payouts as bench_payouts
+    from ..bench import rounds as bench_rounds
     from ..bench import shapes as bench_shapes
     from ..bench import timers as bench_timers
     from ..bench import workflows as bench_workflows
@@ -82,25 +86,25 @@ async def bench(
             "processes": {"coordinators": coordinators, "brokers": brokers, "stores": stores},
         }
     )
-    if measure in ("steps", "waiting"):
-        scenario.app = f"{bench_workflows.__name__}:app"
-    elif measure == "timers":
-        scenario.app = f"{bench_timers.__name__}:app"
-    elif measure == "shapes":
-        scenario.app = f"{bench_shapes.__name__}:app"
+    with_own_app = {
+        "steps": bench_workflows,
+        "waiting": bench_workflows,
+        "shapes": bench_shapes,
+        "timers": bench_timers,
+        "rounds": bench_rounds,
+        "payouts": bench_payouts,
+    }
+    if module := with_own_app.get(measure):
+        scenario.app = f"{module.__name__}:app"
     scenario.choose_syncing(sync_each_write)
     spec = build_spec(scenario, settings, persistent=measure == "idle")
     gc.freeze()
     with out.progress("starting the broker and the processes") as update:
         async with launch(spec, directory_for("bench", settings)) as lab:
             await wait_until_spread(lab)
-            measures = (
-                MEASURES
-                | bench_journal.MEASURES
-                | bench_growth.MEASURES
-                | {"timers": bench_timers.timers}
-            )
-            figures = await measures[measure](lab, sagas, in_flight, update)
+            of_purchases = MEASURES | bench_journal.MEASURES | bench_growth.MEASURES
+            run = getattr(module, measure) if module else of_purchases[measure]
+            figures = await run(lab, sagas, in_flight, update)
     system = "sagalab" if settings.trace else "sagalab-no-trace"
     figures = {"system": system, "policy": lab.settings.policy, **figures}
     manifest = lab.view.manifest

@@ -17,3 +17,15 @@ async def test_timers_that_fall_due_together_all_fire(cli):
     flags = ("--sagas", 30, "--no-sync-each-write", "--json")
     figures = (await cli("bench", "--measure", "timers", *flags)).json
     assert (figures["fired"], figures["audit"]) == (30, "pass")
+
+
+async def test_a_late_round_stores_as_much_as_an_early_one(cli):
+    flags = ("--sagas", 30, "--no-sync-each-write", "--json")
+    figures = (await cli("bench", "--measure", "rounds", *flags)).json
+    assert 0.5 < figures["bytes_a_round"]["times"] < 2 and figures["loaded_bytes"]["times"] < 1.2
+
+
+async def test_a_limit_holds_at_the_participant(cli):
+    flags = ("--sagas", 50, "--no-sync-each-write", "--json")
+    figures = (await cli("bench", "--measure", "payouts", *flags)).json
+    assert figures["limit=20"]["most_under_way"] <= 20 < figures["limit=None"]["most_under_way"]
