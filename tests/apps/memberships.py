@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from pydantic import AwareDatetime, BaseModel
 
-from sagalab.coordinator import Flow, Workflow
+from sagalab.coordinator import Flow, StepRefused, Workflow
 from sagalab.services import Effect, Participant, Refused
 from sagalab.shared import Message, Operation, Question, wall_time
 
@@ -63,6 +63,42 @@ class Membership(Workflow, type="monthly-box", version=1):
                 return "left"
             terms = terms.model_copy(update={"plan": news.plan})
             flow.reply(news, Quote(amount_cents=PRICES_CENTS[news.plan]))
+
+
+def price_cents(plan, version):
+    return PRICES_CENTS[plan] + 100 * (version - 1)
+
+
+def released_as(version):
+    """Each release raises the prices. From the second on, a declined card gets another try."""
+
+    class Later(Workflow, type="monthly-box", version=version):
+        request: Terms
+        operations = Membership.operations
+        receives = (ChangePlan, Leave)
+
+        async def run(self, flow: Flow) -> str:
+            terms = self.request
+            bill = Bill(amount_cents=price_cents(terms.plan, flow.version))
+            try:
+                await flow.step("bill", BILL, bill)
+            except StepRefused:
+                if flow.version == 1:
+                    raise
+                await flow.sleep("grace", "3d")
+                await flow.step("bill-again", BILL, bill)
+            await flow.step("box", SEND_BOX, Box(plan=terms.plan))
+            await flow.commit("month")
+            for n in itertools.count():
+                news = await flow.receive(f"news-{n}", (ChangePlan, Leave), until=terms.next_due)
+                if news is None:
+                    await flow.continue_as_new(terms.for_next_month())
+                if isinstance(news, Leave):
+                    return "left"
+                terms = terms.model_copy(update={"plan": news.plan})
+                flow.reply(news, Quote(amount_cents=price_cents(news.plan, flow.version)))
+
+    return Later
 
 
 def bookkeeper(name, operation, refusal):
