@@ -31,6 +31,7 @@ FAILED_CHECKS = "failed_checks"
 NEVER_IDLE = "the lab never becomes idle"
 CHANGED = "a settled saga has changed"
 OTHER_VERSION = "a workflow has changed its version"
+OTHER_ANSWER = "a question has changed its answer"
 FOLLOWER_DIFFERS = "a follower differs from its holder"
 MESSAGE_LOST = "an accepted message is neither read nor shown as unread"
 NO_CAUSE = "a saga is cancelled without a cause"
@@ -66,11 +67,12 @@ async def check_run(view: LabView, witness: Witness, *, is_idle: bool) -> Json:
     failed = [FailedCheck(TRACEBACK, None, f"{name}: {line}") for name, line in witness.tracebacks]
     failed += changed_endings(sagas, witness, firings)
     failed += changed_versions(sagas, witness, firings, view.app)
+    failed += await changed_answers(view, sagas, witness, firings)
     for saga_id, detail in await asyncio.to_thread(lambda: [*differences(view.directory)]):
         failed.append(FailedCheck(FOLLOWER_DIFFERS, saga_id, detail))
     failed += cancelled_without_cause(sagas, firings)
     if is_idle:  # Otherwise what seems lost may be on its way.
-        failed += lost_messages(sagas, witness)
+        failed += lost_messages(sagas, witness, await _taken_earlier(view, sagas))
         failed += lost_commands(sagas, witness, firings, view.participants)
         failed += await _misused_keys(view, sagas)
     elif all(saga["archived"] for saga in sagas.values()):
@@ -87,8 +89,7 @@ async def check_run(view: LabView, witness: Witness, *, is_idle: bool) -> Json:
 def changed_endings(
     sagas: Sagas, witness: Witness, firings: Sequence[Firing]
 ) -> Iterator[FailedCheck]:
-    """A reset gives the same endings again, unless a deploy has changed the code."""
-    if {"reset", "deploy"} <= {firing.do for firing in firings}:
+    if _may_decide_otherwise(firings):
         return
     for key, (first, *later) in witness.endings.items():
         saga = sagas.get(key)
@@ -104,10 +105,33 @@ def changed_versions(
 ) -> Iterator[FailedCheck]:
     deployed_s = min((one.time_us / 1e6 for one in firings if one.do == "deploy"), default=0)
     for key, saga in sagas.items():
-        if saga["workflow"] and saga["state"] and witness.heard_at.get(key, math.inf) < deployed_s:
+        # A round that begins after the deploy is meant to have the new version.
+        heard_s = witness.heard_at.get((key, saga["round"]), math.inf)
+        if saga["workflow"] and saga["state"] and heard_s < deployed_s:
             first, now = app.sagas[key[0]].definition.version, saga["started_under"]
             if now != first:
                 yield FailedCheck(OTHER_VERSION, key[1], f"it started under {first}, and has {now}")
+
+
+async def changed_answers(
+    view: LabView, sagas: Sagas, witness: Witness, firings: Sequence[Firing]
+) -> list[FailedCheck]:
+    if _may_decide_otherwise(firings):
+        return []
+    failed = []
+    for (saga_type, saga_id, identity), given in witness.answers.items():
+        found = await view.ask_saga(saga_type, queries.answer(id=saga_id, identity=identity))
+        stored = found["answer"] if found else None
+        saga = sagas.get((saga_type, saga_id))
+        if stored != given and (stored or not (saga and _is_pruned(saga))):
+            detail = f"a client got {given or 'no answer'}, and the saga has {stored or 'none'}"
+            failed.append(FailedCheck(OTHER_ANSWER, saga_id, detail))
+    return failed
+
+
+def _may_decide_otherwise(firings: Sequence[Firing]) -> bool:
+    """A reset gives the same decisions again, unless a deploy has changed the code."""
+    return {"reset", "deploy"} <= {firing.do for firing in firings}
 
 
 def cancelled_without_cause(sagas: Sagas, firings: Sequence[Firing]) -> Iterator[FailedCheck]:
@@ -130,14 +154,38 @@ def cancelled_without_cause(sagas: Sagas, firings: Sequence[Firing]) -> Iterator
         was_asked_to = any(row["event"].endswith("cancel") for row in history)
         receivers = {saga_addressed(sent["to"]) for row in history for sent in row["sent"]}
         is_struck = not struck.isdisjoint({saga_id, *(one[1] for one in receivers if one)})
-        began_s, fenced_s = history[0]["time"] - _AFTERMATH_S, fenced["committed"]
+        # An outage in an earlier month explains nothing.
+        sendings = (
+            row
+            for row in history
+            if any(sent["operation_id"] == fenced["operation_id"] for sent in row["sent"])
+        )
+        began_s, fenced_s = next(sendings, history[0])["time"] - _AFTERMATH_S, fenced["committed"]
         is_in_outage = any(start_s <= fenced_s and began_s <= end_s for start_s, end_s in outages)
         if has_timed_out and not (was_asked_to or is_struck or is_in_outage):
             detail = f"{fenced['operation_id']} was never received, and no fault struck it"
             yield FailedCheck(NO_CAUSE, saga_id, detail)
 
 
-def lost_messages(sagas: Sagas, witness: Witness) -> Iterator[FailedCheck]:
+async def _taken_earlier(view: LabView, sagas: Sagas) -> dict[SagaKey, float]:
+    """How many messages each saga's finished rounds have read. A prune may hide any number."""
+    return {
+        (saga_type, saga_id): math.inf
+        if _is_pruned(saga)
+        else await view.ask_saga(saga_type, queries.taken_earlier(id=saga_id))
+        for (saga_type, saga_id), saga in sagas.items()
+        if saga["round"] > 1
+    }
+
+
+def _is_pruned(saga: SagaDetails) -> bool:
+    """As a whole, or in some of its rounds."""
+    return any(row["note"] == "pruned" for row in saga["history"])
+
+
+def lost_messages(
+    sagas: Sagas, witness: Witness, taken_earlier: Mapping[SagaKey, float]
+) -> Iterator[FailedCheck]:
     for key, accepted in witness.accepted.items():
         if not accepted or not (saga := sagas.get(key)) or saga["state"] is None:
             continue  # The audit reports a saga that is missing, and a pruned one shows nothing.
@@ -151,8 +199,8 @@ def lost_messages(sagas: Sagas, witness: Witness) -> Iterator[FailedCheck]:
                 shown += len(workflow["never_read"])
         else:
             shown = sum(row["verdict"] == Verdict.APPLIED for row in saga["history"][1:])
-        if shown < accepted:
-            yield FailedCheck(MESSAGE_LOST, key[1], f"it accepted {accepted}, and shows {shown}")
+        if (in_all := shown + taken_earlier.get(key, 0)) < accepted:
+            yield FailedCheck(MESSAGE_LOST, key[1], f"it accepted {accepted}, and shows {in_all}")
 
 
 def lost_commands(

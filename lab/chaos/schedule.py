@@ -11,6 +11,7 @@ from random import Random
 from ...coordinator import Cancel
 from ...coordinator.core.deadline_names import declared_deadlines
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX, Definition
+from ...coordinator.core.operator_messages import Terminate
 from ...coordinator.steps.calls import TIMEOUT
 from ...coordinator.steps.protocol import ESCALATE_AFTER, INQUIRE_AFTER, REMIND_AFTER
 from ...coordinator.workflows.running import RESEND_AFTER, RESUME_AFTER
@@ -20,11 +21,19 @@ from ...shared.wire.messages import INQUIRE
 from ..app import App
 from ..faults.vocabulary import Vocabulary
 from ..operating.actions import id_prefix
-from ..scenarios.scenario import Scenario
+from ..scenarios.scenario import Scenario, ScheduledMessage
 from .faults import Targets, draw_faults
 from .operations import draw_operations
-from .simulated import fit_to_simulation
-from .workload import SAGAS, Workload, from_examples, ms, participants_of, purchases_and_transfers
+from .simulated import ROUNDS_MAX, fit_to_simulation
+from .workload import (
+    SAGAS,
+    Workload,
+    continues,
+    from_examples,
+    ms,
+    participants_of,
+    purchases_and_transfers,
+)
 
 STREAM_S_MIN = 4.0
 # A simulated process starts in no time, so faults can follow each other more closely.
@@ -37,6 +46,8 @@ CANCELS_MAX = 20
 # A deadline of the app's own that is longer than this is shortened, so that it can fire in a run.
 DEADLINE_S_MAX = 2.0
 
+_TERMINATING_SHARE = 0.4
+_GRACE_S_MIN = 15.0
 _PROTOCOL_DEADLINES = (
     TIMEOUT,
     INQUIRE_AFTER,
@@ -92,6 +103,9 @@ def schedule(
     rules = map(Rule.model_validate, _leaving_a_copy(faults))
     # On a broker that is not the lab's own, the faults that would harm it are left out.
     scenario.fault = [rule for rule in rules if own_broker or not rule.needs_own_broker]
+    ending = *_terminations(app, scenario, workload), *_last_cancels(app, scenario, workload.counts)
+    if ending:
+        scenario.send = [*scenario.send, *ending]
     return scenario
 
 
@@ -127,11 +141,49 @@ def _cancels(app: App, dice: Random, workload: Workload) -> Iterator[Json]:
     """A few sagas of each type are cancelled, within a second of their start."""
     for saga_type, count in workload.counts.items():
         if Cancel.message_type in app.sagas[saga_type].definition.handlers:
-            for number in sorted(
-                dice.sample(range(1, count + 1), min(1 + count // 20, CANCELS_MAX))
-            ):
+            for number in _few(dice, count):
                 at_s = number / count * workload.stream_s + dice.random()
                 yield {"saga": f"{id_prefix(saga_type)}-{number}", "at": ms(at_s)}
+
+
+def _terminations(app: App, scenario: Scenario, workload: Workload) -> Iterator[ScheduledMessage]:
+    """In some seeds a few sagas are terminated, and some of those as they are being cancelled."""
+    dice = Random(f"terminations {scenario.seed}")
+    if dice.random() >= _TERMINATING_SHARE:
+        return
+    # In a simulation, some of these are when a later round begins.
+    moments_s = [rule.at for rule in scenario.fault] + [one.at for one in scenario.cancel]
+    for saga_type, count in workload.counts.items():
+        if Terminate.message_type not in app.sagas[saga_type].definition.handlers:
+            continue
+        prefix = f"{id_prefix(saga_type)}-"
+        cancelled = [one for one in scenario.cancel if one.saga.startswith(prefix)]
+        times_s = {one.saga: one.at + dice.uniform(0, 0.02) for one in cancelled[::2]}
+        for number in _few(dice, count):
+            at_s = number / count * workload.stream_s + dice.random() ** 3
+            times_s[f"{prefix}{number}"] = max(at_s, dice.choice((0, dice.choice(moments_s))))
+        for saga, at_s in times_s.items():
+            sending = {"message": Terminate.message_type, "data": {"reason": "chaos"}}
+            to = {"type": saga_type, "saga": saga, "at": ms(at_s)}
+            yield ScheduledMessage.model_validate(sending | to)
+
+
+def _last_cancels(
+    app: App, scenario: Scenario, saga_types: Iterable[str]
+) -> Iterator[ScheduledMessage]:
+    """A workflow that continues may never end by itself, so it is cancelled late in the run."""
+    heal_s = scenario.timing.heal_at or 0
+    # In a simulation this is about as long as the app's longest timer.
+    grace_s = max(_GRACE_S_MIN, (scenario.timing.run_for - heal_s) / (ROUNDS_MAX - 1))
+    rhythm = {"at": ms(heal_s + grace_s), "every": ms(grace_s)}
+    for saga_type in saga_types:
+        if continues(app.sagas[saga_type]):
+            sending = {"type": saga_type, "saga": "*", "message": Cancel.message_type}
+            yield ScheduledMessage.model_validate(sending | rhythm)
+
+
+def _few(dice: Random, count: int) -> list[int]:
+    return sorted(dice.sample(range(1, count + 1), min(1 + count // 20, CANCELS_MAX)))
 
 
 def _deadlines(definitions: list[Definition], dice: Random, timeout: str) -> Json:

@@ -1,9 +1,9 @@
 """What a schedule gains when it is simulated: real timers, long outages, and another machine."""
 
-import inspect
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from random import Random
 
 from ...coordinator.core.backoff import BACKOFF_MAX
@@ -14,8 +14,9 @@ from ...shared.values import DURATION_S_MAX, Json, parse_duration
 from ..app import App
 from ..operating.actions import id_prefix
 from ..scenarios.scenario import Scenario, ScheduledMessage, Simulation, Timing
+from ..simulation.world import BEGINS
 from .faults import Targets
-from .workload import ms
+from .workload import continues, ms, source_of
 
 # A run that has not settled after so long, with idle time left out, never will.
 BUSY_S_MAX = 600
@@ -32,6 +33,7 @@ _LONG_OUTAGES_S = (25, 70, 700)
 _BURSTS_AFTER_HEALING_S = (0, 3, 10, 30, 100, 1000, 10_000)
 _REPEATING = (INQUIRE_AFTER, REMIND_AFTER, RESEND_AFTER)
 _DURATION = re.compile(r"""["'](\d+ ?[mhd])["']""")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d)")
 _OUTAGES = ("crash", "pause", "partition", "fail-disk")
 # Parked sagas are retried all the time, so their fix cannot wait for days.
 _NEVER_LATE = ("deploy", "unpark")
@@ -51,8 +53,14 @@ def fit_to_simulation(
         scenario.processes.partitions = 1
     heal_s, outage_s = stream_s + _LAST_FAULT_S, 0
 
-    timers_s = _timers_s(app, targets) if scenario.send else []
-    late_s = dice.choice(timers_s) * dice.randint(1, 2) if timers_s and dice.random() < 0.15 else 0
+    timers_s, late_s = _timers_s(app, targets, scenario), 0.0
+    if any(continues(app.saga(name)) for name in targets.saga_types):
+        if timers_s and dice.random() < 0.75:
+            late_s = dice.choice(timers_s) * dice.randint(1, 3)
+        for cancel in scenario.cancel:
+            cancel.at += dice.choice((0, late_s, late_s))
+    elif scenario.send and timers_s and dice.random() < 0.15:
+        late_s = dice.choice(timers_s) * dice.randint(1, 2)
     faults = [_later(one, late_s) if dice.random() < 0.5 else one for one in faults]
     outages = [one for one in faults if one["do"] in _OUTAGES and "at" in one]
     if outages and dice.random() < 0.05:
@@ -61,7 +69,7 @@ def fit_to_simulation(
         heal_s += outage_s
     heal_s = min(heal_s + late_s, DURATION_S_MAX / 2)
 
-    longest_s = max([_DAY_S, *_timers_s(app, targets)])
+    longest_s = max([_DAY_S, *timers_s])
     scenario.send = [*_sends(dice, scenario, stream_s, late_s, heal_s, longest_s)]
     run_for_s = min(heal_s + ROUNDS_MAX * longest_s, DURATION_S_MAX)
     scenario.timing = _real_timers(scenario.timing, heal_s, run_for_s, has_long_waits=bool(late_s))
@@ -100,14 +108,15 @@ def _simulated_faults(
                 yield lasting("crash", process="coordinator", at=ms(at_s - 0.01))
 
 
-def _timers_s(app: App, targets: Targets) -> list[float]:
-    """A guess at the app's long timers. A workflow declares none, so its source is searched."""
+def _timers_s(app: App, targets: Targets, scenario: Scenario) -> list[float]:
+    """A guess at the app's long timers. A moment in a start's data may be what one waits until."""
     found = set()
     for saga in map(app.saga, targets.saga_types):
         found |= {one.after_s or 0 for one in saga.definition.deadlines.values()}
-        with suppress(OSError, TypeError):
-            source = inspect.getsource(getattr(saga, "run", saga))
-            found |= set(map(parse_duration, _DURATION.findall(source)))
+        found |= set(map(parse_duration, _DURATION.findall(source_of(saga))))
+    for moment in _MOMENT.findall(repr([start.data for start in scenario.start])):
+        with suppress(ValueError):
+            found.add((datetime.fromisoformat(moment) - BEGINS).total_seconds())
     return sorted(seconds for seconds in found if 600 <= seconds <= DURATION_S_MAX / 8)
 
 

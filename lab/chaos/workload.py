@@ -1,5 +1,6 @@
 """The sagas that a chaos schedule starts, and the messages that it sends them."""
 
+import inspect
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from random import Random
@@ -87,6 +88,18 @@ def participants_of(app: App, saga_types: Iterable[str]) -> list[Participant]:
     """The participants that the lab starts and that these sagas send commands to."""
     names = dict.fromkeys(operation.participant for operation in app.operations(saga_types))
     return [app.participants[name] for name in names if name in app.participants]
+
+
+def source_of(saga: type[Saga]) -> str:
+    """A workflow declares neither its timers nor its rounds, so they are guessed from this."""
+    try:
+        return inspect.getsource(getattr(saga, "run", saga))
+    except (OSError, TypeError):
+        return ""
+
+
+def continues(saga: type[Saga]) -> bool:
+    return "continue_as_new" in source_of(saga)
 
 
 def ms(seconds: float) -> str:

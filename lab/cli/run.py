@@ -187,6 +187,8 @@ def sends_not_taken(sends: list[Json]) -> Iterator[str]:
     for sent in sends:
         if sent["verdict"] not in ("applied", "duplicate"):
             alike[sent["number"], sent["verdict"]].append(sent)
+        elif "unanswered" in sent:
+            alike[sent["number"], "unanswered"].append(sent | {"note": sent["unanswered"]})
     for (number, verdict), (first, *others) in alike.items():
         more = f" and {len(others):,} more" if others else ""
         what = f"send[{number}], {first['message']} for {first['id']}{more}"

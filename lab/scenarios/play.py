@@ -8,7 +8,6 @@ from functools import partial
 from itertools import starmap
 
 from ...coordinator import Cancel, Receipt
-from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError
 from ...shared.host import wait, wall_time
@@ -66,7 +65,7 @@ async def play(
                     witness.listening(lab.view) if is_checked else nullcontext(),
                     asyncio.timeout(busy_for),
                     _lasting_at_most(scenario.timing.run_for, lab.machine),
-                    repeating(lab.view, spec.repeats, witness.note_receipt),
+                    repeating(lab.view, spec.repeats, witness),
                 ):
                     await place(lab, receipts.__setitem__, count_down)
                     await _wait_until_finished(lab, facts)
@@ -85,8 +84,8 @@ async def play(
     if is_checked:
         witness.tracebacks = lab.process_faults.tracebacks
         for index, receipt in receipts.items():
-            if type((send := spec.sends[index]).message) not in OPERATOR_MESSAGES:
-                witness.note_receipt(send.saga.definition.type, receipt)
+            send = spec.sends[index]
+            witness.note_receipt(send.saga.definition.type, send.message, receipt)
         facts |= await check_run(stopped, witness, is_idle=not facts["timed_out"])
     return await conclude(stopped, scenario.expect, facts)
 

@@ -4,27 +4,29 @@ It reaches sagas whose ids cannot be known before the run, such as a child's sec
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ...coordinator import Key, Receipt, Saga
+from ...coordinator import Key, QuestionUnanswered, Saga, Verdict
+from ...coordinator.client.addressing import identity_of
 from ...coordinator.storage import queries
-from ...shared import SagalabError
+from ...shared import Question, SagalabError
 from ...shared.host import wait
+from ...shared.ids import random_uuid
 from ...shared.jetstream.broker import OUTAGE
 from ...shared.process import together
 from ...shared.values import Json
+from ...shared.wire.data import to_data
 from ..app import message_for
+from ..audit.witness import Witness
 from ..operating.actions import IN_FLIGHT
 from ..reading.view import LabView
 
 # A saga whose receipt is slow to come must not keep the others from their next message.
 RECEIPT_S_MAX = 2.0
-
-# Gets the saga type too.
-OnReceipt = Callable[[str, Receipt], object]
+_TAKEN = (Verdict.APPLIED, Verdict.DUPLICATE)
 
 
 class Repeat(NamedTuple):
@@ -38,12 +40,10 @@ class Repeat(NamedTuple):
 
 @asynccontextmanager
 async def repeating(
-    view: LabView,
-    repeats: Sequence[Repeat],
-    on_receipt: OnReceipt = lambda saga_type, receipt: None,
+    view: LabView, repeats: Sequence[Repeat], witness: Witness
 ) -> AsyncIterator[None]:
     """Send the messages for as long as the block lasts."""
-    tasks = [asyncio.create_task(_repeat(view, repeat, on_receipt)) for repeat in repeats]
+    tasks = [asyncio.create_task(_repeat(view, repeat, witness)) for repeat in repeats]
     try:
         yield
     finally:
@@ -52,7 +52,7 @@ async def repeating(
                 task.result()  # It can only have ended with an error.
 
 
-async def _repeat(view: LabView, repeat: Repeat, on_receipt: OnReceipt) -> None:
+async def _repeat(view: LabView, repeat: Repeat, witness: Witness) -> None:
     saga, in_flight = repeat.saga, asyncio.Semaphore(IN_FLIGHT)
 
     async def send(saga_id: str) -> None:
@@ -61,8 +61,15 @@ async def _repeat(view: LabView, repeat: Repeat, on_receipt: OnReceipt) -> None:
             with suppress(SagalabError, *OUTAGE):
                 to = await _business_key(view, repeat, saga_id) or saga_id
                 message = message_for(saga, to, repeat.message, repeat.data)
-                receipt = await view.client.send(saga, to, message, timeout_s=RECEIPT_S_MAX)
-                on_receipt(saga.definition.type, receipt)
+                message_id = random_uuid() if isinstance(message, Question) else None
+                receipt = await view.client.send(
+                    saga, to, message, message_id=message_id, timeout_s=RECEIPT_S_MAX
+                )
+                witness.note_receipt(saga.definition.type, message, receipt)
+                if isinstance(message, Question) and message_id and receipt.verdict in _TAKEN:
+                    asked = receipt.id, identity_of(saga, to, message, message_id)
+                    answer = await _answer(view, saga, to, message, message_id)
+                    witness.answers[saga.definition.type, *asked] = answer
 
     await wait(repeat.at)
     while True:
@@ -71,6 +78,19 @@ async def _repeat(view: LabView, repeat: Repeat, on_receipt: OnReceipt) -> None:
             ids = [one["id"] for one in found["sagas"] if fnmatchcase(one["id"], repeat.pattern)]
             await together(*map(send, ids))
         await wait(repeat.every)
+
+
+async def _answer(
+    view: LabView, saga: type[Saga], to: str | Key, question: Question[Any], message_id: str
+) -> Json | None:
+    """As its saga would store it. None if the client is told that none can come."""
+    try:
+        answer = await view.client.ask(
+            saga, to, question, message_id=message_id, timeout_s=RECEIPT_S_MAX
+        )
+    except QuestionUnanswered:
+        return None
+    return to_data(question.answer_model().model_validate({"value": answer}))
 
 
 async def _business_key(view: LabView, repeat: Repeat, saga_id: str) -> Key | None:

@@ -17,7 +17,10 @@ from ..audit.rules import LEDGER_NAMES, audit
 from ..reading.view import LabView
 from .scenario import Expect
 
-SAGA_COUNTS = ("started", "completed", "cancelled", "open", "escalated", "disputed", "parked")
+SAGA_COUNTS = (
+    *("started", "completed", "cancelled", "terminated"),
+    *("open", "escalated", "disputed", "parked"),
+)
 EVENT_COUNTS = ("late", "duplicate", "rejected", "conflict")
 
 

@@ -14,7 +14,7 @@ from ...coordinator.core.deadline_names import deadline_names
 from ...coordinator.node import check_settings
 from ...coordinator.steps.calls import TIMEOUT
 from ...coordinator.steps.protocol import INQUIRE_AFTER
-from ...shared import Message, Settings
+from ...shared import Message, Question, Settings
 from ...shared.errors import SagalabError, suggest
 from ...shared.faults.rules import Rule
 from ...shared.values import Json, check_id, format_duration
@@ -225,7 +225,10 @@ def _sends(
             for recipient in _recipients(sending, saga, series):
                 message = message_for(saga, recipient, sending.message, sending.data)
                 _check_size(message)
-                sends.append(Send(index, saga, recipient, message, sending.message_id, sending.at))
+                # The report finds a question's answer by its id.
+                own_id = f"send[{index}]" if isinstance(message, Question) else None
+                message_id = sending.message_id or own_id
+                sends.append(Send(index, saga, recipient, message, message_id, sending.at))
         except SagalabError as error:
             raise SagalabError(f"send[{index}]: {error}") from None
     return sends, repeats

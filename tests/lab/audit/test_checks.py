@@ -2,6 +2,7 @@
 
 import asyncio
 import zlib
+from types import SimpleNamespace
 
 import pytest
 from harness import TESTS
@@ -11,7 +12,9 @@ from sagalab.coordinator.cluster.outbox import Outbox
 from sagalab.coordinator.processing.pipeline import Pipeline
 from sagalab.coordinator.workflows.business_keys import BusinessKey
 from sagalab.coordinator.workflows.mailbox import Mailbox
+from sagalab.lab.app import load_app
 from sagalab.lab.audit import checks
+from sagalab.lab.audit.witness import Witness
 from sagalab.lab.directory import LabDirectory
 from sagalab.lab.scenarios.scenario import Scenario
 from sagalab.lab.scenarios.spec import build_spec
@@ -21,6 +24,10 @@ from sagalab.shared import Settings
 
 BOOKING = {"app": "studios:app", "start": [{"type": "booking", "data": {"studio": "a"}}]}
 ARRIVAL = {"saga": "booking-1", "message": "arrived", "at": "500ms"}
+ALLOTMENT = {
+    "app": "allotments:app",
+    "start": [{"type": "allotment", "data": {"seasons": 2}}],
+}
 RAFFLE = {"app": "raffles:app", "start": [{"type": "raffle"}], "timing": {"heal_at": "3s"}}
 
 
@@ -70,6 +77,49 @@ def test_a_message_that_is_never_read_must_be_shown(failures, monkeypatch):
     assert failures(**tables) == set()
     monkeypatch.setattr(Mailbox, "never_read", lambda self, calls: [])
     assert failures(**tables) == {checks.MESSAGE_LOST}
+
+
+def test_a_message_must_not_be_lost_between_rounds(failures, monkeypatch):
+    question = {"saga": "allotment-1", "message": "which-season"}
+    tables = ALLOTMENT | {"send": [question | {"at": "100ms"}] * 2}
+    tables["timing"] = {"run_for": "100d"}
+    assert failures(**tables) == set()
+    finish_round = Mailbox.finish_round
+
+    def emptying(self, number):
+        for identity in [*self.waiting]:
+            self._changes[f"message {identity}"] = None
+            del self.all[identity], self.waiting[identity]
+        self._latest.clear()
+        self._changes["latest which-season "] = None
+        finish_round(self, number)
+
+    monkeypatch.setattr(Mailbox, "finish_round", emptying)
+    assert failures(**tables) == {checks.MESSAGE_LOST}
+
+
+def test_an_answer_must_outlast_its_round(failures, monkeypatch):
+    question = {"type": "allotment", "saga": "*", "message": "which-season"}
+    tables = ALLOTMENT | {"send": [question | {"at": "1s", "every": "2s"}]}
+    assert failures(**tables) == set()
+    shrink = Mailbox._shrink_if_spent
+
+    def forgetting(self, identity):
+        self.all[identity].answer = None
+        shrink(self, identity)
+
+    monkeypatch.setattr(Mailbox, "_shrink_if_spent", forgetting)
+    assert failures(**tables) == {checks.OTHER_ANSWER}
+
+
+@pytest.mark.parametrize(("round", "fails"), [(2, True), (3, False)])
+def test_only_a_round_that_begins_after_a_deploy_may_have_the_new_version(round, fails):
+    key, witness = ("allotment", "a-1"), Witness()
+    witness.heard_at = {(key, 1): 1, (key, 2): 2, (key, 3): 4}
+    saga = {"workflow": True, "state": True, "round": round, "started_under": 2}
+    deploy = SimpleNamespace(do="deploy", time_us=3e6)
+    app = load_app(Settings(app="allotments:app", app_dir=TESTS / "apps"))
+    assert bool([*checks.changed_versions({key: saga}, witness, [deploy], app)]) == fails
 
 
 def test_a_settled_saga_must_have_given_up_its_key(failures, monkeypatch):

@@ -8,6 +8,7 @@ from harness import REPOSITORY, TESTS
 
 from sagalab.coordinator.testing import SagaFixture, wait
 from sagalab.lab.app import load_app
+from sagalab.lab.audit.witness import Witness
 from sagalab.lab.chaos.schedule import schedule
 from sagalab.lab.chaos.workload import has_own_sagas
 from sagalab.lab.scenarios.play import place
@@ -100,6 +101,22 @@ def test_a_simulated_schedule_keeps_timers_real_and_draws_every_kind_of_fault():
     assert any(scenario.simulation.limits for scenario in scenarios)
 
 
+@pytest.mark.parametrize(("app", "timer_d"), [("memberships:app", 30), ("allotments:app", 90)])
+def test_a_workflow_that_continues_is_struck_and_stopped_in_its_later_rounds(app, timer_d):
+    scenarios = [drawn(app, seed, sagas=4, is_simulated=True) for seed in range(30)]
+
+    def rounds(entries):
+        return {1 + one.at // (timer_d * 86400) for one in entries}
+
+    sends = [send for one in scenarios for send in one.send]
+    assert rounds(rule for one in scenarios for rule in one.fault) == {1, 2, 3, 4}
+    assert rounds(cancel for one in scenarios for cancel in one.cancel) == {1, 2, 3, 4}
+    assert rounds(send for send in sends if send.message == "saga.terminate") > {1}
+    for scenario in scenarios:
+        (last,) = [send for send in scenario.send if send.message == "cancel"]
+        assert scenario.timing.heal_at + 0.9 * timer_d * 86400 < last.at < scenario.timing.run_for
+
+
 def test_deploys_meet_resets_and_restores_and_power_cuts_meet_followers():
     found = set()
     for seed in range(100):
@@ -175,7 +192,7 @@ async def test_a_repeated_message_reaches_a_child_through_its_business_key(lab):
     await place(running.running)
     await running.saga("rental:rental-1:keys", waiting_for=["fetched"])
 
-    async with repeating(running.view, running.running.spec.repeats, running.running.machine):
+    async with repeating(running.view, running.running.spec.repeats, Witness()):
         child = await running.saga("rental:rental-1:keys", status="completed")
     assert "key.message" in [row["event"] for row in child["history"]]
 

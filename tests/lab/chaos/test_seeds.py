@@ -16,6 +16,7 @@ from sagalab.shared import Settings
 
 FOUND = Path(__file__).parent / "found"
 STUDIOS = Settings(app="studios:app", app_dir=TESTS / "apps")
+ALLOTMENTS = Settings(app="allotments:app", app_dir=TESTS / "apps")
 CHECKOUT = Settings(app="checkout:app", app_dir=REPOSITORY / "examples")
 
 
@@ -29,8 +30,9 @@ def play(scenario, settings, path):
         (Settings(), (1, 2, 3), {"purchases": 6}),
         (CHECKOUT, (1,), {"sagas": 3}),
         (STUDIOS, (1, 4), {"sagas": 6, "next_app": "studios:mended"}),
+        (ALLOTMENTS, (7,), {"sagas": 3, "next_app": "allotments:dearer"}),
     ],
-    ids=["purchase", "checkout", "studios"],
+    ids=["purchase", "checkout", "studios", "allotments"],
 )
 def test_a_seed_passes(settings, seeds, drawn, tmp_path):
     for seed in seeds:

@@ -126,3 +126,23 @@ def test_a_child_may_be_served_by_a_subclass_but_not_by_a_namesake():
     assert with_children([Festival, Encore]) == [Festival, Encore]
     with pytest.raises(SagalabError, match="Namesake, and Act, which is a child of Festival"):
         with_children([Festival, Namesake])
+
+
+QUESTIONS = """
+start = [{ type = "monthly-box", count = 2 }]
+fault = [{ do = "drop", on = "send-box", saga = "monthly-box-2" }]
+send = [
+    { saga = "monthly-box-*", message = "change-plan", data = { plan = "large" }, at = "1s" },
+    { saga = "monthly-box-*", message = "saga.terminate", data = { reason = "x" }, at = "1.5s" },
+]
+expect = { terminated = 2, bill = 2, credit = 0 }
+"""
+
+
+async def test_a_run_asks_questions_and_terminates(cli, tmp_path):
+    (tmp_path / "s.toml").write_text(QUESTIONS)
+    app = f"{TESTS / 'apps' / 'memberships.py'}:app"
+    result = (await cli("run", "s.toml", "--app", app, "--simulate", "--json")).json
+    answered, unanswered, *_ = result["sends"]
+    assert result["unmet"] == [] and answered["answer"] == {"amount_cents": 4000}
+    assert unanswered["unanswered"] == "it is terminated"
