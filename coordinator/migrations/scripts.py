@@ -260,6 +260,9 @@ _SENDINGS = """
     END) VIRTUAL;
     CREATE INDEX history_by_sending ON history (saga, sending) WHERE sending IS NOT NULL;
     """
+_UNAPPLIED = """
+    CREATE INDEX unapplied_by_saga ON history (saga) WHERE verdict IN ('duplicate', 'rejected');
+    """
 
 
 # Release 0.2.0 stored each of these phrases as one character, from 1 up.
@@ -324,4 +327,5 @@ SCRIPTS: tuple[Migration, ...] = (
     _DROP_WHOLE_HISTORY,
     _LABELS,
     _SENDINGS,
+    _UNAPPLIED,
 )

@@ -15,7 +15,8 @@ from .rounds import ALL_ROWS, Rows, find
 
 _UNAPPLIED = """
     SELECT id, verdict, CAST(message AS TEXT) ->> 'source', CAST(message AS TEXT) ->> 'operationid'
-    FROM history WHERE saga = ? AND id BETWEEN ? AND ? AND verdict IN ('duplicate', 'rejected')
+    FROM history INDEXED BY unapplied_by_saga
+    WHERE saga = ? AND id BETWEEN ? AND ? AND verdict IN ('duplicate', 'rejected')
         AND json_valid(CAST(message AS TEXT))
 """
 
