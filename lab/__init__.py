@@ -1,4 +1,4 @@
-"""All that surrounds the engine. docs/architecture.md says what each folder holds.
+"""All that surrounds the engine. CONTRIBUTING.md says what each folder holds.
 
 For production: `serve`, `status`, `audit`, `traces`, `operating`, `histories` and `reading`.
 For experiments: `scenarios`, `faults`, `processes`, `simulation`, `chaos`, `shrinking`, `sweeps`,

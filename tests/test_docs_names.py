@@ -189,7 +189,7 @@ def test_the_keywords_in_a_table_exist(pages, heading, column, function):
 
 def test_the_keys_of_then_exist(pages):
     fixture = testing.SagaFixture(sagas.WorkflowPurchase).given("purchase.requested")
-    text = pages["docs/testing.md"]
+    text = pages["docs/fixture.md" if pages is TODAY else "docs/testing.md"]
     shown = {*listed(text, "Key | Is"), *listed(text, "Key of `then`")}
     assert shown - fixture.observed().keys() == set()
 

@@ -2,7 +2,7 @@
 
 `driver` reads the histories page by page and shares them among `worker` processes, each with a hash
 seed of its own. There, `checker` runs every record through the decision core, and `compare` says
-how the result differs from the stored one. See docs/testing.md.
+how the result differs from the stored one. See docs/replay.md.
 """
 
 from .driver import replay, replay_histories

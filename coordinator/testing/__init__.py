@@ -4,7 +4,7 @@
         verdict="late", status="cancelling", sent=["refund"]
     )
 
-docs/testing.md is the guide.
+docs/fixture.md is the guide.
 """
 
 from ..replay import ReplayReport, replay

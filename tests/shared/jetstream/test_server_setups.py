@@ -185,7 +185,8 @@ async def test_max_payload_follows_a_reconnect(server, free_port, tmp_path):
 @pytest.mark.broker("newest")
 async def test_the_manuals_broker_syncs_and_serves_through_a_leaf_node(server, free_port, tmp_path):
     manual = (REPOSITORY / "docs" / "deployment.md").read_text()
-    config, permissions = re.findall(r"```conf\n(.*?)```", manual, re.S)
+    running = (REPOSITORY / "docs" / "running.md").read_text()
+    config, permissions = re.findall(r"```conf\n(.*?)```", running + manual, re.S)
     assert "sync_interval: always" in config
     hub, link, leaf = (free_port() for _ in range(3))
     domain = 'default_js_domain: {"$G": ""}\n'
