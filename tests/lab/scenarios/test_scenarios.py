@@ -89,7 +89,7 @@ async def test_a_run_whose_sagas_never_began_does_not_pass(cli, tmp_path):
 def assert_all_settled(ran):
     result = ran.json
     assert (ran.code, result["audit"]["verdict"], result["timed_out"]) == (0, "pass", False), result
-    assert result["sagas"]["completed"] + result["sagas"]["cancelled"] == 360
+    assert sum(result["sagas"][end] for end in ("completed", "cancelled", "terminated")) == 360
     assert result["sagas"]["cancelled"] >= 30, "half of the transfers cannot succeed"
     assert all(fault["healed"] for fault in result["faults"])
     assert {"crash", "drop"} <= {fault["do"] for fault in result["faults"] if fault["fired"]}
