@@ -86,13 +86,13 @@ def test_a_message_must_not_be_lost_between_rounds(failures, monkeypatch):
     assert failures(**tables) == set()
     finish_round = Mailbox.finish_round
 
-    def emptying(self, number):
+    def emptying(self, *arguments):
         for identity in [*self.waiting]:
             self._changes[f"message {identity}"] = None
             del self.all[identity], self.waiting[identity]
         self._latest.clear()
         self._changes["latest which-season "] = None
-        finish_round(self, number)
+        finish_round(self, *arguments)
 
     monkeypatch.setattr(Mailbox, "finish_round", emptying)
     assert failures(**tables) == {checks.MESSAGE_LOST}
