@@ -110,7 +110,8 @@ class Retention:
             # The log's times are the broker's, and it must lose whatever the store does.
             logged_before_us = max(before_us, self._holder.lease.clock.now_us() - age_us)
             if self._holder.has_begun_term:
-                await self._holder.outbox.flush()
+                # A saga that has just ended would be passed over as still sending.
+                await self._holder.outbox.drain()
             began = monotonic()
             found = await asyncio.to_thread(self._survey, before_us)
             self._reading_s = monotonic() - began

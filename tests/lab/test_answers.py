@@ -29,6 +29,11 @@ ARGUMENTS = {
 }
 
 
+def without_entries(progress):
+    partitions = [without_entries(one) for one in progress.get("partitions", ())]
+    return progress | {"entry": None, "partitions": partitions}
+
+
 @pytest.mark.parametrize("count", [1, 2])
 async def test_every_query_answers_alike_from_files_and_through_the_broker(lab, count):
     lab = await lab(settings={"partitions": {"purchase": count}})
@@ -41,6 +46,8 @@ async def test_every_query_answers_alike_from_files_and_through_the_broker(lab, 
             question = queries.QUERIES.question(name, ARGUMENTS.get(name, {}))
             question = question if MERGES[name] else question.given(partition=count - 1)
             answers = [await view.ask_saga("purchase", question) for view in (lab.view, remote)]
+            if name == "progress":  # The journal gets an entry when the outbox is tidied.
+                answers = [without_entries(answer) for answer in answers]
             if name == "receipts":  # Only a holder can tell how far several logs are handled.
                 answers = [answer | {"checkpoint": None} for answer in answers]
             assert from_json(to_json(answers[0])) == from_json(to_json(answers[1])), name

@@ -116,7 +116,7 @@ def test_runs_are_described_by_the_values_that_they_share():
 
 def played(sweep, needless):
     """The sweep with a result for each of these counts. None stands for a run left open."""
-    audit = {"verdict": "pass", "violations": [], "open": 0, "exposure": "0.00"}
+    audit = {"verdict": "pass", "violations": [], "open": 0, "committed": 0, "exposure": "0.00"}
     for count in needless:
         measures = dict.fromkeys(("completed", "compensations", "late", "still_unknown"), 0)
         measures |= {"needlessly_cancelled": count or 0, "compensations_by_name": {"refunds": 12}}

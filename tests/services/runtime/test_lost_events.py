@@ -62,8 +62,9 @@ async def test_after_a_power_cut_each_saga_has_each_event_once_and_in_order(lab,
     await tick(5)
 
     await lab.start("coordinator-1")
-    await lab.status("ticks", when=lambda status: status["stall"])  # It has handled a lost record.
-    await lab.client.checkpoints("ticks").rebase(reason="")
+    for name in ("ticks", "blinks"):  # The broker has lost decisions that each has made.
+        await lab.status(name, when=lambda status: status["stall"])
+        await lab.client.checkpoints(name).rebase(reason="")
     assert await listed(Ticks, 5) == [1, 2, 3, 4, 5]
     await listed(Blinks, 4)
     assert sorted(await listed(Blinks, 5)) == [1, 2, 3, 4, 5]
