@@ -7,10 +7,11 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, Never, NoReturn, Protocol, overload
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
+from typing_extensions import TypeVar
 
 from ...shared.errors import explain, suggest
 from ...shared.values import Json, parse_duration
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 C = TypeVar("C", bound=BaseModel)
 R = TypeVar("R", bound=BaseModel)
 M = TypeVar("M", bound=Message)
+M2 = TypeVar("M2", bound=Message)
+M3 = TypeVar("M3", bound=Message, default=Never)
 T = TypeVar("T")
 A = TypeVar("A")
 T_co = TypeVar("T_co", covariant=True)
@@ -133,6 +136,17 @@ class Flow:
         """
         return self._execution.fork(list(calls), limit, lists_refusals=return_exceptions)
 
+    # A tuple's members are spelled out, or a type checker would only know their common base.
+    @overload
+    def receive(
+        self,
+        key: str,
+        message: tuple[type[M], type[M2]] | tuple[type[M], type[M2], type[M3]],
+        *,
+        timeout: None = None,
+        until: None = None,
+    ) -> Coroutine[Any, Any, M | M2 | M3]: ...
+
     @overload
     def receive(
         self,
@@ -147,6 +161,16 @@ class Flow:
     def receive(
         self,
         key: str,
+        message: tuple[type[M], type[M2]] | tuple[type[M], type[M2], type[M3]],
+        *,
+        timeout: Duration | None = None,
+        until: datetime | None = None,
+    ) -> Coroutine[Any, Any, M | M2 | M3 | None]: ...
+
+    @overload
+    def receive(
+        self,
+        key: str,
         message: type[M] | tuple[type[M], ...],
         *,
         timeout: Duration | None = None,
@@ -156,11 +180,11 @@ class Flow:
     def receive(
         self,
         key: str,
-        message: type[M] | tuple[type[M], ...],
+        message: type[Message] | tuple[type[Message], ...],
         *,
         timeout: Duration | None = None,
         until: datetime | None = None,
-    ) -> Coroutine[Any, Any, M | None]:
+    ) -> Coroutine[Any, Any, Any]:
         """Take the oldest such message, also one that came earlier. None if time runs out first.
 
         With a tuple of classes, it takes the oldest message of any of them.

@@ -67,6 +67,8 @@ async def live_long(flow: Flow, client: Client, sync: SyncClient, due: datetime)
     if news is None:
         await flow.continue_as_new(PARCEL)
     assert_type(news, Decision)
+    assert_type(await flow.receive("l", (Decision, Track)), Decision | Track)
+    assert_type(await flow.receive("m", (Decision, Track), until=due), Decision | Track | None)
 """
 
 

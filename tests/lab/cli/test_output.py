@@ -79,7 +79,7 @@ def test_runs_side_by_side_keep_each_count_whole(out, capsys):
         "dir": "runs/tour",
         "sagas": {"started": 20, "completed": 7, "cancelled": 13},
         "ledgers": {"charges": 18, "refunds": 11, "reservations": 20, "releases": 13},
-        "audit": audit | {"committed": 0, "domain_events": {"on_their_way": 0}},
+        "audit": audit | {"committed": 0, "keeping": 0, "domain_events": {"on_their_way": 0}},
     }
     draw_results(out, {"naive": run, "careful": run})
     assert {"13 cancelled 13 cancelled", "11 refunds 11 refunds"} <= set(printed(capsys))
