@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 import shutil
 import sqlite3
@@ -30,6 +31,7 @@ from .stream import Journal
 
 _BYTES_A_SECOND_MIN = 500_000
 _CHUNK_BYTES_MAX = 128 * 1024
+_DISK_STEP_BYTES = 8 * 1024 * 1024
 _SIZE_REQUIRED = 10113
 
 log = logging.getLogger("sagalab.snapshots")
@@ -79,7 +81,7 @@ class Snapshots:
         chunk_bytes = min(_CHUNK_BYTES_MAX, self._broker.client.max_payload // 2)
         meta = api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=chunk_bytes))
         async with self._scratch_file() as copy:
-            await asyncio.to_thread(self._copy_to, copy, is_kept=False)
+            await asyncio.to_thread(self._copy_to, copy)
             with reading(copy) as db:
                 mark = read_mark(db)
             with copy.open("rb") as file:
@@ -138,7 +140,7 @@ class Snapshots:
         if not is_kept:
             names = (store.path.with_suffix(f".before-rebase-{n}") for n in count(1))
             kept = next(path for path in names if not path.exists())
-            await asyncio.to_thread(self._copy_to, copy.with_name("kept"), is_kept=True)
+            await asyncio.to_thread(self._copy_to, copy.with_name("kept"))
             keep_private(copy.with_name("kept"))
             copy.with_name("kept").replace(kept)
             log.warning("%s is replaced; its old content is kept as %s", store.path, kept)
@@ -203,13 +205,31 @@ class Snapshots:
         try:
             yield Path(own, "snapshot")
         finally:
-            # Deleting a large file takes long enough to hold up the sagas.
-            await asyncio.to_thread(shutil.rmtree, own, ignore_errors=True)
+            await asyncio.to_thread(_remove, Path(own))
             with suppress(OSError):
                 self._scratch.rmdir()
 
-    def _copy_to(self, path: Path, *, is_kept: bool) -> None:
-        with closing(connect_reader(self._store.path)) as reader:
-            if not is_kept:  # Syncing a large copy would hold up the store's own commits.
-                reader.execute("PRAGMA synchronous = OFF")
+    def _copy_to(self, path: Path) -> None:
+        """The disk takes it a little at a time, or the store's own commits would wait behind it."""
+        with closing(connect_reader(self._store.path)) as reader, path.open("wb") as file:
+            synced_bytes = 0
+
+            def sync_now_and_then() -> None:
+                nonlocal synced_bytes
+                if (size := os.fstat(file.fileno()).st_size) > synced_bytes + _DISK_STEP_BYTES:
+                    os.fsync(file.fileno())
+                    synced_bytes = size
+
+            reader.set_progress_handler(sync_now_and_then, 500)
             reader.execute("VACUUM INTO ?", (str(path),))
+
+
+def _remove(directory: Path) -> None:
+    """A little at a time too, since freeing a large file at once holds up every sync."""
+    with suppress(OSError):
+        for path in directory.iterdir():
+            for size in reversed(range(0, path.stat().st_size, 4 * _DISK_STEP_BYTES)):
+                with path.open("r+b") as file:
+                    file.truncate(size)
+                    os.fsync(file.fileno())
+    shutil.rmtree(directory, ignore_errors=True)
