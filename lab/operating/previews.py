@@ -92,6 +92,8 @@ async def _about_parent(view: LabView, child: SagaDetails) -> list[str]:
         return []
     if parent["workflow"]["can_be_cancelled"]:
         return [f"Its parent, {name}, cancels too, unless it handles the refusal of {who['key']}."]
+    if child["kept"]:
+        return [f"Its parent, {name}, needs {who['key']}, and will be disputed until you rule."]
     return [
         f"Its parent, {name}, is past its point of no return, and will start {who['key']} again "
         "as a new child."

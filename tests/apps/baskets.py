@@ -38,7 +38,8 @@ class Rules(Saga):
 
     @on(Closed)
     def closed(self, event, ctx):
-        ctx.send(BILL, self.bill())
+        if (bill := self.bill()).cents:
+            ctx.send(BILL, bill)
         ctx.end()
 
     @deadline("idle", after="1h")

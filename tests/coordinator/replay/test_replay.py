@@ -74,7 +74,7 @@ async def test_the_command_reads_a_running_holder_or_its_directory_and_changes_n
         await running.client.send("basket", saga_id, Closed())
         await running.saga(saga_id, archived=True)
 
-    await buy("pruned", 500)
+    await buy("pruned", 0)  # There is no till, and a saga with an unsent bill is not pruned.
     await running.client.checkpoints("basket").prune(timedelta(0), reason="test")
     await buy("cheap", 100)
     await buy("dear", 200)
