@@ -97,9 +97,10 @@ async def _follow(
                 )
             else:
                 fate = "on_their_way"
-            owner = partition_of(copy.saga, len(readers))
-            if fate == "lost" and owner != number and readers[owner]["pruned_to"] is not None:
-                fate = "pruned"  # It was forwarded, so only its saga's partition has shown it.
+            # If it was forwarded, or its saga has moved, only another partition could show it.
+            owners = {partition_of(copy.saga, count) for count in arrivals["counts"]} - {number}
+            if fate == "lost" and any(readers[one]["pruned_to"] is not None for one in owners):
+                fate = "pruned"
             if fate == "lost" and not is_conclusive:
                 fate = "on_their_way"
             findings.counts[fate] += 1

@@ -397,6 +397,8 @@ class Arrivals(TypedDict):
     # None if there has been no prune.
     pruned_to: int | None
     first_live: int | None
+    # Every number of partitions that the type has had.
+    counts: list[int]
     partitions: NotRequired[list["Arrivals"]]
 
 

@@ -41,4 +41,5 @@ def arrivals(db: sqlite3.Connection, *, kinds: Sequence[str]) -> Arrivals:
         "read_to": 0 if stall and stall.kind == "log" else read_checkpoint(db).position,
         "pruned_to": pruned_to,
         "first_live": first_live,
+        "counts": metadata.setup.counts,
     }
