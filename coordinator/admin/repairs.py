@@ -205,7 +205,7 @@ async def _purge_log(holder: Holder) -> int:
     await holder.processor.reader.verify()
     holder.refuse_in_replay()
     first = (await holder.processor.reader.extent()).first_seq
-    if position > 1:  # A purge up to 0 or 1 would be taken as a purge of all.
+    if position > max(first, 1):  # A purge up to 0 or 1 would be taken as a purge of all.
         await broker.js.purge_stream(broker.names.log(*holder.store.partition).stream, seq=position)
     return max(0, position - max(first, 1))
 
