@@ -10,7 +10,7 @@ from .participant_model import ChildContract, Choice, ParticipantModel
 from .reductions import Reduction
 from .rounds import RoundStarts
 from .rounds import State as State
-from .saga_model import Role, progress_of
+from .saga_model import Role
 
 # The bit of a trigger, and the participant's reaction to it. That is None if a saga receives it.
 Move = tuple[int, Choice | None]
@@ -83,7 +83,7 @@ class Model:
         if reply.type != self.participants.operation_of(reply).failed.message_type:
             return state
         workflow = self.family.state_of(family_state, self.family.members[reply.to]).workflow
-        progress = progress_of(workflow, step_of(reply.action)) if workflow else None
+        progress = workflow.calls.by_step.get(step_of(reply.action)) if workflow else None
         if not (
             workflow
             and progress
@@ -110,7 +110,9 @@ class Model:
             member, step = self.family.members[trigger.to], step_of(trigger.operation_id)
             bit = self.network.bit(trigger)
             for number, state in enumerate(list(member.states)):
-                if not state.instance or (state.workflow and not progress_of(state.workflow, step)):
+                if not state.instance or (
+                    state.workflow and step not in state.workflow.calls.by_step
+                ):
                     continue
                 transition = member.transition(number, bit)
                 if transition.saga_state != number or transition.sent or transition.error:

@@ -15,7 +15,7 @@ from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...coordinator.core.records import Entry, LoadedSagas, Record
 from ...coordinator.core.state import FIELDS, TIMERS, SagaState
 from ...coordinator.processing import offline
-from ...coordinator.steps.calls import CALLS, OR, PROGRESS, CallKind, Outcome, Progress
+from ...coordinator.steps.calls import CALLS, OR, PROGRESS, CallKind, Outcome
 from ...coordinator.steps.moves import Phase
 from ...coordinator.steps.protocol import REMIND_AFTER
 from ...coordinator.steps.saga_of_steps import SagaOfSteps
@@ -172,7 +172,7 @@ class SagaModel:
         phase = course.phase, course.answer, course.order
         if trigger.kind is TriggerKind.REPLY and trigger.type != FORWARD:
             step = step_of(trigger.operation_id)
-            if progress := progress_of(workflow, step):
+            if progress := workflow.calls.by_step.get(step):
                 return phase, True, state.stored.parts.get(PROGRESS.prefix + progress.key)
             return phase, False, state.stored.earlier.get(EARLIER_STEPS.prefix + step)
         is_start = (
@@ -407,13 +407,6 @@ class SagaModel:
         for entry in transition.entries:
             stored.apply(entry.decision.instance, entry.decision.changes)
         return running(open_engine(self.saga, self.saga_id, stored))
-
-
-def progress_of(workflow: RunningWorkflow, step: str) -> Progress | None:
-    """By its part of an operation id. None for a step that a finished round has left behind."""
-    if workflow.rounds.number == 1:
-        return workflow.calls.all.get(step)
-    return next((one for one in workflow.calls.all.values() if one.step == step), None)
 
 
 def cannot_cancel(workflow: RunningWorkflow) -> bool:

@@ -15,7 +15,7 @@ from .model import Model
 from .network import TriggerKind, step_of
 from .places import with_place
 from .reductions import NotReducible, Reduction
-from .saga_model import Role, SagaModel, cannot_cancel, progress_of
+from .saga_model import Role, SagaModel, cannot_cancel
 
 
 def of_move(
@@ -43,7 +43,7 @@ def of_move(
         key = step_of(trigger.operation_id)
         is_result = trigger.type == member.operations[trigger.operation].succeeded.message_type
         kinds = {one.kind for one in sent}
-        step = progress_of(workflow, key)
+        step = workflow.calls.by_step.get(key)
         is_child = step and step.call.kind is CallKind.CHILD and not step.is_committed
         if is_result and is_child and TriggerKind.RELEASE not in kinds:
             yield "cannot-settle", f"it is completed, but does not release its child {key}"
