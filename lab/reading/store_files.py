@@ -8,6 +8,7 @@ from typing import TypeVar
 from ...coordinator.storage import queries
 from ...coordinator.storage.metadata import read_metadata
 from ...coordinator.storage.queries.merging import Partitions
+from ...coordinator.storage.schema import inspecting
 from ...shared.database import reading
 from ...shared.errors import SagalabError
 from ...shared.host import monotonic
@@ -83,7 +84,7 @@ def _is_there(directory: LabDirectory, store: Path) -> bool:
 def _refuse_followers(stores: Sequence[Path], partition: Partition) -> None:
     """Only one node follows each partition. The others' copies stay behind."""
     for store in stores:
-        with reading(store) as db:
+        with inspecting(store) as db:
             if (read_metadata(db).driver,) == db.execute("SELECT store_id FROM control").fetchone():
                 return
     raise NoAnswer(
