@@ -1,15 +1,19 @@
 """What every serving process has: a broker connection, a tracer and a fault injector."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from typing import Any
 
+from .errors import describe
 from .faults.injector import Injector
 from .jetstream.broker import Broker, connect
 from .settings import Settings
 from .tracing.tracer import Tracer
+
+log = logging.getLogger("sagalab.process")
 
 
 @dataclass(frozen=True)
@@ -34,15 +38,32 @@ async def open_process(settings: Settings, service: str, name: str) -> AsyncIter
 async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
     """Run coroutines concurrently.
 
-    The first to fail cancels the others, and its error is raised by itself, not in an
-    ExceptionGroup.
+    The first to fail cancels the others, and its error is raised once they have ended. Unlike in a
+    `TaskGroup`, no error takes the place of a cancellation: the caller might handle it and go on.
     """
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            for coroutine in coroutines:
-                tasks.create_task(coroutine)
-    except ExceptionGroup as group:
-        raise group.exceptions[0] from None
+    errors: list[BaseException] = []
+
+    def note_error(task: asyncio.Task[object]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            errors.append(error)
+
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    for task in tasks:
+        task.add_done_callback(note_error)
+    cancellation, is_stopping = None, False
+    while running := [task for task in tasks if not task.done()]:
+        try:
+            await asyncio.wait(running, return_when=asyncio.FIRST_EXCEPTION)
+        except asyncio.CancelledError as error:
+            cancellation = error
+        if not is_stopping:  # Only once, so that no clean-up is cut short.
+            is_stopping = True
+            for task in tasks:
+                task.cancel()
+    if cancellation and errors:
+        log.warning("an error came while stopping: %s", describe(errors[0]))
+    if cancellation or errors:
+        raise cancellation or errors[0]
 
 
 async def stopping_cleanly(

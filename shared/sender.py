@@ -1,6 +1,5 @@
 """Sends a process's committed messages: first through any injected faults, then the relay."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 
 from .faults.injector import Injector
@@ -9,6 +8,7 @@ from .jetstream.broker import Broker
 from .outbox.acks import Refusal
 from .outbox.relay import Relay
 from .outbox.table import Outgoing
+from .process import together
 from .questions import SenderStatus
 
 
@@ -51,9 +51,7 @@ class Sender:
         self.relay.resume(subject, key, first)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.relay.run())
-            tasks.create_task(self._interceptor.run())
+        await together(self.relay.run(), self._interceptor.run())
 
     def status(self) -> SenderStatus:
         return {
