@@ -101,8 +101,8 @@ async def _restart_halfway(lab: RunningLab, saga_id: str, size: int) -> float:
         query = "SELECT count(*) FROM history WHERE saga = ?"
         while db.execute(query, (saga_id,)).fetchone()[0] < size / 2:
             await asyncio.sleep(_POLL_S / 10)
-        claim, began = db.execute("SELECT claim FROM control").fetchall(), time.perf_counter()
+        term, began = db.execute("SELECT term FROM control").fetchall(), time.perf_counter()
         lab.supervisor.children[lab.spec.coordinators[0]].signal(signal.SIGKILL)
-        while db.execute("SELECT claim FROM control").fetchall() == claim:
+        while db.execute("SELECT term FROM control").fetchall() == term:
             await asyncio.sleep(_POLL_S)
     return time.perf_counter() - began

@@ -1,3 +1,6 @@
+import pytest
+
+
 async def test_with_no_flags_the_purchase_is_a_traced_workflow(cli):
     figures = (await cli("bench", "--sagas", 5, "--json")).json
     assert (figures["system"], figures["policy"]) == ("sagalab", "workflow")
@@ -29,3 +32,13 @@ async def test_a_limit_holds_at_the_participant(cli):
     flags = ("--sagas", 50, "--no-sync-each-write", "--json")
     figures = (await cli("bench", "--measure", "payouts", *flags)).json
     assert figures["limit=20"]["most_under_way"] <= 20 < figures["limit=None"]["most_under_way"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "measure", ["restart", "takeover", "steps", "waiting", "snapshot", "labels", "retention"]
+)
+async def test_the_other_measures_run(cli, measure):
+    flags = ("--sagas", 20, "--no-sync-each-write", "--json")
+    retention = ("--retention", "1s") if measure == "retention" else ()
+    assert (await cli("bench", "--measure", measure, *flags, *retention)).code == 0
