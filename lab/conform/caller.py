@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -11,12 +11,15 @@ from nats.js import api
 from pydantic import ValidationError
 
 from ...shared.errors import describe
+from ...shared.ids import random_hex
 from ...shared.jetstream.broker import Broker, patiently
-from ...shared.tracing.spans import TraceContext, random_id
+from ...shared.tracing.spans import TraceContext
 from ...shared.wire.envelope import Envelope, new_message_id
 from ...shared.wire.messages import (
+    FORGET,
     INQUIRE,
     AbandonInquiry,
+    Forget,
     Inquiry,
     Operation,
     UndoInquiry,
@@ -58,10 +61,16 @@ class Caller:
         data = UndoInquiry(command=operation.undo, action=action).model_dump()
         return self._message(INQUIRE, saga, undo_id(action), data)
 
+    def forget(self, saga: str, actions: Sequence[str]) -> Envelope:
+        data = Forget(operations=list(actions)).model_dump()
+        return Envelope(id=new_message_id(), source=SAGA_TYPE, type=FORGET, subject=saga, data=data)
+
     async def send(self, participant: str, message: Envelope) -> None:
         names = self.broker.names
         queue = names.inquiries if message.type == INQUIRE else names.commands
-        headers = {"Nats-Msg-Id": message.id, "traceparent": message.traceparent or ""}
+        headers = {"Nats-Msg-Id": message.id}
+        if message.traceparent:
+            headers["traceparent"] = message.traceparent
         self._replies[message.id] = asyncio.Queue()
         subject, data = queue(participant).subject, message.encode()
         # If only the acknowledgement was lost, the broker knows the id and stores no second copy.
@@ -93,7 +102,7 @@ class Caller:
             data=data,
             operationid=operation,
             replyto=self._reply_subject,
-            traceparent=TraceContext(random_id(32), random_id(16)).traceparent,
+            traceparent=TraceContext(random_hex(32), random_hex(16)).traceparent,
         )
 
 

@@ -57,6 +57,16 @@ async def abandonment(trial: Trial) -> None:
         await trial.expect_effects(trial.operation.name)
 
 
+async def forgotten_fence(trial: Trial) -> None:
+    """A fence still holds after `sagalab.forget`."""
+    failed = trial.operation.failed.message_type
+    trial.expect(await trial.inquire(), failed, "the inquiry")
+    await trial.forget()
+    trial.expect(await trial.command(), failed, "the fence is gone: the command that came late")
+    await trial.expect_effects()
+    trial.may_stand = False
+
+
 async def unknown_command(trial: Trial) -> None:
     """A command that it does not know is rejected, which is not an outcome."""
     trial.expect(await trial.nonsense(), OPERATION_REJECTED, "the unknown command")
@@ -104,8 +114,18 @@ async def compensation_fence(trial: Trial) -> None:
     trial.may_stand = False
 
 
-RULES = (command, repeat, other_data, inquiry, fence, abandonment, unknown_command)
-UNDO_RULES = (early_compensation, repeated_compensation, compensation_fence)
+async def forgotten_action(trial: Trial) -> None:
+    """After `sagalab.forget`, an action neither runs again nor is said to have failed."""
+    first = await trial.succeed()
+    await trial.undo("the compensation")  # Afterwards it could no longer be undone.
+    await trial.forget()
+    await trial.expect_still_succeeded(first)
+    await trial.expect_effects(trial.operation.name, trial.operation.undo)
+    trial.may_stand = False
+
+
+RULES = (command, repeat, other_data, inquiry, fence, forgotten_fence, abandonment, unknown_command)
+UNDO_RULES = (early_compensation, repeated_compensation, compensation_fence, forgotten_action)
 
 
 def _says_nothing_to_undo(confirmation: Envelope) -> bool:

@@ -14,7 +14,7 @@ from ...shared.jetstream.rpc import ask
 from ...shared.tracing.spans import parse_traceparent
 from ...shared.wire.data import from_data
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import OPERATION_REJECTED
+from ...shared.wire.messages import FORGET, OPERATION_REJECTED
 from .caller import SAGA_TYPE, Caller, action_id
 
 _PENDING_POLL_S = 0.2
@@ -93,6 +93,24 @@ class Trial:
         reply = await self._exchange(self._caller.undo(self.operation, self.saga))
         what = "there is no fence: the compensation after the inquiry about it"
         self.expect(reply, self.operation.undo_fenced.message_type, what)
+
+    async def forget(self) -> None:
+        """It gets no reply. The next command is behind it in the same queue."""
+        message = self._caller.forget(self.saga, [self.id])
+        await self._caller.send(self.operation.participant, message)
+
+    async def expect_still_succeeded(self, first: Envelope) -> None:
+        """Without its result, a participant can only say that the action has succeeded."""
+        self.may_stand = True
+        asked = {
+            "the command": self._caller.command(self.operation, self.saga, self.data),
+            "the inquiry": self._caller.inquiry(self.operation, self.saga),
+        }
+        for what, message in asked.items():
+            reply = await self._exchange(message)
+            is_pending = reply.type == self.operation.pending.message_type
+            if not (is_pending and reply.data.get("succeeded") is True):
+                self.expect_same(reply, first, f"{what} after `{FORGET}`")
 
     async def nonsense(self) -> Envelope:
         message = self._caller.command(self.operation, self.saga, {})

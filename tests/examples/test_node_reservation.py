@@ -39,7 +39,7 @@ async def test_it_conforms_and_comes_through_faults_and_kill_9(service, lab):
     lab = await lab(processes=external(service), timing={"timeout": "2s"})
     checked = await lab.cli("conform", "reservation", "--json")
     assert (checked.code, checked.json["conforms"], checked.json["left"]) == (0, True, [])
-    assert checked.json["effects_counted"] and len(checked.json["checks"]) == 10
+    assert checked.json["effects_counted"] and len(checked.json["checks"]) == 12
     assert not any(". It " in check["says"] for check in checked.json["checks"]), "no remarks"
 
     await lab.fault("decline", on="charge", probability=0.3)
@@ -62,7 +62,7 @@ FLAWS = {
     "no fence": (
         'return this.#commit({ id, state: "fenced", reason: "never received" });',
         'return { id, state: "fenced", reason: "never received" };',
-        {"fence", "early compensation"},
+        {"fence", "forgotten fence", "early compensation"},
     ),
     "undoes twice": ("!record.undone", "true", {"repeated compensation"}),
     "forgets a fence": ("!record.releaseFenced", "false", {"compensation fence"}),
@@ -74,6 +74,11 @@ FLAWS = {
         {"repeated compensation"},
     ),
     "reports an undone action as it did before": ("if (undone)", "if (false)", set()),
+    "deletes what it is told to forget": (
+        "if (!operationid)",
+        "for (const id of data.operations ?? []) this.#records.delete(id); if (!operationid)",
+        {"forgotten fence", "forgotten action"},
+    ),
     "ignores data": ("isDeepStrictEqual(known.data, data)", "true", {"other data"}),
 }
 

@@ -19,8 +19,8 @@ async def test_the_shipped_participants_conform_and_nothing_is_left(lab):
     findings = await lab.settle()
     ledgers = findings["ledgers"]
     assert findings["verdict"] == "pass"
-    assert (ledgers["reservations"], ledgers["charges"], ledgers["debit"]) == (6, 6, 6)
-    assert (ledgers["releases"], ledgers["refunds"], ledgers["payback"]) == (6, 6, 6)
+    assert (ledgers["reservations"], ledgers["charges"], ledgers["debit"]) == (7, 7, 7)
+    assert (ledgers["releases"], ledgers["refunds"], ledgers["payback"]) == (7, 7, 7)
 
     assert "did you mean 'payment'" in (await lab.cli("conform", "paymnet")).error
     assert "quantity" in (await lab.cli("conform", "reservation", "--data", "{}")).error
