@@ -25,7 +25,6 @@ from ..shared.privacy import (
 )
 from ..shared.settings import LAB_LOCK, LAB_SETTINGS
 
-DEFAULT = DEFAULT_DIRECTORY
 # What a lab writes, under names that the user's own files might have too.
 _NAMES = (LAB_SETTINGS, "processes.json", "numbers.json", "accepted.txt", "faults", "broker")
 _PATTERNS = ("lab.json", "*.books.json", "broker-[1-3]", "coordinator-[1-8]", "chaos-[0-9]*.toml")
@@ -43,6 +42,8 @@ class Manifest(BaseModel):
     sagas: list[str]
     participants: list[str]
     external: list[str] = []
+    # By participant in PostgreSQL: the identity of its store, which a restart must find again.
+    postgres_stores: dict[str, str | None] = {}
     # Whether several coordinators each have a directory of their own.
     has_followers: bool = False
     inspector: str | None = None
@@ -63,17 +64,16 @@ class LabDirectory:
         """Named so that the latest sorts last. It is not created yet."""
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
         unique = f"{time.time_ns() // 10**6 % 1000:03d}{secrets.token_hex(1)}"
-        return cls(DEFAULT / "runs" / f"{stamp}-{unique}-{name}")
+        return cls(DEFAULT_DIRECTORY / "runs" / f"{stamp}-{unique}-{name}")
 
     @classmethod
     def to_inspect(cls) -> "LabDirectory":
         """The persistent lab if it is up, else whichever lab was used last."""
-        persistent = cls(DEFAULT)
-        labs = [lab for lab in (persistent, *map(cls, DEFAULT.glob("runs/*"))) if lab.is_lab]
-        if persistent.is_up or not labs:
+        persistent = cls(DEFAULT_DIRECTORY)
+        runs = [lab for lab in map(cls, DEFAULT_DIRECTORY.glob("runs/*")) if lab.is_lab]
+        if persistent.is_up or not runs:
             return persistent
-        runs = [lab for lab in labs if lab is not persistent]
-        return max(runs, key=lambda lab: lab.path.name) if runs else persistent
+        return max(runs, key=lambda lab: lab.path.name)
 
     @property
     def is_lab(self) -> bool:
@@ -85,12 +85,12 @@ class LabDirectory:
 
     def prepare(self) -> None:
         """Make the directory ready for a lab's files, and keep those from other users."""
-        if not self.is_lab and self.path.name != DEFAULT.name:
+        if not self.is_lab and self.path.name != DEFAULT_DIRECTORY.name:
             for path in (self.path / name for name in _NAMES):
                 if path.exists():
                     raise SagalabError(f"{path} is in a lab's way: give another --dir")
-        if DEFAULT in self.path.parents:  # The other runs in it must be private too.
-            keep_directory_private(DEFAULT)
+        if DEFAULT_DIRECTORY in self.path.parents:  # The other runs in it must be private too.
+            keep_directory_private(DEFAULT_DIRECTORY)
         keep_directory_private(self.path, self._own_paths)
         self.logs.mkdir(mode=0o700, exist_ok=True)
 

@@ -9,16 +9,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from nats.js.errors import NotFoundError
 from pydantic import SecretStr
 
 from ...coordinator import Client
-from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError, Settings
 from ...shared.faults.rules import Armed
 from ...shared.host import this_host, wall_time
-from ...shared.jetstream.broker import OUTAGE, Broker, connect, patiently
-from ...shared.jetstream.rpc import NoAnswer
+from ...shared.jetstream.broker import OUTAGE, Broker, patiently
 from ...shared.jetstream.work_queue import QUEUE_CONSUMER
 from ...shared.locks import file_lock
 from ...shared.wire.subjects import Names
@@ -35,6 +32,7 @@ from ..processes.supervisor import Child, Supervisor
 from ..reading.view import LabView
 from ..status.status import holder_status, process_status
 from ..traces.outage_export import exporting_outages
+from .earlier_records import check_database, check_users_broker, postgres_stores
 from .machine import Machine
 from .spec import LabSpec
 
@@ -62,12 +60,10 @@ async def launch(
         machine.tune(spec.scenario.simulation)
     async with AsyncExitStack() as stack:
         brokers, settings = None, spec.settings
-        if directory.is_lab:
-            _check_kind_of_database(spec, directory)
-        elif settings.database_url:
-            await asyncio.to_thread(_check_users_database, spec)
+        if directory.is_lab or settings.database_url:
+            await asyncio.to_thread(check_database, spec, directory)
         if settings.nats_url:
-            await _check_users_broker(spec, directory)
+            await check_users_broker(spec, directory)
         else:
             processes = spec.scenario.processes
             brokers = machine.brokers(
@@ -115,6 +111,8 @@ async def launch(
         with directory.board().editing() as plan:
             for armed in plan.rules:
                 armed.since = wall_time()
+        if spec.persistent and settings.database_url:
+            manifest.postgres_stores |= await asyncio.to_thread(postgres_stores, spec)
         directory.write_manifest(manifest.model_copy(update={"ready": True}))
         process_faults = ProcessFaults(
             supervisor,
@@ -148,54 +146,6 @@ def environment_for(settings: Settings) -> dict[str, str]:
     }
 
 
-async def _check_users_broker(spec: LabSpec, directory: LabDirectory) -> None:
-    """Refuse a namespace that another lab has used: empty stores would replay its log and charge
-    again.
-    """
-    async with connect(spec.settings) as broker:
-        for saga_type in spec.saga_types:
-            with suppress(NotFoundError):
-                log = await broker.js.stream_info(broker.names.log(saga_type).stream)
-                if log.state.last_seq and not directory.stores(saga_type):
-                    raise SagalabError(
-                        f"namespace {broker.names.namespace} holds another lab's records of "
-                        f"{saga_type}: give this lab a --namespace of its own"
-                    )
-
-
-def _check_users_database(spec: LabSpec) -> None:
-    """Refuse a database that another lab has used: saga ids repeat, so this lab would get that
-    lab's outcomes.
-    """
-    for name in set(spec.participants) - spec.scenario.processes.external.keys():
-        participant = spec.app.participants[name]
-        if participant.postgres is None:
-            continue
-        # Either it has no tables yet, or the participant will report the problem when it starts.
-        with suppress(NoAnswer):
-            if participant_queries.run(participant, spec.settings, participant_queries.activity())[
-                "last_reply"
-            ]:
-                raise SagalabError(
-                    f"the database holds another lab's records of {name}: use an empty one"
-                )
-
-
-def _check_kind_of_database(spec: LabSpec, directory: LabDirectory) -> None:
-    """Refuse to resume sagas with a participant that would have forgotten all of their outcomes."""
-    manifest, was_postgres = directory.manifest(), bool(directory.settings().database_url)
-    if not (manifest and spec.persistent) or was_postgres == bool(spec.settings.database_url):
-        return
-    for name in manifest.participants:
-        participant = spec.app.participants.get(name)
-        if participant and participant.postgres is not None:
-            kind, remedy = ("PostgreSQL", "set") if was_postgres else ("SQLite", "leave out")
-            raise SagalabError(
-                f"in the lab in {directory.path}, {name} has its records in {kind}: "
-                f"{remedy} database_url, or use another --dir"
-            )
-
-
 async def _undo_fills(spec: LabSpec, broker: Broker) -> None:
     """Restore the limit of any stream that was left full when the lab last stopped."""
     for target in (*spec.saga_types, *spec.participants):
@@ -220,6 +170,7 @@ def _claim(
         raise SagalabError(f"cannot use {directory.path}: {error.strerror}") from None
     if not had:
         raise SagalabError(f"a lab is already up in {directory.path}; `sagalab down` stops it")
+    earlier = directory.manifest()
     manifest = Manifest(
         standing=spec.persistent,
         pid=this_host().pid(),
@@ -230,6 +181,7 @@ def _claim(
         participants=spec.participants,
         has_followers=spec.scenario.processes.has_followers,
         external=list(spec.scenario.processes.external),
+        postgres_stores=earlier.postgres_stores if earlier else {},
     )
     directory.write_manifest(manifest)  # First, since it shows that the other files are a lab's.
     directory.write_settings(settings)

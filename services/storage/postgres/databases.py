@@ -1,12 +1,15 @@
-"""Creates and drops databases on the server that `database_url` names, for a lab's runs."""
+"""For a lab: creates, recognises and drops databases on the server that `database_url` names."""
 
 import psycopg
 from psycopg.conninfo import make_conninfo
+from psycopg.errors import UndefinedTable
 from psycopg.sql import SQL, Identifier
 from pydantic import SecretStr
 
 from ....shared.errors import SagalabError
 from ....shared.settings import Settings
+from ...api.participant import Participant
+from .schema import identity_of, schema_of
 from .session import connect, one_line
 
 
@@ -16,6 +19,18 @@ def create(settings: Settings, name: str) -> None:
 
 def drop(settings: Settings, name: str) -> None:
     _execute(settings, "DROP DATABASE {} WITH (FORCE)", name, f"cannot drop the database {name}")
+
+
+def store_identity(participant: Participant, settings: Settings) -> str | None:
+    """None if the participant has never started on this database."""
+    ours = schema_of(participant, settings)
+    try:
+        with connect(settings) as db:
+            return identity_of(db, ours)
+    except UndefinedTable:
+        return None
+    except psycopg.Error as error:
+        raise SagalabError(f"cannot open PostgreSQL: {one_line(error)}") from None
 
 
 def url_of(settings: Settings, name: str) -> SecretStr:

@@ -56,7 +56,11 @@ def migrate(db: Connection, ours: str, participant: Participant, *, create: bool
             for version, script in enumerate(migrations[found:], found + 1):
                 db.execute(script)
                 db.execute(f"INSERT INTO {ours}.versions VALUES (%s, %s)", [part, version])
-        ((identity,),) = db.execute(f"SELECT identity FROM {ours}.identity")
+        return identity_of(db, ours)
+
+
+def identity_of(db: Connection, ours: str) -> str:
+    ((identity,),) = db.execute(f"SELECT identity FROM {ours}.identity")
     return str(identity)
 
 

@@ -59,6 +59,23 @@ async def test_a_lab_does_not_resume_on_another_kind_of_database(cli, postgres, 
         await cli("down")
 
 
+async def test_a_lab_resumes_on_its_own_records_wherever_they_are(cli, postgres):
+    first, empty = postgres.new_database(), postgres.new_database()
+    up = partial(cli, "up", "--detach", "--no-inspector", "--app", "trip:app")
+    up = partial(up, env={"SAGALAB_APP_DIR": str(EXAMPLES)})
+    try:
+        assert (await up("--database-url", first)).code == 0
+        await cli("down")
+        assert "does not have the records of hotels" in (await up("--database-url", empty)).error
+        moved = url_of(Settings(database_url=first), "moved").get_secret_value()
+        with psycopg.connect(empty, autocommit=True) as db:
+            name = psycopg.conninfo.conninfo_to_dict(first)["dbname"]
+            db.execute(f"ALTER DATABASE {name} RENAME TO moved")
+        assert (await up("--database-url", moved)).code == 0
+    finally:
+        await cli("down")
+
+
 async def test_seeds_and_shrinking_start_each_run_empty(cli, url, tmp_path):
     cli = partial(cli, env={"SAGALAB_APP_DIR": str(EXAMPLES)})
     options = ("--database-url", url, "--simulate", "--json")
