@@ -31,6 +31,9 @@ REBUILD = (
     "stop its process and move the file away, with its -wal and -shm. A coordinator then rebuilds "
     "its store from the latest snapshot and the journal; restore a participant's from a backup"
 )
+# A row that SQLite has moved can leave a copy in the unused part of its old page. So after a prune,
+# a file of up to this size is written anew, which holds its work up for about a quarter second.
+REWRITTEN_BYTES_MAX = 32 * 1024 * 1024
 _ROWS_A_STATEMENT = (64, 16, 4, 2, 1)
 
 
@@ -89,6 +92,13 @@ def empty_wal(db: sqlite3.Connection) -> bool:
         return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
     finally:
         db.execute(f"PRAGMA busy_timeout = {round(1000 * BUSY_TIMEOUT_S)}")
+
+
+def used_bytes(db: sqlite3.Connection) -> int:
+    """The size of the pages that are in use, with those that are still in the WAL."""
+    pragmas = "pragma_page_count, pragma_freelist_count, pragma_page_size"
+    ((size,),) = db.execute(f"SELECT (page_count - freelist_count) * page_size FROM {pragmas}")
+    return int(size)
 
 
 def check_sqlite() -> None:

@@ -4,19 +4,17 @@ from pathlib import Path
 
 import psutil
 
-from ...shared.database import reading
+from ...shared.database import reading, used_bytes
 from ...shared.partitions import PARTITIONS_MAX
 from ..scenarios.launch import RunningLab
 
 
 def stored_bytes(lab: RunningLab, saga_type: str) -> int:
-    """The pages in use in one store of each partition, with those that are still in its WAL."""
-    size = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, "
-    size += "pragma_freelist_count, pragma_page_size"
+    """Of one store for each partition."""
 
     def used(store: Path) -> int:
         with reading(store) as db:
-            return int(db.execute(size).fetchone()[0])
+            return used_bytes(db)
 
     copies = (lab.directory.stores(saga_type, number) for number in range(PARTITIONS_MAX))
     return sum(max(map(used, stores), default=0) for stores in copies)

@@ -17,7 +17,7 @@ from ...shared.tracing.spans import (
     now_us,
 )
 from ...shared.wire.envelope import Envelope
-from ...shared.wire.messages import FORGET, INQUIRE, Forget, OperationId
+from ...shared.wire.messages import FORGET, INQUIRE, Forget
 from ..api.participant import Participant
 from .admission import ActionState
 from .handlers import Handlers
@@ -140,8 +140,8 @@ class WorkBatch:
         return [action for action in actions if action.isascii() and action.isprintable()]
 
     def _forget(self, actions: Sequence[str]) -> None:
+        self.changes.forgotten += actions
         for action in actions:
-            self.changes.forgotten.append((OperationId.parse(action).saga_id, action))
             if (before := self.records.get(action)) and before.pruned is None:
                 record, operation = before.copy(), self._participant.operations.get(before.name)
                 record.pruned = command_fingerprint(operation, record.command)
@@ -217,6 +217,8 @@ class WorkBatch:
         about = {}
         if isinstance(work, Envelope):
             attributes = {"error.type": type(error).__name__, "saga.note": describe(error)}
+            if work.operationid:  # The error may quote the command, so a prune must find the span.
+                attributes["saga.operation_id"] = work.operationid
             span = Stopwatch(self._process.tracer, work).stop(f"process {work.type}", attributes)
             self._keep_span(span)
             self.changes.message_problems.append(

@@ -9,6 +9,7 @@ from pydantic_core import from_json, to_json
 
 from ...shared.outbox.table import Outgoing
 from ...shared.tracing.spans import Span, now_us
+from ...shared.wire.messages import OperationId, undo_id
 from .admission import NO_ATTEMPT, SEVERAL_ATTEMPTS, ActionState, UndoState
 
 # All of a service's domain events share this outbox key, which no saga id can equal.
@@ -141,8 +142,16 @@ class Changes:
     sent_events: list[EventCopy] = field(default_factory=list)
     # Those of them that are kept whole, in case the broker loses them.
     kept_events: list[Outgoing] = field(default_factory=list)
-    # The actions whose sagas are pruned, each after its saga's id. Their spans and complaints go.
-    forgotten: list[tuple[str, str]] = field(default_factory=list)
+    # The actions whose sagas or rounds are pruned. Their spans and their sagas' complaints go.
+    forgotten: list[str] = field(default_factory=list)
+
+    @property
+    def forgotten_sagas(self) -> list[str]:
+        return sorted({OperationId.parse(action).saga_id for action in self.forgotten})
+
+    @property
+    def forgotten_operations(self) -> list[str]:
+        return [*self.forgotten, *map(undo_id, self.forgotten)]
 
 
 class Transaction(Protocol):

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from ...shared.faults.injector import Hit
+from ...shared.ids import random_hex
 from ...shared.tracing.spans import (
     Span,
     TraceContext,
     now_us,
     parse_traceparent,
-    random_id,
     step_attributes,
 )
 from ...shared.tracing.tracer import Tracer
@@ -123,12 +123,12 @@ class Stopwatch:
         self.context: TraceContext | None = None
         if tracer.enabled:
             self._parent = parent = parse_traceparent(cause.traceparent, cause.tracestate)
-            trace_id = parent.trace_id if parent else random_id(32)
+            trace_id = parent.trace_id if parent else random_hex(32)
             # Only a start begins a trace. Any other message without a context is not traced.
             is_first = asks_for_start(cause.operationid)
             if parent.sampled if parent else is_first and tracer.samples(trace_id, None):
                 self.context = (parent or TraceContext(trace_id, ""))._replace(
-                    span_id=random_id(16)
+                    span_id=random_hex(16)
                 )
 
     def stop(self, name: str, attributes: dict[str, Any]) -> Span | None:

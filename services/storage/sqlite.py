@@ -1,7 +1,7 @@
 """A participant's records in a SQLite file, which one process has to itself."""
 
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -9,7 +9,16 @@ from typing import TypeVar
 
 from pydantic_core import to_json
 
-from ...shared.database import Database, Schema, empty_wal, execute_rows, fetch_rows, open_database
+from ...shared.database import (
+    REWRITTEN_BYTES_MAX,
+    Database,
+    Schema,
+    empty_wal,
+    execute_rows,
+    fetch_rows,
+    open_database,
+    used_bytes,
+)
 from ...shared.errors import SagalabError
 from ...shared.locks import file_lock
 from ...shared.migrated_copies import reading_migrated
@@ -45,6 +54,11 @@ _KEEP_EVENTS = """
     VALUES {rows}
     ON CONFLICT (message_id) DO UPDATE SET sequence = excluded.sequence, time_us = excluded.time_us
 """
+_TABLES_WITH_DATA = (
+    *("operations", "spans", "complaints", "outbox"),
+    *("sagalab_kept_events", "sagalab_outbox"),
+)
+_LIST = "(SELECT value FROM json_each(?))"
 _EXPIRED_A_PASS = 5000
 _NO_CHANGES = Changes()
 _COLUMNS = len(fields(OperationRecord))
@@ -60,7 +74,7 @@ class SqliteTransaction:
 
     def lock(self, operation_ids: Collection[str]) -> dict[str, OperationRecord]:
         ids = to_json(list(operation_ids)).decode()
-        return {r.id: r for r in self._select("id IN (SELECT value FROM json_each(?))", ids)}
+        return {r.id: r for r in self._select(f"id IN {_LIST}", ids)}
 
     def may_call(self, operation: str) -> bool:
         return True
@@ -79,21 +93,24 @@ class SqliteTransaction:
         outbox.store_outgoing(self.tx, changes.outgoing)
         spans.store_spans(self.tx, changes.spans)
         if changes.forgotten:
-            self._forget(changes.forgotten)
+            self._forget(changes)
         return changes.outgoing
 
-    def _forget(self, forgotten: Sequence[tuple[str, str]]) -> None:
+    def _forget(self, changes: Changes) -> None:
         # Pruned records go to the table's start, so that the latest decision stays at its end.
+        # Their rowids stay below 1 until `_rewrite` has numbered the rows anew.
+        first = "SELECT min(rowid) FROM operations"
         self.tx.executemany(
-            "UPDATE operations SET rowid = (SELECT min(rowid) - 1 FROM operations) WHERE id = ?",
-            [(action,) for _, action in forgotten],
+            f"UPDATE operations SET rowid = min(({first}), 1) - 1 WHERE id = ?",
+            [(action,) for action in changes.forgotten],
         )
-        spans_of_action = "DELETE FROM spans WHERE saga = ? AND instr(attributes, ?)"
-        self.tx.executemany(spans_of_action, forgotten)
+        sagas = to_json(changes.forgotten_sagas).decode()
         self.tx.execute(
-            "DELETE FROM complaints WHERE saga IN (SELECT value ->> 0 FROM json_each(?))",
-            (to_json(forgotten).decode(),),
+            f"""DELETE FROM spans WHERE saga IN {_LIST}
+            AND attributes ->> '$."saga.operation_id"' IN {_LIST}""",
+            (sagas, to_json(changes.forgotten_operations).decode()),
         )
+        self.tx.execute(f"DELETE FROM complaints WHERE saga IN {_LIST}", (sagas,))
 
     def adopt(self) -> tuple[list[OperationRecord], list[Outgoing]]:
         under_way = self._select("action = 'under way' OR undo = 'under way'")
@@ -175,6 +192,8 @@ class SqliteStore:
 
     async def scrub(self) -> bool:
         try:
+            if await self._database.run(_is_to_be_rewritten):
+                await self._database.transaction(_rewrite)
             return await self._database.run(empty_wal)
         except sqlite3.DatabaseError:  # The next batch reports it.
             return False
@@ -193,6 +212,21 @@ class SqliteStore:
             raise TransactionRefused(f"SQLite refuses the transaction: {error}") from None
         except sqlite3.OperationalError as error:
             raise StoreUnavailable(f"cannot write {self._path}: {error}") from None
+
+
+def _is_to_be_rewritten(db: sqlite3.Connection) -> bool:
+    newly_pruned = db.execute("SELECT 1 FROM operations WHERE rowid < 1 LIMIT 1").fetchall()
+    return bool(newly_pruned) and used_bytes(db) <= REWRITTEN_BYTES_MAX
+
+
+def _rewrite(db: sqlite3.Connection) -> None:
+    """Only our own tables, since a VACUUM could change the rowids in the participant's."""
+    present = {name for (name,) in db.execute("SELECT name FROM sqlite_schema")}
+    for table in (table for table in _TABLES_WITH_DATA if table in present):
+        db.execute(f"CREATE TEMP TABLE sagalab_rows AS SELECT * FROM {table} ORDER BY rowid")
+        db.execute(f"DELETE FROM {table}")
+        db.execute(f"INSERT INTO {table} SELECT * FROM sagalab_rows ORDER BY rowid")
+        db.execute("DROP TABLE sagalab_rows")
 
 
 def _schema(participant: Participant) -> Schema:

@@ -41,6 +41,8 @@ _REPLACE_RECORD = """
         command = excluded.command, pruned = excluded.pruned,
         last_error = excluded.last_error, owner = coalesce(excluded.owner, operations.owner)
 """
+# PostgreSQL's JSON operators refuse a text with \u0000 in it, which an error's words may have.
+_OPERATION_OF_SPAN = """substring(attributes FROM '"saga.operation_id":"([^"]*)"')"""
 _NOTE_RESENDING = """
     ON CONFLICT (message_id) DO UPDATE SET sequence = excluded.sequence, time_us = excluded.time_us
 """
@@ -107,7 +109,7 @@ class PostgresTransaction:
         )
         self._insert("sent_events", [(*event, now_us()) for event in changes.sent_events])
         if changes.forgotten:
-            self._forget(changes.forgotten)
+            self._forget(changes)
         has_events = any(m.key == EVENTS_KEY for m in (*changes.outgoing, *changes.sent))
         if has_events:
             self._lock_events()
@@ -192,12 +194,12 @@ class PostgresTransaction:
         moment: int | None = self.tx.execute(query).fetchall()[0][0]
         return moment
 
-    def _forget(self, forgotten: Sequence[tuple[str, str]]) -> None:
-        sagas, actions = map(list, zip(*forgotten, strict=True))
+    def _forget(self, changes: Changes) -> None:
+        sagas = changes.forgotten_sagas
         self.tx.execute(
-            f"DELETE FROM {self._ours}.spans USING unnest(%s::text[], %s::text[]) gone (id, action)"
-            " WHERE saga = gone.id AND strpos(attributes, action) > 0",
-            [sagas, actions],
+            f"DELETE FROM {self._ours}.spans WHERE saga = ANY(%s)"
+            f" AND {_OPERATION_OF_SPAN} = ANY(%s)",
+            [sagas, changes.forgotten_operations],
         )
         self.tx.execute(f"DELETE FROM {self._ours}.complaints WHERE saga = ANY(%s)", [sagas])
 
