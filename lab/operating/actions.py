@@ -19,6 +19,7 @@ from ...shared.process import together
 from ...shared.wire.data import to_data
 from ...shared.wire.labels import Labels
 from ..app import message_for, sendable
+from ..histories.calls import named
 from ..reading.view import LabView, NoSuchSaga
 from ..status.status import holder_status
 from .previews import Preview, preview_message
@@ -212,9 +213,8 @@ async def tell(
         if not _may_have_arrived(error, len(groups), len(receipts)):
             raise
         ids = [*dict.fromkeys(t[1] for index, t in enumerate(tellings) if index not in receipts)]
-        more = f" and {len(ids) - _NAMED_MAX:,} more" if ids[_NAMED_MAX:] else ""
-        named = f"{', '.join(ids[:_NAMED_MAX])}{more}"
-        raise OutcomeUnknown(f"the outcome for {named} is unknown: {error}") from None
+        which = named(ids, _NAMED_MAX)
+        raise OutcomeUnknown(f"the outcome for {which} is unknown: {error}") from None
     return [receipts[index] for index in range(len(tellings))]
 
 

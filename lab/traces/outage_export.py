@@ -13,8 +13,9 @@ from ...coordinator.storage import queries
 from ...coordinator.storage.queries.answers import SagaAddress
 from ...shared import SagalabError
 from ...shared.faults.board import Firing
+from ...shared.ids import random_hex
 from ...shared.jetstream.broker import OUTAGE
-from ...shared.tracing.spans import now_us, random_id
+from ...shared.tracing.spans import now_us
 from ...shared.tracing.tracer import Tracer, export_is_wanted
 from ..reading.view import LabView
 from .cut_off_calls import CUT_OFF
@@ -82,7 +83,7 @@ class _OutageExport:
         found = await self._view.sagas(queries.sagas(open_during=period, limit=SAGAS_MAX))
         is_new, read = key not in self._read, self._read.setdefault(key, {})
         if is_new and not 0 < found["total"] <= SAGAS_MAX:
-            own = outage_span(firing, "", random_id(32), firing.time_us, round(period[1] * 1e6))
+            own = outage_span(firing, "", random_hex(32), firing.time_us, round(period[1] * 1e6))
             self._tracer.export([own])
         for saga in found["sagas"]:
             # A saga is read again once it has settled, since it may by then have used a

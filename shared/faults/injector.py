@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..host import monotonic, this_host, wait_while, wall_time
-from ..tracing.spans import Span, now_us, parse_traceparent, random_id
+from ..ids import random_hex
+from ..tracing.spans import Span, now_us, parse_traceparent
 from ..tracing.tracer import Tracer
 from ..wire.envelope import Envelope
 from .board import Attempt, Board, Firing
@@ -164,7 +165,7 @@ class Injector:
             trace_id, parent_id = cause[:2] if cause else ("", None)
             name = f"fault {rule.do} {rule.point or message.type}"
             service = self._tracer.service
-            where = (message.subject, trace_id, random_id(16), parent_id, service, name)
+            where = (message.subject, trace_id, random_hex(16), parent_id, service, name)
             span = Span(*where, moment, moment, attributes)
         return Firing(
             number=armed.number,

@@ -46,17 +46,13 @@ def to_data(model: BaseModel) -> Json:
     return data if ordered is model else from_json(_write_data(ordered))
 
 
-def to_state(model: BaseModel, users_part: BaseModel | None = None) -> str:
-    """A saga's state as it is stored. Raises `ValueRefused`, in the handler that set the value.
-
-    If all the rest is the engine's own, only `users_part` needs to be read back.
-    """
+def to_state(model: BaseModel) -> str:
+    """A saga's state as it is stored. Raises `ValueRefused`, in the handler that set the value."""
     try:
         body = _write_state(model)
     except Exception as error:
         raise refusals.unwritable(model, error, _try_as_state) from error
-    if users_part is None or not _reads_back(users_part):
-        _check_read_back(model, body)
+    _check_read_back(model, body)
     ordered = with_sorted_sets(model)
     return (body if ordered is model else _write_state(ordered)).decode()
 
@@ -164,15 +160,6 @@ def _try_as_data(value: object, include: set[str] | None) -> None:
 
 def _try_as_state(value: object, include: set[str] | None) -> None:
     from_json(_write_state(value, include) if isinstance(value, BaseModel) else to_json(value))
-
-
-def _reads_back(model: BaseModel) -> bool:
-    try:
-        return not difference(
-            model, model.__pydantic_validator__.validate_json(_write_state(model))
-        )
-    except Exception:  # The check of the whole state then says what is wrong.
-        return False
 
 
 def _check_read_back(model: BaseModel, body: bytes) -> None:
