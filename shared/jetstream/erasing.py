@@ -8,8 +8,6 @@ the price of a sync. So the last messages before a purge's end are deleted one b
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from nats.js.errors import APIError
-
 from .broker import Broker
 
 _FILE_BYTES_MAX, _REWRITTEN_FROM_BYTES = 8 * 1024 * 1024, 2 * 1024 * 1024
@@ -30,7 +28,7 @@ async def erase_before(
         for first in range(max(state.first_seq, sequence - tail), sequence, _ERASED_AT_ONCE):
             await check()
             some = range(first, min(first + _ERASED_AT_ONCE, sequence))
-            await asyncio.gather(*(_erase(broker, stream, one) for one in some))
+            await asyncio.gather(*(broker.js.discard_msg(stream, one, erase=True) for one in some))
     await check()
     await broker.js.purge_stream(stream, seq=sequence)
 
@@ -39,15 +37,7 @@ async def erase_last_on(broker: Broker, stream: str, subject: str) -> None:
     """For a subject that is about to be purged: those that may share a file with later messages."""
     erased, last = 0, await broker.js.find_msg(stream, subject=subject)
     while erased < _FILE_BYTES_MAX and last and last.seq and last.subject == subject:
-        await _erase(broker, stream, last.seq)
+        await broker.js.discard_msg(stream, last.seq, erase=True)
         erased += len(last.data or b"")
         # nats-server 2.9 no longer finds a subject's last message once that has been deleted.
         last = await broker.js.find_msg(stream, seq=last.seq - 1) if last.seq > 1 else None
-
-
-async def _erase(broker: Broker, stream: str, sequence: int) -> None:
-    try:
-        await broker.js.delete_msg(stream, sequence)
-    except APIError as error:
-        if "no message found" not in (error.description or ""):
-            raise
