@@ -14,7 +14,7 @@ from ..core.operator_messages import Retry
 from ..core.records import Checkpoint
 from ..processing import unordered_events
 from ..processing.log_reader import LogDamaged
-from ..storage import changes
+from ..storage import changes, parked
 from ..storage.marks import UNJOURNALLED
 from ..storage.queries import merging
 from ..storage.queries.answers import ParkedOn
@@ -151,7 +151,7 @@ async def _last_handled(holder: Holder) -> Checkpoint | None:
 
     None if the log has lost nothing.
     """
-    reader, db = holder.processor.reader, holder.store.reader
+    reader = holder.processor.reader
     try:
         await reader.verify()
     except LogDamaged:
@@ -165,19 +165,16 @@ async def _last_handled(holder: Holder) -> Checkpoint | None:
             following += 1
         return Checkpoint(following, 0)  # Skip the records that were deleted from the middle.
 
-    state, pruned_us = await reader.extent(), holder.store.metadata.pruned_us
-    if holder.pipeline.setup.counts != [1]:
-        pruned_us = reader.checkpoint.time_us  # No history shows a record that was forwarded.
+    state = await reader.extent()
     found = Checkpoint(state.first_seq - 1 if state.messages else state.last_seq, 0)
     low, high = found.position + 1, min(state.last_seq, reader.checkpoint.position)
     while low <= high:
         middle = (low + high) // 2
-        time_us = await reader.time_of(middle) or 0
-        query = (
-            "SELECT 1 FROM history WHERE position = ?1 AND time_us = ?2"
-            " UNION ALL SELECT 1 FROM parked_records WHERE position = ?1 AND time_us = ?2 LIMIT 1"
-        )
-        if time_us and (time_us <= pruned_us or db.execute(query, (middle, time_us)).fetchall()):
+        known, time_us = holder.store.first_known_from(middle), await reader.time_of(middle)
+        if await reader.time_of(known.position) == known.time_us:
+            found, low = known, known.position + 1
+        elif time_us and middle < known.position and time_us <= known.time_us:
+            # It was forwarded, dropped as a repeat or pruned, and so has left no row.
             found, low = Checkpoint(middle, time_us), middle + 1
         else:
             high = middle - 1
@@ -187,27 +184,39 @@ async def _last_handled(holder: Holder) -> Checkpoint | None:
 @one_of(COMMANDS, merging.trim)
 async def trim(holder: Holder, *, who: str, reason: str) -> Trimmed:
     """Drop the log's records before the checkpoint's own, and the journal behind a snapshot."""
+    first = max((await holder.processor.reader.extent()).first_seq, 1)
     if holder.recorder.stall and not holder.has_begun_term:
-        removed = await _purge_log(holder)  # Its term may be waiting for room on the broker.
+        kept = await _handled_up_to(holder)  # Its term may be waiting for room on the broker.
     else:
         async with holder.between_passes():
-            # The purge comes first, since the broker may have no room for an entry until then.
-            removed = await _purge_log(holder)
+            kept = await _handled_up_to(holder)
             noted = changes.action("trim", holder.store.checkpoint, who, reason)
-            await holder.commit([changes.raise_floor("the log was trimmed"), noted])
-    first = holder.store.metadata.floor.checkpoint.position
+            made = [changes.raise_floor("the log was trimmed"), noted]
+            # The entry comes first if there is room for it. A purge can arrive late, as from a
+            # frozen holder, and no reset may have gone back to its records by then.
+            try:
+                await holder.commit(made)
+            except SagalabError:
+                if not holder.recorder.stall:
+                    raise
+                await _purge_log(holder, kept)
+                await holder.commit(made)
+    await _purge_log(holder, kept)
     await holder.compaction.compact()
-    return {"removed": removed, "first": first}
+    return {"removed": max(0, kept - first), "first": kept}
 
 
-async def _purge_log(holder: Holder) -> int:
-    position, broker = holder.store.checkpoint.position, holder.process.broker
+async def _handled_up_to(holder: Holder) -> int:
     await holder.processor.reader.verify()
     holder.refuse_in_replay()
-    first = (await holder.processor.reader.extent()).first_seq
-    if position > max(first, 1):  # A purge up to 0 or 1 would be taken as a purge of all.
-        await broker.js.purge_stream(broker.names.log(*holder.store.partition).stream, seq=position)
-    return max(0, position - max(first, 1))
+    return holder.store.checkpoint.position
+
+
+async def _purge_log(holder: Holder, kept: int) -> None:
+    broker, state = holder.process.broker, await holder.processor.reader.extent()
+    # A purge up to 0 or 1, or in a log that was made anew, would be a purge of all.
+    if max(state.first_seq, 1) < kept <= state.last_seq:
+        await broker.js.purge_stream(broker.names.log(*holder.store.partition).stream, seq=kept)
 
 
 @one_of(COMMANDS, merging.in_each)
@@ -247,7 +256,7 @@ async def skip_parked(holder: Holder, *, id: str, who: str, reason: str) -> Unpa
 
 
 def _parked_ids(holder: Holder, ids: Sequence[str] | None) -> list[str]:
-    known = [*holder.pipeline.parked_on, *sorted(holder.pipeline.parked_functions)]
+    known = [*holder.pipeline.parked_on, *sorted(parked.functions(holder.store.reader))]
     for saga in set(ids or ()).difference(known):
         raise SagalabError(f"{saga} is not parked; `sagalab list --parked` shows those that are")
     return [*dict.fromkeys(known if ids is None else ids)]

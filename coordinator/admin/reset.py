@@ -94,12 +94,13 @@ async def reset(
             *metadata.undone_by_hand,
             *db.execute(_CONFIRMED_BY_HAND.format(later=cut.later)),
         }
-        replay_until = max(current.position, metadata.replay_until)
+        end = max(current, metadata.replay_end)
         await holder.commit(
             [
                 changes.rewind(to, rewinding.plan(db, cut, holder.pipeline.due_times)),
                 changes.move_checkpoint(*target),
-                changes.metadata(replay_until=replay_until, undone_by_hand=sorted(by_hand)),
+                changes.metadata(replay_until=end.position, replay_until_us=end.time_us),
+                changes.metadata(undone_by_hand=sorted(by_hand)),
                 changes.action("reset", target, who, why),
             ]
         )
@@ -117,7 +118,7 @@ async def _locate(holder: Holder, position: int) -> tuple[Checkpoint, rewinding.
             f"{definition.type} cannot be reset: it {what} from the live path, "
             "and a replay of the log would lose them"
         )
-    if last < metadata.replay_until and not holder.processor.stall:
+    if store.is_replaying and not holder.processor.stall:
         raise SagalabError(f"{definition.type} is still replaying after its last reset")
     floor = metadata.floor
     if position < floor.checkpoint.position:

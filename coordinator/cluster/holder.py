@@ -31,7 +31,7 @@ from ..processing.notifications import notifications_of
 from ..processing.pipeline import CommitRefused, Pipeline
 from ..processing.timers import Timers
 from ..processing.unordered_events import LivePath
-from ..storage import changes, history, versions
+from ..storage import changes, history, parked, versions
 from ..storage.changes import Change
 from ..storage.marks import Mark
 from ..storage.metadata import Stall
@@ -180,7 +180,7 @@ class Holder:
         await self.lease.renew(self.lease_changes)
 
     def refuse_in_replay(self) -> None:
-        if self.store.checkpoint.position < self.store.metadata.replay_until:
+        if self.store.is_replaying:
             raise SagalabError("a reset is still replaying; wait until it has caught up")
 
     def lease_changes(self) -> dict[str, object]:
@@ -224,7 +224,7 @@ class Holder:
     async def try_parked_now(self, sagas: Sequence[str]) -> None:
         for saga in sagas:
             await self.processor.parking.try_again(saga, self._pausing)
-        if functions := [saga for saga in sagas if saga in self.pipeline.parked_functions]:
+        if functions := sorted(parked.functions(self.store.reader).intersection(sagas)):
             await self._try_functions_now(functions)
 
     async def _try_functions_now(self, sagas: Sequence[str]) -> None:

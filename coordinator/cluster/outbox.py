@@ -18,7 +18,6 @@ from ..storage.store import SagaStore
 
 # How long the row of an acknowledged message may wait for another commit to delete it.
 FLUSH_S = 0.05
-_DRAIN_S_MAX = 1.0
 _IDLE_S = 3600.0
 
 
@@ -77,13 +76,6 @@ class Outbox:
         """Delete the rows of acknowledged messages now."""
         if self._acked:
             await self.commit([], is_routine=True)
-
-    async def drain(self) -> None:
-        """Give the messages that are on their way a moment to be acknowledged, and flush."""
-        gives_up = monotonic() + _DRAIN_S_MAX
-        while self._sender.is_moving and monotonic() < gives_up:
-            await asyncio.sleep(FLUSH_S / 5)
-        await self.flush()
 
     def _on_acked(self, message: Outgoing) -> None:
         if not self._acked:

@@ -65,6 +65,7 @@ class PartitionHolder(Protocol):
     ) -> AbstractAsyncContextManager[None]: ...
     async def commit(self, made: Sequence[Change]) -> None: ...
     async def adoption(self) -> list[Change]: ...
+    def refuse_in_replay(self) -> None: ...
 
 
 class Repartitioner:
@@ -231,14 +232,14 @@ class Repartitioner:
         if self._freeze_after is None:
             self._freeze_after = (await processor.reader.extent()).last_seq
         if stall := processor.stall:
-            is_replaying = processor.reader.checkpoint.position < self._pipeline.replay_until
-            if stall.position is None or is_replaying:
+            if stall.position is None or self._holder.store.is_replaying:
                 self._freeze_after = None  # A rebase may go on in a shorter log.
                 raise SagalabError(f"{self._partition} is stalled: {stall.error}")
         elif processor.reader.checkpoint.position < self._freeze_after:
             return
         async with self._holder.between_passes():
             if processor.stall or processor.reader.checkpoint.position >= self._freeze_after:
+                self._holder.refuse_in_replay()  # A reset may have come between.
                 await self._holder.commit([changes.setup(is_frozen=True)])
         self._freeze_after = None
 
@@ -251,7 +252,7 @@ class Repartitioner:
             if not (record.setup.is_frozen and is_there):
                 return
         async with holder.between_passes(even_if_frozen=True):
-            self._check_not_replaying()
+            holder.refuse_in_replay()
             paths = [layout.stores[number].path for number in giving]
             made, moving = await asyncio.to_thread(self._plan_taking, paths, counts[-1])
             await holder.commit(made)
@@ -280,10 +281,6 @@ class Repartitioner:
         async with self._holder.between_passes(even_if_frozen=True):
             leaving = changes.keep_own_sagas(self._partition.number, counts[-1])
             await self._holder.commit([leaving, *_change_over(counts)])
-
-    def _check_not_replaying(self) -> None:
-        if self._holder.processor.reader.checkpoint.position < self._pipeline.replay_until:
-            raise SagalabError(f"{self._partition} is still replaying after a reset")
 
     async def _wait_for_forwards(self) -> None:
         """The wait has a limit, since a timeout that fires early is only an unknown outcome."""

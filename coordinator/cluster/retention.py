@@ -39,6 +39,7 @@ from ..processing.log_processor import LogProcessor
 from ..processing.pipeline import Pipeline
 from ..storage import changes, pruning
 from ..storage.changes import Change
+from ..storage.metadata import StoreMetadata
 from ..storage.store import SagaStore
 from .lease import Lease
 from .outbox import Outbox
@@ -80,8 +81,8 @@ class Retention:
         self._store = holder.store
         self._broker = holder.process.broker
         self._lock = asyncio.Lock()
-        # The store's count of prunes at the last snapshot that a sweep has taken.
-        self._compacted_prunes = 0
+        # What had gone from the store by the last snapshot that a sweep has taken.
+        self._compacted = StoreMetadata().removals
         # How long the last sweep has spent on what reads the whole store.
         self._reading_s = 0.0
 
@@ -110,8 +111,7 @@ class Retention:
             # The log's times are the broker's, and it must lose whatever the store does.
             logged_before_us = max(before_us, self._holder.lease.clock.now_us() - age_us)
             if self._holder.has_begun_term:
-                # A saga that has just ended would be passed over as still sending.
-                await self._holder.outbox.drain()
+                await self._holder.outbox.flush()  # Or sagas would count as still sending.
             began = monotonic()
             found = await asyncio.to_thread(self._survey, before_us)
             self._reading_s = monotonic() - began
@@ -222,11 +222,11 @@ class Retention:
                     await asyncio.sleep(RETRY_S / 10)
 
     async def _drop_copies(self) -> None:
-        if (prunes := self._store.metadata.prunes) != self._compacted_prunes:
+        if (removals := self._store.metadata.removals) != self._compacted:
             began = monotonic()
             await self._holder.compaction.compact(erase=True)
             self._reading_s += monotonic() - began
-            self._compacted_prunes = prunes
+            self._compacted = removals
         await self._store.scrub()  # If a reader is in the way, the holder tries again later.
 
     @asynccontextmanager

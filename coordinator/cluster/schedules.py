@@ -100,10 +100,9 @@ class Schedules:
 
     def _may_append(self, name: str) -> bool:
         """During a replay the store shows the past, and the log already holds what came next."""
-        store, metadata = self._store, self._store.metadata
-        owner = partition_of(SCHEDULE_PREFIX + name, metadata.setup.counts[-1])
-        is_replaying = store.checkpoint.position < metadata.replay_until
-        return owner == store.partition.number and not (is_replaying or self._is_held())
+        store = self._store
+        owner = partition_of(SCHEDULE_PREFIX + name, store.metadata.setup.counts[-1])
+        return owner == store.partition.number and not (store.is_replaying or self._is_held())
 
     def _is_new(self, name: str, lacking: Declare | int) -> bool:
         """False while the record that supplies it may be on its way."""

@@ -33,7 +33,8 @@ class Compaction:
 
     async def is_due(self) -> bool:
         """Whether the journal has grown long, or no empty node could start from what there is."""
-        info, stored = await self._journal.info(), await self._snapshots.stored()
+        info = await self._journal.broker.info(self._journal.channel)
+        stored = await self._snapshots.stored()
         own = [mark for mark in stored if await self._is_enough(mark, info.state)]
         if not own and (info.state.first_seq > 1 or self._store.metadata.journal_begins > 0):
             return True

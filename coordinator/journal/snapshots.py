@@ -147,7 +147,8 @@ class Snapshots:
 
         def restore(db: sqlite3.Connection) -> None:
             with closing(sqlite3.connect(copy, isolation_level=None)) as snapshot:
-                snapshot.execute("UPDATE control SET store_id = ?", (store.id,))
+                (own,) = db.execute("SELECT store_id, place FROM control")
+                snapshot.execute("UPDATE control SET store_id = ?, place = ?", own)
                 if read_mark(db) == mark:  # Otherwise a node that shares the file has been quicker.
                     snapshot.backup(db)
 

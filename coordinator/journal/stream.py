@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from nats.js import api
-from nats.js.errors import APIError, NotFoundError
+from nats.js.errors import APIError
 from pydantic_core import from_json, to_json
 
 from ...shared.errors import SagalabError
@@ -99,15 +99,8 @@ class Journal:
         self.broker = broker
         self.channel = broker.names.journal(*partition)
 
-    async def info(self) -> api.StreamInfo:
-        try:
-            return await self.broker.js.stream_info(self.channel.stream)
-        except NotFoundError:
-            await self.broker.ensure(self.channel)
-            return await self.broker.js.stream_info(self.channel.stream)
-
     async def extent(self) -> api.StreamState:
-        return (await self.info()).state
+        return (await self.broker.info(self.channel)).state
 
     async def message(self, sequence: int) -> bytes | None:
         found = await self.broker.js.find_msg(self.channel.stream, seq=sequence)
@@ -120,9 +113,8 @@ class Journal:
         if mark.sequence > extent.last_seq:
             return True
         if (message := await self.message(mark.sequence)) is None:
-            return (
-                mark.sequence >= (await self.extent()).first_seq
-            )  # It may just have been trimmed.
+            # It may just have been trimmed.
+            return mark.sequence >= (await self.extent()).first_seq
         try:
             return _split(mark.sequence, message)[0].term != mark.term
         except JournalDamaged:

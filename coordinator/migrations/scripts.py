@@ -263,6 +263,10 @@ _SENDINGS = """
 _UNAPPLIED = """
     CREATE INDEX unapplied_by_saga ON history (saga) WHERE verdict IN ('duplicate', 'rejected');
     """
+_PLACE = """
+    -- The host and the directory in which a node has last opened the store.
+    ALTER TABLE control ADD COLUMN place TEXT NOT NULL DEFAULT '';
+    """
 
 
 # Release 0.2.0 stored each of these phrases as one character, from 1 up.
@@ -328,4 +332,5 @@ SCRIPTS: tuple[Migration, ...] = (
     _LABELS,
     _SENDINGS,
     _UNAPPLIED,
+    _PLACE,
 )

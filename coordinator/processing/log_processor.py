@@ -42,7 +42,9 @@ class LogProcessor:
         """Drop what is cached, and go on from the store's checkpoint."""
         await self.reader.close()
         self.reader.checkpoint = self._store.checkpoint
-        self.stall, self._retry_at = self._store.metadata.stall, 0.0
+        metadata = self._store.metadata
+        self.reader.replay_end = metadata.replay_end
+        self.stall, self._retry_at = metadata.stall, 0.0
         self.pipeline.reload()
 
     async def close(self) -> None:

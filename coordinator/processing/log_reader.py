@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from nats.js import api
-from nats.js.errors import APIError, NotFoundError
+from nats.js.errors import APIError
 
 from ...shared.errors import SagalabError
 from ...shared.host import monotonic
@@ -43,6 +43,8 @@ class LogReader:
         batch_size: int,
     ) -> None:
         self.checkpoint = checkpoint
+        # The last record that a reset has taken back. Until it is read, the log must keep it too.
+        self.replay_end = Checkpoint()
         # By the monotonic clock: the last moment at which nothing in the log was left to read.
         self.caught_up_at = -math.inf
         # How often an idle log is compared with the checkpoint.
@@ -113,11 +115,7 @@ class LogReader:
                     await self._broker.js.delete_consumer(self._channel.stream, consumer)
 
     async def extent(self) -> api.StreamState:
-        try:
-            return (await self._broker.js.stream_info(self._channel.stream)).state
-        except NotFoundError:
-            await self._broker.ensure(self._channel)
-            return (await self._broker.js.stream_info(self._channel.stream)).state
+        return (await self._broker.info(self._channel)).state
 
     async def time_of(self, position: int) -> int | None:
         return await stored_us(self._broker, self._channel.stream, position)
@@ -138,6 +136,12 @@ class LogReader:
             raise LogDamaged(
                 f"record {position} is not the one that was handled: "
                 "the log was recreated or has lost records"
+            )
+        end, end_us = self.replay_end
+        if end > position and (state.last_seq < end or end_us not in (0, await self.time_of(end))):
+            raise LogDamaged(
+                f"the log has lost records that a reset has yet to replay, up to {end}, "
+                "and what was decided on them is gone"
             )
         return state.last_seq
 

@@ -92,11 +92,9 @@ class Parking:
         """Try each parked saga again, at the start and then with back-off."""
         while True:
             for saga in self._due():
-                with suppress(
-                    sqlite3.Error, CommitRefused
-                ):  # The next record reports it, as a stall.
+                with suppress(sqlite3.Error, CommitRefused):  # Either shows as a stall.
                     await self.try_again(saga, between_passes)
-            retries = [self._backoff.get(saga, (0, 0))[1] for saga in self._pipeline.parked_on]
+            retries = [*map(self._retry_at, self._pipeline.parked_on)]
             await self._alarm.wait(min(retries) - monotonic() if retries else RETRY_S_MAX)
 
     def recheck(self) -> None:
@@ -106,7 +104,10 @@ class Parking:
     def _due(self) -> list[str]:
         now, parked_on = monotonic(), self._pipeline.parked_on
         self._backoff = {saga: its for saga, its in self._backoff.items() if saga in parked_on}
-        return [saga for saga in parked_on if self._backoff.get(saga, (0, 0))[1] <= now]
+        return [saga for saga in parked_on if self._retry_at(saga) <= now]
+
+    def _retry_at(self, saga: str) -> float:
+        return self._backoff[saga].retry_at if saga in self._backoff else 0.0
 
     def give_up_attempt(self, saga: str) -> None:
         """Its record has been skipped, so there is no need to wait for an attempt that hangs."""

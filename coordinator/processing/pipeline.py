@@ -86,7 +86,6 @@ class Pipeline:
         self.reloads += 1
         # The record that each parked saga is parked on.
         self.parked_on = parked.first_records(self.store.reader)
-        self.parked_functions = parked.functions(self.store.reader)
         self._cache = SagaCache()
         self.replay_until = metadata.replay_until
         self.setup = metadata.setup
@@ -145,7 +144,7 @@ class Pipeline:
         outgoing = [message for entry in entries for message in entry.outgoing]
         outgoing += result.forwards
         handled = self._handled(entries, is_unparking)
-        made = [*progress, changes.append_history(history.to_journal(handled))]
+        made = [*progress, changes.append_history(handled)]
         if result.waiting and not is_unparking:
             made.append(changes.add_waiting(parked.as_rows(result.waiting), now_us()))
         if failure_spans:
@@ -156,7 +155,6 @@ class Pipeline:
         self._crash_point("after-commit", entries)
         self._cache.take({entry.item.saga for entry in entries})
         self._cache.put(result.states)
-        self._note_parked_functions(entries)
         self._on_commit(entries, outgoing, history.first_due_us(handled))
         if self.process.tracer.exports:
             self.process.tracer.export([*failure_spans, *of_latest_rows(db, len(handled))])
@@ -180,13 +178,6 @@ class Pipeline:
         }
         kept = rewinding.due_before_reset(self.store.reader, replayed) if replayed else {}
         return history.handled_of(entries, self.due_times, armed_at, kept)
-
-    def _note_parked_functions(self, entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            if (after := entry.decision.instance) and after.failure:
-                self.parked_functions.add(entry.item.saga)
-            elif after and self.parked_functions:
-                self.parked_functions.discard(entry.item.saga)
 
     def _crash_point(self, point: str, entries: Sequence[Entry]) -> None:
         if self.process.injector.rules:

@@ -94,8 +94,7 @@ class Timers:
         reader, moment = self._store.reader, self._clock.now_us()
         self._wakes_us = moment + int(1e6 * self._settings.poll_interval)
         # During a replay nothing is fired, since the log already holds the firings.
-        replaying = self._store.checkpoint.position < self._store.metadata.replay_until
-        if not (replaying or self._outbox.is_full or self._is_held()):
+        if not (self._store.is_replaying or self._outbox.is_full or self._is_held()):
             due_us, any_fired = reader.execute(_NEXT).fetchone()
             if not any_fired:  # No firing can have been lost, so there is no need to poll.
                 self._wakes_us = moment + int(1e6 * IDLE_S)

@@ -54,7 +54,7 @@ def move_checkpoint(db: sqlite3.Connection, position: int, time_us: int, /) -> N
 
 @_change
 def append_history(db: sqlite3.Connection, handled: Sequence[Any], /) -> None:
-    history.append(db, history.from_journal(handled))
+    history.append(db, [*map(history.Handled._make, handled)])
 
 
 @_change
@@ -160,7 +160,7 @@ def setup(**fields: object) -> Change:
 def raise_floor(db: sqlite3.Connection, why: str, /) -> None:
     """No reset goes back past the present checkpoint."""
     floor = Floor(checkpoint=read_checkpoint(db), history_id=history.last_id(db), why=why)
-    change_metadata(db, floor=floor, replay_until=0, undone_by_hand=set())
+    change_metadata(db, floor=floor, replay_until=0, replay_until_us=0, undone_by_hand=set())
 
 
 @_change
@@ -192,7 +192,6 @@ def delete_strays(db: sqlite3.Connection, rows: Sequence[int], /) -> None:
 @_change
 def keep_resets_after(db: sqlite3.Connection, position: int, time_us: int, /) -> None:
     pruning.keep_resets_after(db, Checkpoint(position, time_us))
-    change_metadata(db, pruned_us=read_checkpoint(db).time_us)
 
 
 @_change

@@ -182,14 +182,6 @@ def handled_of(
     ]
 
 
-def to_journal(handled: Sequence[Handled]) -> Sequence[Any]:
-    return handled
-
-
-def from_journal(stored: Sequence[Any]) -> list[Handled]:
-    return [*map(Handled._make, stored)]
-
-
 def first_due_us(handled: Sequence[Handled]) -> int | None:
     """When the first deadline that these records armed is due."""
     return min((due_us for one in handled for _, _, due_us, _ in one.armed), default=None)

@@ -123,8 +123,8 @@ class StoreMetadata(BaseModel):
     floor: Floor = Floor()
     # A reset is replaying, and the sagas' states are out of date, until the checkpoint is here.
     replay_until: int = 0
-    # The time of the checkpoint's record when the archive was last pruned.
-    pruned_us: int = 0
+    # The time of that record, or 0 if it is not known.
+    replay_until_us: int = 0
     # How many changes have pruned something. No pruned record is later than the floor.
     prunes: int = 0
     # The last history row after the latest repartitioning. Other partitions counted some of those.
@@ -140,6 +140,18 @@ class StoreMetadata(BaseModel):
     # What migrations/first_start.py has yet to do. Only the migrations look inside.
     unconverted: Json = {}
     stall: Stall | None = None
+
+    @property
+    def replay_end(self) -> Checkpoint:
+        return Checkpoint(self.replay_until, self.replay_until_us)
+
+    @property
+    def removals(self) -> tuple[int, Floor]:
+        """It changes whenever data goes of which the journal or the WAL may have a copy.
+
+        The floor rises when sagas move away, and when the log loses records that were forwarded.
+        """
+        return self.prunes, self.floor
 
     @property
     def steps(self) -> dict[str, PlannedStep]:

@@ -12,6 +12,8 @@ from ..workflows.running import RESUME_AFTER
 
 Rows = Sequence[Sequence[Any]]
 
+# SQL for every saga that is parked, on a record or in its function.
+PARKED_IDS = "(SELECT saga FROM parked UNION SELECT saga FROM parked_functions)"
 _PARK = """
     INSERT INTO parked VALUES (?, ?, ?, ?, ?, 1) ON CONFLICT DO UPDATE SET
         kind = excluded.kind, error = excluded.error, traceback = excluded.traceback,

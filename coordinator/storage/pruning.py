@@ -21,15 +21,14 @@ from ..core.state import EARLIER, SagaState, changes_in, changes_text
 from ..steps.calls import CALLS, COURSE
 from .history import HAS_STARTED, IDS, as_json, heads, last_id, state_of
 from .metadata import change_metadata, read_metadata
-from .schema import read_checkpoint
+from .parked import PARKED_IDS
 
-_PARKED = "(SELECT saga FROM parked UNION SELECT saga FROM parked_functions)"
 # Each old saga that has data, and why that must stay, if it must.
 _OLD_SAGAS = f"""
     SELECT s.id, CASE
         WHEN disputed THEN 'disputed'
         WHEN escalated THEN 'escalated'
-        WHEN s.id IN {_PARKED} THEN 'parked'
+        WHEN s.id IN {PARKED_IDS} THEN 'parked'
         WHEN NOT archived THEN 'open'
         WHEN s.id IN (SELECT key FROM outbox) OR EXISTS (SELECT 1 FROM deadlines WHERE saga = s.id)
             THEN 'still sending'
@@ -49,7 +48,7 @@ _FOLDS = f"""
             SELECT id {_OLD_ROWS} AND instance ->> 'round'
             ORDER BY instance ->> 'round' DESC, id LIMIT 1)
     END
-    WHERE last.message IS NOT NULL AND NOT (escalated OR disputed) AND s.id NOT IN {_PARKED}
+    WHERE last.message IS NOT NULL AND NOT (escalated OR disputed) AND s.id NOT IN {PARKED_IDS}
 """
 # The records for which there is no saga.
 _STRAYS = """
@@ -234,7 +233,7 @@ def keep_resets_after(db: sqlite3.Connection, record: Checkpoint) -> None:
 
 
 def count_prune(db: sqlite3.Connection) -> None:
-    change_metadata(db, prunes=read_metadata(db).prunes + 1, pruned_us=read_checkpoint(db).time_us)
+    change_metadata(db, prunes=read_metadata(db).prunes + 1)
 
 
 def _note_pruned(db: sqlite3.Connection, rows: Sequence[int]) -> None:

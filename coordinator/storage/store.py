@@ -16,13 +16,14 @@ from ...shared.database import (
     open_database,
 )
 from ...shared.errors import SagalabError
+from ...shared.host import this_host
 from ...shared.partitions import Partition
 from ...shared.settings import Settings
 from ...shared.tracing.spans import now_us
 from ..core.definition import Definition
 from ..core.records import Checkpoint
 from . import changes, spans
-from .marks import Mark, has_applied, read_decided, read_mark, write_mark
+from .marks import UNJOURNALLED, Mark, has_applied, read_decided, read_mark, write_mark
 from .metadata import Stall, StoreMetadata, read_metadata
 from .schema import SCHEMA, read_checkpoint, store_path
 
@@ -57,7 +58,7 @@ class SagaStore:
         self.id: str = reader.execute("SELECT store_id FROM control").fetchone()[0]
         self._span_retention_s = settings.span_retention
         self._expire_at_us = 0
-        self._scrubbed_prunes = 0
+        self._scrubbed = StoreMetadata().removals
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -75,12 +76,30 @@ class SagaStore:
     def decided(self) -> Mark:
         return read_decided(self.reader)
 
+    @property
+    def is_replaying(self) -> bool:
+        """Whether a reset has taken back records that have yet to be handled again."""
+        return self.checkpoint.position < self.metadata.replay_until
+
     def has_applied(self, mark: Mark) -> bool:
         return has_applied(self.reader, mark)
 
     def skips(self) -> set[Checkpoint]:
         rows = self.reader.execute("SELECT position, time_us FROM actions WHERE kind = 'skip'")
         return {Checkpoint._make(row) for row in rows}
+
+    def first_known_from(self, position: int) -> Checkpoint:
+        """The first handled record from this position on of which the store has the time."""
+        floor = self.metadata.floor
+        if position <= floor.checkpoint.position:
+            return floor.checkpoint
+        found = self.reader.execute(
+            "SELECT position, time_us FROM history WHERE id > ?1 AND position >= ?2"
+            " UNION ALL SELECT position, time_us FROM parked_records WHERE position >= ?2"
+            " ORDER BY position LIMIT 1",
+            (floor.history_id, position),
+        ).fetchall()
+        return Checkpoint(*found[0]) if found else self.checkpoint
 
     async def apply(self, entries: Iterable[JournalEntry]) -> bool:
         """In one transaction. It stops, with False, at an entry that does not follow the last.
@@ -111,13 +130,11 @@ class SagaStore:
         self._expire_at_us = 0 if deleted else now_us() + int(1e6 * EXPIRY_S)
         return bool(deleted)
 
-    async def scrub(self) -> bool:
-        """Rid the files of what has been pruned. False if a reader keeps it from doing so yet."""
-        if (prunes := self.metadata.prunes) != self._scrubbed_prunes:
-            if not await self.database.run(_scrub):
-                return False
-            self._scrubbed_prunes = prunes
-        return True
+    async def scrub(self) -> None:
+        """Rid the files of what has been removed, unless a reader keeps it from doing so yet."""
+        removals = self.metadata.removals
+        if removals != self._scrubbed and await self.database.run(_scrub):
+            self._scrubbed = removals
 
     def stall_on(self, error: sqlite3.Error) -> Stall:
         # A stall shows its remedy apart from its cause.
@@ -148,8 +165,24 @@ async def open_store(
     async with open_database(path, SCHEMA, create=create) as database:
         with closing(connect_reader(path)) as reader:
             with naming_errors(path):
+                await _tell_from_original(database, reader, settings.dir)
                 store = SagaStore(partition, path, database, reader, settings)
             yield store
+
+
+async def _tell_from_original(database: Database, reader: sqlite3.Connection, at: Path) -> None:
+    """Give a new id to a store that is opened in another place than the last time.
+
+    It may be a backup, and nodes whose stores have one id believe that they share a file. An
+    upgrade needs the id until the journal has begun (see migrations/first_term.py).
+    """
+    place = f"{this_host().name()}:{this_host().locate(at)}"
+    if reader.execute("SELECT 1 FROM control WHERE place != ?", (place,)).fetchall():
+        update = (
+            "UPDATE control SET place = ?1, store_id = iif(place IN ('', ?1) OR term = ?2,"
+            " store_id, lower(hex(randomblob(8))))"
+        )
+        await database.transaction(lambda db: db.execute(update, (place, UNJOURNALLED)).rowcount)
 
 
 @contextmanager

@@ -93,6 +93,14 @@ class Broker:
         )
         await self.ensure_lasting(config)
 
+    async def info(self, channel: Channel) -> api.StreamInfo:
+        """A stream that the broker has lost is made anew, so that its reader finds it empty."""
+        try:
+            return await self.js.stream_info(channel.stream)
+        except NotFoundError:
+            await self.ensure(channel)
+            return await self.js.stream_info(channel.stream)
+
     async def ensure_lasting(self, config: api.StreamConfig) -> None:
         """Create a stream that is missing, and refuse one that would forget its messages."""
         if found := await self.ensure_stream(str(config.name), lambda: self.js.add_stream(config)):

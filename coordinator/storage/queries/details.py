@@ -19,6 +19,7 @@ from ...steps.protocol import INQUIRE_AFTER
 from .. import history
 from .. import spans as stored_spans
 from ..metadata import steps_of
+from ..parked import PARKED_IDS
 from . import merging, parking, rounds, routine, workflows
 from .answers import HistoryEntry, KnownFact, Publication, SagaPage, SagaRow, StoredSaga
 from .declaring import query, read
@@ -89,7 +90,7 @@ def sagas(
         _UNREAD: unread,
         "late": late,
         "duplicate AND id NOT IN (SELECT value FROM json_each(:untroubled))": duplicate,
-        f"id IN {parking.PARKED_IDS}": parked,
+        f"id IN {PARKED_IDS}": parked,
         _WAITING_FOR: waiting_for,
         "started_us <= :started_us": older_than_s,
         "started_us <= :until_us AND (NOT archived OR updated_us >= :since_us)": open_during,

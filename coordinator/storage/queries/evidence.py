@@ -20,12 +20,13 @@ from ...steps.calls import KEPT, STEP_KINDS, CallKind, KeptSteps, Progress
 from ...steps.moves import StepState, Word
 from .. import history
 from ..metadata import count_actions, read_metadata
+from ..parked import PARKED_IDS
 from ..schema import read_checkpoint
 from ..workflow_plans import calls_of_all_rounds, steps_among
 from . import merging, rounds
 from .answers import Claim, Receipts, SentCommand, StepReport, TypeClaims
 from .declaring import query
-from .parking import PARKED_IDS, all_sagas, parked_messages
+from .parking import all_sagas, parked_messages
 
 _AFTER_ANY_ID = "\U0010ffff"
 _PLAN_VERSIONS = """

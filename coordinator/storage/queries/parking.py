@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ....shared.database import rows_as_dicts
 from ....shared.questions import validated
 from ...core.instance import BUSINESS_KEY
+from ..parked import PARKED_IDS
 from .answers import ParkedOn
 
 _CHOSEN = "(?1 = 'null' OR saga IN (SELECT value FROM json_each(?1)))"
@@ -22,7 +23,6 @@ _ON_FUNCTIONS = f"""
     FROM parked_functions JOIN history USING (saga)
     WHERE {_CHOSEN} AND time_us >= since_us GROUP BY saga
 """
-PARKED_IDS = "(SELECT saga FROM parked UNION SELECT saga FROM parked_functions)"
 # As rows of `sagas`: those that are parked on their start, and so have no row there yet.
 PARKED_UNSTARTED = """
     SELECT saga AS id, 0 AS head, 'unstarted' AS status, 0 AS archived, 0 AS escalated,

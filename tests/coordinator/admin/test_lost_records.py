@@ -3,9 +3,12 @@
 import shutil
 
 import pytest
+from meter import Opened, Ticked, Ticks
 
 from sagalab.coordinator import Cancel
 from sagalab.shared import SagalabError
+from sagalab.shared.jetstream.context import JetStream
+from sagalab.shared.wire.envelope import Envelope
 
 QUICK = {"poll_interval": "100ms"}
 
@@ -71,3 +74,72 @@ async def test_after_an_older_copy_of_the_broker_is_restored_rebase_asks_again(l
     assert (done["to"], done["asked_again"]) == (9, 3)
     findings = await lab.settle()
     assert (findings["verdict"], findings["ledgers"]["refunds"]) == ("pass", 3)
+
+
+async def ticks(lab, *numbers):
+    """A lab whose saga has got these events. A number that comes again is a repeat."""
+    lab = await lab(QUICK, app="meter:app", start=[{"type": "ticks", "count": 0}])
+    await lab.client.start(Ticks, Opened(), id="m")
+    await tick(lab, *numbers)
+    await lab.status("ticks", lambda status: status["checkpoint"] == 1 + len(numbers))
+    return lab
+
+
+async def tick(lab, *numbers):
+    for number in numbers:
+        about = {"type": Ticked.message_type, "subject": "m", "data": {"number": number}}
+        event = Envelope(id=f"tick-{number}", source="meter", **about)
+        await lab.broker.js.publish(lab.broker.names.log("ticks").subject, event.encode())
+
+
+def lose_last_records(lab, count):
+    stream = lab.broker.names.log("ticks").stream
+    lab.running.machine.server.lose_tail(stream, count)
+
+
+async def listed(lab):
+    await lab.status("ticks", lambda status: not (status["lag"] or status["stall"]))
+    return (await lab.saga("m"))["state"]["numbers"]
+
+
+@pytest.mark.simulated
+async def test_a_rebase_handles_nothing_again_behind_a_repeat_that_left_no_history(lab):
+    lab = await ticks(lab, 1, 1, 2, 3, 4)
+    lose_last_records(lab, 1)
+    await lab.status("ticks", stalled_on("the log ends at 5"))
+    await tick(lab, 4, 5)
+    await lab.client.checkpoints(Ticks).rebase(reason="power cut")
+    assert await listed(lab) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("later", [(), (8, 9)])
+async def test_a_replay_stalls_if_the_log_loses_what_it_has_yet_to_come_to(lab, later):
+    lab = await ticks(lab, 1, 2, 3)
+    checkpoints = lab.client.checkpoints(Ticks)
+    await lab.fault("raise", on=Ticked.message_type)
+    await checkpoints.reset(1, reason="test")
+    await lab.status("ticks", lambda status: status["stall"])
+    await lab.stop("coordinator-1")
+    lose_last_records(lab, 1)
+    await tick(lab, *later)
+    await lab.heal()
+    await lab.start("coordinator-1")
+
+    await lab.status("ticks", stalled_on("has lost records"))
+    await checkpoints.rebase(reason="power cut")
+    assert await listed(lab) == [1, 2, *later]
+
+
+@pytest.mark.simulated
+async def test_no_reset_needs_the_records_that_an_unanswered_trim_may_still_take(lab, monkeypatch):
+    async def unanswered(*arguments, **keywords):
+        raise TimeoutError
+
+    lab = await ticks(lab, 1, 2)
+    checkpoints = lab.client.checkpoints(Ticks)
+    monkeypatch.setattr(JetStream, "purge_stream", unanswered)
+    with pytest.raises(SagalabError, match="may or may not have been done"):
+        await checkpoints.trim(reason="test")
+    with pytest.raises(SagalabError, match="the log was trimmed"):
+        await checkpoints.reset(0, reason="test")

@@ -39,7 +39,7 @@ def share(number, count):
 class Holder:
     """Stands for a partition's holder, store and pipeline. Its log is empty."""
 
-    replay_until, stall, saga = 0, None, Loan
+    is_replaying, stall, saga, refuse_in_replay = False, None, Loan, Mock()
 
     def __init__(self, directory, layout, number):
         self.partition, self.layout = Partition("loan", number), layout

@@ -19,6 +19,8 @@ from sagalab.coordinator.sagas import Transfer
 from sagalab.lab.audit.followers import differences
 from sagalab.lab.simulation import simulate
 from sagalab.shared import SagalabError
+from sagalab.shared.jetstream.registry import stream_names
+from sagalab.shared.partitions import partition_of
 from sagalab.shared.wire.envelope import Envelope, new_message_id
 
 MARKER = "Wisteria-Lane-4351"
@@ -250,3 +252,41 @@ async def test_a_parent_learns_of_a_failure_that_was_lost_before_its_child_was_p
     await until(is_pruned)
     assert (await client.get(Letter, "l-1")).status == "pending"
     await lab.saga("l-1", status="cancelled")
+
+
+async def streams_with(lab, text=MARKER):
+    js, found = lab.broker.js, set()
+    for stream in await stream_names(lab.broker):
+        state = (await js.stream_info(stream)).state
+        for sequence in range(max(state.first_seq, 1), state.last_seq + 1):
+            message = await js.find_msg(stream, seq=sequence)
+            body = (message and message.data) or b""
+            if any(text.encode() in one for one in (body, *entries_in(body))):
+                found.add(stream)
+    return sorted(found)
+
+
+@pytest.mark.simulated
+async def test_a_prune_reaches_the_partitions_that_a_saga_or_its_message_has_left(lab):
+    lab = await lab(app="post:app", processes={"partitions": 2})
+    client, checkpoints = lab.client, lab.client.checkpoints(Letter)
+    moved, forwarded, *_ = (id for n in range(20) if partition_of(id := f"l-{n}", 2))
+
+    async def assert_a_prune_leaves_nothing():
+        await lab.settle()
+        assert await streams_with(lab)
+        for saga in (Letter, Delivery):
+            await client.checkpoints(saga).prune(timedelta(0), reason="test")
+        await lab.settle()
+        assert await streams_with(lab) == []
+        await until(lambda: not files_with(lab.dir))
+
+    await deliver(client, moved, MARKER, "signed")
+    await checkpoints.repartition(1, reason="test")
+    await assert_a_prune_leaves_nothing()
+
+    about = {"type": Posted.message_type, "subject": forwarded, "data": {"text": f"bad {MARKER}"}}
+    start = Envelope(id=new_message_id(), source="test", **about)
+    await lab.broker.js.publish(lab.broker.names.log("letter", 1).subject, start.encode())
+    await lab.saga(forwarded, status="cancelled")
+    await assert_a_prune_leaves_nothing()

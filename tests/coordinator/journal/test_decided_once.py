@@ -196,3 +196,16 @@ async def test_the_journal_is_trimmed_behind_a_snapshot_with_no_operator(lab, mo
     before = await everything(lab)
     await come_back(lab, "lost file", None, "tolls:app")
     assert await everything(lab) == before
+
+
+async def test_a_node_that_is_restored_from_the_holders_backup_follows(lab):
+    lab = await on_one_node(lab)
+    (lab.dir / SECOND).mkdir(mode=0o700)
+    shutil.copy(back_up(lab), lab.dir / SECOND / "order.saga.db")
+    await lab.start(SECOND, node=FIRST)  # On separate machines, each has this name by default.
+    await complete(lab, "o-1")
+    await asyncio.sleep(30)
+
+    stores = [lab.dir / node / "order.saga.db" for node in (FIRST, SECOND)]
+    assert [rows(store, "SELECT id FROM archive") for store in stores] == [[("o-1",)]] * 2
+    assert "no longer as this node left it" not in lab.log(FIRST) + lab.log(SECOND)
