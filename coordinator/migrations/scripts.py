@@ -1,6 +1,7 @@
 """The SQL that makes a saga type's store, and brings an earlier one up to date.
 
-Each script runs in a transaction of its own. Append to `SCRIPTS`, and never edit a released one.
+Each script runs in a transaction of its own. Append to `SCRIPTS`. A released script stays as it is
+until a later release has taken all its work back.
 """
 
 from ...shared.database import Migration
@@ -125,14 +126,6 @@ _PARKING = """
     -- Those that have stopped being parked since the generation began.
     CREATE TABLE resumed_functions (since_us INTEGER NOT NULL);
     """
-_KEEP_FIRST_RELEASE_OUT = """
-    -- A coordinator from before partitions may have this file open still. It would handle the
-    -- sagas of all partitions here, so it cannot claim the store. Its write tokens have no dash.
-    CREATE TRIGGER keep_older_releases_out BEFORE UPDATE OF claim ON control
-    WHEN NEW.claim != '' AND NOT instr(NEW.claim, '-')
-        AND coalesce(json_extract(NEW.details, '$.generation.counts'), '[1]') != '[1]'
-    BEGIN SELECT RAISE(ABORT, 'this saga type has partitions: upgrade this coordinator'); END;
-    """
 # Release 0.2.0 named the latest skipped records in the metadata, by their times. For the others,
 # and for those of 0.1.0, the history is all that can tell.
 _NAME_SKIPPED_RECORDS = """
@@ -169,6 +162,38 @@ _NOTE_WHAT_NEEDS_THE_CODE = """
 
     UPDATE control SET details = json_remove(details, '$.steps', '$.state_schema');
     """
+# What drove a follower's store before the journal is not known.
+UNKNOWN_DRIVER = "unknown"
+_JOURNAL = f"""
+    -- The last entry that the store has applied, and the last that was more than routine.
+    ALTER TABLE control ADD COLUMN term TEXT NOT NULL DEFAULT '';
+    ALTER TABLE control ADD COLUMN sequence INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE control ADD COLUMN decided_term TEXT NOT NULL DEFAULT '';
+    ALTER TABLE control ADD COLUMN decided_sequence INTEGER NOT NULL DEFAULT 0;
+    -- The host and the directory in which a node has last opened the store.
+    ALTER TABLE control ADD COLUMN place TEXT NOT NULL DEFAULT '';
+    -- The earlier terms, each with the last of its entries that the store has applied.
+    CREATE TABLE terms (term TEXT PRIMARY KEY, last INTEGER NOT NULL) WITHOUT ROWID;
+    -- What a reset keeps of each saga for its replay: the versions of its rounds, and the
+    -- name, arming and due time of each of its deadlines.
+    CREATE TABLE rewound (saga TEXT PRIMARY KEY, versions TEXT, deadlines TEXT NOT NULL);
+
+    DROP TRIGGER IF EXISTS keep_older_releases_out;
+    ALTER TABLE control DROP COLUMN claim;
+    DROP TABLE resumed_functions;
+    UPDATE control SET
+        term = '{UNJOURNALLED}', sequence = time_us,
+        decided_term = '{UNJOURNALLED}', decided_sequence = time_us
+    WHERE details ->> '$.generation.version';
+    """
+_SETUP = f"""
+    UPDATE control SET details = json_set(details,
+        '$.setup', json_remove(details -> '$.generation', '$.number', '$.id', '$.takes_live'),
+        '$.driver', iif(details ->> '$.has_followed', '{UNKNOWN_DRIVER}', store_id))
+    WHERE details ->> '$.generation.version';
+    UPDATE control SET details = json_remove(details,
+        '$.generation', '$.ancestors', '$.abandoned', '$.has_followed');
+    """
 _PARTS = """
     ALTER TABLE history RENAME TO whole_history;
     -- A row for each record. `instance` is the saga's summary after it, and `changes` has each
@@ -188,7 +213,17 @@ _PARTS = """
         message BLOB,
         instance TEXT,
         changes TEXT,
-        span TEXT
+        span TEXT,
+        -- A client looks for its message before it sends it again, and a history may span years.
+        -- This is the id that a client's message had when it was first sent, or for a service's
+        -- answer to a start, the id of that start.
+        sending TEXT AS (CASE
+            WHEN NOT (instr(message, '"source":"client"') OR instr(message, '/@start"')) THEN NULL
+            WHEN NOT json_valid(CAST(message AS TEXT)) THEN NULL
+            WHEN CAST(message AS TEXT) ->> 'operationid' GLOB '*/@start'
+                THEN CAST(message AS TEXT) ->> 'causationid'
+            ELSE coalesce(CAST(message AS TEXT) ->> 'original', CAST(message AS TEXT) ->> 'id')
+        END) VIRTUAL
     );
     -- Each saga's parts as they are now. They follow from the changes in its history.
     CREATE TABLE parts (
@@ -202,40 +237,6 @@ _PARTS = """
     -- The spans of rows that were committed before this time are past their retention.
     ALTER TABLE control ADD COLUMN spans_from_us INTEGER NOT NULL DEFAULT 0;
     """
-_DROP_WHOLE_HISTORY = """
-    DROP TABLE whole_history;
-    CREATE INDEX history_by_saga ON history (saga);
-    CREATE INDEX orphans_by_saga ON history (saga) WHERE verdict = 'orphan';
-    """
-# What drove a follower's store before the journal is not known.
-UNKNOWN_DRIVER = "unknown"
-_JOURNAL = f"""
-    -- The last entry that the store has applied, and the last that was more than routine.
-    ALTER TABLE control ADD COLUMN term TEXT NOT NULL DEFAULT '';
-    ALTER TABLE control ADD COLUMN sequence INTEGER NOT NULL DEFAULT 0;
-    ALTER TABLE control ADD COLUMN decided_term TEXT NOT NULL DEFAULT '';
-    ALTER TABLE control ADD COLUMN decided_sequence INTEGER NOT NULL DEFAULT 0;
-    -- The earlier terms, each with the last of its entries that the store has applied.
-    CREATE TABLE terms (term TEXT PRIMARY KEY, last INTEGER NOT NULL) WITHOUT ROWID;
-    -- What a reset keeps of each saga for its replay: the versions of its rounds, and the
-    -- name, arming and due time of each of its deadlines.
-    CREATE TABLE rewound (saga TEXT PRIMARY KEY, versions TEXT, deadlines TEXT NOT NULL);
-
-    ALTER TABLE control DROP COLUMN claim;
-    DROP TABLE resumed_functions;
-    UPDATE control SET
-        term = '{UNJOURNALLED}', sequence = time_us,
-        decided_term = '{UNJOURNALLED}', decided_sequence = time_us
-    WHERE details ->> '$.generation.version';
-    """
-_SETUP = f"""
-    UPDATE control SET details = json_set(details,
-        '$.setup', json_remove(details -> '$.generation', '$.number', '$.id', '$.takes_live'),
-        '$.driver', iif(details ->> '$.has_followed', '{UNKNOWN_DRIVER}', store_id))
-    WHERE details ->> '$.generation.version';
-    UPDATE control SET details = json_remove(details,
-        '$.generation', '$.ancestors', '$.abandoned', '$.has_followed');
-    """
 _LABELS = """
     -- An index of the parts named `labels`. Each `label` is NAME=VALUE.
     CREATE TABLE labels (label TEXT, saga TEXT, PRIMARY KEY (label, saga)) WITHOUT ROWID;
@@ -247,90 +248,24 @@ _LABELS = """
         WHERE saga = OLD.saga AND label IN (SELECT key || '=' || value FROM json_each(OLD.value));
     END;
     """
-# A client looks for its message before it sends it again, and a saga's history may span years.
-_SENDINGS = """
-    -- For a client's message, the id that it had when it was first sent. For a service's answer to
-    -- a start, the id of that start.
-    ALTER TABLE history ADD COLUMN sending TEXT AS (CASE
-        WHEN NOT (instr(message, '"source":"client"') OR instr(message, '/@start"')) THEN NULL
-        WHEN NOT json_valid(CAST(message AS TEXT)) THEN NULL
-        WHEN CAST(message AS TEXT) ->> 'operationid' GLOB '*/@start'
-            THEN CAST(message AS TEXT) ->> 'causationid'
-        ELSE coalesce(CAST(message AS TEXT) ->> 'original', CAST(message AS TEXT) ->> 'id')
-    END) VIRTUAL;
+_FINISH_HISTORY = """
+    DROP TABLE whole_history;
+    CREATE INDEX history_by_saga ON history (saga);
+    CREATE INDEX orphans_by_saga ON history (saga) WHERE verdict = 'orphan';
+    CREATE INDEX unapplied_by_saga ON history (saga) WHERE verdict IN ('duplicate', 'rejected');
     CREATE INDEX history_by_sending ON history (saga, sending) WHERE sending IS NOT NULL;
     """
-_UNAPPLIED = """
-    CREATE INDEX unapplied_by_saga ON history (saga) WHERE verdict IN ('duplicate', 'rejected');
-    """
-_PLACE = """
-    -- The host and the directory in which a node has last opened the store.
-    ALTER TABLE control ADD COLUMN place TEXT NOT NULL DEFAULT '';
-    """
-
-
-# Release 0.2.0 stored each of these phrases as one character, from 1 up.
-_PHRASES = {
-    "sent": ('{"type":"', '","to":"', '","operation_id":"', '","data":{'),
-    "message": (
-        '{"specversion":"1.0","id":"',
-        '","subject":"',
-        ',"operationid":"',
-        '","causationid":"',
-        '","traceparent":"00-',
-    ),
-    "state": (
-        '{"outcome":"unknown","undo":"not due","result":null,"amount_cents":',
-        '{"outcome":"succeeded","undo":"not due","result":',
-        ',"attempt":1,"disputed":false,"ruled":false,"attested":false,"ruling":null}',
-        '},"cancelling":false,"retrying":false,"escalated":false,"backoff_times":1,"settled":',
-        '"amount_cents":',
-    ),
-    "instance": (
-        ',"standing":{"status":"pending","unknown":["',
-        ',"standing":{"status":"completed"},"ended":true',
-        '"],"waiting_for":["',
-        '"],"at_risk_cents":',
-        '},"deadlines":{"timeout":1.0}',
-        ',"armings":{"timeout":1},"starts":{"',
-    ),
-}
-
-
-def _packed_columns() -> str:
-    """Rows from before it have none of the characters, so they need no rewriting."""
-    statements = []
-    for column, phrases in _PHRASES.items():
-        whole, kind = f"CAST(packed_{column} AS TEXT)", "TEXT"
-        for code, phrase in enumerate(phrases, 1):
-            whole = f"replace({whole}, char({code}), '{phrase}')"
-        if column == "message":
-            whole, kind = f"iif(event = '?', packed_message, CAST({whole} AS BLOB))", "BLOB"
-        statements += [
-            f"ALTER TABLE history RENAME COLUMN {column} TO packed_{column};",
-            f"ALTER TABLE history ADD COLUMN {column} {kind} AS ({whole}) VIRTUAL;",
-        ]
-    return "\n".join(statements)
-
 
 SCRIPTS: tuple[Migration, ...] = (
     # Release 0.1.0.
     _TABLES,
-    # Release 0.2.0.
+    # Release 0.2.0. Its last two scripts made a trigger, and packed the history behind generated
+    # columns of the old names. The next release drops both, so no store needs them any longer.
     _PARKING,
-    _KEEP_FIRST_RELEASE_OUT,
-    _packed_columns(),
-    # Since then.
-    "DROP TRIGGER keep_older_releases_out;",
-    _NAME_SKIPPED_RECORDS,
-    _NOTE_WHAT_NEEDS_THE_CODE,
-    _JOURNAL,
-    _SETUP,
-    _PARTS,
+    "",
+    "",
+    # Release 0.3.0.
+    _NAME_SKIPPED_RECORDS + _NOTE_WHAT_NEEDS_THE_CODE + _JOURNAL + _SETUP + _PARTS + _LABELS,
     move_history,
-    _DROP_WHOLE_HISTORY,
-    _LABELS,
-    _SENDINGS,
-    _UNAPPLIED,
-    _PLACE,
+    _FINISH_HISTORY,
 )

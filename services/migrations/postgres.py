@@ -2,6 +2,7 @@
 
 # `owner` is the session that is carrying out the work, or sending the message.
 RECORDS = (
+    # Release 0.1.0.
     """
     CREATE TABLE {ours}.identity AS SELECT left(md5(gen_random_uuid()::text), 12) AS identity;
 
@@ -51,23 +52,25 @@ RECORDS = (
         time_us bigint, saga text, message text, reason text, id bigserial PRIMARY KEY
     );
     """,
-    # Release 0.2.0 stored a fenced compensation as one that was done at no time.
-    "UPDATE {ours}.operations SET undo = 'fenced' WHERE undo = 'done' AND undone_us IS NULL;",
-    # Release 0.1.0 left events without an owner, for the process that was sending earlier ones.
-    # If there is none, they get an owner that is not alive, so that the next process adopts them.
+    # Release 0.3.0.
     """
+    -- Release 0.2.0 stored a fenced compensation as one that was done at no time.
+    UPDATE {ours}.operations SET undo = 'fenced' WHERE undo = 'done' AND undone_us IS NULL;
+
+    -- Release 0.1.0 left events without an owner, for the process that was sending earlier ones.
+    -- If there is none, they get an owner that is not alive, so that the next process adopts them.
     UPDATE {ours}.outbox SET owner = -1 WHERE owner IS NULL
         AND NOT EXISTS (SELECT FROM {ours}.outbox WHERE key = '#events' AND owner IS NOT NULL);
-    """,
-    """
+
     ALTER TABLE {ours}.operations
         ADD COLUMN open_attempt text NOT NULL DEFAULT 'several',
         ADD COLUMN is_unwanted boolean NOT NULL DEFAULT false,
-        ADD COLUMN last_error text;
+        ADD COLUMN last_error text,
+        ADD COLUMN pruned text;
     """,
-    "ALTER TABLE {ours}.operations ADD COLUMN pruned text;",
 )
 EVENTS = (
+    # Release 0.2.0.
     """
     CREATE TABLE {ours}.sent_events (
         message_id text NOT NULL,
@@ -80,6 +83,7 @@ EVENTS = (
         id bigserial PRIMARY KEY
     );
     """,
+    # Release 0.3.0.
     """
     CREATE TABLE {ours}.kept_events (
         subject text NOT NULL,

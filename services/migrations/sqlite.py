@@ -1,6 +1,7 @@
 """The scripts for SQLite. Each runs in a transaction of its own."""
 
 RECORDS = (
+    # Release 0.1.0.
     """
     CREATE TABLE identity (identity TEXT NOT NULL);
     INSERT INTO identity VALUES (lower(hex(randomblob(6))));
@@ -23,16 +24,19 @@ RECORDS = (
 
     CREATE TABLE complaints (time_us INTEGER, saga TEXT, message TEXT, reason TEXT);
     """,
-    # Release 0.2.0 stored a fenced compensation as one that was done at no time.
-    "UPDATE operations SET undo = 'fenced' WHERE undo = 'done' AND undone_us IS NULL;",
+    # Release 0.3.0.
     """
+    -- Release 0.2.0 stored a fenced compensation as one that was done at no time.
+    UPDATE operations SET undo = 'fenced' WHERE undo = 'done' AND undone_us IS NULL;
+
     ALTER TABLE operations ADD COLUMN open_attempt TEXT NOT NULL DEFAULT 'several';
     ALTER TABLE operations ADD COLUMN is_unwanted INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE operations ADD COLUMN last_error TEXT;
+    ALTER TABLE operations ADD COLUMN pruned TEXT;
     """,
-    "ALTER TABLE operations ADD COLUMN pruned TEXT;",
 )
 EVENTS = (
+    # Release 0.2.0.
     """
     CREATE TABLE sagalab_sent_events (
         message_id TEXT NOT NULL,
@@ -44,6 +48,7 @@ EVENTS = (
         time_us INTEGER NOT NULL
     );
     """,
+    # Release 0.3.0.
     """
     CREATE TABLE sagalab_kept_events (
         subject TEXT NOT NULL,

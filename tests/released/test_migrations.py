@@ -116,7 +116,7 @@ def test_a_row_that_cannot_be_converted_is_named_and_kept(tmp_path, column, dama
         pass
     with pytest.raises(SagalabError, match=error):
         prepare(path, SCHEMA, create=True)
-    write(f"UPDATE whole_history SET packed_{column}", value)
+    write(f"UPDATE whole_history SET {column}", value)
     prepare(path, SCHEMA, create=True)
     assert dump(path) == dump(whole)
 
