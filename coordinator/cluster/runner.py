@@ -110,9 +110,7 @@ class Runner:
                     process, saga, self._schedules, *parts, self._handler_thread, self._peers
                 )
                 try:
-                    # In a task of its own, or a lease that is lost just as the node is told to
-                    # stop would take the place of the cancellation, and the node would go on.
-                    await together(self._hold(self._holder))
+                    await self._hold(self._holder)
                 finally:
                     self._holder = None
                     self.offer(None)

@@ -3,13 +3,13 @@
 from hashlib import blake2b
 
 from ...shared.errors import describe
+from ...shared.ids import random_hex
 from ...shared.tracing.spans import (
     Span,
     TraceContext,
     is_sampled,
     now_us,
     parse_traceparent,
-    random_id,
     with_span_id,
 )
 from ...shared.tracing.tracer import Tracer
@@ -54,7 +54,7 @@ class RecordSpans:
     def of_failure(self, item: Item, before: Instance | None, error: BaseException) -> Span | None:
         if item.message is None or (before and ROOT not in before.marks):
             return None
-        span_id = random_id(16)
+        span_id = random_hex(16)
         marks = before.marks if before else self._begin_trace(item, span_id)
         if not is_sampled(marks[ROOT]):
             return None

@@ -11,7 +11,6 @@ from typing_extensions import TypedDict
 
 from ..database import execute_rows
 from ..host import this_host
-from ..ids import random_hex
 from ..wire.envelope import Envelope
 from ..wire.messages import START, step_of
 
@@ -77,10 +76,6 @@ def is_sampled(traceparent: str) -> bool:
 
 def with_span_id(traceparent: str, span_id: str) -> str:
     return f"{traceparent[:36]}{span_id}{traceparent[-3:]}"
-
-
-def random_id(digits: int) -> str:
-    return random_hex(digits)
 
 
 def now_us() -> int:

@@ -31,18 +31,18 @@ from sagalab.coordinator import Client
 from sagalab.coordinator.sagas import Purchase
 from sagalab.shared.contracts.purchase import PurchaseRequested
 from sagalab.shared.wire.envelope import new_message_id
-from sagalab.shared.tracing.spans import random_id
+from sagalab.shared.ids import random_hex
 
 async def work(name):
     random.seed(1)
     async with Client.connect() as client:
-        drawn = [new_message_id(), random_id(32), random_id(16), client.broker.client.new_inbox()]
+        drawn = [new_message_id(), random_hex(32), random_hex(16), client.broker.client.new_inbox()]
         ids = [f"{name}-{n}" for n in range(20)]
         starts = (client.start(Purchase, PurchaseRequested(), id=i, timeout_s=None) for i in ids)
         receipts = [receipt.id for receipt in await asyncio.gather(*starts) if receipt.accepted]
     os.write(1, json.dumps({"drawn": drawn, "own": receipts == ids}).encode() + b"\\n")
 
-new_message_id(), random_id(16)
+new_message_id(), random_hex(16)
 # A server that is written in C forks without running Python's fork hooks.
 for name, fork in zip("abc", (os.fork, os.fork, ctypes.PyDLL(None).fork)):
     if not fork():
