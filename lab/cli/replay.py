@@ -5,6 +5,7 @@ import json
 import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Annotated, Any
 
 import typer
@@ -26,6 +27,9 @@ async def replay(
     settings: Settings,
     out: Output,
     saga_type: Annotated[str, typer.Argument(metavar="TYPE")],
+    dir: Annotated[
+        Path | None, typer.Option(help="Read the stores in this directory, and ask no coordinator.")
+    ] = None,
     only_open: Annotated[bool, typer.Option("--open", help="Leave out settled sagas.")] = False,
     ignore: Annotated[
         list[str] | None, typer.Option(help=f"A kind of difference to allow: {', '.join(KINDS)}.")
@@ -37,6 +41,8 @@ async def replay(
 ) -> bool:
     """Run stored histories under the code of --app, and name each saga that would differ."""
     timeout_s = parsed("--handler-timeout", parse_duration, handler_timeout)
+    if dir:  # A deployment's settings name its broker, whose coordinators have other stores.
+        settings = settings.model_copy(update={"dir": dir, "nats_url": None})
     # The code comes from the given settings. The view's settings name the app that is deployed.
     saga = load_app(settings).saga(saga_type)
     # The differences wait in a file, since there may be one for every saga in the store.
