@@ -1,5 +1,6 @@
 """Sends a process's committed messages: first through any injected faults, then the relay."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 
 from .faults.injector import Injector
@@ -8,7 +9,6 @@ from .jetstream.broker import Broker
 from .outbox.acks import Refusal
 from .outbox.relay import Relay
 from .outbox.table import Outgoing
-from .process import together
 from .questions import SenderStatus
 
 
@@ -51,7 +51,9 @@ class Sender:
         self.relay.resume(subject, key, first)
 
     async def run(self) -> None:
-        await together(self.relay.run(), self._interceptor.run())
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.relay.run())
+            tasks.create_task(self._interceptor.run())
 
     def status(self) -> SenderStatus:
         return {

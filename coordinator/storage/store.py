@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from ...shared.database import (
     REBUILD,
+    REWRITTEN_BYTES_MAX,
     Database,
     connect_reader,
     empty_wal,
     explain_sqlite,
     is_damage,
     open_database,
+    used_bytes,
 )
 from ...shared.errors import SagalabError
 from ...shared.host import this_host
@@ -28,8 +30,6 @@ from .metadata import Stall, StoreMetadata, read_metadata
 from .schema import SCHEMA, read_checkpoint, store_path
 
 EXPIRY_S = 10.0
-# A VACUUM holds the sagas up, for about a quarter of a second at this size.
-_VACUUMED_BYTES_MAX = 32 * 1024 * 1024
 
 
 class JournalEntry(NamedTuple):
@@ -144,12 +144,9 @@ class SagaStore:
 
 
 def _scrub(db: sqlite3.Connection) -> bool:
-    """A row that SQLite has moved can leave a copy in the unused part of its old page."""
     if not empty_wal(db):
         return False
-    used = "(page_count - freelist_count) * page_size"
-    pragmas = "pragma_page_count, pragma_freelist_count, pragma_page_size"
-    if db.execute(f"SELECT {used} FROM {pragmas}").fetchall()[0][0] <= _VACUUMED_BYTES_MAX:
+    if used_bytes(db) <= REWRITTEN_BYTES_MAX:
         db.execute("VACUUM")
     return empty_wal(db)
 

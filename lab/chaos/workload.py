@@ -17,7 +17,8 @@ from ...services import Participant
 from ...shared import Message, SagalabError
 from ...shared.values import Json
 from ...shared.wire.data import from_data, to_data
-from ..app import App, sendable, without_nulls
+from ..app import App
+from ..messages import sendable, without_nulls
 from ..operating.actions import id_prefix
 
 SAGAS, SAGAS_RATE_MAX = 40, 20

@@ -15,8 +15,8 @@ from ...shared.errors import OutcomeUnknown, SagalabError, parsed
 from ...shared.input_limits import parse_json
 from ...shared.values import check_id, parse_amount
 from ...shared.wire.labels import parse_labels
-from ..app import message_for, starting_event
 from ..histories.calls import as_text
+from ..messages import message_for, starting_event
 from ..operating import actions
 from ..reading.filters import Filters
 from ..reading.view import LabView

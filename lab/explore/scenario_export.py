@@ -14,7 +14,7 @@ from ...coordinator.core.family import with_children
 from ...coordinator.workflows.business_keys import CLAIM
 from ...shared.errors import SagalabError
 from ...shared.values import Json
-from ..app import without_nulls
+from ..messages import without_nulls
 from ..operating.actions import id_prefix
 from ..scenarios.scenario import Scenario
 from .counterexample import FROM_OUTSIDE, TraceStep, Violation

@@ -18,8 +18,8 @@ from ...shared.ids import random_hex
 from ...shared.process import together
 from ...shared.wire.data import to_data
 from ...shared.wire.labels import Labels
-from ..app import message_for, sendable
 from ..histories.calls import named
+from ..messages import message_for, sendable
 from ..reading.view import LabView, NoSuchSaga
 from ..status.status import holder_status
 from .previews import Preview, preview_message

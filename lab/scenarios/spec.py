@@ -19,8 +19,9 @@ from ...shared.errors import SagalabError, suggest
 from ...shared.faults.rules import Rule
 from ...shared.values import Json, check_id, format_duration
 from ...shared.wire.envelope import MESSAGE_BYTES_MAX
-from ..app import App, load_app, message_for, sendable, starting_event
+from ..app import App, load_app
 from ..faults.vocabulary import Vocabulary, check_lab_allows
+from ..messages import message_for, sendable, starting_event
 from ..operating.actions import id_prefix
 from ..processes.brokers import broker_names
 from .options import OptionNames

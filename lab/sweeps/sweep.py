@@ -13,6 +13,7 @@ from ...shared.values import Json
 from ..directory import LabDirectory
 from ..reading.view import open_view
 from ..scenarios.play import OnProgress
+from ..scenarios.replayable import check_runs_start_empty
 from ..scenarios.result import armed_deadlines
 from ..scenarios.scenario import Scenario
 from ..scenarios.spec import LabSpec, build_spec
@@ -50,10 +51,7 @@ class Sweep:
             raise SagalabError("give --vary once or twice, as in --vary timing.timeout=500ms,2s")
         if (count := math.prod(len(one.values) for one in varying)) > RUNS_MAX:
             raise SagalabError(f"that is {count:,} runs; the limit for a sweep is {RUNS_MAX}")
-        if settings.nats_url:
-            raise SagalabError(
-                "each run of a sweep needs a broker of its own: leave out --nats-url"
-            )
+        check_runs_start_empty(settings, "a sweep")
         self.scenario = scenario
         self.varying = varying
         self.is_simulated = simulated

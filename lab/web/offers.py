@@ -7,9 +7,9 @@ from ...coordinator import Cancel
 from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...shared import SagalabError
 from ...shared.wire.aliases import wire_name
-from ..app import sendable
 from ..histories.calls import is_pruned
 from ..histories.family import parent_of
+from ..messages import sendable
 from ..reading.view import LabView, SagaDetails
 from ..status.backlog import Backlog
 

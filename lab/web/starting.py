@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...coordinator import Saga
 from ...shared import OutcomeUnknown, SagalabError
 from ...shared.values import Json, check_id, parse_amount
-from ..app import starting_event
+from ..messages import starting_event
 from ..operating import actions
 from ..reading.view import LabView
 from .forms import Form

@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import fields
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,6 +31,7 @@ from ..api.participant import Participant
 from ..migrations.sqlite import EVENTS, RECORDS
 from ..protocol.records import (
     EVENTS_KEY,
+    RECORD_COLUMNS,
     Changes,
     EventCopy,
     OperationRecord,
@@ -59,9 +59,7 @@ _TABLES_WITH_DATA = (
     *("sagalab_kept_events", "sagalab_outbox"),
 )
 _LIST = "(SELECT value FROM json_each(?))"
-_EXPIRED_A_PASS = 5000
 _NO_CHANGES = Changes()
-_COLUMNS = len(fields(OperationRecord))
 
 
 class SqliteTransaction:
@@ -134,7 +132,7 @@ class SqliteTransaction:
         events = self.tx.execute(
             "DELETE FROM sagalab_sent_events WHERE time_us < ?"
             " AND rowid < (SELECT min(rowid) FROM sagalab_sent_events) + ?",
-            (before_us, _EXPIRED_A_PASS),
+            (before_us, spans.EXPIRED_A_PASS),
         ).rowcount
         return events + spans.expire_spans(self.tx, before_us)
 
@@ -169,7 +167,8 @@ class SqliteTransaction:
         return row[0] if row else None
 
     def _select(self, where: str, *values: object) -> list[OperationRecord]:
-        rows = fetch_rows(self.tx, _COLUMNS, f"SELECT * FROM operations WHERE {where}", *values)
+        query = f"SELECT * FROM operations WHERE {where}"
+        rows = fetch_rows(self.tx, len(RECORD_COLUMNS), query, *values)
         return [OperationRecord.of_row(row) for row in rows]
 
 

@@ -33,7 +33,7 @@ MIGRATIONS = (
 )
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
-_EXPIRED_A_PASS = 5000
+EXPIRED_A_PASS = 5000
 TRACE_STATE, TRACE_IS_RANDOM = "saga.trace.state", "saga.trace.random"
 
 
@@ -168,5 +168,5 @@ def expire_spans(db: sqlite3.Connection, before_us: int) -> int:
     """Delete some expired spans. Rows are in time order, so this needs no index."""
     return db.execute(
         "DELETE FROM spans WHERE end_us < ? AND rowid < (SELECT min(rowid) FROM spans) + ?",
-        (before_us, _EXPIRED_A_PASS),
+        (before_us, EXPIRED_A_PASS),
     ).rowcount

@@ -14,7 +14,7 @@ from typing import Any
 from psycopg.errors import DeadlockDetected
 
 from ....shared.outbox.table import Outgoing
-from ....shared.tracing.spans import Span, now_us, span_of_row, span_row
+from ....shared.tracing.spans import EXPIRED_A_PASS, Span, now_us, span_of_row, span_row
 from ...protocol.records import (
     EVENTS_KEY,
     RECORD_COLUMNS,
@@ -28,7 +28,6 @@ from .schema import Connection, lock_key
 
 # PostgreSQL's lock table has a fixed size, so a larger batch takes one exclusive lock, the gate.
 _LOCKS_MAX = 512
-_EXPIRED_A_PASS = 5000
 _UNDER_WAY = "(action = 'under way' OR undo = 'under way')"
 _NOBODY = -1
 _RECORD = ", ".join(RECORD_COLUMNS)
@@ -207,7 +206,7 @@ class PostgresTransaction:
         table = f"{self._ours}.{table}"
         oldest = f"id < (SELECT min(id) FROM {table}) + %s"
         delete = f"DELETE FROM {table} WHERE {column} < %s AND {oldest}"
-        return self.tx.execute(delete, [before_us, _EXPIRED_A_PASS]).rowcount
+        return self.tx.execute(delete, [before_us, EXPIRED_A_PASS]).rowcount
 
     def _store_outgoing(self, messages: Sequence[Outgoing]) -> None:
         if not messages:

@@ -16,7 +16,7 @@ from sagalab.coordinator import Client, Retry, Verdict
 from sagalab.coordinator.processing.notifications import notifications_of
 from sagalab.coordinator.sagas import Purchase, Transfer
 from sagalab.coordinator.storage import queries
-from sagalab.lab.app import starting_event
+from sagalab.lab.messages import starting_event
 from sagalab.lab.scenarios.launch import environment_for
 from sagalab.shared import SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested

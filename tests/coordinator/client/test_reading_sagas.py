@@ -8,7 +8,7 @@ from harness import until
 from sagalab.coordinator import Cancel, Key, SagaCancelled
 from sagalab.coordinator.client.delivery import PendingSend
 from sagalab.coordinator.sagas import Purchase, Transfer
-from sagalab.lab.app import starting_event
+from sagalab.lab.messages import starting_event
 from sagalab.shared import OutcomeUnknown, SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested
 

@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from sagalab.coordinator import Saga, on
-from sagalab.lab.app import starting_event
+from sagalab.lab.messages import starting_event
 from sagalab.lab.web.start_form import request_in, start_forms
 from sagalab.shared import Message, SagalabError
 
