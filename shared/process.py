@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,6 +64,17 @@ async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
         log.warning("an error came while stopping: %s", describe(errors[0]))
     if cancellation or errors:
         raise cancellation or errors[0]
+
+
+@contextmanager
+def in_background(*coroutines: Coroutine[Any, Any, object]) -> Iterator[None]:
+    """Run coroutines for as long as the block lasts. An error of theirs is raised at its end."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        yield
+    finally:
+        for ended in [task for task in tasks if not task.cancel()]:
+            ended.result()
 
 
 async def stopping_cleanly(

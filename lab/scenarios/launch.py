@@ -18,6 +18,7 @@ from ...shared.host import this_host, wall_time
 from ...shared.jetstream.broker import OUTAGE, Broker, patiently
 from ...shared.jetstream.work_queue import QUEUE_CONSUMER
 from ...shared.locks import file_lock
+from ...shared.process import in_background
 from ...shared.wire.subjects import Names
 from ..directory import LabDirectory, Manifest, revealed
 from ..faults.full_stream import restore_limit
@@ -123,7 +124,7 @@ async def launch(
             machine.struck,
             spec.scenario.next_app,
         )
-        stack.callback(asyncio.create_task(process_faults.run()).cancel)
+        stack.enter_context(in_background(process_faults.run()))
         view = LabView(directory, settings, client, spec.saga_types, spec.participants)
         view.app = spec.app
         await stack.enter_async_context(exporting_outages(view))

@@ -16,11 +16,11 @@ from ...shared import Question, SagalabError
 from ...shared.host import wait
 from ...shared.ids import random_uuid
 from ...shared.jetstream.broker import OUTAGE
-from ...shared.process import together
+from ...shared.process import in_background, together
 from ...shared.values import Json
 from ...shared.wire.data import to_data
-from ..app import message_for
 from ..audit.witness import Witness
+from ..messages import message_for
 from ..operating.actions import IN_FLIGHT
 from ..reading.view import LabView
 
@@ -43,13 +43,8 @@ async def repeating(
     view: LabView, repeats: Sequence[Repeat], witness: Witness
 ) -> AsyncIterator[None]:
     """Send the messages for as long as the block lasts."""
-    tasks = [asyncio.create_task(_repeat(view, repeat, witness)) for repeat in repeats]
-    try:
+    with in_background(*(_repeat(view, repeat, witness) for repeat in repeats)):
         yield
-    finally:
-        for task in tasks:
-            if not task.cancel():
-                task.result()  # It can only have ended with an error.
 
 
 async def _repeat(view: LabView, repeat: Repeat, witness: Witness) -> None:
