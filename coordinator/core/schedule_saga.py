@@ -7,7 +7,7 @@ It depends on its records alone, so a reset or a replay decides the same under a
 3. The holder calls the app's `request` for the oldest, and appends the result as `Prepared`
    (cluster/schedules.py). So that function may fail, hang or change without stalling anything.
 4. The decision on that sends the start through the outbox. The run's id comes from its due time, so
-   a repeat starts nothing. The run reports back (scheduled_runs.py).
+   a repeat starts nothing. It is sent again until the run reports back (scheduled_runs.py).
 """
 
 from functools import cache
@@ -31,6 +31,9 @@ CATCH_UP_MAX = 1000
 SENT, SKIPPED, MISSED, FAILED = "sent", "skipped", "missed", "failed"
 _RECENT_MAX = 10
 _UNSTARTED_MAX = 20
+# Each keeps its message in the schedule. With this many, later times wait.
+_UNANSWERED_MAX = 10
+_RESEND_S_MIN, _RESEND_S_MAX = 5, 3600
 # So that a handler's time is bounded, however long an outage was.
 _COUNTED_MAX = 10_000
 # While it waits for the holder. Without a near deadline, a simulation would leap to the next time.
@@ -93,9 +96,9 @@ class ScheduleSaga(Saga):
     # Oldest first: the times that are still to be started, and those that an operator has added.
     pending: list[int] = Field(default_factory=list)
     by_hand: list[int] = Field(default_factory=list)
-    # The times whose starts have been sent, and not answered.
-    unanswered: list[int] = Field(default_factory=list)
-    # The latest run, while it is open, and when its start was sent.
+    # The starts that have been sent, and not answered.
+    unanswered: list[Prepared] = Field(default_factory=list)
+    # The latest run, while it is open, and when its start was first sent.
     running: Run | None = None
     running_since: int = 0
     recent: list[Run] = Field(default_factory=list)
@@ -117,7 +120,7 @@ class ScheduleSaga(Saga):
     @property
     def wanted(self) -> int | None:
         """The time whose request it waits for."""
-        if self._run_in_the_way:
+        if self._run_in_the_way or len(self.unanswered) >= _UNANSWERED_MAX:
             return None
         return next(iter(self.by_hand or (self.pending if self.is_active else ())), None)
 
@@ -137,6 +140,10 @@ class ScheduleSaga(Saga):
             return self._rest(ctx, ctx.reject(str(error)))
         if event == self.declaration:
             return self._rest(ctx, Verdict.DUPLICATE)
+        if event.timetable == self.timetable and self.paused_by is None:
+            # In a rolling deploy, older code removes a new schedule whenever it has the partition.
+            come, rest = self._times_that_have_come(ctx)
+            self._note_unstarted(come, f"the code that ran then did not have the schedule{rest}")
         # What was due before the change belongs to the old timetable.
         self._collect(ctx)
         self._pass_over_the_past(ctx)
@@ -150,6 +157,8 @@ class ScheduleSaga(Saga):
     @deadline(SCHEDULE_DUE, after=None)
     def on_due(self, ctx: Context) -> Verdict:
         self._collect(ctx)
+        for start in self.unanswered:
+            self._send(start, start.type, start.data, ctx)
         return self._rest(ctx)
 
     @on(Prepared, after_end=True)
@@ -157,9 +166,9 @@ class ScheduleSaga(Saga):
         if not self._take(event.due):
             return self._rest(ctx, Verdict.DUPLICATE)
         run = Run(due=event.due, outcome=SENT, id=event.id)
-        self._send(run, event.type, event.data, ctx)
+        self._send(event, event.type, event.data, ctx)
         self.running, self.running_since = run.model_copy(), int(ctx.now.timestamp())
-        self.unanswered = [*self.unanswered, run.due][-CATCH_UP_MAX:]
+        self.unanswered.append(event)
         self.unstarted = [one for one in self.unstarted if (one.due, one.times) != (run.due, 1)]
         self._note(run)
         return self._rest(ctx)
@@ -175,10 +184,11 @@ class ScheduleSaga(Saga):
     @on(Reported, after_end=True)
     def on_reported(self, event: Reported, ctx: Context) -> Verdict:
         self._collect(ctx)
-        is_first = event.due in self.unanswered
-        self.unanswered = [due for due in self.unanswered if due != event.due]
-        if self.running and self.running.due == event.due and event.outcome != OPEN:
-            self.running = None
+        others = [start for start in self.unanswered if start.due != event.due]
+        is_first, self.unanswered = others != self.unanswered, others
+        if self.running and self.running.due == event.due:
+            is_open = event.outcome == OPEN
+            self.running = Run(due=event.due, outcome=OPEN, id=event.id) if is_open else None
         if event.outcome != REJECTED:
             for run in self.recent:
                 if run.id == event.id and run.due == event.due and run.outcome in (SENT, OPEN):
@@ -221,25 +231,27 @@ class ScheduleSaga(Saga):
         """Deal with the times that have come."""
         if not (self.timetable and self.is_active):
             return
-        timetable, now_s = self.timetable, ctx.now.timestamp()
-        later = times_after(timetable.cron, timetable.zone, self.until)
-        come = [*islice(takewhile(lambda due: due <= now_s, later), _COUNTED_MAX)]
+        timetable, (come, rest) = self.timetable, self._times_that_have_come(ctx)
         self._pass_over_the_past(ctx)
-        rest = (
-            f"; likewise all later ones up to {ctx.now:%F %R} UTC"
-            if come[_COUNTED_MAX - 1 :]
-            else ""
-        )
         if run := self._run_in_the_way:
             # The times of an outage were due before that run began, so they wait for its end.
             if skipped := [due for due in come if due >= self.running_since]:
                 self._note(_in_a_row(skipped, SKIPPED, f"{run.id} was still open{rest}"))
-                # In case its report was among records that the broker has lost.
-                self._send(run, INQUIRY, {}, ctx)
+                if run.outcome == OPEN:  # The broker may have lost the report of its end.
+                    self._send(run, INQUIRY, {}, ctx)
             come = [due for due in come if due < self.running_since]
         room = max(0, timetable.catch_up - len(self.pending))
         self.pending += come[:room]
         self._note_unstarted(come[room:], f"past catch_up={timetable.catch_up}{rest}")
+
+    def _times_that_have_come(self, ctx: Context) -> tuple[list[int], str]:
+        """If they are too many to count, the text says so, as the end of a note."""
+        assert self.timetable
+        now_s = ctx.now.timestamp()
+        later = times_after(self.timetable.cron, self.timetable.zone, self.until)
+        come = [*islice(takewhile(lambda due: due <= now_s, later), _COUNTED_MAX)]
+        rest = f"; likewise all later ones up to {ctx.now:%F %R} UTC"
+        return come, rest if len(come) == _COUNTED_MAX else ""
 
     def _pass_over_the_past(self, ctx: Context) -> None:
         self.until = max(self.until, int(ctx.now.timestamp()))
@@ -252,7 +264,7 @@ class ScheduleSaga(Saga):
         self.by_hand = [one for one in self.by_hand if one != due]
         return True
 
-    def _send(self, run: Run, message_type: str, data: Json, ctx: Context) -> None:
+    def _send(self, run: Run | Prepared, message_type: str, data: Json, ctx: Context) -> None:
         assert run.id, "only a run that was started gets messages"
         address = saga_address(self.definition.type, run.id)
         ctx.commands.append(Command(message_type, address, ctx.operation_id(str(run.due)), data))
@@ -271,14 +283,17 @@ class ScheduleSaga(Saga):
 
     def _rest(self, ctx: Context, verdict: Verdict = Verdict.APPLIED) -> Verdict:
         """Ends every record. A schedule is never open work, so nothing waits for it to settle."""
-        ctx.ending, wakes_s = BUSINESS_KEY, self.next_due
+        ctx.ending, now_s = BUSINESS_KEY, int(ctx.now.timestamp())
+        wakes_s = [next_due] if (next_due := self.next_due) else []
         if self.wanted is not None:
-            remind_s = int(ctx.now.timestamp()) + _REMIND_S
-            wakes_s = min(wakes_s or remind_s, remind_s)
-        if wakes_s is None:
-            ctx.cancel(SCHEDULE_DUE)
+            wakes_s.append(now_s + _REMIND_S)
+        if self.unanswered:  # Each wait is as long as all the earlier ones together.
+            waited_s = now_s - self.running_since
+            wakes_s.append(now_s + min(max(waited_s, _RESEND_S_MIN), _RESEND_S_MAX))
+        if wakes_s:
+            ctx.schedule(SCHEDULE_DUE, times=min(wakes_s))
         else:
-            ctx.schedule(SCHEDULE_DUE, times=wakes_s)
+            ctx.cancel(SCHEDULE_DUE)
         return verdict
 
 

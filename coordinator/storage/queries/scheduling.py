@@ -32,7 +32,7 @@ class ScheduleReport(TypedDict):
     state: str
     paused_by: str | None
     next_due: int | None
-    # How many times have come, and are still to be started.
+    # How many times have come, and are not known to have been started.
     pending: int
     # Oldest first. `unlisted` counts the unstarted times that are older than the listed ones.
     recent: list[ScheduledRun]
@@ -63,7 +63,7 @@ def schedules(db: sqlite3.Connection) -> list[ScheduleReport]:
             "state": "active" if one.is_active else "removed" if one.is_removed else "paused",
             "paused_by": one.paused_by,
             "next_due": one.next_due,
-            "pending": len(one.pending) + len(one.by_hand),
+            "pending": len(one.pending) + len(one.by_hand) + len(one.unanswered),
             "recent": [*map(_reported, one.recent)],
             "unstarted": [*map(_reported, one.unstarted)],
             "unlisted": one.unlisted,

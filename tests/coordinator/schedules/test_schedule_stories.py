@@ -173,6 +173,33 @@ def test_a_deploy_changes_or_removes_a_schedule_from_then_on(tmp_path):
     assert (report.sagas, report.differences) == (3, [])
 
 
+def test_the_times_of_a_while_under_older_code_are_reported():
+    async def story(lab):
+        await lab.advance("1d")
+        await lab.deploy([Payout])
+        await lab.advance("1d")
+        await lab.deploy([payouts()])
+        await lab.advance("1d")
+        assert await started(lab) == ["01T02:30", "03T02:30"]
+        assert await outcomes(lab, "unstarted") == [("missed", 1)]
+
+    play([payouts()], story)
+
+
+@pytest.mark.parametrize("overlap", ["allow", "skip"])
+@pytest.mark.parametrize("lost", ["tick", "schedule.reported"])
+def test_a_start_is_sent_until_it_is_answered_and_counts_once(overlap, lost):
+    async def story(lab):
+        await lab.advance("150m")
+        assert await outcomes(lab) == [("ended as completed", 1)] * 2
+        for hour in (1, 2):
+            run = await lab.client.get(Counter, f"ticks-2030-01-01T0{hour}:00:00Z")
+            assert run.state == {"ticks": 1}
+
+    ticks = Schedule("ticks", Counter, cron="0 * * * *", request=lambda _: Tick(), overlap=overlap)
+    simulate([ticks], story, faults=[{"do": "drop", "on": lost, "times": 2}])
+
+
 def test_a_request_that_fails_and_a_start_that_is_rejected_hold_nothing_up(tmp_path):
     def request(due):
         if due.day == 1:
