@@ -6,12 +6,13 @@ harmless alone. Together they are what a renamed field looks like, and the value
 
 import dataclasses
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, RootModel
 
 from ...shared.wire.aliases import accepted_names
+from .message_shapes import likely_rename, shape_of
 
 _NESTED = (dict, list)
 
@@ -31,56 +32,46 @@ class FieldMatch(NamedTuple):
         return f"the unknown field {pair[0]!r} is dropped while {pair[1]!r} takes its default"
 
 
-def likely_rename(gone: Iterable[str], new: Iterable[str]) -> tuple[str, str] | None:
-    """Two fields of which one may have become the other: side by side, or moved in or out."""
-    candidates = list(dict.fromkeys(new))
-    for old in dict.fromkeys(gone):
-        here = _parent(old)
-        for other in sorted(candidates, key=lambda path: _parent(path) != here):
-            if here.startswith(_parent(other)) or _parent(other).startswith(here):
-                return old, other
-    return None
-
-
-def _parent(path: str) -> str:
-    return path[: path.rfind(".") + 1]
-
-
 def match_fields(model: BaseModel, data: Any) -> FieldMatch:
     match = FieldMatch([], [])
-    _walk(model, data, "", match)
+    _walk(type(model), model, data, "", match)
     return match
 
 
-def _walk(value: Any, data: Any, path: str, match: FieldMatch) -> None:
+def _walk(root: type[BaseModel], value: Any, data: Any, path: str, match: FieldMatch) -> None:
     if isinstance(value, RootModel):
-        _walk(value.root, data, path, match)
+        _walk(root, value.root, data, path, match)
     elif isinstance(data, list):
         if isinstance(value, list | tuple) and len(value) == len(data):
-            _walk_items(value, data, path, match)
+            _walk_items(root, value, data, path, match)
     elif not isinstance(data, dict):
         return
-    elif isinstance(value, dict):
-        if len(value) == len(data):
-            _walk_items(value.values(), data.values(), path, match)
-    elif layout := _layout(value.__class__):
+    elif layout := _keys_at(root, path) if isinstance(value, dict) else _layout(value.__class__):
         prefix = f"{path}." if path else ""
         given = set()
         for key, item in data.items():
             if (name := layout.field_of_key.get(key)) is not None:
                 given.add(name)
                 if isinstance(item, _NESTED):
-                    _walk(getattr(value, name, None), item, prefix + key, match)
-            elif not layout.takes_any_key:
+                    _walk(root, _field(value, name), item, prefix + key, match)
+            elif not (layout.takes_any_key or (isinstance(value, dict) and key in value)):
                 match.unknown.append(prefix + key)
         if not layout.takes_any_key:
             match.defaulted.extend(prefix + name for name in layout.fields if name not in given)
+    elif isinstance(value, dict) and len(value) == len(data):
+        _walk_items(root, value.values(), data.values(), path, match)
 
 
-def _walk_items(values: Iterable[Any], data: Iterable[Any], path: str, match: FieldMatch) -> None:
+def _walk_items(
+    root: type[BaseModel], values: Iterable[Any], data: Iterable[Any], path: str, match: FieldMatch
+) -> None:
     for value, item in zip(values, data, strict=True):
         if isinstance(item, _NESTED):
-            _walk(value, item, f"{path}[]", match)
+            _walk(root, value, item, f"{path}[]", match)
+
+
+def _field(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, dict) else getattr(value, name, None)
 
 
 class _Layout(NamedTuple):
@@ -88,6 +79,17 @@ class _Layout(NamedTuple):
     field_of_key: dict[str, str]
     # The model keeps extra keys, or has a validator that sees them and may use them.
     takes_any_key: bool = False
+
+
+@lru_cache(maxsize=1024)
+def _keys_at(root: type[BaseModel], path: str) -> _Layout | None:
+    """For a TypedDict, whose value does not tell its class. None for any other mapping."""
+    shape = shape_of(root)
+    inside = (one for one in shape if one.rpartition(".")[0] == path and not one.endswith("]"))
+    own = {one.rpartition(".")[2]: shape[one] for one in inside}
+    if not own or f"{path}[key]" in shape:
+        return None
+    return _Layout([key for key in own if not own[key].required], {key: key for key in own})
 
 
 @cache

@@ -4,7 +4,7 @@ A shape keeps only the parts of the JSON Schema that do not vary between release
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -12,7 +12,6 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from ...shared.values import Json
-from .field_match import likely_rename
 
 _LOWER_LIMITS = ("minimum", "exclusiveMinimum", "minLength", "minItems")
 _UPPER_LIMITS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
@@ -104,6 +103,21 @@ def breaking_changes(old: Shape, new: Shape) -> Iterator[str]:
             before = was.limits.get(key)
             if before is None or (limit > before if key in _LOWER_LIMITS else limit < before):
                 yield f"the field {path!r} has a stricter {key}"
+
+
+def likely_rename(gone: Iterable[str], new: Iterable[str]) -> tuple[str, str] | None:
+    """Two fields of which one may have become the other: side by side, or moved in or out."""
+    candidates = list(dict.fromkeys(new))
+    for old in dict.fromkeys(gone):
+        here = _parent(old)
+        for other in sorted(candidates, key=lambda path: _parent(path) != here):
+            if here.startswith(_parent(other)) or _parent(other).startswith(here):
+                return old, other
+    return None
+
+
+def _parent(path: str) -> str:
+    return path[: path.rfind(".") + 1]
 
 
 def _is_field_of(path: str, other: Shape) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
 import pytest
 from apps.galas import (
@@ -24,6 +24,7 @@ from apps.galas import (
     upgrading,
 )
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, create_model, model_validator
+from typing_extensions import TypedDict
 
 from sagalab.coordinator import step, upgrade
 from sagalab.coordinator.core.decide import decide
@@ -82,6 +83,12 @@ class Box:
     count: int = 1
 
 
+class Crate(TypedDict):
+    label: str
+    count: NotRequired[int]
+    line: NotRequired[Line]
+
+
 class Migrating(Line):
     other: int = 0
 
@@ -105,6 +112,10 @@ EITHER_NAME = Field(1, validation_alias=AliasChoices("count", "old"))
         (dict[str, Line], {"a": {"old": 5}}, "x[].old"),
         (Line | None, {"old": 5}, "x.old"),
         (Box, {"old": 5}, "x.old"),
+        (list[Crate], [{"label": "a", "old": 5}], "x[].old"),
+        (Crate, {"line": {"old": 5}, "count": 1, "label": "a"}, "x.line.old"),
+        (Crate, {"label": "a", "count": 1, "line": {"count": 1}, "new": 5}, None),
+        (Crate | dict[str, int], {"old": 5}, None),
         (model(old=(int, 0), inner=(Line, ...)), {"inner": {"count": 1, "old": 5}}, "x.inner.old"),
         (model(a=(Line, ...), b=(Line, ...)), {"a": {"count": 1, "new": 5}, "b": {}}, None),
         (model(count=(int, EITHER_NAME), other=(int, 0)), {"old": 5}, None),
