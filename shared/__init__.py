@@ -1,6 +1,6 @@
 """What sagas and participants have in common: messages, contracts and settings."""
 
-from .errors import OutcomeUnknown, SagalabError
+from .errors import OutcomeRejected, OutcomeUnknown, SagalabError
 from .host import is_simulated, wall_time
 from .settings import Settings
 from .values import Id
@@ -13,6 +13,7 @@ __all__ = [
     "Message",
     "Nothing",
     "Operation",
+    "OutcomeRejected",
     "OutcomeUnknown",
     "Question",
     "SagalabError",

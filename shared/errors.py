@@ -29,6 +29,10 @@ class OutcomeUnknown(SagalabError):
         self.id = id
 
 
+class OutcomeRejected(SagalabError):
+    """A webhook's outcome that can never be recorded, so it is of no use to send it again."""
+
+
 class Unavailable(SagalabError):
     """Something is down or busy, so the same request may succeed later."""
 

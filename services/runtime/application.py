@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from ...shared.errors import SagalabError, Unavailable, explain
+from ...shared.errors import OutcomeRejected, SagalabError, Unavailable, explain
 from ...shared.outbox.application import ApplicationTable
 from ...shared.process import Process
 from ...shared.values import Json
@@ -64,7 +64,7 @@ class Application:
             except StoreUnavailable as error:
                 raise Unavailable(str(error)) from None
         if action not in records:
-            raise SagalabError(f"no call was made with the key {key!r}")
+            raise OutcomeRejected(f"no call was made with the key {key!r}")
         if (name := records[action].name) != operation:
             raise SagalabError(f"the key {key!r} is that of {name}, not of {operation}")
         outcome: HandlerResult = None

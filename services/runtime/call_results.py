@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from ...shared.errors import SagalabError
+from ...shared.errors import OutcomeRejected
 from ...shared.wire.messages import action_id, is_undo_id
 from ..api.call import Refused
 from ..protocol.admission import ActionState
@@ -45,9 +45,9 @@ class CallResults:
             self.add(finished)
             state = await recorded
         if state is ActionState.UNSEEN:
-            raise SagalabError(f"no call was made with the key {idempotency_key!r}")
+            raise OutcomeRejected(f"no call was made with the key {idempotency_key!r}")
         if not is_undo and (state is ActionState.SUCCEEDED) == isinstance(outcome, Refused):
-            raise SagalabError(f"{action} is already recorded as {state}")
+            raise OutcomeRejected(f"{action} is already recorded as {state}")
 
     def settle(
         self, result: CallResult, record: OperationRecord | None, error: Exception | None

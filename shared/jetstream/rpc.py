@@ -14,7 +14,7 @@ import nats.errors
 from nats.aio.msg import Msg
 from pydantic_core import from_json, to_json
 
-from ..errors import OutcomeUnknown, SagalabError, Unavailable, describe
+from ..errors import OutcomeRejected, OutcomeUnknown, SagalabError, Unavailable, describe
 from ..questions import Question, validated
 from .broker import OUTAGE, Broker, MessageTooLarge, NotPermitted, heeding_cancellation
 
@@ -49,7 +49,10 @@ class Repartitioning(Unavailable):
 # The errors that keep their class on the way to the asker. Each comes before its base classes.
 _KINDS: dict[str, type[SagalabError]] = {
     kind.__name__: kind
-    for kind in (OutcomeUnknown, Repartitioning, PartitionOutOfReach, NoAnswer, Unavailable)
+    for kind in (
+        *(OutcomeRejected, OutcomeUnknown),
+        *(Repartitioning, PartitionOutOfReach, NoAnswer, Unavailable),
+    )
 }
 
 

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from sagalab.coordinator import Checkpoints, Client, SagaCancelled, SyncClient
 from sagalab.coordinator.client.sync import SyncCheckpoints
 from sagalab.services import Refused
-from sagalab.shared import OutcomeUnknown, SagalabError, Settings
+from sagalab.shared import OutcomeRejected, OutcomeUnknown, SagalabError, Settings
 
 
 @pytest.mark.parametrize(
@@ -138,10 +138,10 @@ async def test_a_webhook_is_recorded_through_the_client(lab):
         ]:
             with pytest.raises(SagalabError, match=error) as refusal:
                 client.record(*mistake)
-            assert not isinstance(refusal.value, OutcomeUnknown)
+            assert type(refusal.value) is (OutcomeRejected if "no call" in error else SagalabError)
         for _ in range(2):
             client.record(DEPOSIT, keys["paid"], Paid(charge="ch-1"))
-        with pytest.raises(SagalabError, match="already recorded as succeeded"):
+        with pytest.raises(OutcomeRejected, match="already recorded as succeeded"):
             client.record(DEPOSIT, keys["paid"], Refused("no funds"))
         client.record(DEPOSIT, keys["declined"], Refused("no funds"))
         assert client.result(Locker, "paid") == "ch-1"
