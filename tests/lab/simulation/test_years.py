@@ -162,7 +162,6 @@ class Years:
 
     async def audit(self, lab):
         audit = await lab.audit()
-        return  # TMP
         assert (audit["verdict"], audit["violations"]) == ("pass", [])
         assert audit["open"] >= sum(not member.ending for member in self.members) > 0
 
