@@ -6,6 +6,7 @@ So clients need to know nothing of partitions.
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import Any, TypeVar
 
 from ...shared.errors import SagalabError
@@ -89,7 +90,7 @@ class WholeType:
                 raise NoAnswer(f"{self._type} has records that it has not handled yet")
             return await partitions.answer(question)
         if question.name == "receipts":
-            is_missing = {*arguments["messages"]}.difference(
+            is_missing = {*chain(*arguments["messages"].values())}.difference(
                 found["parked"], *found["verdicts"].values()
             )
             if is_missing and await self._has_handled_all(counts, arguments["sagas"]):

@@ -90,6 +90,11 @@ class PendingSend:
     receipt: asyncio.Future[Receipt] = field(default_factory=asyncio.Future)
 
     @property
+    def polled_ids(self) -> list[str]:
+        first = self.message.original or self.message.id
+        return [*dict.fromkeys([first, *self.message_ids[-_ATTEMPTS_POLLED:]])]
+
+    @property
     def is_due_again(self) -> bool:
         """Resends back off, or else a start that waits for a service would flood that service's
         queue.
@@ -163,8 +168,9 @@ class DeliveryTracker:
         receipt = await self._await_receipt(send, timeout_s)
         if receipt.verdict == Verdict.DUPLICATE and len(send.message_ids) > 1:
             # It may only be the duplicate of another of these sendings, whose receipt was missed.
-            ids = [send.message.original or send.message.id, *send.message_ids]
-            found = await ask_for_sendings(self._broker, send.saga_type, receipt.id, ids)
+            found = await ask_for_sendings(
+                self._broker, send.saga_type, receipt.id, send.polled_ids
+            )
             for sending in found.sendings:
                 if sending.verdict == Verdict.APPLIED and sending.id in send.message_ids:
                     return receipt._replace(verdict=sending.verdict, note=sending.note)
@@ -315,7 +321,7 @@ class DeliveryTracker:
         subject = self._broker.names.ask_saga(saga_type)
         status = await ask(self._broker, subject, reports.status(), timeout_s=ANSWER_S_MAX)
         wanted = {
-            saga_id: [one for send in sends for one in send.message_ids[-_ATTEMPTS_POLLED:]]
+            saga_id: [one for send in sends for one in send.polled_ids]
             for saga_id, sends in by_saga.items()
         }
         for part in in_parts(wanted):

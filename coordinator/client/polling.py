@@ -18,8 +18,8 @@ ASK_S = 0.5
 BUSY_ASK_S = 3.0
 ANSWER_S_MAX = 2.0
 _CATCH_UP_S = 0.1
-# The quotes and the comma around an id in JSON.
-_PUNCTUATION = 3
+# The most that JSON puts around an id.
+_PUNCTUATION = 6
 
 # By saga id: the ids of the messages to that saga whose receipts are wanted.
 Wanted = Mapping[str, Sequence[str]]
@@ -67,7 +67,7 @@ def in_parts(wanted: Wanted) -> Iterator[Wanted]:
     part: dict[str, Sequence[str]] = {}
     size = 0
     for saga_id, message_ids in wanted.items():
-        more = sum(len(one) + _PUNCTUATION for one in (saga_id, *message_ids))
+        more = sum(len(one) + _PUNCTUATION for one in (saga_id, saga_id, *message_ids))
         if part and size + more > BODY_BYTES_MAX:
             yield part
             part, size = {}, 0
@@ -78,8 +78,7 @@ def in_parts(wanted: Wanted) -> Iterator[Wanted]:
 
 
 async def ask_for_receipts(broker: Broker, saga_type: str, wanted: Wanted) -> Receipts:
-    messages = [message_id for message_ids in wanted.values() for message_id in message_ids]
-    question = queries.receipts(sagas=list(wanted), messages=messages)
+    question = queries.receipts(sagas=list(wanted), messages=wanted)
     return await ask(broker, broker.names.ask_saga(saga_type), question, timeout_s=ANSWER_S_MAX)
 
 

@@ -120,7 +120,7 @@ def _decide(
         state.engine = engine
     if handler is None:
         return _reject_unhandled(saga, state, ctx)
-    if not state.has_started and (replies := saga._fence_unstarted(message, before)):
+    if not state.has_started and (replies := saga._stateless_replies(message, before)):
         return _fence(definition, before, replies)
     reading = read_message(handler, message.data)
     event, loss = reading.event, reading.match.loss

@@ -82,6 +82,8 @@ class Instance:
     at_stake_cents: int | None = None
     # A prune sets it on a cancelled child that never gave a result, whose parent may ask again.
     has_failed: bool = False
+    # A prune sets it if an operator made a step or a compensation, which no ledger shows.
+    has_handwork: bool = False
     # The operation id with which a schedule has started it.
     scheduled_by: str | None = None
 

@@ -164,9 +164,9 @@ class Saga(BaseModel):
         return ()
 
     @classmethod
-    def _fence_unstarted(cls, message: Envelope, before: Instance | None) -> list[Command] | None:
-        """The replies, if this message makes sure that a saga with no state never starts."""
-        return None
+    def _stateless_replies(cls, message: Envelope, before: Instance | None) -> list[Command]:
+        """What a saga with no state answers. If it is not pruned, an answer ends it unstarted."""
+        return []
 
     @classmethod
     def restore(cls, saga_id: str, state: str, version: int) -> Self:

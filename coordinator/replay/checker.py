@@ -24,7 +24,7 @@ from ..core.saga import Saga
 from ..core.state import REREAD_PARTS_MAX, SagaState
 from ..migrations.uncounted_money import is_counted, with_money_counted
 from ..processing.batch import decode
-from ..steps.protocol import REMIND_AFTER
+from ..steps.resending import REMIND_AFTER
 from ..workflows.open_function import why_it_would_park
 from . import impurity
 from .compare import code_changed_between, compare, is_stored_alike

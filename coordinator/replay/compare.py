@@ -17,7 +17,7 @@ from ..core.instance import Instance
 from ..core.saga import Saga
 from ..core.state import FIELDS, TIMERS, SagaState, changes_in
 from ..steps.calls import CALLS, PROGRESS, TIMEOUT, CallKind, Progress
-from ..steps.protocol import INQUIRE_AFTER, REMIND_AFTER
+from ..steps.resending import INQUIRE_AFTER, REMIND_AFTER
 from ..workflows.function import RESULT
 from .report import Finding
 from .rows import Row

@@ -299,6 +299,10 @@ class Course:
         return self.phase in _PAST_RETURN
 
     @property
+    def cannot_cancel(self) -> bool:
+        return self.is_past_return or self.phase is Phase.COMPLETED
+
+    @property
     def has_given_result(self) -> bool:
         return self.answer in _WITH_RESULT
 

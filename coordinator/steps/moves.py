@@ -220,7 +220,7 @@ class Hold(StrEnum):
 
 HOLDS = {
     Hold.HELD: {
-        Hold.RELEASING: "for a key: the workflow has settled. For a child: a commit, or terminate",
+        Hold.RELEASING: "for a key: the end, or `release`. For a child: a commit, or terminate",
         Hold.RELEASED: "for a child: the parent can no longer cancel",
     },
     Hold.RELEASING: {Hold.RELEASED: "the key or the child confirms it"},

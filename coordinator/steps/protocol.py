@@ -1,15 +1,8 @@
 """The step protocol: the engine of every saga of steps. moves.py has its states and its theory.
 
 This file has what follows from the states: which commands are due, which deadlines are armed, and
-when the saga settles. replies.py and rulings.py record what participants and operators say.
-
-A step that stays silent is sent again under its id. That reminder is no fence, so it harms no
-command that is only waiting in a queue. If reminders bring no answer, the saga is escalated.
-
-While a cancelling saga has an unknown outcome, it sends inquiries. An inquiry is also a fence: a
-participant that has not seen the command answers "failed" and refuses the command from then on.
-Inquiries and compensations are repeated with back-off until they are answered. If that takes too
-long, the saga is escalated to an operator, and goes on asking.
+when the saga settles. replies.py and rulings.py record what participants and operators say,
+and resending.py repeats what they have not answered.
 """
 
 from collections.abc import Mapping
@@ -19,7 +12,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from ...shared.wire.messages import Message, Operation, OperationId
-from ..core import backoff
 from ..core.context import Command, Context
 from ..core.definition import STEP_TIMEOUT_PREFIX, Deadline, Handler
 from ..core.engine import Conclusion
@@ -31,13 +23,12 @@ from . import replies, rulings
 from .call_table import CallTable, Group
 from .calls import COURSE, KEPT, TIMEOUT, Call, CallKind, KeptSteps, Outcome, Progress, Undo
 from .moves import PHASES, Fence, Hold, Phase, StepState, Word, moved
+from .resending import Resending
 from .source import Source
 from .standing import standing_of
 from .undo_order import UndoOrder
 
-INQUIRE_AFTER, REMIND_AFTER, ESCALATE_AFTER = "inquire_after", "remind_after", "escalate_after"
-# With the default deadlines, a retry that has backed off further comes later than a reminder.
-_PROMPT_BACKOFF_TIMES = 10
+ESCALATE_AFTER = "escalate_after"
 
 _KEPT_LISTED_MAX = 20
 
@@ -66,6 +57,7 @@ class StepProtocol:
         self.course = COURSE.read(self._stored_course)
         self.kept = KEPT.get(parts) or KeptSteps()
         self._has_new_kept = False
+        self.resending = Resending(self)
         # By `Handler.part`: the objects whose methods handle messages and deadlines.
         self.parts: dict[str, object] = {"protocol": self}
 
@@ -186,21 +178,15 @@ class StepProtocol:
         return rulings.on_resolve(self, event, ctx)
 
     def on_retry(self, event: Retry, ctx: Context) -> Verdict:
-        if not self.ask_again(ctx):
+        if not self.resending.ask_again(ctx):
             return ctx.reject("no inquiry or compensation is open")
         return Verdict.APPLIED
 
     def on_inquire_after(self, ctx: Context) -> None:
-        retried = map(self.calls.steps.__getitem__, self._retried())
-        has_new_effects = any(one.outcome is Outcome.FAILED or one.attempt > 1 for one in retried)
-        times = backoff.doubled(self.course.inquire_times, has_new_effects=has_new_effects)
-        self._follow_up(ctx, times)
+        self.resending.follow_up_again(ctx)
 
     def on_remind_after(self, ctx: Context) -> None:
-        for step in self._in_order(*self._reminded()):
-            self.calls.change(step, silent=True)
-            self.send(step, ctx)
-        self.course.remind_times = backoff.doubled(self.course.remind_times)
+        self.resending.remind(ctx)
         self.advance(ctx)
 
     def on_escalate_after(self, ctx: Context) -> None:
@@ -287,7 +273,7 @@ class StepProtocol:
             ctx.cancel(TIMEOUT)
             ctx.establish("intent", "to cancel")
             # An inquiry stops a child that is still running, so it is not left until later.
-            for step in self._in_order(self.calls.unanswered_sagas):
+            for step in self.in_order(self.calls.unanswered_sagas):
                 ctx.inquire(self.operation_of(step), step=step.label)
 
     def commit(self) -> None:
@@ -325,10 +311,10 @@ class StepProtocol:
         ctx.cancel(TIMEOUT)
         ctx.cancel(ESCALATE_AFTER)
         ctx.establish("intent", "to terminate")
-        for step in self._in_order(self.calls.undo_due):
+        for step in self.in_order(self.calls.undo_due):
             self.calls.change(step, state=StepState.WITHDRAWING)
         # A command that is still in a queue must be fenced before it runs, so this does not wait.
-        self._follow_up(ctx, 1)
+        self.resending.follow_up(ctx)
         self.advance(ctx)
         return Verdict.APPLIED
 
@@ -379,7 +365,7 @@ class StepProtocol:
     def compensate(self, ctx: Context) -> None:
         calls = self.calls
         calls.undo_order = calls.undo_order or UndoOrder(calls.steps, calls.joins)
-        for step in self._in_order(calls.undo_order.take_unblocked()):
+        for step in self.in_order(calls.undo_order.take_unblocked()):
             if step.state is StepState.SUCCEEDED and step.call.undo and not step.call.harmless:
                 calls.change(step, state=StepState.UNDO_DUE)
                 self.send_undo(step, ctx)
@@ -388,16 +374,11 @@ class StepProtocol:
         calls, course = self.calls, self.course
         if not (calls.watched.get(TIMEOUT) or calls.doubted):
             ctx.cancel(TIMEOUT)
-        if not (has_reminders := any(self._reminded())):
-            course.remind_times = 1
-        ctx.keep_scheduled(REMIND_AFTER, has_reminders, times=course.remind_times)
         if not (is_troubled := self._is_troubled()):
             course.escalated = False
         if not course.escalated:
             ctx.keep_scheduled(ESCALATE_AFTER, is_troubled)
-        if not (has_follow_ups := any(self._followed_up())):
-            course.inquire_times = 1
-        ctx.keep_scheduled(INQUIRE_AFTER, has_follow_ups)
+        self.resending.set_deadlines(ctx)
 
     def _is_troubled(self) -> bool:
         """Whether it is escalated if it goes on like this for long."""
@@ -405,7 +386,7 @@ class StepProtocol:
             return True
         if self.course.is_settled:
             return False
-        return any(map(self._is_reminded, self.calls.silent)) or self.source.is_troubled()
+        return self.resending.has_silent_steps() or self.source.is_troubled()
 
     # Commands.
 
@@ -419,12 +400,6 @@ class StepProtocol:
             ctx.schedule(call.deadline, times=timeout_s or 1)
         return step
 
-    def remind_soon(self, ctx: Context) -> None:
-        """Before a new step is begun. Other steps must not delay its reminder, nor it theirs."""
-        if self.course.remind_times > 1 or not any(self._reminded()):
-            self.course.remind_times = 1
-            ctx.schedule(REMIND_AFTER)
-
     def send(self, step: Progress, ctx: Context) -> None:
         """The command as it was stored, whatever the code would make of it now."""
         action = ctx.operation_id(step.label)
@@ -436,88 +411,5 @@ class StepProtocol:
     def send_undo(self, step: Progress, ctx: Context) -> None:
         ctx.undo(self.operation_of(step), self.source.undo_data(step), step=step.label)
 
-    def ask_again(self, ctx: Context) -> bool:
-        """Send now what would be sent after its back-off. Returns whether there was anything."""
-        silent = self._in_order([key for key in self.calls.silent if self._is_reminded(key)])
-        for step in silent:
-            self.send(step, ctx)
-        if silent:
-            self.remind_soon(ctx)
-        # An operator who skips a reminder's record leaves nothing that would send the next one.
-        if was_skipped := any(self._reminded()) and not ctx.is_scheduled(REMIND_AFTER):
-            ctx.schedule(REMIND_AFTER, times=0)
-        if has_follow_ups := any(self._followed_up()):
-            self._follow_up(ctx, 1)
-        return has_follow_ups or was_skipped or bool(silent)
-
-    def _follow_up(self, ctx: Context, times: int) -> None:
-        inquired, retried = {*chain(*self.inquired())}, {*self._retried()}
-        for step in self._in_order(*self._followed_up()):
-            is_withdrawn = step.state is StepState.WITHDRAWING
-            if step.undo is Undo.DUE and not is_withdrawn:
-                self.send_undo(step, ctx)
-            # A terminating saga's child says what became of its cancel when it has ended.
-            if step.fence is Fence.ASKED or (is_withdrawn and not step.call.is_to_saga):
-                ctx.fence_undo(self.operation_of(step), step=step.label)
-            if step.key in inquired:
-                is_unwanted = self.course.is_stopping
-                ctx.inquire(self.operation_of(step), step=step.label, abandon=is_unwanted)
-            elif step.key in retried:
-                # Send the command again, since an inquiry would fence a step that has to happen.
-                if step.outcome is Outcome.FAILED:
-                    self._begin_next_attempt(step)
-                self.send(step, ctx)
-        self.course.inquire_times = times
-        ctx.schedule(INQUIRE_AFTER, times=times)
-
-    def _begin_next_attempt(self, step: Progress) -> None:
-        self.calls.set_result(step, None)
-        self.calls.change(
-            step,
-            call=self.source.call_for_next_attempt(step),
-            attempt=step.attempt + 1,
-            state=StepState.UNKNOWN,
-            word=Word.PARTICIPANT,
-            fence=Fence.NONE,
-            ruling=None,
-        )
-
-    # Which steps are sent again, and how. These change nothing.
-
-    def inquired(self) -> tuple[Group, ...]:
-        calls = self.calls
-        if self.course.intends_to_cancel:
-            return calls.attested, calls.undecided
-        if self.course.is_terminating:  # An inquiry would cancel a child.
-            return calls.attested, calls.undecided_at_participants
-        return calls.attested, [] if self.course.is_past_return else calls.overdue
-
-    def is_retried(self, step: Progress) -> bool:
-        return self.course.is_past_return and step.key in self.calls.to_retry
-
-    def _retried(self) -> Group:
-        return self.calls.to_retry if self.course.phase is Phase.RETRYING else []
-
-    def _followed_up(self) -> tuple[Group, ...]:
-        """Something about these is sent again, with back-off, until it is answered."""
-        return self.calls.undo_due, self.calls.fencing, self._retried(), *self.inquired()
-
-    def _reminded(self) -> tuple[Group, ...]:
-        """Their outcomes are awaited, and nothing else will soon ask for them again."""
-        if self.course.is_stopping:
-            return ()
-        if self.calls.overdue and self._reminds_overdue():
-            return self.calls.awaited, self.calls.overdue_at_participants
-        return (self.calls.awaited,)
-
-    def _is_reminded(self, silent: str) -> bool:
-        step = self.calls.steps[silent]
-        is_due = step.disputed or not step.overdue or self._reminds_overdue()
-        return is_due and not self.course.is_stopping
-
-    def _reminds_overdue(self) -> bool:
-        phase, has_backed_off = self.course.phase, self.course.inquire_times > _PROMPT_BACKOFF_TIMES
-        return phase is Phase.PAST_RETURN or (phase is Phase.RETRYING and has_backed_off)
-
-    def _in_order(self, *groups: Group) -> list[Progress]:
+    def in_order(self, *groups: Group) -> list[Progress]:
         return [self.calls.steps[key] for key in self.source.in_order({*chain(*groups)})]

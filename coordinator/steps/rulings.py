@@ -73,7 +73,7 @@ def _confirm_by_hand(saga: "StepProtocol", step: Progress, event: Resolve, ctx: 
 def _refusal(saga: "StepProtocol", step: Progress, event: Resolve, ctx: Context) -> Verdict | None:
     """Why an operator cannot say that the step has succeeded, or that it has failed."""
     key, outcome = step.key, Outcome(event.outcome)
-    is_between_attempts = step.outcome is Outcome.FAILED and saga.is_retried(step)
+    is_between_attempts = step.outcome is Outcome.FAILED and saga.resending.is_retried(step)
     if step.call.is_to_saga and not (step.disputed or is_between_attempts):
         if step.call.kind is CallKind.CORRELATE:
             return ctx.reject(f"{key} is a business key, which answers by itself")

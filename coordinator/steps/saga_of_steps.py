@@ -18,7 +18,8 @@ from ..core.reading import read_message
 from ..core.saga import Saga
 from .calls import TIMEOUT, Progress
 from .declarations import timeout_seconds
-from .protocol import ESCALATE_AFTER, INQUIRE_AFTER, REMIND_AFTER, StepProtocol
+from .protocol import ESCALATE_AFTER, StepProtocol
+from .resending import INQUIRE_AFTER, REMIND_AFTER
 from .standing import at_risk_cents
 
 

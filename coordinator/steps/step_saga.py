@@ -106,7 +106,7 @@ class DeclaredSteps:
         for name, declared in self.plan.items():
             if name in sent or any(one not in sent or one in unfinished for one in declared.after):
                 continue
-            self.protocol.remind_soon(ctx)
+            self.protocol.resending.remind_soon(ctx)
             self.protocol.begin(name, self._call(declared), declared.timeout_s, ctx)
             if self.protocol.course.phase is Phase.RETRYING:
                 self.on_retrying()

@@ -14,11 +14,14 @@ from typing import NamedTuple
 from pydantic_core import from_json
 
 from ...shared.values import Json
+from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import INQUIRE, OperationId, action_id, is_undo_id, saga_addressed
 from ..core.instance import BUSINESS_KEY
 from ..core.records import Checkpoint
-from ..core.state import EARLIER, SagaState, changes_in, changes_text
+from ..core.state import SagaState, changes_in, changes_text
 from ..steps.calls import CALLS, COURSE
+from ..workflows.business_keys import CLAIM
+from ..workflows.rounds import earlier_parts_for
 from .history import HAS_STARTED, IDS, as_json, heads, last_id, state_of
 from .metadata import change_metadata, read_metadata
 from .parked import PARKED_IDS
@@ -145,6 +148,12 @@ def prune(db: sqlite3.Connection, settled: Sequence[SagaRow]) -> None:
         " WHERE id = ? AND instance ->> '$.standing.status' = 'cancelled'",
         [(row,) for saga, row in settled if _is_child_without_result(db, saga)],
     )
+    db.executemany(
+        "UPDATE history SET instance = json_set(instance, '$.has_handwork', json('true'))"
+        " WHERE id = ?2 AND EXISTS (SELECT 1 FROM history h, json_each(h.facts) fact"
+        " WHERE h.saga = ?1 AND h.event = 'resolve' AND fact.value IN ('by hand', 'confirmed'))",
+        settled,
+    )
     # Emptying comes first, since only a deletion makes SQLite merge pages that are mostly empty.
     db.executemany(
         f"UPDATE history SET {_EMPTIED}, changes = NULL, sent = NULL,"
@@ -166,16 +175,17 @@ def fold(db: sqlite3.Connection, through: Sequence[SagaRow]) -> None:
     """Replace each saga's rows up to this one by a single row, with its whole state of then."""
     _note_pruned(db, [row for _, row in through])
     for saga, row in through:
-        parts, first_round, live = _folded(db, saga, row)
+        state, live = _folded(db, saga, row)
+        # A reset or a replay decides the later records again, and must still know the repeats.
+        named = _named_after(db, saga, row) if state.earlier else set()
+        parts = state.parts | {name: text for name, text in state.earlier.items() if name in named}
         db.execute(
             f"UPDATE history SET {_EMPTIED}, changes = ?, sent = ? WHERE id = ?",
             (changes_text(parts), as_json(live) if live else None, row),
         )
         db.execute("DELETE FROM history WHERE saga = ? AND id < ?", (saga, row))
-        db.execute(
-            "DELETE FROM parts WHERE saga = ? AND name >= ? AND value ->> 'round' < ?",
-            (saga, EARLIER, first_round),
-        )
+        gone = [(saga, name) for name in state.earlier if name not in named]
+        db.executemany("DELETE FROM parts WHERE saga = ? AND name = ?", gone)
         db.execute(
             "DELETE FROM spans"
             " WHERE saga = ? AND start_us <= (SELECT committed_us FROM history WHERE id = ?)",
@@ -183,9 +193,20 @@ def fold(db: sqlite3.Connection, through: Sequence[SagaRow]) -> None:
         )
 
 
+def _named_after(db: sqlite3.Connection, saga: str, row: int) -> set[str]:
+    """The parts of finished rounds on which the decisions of a saga's later rows may rest."""
+    rows = db.execute(
+        "SELECT message FROM history WHERE saga = ? AND id > ? AND instance IS NOT NULL"
+        " AND (verdict != 'applied' OR event = ?)",
+        (saga, row, CLAIM.succeeded.message_type),
+    )
+    return {
+        name for (body,) in rows for name in earlier_parts_for(Envelope.model_validate_json(body))
+    }
+
+
 class _Folded(NamedTuple):
-    parts: dict[str, str]
-    round: int
+    state: SagaState
     # The commands of this round, and those of earlier steps that it has carried along.
     live: list[Json]
 
@@ -195,10 +216,9 @@ def _folded(db: sqlite3.Connection, saga: str, row: int) -> _Folded:
     query = "SELECT changes FROM history WHERE saga = ? AND id <= ? ORDER BY id"
     for (text,) in db.execute(query, (saga, row)):
         state.apply(None, changes_in(text))
-        state.earlier.clear()
     query = "SELECT instance ->> 'round' FROM history WHERE id = ?"
     if (number := db.execute(query, (row,)).fetchone()[0]) is None:
-        return _Folded(state.parts, 1, [])  # A business key or a schedule has no rounds.
+        return _Folded(state, [])  # A business key or a schedule has no rounds.
     # A late reply may have brought a step back since then.
     calls = chain(CALLS.all_in(state.parts), CALLS.all_in(state_of(db, saga).parts))
     carried = {call.step for _, call in calls}
@@ -208,7 +228,7 @@ def _folded(db: sqlite3.Connection, saga: str, row: int) -> _Folded:
         if (made := OperationId.parse(command["operation_id"])).round >= number
         or made.step in carried
     ]
-    return _Folded(state.parts, number, live)
+    return _Folded(state, live)
 
 
 def _sent_up_to(db: sqlite3.Connection, saga: str, row: int) -> list[Json]:

@@ -20,9 +20,12 @@ def own_steps(parts: Mapping[str, str], saga_type: str, saga_id: str | None) -> 
     return steps_among(stored_calls(parts), saga_type, saga_id)
 
 
-def calls_of_all_rounds(parts: Mapping[str, str]) -> list[Progress]:
-    """Each has its part of its operation ids as its key, so that no two rounds share one."""
-    earlier = [one for _, one in EARLIER_STEPS.all_in(parts)]
+def calls_of_all_rounds(parts: Mapping[str, str], first_round: int) -> list[Progress]:
+    """Each has its part of its operation ids as its key, so that no two rounds share one.
+
+    A pruned round may have left a step behind, for the sake of a late reply.
+    """
+    earlier = [one for _, one in EARLIER_STEPS.all_in(parts) if one.round >= first_round]
     earlier.sort(key=lambda one: (one.round, one.call.number))
     calls = [*(replace(one.progress, call=one.call) for one in earlier), *stored_calls(parts)]
     return [replace(one, key=one.step) for one in calls]

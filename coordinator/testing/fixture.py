@@ -22,7 +22,7 @@ from ..core.saga import Saga
 from ..core.state import SagaState
 from ..processing import offline
 from ..steps.calls import KEPT, KeptSteps, Undo
-from ..steps.protocol import REMIND_AFTER
+from ..steps.resending import REMIND_AFTER
 from ..workflows.business_keys import FORWARD, KEY_PREFIX, Received
 from ..workflows.mailbox import MESSAGES
 from ..workflows.results import read_result

@@ -194,6 +194,8 @@ class BusinessKey(Saga):
         if claim != self.owner:
             return Verdict.DUPLICATE
         self.owner, self.waiting = None, []
+        # Each copy of the claim was sent before this, even one that is still on its way.
+        self.sent_us[claim] = max(self.sent_us.get(claim, 0), ctx.message.sentus or 0)
         self._close(claim, None, ctx)
         return Verdict.APPLIED
 

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from ...shared.errors import describe
 from ...shared.values import Json
 from ..steps.calls import STEP_KINDS, Call, Progress
+from .business_keys import Key
 from .errors import StepRefused, WorkflowError, severity
 
 T = TypeVar("T")
@@ -43,6 +44,8 @@ class Request:
     matches: Callable[[Call], bool] = lambda stored: True
     # For a wait, in place of a duration.
     until: datetime | None = None
+    # For `continue_as_new`: the business keys that the next round does without.
+    release: Sequence[Key] = ()
     is_in_all: bool = False
     # The line of the function that made it, if the call is new.
     origin: TracebackType | None = None

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -237,10 +237,12 @@ class Flow:
         """Keep all that has succeeded so far. A later cancel undoes only what comes after this."""
         return self._execution.request(lambda: Request(_checked(key), Call(CallKind.COMMIT)))
 
-    def continue_as_new(self, request: Message) -> Coroutine[Any, Any, NoReturn]:
+    def continue_as_new(
+        self, request: Message, *, release: Sequence[Key] = ()
+    ) -> Coroutine[Any, Any, NoReturn]:
         """Commit, and run the function afresh with this request, under the newest version.
 
-        The saga keeps its id, its unread messages and its business keys.
+        The saga keeps its id, its unread messages, and the business keys not in `release`.
         """
 
         def make() -> Request:
@@ -249,9 +251,11 @@ class Flow:
                 raise WorkflowError(
                     f"continue_as_new takes a {model.__name__}, not {request!r:.80}"
                 )
+            if not (isinstance(release, Sequence) and all(isinstance(k, Key) for k in release)):
+                raise WorkflowError(f"`release` takes a list of Key, not {release!r:.80}")
             data = to_data(request)
             check_size("the request of the next round", data)
-            return Request(_CONTINUE, Call(CallKind.CONTINUE, data=data))
+            return Request(_CONTINUE, Call(CallKind.CONTINUE, data=data), release=[*release])
 
         return self._execution.request(make)
 
@@ -307,7 +311,7 @@ class Flow:
         return self._execution.request(make)
 
     def correlate(self, key: str, **fields: str | int) -> Coroutine[Any, Any, None]:
-        """Claim a business key until the saga settles. `StepRefused` if another saga has it."""
+        """Claim a business key. `StepRefused` if another saga has it."""
 
         def make() -> Request:
             data = Key(**fields).fields

@@ -297,7 +297,7 @@ class Function:
         # Steps that leave together with the same timeout share a deadline.
         deadlines: dict[float, str] = {}
         if any(request.call.kind is CallKind.STEP for request in requests):
-            workflow.protocol.remind_soon(ctx)
+            workflow.protocol.resending.remind_soon(ctx)
         for request in requests:
             key, call, timeout_s = request.key, request.call, request.timeout_s
             call.step = workflow.rounds.step_for(key)
@@ -320,7 +320,7 @@ class Function:
             elif call.kind is CallKind.NOW:
                 self.answer(self._calls.add(key, call), {"time": ctx.now.isoformat()})
             elif call.kind in COMMIT_KINDS:
-                workflow.rounds.pending = self._calls.add(key, call)
+                workflow.rounds.begin(self._calls.add(key, call), request, ctx)
             else:
                 call.is_instant = workflow.rounds.is_instant(request, ctx)
                 call.is_in_all = request.is_in_all and workflow.rounds.number > 1

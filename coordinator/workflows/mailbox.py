@@ -96,6 +96,17 @@ class Mailbox:
         self.read_with[message_type] = kinds
         READ_WITH.put(self._changes, message_type, kinds or None)
 
+    def forget_claim(self, claim: str) -> None:
+        """What came by a released key is no longer the latest, and any wait may take it."""
+        for message_type, latest in self._latest.items():
+            if identity := latest.pop(claim, None):
+                LATEST.put(self._changes, f"{message_type} {claim}", None)
+                self._shrink_if_spent(identity)
+        for identity, message in self.waiting.items():
+            if message.claim == claim:
+                message.claim = ""
+                MESSAGES.put(self._changes, identity, message)
+
     def finish_round(self, number: int, calls: Iterable[Progress]) -> None:
         """Only the messages that wait, and the latest of each type, go along into the next."""
         looked_at = [message for _, message in _answers(calls, CallKind.LATEST)]

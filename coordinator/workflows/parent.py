@@ -91,7 +91,7 @@ class Parent:
     def on_terminate(self, event: Terminate, ctx: Context) -> Verdict:
         course, action = self._course, action_in(ctx.message)
         if action != course.parent:  # The saga with this id is another's, so the child never ran.
-            ctx.commands.append(_ended(self._operation, action, Phase.CANCELLED))
+            ctx.commands.append(_ended(self._operation, action, Phase.CANCELLED, []))
             return Verdict.APPLIED
         course.owes_confirmation = True
         if course.is_settled or course.is_terminating:
@@ -207,34 +207,32 @@ class Parent:
         ctx.commands.append(answer(self._operation, reply, self._course.parent, data))
 
 
-def fence_unstarted(
-    own: ChildOperation, message: Envelope, before: Instance | None
-) -> list[Command] | None:
-    """The replies, if this message makes sure that a child which has not started never will."""
-    has_ended = before is not None and before.ended
-    if message.type == own.terminate or (
-        message.type == own.release and message.data.get("confirm")
-    ):
-        status = before.standing.status if before and has_ended else Phase.CANCELLED
-        return [_ended(own, action_in(message), status)]
-    if message.type in (INQUIRE, own.undo) or (message.type == own.name and has_ended):
-        # One that was fenced has never armed a deadline. Any other has been pruned.
-        if before and has_ended and (before.armings or before.standing.status != "cancelled"):
-            if before.standing.status == "cancelled" and message.type == own.undo:
-                return [answer(own, own.undone, action_in(message))]
-            if before.has_failed and message.operationid == action_in(message):
-                failure = ChildFailure(
-                    reason="it was cancelled, and the reason has been pruned",
-                    kept=["(pruned)"] if before.has_kept else [],
-                )
-                return [answer(own, own.failed, action_in(message), failure.model_dump())]
-            return None  # What it once answered is no longer known.
-        return _never_ran(own, action_in(message), message, NEVER_STARTED)
-    return None
+def answer_parent(own: ChildOperation, message: Envelope, before: Instance | None) -> list[Command]:
+    """The replies of a child with no state: one that is pruned, or that must now never start."""
+    ended, action = before if before and before.ended else None, action_in(message)
+    status = ended.standing.status if ended else Phase.CANCELLED
+    kept = ["(pruned)"] if ended and ended.has_kept and status == Phase.CANCELLED else []
+    wants_end = message.type == own.release and message.data.get("confirm")
+    if wants_end or message.type == own.terminate:
+        return [_ended(own, action, status, kept)]
+    if not (message.type in (INQUIRE, own.undo) or (message.type == own.name and ended)):
+        return []
+    # One that was fenced has never armed a deadline. Any other has been pruned.
+    if not (ended and (ended.armings or ended.has_failed or status != Phase.CANCELLED)):
+        return _never_ran(own, action, message, NEVER_STARTED)
+    if status == Phase.CANCELLED and message.type == own.undo:
+        return [answer(own, own.undone, action)]
+    if ended.has_failed and message.operationid == action:
+        reason = "it was cancelled, and the reason has been pruned"
+        return [
+            answer(own, own.failed, action, ChildFailure(reason=reason, kept=kept).model_dump())
+        ]
+    return []  # What it once answered is no longer known.
 
 
-def _ended(operation: ChildOperation, action: str, status: str) -> Command:
-    return answer(operation, operation.ended, action, {"status": str(status)})
+def _ended(operation: ChildOperation, action: str, status: str, kept: list[str]) -> Command:
+    data = {"status": str(status), "kept": kept} if kept else {"status": str(status)}
+    return answer(operation, operation.ended, action, data)
 
 
 def _never_ran(operation: ChildOperation, action: str, asked: Envelope, why: str) -> list[Command]:

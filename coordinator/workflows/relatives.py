@@ -3,18 +3,21 @@
 None of these has a timeout by default, so each is sent again until it is answered.
 """
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
+from ...shared.values import Json
+from ...shared.wire.envelope import Envelope
 from ...shared.wire.messages import OperationId
 from ..core.context import Command, Context
-from ..core.instance import Verdict
+from ..core.instance import Instance, Verdict
 from ..steps.calls import CallKind, Outcome, Progress, Told
 from ..steps.moves import Hold, Phase, StepState
 from ..steps.replies import step_answered
 from .business_keys import CLAIM, Claimed
-from .children import ChildFailure, ChildOperation, Ended
+from .children import ChildFailure, ChildOperation, Ended, action_in
 
 if TYPE_CHECKING:
     from .running import RunningWorkflow
@@ -81,6 +84,7 @@ class Relatives:
 
     def _note_outcome(self, step: Progress, event: BaseModel, ctx: Context) -> None:
         operation, message = self._workflow.operation_of(step), ctx.message
+        course = self._workflow.protocol.course
         if isinstance(event, ChildFailure) and step.state is StepState.UNKNOWN:
             self._note_kept_by(step, event.kept, ctx)
         if message.type == operation.failed.message_type and step.told is Told.NOTHING:
@@ -91,7 +95,7 @@ class Relatives:
             for early in event.messages:
                 self._workflow.inbox.take_in(early, step.step, ctx)
             ctx.message = message.model_copy(update={"data": {}})
-        elif step.call.kind is CallKind.CHILD and (step.is_committed or self._cannot_cancel()):
+        elif step.call.kind is CallKind.CHILD and (step.is_committed or course.cannot_cancel):
             self.release_child(step, ctx)
 
     def _note_kept_by(self, child: Progress, kept: list[str], ctx: Context) -> None:
@@ -118,8 +122,8 @@ class Relatives:
 
     def _wants_key(self, claim: Progress, ctx: Context) -> bool:
         is_current = ctx.message.operationid == ctx.operation_id(claim.label)
-        is_settled = self._workflow.protocol.course.is_settled
-        return is_current and claim.outcome is not Outcome.FAILED and not is_settled
+        is_let_go = self._workflow.protocol.course.is_settled or claim.hold is not Hold.HELD
+        return is_current and claim.outcome is not Outcome.FAILED and not is_let_go
 
     def _on_key_released(self, claim: Progress, ctx: Context) -> Verdict:
         if claim.hold is not Hold.RELEASING:
@@ -151,7 +155,7 @@ class Relatives:
 
     def release_children(self, ctx: Context) -> None:
         """Once it can no longer cancel, a child that has returned may complete."""
-        if self._returned and self._cannot_cancel():
+        if self._returned and self._workflow.protocol.course.cannot_cancel:
             for _, child in sorted(self._returned.items()):
                 if child.outcome is Outcome.SUCCEEDED and child.hold is Hold.HELD:
                     self.release_child(child, ctx)
@@ -186,15 +190,19 @@ class Relatives:
             kind, data = operation.terminate, {"reason": course.reason}
         ctx.commands.append(Command(kind, operation.recipient(action), action, data))
 
+    def claim_of(self, fields: Json) -> Progress | None:
+        """The claim by which it has this business key."""
+        won = (claim for claim in self.claims.values() if claim.outcome is Outcome.SUCCEEDED)
+        return next((claim for claim in won if claim.call.data == fields), None)
+
     def release_keys(self, ctx: Context) -> None:
         for _, claim in sorted(self.claims.items()):
             if claim.outcome is Outcome.SUCCEEDED:
-                self._calls.change(claim, hold=Hold.RELEASING)
-                self._workflow.protocol.send_undo(claim, ctx)
+                self.release_key(claim, ctx)
 
-    def _cannot_cancel(self) -> bool:
-        course = self._workflow.protocol.course
-        return course.is_past_return or course.phase is Phase.COMPLETED
+    def release_key(self, claim: Progress, ctx: Context) -> None:
+        self._calls.change(claim, hold=Hold.RELEASING)
+        self._workflow.protocol.send_undo(claim, ctx)
 
     def has_resends(self) -> bool:
         return bool(self._unanswered() or self.notifying or self._calls.releasing)
@@ -210,9 +218,23 @@ class Relatives:
         for notification in list(self.notifying.values()):
             self.notify(notification, ctx, notification.tries)
         for key in self._calls.releasing:
-            let_go = protocol.send_undo if key in self.claims else self.release_child
+            let_go = self.release_key if key in self.claims else self.release_child
             let_go(self._calls.steps[key], ctx)
 
     def _unanswered(self) -> list[str]:
         """A saga that is stopping inquires about these instead."""
         return [] if self._workflow.protocol.course.is_stopping else self._calls.unanswered_sagas
+
+
+def answer_child(
+    children: Iterable[ChildOperation], message: Envelope, before: Instance | None
+) -> list[Command]:
+    """For a parent that is pruned. A child whose release was lost still repeats its result."""
+    if not (before and before.ended) or before.standing.status == Phase.CANCELLED:
+        return []
+    action = action_in(message)
+    return [
+        Command(child.release, child.recipient(action), action, {})
+        for child in children
+        if message.type == child.succeeded.message_type
+    ]

@@ -1,9 +1,10 @@
 """A workflow's commits, and its rounds: the runs of its function under one id.
 
 A commit waits until each child that it lets go has ended, so that the next child can claim the same
-business key. `continue_as_new` commits, and then clears the table of calls for a new round. What
-still has work to do is carried along. The rest becomes parts of its own, which are read only if a
-late reply names one. So a round costs the same however many came before it.
+business key, and until each key that it releases has passed on all its messages. `continue_as_new`
+commits, and then clears the table of calls for a new round. What still has work to do is carried
+along. The rest becomes parts of its own, which are read only if a late reply names one. So a round
+costs the same however many came before it.
 """
 
 from contextlib import suppress
@@ -97,6 +98,16 @@ class Rounds:
                 f"it has continued {IDLE_ROUNDS_MAX} times in a row without waiting; a round needs "
                 "a step, a child, a message, or a timer that is not due at once"
             )
+        for key in request.release:
+            if not self._workflow.relatives.claim_of(key.fields):
+                raise request.mistake(f"it cannot release {key!r:.200}, which it does not have")
+
+    def begin(self, commit: Progress, request: Request, ctx: Context) -> None:
+        """The function has called `commit` or `continue_as_new`."""
+        self.pending, relatives = commit, self._workflow.relatives
+        for claim in filter(None, (relatives.claim_of(key.fields) for key in request.release)):
+            relatives.release_key(claim, ctx)
+            self._workflow.resend_soon(ctx)
 
     def is_instant(self, wait: Request, ctx: Context) -> bool:
         """After an outage, a loop's moments have all passed. It is not idle while it catches up."""
@@ -131,14 +142,14 @@ class Rounds:
 
     def claim_carried(self, key: str, call: Call) -> Progress | None:
         """A new round claims again what the saga holds already. It gets that claim."""
-        for held in self._workflow.relatives.claims.values():
-            if held.is_carried and held.state is StepState.KEPT and held.call.data == call.data:
-                self._calls.remove(held)
-                del self._workflow.relatives.claims[held.key]
-                call.step, call.deadline = held.step, ""
-                claim = Progress(state=StepState.KEPT, attempt=held.attempt, result={})
-                return self._calls.add(key, call, claim)
-        return None
+        held = self._workflow.relatives.claim_of(call.data or {})
+        if not (held and held.is_carried):
+            return None
+        self._calls.remove(held)
+        del self._workflow.relatives.claims[held.key]
+        call.step, call.deadline = held.step, ""
+        claim = Progress(state=StepState.KEPT, attempt=held.attempt, result={})
+        return self._calls.add(key, call, claim)
 
     def recall(self, answered: OperationId) -> Progress | None:
         """For a late reply: its step, for this record. It stays only if the reply disputes it."""
@@ -177,6 +188,9 @@ class Rounds:
         ruled = (mark_of(one.key, one.ruling) for one in finished if one.ruling)
         course.earlier_rulings = (*course.earlier_rulings, *ruled)[-_RULINGS_REMEMBERED_MAX:]
         version = ctx._version
+        for claim in workflow.relatives.claims.values():
+            if claim.hold is Hold.RELEASED:
+                workflow.inbox.mailbox.forget_claim(claim.step)
         workflow.inbox.finish_round(self.number, is_next_version=version != self.version)
         for progress in finished:
             calls.remove(progress)
@@ -215,7 +229,8 @@ def _has_work_left(progress: Progress) -> bool:
         return progress.tries > 0
     if progress.call.kind not in STEP_KINDS:
         return False
-    holds_key = progress.call.kind is CallKind.CORRELATE and progress.stands
+    is_claim = progress.call.kind is CallKind.CORRELATE
+    holds_key = is_claim and progress.stands and progress.hold is Hold.HELD
     is_open = progress.word in (Word.ATTESTED, Word.DISPUTED) or progress.hold is Hold.RELEASING
     is_unwanted = progress.stands and not progress.is_committed
     return holds_key or is_open or is_unwanted or progress.fence in (Fence.ASKED, Fence.TOO_LATE)

@@ -93,7 +93,7 @@ class RunningWorkflow:
     def on_retry(self, event: Retry, ctx: Context) -> Verdict:
         if not (self.failure or self._has_resends()):
             return self.protocol.on_retry(event, ctx)
-        self.protocol.ask_again(ctx)
+        self.protocol.resending.ask_again(ctx)
         self._resend(ctx)
         self.resend_soon(ctx)
         if self.failure:
@@ -225,7 +225,7 @@ class RunningWorkflow:
     def is_troubled(self) -> bool:
         if self.failure and at_risk_cents(self.protocol.course, self.calls) > 0:
             return True
-        return bool(self.inbox.syncing or self.calls.releasing) or any(self.protocol.inquired())
+        return any((self.inbox.syncing, self.calls.releasing, *self.protocol.resending.inquired()))
 
     def waits(self) -> Collection[str]:
         return self.inbox.waits

@@ -23,7 +23,8 @@ from .business_keys import CLAIM, FORWARD, KEY_PREFIX, SYNCED, BusinessKey, Rece
 from .children import ChildOperation, Ended, Release
 from .flow import Flow
 from .mailbox import Kept
-from .parent import fence_unstarted
+from .parent import answer_parent
+from .relatives import answer_child
 from .results import result_handler, result_model
 from .rounds import earlier_parts_for
 from .running import RESEND_AFTER, RESUME_AFTER, RunningWorkflow
@@ -73,8 +74,10 @@ class Workflow(SagaOfSteps, on_error="park"):
         return earlier_parts_for(message)
 
     @classmethod
-    def _fence_unstarted(cls, message: Envelope, before: Instance | None) -> list[Command] | None:
-        return fence_unstarted(cls._as_child, message, before)
+    def _stateless_replies(cls, message: Envelope, before: Instance | None) -> list[Command]:
+        children = (child._as_child for child in cls.children)
+        to_parent = answer_parent(cls._as_child, message, before)
+        return to_parent or answer_child(children, message, before)
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:

@@ -160,7 +160,10 @@ def judge(
                 unjudged += 1
                 exposure.add(at_risk(key, first, ledgers))
                 continue
-            violations += found
+            if found and "has_handwork" in first:
+                lacking[saga_id] = "an operator did a part by hand, and which one has been pruned"
+            else:
+                violations += found
             for name, why in unseen_of(key, first, steps, ledgers).items():
                 lacking.setdefault(name, why)
             for name in child_types(steps) - after.keys():

@@ -13,7 +13,8 @@ from ...coordinator.core.deadline_names import declared_deadlines
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX, TIMER_PREFIX, Definition
 from ...coordinator.core.operator_messages import Terminate
 from ...coordinator.steps.calls import TIMEOUT
-from ...coordinator.steps.protocol import ESCALATE_AFTER, INQUIRE_AFTER, REMIND_AFTER
+from ...coordinator.steps.protocol import ESCALATE_AFTER
+from ...coordinator.steps.resending import INQUIRE_AFTER, REMIND_AFTER
 from ...coordinator.workflows.running import RESEND_AFTER, RESUME_AFTER
 from ...shared.faults.rules import Rule
 from ...shared.values import Json

@@ -8,7 +8,7 @@ from random import Random
 
 from ...coordinator.core.backoff import BACKOFF_MAX
 from ...coordinator.core.definition import STEP_TIMEOUT_PREFIX
-from ...coordinator.steps.protocol import INQUIRE_AFTER, REMIND_AFTER
+from ...coordinator.steps.resending import INQUIRE_AFTER, REMIND_AFTER
 from ...coordinator.workflows.running import RESEND_AFTER
 from ...shared.values import DURATION_S_MAX, Json, parse_duration
 from ..app import App

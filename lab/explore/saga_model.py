@@ -16,8 +16,7 @@ from ...coordinator.core.records import Entry, LoadedSagas, Record
 from ...coordinator.core.state import FIELDS, TIMERS, SagaState
 from ...coordinator.processing import offline
 from ...coordinator.steps.calls import CALLS, OR, PROGRESS, CallKind, Outcome
-from ...coordinator.steps.moves import Phase
-from ...coordinator.steps.protocol import REMIND_AFTER
+from ...coordinator.steps.resending import REMIND_AFTER
 from ...coordinator.steps.saga_of_steps import SagaOfSteps
 from ...coordinator.workflows.branches import Branches
 from ...coordinator.workflows.business_keys import CLAIM, FORWARD
@@ -345,8 +344,8 @@ class SagaModel:
         trigger = Trigger(
             kind, command.type, "{}" if command.type == INQUIRE else data, action, name
         )
-        if kind is TriggerKind.ACTION and isinstance(operation, ChildOperation):
-            trigger = trigger._replace(is_committed=bool(workflow and cannot_cancel(workflow)))
+        if workflow and kind is TriggerKind.ACTION and isinstance(operation, ChildOperation):
+            trigger = trigger._replace(is_committed=workflow.protocol.course.cannot_cancel)
         return self._network.bit(trigger)
 
     def _classify(self, command: Command) -> tuple[TriggerKind, str, str]:
@@ -407,11 +406,6 @@ class SagaModel:
         for entry in transition.entries:
             stored.apply(entry.decision.instance, entry.decision.changes)
         return running(open_engine(self.saga, self.saga_id, stored))
-
-
-def cannot_cancel(workflow: RunningWorkflow) -> bool:
-    course = workflow.protocol.course
-    return course.is_past_return or course.phase is Phase.COMPLETED
 
 
 def _round(instance: Instance | None) -> int:

@@ -15,7 +15,7 @@ from .model import Model
 from .network import TriggerKind, step_of
 from .places import with_place
 from .reductions import NotReducible, Reduction
-from .saga_model import Role, SagaModel, cannot_cancel
+from .saga_model import Role, SagaModel
 
 
 def of_move(
@@ -34,7 +34,7 @@ def of_move(
     sent = list(model.network.members(transition.sent))
     for inquiry in (one for one in sent if one.kind is TriggerKind.INQUIRY and not one.is_for_saga):
         is_to_child = isinstance(member.operations[inquiry.operation], ChildOperation)
-        if is_to_child and workflow and cannot_cancel(workflow):
+        if is_to_child and workflow and workflow.protocol.course.cannot_cancel:
             raise NotReducible([Reduction.CHILD_CONTRACT])  # The stand-in would not inquire.
     is_from_participant = trigger.kind is TriggerKind.REPLY and trigger.operation
     if workflow and workflow.protocol.course.phase is Phase.COMPLETED and is_from_participant:
@@ -71,7 +71,7 @@ def of_state(model: Model, facts: Facts, workflow: RunningWorkflow) -> Iterator[
                 status = facts.instance.standing.status
                 detail = f"it is {status}, and keeps the key that it claimed as {key}"
                 yield "key-not-released", detail
-    is_final = cannot_cancel(workflow) or workflow.protocol.course.is_terminating
+    is_final = workflow.protocol.course.cannot_cancel or workflow.protocol.course.is_terminating
     if not (is_final or facts.member.role is Role.COMMITTED_STAND_IN):
         for action, child in facts.children.items():
             if facts.is_kept(action):

@@ -13,7 +13,7 @@ from ...coordinator.core.backoff import BACKOFF_MAX
 from ...coordinator.core.deadline_names import deadline_names
 from ...coordinator.node import check_settings
 from ...coordinator.steps.calls import TIMEOUT
-from ...coordinator.steps.protocol import INQUIRE_AFTER
+from ...coordinator.steps.resending import INQUIRE_AFTER
 from ...shared import Message, Question, Settings
 from ...shared.errors import SagalabError, suggest
 from ...shared.faults.rules import Rule

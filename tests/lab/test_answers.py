@@ -23,7 +23,7 @@ ARGUMENTS = {
     "answer": {"id": "p-1", "identity": "none"},
     "taken_earlier": {"id": "p-1"},
     "seen": {"sagas": IDS, "kind": "charge"},
-    "receipts": {"sagas": IDS, "messages": []},
+    "receipts": {"sagas": IDS, "messages": {}},
     "arrivals": {"kinds": ["payment.succeeded"]},
     "courses": {"successes": ["payment.succeeded"], "failures": []},
 }

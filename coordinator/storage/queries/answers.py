@@ -377,6 +377,8 @@ class Claim(TypedDict):
     # For a saga of steps that is open or has committed, until it is pruned.
     outcomes: NotRequired[Outcomes]
     has_kept: NotRequired[bool]
+    # It is pruned, and had steps that were done or undone by hand.
+    has_handwork: NotRequired[bool]
     # Of a workflow that has continued.
     round: NotRequired[int]
 

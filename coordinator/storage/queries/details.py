@@ -15,7 +15,7 @@ from ....shared.wire.envelope import data_in
 from ....shared.wire.labels import read_labels
 from ...core.instance import Standing
 from ...core.state import FIELDS, LABELS
-from ...steps.protocol import INQUIRE_AFTER
+from ...steps.resending import INQUIRE_AFTER
 from .. import history
 from .. import spans as stored_spans
 from ..metadata import steps_of

@@ -41,9 +41,11 @@ _DONE_BY_HAND = """
     FROM history h, json_each(facts) fact
     WHERE saga > ? AND saga <= ? AND event = 'resolve' AND fact.value = 'by hand'
 """
-_HAVING_KEPT = """
-    SELECT s.id FROM sagas s JOIN history h ON h.id = s.head
-    WHERE s.id > ? AND s.id <= ? AND s.status != 'completed' AND h.instance ->> 'has_kept'
+_REMARKS = """
+    SELECT s.id, s.status != 'completed' AND h.instance ->> 'has_kept' AS has_kept,
+        h.instance ->> 'has_handwork' AS has_handwork
+    FROM sagas s JOIN history h ON h.id = s.head
+    WHERE s.id > ? AND s.id <= ? AND (has_kept OR has_handwork)
 """
 _IS_TROUBLED = """
     SELECT escalated OR disputed
@@ -96,8 +98,11 @@ def claims(
             "SELECT id FROM sagas WHERE id > ? AND id <= ? AND disputed", ids
         ):
             found[saga_id]["disputed"] = True
-        for (saga_id,) in db.execute(_HAVING_KEPT, ids):
-            found[saga_id]["has_kept"] = True
+        for saga_id, has_kept, has_handwork in db.execute(_REMARKS, ids):
+            if has_kept:
+                found[saga_id]["has_kept"] = True
+            if has_handwork:
+                found[saga_id]["has_handwork"] = True
         for saga_id, fact, round in db.execute(_DONE_BY_HAND, ids):
             step = step_in_round(fact.removesuffix(" done"), round or 1)
             found[saga_id].setdefault("done_by_hand", []).append(step)
@@ -153,7 +158,7 @@ def _add_own_plans(
         db, "saga > ? AND saga <= ?", *ids, with_earlier=True
     ):
         if claim := found.get(saga_id):
-            calls = calls_of_all_rounds(parts)
+            calls = calls_of_all_rounds(parts, _first_round(db, saga_id, claim))
             claim["steps"] = cast(dict[str, StepReport], steps_among(calls, saga_type, saga_id))
             _add_outcomes(db, saga_id, claim, parts, calls)
             for name, step in claim["steps"].items():
@@ -194,7 +199,7 @@ def _add_outcomes(
         return
     is_busy = len(certain) < len(steps) or any(map(_is_unfinished, steps))
     claim["outcomes"] = {
-        "first_round": rounds.first_round(db, saga_id) if round > 1 else 1,
+        "first_round": _first_round(db, saga_id, claim),
         "committed": committed,
         "listed": (KEPT.get(parts) or KeptSteps()).listed(),
         "succeeded": [one.key for one in certain if one.state is StepState.SUCCEEDED],
@@ -202,6 +207,10 @@ def _add_outcomes(
         and has_committed
         and not (is_busy or is_troubled),
     }
+
+
+def _first_round(db: sqlite3.Connection, saga_id: str, claim: Claim) -> int:
+    return rounds.first_round(db, saga_id) if "round" in claim else 1
 
 
 def _is_unfinished(step: Progress) -> bool:
@@ -230,15 +239,20 @@ def seen(db: sqlite3.Connection, *, sagas: Sequence[str], kind: str) -> list[str
 
 
 @query(merging.summed)
-def receipts(db: sqlite3.Connection, *, sagas: Sequence[str], messages: Sequence[str]) -> Receipts:
-    """For a client that has missed notifications: these sagas' statuses and these verdicts."""
+def receipts(
+    db: sqlite3.Connection, *, sagas: Sequence[str], messages: Mapping[str, Sequence[str]]
+) -> Receipts:
+    """For a client that has missed notifications: these sagas' statuses, and verdicts.
+
+    `messages` has ids by saga. A resend is found by the id that it had when it was first sent.
+    """
     rows = fetch_rows(
         db,
         4,
-        "SELECT message_id, saga, verdict, note FROM history"
-        " WHERE saga IN (SELECT value FROM json_each(?))"
-        " AND message_id IN (SELECT value FROM json_each(?))",
-        json.dumps(sagas),
+        "SELECT message_id, saga, verdict, note"
+        " FROM json_each(?) its CROSS JOIN json_each(its.value) one"
+        " CROSS JOIN history INDEXED BY history_by_sending"
+        " WHERE saga = its.key AND sending = one.value ORDER BY history.id",
         json.dumps(messages),
     )
     verdicts: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)

@@ -28,6 +28,10 @@ def test_a_look_at_a_saga_or_for_a_message_takes_no_longer_in_a_long_history(tmp
             queries.read(db, query)
         return len(counted)
 
-    for query in (queries.current, partial(queries.sendings, messages=["new"], identity="new")):
+    def receipts(id):
+        return queries.receipts(sagas=[id], messages={id: ["new"]})
+
+    sendings = partial(queries.sendings, messages=["new"], identity="new")
+    for query in (queries.current, sendings, receipts):
         early, later = (instructions(query(id=one)) for one in ("early", "later"))
         assert later < 1.02 * early

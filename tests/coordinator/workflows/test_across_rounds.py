@@ -11,9 +11,8 @@ from pydantic import ValidationError
 from stores import differences, write_fixture, write_store
 
 from sagalab.coordinator import Abort, Cancel, Key, StepRefused
-from sagalab.coordinator.core.decide import decide
 from sagalab.coordinator.processing import offline
-from sagalab.coordinator.storage import history, pruning, rewinding
+from sagalab.coordinator.storage import rewinding
 from sagalab.coordinator.storage.due_times import DueTimes
 from sagalab.coordinator.testing import to, wait
 from sagalab.coordinator.workflows.inbox import INBOX_MAX
@@ -111,19 +110,6 @@ def test_a_child_that_has_committed_and_then_failed_is_not_started_again_without
     saga = started(function, children=(child,)).given(PRINT.succeeded, PAY.succeeded)
     saga.when(HIRE.failed, wait("5s")).then(sent=[], disputed=["plan"], escalated=True)
     saga.when(ruling("plan", "failed"), wait("1s")).then(sent=["pay"], disputed=[])
-
-
-def test_a_pruned_child_still_says_that_it_has_kept_something(tmp_path):
-    child = workflow(instalments, "instalments")
-    saga = started(lambda flow: flow.child("plan", child, Go()), children=(child,))
-    start = saga.history[1].item.message
-    path = write_fixture(tmp_path, saga.given(PAY.succeeded, HIRE.failed))["instalments"]
-    with closing(connect(path)) as db, db:
-        pruning.prune(db, [*history.heads(db, [start.subject]).items()])
-        (answer,) = decide(
-            child, start.subject, history.state_of(db, start.subject), start, 1
-        ).commands
-    assert (answer.type, answer.data.get("kept")) == ("child.instalments.failed", ["(pruned)"])
 
 
 def test_a_cancelled_parent_lists_a_child_that_has_kept_something():
@@ -246,3 +232,40 @@ def test_a_ruling_on_an_earlier_rounds_point_of_no_return_does_not_displace_this
     saga.then(disputed=["print@r1"])
     saga.given(ruling("print@r1", "succeeded"), ok("print@r2", PRINT))
     saga.when(Cancel()).then(verdict="rejected", note="it is past its point of no return")
+
+
+async def parcel_by_parcel(flow):
+    await flow.correlate("parcel", number=flow.round)
+    await hire(flow, (await flow.receive("arrival", Arrival)).gate)
+    await flow.continue_as_new(Go(), release=[Key(number=flow.round)])
+
+
+def test_a_round_that_releases_its_key_costs_no_more_than_the_one_before():
+    saga, sizes = started(parcel_by_parcel), set()
+    for number in range(1, 6):
+        saga.when(to(Key(number=number), Arrival()), HIRE.succeeded).then(round=number + 1)
+        sizes.add(len(saga.stored.parts))
+    assert len(sizes) == 1
+    saga.about("s-2").when(Go()).then(steps={"parcel": "succeeded"})
+
+
+def test_what_came_by_a_key_before_its_release_is_still_received_and_only_once():
+    second = Arrival(gate="second")
+    saga = started(parcel_by_parcel).given(to(Key(number=1), Arrival()), to(Key(number=1), second))
+    assert keys_sent(saga.when(HIRE.succeeded)) == ["second@r2"]
+    forwards = [one.item.message for one in saga.history if one.item.message.type == "key.message"]
+    saga.given(HIRE.succeeded).then(round=3)
+    for forward in forwards:
+        saga._sagas.deliver("w", forward)
+    saga.when(to(Key(number=1), Arrival(gate="late"))).then(sent=[], waiting_for=["arrival"])
+
+
+@pytest.mark.parametrize(
+    ("release", "problem"), [([Key(number=2)], "does not have"), (Key(number=1), "a list of Key")]
+)
+def test_only_a_key_that_it_has_can_be_released(release, problem):
+    async def function(flow):
+        await flow.correlate("parcel", number=1)
+        await flow.continue_as_new(Go(), release=release)
+
+    started(function).then(parked=problem, round=1)

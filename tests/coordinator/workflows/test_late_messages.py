@@ -63,6 +63,14 @@ def test_the_expiry_of_an_earlier_message_does_not_drop_a_later_one():
     assert stale.verdict == "rejected" and "second" in waiting.parts["fields"]
 
 
+def test_a_resend_that_comes_after_its_release_is_forgotten_takes_nothing():
+    key, claim = Key(number="1").id, ("key.claim", {"number": "1"})
+    held = [(*claim, CLAIM | {"sentus": 1}), ("key.release", {}, UNDO | {"sentus": 3})]
+    fenced = [("inquire", {}, {"operationid": f"w/{n}/k", "sentus": 4 + n}) for n in range(100)]
+    late = after(Claiming, key, *held, *fenced, (*claim, CLAIM | {"sentus": 2}))
+    assert (late.verdict, late.commands) == ("duplicate", [])
+
+
 def test_a_key_that_a_refused_claim_wins_later_is_released():
     refused = [("go", {}, {}), ("key.failed", {"reason": "taken"}, CLAIM)]
     decision = after(Claiming, "s", *refused, ("key.succeeded", {"messages": []}, CLAIM))

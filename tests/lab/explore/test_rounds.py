@@ -1,11 +1,12 @@
 """The explorer on commits, rounds and terminate."""
 
+import pytest
 from apps.memberships import Membership
 from apps.planted import force
 from apps.small_workflows import Go, hire, no_return, workflow
 from apps.workflows import HIRE, PRINT, TELL, Permit, Thing
 
-from sagalab.coordinator import Terminate
+from sagalab.coordinator import Key, Terminate
 from sagalab.coordinator.core import decide
 from sagalab.coordinator.sagas import Purchase
 from sagalab.coordinator.steps.moves import StepState
@@ -29,12 +30,13 @@ def test_three_rounds_of_the_membership_are_exhausted_and_the_bound_is_reported(
     assert (report.endings, report.has_more_rounds) == (["cancelled", "completed"], True)
 
 
-def test_an_endless_loop_with_equal_rounds_is_exhausted():
+@pytest.mark.parametrize("release", [[], [Key(name="ada")]])
+def test_an_endless_loop_with_equal_rounds_is_exhausted(release):
     async def loop(flow):
         await flow.correlate("pass", name="ada")
         await hire(flow, "a")
         await flow.receive("permit", Permit, timeout="1d")
-        await flow.continue_as_new(Go())
+        await flow.continue_as_new(Go(), release=release)
 
     report = explore(small(loop, receives=(Permit,)))
     report.check(every_line=True)

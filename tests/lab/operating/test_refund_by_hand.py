@@ -1,5 +1,7 @@
 """An operator refunds by hand while payment's own refund is queued or under way."""
 
+from datetime import timedelta
+
 import pytest
 from harness import until
 
@@ -37,6 +39,10 @@ async def test_a_queued_refund_is_fenced_and_stays_so_through_a_reset(lab):
     await lab.client.checkpoints("purchase").reset(0, reason="test")
     assert (await lab.settle())["ledgers"]["refunds"] == 0
     await lab.saga("p-1", status="cancelled", escalated=False, deadlines=[])
+
+    assert (await lab.client.checkpoints("purchase").prune(timedelta(0), reason="test"))["pruned"]
+    findings = await lab.settle()
+    assert (findings["verdict"], list(findings["not_audited"])) == ("not audited", ["p-1"])
 
 
 @pytest.mark.simulated
