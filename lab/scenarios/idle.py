@@ -61,6 +61,8 @@ async def _sample(view: LabView, settled: bool) -> Idle | None:
             may_resend = settled and definition.is_workflow
             if may_resend and await view.ask_saga(saga_type, queries.armed(name=RESEND_AFTER)):
                 return None
+            if settled and await _has_times_to_start(view, saga_type):
+                return None
             unsent, held = unsent + (holder["unsent"] or 0), held + (holder["held"] or 0)
             counters.append(holder["last"])
             if definition.domain_events:
@@ -79,3 +81,10 @@ async def _sample(view: LabView, settled: bool) -> Idle | None:
     except (Unavailable, *OUTAGE):
         return None
     return None if unsent else Idle(held, tuple(counters))
+
+
+async def _has_times_to_start(view: LabView, saga_type: str) -> bool:
+    if not any(one.saga.definition.type == saga_type for one in view.app.schedules):
+        return False
+    stored = await view.ask_saga(saga_type, queries.schedules())
+    return any(one["pending"] for one in stored if one["state"] == "active")

@@ -78,7 +78,8 @@ class Injector:
         for armed in self.rules.values():
             rule = armed.rule
             applies = rule.point == point and rule.process in (self._process, self._tracer.service)
-            if applies and any(self._fire(armed, message) for message in messages):
+            # A schedule is declared before the lab is ready, and a death then would end the lab.
+            if applies and armed.since and any(self._fire(armed, message) for message in messages):
                 this_host().die() if rule.do == "crash" else this_host().freeze()
 
     def disturb_disk(self, error: type[Exception]) -> None:
