@@ -131,7 +131,8 @@ def _own_functions(workflow: type[Saga]) -> Iterator[tuple[str, FunctionType]]:
             for name, member in list(vars(ancestor).items()):
                 function = member.fget if isinstance(member, property) else member
                 function = getattr(function, "__func__", function)
-                if inspect.isfunction(function) and not name.startswith("model_"):
+                # pydantic adds the one kind, and since 3.14 Python adds the other.
+                if inspect.isfunction(function) and not name.startswith(("model_", "__annotate")):
                     yield name, function
 
 

@@ -118,6 +118,10 @@ class World:
     def _taking_over(self) -> Iterator[None]:
         """Finalizers can close connections, so garbage is collected only at fixed steps."""
         loop, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+        # Since Python 3.14 a thread, and no longer a loop, can be in only one task at a time.
+        task = loop and asyncio.current_task()
+        if loop and task:
+            asyncio._leave_task(loop, task)
         was_collecting = gc.isenabled()
         gc.disable()
         sys.set_asyncgen_hooks(None, self._close_generator)
@@ -130,6 +134,8 @@ class World:
                 yield
         finally:
             asyncio._set_running_loop(loop)
+            if loop and task:
+                asyncio._enter_task(loop, task)
             sys.set_asyncgen_hooks(*hooks)
             if was_collecting:
                 gc.enable()
