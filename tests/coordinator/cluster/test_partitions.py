@@ -112,7 +112,7 @@ async def test_a_change_that_has_returned_does_not_stand_in_the_way_of_the_next_
 async def test_a_crash_at_any_step_of_a_change_loses_nothing(lab, stores):
     lab = await lab(
         app="dying_in_repartitioning:app",
-        timing={"lease": "900ms"},
+        timing={"lease": "900ms", "timeout": "1m"},
         processes={"coordinators": 2, "stores": stores},
     )
     await open_festivals(lab, range(6))
