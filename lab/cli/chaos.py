@@ -1,11 +1,11 @@
 """The command that plays random schedules of faults."""
 
 import secrets
+import shutil
 from collections.abc import Callable
 from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated, NamedTuple
-from xml.etree import ElementTree
 
 import typer
 
@@ -128,7 +128,7 @@ async def _one_seed(spec: LabSpec, settings: Settings, out: Output, asked: _Aske
     _write(scenario, save)
     result |= {"schedule": str(save or result["schedule"])}
     if junit:
-        write_junit(junit, scenario, result)
+        write_junit(junit, [(scenario, result)])
 
     def draw() -> None:
         draw_run(out, scenario, {"": result}, result)
@@ -155,7 +155,7 @@ async def _many_seeds(
         if save.is_file():
             raise SagalabError(f"with --seeds, --save names a directory, and {save} is a file")
         save.mkdir(parents=True, exist_ok=True)
-    runs, suites = [], ElementTree.Element("testsuites")
+    is_named = "dir" in settings.model_fields_set
 
     async def play_seed(seed: int) -> tuple[Scenario, Json]:
         spec = spec_for(seed)
@@ -164,7 +164,7 @@ async def _many_seeds(
             (save or Path()) / f"{scenario.name}.toml",
             directory_for(scenario.name, settings),
         )
-        if "dir" in settings.model_fields_set:
+        if is_named:
             directory = LabDirectory(settings.dir / scenario.name)
         try:
             if is_simulated:
@@ -177,18 +177,24 @@ async def _many_seeds(
         if not has_passed(result := _judge(spec, result)):
             _write(scenario, saved)
             result["schedule"] = str(saved)
+        elif is_simulated and not (is_named or result["timed_out"]):
+            # Thousands would fill the disk, and the seed gives the same run again.
+            shutil.rmtree(directory.path)
+            result |= {"dir": None, "schedule": None}
         return scenario, result
 
     # Real runs would disturb each other's timing.
     results = in_order(play_seed, seeds, at_once=cores() if is_simulated else 1)
-    async with aclosing(results):
-        async for scenario, result in results:
-            if junit:
-                write_junit(junit, scenario, result)
-                suites.extend(ElementTree.parse(junit).getroot())
-                ElementTree.ElementTree(suites).write(junit, encoding="utf-8", xml_declaration=True)
-            runs.append(result)
-            await _draw_seed(out, result, f"{len(runs):,} of {len(seeds):,}")
+    played: list[tuple[Scenario, Json]] = []
+    try:
+        async with aclosing(results):
+            async for scenario, result in results:
+                played.append((scenario, result))
+                await _draw_seed(out, result, f"{len(played):,} of {len(seeds):,}")
+    finally:
+        if junit and played:
+            write_junit(junit, played)
+    runs = [result for _, result in played]
     failed = [run for run in runs if not has_passed(run)]
     unreached = never_reached(runs)
 

@@ -102,7 +102,7 @@ async def run(
         result = await play_with_progress(spec, directory, out, check=check)
         results = {"": result}
     if junit:
-        write_junit(junit, scenario, result)
+        write_junit(junit, [(scenario, result)])
     if report:
         from ..web.reports import run_report
 

@@ -1,14 +1,23 @@
-"""A run's expectations as JUnit XML, for a user's CI."""
+"""The expectations of runs as JUnit XML, for a user's CI."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
+from ...shared.values import Json
 from ..audit.checks import FAILED_CHECKS
 from .scenario import Scenario
 
 
-def write_junit(path: Path, scenario: Scenario, result: dict[str, Any]) -> None:
+def write_junit(path: Path, played: Iterable[tuple[Scenario, Json]]) -> None:
+    root = ElementTree.Element("testsuites")
+    for scenario, result in played:
+        _add_suite(root, scenario, result)
+    ElementTree.indent(root)
+    ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+
+
+def _add_suite(root: ElementTree.Element, scenario: Scenario, result: Json) -> None:
     expect = scenario.expect
     checks = [*(expect.model_extra or {}), *expect.statuses, "audit"]
     unmet = {line.rpartition(": expected ")[0]: line for line in result["unmet"]}
@@ -17,7 +26,6 @@ def write_junit(path: Path, scenario: Scenario, result: dict[str, Any]) -> None:
         if difference := result["difference"]:
             unmet["repeats"] = f"a second run differs, first on {difference['subject']}"
     totals = {"tests": len(checks), "failures": len(unmet), "time": result["seconds"]}
-    root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
         root, "testsuite", {key: str(value) for key, value in totals.items()}, name=scenario.name
     )
@@ -32,5 +40,3 @@ def write_junit(path: Path, scenario: Scenario, result: dict[str, Any]) -> None:
                 lines.append(f"{failed['saga']}: {failed['check']}: {failed['detail']!r}")
             failure = ElementTree.SubElement(case, "failure", message=unmet[check])
             failure.text = "\n".join([*lines, f"seed {result['seed']}, in {result['dir']}"])
-    ElementTree.indent(root)
-    ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)

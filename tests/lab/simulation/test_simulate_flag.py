@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from browsing import browsing
@@ -38,6 +39,15 @@ async def test_seeds_repeat_in_another_directory_and_under_another_hash_seed(sim
     runs = ran.json["runs"]
     assert [(run["seed"], run["difference"]) for run in runs] == [(1, None), (2, None)]
     assert (ran.code, len({run["digest"] for run in runs})) == (0, 2)
+
+
+async def test_seeds_that_pass_leave_their_results_and_no_directories(simulate, tmp_path):
+    flags = ("--seed", 1, "--seeds", 2, "--purchases", 1, "--junit", "seeds.xml", "--json")
+    ran = await simulate("chaos", *flags)
+    assert [(run["dir"], run["schedule"]) for run in ran.json["runs"]] == [(None, None)] * 2
+    assert not list(tmp_path.glob(".sagalab/runs/*"))
+    suites = ElementTree.parse(tmp_path / "seeds.xml").getroot()
+    assert [suite.get("name") for suite in suites] == ["chaos-1", "chaos-2"]
 
 
 @pytest.mark.parametrize("deed", ["id", "set"])
