@@ -216,9 +216,10 @@ class Holder:
             made.append(changes.metadata(journal_begins=end + 1))
         self.recorder.begin(mark, end)
         await self.recorder.commit(made, is_routine=True)
-        self.has_begun_term, losses.own, losses.lacks_entries = True, None, False
-        self.outbox.resume()
         await self.processor.restart()
+        self.outbox.resume()
+        # Only now, so that the term is begun again if the store could not be read.
+        self.has_begun_term, losses.own, losses.lacks_entries = True, None, False
         await self.lease.renew(self.lease_changes)
 
     async def try_parked_now(self, sagas: Sequence[str]) -> None:

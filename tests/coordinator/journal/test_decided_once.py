@@ -11,6 +11,7 @@ from parcels import Delivery, ParcelOrdered
 from tables import rows
 from tolls import Order, Ordered, Packed
 
+from sagalab.coordinator.cluster import outbox
 from sagalab.coordinator.storage import queries
 from sagalab.lab.audit.followers import differences
 
@@ -209,3 +210,18 @@ async def test_a_node_that_is_restored_from_the_holders_backup_follows(lab):
     stores = [lab.dir / node / "order.saga.db" for node in (FIRST, SECOND)]
     assert [rows(store, "SELECT id FROM archive") for store in stores] == [[("o-1",)]] * 2
     assert "no longer as this node left it" not in lab.log(FIRST) + lab.log(SECOND)
+
+
+async def test_a_holder_that_cannot_read_its_outbox_at_first_drives_once_it_can(lab, monkeypatch):
+    errors, load_unsent = [sqlite3.OperationalError("disk I/O error")], outbox.load_unsent
+
+    def failing_once(db):
+        if errors:
+            raise errors.pop()
+        return load_unsent(db)
+
+    lab = await on_one_node(lab)
+    await lab.stop(FIRST)
+    monkeypatch.setattr(outbox, "load_unsent", failing_once)
+    await lab.start(FIRST)
+    await asyncio.wait_for(complete(lab, "o-1"), 10)
