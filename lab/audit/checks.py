@@ -32,6 +32,7 @@ NEVER_IDLE = "the lab never becomes idle"
 CHANGED = "a settled saga has changed"
 OTHER_VERSION = "a workflow has changed its version"
 OTHER_ANSWER = "a question has changed its answer"
+HANDLED_TWICE = "a record was handled twice"
 FOLLOWER_DIFFERS = "a follower differs from its holder"
 MESSAGE_LOST = "an accepted message is neither read nor shown as unread"
 NO_CAUSE = "a saga is cancelled without a cause"
@@ -70,6 +71,7 @@ async def check_run(view: LabView, witness: Witness, *, is_idle: bool) -> Json:
     failed += await changed_answers(view, sagas, witness, firings)
     for saga_id, detail in await asyncio.to_thread(lambda: [*differences(view.directory)]):
         failed.append(FailedCheck(FOLLOWER_DIFFERS, saga_id, detail))
+    failed += handled_twice(sagas)
     failed += cancelled_without_cause(sagas, firings)
     if is_idle:  # Otherwise what seems lost may be on its way.
         failed += lost_messages(sagas, witness, await _taken_earlier(view, sagas))
@@ -132,6 +134,22 @@ async def changed_answers(
 def _may_decide_otherwise(firings: Sequence[Firing]) -> bool:
     """A reset gives the same decisions again, unless a deploy has changed the code."""
     return {"reset", "deploy"} <= {firing.do for firing in firings}
+
+
+def handled_twice(sagas: Sagas) -> Iterator[FailedCheck]:
+    """Most sagas take the second time for a duplicate, so no ledger shows it."""
+    for (_, saga_id), saga in sagas.items():
+        history = saga["history"]
+        # Two copies of an orphan are both handled at the position of their start.
+        orphans = {row["message_id"] for row in history if row["verdict"] == Verdict.ORPHAN}
+        records = Counter(
+            (row["position"], row["time"], row["message_id"])
+            for row in history
+            if row["position"] and row["message_id"] and row["message_id"] not in orphans
+        )
+        for (position, _, _), count in records.items():
+            if count > 1:
+                yield FailedCheck(HANDLED_TWICE, saga_id, f"record {position}, {count} times")
 
 
 def cancelled_without_cause(sagas: Sagas, firings: Sequence[Firing]) -> Iterator[FailedCheck]:

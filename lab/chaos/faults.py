@@ -62,8 +62,8 @@ def draw_faults(scenario: Scenario, dice: Random, targets: Targets, stream_s: fl
         on, times = dice.choice(targets.events), dice.randint(1, 3)
         tables.append({"do": "raise", "on": on, "probability": 0.1, "times": times})
     # With several partitions, the follower that is wiped may hold another one of the same type. If
-    # that was trimmed and has lost its snapshot, the only copy of its sagas would be gone.
-    if not {"wipe", "trim", "snapshots"} <= {one.get("bucket", one["do"]) for one in tables}:
+    # that was compacted and has lost its snapshot, the only copy of its sagas would be gone.
+    if not {"wipe", "snapshots"} <= {one.get("bucket", one["do"]) for one in tables}:
         tables += _partitions(scenario, targets, stream_s)
     return tables
 

@@ -5,7 +5,7 @@ from random import Random
 
 from ...shared.values import Json
 from ..scenarios.scenario import Scenario
-from .faults import Targets
+from .faults import PARTITIONED_LEASE_S, Targets
 from .workload import ms
 
 
@@ -32,7 +32,9 @@ def draw_operations(scenario: Scenario, targets: Targets, stream_s: float) -> li
     if dice.random() < 0.25:
         backup_s, restore_s = sorted(dice.uniform(0.2, end_s) for _ in range(2))
         times = {"at": ms(restore_s), "by": ms(restore_s - backup_s)}
-        faults.append({"do": "restore", "process": "coordinator", **times, **lasting()})
+        is_follower = scenario.processes.has_followers and scenario.seed % 2
+        process = "follower" if is_follower else "coordinator"
+        faults.append({"do": "restore", "process": process, **times, **lasting()})
     if scenario.on_error == "park" and dice.random() < 0.5:
         # A bug that parks every saga which meets it, until it is fixed.
         on, fixed_s = dice.choice(targets.events), dice.uniform(0.5, stream_s)
@@ -60,4 +62,22 @@ def draw_operations(scenario: Scenario, targets: Targets, stream_s: float) -> li
             {"do": do, "process": "coordinator", "at": ms(at_s), "for": ms(away_s)},
             {"do": "crash", "process": "coordinator", "at": ms(back_s + dice.uniform(0, 0.2))},
         ]
-    return faults
+    return [*faults, *_maintenance(scenario, targets, end_s)]
+
+
+def _maintenance(scenario: Scenario, targets: Targets, end_s: float) -> Iterator[Json]:
+    """Several commands for one saga type, close together. Drawn one by one, they seldom meet."""
+    dice = Random(f"maintenance {scenario.seed}")
+    if dice.random() >= 0.2:
+        return
+    saga_type, at_s = dice.choice(targets.saga_types), dice.uniform(0.2, end_s)
+    for _ in range(dice.randint(3, 5)):
+        commands: list[Json] = [
+            {"do": do, "type": saga_type} for do in ("prune", "prune", "trim", "reset", "reset")
+        ]
+        if scenario.timing.lease == PARTITIONED_LEASE_S:
+            commands += 2 * [
+                {"do": "repartition", "on": saga_type, "partitions": dice.randint(1, 3)}
+            ]
+        yield dice.choice(commands) | {"at": ms(at_s)}
+        at_s += dice.random() ** 2 / 2

@@ -17,7 +17,7 @@ from ...coordinator.steps.protocol import ESCALATE_AFTER
 from ...coordinator.steps.resending import INQUIRE_AFTER, REMIND_AFTER
 from ...coordinator.workflows.running import RESEND_AFTER, RESUME_AFTER
 from ...shared.faults.rules import Rule
-from ...shared.values import Json
+from ...shared.values import Json, parse_duration
 from ...shared.wire.messages import INQUIRE
 from ..app import App
 from ..faults.vocabulary import Vocabulary
@@ -118,6 +118,9 @@ def _leaving_a_copy(faults: list[Json]) -> list[Json]:
             return "lose-store"
         return f"{fault['do']} {fault.get('bucket', '')}".strip()
 
+    # Until a reset has replayed its records, the log has the only copy of them.
+    for cut_s in [parse_duration(one["at"]) for one in faults if one["do"] == "lose-tail"]:
+        faults = [f for f in faults if f["do"] != "reset" or parse_duration(f["at"]) > cut_s]
     if {"lose-store", "restore"}.isdisjoint(map(kind, faults)):
         return faults
     return [one for one in faults if kind(one) not in ("delete snapshots", "lose-tail", "wipe")]

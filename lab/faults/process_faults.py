@@ -185,8 +185,10 @@ class ProcessFaults:
             self._board.record(firing.end("deployed"))
 
     async def _restore(self, armed: Armed, target: Child, at_s: float) -> None:
+        """A follower gets the holder's backup, as it would where only the holder is backed up."""
+        holder = await self._target("coordinator") if armed.rule.process == FOLLOWER else None
         with tempfile.TemporaryDirectory() as copies:
-            back_up(_directory_of(target), Path(copies))
+            back_up(_directory_of(holder or target), Path(copies))
             await wait(at_s - wall_time())
             if self._is_in_force(armed):
                 await self._replace_stores(target, self._fire(armed, target), Path(copies))

@@ -193,8 +193,10 @@ def _delete_message(stream: Stream, sequence: int) -> Json:
         raise ApiError(500, 10057, "message delete not permitted")
     if sequence > stream.last:
         raise ApiError(500, 10057, "stream store EOF")
-    if sequence not in stream.messages:
+    if sequence < stream.first:
         raise ApiError(500, 10057, "no message found")
+    if sequence not in stream.messages:
+        raise ApiError(400, 10043, f"sequence {sequence} not found")
     stream.remove([sequence])
     return {"success": True}
 

@@ -3,12 +3,15 @@
 import asyncio
 import zlib
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from harness import TESTS
 
+from sagalab.coordinator.admin import repairs
 from sagalab.coordinator.cluster.holder import Holder
 from sagalab.coordinator.cluster.outbox import Outbox
+from sagalab.coordinator.core.records import Checkpoint
 from sagalab.coordinator.processing.pipeline import Pipeline
 from sagalab.coordinator.workflows.business_keys import BusinessKey
 from sagalab.coordinator.workflows.mailbox import Mailbox
@@ -176,3 +179,12 @@ def test_a_traceback_counts_even_if_the_restart_mends_everything(failures, monke
 
     monkeypatch.setattr(Pipeline, "decide", failing_once)
     assert checks.TRACEBACK in failures()
+
+
+def test_a_rebase_that_goes_back_too_far_handles_records_twice(failures, monkeypatch):
+    power_cut = {"do": "lose-tail", "at": "1s", "by": "700ms"}
+    tables = {"purchases": {"count": 2, "rate": 2}, "fault": [power_cut]}
+    tables["timing"] = {"heal_at": "2s"}
+    assert failures(**tables) == set()
+    monkeypatch.setattr(repairs, "_last_handled", AsyncMock(return_value=Checkpoint()))
+    assert failures(**tables) == {checks.HANDLED_TWICE}

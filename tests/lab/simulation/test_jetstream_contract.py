@@ -358,6 +358,7 @@ async def an_object_comes_back_through_an_ordered_consumer(s):
 async def a_reader_starts_at_its_sequence_and_skips_what_is_gone(s):
     await s.stream(b"1", b"2", b"3", b"4")
     await s.js.delete_msg("S", 3)
+    assert await refusal(s.js.delete_msg("S", 3)) == 10043
     start = {"deliver_policy": "by_start_sequence", "ack_policy": "none"}
     assert await refusal(s.consumer(**start, opt_start_seq=0)) == 10094
     await s.consumer(**start, opt_start_seq=2)
