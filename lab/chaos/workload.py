@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from ...coordinator import Saga
+from ...coordinator.core.cron import times_after
 from ...coordinator.core.definition import Handler
 from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...coordinator.processing.offline import example_messages
@@ -20,9 +21,13 @@ from ...shared.wire.data import from_data, to_data
 from ..app import App
 from ..messages import sendable, without_nulls
 from ..operating.actions import id_prefix
+from ..simulation.world import BEGINS
+from .business_keys import fields_in_keys, numbered
 
 SAGAS, SAGAS_RATE_MAX = 40, 20
 PURCHASES, PURCHASES_RATE_MAX = 300, 200
+# Not the present, since a seed must give the same schedule on any day.
+_SCHEDULED_AFTER_S = int(BEGINS.timestamp())
 
 # The last two fail: one before any money moves, and one that must pay the debit back.
 _TRANSFERS: tuple[Json, ...] = (
@@ -114,12 +119,12 @@ def _starts(app: App, sagas: int, stream_s: float) -> list[Json]:
         raise SagalabError("the app has no saga to start: add one, or leave out --sagas")
     children = {child for saga in classes for child in saga.definition.children}
     examples = [
-        (saga.definition.type, data)
+        (saga, handler, example)
         for saga in classes
         if saga.definition.type not in children
         for handler in saga.definition.starters
         if saga.definition.started_through or not _is_published(app, handler)
-        for data in _examples(saga, handler)
+        for example in _starting_examples(app, saga, handler)
     ]
     if not examples:
         raise SagalabError(
@@ -127,11 +132,35 @@ def _starts(app: App, sagas: int, stream_s: float) -> list[Json]:
             "add the saga that does, or declare the operation that does as `started_through`"
         )
     each, extra = divmod(max(sagas, len(examples)), len(examples))
-    counts = [each + (index < extra) for index in range(len(examples))]
-    return [
-        {"type": saga_type, "data": data, "count": count, "rate": count / stream_s}
-        for (saga_type, data), count in zip(examples, counts, strict=True)
-    ]
+    starts = []
+    for index, (saga, handler, example) in enumerate(examples):
+        count = each + (index < extra)
+        keyed = [name for name in fields_in_keys(saga, example) if name != handler.id_key]
+        # A few keep the example's own keys, so that keys are also contended for.
+        alike = min(count, max(2, count // 4)) if keyed else count
+        start = {"type": saga.definition.type, "data": _as_data(saga, handler, example)}
+        starts.append(start | {"count": alike, "rate": alike / stream_s})
+        for number in range(alike, count):
+            data = _as_data(saga, handler, numbered(example, keyed, number))
+            at = ms(stream_s * (number - alike) / (count - alike))
+            starts.append(start | {"data": data, "count": 1, "at": at})
+    return starts
+
+
+def _starting_examples(app: App, saga: type[Saga], handler: Handler) -> list[Message]:
+    """A saga that has no example may have a schedule, which can make its request."""
+    try:
+        return _examples(saga, handler)
+    except SagalabError:
+        requests = [
+            one.prepare(next(times_after(one.cron, one.zone, _SCHEDULED_AFTER_S)))
+            for one in app.schedules
+            if one.saga.definition.type == saga.definition.type
+        ]
+        if not requests:
+            raise
+        fitting = (one for one in requests if saga.definition.handlers[one.type] is handler)
+        return [from_data(handler.model, one.data) for one in fitting]
 
 
 def _sends(app: App, dice: Random) -> Iterator[Json]:
@@ -140,7 +169,8 @@ def _sends(app: App, dice: Random) -> Iterator[Json]:
         for message_type, handler in sendable(saga).items():
             if handler.model in OPERATOR_MESSAGES or _is_published(app, handler):
                 continue
-            for data in _examples(saga, handler):
+            for example in _examples(saga, handler):
+                data = _as_data(saga, handler, example)
                 to = {"type": saga.definition.type, "saga": "*"}
                 rhythm = {"at": ms(dice.uniform(0.5, 2)), "every": ms(dice.uniform(1, 3))}
                 yield to | {"message": message_type, "data": data} | rhythm
@@ -153,16 +183,19 @@ def _is_published(app: App, handler: Handler) -> bool:
     return any(handler.model in participant.events for participant in (*used, *own))
 
 
-def _examples(saga: type[Saga], handler: Handler) -> Iterator[Json]:
-    """The data of each example as a scenario holds it: without the saga's id, and without nulls."""
-    for example in example_messages(saga, handler, f"{id_prefix(saga.definition.type)}-1"):
-        data = without_nulls(to_data(example))
-        if not _rebuilds(example, data):
-            raise SagalabError(
-                f"an example of {handler.model.__name__} in {saga.__name__} has a None, which a "
-                "schedule cannot hold: give that field a value, or make None its default"
-            )
-        yield {name: value for name, value in data.items() if name != handler.id_key}
+def _examples(saga: type[Saga], handler: Handler) -> list[Message]:
+    return example_messages(saga, handler, f"{id_prefix(saga.definition.type)}-1")
+
+
+def _as_data(saga: type[Saga], handler: Handler, example: Message) -> Json:
+    """As a scenario holds it: without the saga's id, and without nulls."""
+    data = without_nulls(to_data(example))
+    if not _rebuilds(example, data):
+        raise SagalabError(
+            f"an example of {handler.model.__name__} in {saga.__name__} has a None, which a "
+            "schedule cannot hold: give that field a value, or make None its default"
+        )
+    return {name: value for name, value in data.items() if name != handler.id_key}
 
 
 def _rebuilds(example: Message, data: Json) -> bool:

@@ -66,6 +66,23 @@ def test_the_schedule_follows_from_what_the_app_declares():
     assert (scenario.expect.audit, drawn("library:app").expect.audit) == ("pass", "not audited")
 
 
+def test_most_sagas_get_business_keys_of_their_own_and_a_few_contend():
+    starts = drawn("insurance:app", sagas=40).start
+    claims = [one.data for one in starts if one.type == "claim" for _ in range(one.count)]
+
+    assert len(claims) == 20
+    for field, example in {"reference": "R1", "visit": 700}.items():
+        values = [claim[field] for claim in claims]
+        assert (values.count(example), len(set(values))) == (5, 16)
+    # No key is made of the policy, and the model allows no other office.
+    assert {(claim["policy"], claim["office"]) for claim in claims} == {("P1", "north")}
+
+
+def test_a_scheduled_saga_needs_no_example():
+    (start,) = [one for one in drawn("insurance:app").start if one.type == "statement"]
+    assert start.data == {"due": "2030-01-01T02:00:00+01:00"}
+
+
 def test_an_event_that_a_participant_publishes_is_never_made_up():
     assert not drawn("parcels:deliveries").send
     assert {start.type for start in drawn("parcels:banking").start} == {"transfer"}
