@@ -10,10 +10,15 @@ _ABOUT = ("saga_id", "trace_id")
 
 
 def set_up_logging(process: str, log_format: str, *, is_one_of_several: bool = False) -> None:
-    """Only the first call in a process has an effect."""
+    """Only the first call in a process has an effect.
+
+    Other loggers keep their levels. At INFO, HTTP clients log whole URLs, with any secret in them.
+    """
     handler = logging.StreamHandler()
     handler.setFormatter(formatter_for(process, log_format, is_one_of_several))
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.basicConfig(handlers=[handler])
+    own = logging.getLogger("sagalab")
+    own.setLevel(own.level or logging.INFO)
 
 
 def formatter_for(process: str, log_format: str, is_named: bool = False) -> logging.Formatter:

@@ -105,15 +105,15 @@ class SimulatedMachine(Machine):
 
     @contextmanager
     def _logging_to_files(self) -> Iterator[None]:
-        root = logging.getLogger()
-        before = root.handlers, root.level
+        root, own = logging.getLogger(), logging.getLogger("sagalab")
+        before = root.handlers, own.level
         root.handlers = [_LogFiles(self.world, self._directory)]
-        root.setLevel(logging.INFO)
+        own.setLevel(logging.INFO)
         try:
             yield
         finally:
             root.handlers = before[0]
-            root.setLevel(before[1])
+            own.setLevel(before[1])
 
 
 class _LogFiles(logging.Handler):
