@@ -67,8 +67,15 @@ class LabDirectory:
         return cls(DEFAULT_DIRECTORY / "runs" / f"{stamp}-{unique}-{name}")
 
     @classmethod
-    def to_inspect(cls) -> "LabDirectory":
-        """The persistent lab if it is up, else whichever lab was used last."""
+    def to_inspect(cls, given: Settings) -> "LabDirectory | None":
+        """The one that is named, else the persistent lab if it is up, else the latest run.
+
+        None for a deployment, to which the files in the working directory do not belong.
+        """
+        if "dir" in given.model_fields_set:
+            return cls(given.dir)
+        if given.nats_url:
+            return None
         persistent = cls(DEFAULT_DIRECTORY)
         runs = [lab for lab in map(cls, DEFAULT_DIRECTORY.glob("runs/*")) if lab.is_lab]
         if persistent.is_up or not runs:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from typer.models import CommandInfo
 
 from ...shared.errors import OutcomeUnknown, SagalabError, describe
-from ...shared.values import printable
+from ..serve.serving import refuse
 from . import (  # noqa: F401  Importing a module registers its commands.
     bench,
     chaos,
@@ -54,17 +54,12 @@ def main() -> NoReturn:
     try:
         sys.exit(cli(prog_name="sagalab", args=sys.argv[1:] or ["--help"], standalone_mode=False))
     except typer.Abort:
-        _fail("nothing was changed")
+        refuse("nothing was changed")
     except OutcomeUnknown as error:
-        _fail(f"{error}. {how_to_send_again()}")
+        refuse(f"{error}. {how_to_send_again()}")
     except (SagalabError, ValidationError) as error:
-        _fail(describe(error))
+        refuse(describe(error))
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else describe(error))
+        refuse(f"{error.filename}: {error.strerror}" if error.filename else describe(error))
     except typer.TyperException as error:
-        _fail(error.format_message())
-
-
-def _fail(cause: str) -> NoReturn:
-    print(f"error: {printable(cause)}", file=sys.stderr)
-    sys.exit(2)
+        refuse(error.format_message())

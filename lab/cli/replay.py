@@ -4,7 +4,9 @@ import asyncio
 import json
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Annotated, Any
 
@@ -19,7 +21,11 @@ from ...shared.values import parse_duration
 from ..app import load_app
 from ..reading.view import LabView, open_view
 from ..terminal.output import Output
+from ..wording import counted
 from .command import command
+
+# One change of code makes most sagas differ alike, and would bury any that differs otherwise.
+_ALIKE_SPELT_OUT = 3
 
 
 @command("replay", "Deploy")
@@ -45,11 +51,17 @@ async def replay(
         settings = settings.model_copy(update={"dir": dir, "nats_url": None})
     # The code comes from the given settings. The view's settings name the app that is deployed.
     saga = load_app(settings).saga(saga_type)
+    alike = Counter[tuple[str, ...]]()
     # The differences wait in a file, since there may be one for every saga in the store.
     with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:
 
         def keep(difference: Difference) -> None:
-            print(json.dumps(difference.as_json()) if out.as_json else difference, file=spool)
+            kind = (difference.event, *(finding.kind for finding in difference.findings))
+            alike[kind] += 1
+            shown = (
+                replace(difference, findings=()) if alike[kind] > _ALIKE_SPELT_OUT else difference
+            )
+            print(json.dumps(difference.as_json()) if out.as_json else shown, file=spool)
 
         async with open_view(settings) as view:
             with out.progress("replaying") as update:
@@ -68,7 +80,7 @@ async def replay(
         if out.as_json:
             _print_json(report, spool)
         else:
-            _draw(out, report, spool)
+            _draw(out, report, spool, sum(max(0, n - _ALIKE_SPELT_OUT) for n in alike.values()))
     return report.passed
 
 
@@ -93,9 +105,11 @@ def _print_json(report: ReplayReport, differences: IO[str]) -> None:
     sys.stdout.write("]}\n")
 
 
-def _draw(out: Output, report: ReplayReport, differences: IO[str]) -> None:
+def _draw(out: Output, report: ReplayReport, differences: IO[str], only_named: int) -> None:
     for line in differences:
         out.say(line.rstrip("\n"), style="" if line.startswith(" ") else "bold")
+    if only_named:
+        out.say(f"--json has the findings of the {counted(only_named, 'saga')} only named here.")
     out.say(report.summary(), style="green" if report.passed else "red")
     for problem in report.problems():
         out.say(problem, style="red")

@@ -194,8 +194,8 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Until Ctrl-C.")] = False,
 ) -> None:
     """Print the processes' logs."""
-    is_named = "dir" in settings.model_fields_set
-    directory = LabDirectory(settings.dir) if is_named else LabDirectory.to_inspect()
+    if not (directory := LabDirectory.to_inspect(settings)):
+        raise SagalabError("`serve` logs to its standard error; for a lab's logs, give its --dir")
     found = {path.stem: path for path in sorted(directory.logs.glob("*.log"))}
     if not found:
         raise SagalabError(f"there are no logs in {directory.path}")

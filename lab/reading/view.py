@@ -262,13 +262,7 @@ class NoSuchSaga(SagalabError):
 @asynccontextmanager
 async def open_view(given: Settings) -> AsyncIterator[LabView]:
     """The lab that `--dir` or `--nats-url` names; else the persistent lab, else the latest run."""
-    if "dir" in given.model_fields_set:
-        directory = LabDirectory(given.dir)
-    elif given.nats_url:
-        # Files in the working directory do not belong to that deployment.
-        directory = LabDirectory(Path(os.devnull))
-    else:
-        directory = LabDirectory.to_inspect()
+    directory = LabDirectory.to_inspect(given) or LabDirectory(Path(os.devnull))
     manifest = directory.manifest()
     keep_time_of(manifest)
     settings = (
@@ -294,7 +288,13 @@ async def open_view(given: Settings) -> AsyncIterator[LabView]:
                 for name, p in load_app(settings).participants.items()
                 if has_store_here(p, settings)
             ]
+        if client and not types:
+            raise SagalabError(
+                f"no coordinator has run in namespace {settings.namespace} of this broker: "
+                "start one with `sagalab serve`, or check --nats-url and --namespace"
+            )
         if not types:
-            where = f"namespace {settings.namespace}" if client else str(directory.path)
-            raise SagalabError(f"there is no lab in {where}: try `sagalab up` or `sagalab demo`")
+            raise SagalabError(
+                f"there is no lab in {directory.path}: try `sagalab up` or `sagalab demo`"
+            )
         yield LabView(directory, settings, client, types, participants)

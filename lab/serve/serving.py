@@ -7,7 +7,7 @@ import sys
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from types import new_class
-from typing import Any
+from typing import Any, NoReturn
 
 import uvloop
 
@@ -18,6 +18,7 @@ from ...shared.errors import suggest
 from ...shared.faults.board import Board
 from ...shared.process import together
 from ...shared.tracing.tracer import export_is_wanted
+from ...shared.values import printable
 from ..app import App, load_app
 from .logs import set_up_logging
 
@@ -81,5 +82,14 @@ def serve_as_child(name: str, saga_types: Sequence[str], settings: Settings | No
     try:
         uvloop.run(serve(name, settings or Settings(), saga_types))
     except SagalabError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        refuse(str(error))
+    except OSError as error:
+        if not error.filename:
+            raise
+        refuse(f"{error.filename}: {error.strerror}")
+
+
+def refuse(cause: str) -> NoReturn:
+    """End on a mistake that the user can mend."""
+    print(f"error: {printable(cause)}", file=sys.stderr)
+    sys.exit(2)

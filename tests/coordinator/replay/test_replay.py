@@ -66,6 +66,14 @@ def test_what_cannot_be_checked_is_never_a_pass(tmp_path):
         replay(Basket, path, only_open=True, seeds=1).check()
 
 
+async def test_the_command_names_every_saga_but_spells_out_only_a_few_alike(cli, tmp_path):
+    write_store(tmp_path, Basket, closed_baskets(*range(200, 208)))
+    flags = ("--seeds", 1, "--app", "baskets:surcharge", "--dir", tmp_path)
+    ran = await cli("replay", "basket", *flags, env=APPS)
+    assert (ran.out.count(": record 2, Closed"), ran.out.count("commands: bill.cents")) == (8, 3)
+    assert "--json has the findings of the 5 sagas" in ran.out
+
+
 async def test_the_command_reads_a_running_holder_or_its_directory_and_changes_nothing(lab, cli):
     running = await lab(app="baskets:app", start=[{"type": "basket", "count": 0}])
 

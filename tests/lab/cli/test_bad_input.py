@@ -40,3 +40,13 @@ async def test_a_missing_server_program_is_named(cli):
 async def test_a_saga_whose_participant_nobody_serves_is_refused_before_it_starts(lab):
     with pytest.raises(SagalabError, match="nobody serves depot"):
         await lab(app="parcels:without_its_depot", start=[{"type": "delivery"}])
+
+
+async def test_the_logs_of_a_run_nearby_are_not_passed_off_as_a_deployments(cli, tmp_path):
+    (run := tmp_path / ".sagalab/runs/earlier").joinpath("logs").mkdir(parents=True)
+    (run / "lab.json").touch()
+    (run / "logs/payment.log").write_text("of the run\n")
+
+    assert (await cli("logs")).out.strip() == "payment | of the run"
+    ran = await cli("logs", env={"SAGALAB_NATS_URL": "nats://127.0.0.1:1"})
+    assert "standard error" in ran.error

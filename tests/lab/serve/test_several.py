@@ -70,6 +70,40 @@ async def test_a_mistake_at_the_start_ends_it(cli):
     assert "could not start" in ran.err
 
 
+async def test_a_directory_that_cannot_be_made_is_named_in_one_line(lab, cli, tmp_path):
+    settings = (await broker_only(lab)).running.settings
+    (tmp_path / "file").touch()
+    ran = await cli("serve", "--dir", "file/stores", env=environment_for(settings))
+    assert ran.code == 2
+    assert "error: file/stores: Not a directory" in ran.err
+    assert "Traceback" not in ran.err
+
+
+async def test_a_broker_on_which_nothing_has_run_is_not_taken_for_a_missing_lab(lab, cli):
+    settings = (await lab()).running.settings
+    token = {"SAGALAB_NATS_TOKEN": settings.nats_token.get_secret_value()}
+    ran = await cli("status", "--nats-url", settings.nats_url, "--namespace", "other", env=token)
+    assert ran.error.startswith("no coordinator has run in namespace other of this broker")
+
+
+def test_the_log_has_no_chatter_of_libraries_which_may_hold_a_providers_secret():
+    program = """
+import httpx, logging
+from sagalab.lab.serve.logs import set_up_logging
+
+logging.getLogger("mine").setLevel("INFO")
+set_up_logging("till", "text")
+provider = httpx.MockTransport(lambda request: httpx.Response(200))
+httpx.Client(transport=provider).get("http://shop:hunter2@127.0.0.1/charges?api_key=hunter2")
+logging.getLogger("sagalab.runtime").info("ours")
+logging.getLogger("mine").info("asked for")
+logging.getLogger("httpx").warning("a warning")
+"""
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    said = [line.split(" ", 2)[2] for line in ran.stderr.splitlines()]
+    assert said == ["INFO ours", "INFO asked for", "WARNING a warning"]
+
+
 SIGN_UPS, SEED = 1600, 28
 
 
