@@ -4,7 +4,7 @@ import inspect
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from pydantic import ValidationError
 
@@ -132,7 +132,7 @@ def _starts(app: App, sagas: int, stream_s: float) -> list[Json]:
             "add the saga that does, or declare the operation that does as `started_through`"
         )
     each, extra = divmod(max(sagas, len(examples)), len(examples))
-    starts = []
+    starts: list[Json] = []
     for index, (saga, handler, example) in enumerate(examples):
         count = each + (index < extra)
         keyed = [name for name in fields_in_keys(saga, example) if name != handler.id_key]
@@ -160,7 +160,7 @@ def _starting_examples(app: App, saga: type[Saga], handler: Handler) -> list[Mes
         if not requests:
             raise
         fitting = (one for one in requests if saga.definition.handlers[one.type] is handler)
-        return [from_data(handler.model, one.data) for one in fitting]
+        return [cast(Message, from_data(handler.model, one.data)) for one in fitting]
 
 
 def _sends(app: App, dice: Random) -> Iterator[Json]:
