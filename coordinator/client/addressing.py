@@ -10,7 +10,7 @@ from ...shared.ids import random_uuid
 from ...shared.tracing.spans import TraceContext
 from ...shared.values import check_id
 from ...shared.wire.data import to_data
-from ...shared.wire.envelope import Envelope, fingerprint, new_message_id
+from ...shared.wire.envelope import CLIENT, Envelope, fingerprint, new_message_id
 from ...shared.wire.labels import Labels, write_labels
 from ...shared.wire.messages import START, Message, operation_id
 from ...shared.wire.subjects import Names
@@ -128,7 +128,7 @@ def envelope_of(kind: str, saga_id: str, data: BaseModel) -> Envelope:
         ).traceparent
     return Envelope(
         id=new_message_id(),
-        source="client",
+        source=CLIENT,
         type=kind,
         subject=saga_id,
         data=to_data(data),

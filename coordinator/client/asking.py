@@ -14,6 +14,7 @@ from ...shared.wire.data import from_data
 from ...shared.wire.messages import Question
 from ..core.instance import Verdict
 from ..storage import queries
+from ..workflows.business_keys import KEY_PREFIX
 from .delivery import WAITING, Receipt
 from .polling import ANSWER_S_MAX
 from .views import QuestionUnanswered
@@ -63,6 +64,8 @@ class Asking:
             is_at_key = receipt.verdict == WAITING
             self._obstacle = "no saga has claimed the key" if is_at_key else receipt.note
             await self._pause()
+        if receipt.id.startswith(KEY_PREFIX):
+            raise OutcomeUnknown(f"its answer cannot be found: {receipt.note}", receipt.id)
         self._recipient = receipt.id
         return receipt.id
 

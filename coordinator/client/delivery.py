@@ -91,8 +91,7 @@ class PendingSend:
 
     @property
     def polled_ids(self) -> list[str]:
-        first = self.message.original or self.message.id
-        return [*dict.fromkeys([first, *self.message_ids[-_ATTEMPTS_POLLED:]])]
+        return [*dict.fromkeys([self.message.first_id, *self.message_ids[-_ATTEMPTS_POLLED:]])]
 
     @property
     def is_due_again(self) -> bool:

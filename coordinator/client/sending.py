@@ -18,6 +18,7 @@ from .polling import ask_for_sendings, sendings_of, wait_until_handled
 _OTHER_DATA = "this message id was already used for another message"
 _UNCLAIMED = "no saga has this key yet; the message waits for one to claim it"
 _UNTRACED = "the key has had this message before; the coordinator has not said where it went"
+_PRUNED = "the key has had this message before; where it went has been pruned"
 
 
 async def send_once(
@@ -107,6 +108,8 @@ async def send_to_key(
         if not arrived.has_state:  # The saga that has the key now may not be the one that got it.
             return at_key._replace(verdict=QUEUED, note=_UNTRACED)
         passed_to = arrived.forwarded_to
+        if claim and not passed_to and not await _has_had(broker, send, claim):
+            return at_key._replace(note=_PRUNED)
         claim = claim if passed_to in (None, former) else passed_to or ""
     if not claim:
         return at_key._replace(verdict=WAITING, note=_UNCLAIMED)
@@ -114,6 +117,11 @@ async def send_to_key(
     if (at_key.verdict, receipt.verdict) == (Verdict.APPLIED, Verdict.DUPLICATE):
         return receipt._replace(verdict=Verdict.APPLIED.value)
     return receipt
+
+
+async def _has_had(broker: Broker, send: PendingSend, claim: str) -> bool:
+    owner, ids = OperationId.parse(claim).saga_id, [send.message.first_id]
+    return bool((await ask_for_sendings(broker, send.saga_type, owner, ids)).sendings)
 
 
 def _claim_in(note: str) -> str:
@@ -141,9 +149,9 @@ async def _deliver_after(
 
 
 async def _arrivals(broker: Broker, send: PendingSend) -> Sendings:
-    message = send.message
-    first_id, identity = message.original or message.id, Received.of(message).identity
-    return await ask_for_sendings(broker, send.saga_type, message.subject, [first_id], identity)
+    message, saga_type = send.message, send.saga_type
+    identity = Received.of(message).identity
+    return await ask_for_sendings(broker, saga_type, message.subject, [message.first_id], identity)
 
 
 def _refuse_other_data(message: Envelope, arrived: Sendings) -> Receipt | None:

@@ -22,11 +22,11 @@ def doubled(times: int, *, has_new_effects: bool = False) -> int:
 
 
 def patient(times: int) -> int:
-    """For an answer that may rightly take years. Past the usual limit, each wait is a tenth longer.
+    """For an answer that may rightly take years. Past the usual limit, each wait grows by half.
 
-    So a lost answer costs about a tenth of the time that has been waited already.
+    So a lost answer costs at most about half of the time that has been waited already.
     """
-    return doubled(times) if times < _TIMES_MAX else min(times + times // 10, _TIMES_MAX_PATIENT)
+    return doubled(times) if times < _TIMES_MAX else min(times + times // 2, _TIMES_MAX_PATIENT)
 
 
 def wait_s(first_s: float, times: float, max_s: float, saga_id: str) -> float:

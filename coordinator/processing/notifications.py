@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pydantic_core import to_json
 
+from ...shared.wire.envelope import CLIENT, Envelope
 from ...shared.wire.messages import asks_for_start
 from ..core.records import Entry
 
@@ -24,7 +25,7 @@ def notifications_of(entries: Sequence[Entry]) -> list[bytes]:
         receipt = None
         if message and asks_for_start(message.operationid):
             receipt = message.causationid  # A service answers the client's request with it.
-        elif message and message.operationid is None and message.arming is None:
+        elif message and _is_from_outside(message):
             receipt = message.id
         if ended or receipt:
             status, note = (
@@ -33,6 +34,11 @@ def notifications_of(entries: Sequence[Entry]) -> list[bytes]:
             )
             items.append((entry.item.saga, receipt, decision.verdict.value, status, ended, note))
     return list(_bodies(items)) if items else []
+
+
+def _is_from_outside(message: Envelope) -> bool:
+    """What a client sends on to the owner of a business key has the operation id of the claim."""
+    return message.source == CLIENT or (message.operationid is None and message.arming is None)
 
 
 def _bodies(items: Sequence[Item]) -> Iterator[bytes]:

@@ -71,7 +71,7 @@ class Received(BaseModel):
 
     @classmethod
     def of(cls, message: Envelope) -> "Received":
-        first = {"id": message.original or message.id, "type": message.type, "data": message.data}
+        first = {"id": message.first_id, "type": message.type, "data": message.data}
         return cls(type=message.type, data=message.data, identity=fingerprint(first))
 
     @classmethod

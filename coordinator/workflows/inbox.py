@@ -146,7 +146,7 @@ class Inbox:
         if course.is_stopping and not self._workflow.may_be_overtaken():
             return f"the saga is {course.phase}"
         if self._workflow.function.result is not None:
-            return f"the saga {'is cancelling' if course.intends_to_cancel else 'has returned'}"
+            return "the saga has returned"
         waits = [] if claim else self.waits_for(message_type)[:2]
         if len(waits) > 1 and Branches(self._calls).are_apart(*waits):
             return (

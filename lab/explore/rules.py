@@ -134,7 +134,7 @@ class RuleChecker:
         if facts.instance.ended:
             yield from _check_settled(facts)
         if facts.workflow:
-            yield from workflow_rules.of_state(self._model, facts, facts.workflow)
+            yield from workflow_rules.of_state(facts, facts.workflow)
         if self._invariants and facts.member.role is Role.ROOT:
             yield from self._check_own(self._snapshot(facts))
 

@@ -49,7 +49,7 @@ def of_move(
             yield "cannot-settle", f"it is completed, but does not release its child {key}"
 
 
-def of_state(model: Model, facts: Facts, workflow: RunningWorkflow) -> Iterator[tuple[str, str]]:
+def of_state(facts: Facts, workflow: RunningWorkflow) -> Iterator[tuple[str, str]]:
     _check_assumptions_of_children(facts)
     if failure := facts.instance.failure:
         yield "function-parked", with_place(failure.error, failure.traceback)

@@ -17,6 +17,8 @@ from .messages import TYPE_PATTERN
 MESSAGE_BYTES_MAX = 256 * 1024
 # For data that the engine will send on, in an envelope whose size is not known yet.
 DATA_BYTES_MAX = MESSAGE_BYTES_MAX - 4096
+# The `source` of what an application sends with this library.
+CLIENT = "client"
 
 _OperationId = Annotated[str, Field(max_length=300, pattern=r"^[!-~]+$")]
 MessageId = Annotated[str, Field(max_length=ID_LENGTH_MAX, pattern=r"^[!-~]+$")]
@@ -120,9 +122,14 @@ class Envelope(BaseModel):
         read = _FromAnyWriter.__pydantic_validator__.validate_json(body, **options)
         return cls(**dict(read))
 
+    @property
+    def first_id(self) -> str:
+        """The id with which it was first sent."""
+        return self.original or self.id
+
     def sent_again(self, **changes: object) -> "Envelope":
         """A new id gets it past the broker's dedupe window, and `original` keeps its identity."""
-        ids = {"id": new_message_id(), "original": self.original or self.id}
+        ids = {"id": new_message_id(), "original": self.first_id}
         return self.model_copy(update=ids | changes)
 
     def encode(self) -> bytes:

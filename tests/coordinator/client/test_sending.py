@@ -1,14 +1,20 @@
-"""A repeat by business key, when the coordinator does not answer the client's questions."""
+"""Messages by business key, and repeats of which the coordinator cannot say where they went."""
 
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
+from apps.small_workflows import Go, workflow
+from apps.workflows import Permit
 
 from sagalab.coordinator import Key, Receipt
 from sagalab.coordinator.client import sending
 from sagalab.coordinator.client.delivery import PendingSend
+from sagalab.coordinator.client.polling import ASK_S
 from sagalab.coordinator.processing import offline
 from sagalab.coordinator.storage.queries.answers import Sendings
+from sagalab.lab.simulation import simulate
+from sagalab.shared.host import monotonic
 
 KEY = Key(account="acme").id
 
@@ -50,3 +56,43 @@ async def test_a_warning_in_a_keys_note_is_no_part_of_the_claim(note, claims, ve
     send = PendingSend("bill", offline.envelope("ruling", KEY, {}))
     receipt = await sending.send_to_key(None, SimpleNamespace(deliver=deliver), send, 5, False)
     assert (asked, receipt.verdict) == (claims, verdict)
+
+
+async def awaits_a_permit(flow):
+    await flow.correlate("account", account="acme")
+    await flow.receive("permit", Permit)
+
+
+Bill = workflow(awaits_a_permit, "bill", operations=())
+
+
+async def open_bill(lab, month):
+    await lab.client.start(Bill, Go(), id=month)
+    await lab.advance("1h")
+
+
+def permit(lab):
+    return lab.client.send(Bill, Key(account="acme"), Permit(), message_id="permit-1")
+
+
+def test_the_owners_receipt_comes_without_a_poll():
+    async def story(lab):
+        await open_bill(lab, "feb")
+        began = monotonic()
+        assert (await permit(lab))[:2] == ("feb", "applied")
+        assert monotonic() - began < ASK_S
+
+    simulate([Bill], story)
+
+
+def test_a_repeat_that_its_key_still_knows_does_not_go_to_the_next_owner_after_a_prune():
+    async def story(lab):
+        await open_bill(lab, "feb")
+        await permit(lab)
+        await lab.advance("1h")
+        await open_bill(lab, "mar")
+        await lab.client.checkpoints(Bill).prune(timedelta(0), reason="test")
+        assert (await permit(lab)).verdict == "duplicate"
+        assert (await lab.client.get(Bill, "mar")).waiting_for == ["permit"]
+
+    simulate([Bill], story)

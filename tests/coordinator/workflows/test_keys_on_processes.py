@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from harness import until
 from apps.claims import Bill, Billed, Claim, Expenses, Ruling
 
 from sagalab.coordinator import Key
@@ -69,6 +70,8 @@ async def test_each_message_reaches_its_own_branch_or_the_next_owner_or_is_shown
         listed = (await lab.cli("list", flag, "--json")).json["sagas"]
         assert [one["id"] for one in listed] == ["jan"]
     assert "Never read: ruling" in (await lab.cli("show", "jan")).out
+    inquiries = lab.broker.names.inquiries("treasury").stream
+    await until(lambda: lab.broker.js.find_msg(inquiries, seq=1))  # It overtakes the command.
     await lab.start("treasury")
     await lab.settle()
     assert (await lab.cli("list", "--inquiring", "--json")).json["total"] == 0

@@ -29,6 +29,6 @@ def test_a_running_child_and_a_returned_one_cost_one_repeat_a_day_in_the_end():
         await flow.child("second", running, Go())
 
     saga = started(function, children=(running, returned)).given(wait("1d"))
-    assert 2 * 10 < resends(saga) < 2 * 50
+    assert 2 * 10 < resends(saga) < 2 * 25
     before = resends(saga.given(wait("19d")))
     assert 2 * 9 <= resends(saga.given(wait("10d"))) - before <= 2 * 13
