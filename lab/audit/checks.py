@@ -125,7 +125,8 @@ async def changed_answers(
         found = await view.ask_saga(saga_type, queries.answer(id=saga_id, identity=identity))
         stored = found["answer"] if found else None
         saga = sagas.get((saga_type, saga_id))
-        if stored != given and (stored or not (saga and _is_pruned(saga))):
+        # A late copy of a pruned round's question is a new one, and may get another answer.
+        if stored != given and not (saga and _is_pruned(saga)):
             detail = f"a client got {given or 'no answer'}, and the saga has {stored or 'none'}"
             failed.append(FailedCheck(OTHER_ANSWER, saga_id, detail))
     return failed

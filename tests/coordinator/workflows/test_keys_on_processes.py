@@ -5,8 +5,8 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from harness import until
 from apps.claims import Bill, Billed, Claim, Expenses, Ruling
+from harness import until
 
 from sagalab.coordinator import Key
 from sagalab.coordinator.storage import queries

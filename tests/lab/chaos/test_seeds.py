@@ -17,6 +17,7 @@ from sagalab.shared import Settings
 FOUND = Path(__file__).parent / "found"
 STUDIOS = Settings(app="studios:app", app_dir=TESTS / "apps")
 ALLOTMENTS = Settings(app="allotments:app", app_dir=TESTS / "apps")
+KILNS = Settings(app="kilns:app", app_dir=TESTS / "apps")
 CHECKOUT = Settings(app="checkout:app", app_dir=REPOSITORY / "examples")
 
 
@@ -31,8 +32,9 @@ def play(scenario, settings, path):
         (CHECKOUT, (1,), {"sagas": 3}),
         (STUDIOS, (1, 4), {"sagas": 6, "next_app": "studios:mended"}),
         (ALLOTMENTS, (7,), {"sagas": 3, "next_app": "allotments:dearer"}),
+        (KILNS, (2,), {"sagas": 2, "next_app": "kilns:dearer"}),
     ],
-    ids=["purchase", "checkout", "studios", "allotments"],
+    ids=["purchase", "checkout", "studios", "allotments", "kilns"],
 )
 def test_a_seed_passes(settings, seeds, drawn, tmp_path):
     for seed in seeds:
