@@ -1,6 +1,7 @@
 """An application that runs unchanged on every release. As a program, it leaves sagas in each state.
 
-The post office is down until after the upgrade, and a rude remark and a thesis fail until then.
+The post office is down until after the upgrade. A rude remark and a thesis fail until the code is
+mended.
 """
 
 import asyncio
@@ -40,8 +41,9 @@ MAIL = Operation("post", "mail", Book, undo="recall")
 ANNOUNCE = Operation("post", "announce", Note)
 
 
-def participant(operation, place="?", **kinds):
+def participant(operation, **kinds):
     made = Participant(operation.participant, **kinds)
+    place = "%s" if "postgres" in kinds else "?"
     insert = f"INSERT INTO moves VALUES ({place}, {place})"
 
     @made.action(operation)
@@ -60,8 +62,9 @@ def participant(operation, place="?", **kinds):
 
 
 TABLES = ["CREATE TABLE moves (operation_id text, kind text)"]
+SHELF = {"postgres" if "SAGALAB_DATABASE_URL" in os.environ else "sqlite": TABLES}
 participants = [
-    participant(LEND, "%s", postgres=TABLES),
+    participant(LEND, **SHELF),
     participant(STAMP, sqlite=TABLES),
     participant(MAIL, sqlite=TABLES),
 ]
@@ -89,7 +92,7 @@ class Loan(StepSaga, type="loan"):
 
     @on(Remark, after_end=True)
     def on_remark(self, event, ctx):
-        assert "UPGRADED" in os.environ, "a rude remark"
+        assert "MENDED" in os.environ, "a rude remark"
 
 
 class Fine(Saga, type="fine"):
@@ -102,6 +105,10 @@ class Fine(Saga, type="fine"):
     @on(MAIL.succeeded, after_end=True)
     def mailed(self, event, ctx):
         ctx.end("completed")
+
+    @on(Remark, after_end=True)
+    def on_remark(self, event, ctx):
+        assert "MENDED" in os.environ, "a rude remark"
 
 
 app = [Loan, Fine, *participants]
@@ -150,7 +157,7 @@ if HAS_WORKFLOWS:
 
         async def run(self, flow) -> None:
             await flow.step("stamp", STAMP, Book())
-            assert "UPGRADED" in os.environ, "a thesis"
+            assert "MENDED" in os.environ, "a thesis"
 
     @participants[2].action(ANNOUNCE)
     def announce(command, call):
@@ -164,7 +171,7 @@ async def main():
         for saga_id in ("trimmed", "also-trimmed"):  # A trim keeps the last record.
             await client.start(Loan, Requested(), id=saga_id)
         assert (await client.checkpoints(Loan).trim(reason="for a snapshot"))["removed"]
-        for saga_id in ("open", "escalated", "disputed", "parked"):
+        for saga_id in ("open", "escalated", "disputed"):
             await client.start(Loan, Requested(), id=saga_id)
         await client.start(Fine, Requested(), id="fine")
         if HAS_WORKFLOWS:
@@ -173,8 +180,10 @@ async def main():
             await client.start(Study, Requested(), id="study")
             for text in ("first", "second"):
                 await client.send(Study, "study", Note(text=text))
-            # A parked saga gives no verdict, so this ends with a receipt that has none.
-            await client.send(Loan, "parked", Remark(), timeout_s=1)
+        offended = Loan if HAS_WORKFLOWS else Fine
+        await client.start(offended, Requested(), id="parked")
+        # A failing handler gives no verdict, so this ends with a receipt that has none.
+        await client.send(offended, "parked", Remark(), timeout_s=1)
 
 
 if __name__ == "__main__":

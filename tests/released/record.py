@@ -1,15 +1,25 @@
-"""`python record.py VERSION` records a small lab directory, the manual and the examples."""
+"""`python record.py VERSION` records what a release stores, and its manual and examples.
 
+The stores are a lab directory of the shipped sagas, and the deployment of library.py with its
+broker. The previous release's manual is deleted.
+"""
+
+import asyncio
 import json
 import shutil
 import sqlite3
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-import sagalab
+sys.path[0] = str(Path(__file__).resolve().parents[1])  # The tests' own modules, as under pytest.
+
+from harness import REPOSITORY
+from released.library import Library
+
+from sagalab.lab.processes.nats_binary import packaged_server
 
 # The purchase is a workflow and the transfer a StepSaga, so that the record has both formats.
 SCENARIO = """
@@ -31,7 +41,7 @@ UPGRADE_STEPS = """\
 """
 
 
-def record(target):
+def record_lab(target):
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "scenario.toml").write_text(SCENARIO)
         command = [sys.executable, "-m", "sagalab.lab", "run", "scenario.toml", "--dir", "lab"]
@@ -55,16 +65,38 @@ def record(target):
         (target / "settings.json").write_text(json.dumps(portable, indent=2))
 
 
+async def record_library(target):
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        code, folder = Path(scratch, "code"), Path(scratch, "library")
+        code.mkdir()
+        folder.mkdir()
+        # Stored tracebacks have these paths, and not the checkout's.
+        (code / "sagalab").symlink_to(REPOSITORY)
+        (code / "released").symlink_to(target.parent)
+        # Every later server opens the files of the oldest.
+        server = packaged_server("bookworm")
+        library = Library(target.name, folder, stack, server=server, app_dir=str(code))
+        library.deployment.release_path = code
+        library.deployment.environment["LOGNAME"] = "operator"
+        await library.leave_sagas()
+        await library.stop()
+        await library.deployment.stop("broker")
+        shutil.make_archive(str(target / "library"), "gztar", folder)
+
+
 def record_manual(target):
-    checkout = Path(sagalab.__file__).resolve().parent
     command = ["git", "ls-files", "README.md", "docs/*.md", "examples"]
-    for name in subprocess.check_output(command, cwd=checkout, text=True).splitlines():
+    for name in subprocess.check_output(command, cwd=REPOSITORY, text=True).splitlines():
         (target / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(checkout / name, target / name)
+        shutil.copy(REPOSITORY / name, target / name)
 
 
 if __name__ == "__main__":
-    release = Path(__file__).parent / sys.argv[1]
-    record(release)
+    release = Path(__file__).resolve().parent / sys.argv[1]
+    record_lab(release)
+    asyncio.run(record_library(release))
+    for manual in release.parent.glob("*/manual"):
+        shutil.rmtree(manual)
+        manual.with_name("upgrade_steps.toml").unlink()
     record_manual(release / "manual")
     (release / "upgrade_steps.toml").write_text(UPGRADE_STEPS)

@@ -1,15 +1,19 @@
-"""A lab directory of each release opens, whole, and its open saga goes on to settle."""
+"""What each release has stored opens, whole, and its open sagas go on to settle."""
 
 import json
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 from harness import until
+from released.library import Library
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/lab.json"))
+# The earlier ones were recorded without a broker. test_upgrade.py has theirs.
+WITH_LIBRARY = [release for release in RELEASES if release.name not in ("0.1.0", "0.2.0")]
 
 
 def test_there_is_a_recorded_release():
@@ -50,3 +54,18 @@ async def test_a_released_lab_opens_and_goes_on(cli, tmp_path, release):
         await cli("down")
     history = (await cli("show", "p-4", "--json")).json["history"]
     assert ("payment.succeeded", "late") in [(row["event"], row["verdict"]) for row in history]
+
+
+@pytest.mark.parametrize("release", WITH_LIBRARY, ids=lambda path: path.name)
+@pytest.mark.parametrize("are_stores_lost", [False, True], ids=["stores", "journal"])
+async def test_a_released_deployment_opens_and_goes_on(stack, tmp_path, release, are_stores_lost):
+    subprocess.run(["tar", "-xf", release / "library.tar.gz", "-C", tmp_path], check=True)
+    library = Library(release.name, tmp_path, stack)
+    if are_stores_lost:
+        shutil.rmtree(tmp_path / "holder")
+    else:
+        assert await library.states("holder") == library.left
+        await library.replay_finds_nothing("holder", "card", "study")
+    await library.deployment.start_broker()
+    library.deployment.serve("holder", "coordinator")
+    await library.end_sagas()
