@@ -11,6 +11,7 @@ import re
 import shlex
 import tomllib
 from contextlib import suppress
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -189,7 +190,7 @@ def test_the_keywords_in_a_table_exist(pages, heading, column, function):
 
 def test_the_keys_of_then_exist(pages):
     fixture = testing.SagaFixture(sagas.WorkflowPurchase).given("purchase.requested")
-    text = pages["docs/fixture.md" if pages is TODAY else "docs/testing.md"]
+    text = pages.get("docs/fixture.md") or pages["docs/testing.md"]
     shown = {*listed(text, "Key | Is"), *listed(text, "Key of `then`")}
     assert shown - fixture.observed().keys() == set()
 
@@ -236,22 +237,24 @@ def test_commands_and_their_flags_exist(pages):
     assert [missing for line in lines for missing in missing_in_command(line)] == []
 
 
-@pytest.mark.parametrize(
-    ("page", "command"),
-    [
-        ("chaos", "chaos"),
-        ("explorer", "explore"),
-        ("faults", "run"),
-        ("sweeps", "sweep"),
-        ("testing", "replay"),
-        ("wire-format", "conform"),
-    ],
-)
-def test_the_last_releases_tables_of_flags_fit_their_commands(page, command):
-    """Today's manual leaves these to `--help`."""
-    flags = listed(last_release.PAGES[f"docs/{page}.md"], "Flag")
-    lines = [f"{command} {flag}" for flag in flags]
-    assert [missing for line in lines for missing in missing_in_command(line)] == []
+# The command that a page's table of flags is about, where that is not the page's name.
+COMMANDS = {
+    "explorer": "explore",
+    "faults": "run",
+    "sweeps": "sweep",
+    "testing": "replay",
+    "wire-format": "conform",
+}
+
+
+def test_tables_of_flags_fit_their_commands(pages):
+    tables = {Path(page).stem: text for page, text in pages.items() if "\n| Flag |" in text}
+    lines = [
+        f"{COMMANDS.get(page, page)} {flag}"
+        for page, text in tables.items()
+        for flag in listed(text, "Flag")
+    ]
+    assert lines and [missing for line in lines for missing in missing_in_command(line)] == []
 
 
 # Settings and scenarios
@@ -286,9 +289,12 @@ def test_the_names_in_a_table_exist(pages, page, heading, existing):
     assert set(listed(pages[f"docs/{page}.md"], heading)) - set(existing) == set()
 
 
-def test_the_last_releases_scenarios_are_still_shipped():
-    names = listed(last_release.PAGES["docs/faults.md"], "Name | What happens")
-    assert set(names) <= set(scenario.shipped_scenarios())
+def test_the_scenarios_that_it_names_are_shipped(pages):
+    text = "".join(pages.values())
+    names = re.findall(r"sagalab run ([a-z][a-z-]*)(?![\w./-])", text)
+    if "\n| Name | What happens" in text:
+        names += listed(text, "Name | What happens")
+    assert names and set(names) - set(scenario.shipped_scenarios()) == set()
 
 
 def test_each_fault_takes_its_keys(pages):

@@ -95,7 +95,8 @@ class Library:
         async def have_sent_mail():
             sagas = await deployment.stored("holder")
             ids = {"open", "escalated", "disputed", "trimmed", "course:course:copy", "study"}
-            return all("mail" in sagas[one]["waiting_for"] for one in ids & self._sagas.keys())
+            have = {saga_id for saga_id, saga in sagas.items() if "mail" in saga["waiting_for"]}
+            return have >= ids & self._sagas.keys()
 
         async def are_left():
             return await self.states("holder") == self.left
@@ -223,4 +224,8 @@ class Library:
         assert [saga["id"] for saga in labelled] == ["terminated"]
 
         assert (await cli(*YEARLY)).code == 0  # That time has had its saga, and gets no second.
-        print((await cli("schedule", "list")).out, (await cli("outbox", "office")).out)
+        (yearly,) = (await cli("schedule", "list")).json
+        assert yearly["state"] == "paused"
+        assert [run["outcome"] for run in yearly["recent"]] == ["ended as completed"]
+        rejected = (await cli("outbox", "office")).json["latest_rejected"]
+        assert [(entry["id"], entry["message"]) for entry in rejected] == [("pruned", "remark")]

@@ -14,7 +14,8 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).resolve().parents[1])  # The tests' own modules, as under pytest.
+# The tests' own modules, as under pytest.
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from harness import REPOSITORY
 from released.library import Library
