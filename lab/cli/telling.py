@@ -18,6 +18,7 @@ from ..terminal.output import Output, text, word
 from ..wording import counted
 from .reports import counts
 
+_REHEARSED = "would be applied"
 _LISTED_MAX = 20
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...")]
@@ -48,7 +49,7 @@ async def confirm(
     """On a terminal, show what would happen and ask. `question` has {} for the number of sagas."""
     if tellings and sys.stdin.isatty():
         receipts, previews = zip(*await actions.rehearse(view, tellings), strict=True)
-        _draw_receipts(out, receipts, previews, "would be applied")
+        _draw_receipts(out, receipts, previews, _REHEARSED)
         out.confirm(question.format(counted(len(tellings), "saga")), yes=False)
 
 
@@ -83,7 +84,7 @@ def report_receipts(
     verdicts = Counter(str(receipt.verdict) for receipt in receipts)
 
     def draw() -> None:
-        _draw_receipts(out, receipts, each, applied)
+        _draw_receipts(out, receipts, each, _REHEARSED if dry_run else applied)
         if dry_run:
             out.say("This was a dry run: nothing was sent.", style="yellow")
 
@@ -107,9 +108,10 @@ def _draw_receipts(
         "queued": text("queued, not applied", "yellow"),
         "waiting": text("waiting", "yellow"),
     }
+    is_done = applied != _REHEARSED
     for receipt, preview in notable[:_LISTED_MAX]:
         note = f": {receipt.note}" if receipt.note and not receipt.read else ""
-        status = (", now ", word(receipt.status)) if receipt.status else ()
+        status = (", now ", word(receipt.status)) if receipt.status and is_done else ()
         verdict = verdicts.get(receipt.verdict) or word(receipt.verdict)
         out.say(f"{receipt.id} ", verdict, *status, note)
         draw_preview(out, preview, indent="  ")
@@ -118,7 +120,8 @@ def _draw_receipts(
     if not few:
         statuses = Counter(receipt.status for receipt in receipts if receipt.status)
         named = Counter(applied if r.verdict == "applied" else str(r.verdict) for r in receipts)
-        out.say(f"{receipts[0].id} to {receipts[-1].id}: {counts(named)}; now {counts(statuses)}")
+        then = f"{'now' if is_done else 'then'} {counts(statuses)}"
+        out.say(f"{receipts[0].id} to {receipts[-1].id}: {counts(named)}; {then}")
 
 
 def draw_preview(out: Output, preview: Preview, indent: str = "") -> None:

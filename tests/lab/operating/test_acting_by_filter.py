@@ -57,6 +57,7 @@ async def test_sagas_are_cancelled_and_sent_to_by_filter(lab):
     assert "It would then be cancelling." in rehearsed.json["sagas"][0]["details"]
     rehearsed = await lab.cli("send", "festival", "permit", *WAITING, "--dry-run")
     assert rehearsed.out.count("It sends print to hall.") == 4
+    assert "north-1 would be applied\n" in rehearsed.out and ", now " not in rehearsed.out
     asked = await typed_in_a_terminal(lab, b"n\n", "cancel", *south)
     assert "south-1 would be applied" in asked and "Cancel 2 sagas?" in asked
     assert await all_wait(), "neither a dry run nor a declined question sends anything"
