@@ -64,6 +64,7 @@ class Library:
         self._release = release
         self._module = "released.patrons" if self.has("0.3.0") else "released.lending"
         self.types = [name for first, names in TYPES.items() if self.has(first) for name in names]
+        self._participants = ["shelf", "desk", *(["office"] if self.has("0.3.0") else [])]
         self._sagas = {
             saga_id: states
             for first, sagas in SAGAS.items()
@@ -103,7 +104,7 @@ class Library:
 
         await deployment.start_broker()
         deployment.serve("holder", "coordinator")
-        for name in ("shelf", "desk", *(["office"] if self.has("0.3.0") else [])):
+        for name in self._participants:
             deployment.serve(name, name)
         await until(are_registered)
         deployment.run(self._module)
@@ -126,6 +127,7 @@ class Library:
         await until(are_left)
 
     async def stop(self):
+        await self.deployment.stop("holder")
         await self.deployment.stop()
         if self.has("0.3.0"):
             self.deployment.run(self._module, "while all is stopped")
@@ -144,8 +146,20 @@ class Library:
             ran = await self.deployment.todays_cli(*command)
             assert (ran.code, ran.json["records"] > 0) == (0, True), ran.out
 
+    async def start(self):
+        """In the changelog's order. The post office stays down."""
+
+        async def have_no_backlog():
+            found = (await self.deployment.cli("status")).json["participants"]
+            ours = [found[name] for name in self._participants]
+            return all(one["answers"] and not one["backlog"] for one in ours)
+
+        for name in self._participants:
+            self.deployment.serve(name, name, SUPPLIER_IS_UP="yes")
+        await until(have_no_backlog)
+        self.deployment.serve("holder", "coordinator")
+
     async def end_sagas(self):
-        """The coordinator `holder` must be running, with today's code."""
         deployment = self.deployment
 
         async def only_the_bugs_are_problems():
@@ -156,10 +170,7 @@ class Library:
         bugs = ["loan: 1 parked", "thesis: 1 parked"]
         if not self.has("0.2.0"):
             bugs = ["fine is stalled: AssertionError: a rude remark"]
-        for name in ("shelf", "desk", "post"):
-            deployment.serve(name, name)
-        if self.has("0.3.0"):
-            deployment.serve("office", "office", SUPPLIER_IS_UP="yes")
+        deployment.serve("post", "post")
         await until(only_the_bugs_are_problems)
         audit = (await deployment.cli("audit")).json
         assert (audit["verdict"], audit["violations"]) == ("undecided", [])

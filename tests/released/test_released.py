@@ -67,5 +67,5 @@ async def test_a_released_deployment_opens_and_goes_on(stack, tmp_path, release,
         assert await library.states("holder") == library.left
         await library.replay_finds_nothing("holder", "card", "study")
     await library.deployment.start_broker()
-    library.deployment.serve("holder", "coordinator")
+    await library.start()
     await library.end_sagas()

@@ -45,7 +45,7 @@ async def upgrade(release, postgres, stack, folder):
 async def test_a_deployment_goes_on_after_an_upgrade(postgres, stack, tmp_path, release):
     library = await upgrade(release, postgres, stack, tmp_path)
     deployment = library.deployment
-    deployment.serve("holder", "coordinator")
+    await library.start()
 
     async def has_counted_money():
         return (await deployment.stored("holder"))["fine"]["at_risk_cents"] == 700
@@ -70,7 +70,7 @@ async def test_without_the_last_holders_store_it_stalls_until_a_rebase(
     deployment = library.deployment
     for file in tmp_path.glob("holder/loan.saga.db*"):
         file.unlink()
-    deployment.serve("holder", "coordinator")
+    await library.start()
     async with deployment.client() as client:
 
         async def stall():
