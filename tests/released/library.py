@@ -167,12 +167,16 @@ class Library:
             found = sorted(problem.partition(";")[0] for problem in ran.json["problems"])
             return (ran.code, found) == (1, bugs)
 
+        async def audited():
+            ran = await deployment.cli("audit")  # It fails while a short lease has lapsed.
+            return ran.out and ran.json
+
         bugs = ["loan: 1 parked", "thesis: 1 parked"]
         if not self.has("0.2.0"):
             bugs = ["fine is stalled: AssertionError: a rude remark"]
         deployment.serve("post", "post")
         await until(only_the_bugs_are_problems)
-        audit = (await deployment.cli("audit")).json
+        audit = await until(audited)
         assert (audit["verdict"], audit["violations"]) == ("undecided", [])
 
         await deployment.stop("holder")

@@ -131,8 +131,12 @@ async def test_followers_partitions_and_a_trimmed_log_lose_nothing(stack, tmp_pa
         deployment.serve(name, name)
 
     async def all_have_completed():
-        sagas = (await cli("list")).json["sagas"]
+        ran = await cli("list")  # It fails while a short lease has lapsed.
+        sagas = ran.json["sagas"] if ran.out else []
         return [(one["status"], one["duplicate"]) for one in sagas] == [("completed", 0)] * 12
 
+    async def audit_passes():
+        return (await cli("audit")).code == 0
+
     await until(all_have_completed)
-    assert (await cli("audit")).json["verdict"] == "pass"
+    await until(audit_passes)
