@@ -64,7 +64,9 @@ class Injector:
                 self._rules = {
                     n: a for n, a in self._plan.in_force().items() if not a.rule.is_timed
                 }
-            self._stamp, self._fresh_until = stamp, now + REFRESH_S
+            # The first saga starts as soon as the lab is ready, and must find its crash points.
+            is_ready = all(armed.since for armed in self._rules.values())
+            self._stamp, self._fresh_until = stamp, now + REFRESH_S if is_ready else 0.0
 
     def detour(self, subject: str) -> str:
         return self._plan.detours.get(subject, subject)

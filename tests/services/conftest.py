@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from contextlib import AsyncExitStack
 
 import pytest
@@ -87,7 +88,8 @@ class Depot:
     async def fault(self, **rule):
         with LabDirectory(self.dir).board().editing() as plan:
             plan.numbers_used += 1
-            plan.rules.append(Armed(number=plan.numbers_used, rule=Rule.model_validate(rule)))
+            checked = Rule.model_validate(rule)
+            plan.rules.append(Armed(number=plan.numbers_used, rule=checked, since=time.time()))
         await asyncio.sleep(REFRESH_S)  # A process rereads a plan of this age.
 
     async def status(self):
