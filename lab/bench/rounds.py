@@ -11,6 +11,7 @@ from ...shared import Message, Question, SagalabError
 from ...shared.database import reading
 from ...shared.partitions import PARTITIONS_MAX
 from ...shared.values import Json
+from ..scenarios.idle import wait_until_idle
 from ..scenarios.launch import RunningLab, wait_ready
 from .shapes import TICK, Tick, clerk
 from .usage import cpu_s, stored_bytes
@@ -83,9 +84,12 @@ async def _turn(lab: RunningLab, saga_id: str, first: int) -> dict[str, float]:
         renewal = client.ask(Subscription, saga_id, Renew(), message_id=f"renewal-{number}")
         if (answer := await renewal) != number:
             raise SagalabError(f"round {answer} has answered for {number}, so the figures are void")
+    used_s, used_cpu_s = time.perf_counter() - began, cpu_s(lab)[coordinator] - cpu_before
+    # The last answer comes before the next round's bill, and the state is larger after that.
+    await wait_until_idle(lab.view, settled=False)
     return {
-        "ms_a_round": 1000 * (time.perf_counter() - began) / _ROUNDS_A_TURN,
-        "cpu_ms_a_round": 1000 * (cpu_s(lab)[coordinator] - cpu_before) / _ROUNDS_A_TURN,
+        "ms_a_round": 1000 * used_s / _ROUNDS_A_TURN,
+        "cpu_ms_a_round": 1000 * used_cpu_s / _ROUNDS_A_TURN,
         "bytes_a_round": (stored_bytes(lab, "subscription") - bytes_before) / _ROUNDS_A_TURN,
         **_after_eviction(lab, saga_id),
     }

@@ -21,6 +21,7 @@ from sagalab.lab.scenarios.launch import environment_for
 from sagalab.shared import SagalabError
 from sagalab.shared.contracts.purchase import PurchaseRequested
 from sagalab.shared.jetstream.rpc import answering
+from sagalab.shared.wire.envelope import CLIENT
 
 ORDER = PurchaseRequested()
 PAYLOAD_MAX = 64 * 1024
@@ -133,7 +134,7 @@ async def test_a_verdict_counts_only_for_its_own_saga_and_questions_stay_small(n
 
 def test_news_fits_a_small_server_and_keeps_six_fields():
     def entry(number):
-        message = SimpleNamespace(id=f"m-{number}", operationid=None, arming=None)
+        message = SimpleNamespace(id=f"m-{number}", source=CLIENT, operationid=None)
         decision = SimpleNamespace(instance=None, verdict=Verdict.REJECTED, note="\x01" * 600)
         item = SimpleNamespace(message=message, saga=f"{number:0128}")
         return SimpleNamespace(item=item, decision=decision, before=None)

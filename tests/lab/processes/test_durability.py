@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import shlex
 import shutil
 import signal
 import sqlite3
@@ -43,7 +42,7 @@ async def test_the_server_syncs_each_write_only_when_told_to(tmp_path, stack, sy
 @pytest.mark.skipif(not shutil.which("sqlite3"), reason="the documented command is sqlite3")
 async def test_the_documented_backup_ends_under_load_and_can_be_restored(lab, tmp_path):
     manual = (REPOSITORY / "docs/deployment.md").read_text()
-    (command,) = re.findall(r"`(sqlite3 FILE [^`]+)`", manual)
+    (command,) = re.findall(r"`(umask 077; sqlite3 FILE [^`]+)`", manual)
     lab, copy = await lab(), tmp_path / "copy.db"
     store = lab.dir / "purchase.saga.db"
     await lab.stop("coordinator-1")
@@ -62,15 +61,15 @@ async def test_the_documented_backup_ends_under_load_and_can_be_restored(lab, tm
 
     loading = asyncio.create_task(load())
     await lab.saga("p-2")
-    words = [w.replace("FILE", str(store)).replace("COPY", str(copy)) for w in shlex.split(command)]
-    with subprocess.Popen(words) as backup:
+    command = command.replace("FILE", str(store)).replace("COPY", str(copy))
+    with subprocess.Popen(["bash", "-c", command]) as backup:
         try:
             await until(lambda: backup.poll() is not None)
         finally:
             backup.kill()
             stop.set()
             placed = await loading
-    assert backup.returncode == 0
+    assert (backup.returncode, copy.stat().st_mode & 0o777) == (0, 0o600)
 
     await lab.stop("coordinator-1")
     for suffix in ("-wal", "-shm"):
