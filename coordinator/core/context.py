@@ -39,6 +39,8 @@ class Command(NamedTuple):
     undoes: str | None = None
     # On the start of a child: its parent's.
     labels: str | None = None
+    # On the claim of a business key: the time that all its copies bear.
+    sent_us: int = 0
 
     @property
     def to_saga(self) -> tuple[str, str] | None:

@@ -85,7 +85,7 @@ class Addresser:
                 source=self._source,
                 causationid=item.message.id,
                 replyto=self._reply_to,
-                sentus=item.record.time_us if to_saga else None,
+                sentus=(command.sent_us or item.record.time_us) if to_saga else None,
                 traceparent=trace,
                 tracestate=decision.instance.marks.get(STATE) if decision.instance else None,
             )

@@ -106,6 +106,8 @@ class Call:
     number: int = 0
     # Its part of its operation ids, where that is not its key: after the first round.
     step: str = ""
+    # For a claim: when it was made. By this a key knows a copy of one that it may have forgotten.
+    sent_us: int = 0
     # For a wait: it was to end at once if no message was there, and not to catch up.
     is_instant: bool = False
     # For a wait or a `latest` after the first round: it is in a branch of `flow.all`.

@@ -405,8 +405,8 @@ class StepProtocol:
         action = ctx.operation_id(step.label)
         recipient = self.operation_of(step).recipient(action)
         labels = ctx._labels if step.call.kind is CallKind.CHILD else None
-        data = step.call.data or {}
-        ctx.commands.append(Command(step.call.name, recipient, action, data, None, labels))
+        data, sent_us = step.call.data or {}, step.call.sent_us
+        ctx.commands.append(Command(step.call.name, recipient, action, data, None, labels, sent_us))
 
     def send_undo(self, step: Progress, ctx: Context) -> None:
         ctx.undo(self.operation_of(step), self.source.undo_data(step), step=step.label)

@@ -26,6 +26,8 @@ from .children import action_in, already_undone, answer
 
 KEY_PREFIX = "key@"
 FORWARD, SYNC, SYNCED = "key.message", "key.sync", "key.synced"
+# In the data of `pending`: the time of a claim that the key cannot tell from a forgotten one.
+DOUBTED_US = "doubted_us"
 WAITING_MAX = 100
 # The waiting messages travel to their saga in one reply.
 WAITING_BYTES_MAX = MESSAGE_BYTES_MAX // 2
@@ -127,7 +129,7 @@ class BusinessKey(Saga):
     waiting: list[tuple[float, Received]] = Field(default_factory=list)
     # The latest claims that were refused, fenced or released. A repeat of one takes nothing.
     closed: dict[str, str | None] = Field(default_factory=dict)
-    # When the owner's claim, and each of those, was last sent.
+    # When the owner's claim, and each of those, was made.
     sent_us: dict[str, int] = Field(default_factory=dict)
     # The latest such time among the claims that no longer fit in `closed`.
     forgotten_us: int = 0
@@ -163,9 +165,9 @@ class BusinessKey(Saga):
         claim, verdict = action_in(ctx.message), Verdict.DUPLICATE
         is_known, sent_us = claim == self.owner or claim in self.closed, ctx.message.sentus
         if not is_known and sent_us and sent_us <= self.forgotten_us:
-            # A restore or a reset sends old claims again. A saga that is still waiting for its
-            # answer will send a newer one.
+            # Only a saga that is still waiting for its answer will make the claim anew.
             ctx.note = "it may be a repeat of a claim that this key no longer remembers"
+            ctx.commands.append(answer(CLAIM, CLAIM.pending, claim, {DOUBTED_US: sent_us}))
             return verdict
         self.sent_us[claim] = max(self.sent_us.get(claim, 0), sent_us or ctx.time_us)
         if not is_known:
@@ -194,8 +196,6 @@ class BusinessKey(Saga):
         if claim != self.owner:
             return Verdict.DUPLICATE
         self.owner, self.waiting = None, []
-        # Each copy of the claim was sent before this, even one that is still on its way.
-        self.sent_us[claim] = max(self.sent_us.get(claim, 0), ctx.message.sentus or 0)
         self._close(claim, None, ctx)
         return Verdict.APPLIED
 

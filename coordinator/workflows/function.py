@@ -308,6 +308,7 @@ class Function:
                 self.queue(held)
             elif call.kind in STEP_KINDS:
                 call.deadline = TIMEOUT if call.kind is CallKind.STEP else ""
+                call.sent_us = ctx.time_us if call.kind is CallKind.CORRELATE else 0
                 if timeout_s:
                     call.deadline = deadlines.setdefault(timeout_s, f"{STEP_TIMEOUT_PREFIX}{key}")
                 step = workflow.protocol.begin(key, call, timeout_s, ctx)

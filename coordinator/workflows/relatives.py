@@ -4,6 +4,7 @@ None of these has a timeout by default, so each is sent again until it is answer
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
@@ -16,7 +17,7 @@ from ..core.instance import Instance, Verdict
 from ..steps.calls import CallKind, Outcome, Progress, Told
 from ..steps.moves import Hold, Phase, StepState
 from ..steps.replies import step_answered
-from .business_keys import CLAIM, Claimed
+from .business_keys import CLAIM, DOUBTED_US, Claimed
 from .children import ChildFailure, ChildOperation, Ended, action_in
 
 if TYPE_CHECKING:
@@ -73,8 +74,10 @@ class Relatives:
         if ctx.message.type == CLAIM.undone.message_type:
             return self._on_key_released(progress, ctx)
         is_claim = progress.key in self.claims
+        if is_claim and DOUBTED_US in ctx.message.data:
+            return self._on_claim_doubted(progress, ctx)
         if is_claim and isinstance(event, Claimed) and not self._wants_key(progress, ctx):
-            # A key remembers only its latest claims, so a repeat of an old one can take it.
+            # A key that has lost its records can grant a claim that it has closed before.
             ctx.undo(self._workflow.operation_of(progress), step=answered.label)
             return Verdict.DUPLICATE
         is_refusal = ctx.message.type == self._workflow.operation_of(progress).failed.message_type
@@ -124,6 +127,16 @@ class Relatives:
         is_current = ctx.message.operationid == ctx.operation_id(claim.label)
         is_let_go = self._workflow.protocol.course.is_settled or claim.hold is not Hold.HELD
         return is_current and claim.outcome is not Outcome.FAILED and not is_let_go
+
+    def _on_claim_doubted(self, claim: Progress, ctx: Context) -> Verdict:
+        if (
+            claim.key not in self._unanswered()
+            or ctx.message.data[DOUBTED_US] != claim.call.sent_us
+        ):
+            return Verdict.DUPLICATE
+        self._calls.change(claim, call=replace(claim.call, sent_us=ctx.time_us))
+        self._workflow.protocol.send(claim, ctx)
+        return Verdict.APPLIED
 
     def _on_key_released(self, claim: Progress, ctx: Context) -> Verdict:
         if claim.hold is not Hold.RELEASING:

@@ -1,13 +1,21 @@
 """Messages that reach a business key or a child long after they were sent."""
 
+from collections import defaultdict
+
+import pytest
 from apps.planted_workflows import Room
 
 from sagalab.coordinator import Flow, Key, StepRefused, Workflow
 from sagalab.coordinator.core.decide import decide
+from sagalab.coordinator.core.records import Item, Record
 from sagalab.coordinator.core.state import SagaState
+from sagalab.coordinator.processing.batch import Addresser
 from sagalab.coordinator.processing.offline import envelope
 from sagalab.coordinator.workflows.children import child_id
+from sagalab.coordinator.workflows.function import RESULT
 from sagalab.shared import Message
+from sagalab.shared.partitions import Partition
+from sagalab.shared.wire.subjects import Names
 
 CLAIM = {"operationid": "w/s/k"}
 UNDO = {"operationid": "w/s/k/undo", "undoes": "w/s/k"}
@@ -63,12 +71,57 @@ def test_the_expiry_of_an_earlier_message_does_not_drop_a_later_one():
     assert stale.verdict == "rejected" and "second" in waiting.parts["fields"]
 
 
-def test_a_resend_that_comes_after_its_release_is_forgotten_takes_nothing():
-    key, claim = Key(number="1").id, ("key.claim", {"number": "1"})
-    held = [(*claim, CLAIM | {"sentus": 1}), ("key.release", {}, UNDO | {"sentus": 3})]
-    fenced = [("inquire", {}, {"operationid": f"w/{n}/k", "sentus": 4 + n}) for n in range(100)]
-    late = after(Claiming, key, *held, *fenced, (*claim, CLAIM | {"sentus": 2}))
-    assert (late.verdict, late.commands) == ("duplicate", [])
+class Log:
+    """The test chooses which of the messages that are sent arrive, and when."""
+
+    def __init__(self):
+        self.states, self.time_us = defaultdict(SagaState), 0
+
+    def take(self, message):
+        self.time_us += 1
+        item = Item(Record(1, self.time_us, b""), message.subject, message)
+        decision = decide(Claiming, item.saga, self.states[item.saga], message, self.time_us)
+        addresser = Addresser(Names("test"), Partition("w", 0), lambda saga_type: 1)
+        return [sent.envelope() for sent in addresser.address(item, decision, None)]
+
+    def follow(self, *messages):
+        for message in messages:
+            self.follow(*self.take(message))
+
+    def claim(self, saga_id):
+        (claim,) = self.take(envelope("go", saga_id, {}))
+        return claim
+
+    def resend(self, saga_id):
+        arming = self.states[saga_id].arming_of("resend_after").number
+        (copy,) = self.take(envelope("resend_after", saga_id, {}, arming=arming))
+        return copy
+
+    def returned(self, saga_id):
+        return RESULT.get(self.states[saga_id].parts)["value"]
+
+
+@pytest.mark.parametrize("is_refused", [True, False])
+def test_a_late_resend_of_a_claim_that_the_key_has_forgotten_takes_nothing(is_refused):
+    log = Log()
+    grant = log.take(log.claim("first")) if is_refused else []
+    claim, others = log.claim("s"), [log.claim(f"other-{n}") for n in range(100)]
+    late = log.resend("s")
+    log.follow(claim, *others, *grant)
+    log.take(late)  # Its saga never hears of this, as when it is pruned.
+    log.follow(log.claim("next"))
+    assert (log.returned("s"), log.returned("next")) == (int(not is_refused), 1)
+
+
+def test_a_claim_that_was_lost_while_the_key_forgot_later_ones_is_made_anew_once():
+    log = Log()
+    log.claim("s")
+    for number in range(101):
+        log.follow(log.claim(f"other-{number}"))
+    doubts = [answer for _ in range(2) for answer in log.take(log.resend("s"))]
+    (renewed,) = (claim for doubt in doubts for claim in log.take(doubt))
+    log.follow(renewed)
+    assert log.returned("s") == 1
 
 
 def test_a_key_that_a_refused_claim_wins_later_is_released():
