@@ -65,7 +65,7 @@ def decide(
         saga = class_for(saga, saga_id)
         decision = _decide(saga, saga_id, state, message, time_us, started_under)
     if start or (before and before.scheduled_by):
-        decision = _tell_schedule(saga_id, start, before, decision)
+        decision = _tell_schedule(saga_id, start, before, decision, time_us)
     state.apply(decision.instance, decision.changes)
     return decision
 
@@ -155,14 +155,14 @@ def _decide(
 
 
 def _tell_schedule(
-    saga_id: str, start: str | None, before: Instance | None, decision: Decision
+    saga_id: str, start: str | None, before: Instance | None, decision: Decision, time_us: int
 ) -> Decision:
     if (after := decision.instance) and before:
         after.scheduled_by = before.scheduled_by
     if start:
         told = scheduled_runs.answer_start(start, saga_id, after, decision.verdict, decision.note)
     elif after and before and after.ended and not before.ended:
-        told = scheduled_runs.report(saga_id, after)
+        told = scheduled_runs.report(saga_id, after, ended_s=time_us // 1_000_000)
     else:
         return decision
     return decision._replace(commands=[*decision.commands, told])

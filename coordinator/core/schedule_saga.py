@@ -101,6 +101,8 @@ class ScheduleSaga(Saga):
     # The latest run, while it is open, and when its start was first sent.
     running: Run | None = None
     running_since: int = 0
+    # The times that were skipped since it last reported. It may have ended before them.
+    skipped: list[int] = Field(default_factory=list)
     recent: list[Run] = Field(default_factory=list)
     # The times that should have started a saga and did not, until an operator dismisses them.
     unstarted: list[Run] = Field(default_factory=list)
@@ -151,7 +153,7 @@ class ScheduleSaga(Saga):
         self.is_removed = event.timetable is None
         if self.is_removed:
             self._note_unstarted(self.pending + self.by_hand, "the schedule was removed")
-            self.pending, self.by_hand = [], []
+            self.pending, self.by_hand, self.skipped = [], [], []
         return self._rest(ctx)
 
     @deadline(SCHEDULE_DUE, after=None)
@@ -168,6 +170,7 @@ class ScheduleSaga(Saga):
         run = Run(due=event.due, outcome=SENT, id=event.id)
         self._send(event, event.type, event.data, ctx)
         self.running, self.running_since = run.model_copy(), int(ctx.now.timestamp())
+        self.skipped = []
         self.unanswered.append(event)
         self.unstarted = [one for one in self.unstarted if (one.due, one.times) != (run.due, 1)]
         self._note(run)
@@ -189,6 +192,9 @@ class ScheduleSaga(Saga):
         if self.running and self.running.due == event.due:
             is_open = event.outcome == OPEN
             self.running = Run(due=event.due, outcome=OPEN, id=event.id) if is_open else None
+            if not is_open:
+                self._add_pending([due for due in self.skipped if due > event.ended_s])
+            self.skipped = []
         if event.outcome != REJECTED:
             for run in self.recent:
                 if run.id == event.id and run.due == event.due and run.outcome in (SENT, OPEN):
@@ -237,12 +243,17 @@ class ScheduleSaga(Saga):
             # The times of an outage were due before that run began, so they wait for its end.
             if skipped := [due for due in come if due >= self.running_since]:
                 self._note(_in_a_row(skipped, SKIPPED, f"{run.id} was still open{rest}"))
+                self.skipped = [*self.skipped, *skipped][: timetable.catch_up]
                 if run.outcome == OPEN:  # The broker may have lost the report of its end.
                     self._send(run, INQUIRY, {}, ctx)
             come = [due for due in come if due < self.running_since]
-        room = max(0, timetable.catch_up - len(self.pending))
-        self.pending += come[:room]
-        self._note_unstarted(come[room:], f"past catch_up={timetable.catch_up}{rest}")
+        self._add_pending(come, rest)
+
+    def _add_pending(self, times: list[int], rest: str = "") -> None:
+        assert self.timetable
+        room = max(0, self.timetable.catch_up - len(self.pending))
+        self.pending += times[:room]
+        self._note_unstarted(times[room:], f"past catch_up={self.timetable.catch_up}{rest}")
 
     def _times_that_have_come(self, ctx: Context) -> tuple[list[int], str]:
         """If they are too many to count, the text says so, as the end of a note."""

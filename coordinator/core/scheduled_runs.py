@@ -18,6 +18,8 @@ class Reported(Message, type="schedule.reported"):
     # `OPEN`, `REJECTED`, or "ended as" and its status.
     outcome: str
     note: str = ""
+    # When the run ended, in seconds since 1970. An answer to a start or an inquiry does not say.
+    ended_s: int = 0
 
 
 def start_in(message: Envelope) -> str | None:
@@ -41,14 +43,18 @@ def answer_start(
     return _to_schedule(start, saga_id, REJECTED, note or "this id was already started")
 
 
-def report(saga_id: str, run: Instance) -> Command:
+def report(saga_id: str, run: Instance, ended_s: int = 0) -> Command:
     assert run.scheduled_by, "no schedule has started it"
     if run.ended:
-        return _to_schedule(run.scheduled_by, saga_id, f"ended as {run.standing.status}")
+        outcome = f"ended as {run.standing.status}"
+        return _to_schedule(run.scheduled_by, saga_id, outcome, ended_s=ended_s)
     return _to_schedule(run.scheduled_by, saga_id, OPEN)
 
 
-def _to_schedule(start: str, saga_id: str, outcome: str, note: str = "") -> Command:
+def _to_schedule(
+    start: str, saga_id: str, outcome: str, note: str = "", ended_s: int = 0
+) -> Command:
     saga_type, schedule_id, due = OperationId.parse(start)
-    data = Reported(due=int(due), id=saga_id, outcome=outcome, note=note[:500]).model_dump()
-    return Command(Reported.message_type, saga_address(saga_type, schedule_id), start, data)
+    data = Reported(due=int(due), id=saga_id, outcome=outcome, note=note[:500], ended_s=ended_s)
+    address = saga_address(saga_type, schedule_id)
+    return Command(Reported.message_type, address, start, data.model_dump())

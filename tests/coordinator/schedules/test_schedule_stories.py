@@ -200,6 +200,26 @@ def test_a_start_is_sent_until_it_is_answered_and_counts_once(overlap, lost):
     simulate([ticks], story, faults=[{"do": "drop", "on": lost, "times": 2}])
 
 
+def test_a_time_is_not_skipped_because_the_report_of_a_runs_end_was_lost():
+    async def story(lab):
+        await lab.advance("155m")
+        await lab.fault({"do": "drop", "on": "schedule.reported", "times": 1})
+        await lab.advance("1d")
+        await lab.advance("1h")
+        assert await outcomes(lab) == [("ended as completed", 1)] * 2
+
+    play([payouts(takes="10m", overlap="skip")], story)
+
+
+def test_times_stay_skipped_if_the_run_ends_only_after_the_outage_in_which_they_came():
+    async def story(lab):
+        await lab.advance("155m")
+        await outage(lab, "50h")
+        assert await outcomes(lab) == [("ended as completed", 1), ("skipped", 2)]
+
+    play([payouts(takes="10m", overlap="skip")], story)
+
+
 def test_a_request_that_fails_and_a_start_that_is_rejected_hold_nothing_up(tmp_path):
     def request(due):
         if due.day == 1:
