@@ -73,7 +73,7 @@ class Holder:
         self.recorder = Recorder(journal, store)
         self.losses = Losses(process, store, layout, peers, self.recorder.term)
         self.compaction = Compaction(store, journal, self.losses.follower.snapshots)
-        self.outbox = Outbox(process, store, self.recorder)
+        self.outbox = Outbox(process, store, self.recorder, peers)
         self.pipeline = Pipeline(
             process, saga, store, lease.clock, self.outbox.commit, self._on_commit, layout.count_of
         )

@@ -27,15 +27,13 @@ from ...shared.errors import describe
 from ...shared.host import monotonic
 from ...shared.jetstream.broker import OUTAGE, Broker
 from ...shared.outbox import acks
-from ...shared.outbox.table import Outgoing
+from ...shared.outbox.table import KEEP_S, Outgoing
 from ...shared.sender import Sender
 from ...shared.tracing.spans import now_us
 from ...shared.wire.subjects import Channel, Names
 from ..protocol.records import EVENTS_KEY
 from ..storage.base import ParticipantStore, StoreUnavailable
 
-# nats-server syncs every two minutes, and an operating system writes back sooner than that.
-KEEP_S = 180.0
 CHECK_S = 5.0
 # No broker loses power and is back in so short a time.
 _TRUSTED_S = 1.0

@@ -10,6 +10,10 @@ from pydantic_core import to_json
 from ..database import execute_rows
 from ..wire.envelope import Envelope
 
+# How long the broker may still lose what it has acknowledged. nats-server syncs every two minutes,
+# and an operating system writes back sooner than that.
+KEEP_S = 180.0
+
 MIGRATIONS = (
     """
     CREATE TABLE outbox (

@@ -1,13 +1,17 @@
 """A log that is not the one that was read stalls loudly, and `rebase` mends it."""
 
+import asyncio
 import shutil
 
 import pytest
+from harness import until
 from meter import Opened, Ticked, Ticks
+from tables import rows
 
 from sagalab.coordinator import Cancel
 from sagalab.shared import SagalabError
 from sagalab.shared.jetstream.context import JetStream
+from sagalab.shared.partitions import partition_of
 from sagalab.shared.wire.envelope import Envelope
 
 QUICK = {"poll_interval": "100ms"}
@@ -85,9 +89,9 @@ async def ticks(lab, *numbers):
     return lab
 
 
-async def tick(lab, *numbers):
+async def tick(lab, *numbers, saga="m"):
     for number in numbers:
-        about = {"type": Ticked.message_type, "subject": "m", "data": {"number": number}}
+        about = {"type": Ticked.message_type, "subject": saga, "data": {"number": number}}
         event = Envelope(id=f"tick-{number}", source="meter", **about)
         await lab.broker.js.publish(lab.broker.names.log("ticks").subject, event.encode())
 
@@ -110,6 +114,23 @@ async def test_a_rebase_handles_nothing_again_behind_a_repeat_that_left_no_histo
     await tick(lab, 4, 5)
     await lab.client.checkpoints(Ticks).rebase(reason="power cut")
     assert await listed(lab) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.simulated
+async def test_a_rebase_handles_nothing_again_behind_a_gap_that_an_earlier_rebase_has_passed(lab):
+    lab = await ticks(lab, 1, 2, 3, 4)
+    checkpoints, log = lab.client.checkpoints(Ticks), lab.broker.names.log("ticks")
+    await lab.stop("coordinator-1")
+    await tick(lab, 5, 6, 7)
+    await lab.broker.js.delete_msg(log.stream, 6)
+    await lab.start("coordinator-1")
+    await lab.status("ticks", stalled_on("record 6 is missing"))
+    await checkpoints.rebase(reason="deleted")
+    assert await listed(lab) == [1, 2, 3, 4, 6, 7]
+
+    lose_last_records(lab, 1)
+    await lab.status("ticks", stalled_on("the log ends at 7"))
+    assert (await checkpoints.rebase(reason="power cut"))["to"] == 7
 
 
 @pytest.mark.simulated
@@ -143,3 +164,34 @@ async def test_no_reset_needs_the_records_that_an_unanswered_trim_may_still_take
         await checkpoints.trim(reason="test")
     with pytest.raises(SagalabError, match="the log was trimmed"):
         await checkpoints.reset(0, reason="test")
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("is_taken_over", [False, True])
+async def test_a_forwarded_event_that_is_lost_before_it_is_handled_is_sent_again(
+    lab, is_taken_over
+):
+    unstarted = [{"type": "ticks", "count": 0}]
+    lab = await lab(QUICK, app="meter:app", start=unstarted, processes={"partitions": 2})
+    saga = next(id for n in range(20) if partition_of(id := f"m-{n}", 2))
+    log, store = lab.broker.names.log("ticks", 1).stream, lab.dir / "ticks.saga.db"
+    await lab.client.start(Ticks, Opened(), id=saga)
+    await lab.fault("raise", on=Ticked.message_type)
+    await tick(lab, 1, 2, saga=saga)
+    await lab.status("ticks", lambda status: status["stall"] and not status["unsent"])
+
+    await asyncio.sleep(5)
+    for name in ["coordinator-1"] * is_taken_over + ["broker"]:
+        await lab.stop(name)
+    lab.running.machine.server.lose_tail(log, 2)
+    for name in ["broker"] + ["coordinator-1"] * is_taken_over:
+        await lab.start(name)
+    await lab.heal()
+    await tick(lab, 3, saga=saga)
+
+    async def numbers():
+        found = (await lab.saga(saga))["state"]["numbers"]
+        return 3 in found and found
+
+    assert await until(numbers) == [1, 2, 3]
+    await until(lambda: not rows(store, "SELECT id FROM outbox"))
