@@ -16,7 +16,7 @@ from ...shared.tracing.spans import (
     messaging_attributes,
     now_us,
 )
-from ...shared.wire.envelope import Envelope
+from ...shared.wire.envelope import Envelope, may_be_operation_id
 from ...shared.wire.messages import FORGET, INQUIRE, Forget
 from ..api.participant import Participant
 from .admission import ActionState
@@ -130,6 +130,8 @@ class WorkBatch:
             if record.action is not ActionState.UNSEEN and record != before:
                 record.drop_data_if_pruned()
                 self.records[key] = changes.records[key] = record
+                if record.pruned is not None:  # It has outlasted its saga, and made new spans.
+                    changes.forgotten.append(key)
 
     def _actions_in(self, forget: Envelope) -> list[str]:
         try:
@@ -137,12 +139,14 @@ class WorkBatch:
         except ValidationError as error:
             self._replies.reject(forget, shortened(describe(error)))
             return []
-        return [action for action in actions if action.isascii() and action.isprintable()]
+        return [*filter(may_be_operation_id, actions)]
 
     def _forget(self, actions: Sequence[str]) -> None:
         self.changes.forgotten += actions
         for action in actions:
-            if (before := self.records.get(action)) and before.pruned is None:
+            # One that has yet to come, as a notification may, gets a record that is still unseen.
+            before = self.records.get(action) or OperationRecord(action, "", received_us=now_us())
+            if before.pruned is None:
                 record, operation = before.copy(), self._participant.operations.get(before.name)
                 record.pruned = command_fingerprint(operation, record.command)
                 record.drop_data_if_pruned()

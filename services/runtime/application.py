@@ -13,8 +13,10 @@ from ...shared.outbox.application import ApplicationTable
 from ...shared.process import Process
 from ...shared.values import Json
 from ...shared.wire.data import from_data
+from ...shared.wire.envelope import may_be_operation_id
 from ...shared.wire.messages import Refused, action_id, is_undo_id
 from ..api.participant import Participant
+from ..protocol.admission import ActionState
 from ..protocol.work import HandlerResult
 from ..storage.base import ParticipantStore, StoreUnavailable
 
@@ -58,12 +60,12 @@ class Application:
     ) -> None:
         called = key.partition(":")[2]
         action, records = action_id(called), {}
-        if action.isascii() and action.isprintable():
+        if may_be_operation_id(action):
             try:
                 records = await self._store.transaction(lambda tx: tx.lock([action]))
             except StoreUnavailable as error:
                 raise Unavailable(str(error)) from None
-        if action not in records:
+        if action not in records or records[action].action is ActionState.UNSEEN:
             raise OutcomeRejected(f"no call was made with the key {key!r}")
         if (name := records[action].name) != operation:
             raise SagalabError(f"the key {key!r} is that of {name}, not of {operation}")

@@ -19,6 +19,7 @@ from ...shared.settings import Settings
 from .. import orm
 from ..api.ledger import Effect, LedgerView
 from ..api.participant import Participant
+from ..protocol.admission import ActionState
 from ..protocol.records import OperationRecord
 from ..storage import open_reader
 from ..storage.base import Reader
@@ -130,6 +131,7 @@ def _part(
         "operations": {
             r.id: (r.name, r.action, r.undo, r.decided_us and r.decided_us / 1e6)
             for r in operations
+            if r.action is not ActionState.UNSEEN
         },
         "broken": broken,
         "publishes": bool(participant.events),

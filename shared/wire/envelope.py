@@ -19,12 +19,18 @@ MESSAGE_BYTES_MAX = 256 * 1024
 DATA_BYTES_MAX = MESSAGE_BYTES_MAX - 4096
 # The `source` of what an application sends with this library.
 CLIENT = "client"
+_OPERATION_ID_LENGTH_MAX = 300
 
-_OperationId = Annotated[str, Field(max_length=300, pattern=r"^[!-~]+$")]
+_OperationId = Annotated[str, Field(max_length=_OPERATION_ID_LENGTH_MAX, pattern=r"^[!-~]+$")]
 MessageId = Annotated[str, Field(max_length=ID_LENGTH_MAX, pattern=r"^[!-~]+$")]
 
 _TRACE_PARENT_PATTERN = r"^[!-~]{0,200}$"
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+
+
+def may_be_operation_id(text: str) -> bool:
+    """For one that did not come in an envelope's attribute, before it goes to a database."""
+    return len(text) <= _OPERATION_ID_LENGTH_MAX and text.isascii() and text.isprintable()
 
 
 def new_message_id() -> str:

@@ -37,7 +37,7 @@ _REPLACE_RECORD = """
         action_asked = excluded.action_asked, undo_asked = excluded.undo_asked,
         decided_us = excluded.decided_us, undone_us = excluded.undone_us,
         open_attempt = excluded.open_attempt, is_unwanted = excluded.is_unwanted,
-        command = excluded.command, pruned = excluded.pruned,
+        name = excluded.name, command = excluded.command, pruned = excluded.pruned,
         last_error = excluded.last_error, owner = coalesce(excluded.owner, operations.owner)
 """
 # PostgreSQL's JSON operators refuse a text with \u0000 in it, which an error's words may have.

@@ -2,6 +2,9 @@
 
 from harness import until
 
+from sagalab.services.storage import open_reader
+from sagalab.shared.ids import random_hex
+
 
 async def forget(depot, *actions):
     await depot.caller.send("depot", depot.caller.forget("retention", actions))
@@ -56,3 +59,17 @@ async def test_a_call_that_is_under_way_keeps_its_data_until_it_ends(depot):
     (depot.dir / "go-s").touch()
     assert (await depot.reply_to(action)).type == "shipping.succeeded"
     assert (await depot.ask("inquire", "s", "ship"))[1]["succeeded"] is True
+
+
+async def test_an_action_that_comes_after_it_is_forgotten_runs_once_and_leaves_no_data(depot):
+    await forget(depot, "conform/s/store", "conform/s/ship", f"conform/s/{random_hex(9000)}")
+    assert depot.query("books")["operations"] == {}
+    assert (await depot.ask("store", "s"))[0] == "depot.succeeded"
+    assert (await depot.ask("ship", "s"))[0] == "shipping.succeeded"
+
+    with open_reader(depot.participant, depot.settings) as reader:
+        kept = [(one.name, one.command, one.outcome) for one in reader.operations("conform/s/")]
+    assert sorted(kept) == [("ship", None, None), ("store", None, None)]
+    assert depot.query("spans", id="s") == []
+    assert (await depot.ask("store", "s"))[1]["succeeded"] is True
+    assert depot.effects("s").count("store") == 1
