@@ -37,7 +37,7 @@ REWRITTEN_BYTES_MAX = 32 * 1024 * 1024
 _ROWS_A_STATEMENT = (64, 16, 4, 2, 1)
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def connect_writer(path: Path) -> sqlite3.Connection:
     """A connection that writes durably."""
     db = this_host().connect_sqlite(
         path, timeout=BUSY_TIMEOUT_S, isolation_level=None, cached_statements=256
@@ -128,7 +128,7 @@ def explain_sqlite(error: Exception) -> str:
 @asynccontextmanager
 async def open_database(path: Path, schema: Schema, *, create: bool) -> AsyncIterator[Database]:
     await asyncio.to_thread(prepare, path, schema, create=create)
-    async with this_host().sqlite_thread(lambda: _connect(path)) as thread:
+    async with this_host().sqlite_thread(lambda: connect_writer(path)) as thread:
         yield Database(thread)
 
 
@@ -169,10 +169,10 @@ def _existing_or_new(path: Path) -> closing[sqlite3.Connection]:
     if not path.exists():
         draft = path.with_name(f"{path.name}.draft")
         draft.touch(mode=0o600)  # SQLite gives the -wal and the -shm the same mode.
-        _connect(draft).close()
+        connect_writer(draft).close()
         draft.replace(path)
     _refuse_empty(path)
-    return closing(_connect(path))
+    return closing(connect_writer(path))
 
 
 def _refuse_empty(path: Path) -> None:

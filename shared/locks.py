@@ -25,6 +25,14 @@ def file_lock(path: Path, *, wait: bool = False, patience_s: float = 0) -> Itera
         yield acquired
 
 
+@contextmanager
+def shared_lock(path: Path) -> Iterator[None]:
+    """Any number can hold it. It waits for a `file_lock`, and then keeps those out."""
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        yield
+
+
 def is_locked(path: Path) -> bool:
     if not path.exists():
         return False

@@ -11,6 +11,7 @@ from ...shared.database import (
     REWRITTEN_BYTES_MAX,
     Database,
     connect_reader,
+    connect_writer,
     empty_wal,
     explain_sqlite,
     is_damage,
@@ -19,6 +20,7 @@ from ...shared.database import (
 )
 from ...shared.errors import SagalabError
 from ...shared.host import this_host
+from ...shared.locks import file_lock, shared_lock
 from ...shared.partitions import Partition
 from ...shared.settings import Settings
 from ...shared.tracing.spans import now_us
@@ -91,7 +93,7 @@ class SagaStore:
     def first_known_from(self, position: int) -> Checkpoint:
         """The first handled record from this position on of which the store has the time."""
         floor = self.metadata.floor
-        if position <= floor.checkpoint.position:
+        if position <= floor.checkpoint.position and floor.checkpoint.time_us:
             return floor.checkpoint
         found = self.reader.execute(
             "SELECT position, time_us FROM history WHERE id > ?1 AND position >= ?2"
@@ -160,26 +162,30 @@ async def open_store(
     # Partitions are added while the nodes run, so no deploy can make their files beforehand.
     create = settings.create_schema or (number > 0 and not path.exists())
     async with open_database(path, SCHEMA, create=create) as database:
-        with closing(connect_reader(path)) as reader:
+        in_use = path.with_suffix(".lock")
+        with naming_errors(path), file_lock(in_use) as is_alone:
+            if is_alone:  # Containers that share a volume each see it in a place of their own.
+                _tell_from_original(path, settings.dir)
+        with shared_lock(in_use), closing(connect_reader(path)) as reader:
             with naming_errors(path):
-                await _tell_from_original(database, reader, settings.dir)
                 store = SagaStore(partition, path, database, reader, settings)
             yield store
 
 
-async def _tell_from_original(database: Database, reader: sqlite3.Connection, at: Path) -> None:
+def _tell_from_original(path: Path, at: Path) -> None:
     """Give a new id to a store that is opened in another place than the last time.
 
     It may be a backup, and nodes whose stores have one id believe that they share a file. An
     upgrade needs the id until the journal has begun (see migrations/first_term.py).
     """
     place = f"{this_host().name()}:{this_host().locate(at)}"
-    if reader.execute("SELECT 1 FROM control WHERE place != ?", (place,)).fetchall():
-        update = (
-            "UPDATE control SET place = ?1, store_id = iif(place IN ('', ?1) OR term = ?2,"
-            " store_id, lower(hex(randomblob(8))))"
-        )
-        await database.transaction(lambda db: db.execute(update, (place, UNJOURNALLED)).rowcount)
+    update = (
+        "UPDATE control SET place = ?1, store_id = iif(place = '' OR term = ?2,"
+        " store_id, lower(hex(randomblob(8))))"
+    )
+    with closing(connect_writer(path)) as db:
+        if db.execute("SELECT 1 FROM control WHERE place != ?", (place,)).fetchall():
+            db.execute(update, (place, UNJOURNALLED))
 
 
 @contextmanager

@@ -212,6 +212,16 @@ async def test_a_node_that_is_restored_from_the_holders_backup_follows(lab):
     assert "no longer as this node left it" not in lab.log(FIRST) + lab.log(SECOND)
 
 
+async def test_a_node_that_sees_the_holders_directory_in_another_place_stands_by(lab):
+    """So does a second container with the same volume, which has a host name of its own."""
+    lab = await on_one_node(lab)
+    await lab.status("order", lambda status: len(status["nodes"]) == 1)
+    (lab.dir / SECOND).symlink_to(lab.dir / FIRST)
+    await lab.start(SECOND)
+    status = await lab.status("order", lambda status: len(status["nodes"]) == 2)
+    assert len({node["store"] for node in status["nodes"]}) == 1
+
+
 async def test_a_holder_that_cannot_read_its_outbox_at_first_drives_once_it_can(lab, monkeypatch):
     errors, load_unsent = [sqlite3.OperationalError("disk I/O error")], outbox.load_unsent
 
