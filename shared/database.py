@@ -190,11 +190,24 @@ def check_version(what: str, found: int, wanted: int, *, may_migrate: bool) -> N
         )
 
 
-def connect_reader(path: Path) -> sqlite3.Connection:
+class DisturbedReader(sqlite3.Connection):
+    """It calls `disturb` before each statement, so that a fault can make that fail."""
+
+    disturb: Callable[[type[Exception]], None] | None = None
+
+    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
+        if self.disturb:
+            self.disturb(sqlite3.OperationalError)
+        return super().execute(sql, parameters)
+
+
+def connect_reader(
+    path: Path, factory: type[sqlite3.Connection] = sqlite3.Connection
+) -> sqlite3.Connection:
     """Open the file read-only. In WAL mode a reader never waits for a writer."""
     check_sqlite()
     _refuse_empty(path)
-    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, factory=factory)
     connection.isolation_level = None
     return connection
 

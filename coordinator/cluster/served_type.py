@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
+from ...shared.database import DisturbedReader
 from ...shared.jetstream.broker import OUTAGE, patiently
 from ...shared.partitions import Partition
 from ...shared.process import Process, together
@@ -117,6 +118,8 @@ class ServedType:
         opening = open_store(definition, process.settings, partition.number)
         store = await self._stores.enter_async_context(opening)
         store.database.disturb = process.injector.disturb_disk
+        if isinstance(store.reader, DisturbedReader):
+            store.reader.disturb = process.injector.disturb_read
         lease = Lease(process.broker, partition.type, process.name, store.id, partition.number)
         record = await patiently(f"read the lease of {partition}", lease.look)
         with naming_errors(store.path):

@@ -10,6 +10,7 @@ from ...shared.database import (
     REBUILD,
     REWRITTEN_BYTES_MAX,
     Database,
+    DisturbedReader,
     connect_reader,
     connect_writer,
     empty_wal,
@@ -166,7 +167,8 @@ async def open_store(
         with naming_errors(path), file_lock(in_use) as is_alone:
             if is_alone:  # Containers that share a volume each see it in a place of their own.
                 _tell_from_original(path, settings.dir)
-        with shared_lock(in_use), closing(connect_reader(path)) as reader:
+        factory = DisturbedReader if settings.faults else sqlite3.Connection
+        with shared_lock(in_use), closing(connect_reader(path, factory)) as reader:
             with naming_errors(path):
                 store = SagaStore(partition, path, database, reader, settings)
             yield store

@@ -7,7 +7,7 @@ compare the stored histories with what a witness saw during the run, and with th
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from ...coordinator import Verdict
@@ -21,7 +21,9 @@ from ...shared.wire.messages import INQUIRE, OperationId, saga_addressed
 from ..app import App
 from ..reading.view import LabView, SagaDetails
 from .followers import differences
+from .pruned import replayed_otherwise
 from .reading import read_claims
+from .repeats import is_pruned, mistaken_repeat
 from .tables import SagaKey
 from .witness import Witness
 
@@ -33,6 +35,9 @@ CHANGED = "a settled saga has changed"
 OTHER_VERSION = "a workflow has changed its version"
 OTHER_ANSWER = "a question has changed its answer"
 HANDLED_TWICE = "a record was handled twice"
+REPEAT_UNKNOWN = "a repeat was not known as one"
+REPLAY_DIFFERS = "a saga with pruned rounds would replay otherwise"
+NOT_ERASED = "a journal keeps a pruned saga"
 FOLLOWER_DIFFERS = "a follower differs from its holder"
 MESSAGE_LOST = "an accepted message is neither read nor shown as unread"
 NO_CAUSE = "a saga is cancelled without a cause"
@@ -56,7 +61,7 @@ class FailedCheck(NamedTuple):
     detail: str
 
 
-async def check_run(view: LabView, witness: Witness, *, is_idle: bool) -> Json:
+async def check_run(view: LabView, witness: Witness, *, is_idle: bool, has_next_app: bool) -> Json:
     """A part of the run's result. The lab must have stopped."""
     sagas = {
         (saga_type, saga_id): saga
@@ -66,9 +71,15 @@ async def check_run(view: LabView, witness: Witness, *, is_idle: bool) -> Json:
     }
     firings = view.firings()
     failed = [FailedCheck(TRACEBACK, None, f"{name}: {line}") for name, line in witness.tracebacks]
-    failed += changed_endings(sagas, witness, firings)
+    fired, decided_anew = {one.do for one in firings}, _decided_anew(firings, has_next_app)
+    failed += changed_endings(sagas, witness, decided_anew)
     failed += changed_versions(sagas, witness, firings, view.app)
-    failed += await changed_answers(view, sagas, witness, firings)
+    failed += await changed_answers(view, sagas, witness, decided_anew)
+    if "lose-tail" not in fired:  # Until that is noticed, a node may lack the first sending.
+        failed += await mistaken_repeats(view, sagas, witness, decided_anew)
+    if "deploy" not in fired:  # The view has only the earlier code.
+        failed += await _replayed_otherwise(view, sagas)
+    failed += [FailedCheck(NOT_ERASED, id, f"in {where}") for id, where in witness.left_in_journals]
     for saga_id, detail in await asyncio.to_thread(lambda: [*differences(view.directory)]):
         failed.append(FailedCheck(FOLLOWER_DIFFERS, saga_id, detail))
     failed += handled_twice(sagas)
@@ -89,13 +100,11 @@ async def check_run(view: LabView, witness: Witness, *, is_idle: bool) -> Json:
 
 
 def changed_endings(
-    sagas: Sagas, witness: Witness, firings: Sequence[Firing]
+    sagas: Sagas, witness: Witness, decided_anew: Set[str]
 ) -> Iterator[FailedCheck]:
-    if _may_decide_otherwise(firings):
-        return
     for key, (first, *later) in witness.endings.items():
         saga = sagas.get(key)
-        if not (saga and saga["conflict"]):
+        if not (key[0] in decided_anew or (saga and saga["conflict"])):
             for status in (*later, saga["status"] if saga else "missing"):
                 if status != first:
                     yield FailedCheck(CHANGED, key[1], f"it was {first}, and then {status}")
@@ -116,25 +125,46 @@ def changed_versions(
 
 
 async def changed_answers(
-    view: LabView, sagas: Sagas, witness: Witness, firings: Sequence[Firing]
+    view: LabView, sagas: Sagas, witness: Witness, decided_anew: Set[str]
 ) -> list[FailedCheck]:
-    if _may_decide_otherwise(firings):
-        return []
     failed = []
     for (saga_type, saga_id, identity), given in witness.answers.items():
         found = await view.ask_saga(saga_type, queries.answer(id=saga_id, identity=identity))
         stored = found["answer"] if found else None
         saga = sagas.get((saga_type, saga_id))
         # A late copy of a pruned round's question is a new one, and may get another answer.
-        if stored != given and not (saga and _is_pruned(saga)):
+        if stored != given and not (saga_type in decided_anew or (saga and is_pruned(saga))):
             detail = f"a client got {given or 'no answer'}, and the saga has {stored or 'none'}"
             failed.append(FailedCheck(OTHER_ANSWER, saga_id, detail))
     return failed
 
 
-def _may_decide_otherwise(firings: Sequence[Firing]) -> bool:
+def _decided_anew(firings: Sequence[Firing], has_next_app: bool) -> set[str]:
     """A reset gives the same decisions again, unless a deploy has changed the code."""
-    return {"reset", "deploy"} <= {firing.do for firing in firings}
+    return {one.saga_type for one in firings if one.do == "reset" and has_next_app}
+
+
+async def mistaken_repeats(
+    view: LabView, sagas: Sagas, witness: Witness, decided_anew: Set[str]
+) -> list[FailedCheck]:
+    failed = []
+    for resent in witness.resent:
+        saga_type, saga_id = resent.first.saga.definition.type, resent.first.receipt.id
+        taker = None if saga_type in decided_anew else sagas.get((saga_type, saga_id))
+        if taker and (detail := await mistaken_repeat(view, resent, taker)):
+            failed.append(FailedCheck(REPEAT_UNKNOWN, saga_id, detail))
+    return failed
+
+
+async def _replayed_otherwise(view: LabView, sagas: Sagas) -> list[FailedCheck]:
+    failed = []
+    for saga_type in view.saga_types:
+        of_type = (saga for key, saga in sagas.items() if key[0] == saga_type)
+        if folded := {saga["id"] for saga in of_type if saga["state"] and is_pruned(saga)}:
+            partitions = max((await view.ask_saga(saga_type, queries.progress()))["counts"])
+            for one in replayed_otherwise(view, saga_type, partitions, folded):
+                failed.append(FailedCheck(REPLAY_DIFFERS, one.saga, " ".join(str(one).split())))
+    return failed
 
 
 def handled_twice(sagas: Sagas) -> Iterator[FailedCheck]:
@@ -190,16 +220,11 @@ async def _taken_earlier(view: LabView, sagas: Sagas) -> dict[SagaKey, float]:
     """How many messages each saga's finished rounds have read. A prune may hide any number."""
     return {
         (saga_type, saga_id): math.inf
-        if _is_pruned(saga)
+        if is_pruned(saga)
         else await view.ask_saga(saga_type, queries.taken_earlier(id=saga_id))
         for (saga_type, saga_id), saga in sagas.items()
         if saga["round"] > 1
     }
-
-
-def _is_pruned(saga: SagaDetails) -> bool:
-    """As a whole, or in some of its rounds."""
-    return any(row["note"] == "pruned" for row in saga["history"])
 
 
 def lost_messages(

@@ -5,11 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from nats.aio.msg import Msg
 from pydantic_core import from_json
 
-from ...coordinator import Receipt, Verdict
+from ...coordinator import Key, Receipt, Saga, Verdict
 from ...coordinator.core.instance import BUSINESS_KEY
 from ...coordinator.core.operator_messages import OPERATOR_MESSAGES
 from ...shared import Message
@@ -18,6 +19,21 @@ from ...shared.values import Json
 from ...shared.wire.messages import OperationId
 from ..reading.view import LabView
 from .tables import SagaKey
+
+
+class Taken(NamedTuple):
+    """A message that a workflow has taken or, with no `message_id`, a start."""
+
+    saga: type[Saga]
+    to: str | Key
+    message: Message
+    message_id: str | None
+    receipt: Receipt
+
+
+class Resent(NamedTuple):
+    first: Taken
+    again: Receipt
 
 
 @dataclass
@@ -36,6 +52,10 @@ class Witness:
     answers: dict[tuple[str, str, str], Json | None] = field(default_factory=dict)
     # Each process that ended on an exception, with the last line of its log.
     tracebacks: list[tuple[str, str]] = field(default_factory=list)
+    # Each repeat that the fault `resend` has had a receipt for.
+    resent: list[Resent] = field(default_factory=list)
+    # Each pruned saga that a journal still had when the lab was idle, with that journal.
+    left_in_journals: list[tuple[str, str]] = field(default_factory=list)
 
     def note_receipt(self, saga_type: str, message: Message, receipt: Receipt) -> None:
         if type(message) not in OPERATOR_MESSAGES:

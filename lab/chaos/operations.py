@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from random import Random
 
-from ...shared.values import Json
+from ...shared.values import Json, parse_duration
 from ..scenarios.scenario import Scenario
 from .faults import PARTITIONED_LEASE_S, Targets
 from .workload import ms
+
+# A fault that came much later than the others would find them healed.
+_LATEST_S = 1.2
 
 
 def draw_operations(scenario: Scenario, targets: Targets, stream_s: float) -> list[Json]:
@@ -62,7 +65,8 @@ def draw_operations(scenario: Scenario, targets: Targets, stream_s: float) -> li
             {"do": do, "process": "coordinator", "at": ms(at_s), "for": ms(away_s)},
             {"do": "crash", "process": "coordinator", "at": ms(back_s + dice.uniform(0, 0.2))},
         ]
-    return [*faults, *_maintenance(scenario, targets, end_s)]
+    faults += _maintenance(scenario, targets, end_s)
+    return [*faults, *_afterthoughts(scenario, targets, faults, end_s)]
 
 
 def _maintenance(scenario: Scenario, targets: Targets, end_s: float) -> Iterator[Json]:
@@ -79,5 +83,33 @@ def _maintenance(scenario: Scenario, targets: Targets, end_s: float) -> Iterator
             commands += 2 * [
                 {"do": "repartition", "on": saga_type, "partitions": dice.randint(1, 3)}
             ]
-        yield dice.choice(commands) | {"at": ms(at_s)}
+        yield dice.choice(commands) | {"at": ms(min(at_s, end_s + _LATEST_S))}
         at_s += dice.random() ** 2 / 2
+
+
+def _afterthoughts(
+    scenario: Scenario, targets: Targets, others: list[Json], end_s: float
+) -> Iterator[Json]:
+    """Repeats, reads that fail and work by hand. They matter most beside the other operations."""
+    dice = Random(f"afterthoughts {scenario.seed}")
+    if dice.random() < 0.3:
+        by = ms(dice.choice((0.01, 0.3, end_s)) * dice.random())
+        yield {"do": "duplicate", "on": "*", "ids": "same", "probability": 0.3, "by": by}
+    if dice.random() < 0.3:
+        yield {"do": "resend", "at": ms(end_s + dice.random())}
+    for one in others:
+        if one["do"] in ("prune", "reset") and dice.random() < 0.3:
+            after_s = parse_duration(one["at"]) + dice.random() ** 2
+            yield {"do": "resend", "at": ms(min(after_s, end_s + _LATEST_S))}
+    if dice.random() < 0.25:
+        # It lasts, so that it meets takeovers and operators' commands.
+        reads = {"process": "coordinator", "probability": dice.choice((0.002, 0.01, 0.03))}
+        yield {"do": "fail-disk", **reads, "at": ms(dice.uniform(0.1, end_s / 2)), "for": ms(end_s)}
+    compensations = sorted({*targets.commands} - {*targets.actions})
+    if compensations and dice.random() < 0.2:
+        # Without these refusals and delays, hardly any is due when the operator looks.
+        yield {"do": "decline", "on": dice.choice(targets.actions), "probability": 0.5}
+        yield from ({"do": "delay", "on": one, "by": "1500ms"} for one in compensations)
+        yield from ({"do": "resolve", "at": ms(end_s * share)} for share in (0.6, 1))
+        at = ms(end_s + _LATEST_S)
+        yield from ({"do": "prune", "type": one, "at": at} for one in targets.saga_types)

@@ -36,6 +36,7 @@ async def add(
     until: Annotated[str | None, typer.Option(help="The event that ends a hold.")] = None,
     until_saga: Annotated[str | None, typer.Option(help="If that is another saga's.")] = None,
     copies: Annotated[str | None, typer.Option(help="How many duplicates.")] = None,
+    ids: Annotated[str | None, typer.Option(help="Of the duplicates: new, or same.")] = None,
     saga: Annotated[str | None, typer.Option(help="A saga id, or a glob.")] = None,
     probability: Annotated[str | None, typer.Option(help="Such as 0.2 or 20%.")] = None,
     times: Annotated[str | None, typer.Option(help="At most this often for a saga.")] = None,
@@ -54,7 +55,7 @@ async def add(
         raise SagalabError(f"it is given two faults, {kind} and --do {do}; add them one by one")
     # Every flag is text, so that the rule reads it exactly as it reads a scenario's key.
     given = {"do": kind or do, "on": on, "saga": saga, "probability": probability, "times": times}
-    given |= {"by": by, "jitter": jitter, "p50": p50, "p99": p99, "copies": copies}
+    given |= {"by": by, "jitter": jitter, "p50": p50, "p99": p99, "copies": copies, "ids": ids}
     given |= {"until": until, "until_saga": until_saga, "process": process, "point": point}
     given |= {"type": saga_type, "back": back, "stream": stream, "bucket": bucket}
     given |= {"partitions": partitions, "at": at, "for": lasts}

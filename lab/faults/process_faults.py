@@ -24,11 +24,11 @@ from ...coordinator.cluster.lease import LeaseRecord
 from ...shared.faults.board import Firing
 from ...shared.faults.rules import STORAGE_FAULTS, Armed, Rule
 from ...shared.host import wait, wait_while, wall_time
-from ...shared.jetstream.broker import OUTAGE, Broker
+from ...shared.jetstream.broker import OUTAGE
 from ...shared.jetstream.kv import KvValue
 from ...shared.tracing.spans import now_us
-from ..directory import LabDirectory
 from ..processes.supervisor import Child, Supervisor
+from ..reading.view import LabView
 from .backups import back_up, replace_stores
 from .deploys import deploy
 from .link import Link
@@ -46,10 +46,8 @@ class ProcessFaults:
     def __init__(
         self,
         supervisor: Supervisor,
-        directory: LabDirectory,
+        view: LabView,
         links: dict[str, Link],
-        broker: Broker,
-        saga_types: Sequence[str],
         struck: Callable[[Rule, str], AbstractContextManager[None]],
         next_app: str | None,
     ) -> None:
@@ -57,18 +55,16 @@ class ProcessFaults:
         means the leader of that type's log. `struck` is for the faults that need a simulation.
         """
         self._supervisor = supervisor
-        self._directory = directory
-        self._board = directory.board()
+        self._directory = view.directory
+        self._board = view.directory.board()
         self._links = links
         self._struck = struck
         self._next_app = next_app
         # Each process that has ended on an exception, with the last line of its log.
         self.tracebacks: list[tuple[str, str]] = []
-        self._broker = broker
-        self._saga_type = saga_types[0]
-        self.storage_faults = StorageFaults(
-            broker, self._board, saga_types, self._is_in_force, self._last
-        )
+        self._broker = view.client.broker
+        self._saga_type = view.saga_types[0]
+        self.storage_faults = StorageFaults(view, self._board, self._is_in_force, self._last)
         self._board.new_firings()  # Those of an earlier start of the lab are over.
         self._tasks = asyncio.TaskGroup()
         self._rules: dict[int, Armed] = {}
@@ -163,6 +159,8 @@ class ProcessFaults:
                 return self._paused(target)
             case "partition":
                 return self._cut_off(target)
+            case "fail-disk" if rule.fails_reads:
+                return self._failing_reads(target, rule.probability)
             case "fail-disk":
                 return self._failing_disk(target)
         return self._struck(rule, target.name)
@@ -270,6 +268,16 @@ class ProcessFaults:
         finally:
             with self._board.editing() as plan:
                 plan.failing_disks.remove(target.name)
+
+    @contextmanager
+    def _failing_reads(self, target: Child, share: float) -> Iterator[None]:
+        with self._board.editing() as plan:
+            plan.failing_reads.append((target.name, share))
+        try:
+            yield
+        finally:
+            with self._board.editing() as plan:
+                plan.failing_reads.remove((target.name, share))
 
     async def _last(self, firing: Firing, lasts_s: float) -> None:
         """Wait until the time is up or the rule is released or cleared, then record the end."""

@@ -17,7 +17,7 @@ _KEPT = {
     "crash": "down",
     "wipe": "down",
     "restore": "down",
-    "fail-disk": "unable to write",
+    "fail-disk": "with a failing disk",
     "pause": "frozen",
     "partition": "cut off",
     "fill": "full",

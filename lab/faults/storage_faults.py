@@ -12,11 +12,14 @@ from ...shared.errors import SagalabError
 from ...shared.faults.board import Board, Firing
 from ...shared.faults.rules import Armed
 from ...shared.host import monotonic, this_host
-from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, Broker, broker_says
+from ...shared.jetstream.broker import OUTAGE, PATIENCE_S, broker_says
 from ...shared.tracing.spans import now_us
 from ...shared.wire.subjects import Channel, Names
+from ..reading.view import LabView
 from ..status.status import holder_status
 from .full_stream import Filler
+from .resends import Resends
+from .rulings import Rulings
 
 # A lease holder that is killed during a request never answers, so the wait needs a limit.
 _ANSWER_S_MAX = 5.0
@@ -32,19 +35,19 @@ def fillable(names: Names, target: str, saga_types: Sequence[str]) -> Channel:
 class StorageFaults:
     def __init__(
         self,
-        broker: Broker,
+        view: LabView,
         board: Board,
-        saga_types: Sequence[str],
         is_in_force: Callable[[Armed], bool],
         last: Callable[[Firing, float], Awaitable[None]],
     ) -> None:
         """`last` waits until a lasting fault is over, and records its end."""
-        self._broker = broker
+        self.resends, self.rulings = Resends(view.client), Rulings(view)
+        self._broker = view.client.broker
         self._board = board
-        self._saga_types = saga_types
+        self._saga_types = view.saga_types
         self._is_in_force = is_in_force
         self._last = last
-        self._filler = Filler(broker)
+        self._filler = Filler(self._broker)
         # The latest failed attempt of each rule, kept until an attempt succeeds.
         self._failures: dict[int, Firing] = {}
         # How many attempts have begun and ended. A run does not finish while one is under way.
@@ -119,6 +122,8 @@ class StorageFaults:
             }[rule.bucket]
             await self._broker.js.delete_stream(stream)
             return "deleted"
+        if rule.do == "resend":
+            return await self.resends.resend()
         holder, reason = Checkpoints(self._broker, saga_type), f"fault {armed.number}: {rule}"
         try:
             async with asyncio.timeout(_ANSWER_S_MAX):
@@ -129,6 +134,8 @@ class StorageFaults:
                     return f"pruned {pruned['pruned']:,} sagas"
                 if rule.do == "unpark":
                     return f"{len((await holder.unpark())['unparked']):,} sagas went on"
+                if rule.do == "resolve":
+                    return await self.rulings.undo_by_hand()
                 if rule.partitions:
                     return await self._repartition(rule.on, rule.partitions, reason)
                 status: HolderStatus = await holder.show()
@@ -150,7 +157,7 @@ class StorageFaults:
     def _firing(self, armed: Armed) -> Firing:
         rule = armed.rule
         saga_type, process = rule.type or self._saga_types[0], "broker"
-        if rule.partitions:
+        if rule.partitions or rule.do in ("resend", "resolve"):
             saga_type, process = rule.on or "", "coordinator"
         elif rule.stream in self._saga_types:
             saga_type = str(rule.stream)

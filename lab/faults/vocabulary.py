@@ -86,6 +86,8 @@ class Vocabulary:
             raise SagalabError("one node of the broker cannot be cut off; pause or crash it")
         if rule.do == "fail-disk" and rule.process not in self._ours:
             raise SagalabError(f"the lab cannot make the disk of {rule.process} fail")
+        if rule.fails_reads and not str(rule.process).startswith("coordinator"):
+            raise SagalabError("`probability` makes reads fail, which works only on a coordinator")
         if rule.point and rule.process not in self._ours:
             raise SagalabError(f"{rule.process} has no crash points; give `at` a time")
         if rule.point == "after-gateway" and rule.process not in self._calling_out:

@@ -115,18 +115,11 @@ async def launch(
         if spec.persistent and settings.database_url:
             manifest.postgres_stores |= await asyncio.to_thread(postgres_stores, spec)
         directory.write_manifest(manifest.model_copy(update={"ready": True}))
-        process_faults = ProcessFaults(
-            supervisor,
-            directory,
-            links,
-            client.broker,
-            spec.saga_types,
-            machine.struck,
-            spec.scenario.next_app,
-        )
-        stack.enter_context(in_background(process_faults.run()))
         view = LabView(directory, settings, client, spec.saga_types, spec.participants)
         view.app = spec.app
+        next_app = spec.scenario.next_app
+        process_faults = ProcessFaults(supervisor, view, links, machine.struck, next_app)
+        stack.enter_context(in_background(process_faults.run()))
         await stack.enter_async_context(exporting_outages(view))
         yield RunningLab(
             spec, directory, settings, supervisor, client, view, process_faults, machine
@@ -193,7 +186,7 @@ def _claim(
         numbered = enumerate(spec.rules, plan.numbers_used + 1)
         plan.rules = [Armed(number=number, rule=rule) for number, rule in numbered]
         plan.seed, plan.numbers_used = spec.scenario.seed, plan.numbers_used + len(plan.rules)
-        plan.failing_disks = []
+        plan.failing_disks, plan.failing_reads = [], []
         plan.detours = detours(Names(settings.namespace), manifest.external)
     return manifest
 

@@ -10,13 +10,17 @@ from itertools import starmap
 from ...coordinator import Cancel, Receipt
 from ...services.runtime import queries as participant_queries
 from ...shared import SagalabError
+from ...shared.errors import OutcomeUnknown, Unavailable
 from ...shared.host import wait, wall_time
+from ...shared.jetstream.broker import OUTAGE
 from ...shared.process import together
 from ...shared.values import Json
 from ..audit.checks import FAILED_CHECKS, check_run
-from ..audit.witness import Witness
+from ..audit.pruned import left_in_journals
+from ..audit.witness import Taken, Witness
 from ..directory import LabDirectory
 from ..faults.arming import release_faults
+from ..messages import starting_event
 from ..operating.actions import IN_FLIGHT, start_sagas, when_there_is_room
 from ..reading.view import LabView
 from .idle import wait_until_idle
@@ -58,14 +62,15 @@ async def play(
         reporter = on_progress and asyncio.create_task(
             _report(lab.view, lambda sagas: on_progress(sagas | {"to place": to_place}))
         )
-        began = wall_time()
+        began, storage_faults = wall_time(), lab.process_faults.storage_faults
+        resends = storage_faults.resends if any(one.do == "resend" for one in spec.rules) else None
         try:
             with suppress(TimeoutError), lab.machine.skipping_idle_time(lab.view):
                 async with (
                     witness.listening(lab.view) if is_checked else nullcontext(),
                     asyncio.timeout(busy_for),
                     _lasting_at_most(scenario.timing.run_for, lab.machine),
-                    repeating(lab.view, spec.repeats, witness),
+                    repeating(lab.view, spec.repeats, witness, resends),
                 ):
                     await place(lab, receipts.__setitem__, count_down)
                     await _wait_until_finished(lab, facts)
@@ -75,18 +80,25 @@ async def play(
                 reporter.cancel()
         facts["ended"] = wall_time()
         facts["seconds"] = round(facts["ended"] - began, 2)
+        may_have_pruned = lab.settings.retention or any(one.do == "prune" for one in spec.rules)
+        if is_checked and may_have_pruned and not facts["timed_out"]:
+            witness.left_in_journals = await left_in_journals(lab.view)
         await _save_external_ledgers(lab)
     if manifest := directory.manifest():
         directory.write_manifest(manifest.model_copy(update={"ended": wall_time()}))
     facts["not_accepted"] = planned - len(directory.accepted()) if facts["timed_out"] else 0
     stopped = LabView(directory, lab.settings, None, spec.saga_types, spec.participants)
     facts["sends"] = await send_report(stopped, spec.sends, receipts)
+    if by_hand := storage_faults.rulings.steps:
+        facts["resolved"] = sorted(saga_id for _, saga_id in by_hand)
     if is_checked:
         witness.tracebacks = lab.process_faults.tracebacks
+        witness.resent = storage_faults.resends.answered
         for index, receipt in receipts.items():
             send = spec.sends[index]
             witness.note_receipt(send.saga.definition.type, send.message, receipt)
-        facts |= await check_run(stopped, witness, is_idle=not facts["timed_out"])
+        is_idle, has_next_app = not facts["timed_out"], bool(scenario.next_app)
+        facts |= await check_run(stopped, witness, is_idle=is_idle, has_next_app=has_next_app)
     return await conclude(stopped, scenario.expect, facts)
 
 
@@ -116,10 +128,15 @@ async def place(
     `on_receipt` gets the index and the receipt of each of the spec's `sends`, and
     `on_started` the receipt of each start.
     """
-    scenario = lab.spec.scenario
+    scenario, resends = lab.spec.scenario, lab.process_faults.storage_faults.resends
     in_flight = defaultdict[int, asyncio.Semaphore](lambda: asyncio.Semaphore(IN_FLIGHT))
 
     async def start(series: Series) -> None:
+        def note(receipt: Receipt) -> None:
+            event, _ = starting_event(series.saga, series.start.data, receipt.id)
+            resends.note(Taken(series.saga, receipt.id, event, None, receipt))
+            on_started(receipt)
+
         await wait(series.start.at)
         events, rate = series.events(), series.start.rate
         with lab.machine.skipping_nothing():
@@ -131,7 +148,7 @@ async def place(
                 rate=rate,
                 timeout_s=None,
                 waits_for_room=True,
-                on_receipt=on_started,
+                on_receipt=note,
             )
 
     async def cancel(cancellation: Cancellation) -> None:
@@ -147,6 +164,8 @@ async def place(
         deliver = partial(lab.client.send, one.saga, one.recipient, one.message, timeout_s=None)
         async with in_flight[one.number]:
             receipt = await when_there_is_room(partial(deliver, message_id=one.message_id))
+        if one.message_id and one.message.message_type in one.saga.definition.receives:
+            resends.note(Taken(one.saga, one.recipient, one.message, one.message_id, receipt))
         on_receipt(index, receipt)
 
     async def heal(at_s: float | None) -> None:
@@ -181,9 +200,18 @@ async def _wait_until_finished(lab: RunningLab, facts: Json) -> None:
         if held := (await wait_until_idle(lab.view)).held:
             facts["released_at_end"] += held
             await release_faults(lab.view)
+        elif await _closes_disputes(lab):
+            continue
         # A storage fault that ran meanwhile, such as a reset, may be about to reopen sagas.
         elif storage_faults.begun == ended_before:
             return
+
+
+async def _closes_disputes(lab: RunningLab) -> bool:
+    try:
+        return bool(await lab.process_faults.storage_faults.rulings.close_disputes())
+    except (Unavailable, OutcomeUnknown, *OUTAGE):
+        return True  # The lab is not idle after all.
 
 
 async def _report(view: LabView, on_progress: OnProgress) -> None:

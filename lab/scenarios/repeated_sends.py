@@ -19,7 +19,8 @@ from ...shared.jetstream.broker import OUTAGE
 from ...shared.process import in_background, together
 from ...shared.values import Json
 from ...shared.wire.data import to_data
-from ..audit.witness import Witness
+from ..audit.witness import Taken, Witness
+from ..faults.resends import Resends
 from ..messages import message_for
 from ..operating.actions import IN_FLIGHT
 from ..reading.view import LabView
@@ -40,14 +41,14 @@ class Repeat(NamedTuple):
 
 @asynccontextmanager
 async def repeating(
-    view: LabView, repeats: Sequence[Repeat], witness: Witness
+    view: LabView, repeats: Sequence[Repeat], witness: Witness, resends: Resends | None = None
 ) -> AsyncIterator[None]:
-    """Send the messages for as long as the block lasts."""
-    with in_background(*(_repeat(view, repeat, witness) for repeat in repeats)):
+    """Send the messages for as long as the block lasts. With `resends`, each has an id."""
+    with in_background(*(_repeat(view, repeat, witness, resends) for repeat in repeats)):
         yield
 
 
-async def _repeat(view: LabView, repeat: Repeat, witness: Witness) -> None:
+async def _repeat(view: LabView, repeat: Repeat, witness: Witness, resends: Resends | None) -> None:
     saga, in_flight = repeat.saga, asyncio.Semaphore(IN_FLIGHT)
 
     async def send(saga_id: str) -> None:
@@ -56,11 +57,13 @@ async def _repeat(view: LabView, repeat: Repeat, witness: Witness) -> None:
             with suppress(SagalabError, *OUTAGE):
                 to = await _business_key(view, repeat, saga_id) or saga_id
                 message = message_for(saga, to, repeat.message, repeat.data)
-                message_id = random_uuid() if isinstance(message, Question) else None
+                message_id = random_uuid() if resends or isinstance(message, Question) else None
                 receipt = await view.client.send(
                     saga, to, message, message_id=message_id, timeout_s=RECEIPT_S_MAX
                 )
                 witness.note_receipt(saga.definition.type, message, receipt)
+                if resends and repeat.message in saga.definition.receives:
+                    resends.note(Taken(saga, to, message, message_id, receipt))
                 if isinstance(message, Question) and message_id and receipt.verdict in _TAKEN:
                     asked = receipt.id, identity_of(saga, to, message, message_id)
                     answer = await _answer(view, saga, to, message, message_id)

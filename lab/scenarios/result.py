@@ -133,5 +133,9 @@ def unmet(expect: Expect, result: Json) -> list[str]:
         (key, wanted, found.get(key, 0)) for key, wanted in (expect.model_extra or {}).items()
     ]
     checks += [(key, n, result["statuses"].get(key, 0)) for key, n in expect.statuses.items()]
-    checks.append(("audit", expect.audit, result["audit"]["verdict"]))
+    verdict, unseen = result["audit"]["verdict"], result["audit"].get("not_audited", ())
+    # No ledger shows what the fault `resolve` has done by hand.
+    is_explained = verdict == "not audited" and {*unseen} <= {*result.get("resolved", ())}
+    if not (expect.audit == "pass" and unseen and is_explained):
+        checks.append(("audit", expect.audit, verdict))
     return [f"{key}: expected {wanted}, got {got}" for key, wanted, got in checks if wanted != got]

@@ -18,6 +18,7 @@ _WHEN_EMPTY = {
     "at": "now",
     "jitter": "none",
     "copies": "one",
+    "ids": "new",
     "probability": "always",
 }
 _FOR_WHEN_EMPTY = {

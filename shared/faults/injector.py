@@ -91,6 +91,13 @@ class Injector:
             if self._process in self._plan.failing_disks:
                 raise error("disk I/O error, injected by a fault")
 
+    def disturb_read(self, error: type[Exception]) -> None:
+        """Apply a `fail-disk` that has a `probability`."""
+        self._refresh()
+        for process, share in self._plan.failing_reads:
+            if process == self._process and this_host().dice().random() < share:
+                raise error("disk I/O error, injected by a fault")
+
     def disturb_handler(self, message: Envelope) -> None:
         """Apply `raise` and `hang` faults. Call it on the handler's own thread."""
         for hit in self.hits(("raise", "hang"), message):

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..alarm import Alarm
@@ -15,7 +16,7 @@ from ..outbox.relay import Relay
 from ..outbox.table import Outgoing
 from ..partitions import FORWARD_KEY
 from ..questions import Question
-from ..wire.envelope import Envelope
+from ..wire.envelope import Envelope, new_message_id
 from ..wire.messages import OperationId
 from .injector import Hit, Injector
 
@@ -104,6 +105,10 @@ class Interceptor:
                 self._relay.submit(self._extra_copies(hit, outgoing, message))
 
     def _extra_copies(self, hit: Hit, outgoing: Outgoing, message: Envelope) -> list[Outgoing]:
+        if hit.rule.ids == "same":
+            # The broker gets another id, as if its duplicate window had passed.
+            ids = (new_message_id() for _ in range(hit.rule.copies))
+            return [replace(outgoing, message_id=one, row=0, sequence=None) for one in ids]
         changes: list[dict[str, object]] = [{}] * hit.rule.copies
         if hit.rule.do == "contradict":
             # Several operations can share a failure type. Unless the step's name says which one

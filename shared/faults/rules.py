@@ -24,7 +24,10 @@ from ..values import Duration, Id, format_duration
 POINTS = ("before-commit", "after-commit", "after-publish", "after-gateway")
 BUCKETS = ("lease", "registry", "snapshots")
 # These strike what the broker stores, and no process.
-STORAGE_FAULTS = ("trim", "reset", "prune", "unpark", "fill", "delete", "repartition")
+STORAGE_FAULTS = (
+    *("trim", "reset", "prune", "unpark", "resolve", "resend"),
+    *("fill", "delete", "repartition"),
+)
 BROKER_FAULTS = ("lose-ack", "lose-leader", "lose-tail")
 # These need the model of the broker, the network or the clocks.
 SIMULATED_FAULTS = ("silence", "skew", *BROKER_FAULTS)
@@ -39,7 +42,7 @@ KEYS: dict[str, tuple[set[str], set[str]]] = {
     "delay": ({"on"}, _ON_MESSAGES | _WAITING),
     "hold": ({"on"}, _ON_MESSAGES | {"until", "until_saga"}),
     "drop": ({"on"}, _ON_MESSAGES),
-    "duplicate": ({"on"}, _ON_MESSAGES | {"copies", "by"}),
+    "duplicate": ({"on"}, _ON_MESSAGES | {"copies", "by", "ids"}),
     "decline": ({"on"}, _ON_MESSAGES),
     "slow": ({"on"}, _ON_MESSAGES | _WAITING),
     "contradict": ({"on"}, _ON_MESSAGES | {"by"}),
@@ -50,7 +53,7 @@ KEYS: dict[str, tuple[set[str], set[str]]] = {
     "partition": ({"process"}, {"at", "for"}),
     "wipe": ({"process"}, {"type", "at", "for"}),
     "restore": ({"process", "by"}, {"at", "for"}),
-    "fail-disk": ({"process"}, {"at", "for"}),
+    "fail-disk": ({"process"}, {"probability", "at", "for"}),
     "deploy": (set(), {"at"}),
     "silence": ({"process"}, {"at", "for"}),
     "skew": ({"process", "by"}, {"at", "for"}),
@@ -59,6 +62,8 @@ KEYS: dict[str, tuple[set[str], set[str]]] = {
     "lose-tail": ({"by"}, {"at", "for"}),
     "prune": (set(), {"type", "at"}),
     "unpark": (set(), {"type", "at"}),
+    "resolve": (set(), {"at"}),
+    "resend": (set(), {"at"}),
     "trim": (set(), {"type", "at"}),
     "reset": (set(), {"type", "back", "at"}),
     "fill": ({"stream"}, {"at", "for"}),
@@ -104,6 +109,7 @@ class Rule(BaseModel):
     # The saga whose `until` event releases the message. By default it is the message's own saga.
     until_saga: Id | None = None
     copies: int = Field(default=1, ge=1, le=100)
+    ids: Literal["new", "same"] = "new"
     process: str | None = None
     point: str | None = None
     # A saga type; by default the lab's first.
@@ -162,7 +168,8 @@ class Rule(BaseModel):
             raise ValueError("all saga types share the registry, so it takes no `type`")
         if self.point and "at" in self.model_fields_set:
             raise ValueError(f"a {self.do} happens at a `point` or `at` a time, not both")
-        if self.process and self.is_timed and (extra := _MATCHING & self.model_fields_set):
+        may_have_point = "point" in KEYS[self.do][1]
+        if may_have_point and self.is_timed and (extra := _MATCHING & self.model_fields_set):
             raise ValueError(f"`{min(extra)}` needs a `point`")
         if self.do == "lose-ack" and (self.times or 1) > ACKS_LOST_MAX:
             raise ValueError(f"`times` is at most {ACKS_LOST_MAX:,} for lose-ack")
@@ -176,6 +183,10 @@ class Rule(BaseModel):
         if self.process:
             return self.point is None
         return self.do in (*STORAGE_FAULTS, *BROKER_FAULTS, "deploy")
+
+    @property
+    def fails_reads(self) -> bool:
+        return self.do == "fail-disk" and "probability" in self.model_fields_set
 
     @property
     def has_window(self) -> bool:
@@ -258,6 +269,8 @@ class FaultPlan(BaseModel):
     detours: dict[str, str] = {}
     # The processes whose writes fail at present.
     failing_disks: list[str] = []
+    # The coordinators whose reads fail now and then, each with the share that does.
+    failing_reads: list[tuple[str, float]] = []
     # A coordinator that starts now raises the version of each saga class by so much.
     versions_raised: int = 0
 
