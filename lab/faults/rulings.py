@@ -22,7 +22,7 @@ class Rulings:
             if issubclass(view.saga_class(saga_type), SagaOfSteps):
                 cancelling = queries.sagas(status="cancelling", limit=_SAGAS_MAX)
                 for saga in (await view.ask_saga(saga_type, cancelling))["sagas"]:
-                    confirmed += await self._undo(saga_type, saga["id"]) if saga["due"] else 0
+                    confirmed += await self._undo(saga_type, saga["id"])
         return f"confirmed {counted(confirmed, 'compensation')}"
 
     async def close_disputes(self) -> int:

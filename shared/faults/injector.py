@@ -17,6 +17,7 @@ from .rules import Armed, FaultPlan, Rule
 
 REFRESH_S = 0.05
 RELEASE_POLL_S = 0.25
+_READS_TO_FAILURE_MAX = 8
 
 # For the `contradict` fault: the type and data of the opposite outcome, by outcome and operation.
 Opposites = dict[str, dict[str, tuple[str, dict[str, object]]]]
@@ -46,6 +47,7 @@ class Injector:
         self._process = process
         self._tracer = tracer
         self._plan = FaultPlan()
+        self._reads_to_failure = 0
         self._stamp: object = None
         self._attempts: Counter[tuple[int, str, str]] = Counter()
         self._fired: Counter[tuple[int, str]] = Counter()
@@ -90,13 +92,19 @@ class Injector:
             self._refresh()
             if self._process in self._plan.failing_disks:
                 raise error("disk I/O error, injected by a fault")
+            dice = this_host().dice()
+            for process, share in self._plan.failing_reads:
+                if process == self._process and dice.random() < share:
+                    self._reads_to_failure = dice.randint(1, _READS_TO_FAILURE_MAX)
 
     def disturb_read(self, error: type[Exception]) -> None:
-        """Apply a `fail-disk` that has a `probability`."""
-        self._refresh()
-        for process, share in self._plan.failing_reads:
-            if process == self._process and this_host().dice().random() < share:
-                raise error("disk I/O error, injected by a fault")
+        """Apply a `fail-disk` that has a `probability`.
+
+        A read fails soon after a commit, when the store has changed and what is cached has not.
+        """
+        self._reads_to_failure -= 1
+        if self._reads_to_failure == 0:
+            raise error("disk I/O error, injected by a fault")
 
     def disturb_handler(self, message: Envelope) -> None:
         """Apply `raise` and `hang` faults. Call it on the handler's own thread."""

@@ -269,7 +269,7 @@ class FaultPlan(BaseModel):
     detours: dict[str, str] = {}
     # The processes whose writes fail at present.
     failing_disks: list[str] = []
-    # The coordinators whose reads fail now and then, each with the share that does.
+    # Coordinators, each with the share of its commits after which a read fails.
     failing_reads: list[tuple[str, float]] = []
     # A coordinator that starts now raises the version of each saga class by so much.
     versions_raised: int = 0
