@@ -68,7 +68,7 @@ class Recorder:
         """
         async with self._lock:
             # A node that shares the file may have replaced it while this entry was being decided.
-            if (previous := self._mark) != self._store.mark or previous is None:
+            if (previous := self._mark) != await self._stored_mark() or previous is None:
                 raise Deposed
             self._mark, payload_max = None, self._journal.broker.client.max_payload
             try:
@@ -128,6 +128,15 @@ class Recorder:
             f"`sagalab checkpoint trim {self._store.partition.type}` does; it then goes on",
             since_us=now_us(),
         )
+
+    async def _stored_mark(self) -> Mark:
+        """It waits for a store that fails, since callers undo their part only after a refusal."""
+        while True:
+            try:
+                return self._store.mark
+            except sqlite3.Error as error:
+                self._note(self._store.stall_on(error))
+                await asyncio.sleep(self._poll_s)
 
     async def _apply(self, entry: JournalEntry) -> None:
         while True:

@@ -26,6 +26,7 @@ class LogProcessor:
     ) -> None:
         process, store = pipeline.process, pipeline.store
         self.pipeline = pipeline
+        pipeline.on_failed_read = self.stall_on_store
         self.parking = Parking(pipeline)
         self.handler_thread = handler_thread
         self._partition = store.partition
@@ -41,6 +42,9 @@ class LogProcessor:
     async def restart(self) -> None:
         """Drop what is cached, and go on from the store's checkpoint."""
         await self.reader.close()
+        await self.pipeline.read_back(self._reload)
+
+    def _reload(self) -> None:
         self.reader.checkpoint = self._store.checkpoint
         metadata = self._store.metadata
         self.reader.replay_end = metadata.replay_end

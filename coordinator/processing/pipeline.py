@@ -1,8 +1,10 @@
 """Takes records through their handlers to a commit, wherever the records have come from."""
 
+import asyncio
+import sqlite3
 import traceback
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Protocol, TypeVar
 
 from ...shared.errors import SagalabError, describe
 from ...shared.outbox.table import Outgoing
@@ -23,6 +25,8 @@ from .forwarding import Sorting
 from .handler_thread import Dispatched, DispatchTimeout, HandlerThread
 from .record_spans import RecordSpans
 from .saga_cache import SagaCache
+
+T = TypeVar("T")
 
 # A commit's entries, its messages, and when the first deadline that it armed is due.
 OnCommit = Callable[[Sequence[Entry], Sequence[Outgoing], int | None], None]
@@ -53,6 +57,9 @@ def failure_of(result: Dispatched) -> HandlingFailure:
 
 
 class Pipeline:
+    # The processor sets it, to show the failure as a stall.
+    on_failed_read: Callable[[sqlite3.Error], Awaitable[None]]
+
     def __init__(
         self,
         process: Process,
@@ -157,9 +164,19 @@ class Pipeline:
         self._cache.put(result.states)
         self._on_commit(entries, outgoing, history.first_due_us(handled))
         if self.process.tracer.exports:
-            self.process.tracer.export([*failure_spans, *of_latest_rows(db, len(handled))])
+            spans = await self.read_back(lambda: of_latest_rows(db, len(handled)))
+            self.process.tracer.export([*failure_spans, *spans])
         if is_unparking or any(waiting.failure for waiting in result.waiting):
-            self.parked_on = parked.first_records(self.store.reader)
+            self.parked_on = await self.read_back(lambda: parked.first_records(db))
+
+    async def read_back(self, read: Callable[[], T]) -> T:
+        """After a commit this waits for a store that fails, since what is cached is out of date."""
+        while True:
+            try:
+                return read()
+            except sqlite3.Error as error:
+                await self.on_failed_read(error)
+                await asyncio.sleep(self.process.settings.poll_interval)
 
     def _handled(self, entries: Sequence[Entry], is_unparking: bool) -> list[history.Handled]:
         """A deadline counts from the record that armed it. If that record also sends commands, it
