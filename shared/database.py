@@ -193,11 +193,11 @@ def check_version(what: str, found: int, wanted: int, *, may_migrate: bool) -> N
 class DisturbedReader(sqlite3.Connection):
     """It calls `disturb` before each statement, so that a fault can make that fail."""
 
-    disturb: Callable[[type[Exception]], None] | None = None
+    disturb: Callable[[str, type[Exception]], None] | None = None
 
     def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
         if self.disturb:
-            self.disturb(sqlite3.OperationalError)
+            self.disturb(sql, sqlite3.OperationalError)
         return super().execute(sql, parameters)
 
 

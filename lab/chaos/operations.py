@@ -103,7 +103,7 @@ def _afterthoughts(
             yield {"do": "resend", "at": ms(min(after_s, end_s + _LATEST_S))}
     if dice.random() < 0.25:
         # It lasts, so that it meets takeovers and operators' commands.
-        reads = {"process": "coordinator", "probability": dice.choice((0.05, 0.2, 0.5))}
+        reads = {"process": "coordinator", "probability": dice.choice((0.2, 0.5))}
         yield {"do": "fail-disk", **reads, "at": ms(dice.uniform(0.1, end_s / 2)), "for": ms(end_s)}
     compensations = sorted({*targets.commands} - {*targets.actions})
     if compensations and dice.random() < 0.2:

@@ -217,7 +217,8 @@ def _judge(spec: LabSpec, result: Json) -> Json:
     """The run's result, with the path of the schedule that is kept in its directory."""
     scenario, findings = spec.scenario, result["audit"]
     # Only a participant that has no ledger at all is excused, and only if a saga has used it.
-    is_excused = findings["not_audited"].keys() <= without_ledger(spec.app, spec.saga_types)
+    excused = {*without_ledger(spec.app, spec.saga_types), *result.get("resolved", ())}
+    is_excused = findings["not_audited"].keys() <= excused
     if scenario.expect.audit != "pass" and (findings["verdict"] == "pass" or not is_excused):
         scenario.expect.audit = "pass"
         result["unmet"] = unmet(scenario.expect, result)

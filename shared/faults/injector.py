@@ -17,7 +17,7 @@ from .rules import Armed, FaultPlan, Rule
 
 REFRESH_S = 0.05
 RELEASE_POLL_S = 0.25
-_READS_TO_FAILURE_MAX = 8
+_READS_AFTER_COMMIT, _RARE_AFTER_S, _SHARE_OF_FREQUENT = 16, 0.5, 0.02
 
 # For the `contradict` fault: the type and data of the opposite outcome, by outcome and operation.
 Opposites = dict[str, dict[str, tuple[str, dict[str, object]]]]
@@ -47,7 +47,9 @@ class Injector:
         self._process = process
         self._tracer = tracer
         self._plan = FaultPlan()
-        self._reads_to_failure = 0
+        self._reads_at_risk = 0
+        # By statement: when a coordinator last read its store with it.
+        self._read_at: dict[str, float] = {}
         self._stamp: object = None
         self._attempts: Counter[tuple[int, str, str]] = Counter()
         self._fired: Counter[tuple[int, str]] = Counter()
@@ -92,19 +94,21 @@ class Injector:
             self._refresh()
             if self._process in self._plan.failing_disks:
                 raise error("disk I/O error, injected by a fault")
-            dice = this_host().dice()
-            for process, share in self._plan.failing_reads:
-                if process == self._process and dice.random() < share:
-                    self._reads_to_failure = dice.randint(1, _READS_TO_FAILURE_MAX)
+            self._reads_at_risk = _READS_AFTER_COMMIT if self._plan.failing_reads else 0
 
-    def disturb_read(self, error: type[Exception]) -> None:
+    def disturb_read(self, sql: str, error: type[Exception]) -> None:
         """Apply a `fail-disk` that has a `probability`.
 
-        A read fails soon after a commit, when the store has changed and what is cached has not.
+        It strikes just after a commit, when the store has changed and what is cached has not. A
+        statement that runs all the time is mostly spared, or the rare ones would never be reached.
         """
-        self._reads_to_failure -= 1
-        if self._reads_to_failure == 0:
-            raise error("disk I/O error, injected by a fault")
+        is_rare = self._read_at.get(sql, -math.inf) < monotonic() - _RARE_AFTER_S
+        self._read_at[sql] = monotonic()
+        if self._reads_at_risk:
+            self._reads_at_risk -= 1
+            share = dict(self._plan.failing_reads).get(self._process, 0)
+            if this_host().dice().random() < share * (1 if is_rare else _SHARE_OF_FREQUENT):
+                raise error("disk I/O error, injected by a fault")
 
     def disturb_handler(self, message: Envelope) -> None:
         """Apply `raise` and `hang` faults. Call it on the handler's own thread."""

@@ -269,7 +269,7 @@ class FaultPlan(BaseModel):
     detours: dict[str, str] = {}
     # The processes whose writes fail at present.
     failing_disks: list[str] = []
-    # Coordinators, each with the share of its commits after which a read fails.
+    # The coordinators whose reads may fail at present, each with its probability.
     failing_reads: list[tuple[str, float]] = []
     # A coordinator that starts now raises the version of each saga class by so much.
     versions_raised: int = 0

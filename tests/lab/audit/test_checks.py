@@ -9,10 +9,13 @@ import pytest
 from harness import TESTS
 
 from sagalab.coordinator.admin import repairs
+from sagalab.coordinator.client import sending
 from sagalab.coordinator.cluster.holder import Holder
 from sagalab.coordinator.cluster.outbox import Outbox
 from sagalab.coordinator.core.records import Checkpoint
 from sagalab.coordinator.processing.pipeline import Pipeline
+from sagalab.coordinator.storage import pruning
+from sagalab.coordinator.storage.metadata import StoreMetadata
 from sagalab.coordinator.workflows.business_keys import BusinessKey
 from sagalab.coordinator.workflows.mailbox import Mailbox
 from sagalab.lab.app import load_app
@@ -188,3 +191,34 @@ def test_a_rebase_that_goes_back_too_far_handles_records_twice(failures, monkeyp
     assert failures(**tables) == set()
     monkeypatch.setattr(repairs, "_last_handled", AsyncMock(return_value=Checkpoint()))
     assert failures(**tables) == {checks.HANDLED_TWICE}
+
+
+def test_a_repeat_must_not_go_to_the_next_owner_of_its_key(failures, monkeypatch):
+    start = BOOKING["start"][0]
+    by_key = {"key": {"studio": "a"}, "message": "arrived", "message_id": "first", "at": "300ms"}
+    tables = BOOKING | {
+        "start": [start, start | {"at": "1s"}],
+        "send": [by_key, ARRIVAL | {"saga": "booking-2", "at": "3s"}],
+        "fault": [{"do": "prune", "type": "booking", "at": "1500ms"}, {"do": "resend", "at": "2s"}],
+    }
+    assert failures(**tables) == set()
+    monkeypatch.setattr(sending, "_has_had", AsyncMock(return_value=True))
+    assert failures(**tables) == {checks.REPEAT_UNKNOWN}
+
+
+def test_a_prune_of_rounds_must_keep_what_a_reset_needs(failures, monkeypatch):
+    copy = {"do": "duplicate", "on": "child.glazing.succeeded", "by": "1s", "ids": "same"}
+    tables = {"app": "kilns:app", "start": [{"type": "firing"}], "timing": {"run_for": "3h"}}
+    tables["fault"] = [copy, {"do": "prune", "type": "firing", "at": "2s"}]
+    assert failures(**tables) == set()
+    monkeypatch.setattr(pruning, "_named_after", lambda *arguments: set())
+    assert failures(**tables) == {checks.REPLAY_DIFFERS}
+
+
+def test_a_prune_must_reach_the_journal_that_a_saga_has_left(failures, monkeypatch):
+    move = {"do": "repartition", "partitions": 1, "at": "500ms"}
+    tables = {"purchases": {"count": 4}, "processes": {"partitions": 2}}
+    tables |= {"fault": [move, {"do": "prune", "at": "4s"}], "timing": {"heal_at": "5s"}}
+    assert failures(**tables) == set()
+    monkeypatch.setattr(StoreMetadata, "removals", property(lambda its: its.prunes))
+    assert failures(**tables) == {checks.NOT_ERASED}

@@ -104,6 +104,27 @@ def test_a_deploy_mends_a_parked_workflow_and_a_prune_follows(tmp_path):
     assert ask(tmp_path, "SELECT note FROM history WHERE saga = 'booking-1'", "booking") == "pruned"
 
 
+def test_a_copy_with_the_same_id_passes_the_broker(tmp_path):
+    simulate(tmp_path, fault=[{"do": "duplicate", "on": "payment.succeeded", "ids": "same"}])
+    counts = "count(*) || ' ' || count(DISTINCT message_id)"
+    assert ask(tmp_path, f"SELECT {counts} FROM history WHERE event = 'payment.succeeded'") == "2 1"
+
+
+def test_a_purchase_outlasts_reads_that_fail(tmp_path):
+    fault = {"do": "fail-disk", "process": "coordinator", "probability": 1, "for": "1s"}
+    start = {"type": "purchase", "data": {"amount_cents": 100, "quantity": 1}, "at": "200ms"}
+    simulate(tmp_path, start=[start], fault=[fault])
+    assert "disk I/O error" in (tmp_path / "logs" / "coordinator-1.log").read_text()
+
+
+@pytest.mark.parametrize(("late", "verdict"), [("release", "not audited"), ("*.confirmed", "pass")])
+def test_an_operator_undoes_by_hand_and_closes_a_dispute_over_that(late, verdict, tmp_path):
+    faults = [{"do": "decline", "on": "charge"}, {"do": "delay", "on": late, "by": "1s"}]
+    faults.append({"do": "resolve", "at": "500ms"})
+    result = simulate(tmp_path, fault=faults, expect={"cancelled": 1, "disputed": 0})
+    assert (result["resolved"], result["audit"]["verdict"]) == (["p-1"], verdict)
+
+
 def test_a_deploy_that_is_due_outlasts_a_broker_without_a_leader(tmp_path):
     faults = [{"do": "lose-leader", "at": "500ms"}, {"do": "deploy", "at": "600ms"}]
     tables = {"processes": {"coordinators": 2}, "timing": {"heal_at": "700ms"}}
@@ -125,6 +146,7 @@ def test_real_processes_refuse_what_needs_a_simulation(do):
         ({"simulated": False, "simulation": {"limits": 1}}, "needs --simulate"),
         ({"fault": [{"do": "restore", "process": "coordinator", "by": "1s"}]}, "before `at`"),
         ({"fault": [{"do": "fail-disk", "process": "broker"}]}, "cannot make the disk"),
+        ({"fault": [{"do": "fail-disk", "process": "payment", "probability": 1}]}, "only on a coo"),
         ({"fault": [{"do": "lose-leader"}], "processes": {"brokers": 3}}, "a single broker"),
         ({"next_app": "studios:mendde"}, "did you mean 'mended'"),
     ],
