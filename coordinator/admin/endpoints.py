@@ -8,6 +8,7 @@ from ...shared.jetstream.rpc import Repartitioning
 from ...shared.values import Json
 from ..cluster.holder import Holder
 from ..storage import queries
+from ..storage.store import naming_errors
 from . import repairs, repartition, reset  # noqa: F401  They declare the commands.
 from .declaring import COMMANDS, REPORTS
 from .whole_type import WholeType
@@ -15,6 +16,11 @@ from .whole_type import WholeType
 
 async def answer(holder: Holder, name: str, arguments: Json) -> object:
     """A question without a `partition` is about the saga type as a whole."""
+    with naming_errors(holder.store.path):
+        return await _answer(holder, name, arguments)
+
+
+async def _answer(holder: Holder, name: str, arguments: Json) -> object:
     number, counts = arguments.pop("partition", None), arguments.pop("counts", None)
     catalogue = next((one for one in (COMMANDS, REPORTS) if name in one), queries.QUERIES)
     question = catalogue.question(name, arguments)

@@ -17,7 +17,6 @@ from ..processing.handler_thread import HandlerThread
 from ..storage import history, queries
 from ..storage.queries import merging
 from ..storage.queries.answers import HolderStatus, SentCommand
-from ..storage.store import naming_errors
 from .declaring import REPORTS, one_of
 
 _DRAIN_S_MAX, _DRAIN_LOOK_S = 0.5, 0.01
@@ -35,9 +34,7 @@ class Previewed(TypedDict):
 async def status(holder: Holder) -> HolderStatus:
     name, setup = str(holder.store.partition), holder.lease.record.setup
     last = (await holder.processor.reader.extent()).last_seq
-    with naming_errors(holder.store.path):
-        stored = queries.read(holder.store.reader, queries.progress())
-        stall = holder.stall
+    stored, stall = queries.read(holder.store.reader, queries.progress()), holder.stall
     sending = holder.outbox.status()
     found = {
         **stored,

@@ -19,7 +19,7 @@ from ...shared.database import (
     open_database,
     used_bytes,
 )
-from ...shared.errors import SagalabError
+from ...shared.errors import SagalabError, Unavailable
 from ...shared.host import this_host
 from ...shared.locks import file_lock, shared_lock
 from ...shared.partitions import Partition
@@ -192,8 +192,9 @@ def _tell_from_original(path: Path, at: Path) -> None:
 
 @contextmanager
 def naming_errors(path: Path) -> Iterator[None]:
-    """For where a store that cannot be read must end the process, with its cause in one line."""
+    """For where a failed read must end the process or a request, with its cause in one line."""
     try:
         yield
     except sqlite3.Error as error:
-        raise SagalabError(f"cannot read {path}: {explain_sqlite(error)}") from None
+        kind = SagalabError if is_damage(error) else Unavailable
+        raise kind(f"cannot read {path}: {explain_sqlite(error)}") from None

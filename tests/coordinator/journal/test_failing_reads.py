@@ -9,9 +9,10 @@ from meter import Opened, Ticked, Ticks
 from tables import rows
 
 from sagalab.coordinator.journal.recorder import Recorder
-from sagalab.coordinator.storage import parked, store
+from sagalab.coordinator.storage import parked, queries, store
 from sagalab.coordinator.storage.store import SagaStore
 from sagalab.shared import SagalabError
+from sagalab.shared.errors import Unavailable
 from sagalab.shared.wire.envelope import Envelope
 
 pytestmark = pytest.mark.simulated
@@ -83,3 +84,10 @@ async def test_a_sent_message_leaves_the_outbox_although_a_read_fails(lab, monke
     await lab.settle()
     await asyncio.sleep(10)
     assert (rows(lab.dir / "purchase.saga.db", "SELECT id FROM outbox"), errors) == ([], [])
+
+
+async def test_a_question_that_meets_a_failed_read_is_worth_asking_again(lab, monkeypatch):
+    lab = await opened(lab)
+    fail_once(monkeypatch, queries, "read")
+    with pytest.raises(Unavailable, match=r"cannot read .*ticks.*: disk I/O error"):
+        await lab.client.checkpoints(Ticks).show()

@@ -198,8 +198,9 @@ def test_a_repeat_must_not_go_to_the_next_owner_of_its_key(failures, monkeypatch
     by_key = {"key": {"studio": "a"}, "message": "arrived", "message_id": "first", "at": "300ms"}
     tables = BOOKING | {
         "start": [start, start | {"at": "1s"}],
-        "send": [by_key, ARRIVAL | {"saga": "booking-2", "at": "3s"}],
-        "fault": [{"do": "prune", "type": "booking", "at": "1500ms"}, {"do": "resend", "at": "2s"}],
+        "send": [by_key, ARRIVAL | {"saga": "booking-2", "at": "4m"}],
+        "fault": [{"do": "prune", "type": "booking", "at": "1500ms"}, {"do": "resend", "at": "3m"}],
+        "timing": {"run_for": "5m"},
     }
     assert failures(**tables) == set()
     monkeypatch.setattr(sending, "_has_had", AsyncMock(return_value=True))
