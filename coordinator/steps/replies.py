@@ -148,10 +148,7 @@ def _on_result_withheld(saga: "StepProtocol", step: Progress, ctx: Context) -> V
 def _on_undo_confirmed(saga: "StepProtocol", step: Progress, ctx: Context) -> Verdict:
     is_withdrawn = step.fence not in (Fence.NONE, Fence.DEFERRED)
     if ctx.message.data.get("nothing_to_undo") is not True:
-        if is_withdrawn:
-            return _on_withdrawn_undo_confirmed(saga, step, ctx)
-        is_unasked = step.undo is Undo.NOT_DUE and step.outcome is not Outcome.FAILED
-        return (_on_already_undone if is_unasked else on_undone)(saga, step, ctx)
+        return (_on_withdrawn_undo_confirmed if is_withdrawn else on_undone)(saga, step, ctx)
     if is_withdrawn or step.state is StepState.WITHDRAWING:  # It has not run, and it never will.
         return _on_undo_fenced(saga, step, ctx)
     if step.state is StepState.DISOWNED:

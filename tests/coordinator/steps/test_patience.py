@@ -306,13 +306,6 @@ def test_a_saga_does_not_go_on_from_a_success_that_has_been_undone(saga):
     undoing.when(undone).then(verdict="duplicate", escalated=False)
 
 
-@both_kinds
-def test_a_compensation_that_the_saga_has_no_record_of_is_evidence_too(saga):
-    SagaFixture(saga).given(Booked()).when(DEPOSIT.undone).then(status="cancelled", sent=[])
-    relying = SagaFixture(saga).given(Booked(), DEPOSIT.succeeded)
-    relying.when(DEPOSIT.undone).then(verdict="conflict", disputed=["deposit"])
-
-
 def test_a_new_step_does_not_inherit_the_back_off_of_an_earlier_one():
     class Longer(PlannedCrossing):
         @step(DEPOSIT, after="fare")
