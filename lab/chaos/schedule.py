@@ -121,6 +121,8 @@ def _leaving_a_copy(faults: list[Json]) -> list[Json]:
     # Until a reset has replayed its records, the log has the only copy of them.
     for cut_s in [parse_duration(one["at"]) for one in faults if one["do"] == "lose-tail"]:
         faults = [f for f in faults if f["do"] != "reset" or parse_duration(f["at"]) > cut_s]
+        # While the holder is away, its followers have the only copy of what the broker has lost.
+        faults = [fault for fault in faults if kind(fault) != "wipe"]
     if {"lose-store", "restore"}.isdisjoint(map(kind, faults)):
         return faults
     return [one for one in faults if kind(one) not in ("delete snapshots", "lose-tail", "wipe")]

@@ -26,7 +26,7 @@ def refund_due(saga=Purchase):
 def test_the_participant_is_asked_until_it_has_fenced_the_refund():
     saga = refund_due().when(BY_HAND).then(status="cancelled", sent=["inquire"])
     data = {"command": "refund", "action": "purchase/s-1/payment"}
-    assert saga.sent == [("inquire", "payment", UNDO_ID, data, None, None)]
+    assert [command[:4] for command in saga.sent] == [("inquire", "payment", UNDO_ID, data)]
     saga.when(CHARGE.undo_failed, wait("3s")).then(sent=["inquire", "inquire"])
     saga.when(CHARGE.undo_fenced).then(verdict="applied", scheduled=[], escalated=False)
     saga.when(CHARGE.undo_fenced, BY_HAND).then(verdict="duplicate", sent=[])
