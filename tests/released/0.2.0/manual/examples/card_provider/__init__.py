@@ -1,5 +1,0 @@
-"""The card provider of the trip and the checkout: an HTTP server on loopback, and its client."""
-
-from .client import Urls, ask, connect, statement
-
-__all__ = ["Urls", "ask", "connect", "statement"]
