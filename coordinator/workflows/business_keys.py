@@ -26,8 +26,9 @@ from .children import action_in, already_undone, answer
 
 KEY_PREFIX = "key@"
 FORWARD, SYNC, SYNCED = "key.message", "key.sync", "key.synced"
-# In the data of `pending`: the time of a claim that the key cannot tell from a forgotten one.
-DOUBTED_US = "doubted_us"
+# In the data of `pending`: the time of a claim that the key cannot tell from a forgotten one, and
+# the time that a claim must be later than.
+DOUBTED_US, FORGOTTEN_US = "doubted_us", "forgotten_us"
 WAITING_MAX = 100
 # The waiting messages travel to their saga in one reply.
 WAITING_BYTES_MAX = MESSAGE_BYTES_MAX // 2
@@ -167,7 +168,8 @@ class BusinessKey(Saga):
         if not is_known and sent_us and sent_us <= self.forgotten_us:
             # Only a saga that is still waiting for its answer will make the claim anew.
             ctx.note = "it may be a repeat of a claim that this key no longer remembers"
-            ctx.commands.append(answer(CLAIM, CLAIM.pending, claim, {DOUBTED_US: sent_us}))
+            doubt = {DOUBTED_US: sent_us, FORGOTTEN_US: self.forgotten_us}
+            ctx.commands.append(answer(CLAIM, CLAIM.pending, claim, doubt))
             return verdict
         self.sent_us[claim] = max(self.sent_us.get(claim, 0), sent_us or ctx.time_us)
         if not is_known:

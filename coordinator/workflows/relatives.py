@@ -17,7 +17,7 @@ from ..core.instance import Instance, Verdict
 from ..steps.calls import CallKind, Outcome, Progress, Told
 from ..steps.moves import Hold, Phase, StepState
 from ..steps.replies import step_answered
-from .business_keys import CLAIM, DOUBTED_US, Claimed
+from .business_keys import CLAIM, DOUBTED_US, FORGOTTEN_US, Claimed
 from .children import ChildFailure, ChildOperation, Ended, action_in
 
 if TYPE_CHECKING:
@@ -129,12 +129,12 @@ class Relatives:
         return is_current and claim.outcome is not Outcome.FAILED and not is_let_go
 
     def _on_claim_doubted(self, claim: Progress, ctx: Context) -> Verdict:
-        if (
-            claim.key not in self._unanswered()
-            or ctx.message.data[DOUBTED_US] != claim.call.sent_us
-        ):
+        doubt = ctx.message.data
+        if claim.key not in self._unanswered() or doubt[DOUBTED_US] != claim.call.sent_us:
             return Verdict.DUPLICATE
-        self._calls.change(claim, call=replace(claim.call, sent_us=ctx.time_us))
+        # The broker's clock may have been set back since the claims that the key has forgotten.
+        sent_us = max(ctx.time_us, doubt[FORGOTTEN_US] + 1)
+        self._calls.change(claim, call=replace(claim.call, sent_us=sent_us))
         self._workflow.protocol.send(claim, ctx)
         return Verdict.APPLIED
 

@@ -113,14 +113,19 @@ def test_a_late_resend_of_a_claim_that_the_key_has_forgotten_takes_nothing(is_re
     assert (log.returned("s"), log.returned("next")) == (int(not is_refused), 1)
 
 
-def test_a_claim_that_was_lost_while_the_key_forgot_later_ones_is_made_anew_once():
+@pytest.mark.parametrize("clock_error_us", [0, 3_600_000_000])
+def test_a_claim_that_was_lost_while_the_key_forgot_later_ones_is_made_anew_once(clock_error_us):
     log = Log()
     log.claim("s")
+    log.time_us += clock_error_us
     for number in range(101):
         log.follow(log.claim(f"other-{number}"))
+    log.time_us -= clock_error_us
     doubts = [answer for _ in range(2) for answer in log.take(log.resend("s"))]
     (renewed,) = (claim for doubt in doubts for claim in log.take(doubt))
-    log.follow(renewed)
+    (grant,) = log.take(renewed)
+    assert grant.type == "key.succeeded"
+    log.follow(grant)
     assert log.returned("s") == 1
 
 
