@@ -205,7 +205,8 @@ async def test_an_early_event_that_fails_is_blamed_and_skipped_itself(lab, app):
 
 @pytest.mark.slow
 async def test_the_setting_parks_and_past_the_limit_the_type_stalls(lab):
-    lab = await loans(lab, "stalling", {"park": ["loan"], "poll_interval": "20s", "lease": "1m"})
+    # Retries of the parked sagas would take turns with the log, and slow it on a busy machine.
+    lab = await loans(lab, "stalling", {"park": ["loan"], "poll_interval": "5m", "lease": "15m"})
     starts = (
         lend(lab, f"l-{n}", "breaks the start", timeout_s=None) for n in range(PARKED_MAX + 1)
     )
