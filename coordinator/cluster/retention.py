@@ -121,8 +121,11 @@ class Retention:
                     await self._commit(noted)
             try:
                 await self._trim_log(logged_before_us)
-            finally:
+            except Exception:
+                # Not in `finally`: its error would replace a cancellation, and `run` would go on.
                 await self._drop_copies()
+                raise
+            await self._drop_copies()
             return {"pruned": count, "passed_over": found.passed_over}
 
     async def scrub(self) -> None:

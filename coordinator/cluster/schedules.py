@@ -131,7 +131,8 @@ class Schedules:
         limit_s = self._settings.dispatch_timeout
         with closing(Worker(f"schedule {schedule.name}")) as worker:
             try:
-                return await asyncio.wait_for(worker.run(prepare), limit_s)
+                async with asyncio.timeout(limit_s):
+                    return await worker.run(prepare)
             except TimeoutError:
                 return failed(f"`request` did not return within {limit_s:g} s")
 

@@ -88,8 +88,8 @@ class StorageFaults:
                     chosen = stall["ahead"] if (saga_type, number, stall["ahead"]) in left else None
                     left.add((saga_type, number, store))
                     holder = Checkpoints(self._broker, saga_type, number)
-                    rebase = holder.rebase(reason=reason, from_node=chosen)
-                    await asyncio.wait_for(rebase, PATIENCE_S)
+                    async with asyncio.timeout(PATIENCE_S):
+                        await holder.rebase(reason=reason, from_node=chosen)
 
     async def _attempt(self, armed: Armed, firing: Firing) -> None:
         rule = armed.rule
