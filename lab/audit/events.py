@@ -103,10 +103,18 @@ async def _follow(
                 fate = "pruned"
             if fate == "lost" and not is_conclusive:
                 fate = "on_their_way"
+            # After a rebase, a copy that is sent again has another sequence than its pruned record.
+            if fate == "lost" and await _is_pruned(view, saga_type, copy.saga):
+                fate = "pruned"
             findings.counts[fate] += 1
             if fate == "lost":
                 what = f"{publisher} published {copy.type}, and {saga_type} never got it"
                 findings.lost.append((copy.saga, what))
+
+
+async def _is_pruned(view: LabView, saga_type: str, saga_id: str) -> bool:
+    saga = await view.ask_saga(saga_type, queries.current(id=saga_id))
+    return saga is not None and saga["pruned"]
 
 
 async def _have_forwards_arrived(view: LabView, saga_type: str) -> bool:
