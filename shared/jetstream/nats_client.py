@@ -148,7 +148,10 @@ class NatsClient(Client):
             line = f"HPUB {subject} {reply} {len(headers)} {len(headers) + len(payload)}\r\n"
         else:
             line = f"PUB {subject} {reply} {len(payload)}\r\n"
-        self._pending.append(command := b"".join((line.encode(), headers, payload, b"\r\n")))
+        self._write(b"".join((line.encode(), headers, payload, b"\r\n")))
+
+    def _write(self, command: bytes) -> None:
+        self._pending.append(command)
         self._pending_data_size += len(command)
         if self._flush_queue is not None and self._flush_queue.empty() and self.is_connected:
             self._flush_queue.put_nowait(asyncio.Future())
@@ -192,6 +195,14 @@ class NatsClient(Client):
         finally:
             subscription._stop_processing()
             self._remove_sub(subscription._id)
+
+    def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
+        """nats-py's own UNSUB is lost or left out around a reconnection, which may still subscribe.
+
+        The server would go on giving such a subscription its share of a queue group's messages.
+        """
+        if self._subs.pop(sid, None):
+            self._write(f"UNSUB {sid}\r\n".encode())
 
     async def _process_msg(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes

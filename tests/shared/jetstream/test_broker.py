@@ -6,7 +6,9 @@ import psutil
 import pytest
 import uvloop
 from harness import until
+from nats.errors import NoRespondersError
 
+from sagalab.shared.jetstream import nats_client
 from sagalab.shared.jetstream.broker import OUTAGE, connect
 from sagalab.shared.jetstream.nats_client import NatsClient
 
@@ -62,6 +64,38 @@ async def test_under_uvloop_a_write_to_a_lost_connection_is_an_outage(nats):
         return broker.client.is_closed
 
     assert await asyncio.to_thread(uvloop.run, lose_the_connection())
+
+
+@pytest.mark.broker
+async def test_a_drain_that_a_reconnection_cuts_short_leaves_no_subscription(nats, monkeypatch):
+    """The server would give it its share of a queue group's questions, which nobody answers."""
+    monkeypatch.setattr(nats_client, "_DRAIN_S_MAX", 60)
+    async with connect(await nats()) as broker:
+        client = broker.client
+        subscription = await client.subscribe("asked", "answerers")
+        await client.flush()
+        client._transport._io_writer.transport.pause_reading()
+        draining = asyncio.create_task(client.drain_and_unsubscribe(subscription))
+        await until(lambda: client._pongs and not client._pending)
+        client._transport._io_writer.transport.abort()
+        await until(lambda: broker.reconnects)
+        await client.flush()
+        draining.cancel()
+        await asyncio.wait([draining])
+        with pytest.raises(NoRespondersError):
+            await client.request("asked", timeout=5)
+
+
+@pytest.mark.broker
+async def test_a_subscription_that_begins_and_ends_in_an_outage_is_not_left_behind(nats):
+    async with connect(await nats()) as broker:
+        client = broker.client
+        await client.force_reconnect()
+        assert client.is_reconnecting
+        await (await client.subscribe("asked")).unsubscribe()
+        await until(lambda: broker.reconnects)
+        with pytest.raises(NoRespondersError):
+            await client.request("asked", timeout=5)
 
 
 async def test_a_cancellation_that_connecting_swallows_still_ends_the_task(nats, monkeypatch):
