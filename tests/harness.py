@@ -68,6 +68,17 @@ async def until_stream_listens(broker, subject):
     await until(is_refused_by_the_stream)
 
 
+async def shorten_duplicate_window(broker, stream):
+    """Make a stream that is still unused forget each message's id after 0.1 s.
+
+    Once a stream has ids, nats-server 2.15 sometimes sets its timer for forgetting by the old
+    window, and then hides repeats for up to two minutes more.
+    """
+    info = await broker.js.stream_info(stream)
+    assert info.state.last_seq == 0, f"{stream} has had messages"
+    await broker.js.update_stream(info.config.evolve(duplicate_window=0.1))
+
+
 @dataclass
 class Ran:
     code: int

@@ -11,7 +11,7 @@ import psycopg
 import pytest
 import sqlalchemy
 from gym import Membership, SignedUp, Trial, Turnstile, Visit, members, outbox
-from harness import TESTS, until
+from harness import TESTS, shorten_duplicate_window, until
 from psycopg.rows import dict_row
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
@@ -215,15 +215,15 @@ async def test_messages_arrive_in_order_and_a_rejected_one_is_shown(lab):
 
 async def test_a_message_that_a_dead_relay_had_sent_does_not_arrive_twice(lab):
     lab = await lab(app="gym:app")
+    log = lab.broker.names.log("turnstile")
+    await shorten_duplicate_window(lab.broker, log.stream)
     await lab.client.start(Turnstile, SignedUp(), id="door")
-    log = (await lab.broker.js.stream_info(lab.broker.names.log("turnstile").stream)).config
-    await lab.broker.js.update_stream(log.evolve(duplicate_window=0.1))
     await lab.stop("members")
     with transaction(lab) as tx:
         outbox.send(tx, Turnstile, "door", Visit(number=1))
         ((body,),) = tx.execute("SELECT body FROM sagalab_outbox")
     await lab.stop("coordinator-1")
-    await lab.broker.js.publish(log.subjects[0], body.encode())  # As that relay had.
+    await lab.broker.js.publish(log.subject, body.encode())  # As that relay had.
     await lab.start("members")
 
     def note():

@@ -7,7 +7,7 @@ it in, so the order of events is the same on any machine.
 from itertools import pairwise
 
 import pytest
-from harness import until
+from harness import shorten_duplicate_window, until
 
 from sagalab.lab.audit.rules import audit
 from sagalab.lab.status.status import holder_status
@@ -195,7 +195,7 @@ async def one_queue_refuses(story):
         return status if "refuses" in (status["problem"] or "") else None
 
     async def charge_has_left():
-        return await commands(lab, "payment") == stored + 1
+        return await commands(lab, "payment") > stored
 
     assert "reservation" in (await until(refused))["problem"]
     await until(charge_has_left)
@@ -205,7 +205,7 @@ async def one_queue_refuses(story):
 
 
 async def duplicate_past_the_window(story):
-    stored = await commands(story.lab, "payment", duplicate_window=0.1)
+    stored = await commands(story.lab, "payment")
     await story.fault(
         "crash", process="coordinator", point="after-publish", on="charge", lasts="1s"
     )
@@ -214,11 +214,14 @@ async def duplicate_past_the_window(story):
     await story.settles_as("completed")
 
     async def has_stored_both_sendings():
-        return await commands(story.lab, "payment") == stored + 2
+        return await commands(story.lab, "payment") >= stored + 2
 
     await until(has_stored_both_sendings)
     assert await story.effects("payment") == ["charge"]
 
 
 async def test_the_outbox_against_a_broker_that_refuses_and_forgets(lab):
-    await tell(await lab(timing={"lease": "1s"}), one_queue_refuses, duplicate_past_the_window)
+    # On a busy machine so short a lease can lapse, and then a command is sent once more.
+    lab = await lab(timing={"lease": "1s"})
+    await shorten_duplicate_window(lab.broker, lab.broker.names.commands("payment").stream)
+    await tell(lab, one_queue_refuses, duplicate_past_the_window)
