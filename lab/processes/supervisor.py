@@ -41,6 +41,19 @@ class Running(Protocol):
     async def wait(self) -> int: ...
 
 
+def send_signal(process: Running, number: int) -> None:
+    """Does nothing to a process that has ended."""
+    if process.returncode is not None:
+        return
+    with suppress(ProcessLookupError):
+        if isinstance(process, asyncio.subprocess.Process):
+            # In Python 3.11 its own method can reap a process that has just ended. asyncio then
+            # prints a warning, and reports 255 in place of the exit code.
+            os.kill(process.pid, number)
+        else:
+            process.send_signal(number)
+
+
 @dataclass
 class Child:
     name: str
@@ -68,9 +81,8 @@ class Child:
         return parse_duration(self.environment.get("SAGALAB_STOP_GRACE") or 0)
 
     def signal(self, number: int) -> None:
-        if self.process and self.pid:
-            with suppress(ProcessLookupError):
-                self.process.send_signal(number)
+        if self.process:
+            send_signal(self.process, number)
 
 
 # Starts a child's process, with its output going to the file.

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 import time
 
 from ...shared.questions import validated
 from ..audit.rules import AuditResult
 from ..processes import SAGALAB
+from ..processes.supervisor import send_signal
 from ..scenarios.launch import environment_for
 from .connection import Connection
 
@@ -56,9 +58,8 @@ class Auditor:
         try:
             out, err = await process.communicate()
         finally:
-            if process.returncode is None:
-                process.kill()
-                await process.wait()
+            send_signal(process, signal.SIGKILL)
+            await process.wait()
         said = err.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
         self.findings = validated(AuditResult, json.loads(out)) if out else None
         self.error = None if out else said or "the audit ended without a verdict"

@@ -76,6 +76,21 @@ async def test_a_failed_start_is_explained_from_its_own_output(tmp_path, output,
     assert str(failure.value) == f"broker did not start: {cause}"
 
 
+async def test_a_signal_to_a_process_that_is_ending_does_not_lose_its_exit_code(tmp_path, caplog):
+    codes = set()
+    async with supervising(LabDirectory(tmp_path)) as supervisor:
+        for _ in range(200):  # The signal races with asyncio's own wait for the process.
+            child = Child("sleeper", ["sleep", "60"], os.environ)
+            await supervisor.start(child)
+            process = psutil.Process(child.pid)
+            child.signal(signal.SIGKILL)
+            while is_alive(process):
+                child.signal(signal.SIGCONT)
+            await supervisor.stop([child.name])
+            codes.add(child.process.returncode)
+    assert (codes, caplog.messages) == ({-signal.SIGKILL}, [])
+
+
 async def test_a_standing_lab_keeps_its_sagas_and_runs_beside_another(cli, tmp_path):
     try:
         up, run = await asyncio.gather(cli("up", "--detach"), cli("run", "late-payment", "--json"))
