@@ -192,6 +192,8 @@ async def streams_are_created_found_and_deleted(s):
     assert (config.max_bytes, config.duplicate_window, config.discard) == (-1, 120, "old")
     await s.js.publish("s.a")
     assert (await s.js.account_info()).streams == 1
+    # Just after an account's last stream is deleted, nats-server 2.15 can fail to make another.
+    await s.js.add_stream(name="bystander")
     await s.js.delete_stream("S")
     await s.stream(b"again")
     assert await s.state() == (1, 1, 1)

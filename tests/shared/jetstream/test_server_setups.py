@@ -122,6 +122,9 @@ async def test_a_stream_that_would_forget_messages_is_refused(nats):
         (snapshots, {"max_age": 3600}, "max_age"),
     ]
     async with connect(settings) as broker:
+        # After an account's last stream is deleted, nats-server 2.15 removes the account's folder
+        # in the background, which can make the next stream's creation fail.
+        await broker.js.add_stream(name="bystander")
         for (name, subject), config, cause in cases:
             if name in [info.config.name for info in await broker.js.streams_info()]:
                 await broker.js.delete_stream(name)
