@@ -8,7 +8,7 @@ from harness import REPOSITORY, until
 from released.deployment import Deployment
 from released.library import Library
 
-COMMITS = {"0.1.0": "8bc4754", "0.2.0": "2404e3f", "0.3.0": "59b400e"}
+COMMITS = {"0.1.0": "8bc4754", "0.2.0": "2404e3f", "0.3.0": "d44627c"}
 # These kept no journal.
 UNJOURNALLED = ("0.1.0", "0.2.0")
 
