@@ -24,15 +24,28 @@ const nats = await connect({
 });
 const js = jetstream(nats);
 
+async function ensure(find, make) {
+  try {
+    await find().catch(make);
+  } catch (error) {
+    // Another process that is starting may have made it in between.
+    await find().catch(() => Promise.reject(error));
+  }
+}
+
 async function serve(queue) {
   const manager = await jetstreamManager(nats);
   const name = `${namespace}_${queue}_${NAME}`;
   const subjects = [`${namespace}.${queue}.${NAME}`];
-  await manager.streams
-    .info(name)
-    .catch(() => manager.streams.add({ name, subjects, retention: "workqueue", discard: "new" }));
+  await ensure(
+    () => manager.streams.info(name),
+    () => manager.streams.add({ name, subjects, retention: "workqueue", discard: "new" }),
+  );
   const workers = { durable_name: "workers", ack_policy: "explicit", ack_wait: nanos(3000) };
-  await manager.consumers.info(name, "workers").catch(() => manager.consumers.add(name, workers));
+  await ensure(
+    () => manager.consumers.info(name, "workers"),
+    () => manager.consumers.add(name, workers),
+  );
 
   const consumer = await js.consumers.get(name, "workers");
   for await (const delivery of await consumer.consume({ expires: 2000 })) {

@@ -58,6 +58,37 @@ async def test_it_conforms_and_comes_through_faults_and_kill_9(service, lab):
     assert {firing.message for firing in lab.view.firings()} >= {"release", "charge", "reserve"}
 
 
+# Its first look at each stream and consumer finds nothing, and a rival makes it just afterwards.
+RIVAL = """
+const library = "./node_modules/@nats-io/jetstream/lib";
+const { StreamAPIImpl } = require(`${library}/jsmstream_api.js`);
+const { ConsumerAPIImpl } = require(`${library}/jsmconsumer_api.js`);
+for (const { prototype } of [StreamAPIImpl, ConsumerAPIImpl]) {
+  const { info, add } = prototype;
+  const seen = new Set();
+  prototype.info = async function (name, ...rest) {
+    if (seen.has(name)) return info.call(this, name, ...rest);
+    seen.add(name);
+    throw new Error("not found");
+  };
+  prototype.add = async function (...given) {
+    const rivals = [...given.slice(0, -1), { ...given.at(-1), description: "the rival's" }];
+    await add.apply(this, rivals).catch(() => {});
+    return add.apply(this, given);
+  };
+}
+"""
+
+
+async def test_it_starts_while_another_process_makes_its_queues(service, lab):
+    (service / "rival.cjs").write_text(RIVAL)
+    command = ["node", "--require", str(service / "rival.cjs"), str(service / "reservation.js")]
+    lab = await lab(processes={"external": {"reservation": command}})
+    await lab.purchase()
+    await lab.saga("p-1", status="completed")
+    assert lab.children["reservation"].restarts == 0
+
+
 FLAWS = {
     "no fence": (
         'return this.#commit({ id, state: "fenced", reason: "never received" });',
