@@ -195,7 +195,7 @@ async def one_queue_refuses(story):
         return status if "refuses" in (status["problem"] or "") else None
 
     async def charge_has_left():
-        return await commands(lab, "payment") > stored
+        return await commands(lab, "payment") == stored + 1
 
     assert "reservation" in (await until(refused))["problem"]
     await until(charge_has_left)
@@ -214,14 +214,13 @@ async def duplicate_past_the_window(story):
     await story.settles_as("completed")
 
     async def has_stored_both_sendings():
-        return await commands(story.lab, "payment") >= stored + 2
+        return await commands(story.lab, "payment") == stored + 2
 
     await until(has_stored_both_sendings)
     assert await story.effects("payment") == ["charge"]
 
 
 async def test_the_outbox_against_a_broker_that_refuses_and_forgets(lab):
-    # On a busy machine so short a lease can lapse, and then a command is sent once more.
     lab = await lab(timing={"lease": "1s"})
     await shorten_duplicate_window(lab.broker, lab.broker.names.commands("payment").stream)
     await tell(lab, one_queue_refuses, duplicate_past_the_window)
